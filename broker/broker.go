@@ -1,0 +1,99 @@
+// Package broker is the contract between a Consumer and the driver of a
+// message broker.
+//
+// A driver only translates. It hands over messages under a claim, takes
+// settlements and credit, and offers a confirmed publish. Order, retries, dead
+// letters and drains are decided above it, once, for every broker. Package
+// brokertest holds the suite that every driver passes.
+package broker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+)
+
+// ErrNoDestination is wrapped by the error of a Publish to a topic or queue
+// that does not exist.
+var ErrNoDestination = errors.New("it does not exist")
+
+// A Broker is a driver for one broker. Its methods may be called concurrently.
+type Broker interface {
+	// Traits describes the kind of broker. It does no I/O.
+	Traits() Traits
+
+	// Consume takes claims for sub and reports them to sink until ctx ends. It
+	// then revokes each claim, saves progress, lets go and returns nil.
+	//
+	// It waits for a broker or topic that is away, and returns an error only
+	// when waiting cannot help, as with a wrong password at the start.
+	Consume(ctx context.Context, sub Subscription, sink Sink) error
+
+	// Publish appends msgs to topic, in order, and returns nil only when the
+	// broker has confirmed that it stored them all. After an error any of them
+	// may have been stored. It never creates the topic, and returns soon after
+	// ctx ends.
+	Publish(ctx context.Context, topic string, msgs []Message) error
+
+	// Ensure creates a destination unless one of that name exists.
+	Ensure(ctx context.Context, d Destination) error
+
+	// Close frees the connections that Publish and Ensure opened.
+	Close() error
+}
+
+// Traits are what a Consumer must know about a kind of broker.
+type Traits struct {
+	// Name is the kind of broker in lower case, such as "kafka".
+	Name string
+
+	// Log is true of a partitioned log: messages have keys and offsets, and
+	// each group keeps its own position. It is false of a queue, which has none
+	// of those and forgets a message once it is settled.
+	Log bool
+
+	// CheckName says why the broker would refuse a topic's name, or returns nil.
+	CheckName func(name string) error
+}
+
+// A Subscription is what one member of a group consumes.
+type Subscription struct {
+	Group  string
+	Topics []Topic
+
+	// Start is where a group with no position begins on a log.
+	Start Start
+
+	// Ordered asks that no other member be given messages of a partition or
+	// queue while this one has a claim on it, and that they arrive in order.
+	Ordered bool
+
+	// DrainTimeout is how long a revoke may take. The driver gets the broker to
+	// wait for longer than that.
+	DrainTimeout time.Duration
+
+	Logger *slog.Logger
+}
+
+// A Topic is a topic or queue to consume.
+type Topic struct {
+	Name string
+
+	// DeadLetter is where its dead letters go. A driver needs it only to tell
+	// the broker, for messages that the broker itself gives up on.
+	DeadLetter string
+}
+
+// A Destination is a topic or queue to create.
+type Destination struct {
+	Name string
+
+	// Partitions is the number of partitions on a log. Zero leaves it to the broker.
+	Partitions int
+
+	// DeadLettersOf names the topic whose dead letters it will hold. Such a
+	// destination never expires or drops a message, and takes any message that
+	// fits in that topic.
+	DeadLettersOf string
+}

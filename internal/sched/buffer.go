@@ -1,0 +1,48 @@
+package sched
+
+// buffer counts what all claims hold together.
+type buffer struct {
+	held, bytes int
+	wasFull     bool
+
+	received    int64 // bytes, ever
+	sharedBytes int   // of the entries that are not detached
+	swept       int64 // received, at the last search for stragglers
+}
+
+func (b *buffer) add(e *entry) {
+	e.mark = b.received
+	b.received += int64(e.size)
+	b.held++
+	b.bytes += e.size
+	b.sharedBytes += e.size
+}
+
+func (b *buffer) remove(e *entry) {
+	b.held--
+	b.bytes -= e.size
+	if !e.detached {
+		b.sharedBytes -= e.size
+	}
+}
+
+// detachStragglers keeps the limit in bytes honest. A message points into the
+// buffer that it was fetched in, and keeps all of it alive, so a few stuck ones
+// could pin any amount of memory. Once the finished messages that came after
+// one outweigh an eighth of the buffer, it gets a copy of its own bytes.
+func (s *Scheduler) detachStragglers() {
+	b := &s.buffer
+	slack := int64(s.cfg.MaxBytes / 8)
+	if b.received-b.swept < slack/2 {
+		return
+	}
+	b.swept = b.received
+	horizon := b.received - int64(b.sharedBytes) - slack
+	for _, c := range s.claims {
+		for ; c.shared != nil && c.shared.mark < horizon; c.shared = c.shared.newer {
+			e := c.shared
+			e.msg, e.detached = e.msg.Clone(), true
+			b.sharedBytes -= e.size
+		}
+	}
+}

@@ -1,0 +1,150 @@
+package sched
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// cancelGrace is how long a drain that has timed out waits for the cancelled
+// handlers to return, so that the next owner does not overlap with them.
+const cancelGrace = time.Second
+
+type partitionID struct {
+	topic     string
+	partition int32
+}
+
+// A partition outlives its claims: a handler that is still running from an old
+// claim keeps its lane, and so its key, against the next one.
+type partition struct {
+	id    partitionID
+	lanes map[LaneID]*lane
+	claim *claim // the live one, or nil
+}
+
+type claimState uint8
+
+const (
+	active    claimState = iota
+	draining             // running handlers finish; no others start
+	cancelled            // the drain has timed out
+	ended
+)
+
+type claim struct {
+	id        ClaimID
+	partition *partition
+	state     claimState
+	confirmed Time
+	deadline  Time // of the draining or cancelled state
+
+	oldest, newest *entry // every unfinished message, in order of arrival
+	shared         *entry // the oldest that may still point into the driver's buffers
+	held, bytes    int
+
+	ready    readyQueue
+	hasTurn  bool // it is in Scheduler.turns
+	jobs     int
+	letters  int // being stored, or waiting to be
+	sleeping int
+
+	settled []int64
+	touched bool
+	pace    pace
+}
+
+func (s *Scheduler) open(id ClaimID, info broker.ClaimInfo) {
+	pid := partitionID{info.Topic, info.Partition}
+	p := s.partitions[pid]
+	if p == nil {
+		p = &partition{id: pid, lanes: map[LaneID]*lane{}}
+		s.partitions[pid] = p
+	}
+	if p.claim != nil {
+		s.end(p.claim)
+		s.partitions[pid] = p
+	}
+	c := &claim{id: id, partition: p}
+	p.claim = c
+	s.claims = append(s.claims, c)
+	s.byID[id] = c
+	s.touch(c)
+	if s.stopBy != Never {
+		s.revoke(c, s.stopBy)
+	}
+}
+
+func (s *Scheduler) revoke(c *claim, by Time) {
+	switch c.state {
+	case active:
+		c.state, c.deadline = draining, by
+		s.draining++
+		s.touch(c)
+	case draining:
+		c.deadline = min(c.deadline, by)
+	default:
+	}
+}
+
+func (s *Scheduler) advanceDrains() {
+	if s.draining == 0 {
+		return
+	}
+	// Backwards, since ending a claim takes it out of the list.
+	for i := len(s.claims) - 1; i >= 0; i-- {
+		c := s.claims[i]
+		switch {
+		case c.state == active:
+		case c.jobs+c.letters == 0, c.state == cancelled && s.now >= c.deadline:
+			s.end(c)
+		case s.now >= c.deadline:
+			c.state, c.deadline = cancelled, s.now+cancelGrace
+			s.fx.Cancel = append(s.fx.Cancel, c.id)
+			fallthrough
+		default:
+			s.wakeBy(c.deadline)
+		}
+	}
+}
+
+// end forgets a claim and frees what it had buffered. Its entries and idle
+// lanes go to the garbage collector rather than the pools, because jobs and
+// queues may still point to them.
+func (s *Scheduler) end(c *claim) {
+	if c.state != active {
+		s.draining--
+	}
+	c.state = ended
+	if c.sleeping > 0 {
+		s.sleepers.removeIf(func(l *lane) bool { return l.head.claim == c })
+	}
+	if c.letters > 0 {
+		s.unstored.removeIf(func(l *lane) bool { return l.head.claim == c })
+	}
+	for e := c.oldest; e != nil; {
+		s.buffer.remove(e)
+		l := e.lane
+		l.head, l.tail = nil, nil
+		if !l.busy {
+			delete(c.partition.lanes, l.id)
+		}
+		next := e.newer
+		e.older, e.newer, e.next = nil, nil, nil
+		e = next
+	}
+	c.oldest, c.newest, c.shared, c.ready = nil, nil, nil, readyQueue{}
+
+	c.partition.claim = nil
+	s.forgetIfUnused(c.partition)
+	s.claims = slices.DeleteFunc(s.claims, func(other *claim) bool { return other == c })
+	delete(s.byID, c.id)
+	s.fx.Ended = append(s.fx.Ended, c.id)
+}
+
+func (s *Scheduler) forgetIfUnused(p *partition) {
+	if p.claim == nil && len(p.lanes) == 0 && s.partitions[p.id] == p {
+		delete(s.partitions, p.id)
+	}
+}

@@ -1,0 +1,123 @@
+package sched
+
+import (
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+const (
+	// tick is how often rates are measured and all credit is worked out anew,
+	// while anything is held.
+	tick = 100 * time.Millisecond
+
+	// lookahead is how much work a claim keeps in hand, at its measured rate,
+	// to cover the time that the next fetch may take.
+	lookahead = time.Second
+)
+
+// pace is what a claim's traffic looks like.
+type pace struct {
+	finished int     // since the last tick
+	rate     float64 // messages a second
+	size     int     // of a typical message
+}
+
+// observe follows a rise in size faster than a fall, since a guess that is too
+// small is the one that costs memory.
+func (p *pace) observe(size int) {
+	switch {
+	case p.size == 0:
+		p.size = size
+	case size > p.size:
+		p.size += (size - p.size) / 8
+	default:
+		p.size -= (p.size - size) / 32
+	}
+}
+
+func (p *pace) measure(elapsed time.Duration) {
+	weight := min(1, elapsed.Seconds()/(3*tick).Seconds())
+	p.rate += weight * (float64(p.finished)/elapsed.Seconds() - p.rate)
+	p.finished = 0
+}
+
+func (s *Scheduler) touch(c *claim) {
+	if !c.touched {
+		c.touched = true
+		s.touched = append(s.touched, c)
+	}
+}
+
+func (s *Scheduler) updateCredit() {
+	ticked := s.now >= s.nextTick
+	if ticked {
+		for _, c := range s.claims {
+			c.pace.measure(s.now - s.nextTick + tick)
+		}
+		s.nextTick = s.now + tick
+	}
+	full := s.buffer.held >= s.cfg.MaxMessages || s.buffer.bytes >= s.cfg.MaxBytes
+	if ticked || full != s.buffer.wasFull {
+		s.buffer.wasFull = full
+		for _, c := range s.claims {
+			s.touch(c)
+		}
+	}
+	// One more tick after the last message, so that every claim learns of the
+	// room that it left.
+	if s.buffer.held > 0 || !ticked {
+		s.wakeBy(s.nextTick)
+	}
+
+	for _, c := range s.touched {
+		s.fx.Updates = append(s.fx.Updates, Update{Claim: c.id, Settled: c.settled, Credit: s.credit(c)})
+		c.settled, c.touched = c.settled[:0], false
+	}
+	clear(s.touched)
+	s.touched = s.touched[:0]
+}
+
+func (s *Scheduler) credit(c *claim) broker.Credit {
+	if c.state != active {
+		return broker.Credit{}
+	}
+	n := len(s.claims)
+	size := c.pace.size
+	if size == 0 {
+		size = s.cfg.MaxBytes // so one message comes first, to learn from
+	}
+	byteRoom := room(s.cfg.MaxBytes, s.buffer.bytes, c.bytes, n)
+	if byteRoom > 0 {
+		byteRoom += size - 1 // any room admits a message, however large
+	}
+	limit := max(0, c.held+min(room(s.cfg.MaxMessages, s.buffer.held, c.held, n), byteRoom/size))
+
+	// Work in hand beyond what covers a fetch only costs memory, and keeps
+	// messages from other members.
+	ahead := min(int(c.pace.rate*lookahead.Seconds()), s.cfg.MaxMessages/(4*n), s.cfg.MaxBytes/(4*n*size))
+	want := s.cfg.Concurrency*s.cfg.BatchSize + ahead
+	if s.starved(c) {
+		want = max(want, 2*c.held)
+	}
+	return broker.Credit{Want: want, Max: limit}
+}
+
+// starved reports whether workers are idle although c holds messages, because
+// those wait for their keys, and later messages might not have to.
+func (s *Scheduler) starved(c *claim) bool {
+	if c.ready.len() > 0 || s.running >= s.cfg.Concurrency {
+		return false
+	}
+	return c.newest != nil && c.newest.lane.id != Whole
+}
+
+// room is how much more one of n claims may take of a resource with this
+// limit, when all of them use total and it uses own. Half of the limit is kept
+// in equal shares, so that no claim can starve another; the rest goes to
+// whichever needs it.
+func room(limit, total, own, n int) int {
+	share := max(1, limit/(2*n))
+	free := limit - total
+	return min(free, max(share-own, free-(n-1)*share))
+}

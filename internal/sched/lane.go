@@ -1,0 +1,189 @@
+package sched
+
+import "github.com/weir/weir/broker"
+
+// An entry is an unfinished message.
+type entry struct {
+	msg broker.Message
+
+	claim        *claim
+	lane         *lane
+	next         *entry // in the lane
+	older, newer *entry // in the claim
+
+	seq      int64 // order of arrival
+	arrived  Time
+	size     int
+	mark     int64 // buffer.received when it arrived
+	detached bool  // it has a copy of its bytes to itself
+
+	maxBatch  int32 // the largest batch it may join; halved when one fails whole
+	postponed int32
+	letter    *Letter // set once it is to be a dead letter
+}
+
+// A lane is the FIFO of the messages that share a LaneID.
+type lane struct {
+	id         LaneID
+	head, tail *entry
+
+	// busy is true while the caller has a job or letter of this lane, even one
+	// of an ended claim.
+	busy bool
+}
+
+func (s *Scheduler) deliver(c *claim, msgs []broker.Message, arrivals []Arrival) {
+	if c.state != active {
+		return
+	}
+	s.touch(c)
+	for i := range msgs {
+		e := s.entries.get()
+		e.msg = msgs[i]
+		e.msg.Attempt = 1
+		s.arrivals++
+		e.claim, e.seq, e.arrived, e.size, e.maxBatch = c, s.arrivals, s.now, e.msg.Size(), int32(s.cfg.BatchSize)
+		if err := arrivals[i].Invalid; err != nil {
+			e.letter = &Letter{Reason: ReasonInvalid, Cause: err}
+		}
+		c.add(e)
+		s.buffer.add(e)
+
+		l := s.laneFor(c.partition, arrivals[i].Lane)
+		e.lane = l
+		if l.head != nil {
+			l.tail.next, l.tail = e, e
+			continue
+		}
+		l.head, l.tail = e, e
+		if !l.busy {
+			s.advance(l)
+		}
+	}
+}
+
+func (s *Scheduler) laneFor(p *partition, id LaneID) *lane {
+	if id == Unordered {
+		return s.lanes.get()
+	}
+	l := p.lanes[id]
+	if l == nil {
+		l = s.lanes.get()
+		l.id = id
+		p.lanes[id] = l
+	}
+	return l
+}
+
+// advance puts a lane that has a head, and is nowhere else, where the head
+// goes next.
+func (s *Scheduler) advance(l *lane) {
+	c := l.head.claim
+	if l.head.letter != nil {
+		c.letters++
+		s.unstored.push(l)
+		return
+	}
+	c.ready.push(l)
+	s.offerTurn(c)
+}
+
+// release frees a lane of p that was busy.
+func (s *Scheduler) release(l *lane, p *partition) {
+	l.busy = false
+	if l.head != nil {
+		s.advance(l)
+		return
+	}
+	if l.id != Unordered {
+		delete(p.lanes, l.id)
+		s.forgetIfUnused(p)
+	}
+	*l = lane{}
+	s.lanes.put(l)
+}
+
+// settle finishes the head of a lane.
+func (s *Scheduler) settle(e *entry) {
+	c, l := e.claim, e.lane
+	if l.head = e.next; l.head == nil {
+		l.tail = nil
+	}
+	c.settled = append(c.settled, e.msg.Receipt)
+	c.pace.finished++
+	c.remove(e)
+	s.buffer.remove(e)
+	*e = entry{}
+	s.entries.put(e)
+}
+
+func (c *claim) add(e *entry) {
+	if e.older = c.newest; e.older != nil {
+		e.older.newer = e
+	} else {
+		c.oldest = e
+	}
+	c.newest = e
+	if c.shared == nil {
+		c.shared = e
+	}
+	c.held++
+	c.bytes += e.size
+	c.pace.observe(e.size)
+}
+
+func (c *claim) remove(e *entry) {
+	if e.older != nil {
+		e.older.newer = e.newer
+	} else {
+		c.oldest = e.newer
+	}
+	if e.newer != nil {
+		e.newer.older = e.older
+	} else {
+		c.newest = e.older
+	}
+	if c.shared == e {
+		c.shared = e.newer
+	}
+	c.held--
+	c.bytes -= e.size
+}
+
+// A readyQueue yields the lane with the oldest head first. That keeps the
+// unfinished messages close together, and lets a busy key go on at once. Most
+// lanes become ready in order of arrival, and need no heap.
+type readyQueue struct {
+	inOrder fifo[*lane]
+	lastSeq int64
+	others  heap[*lane]
+}
+
+func (q *readyQueue) len() int { return q.inOrder.len() + q.others.len() }
+
+func (q *readyQueue) push(l *lane) {
+	if seq := l.head.seq; seq > q.lastSeq || q.inOrder.len() == 0 {
+		q.lastSeq = seq
+		q.inOrder.push(l)
+	} else {
+		q.others.push(seq, l)
+	}
+}
+
+func (q *readyQueue) heapIsFirst() bool {
+	return q.others.len() > 0 && (q.inOrder.len() == 0 || q.others.firstRank() < q.inOrder.first().head.seq)
+}
+
+func (q *readyQueue) first() *lane {
+	if q.heapIsFirst() {
+		return q.others.first()
+	}
+	return q.inOrder.first()
+}
+
+func (q *readyQueue) pop() *lane {
+	if q.heapIsFirst() {
+		return q.others.pop()
+	}
+	return q.inOrder.pop()
+}

@@ -1,0 +1,170 @@
+package sched
+
+import (
+	"math"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// Time is a reading of the caller's monotonic clock.
+type Time = time.Duration
+
+// Never is later than any Time.
+const Never Time = math.MaxInt64
+
+// Config holds the scheduler's settings. It has no defaults.
+type Config struct {
+	Concurrency int // jobs at once
+	BatchSize   int // messages in a job
+	Attempts    int
+	Backoff     time.Duration
+	Rate        float64 // messages a second; zero is no limit
+	MaxMessages int
+	MaxBytes    int
+	Seed        uint64 // for jitter
+}
+
+// A ClaimID is the caller's name for a claim. It is never used twice.
+type ClaimID uint64
+
+// A LaneID names the messages of one partition that run one at a time. It is a
+// hash of their key, so a collision costs parallelism and never order.
+type LaneID uint64
+
+// Lanes that are no key's.
+const (
+	Unordered LaneID = iota // each message has a lane to itself
+	Whole                   // the partition's own order; a batch may be a run of it
+	FirstKeyLane
+)
+
+// Inputs are what has happened since the last Step.
+type Inputs struct {
+	Events  []Event // in order
+	Jobs    []*Job  // finished, with their results
+	Letters []*Letter
+}
+
+// An Event is news about a claim.
+type Event struct {
+	Kind  EventKind
+	Claim ClaimID
+
+	Info     broker.ClaimInfo // Open
+	Messages []broker.Message // Deliver; copied during the Step
+	Arrivals []Arrival        // Deliver; one for each message
+	Until    Time             // Confirm, Revoke and Stop
+}
+
+// An EventKind says which fields of an Event are set.
+type EventKind uint8
+
+// The kinds of event.
+const (
+	Open    EventKind = iota
+	Deliver           // messages have arrived
+	Confirm           // handlers may start before Until
+	Revoke            // drain the claim, and cancel what still runs at Until
+	Lose              // end the claim now
+	Stop              // revoke every claim, and each one that opens later
+)
+
+// An Arrival is what the caller has worked out about a delivered message.
+type Arrival struct {
+	Lane LaneID
+
+	// Invalid, if not nil, makes the message a dead letter without an attempt.
+	Invalid error
+}
+
+// An Outcome is what came of an attempt.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Done Outcome = iota
+	Failed
+	Permanent
+	Postponed
+	Unstarted // the handler was not called, because the claim was in doubt
+)
+
+// A Result is an outcome and its particulars.
+type Result struct {
+	Outcome Outcome
+	Delay   time.Duration // for Postponed; zero asks for a backoff
+	Err     error
+}
+
+// A Job is one call of the handler. The caller sets its results and returns it
+// in Inputs.Jobs, and must not keep it after that.
+type Job struct {
+	Claim ClaimID
+	Items []Item
+
+	// Itemized says that each Item has its own Result. Otherwise the job's one
+	// Result stands for all of them.
+	Itemized bool
+	Result   Result
+
+	claim *claim
+	run   bool // the items are a run of one lane
+}
+
+// An Item is one message of a Job.
+type Item struct {
+	// Message is the scheduler's own: read it only between Steps.
+	Message *broker.Message
+	Stamp   time.Time // the message's Time
+	Arrived Time
+	Result  Result
+
+	entry *entry
+}
+
+// A Reason says why a message became a dead letter.
+type Reason string
+
+// The reasons.
+const (
+	ReasonExhausted Reason = "exhausted"
+	ReasonPermanent Reason = "permanent"
+	ReasonInvalid   Reason = "invalid"
+)
+
+// Reasons lists every Reason.
+var Reasons = [...]Reason{ReasonExhausted, ReasonPermanent, ReasonInvalid}
+
+// A Letter asks the caller to store a dead letter. The caller sets StoreErr
+// and returns it in Inputs.Letters.
+type Letter struct {
+	Claim    ClaimID
+	Message  broker.Message // read only
+	Reason   Reason
+	Cause    error
+	Attempts int
+
+	StoreErr error
+
+	entry *entry
+	tries int
+}
+
+// Effects are what the caller must do after a Step. They are valid until the
+// next one.
+type Effects struct {
+	Updates []Update
+	Cancel  []ClaimID // the drain has timed out
+	Ended   []ClaimID // nothing more will be said of these
+	Start   []*Job
+	Letters []*Letter
+	Wake    Time // Step again by then
+}
+
+// An Update is news for the driver about one claim.
+type Update struct {
+	Claim   ClaimID
+	Settled []int64 // receipts
+	Credit  broker.Credit
+}
