@@ -1,0 +1,109 @@
+// Package brokertest is the conformance suite that every driver passes. It runs
+// a real Consumer on the driver, since the promises are made of both.
+package brokertest
+
+import (
+	"testing"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/testkit"
+)
+
+// A Harness gives the suite a broker to work on.
+type Harness struct {
+	// Open returns a driver, and closes it at the end of the test.
+	Open func(t *testing.T) broker.Broker
+
+	// Create makes a topic or queue. Nil uses the driver's Ensure.
+	Create func(t *testing.T, name string, partitions int)
+
+	// Remove deletes every topic or queue whose name starts with prefix. It may be nil.
+	Remove func(t *testing.T, prefix string)
+
+	// Exclusive says that Create makes queues that serve one member at a time.
+	Exclusive bool
+}
+
+// Run runs the suite.
+func Run(t *testing.T, h Harness) {
+	type check struct {
+		name string
+		run  func(*testing.T, *fixture)
+	}
+	checks := []check{
+		{"a message arrives whole", arrivesWhole},
+		{"ids survive redelivery and are not shared", idsAreStable},
+		{"publishing never creates a topic", publishNeedsTopic},
+		{"a missing topic is waited for", missingTopicIsAwaited},
+		{"a stop leaves exactly the unfinished messages, in order", stopLeavesUnfinished},
+		{"a drain lets running handlers finish", drainFinishes},
+		{"a stuck key holds up only itself", stuckKeyBlocksNothing},
+		{"the buffer is bounded by count", boundedByCount},
+		{"the buffer is bounded by bytes", boundedByBytes},
+		{"members come and go with no loss, disorder or repeat", membersComeAndGo},
+		{"a dead letter is the original and its story", deadLetterIsFaithful},
+		{"several topics are consumed together", severalTopics},
+	}
+	if h.Open(t).Traits().Log {
+		checks = append(checks,
+			check{"each start begins where it says", starts},
+			check{"groups keep their own positions", groupsAreApart},
+			check{"messages without a key keep their partition's order", keylessInOrder},
+		)
+	} else if !h.Exclusive {
+		checks = append(checks, check{"unordered members share a queue", unorderedShare})
+	}
+	for _, c := range checks {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			f := &fixture{harness: h, broker: h.Open(t), topic: testkit.Name()}
+			if h.Remove != nil {
+				t.Cleanup(func() { h.Remove(t, f.topic) })
+			}
+			c.run(t, f)
+		})
+	}
+}
+
+// A fixture is one check's broker and topic. Its group has the topic's name.
+type fixture struct {
+	harness Harness
+	broker  broker.Broker
+	topic   string
+}
+
+func (f *fixture) createTopic(t *testing.T, name string, partitions int) {
+	t.Helper()
+	if f.harness.Create != nil {
+		f.harness.Create(t, name, partitions)
+		return
+	}
+	testkit.Must(t, f.broker.Ensure(t.Context(), broker.Destination{Name: name, Partitions: partitions}))
+}
+
+// fill creates the topic with these messages on it.
+func (f *fixture) fill(t *testing.T, partitions int, msgs ...broker.Message) {
+	t.Helper()
+	f.createTopic(t, f.topic, partitions)
+	f.publish(t, msgs...)
+}
+
+func (f *fixture) publish(t *testing.T, msgs ...broker.Message) {
+	t.Helper()
+	testkit.Must(t, f.broker.Publish(t.Context(), f.topic, msgs))
+}
+
+// config orders Events by key on any broker.
+func (f *fixture) config(handler weir.Handler) weir.Config {
+	cfg := weir.Config{Broker: f.broker, Topics: []string{f.topic}, Group: f.topic, Handler: handler}
+	if !f.broker.Traits().Log {
+		cfg.Key = testkit.EventKey
+	}
+	return cfg
+}
+
+func (f *fixture) remaining(t *testing.T) string {
+	t.Helper()
+	return testkit.Names(testkit.Remaining(t, f.broker, f.topic, f.topic))
+}

@@ -1,0 +1,171 @@
+package brokertest
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/testkit"
+)
+
+func hangOn(key string) weir.Handler {
+	return func(ctx context.Context, m *weir.Message) error {
+		if testkit.Parse(m.Value).Key == key {
+			return testkit.Hang(ctx, m)
+		}
+		return nil
+	}
+}
+
+func stopLeavesUnfinished(t *testing.T, f *fixture) {
+	msgs, _ := testkit.Events(5, 3)
+	f.fill(t, 1, msgs...)
+	cfg := f.config(hangOn("k1"))
+	cfg.DrainTimeout, cfg.Attempts = 50*time.Millisecond, 1
+	m := testkit.Start(t, cfg)
+	testkit.Wait(t, "the other keys", func() bool { return m.Count(weir.OutcomeDone) == 12 })
+	testkit.Wait(t, "a backlog of 3", func() bool { return m.Sum().Backlog == 3 })
+	m.Stop()
+	testkit.Equal(t, "dead letters", m.DeadLetters(), 0)
+	testkit.Equal(t, "left", f.remaining(t), "k1#0 k1#1 k1#2")
+}
+
+func drainFinishes(t *testing.T, f *fixture) {
+	f.fill(t, 1, testkit.Event("a", 0), testkit.Event("a", 1))
+	finish := make(chan struct{})
+	m := testkit.Start(t, f.config(func(ctx context.Context, _ *weir.Message) error {
+		select {
+		case <-finish:
+		case <-ctx.Done():
+		}
+		return ctx.Err()
+	}))
+	testkit.Wait(t, "the handler", func() bool { return m.Sum().Running == 1 })
+	m.WaitReady(t)
+	go m.Stop()
+	testkit.Wait(t, "the drain", func() bool { return m.Ready() != nil })
+	close(finish)
+	m.Stop()
+	testkit.Equal(t, "left", f.remaining(t), "a#1")
+}
+
+func stuckKeyBlocksNothing(t *testing.T, f *fixture) {
+	var msgs []broker.Message
+	for seq := range 5000 {
+		msgs = append(msgs, testkit.Event("stuck", seq))
+	}
+	others, _ := testkit.Events(50, 20)
+	f.fill(t, 1, append(msgs, others...)...)
+	cfg := f.config(hangOn("stuck"))
+	cfg.DrainTimeout, cfg.Timeout = time.Millisecond, time.Hour
+	m := testkit.Start(t, cfg)
+	testkit.Wait(t, "the other keys", func() bool { return m.Count(weir.OutcomeDone) == len(others) })
+	testkit.Equal(t, "buffered", m.Sum().Buffered, len(msgs))
+}
+
+func boundedByCount(t *testing.T, f *fixture) {
+	cfg := f.config(nil)
+	cfg.MaxBufferedMessages = 100
+	peak := peakOf(t, f, cfg, 5000, 0)
+	// Kafka's driver may pass the limit by one poll.
+	if peak.Buffered > 100+1024 {
+		t.Errorf("%d messages were buffered, with a limit of 100", peak.Buffered)
+	}
+}
+
+func boundedByBytes(t *testing.T, f *fixture) {
+	cfg := f.config(nil)
+	cfg.MaxBufferedBytes = 1 << 20
+	peak := peakOf(t, f, cfg, 200, 100_000)
+	if peak.BufferedBytes > 3<<20 {
+		t.Errorf("%d bytes were buffered, with a limit of 1 MiB", peak.BufferedBytes)
+	}
+}
+
+// peakOf has one key wait until the buffer is full, and then run to the end.
+func peakOf(t *testing.T, f *fixture, cfg weir.Config, count, padding int) (peak weir.ClaimStats) {
+	var msgs []broker.Message
+	pad := noise(count * padding)
+	for seq := range count {
+		m := testkit.Event("a", seq)
+		m.Headers = []broker.Header{{Name: "padding", Value: pad[seq*padding:][:padding]}}
+		msgs = append(msgs, m)
+	}
+	f.fill(t, 1, msgs...)
+
+	var member atomic.Pointer[testkit.Member]
+	full := make(chan struct{})
+	cfg.Handler = func(context.Context, *weir.Message) error {
+		select {
+		case <-full:
+		case <-t.Context().Done():
+			return nil
+		}
+		now := member.Load().Sum()
+		peak.Buffered, peak.BufferedBytes = max(peak.Buffered, now.Buffered), max(peak.BufferedBytes, now.BufferedBytes)
+		return nil
+	}
+	m := testkit.Start(t, cfg)
+	member.Store(m)
+	testkit.Wait(t, "a full buffer and the whole backlog", func() bool {
+		now := m.Sum()
+		return now.Backlog == int64(count) && (now.Buffered >= 90 || now.BufferedBytes >= 900_000)
+	})
+	close(full)
+	testkit.Wait(t, "the end", func() bool { return m.Count(weir.OutcomeDone) == count })
+	m.Stop()
+	return peak
+}
+
+func membersComeAndGo(t *testing.T, f *fixture) {
+	msgs, published := testkit.Events(40, 100)
+	f.fill(t, 3, msgs...)
+
+	// The handler works slowly past each stage, so every change meets a backlog.
+	recorder := history.NewRecorder()
+	var stage atomic.Int64
+	cfg := f.config(testkit.Record(recorder, func(_ context.Context, m *weir.Message) error {
+		if testkit.Parse(m.Value).Seq >= int(stage.Load()) {
+			time.Sleep(200 * time.Millisecond)
+		}
+		if rand.IntN(50) == 0 {
+			return errors.New("flaky")
+		}
+		return nil
+	}))
+	cfg.Backoff, cfg.Attempts = time.Millisecond, 100
+
+	members := []*testkit.Member{testkit.Start(t, cfg), testkit.Start(t, cfg)}
+	for i := range 3 {
+		members = append(members, testkit.Start(t, cfg))
+		members[len(members)-1].WaitReady(t)
+		stage.Add(20)
+		testkit.Wait(t, "progress", func() bool { return recorder.Done() >= 40*(20*i+10) })
+		members[i].Stop()
+	}
+	stage.Store(100)
+	testkit.Wait(t, "every message", func() bool { return recorder.Done() == len(msgs) })
+	for _, m := range members {
+		m.Stop()
+	}
+	h := history.History{Published: published, Attempts: recorder.Attempts()}
+	testkit.Must(t, h.NoLoss(), h.KeyOrder(), h.NoOverlap(), h.NoRepeats())
+}
+
+func unorderedShare(t *testing.T, f *fixture) {
+	f.fill(t, 1)
+	cfg := f.config(testkit.Hang)
+	cfg.Key, cfg.Concurrency, cfg.DrainTimeout = nil, 8, time.Millisecond
+	a, b := testkit.Start(t, cfg), testkit.Start(t, cfg)
+	testkit.Wait(t, "two claims", func() bool { return len(a.Stats().Claims)+len(b.Stats().Claims) == 2 })
+	msgs, _ := testkit.Events(1, 200)
+	f.publish(t, msgs...)
+	testkit.Wait(t, "both to be busy", func() bool { return a.Sum().Running == 8 && b.Sum().Running == 8 })
+	testkit.Contains(t, a.Log.String(), "messages are unordered")
+}

@@ -1,0 +1,72 @@
+package brokertest
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/testkit"
+)
+
+func starts(t *testing.T, f *fixture) {
+	old, recent := testkit.Event("old", 0), testkit.Event("recent", 0)
+	old.Time, recent.Time = time.Now().Add(-2*time.Hour), time.Now().Add(-time.Minute)
+	f.fill(t, 1, old, recent)
+
+	cfg := f.config(nil)
+	cfg.Start = weir.StartNone()
+	testkit.Contains(t, testkit.RunError(t, cfg).Error(), "no position", f.topic)
+
+	// Each member only fixes its group's position. It must last, or what is
+	// published before the next start would be skipped.
+	wants := map[string]string{}
+	for want, start := range map[string]weir.Start{
+		"old#0 recent#0 new#0": weir.StartEarliest(),
+		"recent#0 new#0":       weir.StartAt(time.Now().Add(-time.Hour)),
+		"new#0":                weir.StartLatest(),
+	} {
+		cfg := f.config(func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) })
+		cfg.Start, cfg.Group = start, testkit.Name()
+		m := testkit.Start(t, cfg)
+		m.WaitReady(t)
+		m.Stop()
+		wants[cfg.Group] = want
+	}
+	f.publish(t, testkit.Event("new", 0))
+	for group, want := range wants {
+		var inbox testkit.Inbox
+		cfg := f.config(inbox.Handle)
+		cfg.Start, cfg.Group, cfg.Order = weir.StartNone(), group, weir.OrderPartition
+		testkit.Start(t, cfg)
+		testkit.Wait(t, "the new message", func() bool {
+			got := inbox.Messages()
+			return len(got) > 0 && got[len(got)-1].Offset == 2
+		})
+		testkit.Equal(t, "handled", testkit.Names(inbox.Messages()), want)
+	}
+}
+
+func groupsAreApart(t *testing.T, f *fixture) {
+	f.fill(t, 1, testkit.Event("a", 0))
+	testkit.Equal(t, "the first group", f.remaining(t), "a#0")
+	testkit.Equal(t, "the first group again", f.remaining(t), "")
+	testkit.Equal(t, "another group", testkit.Names(testkit.Remaining(t, f.broker, f.topic, f.topic+"-2")[:1]), "a#0")
+}
+
+func keylessInOrder(t *testing.T, f *fixture) {
+	msgs, published := testkit.Events(1, 200)
+	for i := range msgs {
+		msgs[i].Key = nil
+	}
+	f.fill(t, 1, msgs...)
+	recorder := history.NewRecorder()
+	testkit.Start(t, f.config(testkit.Record(recorder, func(context.Context, *weir.Message) error {
+		time.Sleep(100 * time.Microsecond)
+		return nil
+	})))
+	testkit.Wait(t, "every message", func() bool { return recorder.Done() == len(msgs) })
+	h := history.History{Published: published, Attempts: recorder.Attempts()}
+	testkit.Must(t, h.KeyOrder(), h.NoOverlap())
+}

@@ -1,0 +1,176 @@
+package weir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/sched"
+)
+
+// sink is the engine's face towards the driver.
+type sink struct{ *engine }
+
+func (s sink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
+	e := s.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.lastID++
+	c := &claim{
+		engine: e, id: e.lastID, info: info, source: source,
+		log:    e.log.With("topic", info.Topic, "partition", info.Partition),
+		totals: e.totals.topics[info.Topic],
+		ended:  make(chan struct{}),
+	}
+	c.ctx, c.cancel = context.WithCancelCause(e.ctx)
+	e.claims[c.id] = c
+	c.log.Debug("claim opened")
+
+	// The first claim shows that the topic exists, so a mistyped name leaves
+	// nothing behind on the broker.
+	if !c.totals.claimed {
+		c.totals.claimed = true
+		e.background.Go(func() { e.letters.prepare(e.ctx, info.Topic) })
+	}
+	e.stepLocked(sched.Event{Kind: sched.Open, Claim: c.id, Info: info})
+	return c
+}
+
+// waitReminder is how often the log repeats why a topic is not consumed.
+const waitReminder = 30 * time.Second
+
+func (s sink) Waiting(topic string, cause error) {
+	s.mu.Lock()
+	t := s.totals.topics[topic]
+	was := t.waiting
+	t.waiting = cause
+	complain := cause != nil && (was == nil || errors.Is(was, errConnecting) || s.now()-t.complained >= waitReminder)
+	if complain {
+		t.complained = s.now()
+	}
+	s.mu.Unlock()
+
+	if complain {
+		s.log.Warn("waiting", "topic", topic, "cause", cause)
+	} else if cause == nil && was != nil {
+		s.log.Info("ready", "topic", topic, "group", s.cfg.Group)
+	}
+}
+
+func (s sink) EmptyPoll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.totals.emptyPolls++
+}
+
+func (s sink) Rebalanced() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.totals.rebalances++
+}
+
+func (s sink) Missed(topic string, partition int32, n int64) {
+	s.log.Error("the broker deleted messages before this group read them; raise the topic's retention, or consume faster",
+		"topic", topic, "partition", partition, "messages", n)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.totals.topics[topic].missed += n
+}
+
+// A claim implements broker.Claim.
+type claim struct {
+	engine *engine
+	id     sched.ClaimID
+	info   broker.ClaimInfo
+	source broker.Source
+	log    *slog.Logger
+	totals *topicTotals
+
+	ctx    context.Context // the parent of its handlers' contexts
+	cancel context.CancelCauseFunc
+	ended  chan struct{}
+
+	confirmed atomic.Int64 // a sched.Time; zero once lost
+	backlog   atomic.Int64
+	arrivals  []sched.Arrival // Deliver's scratch space
+}
+
+func (c *claim) Deliver(msgs []Message) {
+	c.arrivals = c.arrivals[:0]
+	for i := range msgs {
+		c.arrivals = append(c.arrivals, c.engine.classify(&msgs[i]))
+	}
+	c.engine.step(sched.Event{Kind: sched.Deliver, Claim: c.id, Messages: msgs, Arrivals: c.arrivals})
+}
+
+// classify gives m its key and id, and chooses its lane.
+func (e *engine) classify(m *Message) (a sched.Arrival) {
+	if e.cfg.ID != nil {
+		if id, err := e.cfg.ID.take(m); err != nil {
+			a.Invalid = fmt.Errorf("no id: %w", err)
+		} else {
+			m.ID = string(id)
+		}
+	}
+	if e.cfg.Key != nil {
+		key, err := e.cfg.Key.take(m)
+		if err != nil {
+			key, a.Invalid = nil, fmt.Errorf("no key: %w", err)
+		}
+		m.BrokerKey, m.Key = m.Key, key
+	}
+	switch {
+	case !e.ordered:
+		a.Lane = sched.Unordered
+	case e.cfg.Order == OrderPartition, len(m.Key) == 0 && a.Invalid == nil:
+		a.Lane = sched.Whole
+	case len(m.Key) == 0:
+		a.Lane = sched.Unordered
+	default:
+		a.Lane = max(sched.FirstKeyLane, sched.LaneID(maphash.Bytes(e.keySeed, m.Key)))
+	}
+	return a
+}
+
+func (c *claim) Confirm(until time.Time) {
+	e := c.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if t := until.Sub(e.epoch); c.ctx.Err() == nil && int64(t) > c.confirmed.Load() {
+		c.confirmed.Store(int64(t))
+		e.stepLocked(sched.Event{Kind: sched.Confirm, Claim: c.id, Until: t})
+	}
+}
+
+func (c *claim) Backlog(n int64) { c.backlog.Store(n) }
+
+func (c *claim) Revoke() <-chan struct{} {
+	e := c.engine
+	e.step(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: e.now() + e.cfg.DrainTimeout})
+	return c.ended
+}
+
+func (c *claim) Lose(cause error) {
+	e := c.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.claims[c.id] == nil {
+		return
+	}
+	c.log.Warn("claim lost; its unfinished messages will be delivered again", "cause", cause)
+	c.confirmed.Store(0)
+	c.cancel(fmt.Errorf("the claim was lost: %w", cause))
+	e.stepLocked(sched.Event{Kind: sched.Lose, Claim: c.id})
+}
+
+func (c *claim) update(u sched.Update) {
+	if len(u.Settled) > 0 {
+		c.source.Settle(u.Settled)
+	}
+	c.source.Credit(u.Credit)
+}

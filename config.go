@@ -1,0 +1,240 @@
+package weir
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// Config describes a Consumer. It needs a Broker, Topics, one of the two
+// handlers and, on a log, a Group. Any other field left at zero takes its default.
+type Config struct {
+	// Broker is the driver, from a function such as kafka.Open.
+	Broker broker.Broker
+
+	// Group names the members that share the work. On a broker with no groups
+	// it defaults to the first queue's name.
+	Group string
+
+	// Topics are the topics or queues to consume. A missing one is waited for.
+	Topics []string
+
+	Handler      Handler
+	BatchHandler BatchHandler
+
+	// BatchSize is the most messages that a BatchHandler gets. A batch takes
+	// what is ready, and never waits to fill. Default 100.
+	BatchSize int
+
+	// Concurrency is how many handlers run at once. Default 64.
+	Concurrency int
+
+	// Order says which messages run one at a time. Default OrderKey.
+	Order Order
+
+	// Key replaces the broker's own key. RabbitMQ has none, so messages there
+	// are unordered without it.
+	Key Field
+
+	// ID replaces the broker's own message id.
+	ID Field
+
+	// Attempts is how often a message may fail before it becomes a dead letter.
+	// Default 8.
+	Attempts int
+
+	// Backoff is the wait after the first failure. It doubles with each further
+	// one, with jitter, up to a minute. Default 250ms.
+	Backoff time.Duration
+
+	// Timeout limits one attempt. Default 30s.
+	Timeout time.Duration
+
+	// DrainTimeout is how long running handlers get at a stop or a rebalance.
+	// Default 25s.
+	DrainTimeout time.Duration
+
+	// Rate is the most messages that this member starts in a second, retries
+	// included. Zero is no limit.
+	Rate float64
+
+	// MaxBufferedBytes and MaxBufferedMessages bound the unfinished messages in
+	// memory. Defaults 64 MB and 100,000.
+	MaxBufferedBytes    int
+	MaxBufferedMessages int
+
+	// Start is where a group with no position begins on a log. Default
+	// StartEarliest().
+	Start Start
+
+	// DeadLetter is the topic or queue for dead letters. It defaults to
+	// TOPIC.GROUP.dlq on a log and to QUEUE.dlq on a queue.
+	DeadLetter string
+
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+
+	// OnAttempt is called for each message after each attempt, on the handler's
+	// goroutine. It must be quick.
+	OnAttempt func(Attempt)
+}
+
+// Defaults of Config.
+const (
+	DefaultBatchSize           = 100
+	DefaultConcurrency         = 64
+	DefaultAttempts            = 8
+	DefaultBackoff             = 250 * time.Millisecond
+	DefaultTimeout             = 30 * time.Second
+	DefaultDrainTimeout        = 25 * time.Second
+	DefaultMaxBufferedBytes    = 64_000_000
+	DefaultMaxBufferedMessages = 100_000
+)
+
+// Limits that keep the arithmetic on counts and times from overflowing.
+const (
+	maxCount    = 1_000_000
+	maxDuration = 365 * 24 * time.Hour
+	minRate     = 0.001
+)
+
+// An Order says which messages run one at a time, in the broker's order.
+type Order string
+
+// The orders.
+const (
+	OrderKey       Order = "key"       // those of one key; on a log, also those with no key
+	OrderPartition Order = "partition" // all those of one partition or queue
+	OrderNone      Order = "none"
+)
+
+// Start is where a group with no position begins on a log.
+type Start = broker.Start
+
+// StartEarliest begins at the oldest message that the broker keeps.
+func StartEarliest() Start { return Start{From: broker.FromEarliest} }
+
+// StartLatest begins with the messages that arrive after the group's first start.
+func StartLatest() Start { return Start{From: broker.FromLatest} }
+
+// StartAt begins at the first message stamped at or after t.
+func StartAt(t time.Time) Start { return Start{From: broker.FromTime, Time: t} }
+
+// StartNone makes Run fail for a group with no position.
+func StartNone() Start { return Start{From: broker.FromNone} }
+
+// A ConfigError is a problem with one field of a Config.
+type ConfigError struct {
+	Field   string
+	Problem string
+}
+
+func (e *ConfigError) Error() string { return "Config." + e.Field + " " + e.Problem }
+
+type problems []error
+
+func (p *problems) add(field, problem string) { *p = append(*p, &ConfigError{field, problem}) }
+
+func setting[T int | time.Duration](p *problems, field string, value *T, fallback, limit T) {
+	if *value < 0 || *value > limit {
+		p.add(field, fmt.Sprintf("is %v; it must be positive and at most %v", *value, limit))
+	}
+	*value = cmp.Or(*value, fallback)
+}
+
+// resolve fills in the defaults and reports all the problems together.
+func (c Config) resolve() (Config, error) {
+	var p problems
+	setting(&p, "Concurrency", &c.Concurrency, DefaultConcurrency, maxCount)
+	setting(&p, "Attempts", &c.Attempts, DefaultAttempts, math.MaxInt)
+	setting(&p, "Backoff", &c.Backoff, DefaultBackoff, maxDuration)
+	setting(&p, "Timeout", &c.Timeout, DefaultTimeout, maxDuration)
+	setting(&p, "DrainTimeout", &c.DrainTimeout, DefaultDrainTimeout, maxDuration)
+	setting(&p, "MaxBufferedBytes", &c.MaxBufferedBytes, DefaultMaxBufferedBytes, math.MaxInt/4)
+	setting(&p, "MaxBufferedMessages", &c.MaxBufferedMessages, DefaultMaxBufferedMessages, math.MaxInt/4)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+
+	switch {
+	case (c.Handler == nil) == (c.BatchHandler == nil):
+		p.add("Handler", "or BatchHandler must be set, and not both")
+	case c.BatchHandler != nil:
+		setting(&p, "BatchSize", &c.BatchSize, DefaultBatchSize, maxCount)
+	case c.BatchSize > 1:
+		p.add("BatchSize", "needs a BatchHandler")
+	default:
+		c.BatchSize = 1
+	}
+	if c.Order = cmp.Or(c.Order, OrderKey); !slices.Contains([]Order{OrderKey, OrderPartition, OrderNone}, c.Order) {
+		p.add("Order", fmt.Sprintf("is %q; use key, partition or none", c.Order))
+	}
+	if c.Rate != 0 && !(c.Rate >= minRate) {
+		p.add("Rate", fmt.Sprintf("is %v; use at least %v messages a second, or 0 for no limit", c.Rate, minRate))
+	}
+	if c.Broker == nil {
+		p.add("Broker", "is missing; open a driver, such as kafka.Open")
+	} else {
+		c.resolveNames(&p)
+	}
+	return c, errors.Join(p...)
+}
+
+func (c *Config) resolveNames(p *problems) {
+	traits := c.Broker.Traits()
+	c.Topics = slices.Clone(c.Topics)
+	if len(c.Topics) == 0 {
+		p.add("Topics", "is missing; name a topic or queue to consume")
+	} else if !traits.Log {
+		c.Group = cmp.Or(c.Group, c.Topics[0])
+	}
+	if traits.Log && c.Group == "" {
+		p.add("Group", "is missing; "+traits.Name+" keeps the position under the group's name")
+	}
+	if !traits.Log && c.Start.From != broker.FromEarliest {
+		p.add("Start", "has no meaning on "+traits.Name+", whose queues keep no position; leave it out")
+	}
+
+	for i, topic := range c.Topics {
+		dest := c.deadLetterOf(topic)
+		if err := traits.CheckName(topic); err != nil {
+			p.add("Topics", fmt.Sprintf("has %q: %v", topic, err))
+		} else if slices.Contains(c.Topics[:i], topic) {
+			p.add("Topics", fmt.Sprintf("has %q twice", topic))
+		} else if err := traits.CheckName(dest); err != nil {
+			p.add("DeadLetter", fmt.Sprintf("would be %q: %v; give another name", dest, err))
+		} else if slices.Contains(c.Topics, dest) {
+			p.add("DeadLetter", fmt.Sprintf("would be %q, which is also consumed; give another name", dest))
+		}
+	}
+}
+
+func (c *Config) deadLetterOf(topic string) string {
+	switch {
+	case c.DeadLetter != "":
+		return c.DeadLetter
+	case c.Broker.Traits().Log:
+		return topic + "." + c.Group + ".dlq"
+	default:
+		return topic + ".dlq"
+	}
+}
+
+func (c *Config) subscription() broker.Subscription {
+	keyed := c.Key != nil || c.Broker.Traits().Log
+	sub := broker.Subscription{
+		Group:        c.Group,
+		Start:        c.Start,
+		Ordered:      c.Order == OrderPartition || c.Order == OrderKey && keyed,
+		DrainTimeout: c.DrainTimeout,
+		Logger:       c.Logger,
+	}
+	for _, topic := range c.Topics {
+		sub.Topics = append(sub.Topics, broker.Topic{Name: topic, DeadLetter: c.deadLetterOf(topic)})
+	}
+	return sub
+}

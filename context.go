@@ -1,0 +1,59 @@
+package weir
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/sched"
+)
+
+// An attemptContext is context.WithDeadline(claim.ctx, deadline), made only
+// when the handler first looks at it. Its timer and allocations would otherwise
+// cost more than all the rest that happens to a message.
+type attemptContext struct {
+	claim    *claim
+	deadline sched.Time
+	made     atomic.Pointer[cancelable]
+}
+
+type cancelable struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// unused marks the context of an attempt that returned without looking at it.
+var unused = new(cancelable)
+
+func (a *attemptContext) Deadline() (time.Time, bool) {
+	return a.claim.engine.epoch.Add(a.deadline), true
+}
+
+func (a *attemptContext) Done() <-chan struct{} { return a.real().Done() }
+func (a *attemptContext) Err() error            { return a.real().Err() }
+func (a *attemptContext) Value(key any) any     { return a.real().Value(key) }
+
+func (a *attemptContext) real() context.Context {
+	for {
+		old := a.made.Load()
+		if old != nil && old != unused {
+			return old.ctx
+		}
+		deadline, _ := a.Deadline()
+		ctx, cancel := context.WithDeadline(a.claim.ctx, deadline)
+		if old == unused {
+			cancel()
+		}
+		if a.made.CompareAndSwap(old, &cancelable{ctx, cancel}) {
+			return ctx
+		}
+		cancel()
+	}
+}
+
+// finish cancels the context.
+func (a *attemptContext) finish() {
+	if !a.made.CompareAndSwap(nil, unused) {
+		a.made.Load().cancel()
+	}
+}

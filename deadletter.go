@@ -1,0 +1,125 @@
+package weir
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/sched"
+)
+
+// deadLetterFormat is the version of the headers below. docs/formats.md
+// describes them.
+const deadLetterFormat = "1"
+
+// slowStore is how long a dead letter may take before the log says that it is held.
+const slowStore = 5 * time.Second
+
+// deadLetters stores the messages that the scheduler has given up on.
+type deadLetters struct {
+	cfg *Config
+	log *slog.Logger
+
+	// prepared has a channel for each topic, closed after the first try at
+	// creating its destination.
+	prepared map[string]chan struct{}
+}
+
+func newDeadLetters(cfg *Config, log *slog.Logger) *deadLetters {
+	d := &deadLetters{cfg: cfg, log: log, prepared: map[string]chan struct{}{}}
+	for _, topic := range cfg.Topics {
+		d.prepared[topic] = make(chan struct{})
+	}
+	return d
+}
+
+func (d *deadLetters) ensure(ctx context.Context, topic string) error {
+	return d.cfg.Broker.Ensure(ctx, broker.Destination{Name: d.cfg.deadLetterOf(topic), DeadLettersOf: topic})
+}
+
+// prepare creates a topic's destination. It is called once for each topic.
+func (d *deadLetters) prepare(ctx context.Context, topic string) {
+	defer close(d.prepared[topic])
+	if err := d.ensure(ctx, topic); err != nil && ctx.Err() == nil {
+		d.log.Error("cannot create the destination for dead letters; a message that needs it will be held until it exists",
+			"topic", topic, "destination", d.cfg.deadLetterOf(topic), "error", err)
+	}
+}
+
+// store returns nil once the broker has confirmed the dead letter.
+func (d *deadLetters) store(ctx context.Context, letter *sched.Letter) error {
+	topic := letter.Message.Topic
+	dest := d.cfg.deadLetterOf(topic)
+	about := slog.GroupAttrs("", where(&letter.Message),
+		slog.String("reason", string(letter.Reason)), slog.String("destination", dest))
+	slow := time.AfterFunc(slowStore, func() {
+		d.log.Error("the broker has not confirmed a dead letter; the message and its key are held until it does", about)
+	})
+	defer slow.Stop()
+
+	select {
+	case <-d.prepared[topic]:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	msgs := []Message{d.compose(letter)}
+	err := d.cfg.Broker.Publish(ctx, dest, msgs)
+	// The destination may have been deleted since it was prepared.
+	if err != nil && d.ensure(ctx, topic) == nil {
+		err = d.cfg.Broker.Publish(ctx, dest, msgs)
+	}
+
+	if err == nil {
+		d.log.Warn("dead letter stored", about, "attempts", letter.Attempts, "error", errorText(letter.Cause))
+	} else if ctx.Err() == nil {
+		d.log.Error("cannot store a dead letter; the message and its key are held, and weir will try again", about, "error", err)
+	}
+	return err
+}
+
+// compose returns the original message, with headers that say what happened.
+// Its timestamp goes into a header, or a destination that expires messages
+// could drop an old one on arrival.
+func (d *deadLetters) compose(letter *sched.Letter) Message {
+	m := &letter.Message
+	var added []Header
+	add := func(name, value string) {
+		if value != "" {
+			added = append(added, Header{Name: name, Value: []byte(value)})
+		}
+	}
+	add("weir-format", deadLetterFormat)
+	add("weir-reason", string(letter.Reason))
+	add("weir-error", errorText(letter.Cause))
+	add("weir-attempts", strconv.Itoa(letter.Attempts))
+	add("weir-failed-at", time.Now().UTC().Format(time.RFC3339Nano))
+	add("weir-group", d.cfg.Group)
+	add("weir-topic", m.Topic)
+	if m.Offset >= 0 {
+		add("weir-partition", strconv.Itoa(int(m.Partition)))
+		add("weir-offset", strconv.FormatInt(m.Offset, 10))
+	}
+	if !m.Time.IsZero() {
+		add("weir-time", m.Time.UTC().Format(time.RFC3339Nano))
+	}
+	// A key or id from the body can be of any size, and is still there.
+	if len(m.ID) <= maxErrorText {
+		add("weir-id", m.ID)
+	}
+	key := m.Key
+	if d.cfg.Key != nil {
+		key = m.BrokerKey
+		if len(m.Key) <= maxErrorText {
+			add("weir-order-key", string(m.Key))
+		}
+	}
+
+	// When dead letters are consumed and fail again, the newest story holds.
+	kept := slices.DeleteFunc(slices.Clone(m.Headers), func(h Header) bool {
+		return slices.ContainsFunc(added, func(a Header) bool { return a.Name == h.Name })
+	})
+	return Message{Key: key, Value: m.Value, Headers: append(kept, added...), Properties: m.Properties}
+}

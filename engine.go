@@ -1,0 +1,200 @@
+package weir
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/sched"
+)
+
+var errDrainTimeout = errors.New("the drain timed out")
+
+// The engine joins the scheduler to the driver, the workers and the clock.
+//
+// Whichever goroutine has news takes the lock and steps the scheduler itself,
+// so a message crosses no channel on its way from the driver to a handler.
+type engine struct {
+	cfg     Config
+	log     *slog.Logger
+	noisy   *slog.Logger // for lines that each message may cause
+	epoch   time.Time
+	keySeed maphash.Seed
+	isLog   bool
+	ordered bool
+
+	workers *workers
+	letters *deadLetters
+
+	// ctx has Run's values. It outlives Run's context by the drain.
+	ctx        context.Context
+	cancel     context.CancelFunc
+	forgetStop func() bool
+	background sync.WaitGroup
+
+	mu     sync.Mutex
+	phase  phase
+	sched  *sched.Scheduler
+	in     sched.Inputs
+	fx     sched.Effects
+	timer  *time.Timer
+	wake   sched.Time // when the timer fires
+	copier copier
+	tasks  []task
+	claims map[sched.ClaimID]*claim
+	lastID sched.ClaimID
+	totals totals
+}
+
+type phase uint8
+
+const (
+	unstarted phase = iota
+	running
+	stopping
+	stopped
+)
+
+func newEngine(cfg Config) *engine {
+	e := &engine{
+		cfg:     cfg,
+		log:     cfg.Logger,
+		noisy:   slog.New(newThrottle(cfg.Logger.Handler())),
+		epoch:   time.Now(),
+		keySeed: maphash.MakeSeed(),
+		isLog:   cfg.Broker.Traits().Log,
+		ordered: cfg.subscription().Ordered,
+		wake:    sched.Never,
+		claims:  map[sched.ClaimID]*claim{},
+		totals:  newTotals(cfg.Topics),
+		sched: sched.New(sched.Config{
+			Concurrency: cfg.Concurrency,
+			BatchSize:   cfg.BatchSize,
+			Attempts:    cfg.Attempts,
+			Backoff:     cfg.Backoff,
+			Rate:        cfg.Rate,
+			MaxMessages: cfg.MaxBufferedMessages,
+			MaxBytes:    cfg.MaxBufferedBytes,
+			Seed:        rand.Uint64(),
+		}),
+	}
+	e.workers = &workers{limit: cfg.Concurrency, run: e.attempt, report: func() { e.step() }}
+	e.letters = newDeadLetters(&e.cfg, e.noisy)
+	return e
+}
+
+func (e *engine) now() sched.Time { return time.Since(e.epoch) }
+
+func (e *engine) begin(ctx context.Context) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.phase = running
+	e.ctx, e.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	e.timer = time.AfterFunc(sched.Never, e.onTimer)
+	e.forgetStop = context.AfterFunc(ctx, e.stop)
+}
+
+// stop starts the drain at once, whatever the driver is busy with.
+func (e *engine) stop() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.phase == running {
+		e.phase = stopping
+		e.stepLocked(sched.Event{Kind: sched.Stop, Until: e.now() + e.cfg.DrainTimeout})
+	}
+}
+
+// end waits for every goroutine but those of handlers that ignore their context.
+func (e *engine) end() {
+	e.forgetStop()
+	e.mu.Lock()
+	e.phase = stopped
+	e.timer.Stop()
+	e.mu.Unlock()
+
+	e.cancel()
+	e.background.Wait()
+	if n := e.workers.close(); n > 0 {
+		e.log.Warn("stopping with handlers that have not returned, although their context has ended", "handlers", n)
+	}
+}
+
+func (e *engine) onTimer() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.wake = sched.Never
+	e.stepLocked()
+}
+
+func (e *engine) step(events ...sched.Event) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.stepLocked(events...)
+}
+
+func (e *engine) stepLocked(events ...sched.Event) {
+	e.in.Jobs = e.workers.takeFinished(e.in.Jobs)
+	if e.phase != stopped {
+		e.in.Events = append(e.in.Events, events...)
+		e.count(e.in.Jobs)
+		now := e.now()
+		e.sched.Step(now, &e.in, &e.fx)
+		e.perform(now)
+	}
+	clear(e.in.Events)
+	clear(e.in.Letters)
+	e.in = sched.Inputs{Events: e.in.Events[:0], Jobs: e.in.Jobs[:0], Letters: e.in.Letters[:0]}
+}
+
+func (e *engine) perform(now sched.Time) {
+	fx := &e.fx
+	for _, u := range fx.Updates {
+		e.claims[u.Claim].update(u)
+	}
+	for _, id := range fx.Cancel {
+		c := e.claims[id]
+		c.log.Warn("the drain timed out; handlers that still run are cancelled, and their messages will be delivered again")
+		c.cancel(errDrainTimeout)
+	}
+	for _, letter := range fx.Letters {
+		e.store(e.claims[letter.Claim], letter)
+	}
+	if len(fx.Start) > 0 {
+		for _, job := range fx.Start {
+			e.tasks = append(e.tasks, e.copier.task(e.claims[job.Claim], job, e.cfg.BatchHandler != nil))
+		}
+		e.workers.add(e.tasks)
+		clear(e.tasks)
+		e.tasks = e.tasks[:0]
+	}
+	for _, id := range fx.Ended {
+		c := e.claims[id]
+		delete(e.claims, id)
+		c.cancel(nil)
+		close(c.ended)
+	}
+	// A timer that fires too early costs only an empty Step.
+	if fx.Wake < e.wake {
+		e.wake = fx.Wake
+		e.timer.Reset(fx.Wake - now)
+	}
+}
+
+func (e *engine) store(c *claim, letter *sched.Letter) {
+	e.background.Go(func() {
+		letter.StoreErr = e.letters.store(c.ctx, letter)
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if letter.StoreErr == nil {
+			c.totals.deadLetters[string(letter.Reason)]++
+		} else if c.ctx.Err() == nil {
+			c.totals.storeFailures++
+		}
+		e.in.Letters = append(e.in.Letters, letter)
+		e.stepLocked()
+	})
+}

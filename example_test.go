@@ -1,0 +1,93 @@
+package weir_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker/memory"
+)
+
+// orders returns a broker with a message for each body, all of one key.
+func orders(bodies ...string) *memory.Broker {
+	b := memory.New("orders")
+	for _, body := range bodies {
+		if err := b.Publish(context.Background(), "orders", []weir.Message{{Key: []byte("A-1"), Value: []byte(body)}}); err != nil {
+			log.Fatal(err)
+		}
+	}
+	return b
+}
+
+func run(ctx context.Context, cfg weir.Config) {
+	cfg.Group, cfg.Topics, cfg.Logger = "billing", []string{"orders"}, slog.New(slog.DiscardHandler)
+	c, err := weir.New(cfg)
+	if err == nil {
+		err = c.Run(ctx)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// A failed message is retried before the next one of its key.
+func Example() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	run(ctx, weir.Config{
+		Broker:  orders("paid", "shipped"),
+		Backoff: time.Millisecond,
+		Handler: func(_ context.Context, m *weir.Message) error {
+			fmt.Printf("%s %s, attempt %d\n", m.Key, m.Value, m.Attempt)
+			if string(m.Value) == "shipped" {
+				stop()
+			} else if m.Attempt == 1 {
+				return errors.New("the gateway timed out")
+			}
+			return nil
+		},
+	})
+	// Output:
+	// A-1 paid, attempt 1
+	// A-1 paid, attempt 2
+	// A-1 shipped, attempt 1
+}
+
+func ExamplePermanent() {
+	b := orders("garbled")
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	run(ctx, weir.Config{Broker: b, Handler: func(context.Context, *weir.Message) error {
+		stop()
+		return weir.Permanent(errors.New("not an order"))
+	}})
+
+	letter := b.Messages("orders.billing.dlq")[0]
+	why, _ := letter.Header("weir-error")
+	fmt.Printf("%s: %s\n", letter.Value, why)
+	// Output: garbled: not an order
+}
+
+func ExampleBatchError() {
+	b := orders("1", "two", "3")
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	run(ctx, weir.Config{Broker: b, Order: weir.OrderNone, BatchHandler: func(_ context.Context, batch []*weir.Message) error {
+		failed := weir.BatchError{}
+		for i, m := range batch {
+			if len(m.Value) > 1 {
+				failed[i] = weir.Permanent(errors.New("not a digit"))
+			} else if string(m.Value) == "3" {
+				stop()
+			}
+		}
+		return failed
+	}})
+
+	fmt.Printf("%s\n", b.Messages("orders.billing.dlq")[0].Value)
+	// Output: two
+}

@@ -1,0 +1,83 @@
+package weir
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"sync"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	maxKeyText   = 128
+	maxErrorText = 2048
+)
+
+// cut returns at most limit bytes of s as valid UTF-8, and marks a cut.
+func cut(s string, limit int) string {
+	if len(s) <= limit {
+		return strings.ToValidUTF8(s, "?")
+	}
+	return strings.ToValidUTF8(s[:limit-len("...")], "?") + "..."
+}
+
+func errorText(err error) string { return cut(err.Error(), maxErrorText) }
+
+// where names a message for the log, and never shows its body.
+func where(m *Message) slog.Attr {
+	attrs := []slog.Attr{slog.String("topic", m.Topic)}
+	if m.Offset >= 0 {
+		attrs = append(attrs, slog.Int("partition", int(m.Partition)), slog.Int64("offset", m.Offset))
+	} else if m.ID != "" {
+		attrs = append(attrs, slog.String("id", cut(m.ID, maxKeyText)))
+	}
+	if len(m.Key) > 0 {
+		attrs = append(attrs, slog.String("key", cut(string(m.Key), maxKeyText)))
+	}
+	return slog.GroupAttrs("", attrs...)
+}
+
+// Lines of one kind that are logged at once, and then in each second.
+const (
+	logBurst     = 50
+	logPerSecond = 2
+)
+
+// A throttle keeps a failing handler from flooding the log. It limits each kind
+// of line by itself, and the next one that passes says how many were left out.
+type throttle struct {
+	slog.Handler
+
+	mu    sync.Mutex
+	kinds map[string]*logKind
+}
+
+type logKind struct {
+	limiter *rate.Limiter
+	omitted int
+}
+
+func newThrottle(next slog.Handler) *throttle {
+	return &throttle{Handler: next, kinds: map[string]*logKind{}}
+}
+
+func (t *throttle) Handle(ctx context.Context, r slog.Record) error {
+	t.mu.Lock()
+	kind := t.kinds[r.Message]
+	if kind == nil {
+		kind = &logKind{limiter: rate.NewLimiter(logPerSecond, logBurst)}
+		t.kinds[r.Message] = kind
+	}
+	if !kind.limiter.Allow() {
+		kind.omitted++
+		t.mu.Unlock()
+		return nil
+	}
+	if kind.omitted > 0 {
+		r.AddAttrs(slog.Int("similar_omitted", kind.omitted))
+		kind.omitted = 0
+	}
+	t.mu.Unlock()
+	return t.Handler.Handle(ctx, r)
+}

@@ -1,0 +1,149 @@
+package weir
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/weir/weir/internal/sched"
+)
+
+// Stats are a Consumer's figures at one moment. Counts run from its start.
+type Stats struct {
+	Group      string
+	Topics     []TopicStats // in the order of Config.Topics
+	Claims     []ClaimStats
+	EmptyPolls int64
+	Rebalances int64
+}
+
+// TopicStats count what happened to the messages of one topic.
+type TopicStats struct {
+	Topic string
+
+	// Attempts counts the attempts by outcome; one for each message of a batch.
+	Attempts map[Outcome]int64
+
+	// DeadLetters counts the stored ones by their weir-reason.
+	DeadLetters map[string]int64
+
+	// StoreFailures counts the tries at storing a dead letter that failed.
+	StoreFailures int64
+
+	// Missed counts messages that the broker deleted before they were read.
+	Missed int64
+}
+
+// ClaimStats describe a partition or queue that this member has a claim on.
+type ClaimStats struct {
+	Topic     string
+	Partition int32
+
+	// Backlog is the number of unfinished messages, here and at the broker.
+	Backlog int64
+
+	// Buffered and BufferedBytes are the part of them that is in memory.
+	Buffered      int
+	BufferedBytes int
+
+	// Running is the number of handlers at work.
+	Running int
+
+	// OldestAge is the age of the oldest buffered message, as in Attempt.Age.
+	OldestAge time.Duration
+}
+
+type totals struct {
+	topics     map[string]*topicTotals
+	emptyPolls int64
+	rebalances int64
+}
+
+type topicTotals struct {
+	attempts      [len(outcomes)]int64
+	deadLetters   map[string]int64
+	storeFailures int64
+	missed        int64
+
+	claimed    bool
+	waiting    error
+	complained sched.Time // when waiting was last logged
+}
+
+var errConnecting = errors.New("connecting to the broker")
+
+func newTotals(topics []string) totals {
+	t := totals{topics: map[string]*topicTotals{}}
+	for _, topic := range topics {
+		t.topics[topic] = &topicTotals{waiting: errConnecting, deadLetters: map[string]int64{}}
+		for _, reason := range sched.Reasons {
+			t.topics[topic].deadLetters[string(reason)] = 0
+		}
+	}
+	return t
+}
+
+// count leaves out the jobs of ended claims, whose results are dropped.
+func (e *engine) count(jobs []*sched.Job) {
+	for _, job := range jobs {
+		c := e.claims[job.Claim]
+		if c == nil {
+			continue
+		}
+		for i := range job.Items {
+			if o := job.ResultOf(i).Outcome; o != sched.Unstarted {
+				c.totals.attempts[o]++
+			}
+		}
+	}
+}
+
+// Stats may be called at any time, from any goroutine.
+func (c *Consumer) Stats() Stats {
+	e := c.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	stats := Stats{Group: e.cfg.Group, EmptyPolls: e.totals.emptyPolls, Rebalances: e.totals.rebalances}
+	for _, topic := range e.cfg.Topics {
+		t := e.totals.topics[topic]
+		attempts := map[Outcome]int64{}
+		for i, outcome := range outcomes {
+			attempts[outcome] = t.attempts[i]
+		}
+		stats.Topics = append(stats.Topics, TopicStats{
+			Topic: topic, Attempts: attempts, DeadLetters: maps.Clone(t.deadLetters),
+			StoreFailures: t.storeFailures, Missed: t.missed,
+		})
+	}
+	for _, s := range e.sched.Stats() {
+		cl := e.claims[s.Claim]
+		claim := ClaimStats{
+			Topic: cl.info.Topic, Partition: cl.info.Partition, Backlog: cl.backlog.Load() + int64(s.Held),
+			Buffered: s.Held, BufferedBytes: s.Bytes, Running: s.Running,
+		}
+		if s.Held > 0 {
+			claim.OldestAge = e.age(s.OldestStamp, s.OldestArrived, e.now())
+		}
+		stats.Claims = append(stats.Claims, claim)
+	}
+	return stats
+}
+
+// Ready returns nil while the Consumer runs, is connected, and has found all
+// its topics. Otherwise it says what is lacking.
+func (c *Consumer) Ready() error {
+	e := c.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.phase != running {
+		return errors.New("the consumer is not running")
+	}
+	var errs []error
+	for _, topic := range e.cfg.Topics {
+		if cause := e.totals.topics[topic].waiting; cause != nil {
+			errs = append(errs, fmt.Errorf("waiting for %q: %w", topic, cause))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,76 @@
+// Package weir consumes a message broker in parallel and in key order, and
+// loses nothing.
+//
+// A program supplies a [Handler] and a driver from package broker, such as
+// broker/kafka or broker/rabbitmq. The [Consumer] does the parallelism,
+// retries, dead letters, commits and failover. There is no acknowledgement to
+// call: what the handler returns is the outcome.
+package weir
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/weir/weir/broker"
+)
+
+// A Message is one message, with all that the broker knows of it. Each attempt
+// gets a copy, which is the handler's to keep and to change.
+type Message = broker.Message
+
+// A Header is a named value of a Message.
+type Header = broker.Header
+
+// A Handler handles one message. It returns nil when the message is done, or
+// an error to have it retried; see also [Permanent] and [Postpone]. A panic
+// counts as an error.
+//
+// ctx ends at the attempt's timeout, when the claim on the message is lost, and
+// at the end of a drain, but not at its start.
+type Handler func(ctx context.Context, m *Message) error
+
+// A BatchHandler handles several messages of one partition or queue, with at
+// most one of each key. Where the order is the partition's own, they are a run
+// of it instead, and a failure repeats the rest of the run.
+//
+// A [BatchError] fails single messages. After any other error the batch is
+// halved, and only a message that fails alone is charged an attempt.
+type BatchHandler func(ctx context.Context, batch []*Message) error
+
+// A Consumer is one member of a group.
+type Consumer struct {
+	engine  *engine
+	started atomic.Bool
+}
+
+// New checks cfg and returns a Consumer. It does no I/O. The error joins a
+// [*ConfigError] for each problem.
+func New(cfg Config) (*Consumer, error) {
+	cfg, err := cfg.resolve()
+	if err != nil {
+		return nil, err
+	}
+	return &Consumer{engine: newEngine(cfg)}, nil
+}
+
+// Run consumes until ctx ends. It then lets running handlers finish, saves its
+// progress, leaves the group and returns nil.
+//
+// Run waits for a broker or topic that is away. It returns an error only when
+// waiting cannot help, as with a wrong password. It can be called once.
+func (c *Consumer) Run(ctx context.Context) error {
+	if c.started.Swap(true) {
+		return errors.New("weir: Run was called twice; make a new Consumer")
+	}
+	e := c.engine
+	sub := e.cfg.subscription()
+	if e.cfg.Order == OrderKey && !sub.Ordered {
+		e.log.Warn("messages are unordered, because this broker's queues have no key; " +
+			"name one with --key (Config.Key), or use --order partition")
+	}
+
+	e.begin(ctx)
+	defer e.end()
+	return e.cfg.Broker.Consume(ctx, sub, sink{e})
+}
