@@ -1,0 +1,129 @@
+package kafka
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"math"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/progress"
+)
+
+type partitionID struct {
+	topic     string
+	partition int32
+}
+
+// A claim is the driver's side of a claim on one partition.
+type claim struct {
+	broker.Claim
+	partitionID
+	session  *session
+	memberID string // under which it was assigned
+	topicID  kadm.TopicID
+	idPrefix string
+	lost     atomic.Bool
+
+	// Only the poller touches these.
+	paused   bool
+	closedAt time.Time // when it ran out of credit; zero while it has some
+	brief    bool      // the last time, credit was soon back
+	midFetch bool      // the client may hold more of the piece that was last delivered
+
+	mu      sync.Mutex
+	ledger  *progress.Ledger
+	fresh   bool  // no position is known yet
+	epoch   int32 // the highest leader epoch seen
+	end     int64 // of the log
+	credit  broker.Credit
+	closed  bool // the poller waits to hear of new credit
+	crowded int  // Unfinished when the metadata was last found full; else 0
+
+	version, committed uint64 // changes to the ledger, and how many are saved
+}
+
+func newClaim(s *session, start claimStart) *claim {
+	c := &claim{
+		partitionID: start.partitionID, session: s, topicID: s.topicID(start.topic),
+		ledger: progress.NewLedger(start.saved), fresh: start.fresh, epoch: start.epoch,
+	}
+	c.memberID, _ = s.client.GroupMetadata()
+	log := start.topic
+	if c.topicID != (kadm.TopicID{}) {
+		log = base64.RawURLEncoding.EncodeToString(c.topicID[:])
+	}
+	c.idPrefix = log + ":" + strconv.Itoa(int(start.partition)) + ":"
+	c.Claim = s.sink.Open(broker.ClaimInfo{Topic: start.topic, Partition: start.partition}, c)
+	return c
+}
+
+func lifeOf(id kadm.TopicID) uint64 { return binary.BigEndian.Uint64(id[8:]) }
+
+// Settle implements broker.Source.
+func (c *claim) Settle(offsets []int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, offset := range offsets {
+		c.ledger.Finish(offset)
+	}
+	c.version++
+}
+
+// Credit implements broker.Source.
+func (c *claim) Credit(credit broker.Credit) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.credit = credit
+	if c.closed && c.hasCredit(false) {
+		c.closed = false
+		c.session.poller.nudge()
+	}
+}
+
+// hasCredit reports whether the claim may take another poll's worth. Within a
+// fetch only the hard limits count, since pausing would throw the rest away.
+func (c *claim) hasCredit(midFetch bool) bool {
+	held := c.ledger.Unfinished()
+	if held >= c.credit.Max || held >= c.credit.Want && !midFetch {
+		return false
+	}
+	// The check on the metadata is costly, so it waits for enough to change.
+	if c.crowded > 0 && held >= c.crowded-c.crowded/32 {
+		return false
+	}
+	c.crowded = 0
+	if !c.ledger.HasRoom(pollSize, int(c.session.metadataSize.Load())) {
+		c.crowded = held
+	}
+	return c.crowded == 0
+}
+
+// observe takes note of the ends of the log, and reports whether its start has
+// passed the claim. A start that is not known is -1.
+func (c *claim) observe(start, end int64) (passed bool) {
+	c.mu.Lock()
+	var missed int64
+	if passed = start > c.ledger.Next(); passed {
+		before := c.ledger.Unread(math.MaxInt64)
+		c.ledger.SkipTo(start)
+		c.version++
+		if !c.fresh {
+			missed = before - c.ledger.Unread(math.MaxInt64)
+		}
+	}
+	c.fresh = c.fresh && start < 0
+	c.end = max(c.end, end)
+	c.Backlog(c.ledger.Unread(c.end))
+	c.mu.Unlock()
+
+	if missed > 0 {
+		c.session.sink.Missed(c.topic, c.partition, missed)
+	}
+	return passed
+}

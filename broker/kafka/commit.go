@@ -1,0 +1,142 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/internal/progress"
+)
+
+const (
+	commitInterval = 200 * time.Millisecond
+
+	// lastCommitTimeout is how long the commit at a revoke or a stop is retried.
+	lastCommitTimeout = 3 * time.Second
+
+	// commitPatience is how long commits fail before the log says so. A short
+	// spell is part of any rebalance.
+	commitPatience = 10 * time.Second
+
+	// defaultMetadataSize is the default of the broker's offset.metadata.max.bytes.
+	defaultMetadataSize = 4096
+)
+
+func (s *session) commitLoop(ctx context.Context) {
+	quiet := time.Now()
+	for sleep(ctx, commitInterval) {
+		if err := s.commit(ctx, s.held()); err == nil {
+			quiet = time.Now()
+		} else if time.Since(quiet) > commitPatience && ctx.Err() == nil {
+			quiet = time.Now()
+			s.log.Warn("commits are failing; consuming goes on, and they are tried again", "error", err)
+		}
+	}
+}
+
+func (s *session) commitLast(ctx context.Context, claims []*claim) {
+	ctx, cancel := context.WithTimeout(ctx, lastCommitTimeout)
+	defer cancel()
+	for {
+		err := s.commit(ctx, claims)
+		if err == nil {
+			return
+		}
+		if !sleep(ctx, commitInterval/4) {
+			s.log.Warn("the last commit failed, so some finished messages will be repeated", "error", err)
+			return
+		}
+	}
+}
+
+// commit saves the progress of those claims that have made any.
+func (s *session) commit(ctx context.Context, claims []*claim) error {
+	s.commitMu.Lock()
+	defer s.commitMu.Unlock()
+
+	// The broker checks a commit's generation, but not who owns the partition.
+	// With the generation taken first, a claim that ends from here on makes the
+	// whole commit stale.
+	req := s.newCommit()
+	versions := map[*claim]uint64{}
+	for _, c := range claims {
+		c.mu.Lock()
+		if c.version == c.committed || c.fresh || c.lost.Load() {
+			c.mu.Unlock()
+			continue
+		}
+		versions[c] = c.version
+		m := progress.Metadata{Snapshot: c.ledger.Snapshot(), Life: lifeOf(c.topicID), Epoch: c.epoch}
+		c.mu.Unlock()
+
+		if c.memberID != req.MemberID {
+			return kerr.UnknownMemberID
+		}
+		s.addCommit(req, c.partitionID, m.Position, m.Epoch, m.Encode(int(s.metadataSize.Load())))
+	}
+	if len(versions) == 0 {
+		return nil
+	}
+
+	err := s.sendCommit(ctx, req)
+	if errors.Is(err, kerr.OffsetMetadataTooLarge) {
+		size := s.metadataSize.Load() / 2
+		s.metadataSize.Store(size)
+		s.log.Warn("the broker takes less commit metadata than is usual, so partitions will run less far past a stuck message", "bytes", size)
+	}
+	if err != nil {
+		return err
+	}
+	for c, version := range versions {
+		c.mu.Lock()
+		c.committed = version
+		c.mu.Unlock()
+	}
+	return nil
+}
+
+// newCommit starts a raw request. The client's own commits wait while it joins,
+// which can take as long as another member's drain.
+func (s *session) newCommit() *kmsg.OffsetCommitRequest {
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Group = s.sub.Group
+	req.MemberID, req.Generation = s.client.GroupMetadata()
+	return req
+}
+
+func (s *session) addCommit(req *kmsg.OffsetCommitRequest, id partitionID, offset int64, epoch int32, metadata string) {
+	p := kmsg.NewOffsetCommitRequestTopicPartition()
+	p.Partition, p.Offset, p.LeaderEpoch, p.Metadata = id.partition, offset, epoch, &metadata
+	for i := range req.Topics {
+		if t := &req.Topics[i]; t.Topic == id.topic {
+			t.Partitions = append(t.Partitions, p)
+			return
+		}
+	}
+	t := kmsg.NewOffsetCommitRequestTopic()
+	t.Topic, t.TopicID, t.Partitions = id.topic, s.topicID(id.topic), []kmsg.OffsetCommitRequestTopicPartition{p}
+	req.Topics = append(req.Topics, t)
+}
+
+// sendCommit reads each partition's code, since a refusal is not an error of
+// the request.
+func (s *session) sendCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := req.RequestWith(ctx, s.client)
+	if err != nil {
+		return err
+	}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return fmt.Errorf("partition %d: %w", p.Partition, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,58 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func (s *session) heartbeatInterval() time.Duration {
+	return min(time.Second, s.broker.sessionTimeout/6)
+}
+
+func (s *session) confirmLoop(ctx context.Context) {
+	for wait := s.heartbeatInterval(); sleep(ctx, wait); {
+		if wait = s.heartbeatInterval(); !s.confirm(ctx) {
+			wait /= 5
+		}
+	}
+}
+
+// confirm sends a heartbeat of its own, because the client does not tell when
+// one of its heartbeats succeeds. The broker keeps the member for a session
+// timeout from when it got the request, which is after it was sent.
+func (s *session) confirm(ctx context.Context) bool {
+	req := kmsg.NewPtrHeartbeatRequest()
+	req.Group = s.sub.Group
+	claims := s.held()
+	req.MemberID, req.Generation = s.client.GroupMetadata()
+	if len(claims) == 0 {
+		return true
+	}
+	// When a join finds that the member has expired, the client joins under a
+	// new id and keeps its partitions, although others may have had them since.
+	if slices.ContainsFunc(claims, func(c *claim) bool { return c.memberID != req.MemberID }) {
+		s.startOver(claims, errors.New("the group had dropped this member"))
+		return false
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	sent := time.Now()
+	resp, err := req.RequestWith(ctx, s.client)
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	}
+	if err != nil && !errors.Is(err, kerr.RebalanceInProgress) {
+		return false
+	}
+	timeout := s.broker.sessionTimeout
+	for _, c := range claims {
+		c.Confirm(sent.Add(timeout - timeout/6))
+	}
+	return true
+}

@@ -1,0 +1,41 @@
+package kafka
+
+import (
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+const (
+	// openedFetchBytes is how much memory one broker's fetch should take.
+	openedFetchBytes = 6 << 20
+
+	// recordOverhead is what the client allocates for each record.
+	recordOverhead = 180
+
+	minFetchBytes     = 16 << 10
+	maxPartitionBytes = 1 << 20
+)
+
+// fetchSize sizes fetches by what they open to. Kafka's limits count compressed
+// bytes, and a batch of a few kilobytes can open to many megabytes.
+type fetchSize struct {
+	wire, opened atomic.Int64
+	limit        int64
+}
+
+// OnFetchBatchRead implements kgo.HookFetchBatchRead.
+func (f *fetchSize) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
+	f.wire.Add(int64(m.CompressedBytes))
+	f.opened.Add(int64(m.UncompressedBytes + m.NumRecords*recordOverhead))
+}
+
+// adjust lowers the limit at once, and raises it in steps.
+func (f *fetchSize) adjust(client *kgo.Client) {
+	if f.opened.Load() < minFetchBytes/2 {
+		return
+	}
+	fits := openedFetchBytes * f.wire.Swap(0) / f.opened.Swap(0)
+	f.limit = max(minFetchBytes, min(fits, openedFetchBytes, 4*max(f.limit, minFetchBytes)))
+	client.UpdateFetchMaxBytes(int32(f.limit), int32(min(f.limit, maxPartitionBytes)))
+}

@@ -1,0 +1,161 @@
+// Package kafka is weir's driver for Apache Kafka, on franz-go.
+//
+// It joins a classic consumer group with cooperative rebalancing, reads only
+// committed records, and commits only finished work.
+package kafka
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+const (
+	// defaultSessionTimeout is the least that brokers allow by default.
+	defaultSessionTimeout = 6 * time.Second
+
+	// maxWireBytes is franz-go's ceiling for one request or response.
+	maxWireBytes = 1 << 30
+)
+
+// A Broker is a Kafka cluster.
+type Broker struct {
+	opts           []kgo.Opt
+	sessionTimeout time.Duration
+	producer       producer
+}
+
+// Open checks a URL and returns its Broker, without connecting.
+//
+//	kafka://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][?PARAMS]
+//
+// The parameters are tls (true or false), cacertfile, certfile, keyfile,
+// server_name_indication, sasl (plain, scram-sha-256 or scram-sha-512) and
+// session_timeout (6s).
+func Open(url string) (*Broker, error) {
+	b, err := open(url)
+	if err != nil {
+		return nil, fmt.Errorf("kafka: %w", err)
+	}
+	return b, nil
+}
+
+func open(raw string) (*Broker, error) {
+	params := append([]string{"tls", "sasl", "session_timeout"}, brokerurl.TLSParams...)
+	u, err := brokerurl.Parse(raw, map[string]int{"kafka": 9092}, params)
+	if err != nil {
+		return nil, err
+	}
+	if u.Path != "" {
+		return nil, errors.New("the URL takes no path; name the topic apart from it")
+	}
+	tlsConfig, tlsErr := tlsOf(u)
+	mechanisms, saslErr := saslOf(u)
+	session, sessionErr := u.Duration("session_timeout", defaultSessionTimeout)
+	if sessionErr == nil && session < time.Second {
+		sessionErr = errors.New("the URL's session_timeout must be at least 1s")
+	}
+	if err := errors.Join(tlsErr, saslErr, sessionErr); err != nil {
+		return nil, err
+	}
+
+	b := &Broker{sessionTimeout: session, opts: []kgo.Opt{
+		kgo.SeedBrokers(u.Hosts...),
+		kgo.ClientID("weir"),
+		kgo.DialTLSConfig(tlsConfig),
+		kgo.SASL(mechanisms...),
+		kgo.DisableClientMetrics(),
+		kgo.MetadataMinAge(250 * time.Millisecond),
+		kgo.BrokerMaxReadBytes(maxWireBytes),
+		kgo.BrokerMaxWriteBytes(maxWireBytes),
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 100 * time.Millisecond }),
+	}}
+	return b, kgo.ValidateOpts(b.opts...)
+}
+
+// tlsOf returns nil for a connection in the clear.
+func tlsOf(u *brokerurl.URL) (*tls.Config, error) {
+	on := u.HasTLSParams()
+	if u.Params.Has("tls") {
+		asked, err := strconv.ParseBool(u.Params.Get("tls"))
+		if err != nil {
+			return nil, fmt.Errorf("the URL's tls is %q; use true or false", u.Params.Get("tls"))
+		}
+		if on && !asked {
+			return nil, errors.New("the URL has TLS settings and tls=false; remove one or the other")
+		}
+		on = asked
+	}
+	if !on {
+		return nil, nil
+	}
+	return u.TLS()
+}
+
+func saslOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {
+	const choices = "use sasl=plain, sasl=scram-sha-256 or sasl=scram-sha-512"
+	name := strings.ToLower(u.Params.Get("sasl"))
+	user := u.User.Username()
+	password, _ := u.User.Password()
+	switch {
+	case name == "" && u.User == nil:
+		return nil, nil
+	case name == "":
+		return nil, errors.New("the URL has a user but no mechanism; " + choices)
+	case user == "":
+		return nil, errors.New("the URL has sasl but no user; write kafka://USER:PASSWORD@HOST")
+	case name == "plain":
+		return []sasl.Mechanism{plain.Auth{User: user, Pass: password}.AsMechanism()}, nil
+	case name == "scram-sha-256":
+		return []sasl.Mechanism{scram.Auth{User: user, Pass: password}.AsSha256Mechanism()}, nil
+	case name == "scram-sha-512":
+		return []sasl.Mechanism{scram.Auth{User: user, Pass: password}.AsSha512Mechanism()}, nil
+	}
+	return nil, fmt.Errorf("the URL's sasl is %q; %s", name, choices)
+}
+
+func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(slices.Concat(b.opts, opts)...)
+}
+
+// Traits implements broker.Broker.
+func (b *Broker) Traits() broker.Traits {
+	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName}
+}
+
+var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+func checkName(name string) error {
+	if !topicName.MatchString(name) || name == "." || name == ".." {
+		return errors.New("a Kafka topic's name is 1 to 249 letters, digits, dots, underscores and dashes")
+	}
+	return nil
+}
+
+// misconfigured adds the fix to an error that only other settings can cure, and
+// returns nil for any other.
+func misconfigured(err error) error {
+	switch {
+	case errors.Is(err, kerr.SaslAuthenticationFailed):
+		return fmt.Errorf("%w; check the user and password in the URL", err)
+	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
+		return fmt.Errorf("%w; check the URL's sasl against this listener", err)
+	case errors.Is(err, kerr.InvalidSessionTimeout):
+		return fmt.Errorf("%w; set the URL's session_timeout within the broker's limits", err)
+	}
+	return brokerurl.ExplainTLS(err)
+}

@@ -1,0 +1,285 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/progress"
+)
+
+const (
+	// pollSize is the most records that are delivered between two looks at credit.
+	pollSize = 1024
+
+	// fetchMaxWait is how long the broker holds a fetch that finds nothing. A
+	// partition that is resumed may have to wait that out.
+	fetchMaxWait = 500 * time.Millisecond
+
+	// briefWait is how long polling stands still for a claim that has enough
+	// work for now. That is cheaper than a pause, which discards its prefetch.
+	briefWait = fetchMaxWait / 2
+
+	// farSeek is the length of a finished stretch that is jumped, not read.
+	farSeek = 100_000
+)
+
+// The poller is the one goroutine that fetches. Changes to the set of claims
+// run on it too, so a record can never reach a claim it was not fetched for.
+type poller struct {
+	s       *session
+	size    fetchSize
+	claims  map[partitionID]*claim
+	calls   chan func()
+	stopped chan struct{}
+	msgs    []broker.Message
+	ids     idWriter
+	warned  time.Time
+
+	mu        sync.Mutex
+	interrupt context.CancelFunc
+}
+
+func newPoller(s *session) *poller {
+	return &poller{
+		s: s, claims: map[partitionID]*claim{},
+		calls: make(chan func(), 1), stopped: make(chan struct{}), interrupt: func() {},
+	}
+}
+
+// nudge makes the poller look at its calls and at credit again.
+func (p *poller) nudge() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.interrupt()
+}
+
+// do runs fn between two polls and waits for it, unless polling has ended.
+func (p *poller) do(fn func()) {
+	done := make(chan struct{})
+	select {
+	case p.calls <- func() { fn(); close(done) }:
+		p.nudge()
+	case <-p.stopped:
+	}
+	select {
+	case <-done:
+	case <-p.stopped:
+	}
+}
+
+func (p *poller) run(ctx context.Context) {
+	defer close(p.stopped)
+	for ctx.Err() == nil {
+		round, interrupt := context.WithCancel(ctx)
+		p.mu.Lock()
+		p.interrupt = interrupt
+		p.mu.Unlock()
+
+		select {
+		case call := <-p.calls:
+			call()
+		default:
+			for round.Err() == nil {
+				p.pollOnce(round)
+			}
+		}
+		interrupt()
+	}
+}
+
+func (p *poller) open(start claimStart) *claim {
+	if old := p.claims[start.partitionID]; old != nil {
+		p.remove([]*claim{old})
+		p.s.lose([]*claim{old}, errors.New("the partition is read again from an earlier offset"))
+	}
+	c := newClaim(p.s, start)
+	p.claims[c.partitionID] = c
+	p.s.mu.Lock()
+	defer p.s.mu.Unlock()
+	p.s.claims = append(p.s.claims, c)
+	return c
+}
+
+// remove also lifts pauses, which the client would keep for the next claim.
+func (p *poller) remove(claims []*claim) {
+	partitions := map[string][]int32{}
+	for _, c := range claims {
+		delete(p.claims, c.partitionID)
+		partitions[c.topic] = append(partitions[c.topic], c.partition)
+	}
+	p.s.client.ResumeFetchPartitions(partitions)
+}
+
+func (p *poller) pollOnce(ctx context.Context) {
+	if wait := p.regulate(); wait > 0 {
+		sleep(ctx, wait)
+		return
+	}
+	pollCtx, cancel := context.WithTimeout(ctx, 2*fetchMaxWait)
+	fetches := p.s.client.PollRecords(pollCtx, pollSize)
+	cancel()
+
+	var last *claim
+	fetches.EachPartition(func(part kgo.FetchTopicPartition) {
+		last = p.claims[partitionID{part.Topic, part.Partition}]
+		if last != nil && len(part.Records) > 0 {
+			p.deliver(last, &part.FetchPartition)
+		}
+		if part.Err != nil {
+			p.fail(&part)
+		}
+	})
+	if last != nil && fetches.NumRecords() == pollSize {
+		last.midFetch = true
+	}
+	p.size.adjust(p.s.client)
+}
+
+// regulate pauses the claims that are out of credit and resumes the others. It
+// returns how long to wait for credit instead of polling.
+func (p *poller) regulate() (wait time.Duration) {
+	var pause, resume map[string][]int32
+	var closed []*claim
+	now := time.Now()
+	for _, c := range p.claims {
+		c.mu.Lock()
+		c.closed = !c.hasCredit(c.midFetch)
+		isClosed, busy := c.closed, c.credit.Want < 2*c.ledger.Unfinished()
+		c.mu.Unlock()
+
+		if isClosed {
+			if c.closedAt.IsZero() {
+				c.closedAt = now
+			}
+			if closed = append(closed, c); c.brief && busy && !c.paused {
+				wait = max(wait, briefWait-now.Sub(c.closedAt))
+			}
+			continue
+		}
+		if !c.closedAt.IsZero() {
+			c.brief, c.closedAt = now.Sub(c.closedAt) < briefWait, time.Time{}
+		}
+		if c.paused {
+			c.paused, resume = false, with(resume, c)
+		}
+	}
+	if resume != nil {
+		p.s.client.ResumeFetchPartitions(resume)
+	}
+	if len(closed) > 0 && len(closed) == len(p.claims) {
+		return time.Hour
+	}
+	if wait > 0 {
+		return wait
+	}
+	for _, c := range closed {
+		if !c.paused {
+			c.paused, c.midFetch, pause = true, false, with(pause, c)
+		}
+	}
+	if pause != nil {
+		p.s.client.PauseFetchPartitions(pause)
+	}
+	return 0
+}
+
+func with(partitions map[string][]int32, c *claim) map[string][]int32 {
+	if partitions == nil {
+		partitions = map[string][]int32{}
+	}
+	partitions[c.topic] = append(partitions[c.topic], c.partition)
+	return partitions
+}
+
+func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
+	c.midFetch = false
+	first := part.Records[0].Offset
+
+	c.mu.Lock()
+	wentBack := first < c.ledger.Next()
+	c.mu.Unlock()
+	if wentBack {
+		p.rewind(c, first)
+		return
+	}
+	c.observe(min(part.LogStartOffset, first), part.HighWatermark)
+
+	c.mu.Lock()
+	c.fresh = false
+	for _, r := range part.Records {
+		c.epoch = max(c.epoch, r.LeaderEpoch)
+		if r.Attrs.IsControl() {
+			c.ledger.SkipTo(r.Offset + 1)
+		} else if c.ledger.Read(r.Offset) {
+			p.msgs = append(p.msgs, messageOf(r, p.ids.next(c.idPrefix, r)))
+		}
+	}
+	next, wanted := c.ledger.Next(), c.ledger.Wanted()
+	if wanted-next >= farSeek {
+		c.ledger.SkipTo(wanted)
+	}
+	c.version++
+	c.Backlog(c.ledger.Unread(c.end))
+	c.mu.Unlock()
+
+	c.Deliver(p.msgs)
+	clear(p.msgs)
+	p.msgs = p.msgs[:0]
+	if wanted-next >= farSeek {
+		p.seek(c, wanted)
+	}
+}
+
+// emptied moves a claim to the end of a log that has no records left, unless
+// the client may still hold some that it fetched in time.
+func (p *poller) emptied(c *claim, end int64) {
+	if p.claims[c.partitionID] == c && p.s.client.BufferedFetchRecords() == 0 && c.observe(end, end) {
+		p.seek(c, end)
+	}
+}
+
+func (p *poller) seek(c *claim, offset int64) {
+	p.s.client.SetOffsets(map[string]map[int32]kgo.EpochOffset{c.topic: {c.partition: {Epoch: -1, Offset: offset}}})
+}
+
+// rewind follows a log that has lost its end: the offsets from there on now
+// name other records, so nothing that the claim knows of them holds.
+func (p *poller) rewind(old *claim, to int64) {
+	old.mu.Lock()
+	position, next := min(to, old.ledger.Position()), old.ledger.Next()
+	old.mu.Unlock()
+	p.s.log.Error("the broker's log is shorter than it was; records past its end are gone, and their offsets will be used again",
+		"topic", old.topic, "partition", old.partition, "was", next, "is", to)
+
+	c := p.open(claimStart{partitionID: old.partitionID, saved: progress.Snapshot{Position: position}, epoch: -1})
+	c.mu.Lock()
+	c.version++
+	c.mu.Unlock()
+	p.seek(c, position)
+}
+
+func (p *poller) fail(part *kgo.FetchTopicPartition) {
+	err := part.Err
+	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
+		if c := p.claims[partitionID{loss.Topic, loss.Partition}]; c != nil {
+			p.rewind(c, loss.ResetTo)
+		}
+		return
+	}
+	_, ofGroup := errors.AsType[*kgo.ErrGroupSession](err)
+	switch {
+	case errors.Is(err, context.DeadlineExceeded) && part.Topic == "":
+		if len(p.claims) > 0 {
+			p.s.sink.EmptyPoll()
+		}
+	case ofGroup, errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed):
+	case time.Since(p.warned) > 10*time.Second:
+		p.warned = time.Now()
+		p.s.log.Warn("cannot fetch", "topic", part.Topic, "partition", part.Partition, "error", err)
+	}
+}

@@ -1,0 +1,201 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker"
+)
+
+// largeMessage is the size from which a message does not share a batch: the
+// broker's limit is on batches, and is about 1 MB by default.
+const largeMessage = 900_000
+
+// producer holds the clients for Publish and Ensure, opened on first use.
+type producer struct {
+	mu            sync.Mutex
+	usual, single *kgo.Client
+
+	oneLarge sync.Mutex // keeps the single client's batches to one message
+}
+
+func (b *Broker) client(ctx context.Context, large bool) (*kgo.Client, error) {
+	p := &b.producer
+	slot, batchBytes := &p.usual, int32(1_000_000)
+	if large {
+		slot, batchBytes = &p.single, maxWireBytes
+	}
+	p.mu.Lock()
+	existing := *slot
+	p.mu.Unlock()
+	if existing != nil {
+		return existing, nil
+	}
+
+	client, err := b.newClient(
+		kgo.ProducerBatchMaxBytes(batchBytes),
+		// A record that fits its topic only when compressed must fit as a dead letter.
+		kgo.ProducerBatchCompression(kgo.ZstdCompression(), kgo.Lz4Compression()),
+		kgo.AllowIdempotentProduceCancellation(),
+		kgo.ProducerLinger(0),
+	)
+	if err != nil {
+		return nil, err
+	}
+	// Producing would wait out a wrong address or password in silence.
+	if err := client.Ping(ctx); err != nil {
+		client.Close()
+		return nil, fmt.Errorf("cannot reach the broker: %w", cmp.Or(misconfigured(err), err))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if *slot != nil {
+		client.Close()
+	} else {
+		*slot = client
+	}
+	return *slot, nil
+}
+
+// Publish implements broker.Broker. A message's key chooses its partition, as
+// in the Java client.
+func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Message) error {
+	for len(msgs) > 0 {
+		n := 0
+		for n < len(msgs) && msgs[n].Size() < largeMessage {
+			n++
+		}
+		if err := b.produce(ctx, topic, msgs[:max(n, 1)], n == 0); err != nil {
+			return fmt.Errorf("kafka: publishing to %q: %w", topic, err)
+		}
+		msgs = msgs[max(n, 1):]
+	}
+	return nil
+}
+
+func (b *Broker) produce(ctx context.Context, topic string, msgs []broker.Message, large bool) error {
+	client, err := b.client(ctx, large)
+	if err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go func() {
+		if large {
+			b.producer.oneLarge.Lock()
+			defer b.producer.oneLarge.Unlock()
+		}
+		records := make([]*kgo.Record, len(msgs))
+		for i := range msgs {
+			records[i] = recordOf(topic, &msgs[i])
+		}
+		done <- client.ProduceSync(ctx, records...).FirstErr()
+	}()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		return ctx.Err() // the client notices only at its next retry, or at Close
+	}
+	if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID) {
+		// Or the client would refuse a new topic of that name for good.
+		client.PurgeTopicsFromProducing(topic)
+		return broker.ErrNoDestination
+	}
+	return err
+}
+
+// Ensure implements broker.Broker.
+func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
+	if err := b.ensure(ctx, d); err != nil {
+		return fmt.Errorf("kafka: creating topic %q: %w", d.Name, err)
+	}
+	return nil
+}
+
+func (b *Broker) ensure(ctx context.Context, d broker.Destination) error {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return err
+	}
+	// Looking first spares users who may not create topics an error.
+	if exists, _, err := lookUp(ctx, client, d.Name); exists || err != nil {
+		return err
+	}
+	admin := kadm.NewClient(client)
+	partitions, replicas, configs := int32(cmp.Or(d.Partitions, -1)), int16(-1), map[string]*string{}
+	if d.DeadLettersOf != "" {
+		if _, n, _ := lookUp(ctx, client, d.DeadLettersOf); n > 0 {
+			replicas = int16(n)
+		}
+		configs = deadLetterConfigs(ctx, admin, d.DeadLettersOf)
+	}
+	if _, err := admin.CreateTopic(ctx, partitions, replicas, configs, d.Name); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+		return err
+	}
+	// Brokers hear of a new topic a moment after the controller has answered.
+	for {
+		if exists, _, err := lookUp(ctx, client, d.Name); exists || err != nil {
+			return err
+		}
+		if !sleep(ctx, retryInterval/10) {
+			return ctx.Err()
+		}
+	}
+}
+
+func lookUp(ctx context.Context, client *kgo.Client, topic string) (exists bool, replicas int, err error) {
+	resp, err := metadataRequest(topic).RequestWith(ctx, client)
+	if err != nil || len(resp.Topics) == 0 {
+		return false, 0, err
+	}
+	t := resp.Topics[0]
+	if err = kerr.ErrorForCode(t.ErrorCode); kerr.IsRetriable(err) {
+		return false, 0, nil
+	}
+	if len(t.Partitions) > 0 {
+		replicas = len(t.Partitions[0].Replicas)
+	}
+	return err == nil, replicas, err
+}
+
+// deadLetterConfigs keeps dead letters for ever, and leaves room for weir's
+// headers and for a producer that compressed better than weir does.
+func deadLetterConfigs(ctx context.Context, admin *kadm.Client, source string) map[string]*string {
+	const sizeKey, headroom = "max.message.bytes", 1 << 20
+	size := 1 << 20
+	described, _ := admin.DescribeTopicConfigs(ctx, source) // without the right to, assume the default
+	for _, topic := range described {
+		for _, config := range topic.Configs {
+			if n, err := strconv.Atoi(config.MaybeValue()); config.Key == sizeKey && err == nil {
+				size = n
+			}
+		}
+	}
+	return map[string]*string{
+		"cleanup.policy":  new("delete"),
+		"retention.ms":    new("-1"),
+		"retention.bytes": new("-1"),
+		sizeKey:           new(strconv.Itoa(min(size+headroom, maxWireBytes))),
+	}
+}
+
+// Close implements broker.Broker.
+func (b *Broker) Close() error {
+	p := &b.producer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, client := range []*kgo.Client{p.usual, p.single} {
+		if client != nil {
+			client.Close()
+		}
+	}
+	p.usual, p.single = nil, nil
+	return nil
+}

@@ -1,0 +1,246 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker"
+)
+
+const (
+	// requestTimeout bounds the requests that are repeated anyway.
+	requestTimeout = 3 * time.Second
+
+	// leaveTimeout is short, since a member that cannot say goodbye times out.
+	leaveTimeout = time.Second
+
+	// A rebalance waits for a drain and its last commit, and a margin.
+	minRebalanceTimeout = time.Minute
+	rebalanceMargin     = 15 * time.Second
+)
+
+// errStartOver ends a session, so that a new client joins afresh.
+var errStartOver = errors.New("starting over")
+
+// Consume implements broker.Broker.
+func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
+	m := &member{broker: b, sub: sub, sink: sink, log: sub.Logger}
+	for _, t := range sub.Topics {
+		m.topics = append(m.topics, t.Name)
+	}
+	for ctx.Err() == nil {
+		err := m.runSession(ctx)
+		if errors.Is(err, errStartOver) {
+			m.log.Warn("joining the group again", "cause", err)
+		} else if err != nil {
+			return fmt.Errorf("kafka: %w", err)
+		}
+	}
+	return nil
+}
+
+// A member is what lasts from one session to the next.
+type member struct {
+	broker *Broker
+	sub    broker.Subscription
+	sink   broker.Sink
+	log    *slog.Logger
+	topics []string
+
+	reached atomic.Bool // the broker has answered at least once
+	newborn sync.Map    // topics that were created while this member ran
+}
+
+// A session is one client's time in the group.
+type session struct {
+	*member
+	client *kgo.Client
+	admin  *kadm.Client
+	poller *poller
+	made   chan struct{} // closed once the fields above are set
+
+	// end stops the session with a cause.
+	end context.CancelCauseFunc
+
+	commitMu     sync.Mutex // commits go one at a time, so the last one is the newest
+	metadataSize atomic.Int64
+
+	mu       sync.Mutex
+	claims   []*claim // those that are draining too
+	topicIDs map[string]kadm.TopicID
+	groupErr error // why this member is not in the group
+	changed  chan struct{}
+}
+
+var errJoining = errors.New("joining the group")
+
+func (m *member) runSession(ctx context.Context) error {
+	s := &session{
+		member: m, made: make(chan struct{}), changed: make(chan struct{}, 1),
+		topicIDs: map[string]kadm.TopicID{}, groupErr: errJoining,
+	}
+	s.metadataSize.Store(defaultMetadataSize)
+	s.poller = newPoller(s)
+	running, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	s.end = end
+
+	// The client has to outlive ctx, for the drain and the last commit.
+	clientCtx, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	var err error
+	if s.client, err = m.broker.newClient(s.options(clientCtx)...); err != nil {
+		return err
+	}
+	s.admin = kadm.NewClient(s.client)
+	close(s.made)
+
+	var loops sync.WaitGroup
+	for _, loop := range []func(context.Context){s.poller.run, s.commitLoop, s.confirmLoop, s.watch} {
+		loops.Go(func() { loop(clientCtx) })
+	}
+	<-running.Done()
+
+	s.release(clientCtx, s.held())
+	leaveCtx, cancel := context.WithTimeout(clientCtx, leaveTimeout)
+	defer cancel()
+	if err := s.client.LeaveGroupContext(leaveCtx); err != nil {
+		s.log.Debug("could not leave the group; the broker will time this member out", "error", err)
+	}
+	abort()
+	s.client.Close()
+	loops.Wait()
+	s.lose(s.held(), errors.New("the client has closed"))
+	if ctx.Err() != nil {
+		return nil
+	}
+	return context.Cause(running)
+}
+
+func (s *session) options(ctx context.Context) []kgo.Opt {
+	timeout := s.broker.sessionTimeout
+	return []kgo.Opt{
+		kgo.WithContext(ctx),
+		kgo.WithHooks(s, &s.poller.size),
+		// This is how soon the group notices a new partition.
+		kgo.MetadataMaxAge(10 * time.Second),
+		kgo.ConsumerGroup(s.sub.Group),
+		kgo.ConsumeTopics(s.topics...),
+		kgo.Balancers(kgo.CooperativeStickyBalancer()),
+		kgo.SessionTimeout(timeout),
+		kgo.HeartbeatInterval(s.heartbeatInterval()),
+		kgo.RebalanceTimeout(max(minRebalanceTimeout, timeout, s.sub.DrainTimeout+rebalanceMargin)),
+		kgo.DisableAutoCommit(),
+		kgo.OnPartitionsAssigned(s.onAssigned),
+		kgo.AdjustFetchOffsetsFn(s.openClaims),
+		kgo.OnPartitionsRevoked(s.onRevoked),
+		kgo.OnPartitionsLost(s.onLost),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		// Transaction markers take up offsets, and the commit has to pass them.
+		kgo.KeepControlRecords(),
+		// Where a position is gone, repeat rather than skip.
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.FetchMaxWait(fetchMaxWait),
+		kgo.FetchMaxBytes(minFetchBytes),
+		kgo.FetchMaxPartitionBytes(minFetchBytes),
+	}
+}
+
+func (s *session) held() []*claim {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.claims)
+}
+
+func (s *session) heldOf(partitions map[string][]int32) []*claim {
+	return slices.DeleteFunc(s.held(), func(c *claim) bool { return !slices.Contains(partitions[c.topic], c.partition) })
+}
+
+func (s *session) forget(claims []*claim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.claims = slices.DeleteFunc(s.claims, func(c *claim) bool { return slices.Contains(claims, c) })
+}
+
+func (s *session) onAssigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
+	<-s.made
+	// With partitions, the member is ready once it knows where they start.
+	if len(added) == 0 {
+		s.setGroupErr(nil)
+	}
+}
+
+func (s *session) onRevoked(ctx context.Context, _ *kgo.Client, partitions map[string][]int32) {
+	<-s.made
+	var claims []*claim
+	s.poller.do(func() {
+		claims = s.heldOf(partitions)
+		s.poller.remove(claims)
+	})
+	if len(claims) > 0 {
+		s.sink.Rebalanced()
+		s.log.Info("partitions revoked", "partitions", partitions)
+		s.release(ctx, claims)
+	}
+}
+
+func (s *session) onLost(context.Context, *kgo.Client, map[string][]int32) {
+	<-s.made
+	s.poller.do(func() {
+		claims := s.held()
+		s.poller.remove(claims)
+		if len(claims) > 0 {
+			s.sink.Rebalanced()
+			s.lose(claims, errors.New("this member is no longer in the group"))
+		}
+	})
+}
+
+// OnGroupManageError implements kgo.HookGroupManageError.
+func (s *session) OnGroupManageError(err error) { s.setGroupErr(err) }
+
+// release drains claims, saves their progress and forgets them.
+func (s *session) release(ctx context.Context, claims []*claim) {
+	var drains []<-chan struct{}
+	for _, c := range claims {
+		drains = append(drains, c.Revoke())
+	}
+	for _, drained := range drains {
+		<-drained
+	}
+	s.commitLast(ctx, claims)
+	s.forget(claims)
+}
+
+func (s *session) lose(claims []*claim, cause error) {
+	s.forget(claims)
+	for _, c := range claims {
+		c.lost.Store(true)
+		c.Lose(cause)
+	}
+}
+
+// startOver is for changes that the client does not follow by itself.
+func (s *session) startOver(claims []*claim, cause error) {
+	s.lose(claims, cause)
+	s.end(fmt.Errorf("%w: %w", errStartOver, cause))
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

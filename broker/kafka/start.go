@@ -1,0 +1,174 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/progress"
+)
+
+type assignment = map[string]map[int32]kgo.Offset
+
+// openClaims runs when partitions are assigned, before the client fetches them.
+// It works out where each starts, and opens its claim. After an error the
+// client joins the group again.
+func (s *session) openClaims(ctx context.Context, assigned assignment) (assignment, error) {
+	topics := slices.Sorted(maps.Keys(assigned))
+	if len(topics) == 0 {
+		return assigned, nil
+	}
+	if _, err := s.describe(ctx, topics); err != nil {
+		return nil, err
+	}
+	commits, err := s.positions(ctx, topics)
+	if err != nil {
+		return nil, err
+	}
+
+	var starts []claimStart
+	added := map[string][]int32{}
+	for _, topic := range topics {
+		for _, partition := range slices.Sorted(maps.Keys(assigned[topic])) {
+			start := s.startOf(topic, partition, commits)
+			starts = append(starts, start)
+			added[topic] = append(added[topic], partition)
+		}
+	}
+	s.checkSaved(ctx, starts)
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
+
+	s.poller.do(func() {
+		for _, start := range starts {
+			s.poller.open(start)
+			offset := kgo.NewOffset().AtStart()
+			if !start.fresh {
+				offset = kgo.NewOffset().At(start.saved.Position).WithEpoch(start.epoch)
+			}
+			assigned[start.topic][start.partition] = offset
+		}
+	})
+	s.confirm(ctx)
+	s.sink.Rebalanced()
+	s.log.Info("partitions assigned", "partitions", added)
+	s.setGroupErr(nil)
+	return assigned, nil
+}
+
+// A claimStart is where a claim begins.
+type claimStart struct {
+	partitionID
+	fresh bool // it has no position, and begins with the oldest record
+	saved progress.Snapshot
+	epoch int32
+}
+
+func (s *session) startOf(topic string, partition int32, commits kadm.OffsetResponses) claimStart {
+	start := claimStart{partitionID: partitionID{topic, partition}, epoch: -1}
+	commit, ok := commits.Lookup(topic, partition)
+	if !ok || commit.At < 0 {
+		start.fresh = true
+		return start
+	}
+	start.saved, start.epoch = progress.Snapshot{Position: commit.At, Through: commit.At}, commit.LeaderEpoch
+	if m, ok := progress.Decode(commit.Metadata, commit.At, lifeOf(s.topicID(topic))); ok {
+		start.saved, start.epoch = m.Snapshot, m.Epoch
+	}
+	return start
+}
+
+// checkSaved cuts saved progress down to the part of the log that has not been
+// truncated since, because new records take the offsets of truncated ones.
+func (s *session) checkSaved(ctx context.Context, starts []claimStart) {
+	var req kadm.OffsetForLeaderEpochRequest
+	for _, start := range starts {
+		if start.saved.Finished() > 0 && start.epoch >= 0 {
+			req.Add(start.topic, start.partition, start.epoch)
+		}
+	}
+	if len(req) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	ends, _ := s.admin.OffsetForLeaderEpoch(ctx, req) // a partition with no answer is cut whole
+	for i, start := range starts {
+		if _, asked := req[start.topic][start.partition]; !asked {
+			continue
+		}
+		var valid int64
+		if end, ok := ends[start.topic][start.partition]; ok && end.Err == nil {
+			valid = end.EndOffset
+		}
+		if starts[i].saved = start.saved.CutAt(valid); valid < start.saved.Through {
+			s.log.Warn("cannot trust all of the saved progress, so some finished messages will be repeated",
+				"topic", start.topic, "partition", start.partition)
+		}
+	}
+}
+
+// positions returns the group's commits. On a topic where it has none, it first
+// commits the start of every partition, so that "latest" means the same moment
+// for all members and after a restart. A partition that is added later is then
+// read from its beginning.
+func (s *session) positions(ctx context.Context, topics []string) (kadm.OffsetResponses, error) {
+	commits, err := s.admin.FetchOffsets(ctx, s.sub.Group)
+	if err != nil {
+		return nil, fmt.Errorf("reading the group's positions: %w", err)
+	}
+	for _, topic := range topics {
+		positioned := false
+		for _, commit := range commits[topic] {
+			if commit.Err != nil {
+				return nil, fmt.Errorf("reading the group's position on %q: %w", topic, commit.Err)
+			}
+			positioned = positioned || commit.At >= 0
+		}
+		if positioned {
+			continue
+		}
+		if commits[topic], err = s.commitStart(ctx, topic); err != nil {
+			return nil, fmt.Errorf("setting the group's start on %q: %w", topic, err)
+		}
+	}
+	return commits, nil
+}
+
+func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm.OffsetResponse, error) {
+	var listed kadm.ListedOffsets
+	var err error
+	_, newborn := s.newborn.Load(topic)
+	switch start := s.sub.Start; {
+	case start.From == broker.FromNone:
+		err = fmt.Errorf("group %q has no position on topic %q, and the start is \"none\"; "+
+			"check the group's name, or start at earliest, latest or a time", s.sub.Group, topic)
+		s.end(err)
+	case start.From == broker.FromTime:
+		listed, err = s.admin.ListOffsetsAfterMilli(ctx, max(0, start.Time.UnixMilli()), topic)
+	case start.From == broker.FromLatest && !newborn:
+		listed, err = s.admin.ListCommittedOffsets(ctx, topic)
+	default:
+		listed, err = s.admin.ListStartOffsets(ctx, topic)
+	}
+	if err == nil {
+		err = listed.Error()
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	req := s.newCommit()
+	commits := map[int32]kadm.OffsetResponse{}
+	for partition, at := range listed[topic] {
+		s.addCommit(req, partitionID{topic, partition}, at.Offset, -1, "")
+		commits[partition] = kadm.OffsetResponse{Offset: kadm.Offset{At: at.Offset, LeaderEpoch: -1}}
+	}
+	return commits, s.sendCommit(ctx, req)
+}

@@ -1,0 +1,169 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// How often the topics are looked at, when all is well and when it is not.
+const (
+	watchInterval = 2 * time.Second
+	retryInterval = 500 * time.Millisecond
+)
+
+// watch tells the sink whether each topic can be consumed, and keeps the
+// backlog of partitions that are not being fetched up to date.
+func (s *session) watch(ctx context.Context) {
+	missing := map[string]bool{}
+	for {
+		wait := watchInterval
+		topicErrs, err := s.describe(ctx, s.topics)
+		if ctx.Err() != nil {
+			return
+		}
+		if fix := misconfigured(err); fix != nil && !s.reached.Load() {
+			s.end(fix)
+			return
+		}
+		for _, topic := range s.topics {
+			if missing[topic] && err == nil && topicErrs[topic] == nil {
+				s.client.ForceMetadataRefresh()
+			}
+			missing[topic] = topicErrs[topic] != nil
+			cause := s.causeOfWait(err, topicErrs[topic])
+			if cause != nil {
+				wait = retryInterval
+			}
+			if !errors.Is(cause, errJoining) {
+				s.sink.Waiting(topic, cause)
+			}
+		}
+		if err == nil {
+			s.observeLogs(ctx)
+		}
+
+		select {
+		case <-time.After(wait):
+		case <-s.changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *session) causeOfWait(brokerErr, topicErr error) error {
+	switch {
+	case brokerErr != nil:
+		return fmt.Errorf("cannot reach the broker: %w", brokerErr)
+	case errors.Is(topicErr, kerr.UnknownTopicOrPartition):
+		return errors.New("the topic does not exist")
+	case topicErr != nil:
+		return topicErr
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.groupErr
+}
+
+func (s *session) setGroupErr(err error) {
+	if errors.Is(err, kerr.InvalidSessionTimeout) {
+		s.end(misconfigured(err))
+	}
+	if err != nil {
+		err = fmt.Errorf("cannot join group %q: %w", s.sub.Group, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.groupErr = err
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (s *session) topicID(topic string) kadm.TopicID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.topicIDs[topic]
+}
+
+// describe learns the topics' ids, and returns the error of each that has one.
+// It never lets the broker create them.
+func (s *session) describe(ctx context.Context, topics []string) (map[string]error, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := metadataRequest(topics...).RequestWith(ctx, s.client)
+	if err != nil {
+		return nil, err
+	}
+	s.reached.Store(true)
+
+	errs := map[string]error{}
+	for _, t := range resp.Topics {
+		topic := *t.Topic
+		if errs[topic] = kerr.ErrorForCode(t.ErrorCode); errs[topic] != nil {
+			if errors.Is(errs[topic], kerr.UnknownTopicOrPartition) {
+				s.newborn.Store(topic, true)
+			}
+			continue
+		}
+		s.mu.Lock()
+		old, known := s.topicIDs[topic]
+		if !known {
+			s.topicIDs[topic] = t.TopicID
+		}
+		s.mu.Unlock()
+		if known && old != t.TopicID {
+			s.newborn.Store(topic, true)
+			err := fmt.Errorf("topic %q was deleted and made again", topic)
+			s.startOver(slices.DeleteFunc(s.held(), func(c *claim) bool { return c.topic != topic }), err)
+			return nil, err
+		}
+	}
+	return errs, nil
+}
+
+func metadataRequest(topics ...string) *kmsg.MetadataRequest {
+	req := kmsg.NewPtrMetadataRequest()
+	for _, topic := range topics {
+		t := kmsg.NewMetadataRequestTopic()
+		t.Topic = &topic
+		req.Topics = append(req.Topics, t)
+	}
+	return req
+}
+
+// observeLogs does its best: fetches report the same, where there are any.
+func (s *session) observeLogs(ctx context.Context) {
+	claims := s.held()
+	if len(claims) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	starts, _ := s.admin.ListStartOffsets(ctx, s.topics...)
+	ends, _ := s.admin.ListEndOffsets(ctx, s.topics...)
+	for _, c := range claims {
+		end, ok := ends.Lookup(c.topic, c.partition)
+		if !ok || end.Err != nil {
+			continue
+		}
+		c.observe(-1, end.Offset)
+		// No fetch tells of a log that retention has emptied.
+		if start, ok := starts.Lookup(c.topic, c.partition); ok && start.Err == nil && start.Offset == end.Offset {
+			c.mu.Lock()
+			behind := c.ledger.Next() < end.Offset
+			c.mu.Unlock()
+			if behind {
+				s.poller.do(func() { s.poller.emptied(c, end.Offset) })
+			}
+		}
+	}
+}
