@@ -1,0 +1,141 @@
+package rabbitmq
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+
+	// closeTimeout bounds a polite close. Under a memory alarm the broker does
+	// not read, and would never answer.
+	closeTimeout = 2 * time.Second
+)
+
+// A connection can be cut, which is the only way to interrupt the client's calls.
+type connection struct {
+	*amqp.Connection
+	socket net.Conn
+}
+
+func (c *connection) cut() { _ = c.socket.Close() }
+
+func (c *connection) close() {
+	timer := time.AfterFunc(closeTimeout, c.cut)
+	defer timer.Stop()
+	_ = c.Close() // the broker cleans up after a cut as well
+	c.cut()
+}
+
+// dial connects to the first host that answers.
+func (b *Broker) dial(ctx context.Context, name string) (*connection, error) {
+	var errs []error
+	for _, address := range b.hosts {
+		conn, err := b.dialHost(ctx, address, name)
+		if err == nil {
+			return conn, nil
+		}
+		errs = append(errs, err)
+	}
+	return nil, fmt.Errorf("cannot reach the broker: %w", errors.Join(errs...))
+}
+
+func (b *Broker) dialHost(ctx context.Context, address, name string) (*connection, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	conn := &connection{socket: socket}
+	defer context.AfterFunc(ctx, conn.cut)()
+
+	if b.tls != nil {
+		cfg := b.tls.Clone()
+		if cfg.ServerName == "" {
+			cfg.ServerName, _, _ = net.SplitHostPort(address)
+		}
+		secure := tls.Client(socket, cfg)
+		if err := secure.HandshakeContext(ctx); err != nil {
+			conn.cut()
+			return nil, fmt.Errorf("TLS with %s: %w", address, err)
+		}
+		socket = secure
+	}
+
+	properties := amqp.NewConnectionProperties()
+	properties.SetClientConnectionName(name)
+	filter := newHeaderFilter(socket)
+	conn.Connection, err = amqp.Open(filter, amqp.Config{
+		SASL: []amqp.Authentication{b.newAuth()}, Vhost: b.vhost, Heartbeat: b.heartbeat,
+		FrameSize: maxFrame, Locale: "en_US", Properties: properties,
+	})
+	if err != nil {
+		conn.cut()
+		return nil, fmt.Errorf("logging in at %s: %w", address, err)
+	}
+	filter.frameSize.Store(int64(conn.Config.FrameSize))
+	return conn, nil
+}
+
+// newAuth returns a copy, because the client wipes the password after a login.
+func (b *Broker) newAuth() amqp.Authentication {
+	if plain, ok := b.auth.(*amqp.PlainAuth); ok {
+		return new(*plain)
+	}
+	return b.auth
+}
+
+// onChannel runs fn on a channel of its own, since a refusal closes the channel.
+func (c *connection) onChannel(fn func(*amqp.Channel) error) error {
+	ch, err := c.Channel()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = ch.Close() }()
+	return fn(ch)
+}
+
+// inspect returns a queue's counts, without creating it.
+func inspect(ch *amqp.Channel, queue string) (amqp.Queue, error) {
+	return ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+}
+
+func (c *connection) exists(queue string) (bool, error) {
+	err := c.onChannel(func(ch *amqp.Channel) error {
+		_, err := inspect(ch, queue)
+		return err
+	})
+	if hasCode(err, amqp.NotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func hasCode(err error, code int) bool {
+	refusal, ok := errors.AsType[*amqp.Error](err)
+	return ok && refusal.Code == code
+}
+
+// misconfigured adds the fix to an error of dial that only other settings can
+// cure, and returns nil for any other.
+func misconfigured(err error) error {
+	switch {
+	case errors.Is(err, amqp.ErrSASL):
+		return fmt.Errorf("%w; check the URL's auth_mechanism", err)
+	case errors.Is(err, amqp.ErrCredentials):
+		return fmt.Errorf("%w; check the user and password in the URL", err)
+	case errors.Is(err, amqp.ErrVhost), hasCode(err, amqp.NotAllowed):
+		return fmt.Errorf("%w; check the virtual host in the URL, and the user's permissions on it", err)
+	}
+	return brokerurl.ExplainTLS(err)
+}

@@ -1,0 +1,148 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+)
+
+// A Declaration has the driver create the queues that it consumes, as durable
+// quorum queues with no delivery limit, and bind them.
+type Declaration struct {
+	Bindings []Binding
+
+	// TTL moves a message that has waited this long to the dead-letter queue.
+	// Zero is no limit.
+	TTL time.Duration
+
+	// MaxLength and MaxBytes limit the messages that wait. A full queue refuses
+	// publishes, which publishers see in their confirms. Zero is no limit.
+	//
+	// The other choice that RabbitMQ offers, moving the oldest message to the
+	// dead-letter queue, can drop it on the way.
+	MaxLength int64
+	MaxBytes  int64
+}
+
+// A Binding routes an exchange's messages that match a pattern to the queue.
+type Binding struct {
+	Exchange string
+	Pattern  string
+}
+
+// ParseBinding reads "EXCHANGE:PATTERN". The pattern may be empty.
+func ParseBinding(text string) (Binding, error) {
+	exchange, pattern, ok := strings.Cut(text, ":")
+	if !ok {
+		return Binding{}, fmt.Errorf("%q is not EXCHANGE:PATTERN, such as %q", text, text+":#")
+	}
+	return Binding{strings.TrimSpace(exchange), strings.TrimSpace(pattern)}, nil
+}
+
+// Declare is the Option that applies d.
+func Declare(d Declaration) Option {
+	return func(b *Broker) error {
+		for _, binding := range d.Bindings {
+			if checkName(binding.Exchange) != nil || len(binding.Pattern) > maxName {
+				return fmt.Errorf("the binding %q needs an exchange, and each part is at most 255 bytes", binding.Exchange+":"+binding.Pattern)
+			}
+		}
+		if d.MaxLength < 0 || d.MaxBytes < 0 || d.TTL != 0 && d.TTL < time.Millisecond {
+			return errors.New("a queue's limits cannot be negative, and its TTL is at least 1ms")
+		}
+		b.declare = &d
+		return nil
+	}
+}
+
+// errConflict marks a declaration that the broker will never accept.
+var errConflict = errors.New("the queue exists with other settings, which RabbitMQ cannot change; " +
+	"leave out the TTL and limits, set them with a policy, or use a new queue")
+
+func (d *Declaration) apply(conn *connection, topic broker.Topic) error {
+	for _, binding := range d.Bindings {
+		err := conn.onChannel(func(ch *amqp.Channel) error {
+			return ch.ExchangeDeclarePassive(binding.Exchange, "", false, false, false, false, nil)
+		})
+		if hasCode(err, amqp.NotFound) {
+			return fmt.Errorf("exchange %q does not exist", binding.Exchange)
+		} else if err != nil {
+			return err
+		}
+	}
+	// An expired message would have nowhere to go until this queue exists.
+	if err := conn.ensure(topic.DeadLetter, nil); err != nil {
+		return err
+	}
+
+	args := amqp.Table{
+		"x-overflow":                "reject-publish",
+		"x-dead-letter-exchange":    "",
+		"x-dead-letter-routing-key": topic.DeadLetter,
+		"x-dead-letter-strategy":    "at-least-once",
+	}
+	limited := false
+	for name, n := range map[string]int64{"x-message-ttl": d.TTL.Milliseconds(), "x-max-length": d.MaxLength, "x-max-length-bytes": d.MaxBytes} {
+		if n > 0 {
+			args[name], limited = n, true
+		}
+	}
+	// Limits that were asked for must hold. Without any, a queue that exists will do.
+	declare := conn.ensure
+	if limited {
+		declare = conn.declare
+	}
+	if err := declare(topic.Name, args); hasCode(err, amqp.PreconditionFailed) {
+		return fmt.Errorf("%w (%w)", errConflict, err)
+	} else if err != nil {
+		return err
+	}
+
+	return conn.onChannel(func(ch *amqp.Channel) error {
+		for _, binding := range d.Bindings {
+			if err := ch.QueueBind(topic.Name, binding.Pattern, binding.Exchange, false, nil); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// declare makes a durable quorum queue that never deletes a message for having
+// been delivered often.
+func (c *connection) declare(queue string, extra amqp.Table) error {
+	args := amqp.Table{"x-queue-type": "quorum"}
+	// RabbitMQ 3 has no limit by default, and refuses this way of saying so.
+	if version, _ := c.Properties["version"].(string); !strings.HasPrefix(version, "3.") {
+		args["x-delivery-limit"] = -1
+	}
+	for name, value := range extra {
+		args[name] = value
+	}
+	return c.onChannel(func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(queue, true, false, false, false, args)
+		return err
+	})
+}
+
+func (c *connection) ensure(queue string, extra amqp.Table) error {
+	if exists, err := c.exists(queue); exists || err != nil {
+		return err
+	}
+	return c.declare(queue, extra)
+}
+
+// Ensure implements broker.Broker.
+func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
+	err := b.withPublisher(ctx, func(conn *publishConnection) error { return conn.ensure(d.Name, nil) })
+	if err != nil {
+		return fmt.Errorf("rabbitmq: creating queue %q: %w", d.Name, err)
+	}
+	return nil
+}

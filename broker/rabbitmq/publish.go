@@ -1,0 +1,175 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+)
+
+const (
+	// confirmWindow is the most messages that wait for their confirms on a channel.
+	confirmWindow = 1024
+
+	idleChannels = 32
+)
+
+// The publisher has a connection of its own. Under a memory or disk alarm the
+// broker stops reading from any that publishes, acknowledgements included.
+type publisher struct {
+	mu   sync.Mutex
+	conn *publishConnection
+}
+
+type publishConnection struct {
+	*connection
+	idle chan *confirmChannel
+}
+
+// A confirmChannel serves one Publish at a time, so a return is that call's.
+type confirmChannel struct {
+	*amqp.Channel
+	returns chan amqp.Return
+	closed  chan *amqp.Error
+}
+
+func (b *Broker) publishConnection(ctx context.Context) (*publishConnection, error) {
+	p := &b.publisher
+	p.mu.Lock()
+	current := p.conn
+	p.mu.Unlock()
+	if current != nil && !current.IsClosed() {
+		return current, nil
+	}
+
+	conn, err := b.dial(ctx, "weir publisher")
+	if err != nil {
+		return nil, cmp.Or(misconfigured(err), err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.conn != nil && !p.conn.IsClosed() {
+		conn.close()
+	} else {
+		p.conn = &publishConnection{conn, make(chan *confirmChannel, idleChannels)}
+	}
+	return p.conn, nil
+}
+
+// withPublisher returns when fn does or ctx ends. The client's calls take no
+// context, so fn may run on until the broker answers or Close cuts it off.
+func (b *Broker) withPublisher(ctx context.Context, fn func(*publishConnection) error) error {
+	conn, err := b.publishConnection(ctx)
+	if err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go func() { done <- fn(conn) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Publish implements broker.Broker. It sends persistent messages straight to
+// the queue. A message's key, which AMQP lacks, goes in the header "weir-key".
+func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Message) error {
+	publishings := make([]amqp.Publishing, len(msgs))
+	for i := range msgs {
+		publishings[i] = publishingOf(&msgs[i])
+	}
+	err := b.withPublisher(ctx, func(conn *publishConnection) error {
+		ch, err := conn.take()
+		if err != nil {
+			return err
+		}
+		for chunk := range slices.Chunk(publishings, confirmWindow) {
+			if err := cmp.Or(ctx.Err(), ch.publish(queue, chunk)); err != nil {
+				_ = ch.Close() // with whatever is still unconfirmed on it
+				return err
+			}
+		}
+		conn.put(ch)
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("rabbitmq: publishing to %q: %w", queue, err)
+	}
+	return nil
+}
+
+func (c *publishConnection) take() (*confirmChannel, error) {
+	select {
+	case ch := <-c.idle:
+		return ch, nil
+	default:
+	}
+	ch, err := c.Channel()
+	if err != nil {
+		return nil, err
+	}
+	return &confirmChannel{
+		Channel: ch,
+		returns: ch.NotifyReturn(make(chan amqp.Return, confirmWindow)),
+		closed:  ch.NotifyClose(make(chan *amqp.Error, 1)),
+	}, ch.Confirm(false)
+}
+
+func (c *publishConnection) put(ch *confirmChannel) {
+	select {
+	case c.idle <- ch:
+	default:
+		_ = ch.Close()
+	}
+}
+
+func (ch *confirmChannel) publish(queue string, msgs []amqp.Publishing) error {
+	confirms := make([]*amqp.DeferredConfirmation, len(msgs))
+	for i, msg := range msgs {
+		var err error
+		if confirms[i], err = ch.PublishWithDeferredConfirm("", queue, true, false, msg); err != nil {
+			return ch.cause(err)
+		}
+	}
+	for _, confirm := range confirms {
+		if !confirm.Wait() {
+			return ch.cause(errors.New("the broker refused a message; the queue may be full"))
+		}
+	}
+	// A message that reaches no queue is confirmed too, after its return.
+	if len(ch.returns) > 0 {
+		return broker.ErrNoDestination
+	}
+	return nil
+}
+
+func (ch *confirmChannel) cause(symptom error) error {
+	select {
+	case cause := <-ch.closed:
+		if cause != nil {
+			return cause
+		}
+	default:
+	}
+	return symptom
+}
+
+// Close implements broker.Broker.
+func (b *Broker) Close() error {
+	p := &b.publisher
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.conn != nil {
+		p.conn.close()
+		p.conn = nil
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+// Package rabbitmq is weir's driver for RabbitMQ, on amqp091-go.
+//
+// It consumes classic and quorum queues as they are. Where order is asked for,
+// one member at a time has the queue and the others stand by.
+package rabbitmq
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+// defaultHeartbeat frees a frozen member's messages within 9 s: the broker
+// gives up on a connection after two to three silent intervals.
+const defaultHeartbeat = 3 * time.Second
+
+// A Broker is one virtual host of a RabbitMQ node or cluster.
+type Broker struct {
+	hosts     []string
+	vhost     string
+	auth      amqp.Authentication
+	tls       *tls.Config
+	heartbeat time.Duration
+	declare   *Declaration
+	publisher publisher
+}
+
+// An Option changes what Open returns.
+type Option func(*Broker) error
+
+// Open checks a URL and returns its Broker, without connecting.
+//
+//	amqp[s]://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/VHOST][?PARAMS]
+//
+// The parameters are cacertfile, certfile, keyfile, server_name_indication,
+// auth_mechanism (plain or external) and heartbeat (in seconds; 3).
+func Open(url string, opts ...Option) (*Broker, error) {
+	b, err := open(url)
+	for _, opt := range opts {
+		if err == nil {
+			err = opt(b)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("rabbitmq: %w", err)
+	}
+	return b, nil
+}
+
+func open(raw string) (*Broker, error) {
+	params := append([]string{"auth_mechanism", "heartbeat"}, brokerurl.TLSParams...)
+	u, err := brokerurl.Parse(raw, map[string]int{"amqp": 5672, "amqps": 5671}, params)
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{hosts: u.Hosts, vhost: cmp.Or(u.Path, "/"), heartbeat: defaultHeartbeat}
+
+	if u.Scheme == "amqps" {
+		if b.tls, err = u.TLS(); err != nil {
+			return nil, err
+		}
+	} else if u.HasTLSParams() {
+		return nil, errors.New("the URL has TLS settings, which need amqps://")
+	}
+
+	switch mechanism := u.Params.Get("auth_mechanism"); strings.ToLower(mechanism) {
+	case "", "plain":
+		auth := &amqp.PlainAuth{Username: "guest", Password: "guest"}
+		if u.User != nil {
+			auth.Username = u.User.Username()
+			auth.Password, _ = u.User.Password()
+		}
+		b.auth = auth
+	case "external":
+		b.auth = &amqp.ExternalAuth{}
+	default:
+		return nil, fmt.Errorf("the URL's auth_mechanism is %q; use plain or external", mechanism)
+	}
+
+	if text := u.Params.Get("heartbeat"); text != "" {
+		seconds, err := strconv.ParseUint(strings.TrimSuffix(text, "s"), 10, 16)
+		if err != nil || seconds == 0 {
+			return nil, fmt.Errorf("the URL's heartbeat is %q; give whole seconds, at least 1, since failover depends on it", text)
+		}
+		b.heartbeat = time.Duration(seconds) * time.Second
+	}
+	return b, nil
+}
+
+// Traits implements broker.Broker.
+func (b *Broker) Traits() broker.Traits {
+	return broker.Traits{Name: "rabbitmq", CheckName: checkName}
+}
+
+const maxName = 255
+
+func checkName(name string) error {
+	if name == "" || len(name) > maxName || strings.ContainsAny(name, "\r\n") {
+		return errors.New("a RabbitMQ queue's name is 1 to 255 bytes, on one line")
+	}
+	return nil
+}
