@@ -1,0 +1,57 @@
+// Package admin serves a member's health and its Prometheus metrics.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/weir/weir"
+)
+
+// checkTimeout is below Kubernetes' default timeout for a probe.
+const checkTimeout = 900 * time.Millisecond
+
+// Config describes the admin pages.
+type Config struct {
+	Consumer *weir.Consumer
+
+	// Metrics is what /metrics serves. Nil leaves that page out.
+	Metrics prometheus.Gatherer
+
+	// Check, if set, must also pass for the member to be ready. It is for what
+	// the handler needs.
+	Check func(context.Context) error
+}
+
+// Handler serves /healthz, /readyz and /metrics.
+func Handler(cfg Config) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, nil) })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		err := cfg.Consumer.Ready()
+		if cfg.Check != nil {
+			ctx, cancel := context.WithTimeout(r.Context(), checkTimeout)
+			defer cancel()
+			err = errors.Join(err, cfg.Check(ctx))
+		}
+		answer(w, err)
+	})
+	if cfg.Metrics != nil {
+		mux.Handle("GET /metrics", promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{}))
+	}
+	return mux
+}
+
+func answer(w http.ResponseWriter, err error) {
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = fmt.Fprintln(w, "ok")
+}

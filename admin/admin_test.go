@@ -1,0 +1,59 @@
+package admin_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/admin"
+	"github.com/weir/weir/broker/memory"
+	"github.com/weir/weir/internal/testkit"
+)
+
+func TestPages(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := memory.New("t")
+		msgs, _ := testkit.Events(3, 2)
+		testkit.Must(t, b.Publish(t.Context(), "t", msgs))
+		metrics := admin.NewMetrics()
+		m := testkit.Start(t, weir.Config{
+			Broker: b, Topics: []string{"t"}, Group: "g", OnAttempt: metrics.Observe,
+			Handler: func(_ context.Context, m *weir.Message) error {
+				time.Sleep(2 * time.Second)
+				return map[string]error{"k1": weir.Postpone(time.Hour), "k2": weir.Permanent(errors.New("no"))}[string(m.Key)]
+			},
+		})
+		registry := prometheus.NewPedanticRegistry()
+		testkit.Must(t, metrics.Register(registry, m.Consumer))
+		var trouble error
+		pages := admin.Handler(admin.Config{Consumer: m.Consumer, Metrics: registry, Check: func(context.Context) error { return trouble }})
+		get := func(path string) string {
+			w := httptest.NewRecorder()
+			pages.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+			return fmt.Sprint(w.Code, " ", w.Body)
+		}
+
+		time.Sleep(time.Minute)
+		testkit.Contains(t, get("/metrics"),
+			`weir_backlog_messages{group="g",partition="0",topic="t"} 2`,
+			`weir_oldest_unfinished_age_seconds{group="g",partition="0",topic="t"} 60`,
+			`weir_attempts_total{group="g",outcome="done",topic="t"} 2`,
+			`weir_attempts_total{group="g",outcome="postponed",topic="t"} 1`,
+			`weir_dead_letters_total{group="g",reason="permanent",topic="t"} 2`,
+			`weir_handler_duration_seconds_sum{group="g",topic="t"} 10`,
+			`weir_end_to_end_duration_seconds_sum{group="g",topic="t"} 6`,
+			`weir_rebalances_total{group="g"} 1`, `weir_ready{group="g"} 1`)
+		testkit.Equal(t, "ready", get("/readyz"), "200 ok\n")
+		trouble = errors.New("the handler is away")
+		testkit.Equal(t, "without a handler", get("/readyz"), "503 the handler is away\n")
+		testkit.Equal(t, "healthy", get("/healthz"), "200 ok\n")
+	})
+}

@@ -1,0 +1,138 @@
+package admin
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir"
+)
+
+// Metrics are the Prometheus metrics of one Consumer. Set Config.OnAttempt to
+// Observe, and call Register with the Consumer.
+type Metrics struct {
+	handler, endToEnd *prometheus.HistogramVec
+}
+
+// NewMetrics returns Metrics that are not yet registered.
+func NewMetrics() *Metrics {
+	histogram := func(name, help string, buckets ...float64) *prometheus.HistogramVec {
+		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"topic"})
+	}
+	return &Metrics{
+		handler: histogram("weir_handler_duration_seconds", "How long the handler ran, for each attempt at a message.",
+			.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300),
+		endToEnd: histogram("weir_end_to_end_duration_seconds", "Time from a message's timestamp until it was done.",
+			.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 21600),
+	}
+}
+
+// Observe records an attempt.
+func (m *Metrics) Observe(a weir.Attempt) {
+	topic := label(a.Topic)
+	m.handler.WithLabelValues(topic).Observe(a.Took.Seconds())
+	if a.Outcome == weir.OutcomeDone {
+		m.endToEnd.WithLabelValues(topic).Observe(a.Age.Seconds())
+	}
+}
+
+// Register adds c's metrics to reg, with its group as a label.
+func (m *Metrics) Register(reg prometheus.Registerer, c *weir.Consumer) error {
+	stats := c.Stats()
+	for _, t := range stats.Topics {
+		m.handler.WithLabelValues(label(t.Topic))
+		m.endToEnd.WithLabelValues(label(t.Topic))
+	}
+	return prometheus.WrapRegistererWith(prometheus.Labels{"group": label(stats.Group)}, reg).Register(collector{m, c})
+}
+
+func label(s string) string { return strings.ToValidUTF8(s, "?") }
+
+// A figure is a metric that is read from Stats at each scrape.
+type figure struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+func gauge(name, help string, labels ...string) figure {
+	return figure{prometheus.NewDesc(name, help, labels, nil), prometheus.GaugeValue}
+}
+
+func counter(name, help string, labels ...string) figure {
+	return figure{prometheus.NewDesc(name, help, labels, nil), prometheus.CounterValue}
+}
+
+var (
+	ready         = gauge("weir_ready", "1 while the member is connected and has found its topics.")
+	claims        = gauge("weir_claims", "Partitions and queues that this member has a claim on.")
+	backlog       = gauge("weir_backlog_messages", "Unfinished messages, in memory and at the broker.", "topic", "partition")
+	oldest        = gauge("weir_oldest_unfinished_age_seconds", "Age of the oldest unfinished message in memory.", "topic", "partition")
+	buffered      = gauge("weir_buffered_messages", "Unfinished messages in memory.", "topic", "partition")
+	bufferedBytes = gauge("weir_buffered_bytes", "Size of the unfinished messages in memory.", "topic", "partition")
+	running       = gauge("weir_running_handlers", "Handlers at work.", "topic", "partition")
+	attempts      = counter("weir_attempts_total", "Attempts at messages, by outcome.", "topic", "outcome")
+	deadLetters   = counter("weir_dead_letters_total", "Dead letters stored, by reason.", "topic", "reason")
+	storeFailures = counter("weir_dead_letter_failures_total", "Tries at storing a dead letter that failed.", "topic")
+	missed        = counter("weir_missed_messages_total", "Messages that the broker deleted before they were read.", "topic")
+	emptyPolls    = counter("weir_empty_polls_total", "Waits for messages that brought none.")
+	rebalances    = counter("weir_rebalances_total", "Changes in the set of this member's claims.")
+
+	figures = []figure{
+		ready, claims, backlog, oldest, buffered, bufferedBytes, running,
+		attempts, deadLetters, storeFailures, missed, emptyPolls, rebalances,
+	}
+)
+
+type collector struct {
+	*Metrics
+	consumer *weir.Consumer
+}
+
+func (c collector) Describe(out chan<- *prometheus.Desc) {
+	c.handler.Describe(out)
+	c.endToEnd.Describe(out)
+	for _, f := range figures {
+		out <- f.desc
+	}
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	c.handler.Collect(out)
+	c.endToEnd.Collect(out)
+	put := func(f figure, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
+	}
+
+	stats := c.consumer.Stats()
+	put(ready, oneIf(c.consumer.Ready() == nil))
+	put(claims, float64(len(stats.Claims)))
+	put(emptyPolls, float64(stats.EmptyPolls))
+	put(rebalances, float64(stats.Rebalances))
+	for _, t := range stats.Topics {
+		topic := label(t.Topic)
+		for outcome, n := range t.Attempts {
+			put(attempts, float64(n), topic, string(outcome))
+		}
+		for reason, n := range t.DeadLetters {
+			put(deadLetters, float64(n), topic, reason)
+		}
+		put(storeFailures, float64(t.StoreFailures), topic)
+		put(missed, float64(t.Missed), topic)
+	}
+	for _, claim := range stats.Claims {
+		where := []string{label(claim.Topic), strconv.Itoa(int(claim.Partition))}
+		put(backlog, float64(claim.Backlog), where...)
+		put(oldest, claim.OldestAge.Seconds(), where...)
+		put(buffered, float64(claim.Buffered), where...)
+		put(bufferedBytes, float64(claim.BufferedBytes), where...)
+		put(running, float64(claim.Running), where...)
+	}
+}
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}

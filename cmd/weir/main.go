@@ -1,0 +1,76 @@
+// Command weir consumes a message broker and pushes to a handler in any language.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal then ends the process without a drain.
+	context.AfterFunc(ctx, stop)
+	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// A failure is an error of the work itself. Any other is wrong usage.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+func failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err}
+}
+
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:   "weir",
+		Short: "Consume Kafka or RabbitMQ in parallel and in key order, losing nothing",
+		Long: "weir consumes a topic or queue and passes each message to your handler.\n" +
+			"It does the parallelism, key order, retries, dead letters, commits and failover.",
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applySettings(cmd) },
+	}
+	root.AddCommand(runCommand(), publishCommand(), demoCommand())
+	root.SetGlobalNormalizationFunc(normalizeFlag)
+	root.SetFlagErrorFunc(explainFlagError)
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	for line := range strings.Lines(strings.TrimSpace(err.Error()) + "\n") {
+		if strings.TrimSpace(line) != "" {
+			say(stderr, "weir: "+strings.TrimSpace(line))
+		}
+	}
+	if _, ok := errors.AsType[failure](err); ok {
+		return exitFailure
+	}
+	say(stderr, fmt.Sprintf("See '%s --help'.", cmd.CommandPath()))
+	return exitUsage
+}
+
+// say prints a line for a person. If that fails, there is nobody left to tell.
+func say(w io.Writer, line string) { _, _ = fmt.Fprintln(w, line) }

@@ -1,0 +1,216 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+)
+
+const (
+	maxLine = 16 << 20
+
+	// A batch is sent when it is this large, or when input has nothing more ready.
+	maxBatchLines = 4096
+	maxBatchBytes = 4 << 20
+
+	// publishTimeout limits the wait for one batch's confirms.
+	publishTimeout = time.Minute
+)
+
+type publishFlags struct {
+	target
+	key        weir.Field
+	create     bool
+	partitions int
+}
+
+func publishCommand() *cobra.Command {
+	var p publishFlags
+	cmd := &cobra.Command{
+		Use:   "publish [flags] < FILE",
+		Short: "Publish each line of standard input as a message",
+		Long: `Publish each line of standard input as a message, in order, and wait for the
+broker to confirm them. Blank lines are skipped. A line is at most 16 MiB.
+
+At a line that cannot be published it stops, and says how far it got.`,
+		Example:               `  weir publish --broker kafka://localhost:9092 --topic orders --create --key json:order_id < orders.jsonl`,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return errors.New("publish takes no arguments; it reads standard input, as in: weir publish ... < FILE")
+			}
+			return p.run(cmd)
+		},
+	}
+	flags := cmd.Flags()
+	p.addFlags(flags)
+	define(flags, &p.key, parseBodyField, "key", "field", "", "json:PATH of each message's key; on RabbitMQ it goes in the header weir-key")
+	flags.BoolVar(&p.create, "create", false, "create the topic or queue if it is missing")
+	define(flags, &p.partitions, parseCount, "partitions", "N", "", "of a topic that --create makes (default: the broker's)")
+	return cmd
+}
+
+func parseBodyField(text string) (weir.Field, error) {
+	if !strings.HasPrefix(strings.ToLower(text), "json") {
+		return nil, fmt.Errorf("%q is not json:PATH; a line has only a body to take a key from", text)
+	}
+	return weir.ParseField(text)
+}
+
+func (p *publishFlags) run(cmd *cobra.Command) error {
+	b, err := p.open()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = b.Close() }()
+	if len(p.topics) != 1 {
+		return errors.New("give one --topic or --queue")
+	}
+	topic := p.topics[0]
+	if err := b.Traits().CheckName(topic); err != nil {
+		return fmt.Errorf("--topic: %w", err)
+	}
+	if p.partitions > 0 && (!p.create || !b.Traits().Log) {
+		return errors.New("--partitions needs --create, and a broker that has partitions")
+	}
+
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	if p.create {
+		err := withTimeout(ctx, func(ctx context.Context) error {
+			return b.Ensure(ctx, broker.Destination{Name: topic, Partitions: p.partitions})
+		})
+		if err != nil {
+			return failed(err)
+		}
+	}
+
+	count, lastLine, err := publishLines(ctx, b, topic, readLines(ctx, cmd.InOrStdin(), p.key))
+	if errors.Is(err, broker.ErrNoDestination) {
+		err = fmt.Errorf("%w; check the name, or add --create", err)
+	}
+	if err != nil && count > 0 {
+		err = fmt.Errorf("%w\nthe broker has confirmed %s, up to line %d", err, plural(count, "message"), lastLine)
+	}
+	if err == nil {
+		say(cmd.ErrOrStderr(), fmt.Sprintf("published %s to %s", plural(count, "message"), topic))
+	}
+	return failed(err)
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+func withTimeout(ctx context.Context, fn func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
+	defer cancel()
+	err := fn(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("the broker did not answer within %v: %w", publishTimeout, err)
+	}
+	return err
+}
+
+// A batch is some lines of input, and the error that ended it, if one did.
+type batch struct {
+	msgs     []broker.Message
+	lastLine int
+	bytes    int
+	err      error
+}
+
+func publishLines(ctx context.Context, b broker.Broker, topic string, batches <-chan batch) (count, lastLine int, err error) {
+	for {
+		select {
+		case <-ctx.Done():
+			return count, lastLine, errors.New("interrupted")
+		case next, more := <-batches:
+			if !more {
+				return count, lastLine, nil
+			}
+			if len(next.msgs) > 0 {
+				if err := withTimeout(ctx, func(ctx context.Context) error { return b.Publish(ctx, topic, next.msgs) }); err != nil {
+					return count, lastLine, fmt.Errorf("lines %d to %d are not confirmed, though some may be stored: %w", lastLine+1, next.lastLine, err)
+				}
+				count, lastLine = count+len(next.msgs), next.lastLine
+			}
+			if next.err != nil {
+				return count, lastLine, next.err
+			}
+		}
+	}
+}
+
+// readLines reads until the input ends, a line is bad or ctx ends. A read of
+// standard input cannot be interrupted, so nobody waits for its goroutine.
+func readLines(ctx context.Context, input io.Reader, key weir.Field) <-chan batch {
+	batches := make(chan batch)
+	var b batch
+	flush := func() {
+		select {
+		case batches <- b:
+		case <-ctx.Done():
+		}
+		b = batch{}
+	}
+	// A slow producer's lines go out before the next read waits for more.
+	text := transform.NewReader(&beforeRead{bufio.NewReaderSize(input, maxBatchBytes), flush}, unicode.BOMOverride(transform.Nop))
+
+	go func() {
+		defer close(batches)
+		defer flush()
+		lines := bufio.NewScanner(text)
+		lines.Buffer(nil, maxLine+len("\r\n"))
+		n := 1
+		for ; ctx.Err() == nil && lines.Scan(); n++ {
+			if len(bytes.TrimSpace(lines.Bytes())) == 0 {
+				continue
+			}
+			m := broker.Message{ID: rand.Text(), Time: time.Now(), Value: bytes.Clone(lines.Bytes())}
+			if key != nil {
+				if m.Key, b.err = key(&m); b.err != nil {
+					b.err = fmt.Errorf("line %d has no key: %w", n, b.err)
+					return
+				}
+			}
+			b.msgs, b.lastLine, b.bytes = append(b.msgs, m), n, b.bytes+len(m.Value)
+			if len(b.msgs) >= maxBatchLines || b.bytes >= maxBatchBytes {
+				flush()
+			}
+		}
+		if b.err = lines.Err(); errors.Is(b.err, bufio.ErrTooLong) {
+			b.err = fmt.Errorf("line %d is longer than 16 MiB", n)
+		}
+	}()
+	return batches
+}
+
+// beforeRead calls hook before each read that may have to wait.
+type beforeRead struct {
+	in   *bufio.Reader
+	hook func()
+}
+
+func (r *beforeRead) Read(p []byte) (int, error) {
+	if r.in.Buffered() == 0 {
+		r.hook()
+	}
+	return r.in.Read(p)
+}

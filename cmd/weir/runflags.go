@@ -1,0 +1,122 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker/rabbitmq"
+	"github.com/weir/weir/handler"
+)
+
+type runFlags struct {
+	target
+	logFlags
+	cfg weir.Config
+
+	httpURL     string
+	headers     []string
+	command     []string
+	contentType string
+	admin       string
+
+	bindings            []string
+	declare             rabbitmq.Declaration
+	maxLength, maxBytes int
+}
+
+func (r *runFlags) addFlags(flags *pflag.FlagSet) {
+	c := &r.cfg
+	r.target.addFlags(flags)
+	define(flags, &c.Group, parseText, "group", "name", "", "the members that share the work (on RabbitMQ, the queue's name by default)")
+
+	define(flags, &r.httpURL, parseText, "http", "URL", "", "POST each message here")
+	flags.StringArrayVar(&r.headers, "header", nil, "`'NAME: VALUE'` to add to each request; repeatable")
+	define(flags, &c.BatchSize, parseCount, "batch", "N", "", "POST up to N messages at a time, as a CloudEvents batch")
+	define(flags, &r.contentType, parseText, "content-type", "type", handler.DefaultContentType, "of messages that name none")
+	flags.StringArrayVar(&r.command, "command", nil, "")
+	flags.Lookup("command").Hidden = true // for the config file; a command line has --
+
+	define(flags, &c.Concurrency, parseCount, "concurrency", "N", strconv.Itoa(weir.DefaultConcurrency), "handlers at once")
+	define(flags, &c.Order, oneOf(weir.OrderKey, weir.OrderPartition, weir.OrderNone), "order", "order", "key", "key, partition or none")
+	define(flags, &c.Key, weir.ParseField, "key", "field", "", "header:NAME, json:PATH or routing-key, in place of the broker's own key")
+	define(flags, &c.ID, weir.ParseField, "id", "field", "", "header:NAME or json:PATH, in place of the broker's own message id")
+	define(flags, &c.Attempts, parseCount, "attempts", "N", strconv.Itoa(weir.DefaultAttempts), "failures before a message becomes a dead letter")
+	define(flags, &c.Backoff, parseDuration, "backoff", "duration", weir.DefaultBackoff.String(), "wait after the first failure; it doubles, up to a minute")
+	define(flags, &c.Timeout, parseDuration, "timeout", "duration", weir.DefaultTimeout.String(), "for one attempt")
+	define(flags, &c.DrainTimeout, parseDuration, "drain-timeout", "duration", weir.DefaultDrainTimeout.String(), "for running handlers, at a stop or a rebalance")
+	define(flags, &c.Rate, parseRate, "rate", "N", "", "most messages that this member starts in a second")
+	define(flags, &c.MaxBufferedBytes, parseBytes, "buffer", "size", "64MB", "memory for unfinished messages, of which there are at most 100,000")
+	define(flags, &c.Start, parseStart, "start", "where", "earliest", "for a group with no position: earliest, latest, a time, or none")
+	define(flags, &c.DeadLetter, parseText, "dead-letter", "name", "", "where dead letters go (default TOPIC.GROUP.dlq, or QUEUE.dlq)")
+
+	flags.StringSliceVar(&r.bindings, "bind", nil, "RabbitMQ: declare a quorum queue and bind it to `EXCHANGE:PATTERN`; repeatable")
+	define(flags, &r.declare.TTL, parseDuration, "queue-ttl", "duration", "", "with --bind: move a message that waits this long to the dead-letter queue")
+	define(flags, &r.maxLength, parseCount, "queue-max-length", "N", "", "with --bind: refuse publishes while this many messages wait")
+	define(flags, &r.maxBytes, parseBytes, "queue-max-bytes", "size", "", "with --bind: refuse publishes while this much waits")
+
+	define(flags, &r.admin, parseText, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
+	r.logFlags.addFlags(flags)
+}
+
+func (r *runFlags) amqpOptions() ([]rabbitmq.Option, error) {
+	d := r.declare
+	d.MaxLength, d.MaxBytes = int64(r.maxLength), int64(r.maxBytes)
+	if len(r.bindings) == 0 {
+		if d.TTL != 0 || d.MaxLength != 0 || d.MaxBytes != 0 {
+			return nil, errors.New("the --queue-* limits need --bind, since they apply only to a queue that weir declares")
+		}
+		return nil, nil
+	}
+	for _, text := range r.bindings {
+		binding, err := rabbitmq.ParseBinding(text)
+		if err != nil {
+			return nil, fmt.Errorf("--bind: %w", err)
+		}
+		d.Bindings = append(d.Bindings, binding)
+	}
+	return []rabbitmq.Option{rabbitmq.Declare(d)}, nil
+}
+
+// httpHeader never quotes its input, which is a secret.
+func (r *runFlags) httpHeader() (http.Header, error) {
+	header := http.Header{}
+	for _, line := range r.headers {
+		name, value, ok := strings.Cut(line, ":")
+		if !ok {
+			return nil, errors.New("--header takes 'NAME: VALUE', with a colon")
+		}
+		header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
+	}
+	return header, nil
+}
+
+var flagOfField = map[string]string{
+	"Topics": "topic", "BatchSize": "batch", "DrainTimeout": "drain-timeout",
+	"MaxBufferedBytes": "buffer", "DeadLetter": "dead-letter",
+}
+
+// inFlagTerms rewords the errors of weir.New for people who set flags.
+func inFlagTerms(err error) error {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok {
+		return err
+	}
+	var errs []error
+	for _, err := range joined.Unwrap() {
+		if problem, ok := errors.AsType[*weir.ConfigError](err); ok {
+			flag, special := flagOfField[problem.Field]
+			if !special {
+				flag = strings.ToLower(problem.Field)
+			}
+			err = fmt.Errorf("--%s %s", flag, problem.Problem)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/kafka"
+	"github.com/weir/weir/broker/rabbitmq"
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+// A target is the flags that say what a command works on.
+type target struct {
+	url    string
+	topics []string
+}
+
+func (t *target) addFlags(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.StringP(configFlag, "c", "", "YAML `file` whose keys are these flags")
+	define(flags, &t.url, parseText, "broker", "URL", "", "kafka://HOST:PORT[,HOST:PORT], or amqp[s]://USER:PASSWORD@HOST:PORT/VHOST")
+	flags.StringSliceVar(&t.topics, "topic", nil, "`name` of the topic or queue; also --queue")
+}
+
+// open does no I/O.
+func (t *target) open(amqpOpts ...rabbitmq.Option) (broker.Broker, error) {
+	for i, topic := range t.topics {
+		t.topics[i] = strings.TrimSpace(topic)
+	}
+	switch scheme := brokerurl.Scheme(t.url); {
+	case t.url == "":
+		return nil, errors.New("--broker is missing; give a URL such as kafka://localhost:9092 or amqp://localhost:5672/")
+	case scheme == "amqp", scheme == "amqps":
+		return rabbitmq.Open(t.url, amqpOpts...)
+	case scheme != "kafka":
+		return nil, errors.New("--broker must start with kafka://, amqp:// or amqps://")
+	case len(amqpOpts) > 0:
+		return nil, errors.New("--bind and the --queue-* limits are for RabbitMQ, and --broker is Kafka")
+	}
+	return kafka.Open(t.url)
+}
+
+// logFlags say how a command logs.
+type logFlags struct {
+	level  slog.Level
+	format string
+}
+
+func (l *logFlags) addFlags(flags *pflag.FlagSet) {
+	define(flags, &l.level, parseLevel, "log-level", "level", "info", "debug, info, warn or error")
+	define(flags, &l.format, oneOf("text", "json"), "log-format", "format", "text", "text or json")
+}
+
+func parseLevel(text string) (level slog.Level, err error) {
+	if level.UnmarshalText([]byte(strings.TrimSuffix(strings.ToLower(text), "ing"))) != nil {
+		return 0, fmt.Errorf("%q is not debug, info, warn or error", text)
+	}
+	return level, nil
+}
+
+func (l *logFlags) logger(w io.Writer) *slog.Logger {
+	opts := &slog.HandlerOptions{Level: l.level}
+	if l.format == "json" {
+		return slog.New(slog.NewJSONHandler(w, opts))
+	}
+	return slog.New(slog.NewTextHandler(w, opts))
+}

@@ -1,0 +1,135 @@
+package handler
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/child"
+)
+
+// Exit codes with a meaning, from sysexits.h.
+const (
+	exitPermanent = 65 // EX_DATAERR
+	exitPostponed = 75 // EX_TEMPFAIL
+)
+
+const (
+	envPrefix = "WEIR_MESSAGE_"
+
+	// pipeGrace is how long to wait for a pipe that the command has left open in
+	// a background process.
+	pipeGrace = 500 * time.Millisecond
+)
+
+// CommandConfig describes a command handler.
+type CommandConfig struct {
+	// Args are the program and its arguments. No shell reads them.
+	Args []string
+
+	// Stdout and Stderr get the command's output, from several commands at once.
+	// Nil discards it.
+	Stdout, Stderr io.Writer
+
+	// ContentType is for messages that name none. Default DefaultContentType.
+	ContentType string
+}
+
+// Command runs a program for each message, with the body on standard input.
+type Command struct {
+	cfg CommandConfig
+	env []string
+}
+
+// NewCommand checks that the program can be run.
+func NewCommand(cfg CommandConfig) (*Command, error) {
+	if len(cfg.Args) == 0 {
+		return nil, errors.New("the handler's command is empty")
+	}
+	if _, err := exec.LookPath(cfg.Args[0]); err != nil {
+		return nil, fmt.Errorf("cannot run the handler: %w; give a program on the PATH or the path of an executable file, "+
+			"and each argument apart from it", err)
+	}
+	cfg.ContentType = cmp.Or(cfg.ContentType, DefaultContentType)
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, envPrefix) })
+	return &Command{cfg: cfg, env: slices.Clip(env)}, nil
+}
+
+// Handle is a weir.Handler. When ctx ends it kills the command's process group.
+func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
+	words := tail{also: cmp.Or(c.cfg.Stderr, io.Discard)}
+	cmd := exec.CommandContext(ctx, c.cfg.Args[0], c.cfg.Args[1:]...)
+	cmd.Env, cmd.WaitDelay = c.environment(ctx, m), pipeGrace
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(m.Value), c.cfg.Stdout, &words
+	child.Isolate(cmd)
+
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cmd.Start(); errors.Is(err, syscall.E2BIG) {
+		return weir.Permanent(fmt.Errorf("the message's key and headers do not fit in a command's environment: %w", err))
+	} else if err != nil {
+		return postpone(fmt.Errorf("cannot start the handler: %w", err), 0)
+	}
+	if err := cmd.Wait(); cmd.ProcessState == nil {
+		return err
+	}
+
+	switch code := cmd.ProcessState.ExitCode(); {
+	case code == 0:
+		return nil
+	case code == exitPermanent:
+		return weir.Permanent(explain(cmd.ProcessState.String(), words.last))
+	case code == exitPostponed:
+		return postpone(explain(cmd.ProcessState.String(), words.last), 0)
+	case ctx.Err() != nil:
+		return fmt.Errorf("the command was killed: %w", ctx.Err())
+	}
+	return explain(cmd.ProcessState.String(), words.last)
+}
+
+func (c *Command) environment(ctx context.Context, m *weir.Message) []string {
+	env := c.env
+	add := func(name, value string) {
+		name = strings.Map(func(r rune) rune {
+			if r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
+				return r
+			}
+			return '_'
+		}, strings.ToUpper(name))
+		env = append(env, envPrefix+name+"="+escape(value, func(_ int, c byte) bool { return c >= ' ' && c != 0x7f }))
+	}
+	add("ID", m.ID)
+	add("Time", stampOf(m))
+	add("Content-Type", contentTypeOf(m, c.cfg.ContentType))
+	for _, name := range traceHeaders {
+		if value, ok := m.Header(name); ok {
+			add(name, string(value))
+		}
+	}
+	eachFact(ctx, m, add)
+	return env
+}
+
+// A tail passes output on, and keeps its end.
+type tail struct {
+	also io.Writer
+	last []byte
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	_, _ = t.also.Write(p) // a broken log must not fail the command
+	t.last = append(t.last, p[max(0, len(p)-maxExplanation):]...)
+	t.last = t.last[max(0, len(t.last)-maxExplanation):]
+	return len(p), nil
+}

@@ -1,0 +1,200 @@
+package handler
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/weir/weir"
+)
+
+const (
+	dialTimeout = 5 * time.Second
+
+	// idleTimeout is below the 5 s after which Node and uvicorn close an idle
+	// connection, since a request that crosses such a close costs an attempt.
+	idleTimeout = 4 * time.Second
+
+	// maxRetryAfter keeps a mistaken header from parking a key for days.
+	maxRetryAfter = 10 * time.Minute
+
+	// maxDrained is how much of a reply is read so that its connection can be kept.
+	maxDrained = 256 << 10
+)
+
+// HTTPConfig describes an HTTP handler.
+type HTTPConfig struct {
+	// URL is where messages are posted. A user and password in it are sent as
+	// basic authentication.
+	URL string
+
+	// Header is added to every request, for credentials.
+	Header http.Header
+
+	// ContentType is for messages that name none. Default DefaultContentType.
+	ContentType string
+}
+
+// HTTP posts messages to a service as CloudEvents. It follows no redirect and
+// uses no proxy, so credentials go nowhere but to the URL.
+type HTTP struct {
+	template    *http.Request
+	address     string
+	contentType string
+	transport   *http.Transport
+}
+
+// NewHTTP checks cfg, without connecting.
+func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
+	req, err := http.NewRequest(http.MethodPost, strings.TrimSpace(cfg.URL), nil)
+	if err != nil || req.URL.Hostname() == "" || req.URL.Scheme != "http" && req.URL.Scheme != "https" {
+		return nil, errors.New("the handler's URL must look like http://HOST:PORT/PATH or https://HOST/PATH")
+	}
+	u := req.URL
+	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+		return nil, errors.New("the handler's URL needs a port from 1 to 65535")
+	}
+
+	req.Header.Set("User-Agent", "weir")
+	if password, _ := u.User.Password(); u.User != nil {
+		req.SetBasicAuth(u.User.Username(), password)
+	}
+	for name, values := range cfg.Header {
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(strings.Join(values, "")) {
+			return nil, errors.New("a header for the handler has a character that HTTP forbids")
+		}
+		req.Header[http.CanonicalHeaderKey(name)] = values
+	}
+	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
+	if !httpguts.ValidHeaderFieldValue(cfg.ContentType) {
+		return nil, errors.New("the content type has a character that HTTP forbids")
+	}
+
+	return &HTTP{
+		template:    req,
+		address:     net.JoinHostPort(u.Hostname(), port),
+		contentType: cmp.Or(cfg.ContentType, DefaultContentType),
+		transport: &http.Transport{
+			DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
+			TLSHandshakeTimeout: dialTimeout,
+			ForceAttemptHTTP2:   true,
+			DisableCompression:  true,
+			MaxIdleConnsPerHost: math.MaxInt32, // the Consumer's concurrency is the bound
+			IdleConnTimeout:     idleTimeout,
+		},
+	}, nil
+}
+
+// Handle is a weir.Handler that posts m as a binary-mode CloudEvent.
+func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
+	header := make(http.Header, 16+len(m.Headers)+len(m.Properties))
+	header["Ce-Specversion"] = []string{specVersion}
+	header["Ce-Type"] = []string{eventType}
+	header["Ce-Source"] = []string{sourceOf(m)}
+	header["Ce-Id"] = []string{escape(eventID(m), func(_ int, c byte) bool { return c > ' ' && c <= '~' && c != '"' })}
+	if stamp := stampOf(m); stamp != "" {
+		header["Ce-Time"] = []string{stamp}
+	}
+	header["Content-Type"] = []string{escapeValue(contentTypeOf(m, h.contentType))}
+	for _, name := range traceHeaders {
+		if value, ok := m.Header(name); ok {
+			header.Set(name, escapeValue(string(value)))
+		}
+	}
+	eachFact(ctx, m, func(name, value string) {
+		name = escape(name, func(_ int, c byte) bool { return httpguts.IsTokenRune(rune(c)) })
+		header.Add("Weir-"+name, escapeValue(value))
+	})
+	return h.post(ctx, header, m.Value)
+}
+
+var traceHeaders = []string{"traceparent", "tracestate"}
+
+// escapeValue also encodes spaces at the ends, which HTTP would strip.
+func escapeValue(s string) string {
+	return escape(s, func(i int, c byte) bool { return c > ' ' && c <= '~' || c == ' ' && i > 0 && i < len(s)-1 })
+}
+
+func sourceOf(m *weir.Message) string { return "/topics/" + url.PathEscape(m.Topic) }
+
+func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error {
+	req := h.template.WithContext(ctx)
+	for name, values := range h.template.Header {
+		header[name] = values
+	}
+	req.Header, req.ContentLength = header, int64(len(body))
+	if len(body) > 0 {
+		req.Body = io.NopCloser(bytes.NewReader(body))
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	}
+
+	resp, err := h.transport.RoundTrip(req)
+	if isAway(err) {
+		return postpone(fmt.Errorf("the handler is away: %w", err), 0)
+	} else if err != nil {
+		return fmt.Errorf("no reply from the handler: %w", err)
+	}
+	// The status is the outcome, even if the rest of the reply breaks off.
+	defer func() {
+		_, _ = io.CopyN(io.Discard, resp.Body, maxDrained)
+		_ = resp.Body.Close()
+	}()
+	if resp.StatusCode/100 == 2 {
+		return nil
+	}
+
+	words, _ := io.ReadAll(io.LimitReader(resp.Body, maxExplanation))
+	err = explain("HTTP "+strconv.Itoa(resp.StatusCode), words)
+	switch resp.StatusCode {
+	case http.StatusUnprocessableEntity:
+		return weir.Permanent(err)
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		return postpone(err, retryAfter(resp.Header.Get("Retry-After")))
+	}
+	return err
+}
+
+// isAway reports whether a request failed before any of it could be sent.
+func isAway(err error) bool {
+	op, isOp := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	return isOp && op.Op == "dial" || untrusted || notTLS
+}
+
+// retryAfter reads seconds or an HTTP date, and returns zero for anything else.
+func retryAfter(text string) time.Duration {
+	if seconds, err := strconv.ParseFloat(text, 64); err == nil && seconds > 0 {
+		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
+	}
+	if at, err := http.ParseTime(text); err == nil {
+		return max(0, min(time.Until(at), maxRetryAfter))
+	}
+	return 0
+}
+
+// Check returns nil if the service accepts connections. It sends no request.
+func (h *HTTP) Check(ctx context.Context) error {
+	conn, err := h.transport.DialContext(ctx, "tcp", h.address)
+	if err != nil {
+		return fmt.Errorf("the handler is away: %w", err)
+	}
+	return conn.Close()
+}
+
+// Close closes the connections that are idle.
+func (h *HTTP) Close() { h.transport.CloseIdleConnections() }
