@@ -1,0 +1,30 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+TOOLS := $(or $(RIG_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir)/bin
+GOLANGCI_LINT := $(TOOLS)/$(GOLANGCI_LINT_VERSION)/golangci-lint
+REAL := go test -C rig -count=1 -parallel=8 -timeout=30m
+
+.PHONY: test lint test-real test-kafka test-rabbitmq test-full bench
+
+test: ## The tests that need only Go
+	go test ./...
+
+lint: $(GOLANGCI_LINT)
+	test -z "$$(gofmt -l .)" || { gofmt -l .; exit 1; }
+	go vet ./... && go vet -C rig ./...
+	$(GOLANGCI_LINT) run ./...
+	cd rig && $(GOLANGCI_LINT) run ./...
+
+test-real: test-kafka test-rabbitmq ## The tests on real servers
+
+test-kafka test-rabbitmq: test-%:
+	rig/with-server $* -- $(REAL) ./$*
+
+test-full: ## The same, with the long scenarios at full size
+	RIG_FULL=1 $(MAKE) test-real
+
+bench: ## weir beside the bare clients; run nothing else meanwhile
+	rig/with-server kafka -- go run -C rig ./bench
+	rig/with-server rabbitmq -- go run -C rig ./bench
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

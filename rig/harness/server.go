@@ -1,0 +1,90 @@
+// Package harness connects the rig's tests to a real server, and runs real
+// weir processes against it.
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+// URL is the server that the tests use.
+func URL() string { return os.Getenv("WEIR_BROKER") }
+
+// Root returns a path within the repository.
+func Root(path ...string) string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(append([]string{filepath.Dir(file), "..", ".."}, path...)...)
+}
+
+var binary string
+
+// Main is a TestMain. It fails without a server of this scheme, and builds weir.
+func Main(m *testing.M, name, scheme string) {
+	if !strings.HasPrefix(URL(), scheme) {
+		fmt.Fprintf(os.Stderr, "these tests need a server: run them under 'rig/with-server %s --', or set WEIR_BROKER to a %s:// URL\n", name, scheme)
+		os.Exit(1)
+	}
+	dir, err := os.MkdirTemp("", "weir-build")
+	if err != nil {
+		panic(err)
+	}
+	binary = filepath.Join(dir, "weir")
+	build := exec.Command("go", "build", "-o", binary, "./cmd/weir")
+	build.Dir, build.Stderr = Root(), os.Stderr
+	code := 1
+	if build.Run() == nil {
+		code = m.Run()
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// Own returns a variable that only rig/with-server sets. On a contributor's own
+// server, which the tests must not restart or reconfigure, the test is left out.
+// In CI that is a failure.
+func Own(t *testing.T, name string) string {
+	t.Helper()
+	value := os.Getenv(name)
+	if value == "" {
+		if os.Getenv("CI") != "" {
+			t.Fatalf("%s is not set", name)
+		}
+		t.Skip("needs a server from rig/with-server")
+	}
+	return value
+}
+
+// Control runs one of the server script's verbs, such as "restart".
+func Control(t *testing.T, args ...string) {
+	t.Helper()
+	Run(t, "", Own(t, "RIG_CONTROL"), args...)
+}
+
+// CertParams returns the URL parameters that trust the rig's CA, with or
+// without a client certificate.
+func CertParams(t *testing.T, client bool) string {
+	t.Helper()
+	dir := Own(t, "RIG_CERTS")
+	params := "cacertfile=" + dir + "/ca.pem"
+	if client {
+		params += "&certfile=" + dir + "/client.pem&keyfile=" + dir + "/client.key"
+	}
+	return params
+}
+
+// Run runs a program to its end, and fails the test if it does.
+func Run(t *testing.T, stdin, program string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command(program, args...)
+	cmd.Stdin = strings.NewReader(stdin)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", filepath.Base(program), err, out)
+	}
+	return string(out)
+}

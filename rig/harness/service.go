@@ -1,0 +1,45 @@
+package harness
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/testkit"
+)
+
+// A Service is an HTTP handler that records what it is sent. A member names
+// itself in the path. An attempt ends with its reply, or when its connection closes.
+type Service struct {
+	*history.Recorder
+	URL string
+}
+
+// Serve starts a Service that answers with the status that work returns. ctx
+// ends when the connection closes.
+func Serve(t *testing.T, work func(ctx context.Context, m history.Message) int) *Service {
+	s := &Service{Recorder: history.NewRecorder()}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil || r.Context().Err() != nil {
+			return
+		}
+		m := testkit.Parse(body)
+		end := s.Begin(m, r.URL.Path[1:])
+		status := work(r.Context(), m)
+		end(status == http.StatusOK && r.Context().Err() == nil)
+		w.WriteHeader(status)
+	}))
+	t.Cleanup(server.Close)
+	s.URL = server.URL + "/"
+	return s
+}
+
+// LastMember names the member that made the latest attempt.
+func (s *Service) LastMember() string {
+	attempts := s.Attempts()
+	return attempts[len(attempts)-1].Member
+}

@@ -1,0 +1,186 @@
+package rabbitmq_test
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/rig/harness"
+)
+
+func with(args amqp.Table, name string, value int64) amqp.Table {
+	args = maps.Clone(args)
+	args[name] = value
+	return args
+}
+
+func TestDeliveryWaitsPastTheConsumerTimeout(t *testing.T) {
+	eachKind(t, func(t *testing.T, args amqp.Table) {
+		harness.Own(t, "RIG_CONTROL") // by default the broker checks only once a minute
+		msgs, published := testkit.Events(5, 20)
+		q := newQueue(t, with(args, "x-consumer-timeout", 1000), msgs...)
+		recorder := history.NewRecorder()
+		var well atomic.Bool
+		m := testkit.Start(t, q.config(testkit.Record(recorder, func(_ context.Context, m *weir.Message) error {
+			if testkit.Parse(m.Value) == (history.Message{Key: "k2", Seq: 3}) && !well.Load() {
+				return weir.Postpone(100 * time.Millisecond)
+			}
+			return nil
+		})))
+		testkit.Wait(t, "the log to name the cause", func() bool { return m.Log.Has("consumer_timeout") })
+		well.Store(true)
+		testkit.Wait(t, "every message", func() bool { return recorder.Done() == len(msgs) })
+		h := history.History{Published: published, Attempts: recorder.Attempts()}
+		testkit.Must(t, h.NoLoss(), h.KeyOrder(), h.NoOverlap())
+	})
+}
+
+func TestDrainTimesOut(t *testing.T) {
+	eachKind(t, func(t *testing.T, args amqp.Table) {
+		msgs, _ := testkit.Events(2, 2)
+		q := newQueue(t, args, msgs...)
+		service := harness.Serve(t, func(ctx context.Context, _ history.Message) int {
+			<-ctx.Done()
+			return http.StatusInternalServerError
+		})
+		p := harness.Weir(t, "run", "--queue", q.name, "--key", "json:key", "--http", service.URL, "--attempts", "1", "--drain-timeout", "200ms")
+		testkit.Wait(t, "both handlers", func() bool { return len(service.Attempts()) == 2 })
+		testkit.Must(t, q.broker.Ensure(t.Context(), deadLettersOf(q)))
+		p.Stop(t)
+		testkit.Equal(t, "back in the queue", testkit.Names(q.remaining("")), "k0#0 k1#0 k0#1 k1#1")
+		testkit.Equal(t, "dead letters", len(q.remaining(".dlq")), 0)
+	})
+}
+
+func TestOldResultSettlesNothingOnTheNewChannel(t *testing.T) {
+	eachKind(t, func(t *testing.T, args amqp.Table) {
+		q := newQueue(t, args, testkit.Event("a", 0))
+		proceed := make(chan struct{})
+		var calls atomic.Int32
+		cfg := q.config(func(context.Context, *weir.Message) error {
+			if calls.Add(1) == 1 {
+				<-proceed
+				return nil
+			}
+			return weir.Postpone(time.Hour)
+		})
+		b, link := openProxied(t)
+		cfg.Broker = b
+		m := testkit.Start(t, cfg)
+		testkit.Wait(t, "the handler", func() bool { return calls.Load() == 1 })
+
+		link.Drop()
+		testkit.Wait(t, "the message on a new claim", func() bool { return m.Stats().Rebalances == 2 && m.Sum().Buffered == 1 })
+		testkit.Equal(t, "calls while the old one runs", calls.Load(), 1)
+		close(proceed)
+		testkit.Wait(t, "the second call", func() bool { return m.Count(weir.OutcomePostponed) == 1 })
+		m.Stop()
+		testkit.Equal(t, "left", testkit.Names(q.remaining("")), "a#0")
+	})
+}
+
+func TestSilentLinkEndsTheClaimAndTheStop(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, kinds["quorum"], testkit.Event("a", 0))
+	cfg := q.config(testkit.Hang)
+	b, link := openProxied(t)
+	cfg.Broker, cfg.Timeout = b, time.Hour
+	m := testkit.Start(t, cfg)
+	testkit.Wait(t, "the handler", func() bool { return m.Sum().Running == 1 })
+	link.Silence()
+	testkit.Equal(t, "taken over", testkit.Names(q.remaining("")), "a#0")
+	testkit.Wait(t, "the claim to be lost", func() bool { return m.Log.Has("claim lost") && m.Ready() != nil })
+	m.Stop()
+}
+
+func TestDeletedQueueIsWaitedFor(t *testing.T) {
+	eachKind(t, func(t *testing.T, args amqp.Table) {
+		q := newQueue(t, args, testkit.Event("a", 0))
+		var inbox testkit.Inbox
+		m := testkit.Start(t, q.config(inbox.Handle))
+		inbox.Await(t, 1)
+		deleteQueues(t, q.name)
+		testkit.Wait(t, "the member to notice", func() bool { return m.Ready() != nil })
+		declare(t, q.name, args)
+		q.publish(testkit.Event("a", 1))
+		testkit.Equal(t, "handled", testkit.Names(inbox.Await(t, 2)), "a#0 a#1")
+	})
+}
+
+func TestAutoDeleteQueueSurvivesResizing(t *testing.T) {
+	t.Parallel()
+	q := nameQueue(t)
+	onChannel(t, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(q.name, true, true, false, false, kinds["classic"])
+		return err
+	})
+	msgs, _ := testkit.Events(10, 500)
+	q.publish(msgs...)
+	m := testkit.Start(t, q.config(testkit.Succeed))
+	testkit.Wait(t, "every message", func() bool { return m.Count(weir.OutcomeDone) == len(msgs) })
+}
+
+// take has a bare consumer take n messages and hand them back.
+func take(t *testing.T, queue string, n int) (first string) {
+	onChannel(t, func(ch *amqp.Channel) error {
+		testkit.Wait(t, "the last consumer to go", func() bool {
+			state, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+			return err == nil && state.Consumers == 0
+		})
+		err := ch.Qos(n, 0, false)
+		deliveries, consumeErr := ch.Consume(queue, "", false, false, false, false, nil)
+		for i := range n {
+			if d := <-deliveries; i == 0 {
+				first = testkit.Parse(d.Body).String()
+			}
+		}
+		return errors.Join(err, consumeErr, ch.Close())
+	})
+	return first
+}
+
+func TestReturnedMessagesAreHandledInOrder(t *testing.T) {
+	t.Parallel()
+	msgs, published := testkit.Events(1, 1000)
+	q := newQueue(t, kinds["quorum"], msgs...)
+	take(t, q.name, 700)
+	take(t, q.name, 10)
+	testkit.Equal(t, "the broker's own order after a partial return starts at", take(t, q.name, 300), "k0#10")
+
+	recorder := history.NewRecorder()
+	testkit.Start(t, q.config(testkit.Record(recorder, testkit.Succeed)))
+	testkit.Wait(t, "every message", func() bool { return recorder.Done() == len(msgs) })
+	h := history.History{Published: published, Attempts: recorder.Attempts()}
+	testkit.Must(t, h.KeyOrder())
+}
+
+func TestStopsAtFullSpeedRepeatNothing(t *testing.T) {
+	eachKind(t, func(t *testing.T, args amqp.Table) {
+		msgs, published := testkit.Events(300, 100)
+		q := newQueue(t, args, msgs...)
+		recorder := history.NewRecorder()
+		for recorder.Done() < len(msgs) {
+			m := testkit.Start(t, q.config(testkit.Record(recorder, func(_ context.Context, m *weir.Message) error {
+				if m.Key[len(m.Key)-1] == '7' {
+					time.Sleep(5 * time.Millisecond)
+				}
+				return nil
+			})))
+			goal := min(len(msgs), recorder.Done()+3000)
+			testkit.Wait(t, "progress", func() bool { return recorder.Done() >= goal })
+			m.Stop()
+		}
+		h := history.History{Published: published, Attempts: recorder.Attempts()}
+		testkit.Must(t, h.KeyOrder(), h.NoRepeats())
+		testkit.Equal(t, "left", len(q.remaining("")), 0)
+	})
+}
