@@ -10,19 +10,23 @@ type buffer struct {
 	swept       int64 // received, at the last search for stragglers
 }
 
-func (b *buffer) add(e *entry) {
-	e.mark = b.received
-	b.received += int64(e.size)
+func (b *buffer) add(size int) {
+	b.received += int64(size)
 	b.held++
-	b.bytes += e.size
-	b.sharedBytes += e.size
+	b.bytes += size
+	b.sharedBytes += size
+}
+
+// drop takes out messages that are not detached.
+func (b *buffer) drop(count, bytes int) {
+	b.held -= count
+	b.bytes -= bytes
+	b.sharedBytes -= bytes
 }
 
 func (b *buffer) remove(e *entry) {
-	b.held--
-	b.bytes -= e.size
-	if !e.detached {
-		b.sharedBytes -= e.size
+	if b.drop(1, e.size); e.detached {
+		b.sharedBytes += e.size
 	}
 }
 
@@ -39,6 +43,9 @@ func (s *Scheduler) detachStragglers() {
 	b.swept = b.received
 	horizon := b.received - int64(b.sharedBytes) - slack
 	for _, c := range s.claims {
+		for c.incoming.count > 0 && c.incoming.first().mark < horizon {
+			s.admit(c)
+		}
 		for ; c.shared != nil && c.shared.mark < horizon; c.shared = c.shared.newer {
 			e := c.shared
 			e.msg, e.detached = e.msg.Clone(), true

@@ -40,9 +40,10 @@ type claim struct {
 	confirmed Time
 	deadline  Time // of the draining or cancelled state
 
-	oldest, newest *entry // every unfinished message, in order of arrival
+	incoming       incoming
+	oldest, newest *entry // those in lanes, in order of arrival
 	shared         *entry // the oldest that may still point into the driver's buffers
-	held, bytes    int
+	held, bytes    int    // of all its unfinished messages
 
 	ready    readyQueue
 	hasTurn  bool // it is in Scheduler.turns
@@ -134,7 +135,8 @@ func (s *Scheduler) end(c *claim) {
 		e.older, e.newer, e.next = nil, nil, nil
 		e = next
 	}
-	c.oldest, c.newest, c.shared, c.ready = nil, nil, nil, readyQueue{}
+	s.buffer.drop(c.incoming.count, c.incoming.bytes)
+	c.oldest, c.newest, c.shared, c.ready, c.incoming = nil, nil, nil, readyQueue{}, incoming{}
 
 	c.partition.claim = nil
 	s.forgetIfUnused(c.partition)

@@ -6,7 +6,7 @@ import "time"
 const rateSlack = 10 * time.Millisecond
 
 func (s *Scheduler) mayStart(c *claim) bool {
-	return c.state == active && s.now < c.confirmed && c.ready.len() > 0
+	return c.state == active && s.now < c.confirmed && c.ready.len()+c.incoming.count > 0
 }
 
 func (s *Scheduler) offerTurn(c *claim) {
@@ -24,8 +24,12 @@ func (s *Scheduler) startJobs() {
 			return
 		}
 		c := s.turns.pop()
-		c.hasTurn = false
-		if !s.mayStart(c) {
+		ready := s.mayStart(c)
+		if ready {
+			s.touch(c)
+			ready = s.hasReady(c) // under hasTurn, so that it is not offered another
+		}
+		if c.hasTurn = false; !ready {
 			continue
 		}
 		job := s.takeJob(c)
@@ -36,7 +40,6 @@ func (s *Scheduler) startJobs() {
 			cost := time.Duration(float64(len(job.Items)) * float64(time.Second) / s.cfg.Rate)
 			s.nextRate = max(s.nextRate, s.now-rateSlack) + cost
 		}
-		s.touch(c)
 		s.offerTurn(c)
 	}
 }
@@ -57,8 +60,11 @@ func (s *Scheduler) takeJob(c *claim) *Job {
 
 		switch {
 		case job.run:
+			for e.next == nil && c.incoming.count > 0 {
+				s.admit(c)
+			}
 			e = e.next
-		case c.ready.len() > 0 && c.ready.first().id != Whole:
+		case s.hasReady(c) && c.ready.first().id != Whole:
 			e = c.ready.first().head
 		default:
 			return job

@@ -2,7 +2,7 @@ package sched
 
 import "github.com/weir/weir/broker"
 
-// An entry is an unfinished message.
+// An entry is an unfinished message that is in a lane.
 type entry struct {
 	msg broker.Message
 
@@ -14,8 +14,8 @@ type entry struct {
 	seq      int64 // order of arrival
 	arrived  Time
 	size     int
-	mark     int64 // buffer.received when it arrived
-	detached bool  // it has a copy of its bytes to itself
+	mark     int64
+	detached bool // it has a copy of its bytes to itself
 
 	maxBatch  int32 // the largest batch it may join; halved when one fails whole
 	postponed int32
@@ -30,36 +30,6 @@ type lane struct {
 	// busy is true while the caller has a job or letter of this lane, even one
 	// of an ended claim.
 	busy bool
-}
-
-func (s *Scheduler) deliver(c *claim, msgs []broker.Message, arrivals []Arrival) {
-	if c.state != active {
-		return
-	}
-	s.touch(c)
-	for i := range msgs {
-		e := s.entries.get()
-		e.msg = msgs[i]
-		e.msg.Attempt = 1
-		s.arrivals++
-		e.claim, e.seq, e.arrived, e.size, e.maxBatch = c, s.arrivals, s.now, e.msg.Size(), int32(s.cfg.BatchSize)
-		if err := arrivals[i].Invalid; err != nil {
-			e.letter = &Letter{Reason: ReasonInvalid, Cause: err}
-		}
-		c.add(e)
-		s.buffer.add(e)
-
-		l := s.laneFor(c.partition, arrivals[i].Lane)
-		e.lane = l
-		if l.head != nil {
-			l.tail.next, l.tail = e, e
-			continue
-		}
-		l.head, l.tail = e, e
-		if !l.busy {
-			s.advance(l)
-		}
-	}
 }
 
 func (s *Scheduler) laneFor(p *partition, id LaneID) *lane {
@@ -127,9 +97,6 @@ func (c *claim) add(e *entry) {
 	if c.shared == nil {
 		c.shared = e
 	}
-	c.held++
-	c.bytes += e.size
-	c.pace.observe(e.size)
 }
 
 func (c *claim) remove(e *entry) {

@@ -24,9 +24,10 @@ type Scheduler struct {
 	nextRate Time         // when the rate limit has been paid up
 
 	buffer   buffer
-	arrivals int64 // numbers the messages in order of arrival
+	admitted int64 // numbers the entries
 	nextTick Time
 
+	chunks  pool[chunk]
 	entries pool[entry]
 	lanes   pool[lane]
 	jobs    pool[Job]
@@ -63,10 +64,10 @@ func (s *Scheduler) Step(now Time, in *Inputs, fx *Effects) {
 		s.finishLetter(letter)
 	}
 	s.wakeSleepers()
-	s.startLetters()
-	s.startJobs()
-	s.advanceDrains()
 	s.detachStragglers()
+	s.startJobs()
+	s.startLetters()
+	s.advanceDrains()
 	s.updateCredit()
 }
 

@@ -21,6 +21,9 @@ func (s *Scheduler) Stats() []ClaimStats {
 		stats[i] = ClaimStats{Claim: c.id, Held: c.held, Bytes: c.bytes, Running: c.jobs}
 		if e := c.oldest; e != nil {
 			stats[i].OldestStamp, stats[i].OldestArrived = e.msg.Time, e.arrived
+		} else if c.incoming.count > 0 {
+			w := c.incoming.first()
+			stats[i].OldestStamp, stats[i].OldestArrived = w.msg.Time, w.arrived
 		}
 	}
 	return stats

@@ -19,6 +19,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/kafka"
@@ -74,6 +76,22 @@ func fill(url, topic string, n int) error {
 	if err := b.Ensure(ctx, broker.Destination{Name: topic, Partitions: 3}); err != nil {
 		return err
 	}
+	publish := func(msgs []broker.Message) error { return b.Publish(ctx, topic, msgs) }
+	if b.Traits().Log {
+		// Decompression would slow every contender alike, and so flatter weir.
+		client, err := kgo.NewClient(seeds(url), kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()))
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		publish = func(msgs []broker.Message) error {
+			records := make([]*kgo.Record, len(msgs))
+			for i, m := range msgs {
+				records[i] = kgo.KeySliceRecord(m.Key, m.Value)
+			}
+			return client.ProduceSync(ctx, records...).FirstErr()
+		}
+	}
 	noise := rand.NewChaCha8([32]byte{})
 	var msgs []broker.Message
 	for i := range n {
@@ -83,7 +101,7 @@ func fill(url, topic string, n int) error {
 		binary.BigEndian.PutUint32(value[4:], uint32(i/keys))
 		msgs = append(msgs, broker.Message{Key: fmt.Appendf(nil, "key-%d", i%keys), Value: value})
 		if len(msgs) == keys || i == n-1 {
-			if err := b.Publish(ctx, topic, msgs); err != nil {
+			if err := publish(msgs); err != nil {
 				return err
 			}
 			msgs = nil
