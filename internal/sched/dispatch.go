@@ -35,6 +35,7 @@ func (s *Scheduler) startJobs() {
 		job := s.takeJob(c)
 		s.fx.Start = append(s.fx.Start, job)
 		s.running++
+		s.buffer.bytes += job.copied
 		c.jobs++
 		if s.cfg.Rate > 0 {
 			cost := time.Duration(float64(len(job.Items)) * float64(time.Second) / s.cfg.Rate)
@@ -53,6 +54,7 @@ func (s *Scheduler) takeJob(c *claim) *Job {
 	limit := l.head.maxBatch
 	for e := l.head; ; {
 		e.lane.busy = true
+		job.copied += len(e.msg.Value)
 		job.Items = append(job.Items, Item{Message: &e.msg, Stamp: e.msg.Time, Arrived: e.arrived, entry: e})
 		if len(job.Items) >= int(limit) {
 			return job

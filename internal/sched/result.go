@@ -12,6 +12,7 @@ const (
 
 func (s *Scheduler) finishJob(job *Job) {
 	s.running--
+	s.buffer.bytes -= job.copied
 	c := job.claim
 	c.jobs--
 	if c.state != ended {

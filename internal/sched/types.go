@@ -108,8 +108,9 @@ type Job struct {
 	Itemized bool
 	Result   Result
 
-	claim *claim
-	run   bool // the items are a run of one lane
+	claim  *claim
+	run    bool // the items are a run of one lane
+	copied int  // bytes of the handler's copies, which count against the buffer
 }
 
 // An Item is one message of a Job.
