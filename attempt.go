@@ -26,6 +26,13 @@ type Attempt struct {
 	Age time.Duration
 }
 
+// A task is a job, and what a worker needs to run it.
+type task struct {
+	job   *sched.Job
+	claim *claim
+	ctx   *attemptContext
+}
+
 var errGoexit = errors.New("the handler called runtime.Goexit")
 
 // attempt runs a task's handler, and records the results in its job.
@@ -38,6 +45,13 @@ func (e *engine) attempt(t *task) {
 	}
 	t.ctx.claim, t.ctx.deadline = t.claim, start+e.cfg.Timeout
 
+	items := t.job.Items
+	originals := backups.Get().(*backup)
+	for i := range items {
+		items[i].Message.Attempt = items[i].Attempt
+		originals.add(items[i].Message)
+	}
+
 	returned := false
 	defer func() {
 		if !returned {
@@ -46,18 +60,23 @@ func (e *engine) attempt(t *task) {
 				err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
 			}
 			t.job.Itemized = false
-			e.conclude(t, start, err)
+			e.conclude(t, originals.msgs, start, err)
 		}
+		originals.free()
 	}()
-	if t.batch != nil {
-		e.conclude(t, start, e.cfg.BatchHandler(t.ctx, t.batch))
+	if e.cfg.Handler != nil {
+		e.conclude(t, originals.msgs, start, e.cfg.Handler(t.ctx, items[0].Message))
 	} else {
-		e.conclude(t, start, e.cfg.Handler(t.ctx, t.msg))
+		batch := make([]*Message, len(items))
+		for i := range items {
+			batch[i] = items[i].Message
+		}
+		e.conclude(t, originals.msgs, start, e.cfg.BatchHandler(t.ctx, batch))
 	}
 	returned = true
 }
 
-func (e *engine) conclude(t *task, start sched.Time, err error) {
+func (e *engine) conclude(t *task, originals []Message, start sched.Time, err error) {
 	t.ctx.finish()
 	if err == nil && e.cfg.OnAttempt == nil {
 		return // the zero Result is Done
@@ -66,42 +85,47 @@ func (e *engine) conclude(t *task, start sched.Time, err error) {
 	if end >= t.ctx.deadline && errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("timed out after %v: %w", e.cfg.Timeout, err)
 	}
-	setResults(t.job, err, t.batch != nil)
+	setResults(t.job, err, e.cfg.Handler == nil)
 
 	for i := range t.job.Items {
-		item, r := &t.job.Items[i], t.job.ResultOf(i)
+		item, m, r := &t.job.Items[i], &originals[i], t.job.ResultOf(i)
+		if err != nil {
+			item.Message = new(m.Clone())
+		}
 		if r.Err != nil && t.claim.ctx.Err() == nil && (i == 0 || t.job.Itemized) {
-			e.logResult(t, item, r)
+			e.logResult(m, len(originals), r)
 		}
 		if e.cfg.OnAttempt != nil {
 			e.cfg.OnAttempt(Attempt{
-				Topic: t.claim.info.Topic, Partition: t.claim.info.Partition,
-				Outcome: outcomes[r.Outcome], Err: r.Err,
-				Took: end - start, Age: e.age(item.Stamp, item.Arrived, end),
+				Topic: m.Topic, Partition: m.Partition, Outcome: outcomes[r.Outcome], Err: r.Err,
+				Took: end - start, Age: age(stampOf(m), end-item.Arrived),
 			})
 		}
 	}
 }
 
-func (e *engine) age(stamp time.Time, arrived, now sched.Time) time.Duration {
-	if stamp.IsZero() {
-		return now - arrived
+func stampOf(m *Message) int64 {
+	if m.Time.IsZero() {
+		return 0
 	}
-	return max(0, time.Since(stamp))
+	return m.Time.UnixMilli()
 }
 
-func (e *engine) logResult(t *task, item *sched.Item, r *sched.Result) {
-	e.mu.Lock()
-	m := *item.Message
-	e.mu.Unlock()
+func age(stamp int64, sinceArrival time.Duration) time.Duration {
+	if stamp == 0 {
+		return sinceArrival
+	}
+	return max(0, time.Since(time.UnixMilli(stamp)))
+}
 
+func (e *engine) logResult(m *Message, batchSize int, r *sched.Result) {
 	var batch slog.Attr
-	if n := len(t.job.Items); n > 1 {
-		batch = slog.Int("batch", n)
+	if batchSize > 1 {
+		batch = slog.Int("batch", batchSize)
 	}
 	if r.Outcome == sched.Postponed {
-		e.noisy.Info("handler postponed a message", where(&m), batch, "cause", errorText(r.Err))
+		e.noisy.Info("handler postponed a message", where(m), batch, "cause", errorText(r.Err))
 	} else {
-		e.noisy.Warn("handler failed", where(&m), batch, "attempt", m.Attempt, "error", errorText(r.Err))
+		e.noisy.Warn("handler failed", where(m), batch, "attempt", m.Attempt, "error", errorText(r.Err))
 	}
 }

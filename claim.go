@@ -101,11 +101,20 @@ type claim struct {
 }
 
 func (c *claim) Deliver(msgs []Message) {
-	c.arrivals = c.arrivals[:0]
+	arrivals := c.arrivals[:0]
 	for i := range msgs {
-		c.arrivals = append(c.arrivals, c.engine.classify(&msgs[i]))
+		arrivals = append(arrivals, c.engine.classify(&msgs[i]))
 	}
-	c.engine.step(sched.Event{Kind: sched.Deliver, Claim: c.id, Messages: msgs, Arrivals: c.arrivals})
+	for done := 0; done < len(msgs); {
+		slab := copySlab(msgs[done:])
+		for i := range slab {
+			arrivals[done+i].Message = &slab[i]
+		}
+		done += len(slab)
+	}
+	c.engine.step(sched.Event{Kind: sched.Deliver, Claim: c.id, Arrivals: arrivals})
+	clear(arrivals)
+	c.arrivals = arrivals
 }
 
 // classify gives m its key and id, and chooses its lane.
@@ -134,6 +143,7 @@ func (e *engine) classify(m *Message) (a sched.Arrival) {
 	default:
 		a.Lane = max(sched.FirstKeyLane, sched.LaneID(maphash.Bytes(e.keySeed, m.Key)))
 	}
+	a.Receipt, a.Stamp, a.Size = m.Receipt, stampOf(m), m.Size()
 	return a
 }
 

@@ -22,6 +22,15 @@ type cancelable struct {
 	cancel context.CancelFunc
 }
 
+func (e *engine) newContext() *attemptContext {
+	if len(e.contexts) == 0 {
+		e.contexts = make([]attemptContext, 64)
+	}
+	ctx := &e.contexts[0]
+	e.contexts = e.contexts[1:]
+	return ctx
+}
+
 // unused marks the context of an attempt that returned without looking at it.
 var unused = new(cancelable)
 

@@ -53,7 +53,7 @@ func (d *deadLetters) prepare(ctx context.Context, topic string) {
 func (d *deadLetters) store(ctx context.Context, letter *sched.Letter) error {
 	topic := letter.Message.Topic
 	dest := d.cfg.deadLetterOf(topic)
-	about := slog.GroupAttrs("", where(&letter.Message),
+	about := slog.GroupAttrs("", where(letter.Message),
 		slog.String("reason", string(letter.Reason)), slog.String("destination", dest))
 	slow := time.AfterFunc(slowStore, func() {
 		d.log.Error("the broker has not confirmed a dead letter; the message and its key are held until it does", about)
@@ -84,7 +84,7 @@ func (d *deadLetters) store(ctx context.Context, letter *sched.Letter) error {
 // Its timestamp goes into a header, or a destination that expires messages
 // could drop an old one on arrival.
 func (d *deadLetters) compose(letter *sched.Letter) Message {
-	m := &letter.Message
+	m := letter.Message
 	var added []Header
 	add := func(name, value string) {
 		if value != "" {

@@ -36,18 +36,18 @@ type engine struct {
 	forgetStop func() bool
 	background sync.WaitGroup
 
-	mu     sync.Mutex
-	phase  phase
-	sched  *sched.Scheduler
-	in     sched.Inputs
-	fx     sched.Effects
-	timer  *time.Timer
-	wake   sched.Time // when the timer fires
-	copier copier
-	tasks  []task
-	claims map[sched.ClaimID]*claim
-	lastID sched.ClaimID
-	totals totals
+	mu       sync.Mutex
+	phase    phase
+	sched    *sched.Scheduler
+	in       sched.Inputs
+	fx       sched.Effects
+	timer    *time.Timer
+	wake     sched.Time       // when the timer fires
+	contexts []attemptContext // allocated together, and not yet used
+	tasks    []task
+	claims   map[sched.ClaimID]*claim
+	lastID   sched.ClaimID
+	totals   totals
 }
 
 type phase uint8
@@ -165,7 +165,7 @@ func (e *engine) perform(now sched.Time) {
 	}
 	if len(fx.Start) > 0 {
 		for _, job := range fx.Start {
-			e.tasks = append(e.tasks, e.copier.task(e.claims[job.Claim], job, e.cfg.BatchHandler != nil))
+			e.tasks = append(e.tasks, task{job, e.claims[job.Claim], e.newContext()})
 		}
 		e.workers.add(e.tasks)
 		clear(e.tasks)

@@ -123,7 +123,7 @@ func (c *Consumer) Stats() Stats {
 			Buffered: s.Held, BufferedBytes: s.Bytes, Running: s.Running,
 		}
 		if s.Held > 0 {
-			claim.OldestAge = e.age(s.OldestStamp, s.OldestArrived, e.now())
+			claim.OldestAge = age(s.OldestStamp, e.now()-s.OldestArrived)
 		}
 		stats.Claims = append(stats.Claims, claim)
 	}

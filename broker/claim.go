@@ -33,8 +33,8 @@ type ClaimInfo struct {
 // A Claim is this member's right to a partition or queue, for one spell. The
 // driver ends it with Revoke or Lose. Calls on an ended claim do nothing.
 type Claim interface {
-	// Deliver hands over the next messages, in the broker's order. The driver
-	// may reuse the slice afterwards, but not the bytes that it points to.
+	// Deliver hands over the next messages, in the broker's order. It may
+	// change them, and keeps copies, so the driver can reuse their memory.
 	// Deliver never waits for a handler, and the Source knows its new credit by
 	// the time it returns. Calls for one claim must not overlap.
 	Deliver(msgs []Message)

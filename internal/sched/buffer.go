@@ -25,14 +25,14 @@ func (b *buffer) drop(count, bytes int) {
 }
 
 func (b *buffer) remove(e *entry) {
-	if b.drop(1, e.size); e.detached {
-		b.sharedBytes += e.size
+	if b.drop(1, e.Size); e.detached {
+		b.sharedBytes += e.Size
 	}
 }
 
-// detachStragglers keeps the limit in bytes honest. A message points into the
-// buffer that it was fetched in, and keeps all of it alive, so a few stuck ones
-// could pin any amount of memory. Once the finished messages that came after
+// detachStragglers keeps the limit in bytes honest. A message shares its
+// allocations with its neighbours, and keeps them alive, so stuck ones could
+// pin many times their own size. Once the finished messages that came after
 // one outweigh an eighth of the buffer, it gets a copy of its own bytes.
 func (s *Scheduler) detachStragglers() {
 	b := &s.buffer
@@ -43,13 +43,15 @@ func (s *Scheduler) detachStragglers() {
 	b.swept = b.received
 	horizon := b.received - int64(b.sharedBytes) - slack
 	for _, c := range s.claims {
-		for c.incoming.count > 0 && c.incoming.first().mark < horizon {
+		for c.incoming.len() > 0 && c.incoming.first().mark < horizon {
 			s.admit(c)
 		}
 		for ; c.shared != nil && c.shared.mark < horizon; c.shared = c.shared.newer {
 			e := c.shared
-			e.msg, e.detached = e.msg.Clone(), true
-			b.sharedBytes -= e.size
+			if e.detached = true; !e.running {
+				e.Message = new(e.Message.Clone())
+			}
+			b.sharedBytes -= e.Size
 		}
 	}
 }

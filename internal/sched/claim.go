@@ -42,7 +42,7 @@ type claim struct {
 
 	incoming       incoming
 	oldest, newest *entry // those in lanes, in order of arrival
-	shared         *entry // the oldest that may still point into the driver's buffers
+	shared         *entry // the oldest that is not detached
 	held, bytes    int    // of all its unfinished messages
 
 	ready    readyQueue
@@ -135,7 +135,7 @@ func (s *Scheduler) end(c *claim) {
 		e.older, e.newer, e.next = nil, nil, nil
 		e = next
 	}
-	s.buffer.drop(c.incoming.count, c.incoming.bytes)
+	s.buffer.drop(c.incoming.len(), c.incoming.bytes)
 	c.oldest, c.newest, c.shared, c.ready, c.incoming = nil, nil, nil, readyQueue{}, incoming{}
 
 	c.partition.claim = nil

@@ -94,7 +94,7 @@ func (h *heap[T]) removeIf(drop func(T) bool) {
 
 // A pool keeps cleared values for reuse. It never holds more than were once in
 // use together, which the buffer's limits bound.
-type pool[T chunk | entry | lane | Job] struct{ free []*T }
+type pool[T entry | lane | Job] struct{ free []*T }
 
 func (p *pool[T]) put(v *T) { p.free = append(p.free, v) }
 

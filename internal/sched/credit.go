@@ -106,7 +106,7 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 // starved reports whether workers are idle although c holds messages, because
 // those wait for their keys, and later messages might not have to.
 func (s *Scheduler) starved(c *claim) bool {
-	return c.ready.len()+c.incoming.count == 0 && s.running < s.cfg.Concurrency && c.incoming.lastLane != Whole
+	return c.ready.len()+c.incoming.len() == 0 && s.running < s.cfg.Concurrency && c.incoming.lastLane != Whole
 }
 
 // room is how much more one of n claims may take of a resource with this

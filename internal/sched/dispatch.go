@@ -6,7 +6,7 @@ import "time"
 const rateSlack = 10 * time.Millisecond
 
 func (s *Scheduler) mayStart(c *claim) bool {
-	return c.state == active && s.now < c.confirmed && c.ready.len()+c.incoming.count > 0
+	return c.state == active && s.now < c.confirmed && c.ready.len()+c.incoming.len() > 0
 }
 
 func (s *Scheduler) offerTurn(c *claim) {
@@ -53,16 +53,16 @@ func (s *Scheduler) takeJob(c *claim) *Job {
 	job.Claim, job.claim, job.run = c.id, c, l.id == Whole
 	limit := l.head.maxBatch
 	for e := l.head; ; {
-		e.lane.busy = true
-		job.copied += len(e.msg.Value)
-		job.Items = append(job.Items, Item{Message: &e.msg, Stamp: e.msg.Time, Arrived: e.arrived, entry: e})
+		e.lane.busy, e.running = true, true
+		job.copied += e.Size
+		job.Items = append(job.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, entry: e})
 		if len(job.Items) >= int(limit) {
 			return job
 		}
 
 		switch {
 		case job.run:
-			for e.next == nil && c.incoming.count > 0 {
+			for e.next == nil && c.incoming.len() > 0 {
 				s.admit(c)
 			}
 			e = e.next

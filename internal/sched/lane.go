@@ -1,10 +1,8 @@
 package sched
 
-import "github.com/weir/weir/broker"
-
 // An entry is an unfinished message that is in a lane.
 type entry struct {
-	msg broker.Message
+	waiting
 
 	claim        *claim
 	lane         *lane
@@ -12,11 +10,10 @@ type entry struct {
 	older, newer *entry // in the claim
 
 	seq      int64 // order of arrival
-	arrived  Time
-	size     int
-	mark     int64
-	detached bool // it has a copy of its bytes to itself
+	running  bool
+	detached bool // it no longer counts as sharing memory with its neighbours
 
+	attempt   int
 	maxBatch  int32 // the largest batch it may join; halved when one fails whole
 	postponed int32
 	letter    *Letter // set once it is to be a dead letter
@@ -79,7 +76,7 @@ func (s *Scheduler) settle(e *entry) {
 	if l.head = e.next; l.head == nil {
 		l.tail = nil
 	}
-	c.settled = append(c.settled, e.msg.Receipt)
+	c.settled = append(c.settled, e.Receipt)
 	c.pace.finished++
 	c.remove(e)
 	s.buffer.remove(e)
@@ -114,7 +111,7 @@ func (c *claim) remove(e *entry) {
 		c.shared = e.newer
 	}
 	c.held--
-	c.bytes -= e.size
+	c.bytes -= e.Size
 }
 
 // A readyQueue yields the lane with the oldest head first. That keeps the

@@ -22,7 +22,7 @@ func (s *Scheduler) startLetters() {
 		}
 		l.busy = true
 		s.storing++
-		e.letter.Claim, e.letter.Message, e.letter.entry, e.letter.StoreErr = e.claim.id, e.msg, e, nil
+		e.letter.Claim, e.letter.Message, e.letter.entry, e.letter.StoreErr = e.claim.id, e.Message, e, nil
 		s.fx.Letters = append(s.fx.Letters, e.letter)
 	}
 }
@@ -34,7 +34,7 @@ func (s *Scheduler) finishLetter(letter *Letter) {
 	e := letter.entry
 	c, l := e.claim, e.lane
 	c.letters--
-	letter.Message = e.msg // lets go of bytes that were detached meanwhile
+	letter.Message = nil
 	switch {
 	case c.state == ended:
 	case letter.StoreErr == nil:

@@ -19,6 +19,10 @@ func (s *Scheduler) finishJob(job *Job) {
 		s.touch(c)
 	}
 
+	for i := range job.Items {
+		item := &job.Items[i]
+		item.entry.Message, item.entry.running = item.Message, false
+	}
 	if job.run {
 		s.finishRun(job)
 	} else {
@@ -77,12 +81,12 @@ func (s *Scheduler) judge(job *Job, i int) (asleep bool) {
 	case !job.Itemized && len(job.Items) > 1:
 		job.halve(i)
 	case r.Outcome == Permanent:
-		e.letter = &Letter{Reason: ReasonPermanent, Cause: r.Err, Attempts: e.msg.Attempt}
-	case e.msg.Attempt >= s.cfg.Attempts:
-		e.letter = &Letter{Reason: ReasonExhausted, Cause: r.Err, Attempts: e.msg.Attempt}
+		e.letter = &Letter{Reason: ReasonPermanent, Cause: r.Err, Attempts: e.attempt}
+	case e.attempt >= s.cfg.Attempts:
+		e.letter = &Letter{Reason: ReasonExhausted, Cause: r.Err, Attempts: e.attempt}
 	default:
-		s.sleep(e.lane, s.backoff(e.msg.Attempt, maxBackoff))
-		e.msg.Attempt++
+		s.sleep(e.lane, s.backoff(e.attempt, maxBackoff))
+		e.attempt++
 		return true
 	}
 	return false

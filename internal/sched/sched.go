@@ -27,7 +27,6 @@ type Scheduler struct {
 	admitted int64 // numbers the entries
 	nextTick Time
 
-	chunks  pool[chunk]
 	entries pool[entry]
 	lanes   pool[lane]
 	jobs    pool[Job]
@@ -91,7 +90,7 @@ func (s *Scheduler) apply(ev *Event) {
 	}
 	switch ev.Kind {
 	case Deliver:
-		s.deliver(c, ev.Messages, ev.Arrivals)
+		s.deliver(c, ev.Arrivals)
 	case Confirm:
 		c.confirmed = max(c.confirmed, ev.Until)
 		s.offerTurn(c)

@@ -136,7 +136,7 @@ func (sc *script) delivery(names []string) Event {
 		if invalid {
 			a.Invalid = errors.New("invalid")
 		}
-		ev.Messages = append(ev.Messages, broker.Message{ID: name, Receipt: int64(len(sc.names))})
+		a.Message, a.Receipt, a.Size = &broker.Message{ID: name}, int64(len(sc.names)), 400
 		ev.Arrivals = append(ev.Arrivals, a)
 		sc.names = append(sc.names, name)
 	}
@@ -162,7 +162,7 @@ func (sc *script) describe(fx *Effects) string {
 		}
 		name := strings.Join(names, "+")
 		sc.jobs[name] = job
-		if n := job.Items[0].Message.Attempt; n > 1 {
+		if n := job.Items[0].Attempt; n > 1 {
 			name += fmt.Sprintf(" #%d", n)
 		}
 		out = append(out, "start "+name)
@@ -308,19 +308,20 @@ func TestCreditAsksForMoreOnlyWhileWorkersStarve(t *testing.T) {
 	}
 }
 
-func TestStragglersLetGoOfTheirFetch(t *testing.T) {
+func TestStragglersLetGoOfTheirNeighbours(t *testing.T) {
 	sc := play(t, defaults(), "open 0 =>")
-	fetch := make([]byte, 100)
-	in := Inputs{Events: []Event{sc.delivery([]string{"a1"})}}
-	in.Events[0].Messages[0].Value = fetch[:10]
+	slab := make([]byte, 100)
+	in := Inputs{Events: []Event{sc.delivery([]string{"a1", "a2"})}}
+	in.Events[0].Arrivals[1].Message.Value = slab[:10]
 	var fx Effects
 	sc.s.Step(0, &in, &fx)
-	straggler := fx.Start[0].Items[0].Message
+	sc.describe(&fx)
 	for range 1000 {
 		sc.step("deliver b1")
 		sc.step("done b1")
 	}
-	if &straggler.Value[0] == &fetch[0] || !slices.Equal(straggler.Value, fetch[:10]) {
-		t.Error("the straggler still points into its fetch")
+	sc.step("done a1")
+	if value := sc.jobs["a2"].Items[0].Message.Value; &value[0] == &slab[0] || !slices.Equal(value, slab[:10]) {
+		t.Error("the straggler still points into its neighbours' memory")
 	}
 }

@@ -1,7 +1,5 @@
 package sched
 
-import "time"
-
 // ClaimStats describe a live claim.
 type ClaimStats struct {
 	Claim       ClaimID
@@ -10,7 +8,7 @@ type ClaimStats struct {
 
 	// OldestStamp and OldestArrived are those of the oldest unfinished message,
 	// if Held is not zero.
-	OldestStamp   time.Time
+	OldestStamp   int64
 	OldestArrived Time
 }
 
@@ -20,10 +18,10 @@ func (s *Scheduler) Stats() []ClaimStats {
 	for i, c := range s.claims {
 		stats[i] = ClaimStats{Claim: c.id, Held: c.held, Bytes: c.bytes, Running: c.jobs}
 		if e := c.oldest; e != nil {
-			stats[i].OldestStamp, stats[i].OldestArrived = e.msg.Time, e.arrived
-		} else if c.incoming.count > 0 {
+			stats[i].OldestStamp, stats[i].OldestArrived = e.Stamp, e.arrived
+		} else if c.incoming.len() > 0 {
 			w := c.incoming.first()
-			stats[i].OldestStamp, stats[i].OldestArrived = w.msg.Time, w.arrived
+			stats[i].OldestStamp, stats[i].OldestArrived = w.Stamp, w.arrived
 		}
 	}
 	return stats

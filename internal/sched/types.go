@@ -52,8 +52,7 @@ type Event struct {
 	Claim ClaimID
 
 	Info     broker.ClaimInfo // Open
-	Messages []broker.Message // Deliver; copied during the Step
-	Arrivals []Arrival        // Deliver; one for each message
+	Arrivals []Arrival        // Deliver; copied during the Step
 	Until    Time             // Confirm, Revoke and Stop
 }
 
@@ -70,9 +69,14 @@ const (
 	Stop              // revoke every claim, and each one that opens later
 )
 
-// An Arrival is what the caller has worked out about a delivered message.
+// An Arrival is a delivered message, with all that the scheduler needs to know
+// of it. A handler may change the message itself.
 type Arrival struct {
-	Lane LaneID
+	Message *broker.Message
+	Receipt int64
+	Stamp   int64 // its Time in Unix milliseconds, or 0
+	Size    int
+	Lane    LaneID
 
 	// Invalid, if not nil, makes the message a dead letter without an attempt.
 	Invalid error
@@ -110,14 +114,15 @@ type Job struct {
 
 	claim  *claim
 	run    bool // the items are a run of one lane
-	copied int  // bytes of the handler's copies, which count against the buffer
+	copied int  // bytes of the caller's backups, which count against the buffer
 }
 
 // An Item is one message of a Job.
 type Item struct {
-	// Message is the scheduler's own: read it only between Steps.
+	// Message is the caller's while the job is out. Unless the whole job is
+	// Done, the caller returns it unchanged, or puts such a copy here.
 	Message *broker.Message
-	Stamp   time.Time // the message's Time
+	Attempt int
 	Arrived Time
 	Result  Result
 
@@ -141,7 +146,7 @@ var Reasons = [...]Reason{ReasonExhausted, ReasonPermanent, ReasonInvalid}
 // and returns it in Inputs.Letters.
 type Letter struct {
 	Claim    ClaimID
-	Message  broker.Message // read only
+	Message  *broker.Message // read only
 	Reason   Reason
 	Cause    error
 	Attempts int

@@ -1,0 +1,110 @@
+package weir
+
+import "sync"
+
+// A message is its handler's to keep and to change, and yet a retry and a dead
+// letter must be the original. Two copies see to that.
+//
+// On arrival the message is copied out of the driver's buffer, which may be
+// megabytes that one kept key would pin. The handler gets that copy. While it
+// runs, a backup is held in memory that is used again and again, and after a
+// failure the message is made anew from it.
+
+// An arena hands out byte slices and headers from a few larger allocations.
+type arena struct {
+	bytes   []byte
+	headers []Header
+}
+
+// copyMessage makes dst a copy of src that shares nothing a handler could change.
+func (a *arena) copyMessage(dst, src *Message) {
+	*dst = *src
+	dst.Key, dst.Value = a.copyBytes(src.Key), a.copyBytes(src.Value)
+	if src.BrokerKey != nil {
+		dst.BrokerKey = a.copyBytes(src.BrokerKey)
+	}
+	if src.Headers != nil || src.Properties != nil {
+		dst.Headers, dst.Properties = a.copyHeaders(src.Headers), a.copyHeaders(src.Properties)
+	}
+}
+
+// copyBytes keeps nil apart from empty: on Kafka the first is a tombstone.
+func (a *arena) copyBytes(b []byte) []byte {
+	if b == nil {
+		return nil
+	}
+	if len(b) == 0 {
+		return []byte{}
+	}
+	start := len(a.bytes)
+	a.bytes = append(a.bytes, b...)
+	return a.bytes[start:len(a.bytes):len(a.bytes)]
+}
+
+func (a *arena) copyHeaders(headers []Header) []Header {
+	if len(headers) == 0 {
+		return nil
+	}
+	start := len(a.headers)
+	for _, h := range headers {
+		a.headers = append(a.headers, Header{Name: h.Name, Value: a.copyBytes(h.Value), Typed: h.Typed})
+	}
+	return a.headers[start:len(a.headers):len(a.headers)]
+}
+
+func extent(m *Message) (bytes, headers int) {
+	bytes = len(m.Key) + len(m.BrokerKey) + len(m.Value)
+	for i := range m.Headers {
+		bytes += len(m.Headers[i].Value)
+	}
+	for i := range m.Properties {
+		bytes += len(m.Properties[i].Value)
+	}
+	return bytes, len(m.Headers) + len(m.Properties)
+}
+
+// A slab is the most that one kept message pins, unless it is larger itself.
+const (
+	slabMessages = 64
+	slabBytes    = 30 << 10
+)
+
+// copySlab copies the first of msgs, and as many more as fit in a slab.
+func copySlab(msgs []Message) []Message {
+	var n, bytes, headers int
+	for ; n < min(len(msgs), slabMessages); n++ {
+		b, h := extent(&msgs[n])
+		if n > 0 && bytes+b > slabBytes {
+			break
+		}
+		bytes, headers = bytes+b, headers+h
+	}
+	a := arena{make([]byte, 0, bytes), make([]Header, 0, headers)}
+	slab := make([]Message, n)
+	for i := range slab {
+		a.copyMessage(&slab[i], &msgs[i])
+	}
+	return slab
+}
+
+// A backup holds the originals of the messages that a handler has.
+type backup struct {
+	arena
+	msgs []Message
+}
+
+var backups = sync.Pool{New: func() any { return new(backup) }}
+
+func (b *backup) add(m *Message) {
+	n := len(b.msgs)
+	if n == cap(b.msgs) {
+		b.msgs = append(b.msgs, Message{})
+	}
+	b.msgs = b.msgs[:n+1]
+	b.copyMessage(&b.msgs[n], m)
+}
+
+func (b *backup) free() {
+	b.msgs, b.bytes, b.headers = b.msgs[:0], b.bytes[:0], b.headers[:0]
+	backups.Put(b)
+}
