@@ -105,7 +105,7 @@ func cloneHeaders(headers []Header) []Header {
 
 // What a buffered message and each of its headers cost beyond their bytes.
 const (
-	messageOverhead = 400
+	messageOverhead = 512
 	headerOverhead  = 64
 )
 

@@ -218,6 +218,7 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 		} else if c.ledger.Read(r.Offset) {
 			p.msgs = append(p.msgs, messageOf(r, p.ids.next(c.idPrefix, r)))
 		}
+		r.Recycle()
 	}
 	next, wanted := c.ledger.Next(), c.ledger.Wanted()
 	if wanted-next >= farSeek {

@@ -133,6 +133,7 @@ func (s *session) options(ctx context.Context) []kgo.Opt {
 		kgo.WithHooks(s, &s.poller.size),
 		// This is how soon the group notices a new partition.
 		kgo.MetadataMaxAge(10 * time.Second),
+		kgo.WithPools(new(recordPool)),
 		kgo.ConsumerGroup(s.sub.Group),
 		kgo.ConsumeTopics(s.topics...),
 		kgo.Balancers(kgo.CooperativeStickyBalancer()),

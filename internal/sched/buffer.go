@@ -33,10 +33,10 @@ func (b *buffer) remove(e *entry) {
 // detachStragglers keeps the limit in bytes honest. A message shares its
 // allocations with its neighbours, and keeps them alive, so stuck ones could
 // pin many times their own size. Once the finished messages that came after
-// one outweigh an eighth of the buffer, it gets a copy of its own bytes.
+// one outweigh a sixteenth of the buffer, it gets a copy of its own bytes.
 func (s *Scheduler) detachStragglers() {
 	b := &s.buffer
-	slack := int64(s.cfg.MaxBytes / 8)
+	slack := int64(s.cfg.MaxBytes / 16)
 	if b.received-b.swept < slack/2 {
 		return
 	}

@@ -57,15 +57,14 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 	}
 	return []workload{
 		{"Kafka, 10 ms handler", []trial{
-			{Name: "1,024 goroutines that only sleep", Contender: useSleepers, Messages: million, Concurrency: 1024, Sleep: 10 * time.Millisecond},
-			{Name: "weir, Concurrency 1,024", Contender: useWeir, Messages: million, Concurrency: 1024, Sleep: 10 * time.Millisecond},
+			{Name: "1,024 goroutines that only sleep", Contender: useSleepers, Messages: million / 2, Concurrency: 1024, Sleep: 10 * time.Millisecond},
+			{Name: "weir, Concurrency 1,024", Contender: useWeir, Messages: million / 2, Concurrency: 1024, Sleep: 10 * time.Millisecond},
 		}, on(url)},
-		{"Kafka, empty handler", empty(10 * million), on(url)},
+		{"Kafka, empty handler", empty(3 * million), on(url)},
 		{"Kafka, memory", []trial{
 			{Name: "weir, backlog of 1 million", Contender: useWeir, Messages: million},
 			{Name: "weir, backlog of 10 million", Contender: useWeir, Messages: 10 * million},
-			{Name: "weir, 1 million, few keys", Contender: useWeir, Messages: million, Buffer: true},
-			{Name: "weir, 10 million, few keys", Contender: useWeir, Messages: 10 * million, Buffer: true},
+			{Name: "weir, 10 keys, so a full buffer", Contender: useWeir, Messages: 3 * million, Buffer: true},
 		}, on(url)},
 		{"kfake, empty handler", empty(3 * million), on(fake.URL)},
 	}, cleanUp, nil

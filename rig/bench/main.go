@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	rounds  = flag.Int("rounds", 5, "runs of each contender")
+	rounds  = flag.Int("rounds", 3, "runs of each contender")
 	only    = flag.String("only", "", "run only the workloads that match this pattern")
 	profile = flag.String("cpuprofile", "", "write the CPU profile of weir's last run here")
 	child   = flag.String("child", "", "run one trial; for the command's own use")

@@ -27,7 +27,7 @@ func rabbitWorkloads(url string) ([]workload, func(), error) {
 	}
 	on := func(kind string) func(*trial) error {
 		return func(t *trial) error {
-			t.URL, t.Topic, t.Messages = url, queue, 200_000
+			t.URL, t.Topic, t.Messages = url, queue, 100_000
 			if err := remove(); err != nil {
 				return err
 			}
