@@ -152,13 +152,14 @@ func TestPublish(t *testing.T) {
 	for name, input := range map[string]string{
 		"clean":        "{\"k\":1}\n{\"k\":2}\n",
 		"from Notepad": "\uFEFF{\"k\":1}\r\n\r\n  \r\n{\"k\":2}",
+		"bare CR":      "{\"k\":1}\r{\"k\":2}\r",
 		"UTF-16":       "\xff\xfe" + strings.Join(strings.Split("{\"k\":1}\r\n{\"k\":2}\r\n", ""), "\x00") + "\x00",
 	} {
 		code, out = call(t.Context(), input, publish)
 		testkit.Equal(t, name, fmt.Sprint(code, " ", out, remaining("t")), "0 published 2 messages to t\n"+`1={"k":1};2={"k":2};`)
 	}
 
-	for input, want := range map[string]string{"\n{}\n{\"k\":3}": "line 3 has no key", strings.Repeat("x", maxLine+9): "line 2 is longer than 16 MiB"} {
+	for input, want := range map[string]string{"\r\n{}\r\n{\"k\":3}": "line 3 has no key", strings.Repeat("x", maxLine+9): "line 2 is longer than 16 MiB"} {
 		code, out = call(t.Context(), "{\"k\":1}\n"+input, publish)
 		testkit.Contains(t, fmt.Sprint(code, out), "1weir:", want, "confirmed 1 message, up to line 1")
 		testkit.Equal(t, "published before the bad line", remaining("t"), `1={"k":1};`)
