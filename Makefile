@@ -3,7 +3,10 @@ TOOLS := $(or $(RIG_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir)/bin
 GOLANGCI_LINT := $(TOOLS)/$(GOLANGCI_LINT_VERSION)/golangci-lint
 REAL := go test -C rig -count=1 -parallel=8 -timeout=30m
 
-.PHONY: test lint test-real test-kafka test-rabbitmq test-full bench
+SEED := 0
+SEEDS := 100000
+
+.PHONY: test lint sim fuzz test-real test-kafka test-rabbitmq test-full bench
 
 test: ## The tests that need only Go
 	go test ./...
@@ -13,6 +16,14 @@ lint: $(GOLANGCI_LINT)
 	go vet ./... && go vet -C rig ./...
 	$(GOLANGCI_LINT) run ./...
 	cd rig && $(GOLANGCI_LINT) run ./...
+
+sim: ## The simulator, for SEEDS seeds from SEED
+	go test ./internal/sim -run TestPromises -count=1 -timeout=0 -seed=$(SEED) -seeds=$(SEEDS)
+
+fuzz: ## The decoders of stored formats
+	go test ./internal/progress -run '^$$' -fuzz FuzzDecode -fuzztime 20s
+	go test ./internal/sched -run '^$$' -fuzz FuzzMarker -fuzztime 20s
+	go test ./broker/rabbitmq -run '^$$' -fuzz FuzzMendFrame -fuzztime 20s
 
 test-real: test-kafka test-rabbitmq ## The tests on real servers
 

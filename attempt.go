@@ -36,7 +36,8 @@ type task struct {
 var errGoexit = errors.New("the handler called runtime.Goexit")
 
 // attempt runs a task's handler, and records the results in its job.
-func (e *engine) attempt(t *task) {
+func (e *engine) attempt(w *worker) {
+	t := &w.task
 	// The process may have been frozen since the scheduler let this job start.
 	start := e.now()
 	if int64(start) >= t.claim.confirmed.Load() {
@@ -47,10 +48,12 @@ func (e *engine) attempt(t *task) {
 
 	items := t.job.Items
 	originals := backups.Get().(*backup)
+	w.originals = originals
 	for i := range items {
 		items[i].Message.Attempt = items[i].Attempt
 		originals.add(items[i].Message)
 	}
+	w.deadline.Store(int64(t.ctx.deadline))
 
 	returned := false
 	defer func() {
@@ -62,7 +65,6 @@ func (e *engine) attempt(t *task) {
 			t.job.Itemized = false
 			e.conclude(t, originals.msgs, start, err)
 		}
-		originals.free()
 	}()
 	if e.cfg.Handler != nil {
 		e.conclude(t, originals.msgs, start, e.cfg.Handler(t.ctx, items[0].Message))
@@ -123,9 +125,16 @@ func (e *engine) logResult(m *Message, batchSize int, r *sched.Result) {
 	if batchSize > 1 {
 		batch = slog.Int("batch", batchSize)
 	}
-	if r.Outcome == sched.Postponed {
-		e.noisy.Info("handler postponed a message", where(m), batch, "cause", errorText(r.Err))
-	} else {
+	switch r.Outcome {
+	case sched.Postponed:
+		level := slog.LevelWarn
+		if _, bare := r.Err.(postponeError); bare { //nolint:errorlint // a wrapped one has a cause to show
+			level = slog.LevelDebug
+		}
+		e.noisy.Log(e.ctx, level, "a message is postponed", where(m), batch, "cause", errorText(r.Err))
+	case sched.NotYet:
+		e.noisy.Debug("a message came too early", where(m), batch)
+	default:
 		e.noisy.Warn("handler failed", where(m), batch, "attempt", m.Attempt, "error", errorText(r.Err))
 	}
 }

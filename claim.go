@@ -27,7 +27,8 @@ func (s sink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
 		totals: e.totals.topics[info.Topic],
 		ended:  make(chan struct{}),
 	}
-	c.ctx, c.cancel = context.WithCancelCause(e.ctx)
+	c.markCtx, c.cancelMark = context.WithCancel(e.ctx)
+	c.ctx, c.cancel = context.WithCancelCause(c.markCtx)
 	e.claims[c.id] = c
 	c.log.Debug("claim opened")
 
@@ -95,6 +96,10 @@ type claim struct {
 	cancel context.CancelCauseFunc
 	ended  chan struct{}
 
+	// Markers are still written after the handlers are cancelled.
+	markCtx    context.Context
+	cancelMark context.CancelFunc
+
 	confirmed atomic.Int64 // a sched.Time; zero once lost
 	backlog   atomic.Int64
 	arrivals  []sched.Arrival // Deliver's scratch space
@@ -159,10 +164,13 @@ func (c *claim) Confirm(until time.Time) {
 
 func (c *claim) Backlog(n int64) { c.backlog.Store(n) }
 
-func (c *claim) Revoke() <-chan struct{} {
+func (c *claim) Crowded() { c.engine.step(sched.Event{Kind: sched.Crowded, Claim: c.id}) }
+
+func (c *claim) Ended() <-chan struct{} { return c.ended }
+
+func (c *claim) Revoke() {
 	e := c.engine
 	e.step(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: e.now() + e.cfg.DrainTimeout})
-	return c.ended
 }
 
 func (c *claim) Lose(cause error) {

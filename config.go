@@ -53,6 +53,14 @@ type Config struct {
 	// one, with jitter, up to a minute. Default 250ms.
 	Backoff time.Duration
 
+	// OnExhausted says what happens to a message that cannot be handled. Default
+	// ExhaustedDeadLetter.
+	OnExhausted Exhausted
+
+	// MaxWait is how long a message may be too early (see NotYet) before it becomes
+	// a dead letter. It stands still during an outage. Default 10m.
+	MaxWait time.Duration
+
 	// Timeout limits one attempt. Default 30s.
 	Timeout time.Duration
 
@@ -91,6 +99,7 @@ const (
 	DefaultConcurrency         = 64
 	DefaultAttempts            = 8
 	DefaultBackoff             = 250 * time.Millisecond
+	DefaultMaxWait             = 10 * time.Minute
 	DefaultTimeout             = 30 * time.Second
 	DefaultDrainTimeout        = 25 * time.Second
 	DefaultMaxBufferedBytes    = 64_000_000
@@ -112,6 +121,15 @@ const (
 	OrderKey       Order = "key"       // those of one key; on a log, also those with no key
 	OrderPartition Order = "partition" // all those of one partition or queue
 	OrderNone      Order = "none"
+)
+
+// Exhausted says what happens to a message that cannot be handled.
+type Exhausted string
+
+// The choices.
+const (
+	ExhaustedDeadLetter Exhausted = "dead-letter" // and its key goes on
+	ExhaustedHold       Exhausted = "hold"        // its key waits, and the log and Stats say so
 )
 
 // Start is where a group with no position begins on a log.
@@ -154,10 +172,17 @@ func (c Config) resolve() (Config, error) {
 	setting(&p, "Concurrency", &c.Concurrency, DefaultConcurrency, maxCount)
 	setting(&p, "Attempts", &c.Attempts, DefaultAttempts, math.MaxInt)
 	setting(&p, "Backoff", &c.Backoff, DefaultBackoff, maxDuration)
+	setting(&p, "MaxWait", &c.MaxWait, DefaultMaxWait, maxDuration)
 	setting(&p, "Timeout", &c.Timeout, DefaultTimeout, maxDuration)
 	setting(&p, "DrainTimeout", &c.DrainTimeout, DefaultDrainTimeout, maxDuration)
 	setting(&p, "MaxBufferedBytes", &c.MaxBufferedBytes, DefaultMaxBufferedBytes, math.MaxInt/4)
 	setting(&p, "MaxBufferedMessages", &c.MaxBufferedMessages, DefaultMaxBufferedMessages, math.MaxInt/4)
+	if c.Timeout > 0 && c.Timeout < time.Millisecond {
+		p.add("Timeout", fmt.Sprintf("is %v, in which no handler can finish; give it a unit, as in 30*time.Second", c.Timeout))
+	}
+	if c.Start.Time.After(time.Now().Add(time.Minute)) {
+		p.add("Start", fmt.Sprintf("is %s, which is in the future; check its zone, or start at the latest", c.Start.Time.Format(time.RFC3339)))
+	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 
 	switch {
@@ -172,6 +197,9 @@ func (c Config) resolve() (Config, error) {
 	}
 	if c.Order = cmp.Or(c.Order, OrderKey); !slices.Contains([]Order{OrderKey, OrderPartition, OrderNone}, c.Order) {
 		p.add("Order", fmt.Sprintf("is %q; use key, partition or none", c.Order))
+	}
+	if c.OnExhausted = cmp.Or(c.OnExhausted, ExhaustedDeadLetter); c.OnExhausted != ExhaustedDeadLetter && c.OnExhausted != ExhaustedHold {
+		p.add("OnExhausted", fmt.Sprintf("is %q; use dead-letter or hold", c.OnExhausted))
 	}
 	if c.Rate != 0 && !(c.Rate >= minRate) {
 		p.add("Rate", fmt.Sprintf("is %v; use at least %v messages a second, or 0 for no limit", c.Rate, minRate))
@@ -206,7 +234,7 @@ func (c *Config) resolveNames(p *problems) {
 		} else if slices.Contains(c.Topics[:i], topic) {
 			p.add("Topics", fmt.Sprintf("has %q twice", topic))
 		} else if err := traits.CheckName(dest); err != nil {
-			p.add("DeadLetter", fmt.Sprintf("would be %q: %v; give another name", dest, err))
+			p.add("DeadLetter", fmt.Sprintf("would be %q: %v; give another name, or change the group's", dest, err))
 		} else if slices.Contains(c.Topics, dest) {
 			p.add("DeadLetter", fmt.Sprintf("would be %q, which is also consumed; give another name", dest))
 		}

@@ -48,6 +48,7 @@ type engine struct {
 	claims   map[sched.ClaimID]*claim
 	lastID   sched.ClaimID
 	totals   totals
+	stuck    []*claim // of each handler that ignores its timeout
 }
 
 type phase uint8
@@ -76,13 +77,16 @@ func newEngine(cfg Config) *engine {
 			BatchSize:   cfg.BatchSize,
 			Attempts:    cfg.Attempts,
 			Backoff:     cfg.Backoff,
+			Timeout:     cfg.Timeout,
+			MaxWait:     cfg.MaxWait,
+			Hold:        cfg.OnExhausted == ExhaustedHold,
 			Rate:        cfg.Rate,
 			MaxMessages: cfg.MaxBufferedMessages,
 			MaxBytes:    cfg.MaxBufferedBytes,
 			Seed:        rand.Uint64(),
 		}),
 	}
-	e.workers = &workers{limit: cfg.Concurrency, run: e.attempt, report: func() { e.step() }}
+	e.workers = &workers{limit: cfg.Concurrency, all: map[*worker]struct{}{}, run: e.attempt, report: func() { e.step() }}
 	e.letters = newDeadLetters(&e.cfg, e.noisy)
 	return e
 }
@@ -95,6 +99,7 @@ func (e *engine) begin(ctx context.Context) {
 	e.phase = running
 	e.ctx, e.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	e.timer = time.AfterFunc(sched.Never, e.onTimer)
+	e.background.Go(e.watch)
 	e.forgetStop = context.AfterFunc(ctx, e.stop)
 }
 
@@ -160,6 +165,16 @@ func (e *engine) perform(now sched.Time) {
 		c.log.Warn("the drain timed out; handlers that still run are cancelled, and their messages will be delivered again")
 		c.cancel(errDrainTimeout)
 	}
+	for _, notice := range fx.Notices {
+		e.announce(notice)
+	}
+	for _, mark := range fx.Marks {
+		c := e.claims[mark.Claim]
+		e.background.Go(func() {
+			c.source.Mark(c.markCtx, mark.Marker)
+			e.step(sched.Event{Kind: sched.Marked, Claim: c.id})
+		})
+	}
 	for _, letter := range fx.Letters {
 		e.store(e.claims[letter.Claim], letter)
 	}
@@ -174,7 +189,7 @@ func (e *engine) perform(now sched.Time) {
 	for _, id := range fx.Ended {
 		c := e.claims[id]
 		delete(e.claims, id)
-		c.cancel(nil)
+		c.cancelMark()
 		close(c.ended)
 	}
 	// A timer that fires too early costs only an empty Step.

@@ -72,6 +72,31 @@ func ExamplePermanent() {
 	// Output: garbled: not an order
 }
 
+// An order's state machine, where "shipped" arrives before "paid".
+func ExampleNotYet() {
+	follows := map[string]string{"created": "", "paid": "created", "shipped": "paid"}
+	state := ""
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	run(ctx, weir.Config{Broker: orders("created", "shipped", "paid"), Handler: func(_ context.Context, m *weir.Message) error {
+		event := string(m.Value)
+		if follows[event] != state {
+			fmt.Println(event, "steps aside")
+			return weir.NotYet
+		}
+		fmt.Println(event)
+		if state = event; state == "shipped" {
+			stop()
+		}
+		return nil
+	}})
+	// Output:
+	// created
+	// shipped steps aside
+	// paid
+	// shipped
+}
+
 func ExampleBatchError() {
 	b := orders("1", "two", "3")
 	ctx, stop := context.WithCancel(context.Background())

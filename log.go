@@ -7,6 +7,9 @@ import (
 	"sync"
 
 	"golang.org/x/time/rate"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/sched"
 )
 
 const (
@@ -31,6 +34,8 @@ func where(m *Message) slog.Attr {
 		attrs = append(attrs, slog.Int("partition", int(m.Partition)), slog.Int64("offset", m.Offset))
 	} else if m.ID != "" {
 		attrs = append(attrs, slog.String("id", cut(m.ID, maxKeyText)))
+	} else if route, ok := m.Property(broker.RoutingKey); ok {
+		attrs = append(attrs, slog.String("routing_key", string(route)))
 	}
 	if len(m.Key) > 0 {
 		attrs = append(attrs, slog.String("key", cut(string(m.Key), maxKeyText)))
@@ -80,4 +85,27 @@ func (t *throttle) Handle(ctx context.Context, r slog.Record) error {
 	}
 	t.mu.Unlock()
 	return t.Handler.Handle(ctx, r)
+}
+
+// announce logs what the scheduler has decided.
+func (e *engine) announce(n sched.Notice) {
+	switch n.Kind {
+	case sched.OutageBegan:
+		e.noisy.Error("outage: nothing succeeds, so attempts are not counted and the handler is only probed",
+			"topic", n.Topic, "error", errorText(n.Cause))
+	case sched.OutageEnded:
+		e.noisy.Info("the handler succeeds again; concurrency ramps up", "topic", n.Topic)
+	case sched.NoBudget:
+		e.noisy.Error("a message has used its attempts, but too little succeeds to call it poison; it is held with its key, and retried",
+			where(n.Message), "error", errorText(n.Cause))
+	case sched.KeyHeld:
+		e.noisy.Error("a message cannot be handled, so its key is held", where(n.Message), "error", errorText(n.Cause))
+	case sched.QuarantineBegan:
+		e.noisy.Warn("quarantine: the last members died one after another, so messages are named at the broker before they run",
+			"topic", n.Topic, "crashes", n.Count)
+	case sched.QuarantineEnded:
+		e.noisy.Info("the quarantine is over", "topic", n.Topic)
+	case sched.HandedBack:
+		e.noisy.Info("handing messages back and taking them again, before the broker's acknowledgement timeout", "topic", n.Topic)
+	}
 }

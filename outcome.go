@@ -19,6 +19,8 @@ const (
 	OutcomeFailed    Outcome = "failed"
 	OutcomePermanent Outcome = "permanent"
 	OutcomePostponed Outcome = "postponed"
+	OutcomeTooEarly  Outcome = "too-early"
+	OutcomeCrashed   Outcome = "crashed"
 )
 
 var outcomes = [...]Outcome{
@@ -26,6 +28,8 @@ var outcomes = [...]Outcome{
 	sched.Failed:    OutcomeFailed,
 	sched.Permanent: OutcomePermanent,
 	sched.Postponed: OutcomePostponed,
+	sched.NotYet:    OutcomeTooEarly,
+	sched.Crashed:   OutcomeCrashed,
 }
 
 // OutcomeOf returns what a handler's error asks for.
@@ -45,7 +49,8 @@ type permanentError struct{ error }
 func (e *permanentError) Unwrap() error { return e.error }
 
 // Postpone asks for the message again after d, and costs it no attempt. Its key
-// waits with it. With zero, the wait is a short backoff.
+// waits with it. With zero, the wait is a short backoff. If postponements come
+// with load, concurrency is lowered to what the handler takes.
 func Postpone(d time.Duration) error { return postponeError(d) }
 
 type postponeError time.Duration
@@ -56,6 +61,25 @@ func (e postponeError) Error() string {
 	}
 	return "postponed for " + time.Duration(e).String()
 }
+
+// NotYet says that the message came too early, as "shipped" may before "paid".
+// It steps aside for the later messages of its key, and is retried after each of
+// them. It costs no attempt, and after Config.MaxWait is a dead letter.
+var NotYet = errors.New("too early") //nolint:staticcheck // an outcome, read as "return weir.NotYet"
+
+// Crashed says that the process to which the handler passed the message has
+// died. All that it had at the time are suspects, and are retried one at a time,
+// so that only the message that kills it becomes a dead letter. Crashed(nil) is nil.
+func Crashed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &crashError{err}
+}
+
+type crashError struct{ error }
+
+func (e *crashError) Unwrap() error { return e.error }
 
 // A BatchError gives the errors of single messages of a batch, by their index.
 // Every other message is done. Each error means what it would from a Handler.
@@ -78,6 +102,12 @@ func resultOf(err error) sched.Result {
 	}
 	if d, ok := errors.AsType[postponeError](err); ok {
 		return sched.Result{Outcome: sched.Postponed, Delay: time.Duration(d), Err: err}
+	}
+	if _, ok := errors.AsType[*crashError](err); ok {
+		return sched.Result{Outcome: sched.Crashed, Err: err}
+	}
+	if errors.Is(err, NotYet) {
+		return sched.Result{Outcome: sched.NotYet, Err: err}
 	}
 	return sched.Result{Outcome: sched.Failed, Err: err}
 }

@@ -33,6 +33,17 @@ type TopicStats struct {
 
 	// Missed counts messages that the broker deleted before they were read.
 	Missed int64
+
+	// Outage is true while nothing succeeds, and the handler is only probed.
+	Outage bool
+
+	// Budget is how many more messages may become dead letters for failing,
+	// before successes have to earn more.
+	Budget int
+
+	// Limit is the present limit on concurrency. It is below Config.Concurrency
+	// while the handler is just back, or says that it is busy.
+	Limit int
 }
 
 // ClaimStats describe a partition or queue that this member has a claim on.
@@ -49,6 +60,19 @@ type ClaimStats struct {
 
 	// Running is the number of handlers at work.
 	Running int
+
+	// Stuck is the number of those that ignore their timeout.
+	Stuck int
+
+	// Held counts messages that have used their attempts and hold their keys, for
+	// want of budget or under ExhaustedHold.
+	Held int
+
+	// Early counts messages that have stepped aside.
+	Early int
+
+	// Quarantine is true while weir looks for a message that kills the process.
+	Quarantine bool
 
 	// OldestAge is the age of the oldest buffered message, as in Attempt.Age.
 	OldestAge time.Duration
@@ -111,9 +135,11 @@ func (c *Consumer) Stats() Stats {
 		for i, outcome := range outcomes {
 			attempts[outcome] = t.attempts[i]
 		}
+		health := e.sched.TopicStats(topic)
 		stats.Topics = append(stats.Topics, TopicStats{
 			Topic: topic, Attempts: attempts, DeadLetters: maps.Clone(t.deadLetters),
 			StoreFailures: t.storeFailures, Missed: t.missed,
+			Outage: health.Outage, Budget: health.Budget, Limit: health.Limit,
 		})
 	}
 	for _, s := range e.sched.Stats() {
@@ -121,6 +147,7 @@ func (c *Consumer) Stats() Stats {
 		claim := ClaimStats{
 			Topic: cl.info.Topic, Partition: cl.info.Partition, Backlog: cl.backlog.Load() + int64(s.Held),
 			Buffered: s.Held, BufferedBytes: s.Bytes, Running: s.Running,
+			Stuck: e.stuckOn(cl), Held: s.Spent, Early: s.Early, Quarantine: s.Careful,
 		}
 		if s.Held > 0 {
 			claim.OldestAge = age(s.OldestStamp, e.now()-s.OldestArrived)

@@ -23,8 +23,8 @@ type Message = broker.Message
 type Header = broker.Header
 
 // A Handler handles one message. It returns nil when the message is done, or
-// an error to have it retried; see also [Permanent] and [Postpone]. A panic
-// counts as an error.
+// an error to have it retried; see also [Permanent], [Postpone] and [NotYet].
+// A panic counts as an error.
 //
 // ctx ends at the attempt's timeout, when the claim on the message is lost, and
 // at the end of a drain, but not at its start.

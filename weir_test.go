@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"strings"
@@ -85,6 +86,7 @@ func TestHandlerContext(t *testing.T) {
 			endedAfter = time.Since(start)
 			return ctx.Err()
 		}
+		cfg.Logger = slog.New(slog.DiscardHandler)
 		c, err := weir.New(cfg)
 		testkit.Must(t, err)
 		ctx, cancel := context.WithTimeout(context.WithValue(t.Context(), contextKey{}, "kept"), time.Second)
@@ -156,7 +158,9 @@ func TestBatchErrorOutOfRangeFailsTheBatch(t *testing.T) {
 func TestFailuresDoNotFloodTheLogOrShowBodies(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, cfg := setup(t, broker.Message{Key: []byte("a\nlevel=ERROR\x1b[2J"), Value: []byte("card number")})
-		cfg.Handler = func(context.Context, *weir.Message) error { return weir.Postpone(time.Millisecond) }
+		cfg.Handler = func(context.Context, *weir.Message) error {
+			return fmt.Errorf("busy: %w", weir.Postpone(time.Millisecond))
+		}
 		m := testkit.Start(t, cfg)
 		pass(5 * time.Second)
 		log := m.Log.String()

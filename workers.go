@@ -2,6 +2,7 @@ package weir
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/weir/weir/internal/sched"
 )
@@ -14,8 +15,8 @@ import (
 // goroutines and in large steps, and slow ones on as many as it takes.
 type workers struct {
 	limit  int
-	run    func(*task) // sets the results of its job, even if it calls Goexit
-	report func()      // calls takeFinished
+	run    func(*worker) // sets the results of its job, even if it calls Goexit
+	report func()        // calls takeFinished
 
 	wg sync.WaitGroup
 
@@ -24,11 +25,33 @@ type workers struct {
 	first     int // of the tasks in queue that nobody has taken
 	finished  []*sched.Job
 	idle      []chan struct{}
+	all       map[*worker]struct{}
 	alive     int
 	busy      int
 	waking    bool // a worker is on its way to the queue
 	reporting bool
 	closed    bool
+}
+
+// A worker is one goroutine of the pool. Under the pool's lock, its fields may
+// be read while its deadline is not zero.
+type worker struct {
+	goroutine string // its name in a dump of stacks
+	task      task
+	originals *backup
+	deadline  atomic.Int64 // a sched.Time
+	reported  bool         // by the watchdog
+}
+
+// finish needs the pool's lock.
+func (w *workers) finish(one *worker) {
+	w.busy--
+	w.finished = append(w.finished, one.task.job)
+	if one.originals != nil {
+		one.originals.free()
+	}
+	one.deadline = atomic.Int64{}
+	one.task, one.originals, one.reported = task{}, nil, false
 }
 
 func (w *workers) add(tasks []task) {
@@ -67,12 +90,12 @@ func (w *workers) wakeOne() {
 }
 
 func (w *workers) work() {
-	var t task
+	me := &worker{goroutine: goroutineName()}
 	wake := make(chan struct{}, 1)
-	defer func() { w.exit(t.job) }()
+	defer w.exit(me)
 
 	w.mu.Lock()
-	w.waking = false
+	w.waking, w.all[me] = false, struct{}{}
 	for !w.closed {
 		left := len(w.queue) - w.first
 		switch {
@@ -84,18 +107,16 @@ func (w *workers) work() {
 			w.mu.Lock()
 			w.reporting = false
 		case left > 0:
-			t, w.queue[w.first] = w.queue[w.first], task{}
+			me.task, w.queue[w.first] = w.queue[w.first], task{}
 			w.first++
 			w.busy++
 			if left > 1 {
 				w.wakeOne()
 			}
 			w.mu.Unlock()
-			w.run(&t)
+			w.run(me)
 			w.mu.Lock()
-			w.busy--
-			w.finished = append(w.finished, t.job)
-			t = task{}
+			w.finish(me)
 		default:
 			w.idle = append(w.idle, wake)
 			w.mu.Unlock()
@@ -109,13 +130,13 @@ func (w *workers) work() {
 
 // exit ends a worker. It has a job only if a handler called runtime.Goexit, and
 // then another worker takes its place.
-func (w *workers) exit(job *sched.Job) {
+func (w *workers) exit(one *worker) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.alive--
-	if job != nil {
-		w.busy--
-		w.finished = append(w.finished, job)
+	delete(w.all, one)
+	if one.task.job != nil {
+		w.finish(one)
 		w.wakeOne()
 	}
 }

@@ -32,7 +32,7 @@ type Config struct {
 // Handler serves /healthz, /readyz and /metrics.
 func Handler(cfg Config) http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, nil) })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, cfg.Consumer.Healthy()) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		err := cfg.Consumer.Ready()
 		if cfg.Check != nil {

@@ -71,6 +71,13 @@ var (
 	buffered      = gauge("weir_buffered_messages", "Unfinished messages in memory.", "topic", "partition")
 	bufferedBytes = gauge("weir_buffered_bytes", "Size of the unfinished messages in memory.", "topic", "partition")
 	running       = gauge("weir_running_handlers", "Handlers at work.", "topic", "partition")
+	stuck         = gauge("weir_stuck_handlers", "Handlers that ignore their timeout.", "topic", "partition")
+	held          = gauge("weir_held_messages", "Messages that have used their attempts and hold their keys.", "topic", "partition")
+	early         = gauge("weir_early_messages", "Messages that came too early and have stepped aside.", "topic", "partition")
+	quarantine    = gauge("weir_quarantine", "1 while weir looks for a message that kills the process.", "topic", "partition")
+	outage        = gauge("weir_outage", "1 while nothing succeeds and the handler is only probed.", "topic")
+	budget        = gauge("weir_dead_letter_budget", "Dead letters that may be made before successes have to earn more.", "topic")
+	limit         = gauge("weir_concurrency_limit", "The present limit on handlers at once.", "topic")
 	attempts      = counter("weir_attempts_total", "Attempts at messages, by outcome.", "topic", "outcome")
 	deadLetters   = counter("weir_dead_letters_total", "Dead letters stored, by reason.", "topic", "reason")
 	storeFailures = counter("weir_dead_letter_failures_total", "Tries at storing a dead letter that failed.", "topic")
@@ -79,7 +86,7 @@ var (
 	rebalances    = counter("weir_rebalances_total", "Changes in the set of this member's claims.")
 
 	figures = []figure{
-		ready, claims, backlog, oldest, buffered, bufferedBytes, running,
+		ready, claims, backlog, oldest, buffered, bufferedBytes, running, stuck, held, early, quarantine, outage, budget, limit,
 		attempts, deadLetters, storeFailures, missed, emptyPolls, rebalances,
 	}
 )
@@ -118,6 +125,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			put(deadLetters, float64(n), topic, reason)
 		}
 		put(storeFailures, float64(t.StoreFailures), topic)
+		put(outage, oneIf(t.Outage), topic)
+		put(budget, float64(t.Budget), topic)
+		put(limit, float64(t.Limit), topic)
 		put(missed, float64(t.Missed), topic)
 	}
 	for _, claim := range stats.Claims {
@@ -126,6 +136,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		put(oldest, claim.OldestAge.Seconds(), where...)
 		put(buffered, float64(claim.Buffered), where...)
 		put(bufferedBytes, float64(claim.BufferedBytes), where...)
+		put(stuck, float64(claim.Stuck), where...)
+		put(held, float64(claim.Held), where...)
+		put(early, float64(claim.Early), where...)
+		put(quarantine, oneIf(claim.Quarantine), where...)
 		put(running, float64(claim.Running), where...)
 	}
 }

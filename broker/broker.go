@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"time"
 )
 
@@ -56,6 +57,9 @@ type Traits struct {
 	// CheckName says why the broker would refuse a topic's name, or returns nil.
 	CheckName func(name string) error
 }
+
+// A Dialer opens a connection, as net.Dialer.DialContext does.
+type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 
 // A Subscription is what one member of a group consumes.
 type Subscription struct {

@@ -1,6 +1,12 @@
 package broker
 
-import "time"
+import (
+	"context"
+	"time"
+)
+
+// MaxMarker is the size of the largest marker.
+const MaxMarker = 600
 
 // A Sink is the Consumer as a driver sees it. Its methods may be called
 // concurrently, until Consume returns.
@@ -28,6 +34,16 @@ type Sink interface {
 type ClaimInfo struct {
 	Topic     string
 	Partition int32
+
+	// KeepsMarker says that Source.Mark works. Marker is then what was last stored
+	// for this partition or queue, or nil. Where members share a queue, each
+	// takes over the marker of one that has gone.
+	KeepsMarker bool
+	Marker      []byte
+
+	// AckTimeout is how long the broker lets a delivery stay unsettled, or zero
+	// for no limit. The Consumer ends the claim by itself before it would pass.
+	AckTimeout time.Duration
 }
 
 // A Claim is this member's right to a partition or queue, for one spell. The
@@ -47,20 +63,32 @@ type Claim interface {
 	// never calls the Source.
 	Backlog(n int64)
 
+	// Crowded says that the driver, for a limit of its own, can deliver no more
+	// until some messages are settled. It is repeated for as long as that lasts.
+	Crowded()
+
 	// Revoke starts an orderly end: running handlers get the drain timeout to
-	// finish, and no others start. The channel closes after the last settlement;
-	// the driver then saves progress and lets go.
-	Revoke() <-chan struct{}
+	// finish, and no others start.
+	Revoke()
+
+	// Ended is closed after the last settlement. Unless the claim was lost, the
+	// driver then saves progress and lets go.
+	Ended() <-chan struct{}
 
 	// Lose ends the claim at once: its handlers are cancelled, and their
-	// results dropped. The Source is not called after Lose returns.
+	// results dropped. Nothing is settled after Lose returns.
 	Lose(cause error)
 }
 
-// A Source is the driver's side of a claim. Calls never overlap, and may come
-// from within any call on a Claim or Sink. So they must not wait for I/O, make
-// such a call, or need a lock that is held during one.
+// A Source is the driver's side of a claim. Calls of Settle and Credit never
+// overlap, and may come from within any call on a Claim or Sink. So they must
+// not wait for I/O, make such a call, or need a lock that is held during one.
 type Source interface {
+	// Mark replaces the claim's marker, of at most MaxMarker bytes; nil clears it.
+	// It returns once the broker has it, and otherwise keeps trying until ctx
+	// ends. Calls never overlap, but may run beside the other methods.
+	Mark(ctx context.Context, marker []byte)
+
 	// Settle marks the messages with these receipts as finished, in any order.
 	// The slice is only valid during the call.
 	Settle(receipts []int64)

@@ -19,3 +19,10 @@ const (
 	FromTime                   // the first message stamped at or after Start.Time
 	FromNone                   // refuse to start
 )
+
+func (s Start) String() string {
+	if s.From == FromTime {
+		return s.Time.Format(time.RFC3339)
+	}
+	return map[Origin]string{FromEarliest: "earliest", FromLatest: "latest", FromNone: "none"}[s.From]
+}

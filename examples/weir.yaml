@@ -1,6 +1,6 @@
 # weir run -c examples/weir.yaml
 broker: kafka://localhost:9092
-topic: orders
+topic: shop
 group: billing
 key: json:order_id
 http: http://localhost:8080/orders

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 // Exit codes with a meaning, from sysexits.h.
 const (
 	exitPermanent = 65 // EX_DATAERR
+	exitTooEarly  = 69 // EX_UNAVAILABLE
 	exitPostponed = 75 // EX_TEMPFAIL
 )
 
@@ -48,8 +50,9 @@ type CommandConfig struct {
 
 // Command runs a program for each message, with the body on standard input.
 type Command struct {
-	cfg CommandConfig
-	env []string
+	cfg      CommandConfig
+	env      []string
+	startErr atomic.Pointer[error] // of the last try
 }
 
 // NewCommand checks that the program can be run.
@@ -79,8 +82,14 @@ func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
 	if err := cmd.Start(); errors.Is(err, syscall.E2BIG) {
 		return weir.Permanent(fmt.Errorf("the message's key and headers do not fit in a command's environment: %w", err))
 	} else if err != nil {
-		return postpone(fmt.Errorf("cannot start the handler: %w", err), 0)
+		if errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOEXEC) {
+			err = fmt.Errorf("%w; a script needs a #! line that names an interpreter which exists, and ends in LF, not CRLF", err)
+		}
+		err = fmt.Errorf("cannot start the handler: %w", err)
+		c.startErr.Store(&err)
+		return postpone(err, 0)
 	}
+	c.startErr.Store(nil)
 	if err := cmd.Wait(); cmd.ProcessState == nil {
 		return err
 	}
@@ -90,12 +99,22 @@ func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
 		return nil
 	case code == exitPermanent:
 		return weir.Permanent(explain(cmd.ProcessState.String(), words.last))
+	case code == exitTooEarly:
+		return marked{explain(cmd.ProcessState.String(), words.last), weir.NotYet}
 	case code == exitPostponed:
 		return postpone(explain(cmd.ProcessState.String(), words.last), 0)
 	case ctx.Err() != nil:
 		return fmt.Errorf("the command was killed: %w", ctx.Err())
 	}
 	return explain(cmd.ProcessState.String(), words.last)
+}
+
+// Check returns an error while the command cannot be started.
+func (c *Command) Check(context.Context) error {
+	if err := c.startErr.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 func (c *Command) environment(ctx context.Context, m *weir.Message) []string {

@@ -102,7 +102,10 @@ func explain(failure string, words []byte) error {
 	return errors.New(failure)
 }
 
-// postpone keeps the cause in the error, for the log.
-func postpone(cause error, d time.Duration) error {
-	return fmt.Errorf("%w (%w)", cause, weir.Postpone(d))
-}
+// marked is a cause that asks for an outcome.
+type marked struct{ cause, outcome error }
+
+func (m marked) Error() string   { return m.cause.Error() }
+func (m marked) Unwrap() []error { return []error{m.cause, m.outcome} }
+
+func postpone(cause error, d time.Duration) error { return marked{cause, weir.Postpone(d)} }

@@ -40,7 +40,7 @@ func TestStatusIsTheOutcome(t *testing.T) {
 	})
 	for status, want := range map[int]weir.Outcome{
 		200: weir.OutcomeDone, 204: weir.OutcomeDone, 307: weir.OutcomeFailed, 400: weir.OutcomeFailed, 500: weir.OutcomeFailed,
-		422: weir.OutcomePermanent, 429: weir.OutcomePostponed, 503: weir.OutcomePostponed,
+		422: weir.OutcomePermanent, 425: weir.OutcomeTooEarly, 429: weir.OutcomePostponed, 503: weir.OutcomePostponed,
 	} {
 		err := h.Handle(t.Context(), &weir.Message{Key: []byte(strconv.Itoa(status))})
 		testkit.Equal(t, fmt.Sprint("status ", status), weir.OutcomeOf(err), want)
@@ -132,7 +132,7 @@ func shell(t *testing.T, script string, args ...string) (*handler.Command, *test
 
 func TestExitCodeIsTheOutcome(t *testing.T) {
 	h, _ := shell(t, `echo because >&2; exit "$WEIR_MESSAGE_KEY"`)
-	for code, want := range map[string]weir.Outcome{"0": weir.OutcomeDone, "1": weir.OutcomeFailed, "65": weir.OutcomePermanent, "75": weir.OutcomePostponed} {
+	for code, want := range map[string]weir.Outcome{"0": weir.OutcomeDone, "1": weir.OutcomeFailed, "65": weir.OutcomePermanent, "69": weir.OutcomeTooEarly, "75": weir.OutcomePostponed} {
 		err := h.Handle(t.Context(), &weir.Message{Key: []byte(code), Value: make([]byte, 1<<20)})
 		testkit.Equal(t, "exit "+code, weir.OutcomeOf(err), want)
 		if err != nil {
@@ -165,4 +165,34 @@ func TestCancelKillsTheProcessGroup(t *testing.T) {
 	_, err = io.ReadAll(file)
 	testkit.Must(t, err, file.Close())
 	testkit.Equal(t, "cancelled", errors.Is(<-result, context.Canceled), true)
+}
+
+func TestDeadServiceIsToldFromABrokenRequest(t *testing.T) {
+	var server *httptest.Server
+	h, server := serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Weir-Key") == "deadly" {
+			_ = server.Listener.Close()
+		}
+		panic(http.ErrAbortHandler)
+	})
+	for _, step := range []struct {
+		key  string
+		want weir.Outcome
+	}{{"broken", weir.OutcomeFailed}, {"deadly", weir.OutcomeCrashed}, {"later", weir.OutcomePostponed}} {
+		testkit.Equal(t, step.key, weir.OutcomeOf(h.Handle(t.Context(), &weir.Message{Key: []byte(step.key)})), step.want)
+	}
+}
+
+func TestHandlersThatCannotWorkAreNotReady(t *testing.T) {
+	script := filepath.Join(t.TempDir(), "crlf.sh")
+	testkit.Must(t, os.WriteFile(script, []byte("#!/bin/sh\r\n"), 0o700))
+	command, err := handler.NewCommand(handler.CommandConfig{Args: []string{script}})
+	testkit.Must(t, err)
+	testkit.Equal(t, "outcome", weir.OutcomeOf(command.Handle(t.Context(), &weir.Message{})), weir.OutcomePostponed)
+	testkit.Contains(t, fmt.Sprint(command.Check(t.Context())), "not CRLF")
+
+	_, server := serve(t, nil)
+	secure, err := handler.NewHTTP(handler.HTTPConfig{URL: strings.Replace(server.URL, "http", "https", 1)})
+	testkit.Must(t, err)
+	testkit.Contains(t, fmt.Sprint(secure.Check(t.Context())), "TLS handshake")
 }

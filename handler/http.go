@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -35,6 +36,9 @@ const (
 	maxDrained = 256 << 10
 )
 
+// emptyPort matches what an unset $PORT leaves, which would otherwise mean port 80.
+var emptyPort = regexp.MustCompile(`^[^/]*//[^/?#]*:([/?#]|\s*$)`)
+
 // HTTPConfig describes an HTTP handler.
 type HTTPConfig struct {
 	// URL is where messages are posted. A user and password in it are sent as
@@ -52,7 +56,7 @@ type HTTPConfig struct {
 // uses no proxy, so credentials go nowhere but to the URL.
 type HTTP struct {
 	template    *http.Request
-	address     string
+	service     liveness
 	contentType string
 	transport   *http.Transport
 }
@@ -65,7 +69,7 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 	}
 	u := req.URL
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || emptyPort.MatchString(cfg.URL) {
 		return nil, errors.New("the handler's URL needs a port from 1 to 65535")
 	}
 
@@ -86,7 +90,7 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 
 	return &HTTP{
 		template:    req,
-		address:     net.JoinHostPort(u.Hostname(), port),
+		service:     liveness{address: net.JoinHostPort(u.Hostname(), port), secure: u.Scheme == "https"},
 		contentType: cmp.Or(cfg.ContentType, DefaultContentType),
 		transport: &http.Transport{
 			DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
@@ -142,10 +146,18 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error 
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	}
 
+	if err := h.service.awaitReturn(ctx); err != nil {
+		return postpone(err, 0)
+	}
+	sent := time.Now()
 	resp, err := h.transport.RoundTrip(req)
-	if isAway(err) {
+	switch {
+	case err == nil:
+	case isAway(err):
 		return postpone(fmt.Errorf("the handler is away: %w", err), 0)
-	} else if err != nil {
+	case ctx.Err() == nil && h.service.diedSince(ctx, sent):
+		return weir.Crashed(fmt.Errorf("the handler's service died: %w", err))
+	default:
 		return fmt.Errorf("no reply from the handler: %w", err)
 	}
 	// The status is the outcome, even if the rest of the reply breaks off.
@@ -162,6 +174,8 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error 
 	switch resp.StatusCode {
 	case http.StatusUnprocessableEntity:
 		return weir.Permanent(err)
+	case http.StatusTooEarly:
+		return marked{err, weir.NotYet}
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		return postpone(err, retryAfter(resp.Header.Get("Retry-After")))
 	}
@@ -188,13 +202,7 @@ func retryAfter(text string) time.Duration {
 }
 
 // Check returns nil if the service accepts connections. It sends no request.
-func (h *HTTP) Check(ctx context.Context) error {
-	conn, err := h.transport.DialContext(ctx, "tcp", h.address)
-	if err != nil {
-		return fmt.Errorf("the handler is away: %w", err)
-	}
-	return conn.Close()
-}
+func (h *HTTP) Check(ctx context.Context) error { return h.service.check(ctx) }
 
 // Close closes the connections that are idle.
 func (h *HTTP) Close() { h.transport.CloseIdleConnections() }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"encoding/base64"
 	"encoding/binary"
 	"math"
@@ -41,17 +42,20 @@ type claim struct {
 	fresh   bool  // no position is known yet
 	epoch   int32 // the highest leader epoch seen
 	end     int64 // of the log
+	marker  []byte
 	credit  broker.Credit
 	closed  bool // the poller waits to hear of new credit
 	crowded int  // Unfinished when the metadata was last found full; else 0
 
 	version, committed uint64 // changes to the ledger, and how many are saved
+	markVersion        uint64
+	markStored         chan struct{} // closed and nil once markVersion is saved
 }
 
 func newClaim(s *session, start claimStart) *claim {
 	c := &claim{
 		partitionID: start.partitionID, session: s, topicID: s.topicID(start.topic),
-		ledger: progress.NewLedger(start.saved), fresh: start.fresh, epoch: start.epoch,
+		ledger: progress.NewLedger(start.saved), fresh: start.fresh, epoch: start.epoch, marker: start.marker,
 	}
 	c.memberID, _ = s.client.GroupMetadata()
 	log := start.topic
@@ -59,11 +63,26 @@ func newClaim(s *session, start claimStart) *claim {
 		log = base64.RawURLEncoding.EncodeToString(c.topicID[:])
 	}
 	c.idPrefix = log + ":" + strconv.Itoa(int(start.partition)) + ":"
-	c.Claim = s.sink.Open(broker.ClaimInfo{Topic: start.topic, Partition: start.partition}, c)
+	c.Claim = s.sink.Open(broker.ClaimInfo{Topic: start.topic, Partition: start.partition, KeepsMarker: true, Marker: start.marker}, c)
 	return c
 }
 
 func lifeOf(id kadm.TopicID) uint64 { return binary.BigEndian.Uint64(id[8:]) }
+
+// Mark implements broker.Source. The marker is part of each commit.
+func (c *claim) Mark(ctx context.Context, marker []byte) {
+	c.mu.Lock()
+	c.marker = marker
+	c.version++
+	stored := make(chan struct{})
+	c.markVersion, c.markStored = c.version, stored
+	c.mu.Unlock()
+	c.session.commitSoon()
+	select {
+	case <-stored:
+	case <-ctx.Done():
+	}
+}
 
 // Settle implements broker.Source.
 func (c *claim) Settle(offsets []int64) {
@@ -98,10 +117,19 @@ func (c *claim) hasCredit(midFetch bool) bool {
 		return false
 	}
 	c.crowded = 0
-	if !c.ledger.HasRoom(pollSize, int(c.session.metadataSize.Load())) {
+	if !c.ledger.HasRoom(pollSize, progress.SizeBeside(c.marker, int(c.session.metadataSize.Load()))) {
 		c.crowded = held
 	}
 	return c.crowded == 0
+}
+
+func (c *claim) reportCrowding() {
+	c.mu.Lock()
+	crowded := c.closed && c.crowded > 0
+	c.mu.Unlock()
+	if crowded {
+		c.Crowded()
+	}
 }
 
 // observe takes note of the ends of the log, and reports whether its start has

@@ -28,13 +28,30 @@ const (
 
 func (s *session) commitLoop(ctx context.Context) {
 	quiet := time.Now()
-	for sleep(ctx, commitInterval) {
-		if err := s.commit(ctx, s.held()); err == nil {
+	for {
+		select {
+		case <-time.After(commitInterval):
+		case <-s.commitNow:
+		case <-ctx.Done():
+			return
+		}
+		claims := s.held()
+		if err := s.commit(ctx, claims); err == nil {
 			quiet = time.Now()
 		} else if time.Since(quiet) > commitPatience && ctx.Err() == nil {
 			quiet = time.Now()
 			s.log.Warn("commits are failing; consuming goes on, and they are tried again", "error", err)
 		}
+		for _, c := range claims {
+			c.reportCrowding()
+		}
+	}
+}
+
+func (s *session) commitSoon() {
+	select {
+	case s.commitNow <- struct{}{}:
+	default:
 	}
 }
 
@@ -55,8 +72,10 @@ func (s *session) commitLast(ctx context.Context, claims []*claim) {
 
 // commit saves the progress of those claims that have made any.
 func (s *session) commit(ctx context.Context, claims []*claim) error {
-	s.commitMu.Lock()
-	defer s.commitMu.Unlock()
+	if err := s.commitTurn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.commitTurn.Release(1)
 
 	// The broker checks a commit's generation, but not who owns the partition.
 	// With the generation taken first, a claim that ends from here on makes the
@@ -65,12 +84,12 @@ func (s *session) commit(ctx context.Context, claims []*claim) error {
 	versions := map[*claim]uint64{}
 	for _, c := range claims {
 		c.mu.Lock()
-		if c.version == c.committed || c.fresh || c.lost.Load() {
+		if c.version == c.committed || c.lost.Load() {
 			c.mu.Unlock()
 			continue
 		}
 		versions[c] = c.version
-		m := progress.Metadata{Snapshot: c.ledger.Snapshot(), Life: lifeOf(c.topicID), Epoch: c.epoch}
+		m := progress.Metadata{Snapshot: c.ledger.Snapshot(), Life: lifeOf(c.topicID), Epoch: c.epoch, Marker: c.marker}
 		c.mu.Unlock()
 
 		if c.memberID != req.MemberID {
@@ -93,7 +112,10 @@ func (s *session) commit(ctx context.Context, claims []*claim) error {
 	}
 	for c, version := range versions {
 		c.mu.Lock()
-		c.committed = version
+		if c.committed = version; c.markStored != nil && version >= c.markVersion {
+			close(c.markStored)
+			c.markStored = nil
+		}
 		c.mu.Unlock()
 	}
 	return nil

@@ -5,9 +5,12 @@
 package kafka
 
 import (
+	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -35,9 +38,18 @@ const (
 // A Broker is a Kafka cluster.
 type Broker struct {
 	opts           []kgo.Opt
+	hosts          string
+	tls            *tls.Config
+	dialer         broker.Dialer
 	sessionTimeout time.Duration
 	producer       producer
 }
+
+// An Option changes what Open returns.
+type Option func(*Broker)
+
+// WithDialer is the Option that makes every connection with dial. TLS goes on top.
+func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer = dial } }
 
 // Open checks a URL and returns its Broker, without connecting.
 //
@@ -46,10 +58,13 @@ type Broker struct {
 // The parameters are tls (true or false), cacertfile, certfile, keyfile,
 // server_name_indication, sasl (plain, scram-sha-256 or scram-sha-512) and
 // session_timeout (6s).
-func Open(url string) (*Broker, error) {
+func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
 	if err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
+	}
+	for _, opt := range opts {
+		opt(b)
 	}
 	return b, nil
 }
@@ -73,17 +88,18 @@ func open(raw string) (*Broker, error) {
 		return nil, err
 	}
 
-	b := &Broker{sessionTimeout: session, opts: []kgo.Opt{
+	b := &Broker{sessionTimeout: session, hosts: strings.Join(u.Hosts, ","), tls: tlsConfig, dialer: new(net.Dialer).DialContext}
+	b.opts = []kgo.Opt{
 		kgo.SeedBrokers(u.Hosts...),
 		kgo.ClientID("weir"),
-		kgo.DialTLSConfig(tlsConfig),
+		kgo.Dialer(b.dial),
 		kgo.SASL(mechanisms...),
 		kgo.DisableClientMetrics(),
 		kgo.MetadataMinAge(250 * time.Millisecond),
 		kgo.BrokerMaxReadBytes(maxWireBytes),
 		kgo.BrokerMaxWriteBytes(maxWireBytes),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 100 * time.Millisecond }),
-	}}
+	}
 	return b, kgo.ValidateOpts(b.opts...)
 }
 
@@ -128,6 +144,20 @@ func saslOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {
 	return nil, fmt.Errorf("the URL's sasl is %q; %s", name, choices)
 }
 
+func (b *Broker) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	return brokerurl.Dial(ctx, b.dialer, address, b.tls)
+}
+
+// unreachable explains an error of the first request on a connection.
+func (b *Broker) unreachable(err error) error {
+	_, ofDial := errors.AsType[*net.OpError](err)
+	if fix := misconfigured(err); fix != nil || ofDial {
+		return fmt.Errorf("cannot reach the broker: %w", cmp.Or(fix, err))
+	}
+	return fmt.Errorf("no answer in Kafka's protocol from %s; if the broker is up, check the port, "+
+		"and whether it needs the URL's tls or sasl (%w)", b.hosts, err)
+}
+
 func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(slices.Concat(b.opts, opts)...)
 }
@@ -151,11 +181,11 @@ func checkName(name string) error {
 func misconfigured(err error) error {
 	switch {
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
-		return fmt.Errorf("%w; check the user and password in the URL", err)
+		return fmt.Errorf("check the user and password in the URL: %w", err)
 	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
-		return fmt.Errorf("%w; check the URL's sasl against this listener", err)
+		return fmt.Errorf("check the URL's sasl against this listener: %w", err)
 	case errors.Is(err, kerr.InvalidSessionTimeout):
-		return fmt.Errorf("%w; set the URL's session_timeout within the broker's limits", err)
+		return fmt.Errorf("set the URL's session_timeout within the broker's limits: %w", err)
 	}
 	return brokerurl.ExplainTLS(err)
 }

@@ -102,6 +102,7 @@ func (p *poller) open(start claimStart) *claim {
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
 	p.s.claims = append(p.s.claims, c)
+	p.s.commitSoon() // its first marker may have asked before it was listed
 	return c
 }
 
@@ -258,9 +259,6 @@ func (p *poller) rewind(old *claim, to int64) {
 		"topic", old.topic, "partition", old.partition, "was", next, "is", to)
 
 	c := p.open(claimStart{partitionID: old.partitionID, saved: progress.Snapshot{Position: position}, epoch: -1})
-	c.mu.Lock()
-	c.version++
-	c.mu.Unlock()
 	p.seek(c, position)
 }
 

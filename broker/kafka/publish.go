@@ -53,7 +53,7 @@ func (b *Broker) client(ctx context.Context, large bool) (*kgo.Client, error) {
 	// Producing would wait out a wrong address or password in silence.
 	if err := client.Ping(ctx); err != nil {
 		client.Close()
-		return nil, fmt.Errorf("cannot reach the broker: %w", cmp.Or(misconfigured(err), err))
+		return nil, b.unreachable(err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

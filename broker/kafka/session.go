@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/weir/weir/broker"
 )
@@ -71,7 +72,8 @@ type session struct {
 	// end stops the session with a cause.
 	end context.CancelCauseFunc
 
-	commitMu     sync.Mutex // commits go one at a time, so the last one is the newest
+	commitTurn   *semaphore.Weighted // commits go one at a time, so the last one is the newest
+	commitNow    chan struct{}
 	metadataSize atomic.Int64
 
 	mu       sync.Mutex
@@ -86,7 +88,7 @@ var errJoining = errors.New("joining the group")
 func (m *member) runSession(ctx context.Context) error {
 	s := &session{
 		member: m, made: make(chan struct{}), changed: make(chan struct{}, 1),
-		topicIDs: map[string]kadm.TopicID{}, groupErr: errJoining,
+		topicIDs: map[string]kadm.TopicID{}, groupErr: errJoining, commitTurn: semaphore.NewWeighted(1), commitNow: make(chan struct{}, 1),
 	}
 	s.metadataSize.Store(defaultMetadataSize)
 	s.poller = newPoller(s)
@@ -211,12 +213,11 @@ func (s *session) OnGroupManageError(err error) { s.setGroupErr(err) }
 
 // release drains claims, saves their progress and forgets them.
 func (s *session) release(ctx context.Context, claims []*claim) {
-	var drains []<-chan struct{}
 	for _, c := range claims {
-		drains = append(drains, c.Revoke())
+		c.Revoke()
 	}
-	for _, drained := range drains {
-		<-drained
+	for _, c := range claims {
+		<-c.Ended()
 	}
 	s.commitLast(ctx, claims)
 	s.forget(claims)

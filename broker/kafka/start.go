@@ -65,9 +65,10 @@ func (s *session) openClaims(ctx context.Context, assigned assignment) (assignme
 // A claimStart is where a claim begins.
 type claimStart struct {
 	partitionID
-	fresh bool // it has no position, and begins with the oldest record
-	saved progress.Snapshot
-	epoch int32
+	fresh  bool // it has no position, and begins with the oldest record
+	saved  progress.Snapshot
+	epoch  int32
+	marker []byte
 }
 
 func (s *session) startOf(topic string, partition int32, commits kadm.OffsetResponses) claimStart {
@@ -79,7 +80,7 @@ func (s *session) startOf(topic string, partition int32, commits kadm.OffsetResp
 	}
 	start.saved, start.epoch = progress.Snapshot{Position: commit.At, Through: commit.At}, commit.LeaderEpoch
 	if m, ok := progress.Decode(commit.Metadata, commit.At, lifeOf(s.topicID(topic))); ok {
-		start.saved, start.epoch = m.Snapshot, m.Epoch
+		start.saved, start.epoch, start.marker = m.Snapshot, m.Epoch, m.Marker
 	}
 	return start
 }
@@ -144,15 +145,18 @@ func (s *session) positions(ctx context.Context, topics []string) (kadm.OffsetRe
 func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm.OffsetResponse, error) {
 	var listed kadm.ListedOffsets
 	var err error
-	_, newborn := s.newborn.Load(topic)
-	switch start := s.sub.Start; {
-	case start.From == broker.FromNone:
+	start := s.sub.Start
+	if _, newborn := s.newborn.Load(topic); newborn && start.From == broker.FromLatest {
+		start.From = broker.FromEarliest
+	}
+	switch start.From {
+	case broker.FromNone:
 		err = fmt.Errorf("group %q has no position on topic %q, and the start is \"none\"; "+
 			"check the group's name, or start at earliest, latest or a time", s.sub.Group, topic)
 		s.end(err)
-	case start.From == broker.FromTime:
+	case broker.FromTime:
 		listed, err = s.admin.ListOffsetsAfterMilli(ctx, max(0, start.Time.UnixMilli()), topic)
-	case start.From == broker.FromLatest && !newborn:
+	case broker.FromLatest:
 		listed, err = s.admin.ListCommittedOffsets(ctx, topic)
 	default:
 		listed, err = s.admin.ListStartOffsets(ctx, topic)
@@ -170,5 +174,8 @@ func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm
 		s.addCommit(req, partitionID{topic, partition}, at.Offset, -1, "")
 		commits[partition] = kadm.OffsetResponse{Offset: kadm.Offset{At: at.Offset, LeaderEpoch: -1}}
 	}
-	return commits, s.sendCommit(ctx, req)
+	if err = s.sendCommit(ctx, req); err == nil {
+		s.log.Info("the group had no position, and starts at "+start.String(), "topic", topic)
+	}
+	return commits, err
 }

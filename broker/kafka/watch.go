@@ -61,7 +61,7 @@ func (s *session) watch(ctx context.Context) {
 func (s *session) causeOfWait(brokerErr, topicErr error) error {
 	switch {
 	case brokerErr != nil:
-		return fmt.Errorf("cannot reach the broker: %w", brokerErr)
+		return s.broker.unreachable(brokerErr)
 	case errors.Is(topicErr, kerr.UnknownTopicOrPartition):
 		return errors.New("the topic does not exist")
 	case topicErr != nil:

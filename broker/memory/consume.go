@@ -17,8 +17,9 @@ const forever = 100 * 365 * 24 * time.Hour
 
 // A position is a group's place in a partition.
 type position struct {
-	saved progress.Snapshot
-	owner *claim
+	saved  progress.Snapshot
+	marker []byte
+	owner  *claim
 }
 
 type member struct {
@@ -110,7 +111,8 @@ func (m *member) plan() (calls []func(), err error) {
 			if pos.owner == nil && m.deserves(p) {
 				c := &claim{member: m, partition: p, position: pos, ledger: progress.NewLedger(pos.saved)}
 				pos.owner, m.claims = c, append(m.claims, c)
-				calls = append(calls, c.open)
+				info := broker.ClaimInfo{Topic: p.topic, Partition: p.index, KeepsMarker: true, Marker: pos.marker}
+				calls = append(calls, func() { c.open(info) })
 			}
 		}
 		if was, told := m.waiting[topic.Name]; !told || was != (partitions == nil) {
@@ -157,9 +159,9 @@ func (m *member) positionIn(p *partition) (*position, error) {
 	return pos, nil
 }
 
-func (c *claim) open() {
+func (c *claim) open(info broker.ClaimInfo) {
 	sink := c.member.sink
-	c.Claim = sink.Open(broker.ClaimInfo{Topic: c.partition.topic, Partition: c.partition.index}, c)
+	c.Claim = sink.Open(info, c)
 	c.Confirm(time.Now().Add(forever))
 	sink.Rebalanced()
 }
@@ -176,9 +178,9 @@ func (c *claim) plan() func() {
 	case !c.member.deserves(c.partition):
 		c.revoked = true
 		return func() {
-			drained := c.Revoke()
+			c.Revoke()
 			c.member.drains.Go(func() {
-				<-drained
+				<-c.Ended()
 				c.end()
 			})
 		}
@@ -205,6 +207,16 @@ func (c *claim) end() {
 	if !c.ended {
 		c.ended, c.position.owner, c.position.saved = true, nil, c.ledger.Snapshot()
 		b.wakeAll()
+	}
+}
+
+// Mark implements broker.Source.
+func (c *claim) Mark(_ context.Context, marker []byte) {
+	b := c.member.broker
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !c.lost && !c.ended {
+		c.position.marker = marker
 	}
 }
 

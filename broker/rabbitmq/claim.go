@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"math"
+	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,13 +20,16 @@ import (
 const deliverSize = 256
 
 // A claim is one spell of consuming a queue. It lives and dies with its
-// channel, so a delivery tag can never settle a message of another.
+// channels, so a delivery tag can never settle a message of another.
 type claim struct {
 	broker.Claim
-	queue  *queue
-	window *window
-	order  *reorder // nil once the returned messages are in order
-	msgs   []broker.Message
+	queue       *queue
+	main        *window
+	shelf       *window // nil without the right to have one
+	markerQueue string
+
+	inbox []amqp.Delivery // scratch space
+	msgs  []broker.Message
 
 	delivered atomic.Bool // since the last look at the queue
 	wake      chan struct{}
@@ -34,75 +39,114 @@ type claim struct {
 	credit  broker.Credit
 }
 
-// consume holds a claim until ctx ends and it has drained, or it is lost.
-func (q *queue) consume(ctx context.Context, conn *connection, control *amqp.Channel, state amqp.Queue) error {
+// consume holds a claim until it has drained, or is lost.
+func (q *queue) consume(ctx context.Context, conn *connection, control *amqp.Channel, found counts) error {
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
 	// From here on a stop has to wait for the drain, but not for a mute broker.
-	overdue := time.AfterFunc(time.Duration(1<<62), conn.cut)
+	overdue := time.AfterFunc(math.MaxInt64, func() { end(); conn.cut() })
 	defer overdue.Stop()
 	defer context.AfterFunc(ctx, func() { overdue.Reset(q.sub.DrainTimeout + 2*closeTimeout) })()
 
-	ch, err := conn.Channel()
+	c, err := q.open(conn, found)
 	if err != nil {
 		return err
 	}
-	c := &claim{queue: q, window: newWindow(ch, q.topic.Name), wake: make(chan struct{}, 1)}
-	if q.sub.Ordered {
-		c.order = &reorder{waiting: state.Messages}
-	}
-	if err := c.window.resize(1); err != nil {
-		return err
-	}
-	c.Claim = q.sink.Open(broker.ClaimInfo{Topic: q.topic.Name}, c)
-	q.sink.Waiting(q.topic.Name, nil)
-	q.sink.Rebalanced()
-	if q.sub.Ordered {
-		q.log.Info("this member has the queue")
-	}
-
-	confirmCtx, stopConfirming := context.WithCancel(context.WithoutCancel(ctx))
 	var confirming sync.WaitGroup
-	confirming.Go(func() { c.confirmLoop(confirmCtx, control, conn.Config.Heartbeat) })
+	confirming.Go(func() {
+		defer end()
+		c.confirmLoop(life, control, conn.Config.Heartbeat)
+	})
 	defer confirming.Wait()
 	defer conn.close()
-	defer stopConfirming()
+	defer end()
 
-	if err := c.serve(ctx); err != nil {
-		err = c.window.explain(err)
+	if q.sub.Ordered {
+		q.log.Info("this member has the queue")
+		err = c.resume(life, found)
+	}
+	if err == nil {
+		err = c.serve(life, ctx.Done())
+	}
+	if err != nil {
+		err = c.explain(err)
 		c.Lose(err)
 		return err
 	}
 	overdue.Reset(closeTimeout)
-	return c.window.close()
+	return errors.Join(c.shelf.close(), c.main.close())
+}
+
+func (q *queue) open(conn *connection, found counts) (c *claim, err error) {
+	c = &claim{queue: q, wake: make(chan struct{}, 1)}
+	info := broker.ClaimInfo{Topic: q.topic.Name, AckTimeout: q.ackTimeout}
+	c.markerQueue, info.Marker, err = q.takeMarker(conn)
+	if info.KeepsMarker = err == nil; err != nil {
+		q.doWithout("crash quarantine", err)
+	}
+
+	if found.hasShelf {
+		prefetch := sharedShelfPrefetch
+		if q.sub.Ordered {
+			prefetch = math.MaxUint16
+		}
+		if c.shelf, err = openWindow(conn, helperName(q.topic.Name, shelfRole), prefetch, q.sub.Ordered); err != nil {
+			return nil, err
+		}
+	}
+	// One message comes first, to show how large they are.
+	if c.main, err = openWindow(conn, q.topic.Name, 1, q.sub.Ordered); err != nil {
+		return nil, err
+	}
+	c.Claim = q.sink.Open(info, c)
+	q.sink.Waiting(q.topic.Name, nil)
+	q.sink.Rebalanced()
+	return c, nil
 }
 
 // serve moves deliveries up and settlements down. It returns nil after a drain.
-func (c *claim) serve(ctx context.Context) error {
-	w := c.window
-	stop := ctx.Done()
-	var drained <-chan struct{}
-	recheck := time.NewTimer(time.Hour)
+func (c *claim) serve(life context.Context, stop <-chan struct{}) error {
+	recheck := time.NewTimer(0)
 	defer recheck.Stop()
+	var shelved <-chan amqp.Delivery
 	for {
+		if c.shelf != nil {
+			shelved = c.shelf.deliveries
+		}
+		var err error
 		select {
-		case d, ok := <-w.deliveries:
-			if !ok {
-				return errCancelled
-			}
-			c.receive(&d)
+		case d, ok := <-c.main.deliveries:
+			err = c.receive(life, c.main, d, ok)
+		case d, ok := <-shelved:
+			err = c.receive(life, c.shelf, d, ok)
 		case <-c.wake:
 		case <-recheck.C:
 		case <-stop:
-			stop, drained = nil, c.Revoke()
-		case <-drained:
+			stop = nil
+			c.Revoke()
+		case <-life.Done():
+			err = errors.New("the broker no longer answers for the queue")
+		case <-c.Ended():
 			c.takeSettled()
-			return w.acknowledge()
+			return errors.Join(c.shelf.acknowledge(), c.main.acknowledge())
 		}
-		again, err := c.regulate()
 		if err != nil {
 			return err
 		}
-		if again > 0 {
-			recheck.Reset(again)
+
+		// The shelf's messages are the older, so their acknowledgements go first.
+		credit := c.takeSettled()
+		if err := c.shelf.acknowledge(); err != nil {
+			return err
+		}
+		hold, err := c.main.follow(credit)
+		if hold > 0 {
+			recheck.Reset(hold)
+		} else if err == nil {
+			err = c.main.acknowledge()
+		}
+		if err != nil {
+			return err
 		}
 	}
 }
@@ -110,61 +154,75 @@ func (c *claim) serve(ctx context.Context) error {
 var errCancelled = errors.New("the broker cancelled the consumer; the queue was deleted, or its node is down")
 
 // receive takes d, and whatever else has already arrived.
-func (c *claim) receive(d *amqp.Delivery) {
-	for more := true; more; {
-		c.window.received(d.DeliveryTag)
-		c.msgs = append(c.msgs, messageOf(c.queue.topic.Name, d))
-		if c.order != nil {
-			c.order.add(&c.msgs[len(c.msgs)-1], returnsOf(d))
+func (c *claim) receive(ctx context.Context, w *window, d amqp.Delivery, ok bool) error {
+	if !ok {
+		return errCancelled
+	}
+	var worn []amqp.Delivery
+	for ok {
+		w.received(d.DeliveryTag)
+		if w == c.main && !c.queue.sub.Ordered && c.needsShelf(&d) {
+			worn = append(worn, d)
+		} else {
+			c.inbox = append(c.inbox, d)
 		}
-		if more = len(c.msgs) < deliverSize; more {
+		if ok = len(c.inbox)+len(worn) < deliverSize; ok {
 			select {
-			case *d, more = <-c.window.deliveries:
+			case d, ok = <-w.deliveries:
 			default:
-				more = false
+				ok = false
 			}
 		}
 	}
-	c.delivered.Store(true)
+	c.deliver(w, c.inbox)
+	clear(c.inbox)
+	c.inbox = c.inbox[:0]
+
+	if len(worn) == 0 {
+		return nil
+	}
+	moved, err := c.shelve(ctx, worn)
+	if !moved && err == nil {
+		c.deliver(w, worn)
+	}
+	return err
 }
 
-// regulate hands over, resizes the window and acknowledges, in that order. It
-// returns when it wants to be called again, or zero.
-func (c *claim) regulate() (time.Duration, error) {
-	w := c.window
-	if c.order != nil {
-		if !c.order.complete() {
-			if w.full() {
-				return reorderPatience, w.resize(c.order.step())
+func (c *claim) deliver(from *window, deliveries []amqp.Delivery) {
+	for chunk := range slices.Chunk(deliveries, deliverSize) {
+		msgs := c.msgs[:0]
+		for i := range chunk {
+			if from == c.shelf {
+				unshelve(&chunk[i])
+				chunk[i].DeliveryTag += shelfReceipts
 			}
-			return reorderPatience, nil
+			msgs = append(msgs, messageOf(c.queue.topic.Name, &chunk[i]))
 		}
-		if len(c.msgs) > 0 {
-			c.order.sort(c.msgs)
-			c.order = nil
-		}
+		c.Deliver(msgs)
+		clear(msgs)
+		c.msgs = msgs
+		c.delivered.Store(true)
 	}
-	if len(c.msgs) > 0 {
-		c.Deliver(c.msgs)
-		clear(c.msgs)
-		if c.msgs = c.msgs[:0]; cap(c.msgs) > 2*deliverSize {
-			c.msgs = nil
-		}
-	}
-
-	hold, err := w.follow(c.takeSettled())
-	if hold > 0 || err != nil {
-		return hold, err
-	}
-	return 0, w.acknowledge()
 }
 
 func (c *claim) takeSettled() broker.Credit {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.window.finish(c.settled)
+	for _, receipt := range c.settled {
+		if receipt >= shelfReceipts {
+			c.shelf.finish(receipt - shelfReceipts)
+		} else {
+			c.main.finish(receipt)
+		}
+	}
 	c.settled = c.settled[:0]
-	return c.credit
+
+	credit := c.credit
+	if c.shelf != nil {
+		shelved := c.shelf.ledger.Unfinished()
+		credit.Want, credit.Max = max(0, credit.Want-shelved), max(0, credit.Max-shelved)
+	}
+	return credit
 }
 
 // Settle implements broker.Source.
@@ -195,10 +253,9 @@ func (c *claim) confirmLoop(ctx context.Context, control *amqp.Channel, heartbea
 		sent := time.Now()
 		state, err := inspect(control, c.queue.topic.Name)
 		if err != nil {
-			_ = c.window.ch.Close() // ends serve, if the cause has not already
 			return
 		}
-		if !c.window.ch.IsClosed() {
+		if !c.main.ch.IsClosed() && (c.shelf == nil || !c.shelf.ch.IsClosed()) {
 			c.Confirm(sent.Add(heartbeat * 3 / 2))
 		}
 		c.Backlog(int64(state.Messages))
@@ -211,19 +268,23 @@ func (c *claim) confirmLoop(ctx context.Context, control *amqp.Channel, heartbea
 	}
 }
 
-// explain prefers the broker's reason for closing the channel to the symptom.
-func (w *window) explain(err error) error {
-	select {
-	case cause := <-w.closed:
-		if cause == nil {
-			break
+// ackTimedOut finds the limit in the broker's complaint.
+var ackTimedOut = regexp.MustCompile(`timed out. Timeout value used: (\d+) ms`)
+
+// explain prefers the broker's reason for closing a channel to the symptom.
+func (c *claim) explain(symptom error) error {
+	for _, w := range []*window{c.main, c.shelf} {
+		if w == nil || len(w.closed) == 0 {
+			continue
 		}
-		if cause.Code == amqp.PreconditionFailed && strings.Contains(cause.Reason, "timed out") {
-			return fmt.Errorf("a message stayed unacknowledged for longer than the broker's consumer_timeout; "+
-				"raise that for this queue, or lower the attempts or the timeout: %w", cause)
+		cause := <-w.closed
+		match := ackTimedOut.FindStringSubmatch(cause.Reason)
+		if match == nil {
+			return fmt.Errorf("the connection or channel closed: %w", cause)
 		}
-		return fmt.Errorf("the connection or channel closed: %w", cause)
-	default:
+		c.queue.ackTimeout, _ = time.ParseDuration(match[1] + "ms")
+		return fmt.Errorf("a message stayed unacknowledged for longer than the broker's consumer_timeout of %v; "+
+			"weir keeps within that from now on, and would from the start if the URL's consumer_timeout said so", c.queue.ackTimeout)
 	}
-	return err
+	return symptom
 }

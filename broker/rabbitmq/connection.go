@@ -13,13 +13,9 @@ import (
 	"github.com/weir/weir/internal/brokerurl"
 )
 
-const (
-	dialTimeout = 10 * time.Second
-
-	// closeTimeout bounds a polite close. Under a memory alarm the broker does
-	// not read, and would never answer.
-	closeTimeout = 2 * time.Second
-)
+// closeTimeout bounds a polite close. Under a memory alarm the broker does not
+// read, and would never answer.
+const closeTimeout = 2 * time.Second
 
 // A connection can be cut, which is the only way to interrupt the client's calls.
 type connection struct {
@@ -46,31 +42,21 @@ func (b *Broker) dial(ctx context.Context, name string) (*connection, error) {
 		}
 		errs = append(errs, err)
 	}
-	return nil, fmt.Errorf("cannot reach the broker: %w", errors.Join(errs...))
+	return nil, errors.Join(errs...)
 }
 
 func (b *Broker) dialHost(ctx context.Context, address, name string) (*connection, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	ctx, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
 	defer cancel()
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	socket, err := brokerurl.Dial(ctx, b.dialer, address, b.tls)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot reach the broker: %w", err)
 	}
 	conn := &connection{socket: socket}
-	defer context.AfterFunc(ctx, conn.cut)()
-
-	if b.tls != nil {
-		cfg := b.tls.Clone()
-		if cfg.ServerName == "" {
-			cfg.ServerName, _, _ = net.SplitHostPort(address)
-		}
-		secure := tls.Client(socket, cfg)
-		if err := secure.HandshakeContext(ctx); err != nil {
-			conn.cut()
-			return nil, fmt.Errorf("TLS with %s: %w", address, err)
-		}
-		socket = secure
+	if secure, ok := socket.(*tls.Conn); ok {
+		conn.socket = secure.NetConn() // closing TLS could wait for the broker
 	}
+	defer context.AfterFunc(ctx, conn.cut)()
 
 	properties := amqp.NewConnectionProperties()
 	properties.SetClientConnectionName(name)
@@ -81,6 +67,9 @@ func (b *Broker) dialHost(ctx context.Context, address, name string) (*connectio
 	})
 	if err != nil {
 		conn.cut()
+		if hasCode(err, amqp.FrameError) {
+			return nil, fmt.Errorf("%s did not answer in AMQP; check the port, and whether it needs amqps:// (%w)", address, err)
+		}
 		return nil, fmt.Errorf("logging in at %s: %w", address, err)
 	}
 	filter.frameSize.Store(int64(conn.Config.FrameSize))

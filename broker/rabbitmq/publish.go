@@ -86,6 +86,10 @@ func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Messag
 	for i := range msgs {
 		publishings[i] = publishingOf(&msgs[i])
 	}
+	return b.publish(ctx, queue, publishings)
+}
+
+func (b *Broker) publish(ctx context.Context, queue string, publishings []amqp.Publishing) error {
 	err := b.withPublisher(ctx, func(conn *publishConnection) error {
 		ch, err := conn.take()
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"strconv"
 	"strings"
 	"time"
@@ -23,26 +24,40 @@ import (
 // gives up on a connection after two to three silent intervals.
 const defaultHeartbeat = 3 * time.Second
 
+// defaultAckTimeout is the default of the broker's consumer_timeout.
+const defaultAckTimeout = 30 * time.Minute
+
 // A Broker is one virtual host of a RabbitMQ node or cluster.
 type Broker struct {
-	hosts     []string
-	vhost     string
-	auth      amqp.Authentication
-	tls       *tls.Config
-	heartbeat time.Duration
-	declare   *Declaration
-	publisher publisher
+	hosts      []string
+	vhost      string
+	auth       amqp.Authentication
+	tls        *tls.Config
+	heartbeat  time.Duration
+	ackTimeout time.Duration
+	dialer     broker.Dialer
+	declare    *Declaration
+	publisher  publisher
 }
 
 // An Option changes what Open returns.
 type Option func(*Broker) error
+
+// WithDialer is the Option that makes every connection with dial. TLS goes on top.
+func WithDialer(dial broker.Dialer) Option {
+	return func(b *Broker) error {
+		b.dialer = dial
+		return nil
+	}
+}
 
 // Open checks a URL and returns its Broker, without connecting.
 //
 //	amqp[s]://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/VHOST][?PARAMS]
 //
 // The parameters are cacertfile, certfile, keyfile, server_name_indication,
-// auth_mechanism (plain or external) and heartbeat (in seconds; 3).
+// auth_mechanism (plain or external), heartbeat (in seconds; 3) and
+// consumer_timeout (what the broker has; 30m).
 func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
 	for _, opt := range opts {
@@ -57,12 +72,15 @@ func Open(url string, opts ...Option) (*Broker, error) {
 }
 
 func open(raw string) (*Broker, error) {
-	params := append([]string{"auth_mechanism", "heartbeat"}, brokerurl.TLSParams...)
+	params := append([]string{"auth_mechanism", "heartbeat", "consumer_timeout"}, brokerurl.TLSParams...)
 	u, err := brokerurl.Parse(raw, map[string]int{"amqp": 5672, "amqps": 5671}, params)
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{hosts: u.Hosts, vhost: cmp.Or(u.Path, "/"), heartbeat: defaultHeartbeat}
+	b := &Broker{hosts: u.Hosts, vhost: cmp.Or(u.Path, "/"), heartbeat: defaultHeartbeat, dialer: new(net.Dialer).DialContext}
+	if b.ackTimeout, err = u.Duration("consumer_timeout", defaultAckTimeout); err != nil {
+		return nil, err
+	}
 
 	if u.Scheme == "amqps" {
 		if b.tls, err = u.TLS(); err != nil {

@@ -21,7 +21,9 @@ const (
 	// maxConsumers bounds the cancelled consumers that still have messages. When
 	// the channel closes, a quorum queue takes their messages back consumer by
 	// consumer, in the order of an Erlang map, which is sorted up to 32 keys.
-	maxConsumers = 30
+	// From manyConsumers on, the rest are kept for doubling the window.
+	maxConsumers  = 32
+	manyConsumers = 20
 
 	// A channel stays open for between these times after its last acknowledgement.
 	minAckWait = 200 * time.Millisecond
@@ -36,6 +38,7 @@ const (
 type window struct {
 	ch         *amqp.Channel
 	queue      string
+	ordered    bool
 	closed     chan *amqp.Error
 	deliveries <-chan amqp.Delivery
 
@@ -58,11 +61,16 @@ type consumer struct {
 	unacked  int
 }
 
-func newWindow(ch *amqp.Channel, queue string) *window {
-	return &window{
-		ch: ch, queue: queue, ledger: progress.NewLedger(progress.Snapshot{}),
+func openWindow(conn *connection, queue string, prefetch int, ordered bool) (*window, error) {
+	ch, err := conn.Channel()
+	if err != nil {
+		return nil, err
+	}
+	w := &window{
+		ch: ch, queue: queue, ordered: ordered, ledger: progress.NewLedger(progress.Snapshot{}),
 		closed: ch.NotifyClose(make(chan *amqp.Error, 1)),
 	}
+	return w, w.resize(prefetch)
 }
 
 func (w *window) current() *consumer { return &w.consumers[len(w.consumers)-1] }
@@ -101,6 +109,9 @@ func (w *window) resize(prefetch int) error {
 // AMQP has no receipt for them. A window that has filled again is one, and
 // where the queue has too few messages for that, a short wait has to do.
 func (w *window) close() error {
+	if w == nil {
+		return nil
+	}
 	for wait := minAckWait - time.Since(w.lastAck); time.Since(w.lastAck) < maxAckWait; wait = minAckWait / 4 {
 		for timeout := time.After(wait); timeout != nil; {
 			select {
@@ -143,36 +154,37 @@ func (w *window) follow(credit broker.Credit) (hold time.Duration, err error) {
 }
 
 func (w *window) target(credit broker.Credit) (size int, change bool) {
-	if credit.Want == 0 || len(w.consumers) >= maxConsumers {
+	if credit.Want == 0 || w.ordered && len(w.consumers) >= maxConsumers {
 		return 0, false
 	}
 	// What is held now stays with the old consumers, on top of the new window.
 	held := w.ledger.Unfinished()
 	size = min(credit.Want, credit.Max-held, math.MaxUint16)
 	reach := w.unacked - w.current().unacked + w.prefetch
+	worthwhile := size >= min(credit.Want, max(1, credit.Max/16)) && held+size > reach
+	exact := credit.Max <= credit.Want
 
 	switch {
-	case 2*credit.Want >= 3*reach:
-		worthwhile := size >= min(credit.Want, max(1, credit.Max/16))
-		return size, worthwhile && held+size > reach
+	case w.ordered && len(w.consumers) >= manyConsumers:
+		return size, 2*credit.Want >= 3*reach && worthwhile && size >= w.prefetch
+	case 2*credit.Want >= 3*reach, exact && credit.Want > reach:
+		return size, worthwhile
 	case w.prefetch > 1 && (4*credit.Want < w.prefetch || 2*w.prefetch > 3*credit.Max):
 		return max(1, size), true
 	}
 	return 0, false
 }
 
-func (w *window) finish(tags []int64) {
-	for _, tag := range tags {
-		w.ledger.Finish(tag)
-	}
-	w.finished = append(w.finished, tags...)
+func (w *window) finish(tag int64) {
+	w.ledger.Finish(tag)
+	w.finished = append(w.finished, tag)
 }
 
 // acknowledge sends one frame for all that is finished below the oldest
 // unfinished delivery, and then one for each of the rest. In that order a cut
 // never leaves a message unacknowledged behind a later one of its key.
 func (w *window) acknowledge() error {
-	if len(w.finished) == 0 {
+	if w == nil || len(w.finished) == 0 {
 		return nil
 	}
 	w.lastAck = time.Now()

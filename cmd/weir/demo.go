@@ -60,7 +60,7 @@ func runDemo(cmd *cobra.Command, keep bool) error {
 	}
 
 	say(out, fmt.Sprintf("\nThe broker stays up until Ctrl-C, at %s\nTry your own handler from another terminal:\n", shop.URL))
-	say(out, fmt.Sprintf("  weir run --broker %s --topic %s --group mine -- cat", shop.URL, demo.Topic))
+	say(out, fmt.Sprintf("  weir run --broker %s --topic %s --group mine -- awk 1", shop.URL, demo.Topic))
 	<-ctx.Done()
 	return nil
 }

@@ -125,7 +125,10 @@ func publishLines(ctx context.Context, b broker.Broker, topic string, batches <-
 			}
 			if len(next.msgs) > 0 {
 				if err := withTimeout(ctx, func(ctx context.Context) error { return b.Publish(ctx, topic, next.msgs) }); err != nil {
-					return count, lastLine, fmt.Errorf("lines %d to %d are not confirmed, though some may be stored: %w", lastLine+1, next.lastLine, err)
+					if !errors.Is(err, broker.ErrNoDestination) {
+						err = fmt.Errorf("%w\nlines %d to %d are not confirmed", err, lastLine+1, next.lastLine)
+					}
+					return count, lastLine, err
 				}
 				count, lastLine = count+len(next.msgs), next.lastLine
 			}

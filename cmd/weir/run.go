@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -29,6 +32,7 @@ func runCommand() *cobra.Command {
   outcome     HTTP        exit    what happens
   done        2xx         0       the message is finished
   permanent   422         65      it becomes a dead letter at once
+  too early   425         69      it steps aside for later messages of its key
   postponed   429, 503    75      it is retried later, at no cost
   failed      any other   other   it is retried, and in the end a dead letter
 
@@ -62,6 +66,12 @@ func (r *runFlags) run(cmd *cobra.Command) error {
 	}
 	defer func() { _ = b.Close() }()
 
+	for _, name := range []string{"key", "id"} {
+		if b.Traits().Log && strings.EqualFold(cmd.Flag(name).Value.String(), broker.RoutingKey) {
+			return fmt.Errorf("--%s routing-key is for RabbitMQ; a message on %s has none", name, b.Traits().Name)
+		}
+	}
+
 	metrics := admin.NewMetrics()
 	r.cfg.Broker, r.cfg.Topics, r.cfg.Logger = b, r.topics, log
 	if r.admin != "" {
@@ -80,19 +90,34 @@ func (r *runFlags) run(cmd *cobra.Command) error {
 	}
 
 	ctx := cmd.Context()
-	if r.cfg.Start.From == broker.FromTime {
-		log.Info("a group with no position will start at a time", "time", r.cfg.Start.Time.Format(time.RFC3339))
-	}
-	if check != nil {
-		if err := check(ctx); err != nil {
-			log.Warn("waiting for the handler", "cause", err)
-		}
-	}
+	watching, stopWatching := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { awaitHandler(watching, check, log) })
+	defer watcher.Wait()
+	defer stopWatching()
 	defer context.AfterFunc(ctx, func() { log.Info("stopping; a second signal skips the drain") })()
 	return failed(consumer.Run(ctx))
 }
 
-// setHandler returns the check that the handler is there, if it has one.
+// awaitHandler reports a handler that is away at the start, even if no message comes.
+func awaitHandler(ctx context.Context, check func(context.Context) error, log *slog.Logger) {
+	err := check(ctx)
+	if err == nil || ctx.Err() != nil {
+		return
+	}
+	log.Warn("waiting for the handler", "cause", err)
+	for err != nil {
+		select {
+		case <-time.After(time.Second):
+			err = check(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
+	log.Info("the handler is there")
+}
+
+// setHandler returns the check that the handler is there.
 func (r *runFlags) setHandler(cmd *cobra.Command) (check func(context.Context) error, err error) {
 	switch {
 	case (r.httpURL == "") == (len(r.command) == 0):
@@ -100,11 +125,13 @@ func (r *runFlags) setHandler(cmd *cobra.Command) (check func(context.Context) e
 	case r.httpURL == "" && (r.cfg.BatchSize > 0 || len(r.headers) > 0):
 		return nil, errors.New("--batch and --header need --http")
 	case r.httpURL == "":
+		// Output passes through weir, so that a closed pipe ends weir, as it would
+		// any filter, rather than failing every message.
 		h, err := handler.NewCommand(handler.CommandConfig{
-			Args: r.command, Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), ContentType: r.contentType,
+			Args: r.command, Stdout: struct{ io.Writer }{cmd.OutOrStdout()}, Stderr: cmd.ErrOrStderr(), ContentType: r.contentType,
 		})
 		r.cfg.Handler = h.Handle
-		return nil, err
+		return h.Check, err
 	}
 
 	header, err := r.httpHeader()

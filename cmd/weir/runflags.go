@@ -48,6 +48,8 @@ func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	define(flags, &c.ID, weir.ParseField, "id", "field", "", "header:NAME or json:PATH, in place of the broker's own message id")
 	define(flags, &c.Attempts, parseCount, "attempts", "N", strconv.Itoa(weir.DefaultAttempts), "failures before a message becomes a dead letter")
 	define(flags, &c.Backoff, parseDuration, "backoff", "duration", weir.DefaultBackoff.String(), "wait after the first failure; it doubles, up to a minute")
+	define(flags, &c.OnExhausted, oneOf(weir.ExhaustedDeadLetter, weir.ExhaustedHold), "on-exhausted", "action", "dead-letter", "dead-letter, or hold: the key waits, and weir alerts")
+	define(flags, &c.MaxWait, parseDuration, "max-wait", "duration", "10m", "for a message that came too early")
 	define(flags, &c.Timeout, parseDuration, "timeout", "duration", weir.DefaultTimeout.String(), "for one attempt")
 	define(flags, &c.DrainTimeout, parseDuration, "drain-timeout", "duration", weir.DefaultDrainTimeout.String(), "for running handlers, at a stop or a rebalance")
 	define(flags, &c.Rate, parseRate, "rate", "N", "", "most messages that this member starts in a second")
@@ -60,7 +62,7 @@ func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	define(flags, &r.maxLength, parseCount, "queue-max-length", "N", "", "with --bind: refuse publishes while this many messages wait")
 	define(flags, &r.maxBytes, parseBytes, "queue-max-bytes", "size", "", "with --bind: refuse publishes while this much waits")
 
-	define(flags, &r.admin, parseText, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
+	define(flags, &r.admin, parseAddress, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
 	r.logFlags.addFlags(flags)
 }
 
@@ -98,7 +100,7 @@ func (r *runFlags) httpHeader() (http.Header, error) {
 
 var flagOfField = map[string]string{
 	"Topics": "topic", "BatchSize": "batch", "DrainTimeout": "drain-timeout",
-	"MaxBufferedBytes": "buffer", "DeadLetter": "dead-letter",
+	"MaxBufferedBytes": "buffer", "DeadLetter": "dead-letter", "MaxWait": "max-wait",
 }
 
 // inFlagTerms rewords the errors of weir.New for people who set flags.

@@ -68,6 +68,9 @@ func applySettings(cmd *cobra.Command) error {
 		return nil
 	}
 	known := flagNames(cmd.Root().Commands()...)
+	if command := flags.Lookup("command"); command != nil && flags.NArg() > 0 {
+		command.Changed = true
+	}
 
 	var fromEnv []setting
 	for _, pair := range slices.Sorted(slices.Values(os.Environ())) {
@@ -115,6 +118,8 @@ type setting struct {
 func apply(flags *pflag.FlagSet, settings []setting) error {
 	var errs []error
 	seen := map[string]string{}
+	// Either kind of handler wins over the other from a weaker source.
+	hasHandler := flags.Changed("http") || flags.Changed("command")
 	for _, s := range settings {
 		if first, twice := seen[s.name]; twice {
 			errs = append(errs, fmt.Errorf("%s: already set by %s; keep one", s.origin, first))
@@ -122,7 +127,7 @@ func apply(flags *pflag.FlagSet, settings []setting) error {
 		}
 		seen[s.name] = s.origin
 		f := flags.Lookup(s.name)
-		if f == nil || f.Changed {
+		if f == nil || f.Changed || hasHandler && (s.name == "http" || s.name == "command") {
 			continue
 		}
 		if _, isList := f.Value.(pflag.SliceValue); !isList && len(s.values) > 1 {

@@ -137,3 +137,11 @@ func parseTime(text string, now time.Time) (time.Time, error) {
 	}
 	return time.Time{}, fmt.Errorf("%q is not a time such as 2026-03-01T14:00:00Z, 2026-03-01 14:00 or 2h (ago)", text)
 }
+
+// parseAddress takes a bare port to be on loopback.
+func parseAddress(text string) (string, error) {
+	if _, err := strconv.ParseUint(text, 10, 16); err == nil {
+		return "localhost:" + text, nil
+	}
+	return text, nil
+}

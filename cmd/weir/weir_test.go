@@ -41,6 +41,13 @@ func background(t *testing.T, stdin io.Reader, args ...string) (out *testkit.Buf
 	return out, func() int { cancel(); return <-code }
 }
 
+// ended keeps a command that should have been refused from connecting anywhere.
+func ended() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}
+
 func writeFile(t *testing.T, text string) string {
 	path := filepath.Join(t.TempDir(), "weir.yaml")
 	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
@@ -68,6 +75,9 @@ func TestWrongUsage(t *testing.T) {
 		good + "--http http://h --header hunter2":                "with a colon",
 		good + "--http http://h --header A: hunter2":             "belongs to no flag",
 		good + "-- ./nowhere":                                    "cannot run the handler",
+		good + "--http http://h:/x":                              "port",
+		good + "--key routing-key -- true":                       "is for RabbitMQ",
+		good + "--start 2999-01-01 -- true":                      "in the future",
 		good + "--batch 5 -- true":                               "need --http",
 		good + "--attempts 0 -- true":                            "--attempts: \"0\" is not a whole number",
 		good + "--timeout 30 -- true":                            "with a unit",
@@ -86,7 +96,7 @@ func TestWrongUsage(t *testing.T) {
 		"publish --broker kafka://h --topic t file.jsonl":        "standard input",
 		"publish --broker kafka://h --topic t --key header:x":    "only a body",
 	} {
-		code, out := call(t.Context(), "", args)
+		code, out := call(ended(), "", args)
 		if code != exitUsage || !strings.Contains(out, want) || strings.Contains(out, "hunter2") {
 			t.Errorf("weir %s: exit %d, want %q and no secret in:\n%s", args, code, want, out)
 		}
@@ -107,7 +117,7 @@ func TestBadConfigFiles(t *testing.T) {
 		"group: " + strings.Repeat("[", 1e5):   "depth",
 		strings.Repeat("#", maxConfigBytes+1):  "larger than 1 MiB",
 	} {
-		code, out := call(t.Context(), "", "run -c "+writeFile(t, text))
+		code, out := call(ended(), "", "run -c "+writeFile(t, text))
 		if code != exitUsage || !strings.Contains(out, want) || strings.Contains(out, "hunter2") {
 			t.Errorf("%.40q: exit %d, want %q and no secret in:\n%.300s", text, code, want, out)
 		}
@@ -175,8 +185,8 @@ func TestSettingsReachARunningMember(t *testing.T) {
 	testkit.Must(t, err)
 
 	path := writeFile(t, "\uFEFF# saved on Windows\r\nBroker: "+url+"\r\n\r\nqueue: [007]\r\ngroup: g\r\ndrain_timeout: 5 S\r\ncreate: yes\r\n"+
-		"content-type: file\r\nid: json:file\r\nkey: json:file\r\n"+
-		"command: [sh, -c, 'echo \"<$WEIR_MESSAGE_CONTENT_TYPE $WEIR_MESSAGE_ID $WEIR_MESSAGE_KEY>\"']\r\n")
+		"http: http://loses-to-the-variable\r\ncontent-type: file\r\nid: json:file\r\nkey: json:file\r\n")
+	t.Setenv("WEIR_COMMAND", "sh\n-c\n"+`echo "<$WEIR_MESSAGE_CONTENT_TYPE $WEIR_MESSAGE_ID $WEIR_MESSAGE_KEY>"`)
 	t.Setenv("WEIR_CONFIG", path)
 	t.Setenv("WEIR_ID", "json:env")
 	t.Setenv("WEIR_KEY", "json:env")

@@ -47,6 +47,7 @@ func open(url string) (broker.Broker, error) {
 func main() {
 	url := flag.String("broker", "kafka://localhost:9092", "the broker's URL")
 	topic := flag.String("topic", "orders", "the topic or queue")
+	group := flag.String("group", "go", "the group")
 	deadLetter := flag.String("dead-letter", "", "where dead letters go, if not to the default")
 	flag.Parse()
 
@@ -56,7 +57,7 @@ func main() {
 	}
 	c, err := weir.New(weir.Config{
 		Broker:     b,
-		Group:      "billing",
+		Group:      *group,
 		Topics:     []string{*topic},
 		Key:        weir.JSONField("order_id"),
 		DeadLetter: *deadLetter,

@@ -25,6 +25,7 @@ type Attempt struct {
 	Member     string
 	Start, End time.Duration
 	OK         bool
+	Early      bool // the message may step aside, so it has no place in the order
 }
 
 // A History is what was published, and what became of it.
@@ -101,11 +102,17 @@ func (h *History) NoLoss() error {
 // then come forward in order again: 0 1 2 1 2 3 passes, and 0 1 2 1 3 does not.
 func (h *History) KeyOrder() error {
 	var v Violation
-	dead := h.dead()
+	passable := h.dead()
+	for _, a := range h.Attempts {
+		passable[a.Message] = passable[a.Message] || a.Early
+	}
 	h.eachKey(func(attempts []Attempt) {
 		next := 0
 		for _, a := range attempts {
-			for dead[Message{a.Key, next}] {
+			if a.Early {
+				continue
+			}
+			for passable[Message{a.Key, next}] {
 				next++
 			}
 			if a.Seq > next {

@@ -23,10 +23,18 @@ type Metadata struct {
 	// Epoch is the highest leader epoch of the records that Snapshot speaks of,
 	// or -1. With it the broker can tell whether the log was truncated since.
 	Epoch int32
+
+	// Marker is the claim's marker for crash quarantine, or nil.
+	Marker []byte
 }
 
 // headerSize bounds the bytes of everything but the list.
 const headerSize = 64
+
+// SizeBeside returns how much of size is left for the rest, beside a marker.
+func SizeBeside(marker []byte, size int) int {
+	return size - base64.RawStdEncoding.EncodedLen(len(marker)+2)
+}
 
 func listBits(size int) int64 {
 	return int64(base64.RawStdEncoding.DecodedLen(size-len(prefix))-headerSize) * 8
@@ -35,7 +43,7 @@ func listBits(size int) int64 {
 // Encode returns m as at most size bytes of ASCII. If it does not fit, the
 // highest offsets are left out, which costs repeats and never a loss.
 func (m Metadata) Encode(size int) string {
-	room := listBits(size)
+	room := listBits(SizeBeside(m.Marker, size))
 	if room < 0 {
 		return ""
 	}
@@ -58,11 +66,11 @@ func (m Metadata) Encode(size int) string {
 	b := binary.BigEndian.AppendUint64(nil, m.Life)
 	for _, n := range []int64{
 		m.Position, m.Through - m.Position, int64(m.Epoch) + 1,
-		int64(p.sparse), int64(p.shift), m.Through - denseFrom,
+		int64(p.sparse), int64(p.shift), m.Through - denseFrom, int64(len(m.Marker)),
 	} {
 		b = binary.AppendUvarint(b, uint64(n))
 	}
-	b = append(b, list.bytes...)
+	b = append(append(b, m.Marker...), list.bytes...)
 	b = binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
 	return prefix + base64.RawStdEncoding.EncodeToString(b)
 }
@@ -84,20 +92,23 @@ func Decode(text string, position int64, life uint64) (Metadata, bool) {
 }
 
 func decodeFields(b []byte, position int64, life uint64) (Metadata, bool) {
-	var at, span, epoch, sparse, shift, denseSpan int64
-	for _, field := range []*int64{&at, &span, &epoch, &sparse, &shift, &denseSpan} {
+	var at, span, epoch, sparse, shift, denseSpan, marker int64
+	for _, field := range []*int64{&at, &span, &epoch, &sparse, &shift, &denseSpan, &marker} {
 		n, size := binary.Uvarint(b)
 		if size <= 0 || n > math.MaxInt64/2 {
 			return Metadata{}, false
 		}
 		*field, b = int64(n), b[size:]
 	}
-	if at != position || epoch > math.MaxInt32 || shift > maxShift || denseSpan > span {
+	if at != position || epoch > math.MaxInt32 || shift > maxShift || denseSpan > span || marker > int64(len(b)) {
 		return Metadata{}, false
 	}
 
 	m := Metadata{Snapshot: Snapshot{Position: at, Through: at + span}, Life: life, Epoch: int32(epoch - 1)}
-	list, denseFrom := bitString{bytes: b}, m.Through-denseSpan
+	if marker > 0 {
+		m.Marker = b[:marker:marker]
+	}
+	list, denseFrom := bitString{bytes: b[marker:]}, m.Through-denseSpan
 	offsets, ok := list.takeGaps(nil, sparse, at, denseFrom, int(shift))
 	if !ok || int64(len(offsets)) != sparse {
 		return Metadata{}, false

@@ -8,6 +8,8 @@ import (
 
 const testSize = 4096
 
+var testMarker = []byte("a usual marker")
+
 func finished(s Snapshot, offset int64) bool {
 	_, listed := slices.BinarySearch(s.Unfinished, offset)
 	return offset < s.Position || offset < s.Through && !listed
@@ -15,12 +17,12 @@ func finished(s Snapshot, offset int64) bool {
 
 func roundTrip(t *testing.T, s Snapshot, size int) Snapshot {
 	t.Helper()
-	text := Metadata{Snapshot: s, Life: 7, Epoch: 3}.Encode(size)
+	text := Metadata{Snapshot: s, Life: 7, Epoch: 3, Marker: testMarker}.Encode(size)
 	if len(text) > size {
 		t.Fatalf("%d bytes of metadata, with a limit of %d", len(text), size)
 	}
 	m, ok := Decode(text, s.Position, 7)
-	if !ok || m.Epoch != 3 {
+	if !ok || m.Epoch != 3 || !slices.Equal(m.Marker, testMarker) {
 		t.Fatalf("cannot read back %q", text)
 	}
 	return m.Snapshot
@@ -45,7 +47,7 @@ func TestHandoverRepeatsAndLosesNothing(t *testing.T) {
 			next, _ := slices.BinarySearch(log, saved.Position)
 			var open []int64
 			for range 1 + r.IntN(40) {
-				for n := 0; next < len(log) && (n%512 != 0 || n < 4096 && l.HasRoom(512, testSize)); n, next = n+1, next+1 {
+				for n := 0; next < len(log) && (n%512 != 0 || n < 4096 && l.HasRoom(512, SizeBeside(testMarker, testSize))); n, next = n+1, next+1 {
 					if l.Read(log[next]) {
 						open = append(open, log[next])
 					}
@@ -141,8 +143,8 @@ func TestDecodeIgnoresWhatIsNotOurs(t *testing.T) {
 
 // FuzzDecode goes in behind the checksum, which no mutation would get past.
 func FuzzDecode(f *testing.F) {
-	f.Add([]byte{5, 85, 1, 1, 0, 50, 0b111})
-	f.Add([]byte{5, 0xff, 0xff, 0x7f, 1, 2, 9, 0, 1, 0x44, 0x12})
+	f.Add([]byte{5, 85, 1, 1, 0, 50, 1, 9, 0b111})
+	f.Add([]byte{5, 0xff, 0xff, 0x7f, 1, 2, 9, 0, 0, 1, 0x44, 0x12})
 	f.Fuzz(func(t *testing.T, b []byte) {
 		Decode(string(b), 5, 7)
 		m, ok := decodeFields(b, 5, 7)

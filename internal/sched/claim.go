@@ -29,12 +29,13 @@ type claimState uint8
 const (
 	active    claimState = iota
 	draining             // running handlers finish; no others start
-	cancelled            // the drain has timed out
+	cancelled            // the drain is over, and results other than Done are dropped
 	ended
 )
 
 type claim struct {
 	id        ClaimID
+	topic     *topic
 	partition *partition
 	state     claimState
 	confirmed Time
@@ -45,11 +46,19 @@ type claim struct {
 	shared         *entry // the oldest that is not detached
 	held, bytes    int    // of all its unfinished messages
 
-	ready    readyQueue
-	hasTurn  bool // it is in Scheduler.turns
-	jobs     int
-	letters  int // being stored, or waiting to be
-	sleeping int
+	ready        readyQueue
+	hasTurn      bool // it is in Scheduler.turns
+	jobs         int
+	letters      int // being stored, or waiting to be
+	sleeping     int
+	spent, early int  // entries with those flags
+	probeReach   int  // how many to hold in an outage
+	crowded      bool // the driver has said so, and nothing has arrived since
+
+	quarantine quarantine
+	ackTimeout time.Duration
+	handedBack bool
+	carried    map[uint32]carried
 
 	settled []int64
 	touched bool
@@ -67,11 +76,13 @@ func (s *Scheduler) open(id ClaimID, info broker.ClaimInfo) {
 		s.end(p.claim)
 		s.partitions[pid] = p
 	}
-	c := &claim{id: id, partition: p}
+	c := &claim{id: id, topic: s.topicOf(info.Topic), partition: p, ackTimeout: info.AckTimeout, carried: s.carried[pid]}
+	delete(s.carried, pid)
 	p.claim = c
 	s.claims = append(s.claims, c)
 	s.byID[id] = c
 	s.touch(c)
+	s.inherit(c, info)
 	if s.stopBy != Never {
 		s.revoke(c, s.stopBy)
 	}
@@ -82,6 +93,7 @@ func (s *Scheduler) revoke(c *claim, by Time) {
 	case active:
 		c.state, c.deadline = draining, by
 		s.draining++
+		s.dropPending(c)
 		s.touch(c)
 	case draining:
 		c.deadline = min(c.deadline, by)
@@ -96,18 +108,33 @@ func (s *Scheduler) advanceDrains() {
 	// Backwards, since ending a claim takes it out of the list.
 	for i := len(s.claims) - 1; i >= 0; i-- {
 		c := s.claims[i]
-		switch {
-		case c.state == active:
-		case c.jobs+c.letters == 0, c.state == cancelled && s.now >= c.deadline:
-			s.end(c)
-		case s.now >= c.deadline:
-			c.state, c.deadline = cancelled, s.now+cancelGrace
-			s.fx.Cancel = append(s.fx.Cancel, c.id)
-			fallthrough
-		default:
-			s.wakeBy(c.deadline)
+		if c.state != active {
+			s.advanceDrain(c)
 		}
 	}
+}
+
+func (s *Scheduler) advanceDrain(c *claim) {
+	q := &c.quarantine
+	late := s.now >= c.deadline
+	switch {
+	case q.closing:
+		if late || !q.dirty && !q.writing {
+			s.end(c)
+			return
+		}
+	case c.jobs+c.letters == 0, c.state == cancelled && late:
+		if !q.enabled {
+			s.end(c)
+			return
+		}
+		q.closing, c.state, c.deadline = true, cancelled, s.now+closePatience
+		s.markSoon(c)
+	case late:
+		c.state, c.deadline = cancelled, s.now+cancelGrace
+		s.fx.Cancel = append(s.fx.Cancel, c.id)
+	}
+	s.wakeBy(c.deadline)
 }
 
 // end forgets a claim and frees what it had buffered. Its entries and idle
@@ -118,6 +145,10 @@ func (s *Scheduler) end(c *claim) {
 		s.draining--
 	}
 	c.state = ended
+	if c.handedBack {
+		s.remember(c)
+	}
+	c.topic.parked.removeIf(func(l *lane) bool { return l.head.claim == c })
 	if c.sleeping > 0 {
 		s.sleepers.removeIf(func(l *lane) bool { return l.head.claim == c })
 	}
@@ -127,7 +158,8 @@ func (s *Scheduler) end(c *claim) {
 	for e := c.oldest; e != nil; {
 		s.buffer.remove(e)
 		l := e.lane
-		l.head, l.tail = nil, nil
+		c.topic.forget(e)
+		*l = lane{id: l.id, busy: l.busy}
 		if !l.busy {
 			delete(c.partition.lanes, l.id)
 		}
@@ -138,6 +170,7 @@ func (s *Scheduler) end(c *claim) {
 	s.buffer.drop(c.incoming.len(), c.incoming.bytes)
 	c.oldest, c.newest, c.shared, c.ready, c.incoming = nil, nil, nil, readyQueue{}, incoming{}
 
+	s.dropPending(c)
 	c.partition.claim = nil
 	s.forgetIfUnused(c.partition)
 	s.claims = slices.DeleteFunc(s.claims, func(other *claim) bool { return other == c })

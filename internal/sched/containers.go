@@ -30,6 +30,13 @@ func (q *fifo[T]) pop() T {
 	return v
 }
 
+// take removes the value at index i.
+func (q *fifo[T]) take(i int) T {
+	v := q.items[q.start+i]
+	q.items = slices.Delete(q.items, q.start+i, q.start+i+1)
+	return v
+}
+
 func (q *fifo[T]) compact() {
 	q.items, q.start = slices.Delete(q.items, 0, q.start), 0
 }
@@ -50,6 +57,14 @@ type ranked[T comparable] struct {
 func (h *heap[T]) len() int         { return len(h.items) }
 func (h *heap[T]) first() T         { return h.items[0].value }
 func (h *heap[T]) firstRank() int64 { return h.items[0].rank }
+
+// due is the first rank as a time, or Never.
+func (h *heap[T]) due() Time {
+	if len(h.items) == 0 {
+		return Never
+	}
+	return Time(h.firstRank())
+}
 
 func (h *heap[T]) push(rank int64, v T) {
 	h.items = append(h.items, ranked[T]{})

@@ -50,26 +50,12 @@ func (s *Scheduler) touch(c *claim) {
 }
 
 func (s *Scheduler) updateCredit() {
-	ticked := s.now >= s.nextTick
-	if ticked {
-		for _, c := range s.claims {
-			c.pace.measure(s.now - s.nextTick + tick)
-		}
-		s.nextTick = s.now + tick
-	}
-	full := s.buffer.held >= s.cfg.MaxMessages || s.buffer.bytes >= s.cfg.MaxBytes
-	if ticked || full != s.buffer.wasFull {
+	if full := s.buffer.held >= s.cfg.MaxMessages || s.buffer.bytes >= s.cfg.MaxBytes; full != s.buffer.wasFull {
 		s.buffer.wasFull = full
 		for _, c := range s.claims {
 			s.touch(c)
 		}
 	}
-	// One more tick after the last message, so that every claim learns of the
-	// room that it left.
-	if s.buffer.held > 0 || !ticked {
-		s.wakeBy(s.nextTick)
-	}
-
 	for _, c := range s.touched {
 		s.fx.Updates = append(s.fx.Updates, Update{Claim: c.id, Settled: c.settled, Credit: s.credit(c)})
 		c.settled, c.touched = c.settled[:0], false
@@ -82,31 +68,46 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 	if c.state != active {
 		return broker.Credit{}
 	}
-	n := len(s.claims)
-	size := c.pace.size
-	if size == 0 {
-		size = s.cfg.MaxBytes // so one message comes first, to learn from
+	want, limit := s.cfg.Concurrency*s.cfg.BatchSize, s.share(c)
+	if !c.holdsOnlyWhatRuns() {
+		// Work in hand beyond what covers a fetch only costs memory, and keeps
+		// messages from other members.
+		n := len(s.claims)
+		want += min(int(c.pace.rate*lookahead.Seconds()), s.cfg.MaxMessages/(4*n), s.cfg.MaxBytes/(4*n*s.sizeOf(c)))
 	}
-	byteRoom := room(s.cfg.MaxBytes, s.buffer.bytes, c.bytes, n)
-	if byteRoom > 0 {
-		byteRoom += size - 1 // any room admits a message, however large
-	}
-	limit := max(0, c.held+min(room(s.cfg.MaxMessages, s.buffer.held, c.held, n), byteRoom/size))
-
-	// Work in hand beyond what covers a fetch only costs memory, and keeps
-	// messages from other members.
-	ahead := min(int(c.pace.rate*lookahead.Seconds()), s.cfg.MaxMessages/(4*n), s.cfg.MaxBytes/(4*n*size))
-	want := s.cfg.Concurrency*s.cfg.BatchSize + ahead
-	if s.starved(c) {
+	switch {
+	case s.starved(c) && c.held > c.jobs:
 		want = max(want, 2*c.held)
+	case c.topic.down:
+		want = max(want, c.probeReach)
+	case c.holdsOnlyWhatRuns():
+		limit = min(limit, max(want, c.held))
 	}
 	return broker.Credit{Want: want, Max: limit}
 }
 
-// starved reports whether workers are idle although c holds messages, because
-// those wait for their keys, and later messages might not have to.
+func (s *Scheduler) sizeOf(c *claim) int {
+	if c.pace.size == 0 {
+		return s.cfg.MaxBytes // so one message comes first, to learn from
+	}
+	return c.pace.size
+}
+
+// share is how many messages the buffer lets c hold.
+func (s *Scheduler) share(c *claim) int {
+	n, size := len(s.claims), s.sizeOf(c)
+	byteRoom := room(s.cfg.MaxBytes, s.buffer.bytes, c.bytes, n)
+	if byteRoom > 0 {
+		byteRoom += size - 1 // any room admits a message, however large
+	}
+	return max(0, c.held+min(room(s.cfg.MaxMessages, s.buffer.held, c.held, n), byteRoom/size))
+}
+
+// starved reports whether workers are idle because c's messages wait for their
+// keys, where later messages might not have to.
 func (s *Scheduler) starved(c *claim) bool {
-	return c.ready.len()+c.incoming.len() == 0 && s.running < s.cfg.Concurrency && c.incoming.lastLane != Whole
+	return c.ready.len()+c.incoming.len() == 0 && s.running < s.cfg.Concurrency &&
+		(c.incoming.lastLane != Whole || c.early > 0)
 }
 
 // room is how much more one of n claims may take of a resource with this

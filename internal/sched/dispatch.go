@@ -6,7 +6,9 @@ import "time"
 const rateSlack = 10 * time.Millisecond
 
 func (s *Scheduler) mayStart(c *claim) bool {
-	return c.state == active && s.now < c.confirmed && c.ready.len()+c.incoming.len() > 0
+	q := &c.quarantine
+	return c.state == active && s.now < c.confirmed && c.ready.len()+c.incoming.len() > 0 &&
+		q.began && (q.names < maxNames || !q.careful())
 }
 
 func (s *Scheduler) offerTurn(c *claim) {
@@ -18,65 +20,95 @@ func (s *Scheduler) offerTurn(c *claim) {
 
 // startJobs gives the free workers to the claims in turn.
 func (s *Scheduler) startJobs() {
-	for s.running < s.cfg.Concurrency && s.turns.len() > 0 {
+	for !s.tendSolo() && s.running < s.cfg.Concurrency && s.turns.len() > 0 {
 		if s.now < s.nextRate {
 			s.wakeBy(s.nextRate)
 			return
 		}
 		c := s.turns.pop()
-		ready := s.mayStart(c)
-		if ready {
+		if s.mayStart(c) {
+			if t := c.topic; !t.isOpen(s.now) {
+				t.gated.push(c)
+				continue
+			}
 			s.touch(c)
-			ready = s.hasReady(c) // under hasTurn, so that it is not offered another
+			s.takeTurn(c) // under hasTurn, so that it is not offered another meanwhile
 		}
-		if c.hasTurn = false; !ready {
-			continue
-		}
-		job := s.takeJob(c)
-		s.fx.Start = append(s.fx.Start, job)
-		s.running++
-		s.buffer.bytes += job.copied
-		c.jobs++
-		if s.cfg.Rate > 0 {
-			cost := time.Duration(float64(len(job.Items)) * float64(time.Second) / s.cfg.Rate)
-			s.nextRate = max(s.nextRate, s.now-rateSlack) + cost
-		}
+		c.hasTurn = false
 		s.offerTurn(c)
 	}
 }
 
-// takeJob makes a job of the oldest ready lane and, for a batch, of what may
-// run beside it: the rest of a Whole lane, or else the heads of other lanes.
-func (s *Scheduler) takeJob(c *claim) *Job {
+func (s *Scheduler) takeTurn(c *claim) {
+	if !s.hasReady(c) {
+		return
+	}
+	var l *lane
+	size := s.cfg.BatchSize
+	switch t := c.topic; {
+	case t.down:
+		l, size = s.takeProbe(c), 1
+	case t.ramp.recovering:
+		l = s.takeVaried(c)
+	default:
+		l = c.ready.pop()
+	}
+	if l.head.suspect {
+		s.solo = solo{claim: c, lane: l, until: s.now + s.cfg.Timeout + cancelGrace}
+		return
+	}
+	if q := &c.quarantine; q.careful() {
+		size = min(size, maxNames-q.names)
+	}
+	s.launch(s.takeJob(c, l, size))
+}
+
+// takeJob makes a job of a lane's head and, for a batch, of what may run beside
+// it: the rest of a Whole lane, or else the heads of other lanes.
+func (s *Scheduler) takeJob(c *claim, l *lane, size int) *Job {
+	s.running++
+	c.jobs++
+	c.topic.running++
 	job := s.jobs.get()
-	l := c.ready.pop()
-	job.Claim, job.claim, job.run = c.id, c, l.id == Whole
-	limit := l.head.maxBatch
-	for e := l.head; ; {
+	job.Claim, job.claim, job.run, job.level = c.id, c, l.id == Whole, c.topic.running
+	for e := l.head; e != nil; e = s.nextInBatch(job, size) {
+		size = min(size, int(e.maxBatch))
 		e.lane.busy, e.running = true, true
 		job.copied += e.Size
 		job.Items = append(job.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, entry: e})
-		if len(job.Items) >= int(limit) {
-			return job
-		}
-
-		switch {
-		case job.run:
-			for e.next == nil && c.incoming.len() > 0 {
-				s.admit(c)
-			}
-			e = e.next
-		case s.hasReady(c) && c.ready.first().id != Whole:
-			e = c.ready.first().head
-		default:
-			return job
-		}
-		if e == nil || e.letter != nil || int(e.maxBatch) <= len(job.Items) {
-			return job
-		}
-		limit = min(limit, e.maxBatch)
-		if !job.run {
-			c.ready.pop()
-		}
 	}
+
+	s.buffer.bytes += job.copied
+	if s.cfg.Rate > 0 {
+		cost := time.Duration(float64(len(job.Items)) * float64(time.Second) / s.cfg.Rate)
+		s.nextRate = max(s.nextRate, s.now-rateSlack) + cost
+	}
+	return job
+}
+
+func (s *Scheduler) nextInBatch(job *Job, size int) (e *entry) {
+	c, n := job.claim, len(job.Items)
+	switch {
+	case n >= size:
+	case job.run:
+		last := job.Items[n-1].entry
+		for last.next == nil && c.incoming.len() > 0 {
+			s.admit(c)
+		}
+		e = last.next
+	case s.hasReady(c) && c.ready.first().id != Whole:
+		e = c.ready.first().head
+	}
+	if e == nil || e.letter != nil || e.Invalid != nil || e.suspect || int(e.maxBatch) <= n {
+		return nil
+	}
+	if !job.run {
+		c.ready.pop()
+	}
+	return e
+}
+
+func (s *Scheduler) start(job *Job) {
+	job.started = s.now
+	s.fx.Start = append(s.fx.Start, job)
 }

@@ -9,11 +9,12 @@
 //		s.Step(now, &in, &fx)
 //		settle fx.Updates and pass on their credit
 //		cancel the handlers of fx.Cancel, then let go of fx.Ended
-//		run fx.Start and store fx.Letters; each comes back once, as an input
+//		run fx.Start, and store fx.Letters and fx.Marks; each comes back once, as an input
 //	}
 //
 // Messages that must run one at a time share a lane, which is a FIFO. Only the
 // head of a lane can run, and a lane is in one place at a time: its claim's
-// ready queue, a job, the sleepers' heap or a dead letter being stored. So a
-// message that waits for a retry holds its key, and no worker.
+// ready queue, a job, the sleepers' heap, its topic's parked lanes, or a dead
+// letter being stored. So a message that waits for a retry holds its key, and
+// no worker.
 package sched

@@ -20,6 +20,7 @@ func (s *Scheduler) deliver(c *claim, arrivals []Arrival) {
 	if c.state != active {
 		return
 	}
+	c.crowded = false
 	q := &c.incoming
 	for _, a := range arrivals {
 		q.push(waiting{a, s.now, s.buffer.received})
@@ -47,8 +48,10 @@ func (s *Scheduler) admit(c *claim) {
 	e.waiting = c.incoming.pop()
 	c.incoming.bytes -= e.Size
 	e.claim, e.seq, e.attempt, e.maxBatch = c, s.admitted, 1, int32(s.cfg.BatchSize)
-	if e.Invalid != nil {
-		e.letter = &Letter{Reason: ReasonInvalid, Cause: e.Invalid}
+	if len(c.quarantine.suspects)+len(c.carried) > 0 {
+		e.identify()
+		c.quarantine.screen(e)
+		c.recall(e)
 	}
 	c.add(e)
 

@@ -9,14 +9,35 @@ type entry struct {
 	next         *entry // in the lane
 	older, newer *entry // in the claim
 
-	seq      int64 // order of arrival
-	running  bool
-	detached bool // it no longer counts as sharing memory with its neighbours
-
+	seq       int64 // order of arrival
 	attempt   int
 	maxBatch  int32 // the largest batch it may join; halved when one fails whole
 	postponed int32
 	letter    *Letter // set once it is to be a dead letter
+
+	running  bool
+	detached bool // it no longer counts as sharing memory with its neighbours
+	troubled bool // it has failed or been postponed
+	spent    bool // it has used its attempts, and is held
+	early    bool // it has stepped aside
+
+	suspect   bool  // it must run alone
+	convicted bool  // of killing the process
+	benched   bool  // it would be convicted, but there was no budget
+	deaths    uint8 // of the handler's service
+	hasName   bool
+	name      uint32
+
+	troubledAt int64 // its topic's successes when it first failed
+	earlySince Time  // on its topic's clock
+	lastTook   Time  // until the last death
+}
+
+// identify must not be called while a handler has the message.
+func (e *entry) identify() {
+	if !e.hasName {
+		e.name, e.hasName = nameOf(e.Message), true
+	}
 }
 
 // A lane is the FIFO of the messages that share a LaneID.
@@ -27,6 +48,11 @@ type lane struct {
 	// busy is true while the caller has a job or letter of this lane, even one
 	// of an ended claim.
 	busy bool
+
+	// The messages that have stepped aside, which are older than head.
+	aside, asideTail *entry
+	asideAt          Time // when they are next retried
+	retryAside       bool // as soon as the lane is released
 }
 
 func (s *Scheduler) laneFor(p *partition, id LaneID) *lane {
@@ -45,21 +71,43 @@ func (s *Scheduler) laneFor(p *partition, id LaneID) *lane {
 // advance puts a lane that has a head, and is nowhere else, where the head
 // goes next.
 func (s *Scheduler) advance(l *lane) {
-	c := l.head.claim
-	if l.head.letter != nil {
-		c.letters++
-		s.unstored.push(l)
+	e := l.head
+	c := e.claim
+	switch {
+	case e.letter != nil:
+	case e.Invalid != nil:
+		if s.giveUp(e, ReasonInvalid, e.Invalid) {
+			return
+		}
+	case e.convicted:
+		if s.giveUp(e, ReasonCrash, errKillsProcess) {
+			return
+		}
+	case e.benched:
+		// Meanwhile the others can earn the budget, or show an outage.
+		e.benched = false
+		s.hold(e, NoBudget, errKillsProcess)
+		s.sleep(l, s.calm()/2)
+		return
+	default:
+		c.ready.push(l)
+		s.offerTurn(c)
 		return
 	}
-	c.ready.push(l)
-	s.offerTurn(c)
+	c.letters++
+	s.unstored.push(l)
 }
 
 // release frees a lane of p that was busy.
 func (s *Scheduler) release(l *lane, p *partition) {
-	l.busy = false
+	if l.retryAside && l.aside != nil {
+		l.bringBack()
+	}
+	l.busy, l.retryAside = false, false
 	if l.head != nil {
 		s.advance(l)
+	}
+	if l.head != nil || l.aside != nil {
 		return
 	}
 	if l.id != Unordered {
@@ -78,6 +126,9 @@ func (s *Scheduler) settle(e *entry) {
 	}
 	c.settled = append(c.settled, e.Receipt)
 	c.pace.finished++
+	if e.convicted {
+		s.acquit(e)
+	}
 	c.remove(e)
 	s.buffer.remove(e)
 	*e = entry{}
@@ -109,6 +160,13 @@ func (c *claim) remove(e *entry) {
 	}
 	if c.shared == e {
 		c.shared = e.newer
+	}
+	c.topic.forget(e)
+	if e.spent {
+		c.spent--
+	}
+	if e.early {
+		c.early--
 	}
 	c.held--
 	c.bytes -= e.Size

@@ -11,12 +11,20 @@ const (
 )
 
 func (s *Scheduler) finishJob(job *Job) {
+	c := job.claim
 	s.running--
 	s.buffer.bytes -= job.copied
-	c := job.claim
 	c.jobs--
+	c.topic.running--
 	if c.state != ended {
 		s.touch(c)
+	}
+	if job.alone || job.named {
+		s.leaveQuarantine(job)
+	}
+	if job.ResultOf(0).Outcome == Done {
+		c.topic.ramp.succeeded(job.level, s.cfg.Concurrency)
+		c.topic.measure(s.now - job.started)
 	}
 
 	for i := range job.Items {
@@ -62,34 +70,105 @@ func (j *Job) ResultOf(i int) *Result {
 }
 
 // judge applies the result of one item, and reports whether that has put its
-// lane to sleep.
-func (s *Scheduler) judge(job *Job, i int) (asleep bool) {
-	e, r := job.Items[i].entry, job.ResultOf(i)
+// lane somewhere to wait. If not, the caller releases the lane.
+func (s *Scheduler) judge(job *Job, i int) (waits bool) {
+	c, e, r := job.claim, job.Items[i].entry, job.ResultOf(i)
+	if c.state == ended || r.Outcome == Unstarted || c.state == cancelled && r.Outcome != Done {
+		return false
+	}
+	if e.suspect && r.Outcome != Crashed && (r.Outcome != Postponed || e.deaths == 0) {
+		s.acquit(e)
+	}
+
 	switch {
-	case job.claim.state == ended:
 	case r.Outcome == Done:
+		s.noteSuccess(c.topic, e)
+		e.lane.retryAside = e.lane.aside != nil
 		s.settle(e)
-	case r.Outcome == Unstarted, job.claim.state == cancelled:
+		return false
 	case r.Outcome == Postponed:
-		e.postponed++
-		delay := r.Delay
-		if delay <= 0 {
-			delay = s.backoff(int(e.postponed), maxPostpone)
-		}
-		s.sleep(e.lane, delay)
+		s.postpone(job, e, r)
 		return true
+	case r.Outcome == Crashed:
+		return s.judgeCrash(job, e, r)
 	case !job.Itemized && len(job.Items) > 1:
 		job.halve(i)
-	case r.Outcome == Permanent:
-		e.letter = &Letter{Reason: ReasonPermanent, Cause: r.Err, Attempts: e.attempt}
-	case e.attempt >= s.cfg.Attempts:
-		e.letter = &Letter{Reason: ReasonExhausted, Cause: r.Err, Attempts: e.attempt}
+		return false
+	case r.Outcome == NotYet:
+		s.stepAside(e, r)
+		return false
 	default:
+		return s.judgeFailure(e, r)
+	}
+}
+
+func (s *Scheduler) postpone(job *Job, e *entry, r *Result) {
+	t := e.claim.topic
+	if s.noteTrouble(t, e, r.Err) {
+		t.ramp.postponed(s.now, job.level)
+	}
+	e.postponed++
+	switch {
+	case r.Delay > 0:
+		s.sleep(e.lane, r.Delay)
+	case e.deaths > 1:
+		s.sleep(e.lane, s.suspectWait(e))
+	default:
+		s.sleep(e.lane, s.backoff(int(e.postponed), maxPostpone))
+	}
+}
+
+func (s *Scheduler) judgeFailure(e *entry, r *Result) (waits bool) {
+	t, reason := e.claim.topic, ReasonExhausted
+	if r.Outcome == Permanent {
+		reason = ReasonPermanent
+		if t.permanents++; t.permanents <= freePermanents {
+			return s.giveUp(e, reason, r.Err)
+		}
+	}
+
+	s.noteTrouble(t, e, r.Err)
+	switch {
+	case t.down:
+		s.park(e.lane)
+	case reason == ReasonExhausted && e.attempt < s.cfg.Attempts:
 		s.sleep(e.lane, s.backoff(e.attempt, maxBackoff))
 		e.attempt++
-		return true
+	case s.cfg.Hold || s.spend(t, e):
+		return s.giveUp(e, reason, r.Err)
+	default:
+		s.hold(e, NoBudget, r.Err)
+		s.park(e.lane)
 	}
-	return false
+	return true
+}
+
+// giveUp makes a dead letter of the head of a lane, or under Config.Hold keeps
+// its key waiting.
+func (s *Scheduler) giveUp(e *entry, reason Reason, cause error) (waits bool) {
+	if !s.cfg.Hold || reason == ReasonInvalid && e.Lane == Unordered {
+		e.letter = &Letter{Reason: reason, Cause: cause, Attempts: e.attempt}
+		if reason == ReasonInvalid {
+			e.letter.Attempts = 0
+		}
+		return false
+	}
+	s.hold(e, KeyHeld, cause)
+	if reason == ReasonCrash || reason == ReasonInvalid {
+		s.sleep(e.lane, Never)
+	} else {
+		s.park(e.lane)
+	}
+	return true
+}
+
+// hold notes that e has used its attempts and stays all the same.
+func (s *Scheduler) hold(e *entry, why NoticeKind, cause error) {
+	if !e.spent {
+		e.spent = true
+		e.claim.spent++
+		s.notify(Notice{Kind: why, Topic: e.claim.topic.name, Message: e.Message, Cause: cause})
+	}
 }
 
 // halve answers the failure of a whole batch, which says nothing of any one
@@ -123,11 +202,7 @@ func (s *Scheduler) sleep(l *lane, d time.Duration) {
 }
 
 func (s *Scheduler) wakeSleepers() {
-	for s.sleepers.len() > 0 {
-		if at := Time(s.sleepers.firstRank()); at > s.now {
-			s.wakeBy(at)
-			return
-		}
+	for s.sleepers.due() <= s.now {
 		l := s.sleepers.pop()
 		l.head.claim.sleeping--
 		s.advance(l)

@@ -28,7 +28,7 @@ type script struct {
 }
 
 func defaults() Config {
-	return Config{Concurrency: 4, BatchSize: 1, Attempts: 3, Backoff: time.Second, MaxMessages: 1000, MaxBytes: 1 << 20}
+	return Config{Concurrency: 4, BatchSize: 1, Attempts: 3, Backoff: time.Second, Timeout: time.Minute, MaxWait: time.Minute, MaxMessages: 1000, MaxBytes: 1 << 20}
 }
 
 func newScript(t *testing.T, cfg Config) *script {
@@ -48,7 +48,7 @@ func play(t *testing.T, cfg Config, lines string) *script {
 }
 
 var scriptOutcomes = map[string]Outcome{
-	"done": Done, "fail": Failed, "permanent": Permanent, "postpone": Postponed, "unstarted": Unstarted,
+	"done": Done, "fail": Failed, "permanent": Permanent, "postpone": Postponed, "unstarted": Unstarted, "early": NotYet, "crash": Crashed,
 }
 
 func (sc *script) step(inputs string) string {

@@ -4,7 +4,13 @@ package sched
 type ClaimStats struct {
 	Claim       ClaimID
 	Held, Bytes int
-	Running     int // jobs
+	Running     int  // jobs
+	Spent       int  // messages that have used their attempts and are held
+	Early       int  // messages that have stepped aside
+	Careful     bool // in quarantine
+
+	// Blocked says that nothing can start until something that it holds is finished.
+	Blocked bool
 
 	// OldestStamp and OldestArrived are those of the oldest unfinished message,
 	// if Held is not zero.
@@ -16,7 +22,9 @@ type ClaimStats struct {
 func (s *Scheduler) Stats() []ClaimStats {
 	stats := make([]ClaimStats, len(s.claims))
 	for i, c := range s.claims {
-		stats[i] = ClaimStats{Claim: c.id, Held: c.held, Bytes: c.bytes, Running: c.jobs}
+		stats[i] = ClaimStats{Claim: c.id, Held: c.held, Bytes: c.bytes, Running: c.jobs, Spent: c.spent, Early: c.early, Careful: c.quarantine.careful()}
+		idle := c.held > 0 && c.ready.len()+c.incoming.len() == 0
+		stats[i].Blocked = idle && (c.crowded || c.incoming.lastLane == Whole || s.share(c) <= c.held+c.held/8)
 		if e := c.oldest; e != nil {
 			stats[i].OldestStamp, stats[i].OldestArrived = e.Stamp, e.arrived
 		} else if c.incoming.len() > 0 {
@@ -25,4 +33,17 @@ func (s *Scheduler) Stats() []ClaimStats {
 		}
 	}
 	return stats
+}
+
+// TopicStats are what the scheduler has learnt of the handler on one topic.
+type TopicStats struct {
+	Outage bool
+	Budget int // dead letters that it may still make
+	Limit  int // on concurrency
+}
+
+// TopicStats describes a topic.
+func (s *Scheduler) TopicStats(name string) TopicStats {
+	t := s.topicOf(name)
+	return TopicStats{Outage: t.down, Budget: t.budget + t.surplus, Limit: int(t.ramp.limit)}
 }

@@ -19,10 +19,13 @@ type Config struct {
 	BatchSize   int // messages in a job
 	Attempts    int
 	Backoff     time.Duration
-	Rate        float64 // messages a second; zero is no limit
+	Timeout     time.Duration // of a job; the caller enforces it
+	MaxWait     time.Duration // for a message that came too early
+	Hold        bool          // keep a key waiting rather than make a dead letter
+	Rate        float64       // messages a second; zero is no limit
 	MaxMessages int
 	MaxBytes    int
-	Seed        uint64 // for jitter
+	Seed        uint64 // for jitter; no two members have the same
 }
 
 // A ClaimID is the caller's name for a claim. It is never used twice.
@@ -66,6 +69,8 @@ const (
 	Confirm           // handlers may start before Until
 	Revoke            // drain the claim, and cancel what still runs at Until
 	Lose              // end the claim now
+	Marked            // the claim's last Mark is stored
+	Crowded           // the driver can take no more messages until some are settled
 	Stop              // revoke every claim, and each one that opens later
 )
 
@@ -91,6 +96,8 @@ const (
 	Failed
 	Permanent
 	Postponed
+	NotYet
+	Crashed   // the service that the handler calls has died
 	Unstarted // the handler was not called, because the claim was in doubt
 )
 
@@ -112,9 +119,13 @@ type Job struct {
 	Itemized bool
 	Result   Result
 
-	claim  *claim
-	run    bool // the items are a run of one lane
-	copied int  // bytes of the caller's backups, which count against the buffer
+	claim   *claim
+	run     bool // the items are a run of one lane
+	alone   bool // nothing else runs
+	named   bool // it is in its claim's wave
+	level   int  // the topic's jobs when it was made, itself included
+	copied  int  // bytes of the caller's backups, which count against the buffer
+	started Time
 }
 
 // An Item is one message of a Job.
@@ -137,10 +148,12 @@ const (
 	ReasonExhausted Reason = "exhausted"
 	ReasonPermanent Reason = "permanent"
 	ReasonInvalid   Reason = "invalid"
+	ReasonCrash     Reason = "crash"
+	ReasonTooEarly  Reason = "too-early"
 )
 
 // Reasons lists every Reason.
-var Reasons = [...]Reason{ReasonExhausted, ReasonPermanent, ReasonInvalid}
+var Reasons = [...]Reason{ReasonExhausted, ReasonPermanent, ReasonInvalid, ReasonCrash, ReasonTooEarly}
 
 // A Letter asks the caller to store a dead letter. The caller sets StoreErr
 // and returns it in Inputs.Letters.
@@ -165,6 +178,8 @@ type Effects struct {
 	Ended   []ClaimID // nothing more will be said of these
 	Start   []*Job
 	Letters []*Letter
+	Marks   []Mark
+	Notices []Notice
 	Wake    Time // Step again by then
 }
 
@@ -174,3 +189,32 @@ type Update struct {
 	Settled []int64 // receipts
 	Credit  broker.Credit
 }
+
+// A Mark asks the caller to store a claim's marker, and then to say Marked.
+type Mark struct {
+	Claim  ClaimID
+	Marker []byte // nil clears it
+}
+
+// A Notice is something that people should hear of.
+type Notice struct {
+	Kind    NoticeKind
+	Topic   string
+	Message *broker.Message // read it before any job starts
+	Cause   error
+	Count   int
+}
+
+// A NoticeKind says which fields of a Notice are set, beside the topic.
+type NoticeKind uint8
+
+// The kinds of notice.
+const (
+	OutageBegan NoticeKind = iota // Cause
+	OutageEnded
+	NoBudget        // Message, Cause
+	KeyHeld         // Message, Cause
+	QuarantineBegan // Count, of crashes
+	QuarantineEnded
+	HandedBack
+)

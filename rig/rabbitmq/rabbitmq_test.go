@@ -92,8 +92,10 @@ func deleteQueues(t *testing.T, names ...string) {
 // remove goes by the names that tests use, since AMQP cannot list queues.
 func remove(t *testing.T, name string) {
 	var names []string
-	for _, suffix := range []string{"", ".dlq", ".dlq.dlq", ".unused", "-other", "-other.dlq"} {
-		names = append(names, name+suffix)
+	for _, queue := range []string{"", ".dlq", "-other"} {
+		for _, helper := range []string{"", ".dlq", ".unused", ".weir.shelf", ".weir.marker", ".weir.marker.1", ".weir.marker.2"} {
+			names = append(names, name+queue+helper)
+		}
 	}
 	deleteQueues(t, names...)
 }

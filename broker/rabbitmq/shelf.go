@@ -1,0 +1,115 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+)
+
+// A quorum queue deletes a message that has been returned too often, 20 times by
+// default, and every restart returns all that was prefetched. A consumer can
+// neither read that limit nor reset the count. So a message that has come back a
+// few times moves to the shelf: a quorum queue with no limit, which every claim
+// consumes first.
+const (
+	shelfRole   = "shelf"
+	shelveAfter = 3
+
+	// shelfHeader keeps what a copy cannot. docs/formats.md describes it.
+	shelfHeader = "weir-shelf"
+	shelfFormat = int32(1)
+
+	// shelfReceipts is added to the shelf's delivery tags.
+	shelfReceipts = 1 << 62
+
+	sharedShelfPrefetch = 16
+
+	// A broker that takes no publishes for blockedAfter is not asked again for
+	// blockedFor. It may be waiting for its consumers to free some memory.
+	blockedAfter = 3 * time.Second
+	blockedFor   = time.Minute
+)
+
+func (c *claim) needsShelf(d *amqp.Delivery) bool {
+	return c.shelf != nil && returnsOf(d) >= shelveAfter && time.Now().After(c.queue.blockedUntil)
+}
+
+// shelve copies deliveries to the shelf in order, and then acknowledges them. It
+// returns false if it has done neither.
+func (c *claim) shelve(ctx context.Context, deliveries []amqp.Delivery) (bool, error) {
+	q := c.queue
+	// Copies cannot be called back, so first see that publishing works at all.
+	trial, cancel := context.WithTimeout(ctx, blockedAfter)
+	defer cancel()
+	if err := q.broker.publish(trial, helperName(q.topic.Name, "nowhere"), []amqp.Publishing{{}}); !errors.Is(err, broker.ErrNoDestination) {
+		q.blockedUntil = time.Now().Add(blockedFor)
+		q.log.Warn("cannot publish, so messages that were returned often stay under the queue's delivery limit", "error", err)
+		return false, nil
+	}
+
+	copies := make([]amqp.Publishing, len(deliveries))
+	for i := range deliveries {
+		copies[i] = shelved(&deliveries[i])
+	}
+	if err := q.broker.publish(ctx, c.shelf.queue, copies); err != nil {
+		q.blockedUntil = time.Now().Add(blockedFor)
+		return false, err
+	}
+	q.log.Info("moved messages that were returned often out of reach of the queue's delivery limit", "messages", len(copies), "to", c.shelf.queue)
+	for i := range deliveries {
+		c.main.finish(int64(deliveries[i].DeliveryTag))
+	}
+	return true, c.main.acknowledge()
+}
+
+var routingHeaders = []string{"CC", "BCC"}
+
+func shelved(d *amqp.Delivery) amqp.Publishing {
+	kept := amqp.Table{
+		"format": shelfFormat, "exchange": d.Exchange, "routing-key": d.RoutingKey,
+		"expiration": d.Expiration, "user-id": d.UserId, "delivery-mode": d.DeliveryMode,
+		"priority": d.Priority, // the shelf must not reorder by it
+	}
+	headers := amqp.Table{}
+	maps.Copy(headers, d.Headers)
+	for _, name := range routingHeaders {
+		if value, ok := headers[name]; ok {
+			kept[name] = value
+			delete(headers, name)
+		}
+	}
+	delete(headers, deliveryCountHeader)
+	delete(headers, acquiredCountHeader)
+	headers[shelfHeader] = kept
+	return amqp.Publishing{
+		Headers: headers, Body: d.Body, DeliveryMode: amqp.Persistent,
+		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, CorrelationId: d.CorrelationId,
+		ReplyTo: d.ReplyTo, MessageId: d.MessageId, Timestamp: d.Timestamp, Type: d.Type, AppId: d.AppId,
+	}
+}
+
+// unshelve makes a delivery from the shelf look as it did in the queue.
+func unshelve(d *amqp.Delivery) {
+	kept, ok := d.Headers[shelfHeader].(amqp.Table)
+	if !ok || kept["format"] != shelfFormat {
+		return
+	}
+	delete(d.Headers, shelfHeader)
+	for _, name := range routingHeaders {
+		if value, ok := kept[name]; ok {
+			d.Headers[name] = value
+		}
+	}
+	d.Exchange, _ = kept["exchange"].(string)
+	d.RoutingKey, _ = kept["routing-key"].(string)
+	d.Expiration, _ = kept["expiration"].(string)
+	d.UserId, _ = kept["user-id"].(string)
+	d.DeliveryMode, _ = kept["delivery-mode"].(uint8)
+	d.Priority, _ = kept["priority"].(uint8)
+	d.Redelivered = true
+}

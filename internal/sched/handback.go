@@ -1,0 +1,79 @@
+package sched
+
+import "time"
+
+// Some brokers take a claim away when any of its messages has been unsettled for
+// too long, and with it the work of every running handler. So a claim holds no
+// more than it can start at once when jobs are slow. And when a message has
+// waited so long all the same that it might not finish in time, the claim is
+// handed back in good order; the next one starts the clocks anew.
+
+// slowJob is the time from which nothing is fetched ahead for such a broker.
+const slowJob = 250 * time.Millisecond
+
+// carried is what a message keeps through a hand-back.
+type carried struct {
+	attempt int
+	early   time.Duration // how long it has been too early
+}
+
+func (t *topic) measure(took time.Duration) {
+	took = max(took, 1)
+	if t.took == 0 {
+		t.took = took
+	}
+	t.took += (took - t.took) / 16
+	t.longest = max(t.longest, took)
+}
+
+func (c *claim) holdsOnlyWhatRuns() bool {
+	return c.ackTimeout > 0 && (c.topic.took == 0 || c.topic.took >= slowJob)
+}
+
+func (s *Scheduler) handBackIfLate(c *claim) {
+	if c.ackTimeout == 0 || c.state != active {
+		return
+	}
+	e := c.oldest
+	for e != nil && e.running {
+		e = e.newer
+	}
+	since := s.now
+	if e != nil {
+		since = e.arrived
+	} else if c.incoming.len() > 0 {
+		since = c.incoming.first().arrived
+	}
+
+	margin := c.ackTimeout/20 + tick
+	job := min(s.cfg.Timeout, max(c.ackTimeout/2, c.topic.longest+c.topic.longest/5))
+	if s.now-since > max(margin, c.ackTimeout-job-margin) {
+		c.handedBack = true
+		s.notify(Notice{Kind: HandedBack, Topic: c.topic.name})
+		s.revoke(c, s.now+s.cfg.Timeout+cancelGrace)
+	}
+}
+
+// remember keeps what would otherwise start again with each hand-back, so that a
+// message with long attempts still runs out of them.
+func (s *Scheduler) remember(c *claim) {
+	kept := map[uint32]carried{}
+	for e := c.oldest; e != nil; e = e.newer {
+		if !e.running && (e.attempt > 1 || e.early) {
+			state := carried{attempt: e.attempt}
+			if e.early {
+				state.early = c.topic.clock(s.now) - e.earlySince
+			}
+			e.identify()
+			kept[e.name] = state
+		}
+	}
+	s.carried[c.partition.id] = kept
+}
+
+func (c *claim) recall(e *entry) {
+	if state, ok := c.carried[e.name]; ok {
+		e.attempt, e.earlySince = state.attempt, -state.early
+		delete(c.carried, e.name)
+	}
+}

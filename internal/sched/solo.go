@@ -1,0 +1,85 @@
+package sched
+
+import (
+	"fmt"
+	"time"
+)
+
+// A suspect is a message that was running when a process died. It runs alone in
+// the whole member, so that another death can only be its doing.
+
+// serviceDeaths is how often a message must see the handler's service die: once
+// among others, and then alone. It takes more than for the member's own process,
+// because other members may be sending their own suspects to the same service.
+const serviceDeaths = 5
+
+// solo is the one suspect that has the member to itself, or is about to.
+type solo struct {
+	claim *claim
+	lane  *lane // until it starts
+	job   *Job  // while it runs
+	until Time  // when to stop waiting for the other handlers, or for this one
+}
+
+// tendSolo reports whether the member is still reserved.
+func (s *Scheduler) tendSolo() bool {
+	o := &s.solo
+	switch c := o.claim; {
+	case c == nil:
+	case o.job != nil:
+		// A handler that ignores its timeout must not stop all the others.
+		if s.now >= o.until {
+			o.job.alone, o.job = false, nil
+			s.markSoon(c)
+		}
+	case o.lane == nil:
+		// A marker that still said "alone" would blame the suspect for the next death.
+		if !c.quarantine.careful() || c.quarantine.upToDate() || c.state == ended {
+			*o = solo{}
+		}
+	case c.state != active:
+		if c.state != ended {
+			s.advance(o.lane)
+		}
+		*o = solo{}
+	case s.now < c.confirmed && (s.running == 0 || s.now >= o.until && s.running < s.cfg.Concurrency):
+		o.job, o.lane = s.takeJob(c, o.lane, 1), nil
+		o.job.alone, o.until = true, s.now+s.cfg.Timeout+cancelGrace+markerPatience
+		s.launch(o.job)
+	}
+	return o.claim != nil
+}
+
+// judgeCrash answers the death of the service that the handler calls.
+func (s *Scheduler) judgeCrash(job *Job, e *entry, r *Result) (waits bool) {
+	t := e.claim.topic
+	s.noteTrouble(t, e, r.Err)
+	if job.run {
+		for _, item := range job.Items[1:] {
+			item.entry.suspect, item.entry.deaths = true, 1
+		}
+	}
+	if e.suspect = true; job.alone || e.deaths == 0 {
+		e.deaths++
+	}
+	e.lastTook = s.now - job.started
+
+	switch {
+	case e.deaths == 1:
+		s.sleep(e.lane, s.backoff(1, maxPostpone))
+	case e.deaths < serviceDeaths:
+		s.sleep(e.lane, s.suspectWait(e))
+	case s.cfg.Hold || s.spend(t, e):
+		return s.giveUp(e, ReasonCrash, fmt.Errorf("the handler died %d times while it had only this message: %w", e.deaths-1, r.Err))
+	default:
+		s.hold(e, NoBudget, r.Err)
+		s.sleep(e.lane, s.calm()/2)
+	}
+	return true
+}
+
+// suspectWait is random over many times a suspect's run, so that the suspects of
+// two members seldom meet.
+func (s *Scheduler) suspectWait(e *entry) time.Duration {
+	return time.Duration(s.jitter.Int64N(int64(min(time.Second+8*e.lastTook, maxBackoff))))
+}

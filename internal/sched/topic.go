@@ -1,0 +1,212 @@
+package sched
+
+import "time"
+
+// Is a failing message poison, or is the handler down? Only successes can tell.
+// So dead letters are paid for from a budget that successes earn, and when
+// nothing succeeds, attempts are not counted and the handler is only probed.
+const (
+	fullBudget         = 10
+	successesPerLetter = 10
+
+	// outageAfter is how many different messages must fail with no success
+	// between them. It is above the budget, so a few bad messages on a quiet
+	// topic still become dead letters.
+	outageAfter = 16
+
+	// doubtAfter such failures put the surplus out of reach.
+	doubtAfter = 5
+
+	// freePermanents is how many permanent results in a row need no budget. Some
+	// frameworks give that answer to everything after a bad deploy.
+	freePermanents = 100
+
+	// The wait between probes doubles from the first to the second.
+	minProbeWait = 20 * time.Millisecond
+	maxProbeWait = 2 * time.Second
+)
+
+// A topic is what the scheduler has learnt of the handler, on one topic.
+type topic struct {
+	name    string
+	running int
+	ramp    ramp
+	gated   fifo[*claim] // claims whose turn came while the topic was shut
+
+	successes  int64
+	fresh      int // messages that first failed since the last success
+	permanents int // in a row
+	troubled   int // unfinished messages that have failed
+
+	// The surplus is budget beyond the full one. It is earned only while more
+	// messages are in trouble than that covers, and only they can spend it. So a
+	// thousand bad messages can pass, and an outage finds nothing saved up.
+	budget, surplus int
+
+	// parked holds the lanes that failed in an outage, or used their attempts
+	// and found no budget. One is retried after each wait.
+	parked    fifo[*lane]
+	nextProbe Time
+	probeWait time.Duration
+	probes    int
+
+	down      bool
+	downSince Time
+	downFor   time.Duration // in all earlier outages
+
+	took, longest time.Duration // of jobs; zero until one has finished
+}
+
+func (s *Scheduler) topicOf(name string) *topic {
+	for _, t := range s.topics {
+		if t.name == name {
+			return t
+		}
+	}
+	t := &topic{name: name, budget: fullBudget, ramp: ramp{limit: float64(s.cfg.Concurrency)}}
+	s.topics = append(s.topics, t)
+	return t
+}
+
+// clock stands still during an outage.
+func (t *topic) clock(now Time) Time {
+	if t.down {
+		now = t.downSince
+	}
+	return now - t.downFor
+}
+
+func (t *topic) isOpen(now Time) bool {
+	if t.down {
+		return now >= t.nextProbe
+	}
+	return t.running < int(t.ramp.limit)
+}
+
+func (s *Scheduler) noteSuccess(t *topic, e *entry) {
+	t.successes++
+	t.fresh, t.permanents = 0, 0
+	if t.successes%successesPerLetter == 0 {
+		if t.budget < fullBudget {
+			t.budget++
+		} else if t.surplus < t.troubled-fullBudget {
+			t.surplus++
+		}
+	}
+
+	switch {
+	case t.down:
+		t.down, t.downFor = false, t.downFor+s.now-t.downSince
+		t.ramp.restart(s.now)
+		s.notify(Notice{Kind: OutageEnded, Topic: t.name})
+		s.unpark(t, t.parked.len())
+	case t.parked.len() == 0:
+	case e.spent:
+		s.unpark(t, t.parked.len())
+	case t.budget+t.surplus > 0:
+		s.unpark(t, 1)
+	}
+}
+
+// noteTrouble reports whether this is the message's first.
+func (s *Scheduler) noteTrouble(t *topic, e *entry, cause error) bool {
+	if e.troubled {
+		return false
+	}
+	e.troubled, e.troubledAt = true, t.successes
+	t.troubled++
+	if t.fresh++; t.fresh >= outageAfter && !t.down {
+		t.down, t.downSince = true, s.now
+		t.probeWait, t.nextProbe = minProbeWait, s.now+minProbeWait
+		s.notify(Notice{Kind: OutageBegan, Topic: t.name, Cause: cause})
+	}
+	return true
+}
+
+// forget is called for each entry that leaves the scheduler.
+func (t *topic) forget(e *entry) {
+	if e.troubled {
+		t.troubled--
+		t.surplus = min(t.surplus, max(0, t.troubled-fullBudget))
+	}
+}
+
+// spend reports whether e may become a dead letter now.
+func (s *Scheduler) spend(t *topic, e *entry) bool {
+	switch {
+	case t.surplus > 0 && t.fresh < doubtAfter && e.troubledAt < t.successes:
+		t.surplus--
+	case t.budget > 0:
+		t.budget--
+	default:
+		return false
+	}
+	// It leaves the troubled at once, so that its leaving costs no more surplus.
+	e.troubled = false
+	t.troubled--
+	if t.budget+t.surplus > 0 && !t.down {
+		s.unpark(t, 1)
+	}
+	return true
+}
+
+func (s *Scheduler) park(l *lane) {
+	l.busy = false
+	t := l.head.claim.topic
+	if t.parked.len() == 0 && !t.down {
+		t.nextProbe = s.now + maxProbeWait
+	}
+	t.parked.push(l)
+}
+
+func (s *Scheduler) unpark(t *topic, n int) {
+	for range min(n, t.parked.len()) {
+		s.advance(t.parked.pop())
+	}
+}
+
+// tendTopics retries parked lanes, and gives shut-out claims their turns back.
+func (s *Scheduler) tendTopics() {
+	for _, t := range s.topics {
+		// In an outage, messages that were never tried make the better probes.
+		if t.parked.len() > 0 && s.now >= t.nextProbe && (!t.down || t.gated.len() == 0) {
+			s.unpark(t, 1)
+			if !t.down {
+				t.nextProbe = s.now + maxProbeWait
+			}
+		}
+		if t.gated.len() > 0 {
+			t.ramp.pass(s.now, s.cfg.Concurrency)
+			for t.isOpen(s.now) && t.gated.len() > 0 {
+				s.turns.push(t.gated.pop())
+			}
+		}
+	}
+}
+
+// takeProbe also has the claim read further, since all that it holds may be bad.
+func (s *Scheduler) takeProbe(c *claim) *lane {
+	t := c.topic
+	t.probeWait = min(2*t.probeWait, maxProbeWait)
+	t.nextProbe = s.now + t.probeWait
+	c.probeReach = 2 * c.held
+	return s.takeVaried(c)
+}
+
+// takeVaried picks the newest, a random and a retried lane in turn. It is for
+// when successes are needed, and the oldest messages are the ones that failed.
+func (s *Scheduler) takeVaried(c *claim) *lane {
+	t := c.topic
+	t.probes++
+	for c.incoming.len() > 0 {
+		s.admit(c)
+	}
+	n := c.ready.inOrder.len()
+	if n == 0 || c.ready.others.len() > 0 && t.probes%3 == 0 {
+		return c.ready.others.pop()
+	}
+	if t.probes%3 == 1 {
+		return c.ready.inOrder.take(n - 1)
+	}
+	return c.ready.inOrder.take(s.jitter.IntN(n))
+}

@@ -1,0 +1,147 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/progress"
+	"github.com/weir/weir/internal/sched"
+)
+
+// A partition is the broker's side: a log with commits, or a queue with
+// acknowledgements, which are here commits that never wait or fail.
+type partition struct {
+	index     int32
+	log       []*record
+	visibleAt []time.Duration
+	left      int // records that the broker has not heard to be finished
+
+	saved  progress.Snapshot
+	marker []byte
+	owner  *claim
+}
+
+// A claim is the driver's side.
+type claim struct {
+	id        sched.ClaimID
+	process   *process
+	partition *partition
+	ledger    *progress.Ledger
+	credit    broker.Credit
+	offsets   []int64         // by receipt
+	since     []time.Duration // by receipt; zero once settled
+	heard     time.Duration   // by the broker
+	fetching  bool
+	revoked   bool
+	over      bool // as far as the process knows
+}
+
+// coordinate is what the broker does for a process that it hears from.
+func (w *world) coordinate(p *process) {
+	var live []*process
+	for _, m := range w.members {
+		if m.process != nil && !m.process.stopping && w.now-m.process.heard < session {
+			live = append(live, m.process)
+		}
+	}
+	for i, part := range w.partitions {
+		mine := len(live) > 0 && live[i%len(live)] == p
+		if c := part.owner; c != nil && w.now-c.heard >= session {
+			part.owner = nil
+		}
+		switch c := part.owner; {
+		case c == nil && mine:
+			p.open(part)
+		case c != nil && c.process == p && !mine && !c.revoked:
+			c.revoked = true
+			p.event(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: w.now + drainTimeout})
+		}
+	}
+}
+
+func (c *claim) owns() bool { return c.partition.owner == c }
+
+func (c *claim) heartbeat() {
+	w := c.process.world
+	late := func(since time.Duration) bool { return since > 0 && w.now-since > w.ackTimeout }
+	if w.ackTimeout > 0 && w.gentle && slices.ContainsFunc(c.since, late) {
+		w.fail("a message stayed unsettled for longer than %v", w.ackTimeout)
+	}
+	if !c.owns() || w.now-c.heard >= session {
+		c.process.lose(c)
+		return
+	}
+	c.heard = w.now
+	c.process.event(sched.Event{Kind: sched.Confirm, Claim: c.id, Until: w.now + session - handlerTimeout})
+	if !w.stormy() || !w.oneIn(3) {
+		c.commit()
+	}
+	c.fetch()
+}
+
+func (c *claim) commit() {
+	if !c.owns() {
+		return
+	}
+	p := c.partition
+	p.saved, p.left = c.ledger.Snapshot(), 0
+	for offset := range p.log {
+		_, listed := slices.BinarySearch(p.saved.Unfinished, int64(offset))
+		if listed || int64(offset) >= p.saved.Through {
+			p.left++
+		}
+	}
+}
+
+func (c *claim) settle(receipt int64) {
+	if receipt < int64(len(c.offsets)) {
+		c.ledger.Finish(c.offsets[receipt])
+		c.since[receipt] = 0
+	}
+}
+
+func (c *claim) hasRoom() bool {
+	next := c.ledger.Next()
+	return c.ledger.Unfinished() < min(c.credit.Want, c.credit.Max) &&
+		next < int64(len(c.partition.log)) && c.partition.visibleAt[next] <= c.process.world.now
+}
+
+func (c *claim) fetch() {
+	if c.fetching || !c.hasRoom() {
+		return
+	}
+	c.fetching = true
+	p, w := c.process, c.process.world
+	p.later(w.upTo(10*time.Millisecond), func() {
+		c.fetching = false
+		var arrivals []sched.Arrival
+		for !c.over && c.hasRoom() {
+			if offset := c.ledger.Next(); c.ledger.Read(offset) {
+				arrivals = append(arrivals, c.arrival(offset))
+			}
+		}
+		if w.flaw == CommitsFirst {
+			for _, a := range arrivals {
+				c.settle(a.Receipt)
+			}
+		}
+		p.event(sched.Event{Kind: sched.Deliver, Claim: c.id, Arrivals: arrivals})
+	})
+}
+
+func (c *claim) arrival(offset int64) sched.Arrival {
+	w, r := c.process.world, c.partition.log[offset]
+	a := sched.Arrival{Message: &broker.Message{ID: r.String()}, Receipt: int64(len(c.offsets)), Size: 600, Lane: r.lane}
+	c.offsets, c.since = append(c.offsets, offset), append(c.since, w.now)
+	switch {
+	case w.flaw == IgnoresKeys:
+		a.Lane = sched.Unordered
+	case w.wholeOrder:
+		a.Lane = sched.Whole
+	}
+	if r.nature == keyless {
+		a.Invalid = errHandler
+	}
+	return a
+}

@@ -1,0 +1,258 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/progress"
+	"github.com/weir/weir/internal/sched"
+)
+
+// A member is restarted whenever its process ends.
+type member struct {
+	world   *world
+	process *process
+}
+
+// A process stands in for the engine around a real Scheduler.
+type process struct {
+	world  *world
+	member *member
+	sched  *sched.Scheduler
+	wake   sched.Time
+
+	claims   []*claim
+	lastID   sched.ClaimID
+	calls    []*call
+	orphans  []int64 // receipts of a lost claim, for SettlesAfterLoss
+	heard    time.Duration
+	thaw     time.Duration
+	stopping bool
+
+	buried, successes int
+}
+
+func (m *member) start() {
+	w := m.world
+	cfg := w.cfg
+	cfg.Seed = w.rand.Uint64()
+	p := &process{world: w, member: m, sched: sched.New(cfg), wake: sched.Never, heard: w.now}
+	m.process = p
+	p.later(0, p.beat)
+}
+
+// later runs do in the process, unless that has ended, and not while it is frozen.
+func (p *process) later(d time.Duration, do func()) {
+	w := p.world
+	w.after(d, func() {
+		switch {
+		case p.member.process != p:
+		case w.now < p.thaw:
+			p.later(p.thaw-w.now+w.upTo(time.Millisecond), do) // in any order
+		default:
+			do()
+		}
+	})
+}
+
+func (p *process) beat() {
+	p.heard = p.world.now
+	p.world.coordinate(p)
+	for _, c := range slices.Clone(p.claims) {
+		if !c.over {
+			c.heartbeat()
+		}
+	}
+	if p.stopping && len(p.claims) == 0 {
+		p.exit()
+	}
+	p.later(commitInterval, p.beat)
+}
+
+func (p *process) open(part *partition) {
+	if i := slices.IndexFunc(p.claims, func(c *claim) bool { return c.partition == part }); i >= 0 {
+		p.lose(p.claims[i])
+	}
+	p.lastID++
+	c := &claim{id: p.lastID, process: p, partition: part, ledger: progress.NewLedger(part.saved), heard: p.world.now}
+	part.owner, p.claims = c, append(p.claims, c)
+	p.event(sched.Event{Kind: sched.Open, Claim: c.id, Info: broker.ClaimInfo{
+		Partition: part.index, KeepsMarker: true, Marker: part.marker, AckTimeout: p.world.ackTimeout,
+	}})
+}
+
+func (p *process) lose(c *claim) {
+	if c.owns() {
+		c.partition.owner = nil
+	}
+	if p.world.flaw == SettlesAfterLoss {
+		for _, call := range p.calls {
+			if !call.over && call.job.Claim == c.id {
+				p.orphans = append(p.orphans, c.receiptOf(call))
+			}
+		}
+	}
+	c.over = true
+	p.event(sched.Event{Kind: sched.Lose, Claim: c.id})
+}
+
+func (c *claim) receiptOf(call *call) int64 {
+	r := c.process.world.recordOf(call.job.Items[0].Message)
+	return int64(slices.IndexFunc(c.offsets, func(offset int64) bool { return c.partition.log[offset] == r }))
+}
+
+func (p *process) stop() {
+	p.later(0, func() {
+		p.stopping = true
+		p.event(sched.Event{Kind: sched.Stop, Until: p.world.now + drainTimeout})
+	})
+}
+
+func (p *process) disconnect() {
+	p.later(0, func() {
+		for _, c := range slices.Clone(p.claims) {
+			p.lose(c)
+		}
+	})
+}
+
+// freeze leaves the handlers running, as a service's would.
+func (p *process) freeze(d time.Duration) { p.thaw = max(p.thaw, p.world.now+d) }
+
+func (p *process) die() {
+	for _, c := range p.claims {
+		if p.world.isQueue && c.owns() {
+			c.partition.owner = nil
+		}
+	}
+	p.exit()
+}
+
+func (p *process) exit() {
+	for _, c := range p.calls {
+		c.abandon()
+	}
+	if p.member.process == p {
+		p.member.process = nil
+		p.world.after(p.world.upTo(2*time.Second), p.member.start)
+	}
+}
+
+func (p *process) event(ev sched.Event) { p.step(&sched.Inputs{Events: []sched.Event{ev}}) }
+
+func (p *process) input(fill func(*sched.Inputs)) {
+	p.later(0, func() {
+		var in sched.Inputs
+		fill(&in)
+		p.step(&in)
+	})
+}
+
+func (p *process) claim(id sched.ClaimID) *claim {
+	return p.claims[slices.IndexFunc(p.claims, func(c *claim) bool { return c.id == id })]
+}
+
+func (p *process) step(in *sched.Inputs) {
+	w := p.world
+	var fx sched.Effects
+	p.sched.Step(w.now, in, &fx)
+	for _, u := range fx.Updates {
+		p.update(p.claim(u.Claim), u)
+	}
+	for _, mark := range fx.Marks {
+		p.mark(p.claim(mark.Claim), mark.Marker)
+	}
+	for _, letter := range fx.Letters {
+		p.store(letter)
+	}
+	for _, job := range fx.Start {
+		if !p.claim(job.Claim).owns() {
+			w.fail("%v started on a claim that had moved on", w.recordOf(job.Items[0].Message))
+		}
+		w.begin(p, job)
+	}
+	for _, id := range slices.Concat(fx.Cancel, fx.Ended) {
+		for _, c := range p.calls {
+			if !c.over && c.job.Claim == id {
+				c.end(sched.Result{Outcome: sched.Failed, Err: errHandler})
+			}
+		}
+	}
+	for _, id := range fx.Ended {
+		c := p.claim(id)
+		if !c.over && c.owns() {
+			c.commit()
+			c.partition.owner = nil
+		}
+		c.over, p.claims = true, slices.DeleteFunc(p.claims, func(other *claim) bool { return other == c })
+	}
+	p.checkBounds()
+
+	if at := fx.Wake; at < p.wake {
+		p.wake = at
+		p.later(at-w.now, func() {
+			if p.wake == at {
+				p.wake = sched.Never
+				p.step(&sched.Inputs{})
+			}
+		})
+	}
+}
+
+func (p *process) update(c *claim, u sched.Update) {
+	if c.over {
+		return
+	}
+	if len(c.offsets) > 0 {
+		u.Settled, p.orphans = slices.Concat(u.Settled, p.orphans), nil
+	}
+	for _, receipt := range u.Settled {
+		c.settle(receipt)
+		p.successes++
+	}
+	if c.credit = u.Credit; p.world.isQueue && len(u.Settled) > 0 {
+		c.commit()
+	}
+	c.fetch()
+}
+
+func (p *process) mark(c *claim, marker []byte) {
+	w := p.world
+	took := w.upTo(10 * time.Millisecond)
+	if w.stormy() && w.oneIn(20) {
+		took = w.upTo(2 * session)
+	}
+	p.later(took, func() {
+		if c.owns() {
+			c.partition.marker = marker
+			c.commit()
+			p.event(sched.Event{Kind: sched.Marked, Claim: c.id})
+		}
+	})
+}
+
+func (p *process) store(letter *sched.Letter) {
+	w := p.world
+	p.later(w.upTo(50*time.Millisecond), func() {
+		if w.stormy() && w.oneIn(3) {
+			letter.StoreErr = errHandler
+		} else {
+			w.bury(p, letter)
+		}
+		p.step(&sched.Inputs{Letters: []*sched.Letter{letter}})
+	})
+}
+
+// checkBounds allows each claim one fetch that was under way when the buffer filled.
+func (p *process) checkBounds() {
+	w := p.world
+	p.calls = slices.DeleteFunc(p.calls, func(c *call) bool { return c.over })
+	held := 0
+	for _, c := range p.sched.Stats() {
+		held += c.Held
+	}
+	if w.flaw == Sound && held > w.cfg.MaxMessages+w.cfg.MaxMessages/2*len(w.partitions) || len(p.calls) > w.cfg.Concurrency {
+		w.fail("bounded: a member that began at %v holds or runs too much", p.heard)
+	}
+}

@@ -1,0 +1,56 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+var (
+	first = flag.Uint64("seed", 0, "the first seed")
+	seeds = flag.Uint64("seeds", 1500, "how many seeds to run")
+)
+
+func TestPromises(t *testing.T) {
+	var taken atomic.Uint64
+	var wg sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) {
+		wg.Go(func() {
+			for n := taken.Add(1); n <= *seeds && !t.Failed(); n = taken.Add(1) {
+				if err := play(*first + n - 1); err != nil {
+					t.Errorf("%v\nreplay it with: make sim SEED=%d SEEDS=1", err, *first+n-1)
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func play(seed uint64) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			stack := make([]byte, 4096)
+			err = fmt.Errorf("seed %d: panic: %v\n%s", seed, r, stack[:runtime.Stack(stack, false)])
+		}
+	}()
+	return Run(seed, Sound)
+}
+
+func TestFlawsAreCaughtAndReplayed(t *testing.T) {
+	for flaw, promise := range map[Flaw]string{CommitsFirst: "no-loss", IgnoresKeys: "key-order", SettlesAfterLoss: "no-loss"} {
+		var seed uint64
+		var err error
+		for ; !strings.Contains(fmt.Sprint(err), promise); seed++ {
+			if err = Run(seed, flaw); seed == 5000 {
+				t.Fatalf("a consumer that %s keeps %s", flaw, promise)
+			}
+		}
+		if again := Run(seed-1, flaw); fmt.Sprint(again) != err.Error() {
+			t.Errorf("seed %d gave %v, and then %v", seed-1, err, again)
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package weir
+
+import (
+	"bytes"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/sched"
+)
+
+// A handler is stuck when it runs on for this long past its timeout. Nothing
+// can stop it, and no broker notices, so the log and Healthy must.
+const (
+	stuckAfter    = 2 * time.Second
+	watchInterval = 500 * time.Millisecond
+	maxStackDump  = 16 << 20
+)
+
+type stuckHandler struct {
+	claim     *claim
+	goroutine string
+	msg       *Message // nil if it has been reported before
+}
+
+func (e *engine) watch() {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-e.ctx.Done():
+			return
+		}
+		var claims []*claim
+		var dump []byte
+		for _, h := range e.workers.overdue(e.now() - stuckAfter) {
+			if claims = append(claims, h.claim); h.msg == nil {
+				continue
+			}
+			if dump == nil {
+				dump = make([]byte, maxStackDump)
+				dump = dump[:runtime.Stack(dump, true)]
+			}
+			e.noisy.Error("a handler ignores its timeout; it keeps its key and its worker until it returns",
+				where(h.msg), "timeout", e.cfg.Timeout, "stack", stackOf(h.goroutine, dump))
+		}
+		e.mu.Lock()
+		e.stuck = claims
+		e.mu.Unlock()
+	}
+}
+
+// overdue returns the handlers whose deadlines were before t.
+func (w *workers) overdue(t sched.Time) (stuck []stuckHandler) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for one := range w.all {
+		if deadline := one.deadline.Load(); deadline == 0 || deadline >= int64(t) {
+			continue
+		}
+		h := stuckHandler{claim: one.task.claim, goroutine: one.goroutine}
+		if !one.reported {
+			one.reported, h.msg = true, new(one.originals.msgs[0].Clone())
+		}
+		stuck = append(stuck, h)
+	}
+	return stuck
+}
+
+// goroutineName returns how a dump of stacks begins this goroutine's: "goroutine 7 [".
+func goroutineName() string {
+	var b [40]byte
+	name, _, _ := strings.Cut(string(b[:runtime.Stack(b[:], false)]), "[")
+	return name + "["
+}
+
+func stackOf(goroutine string, dump []byte) string {
+	for stack := range bytes.SplitSeq(dump, []byte("\n\n")) {
+		if bytes.HasPrefix(stack, []byte(goroutine)) {
+			return string(stack)
+		}
+	}
+	return "not found"
+}
+
+func (e *engine) stuckOn(c *claim) (n int) {
+	for _, other := range e.stuck {
+		if other == c {
+			n++
+		}
+	}
+	return n
+}
+
+// Healthy returns an error when handlers that ignore their timeout keep the
+// Consumer from making any progress, which only a restart can cure. A broker or
+// handler that is away is a matter for Ready.
+func (c *Consumer) Healthy() error {
+	e := c.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	n := len(e.stuck)
+	if n >= e.cfg.Concurrency {
+		return fmt.Errorf("all %d handlers ignore their timeout", n)
+	}
+	claims := e.sched.Stats()
+	canMove := func(s sched.ClaimStats) bool { return !s.Blocked || s.Running > e.stuckOn(e.claims[s.Claim]) }
+	if n > 0 && len(claims) > 0 && !slices.ContainsFunc(claims, canMove) {
+		return fmt.Errorf("all messages wait behind %d handlers that ignore their timeout", n)
+	}
+	return nil
+}
