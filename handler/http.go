@@ -149,13 +149,12 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error 
 	if err := h.service.awaitReturn(ctx); err != nil {
 		return postpone(err, 0)
 	}
-	sent := time.Now()
 	resp, err := h.transport.RoundTrip(req)
 	switch {
 	case err == nil:
 	case isAway(err):
 		return postpone(fmt.Errorf("the handler is away: %w", err), 0)
-	case ctx.Err() == nil && h.service.diedSince(ctx, sent):
+	case ctx.Err() == nil && h.service.died(ctx):
 		return weir.Crashed(fmt.Errorf("the handler's service died: %w", err))
 	default:
 		return fmt.Errorf("no reply from the handler: %w", err)

@@ -13,9 +13,16 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-// lingerCheck is how long a connection must stay open to show a live service. A
-// process that is dying still accepts one, and so does a container's proxy.
-const lingerCheck = 50 * time.Millisecond
+const (
+	// lingerCheck is how long a connection must stay open to show a live service.
+	// A process that is dying still accepts one, and so does a container's proxy.
+	lingerCheck = 50 * time.Millisecond
+
+	// A service may be back before it is checked. So it has also died if this many
+	// requests break within that time, or if any breaks soon after an earlier death.
+	breaksAtOnce = 3
+	deathMemory  = 5 * time.Minute
+)
 
 // liveness tells a service that has died from a request that has failed.
 type liveness struct {
@@ -23,9 +30,11 @@ type liveness struct {
 	secure  bool
 	checks  singleflight.Group
 
-	mu     sync.Mutex
-	diedAt time.Time
-	dead   bool
+	mu      sync.Mutex
+	diedAt  time.Time
+	dead    bool
+	brokeAt time.Time
+	breaks  int // since then
 }
 
 // check connects, and sends no request. Calls at the same time share one.
@@ -83,19 +92,24 @@ func (l *liveness) awaitReturn(ctx context.Context) error {
 	return err
 }
 
-// diedSince is asked when a request that began at sent has broken off.
-func (l *liveness) diedSince(ctx context.Context, sent time.Time) bool {
+// died is asked when a request has broken off.
+func (l *liveness) died(ctx context.Context) bool {
 	l.mu.Lock()
-	known := l.diedAt.After(sent)
+	if time.Since(l.brokeAt) > lingerCheck {
+		l.brokeAt, l.breaks = time.Now(), 0
+	}
+	l.breaks++
+	known := time.Since(l.diedAt) < deathMemory
 	l.mu.Unlock()
-	if known {
-		return true
-	}
-	if l.check(ctx) == nil || ctx.Err() != nil {
-		return false
-	}
+
+	away := known || l.check(ctx) != nil && ctx.Err() == nil
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.dead, l.diedAt = true, time.Now()
+	if !away && l.breaks < breaksAtOnce {
+		return false
+	}
+	if l.dead = true; !known {
+		l.diedAt = time.Now()
+	}
 	return true
 }

@@ -186,6 +186,21 @@ func deadLetterConfigs(ctx context.Context, admin *kadm.Client, source string) m
 	}
 }
 
+// Remove implements broker.Remover. A group whose members have not yet timed out
+// stays, and expires by itself.
+func (b *Broker) Remove(ctx context.Context, topic, group string) error {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return err
+	}
+	admin := kadm.NewClient(client)
+	_, _ = admin.DeleteGroup(ctx, group)
+	if _, err := admin.DeleteTopic(ctx, topic); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return fmt.Errorf("kafka: deleting topic %q: %w", topic, err)
+	}
+	return nil
+}
+
 // Close implements broker.Broker.
 func (b *Broker) Close() error {
 	p := &b.producer

@@ -146,3 +146,18 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	}
 	return nil
 }
+
+// Remove implements broker.Remover. The markers of seats past the first expire by themselves.
+func (b *Broker) Remove(ctx context.Context, queue, _ string) error {
+	names := []string{queue, helperName(queue, shelfRole), helperName(queue, markerRole), helperName(queue, markerRole+".1")}
+	return b.withPublisher(ctx, func(conn *publishConnection) error {
+		return conn.onChannel(func(ch *amqp.Channel) error {
+			for _, name := range names {
+				if _, err := ch.QueueDelete(name, false, false, false); err != nil {
+					return fmt.Errorf("rabbitmq: deleting queue %q: %w", name, err)
+				}
+			}
+			return nil
+		})
+	})
+}

@@ -17,7 +17,10 @@ import (
 // Where members share a queue, each takes the lowest free seat, which is a lock
 // with a marker of its own. So a member that restarts finds what the dead one left.
 
-const markerExpiry = 7 * 24 * time.Hour
+const (
+	markerRole   = "marker"
+	markerExpiry = 7 * 24 * time.Hour
+)
 
 // takeMarker returns the marker's queue and what is in it.
 func (q *queue) takeMarker(conn *connection) (name string, marker []byte, err error) {
@@ -28,7 +31,7 @@ func (q *queue) takeMarker(conn *connection) (name string, marker []byte, err er
 			return "", nil, err
 		}
 	}
-	name = helperName(q.topic.Name, "marker"+seat)
+	name = helperName(q.topic.Name, markerRole+seat)
 	if err := conn.declareMarker(name); err != nil {
 		return "", nil, err
 	}

@@ -64,6 +64,8 @@ func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 
 	define(flags, &r.admin, parseAddress, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
 	r.logFlags.addFlags(flags)
+	flags.StringVar(&r.via, "via", "", "")
+	flags.Lookup("via").Hidden = true // for weir drill
 }
 
 func (r *runFlags) amqpOptions() ([]rabbitmq.Option, error) {

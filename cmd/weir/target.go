@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -13,18 +14,24 @@ import (
 	"github.com/weir/weir/broker/kafka"
 	"github.com/weir/weir/broker/rabbitmq"
 	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/proxy"
 )
 
 // A target is the flags that say what a command works on.
 type target struct {
 	url    string
 	topics []string
+	via    string // a drill's relay
 }
 
-func (t *target) addFlags(flags *pflag.FlagSet) {
+func (t *target) addBrokerFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringP(configFlag, "c", "", "YAML `file` whose keys are these flags")
 	define(flags, &t.url, parseText, "broker", "URL", "", "kafka://HOST:PORT[,HOST:PORT], or amqp[s]://USER:PASSWORD@HOST:PORT/VHOST")
+}
+
+func (t *target) addFlags(flags *pflag.FlagSet) {
+	t.addBrokerFlags(flags)
 	flags.StringSliceVar(&t.topics, "topic", nil, "`name` of the topic or queue; also --queue")
 }
 
@@ -33,17 +40,21 @@ func (t *target) open(amqpOpts ...rabbitmq.Option) (broker.Broker, error) {
 	for i, topic := range t.topics {
 		t.topics[i] = strings.TrimSpace(topic)
 	}
+	dial := new(net.Dialer).DialContext
+	if t.via != "" {
+		dial = proxy.Dial(t.via)
+	}
 	switch scheme := brokerurl.Scheme(t.url); {
 	case t.url == "":
 		return nil, errors.New("--broker is missing; give a URL such as kafka://localhost:9092 or amqp://localhost:5672/")
 	case scheme == "amqp", scheme == "amqps":
-		return rabbitmq.Open(t.url, amqpOpts...)
+		return rabbitmq.Open(t.url, append(amqpOpts, rabbitmq.WithDialer(dial))...)
 	case scheme != "kafka":
 		return nil, errors.New("--broker must start with kafka://, amqp:// or amqps://")
 	case len(amqpOpts) > 0:
 		return nil, errors.New("--bind and the --queue-* limits are for RabbitMQ, and --broker is Kafka")
 	}
-	return kafka.Open(t.url)
+	return kafka.Open(t.url, kafka.WithDialer(dial))
 }
 
 // logFlags say how a command logs.

@@ -5,12 +5,13 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 )
 
-// A Proxy passes connections on to one address.
+// A Proxy passes connections on to a target.
 type Proxy struct {
 	listener net.Listener
-	target   string
+	target   func(client net.Conn) (string, error)
 	wg       sync.WaitGroup
 
 	mu     sync.Mutex
@@ -21,6 +22,10 @@ type Proxy struct {
 
 // Start listens on a free port.
 func Start(target string) (*Proxy, error) {
+	return start(func(net.Conn) (string, error) { return target, nil })
+}
+
+func start(target func(net.Conn) (string, error)) (*Proxy, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
@@ -44,7 +49,11 @@ func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 
 func (p *Proxy) serve(client net.Conn) {
 	defer p.track(client)()
-	server, err := net.Dial("tcp", p.target)
+	target, err := p.target(client)
+	if err != nil {
+		return
+	}
+	server, err := net.DialTimeout("tcp", target, 10*time.Second)
 	if err != nil {
 		return
 	}

@@ -1,8 +1,10 @@
 package sched
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strconv"
 	"strings"
@@ -323,5 +325,71 @@ func TestStragglersLetGoOfTheirNeighbours(t *testing.T) {
 	sc.step("done a1")
 	if value := sc.jobs["a2"].Items[0].Message.Value; &value[0] == &slab[0] || !slices.Equal(value, slab[:10]) {
 		t.Error("the straggler still points into its neighbours' memory")
+	}
+}
+
+func FuzzMarker(f *testing.F) {
+	whole := (&marker{holder: 1, alone: true, crashes: 4, budget: 3, wave: []uint32{7}, suspects: []suspect{{7, 1, false}, {8, 2, true}}}).encode()
+	f.Add(whole[:len(whole)-crc32.Size])
+	f.Fuzz(func(t *testing.T, body []byte) {
+		decodeMarker(body)
+		b := binary.BigEndian.AppendUint32(slices.Clone(body), crc32.ChecksumIEEE(body))
+		m, ok := decodeMarker(b)
+		if !ok {
+			return
+		}
+		m.recordCrash()
+		b = m.encode()
+		if again, ok := decodeMarker(b); !ok || len(b) > broker.MaxMarker || !slices.Equal(again.suspects, m.suspects) {
+			t.Fatalf("%+v came back as %+v", m, again)
+		}
+	})
+}
+
+func TestMarkersThatAreNotOursCountAsNone(t *testing.T) {
+	whole := (&marker{crashes: 2, wave: []uint32{7, 8}}).encode()
+	newer := append([]byte{markerVersion + 1}, whole[1:len(whole)-crc32.Size]...)
+	bad := [][]byte{[]byte("some other program's"), binary.BigEndian.AppendUint32(newer, crc32.ChecksumIEEE(newer))}
+	for i := range whole {
+		bad = append(bad, whole[:i])
+	}
+	for _, b := range bad {
+		if _, ok := decodeMarker(b); ok {
+			t.Errorf("accepted %x", b)
+		}
+	}
+}
+
+// A handler that exits on every message, as one may when its database is down.
+func TestCrashLoopSpendsOnlyTheBudget(t *testing.T) {
+	var stored []byte
+	var names []string
+	for i := range 30 {
+		names = append(names, fmt.Sprint("u", i))
+	}
+	for life := range uint64(200) {
+		cfg := defaults()
+		cfg.Seed = life
+		sc := newScript(t, cfg)
+		in := Inputs{Events: []Event{
+			{Kind: Open, Info: broker.ClaimInfo{KeepsMarker: true, Marker: stored}}, {Kind: Confirm, Until: Never}, sc.delivery(names),
+		}}
+		for fx := (Effects{}); len(fx.Start) == 0; {
+			if len(in.Events)+len(in.Letters) == 0 {
+				sc.now = fx.Wake
+			}
+			sc.s.Step(sc.now, &in, &fx)
+			in = Inputs{}
+			for _, mark := range fx.Marks {
+				stored, in.Events = mark.Marker, []Event{{Kind: Marked}}
+			}
+			for _, letter := range fx.Letters {
+				names = slices.DeleteFunc(names, func(name string) bool { return name == letter.Message.ID })
+				in.Letters = append(in.Letters, letter)
+			}
+		}
+	}
+	if len(names) != 30-fullBudget {
+		t.Errorf("%d dead letters", 30-len(names))
 	}
 }

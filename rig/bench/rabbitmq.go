@@ -21,9 +21,12 @@ func rabbitWorkloads(url string) ([]workload, func(), error) {
 	}
 	queue := testkit.Name()
 	remove := func() error {
-		_, err := ch.QueueDelete(queue, false, false, false)
-		_, dlqErr := ch.QueueDelete(queue+".dlq", false, false, false)
-		return errors.Join(err, dlqErr)
+		var errs []error
+		for _, suffix := range []string{"", ".dlq", ".weir.shelf", ".weir.marker"} {
+			_, err := ch.QueueDelete(queue+suffix, false, false, false)
+			errs = append(errs, err)
+		}
+		return errors.Join(errs...)
 	}
 	on := func(kind string) func(*trial) error {
 		return func(t *trial) error {

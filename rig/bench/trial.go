@@ -13,7 +13,6 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -23,9 +22,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/broker/rabbitmq"
 	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/rig/harness"
 )
 
 const (
@@ -57,17 +55,10 @@ type result struct {
 	CPU                  float64 // nanoseconds for each message
 }
 
-func open(url string) (broker.Broker, error) {
-	if strings.HasPrefix(url, "amqp") {
-		return rabbitmq.Open(url)
-	}
-	return kafka.Open(url)
-}
-
 // fill creates a topic of n messages. Each value starts with the number of its
 // key and its place among that key's; the rest does not compress.
 func fill(url, topic string, n int) error {
-	b, err := open(url)
+	b, err := harness.Open(url)
 	if err != nil {
 		return err
 	}
@@ -189,7 +180,7 @@ func peakMB() (float64, error) {
 }
 
 func runWeir(ctx context.Context, m *meter) error {
-	b, err := open(m.URL)
+	b, err := harness.Open(m.URL)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -114,4 +115,16 @@ func (p *Process) AwaitAdmin(t *testing.T, path string, status int, text string)
 		got, body := p.Admin(t, path)
 		return got == status && strings.Contains(body, text)
 	})
+}
+
+// Metric adds up the series of a metric.
+func (p *Process) Metric(t *testing.T, name string) (sum int) {
+	t.Helper()
+	_, page := p.Admin(t, "/metrics")
+	for _, match := range regexp.MustCompile(`(?m)^`+name+`\{.* (\S+)$`).FindAllStringSubmatch(page, -1) {
+		n, err := strconv.ParseFloat(match[1], 64)
+		testkit.Must(t, err)
+		sum += int(n)
+	}
+	return sum
 }

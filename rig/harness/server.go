@@ -10,10 +10,30 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/kafka"
+	"github.com/weir/weir/broker/rabbitmq"
 )
 
 // URL is the server that the tests use.
 func URL() string { return os.Getenv("WEIR_BROKER") }
+
+// Open returns the driver for a URL.
+func Open(url string) (broker.Broker, error) {
+	if strings.HasPrefix(url, "amqp") {
+		return rabbitmq.Open(url)
+	}
+	return kafka.Open(url)
+}
+
+// Build builds a package of the module in a folder of the repository.
+func Build(t *testing.T, module, pkg string) string {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), filepath.Base(pkg))
+	Run(t, "", "go", "build", "-C", Root(module), "-o", program, pkg)
+	return program
+}
 
 // Root returns a path within the repository.
 func Root(path ...string) string {

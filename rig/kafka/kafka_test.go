@@ -129,6 +129,16 @@ var target = scenario.Target{
 
 func TestChaos(t *testing.T) { target.Chaos(t) }
 
+func TestDrill(t *testing.T) {
+	t.Parallel()
+	scenario.Drill(t)
+}
+
+func TestSurvive(t *testing.T) {
+	t.Parallel()
+	target.Survive(t)
+}
+
 func TestDaemon(t *testing.T) {
 	t.Parallel()
 	target.Daemon(t)

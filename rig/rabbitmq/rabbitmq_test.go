@@ -155,6 +155,16 @@ func TestChaos(t *testing.T) {
 	}
 }
 
+func TestDrill(t *testing.T) {
+	t.Parallel()
+	scenario.Drill(t)
+}
+
+func TestSurvive(t *testing.T) {
+	t.Parallel()
+	targetOf(kinds["quorum"]).Survive(t)
+}
+
 func TestDaemon(t *testing.T) {
 	t.Parallel()
 	targetOf(kinds["quorum"]).Daemon(t)

@@ -1,13 +1,11 @@
 package scenario
 
 import (
-	"context"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cloudevents/sdk-go/v2/event"
@@ -21,13 +19,17 @@ import (
 
 // Daemon runs the checks of "weir run" that need no fault.
 func (g Target) Daemon(t *testing.T) {
-	for name, check := range map[string]func(*testing.T){
+	parallel(t, map[string]func(*testing.T){
 		"an absent handler is waited for":    g.absentHandler,
 		"the CloudEvents SDK reads requests": g.cloudEvents,
 		"a missing key makes a dead letter":  g.missingKey,
 		"the examples run":                   g.examples,
 		"a frozen member starts nothing":     g.Freeze,
-	} {
+	})
+}
+
+func parallel(t *testing.T, checks map[string]func(*testing.T)) {
+	for name, check := range checks {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			check(t)
@@ -52,9 +54,12 @@ func listen(t *testing.T, address string, handler http.HandlerFunc) string {
 	return "http://" + listener.Addr().String()
 }
 
+var portsTaken atomic.Int32
+
 // unusedAddress is below the ephemeral ports and the rig's, so it stays free.
 func unusedAddress(t *testing.T) string {
-	for port := 19000 + os.Getpid()%500; ; port++ {
+	for {
+		port := 19000 + os.Getpid()%500 + int(portsTaken.Add(1))
 		address := (&net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port}).String()
 		if listener, err := net.Listen("tcp", address); err == nil {
 			testkit.Must(t, listener.Close())
@@ -78,10 +83,7 @@ func (g Target) absentHandler(t *testing.T) {
 	})
 	m.AwaitAdmin(t, "/metrics", http.StatusOK, `outcome="done",topic="`+topic+`"} 6`)
 	m.AwaitAdmin(t, "/readyz", http.StatusOK, "ok")
-	testkit.Wait(t, "an empty poll", func() bool {
-		_, page := m.Admin(t, "/metrics")
-		return !strings.Contains(page, `weir_empty_polls_total{group="`+topic+`"} 0`)
-	})
+	testkit.Wait(t, "an empty poll", func() bool { return m.Metric(t, "weir_empty_polls_total") > 0 })
 	m.Stop(t)
 	if m.Log.Has("hunter") || m.Log.Has("dead letter") {
 		t.Error("the log has a secret or a dead letter")
@@ -126,7 +128,7 @@ func readEvents(r *http.Request) ([]event.Event, error) {
 func (g Target) missingKey(t *testing.T) {
 	topic := g.Create(t)
 	harness.Publish(t, []string{`{"other":1}`, "not json", `{"key":"a"}`}, "--topic", topic)
-	service := harness.Serve(t, func(context.Context, history.Message) int { return http.StatusOK })
+	service := harness.Serve(t, ok)
 	g.run(t, topic, "--key", "json:key", "--http", service.URL, "--dead-letter", topic+".dlq")
 
 	reasons := map[string]string{}
@@ -157,8 +159,7 @@ func (g Target) examples(t *testing.T) {
 			return g.run(t, topic, "--key", "json:order_id", "--dead-letter", topic+".dlq", "--", harness.Root("examples", "python", "handle.py"))
 		},
 		"go": func(topic string) *harness.Process {
-			program := filepath.Join(t.TempDir(), "billing")
-			harness.Run(t, "", "go", "build", "-C", harness.Root(), "-o", program, "./examples/go")
+			program := harness.Build(t, ".", "./examples/go")
 			return harness.Start(t, exec.Command(program, "-broker", harness.URL(), "-topic", topic, "-dead-letter", topic+".dlq"))
 		},
 	} {

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/drill"
+	"github.com/weir/weir/internal/embedded"
+)
+
+type drillFlags struct {
+	target
+	faults   []string
+	timeline string
+	json     bool
+}
+
+func drillCommand() *cobra.Command {
+	var d drillFlags
+	cmd := &cobra.Command{
+		Use:   "drill [flags]",
+		Short: "Put weir's promises to the test on your broker",
+		Long: `Start three real members on a scratch topic, and restart, kill, freeze and cut
+them off, while their handler gets stuck, meets poison and fails. Then judge each
+promise from the record of what the handler saw: held, broken, or inconclusive
+when its fault never bit. The exit code is 0 only if all held.
+
+Without --broker it uses an embedded one. It publishes about 50 MB, takes one to
+two minutes, and removes its topics, all named weir-drill-*, at the end.`,
+		Example:               "  weir drill --broker kafka://localhost:9092",
+		DisableFlagsInUseLine: true,
+		Args:                  cobra.NoArgs,
+		RunE:                  func(cmd *cobra.Command, _ []string) error { return d.run(cmd) },
+	}
+	flags := cmd.Flags()
+	d.addBrokerFlags(flags)
+	flags.StringSliceVar(&d.faults, "faults", nil, "stage only these `names`: "+strings.Join(drill.Faults(), ", "))
+	define(flags, &d.timeline, parseText, "timeline", "file", "weir-drill.html", "where to write the HTML timeline")
+	flags.BoolVar(&d.json, "json", false, "print the report as JSON")
+	d.timeline = "weir-drill.html"
+	return cmd
+}
+
+func (d *drillFlags) run(cmd *cobra.Command) error {
+	for i, name := range d.faults {
+		var err error
+		if d.faults[i], err = oneOf(drill.Faults()...)(strings.TrimSpace(name)); err != nil {
+			return fmt.Errorf("--faults: %w", err)
+		}
+	}
+	if d.url == "" {
+		server, err := embedded.Start()
+		if err != nil {
+			return failed(err)
+		}
+		defer server.Close()
+		d.url = server.URL
+	}
+	b, err := d.open()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = b.Close() }()
+	self, err := os.Executable()
+	if err != nil {
+		return failed(err)
+	}
+	page, err := os.OpenFile(d.timeline, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return fmt.Errorf("--timeline: %w", err)
+	}
+	defer func() { _ = page.Close() }()
+
+	report, err := drill.Run(cmd.Context(), drill.Config{
+		URL: d.url, Broker: b, Member: []string{self, "run"}, Faults: d.faults,
+		Say: func(line string) { say(cmd.ErrOrStderr(), line) },
+	})
+	if err != nil {
+		return failed(err)
+	}
+	if d.json {
+		err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
+	} else {
+		printReport(cmd.OutOrStdout(), report, d.timeline)
+	}
+	if err = errors.Join(err, page.Truncate(0), report.WriteTimeline(page)); err == nil && !report.AllHeld() {
+		err = errors.New("not every promise held")
+	}
+	return failed(err)
+}
+
+func printReport(out io.Writer, r *drill.Report, timeline string) {
+	say(out, "\nRecovery")
+	for _, f := range r.Faults {
+		if f.Recovery > 0 {
+			say(out, fmt.Sprintf("  %-8s %5.1f s", f.Name, f.Recovery.Seconds()))
+		}
+	}
+	say(out, "\nPromises on "+r.Broker)
+	for _, p := range r.Promises {
+		say(out, fmt.Sprintf("  %-13s %-12s %s", p.Verdict, p.Name, strings.ReplaceAll(p.Evidence, "\n", "; ")))
+	}
+	if r.Stopped != "" {
+		say(out, "\nThe drill ended early: "+r.Stopped)
+	}
+	say(out, "\nThe timeline is in "+timeline)
+}

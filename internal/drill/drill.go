@@ -1,0 +1,263 @@
+// Package drill is "weir drill": it runs real member processes on a scratch
+// topic, does to them what production will, and judges each promise from the
+// record of what their handler saw.
+package drill
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/history"
+)
+
+const (
+	memberCount = 3
+	keyCount    = 60
+
+	// Each key gets an event this often, all through the drill.
+	publishInterval = 200 * time.Millisecond
+
+	// patience is how long the drill waits for anything.
+	patience = 90 * time.Second
+)
+
+// Config describes a drill.
+type Config struct {
+	URL    string        // for the members
+	Broker broker.Broker // for the drill itself
+
+	// Member is the program to run as a member, with the arguments of "weir run"
+	// after these.
+	Member []string
+
+	// Faults names those of Faults to stage. Nil is all.
+	Faults []string
+
+	// Say is told what is happening.
+	Say func(string)
+}
+
+type drill struct {
+	Config
+	topic   string
+	service *service
+	members []*member
+	report  Report
+
+	mu         sync.Mutex
+	published  map[string]int
+	dead       map[history.Message]string // the reason
+	publishing sync.Mutex
+}
+
+// Run stages the faults. It returns an error if it could not set the stage.
+func Run(ctx context.Context, cfg Config) (*Report, error) {
+	d := &drill{
+		Config: cfg, topic: "weir-drill-" + strings.ToLower(rand.Text()[:8]),
+		published: map[string]int{}, dead: map[history.Message]string{},
+	}
+	d.report = newReport(cfg.Broker.Traits().Name, d.topic)
+	setup, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	defer d.remove(ctx)
+	if err := d.Broker.Ensure(setup, broker.Destination{Name: d.topic, Partitions: memberCount}); err != nil {
+		return nil, err
+	}
+	if err := d.Broker.Ensure(setup, broker.Destination{Name: d.deadLetters(), DeadLettersOf: d.topic}); err != nil {
+		return nil, err
+	}
+
+	var err error
+	if d.service, err = startService(d.kill); err != nil {
+		return nil, err
+	}
+	defer d.service.close()
+	running, stop := context.WithCancelCause(ctx)
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer stop(nil)
+	background.Go(func() { stop(d.readDeadLetters(running)) })
+	for i := range memberCount {
+		m, err := d.newMember(string(rune('a' + i)))
+		if err != nil {
+			return nil, err
+		}
+		d.members = append(d.members, m)
+	}
+	for _, m := range d.members {
+		background.Go(func() { stop(m.supervise(running)) })
+	}
+	if err := d.awaitMembers(running); err != nil {
+		return nil, err
+	}
+
+	d.stage(running, stop)
+	if err := context.Cause(running); err != nil {
+		return nil, err
+	}
+	d.judge()
+	return &d.report, nil
+}
+
+// stage runs the faults under a steady load, until one leaves the work stuck.
+func (d *drill) stage(ctx context.Context, fail context.CancelCauseFunc) {
+	loaded, stopLoad := context.WithCancel(ctx)
+	var load sync.WaitGroup
+	load.Go(func() {
+		for sleep(loaded, publishInterval) {
+			if err := d.publish(ctx, 1, 0, ordinaryKeys()...); err != nil {
+				fail(err)
+			}
+		}
+	})
+	err := d.warmUp(ctx)
+	for _, f := range faults {
+		if err != nil || d.Faults != nil && !slices.Contains(d.Faults, f.name) {
+			continue
+		}
+		d.Say(fmt.Sprintf("%-8s %s", f.name, f.story))
+		staged := Fault{Name: f.name, From: d.service.Now()}
+		if err = f.stage(d, ctx, &staged); err == nil {
+			err = d.catchUp(ctx)
+		}
+		staged.To = d.service.Now()
+		d.report.Faults = append(d.report.Faults, staged)
+	}
+	stopLoad()
+	load.Wait()
+	if err == nil {
+		err = d.catchUp(ctx)
+	}
+	if err != nil {
+		d.report.Stopped = err.Error()
+	}
+}
+
+func (d *drill) deadLetters() string { return d.topic + ".dlq" }
+
+func (d *drill) remove(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if remover, ok := d.Broker.(broker.Remover); ok {
+		err := errors.Join(remover.Remove(ctx, d.topic, d.topic), remover.Remove(ctx, d.deadLetters(), d.topic+"-audit"))
+		if err != nil && d.service != nil {
+			d.Say(fmt.Sprintf("could not remove all that is named %s*: %v", d.topic, err))
+		}
+	}
+}
+
+func ordinaryKeys() []string {
+	keys := make([]string, keyCount)
+	for i := range keys {
+		keys[i] = fmt.Sprint("key-", i)
+	}
+	return keys
+}
+
+type event struct {
+	history.Message
+	Padding string `json:"padding,omitempty"`
+}
+
+// publish sends the next events of each key.
+func (d *drill) publish(ctx context.Context, each, padding int, keys ...string) error {
+	d.publishing.Lock()
+	defer d.publishing.Unlock()
+	next, pad := d.counts(), strings.Repeat("x", padding)
+	var msgs []broker.Message
+	for range each {
+		for _, key := range keys {
+			body, _ := json.Marshal(event{history.Message{Key: key, Seq: next[key]}, pad})
+			msgs = append(msgs, broker.Message{Key: []byte(key), Value: body, ID: rand.Text()})
+			next[key]++
+		}
+	}
+	if err := d.Broker.Publish(ctx, d.topic, msgs); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.published = next
+	return nil
+}
+
+func (d *drill) counts() map[string]int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return maps.Clone(d.published)
+}
+
+func (d *drill) deadSoFar() map[history.Message]string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return maps.Clone(d.dead)
+}
+
+func (d *drill) readDeadLetters(ctx context.Context) error {
+	c, err := weir.New(weir.Config{
+		Broker: d.Broker, Topics: []string{d.deadLetters()}, Group: d.topic + "-audit", DeadLetter: d.topic,
+		Logger: slog.New(slog.DiscardHandler),
+		Handler: func(_ context.Context, m *weir.Message) error {
+			var e event
+			if json.Unmarshal(m.Value, &e) == nil {
+				reason, _ := m.Header("weir-reason")
+				d.mu.Lock()
+				defer d.mu.Unlock()
+				d.dead[e.Message] = string(reason)
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		return err
+	}
+	return c.Run(ctx)
+}
+
+// catchUp waits until each key has reached the last event published so far.
+// Whether it skipped any is for the verdict.
+func (d *drill) catchUp(ctx context.Context) error {
+	want := d.counts()
+	return await(ctx, "the members to catch up", func() bool {
+		dead := d.deadSoFar()
+		for key, n := range want {
+			if d.service.reached(key) < n && dead[history.Message{Key: key, Seq: n - 1}] == "" && !d.service.isHeld(key) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func await(ctx context.Context, what string, cond func() bool) error {
+	for start := time.Now(); !cond(); {
+		if time.Since(start) > patience {
+			return fmt.Errorf("waited %v for %s", patience, what)
+		}
+		if !sleep(ctx, 20*time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

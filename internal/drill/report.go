@@ -1,0 +1,105 @@
+package drill
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/history"
+)
+
+// A Verdict is what became of a promise.
+type Verdict string
+
+// The verdicts.
+const (
+	Held         Verdict = "held"
+	Broken       Verdict = "broken"
+	Inconclusive Verdict = "inconclusive" // the fault that would test it never bit
+)
+
+// A Report is the result of a drill.
+type Report struct {
+	Broker   string    `json:"broker"`
+	Topic    string    `json:"topic"`
+	Promises []Promise `json:"promises"`
+	Faults   []Fault   `json:"faults"`
+
+	// Stopped says why the drill ended early, if it did.
+	Stopped string `json:"stopped,omitempty"`
+
+	attempts []history.Attempt
+}
+
+// A Promise is the verdict on one, and the evidence.
+type Promise struct {
+	Name     string  `json:"name"`
+	Verdict  Verdict `json:"verdict"`
+	Evidence string  `json:"evidence"`
+}
+
+// A Fault is one that was staged. Its times count from the start of the drill.
+type Fault struct {
+	Name string        `json:"name"`
+	Bit  bool          `json:"bit"` // it met work in progress
+	From time.Duration `json:"from_ns"`
+	To   time.Duration `json:"to_ns"`
+
+	// Recovery is how long the work that it met stood still, where that applies.
+	Recovery time.Duration `json:"recovery_ns,omitempty"`
+}
+
+func newReport(broker, topic string) Report {
+	r := Report{Broker: broker, Topic: topic}
+	for _, name := range []string{"no-loss", "key-order", "no-blocking", "bounded", "clean-stop", "poison", "outage"} {
+		r.Promises = append(r.Promises, Promise{name, Inconclusive, "its fault was not staged"})
+	}
+	return r
+}
+
+// Promise returns the promise of this name.
+func (r *Report) Promise(name string) *Promise {
+	return &r.Promises[slices.IndexFunc(r.Promises, func(p Promise) bool { return p.Name == name })]
+}
+
+// AllHeld reports whether every promise held, and the drill ran to its end.
+func (r *Report) AllHeld() bool {
+	return r.Stopped == "" && !slices.ContainsFunc(r.Promises, func(p Promise) bool { return p.Verdict != Held })
+}
+
+func (r *Report) decide(name string, bit bool, violation error, evidence string) {
+	switch p := r.Promise(name); {
+	case violation != nil:
+		p.Verdict, p.Evidence = Broken, violation.Error()
+	case bit:
+		p.Verdict, p.Evidence = Held, evidence
+	default:
+		p.Verdict, p.Evidence = Inconclusive, "the faults that would test it did not all bite"
+	}
+}
+
+// judge decides the promises that all the faults together put to the test.
+func (d *drill) judge() {
+	r := &d.report
+	r.attempts = d.service.Attempts()
+	h := history.History{Published: d.counts(), Attempts: r.attempts, DeadLetters: slices.Collect(maps.Keys(d.deadSoFar()))}
+	bit := true
+	for _, name := range []string{"kill", "freeze", "cut"} {
+		bit = bit && slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Name == name && f.Bit })
+	}
+	total := 0
+	for _, n := range h.Published {
+		total += n
+	}
+	// Messages that are still at the broker when the drill gives up are not lost.
+	if r.Stopped != "" {
+		bit = false
+		for key := range h.Published {
+			h.Published[key] = d.service.reached(key)
+		}
+	}
+	r.decide("no-loss", bit, h.NoLoss(), fmt.Sprintf("each of %d messages was handled or is a dead letter", total))
+	r.decide("key-order", bit, errors.Join(h.KeyOrder(), h.NoOverlap()), fmt.Sprintf("%d attempts ran in order, one at a time for each key", len(h.Attempts)))
+}

@@ -1,0 +1,140 @@
+package rabbitmq_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/rig/harness"
+)
+
+// A quorum queue with default settings deletes a message at its 21st return.
+func TestRestartsStayUnderTheDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	for _, order := range []string{"key", "none"} {
+		t.Run(order, func(t *testing.T) {
+			t.Parallel()
+			msgs, published := testkit.Events(10, 30)
+			q := newQueue(t, kinds["quorum"], msgs...)
+			flow := make(chan struct{})
+			service := harness.Serve(t, func(ctx context.Context, _ history.Message) int {
+				select {
+				case <-flow:
+				case <-ctx.Done():
+				}
+				return http.StatusOK
+			})
+			start := func() *harness.Process {
+				before := len(service.Attempts())
+				p := harness.Weir(t, "run", "--queue", q.name, "--key", "json:key", "--order", order, "--concurrency", "8",
+					"--http", service.URL, "--drain-timeout", "10ms")
+				testkit.Wait(t, "the handlers", func() bool { return len(service.Attempts()) >= before+8 })
+				return p
+			}
+			start().Kill()
+			for range 24 {
+				start().Stop(t)
+			}
+			close(flow)
+			start()
+			testkit.Wait(t, "every message", func() bool { return service.Done() == len(msgs) })
+			h := history.History{Published: published, Attempts: service.Attempts()}
+			if testkit.Must(t, h.NoLoss()); order == "key" {
+				testkit.Must(t, h.KeyOrder())
+			}
+			testkit.Equal(t, "dead letters", len(q.remaining(".dlq")), 0)
+		})
+	}
+}
+
+func TestShelvedMessageLooksAsItDid(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, kinds["quorum"])
+	onChannel(t, func(ch *amqp.Channel) error {
+		return errors.Join(ch.QueueBind(q.name, q.name+".paid", "amq.topic", false, nil), ch.Publish("amq.topic", q.name+".paid", false, false, amqp.Publishing{
+			Headers: amqp.Table{"n": int32(7), "CC": []any{"nowhere"}}, Priority: 2, Expiration: "600000", UserId: "guest", MessageId: "m", Body: []byte("body"),
+		}))
+	})
+	describe := func(m *weir.Message) string {
+		text := fmt.Sprintf("%s %s %s %s", m.Topic, m.ID, m.Key, m.Value)
+		for _, h := range append(m.Headers, m.Properties...) {
+			if !strings.Contains(h.Name, "deliver") {
+				text += fmt.Sprintf(" %s=%s(%v)", h.Name, h.Value, h.Typed != nil)
+			}
+		}
+		return text
+	}
+
+	var inbox testkit.Inbox
+	cfg := q.config(func(ctx context.Context, m *weir.Message) error {
+		return errors.Join(inbox.Handle(ctx, m), weir.Postpone(time.Hour))
+	})
+	cfg.Key = weir.RoutingKeyField
+	var logs string
+	for i := range 5 {
+		m := testkit.Start(t, cfg)
+		seen := inbox.Await(t, i+1)
+		m.Stop()
+		logs += m.Log.String()
+		testkit.Equal(t, "the message", describe(seen[i]), describe(seen[0]))
+	}
+	testkit.Equal(t, "moves to the shelf", strings.Count(logs, "moved messages"), 1)
+}
+
+// Jobs of 20 minutes under a timeout of 30, with a second for five minutes.
+func TestLongJobsFinishUnderTheAckTimeout(t *testing.T) {
+	harness.Own(t, "RIG_CONTROL")
+	eachKind(t, func(t *testing.T, args amqp.Table) {
+		for name, c := range map[string]struct {
+			keys, perKey int
+			order        weir.Order
+			params       string
+		}{
+			"unordered, with the timeout unknown": {12, 1, weir.OrderNone, ""},
+			"with keys that wait for each other":  {2, 3, weir.OrderKey, "?consumer_timeout=6s"},
+		} {
+			msgs, published := testkit.Events(c.keys, c.perKey)
+			q := newQueue(t, with(args, "x-consumer-timeout", 6000), msgs...)
+			recorder := history.NewRecorder()
+			cfg := q.config(testkit.Record(recorder, func(ctx context.Context, _ *weir.Message) error {
+				select {
+				case <-time.After(4 * time.Second):
+				case <-ctx.Done():
+				}
+				return ctx.Err()
+			}))
+			cfg.Broker, cfg.Order, cfg.Concurrency = openURL(t, harness.URL()+c.params), c.order, 4
+			m := testkit.Start(t, cfg)
+			testkit.Wait(t, "every job", func() bool { return recorder.Done() == len(msgs) })
+			m.Stop()
+			h := history.History{Published: published, Attempts: recorder.Attempts()}
+			testkit.Must(t, h.NoLoss(), h.KeyOrder())
+			testkit.Equal(t, name+": attempts", len(h.Attempts), len(msgs))
+			testkit.Equal(t, name+": a claim was lost", m.Log.Has("claim lost"), false)
+		}
+	})
+}
+
+func TestAttemptsLastThroughHandBacks(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, kinds["quorum"], testkit.Event("a", 0))
+	var calls atomic.Int32
+	cfg := q.config(func(context.Context, *weir.Message) error {
+		calls.Add(1)
+		return errors.New("no")
+	})
+	cfg.Broker, cfg.Backoff, cfg.Attempts = openURL(t, harness.URL()+"?consumer_timeout=500ms"), time.Hour, 5
+	m := testkit.Start(t, cfg)
+	testkit.Wait(t, "a dead letter", func() bool { return m.DeadLetters() == 1 })
+	testkit.Equal(t, "calls", calls.Load(), 5)
+}
