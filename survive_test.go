@@ -323,3 +323,19 @@ func TestEarlyMessagesNeverShutOutLaterOnes(t *testing.T) {
 		}
 	}
 }
+
+func TestHeldMessageIsNotHammeredByOthersSuccesses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		msgs, _ := testkit.Events(2000, 1)
+		_, cfg := setup(t, msgs...)
+		cfg.OnExhausted, cfg.Concurrency, cfg.Handler = weir.ExhaustedHold, 4, func(_ context.Context, m *weir.Message) error {
+			if time.Sleep(10 * time.Millisecond); number(m) == 0 {
+				return weir.Permanent(errDown)
+			}
+			return nil
+		}
+		m := testkit.Start(t, cfg)
+		pass(9 * time.Second)
+		testkit.Equal(t, "attempts at the held message", m.Count(weir.OutcomePermanent), 5)
+	})
+}

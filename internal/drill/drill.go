@@ -167,18 +167,19 @@ func ordinaryKeys() []string {
 
 type event struct {
 	history.Message
-	Padding string `json:"padding,omitempty"`
+	Padding []byte `json:"padding,omitempty"`
 }
 
 // publish sends the next events of each key.
 func (d *drill) publish(ctx context.Context, each, padding int, keys ...string) error {
 	d.publishing.Lock()
 	defer d.publishing.Unlock()
-	next, pad := d.counts(), strings.Repeat("x", padding)
+	next, noise := d.counts(), make([]byte, padding*3/4)
 	var msgs []broker.Message
 	for range each {
 		for _, key := range keys {
-			body, _ := json.Marshal(event{history.Message{Key: key, Seq: next[key]}, pad})
+			_, _ = rand.Read(noise) // so that a fetch is as large as it looks
+			body, _ := json.Marshal(event{history.Message{Key: key, Seq: next[key]}, noise})
 			msgs = append(msgs, broker.Message{Key: []byte(key), Value: body, ID: rand.Text()})
 			next[key]++
 		}

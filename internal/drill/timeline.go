@@ -41,8 +41,8 @@ func (r *Report) WriteTimeline(w io.Writer) error {
 		Height                    float64
 	}{Report: r, Height: floor(memberCount-1) + 26}
 
-	for _, f := range r.Faults {
-		page.Bands = append(page.Bands, box{X: x(f.From), Width: x(f.To - f.From), Height: floor(memberCount - 1), Label: f.Name})
+	for i, f := range r.Faults {
+		page.Bands = append(page.Bands, box{X: x(f.From), Y: float64(14 + i%2*14), Width: x(f.To - f.From), Height: floor(memberCount - 1), Label: f.Name})
 	}
 	for t := time.Duration(0); t < length; t += 10 * time.Second {
 		page.Ticks = append(page.Ticks, box{X: x(t), Y: page.Height - 6, Label: t.String()})

@@ -103,7 +103,7 @@ func (s *Scheduler) noteSuccess(t *topic, e *entry) {
 	case t.parked.len() == 0:
 	case e.spent:
 		s.unpark(t, t.parked.len())
-	case t.budget+t.surplus > 0:
+	case t.budget+t.surplus > 0 && !s.cfg.Hold:
 		s.unpark(t, 1)
 	}
 }

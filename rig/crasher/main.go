@@ -37,7 +37,7 @@ func main() {
 			case strings.Contains(body, "exit"):
 				os.Exit(3)
 			case strings.Contains(body, "fatal"):
-				overflow(0)
+				log.Print(overflow(0))
 			}
 			return h.Handle(ctx, m)
 		},

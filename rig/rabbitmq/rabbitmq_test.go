@@ -38,8 +38,8 @@ func eachKind(t *testing.T, test func(t *testing.T, args amqp.Table)) {
 	}
 }
 
-func openURL(t *testing.T, url string, opts ...rabbitmq.Option) broker.Broker {
-	b, err := rabbitmq.Open(url, opts...)
+func openURL(t *testing.T, url string) broker.Broker {
+	b, err := rabbitmq.Open(url)
 	testkit.Must(t, err)
 	t.Cleanup(func() { testkit.Must(t, b.Close()) })
 	return b
