@@ -47,8 +47,7 @@ func (e *engine) attempt(w *worker) {
 	t.ctx.claim, t.ctx.deadline = t.claim, start+e.cfg.Timeout
 
 	items := t.job.Items
-	originals := backups.Get().(*backup)
-	w.originals = originals
+	originals := &w.originals
 	for i := range items {
 		items[i].Message.Attempt = items[i].Attempt
 		originals.add(items[i].Message)

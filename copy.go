@@ -1,7 +1,5 @@
 package weir
 
-import "sync"
-
 // A message is its handler's to keep and to change, and yet a retry and a dead
 // letter must be the original. Two copies see to that.
 //
@@ -93,8 +91,6 @@ type backup struct {
 	msgs []Message
 }
 
-var backups = sync.Pool{New: func() any { return new(backup) }}
-
 func (b *backup) add(m *Message) {
 	n := len(b.msgs)
 	if n == cap(b.msgs) {
@@ -104,7 +100,12 @@ func (b *backup) add(m *Message) {
 	b.copyMessage(&b.msgs[n], m)
 }
 
-func (b *backup) free() {
+// maxIdleBackup is the most that a worker keeps between jobs.
+const maxIdleBackup = 8 << 10
+
+func (b *backup) reset() {
+	if cap(b.bytes) > maxIdleBackup {
+		*b = backup{}
+	}
 	b.msgs, b.bytes, b.headers = b.msgs[:0], b.bytes[:0], b.headers[:0]
-	backups.Put(b)
 }

@@ -38,7 +38,7 @@ type workers struct {
 type worker struct {
 	goroutine string // its name in a dump of stacks
 	task      task
-	originals *backup
+	originals backup
 	deadline  atomic.Int64 // a sched.Time
 	reported  bool         // by the watchdog
 }
@@ -47,11 +47,9 @@ type worker struct {
 func (w *workers) finish(one *worker) {
 	w.busy--
 	w.finished = append(w.finished, one.task.job)
-	if one.originals != nil {
-		one.originals.free()
-	}
+	one.originals.reset()
 	one.deadline = atomic.Int64{}
-	one.task, one.originals, one.reported = task{}, nil, false
+	one.task, one.reported = task{}, false
 }
 
 func (w *workers) add(tasks []task) {

@@ -38,20 +38,35 @@ func recordOf(topic string, m *broker.Message) *kgo.Record {
 // offset alone is used again when a topic is made anew, which changes its id,
 // and when a log is truncated, which raises the epoch. The ids are cut from
 // shared chunks, to save an allocation for each.
-type idWriter struct{ chunk strings.Builder }
+type idWriter struct {
+	chunk strings.Builder
+
+	// The last id, and what it was made of.
+	last      []byte
+	offsetEnd int
+	prefix    string
+	offset    int64
+	epoch     int32
+}
 
 const idChunk = 4096
 
 func (w *idWriter) next(prefix string, r *kgo.Record) string {
-	var scratch [32]byte
-	suffix := strconv.AppendInt(scratch[:0], r.Offset, 10)
-	suffix = strconv.AppendInt(append(suffix, ':'), int64(r.LeaderEpoch), 10)
-	if w.chunk.Cap()-w.chunk.Len() < len(prefix)+len(suffix) {
+	// Nine times in ten, only the offset's last digit differs from the last id's.
+	if r.Offset == w.offset+1 && r.Offset%10 != 0 && r.LeaderEpoch == w.epoch && prefix == w.prefix {
+		w.last[w.offsetEnd-1]++
+	} else {
+		w.last = strconv.AppendInt(append(w.last[:0], prefix...), r.Offset, 10)
+		w.offsetEnd, w.prefix, w.epoch = len(w.last), prefix, r.LeaderEpoch
+		w.last = strconv.AppendInt(append(w.last, ':'), int64(r.LeaderEpoch), 10)
+	}
+	w.offset = r.Offset
+
+	if w.chunk.Cap()-w.chunk.Len() < len(w.last) {
 		w.chunk.Reset()
 		w.chunk.Grow(idChunk)
 	}
 	start := w.chunk.Len()
-	w.chunk.WriteString(prefix)
-	w.chunk.Write(suffix)
+	w.chunk.Write(w.last)
 	return w.chunk.String()[start:]
 }

@@ -20,7 +20,7 @@ func (s *Scheduler) offerTurn(c *claim) {
 
 // startJobs gives the free workers to the claims in turn.
 func (s *Scheduler) startJobs() {
-	for !s.tendSolo() && s.running < s.cfg.Concurrency && s.turns.len() > 0 {
+	for (s.solo.claim == nil || !s.tendSolo()) && s.running < s.cfg.Concurrency && s.turns.len() > 0 {
 		if s.now < s.nextRate {
 			s.wakeBy(s.nextRate)
 			return

@@ -29,6 +29,9 @@ type ramp struct {
 func (r *ramp) restart(now Time) { *r = ramp{limit: 1, recovering: true, changed: now} }
 
 func (r *ramp) succeeded(level, ceiling int) {
+	if r.limit >= float64(ceiling) && !r.recovering {
+		return
+	}
 	step := 1.0
 	if r.refused {
 		step = rampStep

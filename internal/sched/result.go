@@ -24,7 +24,9 @@ func (s *Scheduler) finishJob(job *Job) {
 	}
 	if job.ResultOf(0).Outcome == Done {
 		c.topic.ramp.succeeded(job.level, s.cfg.Concurrency)
-		c.topic.measure(s.now - job.started)
+		if c.ackTimeout > 0 {
+			c.topic.measure(s.now - job.started)
+		}
 	}
 
 	for i := range job.Items {

@@ -25,7 +25,6 @@ type solo struct {
 func (s *Scheduler) tendSolo() bool {
 	o := &s.solo
 	switch c := o.claim; {
-	case c == nil:
 	case o.job != nil:
 		// A handler that ignores its timeout must not stop all the others.
 		if s.now >= o.until {

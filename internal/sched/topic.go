@@ -54,7 +54,7 @@ type topic struct {
 	downSince Time
 	downFor   time.Duration // in all earlier outages
 
-	took, longest time.Duration // of jobs; zero until one has finished
+	took, longest time.Duration // of jobs, under an AckTimeout; zero until one has finished
 }
 
 func (s *Scheduler) topicOf(name string) *topic {
