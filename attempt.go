@@ -40,7 +40,7 @@ func (e *engine) attempt(w *worker) {
 	t := &w.task
 	// The process may have been frozen since the scheduler let this job start.
 	start := e.now()
-	if int64(start) >= t.claim.confirmed.Load() {
+	if int64(start) >= t.claim.confirmed.Load() || t.claim.deposed() {
 		t.job.Result.Outcome = sched.Unstarted
 		return
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/sched"
+	"github.com/weir/weir/lease"
 )
 
 // sink is the engine's face towards the driver.
@@ -22,13 +23,16 @@ func (s sink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
 	defer e.mu.Unlock()
 	e.lastID++
 	c := &claim{
-		engine: e, id: e.lastID, info: info, source: source,
+		engine: e, id: e.lastID, info: info, source: source, term: e.term,
 		log:    e.log.With("topic", info.Topic, "partition", info.Partition),
 		totals: e.totals.topics[info.Topic],
 		ended:  make(chan struct{}),
 	}
 	c.markCtx, c.cancelMark = context.WithCancel(e.ctx)
 	c.ctx, c.cancel = context.WithCancelCause(c.markCtx)
+	if c.term != nil {
+		c.ctx = lease.WithTerm(c.ctx, c.term)
+	}
 	e.claims[c.id] = c
 	c.log.Debug("claim opened")
 
@@ -39,6 +43,9 @@ func (s sink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
 		e.background.Go(func() { e.letters.prepare(e.ctx, info.Topic) })
 	}
 	e.stepLocked(sched.Event{Kind: sched.Open, Claim: c.id, Info: info})
+	if c.deposed() {
+		e.stepLocked(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: e.now()})
+	}
 	return c
 }
 
@@ -89,6 +96,7 @@ type claim struct {
 	id     sched.ClaimID
 	info   broker.ClaimInfo
 	source broker.Source
+	term   *lease.Term // nil without a lease
 	log    *slog.Logger
 	totals *topicTotals
 

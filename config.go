@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/lease"
 )
 
 // Config describes a Consumer. It needs a Broker, Topics, one of the two
@@ -84,6 +85,10 @@ type Config struct {
 	// DeadLetter is the topic or queue for dead letters. It defaults to
 	// TOPIC.GROUP.dlq on a log and to QUEUE.dlq on a queue.
 	DeadLetter string
+
+	// Lease, if set, makes this member consume only while it leads; the others
+	// stand by. The handler finds its token with lease.TokenOf(ctx).
+	Lease *lease.Lease
 
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger

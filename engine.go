@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/sched"
+	"github.com/weir/weir/lease"
 )
 
 var errDrainTimeout = errors.New("the drain timed out")
@@ -38,6 +39,7 @@ type engine struct {
 
 	mu       sync.Mutex
 	phase    phase
+	term     *lease.Term // nil without a lease, and while standing by
 	sched    *sched.Scheduler
 	in       sched.Inputs
 	fx       sched.Effects
@@ -161,9 +163,7 @@ func (e *engine) perform(now sched.Time) {
 		e.claims[u.Claim].update(u)
 	}
 	for _, id := range fx.Cancel {
-		c := e.claims[id]
-		c.log.Warn("the drain timed out; handlers that still run are cancelled, and their messages will be delivered again")
-		c.cancel(errDrainTimeout)
+		e.claims[id].cutShort()
 	}
 	for _, notice := range fx.Notices {
 		e.announce(notice)

@@ -158,13 +158,17 @@ func (c *Consumer) Stats() Stats {
 }
 
 // Ready returns nil while the Consumer runs, is connected, and has found all
-// its topics. Otherwise it says what is lacking.
+// its topics, or stands by for a lease whose store answers. Otherwise it says what
+// is lacking.
 func (c *Consumer) Ready() error {
 	e := c.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.phase != running {
 		return errors.New("the consumer is not running")
+	}
+	if e.cfg.Lease != nil && e.term == nil {
+		return e.cfg.Lease.Ready()
 	}
 	var errs []error
 	for _, topic := range e.cfg.Topics {

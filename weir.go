@@ -26,8 +26,8 @@ type Header = broker.Header
 // an error to have it retried; see also [Permanent], [Postpone] and [NotYet].
 // A panic counts as an error.
 //
-// ctx ends at the attempt's timeout, when the claim on the message is lost, and
-// at the end of a drain, but not at its start.
+// ctx ends at the attempt's timeout, when the claim on the message or the lease is
+// lost, and at the end of a drain, but not at its start.
 type Handler func(ctx context.Context, m *Message) error
 
 // A BatchHandler handles several messages of one partition or queue, with at
@@ -72,5 +72,8 @@ func (c *Consumer) Run(ctx context.Context) error {
 
 	e.begin(ctx)
 	defer e.end()
+	if e.cfg.Lease != nil {
+		return e.consumeAsLeader(ctx, sub)
+	}
 	return e.cfg.Broker.Consume(ctx, sub, sink{e})
 }

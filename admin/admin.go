@@ -19,6 +19,7 @@ const checkTimeout = 900 * time.Millisecond
 
 // Config describes the admin pages.
 type Config struct {
+	// Consumer may be nil, in a process that only holds a lease.
 	Consumer *weir.Consumer
 
 	// Metrics is what /metrics serves. Nil leaves that page out.
@@ -32,9 +33,13 @@ type Config struct {
 // Handler serves /healthz, /readyz and /metrics.
 func Handler(cfg Config) http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, cfg.Consumer.Healthy()) })
+	healthy, ready := func() error { return nil }, func() error { return nil }
+	if cfg.Consumer != nil {
+		healthy, ready = cfg.Consumer.Healthy, cfg.Consumer.Ready
+	}
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, healthy()) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-		err := cfg.Consumer.Ready()
+		err := ready()
 		if cfg.Check != nil {
 			ctx, cancel := context.WithTimeout(r.Context(), checkTimeout)
 			defer cancel()

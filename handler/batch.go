@@ -60,6 +60,9 @@ func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 	if deadline, ok := ctx.Deadline(); ok {
 		header.Set("Weir-Deadline", timeText(deadline))
 	}
+	if token := tokenOf(ctx); token != "" {
+		header.Set("Weir-Token", token)
+	}
 	return h.post(ctx, header, body.Bytes())
 }
 

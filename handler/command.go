@@ -137,6 +137,9 @@ func (c *Command) environment(ctx context.Context, m *weir.Message) []string {
 		}
 	}
 	eachFact(ctx, m, add)
+	if token := tokenOf(ctx); token != "" {
+		env = append(env, "WEIR_TOKEN="+token) // as under weir lead
+	}
 	return env
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/lease"
 )
 
 // DefaultContentType is that of a message which names none.
@@ -32,6 +33,9 @@ func eachFact(ctx context.Context, m *weir.Message, add func(name, value string)
 	if deadline, ok := ctx.Deadline(); ok {
 		add("Deadline", timeText(deadline))
 	}
+	if token := tokenOf(ctx); token != "" {
+		add("Token", token)
+	}
 	if m.BrokerKey != nil {
 		add("Broker-Key", string(m.BrokerKey))
 	}
@@ -44,6 +48,14 @@ func eachFact(ctx context.Context, m *weir.Message, add func(name, value string)
 	for _, h := range m.Headers {
 		add("Header-"+h.Name, string(h.Value))
 	}
+}
+
+// tokenOf returns "" without a lease.
+func tokenOf(ctx context.Context) string {
+	if token := lease.TokenOf(ctx); token != 0 {
+		return strconv.FormatInt(int64(token), 10)
+	}
+	return ""
 }
 
 func isTombstone(m *weir.Message) bool { return m.Value == nil && m.Offset >= 0 }

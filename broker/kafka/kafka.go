@@ -13,7 +13,6 @@ import (
 	"net"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -78,7 +77,7 @@ func open(raw string) (*Broker, error) {
 	if u.Path != "" {
 		return nil, errors.New("the URL takes no path; name the topic apart from it")
 	}
-	tlsConfig, tlsErr := tlsOf(u)
+	tlsConfig, tlsErr := u.OptionalTLS()
 	mechanisms, saslErr := saslOf(u)
 	session, sessionErr := u.Duration("session_timeout", defaultSessionTimeout)
 	if sessionErr == nil && session < time.Second {
@@ -101,25 +100,6 @@ func open(raw string) (*Broker, error) {
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 100 * time.Millisecond }),
 	}
 	return b, kgo.ValidateOpts(b.opts...)
-}
-
-// tlsOf returns nil for a connection in the clear.
-func tlsOf(u *brokerurl.URL) (*tls.Config, error) {
-	on := u.HasTLSParams()
-	if u.Params.Has("tls") {
-		asked, err := strconv.ParseBool(u.Params.Get("tls"))
-		if err != nil {
-			return nil, fmt.Errorf("the URL's tls is %q; use true or false", u.Params.Get("tls"))
-		}
-		if on && !asked {
-			return nil, errors.New("the URL has TLS settings and tls=false; remove one or the other")
-		}
-		on = asked
-	}
-	if !on {
-		return nil, nil
-	}
-	return u.TLS()
 }
 
 func saslOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {

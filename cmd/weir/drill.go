@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,6 +18,8 @@ import (
 
 type drillFlags struct {
 	target
+	lease    leaseFlags
+	unfenced bool
 	faults   []string
 	timeline string
 	json     bool
@@ -32,27 +36,62 @@ promise from the record of what the handler saw: held, broken, or inconclusive
 when its fault never bit. The exit code is 0 only if all held.
 
 Without --broker it uses an embedded one. It publishes about 50 MB, takes one to
-two minutes, and removes its topics, all named weir-drill-*, at the end.`,
-		Example:               "  weir drill --broker kafka://localhost:9092",
+two minutes, and removes its topics, all named weir-drill-*, at the end.
+
+With --lease, three candidates also write through a fence, while their leader is
+killed, frozen, cut off from the store and stopped.`,
+		Example: `  weir drill --broker kafka://localhost:9092
+  weir drill --lease etcd://localhost:2379 --faults leader`,
 		DisableFlagsInUseLine: true,
 		Args:                  cobra.NoArgs,
 		RunE:                  func(cmd *cobra.Command, _ []string) error { return d.run(cmd) },
 	}
 	flags := cmd.Flags()
 	d.addBrokerFlags(flags)
-	flags.StringSliceVar(&d.faults, "faults", nil, "stage only these `names`: "+strings.Join(drill.Faults(), ", "))
+	d.lease.addFlags(flags, "add the leader faults, on this store")
+	flags.BoolVar(&d.unfenced, "no-fence", false, "with --lease: write without the fence, to see the split brain that it prevents")
+	flags.StringSliceVar(&d.faults, "faults", nil, "stage only these `names`: "+strings.Join(faultNames(), ", "))
 	define(flags, &d.timeline, parseText, "timeline", "file", "weir-drill.html", "where to write the HTML timeline")
 	flags.BoolVar(&d.json, "json", false, "print the report as JSON")
 	d.timeline = "weir-drill.html"
 	return cmd
 }
 
-func (d *drillFlags) run(cmd *cobra.Command) error {
+const allLeaderFaults = "leader"
+
+func faultNames() []string {
+	return slices.Concat(drill.Faults(), drill.LeaderFaults(), []string{allLeaderFaults})
+}
+
+func (d *drillFlags) check() error {
+	needsLease := d.unfenced || d.lease.ttl != 0
 	for i, name := range d.faults {
 		var err error
-		if d.faults[i], err = oneOf(drill.Faults()...)(strings.TrimSpace(name)); err != nil {
+		if d.faults[i], err = oneOf(faultNames()...)(strings.TrimSpace(name)); err != nil {
 			return fmt.Errorf("--faults: %w", err)
 		}
+		needsLease = needsLease || strings.HasPrefix(d.faults[i], allLeaderFaults)
+	}
+	if slices.Contains(d.faults, allLeaderFaults) {
+		d.faults = append(d.faults, drill.LeaderFaults()...)
+	}
+	if d.lease.url == "" {
+		if needsLease {
+			return errors.New("the leader faults, --ttl and --no-fence need --lease")
+		}
+		return nil
+	}
+	d.lease.name = "weir-drill"
+	_, store, err := d.lease.open(slog.Default())
+	if err != nil {
+		return err
+	}
+	return store.Close()
+}
+
+func (d *drillFlags) run(cmd *cobra.Command) error {
+	if err := d.check(); err != nil {
+		return err
 	}
 	if d.url == "" {
 		server, err := embedded.Start()
@@ -77,10 +116,14 @@ func (d *drillFlags) run(cmd *cobra.Command) error {
 	}
 	defer func() { _ = page.Close() }()
 
-	report, err := drill.Run(cmd.Context(), drill.Config{
+	cfg := drill.Config{
 		URL: d.url, Broker: b, Member: []string{self, "run"}, Faults: d.faults,
 		Say: func(line string) { say(cmd.ErrOrStderr(), line) },
-	})
+	}
+	if d.lease.url != "" {
+		cfg.Lease = &drill.LeaseConfig{URL: d.lease.url, TTL: d.lease.ttl, Candidate: []string{self, candidateCommandName}, Unfenced: d.unfenced}
+	}
+	report, err := drill.Run(cmd.Context(), cfg)
 	if err != nil {
 		return failed(err)
 	}
@@ -99,10 +142,10 @@ func printReport(out io.Writer, r *drill.Report, timeline string) {
 	say(out, "\nRecovery")
 	for _, f := range r.Faults {
 		if f.Recovery > 0 {
-			say(out, fmt.Sprintf("  %-8s %5.1f s", f.Name, f.Recovery.Seconds()))
+			say(out, fmt.Sprintf("  %-13s %5.1f s", f.Name, f.Recovery.Seconds()))
 		}
 	}
-	say(out, "\nPromises on "+r.Broker)
+	say(out, "\nPromises on "+r.Subject())
 	for _, p := range r.Promises {
 		say(out, fmt.Sprintf("  %-13s %-12s %s", p.Verdict, p.Name, strings.ReplaceAll(p.Evidence, "\n", "; ")))
 	}
@@ -110,4 +153,13 @@ func printReport(out io.Writer, r *drill.Report, timeline string) {
 		say(out, "\nThe drill ended early: "+r.Stopped)
 	}
 	say(out, "\nThe timeline is in "+timeline)
+}
+
+const candidateCommandName = "drill-candidate"
+
+func candidateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: candidateCommandName, Hidden: true,
+		RunE: func(cmd *cobra.Command, args []string) error { return failed(drill.Candidate(cmd.Context(), args)) },
+	}
 }

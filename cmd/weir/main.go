@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 )
 
@@ -20,6 +21,7 @@ const (
 )
 
 func main() {
+	logging.Disable() // the Redis client would repeat weir's lines in a form of its own
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal then ends the process without a drain.
 	context.AfterFunc(ctx, stop)
@@ -38,6 +40,11 @@ func failed(err error) error {
 	return failure{err}
 }
 
+// An exitCode is that of another program, which has said all that there is to say.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
+
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:   "weir",
@@ -48,7 +55,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applySettings(cmd) },
 	}
-	root.AddCommand(runCommand(), publishCommand(), demoCommand(), drillCommand())
+	root.AddCommand(runCommand(), publishCommand(), leadCommand(), schemaCommand(), demoCommand(), drillCommand(), guardCommand(), candidateCommand())
 	root.SetGlobalNormalizationFunc(normalizeFlag)
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetArgs(args)
@@ -59,6 +66,9 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
 	}
 	for line := range strings.Lines(strings.TrimSpace(err.Error()) + "\n") {
 		if strings.TrimSpace(line) != "" {

@@ -6,19 +6,17 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
-	"net/http"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/dedupe"
 	"github.com/weir/weir/handler"
 )
 
@@ -77,44 +75,62 @@ func (r *runFlags) run(cmd *cobra.Command) error {
 	if r.admin != "" {
 		r.cfg.OnAttempt = metrics.Observe
 	}
-	consumer, err := weir.New(r.cfg)
-	if err != nil {
+	if _, err := weir.New(r.cfg); err != nil {
 		return inFlagTerms(err)
 	}
-	if r.admin != "" {
-		stop, err := serveAdmin(r.admin, metrics, admin.Config{Consumer: consumer, Check: check}, log)
-		if err != nil {
-			return err
-		}
-		defer stop()
+	var stores stores
+	defer stores.close()
+	if err := errors.Join(r.addLease(&stores, log), r.addDedupe(&stores, log)); err != nil {
+		return err
 	}
+	consumer, err := weir.New(r.cfg)
+	if err != nil {
+		return err
+	}
+	ready := func(ctx context.Context) error { return errors.Join(check(ctx), stores.check(ctx)) }
+	stop, err := serveAdmin(r.admin, admin.Config{Consumer: consumer, Check: ready}, log,
+		append(stores.metrics, func(reg prometheus.Registerer) error { return metrics.Register(reg, consumer) })...)
+	if err != nil {
+		return err
+	}
+	defer stop()
 
 	ctx := cmd.Context()
+	defer context.AfterFunc(ctx, func() { log.Info("stopping; a second signal skips the drain") })()
+	if err := await(ctx, "the store for dedupe", stores.check, log); err != nil || ctx.Err() != nil {
+		return failed(err)
+	}
+	// A handler that is away at the start is reported even if no message comes.
 	watching, stopWatching := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
-	watcher.Go(func() { awaitHandler(watching, check, log) })
+	watcher.Go(func() { _ = await(watching, "the handler", check, log) })
 	defer watcher.Wait()
 	defer stopWatching()
-	defer context.AfterFunc(ctx, func() { log.Info("stopping; a second signal skips the drain") })()
 	return failed(consumer.Run(ctx))
 }
 
-// awaitHandler reports a handler that is away at the start, even if no message comes.
-func awaitHandler(ctx context.Context, check func(context.Context) error, log *slog.Logger) {
-	err := check(ctx)
-	if err == nil || ctx.Err() != nil {
-		return
-	}
-	log.Warn("waiting for the handler", "cause", err)
-	for err != nil {
+// await returns when check passes or ctx ends, and with an error that waiting cannot cure.
+func await(ctx context.Context, what string, check func(context.Context) error, log *slog.Logger) error {
+	for away := false; ; away = true {
+		asking, cancel := context.WithTimeout(ctx, 5*time.Second)
+		err := check(asking)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err == nil && away:
+			log.Info(what + " is there")
+			return nil
+		case err == nil, errors.Is(err, dedupe.ErrRefused):
+			return err
+		case !away:
+			log.Warn("waiting for "+what, "cause", err)
+		}
 		select {
 		case <-time.After(time.Second):
-			err = check(ctx)
 		case <-ctx.Done():
-			return
 		}
 	}
-	log.Info("the handler is there")
 }
 
 // setHandler returns the check that the handler is there.
@@ -145,31 +161,4 @@ func (r *runFlags) setHandler(cmd *cobra.Command) (check func(context.Context) e
 		r.cfg.Handler = h.Handle
 	}
 	return h.Check, err
-}
-
-func serveAdmin(address string, metrics *admin.Metrics, cfg admin.Config, log *slog.Logger) (stop func(), err error) {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	if err := metrics.Register(registry, cfg.Consumer); err != nil {
-		return nil, failed(err)
-	}
-	cfg.Metrics = registry
-
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("--admin: %w; give a free HOST:PORT, such as localhost:9464", err)
-	}
-	server := &http.Server{Handler: admin.Handler(cfg), ReadHeaderTimeout: 10 * time.Second}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			log.Error("the admin pages have stopped", "error", err)
-		}
-	}()
-	log.Info("serving the admin pages", "address", listener.Addr().String())
-	return func() {
-		_ = server.Close()
-		<-done
-	}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -24,6 +25,10 @@ type runFlags struct {
 	command     []string
 	contentType string
 	admin       string
+
+	lease     leaseFlags
+	dedupeURL string
+	retention time.Duration
 
 	bindings            []string
 	declare             rabbitmq.Declaration
@@ -62,7 +67,12 @@ func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	define(flags, &r.maxLength, parseCount, "queue-max-length", "N", "", "with --bind: refuse publishes while this many messages wait")
 	define(flags, &r.maxBytes, parseBytes, "queue-max-bytes", "size", "", "with --bind: refuse publishes while this much waits")
 
-	define(flags, &r.admin, parseAddress, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
+	r.lease.addFlags(flags, "consume only while leading, and else stand by")
+	define(flags, &r.lease.name, parseText, "name", "name", "", "of the lease (default the group's)")
+	define(flags, &r.dedupeURL, parseText, "dedupe", "URL", "", "skip messages whose id is done: redis[s]://, postgres://, mysql:// or sqlite:///PATH")
+	define(flags, &r.retention, parseDuration, "dedupe-retention", "duration", "14d", "how long an id is kept")
+
+	addAdminFlag(flags, &r.admin)
 	r.logFlags.addFlags(flags)
 	flags.StringVar(&r.via, "via", "", "")
 	flags.Lookup("via").Hidden = true // for weir drill

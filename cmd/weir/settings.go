@@ -22,7 +22,7 @@ const (
 )
 
 // aliases maps other names of flags to their own.
-var aliases = map[string]string{"queue": "topic", "topics": "topic", "queues": "topic"}
+var aliases = map[string]string{"queue": "topic", "topics": "topic", "queues": "topic", "lease-name": "name", "lease-ttl": "ttl"}
 
 func canonical(name string) string {
 	name = strings.ToLower(strings.ReplaceAll(strings.TrimSpace(name), "_", "-"))
@@ -34,6 +34,11 @@ func canonical(name string) string {
 
 func normalizeFlag(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	return pflag.NormalizedName(canonical(name))
+}
+
+func addConfigFlag(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.StringP(configFlag, "c", "", "YAML `file` whose keys are these flags")
 }
 
 func flagNames(commands ...*cobra.Command) []string {

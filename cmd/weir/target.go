@@ -25,8 +25,7 @@ type target struct {
 }
 
 func (t *target) addBrokerFlags(flags *pflag.FlagSet) {
-	flags.SortFlags = false
-	flags.StringP(configFlag, "c", "", "YAML `file` whose keys are these flags")
+	addConfigFlag(flags)
 	define(flags, &t.url, parseText, "broker", "URL", "", "kafka://HOST:PORT[,HOST:PORT], or amqp[s]://USER:PASSWORD@HOST:PORT/VHOST")
 }
 

@@ -66,9 +66,13 @@ func parseRate(text string) (float64, error) {
 }
 
 func parseDuration(text string) (time.Duration, error) {
-	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+	spelled := strings.ToLower(strings.ReplaceAll(text, " ", ""))
+	if days, err := strconv.ParseUint(strings.TrimSuffix(spelled, "d"), 10, 16); err == nil && strings.HasSuffix(spelled, "d") {
+		spelled = fmt.Sprint(24*days, "h")
+	}
+	d, err := time.ParseDuration(spelled)
 	if err != nil || d <= 0 {
-		return 0, fmt.Errorf("%q is not a duration above zero with a unit, such as 250ms, 30s, 5m or 2h", text)
+		return 0, fmt.Errorf("%q is not a duration above zero with a unit, such as 250ms, 30s, 5m, 2h or 7d", text)
 	}
 	return d, nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -45,11 +46,31 @@ func (u *URL) TLS() (*tls.Config, error) {
 	return cfg, nil
 }
 
+// OptionalTLS is TLS for a scheme that does not say whether to use it: any of
+// TLSParams turns it on, as does tls=true. It returns nil for a connection in the clear.
+func (u *URL) OptionalTLS() (*tls.Config, error) {
+	on := u.HasTLSParams()
+	if u.Params.Has("tls") {
+		asked, err := strconv.ParseBool(u.Params.Get("tls"))
+		if err != nil {
+			return nil, fmt.Errorf("the URL's tls is %q; use true or false", u.Params.Get("tls"))
+		}
+		if on && !asked {
+			return nil, errors.New("the URL has TLS settings and tls=false; remove one or the other")
+		}
+		on = asked
+	}
+	if !on {
+		return nil, nil
+	}
+	return u.TLS()
+}
+
 // ExplainTLS adds the fix to an error that a wrong TLS setting causes, and
 // returns nil for any other.
 func ExplainTLS(err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Errorf("%w; name the broker's CA with the URL's cacertfile, and connect by a name that its certificate has", err)
+		return fmt.Errorf("%w; name the server's CA with the URL's cacertfile, and connect by a name that its certificate has", err)
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return fmt.Errorf("%w; this port does not speak TLS", err)

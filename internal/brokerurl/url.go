@@ -1,5 +1,5 @@
-// Package brokerurl reads the URLs of brokers. Unlike net/url it takes a list
-// of hosts, and its errors never repeat a password.
+// Package brokerurl reads the URLs of brokers and stores. Unlike net/url it takes
+// a list of hosts, and its errors never repeat a password.
 package brokerurl
 
 import (
@@ -14,6 +14,9 @@ import (
 
 	"github.com/weir/weir/internal/suggest"
 )
+
+// ErrEncoding is the error for a URL that cannot be split into its parts.
+var ErrEncoding = errors.New("the URL has a character that must be percent-encoded, such as / ? # @ % or a space in a password (%2F %3F %23 %40 %25 %20)")
 
 // A URL is SCHEME://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/PATH][?PARAMS].
 type URL struct {
@@ -58,7 +61,7 @@ func Parse(raw string, ports map[string]int, params []string) (*URL, error) {
 		u.Params, err = url.ParseQuery(rest.RawQuery)
 	}
 	if err != nil || strings.ContainsAny(tail, "@#") {
-		return nil, errors.New("the URL has a character that must be percent-encoded, such as / ? # @ % or a space in a password (%2F %3F %23 %40 %25 %20)")
+		return nil, ErrEncoding
 	}
 	u.User, u.Path = rest.User, strings.TrimPrefix(rest.Path, "/")
 

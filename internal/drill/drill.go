@@ -41,7 +41,10 @@ type Config struct {
 	// after these.
 	Member []string
 
-	// Faults names those of Faults to stage. Nil is all.
+	// Lease, if set, adds the LeaderFaults.
+	Lease *LeaseConfig
+
+	// Faults names those to stage. Nil is all.
 	Faults []string
 
 	// Say is told what is happening.
@@ -62,36 +65,56 @@ type drill struct {
 }
 
 // Run stages the faults. It returns an error if it could not set the stage.
-func Run(ctx context.Context, cfg Config) (*Report, error) {
+func Run(ctx context.Context, cfg Config) (report *Report, err error) {
 	d := &drill{
 		Config: cfg, topic: "weir-drill-" + strings.ToLower(rand.Text()[:8]),
 		published: map[string]int{}, dead: map[history.Message]string{},
 	}
-	d.report = newReport(cfg.Broker.Traits().Name, d.topic)
-	setup, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	defer d.remove(ctx)
-	if err := d.Broker.Ensure(setup, broker.Destination{Name: d.topic, Partitions: memberCount}); err != nil {
-		return nil, err
-	}
-	if err := d.Broker.Ensure(setup, broker.Destination{Name: d.deadLetters(), DeadLettersOf: d.topic}); err != nil {
-		return nil, err
-	}
-
-	var err error
+	d.report.Topic = d.topic
 	if d.service, err = startService(d.kill); err != nil {
 		return nil, err
 	}
 	defer d.service.close()
+
+	// The lease comes first, so that a wrong URL or TTL shows at once.
+	if d.Lease != nil && slices.ContainsFunc(LeaderFaults(), d.isStaged) {
+		err = d.runLeaders(ctx)
+	}
+	if err == nil && d.report.Stopped == "" && slices.ContainsFunc(Faults(), d.isStaged) {
+		err = d.runConsumers(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &d.report, nil
+}
+
+func (d *drill) isStaged(fault string) bool {
+	return d.Faults == nil || slices.Contains(d.Faults, fault)
+}
+
+func (d *drill) runConsumers(ctx context.Context) error {
+	d.report.Broker = d.Broker.Traits().Name
+	d.report.expect("no-loss", "key-order", "no-blocking", "bounded", "clean-stop", "poison", "outage")
+	setup, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := d.Broker.Ensure(setup, broker.Destination{Name: d.topic, Partitions: memberCount}); err != nil {
+		return err
+	}
+	defer d.remove(ctx)
+	if err := d.Broker.Ensure(setup, broker.Destination{Name: d.deadLetters(), DeadLettersOf: d.topic}); err != nil {
+		return err
+	}
+
 	running, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stop(nil)
 	background.Go(func() { stop(d.readDeadLetters(running)) })
 	for i := range memberCount {
-		m, err := d.newMember(string(rune('a' + i)))
+		m, err := d.newConsumer(string(rune('a' + i)))
 		if err != nil {
-			return nil, err
+			return err
 		}
 		d.members = append(d.members, m)
 	}
@@ -99,15 +122,15 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 		background.Go(func() { stop(m.supervise(running)) })
 	}
 	if err := d.awaitMembers(running); err != nil {
-		return nil, err
+		return err
 	}
 
 	d.stage(running, stop)
 	if err := context.Cause(running); err != nil {
-		return nil, err
+		return err
 	}
 	d.judge()
-	return &d.report, nil
+	return nil
 }
 
 // stage runs the faults under a steady load, until one leaves the work stuck.
@@ -123,10 +146,10 @@ func (d *drill) stage(ctx context.Context, fail context.CancelCauseFunc) {
 	})
 	err := d.warmUp(ctx)
 	for _, f := range faults {
-		if err != nil || d.Faults != nil && !slices.Contains(d.Faults, f.name) {
+		if err != nil || !d.isStaged(f.name) {
 			continue
 		}
-		d.Say(fmt.Sprintf("%-8s %s", f.name, f.story))
+		d.Say(fmt.Sprintf("%-13s %s", f.name, f.story))
 		staged := Fault{Name: f.name, From: d.service.Now()}
 		if err = f.stage(d, ctx, &staged); err == nil {
 			err = d.catchUp(ctx)
@@ -151,7 +174,7 @@ func (d *drill) remove(ctx context.Context) {
 	defer cancel()
 	if remover, ok := d.Broker.(broker.Remover); ok {
 		err := errors.Join(remover.Remove(ctx, d.topic, d.topic), remover.Remove(ctx, d.deadLetters(), d.topic+"-audit"))
-		if err != nil && d.service != nil {
+		if err != nil {
 			d.Say(fmt.Sprintf("could not remove all that is named %s*: %v", d.topic, err))
 		}
 	}
@@ -242,9 +265,13 @@ func (d *drill) catchUp(ctx context.Context) error {
 }
 
 func await(ctx context.Context, what string, cond func() bool) error {
+	return awaitUpTo(ctx, patience, what, cond)
+}
+
+func awaitUpTo(ctx context.Context, limit time.Duration, what string, cond func() bool) error {
 	for start := time.Now(); !cond(); {
-		if time.Since(start) > patience {
-			return fmt.Errorf("waited %v for %s", patience, what)
+		if time.Since(start) > limit {
+			return fmt.Errorf("waited %v for %s", limit, what)
 		}
 		if !sleep(ctx, 20*time.Millisecond) {
 			return context.Cause(ctx)

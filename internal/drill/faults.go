@@ -58,7 +58,7 @@ func (d *drill) stuck(ctx context.Context, f *Fault) error {
 	sleep(ctx, 5*publishInterval)
 	err := d.catchUp(ctx)
 	d.report.decide("no-blocking", true, err, "every other key went on while one was stuck")
-	if d.Faults != nil && !slices.Contains(d.Faults, "deploy") {
+	if !d.isStaged("deploy") {
 		d.service.set(mood{})
 	}
 	return err

@@ -45,20 +45,22 @@ type member struct {
 	held    bool // it is not started again for now
 }
 
-func (d *drill) newMember(name string) (*member, error) {
+// newMember passes a URL in the environment, where other users cannot read its password.
+func newMember(name, urlVariable string, args []string) (*member, error) {
 	link, via, err := proxy.StartRelay()
 	if err != nil {
 		return nil, err
 	}
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") })
-	return &member{
-		name: name, link: link, env: append(env, "WEIR_BROKER="+d.URL, "WEIR_VIA="+via),
-		args: slices.Concat(d.Member, []string{
-			"--topic", d.topic, "--group", d.topic, "--dead-letter", d.deadLetters(), "--key", "json:key",
-			"--http", d.service.url + name, "--admin", "127.0.0.1:0", "--buffer", fmt.Sprint(bufferBytes, "B"),
-			"--attempts", strconv.Itoa(attempts), "--backoff", backoff.String(), "--timeout", timeout.String(),
-		}),
-	}, nil
+	return &member{name: name, link: link, args: args, env: append(env, urlVariable, "WEIR_VIA="+via)}, nil
+}
+
+func (d *drill) newConsumer(name string) (*member, error) {
+	return newMember(name, "WEIR_BROKER="+d.URL, slices.Concat(d.Member, []string{
+		"--topic", d.topic, "--group", d.topic, "--dead-letter", d.deadLetters(), "--key", "json:key",
+		"--http", d.service.url + name, "--admin", "127.0.0.1:0", "--buffer", fmt.Sprint(bufferBytes, "B"),
+		"--attempts", strconv.Itoa(attempts), "--backoff", backoff.String(), "--timeout", timeout.String(),
+	}))
 }
 
 // supervise returns an error if the member fails by itself.

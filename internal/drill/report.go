@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/history"
@@ -23,6 +24,7 @@ const (
 // A Report is the result of a drill.
 type Report struct {
 	Broker   string    `json:"broker"`
+	Lease    string    `json:"lease,omitempty"`
 	Topic    string    `json:"topic"`
 	Promises []Promise `json:"promises"`
 	Faults   []Fault   `json:"faults"`
@@ -51,12 +53,15 @@ type Fault struct {
 	Recovery time.Duration `json:"recovery_ns,omitempty"`
 }
 
-func newReport(broker, topic string) Report {
-	r := Report{Broker: broker, Topic: topic}
-	for _, name := range []string{"no-loss", "key-order", "no-blocking", "bounded", "clean-stop", "poison", "outage"} {
+func (r *Report) expect(promises ...string) {
+	for _, name := range promises {
 		r.Promises = append(r.Promises, Promise{name, Inconclusive, "its fault was not staged"})
 	}
-	return r
+}
+
+// Subject names the kinds of broker and lease store that were drilled.
+func (r *Report) Subject() string {
+	return strings.Join(strings.Fields(r.Broker+" "+r.Lease), " and ")
 }
 
 // Promise returns the promise of this name.
@@ -83,8 +88,8 @@ func (r *Report) decide(name string, bit bool, violation error, evidence string)
 // judge decides the promises that all the faults together put to the test.
 func (d *drill) judge() {
 	r := &d.report
-	r.attempts = d.service.Attempts()
-	h := history.History{Published: d.counts(), Attempts: r.attempts, DeadLetters: slices.Collect(maps.Keys(d.deadSoFar()))}
+	h := history.History{Published: d.counts(), Attempts: d.service.Attempts(), DeadLetters: slices.Collect(maps.Keys(d.deadSoFar()))}
+	r.attempts = append(r.attempts, h.Attempts...)
 	bit := true
 	for _, name := range []string{"kill", "freeze", "cut"} {
 		bit = bit && slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Name == name && f.Bit })

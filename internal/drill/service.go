@@ -38,14 +38,20 @@ type mood struct {
 }
 
 func startService(kill func(member string)) (*service, error) {
+	s := &service{Recorder: history.NewRecorder(), kill: kill, furthest: map[string]int{}}
+	var err error
+	s.server, s.url, err = serve(s)
+	return s, err
+}
+
+func serve(handler http.Handler) (server *http.Server, url string, err error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	s := &service{Recorder: history.NewRecorder(), url: "http://" + listener.Addr().String() + "/", kill: kill, furthest: map[string]int{}}
-	s.server = &http.Server{Handler: s, ReadHeaderTimeout: patience}
-	go func() { _ = s.server.Serve(listener) }() // until close
-	return s, nil
+	server = &http.Server{Handler: handler, ReadHeaderTimeout: patience}
+	go func() { _ = server.Serve(listener) }() // until it is closed
+	return server, "http://" + listener.Addr().String() + "/", nil
 }
 
 func (s *service) close() { _ = s.server.Close() }

@@ -158,6 +158,19 @@ func (h *History) NoRepeats() error {
 	return v.err()
 }
 
+// OneLeader checks tokens, in the order in which a store accepted their writes:
+// 1 1 2 2 passes, and 1 2 1 does not.
+func OneLeader[Token ~int64](accepted []Token) error {
+	var v Violation
+	var newest Token
+	for i, token := range accepted {
+		if newest = max(newest, token); token < newest {
+			v.add(fmt.Sprintf("number %d had the token %d, after one with %d", i+1, token, newest))
+		}
+	}
+	return v.err()
+}
+
 // A Recorder collects attempts from many goroutines.
 type Recorder struct {
 	epoch time.Time

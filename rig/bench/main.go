@@ -1,6 +1,7 @@
 // Command bench measures weir beside the bare client of the broker in
-// WEIR_BROKER. Each run is a process of its own, so that its CPU time and peak
-// memory are its alone, and the contenders take turns.
+// WEIR_BROKER, or the inbox on the PostgreSQL in RIG_STORE. Each run is a process
+// of its own, so that its CPU time and peak memory are its alone, and the
+// contenders take turns.
 package main
 
 import (
@@ -50,6 +51,8 @@ func run() error {
 	plan := kafkaWorkloads
 	if strings.HasPrefix(url, "amqp") {
 		plan = rabbitWorkloads
+	} else if store := os.Getenv("RIG_STORE"); store != "" {
+		url, plan = store, inboxWorkloads
 	}
 	workloads, cleanUp, err := plan(url)
 	if err != nil {

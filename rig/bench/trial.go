@@ -37,6 +37,8 @@ const (
 	useFranz    = "franz-go"
 	useAMQP     = "amqp091"
 	useSleepers = "sleepers"
+	usePlainSQL = "sql"
+	useInbox    = "inbox"
 )
 
 // A trial is one contender on one workload.
@@ -46,6 +48,7 @@ type trial struct {
 	URL, Topic  string
 	Messages    int
 	Concurrency int
+	Connections int
 	Sleep       time.Duration
 	Buffer      bool // keep the buffer full
 }
@@ -55,8 +58,7 @@ type result struct {
 	CPU                  float64 // nanoseconds for each message
 }
 
-// fill creates a topic of n messages. Each value starts with the number of its
-// key and its place among that key's; the rest does not compress.
+// fill creates a topic of n messages.
 func fill(url, topic string, n int) error {
 	b, err := harness.Open(url)
 	if err != nil {
@@ -83,6 +85,12 @@ func fill(url, topic string, n int) error {
 			return client.ProduceSync(ctx, records...).FirstErr()
 		}
 	}
+	return generate(n, publish)
+}
+
+// generate makes n messages. Each value starts with the number of its key and its
+// place among that key's; the rest does not compress.
+func generate(n int, publish func([]broker.Message) error) error {
 	noise := rand.NewChaCha8([32]byte{})
 	var msgs []broker.Message
 	for i := range n {
@@ -147,7 +155,9 @@ func runChild(spec string) error {
 		defer pprof.StopCPUProfile()
 	}
 
-	contenders := map[string]func(context.Context, *meter) error{useWeir: runWeir, useFranz: runFranz, useAMQP: runAMQP, useSleepers: runSleepers}
+	contenders := map[string]func(context.Context, *meter) error{
+		useWeir: runWeir, useFranz: runFranz, useAMQP: runAMQP, useSleepers: runSleepers, usePlainSQL: runPlainSQL, useInbox: runInbox,
+	}
 	if err := contenders[m.Contender](ctx, m); err != nil {
 		return err
 	}

@@ -121,7 +121,7 @@ func (p *Process) AwaitAdmin(t *testing.T, path string, status int, text string)
 func (p *Process) Metric(t *testing.T, name string) (sum int) {
 	t.Helper()
 	_, page := p.Admin(t, "/metrics")
-	for _, match := range regexp.MustCompile(`(?m)^`+name+`\{.* (\S+)$`).FindAllStringSubmatch(page, -1) {
+	for _, match := range regexp.MustCompile(`(?m)^`+name+`(?:\{.*)? (\S+)$`).FindAllStringSubmatch(page, -1) {
 		n, err := strconv.ParseFloat(match[1], 64)
 		testkit.Must(t, err)
 		sum += int(n)

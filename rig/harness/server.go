@@ -43,6 +43,9 @@ func Root(path ...string) string {
 
 var binary string
 
+// Binary is the weir command that Main has built.
+func Binary() string { return binary }
+
 // Main is a TestMain. It fails without a server of this scheme, and builds weir.
 func Main(m *testing.M, name, scheme string) {
 	if !strings.HasPrefix(URL(), scheme) {

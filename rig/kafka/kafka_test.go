@@ -139,6 +139,16 @@ func TestSurvive(t *testing.T) {
 	target.Survive(t)
 }
 
+func TestLedger(t *testing.T) {
+	t.Parallel()
+	target.Ledger(t, 100_000)
+}
+
+func TestStandby(t *testing.T) {
+	t.Parallel()
+	target.Standby(t)
+}
+
 func TestDaemon(t *testing.T) {
 	t.Parallel()
 	target.Daemon(t)

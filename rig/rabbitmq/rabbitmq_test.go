@@ -165,6 +165,16 @@ func TestSurvive(t *testing.T) {
 	targetOf(kinds["quorum"]).Survive(t)
 }
 
+func TestLedger(t *testing.T) {
+	t.Parallel()
+	targetOf(kinds["quorum"]).Ledger(t, 100_000)
+}
+
+func TestStandby(t *testing.T) {
+	t.Parallel()
+	targetOf(kinds["quorum"]).Standby(t)
+}
+
 func TestDaemon(t *testing.T) {
 	t.Parallel()
 	targetOf(kinds["quorum"]).Daemon(t)

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Shared by the server scripts. Each defines install, configure (which writes
-# $RIG_DIR/env), start and stop, and ends by running the verb it is given.
+# $RIG_DIR/env) and start, and ends by running the verb it is given.
 set -euo pipefail
 cache=${RIG_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/weir}
 dir=${RIG_DIR:?run this through rig/with-server}
@@ -47,9 +47,19 @@ halt() {
 }
 
 # await_log TEXT waits until the server's output holds TEXT.
-await_log() {
+await_log() { await grep -qs "$1" "$dir/out"; }
+
+# launch COMMAND... runs the server in the background, away from our terminal.
+launch() {
+  : >"$dir/out"
+  setsid "$@" </dev/null >"$dir/out" 2>&1 &
+  echo $! >"$dir/launcher.pid"
+}
+
+# await COMMAND... waits until COMMAND succeeds.
+await() {
   local deadline=$((SECONDS + 180))
-  until grep -qs "$1" "$dir/out"; do
+  until "$@" >/dev/null 2>&1; do
     if ((SECONDS > deadline)) || ! alive launcher; then
       tail -n 30 "$dir/out" >&2
       echo "the server did not start" >&2
@@ -59,9 +69,41 @@ await_log() {
   done
 }
 
-# launch COMMAND... runs the server in the background, away from our terminal.
-launch() {
-  : >"$dir/out"
-  setsid "$@" </dev/null >"$dir/out" 2>&1 &
-  echo $! >"$dir/launcher.pid"
+# from_conda PROGRAM PACKAGE installs a package of conda-forge into $home.
+from_conda() {
+  [[ -x ${home:?}/bin/$1 ]] && return
+  need micromamba
+  micromamba create -y -q -p "$home" -c conda-forge "$2"
+}
+
+# from_maven GROUP:ARTIFACT:VERSION... puts jars and all that they need into $home/lib.
+from_maven() {
+  need java
+  [[ -d ${home:?}/lib ]] && return
+  need mvn
+  mkdir -p "$home"
+  local jar group artifact version
+  {
+    echo '<project><modelVersion>4.0.0</modelVersion><groupId>weir</groupId><artifactId>server</artifactId>'
+    echo '<version>1</version><packaging>pom</packaging><dependencies>'
+    for jar; do
+      IFS=: read -r group artifact version <<<"$jar"
+      echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
+    done
+    echo '</dependencies></project>'
+  } >"$home/pom.xml"
+  mvn -B -q -f "$home/pom.xml" org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies \
+    -DincludeScope=runtime -DoutputDirectory=partial
+  mv "$home/partial" "$home/lib"
+}
+
+# export_store URL TLS_URL tells the command where a store is.
+export_store() { printf 'RIG_STORE=%q\nRIG_STORE_TLS=%q\n' "$1" "$2" >"$dir/env"; }
+cert_params="cacertfile=$RIG_CERTS/ca.pem&certfile=$RIG_CERTS/client.pem&keyfile=$RIG_CERTS/client.key"
+
+stop() { halt launcher KILL; }
+
+restart() {
+  halt launcher TERM
+  start
 }

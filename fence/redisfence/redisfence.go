@@ -1,0 +1,78 @@
+// Package redisfence makes Redis refuse the writes of a leader that has been
+// replaced. The check and the write are one script, so nothing comes between them.
+package redisfence
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/gate"
+	"github.com/weir/weir/lease"
+)
+
+// check takes the last key and argument away, so the user's script sees only its own.
+// It compares text, since Lua's numbers lose integers above 2^53.
+const check = `do
+  local key, token = table.remove(KEYS), table.remove(ARGV)
+  local seen = redis.call('GET', key) or '0'
+  if #token < #seen or (#token == #seen and token < seen) then
+    return redis.error_reply('` + stale + `' .. seen)
+  end
+  if token ~= seen then redis.call('SET', key, token) end
+end
+`
+
+const stale = "WEIRSTALE "
+
+// A Script is Lua that writes behind a fence.
+type Script struct{ script *redis.Script }
+
+// NewScript takes a script as EVAL would.
+func NewScript(lua string) Script { return Script{redis.NewScript(check + lua)} }
+
+var raise = NewScript("return 1")
+
+// A Fence is the key weir:fence:{NAME}. It is a lease.Fence. In a cluster, the keys
+// that it guards must have {NAME} in them too.
+type Fence struct {
+	client redis.Scripter
+	gate   gate.Gate
+}
+
+// New does no I/O. Name the fence after its lease, since the tokens of two leases
+// cannot be compared.
+func New(client redis.Scripter, name string) (*Fence, error) {
+	if err := lease.CheckName(name); err != nil {
+		return nil, fmt.Errorf("the fence's %w", err)
+	}
+	return &Fence{client: client, gate: gate.Gate{Name: name}}, nil
+}
+
+// Run runs script unless the fence has seen a newer token, and then the command's
+// error wraps lease.ErrStale. As with EVAL, a script that returns nothing gives redis.Nil.
+func (f *Fence) Run(ctx context.Context, token lease.Token, script Script, keys []string, args ...any) *redis.Cmd {
+	if err := f.gate.Judge(token, 0); err != nil {
+		return redis.NewCmdResult(nil, err)
+	}
+	cmd := script.script.Run(ctx, f.client, append(slices.Clip(keys), "weir:fence:{"+f.gate.Name+"}"), append(slices.Clip(args), int64(token))...)
+	if err := cmd.Err(); err != nil {
+		text, refused := strings.CutPrefix(err.Error(), stale)
+		if seen, _ := strconv.ParseInt(text, 10, 64); refused && seen > int64(token) {
+			cmd.SetErr(f.gate.Judge(token, lease.Token(seen)))
+		}
+	}
+	return cmd
+}
+
+// Raise implements lease.Fence. Run raises the fence too, at a token's first write.
+func (f *Fence) Raise(ctx context.Context, token lease.Token) error {
+	return f.Run(ctx, token, raise, nil).Err()
+}
+
+// Refusals counts the writes that had a stale token.
+func (f *Fence) Refusals() int64 { return f.gate.Refusals.Load() }

@@ -1,0 +1,190 @@
+// Package consul keeps leases in Consul. A lease is a key that a session has
+// locked, and its token is the index at which it did.
+package consul
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/rotor"
+	"github.com/weir/weir/lease"
+)
+
+// minTTL is the default of the server's session_ttl_min.
+const minTTL = 10 * time.Second
+
+// A Store is a Consul cluster. It implements lease.Store.
+type Store struct {
+	prefix string
+	config api.Config
+	tls    *tls.Config
+	dial   broker.Dialer
+	agents *rotor.Rotor[agent]
+}
+
+// An Option changes what Open returns.
+type Option func(*Store)
+
+// WithDialer is the Option that makes every connection with dial. TLS goes on top.
+func WithDialer(dial broker.Dialer) Option { return func(s *Store) { s.dial = dial } }
+
+// Open checks a URL and returns its Store, without connecting.
+//
+//	consul://[:ACL_TOKEN@]HOST[:PORT][,HOST[:PORT]...][/PREFIX][?PARAMS]
+//
+// The prefix of the keys defaults to weir/leases, and the ACL token to
+// $CONSUL_HTTP_TOKEN. The parameters are datacenter, tls, cacertfile, certfile,
+// keyfile and server_name_indication.
+func Open(url string, opts ...Option) (*Store, error) {
+	u, err := brokerurl.Parse(url, map[string]int{"consul": 8500}, append([]string{"datacenter", "tls"}, brokerurl.TLSParams...))
+	if err != nil {
+		return nil, fmt.Errorf("consul: %w", err)
+	}
+	s := &Store{prefix: path.Clean(cmp.Or(strings.Trim(u.Path, "/"), lease.DefaultPrefix)), dial: new(net.Dialer).DialContext}
+	token, _ := u.User.Password()
+	s.config = api.Config{Scheme: "http", Token: cmp.Or(token, u.User.Username()), Datacenter: u.Params.Get("datacenter")}
+	if s.tls, err = u.OptionalTLS(); err != nil {
+		return nil, fmt.Errorf("consul: %w", err)
+	} else if s.tls != nil {
+		s.config.Scheme = "https"
+	}
+	for _, opt := range opts {
+		opt(s)
+	}
+	s.agents = rotor.New(u.Hosts, s.connect)
+	return s, nil
+}
+
+type agent struct {
+	*api.Client
+	transport *http.Transport
+}
+
+func (a agent) Close() error {
+	a.transport.CloseIdleConnections()
+	return nil
+}
+
+func (s *Store) connect(_ context.Context, host string) (a agent, err error) {
+	a.transport = &http.Transport{DialContext: s.dial, TLSClientConfig: s.tls, TLSHandshakeTimeout: brokerurl.DialTimeout, IdleConnTimeout: time.Minute}
+	cfg := s.config
+	cfg.Address, cfg.HttpClient = host, &http.Client{Transport: a.transport}
+	a.Client, err = api.NewClient(&cfg)
+	return a, err
+}
+
+func (s *Store) use(ctx context.Context, fn func(agent, *api.WriteOptions) error) error {
+	err := s.agents.Use(ctx, func(a agent) error { return fn(a, new(api.WriteOptions).WithContext(ctx)) })
+	if err == nil {
+		return nil
+	}
+	status, _ := errors.AsType[api.StatusError](err)
+	refused := status.Code == http.StatusForbidden || status.Code == http.StatusBadRequest ||
+		strings.Contains(status.Body, "Invalid Session TTL") || errors.Is(err, http.ErrSchemeMismatch)
+	return fmt.Errorf("consul: %w", refusal.Mark(err, refused))
+}
+
+// CheckTTL implements lease.Store.
+func (*Store) CheckTTL(ttl time.Duration) error {
+	if ttl < minTTL || ttl > lease.MaxTTL {
+		return errors.New("Consul takes 10s to 24h") //nolint:staticcheck // a name
+	}
+	return nil
+}
+
+// get reads through the quorum. A key that is missing has no session.
+func (s *Store) get(ctx context.Context, name string) (pair api.KVPair, err error) {
+	err = s.use(ctx, func(a agent, _ *api.WriteOptions) error {
+		found, _, err := a.KV().Get(path.Join(s.prefix, name), (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+		if found != nil {
+			pair = *found
+		}
+		return err
+	})
+	return pair, err
+}
+
+// Leader implements lease.Store.
+func (s *Store) Leader(ctx context.Context, name string) (lease.Leader, error) {
+	pair, err := s.get(ctx, name)
+	if pair.Session == "" {
+		return lease.Leader{}, err
+	}
+	return lease.Leader{Holder: string(pair.Value), Token: lease.Token(pair.ModifyIndex)}, nil
+}
+
+// Acquire implements lease.Store.
+func (s *Store) Acquire(ctx context.Context, name, holder string, ttl time.Duration) (lease.Grant, error) {
+	if pair, err := s.get(ctx, name); err != nil || pair.Session != "" {
+		return nil, err
+	}
+	g, locked := &grant{store: s, name: name}, false
+	err := s.use(ctx, func(a agent, opts *api.WriteOptions) (err error) {
+		// A health check would end the session before its TTL. The holder stops by its
+		// own clock, so the lock needs no delay; zero would ask for 15 s.
+		session := &api.SessionEntry{Name: "weir " + name, TTL: ttl.String(), Behavior: api.SessionBehaviorDelete, LockDelay: time.Millisecond}
+		if g.session, _, err = a.Session().CreateNoChecks(session, opts); err == nil {
+			locked, _, err = a.KV().Acquire(&api.KVPair{Key: path.Join(s.prefix, name), Value: []byte(holder), Session: g.session}, opts)
+		}
+		return err
+	})
+	if locked {
+		var pair api.KVPair
+		if pair, err = s.get(ctx, name); pair.Session == g.session {
+			g.token = lease.Token(pair.ModifyIndex)
+			return g, nil
+		}
+	}
+	if g.session != "" {
+		_ = g.Release(ctx) // it would run out anyway
+	}
+	return nil, err
+}
+
+// Close implements lease.Store.
+func (s *Store) Close() error { return s.agents.Close() }
+
+type grant struct {
+	store   *Store
+	name    string
+	session string
+	token   lease.Token
+}
+
+func (g *grant) Token() lease.Token { return g.token }
+
+// Renew reads the key back, which also shows a session that has ended.
+func (g *grant) Renew(ctx context.Context) error {
+	err := g.store.use(ctx, func(a agent, opts *api.WriteOptions) error {
+		_, _, err := a.Session().Renew(g.session, opts)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	pair, err := g.store.get(ctx, g.name)
+	if err == nil && pair.Session != g.session {
+		return lease.ErrLost
+	}
+	return err
+}
+
+func (g *grant) Release(ctx context.Context) error {
+	return g.store.use(ctx, func(a agent, opts *api.WriteOptions) error {
+		_, err := a.Session().Destroy(g.session, opts)
+		return err
+	})
+}

@@ -1,0 +1,84 @@
+// Package sqldb hands a SQL database to the packages that keep tables in one:
+// inbox, dedupe, fence and lease/sqllease. It links no driver.
+//
+//	db := sqldb.Postgres(pool) // a *sql.DB; for a pgx pool, see pgxdb.New
+package sqldb
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/refusal"
+)
+
+// ErrRefused is wrapped by errors that waiting cannot cure, such as a wrong
+// password or a table of a newer version.
+var ErrRefused = refusal.Err
+
+// DefaultMaxIdle is the default of Limits.MaxIdle.
+const DefaultMaxIdle = 10 * time.Second
+
+// A Querier runs weir's own statements, whose placeholders are "?".
+type Querier interface {
+	// Exec returns the number of rows that it changed.
+	Exec(ctx context.Context, query string, args ...any) (int64, error)
+
+	// Query calls each after it has read a row into dest. each may be nil.
+	Query(ctx context.Context, query string, args, dest []any, each func()) error
+}
+
+// A Database is a pool of connections.
+type Database interface {
+	Querier
+	Dialect() Dialect
+}
+
+// A DB is a Database whose transactions are a Tx, such as *sql.Tx or pgx.Tx.
+type DB[Tx any] interface {
+	Database
+
+	// Transact calls fn with a transaction, in both its forms, and commits unless fn fails.
+	Transact(ctx context.Context, limits Limits, fn func(Tx, Querier) error) error
+}
+
+// Limits are what the server enforces on a transaction. SQLite has neither.
+type Limits struct {
+	// MaxIdle is how long it may wait for its next statement. A frozen process
+	// would otherwise keep its locks for ever.
+	MaxIdle time.Duration
+
+	// MaxLockWait, if not zero, is how long a statement may wait for a lock.
+	// It is for PostgreSQL, which takes a second to notice a deadlock.
+	MaxLockWait time.Duration
+}
+
+// Drivers that are not linked can be known only by their errors' methods and text.
+var (
+	postgresRefusal = regexp.MustCompile(`^(28...|3D000|3F000|42501|42704)$`)
+	mysqlRefusal    = regexp.MustCompile(`^Error (1044|1045|1046|1049|1142|3159)\b`)
+)
+
+// The result codes of SQLite.
+const (
+	sqliteReadOnly = 8
+	sqliteCantOpen = 14
+	sqliteNotADB   = 26
+)
+
+func markRefusal(err error) error {
+	if err == nil {
+		return nil
+	}
+	var postgres interface{ SQLState() string }
+	var sqlite interface{ Code() int }
+	refused := mysqlRefusal.MatchString(err.Error()) || strings.Contains(err.Error(), "refused TLS") ||
+		errors.As(err, &postgres) && postgresRefusal.MatchString(postgres.SQLState())
+	if errors.As(err, &sqlite) {
+		code := sqlite.Code()
+		refused = code == sqliteReadOnly || code == sqliteCantOpen || code == sqliteNotADB
+	}
+	return refusal.Mark(err, refused)
+}
