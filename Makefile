@@ -3,10 +3,12 @@ TOOLS := $(or $(RIG_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir)/bin
 GOLANGCI_LINT := $(TOOLS)/$(GOLANGCI_LINT_VERSION)/golangci-lint
 REAL := go test -C rig -count=1 -parallel=8 -timeout=30m
 
+STORES := consul postgres mysql mariadb etcd zookeeper sqlite redis
+
 SEED := 0
 SEEDS := 100000
 
-.PHONY: test lint sim fuzz test-real test-kafka test-rabbitmq test-full bench
+.PHONY: test lint sim fuzz test-real test-kafka test-rabbitmq test-stores $(STORES:%=test-%) test-full bench
 
 test: ## The tests that need only Go
 	go test ./...
@@ -25,10 +27,18 @@ fuzz: ## The decoders of stored formats
 	go test ./internal/sched -run '^$$' -fuzz FuzzMarker -fuzztime 20s
 	go test ./broker/rabbitmq -run '^$$' -fuzz FuzzMendFrame -fuzztime 20s
 
-test-real: test-kafka test-rabbitmq ## The tests on real servers
+test-real: test-kafka test-rabbitmq test-stores ## The tests on real servers
 
 test-kafka test-rabbitmq: test-%:
-	rig/with-server $* -- $(REAL) ./$*
+	rig/with-server postgres -- rig/with-server $* -- $(REAL) ./$*
+
+# They mostly wait for leases to run out, so several run at once, after one build.
+test-stores:
+	go test -C rig -c -o /dev/null ./stores
+	$(MAKE) -j3 --output-sync $(STORES:%=test-%)
+
+$(STORES:%=test-%): test-%:
+	rig/with-server $* -- $(REAL) -parallel=16 ./stores
 
 test-full: ## The same, with the long scenarios at full size
 	RIG_FULL=1 $(MAKE) test-real
@@ -36,6 +46,7 @@ test-full: ## The same, with the long scenarios at full size
 bench: ## weir beside the bare clients; run nothing else meanwhile
 	rig/with-server kafka -- go run -C rig ./bench
 	rig/with-server rabbitmq -- go run -C rig ./bench
+	WEIR_BROKER= rig/with-server postgres -- go run -C rig ./bench
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/lease"
 )
 
 func TestPages(t *testing.T) {
@@ -55,5 +57,39 @@ func TestPages(t *testing.T) {
 		trouble = errors.New("the handler is away")
 		testkit.Equal(t, "without a handler", get("/readyz"), "503 the handler is away\n")
 		testkit.Equal(t, "healthy", get("/healthz"), "200 ok\n")
+	})
+}
+
+type counts struct{}
+
+func (counts) Refusals() int64   { return 2 }
+func (counts) Duplicates() int64 { return 3 }
+
+func TestGuardMetrics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		l, err := lease.New(lease.Config{Name: "n", Logger: slog.New(slog.DiscardHandler), Store: testkit.NewLeases().Client(func(_ context.Context, call func()) error {
+			if time.Since(start) > 0 {
+				return errors.New("away")
+			}
+			call()
+			return nil
+		})})
+		testkit.Must(t, err)
+		registry := prometheus.NewPedanticRegistry()
+		testkit.Must(t, admin.RegisterLease(registry, l), admin.RegisterFence(registry, "n", counts{}), admin.RegisterDuplicates(registry, "g", counts{}))
+		page := func() string {
+			w := httptest.NewRecorder()
+			admin.Handler(admin.Config{Metrics: registry}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+			return w.Body.String()
+		}
+
+		term, err := l.Campaign(t.Context())
+		testkit.Must(t, err)
+		testkit.Contains(t, page(), `weir_lease_leader{lease="n"} 1`, `weir_lease_token{lease="n"} 1`, `weir_lease_terms_total{lease="n"} 1`,
+			`weir_fence_refusals_total{fence="n"} 2`, `weir_duplicates_skipped_total{group="g"} 3`)
+		time.Sleep(2100 * time.Millisecond)
+		term.Resign()
+		testkit.Contains(t, page(), `weir_lease_leader{lease="n"} 0`, `weir_lease_failed_renewals_total{lease="n"} 1`)
 	})
 }

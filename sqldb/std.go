@@ -29,18 +29,6 @@ func (s std) Transact(ctx context.Context, limits Limits, fn func(*sql.Tx, Queri
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	if s.dialect == DialectMySQL {
-		restore, err := limitMySQL(ctx, conn, limits)
-		if err != nil {
-			return err
-		}
-		defer restore()
-	}
-	tx, err := conn.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
 
 	// MySQL and SQLite roll a whole transaction back on some errors, and then let
 	// a commit succeed. The savepoint is gone by then, even if fn hid the error.
@@ -48,10 +36,24 @@ func (s std) Transact(ctx context.Context, limits Limits, fn func(*sql.Tx, Queri
 	switch s.dialect {
 	case DialectPostgres:
 		before, after = limits.PostgresSettings(), ""
+	case DialectMySQL:
+		defer restoreMySQL(ctx, conn)
+		err = limitMySQL(ctx, conn, limits)
 	case DialectSQLite:
-		// A transaction that reads before it writes cannot wait for the write lock.
+		// A transaction that reads before it writes cannot wait for the write lock, and
+		// database/sql has no BEGIN IMMEDIATE. So it starts with a write of nothing.
+		_, err = conn.ExecContext(ctx, create(s.dialect, versions)[0])
 		before += "; UPDATE weir_schema SET version = version WHERE 0"
 	}
+	if err != nil {
+		return err
+	}
+
+	tx, err := conn.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
 	if _, err := tx.ExecContext(ctx, before); err != nil {
 		return err
 	}
@@ -77,14 +79,17 @@ func (d Dialect) AssertOpen(ctx context.Context, tx Querier) (err error) {
 
 // limitMySQL changes the session, since MySQL has no such settings for one
 // transaction. With autocommit off, nothing commits itself after a rollback.
-func limitMySQL(ctx context.Context, conn *sql.Conn, limits Limits) (restore func(), err error) {
-	_, err = conn.ExecContext(ctx, fmt.Sprint("SET @weir_wait = @@session.wait_timeout, @weir_auto = @@session.autocommit, ",
+func limitMySQL(ctx context.Context, conn *sql.Conn, limits Limits) error {
+	_, err := conn.ExecContext(ctx, fmt.Sprint("SET @weir_wait = @@session.wait_timeout, @weir_auto = @@session.autocommit, ",
 		"SESSION autocommit = 0, SESSION wait_timeout = ", roundUp(limits.MaxIdle, time.Second)))
-	return func() {
-		if _, err := conn.ExecContext(ctx, "SET SESSION wait_timeout = @weir_wait, SESSION autocommit = @weir_auto"); err != nil {
-			_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // keeps it out of the pool
-		}
-	}, err
+	return err
+}
+
+// restoreMySQL keeps a connection that it cannot restore out of the pool.
+func restoreMySQL(ctx context.Context, conn *sql.Conn) {
+	if _, err := conn.ExecContext(ctx, "SET SESSION wait_timeout = @weir_wait, SESSION autocommit = @weir_auto"); err != nil {
+		_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+	}
 }
 
 type querier struct {

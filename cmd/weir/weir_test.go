@@ -16,8 +16,12 @@ import (
 	"github.com/weir/weir/internal/testkit"
 )
 
-// TestMain keeps the settings of whoever runs the tests out of them.
+// TestMain keeps the settings of whoever runs the tests out of them. For the tests
+// that need a process, this binary is also weir.
 func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], "lead") {
+		main()
+	}
 	for _, pair := range os.Environ() {
 		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, envPrefix) {
 			_ = os.Unsetenv(name)
@@ -67,7 +71,23 @@ func TestWrongUsage(t *testing.T) {
 		"run -topic t":                    "two dashes",
 		"run -c /nowhere.yaml":            "/nowhere.yaml: no such file",
 
-		good:                                                     "give one handler",
+		good:                               "give one handler",
+		good + "--ttl 5s -- true":          "need --lease",
+		good + "--lease redis://h -- true": "must start with etcd://",
+		good + "--lease postgres://u:hunter2/x@h/db -- true":             "percent-encoded",
+		good + "--lease postgres://u:hunter2@h/db?sslmode=maybe -- true": "sslmode",
+		good + "--lease mysql://u:hunter2@h -- true":                     "lacks a database",
+		good + "--lease sqlite://weir.db -- true":                        "absolute path",
+		good + "--lease consul://h --ttl 5s -- true":                     "10s to 24h",
+		good + "--lease etcd://h --name a/b -- true":                     "letters, digits",
+		good + "--dedupe etcd://h -- true":                               "must start with redis://",
+		good + "--dedupe redis://:hunter2@h/zero -- true":                "number of a database",
+		good + "--dedupe redis://h --dedupe-retention 1s -- true":        "at least a minute",
+		"lead":                                "--lease is missing",
+		"lead --lease etcd://h --name n true": "after --",
+		"lead --lease zk://h --name n --ttl 10ms -- true":        "1s to 24h",
+		"drill --faults leader":                                  "need --lease",
+		"schema oracle":                                          "not one of",
 		good + "true":                                            "after --",
 		good + "--http http://h -- true":                         "give one handler",
 		good + "--http localhost:8080":                           "http://HOST:PORT/PATH",

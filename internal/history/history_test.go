@@ -51,3 +51,12 @@ func TestCheckers(t *testing.T) {
 		}
 	}
 }
+
+func TestOneLeader(t *testing.T) {
+	if err := OneLeader([]int64{1, 1, 4, 4, 9}); err != nil {
+		t.Error(err)
+	}
+	if OneLeader([]int64{1, 2, 1}) == nil {
+		t.Error("a split brain passed")
+	}
+}

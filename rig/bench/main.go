@@ -51,8 +51,8 @@ func run() error {
 	plan := kafkaWorkloads
 	if strings.HasPrefix(url, "amqp") {
 		plan = rabbitWorkloads
-	} else if store := os.Getenv("RIG_STORE"); store != "" {
-		url, plan = store, inboxWorkloads
+	} else if url == "" {
+		url, plan = os.Getenv("RIG_STORE"), inboxWorkloads
 	}
 	workloads, cleanUp, err := plan(url)
 	if err != nil {

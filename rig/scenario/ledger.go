@@ -2,7 +2,6 @@ package scenario
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"os/exec"
 	"slices"
@@ -63,8 +62,9 @@ func (g Target) runLedger(t *testing.T, transfers int, program string, args ...s
 	}
 
 	began := time.Now()
-	for stage := range 4 {
-		victim := l.publish(transfers / 4)
+	stages := scaled(4, 2)
+	for stage := range stages {
+		victim := l.publish(transfers / stages)
 		if stage%2 == 0 {
 			l.members[victim].Kill()
 			l.members[victim] = start()
@@ -80,7 +80,7 @@ func (g Target) runLedger(t *testing.T, transfers int, program string, args ...s
 	var id, cents int
 	got := map[int]int{}
 	testkit.Must(t, l.db.Query(t.Context(), "SELECT id, cents FROM accounts", nil, []any{&id, &cents}, func() { got[id] = cents }))
-	for id := range maps.Keys(l.want) {
+	for id := range l.want {
 		if got[id] != l.want[id] {
 			wrong++
 		}
