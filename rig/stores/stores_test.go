@@ -55,14 +55,14 @@ type tests map[string]func(*testing.T)
 
 func TestStore(t *testing.T) {
 	leases := tests{"lease": testLease, "leader faults": testLeaderFaults, "TLS and logins": testLeaseAccess}
-	sql := tests{"inbox": testInbox, "fence": testFence, "dedupe": testDedupe, "ledger": testLedger, "tables": testTables}
+	sql := tests{"inbox": testInbox, "fence": testFence, "dedupe": testDedupe, "ledger": testLedger, "tables": testTables, "documented fence": testDocumentedSQL}
 	plans := map[string][]tests{
 		"etcd":     {leases, {"partition": testPartition, "TTL": refusesTTL("1s", "2s to 24h")}},
 		"zk":       {leases, {"short TTL": refusesTTL("3s", "at least 4s"), "long TTL": refusesTTL("1m", "at most 40s")}},
 		"consul":   {leases, {"TTL": refusesTTL("5s", "10s to 24h")}},
 		"postgres": {leases, sql, {"pgx": testPgx}},
 		"mysql":    {leases, sql},
-		"redis":    {{"fence": testRedisFence, "dedupe": testDedupe, "TLS and logins": testDedupeAccess}},
+		"redis":    {{"fence": testRedisFence, "documented fence": testDocumentedLua, "dedupe": testDedupe, "TLS and logins": testDedupeAccess}},
 		// The suites run on SQLite in the main module.
 		"sqlite": {{"leader faults": testLeaderFaults, "no fence": testNoFence, "ledger": testLedger}},
 	}
