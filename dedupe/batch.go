@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-
-	"golang.org/x/sync/errgroup"
+	"slices"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/ids"
@@ -15,31 +13,13 @@ import (
 // WrapBatch is Wrap for batches. next gets the messages that are not done yet, in order.
 func (f *Filter) WrapBatch(next weir.BatchHandler) weir.BatchHandler {
 	return func(ctx context.Context, batch []*weir.Message) error {
-		entries := f.entriesOf(batch)
-		defer func() {
-			var ends sync.WaitGroup
-			for _, e := range entries {
-				if e.hold != nil {
-					ends.Go(func() { e.hold.end(ctx, e.done) })
-				}
-			}
-			ends.Wait()
-		}()
-		if err := f.beginAll(ctx, entries); err != nil {
+		entries, owner := f.entriesOf(batch), ids.NewOwner()
+		fresh, err := f.sift(ctx, owner, entries)
+		if err == nil && len(fresh) > 0 {
+			err = f.run(ctx, owner, fresh, next)
+		}
+		if err != nil {
 			return err
-		}
-
-		var fresh []*weir.Message
-		var owners []*entry
-		for i, e := range entries {
-			if e.hold != nil {
-				fresh, owners = append(fresh, batch[i]), append(owners, e)
-			}
-		}
-		if len(fresh) > 0 {
-			if err := apply(next(ctx, fresh), owners); err != nil {
-				return err
-			}
 		}
 		return f.resultOf(entries)
 	}
@@ -47,17 +27,65 @@ func (f *Filter) WrapBatch(next weir.BatchHandler) weir.BatchHandler {
 
 // An entry is one message of a batch.
 type entry struct {
-	id   ids.ID
-	twin *entry // an earlier one of the same id, whose fate it shares
-	hold *hold
-	done bool
-	err  error
+	message *weir.Message
+	id      ID
+	twin    *entry // an earlier one of the same id, whose fate it shares
+	done    bool   // by this attempt
+	err     error
+}
+
+func (f *Filter) marks(owner int64, entries []*entry, include func(*entry) bool) Marks {
+	m := Marks{Group: f.cfg.Group, Owner: owner}
+	for _, e := range entries {
+		if include(e) {
+			m.IDs = append(m.IDs, e.id)
+		}
+	}
+	return m
+}
+
+func all(*entry) bool { return true }
+
+// sift marks the entries that are not done yet, and returns them.
+func (f *Filter) sift(ctx context.Context, owner int64, entries []*entry) (fresh []*entry, err error) {
+	entries = slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.err != nil || e.twin != nil })
+	if len(entries) == 0 {
+		return nil, nil
+	}
+	records, err := f.begin(ctx, f.marks(owner, entries, all))
+	for i, record := range records {
+		if record.Owner == owner {
+			fresh = append(fresh, entries[i])
+		} else {
+			f.skip(entries[i], record.Content)
+		}
+	}
+	return fresh, err
+}
+
+func (f *Filter) skip(e *entry, earlierContent int64) {
+	if e.err = e.id.Match(earlierContent); e.err == nil {
+		f.duplicates.Add(1)
+	}
+}
+
+func (f *Filter) run(ctx context.Context, owner int64, fresh []*entry, next weir.BatchHandler) error {
+	stop := f.hold(ctx, f.marks(owner, fresh, all))
+	defer func() {
+		stop()
+		f.end(ctx, f.marks(owner, fresh, func(e *entry) bool { return e.done }), f.marks(owner, fresh, func(e *entry) bool { return !e.done }))
+	}()
+	batch := make([]*weir.Message, len(fresh))
+	for i, e := range fresh {
+		batch[i] = e.message
+	}
+	return apply(next(ctx, batch), fresh)
 }
 
 func (f *Filter) entriesOf(batch []*weir.Message) []*entry {
 	entries, first := make([]*entry, len(batch)), map[[32]byte]*entry{}
 	for i, m := range batch {
-		e := &entry{}
+		e := &entry{message: m}
 		if e.id, e.err = ids.Of(m, f.cfg.ID); e.err == nil {
 			if e.twin = first[e.id.Hash]; e.twin == nil {
 				first[e.id.Hash] = e
@@ -66,23 +94,6 @@ func (f *Filter) entriesOf(batch []*weir.Message) []*entry {
 		entries[i] = e
 	}
 	return entries
-}
-
-// beginAll postpones all if it must postpone one, since the batch may be a run, in
-// which none may pass another.
-func (f *Filter) beginAll(ctx context.Context, entries []*entry) error {
-	var group errgroup.Group
-	for _, e := range entries {
-		if e.err == nil && e.twin == nil {
-			group.Go(func() error {
-				if e.hold, e.err = f.begin(ctx, e.id); weir.OutcomeOf(e.err) == weir.OutcomePostponed {
-					return e.err
-				}
-				return nil
-			})
-		}
-	}
-	return group.Wait()
 }
 
 // apply gives each entry its part of a handler's result. It returns one that is for all.
@@ -108,9 +119,7 @@ func (f *Filter) resultOf(entries []*entry) error {
 		if e.twin != nil && e.twin.err != nil {
 			e.err = weir.Postpone(0)
 		} else if e.twin != nil {
-			if e.err = e.id.Match(e.twin.id.Content); e.err == nil {
-				f.duplicates.Add(1)
-			}
+			f.skip(e, e.twin.id.Content)
 		}
 		if e.err != nil {
 			failures[i] = e.err

@@ -27,12 +27,14 @@ const DefaultRetention = ids.DefaultRetention
 // ErrRefused is wrapped by the errors of Check that waiting cannot cure.
 var ErrRefused = refusal.Err
 
-// A Mark is one attempt at a message.
-type Mark struct {
-	Group   string
-	ID      [32]byte
-	Content int64 // to store beside the id
-	Owner   int64 // names the attempt; never zero
+// An ID names a message by its Hash. Its Content is stored beside that.
+type ID = ids.ID
+
+// Marks are one attempt at some messages, whose IDs differ.
+type Marks struct {
+	Group string
+	Owner int64 // names the attempt; never zero
+	IDs   []ID
 }
 
 // A Record is what a Store has under a group and id.
@@ -41,20 +43,21 @@ type Record struct {
 	Owner   int64 // zero once the message is done
 }
 
-// A Store keeps the marks. Its methods may be called concurrently.
+// A Store keeps the marks. Its methods may be called concurrently, and are atomic
+// for each id.
 type Store interface {
 	// Check returns nil if the store answers.
 	Check(ctx context.Context) error
 
-	// Begin stores m for hold, unless the id has a live record of another owner or
-	// is done. Atomically with that, it returns the record that then stands.
-	Begin(ctx context.Context, m Mark, hold time.Duration) (Record, error)
+	// Begin stores each mark for hold, unless its id is done or has a live record of
+	// another owner. It returns the record that then stands for each.
+	Begin(ctx context.Context, m Marks, hold time.Duration) ([]Record, error)
 
-	// Finish records the id as done for keep, whoever owns it.
-	Finish(ctx context.Context, m Mark, keep time.Duration) error
+	// Finish records the ids as done for keep, whoever owns them.
+	Finish(ctx context.Context, m Marks, keep time.Duration) error
 
-	// Abort deletes the record if m owns it.
-	Abort(ctx context.Context, m Mark) error
+	// Abort deletes the records that m owns.
+	Abort(ctx context.Context, m Marks) error
 }
 
 // Config describes a Filter. It needs a Store and a Group.
@@ -101,19 +104,12 @@ func (f *Filter) Duplicates() int64 { return f.duplicates.Load() }
 // Wrap returns a handler that calls next for each message that is not done yet.
 // While the store is away it postpones.
 func (f *Filter) Wrap(next weir.Handler) weir.Handler {
+	handle := f.WrapBatch(func(ctx context.Context, batch []*weir.Message) error { return weir.BatchError{0: next(ctx, batch[0])} })
 	return func(ctx context.Context, m *weir.Message) error {
-		id, err := ids.Of(m, f.cfg.ID)
-		if err != nil {
-			return err
+		err := handle(ctx, []*weir.Message{m})
+		if singles, ok := errors.AsType[weir.BatchError](err); ok {
+			return singles[0]
 		}
-		held, err := f.begin(ctx, id)
-		if held == nil {
-			return err
-		}
-		done := false
-		defer func() { held.end(ctx, done) }()
-		err = next(ctx, m)
-		done = err == nil
 		return err
 	}
 }

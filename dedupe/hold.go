@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/ids"
+	"github.com/weir/weir/internal/pause"
 )
 
 const (
@@ -18,86 +20,67 @@ const (
 	pollInterval = 100 * time.Millisecond
 
 	// endPatience is how long a handler's result waits for its mark.
-	endPatience = 2 * time.Second
+	endPatience = holdTime
 )
 
 var errRunning = errors.New("another attempt at this id is running")
 
-// A hold is a "running" mark, which is renewed until it ends.
-type hold struct {
-	filter  *Filter
-	mark    Mark
-	stop    context.CancelFunc
-	renewer sync.WaitGroup
-}
-
-// begin returns neither a hold nor an error for a message that is done.
+// begin returns the record of each id, which is either done or marks.Owner's. It
+// gets all or none, since a batch may be a run, in which no message may pass another.
 //
 // It waits for another's mark to run out, and postpones only after that. A message
 // that kills the process must do so on each attempt, or quarantine would clear it.
-func (f *Filter) begin(ctx context.Context, id ids.ID) (*hold, error) {
-	mark := Mark{Group: f.cfg.Group, ID: id.Hash, Content: id.Content, Owner: ids.NewOwner()}
+func (f *Filter) begin(ctx context.Context, marks Marks) ([]Record, error) {
+	isAnothers := func(r Record) bool { return r.Owner != 0 && r.Owner != marks.Owner }
 	for start := time.Now(); ; {
-		record, err := f.cfg.Store.Begin(ctx, mark, holdTime)
-		switch {
-		case err != nil:
+		records, err := f.cfg.Store.Begin(ctx, marks, holdTime)
+		if err != nil {
 			return nil, fmt.Errorf("%w, since the store for dedupe is away: %w", weir.Postpone(0), err)
-		case record.Owner == mark.Owner:
-			return f.hold(ctx, mark), nil
-		case record.Owner == 0:
-			if err = id.Match(record.Content); err == nil {
-				f.duplicates.Add(1)
-			}
-			return nil, err
-		case time.Since(start) > holdTime+pollInterval, !sleep(ctx, pollInterval):
+		}
+		if !slices.ContainsFunc(records, isAnothers) {
+			return records, nil
+		}
+		if len(marks.IDs) > 1 {
+			_ = f.cfg.Store.Abort(ctx, marks) // or two batches could wait for each other
+		}
+		if time.Since(start) > holdTime+pollInterval || !pause.For(ctx, pollInterval/2+rand.N(pollInterval/2)) {
 			return nil, fmt.Errorf("%w, since %w", weir.Postpone(0), errRunning)
 		}
 	}
 }
 
-// hold outlives ctx, since a handler may run on past its timeout.
-func (f *Filter) hold(ctx context.Context, mark Mark) *hold {
-	h := &hold{filter: f, mark: mark}
-	ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
-	h.renewer.Go(func() {
-		for sleep(ctx, holdTime/4) {
-			renewing, cancel := context.WithTimeout(ctx, holdTime/4)
-			_, _ = f.cfg.Store.Begin(renewing, mark, holdTime) // at worst, a repeat runs beside this attempt
+// hold renews marks until it is told to stop, since a handler may run on past its timeout.
+func (f *Filter) hold(ctx context.Context, marks Marks) (stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var renewer sync.WaitGroup
+	renewer.Go(func() {
+		for pause.For(ctx, holdTime/4) {
+			renewing, cancel := context.WithTimeout(ctx, holdTime/2)
+			_, _ = f.cfg.Store.Begin(renewing, marks, holdTime) // at worst, a repeat runs beside this attempt
 			cancel()
 		}
 	})
-	return h
+	return func() {
+		cancel()
+		renewer.Wait()
+	}
 }
 
 // end changes no result: to fail a message whose effect has happened would repeat it.
-func (h *hold) end(ctx context.Context, done bool) {
-	h.stop()
-	h.renewer.Wait()
-	cfg := &h.filter.cfg
+func (f *Filter) end(ctx context.Context, done, undone Marks) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endPatience)
 	defer cancel()
-	if !done {
-		_ = cfg.Store.Abort(ctx, h.mark) // it runs out anyway
-		return
-	}
-	for {
-		err := cfg.Store.Finish(ctx, h.mark, cfg.Retention)
+	for len(done.IDs) > 0 {
+		err := f.cfg.Store.Finish(ctx, done, f.cfg.Retention)
 		if err == nil {
-			return
+			break
 		}
-		if !sleep(ctx, pollInterval) {
-			cfg.Logger.Warn("a message is done, but dedupe could not record that, so a repeat of it would run", "error", err)
+		if !pause.For(ctx, pollInterval) {
+			f.cfg.Logger.Warn("dedupe could not record messages that are done, so a repeat of them would run", "messages", len(done.IDs), "error", err)
 			return
 		}
 	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
+	if len(undone.IDs) > 0 {
+		_ = f.cfg.Store.Abort(ctx, undone) // they run out anyway
 	}
 }

@@ -3,6 +3,7 @@ package dedupe
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/ids"
@@ -30,53 +31,96 @@ func (s *sqlStore) Check(ctx context.Context) error {
 	return err
 }
 
-// insert and update report whether they wrote the row.
-func (s *sqlStore) insert(ctx context.Context, m Mark, life time.Duration) (bool, error) {
-	n, err := s.db.Exec(ctx, s.db.Dialect().InsertNew("weir_dedupe (grp, id, content, owner, expires_ms) VALUES (?, ?, ?, ?, "+s.now+" + ?)"),
-		m.Group, m.ID[:], m.Content, m.Owner, life.Milliseconds())
-	return n > 0, err
+// maxRows keeps a statement within every database's limit on parameters.
+const maxRows = 1000
+
+func inChunks(m Marks, fn func(Marks) error) error {
+	for m.IDs = range slices.Chunk(m.IDs, maxRows) {
+		if err := fn(m); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (s *sqlStore) update(ctx context.Context, m Mark, life time.Duration, condition string, args ...any) (bool, error) {
-	n, err := s.db.Exec(ctx, "UPDATE weir_dedupe SET content = ?, owner = ?, expires_ms = "+s.now+" + ? WHERE grp = ? AND id = ?"+condition,
-		append([]any{m.Content, m.Owner, life.Milliseconds(), m.Group, m.ID[:]}, args...)...)
-	return n > 0, err
+func (s *sqlStore) insert(ctx context.Context, m Marks, life time.Duration) (int, error) {
+	return ids.Insert(ctx, s.db, s.db.Dialect(), sqldb.Dedupe, m.Group, m.Owner, m.IDs, life)
 }
 
-func (s *sqlStore) Begin(ctx context.Context, m Mark, hold time.Duration) (Record, error) {
+// change runs a statement that ends in WHERE or AND on the rows of m.
+func (s *sqlStore) change(ctx context.Context, m Marks, statement string, args ...any) (int, error) {
+	condition, keys := ids.Among(m.Group, m.IDs)
+	n, err := s.db.Exec(ctx, statement+" "+condition, append(args, keys...)...)
+	return int(n), err
+}
+
+func (s *sqlStore) Begin(ctx context.Context, m Marks, hold time.Duration) (records []Record, err error) {
 	if err := s.prepare(ctx); err != nil {
-		return Record{}, err
+		return nil, err
 	}
-	s.pruner.Step(ctx)
-	// It goes round again only if the row is deleted between two statements.
+	err = inChunks(m, func(m Marks) error {
+		s.pruner.Step(ctx)
+		some, err := s.begin(ctx, m, hold)
+		records = append(records, some...)
+		return err
+	})
+	return records, err
+}
+
+// begin goes round again after it has deleted rows that had expired.
+func (s *sqlStore) begin(ctx context.Context, m Marks, hold time.Duration) ([]Record, error) {
+	records := make([]Record, len(m.IDs))
+	for i, id := range m.IDs {
+		records[i] = Record{Content: id.Content, Owner: m.Owner}
+	}
 	for {
-		won, err := s.insert(ctx, m, hold)
-		if err == nil && !won {
-			won, err = s.update(ctx, m, hold, " AND (owner = ? OR expires_ms < "+s.now+")", m.Owner)
+		inserted, err := s.insert(ctx, m, hold)
+		if err != nil || inserted == len(m.IDs) {
+			return records, err
 		}
-		if err != nil || won {
-			return Record{Content: m.Content, Owner: m.Owner}, err
+		live, own, err := s.read(ctx, m)
+		if err == nil && len(live) < len(m.IDs) {
+			if _, err = s.change(ctx, m, "DELETE FROM weir_dedupe WHERE expires_ms < "+s.now+" AND"); err == nil {
+				continue
+			}
 		}
-		var r Record
-		found := false
-		err = s.db.Query(ctx, "SELECT content, owner FROM weir_dedupe WHERE grp = ? AND id = ?",
-			[]any{m.Group, m.ID[:]}, []any{&r.Content, &r.Owner}, func() { found = true })
-		if err != nil || found {
-			return r, err
+		if err == nil && own > inserted {
+			_, err = s.change(ctx, m, "UPDATE weir_dedupe SET expires_ms = "+s.now+" + ? WHERE owner = ? AND", hold.Milliseconds(), m.Owner)
 		}
+		for i, id := range m.IDs {
+			records[i] = live[string(id.Hash[:])]
+		}
+		return records, err
 	}
 }
 
-func (s *sqlStore) Finish(ctx context.Context, m Mark, keep time.Duration) error {
+func (s *sqlStore) read(ctx context.Context, m Marks) (live map[string]Record, own int, err error) {
+	var hash []byte
+	var r Record
+	live = map[string]Record{}
+	condition, keys := ids.Among(m.Group, m.IDs)
+	err = s.db.Query(ctx, "SELECT id, content, owner FROM weir_dedupe WHERE expires_ms >= "+s.now+" AND "+condition, keys, []any{&hash, &r.Content, &r.Owner}, func() {
+		if live[string(hash)] = r; r.Owner == m.Owner {
+			own++
+		}
+	})
+	return live, own, err
+}
+
+func (s *sqlStore) Finish(ctx context.Context, m Marks, keep time.Duration) error {
 	m.Owner = 0
-	found, err := s.update(ctx, m, keep, "")
-	if err == nil && !found {
-		_, err = s.insert(ctx, m, keep)
-	}
-	return err
+	return inChunks(m, func(m Marks) error {
+		found, err := s.change(ctx, m, "UPDATE weir_dedupe SET owner = 0, expires_ms = "+s.now+" + ? WHERE", keep.Milliseconds())
+		if err == nil && found < len(m.IDs) {
+			_, err = s.insert(ctx, m, keep)
+		}
+		return err
+	})
 }
 
-func (s *sqlStore) Abort(ctx context.Context, m Mark) error {
-	_, err := s.db.Exec(ctx, "DELETE FROM weir_dedupe WHERE grp = ? AND id = ? AND owner = ?", m.Group, m.ID[:], m.Owner)
-	return err
+func (s *sqlStore) Abort(ctx context.Context, m Marks) error {
+	return inChunks(m, func(m Marks) error {
+		_, err := s.change(ctx, m, "DELETE FROM weir_dedupe WHERE owner = ? AND", m.Owner)
+		return err
+	})
 }

@@ -1,12 +1,9 @@
 package inbox
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/weir/weir"
@@ -129,32 +126,26 @@ func (b *Inbox[Tx]) transact(ctx context.Context, t *try[Tx]) error {
 // record inserts the ids before any handler runs, so that the same message in
 // another transaction waits for this one's end. It returns those that were there.
 func (b *Inbox[Tx]) record(ctx context.Context, q sqldb.Querier, batch []*waiter[Tx]) (earlier map[*waiter[Tx]]int64, err error) {
-	// In one order, so that two such inserts cannot deadlock.
-	batch = slices.SortedFunc(slices.Values(batch), func(a, b *waiter[Tx]) int { return bytes.Compare(a.id.Hash[:], b.id.Hash[:]) })
-	dialect, owner := b.db.Dialect(), ids.NewOwner()
-	args := make([]any, 0, 4*len(batch))
-	for _, w := range batch {
-		args = append(args, b.cfg.Group, w.id.Hash[:], w.id.Content, owner)
+	all, byHash, owner := make([]ids.ID, len(batch)), map[string]*waiter[Tx]{}, ids.NewOwner()
+	for i, w := range batch {
+		all[i] = w.id
 	}
-	values := list(fmt.Sprintf("(?, ?, ?, ?, %s + %d)", dialect.Now(), b.cfg.Retention.Milliseconds()), len(batch))
-	n, err := q.Exec(ctx, dialect.InsertNew("weir_inbox (grp, id, content, owner, expires_ms) VALUES "+values), args...)
-	if err != nil || int(n) == len(batch) {
+	n, err := ids.Insert(ctx, q, b.db.Dialect(), sqldb.Inbox, b.cfg.Group, owner, all, b.cfg.Retention)
+	if err != nil || n == len(batch) {
 		return nil, err
 	}
 
-	args, byID := append(args[:0], b.cfg.Group, owner), map[string]*waiter[Tx]{}
 	for _, w := range batch {
-		args, byID[string(w.id.Hash[:])] = append(args, w.id.Hash[:]), w
+		byHash[string(w.id.Hash[:])] = w
 	}
-	var id []byte
+	var hash []byte
 	var content int64
 	earlier = map[*waiter[Tx]]int64{}
-	err = q.Query(ctx, "SELECT id, content FROM weir_inbox WHERE grp = ? AND owner <> ? AND id IN ("+list("?", len(batch))+")",
-		args, []any{&id, &content}, func() { earlier[byID[string(id)]] = content })
-	if err == nil && int(n)+len(earlier) != len(batch) {
+	condition, args := ids.Among(b.cfg.Group, all)
+	err = q.Query(ctx, "SELECT id, content FROM weir_inbox WHERE "+condition+" AND owner <> ?", append(args, owner),
+		[]any{&hash, &content}, func() { earlier[byHash[string(hash)]] = content })
+	if err == nil && n+len(earlier) != len(batch) {
 		err = errors.New("an id was pruned while it was looked up")
 	}
 	return earlier, err
 }
-
-func list(item string, n int) string { return item + strings.Repeat(", "+item, n-1) }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/weir/weir/internal/pause"
 )
 
 // reminder is how often the log repeats that a store is away.
@@ -16,7 +18,7 @@ const reminder = 30 * time.Second
 // Campaign waits for a store that is away. It fails when ctx ends, when the store
 // refuses before it has ever answered, and when a fence is ahead of the lease.
 func (l *Lease) Campaign(ctx context.Context) (*Term, error) {
-	for announced := false; ctx.Err() == nil; sleep(ctx, pollInterval) {
+	for announced := false; ctx.Err() == nil; pause.For(ctx, pollInterval) {
 		term, err := l.acquire(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("lease %q: %w", l.cfg.Name, err)
@@ -29,8 +31,8 @@ func (l *Lease) Campaign(ctx context.Context) (*Term, error) {
 			continue
 		}
 
-		err = l.raiseFences(ctx, term)
-		if err == nil && term.Held() && ctx.Err() == nil {
+		raised, err := l.raiseFences(ctx, term)
+		if raised && term.Held() && ctx.Err() == nil {
 			l.mu.Lock()
 			l.term = term
 			l.counts.Terms++
@@ -42,6 +44,7 @@ func (l *Lease) Campaign(ctx context.Context) (*Term, error) {
 		if err != nil {
 			return nil, fmt.Errorf("lease %q: %w", l.cfg.Name, err)
 		}
+		pause.For(ctx, pollInterval) // so that the others ask first
 	}
 	return nil, context.Cause(ctx)
 }
@@ -80,32 +83,32 @@ func (l *Lease) note(err error) (reached bool) {
 	return l.reached
 }
 
-// raiseFences gives up without an error when the term or ctx ends.
-func (l *Lease) raiseFences(ctx context.Context, term *Term) error {
-	ctx, cancel := context.WithCancel(ctx)
+// raiseFences gives up after a while, since another candidate may be able to reach
+// them. Its error ends the campaign.
+func (l *Lease) raiseFences(ctx context.Context, term *Term) (raised bool, err error) {
+	ctx, cancel := context.WithTimeout(WithTerm(ctx, term), 2*term.TTL())
 	defer cancel()
 	defer context.AfterFunc(term.Context(), cancel)()
-	for _, fence := range l.cfg.Fences {
-		for first := true; ; first = false {
-			err := fence.Raise(ctx, term.Token())
-			switch {
-			case err == nil:
-			case ctx.Err() != nil, !term.Held():
-				return nil
-			case errors.Is(err, ErrStale):
-				return fmt.Errorf("this candidate leads, and yet %w. Tokens go back when the lease's store is restored from a backup or "+
-					"replaced; stop every candidate, and then delete the fence's record", err)
-			default:
-				if first {
-					l.log.Warn("waiting to raise a fence before leading", "cause", err)
-				}
-				sleep(ctx, pollInterval)
-				continue
+	for fences, warned := l.cfg.Fences, false; len(fences) > 0; {
+		switch err := fences[0].Raise(ctx, term.Token()); {
+		case err == nil:
+			fences = fences[1:]
+		case errors.Is(err, ErrStale) && term.Held():
+			return false, fmt.Errorf("this candidate leads, and yet %w. Tokens go back when the lease's store is restored from a backup or "+
+				"replaced; stop every candidate, and then delete the fence's record", err)
+		case errors.Is(err, ErrRefused) && l.Stats().Terms == 0:
+			return false, fmt.Errorf("raising a fence: %w", err)
+		default:
+			if !warned {
+				warned = true
+				l.log.Warn("waiting to raise a fence before leading", "cause", err)
 			}
-			break
+			if !pause.For(ctx, pollInterval) {
+				return false, nil
+			}
 		}
 	}
-	return nil
+	return true, nil
 }
 
 // Lead calls work for each term that this candidate wins, with a context that

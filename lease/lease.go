@@ -23,6 +23,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/internal/pause"
 )
 
 // The default of Config.TTL, and its limits whatever the store.
@@ -136,7 +138,7 @@ func (l *Lease) Leader(ctx context.Context) (Leader, error) {
 func (l *Lease) Observe(ctx context.Context) iter.Seq2[Leader, error] {
 	return func(yield func(Leader, error) bool) {
 		var last Leader
-		for first, wasAway := true, false; first || sleep(ctx, pollInterval); first = false {
+		for first, wasAway := true, false; first || pause.For(ctx, pollInterval); first = false {
 			asking, cancel := context.WithTimeout(ctx, askTimeout)
 			leader, err := l.Leader(asking)
 			cancel()
@@ -178,14 +180,4 @@ func (l *Lease) Ready() error {
 		return fmt.Errorf("waiting for the lease's store: %w", l.away)
 	}
 	return nil
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -124,6 +124,7 @@ func TestFencesAreRaisedFirst(t *testing.T) {
 			return nil
 		})))
 		testkit.Equal(t, "it waited for the fence", time.Since(start) >= time.Minute, true)
+		testkit.Equal(t, "it let go of the lease meanwhile", term.Token() > 1, true)
 		term.Resign()
 
 		_, err := candidate(t, server.Client(nil), fenceFunc(func(lease.Token) error { return lease.ErrStale })).Campaign(t.Context())

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weir/weir/internal/pause"
 )
 
 // With ErrLost, these are the causes with which a Term's context ends.
@@ -116,7 +118,7 @@ func (t *Term) Resign() {
 
 func (t *Term) renew() {
 	l, interval := t.lease, t.TTL()/renewalsPerTTL
-	for due := t.began.Add(interval); sleep(t.ctx, time.Until(due)) && t.Held(); {
+	for due := t.began.Add(interval); pause.For(t.ctx, time.Until(due)) && t.Held(); {
 		sent := time.Now()
 		ctx, cancel := context.WithTimeout(t.ctx, interval)
 		err := t.grant.Renew(ctx)

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/progress"
 )
 
@@ -63,7 +64,7 @@ func (s *session) commitLast(ctx context.Context, claims []*claim) {
 		if err == nil {
 			return
 		}
-		if !sleep(ctx, commitInterval/4) {
+		if !pause.For(ctx, commitInterval/4) {
 			s.log.Warn("the last commit failed, so some finished messages will be repeated", "error", err)
 			return
 		}

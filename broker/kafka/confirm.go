@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/internal/pause"
 )
 
 func (s *session) heartbeatInterval() time.Duration {
@@ -15,7 +17,7 @@ func (s *session) heartbeatInterval() time.Duration {
 }
 
 func (s *session) confirmLoop(ctx context.Context) {
-	for wait := s.heartbeatInterval(); sleep(ctx, wait); {
+	for wait := s.heartbeatInterval(); pause.For(ctx, wait); {
 		if wait = s.heartbeatInterval(); !s.confirm(ctx) {
 			wait /= 5
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/progress"
 )
 
@@ -118,7 +119,7 @@ func (p *poller) remove(claims []*claim) {
 
 func (p *poller) pollOnce(ctx context.Context) {
 	if wait := p.regulate(); wait > 0 {
-		sleep(ctx, wait)
+		pause.For(ctx, wait)
 		return
 	}
 	pollCtx, cancel := context.WithTimeout(ctx, 2*fetchMaxWait)

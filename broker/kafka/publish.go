@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 )
 
 // largeMessage is the size from which a message does not share a batch: the
@@ -144,7 +145,7 @@ func (b *Broker) ensure(ctx context.Context, d broker.Destination) error {
 		if exists, _, err := lookUp(ctx, client, d.Name); exists || err != nil {
 			return err
 		}
-		if !sleep(ctx, retryInterval/10) {
+		if !pause.For(ctx, retryInterval/10) {
 			return ctx.Err()
 		}
 	}

@@ -236,13 +236,3 @@ func (s *session) startOver(claims []*claim, cause error) {
 	s.lose(claims, cause)
 	s.end(fmt.Errorf("%w: %w", errStartOver, cause))
 }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -14,6 +14,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 )
 
 // deliverSize is the most messages that are handed over together.
@@ -259,7 +260,7 @@ func (c *claim) confirmLoop(ctx context.Context, control *amqp.Channel, heartbea
 			c.Confirm(sent.Add(heartbeat * 3 / 2))
 		}
 		c.Backlog(int64(state.Messages))
-		if !sleep(ctx, min(time.Second, heartbeat/3)) {
+		if !pause.For(ctx, min(time.Second, heartbeat/3)) {
 			return
 		}
 		if !c.delivered.Swap(false) && state.Messages == 0 {

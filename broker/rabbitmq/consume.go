@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 )
 
 const (
@@ -92,7 +93,7 @@ func (q *queue) run(ctx context.Context) error {
 		if time.Since(began) > 5*maxReconnectWait {
 			wait = minReconnectWait
 		}
-		if !sleep(ctx, wait) {
+		if !pause.For(ctx, wait) {
 			return nil
 		}
 	}
@@ -133,7 +134,7 @@ func (q *queue) await(ctx context.Context, conn *connection) (*amqp.Channel, cou
 			return control, found, err
 		}
 		q.sink.Waiting(q.topic.Name, fmt.Errorf("the queue does not exist, or is on a node that is down: %w", err))
-		if !sleep(ctx, maxReconnectWait) {
+		if !pause.For(ctx, maxReconnectWait) {
 			return nil, counts{}, ctx.Err()
 		}
 	}
@@ -171,7 +172,7 @@ func (q *queue) awaitTurn(ctx context.Context, conn *connection, control *amqp.C
 			q.sink.Waiting(q.topic.Name, nil)
 			q.log.Info("standing by: order needs one consumer at a time, and the queue has another")
 		}
-		if !sleep(ctx, standbyInterval) {
+		if !pause.For(ctx, standbyInterval) {
 			return found, ctx.Err()
 		}
 	}
@@ -209,14 +210,4 @@ func helperName(queue, role string) string {
 		queue = fmt.Sprintf("%s.%.8x", strings.ToValidUTF8(queue[:200], ""), sha256.Sum256([]byte(queue)))
 	}
 	return queue + suffix
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 )
 
 // A marker is the one message of a queue that keeps only its newest. It has to
@@ -66,7 +67,7 @@ func (c *claim) Mark(ctx context.Context, marker []byte) {
 		if err != nil && !warned {
 			c.queue.log.Warn("cannot store the marker for crash quarantine; consuming goes on", "error", err)
 		}
-		if hasCode(err, amqp.AccessRefused) || err != nil && !sleep(ctx, maxReconnectWait) {
+		if hasCode(err, amqp.AccessRefused) || err != nil && !pause.For(ctx, maxReconnectWait) {
 			return
 		}
 	}

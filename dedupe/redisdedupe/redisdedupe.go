@@ -15,16 +15,14 @@ import (
 // A value is its format's version, the owner and the content.
 const valueFormat = "1 %d %d"
 
-var (
-	begin = redis.NewScript(`
-local seen = redis.call('GET', KEYS[1])
+const (
+	begin = `local seen = redis.call('GET', KEYS[1])
 if seen and seen ~= ARGV[1] then return seen end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
-return ARGV[1]`)
+return ARGV[1]`
 
-	abort = redis.NewScript(`
-if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end
-return 1`)
+	abort = `if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end
+return 1`
 )
 
 // New does no I/O. Give the client ContextTimeoutEnabled, so that a silent server
@@ -33,8 +31,16 @@ func New(client redis.Cmdable) dedupe.Store { return store{client} }
 
 type store struct{ client redis.Cmdable }
 
-func keyOf(m dedupe.Mark) string   { return fmt.Sprintf("weir:dedupe:%s:%x", m.Group, m.ID) }
-func valueOf(m dedupe.Mark) string { return fmt.Sprintf(valueFormat, m.Owner, m.Content) }
+// each sends a command for each id, in one round trip.
+func (s store) each(ctx context.Context, m dedupe.Marks, queue func(pipe redis.Pipeliner, key, value string)) error {
+	_, err := s.client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+		for _, id := range m.IDs {
+			queue(pipe, fmt.Sprintf("weir:dedupe:%s:%x", m.Group, id.Hash), fmt.Sprintf(valueFormat, m.Owner, id.Content))
+		}
+		return nil
+	})
+	return explain(err)
+}
 
 func explain(err error) error {
 	if err == nil {
@@ -46,22 +52,29 @@ func explain(err error) error {
 
 func (s store) Check(ctx context.Context) error { return explain(s.client.Ping(ctx).Err()) }
 
-func (s store) Begin(ctx context.Context, m dedupe.Mark, hold time.Duration) (r dedupe.Record, err error) {
-	value, err := begin.Run(ctx, s.client, []string{keyOf(m)}, valueOf(m), hold.Milliseconds()).Text()
+func (s store) Begin(ctx context.Context, m dedupe.Marks, hold time.Duration) ([]dedupe.Record, error) {
+	var replies []*redis.Cmd
+	err := s.each(ctx, m, func(pipe redis.Pipeliner, key, value string) {
+		replies = append(replies, pipe.Eval(ctx, begin, []string{key}, value, hold.Milliseconds()))
+	})
 	if err != nil {
-		return r, explain(err)
+		return nil, err
 	}
-	if _, err := fmt.Sscanf(value, valueFormat, &r.Owner, &r.Content); err != nil {
-		return r, fmt.Errorf("redis: the key %q holds no mark that this weir can read; upgrade weir", keyOf(m))
+	records := make([]dedupe.Record, len(replies))
+	for i, reply := range replies {
+		value, _ := reply.Text()
+		if _, err := fmt.Sscanf(value, valueFormat, &records[i].Owner, &records[i].Content); err != nil {
+			return nil, fmt.Errorf("redis: the mark %.60q is not one that this weir can read; upgrade weir", value)
+		}
 	}
-	return r, nil
+	return records, nil
 }
 
-func (s store) Finish(ctx context.Context, m dedupe.Mark, keep time.Duration) error {
+func (s store) Finish(ctx context.Context, m dedupe.Marks, keep time.Duration) error {
 	m.Owner = 0
-	return explain(s.client.Set(ctx, keyOf(m), valueOf(m), keep).Err())
+	return s.each(ctx, m, func(pipe redis.Pipeliner, key, value string) { pipe.Set(ctx, key, value, keep) })
 }
 
-func (s store) Abort(ctx context.Context, m dedupe.Mark) error {
-	return explain(abort.Run(ctx, s.client, []string{keyOf(m)}, valueOf(m)).Err())
+func (s store) Abort(ctx context.Context, m dedupe.Marks) error {
+	return s.each(ctx, m, func(pipe redis.Pipeliner, key, value string) { pipe.Eval(ctx, abort, []string{key}, value) })
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/proxy"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/store"
@@ -51,14 +52,14 @@ func Candidate(ctx context.Context, args []string) error {
 		return post(context.WithoutCancel(ctx), http.DefaultClient, fmt.Sprint(witness, "/", what, "/", token))
 	}
 	reporter.Go(func() {
-		for sleep(ctx, 4*writeInterval) {
+		for pause.For(ctx, 4*writeInterval) {
 			if l.Ready() == nil && !l.Stats().Leading {
 				_ = tell("standby", 0) // the drill may be over
 			}
 		}
 	})
 	return l.Lead(ctx, func(ctx context.Context, term *lease.Term) error {
-		for ; ctx.Err() == nil && term.Held(); sleep(ctx, writeInterval) {
+		for ; ctx.Err() == nil && term.Held(); pause.For(ctx, writeInterval) {
 			if err := errors.Join(tell("prepare", term.Token()), tell("write", term.Token())); err != nil {
 				return err
 			}

@@ -19,6 +19,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/pause"
 )
 
 const (
@@ -138,7 +139,7 @@ func (d *drill) stage(ctx context.Context, fail context.CancelCauseFunc) {
 	loaded, stopLoad := context.WithCancel(ctx)
 	var load sync.WaitGroup
 	load.Go(func() {
-		for sleep(loaded, publishInterval) {
+		for pause.For(loaded, publishInterval) {
 			if err := d.publish(ctx, 1, 0, ordinaryKeys()...); err != nil {
 				fail(err)
 			}
@@ -273,19 +274,9 @@ func awaitUpTo(ctx context.Context, limit time.Duration, what string, cond func(
 		if time.Since(start) > limit {
 			return fmt.Errorf("waited %v for %s", limit, what)
 		}
-		if !sleep(ctx, 20*time.Millisecond) {
+		if !pause.For(ctx, 20*time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}
 	return nil
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/pause"
 )
 
 var faults = []struct {
@@ -55,7 +56,7 @@ func (d *drill) stuck(ctx context.Context, f *Fault) error {
 		return err
 	}
 	f.Bit = true
-	sleep(ctx, 5*publishInterval)
+	pause.For(ctx, 5*publishInterval)
 	err := d.catchUp(ctx)
 	d.report.decide("no-blocking", true, err, "every other key went on while one was stuck")
 	if !d.isStaged("deploy") {
@@ -103,7 +104,7 @@ func (d *drill) disable(ctx context.Context, f *Fault, strike, heal func(*member
 	victim := d.member(all[len(all)-1].Member)
 	d.service.set(mood{slowFor: victim.name})
 	// Halfway through the slow attempts, none is just starting or ending.
-	sleep(ctx, slowTime+slowTime/2+publishInterval/2)
+	pause.For(ctx, slowTime+slowTime/2+publishInterval/2)
 	keys, struck := d.keysOf(victim), d.service.Now()
 	strike(victim)
 	d.service.set(mood{})
@@ -123,7 +124,7 @@ func (d *drill) disable(ctx context.Context, f *Fault, strike, heal func(*member
 	}
 	heal(victim)
 	// Whatever it does wrong on its return, it does at once.
-	sleep(ctx, 5*publishInterval)
+	pause.For(ctx, 5*publishInterval)
 	return errors.Join(err, d.awaitMembers(ctx))
 }
 
@@ -184,7 +185,7 @@ func (d *drill) outage(ctx context.Context, f *Fault) error {
 		return err
 	}
 	peak := 0
-	for end := time.Now().Add(length); time.Now().Before(end) && sleep(ctx, publishInterval); {
+	for end := time.Now().Add(length); time.Now().Before(end) && pause.For(ctx, publishInterval); {
 		for _, m := range d.members {
 			peak = max(peak, m.bufferedBytes())
 		}

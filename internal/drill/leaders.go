@@ -15,6 +15,7 @@ import (
 
 	"github.com/weir/weir/internal/brokerurl"
 	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/sqldb"
 	"github.com/weir/weir/store"
@@ -210,7 +211,7 @@ func (e *election) freeze(ctx context.Context, m *member) (func(), error) {
 	e.witness.setTrap(m.name, func() {
 		frozen <- e.withFileLock(ctx, func() {
 			m.signal(syscall.SIGSTOP)
-			sleep(ctx, 4*writeInterval) // the signal takes a moment
+			pause.For(ctx, 4*writeInterval) // the signal takes a moment
 		})
 	})
 	heal := func() { m.signal(syscall.SIGCONT) }

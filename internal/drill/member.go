@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/child"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/proxy"
 )
 
@@ -68,7 +69,7 @@ func (m *member) supervise(ctx context.Context) error {
 	defer m.link.Close()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	for ; ctx.Err() == nil; sleep(ctx, 100*time.Millisecond) {
+	for ; ctx.Err() == nil; pause.For(ctx, 100*time.Millisecond) {
 		cmd := exec.CommandContext(ctx, m.args[0], m.args[1:]...)
 		cmd.Env, cmd.Stderr = m.env, m
 		child.Isolate(cmd)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/pause"
 )
 
 // Keys whose first event the handler treats in a special way.
@@ -101,7 +102,7 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case member == mood.slowFor:
 		took = slowTime
 	}
-	ok := sleep(r.Context(), took) && status == http.StatusOK
+	ok := pause.For(r.Context(), took) && status == http.StatusOK
 	if end(ok); ok {
 		s.mu.Lock()
 		s.furthest[e.Key] = max(s.furthest[e.Key], e.Seq+1)

@@ -1,5 +1,5 @@
 // Package ids has what the inbox and dedupe share: how a message is named in a
-// store, and how old names are pruned.
+// store, and how names are written to a table and pruned.
 package ids
 
 import (

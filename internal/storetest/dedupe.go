@@ -27,6 +27,7 @@ func Dedupe(t *testing.T, store dedupe.Store) {
 		"repeats at once run once":             s.atOnce,
 		"a dead member's mark runs out":        s.deadMember,
 		"a batch leaves out what is done":      s.batch,
+		"a large batch is renewed":             s.renewal,
 	})
 }
 
@@ -74,7 +75,7 @@ func (s marks) deadMember(t *testing.T) {
 	group, calls := testkit.Name(), 0
 	id, err := ids.Of(message(1), nil)
 	testkit.Must(t, err)
-	dead, sent := dedupe.Mark{Group: group, ID: id.Hash, Owner: 1}, time.Now()
+	dead, sent := dedupe.Marks{Group: group, IDs: []dedupe.ID{id}, Owner: 1}, time.Now()
 	_, err = s.Begin(t.Context(), dead, 500*time.Millisecond)
 	testkit.Must(t, err, s.counting(t, group, nil, &calls)(t.Context(), message(1)))
 	testkit.Equal(t, "the mark was waited for", time.Since(sent) > 490*time.Millisecond, true)
@@ -108,4 +109,27 @@ func (s marks) batch(t *testing.T) {
 	testkit.Equal(t, "a single failure", run(weir.BatchError{1: failure}, 2, 3, 4, 4), "[3 4] map[2:failed 3:postponed]")
 	testkit.Equal(t, "its retry", run(nil, 1, 2, 3, 4), "[4] <nil>")
 	testkit.Equal(t, "nothing new", run(failure, 1, 4), "[] <nil>")
+}
+
+func (s marks) renewal(t *testing.T) {
+	own := dedupe.Marks{Group: testkit.Name(), Owner: 1}
+	for i := range 1500 {
+		id, err := ids.Of(message(i), nil)
+		testkit.Must(t, err)
+		own.IDs = append(own.IDs, id)
+	}
+	const brief = 200 * time.Millisecond
+	rival, owned := own, 0
+	rival.Owner = 2
+	_, first := s.Begin(t.Context(), own, brief)
+	_, renewed := s.Begin(t.Context(), own, time.Hour)
+	time.Sleep(brief) // the store's own clock must pass the first hold
+	records, err := s.Begin(t.Context(), rival, time.Hour)
+	testkit.Must(t, first, renewed, err)
+	for _, r := range records {
+		if r.Owner == own.Owner {
+			owned++
+		}
+	}
+	testkit.Equal(t, "marks that are still the owner's", owned, len(own.IDs))
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
 )
@@ -38,9 +39,9 @@ func (g Target) Chaos(t *testing.T) {
 	var mark, calls atomic.Int64
 	service := harness.Serve(t, func(ctx context.Context, _ history.Message) int {
 		if calls.Add(1) > mark.Load() {
-			pause(ctx, 500*time.Millisecond)
+			pause.For(ctx, 500*time.Millisecond)
 		}
-		if pause(ctx, rand.N(4*time.Millisecond)); rand.IntN(100) == 0 {
+		if pause.For(ctx, rand.N(4*time.Millisecond)); rand.IntN(100) == 0 {
 			return http.StatusInternalServerError
 		}
 		return http.StatusOK
@@ -97,7 +98,7 @@ func (g Target) Freeze(t *testing.T) {
 	var frozen atomic.Bool
 	service := harness.Serve(t, func(ctx context.Context, _ history.Message) int {
 		if !frozen.Load() {
-			pause(ctx, 300*time.Millisecond)
+			pause.For(ctx, 300*time.Millisecond)
 		}
 		return http.StatusOK
 	})

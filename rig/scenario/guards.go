@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/proxy"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
@@ -30,7 +31,7 @@ func (g Target) Standby(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		token, _ := strconv.ParseInt(r.Header.Get("Weir-Token"), 10, 64)
-		pause(r.Context(), 20*time.Millisecond)
+		pause.For(r.Context(), 20*time.Millisecond)
 		mu.Lock()
 		defer mu.Unlock()
 		if newest = max(newest, token); token < newest || token == 0 {

@@ -3,11 +3,9 @@
 package scenario
 
 import (
-	"context"
 	"os"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/testkit"
@@ -58,11 +56,4 @@ func (g Target) fill(t *testing.T, keys, perKey int) (topic string, published ma
 	msgs, published := testkit.Events(keys, perKey)
 	harness.Publish(t, linesOf(msgs), "--topic", topic, "--key", "json:key")
 	return topic, published
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/drill"
 	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
 )
@@ -86,8 +87,8 @@ func (g Target) rollingRestart(t *testing.T) {
 	total := 200 * published["k0"]
 	var mark, calls atomic.Int64
 	service := harness.Serve(t, func(ctx context.Context, _ history.Message) int {
-		if pause(ctx, 2*time.Millisecond); calls.Add(1) > mark.Load() {
-			pause(ctx, 500*time.Millisecond)
+		if pause.For(ctx, 2*time.Millisecond); calls.Add(1) > mark.Load() {
+			pause.For(ctx, 500*time.Millisecond)
 		}
 		return http.StatusOK
 	})
@@ -161,7 +162,7 @@ func (g Target) killsService(t *testing.T, members int, deaths ...string) {
 	var supervisor sync.WaitGroup
 	t.Cleanup(supervisor.Wait)
 	supervisor.Go(func() {
-		for ; t.Context().Err() == nil; pause(t.Context(), 200*time.Millisecond) {
+		for ; t.Context().Err() == nil; pause.For(t.Context(), 200*time.Millisecond) {
 			listener, err := net.Listen("tcp", address)
 			if err != nil {
 				t.Error(err)
@@ -171,7 +172,7 @@ func (g Target) killsService(t *testing.T, members int, deaths ...string) {
 			server.Handler = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 				body, _ := io.ReadAll(r.Body)
 				end := recorder.Begin(testkit.Parse(body), "")
-				if pause(r.Context(), 5*time.Millisecond); strings.Contains(string(body), "death") {
+				if pause.For(r.Context(), 5*time.Millisecond); strings.Contains(string(body), "death") {
 					_ = server.Close() // as a process's end would: the listener and every connection
 				}
 				end(!strings.Contains(string(body), "death"))
@@ -223,14 +224,14 @@ func (g Target) outage(t *testing.T) {
 	var down atomic.Bool
 	down.Store(true)
 	service := harness.Serve(t, func(ctx context.Context, _ history.Message) int {
-		if pause(ctx, 20*time.Millisecond); down.Load() {
+		if pause.For(ctx, 20*time.Millisecond); down.Load() {
 			return http.StatusInternalServerError
 		}
 		return http.StatusOK
 	})
 	m := g.run(t, topic, "--http", service.URL, "--backoff", backoff.String())
 	m.Await(t, "outage: nothing succeeds")
-	pause(t.Context(), 20*127*backoff) // the outage's length: 20 times all the retries
+	pause.For(t.Context(), 20*127*backoff) // the outage's length: 20 times all the retries
 	calls, back := len(service.Attempts()), service.Now()
 	down.Store(false)
 	testkit.Wait(t, "full speed", func() bool { return service.Done() > 0 && m.Metric(t, "weir_concurrency_limit") == 64 })
