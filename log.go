@@ -100,6 +100,9 @@ func (e *engine) announce(n sched.Notice) {
 			where(n.Message), "error", errorText(n.Cause))
 	case sched.KeyHeld:
 		e.noisy.Error("a message cannot be handled, so its key is held", where(n.Message), "error", errorText(n.Cause))
+	case sched.FieldInDoubt:
+		e.noisy.Error("no message so far has the field that --key or --id names, so they are held until one does; check its spelling",
+			where(n.Message), "error", errorText(n.Cause))
 	case sched.QuarantineBegan:
 		e.noisy.Warn("quarantine: the last members died one after another, so messages are named at the broker before they run",
 			"topic", n.Topic, "crashes", n.Count)

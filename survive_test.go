@@ -339,3 +339,22 @@ func TestHeldMessageIsNotHammeredByOthersSuccesses(t *testing.T) {
 		testkit.Equal(t, "attempts at the held message", m.Count(weir.OutcomePermanent), 5)
 	})
 }
+
+func TestMistypedFieldDoesNotDrainTheTopic(t *testing.T) {
+	for _, order := range []weir.Order{weir.OrderKey, weir.OrderPartition} {
+		synctest.Test(t, func(t *testing.T) {
+			msgs, _ := testkit.Events(1000, 1)
+			b, cfg := setup(t, msgs...)
+			cfg.Order, cfg.Key, cfg.Handler = order, weir.JSONField("KEY"), testkit.Succeed
+			m := testkit.Start(t, cfg)
+			time.Sleep(time.Hour)
+			testkit.Equal(t, "dead letters", m.DeadLetters(), 100)
+			testkit.Contains(t, m.Log.String(), "check its spelling")
+
+			// One message with the field shows that the others are bad indeed.
+			testkit.Must(t, b.Publish(t.Context(), cfg.Topics[0], []broker.Message{{Value: []byte(`{"KEY": 1}`)}}))
+			time.Sleep(time.Minute)
+			testkit.Equal(t, "dead letters and done", [2]int{m.DeadLetters(), m.Count(weir.OutcomeDone)}, [2]int{1000, 1})
+		})
+	}
+}

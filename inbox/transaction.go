@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -40,6 +41,10 @@ func (b *Inbox[Tx]) run(ctx context.Context, batch []*waiter[Tx]) (again []*wait
 	start := time.Now()
 	if err == nil {
 		err = b.transact(ctx, &t)
+	}
+
+	if err != nil && t.handled && time.Since(start) > b.cfg.MaxIdle && b.db.Dialect() != sqldb.DialectSQLite {
+		err = fmt.Errorf("%w (the server ends a transaction that is idle for %v; see inbox.Config.MaxIdle)", err, b.cfg.MaxIdle)
 	}
 
 	switch {

@@ -51,7 +51,7 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:-]{0,199}$`)
 // CheckName says why name cannot be that of a lease or a fence, or returns nil.
 func CheckName(name string) error {
 	if !validName.MatchString(name) {
-		return fmt.Errorf("name is %.210q; use 1 to 200 letters, digits and _ . : - and none of the last three first", name)
+		return fmt.Errorf("name is %.210q; use up to 200 letters, digits and _ . : - (no spaces), starting with a letter or digit", name)
 	}
 	return nil
 }

@@ -36,7 +36,10 @@ func OpenRedis(url string, opts ...Option) (*redis.Client, error) {
 			return nil, fmt.Errorf("redis: %w", err)
 		}
 	}
-	password, _ := u.User.Password()
+	password, hasPassword := u.User.Password()
+	if u.User != nil && !hasPassword {
+		return nil, errors.New("redis: the URL has a user and no password; a password alone goes after a colon")
+	}
 	dial := resolve(opts).dial
 	return redis.NewClient(&redis.Options{
 		Addr: u.Hosts[0], Username: u.User.Username(), Password: password, DB: int(database),

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
@@ -58,7 +60,7 @@ func openPostgres(raw string, o options) (*SQL, error) {
 	if _, rest, _ := strings.Cut(raw, "://"); strings.LastIndex(rest, "@") > strings.IndexAny(rest+"/", "/?#@") {
 		return nil, brokerurl.ErrEncoding
 	}
-	cfg, err := pgx.ParseConfig(raw)
+	cfg, err := pgx.ParseConfig(inLibpqTerms(raw))
 	if unread, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, unread
 	} else if err != nil {
@@ -68,6 +70,19 @@ func openPostgres(raw string, o options) (*SQL, error) {
 	cfg.DialFunc = pgconn.DialFunc(o.dial)
 	pool := stdlib.OpenDB(*cfg)
 	return &SQL{sqldb.Postgres(pool), pool}, nil
+}
+
+// inLibpqTerms lets the TLS files have the names that they have in weir's other URLs.
+func inLibpqTerms(raw string) string {
+	base, query, _ := strings.Cut(raw, "?")
+	renamed := strings.NewReplacer("&cacertfile=", "&sslrootcert=", "&certfile=", "&sslcert=", "&keyfile=", "&sslkey=").Replace("&" + query)[1:]
+	if renamed == query {
+		return raw
+	}
+	if !strings.Contains(query, "sslmode=") {
+		renamed += "&sslmode=verify-full"
+	}
+	return base + "?" + renamed
 }
 
 func openMySQL(raw string, o options) (*SQL, error) {
@@ -100,6 +115,9 @@ func openSQLite(raw string, _ options) (*SQL, error) {
 	u, err := url.Parse(raw)
 	if err != nil || u.Host != "" || u.User != nil || strings.HasSuffix("/"+u.Path, "/") || strings.ContainsAny(raw, "?#") {
 		return nil, errors.New("the URL must be a file's absolute path and nothing else, as in sqlite:///var/lib/weir.db; percent-encode ? # and %")
+	}
+	if _, err := os.Stat(filepath.Dir(u.Path)); err != nil {
+		return nil, fmt.Errorf("the file's folder: %w", err)
 	}
 	file := url.URL{Scheme: "file", Path: u.Path, RawQuery: "_pragma=busy_timeout(2000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"}
 	pool, err := sql.Open("sqlite", file.String())

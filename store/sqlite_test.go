@@ -58,9 +58,9 @@ func TestRefusals(t *testing.T) {
 	}
 	testkit.Must(t, os.WriteFile(dir+"/text", []byte("this file is not a database, and must stay as it is"), 0o600))
 	for url, want := range map[string]string{
-		url:                              "is of version 2",
-		"sqlite://" + dir + "/no/folder": "unable to open",
-		"sqlite://" + dir + "/text":      "not a database",
+		url:                         "is of version 2",
+		"sqlite://" + dir:           "unable to open",
+		"sqlite://" + dir + "/text": "not a database",
 	} {
 		err := sqldb.Preparer(openSQL(t, url), sqldb.Inbox)(context.Background())
 		if !errors.Is(err, sqldb.ErrRefused) {

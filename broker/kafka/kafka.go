@@ -113,7 +113,7 @@ func saslOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {
 	case name == "":
 		return nil, errors.New("the URL has a user but no mechanism; " + choices)
 	case user == "":
-		return nil, errors.New("the URL has sasl but no user; write kafka://USER:PASSWORD@HOST")
+		return nil, errors.New("the URL has sasl but no user; put USER:PASSWORD@ before the host")
 	case name == "plain":
 		return []sasl.Mechanism{plain.Auth{User: user, Pass: password}.AsMechanism()}, nil
 	case name == "scram-sha-256":

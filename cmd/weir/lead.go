@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -27,6 +29,7 @@ type leadFlags struct {
 	logFlags
 	stopTimeout time.Duration
 	admin       string
+	command     []string
 }
 
 func leadCommand() *cobra.Command {
@@ -50,6 +53,7 @@ SIGTERM is passed on to it.`,
 	l.leaseFlags.addFlags(flags, "who decides")
 	define(flags, &l.name, parseText, "name", "name", "", "of the lease; the same for all candidates")
 	define(flags, &l.stopTimeout, parseDuration, "drain-timeout", "duration", weir.DefaultDrainTimeout.String(), "for the program, when weir is told to stop")
+	addCommandFlag(flags, &l.command)
 	addAdminFlag(flags, &l.admin)
 	l.logFlags.addFlags(flags)
 	return cmd
@@ -63,9 +67,12 @@ func (l *leadFlags) check(cmd *cobra.Command, args []string) error {
 	if l.name == "" {
 		errs = append(errs, errors.New("--name is missing; all candidates must give the same"))
 	}
-	if len(args) == 0 || cmd.ArgsLenAtDash() != 0 {
+	if len(args) > 0 {
+		l.command = args
+	}
+	if len(l.command) == 0 || len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
 		errs = append(errs, errors.New("put the program and its arguments after --"))
-	} else if _, err := exec.LookPath(args[0]); err != nil {
+	} else if _, err := exec.LookPath(l.command[0]); err != nil {
 		errs = append(errs, fmt.Errorf("cannot run the program: %w; give one on the PATH or the path of an executable file, and each argument apart from it", err))
 	}
 	return errors.Join(errs...)
@@ -93,13 +100,23 @@ func (l *leadFlags) run(cmd *cobra.Command, args []string) error {
 		return failed(err)
 	}
 	code, err := lead.Run(cmd.Context(), lead.Config{
-		Lease: candidate, Args: args, Guard: []string{self, guardCommandName}, StopTimeout: cmp.Or(l.stopTimeout, weir.DefaultDrainTimeout),
+		Lease: candidate, Args: l.command, Env: programEnv(), Guard: []string{self, guardCommandName}, StopTimeout: cmp.Or(l.stopTimeout, weir.DefaultDrainTimeout),
 		Stdin: unlessTerminal(cmd.InOrStdin()), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Log: log,
 	})
 	if err == nil && code != 0 {
 		return exitCode(code)
 	}
 	return failed(err)
+}
+
+// programEnv leaves out what is for this process alone: the store's password, and
+// the settings with which a "weir run" below would stand by for its own parent.
+func programEnv() []string {
+	return slices.DeleteFunc(os.Environ(), func(pair string) bool {
+		variable, _, _ := strings.Cut(pair, "=")
+		name, ours := strings.CutPrefix(variable, envPrefix)
+		return ours && slices.Contains([]string{"lease", "name", "ttl", "admin", "command", configFlag}, canonical(name))
+	})
 }
 
 // selfPath on Linux still works after an upgrade has replaced the file, which it

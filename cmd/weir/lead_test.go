@@ -126,3 +126,11 @@ func whileLocked(t *testing.T, url string, fn func()) {
 	testkit.Must(t, err)
 	testkit.Must(t, db.Transact(t.Context(), sqldb.Limits{}, func(*sql.Tx, sqldb.Querier) error { fn(); return nil }), db.Pool.Close())
 }
+
+func TestLeadTakesSettingsAndKeepsThemFromTheProgram(t *testing.T) {
+	l := leader{exec.Command(os.Args[0], "lead"), testkit.NewLog(t)}
+	l.Env = append(os.Environ(), "WEIR_LEASE="+newLeaseURL(t), "WEIR_CONFIG="+writeFile(t, "name: job\ncommand: [env]\n"), "WEIR_GROUP=g")
+	l.Stdout, l.Stderr = l.out, l.out
+	testkit.Must(t, l.Run())
+	testkit.Equal(t, "its variables", fmt.Sprint(regexp.MustCompile(`(?m)^WEIR_.*`).FindAllString(l.out.String(), -1)), "[WEIR_GROUP=g WEIR_TOKEN=1]")
+}

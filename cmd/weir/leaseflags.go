@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/weir/weir/internal/brokerurl"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/store"
 )
@@ -28,7 +29,7 @@ func (l *leaseFlags) open(log *slog.Logger) (*lease.Lease, lease.Store, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("--lease: %w", err)
 	}
-	candidate, err := lease.New(lease.Config{Store: s, Name: l.name, TTL: l.ttl, Logger: log})
+	candidate, err := lease.New(lease.Config{Store: s, Name: l.name, TTL: l.ttl, Logger: log.With("store", brokerurl.Describe(l.url))})
 	if err != nil {
 		_ = s.Close()
 		return nil, nil, err

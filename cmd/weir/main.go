@@ -13,6 +13,8 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/brokerurl"
 )
 
 const (
@@ -72,7 +74,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	}
 	for line := range strings.Lines(strings.TrimSpace(err.Error()) + "\n") {
 		if strings.TrimSpace(line) != "" {
-			say(stderr, "weir: "+strings.TrimSpace(line))
+			say(stderr, "weir: "+brokerurl.Redact(strings.TrimSpace(line)))
 		}
 	}
 	if _, ok := errors.AsType[failure](err); ok {

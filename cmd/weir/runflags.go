@@ -44,8 +44,7 @@ func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&r.headers, "header", nil, "`'NAME: VALUE'` to add to each request; repeatable")
 	define(flags, &c.BatchSize, parseCount, "batch", "N", "", "POST up to N messages at a time, as a CloudEvents batch")
 	define(flags, &r.contentType, parseText, "content-type", "type", handler.DefaultContentType, "of messages that name none")
-	flags.StringArrayVar(&r.command, "command", nil, "")
-	flags.Lookup("command").Hidden = true // for the config file; a command line has --
+	addCommandFlag(flags, &r.command)
 
 	define(flags, &c.Concurrency, parseCount, "concurrency", "N", strconv.Itoa(weir.DefaultConcurrency), "handlers at once")
 	define(flags, &c.Order, oneOf(weir.OrderKey, weir.OrderPartition, weir.OrderNone), "order", "order", "key", "key, partition or none")

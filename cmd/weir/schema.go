@@ -33,11 +33,11 @@ func printSchema(cmd *cobra.Command, args []string) error {
 	}
 	var tables []sqldb.Table
 	for _, arg := range args[1:] {
-		table, err := oneOf(sqldb.Tables()...)("weir_" + strings.TrimPrefix(strings.ToLower(arg), "weir_"))
+		name, err := oneOf("inbox", "dedupe", "leases", "fences")(strings.TrimPrefix(strings.ToLower(arg), "weir_"))
 		if err != nil {
 			return err
 		}
-		tables = append(tables, table)
+		tables = append(tables, sqldb.Table("weir_"+name))
 	}
 	if tables == nil {
 		tables = sqldb.Tables()

@@ -41,6 +41,12 @@ func addConfigFlag(flags *pflag.FlagSet) {
 	flags.StringP(configFlag, "c", "", "YAML `file` whose keys are these flags")
 }
 
+// addCommandFlag is for the config file and the environment; a command line has --.
+func addCommandFlag(flags *pflag.FlagSet, command *[]string) {
+	flags.StringArrayVar(command, "command", nil, "")
+	flags.Lookup("command").Hidden = true
+}
+
 func flagNames(commands ...*cobra.Command) []string {
 	var names []string
 	for _, cmd := range commands {

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/dedupe"
+	"github.com/weir/weir/internal/brokerurl"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/store"
 )
@@ -20,6 +21,7 @@ import (
 // stores are what "weir run" has opened beside the broker.
 type stores struct {
 	dedupe  dedupe.Store
+	where   string // its URL, with no secret
 	closers []io.Closer
 	metrics []func(prometheus.Registerer) error
 }
@@ -35,7 +37,7 @@ func (s *stores) check(ctx context.Context) error {
 		return nil
 	}
 	if err := s.dedupe.Check(ctx); err != nil {
-		return fmt.Errorf("--dedupe: %w", err)
+		return fmt.Errorf("--dedupe %s: %w", s.where, err)
 	}
 	return nil
 }
@@ -76,7 +78,7 @@ func (r *runFlags) addDedupe(s *stores, log *slog.Logger) error {
 	if err != nil {
 		return fmt.Errorf("--dedupe: %w", err)
 	}
-	s.dedupe, s.closers = marks, append(s.closers, closer)
+	s.dedupe, s.where, s.closers = marks, brokerurl.Describe(r.dedupeURL), append(s.closers, closer)
 	cfg := dedupe.Config{Store: marks, Group: r.group(), Retention: r.retention, Logger: log}
 	if r.cfg.ID != nil {
 		// The Consumer has taken the field already. This says that it is a business key.

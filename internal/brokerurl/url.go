@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,6 +35,20 @@ func Scheme(raw string) string {
 		return ""
 	}
 	return strings.ToLower(scheme)
+}
+
+var login = regexp.MustCompile(`://\S*@`)
+
+// Redact hides the login of any URL in text, as in an error that quotes a misplaced one.
+func Redact(text string) string { return login.ReplaceAllString(text, "://***@") }
+
+// Describe returns a valid URL without its login and parameters, for a log.
+func Describe(raw string) string {
+	raw, _, _ = strings.Cut(raw, "?")
+	if before, _, found := strings.Cut(raw, "://"); found && strings.Contains(raw, "@") {
+		return before + "://" + raw[strings.LastIndex(raw, "@")+1:]
+	}
+	return raw
 }
 
 // Parse reads raw. ports gives the default port of each scheme that is allowed,

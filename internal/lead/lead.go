@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 
@@ -36,6 +36,7 @@ const (
 type Config struct {
 	Lease *lease.Lease
 	Args  []string
+	Env   []string
 
 	// Guard is the command that calls the function Guard.
 	Guard []string
@@ -75,7 +76,7 @@ func (cfg *Config) runTerm(ctx context.Context, term *lease.Term) (code int, err
 	killing, kill := context.WithCancel(context.Background())
 	defer kill()
 	cmd := exec.CommandContext(killing, cfg.Args[0], cfg.Args[1:]...)
-	cmd.Env = append(os.Environ(), fmt.Sprint("WEIR_TOKEN=", term.Token()))
+	cmd.Env = append(slices.Clip(cfg.Env), fmt.Sprint("WEIR_TOKEN=", term.Token()))
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = cfg.Stdin, cfg.Stdout, cfg.Stderr, reapPatience
 	child.Isolate(cmd)
 	if err := cmd.Start(); err != nil {

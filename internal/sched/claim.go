@@ -149,6 +149,7 @@ func (s *Scheduler) end(c *claim) {
 		s.remember(c)
 	}
 	c.topic.parked.removeIf(func(l *lane) bool { return l.head.claim == c })
+	c.topic.doubted.removeIf(func(l *lane) bool { return l.head.claim == c })
 	if c.sleeping > 0 {
 		s.sleepers.removeIf(func(l *lane) bool { return l.head.claim == c })
 	}

@@ -107,7 +107,7 @@ func (s *Scheduler) share(c *claim) int {
 // keys, where later messages might not have to.
 func (s *Scheduler) starved(c *claim) bool {
 	return c.ready.len()+c.incoming.len() == 0 && s.running < s.cfg.Concurrency &&
-		(c.incoming.lastLane != Whole || c.early > 0)
+		(c.incoming.lastLane != Whole || c.early > 0 || c.topic.doubted.len() > 0)
 }
 
 // room is how much more one of n claims may take of a resource with this

@@ -54,6 +54,9 @@ func (s *Scheduler) admit(c *claim) {
 		c.recall(e)
 	}
 	c.add(e)
+	if t := c.topic; !t.fieldsFound && e.Invalid == nil {
+		s.endDoubt(t)
+	}
 
 	l := s.laneFor(c.partition, e.Lane)
 	e.lane = l

@@ -76,7 +76,7 @@ func (s *Scheduler) advance(l *lane) {
 	switch {
 	case e.letter != nil:
 	case e.Invalid != nil:
-		if s.giveUp(e, ReasonInvalid, e.Invalid) {
+		if s.doubt(l) || s.giveUp(e, ReasonInvalid, e.Invalid) {
 			return
 		}
 	case e.convicted:

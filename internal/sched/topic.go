@@ -50,6 +50,11 @@ type topic struct {
 	probeWait time.Duration
 	probes    int
 
+	// See doubt.
+	fieldsFound bool
+	invalids    int
+	doubted     fifo[*lane]
+
 	down      bool
 	downSince Time
 	downFor   time.Duration // in all earlier outages
@@ -209,4 +214,22 @@ func (s *Scheduler) takeVaried(c *claim) *lane {
 		return c.ready.inOrder.take(n - 1)
 	}
 	return c.ready.inOrder.take(s.jitter.IntN(n))
+}
+
+// doubt holds the lane of an invalid message, and reports that, if there have been
+// many and not one valid: it is then likelier that the field's name is mistyped.
+func (s *Scheduler) doubt(l *lane) bool {
+	t := l.head.claim.topic
+	if t.invalids++; t.fieldsFound || t.invalids <= freePermanents {
+		return false
+	}
+	s.hold(l.head, FieldInDoubt, l.head.Invalid)
+	t.doubted.push(l)
+	return true
+}
+
+func (s *Scheduler) endDoubt(t *topic) {
+	for t.fieldsFound = true; t.doubted.len() > 0; {
+		s.advance(t.doubted.pop())
+	}
 }

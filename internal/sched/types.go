@@ -214,6 +214,7 @@ const (
 	OutageEnded
 	NoBudget        // Message, Cause
 	KeyHeld         // Message, Cause
+	FieldInDoubt    // Message, Cause
 	QuarantineBegan // Count, of crashes
 	QuarantineEnded
 	HandedBack

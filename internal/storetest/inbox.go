@@ -319,8 +319,6 @@ func (s SQL[Tx]) frozenMember(t *testing.T) {
 		return errors.Join(add(ctx, tx, m), other.Handle(ctx, m))
 	})
 	other = s.inbox(t, inbox.Config{Group: cfg.Group}, add)
-	if err := frozen.Handle(t.Context(), message(1)); err == nil {
-		t.Error("the frozen member committed")
-	}
+	testkit.Equal(t, "the frozen member committed", frozen.Handle(t.Context(), message(1)) == nil, false)
 	testkit.Equal(t, "effects", table.read(t), "[1]")
 }

@@ -98,6 +98,9 @@ func (s *Store) use(ctx context.Context, fn func(context.Context, *clientv3.Clie
 	if err == nil {
 		return nil
 	}
+	if errors.Is(err, rpctypes.ErrUserEmpty) {
+		err = fmt.Errorf("%w; this cluster needs a user and a password in the URL", err)
+	}
 	refused := errors.Is(err, rpctypes.ErrAuthFailed) || errors.Is(err, rpctypes.ErrPermissionDenied) ||
 		errors.Is(err, rpctypes.ErrUserEmpty) || wrongTLS.MatchString(err.Error())
 	return fmt.Errorf("etcd: %w", refusal.Mark(err, refused))
