@@ -29,7 +29,10 @@ func TestPages(t *testing.T) {
 		m := testkit.Start(t, weir.Config{
 			Broker: b, Topics: []string{"t"}, Group: "g", OnAttempt: metrics.Observe,
 			Handler: func(_ context.Context, m *weir.Message) error {
-				time.Sleep(2 * time.Second)
+				// A postponement lowers the concurrency, so it comes when the others are done.
+				if time.Sleep(2 * time.Second); string(m.Key) == "k1" {
+					time.Sleep(3 * time.Second)
+				}
 				return map[string]error{"k1": weir.Postpone(time.Hour), "k2": weir.Permanent(errors.New("no"))}[string(m.Key)]
 			},
 		})
@@ -50,7 +53,7 @@ func TestPages(t *testing.T) {
 			`weir_attempts_total{group="g",outcome="done",topic="t"} 2`,
 			`weir_attempts_total{group="g",outcome="postponed",topic="t"} 1`,
 			`weir_dead_letters_total{group="g",reason="permanent",topic="t"} 2`,
-			`weir_handler_duration_seconds_sum{group="g",topic="t"} 10`,
+			`weir_handler_duration_seconds_sum{group="g",topic="t"} 13`,
 			`weir_end_to_end_duration_seconds_sum{group="g",topic="t"} 6`,
 			`weir_rebalances_total{group="g"} 1`, `weir_ready{group="g"} 1`)
 		testkit.Equal(t, "ready", get("/readyz"), "200 ok\n")
