@@ -139,7 +139,7 @@ func unlessTerminal(stdin io.Reader) io.Reader {
 
 func guardCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: guardCommandName, Hidden: true, Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) { lead.Guard(cmd.InOrStdin(), cmd.OutOrStdout()) },
+		Use: guardCommandName, Hidden: true, DisableFlagParsing: true,
+		RunE: func(_ *cobra.Command, args []string) error { return failed(lead.Guard(args)) },
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/sqldb"
@@ -32,7 +33,7 @@ func newLeaseURL(t *testing.T) string {
 func startLeader(t *testing.T, url, script string, flags ...string) leader {
 	args := append(append([]string{"lead", "--lease", url, "--name", "job", "--ttl", "4s"}, flags...), "--", "sh", "-c", script)
 	l := leader{exec.Command(os.Args[0], args...), testkit.NewLog(t)}
-	l.Stdout, l.Stderr = l.out, l.out
+	l.Stdout, l.Stderr, l.WaitDelay = l.out, l.out, time.Minute
 	testkit.Must(t, l.Start())
 	t.Cleanup(func() {
 		_ = l.Process.Kill()
@@ -133,4 +134,19 @@ func TestLeadTakesSettingsAndKeepsThemFromTheProgram(t *testing.T) {
 	l.Stdout, l.Stderr = l.out, l.out
 	testkit.Must(t, l.Run())
 	testkit.Equal(t, "its variables", fmt.Sprint(regexp.MustCompile(`(?m)^WEIR_.*`).FindAllString(l.out.String(), -1)), "[WEIR_GROUP=g WEIR_TOKEN=1]")
+}
+
+func TestProgramDoesNotOutliveAKillAtItsStart(t *testing.T) {
+	l := startLeader(t, newLeaseURL(t), `sleep 600 & echo "child $!"; kill -9 $(ps -o ppid= -p $PPID); wait`)
+	child := l.await(t, `child (\d+)\n`)
+	testkit.Wait(t, "the program's child to end", func() bool { return !isRunning(child) })
+}
+
+func TestProgramDoesNotOutliveItsGuard(t *testing.T) {
+	l := startLeader(t, newLeaseURL(t), `echo "guard $PPID"; `+stubborn)
+	child := l.await(t, `child (\d+)\n`)
+	l.await(t, "the program runs")
+	testkit.Must(t, exec.Command("kill", "-9", l.await(t, `guard (\d+)\n`)).Run())
+	testkit.Equal(t, "exit code", l.code(), exitFailure)
+	testkit.Equal(t, "the program's child runs", isRunning(child), false)
 }

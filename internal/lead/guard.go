@@ -3,27 +3,32 @@
 package lead
 
 import (
+	"context"
 	"encoding/binary"
-	"io"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/child"
 )
 
-// A guard is a second process, which kills the program's group when weir cannot:
-// because weir has been killed, or is frozen past its term.
-type guard struct {
-	cmd    *exec.Cmd
-	orders *os.File
-	exited chan struct{}
-}
-
-// An order names a process group, and when to kill it by systemClock.
-type order struct{ Group, At int64 }
+// The guard is a second process, which starts the program and kills its group when
+// weir cannot: because weir has been killed, or is frozen past its term. As the
+// parent, it knows the group from the first moment.
+//
+// It reads times to kill at, by systemClock, from one pipe. On another it reports
+// the group, and then the program's wait status. Each is an int64.
+const (
+	ordersFD  = 3
+	reportsFD = 4
+)
 
 // systemClock is monotonic, and unlike Go's the same in every process.
 func systemClock() time.Duration {
@@ -32,75 +37,47 @@ func systemClock() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-func startGuard(args []string) (*guard, error) {
-	input, orders, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = input.Close() }()
-	g := &guard{cmd: exec.Command(args[0], args[1:]...), orders: orders, exited: make(chan struct{})}
-	// In a group of its own, so that a signal to weir's misses it.
-	g.cmd.Stdin, g.cmd.SysProcAttr = input, &syscall.SysProcAttr{Setpgid: true}
-	ready, err := g.cmd.StdoutPipe()
-	if err == nil {
-		err = g.cmd.Start()
-	}
-	if err != nil {
-		_ = orders.Close()
-		return nil, err
-	}
-	_, err = ready.Read(make([]byte, 1))
-	go func() {
-		defer close(g.exited)
-		_ = g.cmd.Wait()
-	}()
-	if err != nil {
-		g.dismiss()
-		return nil, err
-	}
-	return g, nil
+// send ignores a failure, since each side notices the other's end when it reads.
+func send(pipe *os.File, n int64) { _ = binary.Write(pipe, binary.NativeEndian, n) }
+
+func receive(pipe *os.File) (n int64, ok bool) {
+	err := binary.Read(pipe, binary.NativeEndian, &n)
+	return n, err == nil
 }
 
-func (g *guard) killAt(group int, at time.Time) {
-	// The system's clock is read first, so a freeze in between makes the order early, never late.
-	now := systemClock()
-	// A guard that is frozen must not block weir, and one that has gone is noticed by its exit.
-	_ = g.orders.SetWriteDeadline(time.Now().Add(reapPatience))
-	_ = binary.Write(g.orders, binary.NativeEndian, order{int64(group), int64(now + time.Until(at))})
-}
+// Guard is the guard's whole work. args are the program's.
+func Guard(args []string) error {
+	// Signals that are ignored would be so in the program too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	syscall.CloseOnExec(ordersFD)
+	syscall.CloseOnExec(reportsFD)
+	orders, reports := os.NewFile(ordersFD, "orders"), os.NewFile(reportsFD, "reports")
+	at, ok := receive(orders)
+	if !ok || len(args) == 0 {
+		return errors.New("this command is for weir lead alone")
+	}
 
-func (g *guard) dismiss() {
-	_ = g.cmd.Process.Kill()
-	<-g.exited
-	_ = g.orders.Close()
-}
-
-// Guard is the guard's whole work. It reads orders from in, and carries out the last
-// when its time comes or in ends.
-func Guard(in io.Reader, out io.Writer) {
-	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	_, _ = out.Write([]byte{'\n'})
-	orders := make(chan order)
-	go func() {
-		defer close(orders)
-		for o := (order{}); binary.Read(in, binary.NativeEndian, &o) == nil; {
-			orders <- o
+	ctx, kill := context.WithCancel(context.Background())
+	defer kill()
+	due := time.AfterFunc(time.Duration(at)-systemClock(), kill)
+	go func() { // it ends with the process
+		defer kill()
+		for at, ok := receive(orders); ok; at, ok = receive(orders) {
+			due.Reset(time.Duration(at) - systemClock())
 		}
 	}()
 
-	var last order
-	var due <-chan time.Time
-	for waiting := true; waiting; {
-		select {
-		case o, open := <-orders:
-			if waiting = open; open {
-				last, due = o, time.After(time.Duration(o.At)-systemClock())
-			}
-		case <-due:
-			waiting = false
-		}
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	child.Isolate(cmd)
+	runtime.LockOSThread()
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("cannot start the program: %w", err)
 	}
-	if last.Group > 1 {
-		_ = syscall.Kill(-int(last.Group), syscall.SIGKILL)
-	}
+	send(reports, int64(cmd.Process.Pid))
+	_ = cmd.Wait()   // the state has the result
+	_ = cmd.Cancel() // for what it has left behind
+	status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus)
+	send(reports, int64(status))
+	return nil
 }

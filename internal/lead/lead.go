@@ -6,16 +6,10 @@ package lead
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
-	"os/exec"
-	"runtime"
-	"slices"
-	"syscall"
 	"time"
 
-	"github.com/weir/weir/internal/child"
 	"github.com/weir/weir/lease"
 )
 
@@ -26,10 +20,6 @@ const (
 
 	// The guard hears of each renewal within this part of the TTL.
 	updatesPerTTL = 20
-
-	// reapPatience bounds the wait for killed processes, since one that nobody
-	// reaps stays in its group for ever.
-	reapPatience = 200 * time.Millisecond
 )
 
 // Config describes what to run.
@@ -38,7 +28,7 @@ type Config struct {
 	Args  []string
 	Env   []string
 
-	// Guard is the command that calls the function Guard.
+	// Guard is the command that calls the function Guard with the arguments after these.
 	Guard []string
 
 	// StopTimeout is how long the program has after a SIGTERM that a stop caused.
@@ -51,9 +41,6 @@ type Config struct {
 
 // Run returns the program's exit code, once it has ended by itself or ctx has.
 func Run(ctx context.Context, cfg Config) (code int, err error) {
-	// The program dies with the thread that starts it.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	err = cfg.Lease.Lead(ctx, func(working context.Context, term *lease.Term) error {
 		if code, err = cfg.runTerm(working, term); !term.Held() {
 			code = 0 // it was stopped for the lease's sake, and will run again
@@ -63,52 +50,27 @@ func Run(ctx context.Context, cfg Config) (code int, err error) {
 	return code, err
 }
 
+func killTime(term *lease.Term) time.Time { return term.Deadline().Add(term.TTL() / gracesPerTTL) }
+
 func (cfg *Config) runTerm(ctx context.Context, term *lease.Term) (code int, err error) {
-	guard, err := startGuard(cfg.Guard)
+	p, err := cfg.start(term.Token(), killTime(term))
 	if err != nil {
-		return 0, fmt.Errorf("cannot start the guard: %w", err)
-	}
-	defer guard.dismiss()
-	if !term.Held() || ctx.Err() != nil {
-		return 0, nil
-	}
-
-	killing, kill := context.WithCancel(context.Background())
-	defer kill()
-	cmd := exec.CommandContext(killing, cfg.Args[0], cfg.Args[1:]...)
-	cmd.Env = append(slices.Clip(cfg.Env), fmt.Sprint("WEIR_TOKEN=", term.Token()))
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = cfg.Stdin, cfg.Stdout, cfg.Stderr, reapPatience
-	child.Isolate(cmd)
-	if err := cmd.Start(); err != nil {
-		return 0, fmt.Errorf("cannot start the program: %w", err)
-	}
-	p := &program{group: cmd.Process.Pid, exited: make(chan struct{})}
-	go func() {
-		defer close(p.exited)
-		_ = cmd.Wait() // the state has the result
-	}()
-
-	err = cfg.supervise(ctx, term, p, guard)
-	p.destroy()
-	status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus)
-	switch {
-	case !status.Signaled():
-		return status.ExitStatus(), err
-	case status.Signal() == syscall.SIGTERM && p.asked:
 		return 0, err
 	}
-	return 128 + int(status.Signal()), err
+	cfg.Log.Info("the program runs", "pid", p.group)
+	cfg.supervise(ctx, term, p)
+	p.destroy()
+	return p.exitCode()
 }
 
 // supervise returns when the program has ended, or must be killed now.
-func (cfg *Config) supervise(ctx context.Context, term *lease.Term, p *program, guard *guard) error {
-	grace := term.TTL() / gracesPerTTL
+func (cfg *Config) supervise(ctx context.Context, term *lease.Term, p *program) {
 	update := time.NewTicker(term.TTL() / updatesPerTTL)
 	defer update.Stop()
 	stop, deposed := ctx.Done(), term.Context().Done()
 	var late, expired <-chan time.Time
 	for {
-		guard.killAt(p.group, term.Deadline().Add(grace))
+		p.killAt(killTime(term))
 		select {
 		case <-update.C:
 		case <-stop:
@@ -119,47 +81,17 @@ func (cfg *Config) supervise(ctx context.Context, term *lease.Term, p *program, 
 			}
 		case <-deposed:
 			if errors.Is(context.Cause(term.Context()), lease.ErrLost) {
-				return nil // another may lead already
+				return // another may lead already
 			}
-			deposed, expired = nil, time.After(time.Until(term.Deadline().Add(grace)))
+			deposed, expired = nil, time.After(time.Until(killTime(term)))
 			p.ask()
 		case <-late:
 			cfg.Log.Warn("the program has not stopped in time, and is killed", "timeout", cfg.StopTimeout)
-			return nil
+			return
 		case <-expired:
-			return nil
+			return
 		case <-p.exited:
-			return nil
-		case <-guard.exited:
-			if term.Held() {
-				return errors.New("the guard process has ended, so the program is killed; it could have outlived weir")
-			}
-			return nil
+			return
 		}
-	}
-}
-
-// A program is a process group.
-type program struct {
-	group  int
-	exited chan struct{} // its first process has
-	asked  bool
-}
-
-func (p *program) signal(sig syscall.Signal) (alive bool) { return syscall.Kill(-p.group, sig) == nil }
-
-func (p *program) ask() {
-	if !p.asked {
-		p.asked = true
-		p.signal(syscall.SIGTERM)
-	}
-}
-
-// destroy also ends what the program has left behind.
-func (p *program) destroy() {
-	p.signal(syscall.SIGKILL)
-	<-p.exited
-	for start := time.Now(); p.signal(0) && time.Since(start) < reapPatience; {
-		time.Sleep(5 * time.Millisecond)
 	}
 }
