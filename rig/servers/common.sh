@@ -10,11 +10,15 @@ need() {
 }
 
 # free_ports N prints the first of N unused ports in a row. They lie below the
-# ephemeral range, so no outgoing connection takes one during a restart.
+# ephemeral range, so no outgoing connection takes one during a restart. A link to
+# our folder keeps them from servers that start at the same time.
 free_ports() {
   local base port
+  mkdir -p "$cache/ports"
   while :; do
     base=$((20000 + RANDOM % 1000 * 10))
+    [[ -e $cache/ports/$base ]] && continue
+    ln -sfn "$dir" "$cache/ports/$base"
     for ((port = base; port < base + $1; port++)); do
       (: <>"/dev/tcp/127.0.0.1/$port") 2>/dev/null && continue 2
     done
@@ -35,14 +39,17 @@ make_certs() {
   done
 }
 
-alive() {
-  [[ -s $dir/$1.pid ]] && [[ $(ps -o stat= -p "$(<"$dir/$1.pid")") == [^Z]* ]]
-}
+pid_of() { cat "$dir/$1.pid" 2>/dev/null || true; }
+runs() { [[ -n $1 && $(ps -o stat= -p "$1") == [^Z]* ]]; }
+alive() { runs "$(pid_of "$1")"; }
 
-# halt NAME SIGNAL ends the process in NAME.pid and waits until it is gone.
+# halt NAME SIGNAL ends the process in NAME.pid and waits until it is gone. The file
+# is read once, since RabbitMQ deletes it a second before it lets go of its ports.
 halt() {
-  if alive "$1"; then kill "-$2" "$(<"$dir/$1.pid")"; fi
-  while alive "$1"; do sleep 0.1; done
+  local pid
+  pid=$(pid_of "$1")
+  if runs "$pid"; then kill "-$2" "$pid" || true; fi
+  while runs "$pid"; do sleep 0.1; done
   rm -f "$dir/$1.pid"
 }
 
