@@ -31,6 +31,8 @@ type task struct {
 	job   *sched.Job
 	claim *claim
 	ctx   *attemptContext
+
+	canary bool // has it
 }
 
 var errGoexit = errors.New("the handler called runtime.Goexit")
@@ -46,7 +48,11 @@ func (e *engine) attempt(w *worker) {
 	}
 	t.ctx.claim, t.ctx.deadline = t.claim, start+e.cfg.Timeout
 
-	items := t.job.Items
+	handler, batchHandler := e.cfg.Handler, e.cfg.BatchHandler
+	if t.canary = e.canary != nil && e.canary.pick(t.job); t.canary && e.cfg.Canary != nil {
+		handler, batchHandler = e.cfg.Canary.Handler, e.cfg.Canary.BatchHandler
+	}
+	items := t.job.Ran()
 	originals := &w.originals
 	for i := range items {
 		items[i].Message.Attempt = items[i].Attempt
@@ -65,21 +71,21 @@ func (e *engine) attempt(w *worker) {
 			e.conclude(t, originals.msgs, start, err)
 		}
 	}()
-	if e.cfg.Handler != nil {
-		e.conclude(t, originals.msgs, start, e.cfg.Handler(t.ctx, items[0].Message))
+	if handler != nil {
+		e.conclude(t, originals.msgs, start, handler(t.ctx, items[0].Message))
 	} else {
 		batch := make([]*Message, len(items))
 		for i := range items {
 			batch[i] = items[i].Message
 		}
-		e.conclude(t, originals.msgs, start, e.cfg.BatchHandler(t.ctx, batch))
+		e.conclude(t, originals.msgs, start, batchHandler(t.ctx, batch))
 	}
 	returned = true
 }
 
 func (e *engine) conclude(t *task, originals []Message, start sched.Time, err error) {
 	t.ctx.finish()
-	if err == nil && e.cfg.OnAttempt == nil {
+	if err == nil && e.cfg.OnAttempt == nil && e.canary == nil {
 		return // the zero Result is Done
 	}
 	end := e.now()
@@ -87,8 +93,11 @@ func (e *engine) conclude(t *task, originals []Message, start sched.Time, err er
 		err = fmt.Errorf("timed out after %v: %w", e.cfg.Timeout, err)
 	}
 	setResults(t.job, err, e.cfg.Handler == nil)
+	if e.canary != nil && t.claim.ctx.Err() == nil {
+		e.canary.review(t.job, t.canary, end-start)
+	}
 
-	for i := range t.job.Items {
+	for i := range t.job.Ran() {
 		item, m, r := &t.job.Items[i], &originals[i], t.job.ResultOf(i)
 		if err != nil {
 			item.Message = new(m.Clone())
@@ -96,7 +105,7 @@ func (e *engine) conclude(t *task, originals []Message, start sched.Time, err er
 		if r.Err != nil && t.claim.ctx.Err() == nil && (i == 0 || t.job.Itemized) {
 			e.logResult(m, len(originals), r)
 		}
-		if e.cfg.OnAttempt != nil {
+		if e.cfg.OnAttempt != nil && r.Outcome != sched.Diverted {
 			e.cfg.OnAttempt(Attempt{
 				Topic: m.Topic, Partition: m.Partition, Outcome: outcomes[r.Outcome], Err: r.Err,
 				Took: end - start, Age: age(stampOf(m), end-item.Arrived),
@@ -131,6 +140,8 @@ func (e *engine) logResult(m *Message, batchSize int, r *sched.Result) {
 			level = slog.LevelDebug
 		}
 		e.noisy.Log(e.ctx, level, "a message is postponed", where(m), batch, "cause", errorText(r.Err))
+	case sched.Diverted:
+		e.noisy.Warn("the canary failed; the stable handler gets the message", where(m), batch, "error", errorText(r.Err))
 	case sched.NotYet:
 		e.noisy.Debug("a message came too early", where(m), batch)
 	default:

@@ -66,7 +66,7 @@ func (s sink) Waiting(topic string, cause error) {
 	if complain {
 		s.log.Warn("waiting", "topic", topic, "cause", cause)
 	} else if cause == nil && was != nil {
-		s.log.Info("ready", "topic", topic, "group", s.cfg.Group)
+		s.log.Info("ready", "topic", topic, "group", s.cfg.Group, "member", s.member.ID())
 	}
 }
 
@@ -178,7 +178,9 @@ func (c *claim) Ended() <-chan struct{} { return c.ended }
 
 func (c *claim) Revoke() {
 	e := c.engine
-	e.step(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: e.now() + e.cfg.DrainTimeout})
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.stepLocked(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: e.now() + e.drainTimeout(c.info.Topic)})
 }
 
 func (c *claim) Lose(cause error) {

@@ -2,6 +2,7 @@ package weir
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/lease"
 )
 
@@ -90,6 +92,43 @@ type Config struct {
 	// stand by. The handler finds its token with lease.TokenOf(ctx).
 	Lease *lease.Lease
 
+	// Env and Service begin the member's id, ENV-SERVICE-HASH6. They default to
+	// "default" and the group. AppVersion is announced with it.
+	Env, Service, AppVersion string
+
+	// Weight is this member's share of the work, relative to the others'. It is
+	// lowered while the member is overloaded. Default 1.
+	Weight float64
+
+	// Load returns how busy the handler is, from 0 to 1, where 0.9 is an overload. It is
+	// called once in each HeartbeatInterval, and must be quick. Below zero, the handler's
+	// latency is compared with the other members' instead. Default fleet.ProcessLoad().
+	Load func() float64
+
+	// Health, if set, checks what the handler needs, once in each HeartbeatInterval. While
+	// it fails, the member leaves its work to those that are well. It must heed its context.
+	Health func(context.Context) error
+
+	// Network gives the defaults of the next three. Default NetworkLAN.
+	Network Network
+
+	// SessionTimeout is how long the broker keeps the work of a silent member.
+	SessionTimeout time.Duration
+
+	// HeartbeatInterval is at most 5s, and a third of the session timeout.
+	HeartbeatInterval time.Duration
+
+	// GhostAfter is how long a member fails before it may hand its work back. It is at
+	// least three heartbeats, which is the default.
+	GhostAfter time.Duration
+
+	// Canary, if set, gets some of the messages.
+	Canary *Canary
+
+	// CanaryFleet makes this member take only the messages that the broker routes to a
+	// canary queue; see rabbitmq.Declaration. Its failures go to the stable members.
+	CanaryFleet bool
+
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 
@@ -100,6 +139,7 @@ type Config struct {
 
 // Defaults of Config.
 const (
+	DefaultEnv                 = "default"
 	DefaultBatchSize           = 100
 	DefaultConcurrency         = 64
 	DefaultAttempts            = 8
@@ -113,9 +153,9 @@ const (
 
 // Limits that keep the arithmetic on counts and times from overflowing.
 const (
-	maxCount    = 1_000_000
+	maxCount    = fleet.MaxConcurrency
 	maxDuration = 365 * 24 * time.Hour
-	minRate     = 0.001
+	minRate     = fleet.MinRate
 )
 
 // An Order says which messages run one at a time, in the broker's order.
@@ -171,8 +211,8 @@ func setting[T int | time.Duration](p *problems, field string, value *T, fallbac
 	*value = cmp.Or(*value, fallback)
 }
 
-// resolve fills in the defaults and reports all the problems together.
-func (c Config) resolve() (Config, error) {
+// Resolve returns c with its defaults filled in, or the error that New would.
+func (c Config) Resolve() (Config, error) {
 	var p problems
 	setting(&p, "Concurrency", &c.Concurrency, DefaultConcurrency, maxCount)
 	setting(&p, "Attempts", &c.Attempts, DefaultAttempts, math.MaxInt)
@@ -213,6 +253,8 @@ func (c Config) resolve() (Config, error) {
 		p.add("Broker", "is missing; open a driver, such as kafka.Open")
 	} else {
 		c.resolveNames(&p)
+		c.resolveMember(&p)
+		c.resolveCanary(&p)
 	}
 	return c, errors.Join(p...)
 }
@@ -260,11 +302,13 @@ func (c *Config) deadLetterOf(topic string) string {
 func (c *Config) subscription() broker.Subscription {
 	keyed := c.Key != nil || c.Broker.Traits().Log
 	sub := broker.Subscription{
-		Group:        c.Group,
-		Start:        c.Start,
-		Ordered:      c.Order == OrderPartition || c.Order == OrderKey && keyed,
-		DrainTimeout: c.DrainTimeout,
-		Logger:       c.Logger,
+		Group:          c.Group,
+		Start:          c.Start,
+		Ordered:        c.Order == OrderPartition || c.Order == OrderKey && keyed,
+		DrainTimeout:   c.DrainTimeout,
+		Logger:         c.Logger,
+		Canary:         c.CanaryFleet,
+		SessionTimeout: c.SessionTimeout,
 	}
 	for _, topic := range c.Topics {
 		sub.Topics = append(sub.Topics, broker.Topic{Name: topic, DeadLetter: c.deadLetterOf(topic)})

@@ -51,6 +51,9 @@ func (d *deadLetters) prepare(ctx context.Context, topic string) {
 
 // store returns nil once the broker has confirmed the dead letter.
 func (d *deadLetters) store(ctx context.Context, letter *sched.Letter) error {
+	if letter.Reason == sched.ReasonCanary {
+		return d.passOn(ctx, letter.Message)
+	}
 	topic := letter.Message.Topic
 	dest := d.cfg.deadLetterOf(topic)
 	about := slog.GroupAttrs("", where(letter.Message),
@@ -76,6 +79,15 @@ func (d *deadLetters) store(ctx context.Context, letter *sched.Letter) error {
 		d.log.Warn("dead letter stored", about, "attempts", letter.Attempts, "error", errorText(letter.Cause))
 	} else if ctx.Err() == nil {
 		d.log.Error("cannot store a dead letter; the message and its key are held, and weir will try again", about, "error", err)
+	}
+	return err
+}
+
+// passOn sends what a canary fleet has failed to the stable members' queue.
+func (d *deadLetters) passOn(ctx context.Context, m *Message) error {
+	err := d.cfg.Broker.Publish(ctx, m.Topic, []Message{{Value: m.Value, Headers: m.Headers, Properties: m.Properties}})
+	if err != nil && ctx.Err() == nil {
+		d.log.Error("cannot pass a message on to the stable members; it is held, and weir will try again", where(m), "error", err)
 	}
 	return err
 }

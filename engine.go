@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
 )
@@ -30,6 +32,9 @@ type engine struct {
 
 	workers *workers
 	letters *deadLetters
+	member  *fleet.Member
+	shares  shares
+	canary  *trial
 
 	// ctx has Run's values. It outlives Run's context by the drain.
 	ctx        context.Context
@@ -39,6 +44,7 @@ type engine struct {
 
 	mu       sync.Mutex
 	phase    phase
+	plan     fleet.Plan
 	term     *lease.Term // nil without a lease, and while standing by
 	sched    *sched.Scheduler
 	in       sched.Inputs
@@ -82,6 +88,7 @@ func newEngine(cfg Config) *engine {
 			Timeout:     cfg.Timeout,
 			MaxWait:     cfg.MaxWait,
 			Hold:        cfg.OnExhausted == ExhaustedHold,
+			PassOn:      cfg.CanaryFleet,
 			Rate:        cfg.Rate,
 			MaxMessages: cfg.MaxBufferedMessages,
 			MaxBytes:    cfg.MaxBufferedBytes,
@@ -90,6 +97,8 @@ func newEngine(cfg Config) *engine {
 	}
 	e.workers = &workers{limit: cfg.Concurrency, all: map[*worker]struct{}{}, run: e.attempt, report: func() { e.step() }}
 	e.letters = newDeadLetters(&e.cfg, e.noisy)
+	e.shares.topics, e.shares.changed = map[string]broker.Share{}, make(chan struct{})
+	e.member, e.canary = e.newMember(), newTrial(&e.cfg)
 	return e
 }
 
@@ -102,6 +111,7 @@ func (e *engine) begin(ctx context.Context) {
 	e.ctx, e.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	e.timer = time.AfterFunc(sched.Never, e.onTimer)
 	e.background.Go(e.watch)
+	e.background.Go(func() { e.member.Run(e.ctx) })
 	e.forgetStop = context.AfterFunc(ctx, e.stop)
 }
 
@@ -180,7 +190,7 @@ func (e *engine) perform(now sched.Time) {
 	}
 	if len(fx.Start) > 0 {
 		for _, job := range fx.Start {
-			e.tasks = append(e.tasks, task{job, e.claims[job.Claim], e.newContext()})
+			e.tasks = append(e.tasks, task{job: job, claim: e.claims[job.Claim], ctx: e.newContext()})
 		}
 		e.workers.add(e.tasks)
 		clear(e.tasks)
@@ -204,9 +214,9 @@ func (e *engine) store(c *claim, letter *sched.Letter) {
 		letter.StoreErr = e.letters.store(c.ctx, letter)
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		if letter.StoreErr == nil {
+		if letter.StoreErr == nil && letter.Reason != sched.ReasonCanary {
 			c.totals.deadLetters[string(letter.Reason)]++
-		} else if c.ctx.Err() == nil {
+		} else if letter.StoreErr != nil && c.ctx.Err() == nil {
 			c.totals.storeFailures++
 		}
 		e.in.Letters = append(e.in.Letters, letter)

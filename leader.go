@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
 )
@@ -29,14 +30,17 @@ var errStranded = errors.New("the leader cannot consume")
 // resigned only after the last commit.
 func (e *engine) consumeAsLeader(ctx context.Context, sub broker.Subscription) error {
 	for {
+		// A ghost, or a member that is drained, leaves the lease to the others.
+		for !e.wantsAll() {
+			if !pause.For(ctx, watchInterval) {
+				return nil
+			}
+		}
 		err := e.cfg.Lease.Lead(ctx, func(_ context.Context, term *lease.Term) error { return e.consumeTerm(ctx, term, sub) })
 		if !errors.Is(err, errStranded) {
 			return err
 		}
-		select {
-		case <-time.After(stepBack):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, stepBack)
 	}
 }
 
@@ -71,6 +75,9 @@ func (e *engine) watchTerm(ctx context.Context, term *lease.Term) error {
 			return nil
 		case <-ctx.Done():
 			return nil
+		}
+		if !e.wantsAll() {
+			return errStranded
 		}
 		if e.canConsume() {
 			able = time.Now()

@@ -123,9 +123,9 @@ func setResults(job *sched.Job, err error, batch bool) {
 		return
 	}
 	for i, err := range singles {
-		if i < 0 || i >= len(job.Items) {
+		if i < 0 || i >= len(job.Ran()) {
 			// The handler's count is off, so its silence on the others proves nothing.
-			job.Result = resultOf(fmt.Errorf("BatchError names message %d of a batch of %d", i, len(job.Items)))
+			job.Result = resultOf(fmt.Errorf("BatchError names message %d of a batch of %d", i, len(job.Ran())))
 			return
 		}
 		job.Items[i].Result = resultOf(err)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -16,6 +17,9 @@ type Stats struct {
 	Claims     []ClaimStats
 	EmptyPolls int64
 	Rebalances int64
+
+	Fleet  fleet.State
+	Canary *CanaryStats // nil without one
 }
 
 // TopicStats count what happened to the messages of one topic.
@@ -116,7 +120,7 @@ func (e *engine) count(jobs []*sched.Job) {
 			continue
 		}
 		for i := range job.Items {
-			if o := job.ResultOf(i).Outcome; o != sched.Unstarted {
+			if o := job.ResultOf(i).Outcome; o != sched.Unstarted && o != sched.Diverted {
 				c.totals.attempts[o]++
 			}
 		}
@@ -126,9 +130,10 @@ func (e *engine) count(jobs []*sched.Job) {
 // Stats may be called at any time, from any goroutine.
 func (c *Consumer) Stats() Stats {
 	e := c.engine
+	stats := Stats{Group: e.cfg.Group, Fleet: e.member.State(), Canary: e.canary.stats()}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	stats := Stats{Group: e.cfg.Group, EmptyPolls: e.totals.emptyPolls, Rebalances: e.totals.rebalances}
+	stats.EmptyPolls, stats.Rebalances = e.totals.emptyPolls, e.totals.rebalances
 	for _, topic := range e.cfg.Topics {
 		t := e.totals.topics[topic]
 		attempts := map[Outcome]int64{}
@@ -158,10 +163,15 @@ func (c *Consumer) Stats() Stats {
 }
 
 // Ready returns nil while the Consumer runs, is connected, and has found all
-// its topics, or stands by for a lease whose store answers. Otherwise it says what
-// is lacking.
+// its topics, or stands by for a lease whose store answers, and Config.Health passes.
+// Otherwise it says what is lacking.
 func (c *Consumer) Ready() error {
 	e := c.engine
+	if s := e.member.State(); s.Sickness != nil {
+		return s.Sickness
+	} else if s.KeptOut != "" {
+		return errors.New(s.KeptOut)
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.phase != running {

@@ -102,8 +102,12 @@ func (c *Consumer) Healthy() error {
 	e := c.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	return e.healthy()
+}
+
+func (e *engine) healthy() error {
 	n := len(e.stuck)
-	if n >= e.cfg.Concurrency {
+	if n >= e.concurrency() {
 		return fmt.Errorf("all %d handlers ignore their timeout", n)
 	}
 	claims := e.sched.Stats()

@@ -47,7 +47,7 @@ type Consumer struct {
 // New checks cfg and returns a Consumer. It does no I/O. The error joins a
 // [*ConfigError] for each problem.
 func New(cfg Config) (*Consumer, error) {
-	cfg, err := cfg.resolve()
+	cfg, err := cfg.Resolve()
 	if err != nil {
 		return nil, err
 	}
@@ -65,6 +65,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 	}
 	e := c.engine
 	sub := e.cfg.subscription()
+	sub.Member, sub.Share = e.member.ID(), e.shares.of
 	if e.cfg.Order == OrderKey && !sub.Ordered {
 		e.log.Warn("messages are unordered, because this broker's queues have no key; " +
 			"name one with --key (Config.Key), or use --order partition")
@@ -72,6 +73,9 @@ func (c *Consumer) Run(ctx context.Context) error {
 
 	e.begin(ctx)
 	defer e.end()
+	if !e.admit(ctx) {
+		return nil
+	}
 	if e.cfg.Lease != nil {
 		return e.consumeAsLeader(ctx, sub)
 	}

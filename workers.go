@@ -64,6 +64,13 @@ func (w *workers) add(tasks []task) {
 	}
 }
 
+// setLimit never lowers it: the scheduler keeps to the concurrency, and idle workers cost little.
+func (w *workers) setLimit(n int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.limit = max(w.limit, n)
+}
+
 // takeFinished returns the finished jobs, and keeps spare for the next ones.
 func (w *workers) takeFinished(spare []*sched.Job) []*sched.Job {
 	w.mu.Lock()

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -99,7 +100,7 @@ type collector struct {
 func (c collector) Describe(out chan<- *prometheus.Desc) {
 	c.handler.Describe(out)
 	c.endToEnd.Describe(out)
-	for _, f := range figures {
+	for _, f := range slices.Concat(figures, fleetFigures) {
 		out <- f.desc
 	}
 }
@@ -112,6 +113,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 
 	stats := c.consumer.Stats()
+	collectFleet(&stats, put)
 	put(ready, oneIf(c.consumer.Ready() == nil))
 	put(claims, float64(len(stats.Claims)))
 	put(emptyPolls, float64(stats.EmptyPolls))

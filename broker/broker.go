@@ -61,6 +61,17 @@ type Traits struct {
 	// of those and forgets a message once it is settled.
 	Log bool
 
+	// InProcess says that all members are in this process, so none waits to hear of the others.
+	InProcess bool
+
+	// Shards is how many queues stand behind each topic, which members share out as
+	// their Shares say. It is zero for a plain queue, and on a log.
+	Shards int
+
+	// SessionTimeout is how long the broker keeps a silent member, if the driver's
+	// URL has set that.
+	SessionTimeout time.Duration
+
 	// CheckName says why the broker would refuse a topic's name, or returns nil.
 	CheckName func(name string) error
 }
@@ -71,7 +82,19 @@ type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 // A Subscription is what one member of a group consumes.
 type Subscription struct {
 	Group  string
+	Member string // its id
 	Topics []Topic
+
+	// Share returns how much of a topic the member asks for, and a channel that is
+	// closed when that may have changed.
+	Share func(topic string) (Share, <-chan struct{})
+
+	// Canary makes it a member of a canary fleet, which consumes only what is routed to that.
+	Canary bool
+
+	// SessionTimeout is how long the broker should keep a silent member. Zero leaves
+	// it to the driver.
+	SessionTimeout time.Duration
 
 	// Start is where a group with no position begins on a log.
 	Start Start

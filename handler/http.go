@@ -57,6 +57,7 @@ type HTTPConfig struct {
 type HTTP struct {
 	template    *http.Request
 	service     liveness
+	load        reportedLoad
 	contentType string
 	transport   *http.Transport
 }
@@ -159,6 +160,7 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error 
 	default:
 		return fmt.Errorf("no reply from the handler: %w", err)
 	}
+	h.load.note(resp.Header)
 	// The status is the outcome, even if the rest of the reply breaks off.
 	defer func() {
 		_, _ = io.CopyN(io.Discard, resp.Body, maxDrained)

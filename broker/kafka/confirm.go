@@ -13,7 +13,7 @@ import (
 )
 
 func (s *session) heartbeatInterval() time.Duration {
-	return min(time.Second, s.broker.sessionTimeout/6)
+	return min(time.Second, s.timeout/6)
 }
 
 func (s *session) confirmLoop(ctx context.Context) {
@@ -52,9 +52,8 @@ func (s *session) confirm(ctx context.Context) bool {
 	if err != nil && !errors.Is(err, kerr.RebalanceInProgress) {
 		return false
 	}
-	timeout := s.broker.sessionTimeout
 	for _, c := range claims {
-		c.Confirm(sent.Add(timeout - timeout/6))
+		c.Confirm(sent.Add(s.timeout - s.timeout/6))
 	}
 	return true
 }

@@ -40,7 +40,7 @@ type Broker struct {
 	hosts          string
 	tls            *tls.Config
 	dialer         broker.Dialer
-	sessionTimeout time.Duration
+	sessionTimeout time.Duration // zero unless the URL has it
 	producer       producer
 }
 
@@ -79,8 +79,8 @@ func open(raw string) (*Broker, error) {
 	}
 	tlsConfig, tlsErr := u.OptionalTLS()
 	mechanisms, saslErr := saslOf(u)
-	session, sessionErr := u.Duration("session_timeout", defaultSessionTimeout)
-	if sessionErr == nil && session < time.Second {
+	session, sessionErr := u.Duration("session_timeout", 0)
+	if session > 0 && session < time.Second {
 		sessionErr = errors.New("the URL's session_timeout must be at least 1s")
 	}
 	if err := errors.Join(tlsErr, saslErr, sessionErr); err != nil {
@@ -144,7 +144,7 @@ func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName}
+	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName, SessionTimeout: b.sessionTimeout}
 }
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
@@ -165,7 +165,7 @@ func misconfigured(err error) error {
 	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
 		return fmt.Errorf("check the URL's sasl against this listener: %w", err)
 	case errors.Is(err, kerr.InvalidSessionTimeout):
-		return fmt.Errorf("set the URL's session_timeout within the broker's limits: %w", err)
+		return fmt.Errorf("set the URL's session_timeout, or --session-timeout, within the broker's limits: %w", err)
 	}
 	return brokerurl.ExplainTLS(err)
 }

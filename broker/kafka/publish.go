@@ -196,6 +196,7 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 	}
 	admin := kadm.NewClient(client)
 	_, _ = admin.DeleteGroup(ctx, group)
+	_, _ = admin.DeleteTopics(ctx, controlTopic(group, heartbeatRole), controlTopic(group, commandRole)) // they may never have been allowed
 	if _, err := admin.DeleteTopic(ctx, topic); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return fmt.Errorf("kafka: deleting topic %q: %w", topic, err)
 	}

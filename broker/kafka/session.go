@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ var errStartOver = errors.New("starting over")
 
 // Consume implements broker.Broker.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
-	m := &member{broker: b, sub: sub, sink: sink, log: sub.Logger}
+	m := &member{broker: b, sub: sub, sink: sink, log: sub.Logger, timeout: cmp.Or(sub.SessionTimeout, b.sessionTimeout, defaultSessionTimeout)}
 	for _, t := range sub.Topics {
 		m.topics = append(m.topics, t.Name)
 	}
@@ -51,11 +52,12 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 
 // A member is what lasts from one session to the next.
 type member struct {
-	broker *Broker
-	sub    broker.Subscription
-	sink   broker.Sink
-	log    *slog.Logger
-	topics []string
+	broker  *Broker
+	sub     broker.Subscription
+	sink    broker.Sink
+	log     *slog.Logger
+	topics  []string
+	timeout time.Duration // of a session
 
 	reached atomic.Bool // the broker has answered at least once
 	newborn sync.Map    // topics that were created while this member ran
@@ -75,6 +77,7 @@ type session struct {
 	commitTurn   *semaphore.Weighted // commits go one at a time, so the last one is the newest
 	commitNow    chan struct{}
 	metadataSize atomic.Int64
+	asked        atomic.Pointer[wish] // at the last join
 
 	mu       sync.Mutex
 	claims   []*claim // those that are draining too
@@ -107,7 +110,7 @@ func (m *member) runSession(ctx context.Context) error {
 	close(s.made)
 
 	var loops sync.WaitGroup
-	for _, loop := range []func(context.Context){s.poller.run, s.commitLoop, s.confirmLoop, s.watch} {
+	for _, loop := range []func(context.Context){s.poller.run, s.commitLoop, s.confirmLoop, s.watch, s.rejoinLoop} {
 		loops.Go(func() { loop(clientCtx) })
 	}
 	<-running.Done()
@@ -129,7 +132,7 @@ func (m *member) runSession(ctx context.Context) error {
 }
 
 func (s *session) options(ctx context.Context) []kgo.Opt {
-	timeout := s.broker.sessionTimeout
+	standard := balancer{kgo.CooperativeStickyBalancer(), s}
 	return []kgo.Opt{
 		kgo.WithContext(ctx),
 		kgo.WithHooks(s, &s.poller.size),
@@ -138,10 +141,11 @@ func (s *session) options(ctx context.Context) []kgo.Opt {
 		kgo.WithPools(new(recordPool)),
 		kgo.ConsumerGroup(s.sub.Group),
 		kgo.ConsumeTopics(s.topics...),
-		kgo.Balancers(kgo.CooperativeStickyBalancer()),
-		kgo.SessionTimeout(timeout),
-		kgo.HeartbeatInterval(s.heartbeatInterval()),
-		kgo.RebalanceTimeout(max(minRebalanceTimeout, timeout, s.sub.DrainTimeout+rebalanceMargin)),
+		kgo.Balancers(weighted{standard}, standard),
+		kgo.SessionTimeout(s.timeout),
+		// A member hears of each of a rebalance's two rounds at its next heartbeat.
+		kgo.HeartbeatInterval(s.heartbeatInterval() / 3),
+		kgo.RebalanceTimeout(max(minRebalanceTimeout, s.timeout, s.sub.DrainTimeout+rebalanceMargin)),
 		kgo.DisableAutoCommit(),
 		kgo.OnPartitionsAssigned(s.onAssigned),
 		kgo.AdjustFetchOffsetsFn(s.openClaims),

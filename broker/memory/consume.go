@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/apportion"
 	"github.com/weir/weir/internal/progress"
 )
 
@@ -32,6 +34,7 @@ type member struct {
 	claims  []*claim
 	leaving bool
 	waiting map[string]bool
+	weights map[string]float64
 }
 
 type claim struct {
@@ -54,7 +57,7 @@ func (m *member) nudge() {
 
 // Consume implements broker.Broker.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
-	m := &member{broker: b, sub: sub, sink: sink, wake: make(chan struct{}, 1), waiting: map[string]bool{}}
+	m := &member{broker: b, sub: sub, sink: sink, wake: make(chan struct{}, 1), waiting: map[string]bool{}, weights: map[string]float64{}}
 	b.mu.Lock()
 	b.members = append(b.members, m)
 	b.wakeAll()
@@ -66,6 +69,7 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 		// The sink calls back into the driver, so it is called without the lock.
 		b.mu.Lock()
 		m.leaving = failure != nil || ctx.Err() != nil
+		reweighed := m.weigh()
 		calls, err := m.plan()
 		if m.leaving && len(m.claims) == 0 {
 			b.members = slices.DeleteFunc(b.members, func(other *member) bool { return other == m })
@@ -83,11 +87,24 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 		} else if len(calls) == 0 {
 			select {
 			case <-m.wake:
+			case <-reweighed:
 			case <-stop:
 				stop = nil
 			}
 		}
 	}
+}
+
+// weigh returns a channel that is closed when it must be called again.
+func (m *member) weigh() (changed <-chan struct{}) {
+	for _, topic := range m.sub.Topics {
+		share, next := m.sub.Share(topic.Name)
+		if changed = cmp.Or(changed, next); share.Weight != m.weights[topic.Name] {
+			m.weights[topic.Name] = share.Weight
+			m.broker.wakeAll()
+		}
+	}
+	return changed
 }
 
 // plan returns the calls that bring the member in line with the group.
@@ -127,13 +144,28 @@ func (m *member) plan() (calls []func(), err error) {
 	return calls, nil
 }
 
-// deserves deals a topic's partitions out to the group's members in turn.
+// deserves deals a topic's partitions out to the group's members in turn, each until it has its share.
 func (m *member) deserves(p *partition) bool {
 	peers := slices.DeleteFunc(slices.Clone(m.broker.members), func(other *member) bool {
-		reads := slices.ContainsFunc(other.sub.Topics, func(t broker.Topic) bool { return t.Name == p.topic })
-		return other.leaving || other.sub.Group != m.sub.Group || !reads
+		return other.leaving || other.sub.Group != m.sub.Group || other.weights[p.topic] == 0
 	})
-	return len(peers) > 0 && peers[int(p.index)%len(peers)] == m
+	if len(peers) == 0 {
+		return false
+	}
+	parties := make([]*apportion.Party, len(peers))
+	for i, peer := range peers {
+		parties[i] = &apportion.Party{Weight: peer.weights[p.topic]}
+	}
+	seats := apportion.Deal(len(m.broker.topics[p.topic]), parties)
+	for turn, dealt := 0, int32(0); ; turn = (turn + 1) % len(peers) {
+		if seats[turn] == 0 {
+			continue
+		}
+		if dealt == p.index {
+			return peers[turn] == m
+		}
+		seats[turn], dealt = seats[turn]-1, dealt+1
+	}
 }
 
 func (m *member) positionIn(p *partition) (*position, error) {

@@ -21,6 +21,7 @@ type Broker struct {
 	mu      sync.Mutex
 	topics  map[string][]*partition
 	members []*member
+	feeds   map[feedID]*feed
 	fault   func(topic string) error
 }
 
@@ -33,7 +34,7 @@ type partition struct {
 
 // New returns a Broker with these topics, each of one partition.
 func New(topics ...string) *Broker {
-	b := &Broker{topics: map[string][]*partition{}}
+	b := &Broker{topics: map[string][]*partition{}, feeds: map[feedID]*feed{}}
 	for _, topic := range topics {
 		b.create(topic, 1)
 	}
@@ -48,7 +49,7 @@ func (b *Broker) create(topic string, partitions int) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "memory", Log: true, CheckName: func(name string) error {
+	return broker.Traits{Name: "memory", Log: true, InProcess: true, CheckName: func(name string) error {
 		if name == "" {
 			return errors.New("a topic needs a name")
 		}

@@ -29,6 +29,13 @@ type claim struct {
 	shelf       *window // nil without the right to have one
 	markerQueue string
 
+	conn       *connection
+	helpers    sync.WaitGroup
+	taps       []*tap
+	tapsOpened int64
+	turns      int // the main window, and the taps that are not retired
+	drops      chan drop
+
 	inbox []amqp.Delivery // scratch space
 	msgs  []broker.Message
 
@@ -53,12 +60,11 @@ func (q *queue) consume(ctx context.Context, conn *connection, control *amqp.Cha
 	if err != nil {
 		return err
 	}
-	var confirming sync.WaitGroup
-	confirming.Go(func() {
+	c.helpers.Go(func() {
 		defer end()
 		c.confirmLoop(life, control, conn.Config.Heartbeat)
 	})
-	defer confirming.Wait()
+	defer c.helpers.Wait()
 	defer conn.close()
 	defer end()
 
@@ -75,12 +81,17 @@ func (q *queue) consume(ctx context.Context, conn *connection, control *amqp.Cha
 		return err
 	}
 	overdue.Reset(closeTimeout)
+	for _, t := range c.taps {
+		if t.lastAck.After(c.main.lastAck) {
+			c.main.lastAck = t.lastAck // so that the wait in close covers the taps too
+		}
+	}
 	return errors.Join(c.shelf.close(), c.main.close())
 }
 
 func (q *queue) open(conn *connection, found counts) (c *claim, err error) {
-	c = &claim{queue: q, wake: make(chan struct{}, 1)}
-	info := broker.ClaimInfo{Topic: q.topic.Name, AckTimeout: q.ackTimeout}
+	c = &claim{queue: q, conn: conn, turns: 1, drops: make(chan drop), wake: make(chan struct{}, 1)}
+	info := broker.ClaimInfo{Topic: q.topic.Name, Partition: q.partition, AckTimeout: q.ackTimeout}
 	c.markerQueue, info.Marker, err = q.takeMarker(conn)
 	if info.KeepsMarker = err == nil; err != nil {
 		q.doWithout("crash quarantine", err)
@@ -91,16 +102,17 @@ func (q *queue) open(conn *connection, found counts) (c *claim, err error) {
 		if q.sub.Ordered {
 			prefetch = math.MaxUint16
 		}
-		if c.shelf, err = openWindow(conn, helperName(q.topic.Name, shelfRole), prefetch, q.sub.Ordered); err != nil {
+		if c.shelf, err = openWindow(conn, helperName(q.name, shelfRole), prefetch, q.sub.Ordered); err != nil {
 			return nil, err
 		}
+		c.shelf.receipts = shelfReceipts
 	}
 	// One message comes first, to show how large they are.
-	if c.main, err = openWindow(conn, q.topic.Name, 1, q.sub.Ordered); err != nil {
+	if c.main, err = openWindow(conn, q.name, 1, q.sub.Ordered); err != nil {
 		return nil, err
 	}
 	c.Claim = q.sink.Open(info, c)
-	q.sink.Waiting(q.topic.Name, nil)
+	q.waiting(nil)
 	q.sink.Rebalanced()
 	return c, nil
 }
@@ -110,6 +122,7 @@ func (c *claim) serve(life context.Context, stop <-chan struct{}) error {
 	recheck := time.NewTimer(0)
 	defer recheck.Stop()
 	var shelved <-chan amqp.Delivery
+	share, reshared := c.queue.sub.Share(c.queue.topic.Name)
 	for {
 		if c.shelf != nil {
 			shelved = c.shelf.deliveries
@@ -117,9 +130,13 @@ func (c *claim) serve(life context.Context, stop <-chan struct{}) error {
 		var err error
 		select {
 		case d, ok := <-c.main.deliveries:
-			err = c.receive(life, c.main, d, ok)
+			err = c.receiveFirst(life, c.main, d, ok)
 		case d, ok := <-shelved:
-			err = c.receive(life, c.shelf, d, ok)
+			err = c.receiveFirst(life, c.shelf, d, ok)
+		case d := <-c.drops:
+			err = c.receiveDrop(life, d)
+		case <-reshared:
+			share, reshared = c.queue.sub.Share(c.queue.topic.Name)
 		case <-c.wake:
 		case <-recheck.C:
 		case <-stop:
@@ -129,7 +146,11 @@ func (c *claim) serve(life context.Context, stop <-chan struct{}) error {
 			err = errors.New("the broker no longer answers for the queue")
 		case <-c.Ended():
 			c.takeSettled()
-			return errors.Join(c.shelf.acknowledge(), c.main.acknowledge())
+			err = errors.Join(c.shelf.acknowledge(), c.main.acknowledge())
+			for _, t := range c.taps {
+				err = errors.Join(err, t.acknowledge())
+			}
+			return err
 		}
 		if err != nil {
 			return err
@@ -138,6 +159,9 @@ func (c *claim) serve(life context.Context, stop <-chan struct{}) error {
 		// The shelf's messages are the older, so their acknowledgements go first.
 		credit := c.takeSettled()
 		if err := c.shelf.acknowledge(); err != nil {
+			return err
+		}
+		if credit, err = c.divide(life, share.Turns, credit); err != nil {
 			return err
 		}
 		hold, err := c.main.follow(credit)
@@ -154,35 +178,47 @@ func (c *claim) serve(life context.Context, stop <-chan struct{}) error {
 
 var errCancelled = errors.New("the broker cancelled the consumer; the queue was deleted, or its node is down")
 
-// receive takes d, and whatever else has already arrived.
-func (c *claim) receive(ctx context.Context, w *window, d amqp.Delivery, ok bool) error {
+// gatherArrived appends d, and whatever else has already arrived.
+func gatherArrived(into []amqp.Delivery, d amqp.Delivery, deliveries <-chan amqp.Delivery) []amqp.Delivery {
+	for ok := true; ok; {
+		if into = append(into, d); len(into) == deliverSize {
+			break
+		}
+		select {
+		case d, ok = <-deliveries:
+		default:
+			ok = false
+		}
+	}
+	return into
+}
+
+func (c *claim) receiveFirst(ctx context.Context, w *window, d amqp.Delivery, ok bool) error {
 	if !ok {
 		return errCancelled
 	}
+	c.inbox = gatherArrived(c.inbox[:0], d, w.deliveries)
+	defer clear(c.inbox)
+	return c.receive(ctx, w, c.inbox)
+}
+
+func (c *claim) receive(ctx context.Context, w *window, deliveries []amqp.Delivery) error {
 	var worn []amqp.Delivery
-	for ok {
+	for i := range deliveries {
+		d := &deliveries[i]
 		w.received(d.DeliveryTag)
-		if w == c.main && !c.queue.sub.Ordered && c.needsShelf(&d) {
-			worn = append(worn, d)
-		} else {
-			c.inbox = append(c.inbox, d)
-		}
-		if ok = len(c.inbox)+len(worn) < deliverSize; ok {
-			select {
-			case d, ok = <-w.deliveries:
-			default:
-				ok = false
-			}
+		if w != c.shelf && !c.queue.sub.Ordered && c.needsShelf(d) {
+			worn = append(worn, *d)
+		} else if len(worn) > 0 {
+			deliveries[i-len(worn)] = *d
 		}
 	}
-	c.deliver(w, c.inbox)
-	clear(c.inbox)
-	c.inbox = c.inbox[:0]
+	c.deliver(w, deliveries[:len(deliveries)-len(worn)])
 
 	if len(worn) == 0 {
 		return nil
 	}
-	moved, err := c.shelve(ctx, worn)
+	moved, err := c.shelve(ctx, w, worn)
 	if !moved && err == nil {
 		c.deliver(w, worn)
 	}
@@ -195,8 +231,8 @@ func (c *claim) deliver(from *window, deliveries []amqp.Delivery) {
 		for i := range chunk {
 			if from == c.shelf {
 				unshelve(&chunk[i])
-				chunk[i].DeliveryTag += shelfReceipts
 			}
+			chunk[i].DeliveryTag += uint64(from.receipts)
 			msgs = append(msgs, messageOf(c.queue.topic.Name, &chunk[i]))
 		}
 		c.Deliver(msgs)
@@ -210,11 +246,13 @@ func (c *claim) takeSettled() broker.Credit {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, receipt := range c.settled {
+		w := c.main
 		if receipt >= shelfReceipts {
-			c.shelf.finish(receipt - shelfReceipts)
-		} else {
-			c.main.finish(receipt)
+			w = c.shelf
+		} else if receipt >= tapReceipts {
+			w = c.taps[slices.IndexFunc(c.taps, func(t *tap) bool { return t.receipts == receipt-receipt%tapReceipts })].window
 		}
+		w.finish(receipt - w.receipts)
 	}
 	c.settled = c.settled[:0]
 
@@ -252,7 +290,7 @@ func (c *claim) Credit(credit broker.Credit) {
 func (c *claim) confirmLoop(ctx context.Context, control *amqp.Channel, heartbeat time.Duration) {
 	for {
 		sent := time.Now()
-		state, err := inspect(control, c.queue.topic.Name)
+		state, err := inspect(control, c.queue.name)
 		if err != nil {
 			return
 		}

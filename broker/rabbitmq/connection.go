@@ -25,18 +25,21 @@ type connection struct {
 
 func (c *connection) cut() { _ = c.socket.Close() }
 
-func (c *connection) close() {
-	timer := time.AfterFunc(closeTimeout, c.cut)
+func (c *connection) close() { c.closeWithin(closeTimeout) }
+
+func (c *connection) closeWithin(limit time.Duration) {
+	timer := time.AfterFunc(limit, c.cut)
 	defer timer.Stop()
 	_ = c.Close() // the broker cleans up after a cut as well
 	c.cut()
 }
 
-// dial connects to the first host that answers.
-func (b *Broker) dial(ctx context.Context, name string) (*connection, error) {
+// dial connects to the first host that answers. The broker gives up on the connection
+// after two to three heartbeats of silence.
+func (b *Broker) dial(ctx context.Context, name string, heartbeat time.Duration) (*connection, error) {
 	var errs []error
 	for _, address := range b.hosts {
-		conn, err := b.dialHost(ctx, address, name)
+		conn, err := b.dialHost(ctx, address, name, heartbeat)
 		if err == nil {
 			return conn, nil
 		}
@@ -45,7 +48,7 @@ func (b *Broker) dial(ctx context.Context, name string) (*connection, error) {
 	return nil, errors.Join(errs...)
 }
 
-func (b *Broker) dialHost(ctx context.Context, address, name string) (*connection, error) {
+func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat time.Duration) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
 	defer cancel()
 	socket, err := brokerurl.Dial(ctx, b.dialer, address, b.tls)
@@ -62,7 +65,7 @@ func (b *Broker) dialHost(ctx context.Context, address, name string) (*connectio
 	properties.SetClientConnectionName(name)
 	filter := newHeaderFilter(socket)
 	conn.Connection, err = amqp.Open(filter, amqp.Config{
-		SASL: []amqp.Authentication{b.newAuth()}, Vhost: b.vhost, Heartbeat: b.heartbeat,
+		SASL: []amqp.Authentication{b.newAuth()}, Vhost: b.vhost, Heartbeat: heartbeat,
 		FrameSize: maxFrame, Locale: "en_US", Properties: properties,
 	})
 	if err != nil {

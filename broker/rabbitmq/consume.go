@@ -11,45 +11,29 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/pause"
 )
 
 const (
-	// The wait before connecting again doubles from the first to the second.
-	minReconnectWait = 100 * time.Millisecond
-	maxReconnectWait = time.Second
-
 	// standbyInterval is how often a member on standby looks at the queue.
 	standbyInterval = 250 * time.Millisecond
 
 	lockRole = "lock"
 )
 
-// Consume implements broker.Broker. Each queue has a connection of its own.
-func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
-	group, ctx := errgroup.WithContext(ctx)
-	var reached atomic.Bool
-	for _, topic := range sub.Topics {
-		q := &queue{
-			broker: b, topic: topic, sub: sub, sink: sink, reached: &reached, ackTimeout: b.ackTimeout, lacking: map[string]bool{},
-			log: sub.Logger.With("topic", topic.Name),
-		}
-		group.Go(func() error { return q.run(ctx) })
-	}
-	return group.Wait()
-}
-
 // A queue is one queue of a subscription, from one connection to the next.
 type queue struct {
-	broker  *Broker
-	topic   broker.Topic
-	sub     broker.Subscription
-	sink    broker.Sink
-	log     *slog.Logger
-	reached *atomic.Bool // a login has succeeded
+	broker    *Broker
+	topic     broker.Topic
+	name      string // the topic's, or that of a shard or side queue
+	partition int32
+	leads     bool // it declares the topic, and says whether that can be consumed
+	sub       broker.Subscription
+	sink      broker.Sink
+	log       *slog.Logger
+	reached   *atomic.Bool // a login has succeeded
 
 	ackTimeout   time.Duration
 	blockedUntil time.Time // see shelve
@@ -68,45 +52,34 @@ func (q *queue) doWithout(feature string, cause error) {
 	if !q.lacking[feature] && !errors.Is(cause, amqp.ErrClosed) {
 		q.lacking[feature] = true
 		q.log.Warn("going on without "+feature+"; grant the rights to configure and read the queues whose names start with "+
-			helperName(q.topic.Name, ""), "error", cause)
+			helperName(q.name, ""), "error", cause)
 	}
 }
 
-func (q *queue) run(ctx context.Context) error {
-	for wait := minReconnectWait; ; wait = min(2*wait, maxReconnectWait) {
-		began := time.Now()
-		err := q.connect(ctx)
-		if ctx.Err() != nil {
-			return nil
-		}
-		if err == nil { // the claim was handed back
-			wait = minReconnectWait
-			continue
-		}
-		if fix := misconfigured(err); fix != nil && !q.reached.Load() {
-			return fmt.Errorf("rabbitmq: %w", fix)
-		}
-		if errors.Is(err, errConflict) {
-			return fmt.Errorf("rabbitmq: queue %q: %w", q.topic.Name, err)
-		}
-		q.sink.Waiting(q.topic.Name, err)
-		if time.Since(began) > 5*maxReconnectWait {
-			wait = minReconnectWait
-		}
-		if !pause.For(ctx, wait) {
-			return nil
-		}
+// waiting speaks for the topic only if the queue leads it.
+func (q *queue) waiting(cause error) {
+	if q.leads {
+		q.sink.Waiting(q.topic.Name, cause)
+	} else if cause != nil {
+		q.log.Debug("waiting", "cause", cause)
 	}
+}
+
+func (q *queue) dial(ctx context.Context) (*connection, error) {
+	conn, err := q.broker.dial(ctx, "weir "+q.name, q.broker.heartbeatFor(q.sub.SessionTimeout))
+	if err == nil {
+		q.reached.Store(true)
+	}
+	return conn, err
 }
 
 // connect serves the queue over one connection, until that or the claim ends.
 func (q *queue) connect(ctx context.Context) error {
-	conn, err := q.broker.dial(ctx, "weir "+q.topic.Name)
+	conn, err := q.dial(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.close()
-	q.reached.Store(true)
 
 	// Until there is a claim to drain, a stop may cut any call short.
 	keep := context.AfterFunc(ctx, conn.cut)
@@ -119,7 +92,7 @@ func (q *queue) connect(ctx context.Context) error {
 
 // await returns once the queue exists and this member may consume it.
 func (q *queue) await(ctx context.Context, conn *connection) (*amqp.Channel, counts, error) {
-	if d := q.broker.declare; d != nil {
+	if d := q.broker.declare; d != nil && q.leads {
 		if err := d.apply(conn, q.topic); err != nil {
 			return nil, counts{}, err
 		}
@@ -130,10 +103,10 @@ func (q *queue) await(ctx context.Context, conn *connection) (*amqp.Channel, cou
 			return nil, counts{}, err
 		}
 		found, err := q.awaitTurn(ctx, conn, control)
-		if !hasCode(err, amqp.NotFound) {
+		if !hasCode(err, amqp.NotFound) || q.broker.declare != nil {
 			return control, found, err
 		}
-		q.sink.Waiting(q.topic.Name, fmt.Errorf("the queue does not exist, or is on a node that is down: %w", err))
+		q.waiting(fmt.Errorf("the queue does not exist, or is on a node that is down: %w", err))
 		if !pause.For(ctx, maxReconnectWait) {
 			return nil, counts{}, ctx.Err()
 		}
@@ -145,10 +118,10 @@ func (q *queue) await(ctx context.Context, conn *connection) (*amqp.Channel, cou
 // when its connection does. That can be before the last holder's messages are
 // back, so the queue must also show no consumer after the lock is taken.
 func (q *queue) awaitTurn(ctx context.Context, conn *connection, control *amqp.Channel) (counts, error) {
-	if _, err := inspect(control, q.topic.Name); err != nil {
+	if _, err := inspect(control, q.name); err != nil {
 		return counts{}, err
 	}
-	err := conn.ensure(helperName(q.topic.Name, shelfRole), nil)
+	err := conn.ensure(helperName(q.name, shelfRole), nil)
 	hasShelf := err == nil
 	if hasCode(err, amqp.AccessRefused) {
 		q.doWithout("a guard against a quorum queue's delivery limit", err)
@@ -161,15 +134,18 @@ func (q *queue) awaitTurn(ctx context.Context, conn *connection, control *amqp.C
 		found, err := q.count(control, hasShelf)
 		if err == nil && q.sub.Ordered && found.consumers == 0 && !locked {
 			// Asking only now keeps refusals out of the broker's log.
-			if locked, err = conn.lock(helperName(q.topic.Name, lockRole)); locked {
+			if locked, err = conn.lock(helperName(q.name, lockRole)); locked {
 				found, err = q.count(control, hasShelf)
 			}
 		}
 		if err != nil || !q.sub.Ordered || locked && found.consumers == 0 {
 			return found, err
 		}
-		if !announced {
-			q.sink.Waiting(q.topic.Name, nil)
+		if !q.leads && !locked {
+			return found, errTaken
+		}
+		if !announced && q.leads {
+			q.waiting(nil)
 			q.log.Info("standing by: order needs one consumer at a time, and the queue has another")
 		}
 		if !pause.For(ctx, standbyInterval) {
@@ -178,11 +154,13 @@ func (q *queue) awaitTurn(ctx context.Context, conn *connection, control *amqp.C
 	}
 }
 
+var errTaken = errors.New("another member has it")
+
 func (q *queue) count(control *amqp.Channel, hasShelf bool) (counts, error) {
-	state, err := inspect(control, q.topic.Name)
+	state, err := inspect(control, q.name)
 	var shelf amqp.Queue
 	if err == nil && hasShelf {
-		shelf, err = inspect(control, helperName(q.topic.Name, shelfRole))
+		shelf, err = inspect(control, helperName(q.name, shelfRole))
 	}
 	return counts{state.Messages, shelf.Messages, state.Consumers + shelf.Consumers, hasShelf}, err
 }

@@ -28,6 +28,20 @@ type Declaration struct {
 	// dead-letter queue, can drop it on the way.
 	MaxLength int64
 	MaxBytes  int64
+
+	// Shards spreads the messages over this many queues, QUEUE.shard.N, which the members
+	// share out. ShardHeader names the header that picks the queue; without it the routing
+	// key does. It must be the same for all messages of one key. Neither can change later.
+	Shards      int
+	ShardHeader string
+
+	// Surge sends new messages to QUEUE.surge while more than this many wait in the
+	// queue, until half are left. The members consume both.
+	Surge int64
+
+	// CanaryHeader, NAME or NAME=VALUE, sends the messages that have it to QUEUE.canary
+	// while a canary fleet is at work. Otherwise the stable members drain that queue.
+	CanaryHeader string
 }
 
 // A Binding routes an exchange's messages that match a pattern to the queue.
@@ -57,24 +71,23 @@ func Declare(d Declaration) Option {
 			return errors.New("a queue's limits cannot be negative, and its TTL is at least 1ms")
 		}
 		b.declare = &d
-		return nil
+		return d.checkLayout()
 	}
 }
 
 // errConflict marks a declaration that the broker will never accept.
-var errConflict = errors.New("the queue exists with other settings, which RabbitMQ cannot change; " +
-	"leave out the TTL and limits, set them with a policy, or use a new queue")
+var errConflict = errors.New("it cannot be declared")
 
 func (d *Declaration) apply(conn *connection, topic broker.Topic) error {
 	for _, binding := range d.Bindings {
-		err := conn.onChannel(func(ch *amqp.Channel) error {
-			return ch.ExchangeDeclarePassive(binding.Exchange, "", false, false, false, false, nil)
-		})
-		if hasCode(err, amqp.NotFound) {
-			return fmt.Errorf("exchange %q does not exist", binding.Exchange)
-		} else if err != nil {
+		if exists, err := conn.hasExchange(binding.Exchange); err != nil {
 			return err
+		} else if !exists {
+			return fmt.Errorf("exchange %q does not exist", binding.Exchange)
 		}
+	}
+	if err := d.checkExisting(conn, topic.Name); err != nil {
+		return err
 	}
 	// An expired message would have nowhere to go until this queue exists.
 	if err := conn.ensure(topic.DeadLetter, nil); err != nil {
@@ -94,16 +107,23 @@ func (d *Declaration) apply(conn *connection, topic broker.Topic) error {
 		}
 	}
 	// Limits that were asked for must hold. Without any, a queue that exists will do.
-	declare := conn.ensure
-	if limited {
-		declare = conn.declare
-	}
-	if err := declare(topic.Name, args); hasCode(err, amqp.PreconditionFailed) {
-		return fmt.Errorf("%w (%w)", errConflict, err)
-	} else if err != nil {
+	declare := func(name string) error {
+		if !limited {
+			return conn.ensure(name, args)
+		}
+		err := conn.declare(name, args)
+		if hasCode(err, amqp.PreconditionFailed) {
+			return fmt.Errorf("%w: the queue exists with other settings, which RabbitMQ cannot change; "+
+				"leave out the TTL and limits, set them with a policy, or use a new queue (%w)", errConflict, err)
+		}
 		return err
 	}
-
+	if d.hasInlet() {
+		return d.layOut(conn, topic.Name, declare)
+	}
+	if err := declare(topic.Name); err != nil {
+		return err
+	}
 	return conn.onChannel(func(ch *amqp.Channel) error {
 		for _, binding := range d.Bindings {
 			if err := ch.QueueBind(topic.Name, binding.Pattern, binding.Exchange, false, nil); err != nil {
@@ -140,7 +160,12 @@ func (c *connection) ensure(queue string, extra amqp.Table) error {
 
 // Ensure implements broker.Broker.
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
-	err := b.withPublisher(ctx, func(conn *publishConnection) error { return conn.ensure(d.Name, nil) })
+	err := b.withPublisher(ctx, func(conn *publishConnection) error {
+		if exists, err := conn.exists(d.Name); exists || err != nil || conn.isSharded(d.Name) {
+			return err
+		}
+		return conn.declare(d.Name, nil)
+	})
 	if err != nil {
 		return fmt.Errorf("rabbitmq: creating queue %q: %w", d.Name, err)
 	}
@@ -148,10 +173,26 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 }
 
 // Remove implements broker.Remover. The markers of seats past the first expire by themselves.
-func (b *Broker) Remove(ctx context.Context, queue, _ string) error {
-	names := []string{queue, helperName(queue, shelfRole), helperName(queue, markerRole), helperName(queue, markerRole+".1")}
+func (b *Broker) Remove(ctx context.Context, queue, group string) error {
+	queues, exchanges := []string{queue}, []string(nil)
+	if d := b.declare; d.hasInlet() {
+		queues = append(queues, surgeQueue(queue), canaryQueue(queue))
+		for i := range d.Shards {
+			queues = append(queues, shardQueue(queue, i))
+		}
+		exchanges = []string{helperName(queue, inletRole), helperName(queue, routeRole), helperName(queue, surgeRole), d.hashExchange(queue)}
+	}
+	names := []string{helperName(group, commandRole)}
+	for _, q := range queues {
+		names = append(names, q, helperName(q, shelfRole), helperName(q, markerRole), helperName(q, markerRole+".1"))
+	}
 	return b.withPublisher(ctx, func(conn *publishConnection) error {
 		return conn.onChannel(func(ch *amqp.Channel) error {
+			for _, name := range exchanges {
+				if err := ch.ExchangeDelete(name, false, false); err != nil {
+					return fmt.Errorf("rabbitmq: deleting exchange %q: %w", name, err)
+				}
+			}
 			for _, name := range names {
 				if _, err := ch.QueueDelete(name, false, false, false); err != nil {
 					return fmt.Errorf("rabbitmq: deleting queue %q: %w", name, err)

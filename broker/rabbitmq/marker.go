@@ -28,11 +28,11 @@ func (q *queue) takeMarker(conn *connection) (name string, marker []byte, err er
 	seat := ""
 	for n, locked := 1, q.sub.Ordered; !locked; n++ {
 		seat = "." + strconv.Itoa(n)
-		if locked, err = conn.lock(helperName(q.topic.Name, lockRole+seat)); err != nil {
+		if locked, err = conn.lock(helperName(q.name, lockRole+seat)); err != nil {
 			return "", nil, err
 		}
 	}
-	name = helperName(q.topic.Name, markerRole+seat)
+	name = helperName(q.name, markerRole+seat)
 	if err := conn.declareMarker(name); err != nil {
 		return "", nil, err
 	}

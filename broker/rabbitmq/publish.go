@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -29,7 +28,8 @@ type publisher struct {
 
 type publishConnection struct {
 	*connection
-	idle chan *confirmChannel
+	idle    chan *confirmChannel
+	sharded sync.Map // names that have turned out to stand for shards
 }
 
 // A confirmChannel serves one Publish at a time, so a return is that call's.
@@ -48,7 +48,7 @@ func (b *Broker) publishConnection(ctx context.Context) (*publishConnection, err
 		return current, nil
 	}
 
-	conn, err := b.dial(ctx, "weir publisher")
+	conn, err := b.dial(ctx, "weir publisher", b.heartbeatFor(0))
 	if err != nil {
 		return nil, cmp.Or(misconfigured(err), err)
 	}
@@ -57,7 +57,7 @@ func (b *Broker) publishConnection(ctx context.Context) (*publishConnection, err
 	if p.conn != nil && !p.conn.IsClosed() {
 		conn.close()
 	} else {
-		p.conn = &publishConnection{conn, make(chan *confirmChannel, idleChannels)}
+		p.conn = &publishConnection{connection: conn, idle: make(chan *confirmChannel, idleChannels)}
 	}
 	return p.conn, nil
 }
@@ -82,31 +82,64 @@ func (b *Broker) withPublisher(ctx context.Context, fn func(*publishConnection) 
 // Publish implements broker.Broker. It sends persistent messages straight to
 // the queue. A message's key, which AMQP lacks, goes in the header "weir-key".
 func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Message) error {
+	publishings := publishingsOf(msgs)
+	err := b.withPublisher(ctx, func(conn *publishConnection) error {
+		if _, known := conn.sharded.Load(queue); !known {
+			if err := conn.publish(ctx, "", queue, publishings); !errors.Is(err, broker.ErrNoDestination) || !conn.isSharded(queue) {
+				return err
+			}
+		}
+		return conn.publishToShards(ctx, queue, msgs, publishings)
+	})
+	return publishError(queue, err)
+}
+
+// PublishTo is Publish through an exchange. It returns broker.ErrNoDestination if
+// a message reaches no queue.
+func (b *Broker) PublishTo(ctx context.Context, exchange string, routingKey func(*broker.Message) string, msgs []broker.Message) error {
+	return publishError(exchange, b.withPublisher(ctx, func(conn *publishConnection) error {
+		return conn.publishEach(ctx, exchange, func(i int) string { return routingKey(&msgs[i]) }, publishingsOf(msgs))
+	}))
+}
+
+func publishingsOf(msgs []broker.Message) []amqp.Publishing {
 	publishings := make([]amqp.Publishing, len(msgs))
 	for i := range msgs {
 		publishings[i] = publishingOf(&msgs[i])
 	}
-	return b.publish(ctx, queue, publishings)
+	return publishings
 }
 
 func (b *Broker) publish(ctx context.Context, queue string, publishings []amqp.Publishing) error {
-	err := b.withPublisher(ctx, func(conn *publishConnection) error {
-		ch, err := conn.take()
-		if err != nil {
-			return err
-		}
-		for chunk := range slices.Chunk(publishings, confirmWindow) {
-			if err := cmp.Or(ctx.Err(), ch.publish(queue, chunk)); err != nil {
-				_ = ch.Close() // with whatever is still unconfirmed on it
-				return err
-			}
-		}
-		conn.put(ch)
-		return nil
-	})
+	return publishError(queue, b.withPublisher(ctx, func(conn *publishConnection) error { return conn.publish(ctx, "", queue, publishings) }))
+}
+
+func publishError(queue string, err error) error {
 	if err != nil {
 		return fmt.Errorf("rabbitmq: publishing to %q: %w", queue, err)
 	}
+	return nil
+}
+
+func (c *publishConnection) publish(ctx context.Context, exchange, key string, msgs []amqp.Publishing) error {
+	return c.publishEach(ctx, exchange, func(int) string { return key }, msgs)
+}
+
+func (c *publishConnection) publishEach(ctx context.Context, exchange string, keyOf func(i int) string, msgs []amqp.Publishing) error {
+	ch, err := c.take()
+	if err != nil {
+		return err
+	}
+	for from := 0; from < len(msgs); from += confirmWindow {
+		if err = ctx.Err(); err == nil {
+			err = ch.publish(exchange, func(i int) string { return keyOf(from + i) }, msgs[from:min(len(msgs), from+confirmWindow)])
+		}
+		if err != nil {
+			_ = ch.Close() // with whatever is still unconfirmed on it
+			return err
+		}
+	}
+	c.put(ch)
 	return nil
 }
 
@@ -135,11 +168,11 @@ func (c *publishConnection) put(ch *confirmChannel) {
 	}
 }
 
-func (ch *confirmChannel) publish(queue string, msgs []amqp.Publishing) error {
+func (ch *confirmChannel) publish(exchange string, keyOf func(i int) string, msgs []amqp.Publishing) error {
 	confirms := make([]*amqp.DeferredConfirmation, len(msgs))
 	for i, msg := range msgs {
 		var err error
-		if confirms[i], err = ch.PublishWithDeferredConfirm("", queue, true, false, msg); err != nil {
+		if confirms[i], err = ch.PublishWithDeferredConfirm(exchange, keyOf(i), true, false, msg); err != nil {
 			return ch.cause(err)
 		}
 	}

@@ -33,7 +33,7 @@ type Broker struct {
 	vhost      string
 	auth       amqp.Authentication
 	tls        *tls.Config
-	heartbeat  time.Duration
+	heartbeat  time.Duration // zero unless the URL has it
 	ackTimeout time.Duration
 	dialer     broker.Dialer
 	declare    *Declaration
@@ -77,7 +77,7 @@ func open(raw string) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{hosts: u.Hosts, vhost: cmp.Or(u.Path, "/"), heartbeat: defaultHeartbeat, dialer: new(net.Dialer).DialContext}
+	b := &Broker{hosts: u.Hosts, vhost: cmp.Or(u.Path, "/"), dialer: new(net.Dialer).DialContext}
 	if b.ackTimeout, err = u.Duration("consumer_timeout", defaultAckTimeout); err != nil {
 		return nil, err
 	}
@@ -116,7 +116,19 @@ func open(raw string) (*Broker, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "rabbitmq", CheckName: checkName}
+	t := broker.Traits{Name: "rabbitmq", CheckName: checkName, SessionTimeout: 3 * b.heartbeat}
+	if b.declare != nil {
+		t.Shards = b.declare.Shards
+	}
+	return t
+}
+
+// heartbeatFor takes the session timeout of a subscription, or zero.
+func (b *Broker) heartbeatFor(session time.Duration) time.Duration {
+	if session > 0 {
+		return max(time.Second, (session / 3).Truncate(time.Second))
+	}
+	return cmp.Or(b.heartbeat, defaultHeartbeat)
 }
 
 const maxName = 255

@@ -44,7 +44,7 @@ func (c *claim) resume(ctx context.Context, found counts) error {
 		for returnsOf(&taken[n-1]) == 0 {
 			n--
 		}
-		if moved, err := c.shelve(ctx, taken[:n]); err != nil {
+		if moved, err := c.shelve(ctx, c.main, taken[:n]); err != nil {
 			return err
 		} else if moved {
 			again, err := c.shelf.gather(ctx, n, false)

@@ -41,12 +41,12 @@ func (c *claim) needsShelf(d *amqp.Delivery) bool {
 
 // shelve copies deliveries to the shelf in order, and then acknowledges them. It
 // returns false if it has done neither.
-func (c *claim) shelve(ctx context.Context, deliveries []amqp.Delivery) (bool, error) {
+func (c *claim) shelve(ctx context.Context, from *window, deliveries []amqp.Delivery) (bool, error) {
 	q := c.queue
 	// Copies cannot be called back, so first see that publishing works at all.
 	trial, cancel := context.WithTimeout(ctx, blockedAfter)
 	defer cancel()
-	if err := q.broker.publish(trial, helperName(q.topic.Name, "nowhere"), []amqp.Publishing{{}}); !errors.Is(err, broker.ErrNoDestination) {
+	if err := q.broker.publish(trial, helperName(q.name, "nowhere"), []amqp.Publishing{{}}); !errors.Is(err, broker.ErrNoDestination) {
 		q.blockedUntil = time.Now().Add(blockedFor)
 		q.log.Warn("cannot publish, so messages that were returned often stay under the queue's delivery limit", "error", err)
 		return false, nil
@@ -62,9 +62,9 @@ func (c *claim) shelve(ctx context.Context, deliveries []amqp.Delivery) (bool, e
 	}
 	q.log.Info("moved messages that were returned often out of reach of the queue's delivery limit", "messages", len(copies), "to", c.shelf.queue)
 	for i := range deliveries {
-		c.main.finish(int64(deliveries[i].DeliveryTag))
+		from.finish(int64(deliveries[i].DeliveryTag))
 	}
-	return true, c.main.acknowledge()
+	return true, from.acknowledge()
 }
 
 var routingHeaders = []string{"CC", "BCC"}

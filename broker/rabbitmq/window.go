@@ -39,6 +39,7 @@ type window struct {
 	ch         *amqp.Channel
 	queue      string
 	ordered    bool
+	receipts   int64 // added to its delivery tags
 	closed     chan *amqp.Error
 	deliveries <-chan amqp.Delivery
 

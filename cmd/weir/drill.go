@@ -8,7 +8,9 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +23,8 @@ type drillFlags struct {
 	lease    leaseFlags
 	unfenced bool
 	faults   []string
+	rounds   int
+	soak     time.Duration
 	timeline string
 	json     bool
 }
@@ -39,9 +43,13 @@ Without --broker it uses an embedded one. It publishes about 50 MB, takes one to
 two minutes, and removes its topics, all named weir-drill-*, at the end.
 
 With --lease, three candidates also write through a fence, while their leader is
-killed, frozen, cut off from the store and stopped.`,
+killed, frozen, cut off from the store and stopped.
+
+--faults fleet stages the scenarios of a fleet instead: takeovers, ghosts, a slow
+network, weights, canaries and commands. At full size they take about 20 minutes.`,
 		Example: `  weir drill --broker kafka://localhost:9092
-  weir drill --lease etcd://localhost:2379 --faults leader`,
+  weir drill --lease etcd://localhost:2379 --faults leader
+  weir drill --broker amqp://localhost --faults takeover,weights --rounds 3`,
 		DisableFlagsInUseLine: true,
 		Args:                  cobra.NoArgs,
 		RunE:                  func(cmd *cobra.Command, _ []string) error { return d.run(cmd) },
@@ -51,16 +59,21 @@ killed, frozen, cut off from the store and stopped.`,
 	d.lease.addFlags(flags, "add the leader faults, on this store")
 	flags.BoolVar(&d.unfenced, "no-fence", false, "with --lease: write without the fence, to see the split brain that it prevents")
 	flags.StringSliceVar(&d.faults, "faults", nil, "stage only these `names`: "+strings.Join(faultNames(), ", "))
+	define(flags, &d.rounds, parseCount, "rounds", "N", strconv.Itoa(drill.DefaultRounds), "how often a fleet's scenario repeats what it times")
+	define(flags, &d.soak, parseDuration, "soak", "duration", "5m", "how long the jitter lasts")
 	define(flags, &d.timeline, parseText, "timeline", "file", "weir-drill.html", "where to write the HTML timeline")
 	flags.BoolVar(&d.json, "json", false, "print the report as JSON")
 	d.timeline = "weir-drill.html"
 	return cmd
 }
 
-const allLeaderFaults = "leader"
+const (
+	allLeaderFaults = "leader"
+	allScenarios    = "fleet"
+)
 
 func faultNames() []string {
-	return slices.Concat(drill.Faults(), drill.LeaderFaults(), []string{allLeaderFaults})
+	return slices.Concat(drill.Faults(), drill.LeaderFaults(), []string{allLeaderFaults}, drill.Scenarios(), []string{allScenarios})
 }
 
 func (d *drillFlags) check() error {
@@ -106,6 +119,15 @@ func (d *drillFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer func() { _ = b.Close() }()
+	possible := drill.ScenariosOn(b.Traits().Log)
+	for _, name := range d.faults {
+		if slices.Contains(drill.Scenarios(), name) && !slices.Contains(possible, name) {
+			return fmt.Errorf("--faults: %s is for RabbitMQ", name)
+		}
+	}
+	if slices.Contains(d.faults, allScenarios) {
+		d.faults = append(d.faults, possible...)
+	}
 	self, err := os.Executable()
 	if err != nil {
 		return failed(err)
@@ -117,7 +139,7 @@ func (d *drillFlags) run(cmd *cobra.Command) error {
 	defer func() { _ = page.Close() }()
 
 	cfg := drill.Config{
-		URL: d.url, Broker: b, Member: []string{self, "run"}, Faults: d.faults,
+		URL: d.url, Broker: b, Member: []string{self, "run"}, Faults: d.faults, Rounds: d.rounds, Soak: d.soak,
 		Say: func(line string) { say(cmd.ErrOrStderr(), line) },
 	}
 	if d.lease.url != "" {
@@ -139,10 +161,11 @@ func (d *drillFlags) run(cmd *cobra.Command) error {
 }
 
 func printReport(out io.Writer, r *drill.Report, timeline string) {
-	say(out, "\nRecovery")
+	heading := "\nRecovery\n"
 	for _, f := range r.Faults {
-		if f.Recovery > 0 {
-			say(out, fmt.Sprintf("  %-13s %5.1f s", f.Name, f.Recovery.Seconds()))
+		if f.Recovery > 0 && f.Scenario == "" {
+			say(out, fmt.Sprintf("%s  %-13s %5.1f s", heading, f.Name, f.Recovery.Seconds()))
+			heading = ""
 		}
 	}
 	say(out, "\nPromises on "+r.Subject())

@@ -58,6 +58,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applySettings(cmd) },
 	}
 	root.AddCommand(runCommand(), publishCommand(), leadCommand(), schemaCommand(), demoCommand(), drillCommand(), guardCommand(), candidateCommand())
+	root.AddCommand(append(modeCommands(), membersCommand(), setCommand(), canaryCommand())...)
 	root.SetGlobalNormalizationFunc(normalizeFlag)
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetArgs(args)

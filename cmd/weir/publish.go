@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/rabbitmq"
 )
 
 // publishTimeout limits the wait for one batch's confirms.
@@ -21,6 +23,9 @@ type publishFlags struct {
 	key        weir.Field
 	create     bool
 	partitions int
+
+	exchange, routingKey string
+	headers              []string
 }
 
 func publishCommand() *cobra.Command {
@@ -46,6 +51,9 @@ At a line that cannot be published it stops, and says how far it got.`,
 	define(flags, &p.key, parseBodyField, "key", "field", "", "json:PATH of each message's key; on RabbitMQ it goes in the header weir-key")
 	flags.BoolVar(&p.create, "create", false, "create the topic or queue if it is missing")
 	define(flags, &p.partitions, parseCount, "partitions", "N", "", "of a topic that --create makes (default: the broker's)")
+	define(flags, &p.exchange, parseText, "exchange", "name", "", "RabbitMQ: publish to this exchange, in place of a queue")
+	define(flags, &p.routingKey, parseText, "routing-key", "key", "", "with --exchange (default each message's --key)")
+	flags.StringArrayVar(&p.headers, "tag", nil, "`NAME=VALUE` of a header to add to each message; repeatable")
 	return cmd
 }
 
@@ -62,12 +70,9 @@ func (p *publishFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer func() { _ = b.Close() }()
-	if len(p.topics) != 1 {
-		return errors.New("give one --topic or --queue")
-	}
-	topic := p.topics[0]
-	if err := b.Traits().CheckName(topic); err != nil {
-		return fmt.Errorf("--topic: %w", err)
+	topic, send, err := p.sender(b)
+	if err != nil {
+		return err
 	}
 	if p.partitions > 0 && (!p.create || !b.Traits().Log) {
 		return errors.New("--partitions needs --create, and a broker that has partitions")
@@ -84,8 +89,10 @@ func (p *publishFlags) run(cmd *cobra.Command) error {
 		}
 	}
 
-	count, lastLine, err := publishLines(ctx, b, topic, readLines(ctx, cmd.InOrStdin(), p.key))
-	if errors.Is(err, broker.ErrNoDestination) {
+	count, lastLine, err := publishLines(ctx, send, readLines(ctx, cmd.InOrStdin(), p.key))
+	if errors.Is(err, broker.ErrNoDestination) && p.exchange != "" {
+		err = fmt.Errorf("exchange %q routes a message to no queue; check its bindings, and the routing key", p.exchange)
+	} else if errors.Is(err, broker.ErrNoDestination) {
 		err = fmt.Errorf("%w; check the name, or add --create", err)
 	}
 	if err != nil && count > 0 {
@@ -95,6 +102,44 @@ func (p *publishFlags) run(cmd *cobra.Command) error {
 		say(cmd.ErrOrStderr(), fmt.Sprintf("published %s to %s", plural(count, "message"), topic))
 	}
 	return failed(err)
+}
+
+type sender func(context.Context, []broker.Message) error
+
+// sender returns where the messages go, and what sends them there.
+func (p *publishFlags) sender(b broker.Broker) (name string, send sender, err error) {
+	var headers []broker.Header
+	for _, text := range p.headers {
+		tag, err := parseTag(strings.TrimSpace(text))
+		name, value, ok := strings.Cut(tag, "=")
+		if err != nil || !ok {
+			return "", nil, errors.New("--tag takes NAME=VALUE")
+		}
+		headers = append(headers, broker.Header{Name: name, Value: []byte(value)})
+	}
+	amqp, isAMQP := b.(*rabbitmq.Broker)
+	switch name = p.exchange; {
+	case name == "" && p.routingKey != "":
+		return "", nil, errors.New("--routing-key needs --exchange")
+	case name == "" && len(p.topics) != 1:
+		return "", nil, errors.New("give one --topic or --queue")
+	case name == "":
+		name = p.topics[0]
+	case !isAMQP || p.create:
+		return "", nil, errors.New("--exchange is for RabbitMQ, and --create does not make one")
+	}
+	if err := b.Traits().CheckName(name); err != nil {
+		return "", nil, fmt.Errorf("--topic: %w", err)
+	}
+	return name, func(ctx context.Context, msgs []broker.Message) error {
+		for i := range msgs {
+			msgs[i].Headers = headers
+		}
+		if p.exchange == "" {
+			return b.Publish(ctx, name, msgs)
+		}
+		return amqp.PublishTo(ctx, name, func(m *broker.Message) string { return cmp.Or(p.routingKey, string(m.Key)) }, msgs)
+	}, nil
 }
 
 func plural(n int, noun string) string {
@@ -114,7 +159,7 @@ func withTimeout(ctx context.Context, fn func(context.Context) error) error {
 	return err
 }
 
-func publishLines(ctx context.Context, b broker.Broker, topic string, batches <-chan batch) (count, lastLine int, err error) {
+func publishLines(ctx context.Context, send sender, batches <-chan batch) (count, lastLine int, err error) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -124,7 +169,7 @@ func publishLines(ctx context.Context, b broker.Broker, topic string, batches <-
 				return count, lastLine, nil
 			}
 			if len(next.msgs) > 0 {
-				if err := withTimeout(ctx, func(ctx context.Context) error { return b.Publish(ctx, topic, next.msgs) }); err != nil {
+				if err := withTimeout(ctx, func(ctx context.Context) error { return send(ctx, next.msgs) }); err != nil {
 					if !errors.Is(err, broker.ErrNoDestination) {
 						err = fmt.Errorf("%w\nlines %d to %d are not confirmed", err, lastLine+1, next.lastLine)
 					}

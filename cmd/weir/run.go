@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"strings"
 	"sync"
@@ -17,7 +16,8 @@ import (
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/dedupe"
-	"github.com/weir/weir/handler"
+	"github.com/weir/weir/internal/drill"
+	"github.com/weir/weir/internal/pause"
 )
 
 func runCommand() *cobra.Command {
@@ -56,10 +56,10 @@ config file. SIGTERM lets running handlers finish, and then exits with 0.`,
 
 func (r *runFlags) run(cmd *cobra.Command) error {
 	log := r.logger(cmd.ErrOrStderr())
-	opts, bindErr := r.amqpOptions()
+	opts, bindErr := r.amqpOptions(cmd.Flag("key").Value.String())
 	b, brokerErr := r.open(opts...)
-	check, handlerErr := r.setHandler(cmd)
-	if err := errors.Join(bindErr, brokerErr, handlerErr); err != nil {
+	check, handlerErr := r.setHandlers(cmd)
+	if err := errors.Join(bindErr, brokerErr, handlerErr, r.setHealth()); err != nil {
 		return err
 	}
 	defer func() { _ = b.Close() }()
@@ -75,7 +75,8 @@ func (r *runFlags) run(cmd *cobra.Command) error {
 	if r.admin != "" {
 		r.cfg.OnAttempt = metrics.Observe
 	}
-	if _, err := weir.New(r.cfg); err != nil {
+	var err error
+	if r.cfg, err = r.cfg.Resolve(); err != nil {
 		return inFlagTerms(err)
 	}
 	var stores stores
@@ -96,6 +97,9 @@ func (r *runFlags) run(cmd *cobra.Command) error {
 	defer stop()
 
 	ctx := cmd.Context()
+	if r.spin {
+		defer drill.Spin()()
+	}
 	defer context.AfterFunc(ctx, func() { log.Info("stopping; a second signal skips the drain") })()
 	if err := await(ctx, "the store for dedupe", stores.check, log); err != nil || ctx.Err() != nil {
 		return failed(err)
@@ -126,39 +130,6 @@ func await(ctx context.Context, what string, check func(context.Context) error, 
 		case !away:
 			log.Warn("waiting for "+what, "cause", err)
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, time.Second)
 	}
-}
-
-// setHandler returns the check that the handler is there.
-func (r *runFlags) setHandler(cmd *cobra.Command) (check func(context.Context) error, err error) {
-	switch {
-	case (r.httpURL == "") == (len(r.command) == 0):
-		return nil, errors.New("give one handler: --http URL, or a command after --")
-	case r.httpURL == "" && (r.cfg.BatchSize > 0 || len(r.headers) > 0):
-		return nil, errors.New("--batch and --header need --http")
-	case r.httpURL == "":
-		// Output passes through weir, so that a closed pipe ends weir, as it would
-		// any filter, rather than failing every message.
-		h, err := handler.NewCommand(handler.CommandConfig{
-			Args: r.command, Stdout: struct{ io.Writer }{cmd.OutOrStdout()}, Stderr: cmd.ErrOrStderr(), ContentType: r.contentType,
-		})
-		r.cfg.Handler = h.Handle
-		return h.Check, err
-	}
-
-	header, err := r.httpHeader()
-	if err != nil {
-		return nil, err
-	}
-	h, err := handler.NewHTTP(handler.HTTPConfig{URL: r.httpURL, Header: header, ContentType: r.contentType})
-	if r.cfg.BatchSize > 0 {
-		r.cfg.BatchHandler = h.HandleBatch
-	} else {
-		r.cfg.Handler = h.Handle
-	}
-	return h.Check, err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -18,6 +19,7 @@ import (
 type runFlags struct {
 	target
 	logFlags
+	fleetFlags
 	cfg weir.Config
 
 	httpURL     string
@@ -25,6 +27,7 @@ type runFlags struct {
 	command     []string
 	contentType string
 	admin       string
+	spin        bool
 
 	lease     leaseFlags
 	dedupeURL string
@@ -66,6 +69,7 @@ func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	define(flags, &r.maxLength, parseCount, "queue-max-length", "N", "", "with --bind: refuse publishes while this many messages wait")
 	define(flags, &r.maxBytes, parseBytes, "queue-max-bytes", "size", "", "with --bind: refuse publishes while this much waits")
 
+	r.addFleetFlags(flags)
 	r.lease.addFlags(flags, "consume only while leading, and else stand by")
 	define(flags, &r.lease.name, parseText, "name", "name", "", "of the lease (default the group's)")
 	define(flags, &r.dedupeURL, parseText, "dedupe", "URL", "", "skip messages whose id is done: redis[s]://, postgres://, mysql:// or sqlite:///PATH")
@@ -74,15 +78,23 @@ func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	addAdminFlag(flags, &r.admin)
 	r.logFlags.addFlags(flags)
 	flags.StringVar(&r.via, "via", "", "")
-	flags.Lookup("via").Hidden = true // for weir drill
+	flags.BoolVar(&r.spin, "spin", false, "")
+	flags.Lookup("via").Hidden, flags.Lookup("spin").Hidden = true, true // for weir drill
 }
 
-func (r *runFlags) amqpOptions() ([]rabbitmq.Option, error) {
+// amqpOptions needs the text of --key.
+func (r *runFlags) amqpOptions(key string) ([]rabbitmq.Option, error) {
+	if err := r.setLayout(key); err != nil {
+		return nil, err
+	}
 	d := r.declare
 	d.MaxLength, d.MaxBytes = int64(r.maxLength), int64(r.maxBytes)
 	if len(r.bindings) == 0 {
 		if d.TTL != 0 || d.MaxLength != 0 || d.MaxBytes != 0 {
 			return nil, errors.New("the --queue-* limits need --bind, since they apply only to a queue that weir declares")
+		}
+		if d.Shards > 0 || d.Surge > 0 || d.CanaryHeader != "" {
+			return nil, errors.New("--shards, --surge and --canary-queue are for RabbitMQ and need --bind EXCHANGE:PATTERN, since weir has to route the messages")
 		}
 		return nil, nil
 	}
@@ -93,7 +105,8 @@ func (r *runFlags) amqpOptions() ([]rabbitmq.Option, error) {
 		}
 		d.Bindings = append(d.Bindings, binding)
 	}
-	return []rabbitmq.Option{rabbitmq.Declare(d)}, nil
+	ordered := r.cfg.Order == weir.OrderPartition || r.cfg.Key != nil && r.cfg.Order != weir.OrderNone
+	return []rabbitmq.Option{rabbitmq.Declare(d)}, d.Check(r.topics, ordered, r.cfg.CanaryFleet)
 }
 
 // httpHeader never quotes its input, which is a secret.
@@ -109,10 +122,10 @@ func (r *runFlags) httpHeader() (http.Header, error) {
 	return header, nil
 }
 
-var flagOfField = map[string]string{
-	"Topics": "topic", "BatchSize": "batch", "DrainTimeout": "drain-timeout",
-	"MaxBufferedBytes": "buffer", "DeadLetter": "dead-letter", "MaxWait": "max-wait",
-}
+var (
+	flagOfField = map[string]string{"Topics": "topic", "BatchSize": "batch", "MaxBufferedBytes": "buffer"}
+	nextWord    = regexp.MustCompile(`\B[A-Z]`)
+)
 
 // inFlagTerms rewords the errors of weir.New for people who set flags.
 func inFlagTerms(err error) error {
@@ -125,7 +138,7 @@ func inFlagTerms(err error) error {
 		if problem, ok := errors.AsType[*weir.ConfigError](err); ok {
 			flag, special := flagOfField[problem.Field]
 			if !special {
-				flag = strings.ToLower(problem.Field)
+				flag = strings.ToLower(nextWord.ReplaceAllString(problem.Field, "-$0"))
 			}
 			err = fmt.Errorf("--%s %s", flag, problem.Problem)
 		}

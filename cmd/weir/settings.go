@@ -47,6 +47,21 @@ func addCommandFlag(flags *pflag.FlagSet, command *[]string) {
 	flags.Lookup("command").Hidden = true
 }
 
+// onlyTyped keeps flags from taking the values that a member's file or environment has
+// under the same names, which a command would then send to the whole group.
+func onlyTyped(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		flags.Lookup(name).Annotations = map[string][]string{typedOnly: nil}
+	}
+}
+
+const typedOnly = "typed-only"
+
+func isTypedOnly(f *pflag.Flag) bool {
+	_, is := f.Annotations[typedOnly]
+	return is
+}
+
 func flagNames(commands ...*cobra.Command) []string {
 	var names []string
 	for _, cmd := range commands {
@@ -78,7 +93,10 @@ func applySettings(cmd *cobra.Command) error {
 	if flags.Lookup(configFlag) == nil {
 		return nil
 	}
-	known := flagNames(cmd.Root().Commands()...)
+	var known []string
+	for _, other := range cmd.Root().Commands() {
+		known = append(known, slices.DeleteFunc(flagNames(other), func(name string) bool { return isTypedOnly(other.Flag(name)) })...)
+	}
 	if command := flags.Lookup("command"); command != nil && flags.NArg() > 0 {
 		command.Changed = true
 	}
@@ -138,7 +156,7 @@ func apply(flags *pflag.FlagSet, settings []setting) error {
 		}
 		seen[s.name] = s.origin
 		f := flags.Lookup(s.name)
-		if f == nil || f.Changed || hasHandler && (s.name == "http" || s.name == "command") {
+		if f == nil || f.Changed || isTypedOnly(f) || hasHandler && (s.name == "http" || s.name == "command") {
 			continue
 		}
 		if _, isList := f.Value.(pflag.SliceValue); !isList && len(s.values) > 1 {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,9 +41,6 @@ func (s *stores) check(ctx context.Context) error {
 	return nil
 }
 
-// group needs a Config that has been checked.
-func (r *runFlags) group() string { return cmp.Or(r.cfg.Group, r.topics[0]) }
-
 func (r *runFlags) addLease(s *stores, log *slog.Logger) error {
 	if r.lease.url == "" {
 		if r.lease.name != "" || r.lease.ttl != 0 {
@@ -53,7 +49,7 @@ func (r *runFlags) addLease(s *stores, log *slog.Logger) error {
 		return nil
 	}
 	if r.lease.name == "" {
-		r.lease.name = r.group()
+		r.lease.name = r.cfg.Group
 		if err := lease.CheckName(r.lease.name); err != nil {
 			return fmt.Errorf("the lease needs a --name, since the group's %w", err)
 		}
@@ -79,7 +75,7 @@ func (r *runFlags) addDedupe(s *stores, log *slog.Logger) error {
 		return fmt.Errorf("--dedupe: %w", err)
 	}
 	s.dedupe, s.where, s.closers = marks, brokerurl.Describe(r.dedupeURL), append(s.closers, closer)
-	cfg := dedupe.Config{Store: marks, Group: r.group(), Retention: r.retention, Logger: log}
+	cfg := dedupe.Config{Store: marks, Group: r.cfg.Group, Retention: r.retention, Logger: log}
 	if r.cfg.ID != nil {
 		// The Consumer has taken the field already. This says that it is a business key.
 		cfg.ID = func(m *weir.Message) ([]byte, error) { return []byte(m.ID), nil }
@@ -88,10 +84,15 @@ func (r *runFlags) addDedupe(s *stores, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	if r.cfg.Handler != nil {
-		r.cfg.Handler = filter.Wrap(r.cfg.Handler)
-	} else {
-		r.cfg.BatchHandler = filter.WrapBatch(r.cfg.BatchHandler)
+	wrap := func(one *weir.Handler, batch *weir.BatchHandler) {
+		if *one != nil {
+			*one = filter.Wrap(*one)
+		} else {
+			*batch = filter.WrapBatch(*batch)
+		}
+	}
+	if wrap(&r.cfg.Handler, &r.cfg.BatchHandler); r.cfg.Canary != nil {
+		wrap(&r.cfg.Canary.Handler, &r.cfg.Canary.BatchHandler)
 	}
 	s.metrics = append(s.metrics, func(reg prometheus.Registerer) error { return admin.RegisterDuplicates(reg, cfg.Group, filter) })
 	return nil

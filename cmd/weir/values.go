@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/fleet"
 )
 
 // A value is a flag that parse reads into a variable.
@@ -148,4 +149,28 @@ func parseAddress(text string) (string, error) {
 		return "localhost:" + text, nil
 	}
 	return text, nil
+}
+
+func parseWeight(text string) (float64, error) {
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil || !(n >= fleet.MinWeight && n <= fleet.MaxWeight) {
+		return 0, fmt.Errorf("%q is not a number from %v to %v, such as 0.5; to give a member no work, use weir drain", text, fleet.MinWeight, fleet.MaxWeight)
+	}
+	return n, nil
+}
+
+func parsePercent(text string) (float64, error) {
+	n, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(text, "%")), 64)
+	if err != nil || !(n >= 0 && n <= 100) {
+		return 0, fmt.Errorf("%q is not a percentage from 0 to 100, such as 5 or 0.5", text)
+	}
+	return n, nil
+}
+
+// parseTag also takes "NAME: VALUE", as headers are written elsewhere.
+func parseTag(text string) (string, error) {
+	if i := strings.IndexAny(text, "=:"); i >= 0 {
+		text = strings.TrimSpace(text[:i]) + "=" + strings.TrimSpace(text[i+1:])
+	}
+	return text, fleet.Canary{Header: text}.Check()
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/rabbitmq"
 	"github.com/weir/weir/internal/history"
 	"github.com/weir/weir/internal/pause"
 )
@@ -45,8 +46,12 @@ type Config struct {
 	// Lease, if set, adds the LeaderFaults.
 	Lease *LeaseConfig
 
-	// Faults names those to stage. Nil is all.
+	// Faults names those to stage, and the Scenarios. Nil is all faults, and no scenario.
 	Faults []string
+
+	// Rounds is how often a scenario repeats what it times, and Soak how long the jitter lasts.
+	Rounds int
+	Soak   time.Duration
 
 	// Say is told what is happening.
 	Say func(string)
@@ -55,6 +60,8 @@ type Config struct {
 type drill struct {
 	Config
 	topic   string
+	set     set
+	router  *rabbitmq.Broker // where messages go by an exchange
 	service *service
 	members []*member
 	report  Report
@@ -84,6 +91,9 @@ func Run(ctx context.Context, cfg Config) (report *Report, err error) {
 	if err == nil && d.report.Stopped == "" && slices.ContainsFunc(Faults(), d.isStaged) {
 		err = d.runConsumers(ctx)
 	}
+	if err == nil && slices.ContainsFunc(Scenarios(), func(name string) bool { return slices.Contains(d.Faults, name) }) {
+		err = d.runFleet(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -97,22 +107,28 @@ func (d *drill) isStaged(fault string) bool {
 func (d *drill) runConsumers(ctx context.Context) error {
 	d.report.Broker = d.Broker.Traits().Name
 	d.report.expect("no-loss", "key-order", "no-blocking", "bounded", "clean-stop", "poison", "outage")
-	setup, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if err := d.Broker.Ensure(setup, broker.Destination{Name: d.topic, Partitions: memberCount}); err != nil {
+	d.set = set{members: memberCount}
+	if err := d.withMembers(ctx, d.stageFaults); err != nil {
 		return err
 	}
-	defer d.remove(ctx)
-	if err := d.Broker.Ensure(setup, broker.Destination{Name: d.deadLetters(), DeadLettersOf: d.topic}); err != nil {
+	d.judge()
+	return nil
+}
+
+// withMembers runs stage on a new topic. Its error means that the work is stuck, and goes into the report.
+func (d *drill) withMembers(ctx context.Context, stage func(context.Context) error) error {
+	remove, err := d.create(ctx)
+	if err != nil {
 		return err
 	}
+	defer remove()
 
 	running, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stop(nil)
 	background.Go(func() { stop(d.readDeadLetters(running)) })
-	for i := range memberCount {
+	for i := range d.set.members {
 		m, err := d.newConsumer(string(rune('a' + i)))
 		if err != nil {
 			return err
@@ -126,16 +142,13 @@ func (d *drill) runConsumers(ctx context.Context) error {
 		return err
 	}
 
-	d.stage(running, stop)
-	if err := context.Cause(running); err != nil {
-		return err
+	if err := d.underLoad(running, stop, stage); err != nil {
+		d.report.Stopped = err.Error()
 	}
-	d.judge()
-	return nil
+	return context.Cause(running)
 }
 
-// stage runs the faults under a steady load, until one leaves the work stuck.
-func (d *drill) stage(ctx context.Context, fail context.CancelCauseFunc) {
+func (d *drill) underLoad(ctx context.Context, fail context.CancelCauseFunc, stage func(context.Context) error) error {
 	loaded, stopLoad := context.WithCancel(ctx)
 	var load sync.WaitGroup
 	load.Go(func() {
@@ -146,6 +159,22 @@ func (d *drill) stage(ctx context.Context, fail context.CancelCauseFunc) {
 		}
 	})
 	err := d.warmUp(ctx)
+	if err == nil {
+		err = stage(ctx)
+	}
+	stopLoad()
+	load.Wait()
+	if err == nil {
+		err = d.catchUp(ctx)
+	}
+	if err == nil && !d.ordered() {
+		err = await(ctx, "the last messages", func() bool { return d.service.Done()+len(d.deadSoFar()) >= d.total() })
+	}
+	return err
+}
+
+// stageFaults goes on until one leaves the work stuck.
+func (d *drill) stageFaults(ctx context.Context) (err error) {
 	for _, f := range faults {
 		if err != nil || !d.isStaged(f.name) {
 			continue
@@ -158,23 +187,19 @@ func (d *drill) stage(ctx context.Context, fail context.CancelCauseFunc) {
 		staged.To = d.service.Now()
 		d.report.Faults = append(d.report.Faults, staged)
 	}
-	stopLoad()
-	load.Wait()
-	if err == nil {
-		err = d.catchUp(ctx)
-	}
-	if err != nil {
-		d.report.Stopped = err.Error()
-	}
+	return err
 }
 
 func (d *drill) deadLetters() string { return d.topic + ".dlq" }
 
-func (d *drill) remove(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+// audit names the group that reads the dead letters, and the destination for its own.
+func (d *drill) audit() string { return d.topic + "-audit" }
+
+func (d *drill) remove(ctx context.Context, owner broker.Broker) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	if remover, ok := d.Broker.(broker.Remover); ok {
-		err := errors.Join(remover.Remove(ctx, d.topic, d.topic), remover.Remove(ctx, d.deadLetters(), d.topic+"-audit"))
+	if remover, ok := owner.(broker.Remover); ok {
+		err := errors.Join(remover.Remove(ctx, d.topic, d.topic), remover.Remove(ctx, d.deadLetters(), d.audit()), remover.Remove(ctx, d.audit(), d.audit()))
 		if err != nil {
 			d.Say(fmt.Sprintf("could not remove all that is named %s*: %v", d.topic, err))
 		}
@@ -208,7 +233,7 @@ func (d *drill) publish(ctx context.Context, each, padding int, keys ...string) 
 			next[key]++
 		}
 	}
-	if err := d.Broker.Publish(ctx, d.topic, msgs); err != nil {
+	if err := d.send(ctx, msgs); err != nil {
 		return err
 	}
 	d.mu.Lock()
@@ -223,6 +248,13 @@ func (d *drill) counts() map[string]int {
 	return maps.Clone(d.published)
 }
 
+func (d *drill) total() (n int) {
+	for _, count := range d.counts() {
+		n += count
+	}
+	return n
+}
+
 func (d *drill) deadSoFar() map[history.Message]string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -231,7 +263,7 @@ func (d *drill) deadSoFar() map[history.Message]string {
 
 func (d *drill) readDeadLetters(ctx context.Context) error {
 	c, err := weir.New(weir.Config{
-		Broker: d.Broker, Topics: []string{d.deadLetters()}, Group: d.topic + "-audit", DeadLetter: d.topic,
+		Broker: d.Broker, Topics: []string{d.deadLetters()}, Group: d.audit(), DeadLetter: d.audit(),
 		Logger: slog.New(slog.DiscardHandler),
 		Handler: func(_ context.Context, m *weir.Message) error {
 			var e event

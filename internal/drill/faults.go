@@ -73,9 +73,8 @@ func (d *drill) deploy(ctx context.Context, f *Fault) error {
 		}
 		// On a queue the members that stand by have nothing to hand over.
 		f.Bit = f.Bit || len(d.keysOf(m)) > 0
-		starts := m.signal(syscall.SIGTERM)
-		if err = await(ctx, "member "+m.name+" to stop", func() bool { return m.startCount() > starts }); err == nil {
-			err = errors.Join(d.awaitMembers(ctx), d.catchUp(ctx))
+		if err = d.replace(ctx, m); err == nil {
+			err = d.catchUp(ctx)
 		}
 	}
 	d.service.set(mood{})
@@ -89,7 +88,7 @@ func (d *drill) deploy(ctx context.Context, f *Fault) error {
 
 // keysOf returns the ordinary keys that a member has worked on just now.
 func (d *drill) keysOf(m *member) (keys []string) {
-	for _, a := range d.service.since(d.service.Now() - slowTime - 2*publishInterval) {
+	for _, a := range d.service.Since(d.service.Now() - slowTime - 2*publishInterval) {
 		if a.Member == m.name && a.Key != stuckKey {
 			keys = append(keys, a.Key)
 		}
@@ -97,11 +96,15 @@ func (d *drill) keysOf(m *member) (keys []string) {
 	return keys
 }
 
+func (d *drill) lastAtWork() *member {
+	recent := d.service.Since(d.service.Now() - patience)
+	return d.member(recent[len(recent)-1].Member)
+}
+
 // disable strikes the member that worked last, once it has a backlog in hand,
 // and times how long its keys stand still.
 func (d *drill) disable(ctx context.Context, f *Fault, strike, heal func(*member)) error {
-	all := d.service.Attempts()
-	victim := d.member(all[len(all)-1].Member)
+	victim := d.lastAtWork()
 	d.service.set(mood{slowFor: victim.name})
 	// Halfway through the slow attempts, none is just starting or ending.
 	pause.For(ctx, slowTime+slowTime/2+publishInterval/2)
@@ -113,7 +116,7 @@ func (d *drill) disable(ctx context.Context, f *Fault, strike, heal func(*member
 	if f.Bit = len(keys) > 0; f.Bit {
 		f.From = struck
 		err = await(ctx, "another member to take over from "+victim.name, func() bool {
-			return slices.ContainsFunc(d.service.since(struck), func(a history.Attempt) bool {
+			return slices.ContainsFunc(d.service.Since(struck), func(a history.Attempt) bool {
 				return a.Member != victim.name && slices.Contains(keys, a.Key)
 			})
 		})
@@ -187,10 +190,12 @@ func (d *drill) outage(ctx context.Context, f *Fault) error {
 	peak := 0
 	for end := time.Now().Add(length); time.Now().Before(end) && pause.For(ctx, publishInterval); {
 		for _, m := range d.members {
-			peak = max(peak, m.bufferedBytes())
+			if n := m.metric("weir_buffered_bytes"); n > float64(peak) {
+				peak = int(n)
+			}
 		}
 	}
-	calls, done, back := len(d.service.since(f.From)), d.service.Done(), d.service.Now()
+	calls, done, back := len(d.service.Since(f.From)), d.service.Done(), d.service.Now()
 	d.service.set(mood{})
 	f.Bit = calls > 0
 	err := await(ctx, "the members to be back at work", func() bool { return d.service.Done() > done+10*keyCount })

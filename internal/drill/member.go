@@ -2,16 +2,13 @@ package drill
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
-	"regexp"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -38,12 +35,15 @@ type member struct {
 	env  []string
 	link *proxy.Proxy
 
-	mu      sync.Mutex
-	process *os.Process
-	starts  int
-	log     []byte // the end of it
-	admin   string
-	held    bool // it is not started again for now
+	mu        sync.Mutex
+	process   *os.Process
+	starts    int
+	log       []byte // the end of it
+	admin     string
+	service   string
+	startedAt time.Time
+	sightings map[sighting]int
+	held      bool // it is not started again for now
 }
 
 // newMember passes a URL in the environment, where other users cannot read its password.
@@ -53,15 +53,11 @@ func newMember(name, urlVariable string, args []string) (*member, error) {
 		return nil, err
 	}
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") })
-	return &member{name: name, link: link, args: args, env: append(env, urlVariable, "WEIR_VIA="+via)}, nil
+	return &member{name: name, link: link, sightings: map[sighting]int{}, args: args, env: append(env, urlVariable, "WEIR_VIA="+via)}, nil
 }
 
 func (d *drill) newConsumer(name string) (*member, error) {
-	return newMember(name, "WEIR_BROKER="+d.URL, slices.Concat(d.Member, []string{
-		"--topic", d.topic, "--group", d.topic, "--dead-letter", d.deadLetters(), "--key", "json:key",
-		"--http", d.service.url + name, "--admin", "127.0.0.1:0", "--buffer", fmt.Sprint(bufferBytes, "B"),
-		"--attempts", strconv.Itoa(attempts), "--backoff", backoff.String(), "--timeout", timeout.String(),
-	}))
+	return newMember(name, "WEIR_BROKER="+d.URL, slices.Concat(d.Member, d.flagsOf(name)))
 }
 
 // supervise returns an error if the member fails by itself.
@@ -71,15 +67,16 @@ func (m *member) supervise(ctx context.Context) error {
 	defer runtime.UnlockOSThread()
 	for ; ctx.Err() == nil; pause.For(ctx, 100*time.Millisecond) {
 		cmd := exec.CommandContext(ctx, m.args[0], m.args[1:]...)
-		cmd.Env, cmd.Stderr = m.env, m
+		cmd.Stderr = m
 		child.Isolate(cmd)
 		m.mu.Lock()
 		if m.held {
 			m.mu.Unlock()
 			continue
 		}
+		cmd.Env = append(slices.Clone(m.env), "WEIR_SERVICE="+cmp.Or(m.service, fmt.Sprint("drill-", m.name, m.starts)))
 		err := cmd.Start()
-		m.process, m.log, m.starts = cmd.Process, nil, m.starts+1
+		m.process, m.log, m.starts, m.startedAt = cmd.Process, nil, m.starts+1, time.Now()
 		m.mu.Unlock()
 		if err == nil {
 			err = cmd.Wait()
@@ -94,22 +91,6 @@ func (m *member) supervise(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-var adminLine = regexp.MustCompile(`admin pages" address=(\S+)\n`)
-
-// Write takes the process's log.
-func (m *member) Write(p []byte) (int, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.log = append(m.log, p...)
-	if m.admin == "" {
-		if match := adminLine.FindSubmatch(m.log); match != nil {
-			m.admin = string(match[1])
-		}
-	}
-	m.log = m.log[max(0, len(m.log)-2000):]
-	return len(p), nil
 }
 
 // signal returns how often the member has been started.
@@ -130,34 +111,23 @@ func (m *member) hold(held bool) {
 	m.held = held
 }
 
-// page returns an admin page, or "" unless it answers 200.
-func (m *member) page(path string) string {
+func (m *member) stopped() bool {
 	m.mu.Lock()
-	address := m.admin
-	m.mu.Unlock()
-	if address == "" {
-		return ""
-	}
-	client := http.Client{Timeout: timeout}
-	resp, err := client.Get("http://" + address + path)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = resp.Body.Close() }()
-	if body, err := io.ReadAll(resp.Body); err == nil && resp.StatusCode == http.StatusOK {
-		return string(body)
-	}
-	return ""
+	defer m.mu.Unlock()
+	return m.process == nil
 }
 
-var bufferedLine = regexp.MustCompile(`(?m)^weir_buffered_bytes\S* (\S+)$`)
+func (m *member) age() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return time.Since(m.startedAt)
+}
 
-func (m *member) bufferedBytes() (total int) {
-	for _, match := range bufferedLine.FindAllStringSubmatch(m.page("/metrics"), -1) {
-		n, _ := strconv.ParseFloat(match[1], 64)
-		total += int(n)
-	}
-	return total
+// keepService makes its next starts count as restarts. Otherwise each is of a new service.
+func (m *member) keepService() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.service = "drill-" + m.name
 }
 
 func (d *drill) member(name string) *member {

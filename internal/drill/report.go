@@ -18,6 +18,7 @@ type Verdict string
 const (
 	Held         Verdict = "held"
 	Broken       Verdict = "broken"
+	Missed       Verdict = "missed"       // nothing went wrong, but a figure is outside its target
 	Inconclusive Verdict = "inconclusive" // the fault that would test it never bit
 )
 
@@ -44,10 +45,11 @@ type Promise struct {
 
 // A Fault is one that was staged. Its times count from the start of the drill.
 type Fault struct {
-	Name string        `json:"name"`
-	Bit  bool          `json:"bit"` // it met work in progress
-	From time.Duration `json:"from_ns"`
-	To   time.Duration `json:"to_ns"`
+	Name     string        `json:"name"`
+	Scenario string        `json:"scenario,omitempty"`
+	Bit      bool          `json:"bit"` // it met work in progress
+	From     time.Duration `json:"from_ns"`
+	To       time.Duration `json:"to_ns"`
 
 	// Recovery is how long the work that it met stood still, where that applies.
 	Recovery time.Duration `json:"recovery_ns,omitempty"`
@@ -85,6 +87,13 @@ func (r *Report) decide(name string, bit bool, violation error, evidence string)
 	}
 }
 
+// measure decides a promise by its figures.
+func (r *Report) measure(name string, f *figures) {
+	if r.decide(name, true, nil, strings.Join(f.words, ", ")); f.missed {
+		r.Promise(name).Verdict = Missed
+	}
+}
+
 // judge decides the promises that all the faults together put to the test.
 func (d *drill) judge() {
 	r := &d.report
@@ -94,10 +103,6 @@ func (d *drill) judge() {
 	for _, name := range []string{"kill", "freeze", "cut"} {
 		bit = bit && slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Name == name && f.Bit })
 	}
-	total := 0
-	for _, n := range h.Published {
-		total += n
-	}
 	// Messages that are still at the broker when the drill gives up are not lost.
 	if r.Stopped != "" {
 		bit = false
@@ -105,6 +110,6 @@ func (d *drill) judge() {
 			h.Published[key] = d.service.reached(key)
 		}
 	}
-	r.decide("no-loss", bit, h.NoLoss(), fmt.Sprintf("each of %d messages was handled or is a dead letter", total))
+	r.decide("no-loss", bit, h.NoLoss(), fmt.Sprintf("each of %d messages was handled or is a dead letter", d.total()))
 	r.decide("key-order", bit, errors.Join(h.KeyOrder(), h.NoOverlap()), fmt.Sprintf("%d attempts ran in order, one at a time for each key", len(h.Attempts)))
 }

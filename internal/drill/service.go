@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,7 +32,28 @@ type service struct {
 	mu       sync.Mutex
 	furthest map[string]int // one past the highest event of a key that has succeeded
 	mood     mood
+	ailments map[string]ailment // by member
+	done     map[history.Message]bool
+	side     int // attempts at messages from a side queue
 }
+
+// Paths below a member's.
+const (
+	healthPath = "/health"
+	canaryPath = "/canary"
+)
+
+// An ailment is what is wrong with one member's handler.
+type ailment uint8
+
+const (
+	well ailment = iota
+	fails
+	hangs
+	postpones
+	unhealthy // says its health check, and nothing else
+	overloaded
+)
 
 type mood struct {
 	stuck, down bool
@@ -39,7 +61,8 @@ type mood struct {
 }
 
 func startService(kill func(member string)) (*service, error) {
-	s := &service{Recorder: history.NewRecorder(), kill: kill, furthest: map[string]int{}}
+	s := &service{Recorder: history.NewRecorder(), kill: kill}
+	s.reset()
 	var err error
 	s.server, s.url, err = serve(s)
 	return s, err
@@ -56,6 +79,32 @@ func serve(handler http.Handler) (server *http.Server, url string, err error) {
 }
 
 func (s *service) close() { _ = s.server.Close() }
+
+// reset is for a new topic.
+func (s *service) reset() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.furthest, s.ailments, s.done, s.side = map[string]int{}, map[string]ailment{}, map[history.Message]bool{}, 0
+}
+
+func (s *service) afflict(member string, how ailment) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ailments[member] = how
+}
+
+// Done counts the messages of the present topic that have succeeded.
+func (s *service) Done() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.done)
+}
+
+func (s *service) sideCount() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.side
+}
 
 func (s *service) set(m mood) {
 	s.mu.Lock()
@@ -76,6 +125,20 @@ func (s *service) isHeld(key string) bool {
 }
 
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	member, isCheck := strings.CutSuffix(r.URL.Path[1:], healthPath)
+	s.mu.Lock()
+	mood, ailment := s.mood, s.ailments[member]
+	if !isCheck && r.Header.Get("Weir-Partition") != "0" {
+		s.side++
+	}
+	s.mu.Unlock()
+	if isCheck {
+		if ailment == unhealthy {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+		return
+	}
+
 	var e event
 	body, err := io.ReadAll(r.Body)
 	deadline, _ := time.Parse(time.RFC3339, r.Header.Get("Weir-Deadline"))
@@ -84,39 +147,29 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
-	member := r.URL.Path[1:]
 	end := s.Begin(e.Message, member)
-	s.mu.Lock()
-	mood := s.mood
-	s.mu.Unlock()
 
 	status, took := http.StatusOK, 5*time.Millisecond+rand.N(20*time.Millisecond)
 	switch first := e.Seq == 0; {
-	case mood.down, first && e.Key == poisonKey:
+	case mood.down, ailment == fails, first && e.Key == poisonKey:
 		status = http.StatusInternalServerError
 	case first && e.Key == deadlyKey:
 		s.kill(member)
 		status = http.StatusInternalServerError
-	case first && e.Key == stuckKey && mood.stuck:
+	case ailment == postpones, first && e.Key == stuckKey && mood.stuck:
 		status = http.StatusServiceUnavailable
+	case ailment == hangs:
+		took = patience
+	case ailment == overloaded:
+		w.Header().Set("Weir-Load", "1")
 	case member == mood.slowFor:
 		took = slowTime
 	}
 	ok := pause.For(r.Context(), took) && status == http.StatusOK
 	if end(ok); ok {
 		s.mu.Lock()
-		s.furthest[e.Key] = max(s.furthest[e.Key], e.Seq+1)
+		s.furthest[e.Key], s.done[e.Message] = max(s.furthest[e.Key], e.Seq+1), true
 		s.mu.Unlock()
 	}
 	w.WriteHeader(status)
-}
-
-// since returns the attempts that began at or after t.
-func (s *service) since(t time.Duration) []history.Attempt {
-	attempts := s.Attempts()
-	i := len(attempts)
-	for i > 0 && attempts[i-1].Start >= t {
-		i--
-	}
-	return attempts[i:]
 }

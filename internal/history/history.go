@@ -215,3 +215,11 @@ func (r *Recorder) Attempts() []Attempt {
 	defer r.mu.Unlock()
 	return slices.Clone(r.attempts)
 }
+
+// Since returns the attempts that began at or after t.
+func (r *Recorder) Since(t time.Duration) []Attempt {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i, _ := slices.BinarySearchFunc(r.attempts, t, func(a Attempt, t time.Duration) int { return cmp.Compare(a.Start, t) })
+	return slices.Clone(r.attempts[i:])
+}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -13,11 +14,14 @@ type Proxy struct {
 	listener net.Listener
 	target   func(client net.Conn) (string, error)
 	wg       sync.WaitGroup
+	bytes    atomic.Int64
 
 	mu     sync.Mutex
 	conns  map[net.Conn]struct{}
 	flow   chan struct{} // closed while bytes may pass
 	closed bool
+
+	delay, jitter time.Duration
 }
 
 // Start listens on a free port.
@@ -60,7 +64,7 @@ func (p *Proxy) serve(client net.Conn) {
 	defer p.track(server)()
 	done := make(chan struct{}, 2)
 	pipe := func(to, from net.Conn) {
-		_, _ = io.Copy(to, gated{from, p})
+		p.pipe(to, gated{from, p})
 		done <- struct{}{}
 	}
 	p.wg.Go(func() { pipe(client, server) })

@@ -145,7 +145,7 @@ func (s *Scheduler) end(c *claim) {
 		s.draining--
 	}
 	c.state = ended
-	if c.handedBack {
+	if c.handedBack || c.topic.away {
 		s.remember(c)
 	}
 	c.topic.parked.removeIf(func(l *lane) bool { return l.head.claim == c })

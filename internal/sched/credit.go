@@ -68,7 +68,7 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 	if c.state != active {
 		return broker.Credit{}
 	}
-	want, limit := s.cfg.Concurrency*s.cfg.BatchSize, s.share(c)
+	want, limit := c.topic.ceiling*s.cfg.BatchSize, s.share(c)
 	if !c.holdsOnlyWhatRuns() {
 		// Work in hand beyond what covers a fetch only costs memory, and keeps
 		// messages from other members.
@@ -106,7 +106,7 @@ func (s *Scheduler) share(c *claim) int {
 // starved reports whether workers are idle because c's messages wait for their
 // keys, where later messages might not have to.
 func (s *Scheduler) starved(c *claim) bool {
-	return c.ready.len()+c.incoming.len() == 0 && s.running < s.cfg.Concurrency &&
+	return c.ready.len()+c.incoming.len() == 0 && s.running < s.cfg.Concurrency && c.topic.running < c.topic.ceiling &&
 		(c.incoming.lastLane != Whole || c.early > 0 || c.topic.doubted.len() > 0)
 }
 

@@ -20,7 +20,7 @@ func (s *Scheduler) offerTurn(c *claim) {
 
 // startJobs gives the free workers to the claims in turn.
 func (s *Scheduler) startJobs() {
-	for (s.solo.claim == nil || !s.tendSolo()) && s.running < s.cfg.Concurrency && s.turns.len() > 0 {
+	for !s.paused && (s.solo.claim == nil || !s.tendSolo()) && s.running < s.cfg.Concurrency && s.turns.len() > 0 {
 		if s.now < s.nextRate {
 			s.wakeBy(s.nextRate)
 			return
@@ -75,7 +75,7 @@ func (s *Scheduler) takeJob(c *claim, l *lane, size int) *Job {
 		size = min(size, int(e.maxBatch))
 		e.lane.busy, e.running = true, true
 		job.copied += e.Size
-		job.Items = append(job.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, entry: e})
+		job.Items = append(job.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, Route: e.route, entry: e})
 	}
 
 	s.buffer.bytes += job.copied

@@ -15,6 +15,7 @@ const slowJob = 250 * time.Millisecond
 type carried struct {
 	attempt int
 	early   time.Duration // how long it has been too early
+	deaths  uint8
 }
 
 func (t *topic) measure(took time.Duration) {
@@ -55,15 +56,18 @@ func (s *Scheduler) handBackIfLate(c *claim) {
 }
 
 // remember keeps what would otherwise start again with each hand-back, so that a
-// message with long attempts still runs out of them.
+// message with long attempts still runs out of them. A member that goes away keeps
+// only the deaths of its service, or their cause would pass from member to member for good.
 func (s *Scheduler) remember(c *claim) {
 	kept := map[uint32]carried{}
 	for e := c.oldest; e != nil; e = e.newer {
-		if !e.running && (e.attempt > 1 || e.early) {
-			state := carried{attempt: e.attempt}
-			if e.early {
+		state := carried{attempt: 1, deaths: e.deaths}
+		if c.handedBack {
+			if state.attempt = e.attempt; e.early {
 				state.early = c.topic.clock(s.now) - e.earlySince
 			}
+		}
+		if !e.running && state != (carried{attempt: 1}) {
 			e.identify()
 			kept[e.name] = state
 		}
@@ -74,6 +78,7 @@ func (s *Scheduler) remember(c *claim) {
 func (c *claim) recall(e *entry) {
 	if state, ok := c.carried[e.name]; ok {
 		e.attempt, e.earlySince = state.attempt, -state.early
+		e.deaths, e.suspect = state.deaths, e.suspect || state.deaths > 0
 		delete(c.carried, e.name)
 	}
 }

@@ -15,6 +15,7 @@ type entry struct {
 	postponed int32
 	letter    *Letter // set once it is to be a dead letter
 
+	route    Route
 	running  bool
 	detached bool // it no longer counts as sharing memory with its neighbours
 	troubled bool // it has failed or been postponed

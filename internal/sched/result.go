@@ -23,7 +23,8 @@ func (s *Scheduler) finishJob(job *Job) {
 		s.leaveQuarantine(job)
 	}
 	if job.ResultOf(0).Outcome == Done {
-		c.topic.ramp.succeeded(job.level, s.cfg.Concurrency)
+		c.topic.ramp.succeeded(job.level, c.topic.ceiling)
+		c.topic.jobs, c.topic.busy = c.topic.jobs+1, c.topic.busy+s.now-job.started
 		if c.ackTimeout > 0 {
 			c.topic.measure(s.now - job.started)
 		}
@@ -63,8 +64,19 @@ func (s *Scheduler) finishRun(job *Job) {
 	s.release(l, job.claim.partition)
 }
 
+var skipped = Result{Outcome: Unstarted}
+
+// Ran returns the items that were not skipped.
+func (j *Job) Ran() []Item { return j.Items[:len(j.Items)-j.Skipped] }
+
+// IsRun reports whether the items must run in their order.
+func (j *Job) IsRun() bool { return j.run }
+
 // ResultOf returns the result that holds for item i.
 func (j *Job) ResultOf(i int) *Result {
+	if i >= len(j.Items)-j.Skipped {
+		return &skipped
+	}
 	if j.Itemized {
 		return &j.Items[i].Result
 	}
@@ -77,6 +89,13 @@ func (s *Scheduler) judge(job *Job, i int) (waits bool) {
 	c, e, r := job.claim, job.Items[i].entry, job.ResultOf(i)
 	if c.state == ended || r.Outcome == Unstarted || c.state == cancelled && r.Outcome != Done {
 		return false
+	}
+	if r.Outcome == Diverted {
+		s.divert(e, r)
+		return false
+	}
+	if e.route == Rescue {
+		e.route = Stable
 	}
 	if e.suspect && r.Outcome != Crashed && (r.Outcome != Postponed || e.deaths == 0) {
 		s.acquit(e)
@@ -93,7 +112,7 @@ func (s *Scheduler) judge(job *Job, i int) (waits bool) {
 		return true
 	case r.Outcome == Crashed:
 		return s.judgeCrash(job, e, r)
-	case !job.Itemized && len(job.Items) > 1:
+	case !job.Itemized && len(job.Ran()) > 1:
 		job.halve(i)
 		return false
 	case r.Outcome == NotYet:
@@ -106,7 +125,7 @@ func (s *Scheduler) judge(job *Job, i int) (waits bool) {
 
 func (s *Scheduler) postpone(job *Job, e *entry, r *Result) {
 	t := e.claim.topic
-	if s.noteTrouble(t, e, r.Err) {
+	if s.noteTrouble(t, e, r) {
 		t.ramp.postponed(s.now, job.level)
 	}
 	e.postponed++
@@ -129,13 +148,15 @@ func (s *Scheduler) judgeFailure(e *entry, r *Result) (waits bool) {
 		}
 	}
 
-	s.noteTrouble(t, e, r.Err)
+	s.noteTrouble(t, e, r)
 	switch {
 	case t.down:
 		s.park(e.lane)
 	case reason == ReasonExhausted && e.attempt < s.cfg.Attempts:
 		s.sleep(e.lane, s.backoff(e.attempt, maxBackoff))
 		e.attempt++
+	case !s.cfg.Hold && t.withholds(e):
+		s.park(e.lane)
 	case s.cfg.Hold || s.spend(t, e):
 		return s.giveUp(e, reason, r.Err)
 	default:
@@ -181,7 +202,7 @@ func (j *Job) halve(i int) {
 		items = j.Items
 	}
 	for _, item := range items {
-		item.entry.maxBatch = int32(len(j.Items)+1) / 2
+		item.entry.maxBatch = int32(len(j.Ran())+1) / 2
 	}
 }
 

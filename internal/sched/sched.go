@@ -19,6 +19,7 @@ type Scheduler struct {
 	touched    []*claim // those that need an Update
 	draining   int      // claims that are revoked and not yet ended
 	stopBy     Time     // Never until a Stop
+	paused     bool
 
 	turns    fifo[*claim] // claims with a ready lane, served in turn
 	sleepers heap[*lane]  // by when they wake
@@ -121,6 +122,9 @@ func (s *Scheduler) apply(ev *Event) {
 	switch ev.Kind {
 	case Open:
 		s.open(ev.Claim, ev.Info)
+		return
+	case Steer:
+		s.steer(ev.Steering)
 		return
 	case Stop:
 		s.stopBy = min(s.stopBy, ev.Until)

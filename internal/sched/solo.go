@@ -52,7 +52,7 @@ func (s *Scheduler) tendSolo() bool {
 // judgeCrash answers the death of the service that the handler calls.
 func (s *Scheduler) judgeCrash(job *Job, e *entry, r *Result) (waits bool) {
 	t := e.claim.topic
-	s.noteTrouble(t, e, r.Err)
+	s.noteTrouble(t, e, r)
 	if job.run {
 		for _, item := range job.Items[1:] {
 			item.entry.suspect, item.entry.deaths = true, 1

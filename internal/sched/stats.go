@@ -1,5 +1,7 @@
 package sched
 
+import "time"
+
 // ClaimStats describe a live claim.
 type ClaimStats struct {
 	Claim       ClaimID
@@ -8,6 +10,9 @@ type ClaimStats struct {
 	Spent       int  // messages that have used their attempts and are held
 	Early       int  // messages that have stepped aside
 	Careful     bool // in quarantine
+
+	// Spare says that messages wait for a worker, and not only for their keys.
+	Spare bool
 
 	// Blocked says that nothing can start until something that it holds is finished.
 	Blocked bool
@@ -23,7 +28,8 @@ func (s *Scheduler) Stats() []ClaimStats {
 	stats := make([]ClaimStats, len(s.claims))
 	for i, c := range s.claims {
 		stats[i] = ClaimStats{Claim: c.id, Held: c.held, Bytes: c.bytes, Running: c.jobs, Spent: c.spent, Early: c.early, Careful: c.quarantine.careful()}
-		idle := c.held > 0 && c.ready.len()+c.incoming.len() == 0
+		stats[i].Spare = c.ready.len()+c.incoming.len() > 0
+		idle := c.held > 0 && !stats[i].Spare
 		stats[i].Blocked = idle && (c.crowded || c.incoming.lastLane == Whole || s.share(c) <= c.held+c.held/8)
 		if e := c.oldest; e != nil {
 			stats[i].OldestStamp, stats[i].OldestArrived = e.Stamp, e.arrived
@@ -40,10 +46,28 @@ type TopicStats struct {
 	Outage bool
 	Budget int // dead letters that it may still make
 	Limit  int // on concurrency
+
+	Successes int64         // messages
+	Jobs      int64         // that succeeded
+	Busy      time.Duration // in those
+
+	// Faults is how many different messages have failed since the last success, and
+	// zero once none of them is left. Withheld says that the Guard holds one.
+	Faults   int
+	Withheld bool
 }
 
 // TopicStats describes a topic.
 func (s *Scheduler) TopicStats(name string) TopicStats {
 	t := s.topicOf(name)
-	return TopicStats{Outage: t.down, Budget: t.budget + t.surplus, Limit: int(t.ramp.limit)}
+	stats := TopicStats{
+		Outage: t.down, Budget: t.budget + t.surplus, Limit: int(t.ramp.limit),
+		Successes: t.successes, Jobs: t.jobs, Busy: t.busy,
+	}
+	if t.troubled > 0 {
+		if stats.Faults, stats.Withheld = t.faults, t.withheld; t.down {
+			stats.Faults = t.fresh
+		}
+	}
+	return stats
 }

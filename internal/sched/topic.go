@@ -30,11 +30,13 @@ const (
 type topic struct {
 	name    string
 	running int
+	ceiling int // on running
 	ramp    ramp
 	gated   fifo[*claim] // claims whose turn came while the topic was shut
 
 	successes  int64
 	fresh      int // messages that first failed since the last success
+	faults     int // the same, without those that asked for a certain delay
 	permanents int // in a row
 	troubled   int // unfinished messages that have failed
 
@@ -55,9 +57,17 @@ type topic struct {
 	invalids    int
 	doubted     fifo[*lane]
 
-	down      bool
-	downSince Time
-	downFor   time.Duration // in all earlier outages
+	down     bool
+	away     bool
+	guard    Guard
+	withheld bool // a dead letter, since the last success
+
+	still      bool // its clock
+	stillSince Time
+	stillFor   time.Duration // in all earlier spells
+
+	jobs int64         // that succeeded
+	busy time.Duration // in those
 
 	took, longest time.Duration // of jobs, under an AckTimeout; zero until one has finished
 }
@@ -68,17 +78,24 @@ func (s *Scheduler) topicOf(name string) *topic {
 			return t
 		}
 	}
-	t := &topic{name: name, budget: fullBudget, ramp: ramp{limit: float64(s.cfg.Concurrency)}}
+	t := &topic{name: name, budget: fullBudget, ceiling: s.cfg.Concurrency, ramp: ramp{limit: float64(s.cfg.Concurrency)}}
 	s.topics = append(s.topics, t)
 	return t
 }
 
-// clock stands still during an outage.
+// clock stands still during an outage or a pause.
 func (t *topic) clock(now Time) Time {
-	if t.down {
-		now = t.downSince
+	if t.still {
+		now = t.stillSince
 	}
-	return now - t.downFor
+	return now - t.stillFor
+}
+
+func (s *Scheduler) setClock(t *topic) {
+	if t.still {
+		t.stillFor += s.now - t.stillSince
+	}
+	t.still, t.stillSince = t.down || s.paused, s.now
 }
 
 func (t *topic) isOpen(now Time) bool {
@@ -90,7 +107,7 @@ func (t *topic) isOpen(now Time) bool {
 
 func (s *Scheduler) noteSuccess(t *topic, e *entry) {
 	t.successes++
-	t.fresh, t.permanents = 0, 0
+	t.fresh, t.faults, t.permanents, t.withheld = 0, 0, 0, false
 	if t.successes%successesPerLetter == 0 {
 		if t.budget < fullBudget {
 			t.budget++
@@ -101,7 +118,8 @@ func (s *Scheduler) noteSuccess(t *topic, e *entry) {
 
 	switch {
 	case t.down:
-		t.down, t.downFor = false, t.downFor+s.now-t.downSince
+		t.down = false
+		s.setClock(t)
 		t.ramp.restart(s.now)
 		s.notify(Notice{Kind: OutageEnded, Topic: t.name})
 		s.unpark(t, t.parked.len())
@@ -114,16 +132,24 @@ func (s *Scheduler) noteSuccess(t *topic, e *entry) {
 }
 
 // noteTrouble reports whether this is the message's first.
-func (s *Scheduler) noteTrouble(t *topic, e *entry, cause error) bool {
+func (s *Scheduler) noteTrouble(t *topic, e *entry, r *Result) bool {
 	if e.troubled {
 		return false
 	}
 	e.troubled, e.troubledAt = true, t.successes
 	t.troubled++
+	if r.Delay == 0 {
+		t.faults++
+	}
+	// Under a partition's order it stands for all that wait behind it, since no other can be tried.
+	if e.Lane == Whole && r.Outcome == Failed && e.claim.held > 1 {
+		t.faults++
+	}
 	if t.fresh++; t.fresh >= outageAfter && !t.down {
-		t.down, t.downSince = true, s.now
+		t.down = true
+		s.setClock(t)
 		t.probeWait, t.nextProbe = minProbeWait, s.now+minProbeWait
-		s.notify(Notice{Kind: OutageBegan, Topic: t.name, Cause: cause})
+		s.notify(Notice{Kind: OutageBegan, Topic: t.name, Cause: r.Err})
 	}
 	return true
 }
@@ -181,7 +207,7 @@ func (s *Scheduler) tendTopics() {
 			}
 		}
 		if t.gated.len() > 0 {
-			t.ramp.pass(s.now, s.cfg.Concurrency)
+			t.ramp.pass(s.now, t.ceiling)
 			for t.isOpen(s.now) && t.gated.len() > 0 {
 				s.turns.push(t.gated.pop())
 			}

@@ -22,6 +22,7 @@ type Config struct {
 	Timeout     time.Duration // of a job; the caller enforces it
 	MaxWait     time.Duration // for a message that came too early
 	Hold        bool          // keep a key waiting rather than make a dead letter
+	PassOn      bool          // a Diverted message becomes a Letter, for another member
 	Rate        float64       // messages a second; zero is no limit
 	MaxMessages int
 	MaxBytes    int
@@ -57,6 +58,7 @@ type Event struct {
 	Info     broker.ClaimInfo // Open
 	Arrivals []Arrival        // Deliver; copied during the Step
 	Until    Time             // Confirm, Revoke and Stop
+	Steering *Steering        // Steer
 }
 
 // An EventKind says which fields of an Event are set.
@@ -72,6 +74,7 @@ const (
 	Marked            // the claim's last Mark is stored
 	Crowded           // the driver can take no more messages until some are settled
 	Stop              // revoke every claim, and each one that opens later
+	Steer             // of no claim
 )
 
 // An Arrival is a delivered message, with all that the scheduler needs to know
@@ -99,6 +102,7 @@ const (
 	NotYet
 	Crashed   // the service that the handler calls has died
 	Unstarted // the handler was not called, because the claim was in doubt
+	Diverted  // the canary failed, so it is for the stable handler at once
 )
 
 // A Result is an outcome and its particulars.
@@ -119,6 +123,10 @@ type Job struct {
 	Itemized bool
 	Result   Result
 
+	// Skipped is how many of the last Items the caller did not run. Unless the job
+	// IsRun, it may reorder them for that.
+	Skipped int
+
 	claim   *claim
 	run     bool // the items are a run of one lane
 	alone   bool // nothing else runs
@@ -135,10 +143,21 @@ type Item struct {
 	Message *broker.Message
 	Attempt int
 	Arrived Time
+	Route   Route
 	Result  Result
 
 	entry *entry
 }
+
+// A Route says which handler may have a message.
+type Route uint8
+
+// The routes.
+const (
+	Either Route = iota
+	Rescue       // the stable one, right after the canary has failed
+	Stable
+)
 
 // A Reason says why a message became a dead letter.
 type Reason string
@@ -150,9 +169,10 @@ const (
 	ReasonInvalid   Reason = "invalid"
 	ReasonCrash     Reason = "crash"
 	ReasonTooEarly  Reason = "too-early"
+	ReasonCanary    Reason = "canary" // see Config.PassOn
 )
 
-// Reasons lists every Reason.
+// Reasons lists those of dead letters.
 var Reasons = [...]Reason{ReasonExhausted, ReasonPermanent, ReasonInvalid, ReasonCrash, ReasonTooEarly}
 
 // A Letter asks the caller to store a dead letter. The caller sets StoreErr

@@ -1,0 +1,91 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// ErrDenied is wrapped by the error of a Control that lacks a right.
+var ErrDenied = errors.New("the broker denies it")
+
+// MaxNote is the size of the largest Note, Body and Detail together.
+const MaxNote = 64 << 10
+
+// A Controller is a Broker that can carry a group's heartbeats and commands.
+type Controller interface {
+	// Control does no I/O. member is empty for a tool that is not one.
+	Control(group, member string) Control
+}
+
+// A Control is one member's link to the others, apart from its claims. Its
+// methods may be called concurrently. A member's creates what is missing at the
+// broker; a tool's returns ErrNoDestination.
+type Control interface {
+	// Post returns once the broker has the note. It keeps nothing to send later.
+	Post(ctx context.Context, feed Feed, n Note) error
+
+	// Follow passes a feed's notes to r until ctx ends or the link fails. It starts
+	// with the oldest command, with the heartbeats of the last back, or with the current
+	// or next summary. Only one call at a time follows a feed.
+	Follow(ctx context.Context, feed Feed, back time.Duration, r Reader) error
+
+	// Absent returns those of the members that the broker knows to be gone.
+	Absent(ctx context.Context, members []string) ([]string, error)
+
+	Close()
+}
+
+// A Feed is one of a group's streams of notes. All readers see one order.
+type Feed uint8
+
+// The feeds.
+const (
+	Heartbeats Feed = iota // from all members; kept for HeartbeatHistory
+	Summaries              // from one member to all; not kept
+	Commands               // from people, under a right of its own; kept for good
+)
+
+// HeartbeatHistory is how long heartbeats are kept, at least.
+const HeartbeatHistory = 10 * time.Minute
+
+// A Note is a message on a Feed.
+type Note struct {
+	Body []byte
+
+	// These are a heartbeat's. Group is empty where heartbeats of all groups travel
+	// together and the sender named none; Post ignores it.
+	Detail  []byte
+	Group   string
+	Goodbye bool
+}
+
+// A Reader takes what Follow reads. Calls do not overlap.
+type Reader interface {
+	// Note gets an empty one in place of any that came by a way that is not allowed.
+	Note(n Note)
+
+	// Current is called once, when all that was stored at the start has been passed.
+	Current()
+}
+
+// A Share is how much of a topic a member asks for.
+type Share struct {
+	// Weight is relative to the other members'. At zero the driver revokes its
+	// claims on the topic, and takes no more.
+	Weight float64
+
+	// Turns is for a queue that members consume together: how many turns, up to
+	// MaxTurns, this one takes in each round of deliveries.
+	Turns int
+
+	// Want and Max are for Traits.Shards. The driver takes free shards until it has
+	// Want, and lets go of those beyond Max. It also takes any that nobody wants.
+	Want, Max int
+
+	// Canary says that a canary fleet is at work, so messages may be routed to it.
+	Canary bool
+}
+
+// MaxTurns is the Turns of the heaviest member, when weights differ.
+const MaxTurns = 10

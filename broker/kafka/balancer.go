@@ -1,0 +1,175 @@
+package kafka
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/internal/apportion"
+)
+
+// weightedProtocol is the assignor that a group uses when all its members offer it.
+// Beside it weir offers cooperative-sticky, so other consumers can share the group.
+const weightedProtocol = "weir-weighted"
+
+// A bid is the user data of a member's subscription. docs/formats.md describes it.
+type bid struct {
+	Format int     `json:"format"`
+	Member string  `json:"member"`
+	Weight float64 `json:"weight"`
+}
+
+func bidOf(meta *kmsg.ConsumerMemberMetadata) (b bid) {
+	if json.Unmarshal(meta.UserData, &b) != nil || !(b.Weight > 0 && b.Weight < 1e6) {
+		b.Weight = 1
+	}
+	return b
+}
+
+// A wish is what a member asks the group for.
+type wish struct {
+	weight float64
+	topics []string
+}
+
+func (m *member) wish() (w wish, changed <-chan struct{}) {
+	for _, topic := range m.topics {
+		share, next := m.sub.Share(topic)
+		if changed == nil {
+			changed = next
+		}
+		if share.Weight > 0 {
+			w.weight, w.topics = max(w.weight, share.Weight), append(w.topics, topic)
+		}
+	}
+	return w, changed
+}
+
+// rejoinLoop joins again when the member's wish has changed. A request that meets a
+// join under way can be lost, so it looks again after a while.
+func (s *session) rejoinLoop(ctx context.Context) {
+	for {
+		is, changed := s.wish()
+		var again <-chan time.Time
+		if was := s.asked.Load(); was == nil || was.weight != is.weight || !slices.Equal(was.topics, is.topics) {
+			if again = time.After(watchInterval); was != nil {
+				s.client.ForceRebalance()
+			}
+		}
+		select {
+		case <-changed:
+		case <-again:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// A balancer is cooperative-sticky for the topics that the member wants now.
+type balancer struct {
+	kgo.GroupBalancer
+	session *session
+}
+
+func (b balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
+	w, _ := b.session.wish()
+	b.session.asked.Store(&w)
+	wanted := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !slices.Contains(w.topics, topic) })
+	return b.GroupBalancer.JoinGroupMetadata(wanted, owned, generation)
+}
+
+// weighted is a balancer that also heeds weights.
+type weighted struct{ balancer }
+
+func (weighted) ProtocolName() string { return weightedProtocol }
+
+func (w weighted) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
+	meta := kmsg.NewConsumerMemberMetadata()
+	_ = meta.ReadFrom(w.balancer.JoinGroupMetadata(topics, owned, generation)) // the client has just written it
+	meta.UserData, _ = json.Marshal(bid{Format: 1, Member: w.session.sub.Member, Weight: w.session.asked.Load().weight})
+	return meta.AppendTo(nil)
+}
+
+// MemberBalancer leaves equal weights to the standard assignor.
+func (w weighted) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.GroupMemberBalancer, map[string]struct{}, error) {
+	b, err := kgo.NewConsumerBalancer(w, members)
+	if err != nil {
+		return nil, nil, err
+	}
+	weights := map[float64]bool{}
+	var plain []kmsg.JoinGroupResponseMember
+	b.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
+		if len(meta.Topics) > 0 {
+			weights[bidOf(meta).Weight] = true
+		}
+		one, owned := *member, map[string][]int32{}
+		for _, t := range meta.OwnedPartitions {
+			owned[t.Topic] = t.Partitions
+		}
+		one.ProtocolMetadata = w.GroupBalancer.JoinGroupMetadata(meta.Topics, owned, meta.Generation)
+		plain = append(plain, one)
+	})
+	if len(weights) <= 1 {
+		return w.GroupBalancer.MemberBalancer(plain)
+	}
+	return b, b.MemberTopics(), nil
+}
+
+// Balance lets each member keep what it has, as far as its share goes.
+func (weighted) Balance(b *kgo.ConsumerBalancer, topics map[string]int32) kgo.IntoSyncAssignment {
+	plan := b.NewPlan()
+	owed := map[string]float64{}
+	for _, topic := range slices.Sorted(maps.Keys(topics)) {
+		owners := ownersOf(b, topic, topics[topic])
+		holds := map[string]int{}
+		for _, owner := range owners {
+			holds[owner]++
+		}
+		var members []*kmsg.JoinGroupResponseMember
+		var parties []*apportion.Party
+		index := map[string]int{}
+		b.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
+			if id := member.MemberID; slices.Contains(meta.Topics, topic) {
+				index[id], members = len(members), append(members, member)
+				parties = append(parties, &apportion.Party{Weight: bidOf(meta).Weight, Holds: holds[id], Owed: owed[id]})
+			}
+		})
+
+		seats := apportion.Deal(len(owners), parties)
+		var free []int32
+		for partition, owner := range owners {
+			if i, ok := index[owner]; ok && seats[i] > 0 {
+				plan.AddPartition(members[i], topic, int32(partition))
+				seats[i]--
+			} else {
+				free = append(free, int32(partition))
+			}
+		}
+		for i, member := range members {
+			plan.AddPartitions(member, topic, free[:seats[i]])
+			free, owed[member.MemberID] = free[seats[i]:], parties[i].Owed
+		}
+	}
+	plan.AdjustCooperative(b)
+	return plan
+}
+
+// ownersOf believes the newest generation, where two members claim one partition.
+func ownersOf(b *kgo.ConsumerBalancer, topic string, partitions int32) []string {
+	owners, generations := make([]string, partitions), make([]int32, partitions)
+	b.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
+		for _, owned := range meta.OwnedPartitions {
+			for _, p := range owned.Partitions {
+				if owned.Topic == topic && p >= 0 && p < partitions && (owners[p] == "" || meta.Generation > generations[p]) {
+					owners[p], generations[p] = member.MemberID, meta.Generation
+				}
+			}
+		}
+	})
+	return owners
+}

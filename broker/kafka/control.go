@@ -1,0 +1,225 @@
+package kafka
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
+)
+
+const (
+	detailHeader = "weir-detail"
+
+	heartbeatRole = "heartbeats"
+	commandRole   = "commands"
+)
+
+// controlTopic starts with the group's name, so that permissions by prefix cover it.
+func controlTopic(group, role string) string {
+	if name := group + ".weir." + role; checkName(name) == nil {
+		return name
+	}
+	return fmt.Sprintf("%.8x.weir.%s", sha256.Sum256([]byte(group)), role)
+}
+
+// A control has a client of its own, which it opens on first use.
+type control struct {
+	broker        *Broker
+	group, member string
+
+	mu     sync.Mutex
+	client *kgo.Client
+	closed bool
+	ready  map[string]bool // topics that have been seen
+}
+
+// Control implements broker.Controller.
+func (b *Broker) Control(group, member string) broker.Control {
+	return &control{broker: b, group: group, member: member, ready: map[string]bool{}}
+}
+
+// place keeps summaries on a partition of their own, so members can read only those.
+func (c *control) place(feed broker.Feed) partitionID {
+	switch feed {
+	case broker.Commands:
+		return partitionID{controlTopic(c.group, commandRole), 0}
+	case broker.Summaries:
+		return partitionID{controlTopic(c.group, heartbeatRole), 1}
+	default:
+		return partitionID{controlTopic(c.group, heartbeatRole), 0}
+	}
+}
+
+func (c *control) connect() (*kgo.Client, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, kgo.ErrClientClosed
+	}
+	if c.client != nil {
+		return c.client, nil
+	}
+	client, err := c.broker.newClient(
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerLinger(0),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		// A heartbeat that is late is of no use, and the next one is on its way.
+		kgo.DisableIdempotentWrite(),
+		kgo.RecordDeliveryTimeout(2*requestTimeout),
+		kgo.UnknownTopicRetries(2),
+		kgo.RequestRetries(2),
+	)
+	c.client = client
+	return client, err
+}
+
+// prepare returns the client once a feed's topic exists.
+func (c *control) prepare(ctx context.Context, feed broker.Feed) (*kgo.Client, error) {
+	client, err := c.connect()
+	topic := c.place(feed).topic
+	c.mu.Lock()
+	ready := c.ready[topic]
+	c.mu.Unlock()
+	if err != nil || ready {
+		return client, err
+	}
+
+	partitions, configs := 2, map[string]*string{
+		"cleanup.policy": new("delete"), "max.message.bytes": new(strconv.Itoa(2 * broker.MaxNote)), "message.timestamp.type": new("LogAppendTime"),
+		"retention.ms": new(strconv.FormatInt(broker.HeartbeatHistory.Milliseconds(), 10)),
+	}
+	if configs["segment.ms"] = configs["retention.ms"]; feed == broker.Commands {
+		partitions, configs["retention.ms"], configs["retention.bytes"] = 1, new("-1"), new("-1")
+		delete(configs, "segment.ms")
+	}
+	for created := false; ; created = true {
+		n, err := partitionsOf(ctx, client, topic)
+		switch {
+		case err != nil:
+			return nil, err
+		case n >= partitions:
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.ready[topic] = true
+			return client, nil
+		case n > 0:
+			return nil, fmt.Errorf("it needs %d partitions", partitions)
+		case c.member == "":
+			return nil, broker.ErrNoDestination
+		case created: // brokers hear of a new topic a moment after the controller has answered
+			if !pause.For(ctx, retryInterval/20) {
+				return nil, ctx.Err()
+			}
+		default:
+			if _, err := kadm.NewClient(client).CreateTopic(ctx, int32(partitions), -1, configs, topic); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+				return nil, err
+			}
+		}
+	}
+}
+
+// partitionsOf is zero for a topic that does not exist.
+func partitionsOf(ctx context.Context, client *kgo.Client, topic string) (int, error) {
+	resp, err := metadataRequest(topic).RequestWith(ctx, client)
+	if err != nil || len(resp.Topics) == 0 {
+		return 0, err
+	}
+	if err = kerr.ErrorForCode(resp.Topics[0].ErrorCode); kerr.IsRetriable(err) {
+		return 0, nil
+	}
+	return len(resp.Topics[0].Partitions), err
+}
+
+// explain also starts afresh with a topic that may have been deleted.
+func (c *control) explain(feed broker.Feed, err error) error {
+	topic := c.place(feed).topic
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.ClusterAuthorizationFailed), errors.Is(err, kerr.PolicyViolation):
+		err = fmt.Errorf("%w: %w", broker.ErrDenied, err)
+	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.InconsistentTopicID):
+		c.forget(topic)
+	case misconfigured(err) != nil:
+		err = misconfigured(err)
+	}
+	return fmt.Errorf("kafka: topic %q: %w", topic, err)
+}
+
+func (c *control) forget(topic string) {
+	c.mu.Lock()
+	client, known := c.client, c.ready[topic]
+	delete(c.ready, topic)
+	c.mu.Unlock()
+	if known {
+		client.PurgeTopicsFromClient(topic)
+	}
+}
+
+func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
+	client, err := c.prepare(ctx, feed)
+	if err != nil {
+		return c.explain(feed, err)
+	}
+	at := c.place(feed)
+	record := &kgo.Record{Topic: at.topic, Partition: at.partition, Key: []byte(c.member), Value: n.Body}
+	if n.Detail != nil {
+		record.Headers = []kgo.RecordHeader{{Key: detailHeader, Value: n.Detail}}
+	}
+	done := make(chan error, 1)
+	client.Produce(ctx, record, func(_ *kgo.Record, err error) { done <- err })
+	select {
+	case err = <-done:
+		return c.explain(feed, err)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Absent goes by the group's members, which name themselves only to weir's own assignor.
+func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
+	client, err := c.connect()
+	if err != nil {
+		return nil, err
+	}
+	req := kmsg.NewPtrDescribeGroupsRequest()
+	req.Groups = []string{c.group}
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil || len(resp.Groups) == 0 {
+		return nil, err
+	}
+	group := resp.Groups[0]
+	if err := kerr.ErrorForCode(group.ErrorCode); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, err
+	}
+	present := map[string]bool{}
+	for _, member := range group.Members {
+		var meta kmsg.ConsumerMemberMetadata
+		if group.Protocol != weightedProtocol || meta.ReadFrom(member.ProtocolMetadata) != nil {
+			return nil, nil // as during a rebalance
+		}
+		present[bidOf(&meta).Member] = true
+	}
+	return slices.DeleteFunc(slices.Clone(members), func(id string) bool { return present[id] }), nil
+}
+
+func (c *control) Close() {
+	c.mu.Lock()
+	client := c.client
+	c.closed = true
+	c.mu.Unlock()
+	if client != nil {
+		client.Close()
+	}
+}

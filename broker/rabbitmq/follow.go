@@ -1,0 +1,227 @@
+package rabbitmq
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+)
+
+// Heartbeats and commands are kept in streams, which any number of members can read
+// from any point. AMQP cannot ask where a stream ends, only for its last chunk. So
+// each stream starts with an empty message, and there always is one.
+const (
+	offsetHeader   = "x-stream-offset"
+	streamPrefetch = 256
+
+	// streamQuiet is how long a stream is silent before its reader believes that it has all.
+	streamQuiet = 300 * time.Millisecond
+)
+
+func (c *connection) ensureExchange(name, kind string, args amqp.Table) error {
+	if exists, err := c.hasExchange(name); exists || err != nil {
+		return err
+	}
+	return c.onChannel(func(ch *amqp.Channel) error { return ch.ExchangeDeclare(name, kind, true, false, false, false, args) })
+}
+
+func (c *connection) hasExchange(name string) (bool, error) {
+	err := c.onChannel(func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclarePassive(name, "", false, false, false, false, nil)
+	})
+	if hasCode(err, amqp.NotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (c *controlConnection) ensureStream(name, exchange, pattern string, args amqp.Table) error {
+	exists, err := c.exists(name)
+	if err == nil {
+		err = c.ensureExchange(exchange, amqp.ExchangeTopic, nil)
+	}
+	if err != nil {
+		return err
+	}
+	args["x-queue-type"] = "stream"
+	err = c.onChannel(func(ch *amqp.Channel) error {
+		if !exists {
+			if _, err := ch.QueueDeclare(name, true, false, false, false, args); err != nil {
+				return err
+			}
+			if err := ch.Publish("", name, false, false, amqp.Publishing{}); err != nil {
+				return err
+			}
+		}
+		return ch.QueueBind(name, pattern, exchange, false, nil)
+	})
+	if exists && hasCode(err, amqp.AccessRefused) {
+		return nil // whoever made it has bound it
+	}
+	return err
+}
+
+// A gate passes notes to a Reader until Follow has returned.
+type gate struct {
+	mu     sync.Mutex
+	reader broker.Reader
+}
+
+func (g *gate) pass(fn func(broker.Reader)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.reader != nil {
+		fn(g.reader)
+	}
+}
+
+func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
+	g := &gate{reader: r}
+	defer g.pass(func(broker.Reader) { g.reader = nil })
+	return c.call(ctx, func(conn *controlConnection) error {
+		defer conn.doubt(feed)
+		if err := c.declare(conn, feed); err != nil {
+			return err
+		}
+		return conn.onChannel(func(ch *amqp.Channel) error {
+			switch feed {
+			case broker.Commands:
+				return readStream(ctx, ch, helperName(c.group, commandRole), commandExchange, amqp.Table{offsetHeader: "first"}, g)
+			case broker.Heartbeats:
+				return readStream(ctx, ch, historyStream, heartbeatExchange, amqp.Table{
+					offsetHeader: fmt.Sprint(int(back.Seconds()+1), "s"), "x-stream-filter": c.group, "x-stream-match-unfiltered": true,
+				}, g)
+			default:
+				return c.readInbox(ctx, ch, g)
+			}
+		})
+	})
+}
+
+func (c *control) readInbox(ctx context.Context, ch *amqp.Channel, g *gate) error {
+	inbox := c.inbox(c.member)
+	if _, err := ch.QueueDeclare(inbox, false, false, true, false, amqp.Table{"x-queue-type": "classic", "x-max-length": 4}); err != nil {
+		return err
+	}
+	if err := ch.QueueBind(inbox, "summary."+c.key(), heartbeatExchange, false, nil); err != nil {
+		return err
+	}
+	deliveries, err := ch.Consume(inbox, "", true, false, false, false, nil)
+	if err != nil {
+		return err
+	}
+	g.pass(broker.Reader.Current)
+	for {
+		select {
+		case d, ok := <-deliveries:
+			if !ok {
+				return errCancelled
+			}
+			g.pass(func(r broker.Reader) { r.Note(noteOf(&d, heartbeatExchange)) })
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// lastChunk returns the offset at which that begins.
+func lastChunk(ctx context.Context, ch *amqp.Channel, stream string) (int64, error) {
+	const name = "weir-last"
+	if err := ch.Qos(1, 0, false); err != nil {
+		return 0, err
+	}
+	deliveries, err := ch.Consume(stream, name, false, false, false, false, amqp.Table{offsetHeader: "last"})
+	if err != nil {
+		return 0, err
+	}
+	for empty := time.After(3 * streamQuiet); ; {
+		select {
+		case d, ok := <-deliveries:
+			if !ok {
+				return 0, errCancelled
+			}
+			offset, _ := d.Headers[offsetHeader].(int64)
+			if err := d.Ack(false); err != nil {
+				return 0, err
+			}
+			return offset, ch.Cancel(name, true)
+		case <-empty: // somebody else has made it
+			if err := ch.Publish("", stream, false, false, amqp.Publishing{}); err != nil {
+				return 0, err
+			}
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+}
+
+func readStream(ctx context.Context, ch *amqp.Channel, stream, exchange string, args amqp.Table, g *gate) error {
+	last, err := lastChunk(ctx, ch, stream)
+	if err == nil {
+		err = ch.Qos(streamPrefetch, 0, false)
+	}
+	if err != nil {
+		return err
+	}
+	deliveries, err := ch.Consume(stream, "", false, false, false, false, args)
+	if err != nil {
+		return err
+	}
+	// A reader that skips part of the stream may never be given its last chunk.
+	skips, current := args[offsetHeader] != "first", false
+	caughtUp, settle := time.NewTimer(streamQuiet), time.NewTicker(time.Minute)
+	defer caughtUp.Stop()
+	defer settle.Stop()
+	if !skips {
+		caughtUp.Stop()
+	}
+	var tag uint64 // not yet acknowledged
+	for reached, unacked := false, 0; err == nil; {
+		select {
+		case d, ok := <-deliveries:
+			if !ok {
+				return errCancelled
+			}
+			if len(d.Body) > 0 {
+				g.pass(func(r broker.Reader) { r.Note(noteOf(&d, exchange)) })
+			}
+			switch offset, _ := d.Headers[offsetHeader].(int64); {
+			case reached || current:
+			case offset >= last: // the rest of the chunk comes with it
+				reached = true
+				caughtUp.Reset(streamQuiet / 20)
+			case skips:
+				caughtUp.Reset(streamQuiet)
+			}
+			if tag, unacked = d.DeliveryTag, unacked+1; unacked >= streamPrefetch/4 {
+				err, unacked = ch.Ack(tag, true), 0
+			}
+		case <-settle.C: // before the broker's acknowledgement timeout
+			if unacked > 0 {
+				err, unacked = ch.Ack(tag, true), 0
+			}
+		case <-caughtUp.C:
+			current = true
+			g.pass(broker.Reader.Current)
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return err
+}
+
+// noteOf takes only what came through the exchange, since the right to write to that
+// decides who may send. The default exchange reaches any queue.
+func noteOf(d *amqp.Delivery, exchange string) broker.Note {
+	if d.Exchange != exchange {
+		return broker.Note{}
+	}
+	group, _ := d.Headers[groupHeader].(string)
+	detail, _ := d.Headers[detailHeader].(string)
+	return broker.Note{Body: d.Body, Detail: []byte(detail), Group: group, Goodbye: strings.HasPrefix(d.RoutingKey, "consumer.offline.")}
+}

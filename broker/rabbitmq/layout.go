@@ -1,0 +1,196 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+)
+
+// With shards, a surge queue or a canary queue, the bindings lead to an exchange of
+// weir's own, the inlet. Rebinding is not atomic, so each switch is one binding,
+// beside an alternate exchange that takes what that binding does not:
+//
+//	inlet --tagged--> QUEUE.canary            inlet ----> hash --> QUEUE.shard.N
+//	  `--else--> route ----> QUEUE
+//	               `--else--> surge --> QUEUE.surge
+const (
+	inletRole = "in"
+	routeRole = "route"
+	surgeRole = "surge"
+
+	// MaxShards is low because each takes a connection.
+	MaxShards = 64
+
+	maxLaidOutName = 200
+)
+
+// The partitions under which a queue's side queues are consumed.
+const (
+	surgePartition = 1 + iota
+	canaryPartition
+)
+
+func shardQueue(queue string, i int) string { return fmt.Sprintf("%s.shard.%d", queue, i) }
+func surgeQueue(queue string) string        { return queue + ".surge" }
+func canaryQueue(queue string) string       { return queue + ".canary" }
+
+func (d *Declaration) hasInlet() bool {
+	return d != nil && (d.Shards > 0 || d.Surge > 0 || d.CanaryHeader != "")
+}
+
+func (d *Declaration) checkLayout() error {
+	name, _, _ := strings.Cut(d.CanaryHeader, "=")
+	switch {
+	case d.Shards < 0 || d.Shards > MaxShards || d.Surge < 0:
+		return fmt.Errorf("there can be 1 to %d shards, and a surge threshold is positive", MaxShards)
+	case d.Shards > 0 && (d.Surge > 0 || d.CanaryHeader != ""):
+		return errors.New("shards are for ordered work, and a surge or canary queue would break its order")
+	case d.CanaryHeader != "" && (name == "" || len(name) > maxName || strings.HasPrefix(name, "x-")):
+		return errors.New("a canary queue's header is NAME or NAME=VALUE, and RabbitMQ routes by no name that starts with x-")
+	}
+	return nil
+}
+
+// Check says why a subscription cannot have this Declaration, which may be nil.
+// Consume returns the same error.
+func (d *Declaration) Check(topics []string, ordered, canaryFleet bool) error {
+	switch {
+	case canaryFleet && (d == nil || d.CanaryHeader == ""):
+		return errors.New("a canary fleet needs a canary queue")
+	case !d.hasInlet():
+		return nil
+	case slices.ContainsFunc(topics, func(name string) bool { return len(name) > maxLaidOutName }):
+		return fmt.Errorf("a queue with shards, a surge queue or a canary queue has a name of at most %d bytes", maxLaidOutName)
+	case d.Shards > 0 && !ordered:
+		return errors.New("shards are for ordered work, and need a key; members share an unordered queue as it is")
+	case d.Shards == 0 && ordered:
+		return errors.New("a surge or canary queue would break the order of the messages; use it without a key, or with the order none")
+	}
+	return nil
+}
+
+// hashExchange has the number of shards and their key in its name, since no
+// declaration can show that those have changed.
+func (d *Declaration) hashExchange(queue string) string {
+	return helperName(queue, fmt.Sprintf("hash.%d.%.4x", d.Shards, sha256.Sum256([]byte(d.ShardHeader))))
+}
+
+// checkExisting refuses a change that would reorder, double or strand messages.
+func (d *Declaration) checkExisting(conn *connection, queue string) error {
+	inlet := helperName(queue, inletRole)
+	hasInlet, err := conn.hasExchange(inlet)
+	if hasCode(err, amqp.AccessRefused) && !d.hasInlet() {
+		return nil
+	}
+	var fits bool
+	switch {
+	case err != nil:
+	case hasInlet && d.Shards > 0:
+		fits, err = conn.hasExchange(d.hashExchange(queue))
+	case hasInlet && d.hasInlet():
+		fits, err = conn.hasExchange(helperName(queue, routeRole))
+	case hasInlet:
+	case d.Shards > 0:
+		if fits, err = conn.exists(queue); fits {
+			return fmt.Errorf("%w: it exists without shards, and its messages would be left behind; give the sharded queue a new name", errConflict)
+		}
+		return err
+	default:
+		return nil
+	}
+	if err == nil && !fits {
+		err = fmt.Errorf("%w: it was set up with other shards, or for a surge or canary queue; give the same settings, use a new name, "+
+			"or stop its publishers, empty its queues and delete the exchange %q", errConflict, inlet)
+	}
+	return err
+}
+
+// layOut binds each exchange before any message can reach it.
+func (d *Declaration) layOut(conn *connection, queue string, declare func(name string) error) error {
+	inlet, route, surge := helperName(queue, inletRole), helperName(queue, routeRole), helperName(queue, surgeRole)
+	var err error
+	step := func(fn func(ch *amqp.Channel) error) {
+		if err == nil {
+			err = conn.onChannel(fn)
+		}
+	}
+	exchange := func(name, kind string, args amqp.Table) {
+		step(func(ch *amqp.Channel) error { return ch.ExchangeDeclare(name, kind, true, false, false, false, args) })
+	}
+	bound := func(name, key, exchange string) {
+		step(func(*amqp.Channel) error { return declare(name) })
+		step(func(ch *amqp.Channel) error { return ch.QueueBind(name, key, exchange, false, nil) })
+	}
+
+	if d.Shards > 0 {
+		hash, args := d.hashExchange(queue), amqp.Table{}
+		if d.ShardHeader != "" {
+			args["hash-header"] = d.ShardHeader
+		}
+		if exchange(hash, "x-consistent-hash", args); hasCode(err, amqp.CommandInvalid) || hasCode(err, amqp.PreconditionFailed) {
+			return fmt.Errorf("%w: shards need the broker's plugin rabbitmq_consistent_hash_exchange (%w)", errConflict, err)
+		}
+		for i := range d.Shards {
+			bound(shardQueue(queue, i), "1", hash)
+		}
+		exchange(inlet, amqp.ExchangeFanout, nil)
+		step(func(ch *amqp.Channel) error { return ch.ExchangeBind(hash, "", inlet, false, nil) })
+	} else {
+		exchange(surge, amqp.ExchangeFanout, nil)
+		if d.Surge > 0 {
+			bound(surgeQueue(queue), "", surge)
+		}
+		exchange(route, amqp.ExchangeFanout, amqp.Table{"alternate-exchange": surge})
+		bound(queue, "", route)
+		if d.CanaryHeader != "" {
+			step(func(*amqp.Channel) error { return declare(canaryQueue(queue)) })
+		}
+		exchange(inlet, amqp.ExchangeHeaders, amqp.Table{"alternate-exchange": route})
+	}
+	for _, b := range d.Bindings {
+		step(func(ch *amqp.Channel) error { return ch.ExchangeBind(inlet, b.Pattern, b.Exchange, false, nil) })
+	}
+	if d.Shards == 0 {
+		step(func(ch *amqp.Channel) error { return d.unbindDirect(ch, queue) })
+	}
+	return err
+}
+
+// unbindDirect removes the bindings from before the queue had an inlet. Beside those
+// a message still reaches the queue once, but it could reach a side queue too.
+func (d *Declaration) unbindDirect(ch *amqp.Channel, queue string) (err error) {
+	for _, b := range d.Bindings {
+		err = cmp.Or(err, ch.QueueUnbind(queue, b.Pattern, b.Exchange, nil))
+	}
+	return err
+}
+
+// publishToShards is for a queue that does not exist. Each message's key is its routing key.
+func (c *publishConnection) publishToShards(ctx context.Context, queue string, msgs []broker.Message, publishings []amqp.Publishing) error {
+	err := c.publishEach(ctx, helperName(queue, inletRole), func(i int) string { return string(msgs[i].Key[:min(len(msgs[i].Key), maxName)]) }, publishings)
+	if hasCode(err, amqp.NotFound) {
+		c.sharded.Delete(queue)
+		return broker.ErrNoDestination
+	}
+	return err
+}
+
+// isSharded reports whether a name stands for shards.
+func (c *publishConnection) isSharded(queue string) bool {
+	if _, known := c.sharded.Load(queue); known || len(queue) > maxLaidOutName {
+		return known
+	}
+	exists, _ := c.exists(shardQueue(queue, 0))
+	if exists {
+		c.sharded.Store(queue, true)
+	}
+	return exists
+}

@@ -1,0 +1,200 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/suggest"
+)
+
+const (
+	// How long members get to confirm a command, and to finish a drain.
+	confirmWait = 12 * time.Second
+	drainWait   = time.Minute
+
+	// recentBeats reaches the last heartbeat of each live member.
+	recentBeats = 20 * time.Second
+)
+
+// steerFlags are those of the commands that change running members.
+type steerFlags struct {
+	groupTarget
+	command fleet.Command
+}
+
+// newCommand takes the function that completes the command from its flags.
+func (s *steerFlags) newCommand(name, short, long, example string, prepare func(*cobra.Command) error) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name + " [flags]", Short: short,
+		Long:                  long + "\n\nThe broker keeps the command, so it also holds after restarts and for members that\njoin later. weir waits until the live members have confirmed it.",
+		Example:               "  weir " + name + " --broker kafka://localhost:9092 --group billing" + example,
+		DisableFlagsInUseLine: true,
+		Args:                  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := cmp.Or(prepare(cmd), s.command.Check()); err != nil {
+				return err
+			}
+			return s.withControl(cmd.Context(), groupTimeout+drainWait, func(ctx context.Context, control broker.Control) error {
+				return s.send(ctx, control, cmd)
+			})
+		},
+	}
+	s.addFlags(cmd.Flags())
+	define(cmd.Flags(), &s.command.Member, parseMember, "member", "ID", "", "only this member, as weir members lists it")
+	onlyTyped(cmd.Flags(), "member")
+	return cmd
+}
+
+func parseMember(text string) (string, error) {
+	if text == "" {
+		return "", errors.New("is empty; leave the flag out to reach the whole group")
+	}
+	return text, nil
+}
+
+func modeCommands() (commands []*cobra.Command) {
+	for _, m := range []struct {
+		mode              fleet.Mode
+		name, short, long string
+	}{
+		{fleet.Pause, "pause", "Make a group or a member start no more messages", "Running handlers finish, and no others start until weir resume. Members keep their\npartitions and messages; to move one member's work to the others, use weir drain."},
+		{fleet.Drain, "drain", "Make a group or a member finish what runs, and hand the rest back", "Running handlers finish, and the partitions and messages go back to the broker.\nThe processes stay up, and take no work until weir resume."},
+		{fleet.Run, "resume", "End a pause or a drain", "End a pause or a drain: of one member, or of the group and all its members."},
+	} {
+		s := &steerFlags{command: fleet.Command{Mode: m.mode}}
+		commands = append(commands, s.newCommand(m.name, m.short, m.long, "", func(*cobra.Command) error { return nil }))
+	}
+	return commands
+}
+
+func setCommand() *cobra.Command {
+	var s steerFlags
+	c := &s.command
+	cmd := s.newCommand("set", "Change the weight, rate or concurrency of running members",
+		`Change the weight, rate or concurrency of each member, or of one. The value
+"default" goes back to what the member was started with.`, " --rate 200",
+		func(*cobra.Command) error {
+			if c.Weight == nil && c.Rate == nil && c.Concurrency == nil {
+				return errors.New("give --weight, --rate or --concurrency")
+			}
+			return nil
+		})
+	flags := cmd.Flags()
+	define(flags, &c.Weight, orDefault(parseWeight), "weight", "N", "", "a member's share of the work")
+	define(flags, &c.Rate, orDefault(parseRate), "rate", "N", "", "most messages that a member starts in a second")
+	define(flags, &c.Concurrency, orDefault(parseCount), "concurrency", "N", "", "handlers at once in a member")
+	onlyTyped(flags, "weight", "rate", "concurrency")
+	return cmd
+}
+
+func orDefault[T int | float64](parse func(string) (T, error)) func(string) (*T, error) {
+	return func(text string) (*T, error) {
+		if strings.EqualFold(text, "default") {
+			return new(T), nil
+		}
+		value, err := parse(text)
+		if err == nil && value == 0 {
+			err = errors.New(`cannot be 0; use "default" for the member's own setting, or weir pause`)
+		}
+		return &value, err
+	}
+}
+
+func canaryCommand() *cobra.Command {
+	var s steerFlags
+	var canary fleet.Canary
+	var on bool
+	cmd := s.newCommand("canary", "Change what goes to the canary, turn it off, or try it again",
+		`Change what goes to the canary that the members were started with. Any change
+also ends a rollback.`, " --percent 25",
+		func(cmd *cobra.Command) error {
+			chosen := cmd.Flags().Changed("percent") || canary.Header != ""
+			if on == canary.Off && !chosen || chosen && canary.Off || on && canary.Off {
+				return errors.New("give --percent or --header, or --on, or --off")
+			}
+			canary.Off = canary.Off || chosen && canary == fleet.Canary{}
+			s.command.Canary = &canary
+			return nil
+		})
+	flags := cmd.Flags()
+	define(flags, &canary.Percent, parsePercent, "percent", "N", "", "of the keys")
+	define(flags, &canary.Header, parseTag, "header", "NAME[=VALUE]", "", "the messages that have it")
+	flags.BoolVar(&on, "on", false, "as the members were started")
+	flags.BoolVar(&canary.Off, "off", false, "no messages")
+	onlyTyped(flags, "percent", "header", "on", "off")
+	return cmd
+}
+
+func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobra.Command) error {
+	w, err := fleet.Watch(ctx, control, s.group, recentBeats)
+	if err != nil {
+		return err
+	}
+	defer w.Close()
+	if id := s.command.Member; id != "" {
+		peers, err := w.Peers(ctx)
+		if err != nil {
+			return err
+		}
+		var ids []string
+		for _, p := range peers {
+			if p.Verdict == fleet.Alive || p.Verdict == fleet.Suspect {
+				ids = append(ids, p.ID)
+			}
+		}
+		if !slices.Contains(ids, id) {
+			return fmt.Errorf("group %q has no live member %q; %s", s.group, id, suggest.Hint(id, ids, "weir members lists them"))
+		}
+	}
+	seq, err := fleet.Send(ctx, control, s.command)
+	if err != nil {
+		return err
+	}
+
+	wait := confirmWait
+	if s.command.Mode == fleet.Drain {
+		wait = drainWait
+	}
+	for end := time.Now().Add(wait); ; pause.For(ctx, 50*time.Millisecond) {
+		peers, err := w.Peers(ctx)
+		if err != nil {
+			return fmt.Errorf("the command is stored, but the members' answers cannot be read: %w", err)
+		}
+		confirmed, late := s.answers(peers, seq)
+		switch {
+		case len(late) > 0 && time.Now().After(end):
+			return fmt.Errorf("the command is stored, but after %v these members have not carried it out: %s", wait, strings.Join(late, ", "))
+		case len(late) > 0:
+		case confirmed == 0:
+			say(cmd.ErrOrStderr(), cmd.Name()+": stored; no member is running")
+			return nil
+		default:
+			say(cmd.ErrOrStderr(), fmt.Sprintf("%s: confirmed by %s", cmd.Name(), plural(confirmed, "member")))
+			return nil
+		}
+	}
+}
+
+// answers leaves out other programs, which have no weight and take no commands.
+func (s *steerFlags) answers(peers []fleet.Peer, seq int64) (confirmed int, late []string) {
+	for _, p := range peers {
+		switch {
+		case p.Verdict != fleet.Alive || p.Weight == 0 || s.command.Member != "" && p.ID != s.command.Member:
+		case p.Command < seq || s.command.Mode == fleet.Drain && p.Claims > 0:
+			late = append(late, p.ID)
+		default:
+			confirmed++
+		}
+	}
+	return confirmed, late
+}

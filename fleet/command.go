@@ -1,0 +1,173 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// A Command changes a group's members, or one. It holds until a later one changes
+// the same thing, also for members that start later. A nil field changes nothing,
+// and a zero one goes back to each member's own setting.
+type Command struct {
+	// Send sets these. A command is ignored unless its Seq is above the last one's.
+	Format int   `json:"format"`
+	Seq    int64 `json:"seq"`
+
+	Member string `json:"member,omitzero"` // empty for all
+
+	Mode        Mode     `json:"mode,omitzero"`
+	Weight      *float64 `json:"weight,omitzero"`
+	Rate        *float64 `json:"rate,omitzero"`
+	Concurrency *int     `json:"concurrency,omitzero"`
+
+	// Canary also ends a rollback.
+	Canary *Canary `json:"canary,omitzero"`
+}
+
+// A Mode says whether members work.
+type Mode string
+
+// The modes.
+const (
+	Run   Mode = "run"
+	Pause Mode = "pause" // keep the claims, and start nothing
+	Drain Mode = "drain" // finish what runs, and hand the claims back
+)
+
+// Canary says which messages go to a canary.
+type Canary struct {
+	Off     bool    `json:"off,omitzero"`
+	Percent float64 `json:"percent,omitzero"` // of the keys
+	Header  string  `json:"header,omitzero"`  // NAME, or NAME=VALUE
+}
+
+// Check says what is wrong with c.
+func (c Canary) Check() error {
+	if !(c.Percent >= 0 && c.Percent <= 100) {
+		return fmt.Errorf("the percentage is %v; use 0 to 100", c.Percent)
+	}
+	if name, _, _ := strings.Cut(c.Header, "="); len(c.Header) > 255 || c.Header != "" && strings.TrimSpace(name) == "" {
+		return errors.New("the header must be NAME or NAME=VALUE, of at most 255 bytes")
+	}
+	return nil
+}
+
+// Limits of the settings that a command can change.
+const (
+	MinWeight, MaxWeight = 0.01, 100
+	MinRate              = 0.001
+	MaxConcurrency       = 1_000_000
+)
+
+// Check says what is wrong with c.
+func (c *Command) Check() error {
+	switch {
+	case c.Mode != "" && c.Mode != Run && c.Mode != Pause && c.Mode != Drain:
+		return errors.New("the mode is not run, pause or drain")
+	case c.Weight != nil && *c.Weight != 0 && !(*c.Weight >= MinWeight && *c.Weight <= MaxWeight):
+		return fmt.Errorf("the weight is %v; use %v to %v", *c.Weight, MinWeight, MaxWeight)
+	case c.Rate != nil && *c.Rate != 0 && !(*c.Rate >= MinRate):
+		return fmt.Errorf("the rate is %v; use at least %v messages a second", *c.Rate, MinRate)
+	case c.Concurrency != nil && (*c.Concurrency < 0 || *c.Concurrency > MaxConcurrency):
+		return fmt.Errorf("the concurrency is %d; use 1 to %d", *c.Concurrency, MaxConcurrency)
+	case c.Canary != nil:
+		return c.Canary.Check()
+	case c.Mode == "" && c.Weight == nil && c.Rate == nil && c.Concurrency == nil:
+		return errors.New("the command changes nothing")
+	}
+	return nil
+}
+
+// orders are what all commands so far come to, for one member.
+type orders struct {
+	seq          int64
+	mode         Mode
+	weight, rate float64
+	concurrency  int
+	canary       Canary
+	canarySeq    int64
+}
+
+// maxSeq leaves room above any number that a faulty sender can jump to.
+const maxSeq = 1 << 53
+
+func (o *orders) read(n broker.Note, member string) (c Command, fault Fault) {
+	if fault = decode(n, &c); fault != "" {
+		return c, fault
+	}
+	if c.Format != format || c.Check() != nil || c.Seq > max(maxSeq, o.seq+1) {
+		return c, Malformed
+	}
+	if c.Seq <= o.seq {
+		return c, Stale
+	}
+	if o.seq = c.Seq; c.Member != "" && c.Member != member {
+		return c, ""
+	}
+	if c.Mode != "" {
+		o.mode = c.Mode
+	}
+	take(&o.weight, c.Weight)
+	take(&o.rate, c.Rate)
+	take(&o.concurrency, c.Concurrency)
+	if c.Canary != nil {
+		o.canary, o.canarySeq = *c.Canary, c.Seq
+	}
+	return c, ""
+}
+
+func take[T int | float64](into, value *T) {
+	if value != nil {
+		*into = *value
+	}
+}
+
+// Send stores a command for a group, and returns its Seq. It returns
+// broker.ErrNoDestination if no member of the group has ever run.
+func Send(ctx context.Context, control broker.Control, c Command) (int64, error) {
+	if err := c.Check(); err != nil {
+		return 0, err
+	}
+	for c.Format = format; ; {
+		var o orders
+		stored := false
+		err := replay(ctx, control, func(n broker.Note) {
+			got, fault := o.read(n, "")
+			stored = stored || fault == "" && reflect.DeepEqual(got, c)
+		})
+		if err != nil || stored {
+			return c.Seq, err
+		}
+		// Another sender may take this number first, which the next reading shows.
+		c.Seq = max(o.seq+1, time.Now().UnixMilli())
+		body, _ := json.Marshal(c)
+		if err := control.Post(ctx, broker.Commands, broker.Note{Body: body}); err != nil {
+			return 0, err
+		}
+	}
+}
+
+func replay(ctx context.Context, control broker.Control, note func(broker.Note)) error {
+	reading, stop := context.WithCancel(ctx)
+	defer stop()
+	err := control.Follow(reading, broker.Commands, 0, reader{note, stop})
+	if reading.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+type reader struct {
+	note    func(broker.Note)
+	current func()
+}
+
+func (r reader) Note(n broker.Note) { r.note(n) }
+func (r reader) Current()           { r.current() }

@@ -1,0 +1,201 @@
+package fleet
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// format is the version of a heartbeat's detail, a summary and a command.
+// docs/formats.md describes them.
+const format = 1
+
+// A Status is what a member says that it is doing. Other programs may have other words.
+type Status string
+
+// The statuses, of a member and of each of its topics.
+const (
+	Starting Status = "starting" // or otherwise not able to consume
+	Working  Status = "working"  // its handler has just succeeded
+	Idle     Status = "idle"
+	Failing  Status = "failing" // it is alive and does no useful work
+	Ghost    Status = "ghost"   // so it has handed its work back
+	Paused   Status = "paused"
+	Drained  Status = "drained"
+	Stopping Status = "stopping"
+	Offline  Status = "offline"
+)
+
+// statuses are in the order in which one topic's stands for the whole member.
+var statuses = []Status{Stopping, Ghost, Failing, Drained, Paused, Working, Starting, Idle}
+
+// A heartbeat is the body that a consumer in any language can send.
+type heartbeat struct {
+	Timestamp  stamp   `json:"timestamp"`
+	InstanceID string  `json:"instanceId"`
+	Version    string  `json:"version"`
+	Status     Status  `json:"status"`
+	Load       float64 `json:"load"`
+	Host       string  `json:"host,omitempty"`
+
+	detail  detail // zero from another program
+	goodbye bool
+}
+
+// A detail is what weir adds to a heartbeat.
+type detail struct {
+	Format     int               `json:"format"`
+	Seq        int64             `json:"seq"`
+	UptimeMS   int64             `json:"up"`
+	IntervalMS int64             `json:"every"`
+	Weight     float64           `json:"weight"`
+	Workers    int               `json:"workers"`
+	Command    int64             `json:"command,omitzero"`
+	Standby    bool              `json:"standby,omitzero"`
+	Canary     bool              `json:"canary,omitzero"`
+	RolledBack string            `json:"rolledBack,omitzero"`
+	Topics     map[string]report `json:"topics"`
+}
+
+// A report is a member's word on one topic.
+type report struct {
+	Status    Status  `json:"status"`
+	Tried     bool    `json:"tried,omitzero"` // it has handed over, to no avail so far
+	Claims    int     `json:"claims,omitzero"`
+	Waiting   int64   `json:"waiting,omitzero"`
+	Buffered  int64   `json:"buffered,omitzero"`
+	Rate      float64 `json:"rate,omitzero"`
+	Errors    float64 `json:"errors,omitzero"`
+	LatencyMS float64 `json:"latency,omitzero"`
+	Busy      float64 `json:"busy,omitzero"`  // workers
+	Spare     bool    `json:"spare,omitzero"` // more workers would find work
+}
+
+// A stamp is Unix milliseconds. It is also read from seconds, and from RFC 3339.
+type stamp int64
+
+func (s *stamp) UnmarshalJSON(text []byte) error {
+	var n float64
+	if json.Unmarshal(text, &n) != nil {
+		var t time.Time
+		err := json.Unmarshal(text, &t)
+		*s = stamp(t.UnixMilli())
+		return err
+	}
+	if n < 1e11 {
+		n *= 1000
+	}
+	if n > 1e14 {
+		return errors.New("the timestamp is not in seconds or milliseconds")
+	}
+	*s = stamp(n)
+	return nil
+}
+
+func (s stamp) time() time.Time { return time.UnixMilli(int64(s)) }
+
+// MaxText is the most bytes in a member's environment, service or version.
+const MaxText = 64
+
+const maxID = 2*MaxText + len("--123456")
+
+var (
+	idPattern = regexp.MustCompile(`^[\w.:@-]+$`)
+	notInID   = regexp.MustCompile(`[^\w-]`)
+)
+
+// CheckName says why a name cannot be an environment or a service.
+func CheckName(name string) error {
+	if len(name) > MaxText || notInID.MatchString(name) {
+		return fmt.Errorf("use at most %d letters, digits, dashes and underscores", MaxText)
+	}
+	return nil
+}
+
+// ServiceOf returns the service that a group's members are of by default.
+func ServiceOf(group string) string {
+	name := notInID.ReplaceAllString(group, "_")
+	return name[:min(len(name), MaxText)]
+}
+
+var made atomic.Int64 // keeps the ids of one process apart, however coarse its clock
+
+func newID(env, service, host string, started time.Time) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %d %d", host, os.Getpid(), started.UnixNano(), made.Add(1)))
+	return fmt.Sprintf("%s-%s-%x", env, service, sum[:3])
+}
+
+// slotOf is what a member has in common with its restarts.
+func slotOf(id, host string) string { return id[:max(0, strings.LastIndex(id, "-"))] + "@" + host }
+
+func (h *heartbeat) note() broker.Note {
+	body, _ := json.Marshal(h) // neither has a value that JSON lacks
+	detail, _ := json.Marshal(h.detail)
+	return broker.Note{Body: body, Detail: detail, Goodbye: h.goodbye}
+}
+
+// A Fault is a reason to ignore a control message.
+type Fault string
+
+// The faults.
+const (
+	Malformed Fault = "malformed"
+	Huge      Fault = "huge"
+	Stale     Fault = "stale" // or replayed
+)
+
+// Faults lists them.
+var Faults = [...]Fault{Malformed, Huge, Stale}
+
+func decode[T heartbeat | Summary | Command](n broker.Note, into *T) Fault {
+	switch {
+	case len(n.Body)+len(n.Detail) > broker.MaxNote:
+		return Huge
+	case json.Unmarshal(n.Body, into) != nil:
+		return Malformed
+	}
+	return ""
+}
+
+func decodeHeartbeat(n broker.Note) (h heartbeat, fault Fault) {
+	if fault = decode(n, &h); fault != "" {
+		return h, fault
+	}
+	if len(h.InstanceID) > maxID || len(h.Version) > MaxText || len(h.Status) > MaxText || len(h.Host) > 255 {
+		return h, Huge
+	}
+	if !idPattern.MatchString(h.InstanceID) || h.Timestamp <= 0 || len(n.Detail) > 0 && (json.Unmarshal(n.Detail, &h.detail) != nil || !h.detail.valid()) {
+		return h, Malformed
+	}
+	if h.detail.Format != format {
+		h.detail = detail{}
+	}
+	h.goodbye = n.Goodbye || h.Status == Offline
+	return h, ""
+}
+
+// valid keeps sums and conversions of its figures in range.
+func (d *detail) valid() bool {
+	ok := d.Format != format || inRange(d.Weight, float64(d.UptimeMS), float64(d.Workers)) && d.IntervalMS >= 0 && d.IntervalMS <= MaxInterval.Milliseconds()
+	for _, r := range d.Topics {
+		ok = ok && inRange(float64(r.Claims), float64(r.Waiting), float64(r.Buffered), r.Rate, r.Errors, r.LatencyMS, r.Busy)
+	}
+	return ok
+}
+
+func inRange(figures ...float64) bool {
+	for _, f := range figures {
+		if f < 0 || f > 1e12 {
+			return false
+		}
+	}
+	return true
+}

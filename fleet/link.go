@@ -1,0 +1,227 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
+)
+
+const (
+	// The wait before trying again doubles from the first to the second.
+	minRetryWait = 250 * time.Millisecond
+	maxRetryWait = 5 * time.Second
+	deniedWait   = time.Minute
+
+	goodbyeTimeout = time.Second
+
+	// Health is checked with each heartbeat, and turns after this many like results.
+	healthStreak  = 2
+	healthTimeout = 2 // intervals
+)
+
+// The links.
+const (
+	beating   = "sending heartbeats"
+	obeying   = "reading commands"
+	listening = "reading summaries"
+	observing = "observing"
+)
+
+// A link is the state of one use of the control plane. It is nil until it has worked or failed.
+type link struct {
+	err   error
+	tried time.Time // when the attempt began
+	since time.Time // when it ended, or came up
+	told  bool      // the log has it
+}
+
+func (m *Member) allLinksUp() bool {
+	for _, l := range m.links {
+		if l.err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// note records how a use of the control plane went, and logs only changes.
+func (m *Member) note(name string, tried time.Time, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	was, told := m.links[name], false
+	if was != nil && was.err == nil && err == nil {
+		return
+	}
+	for _, l := range m.links {
+		told = told || l.told
+	}
+	l := &link{err: err, tried: tried, since: time.Now(), told: told}
+	m.links[name] = l
+	// A broker that is away altogether is in the log already.
+	switch denied := errors.Is(err, broker.ErrDenied); {
+	case denied && !told:
+		l.told = true
+		m.log.Warn("the broker denies the control plane, so consuming goes on without ghost detection, shares and commands; "+
+			"docs/fleet.md lists the rights to grant", "while", name, "error", err)
+	case err != nil && !told && was != nil && was.err != nil && m.mind.ready:
+		l.told = true
+		m.log.Warn("the control plane is down; consuming goes on", "while", name, "error", err)
+	case told && m.allLinksUp():
+		for _, l := range m.links {
+			l.told = false
+		}
+		m.log.Info("the control plane is back")
+	}
+	nudge(m.rethink)
+}
+
+// follow reads a feed until ctx ends. newReader is called for each attempt.
+func (m *Member) follow(ctx context.Context, name string, feed broker.Feed, back time.Duration, newReader func() reader) {
+	for wait := minRetryWait; ; wait = min(2*wait, maxRetryWait) {
+		tried, r := time.Now(), newReader()
+		err := m.control.Follow(ctx, feed, back, reader{r.note, func() {
+			wait = minRetryWait
+			r.current()
+			m.note(name, tried, nil)
+		}})
+		if ctx.Err() != nil {
+			return
+		}
+		if m.note(name, tried, cmp.Or(err, errEnded)); errors.Is(err, broker.ErrDenied) {
+			wait = deniedWait
+		}
+		// A member that has just reached the broker must not wait to learn of a pause.
+		ready := m.isReady()
+		for end := time.Now().Add(wait); time.Now().Before(end) && (ready || !m.isReady()); {
+			if !pause.For(ctx, minRetryWait) {
+				return
+			}
+		}
+	}
+}
+
+var errEnded = errors.New("the feed has ended")
+
+func (m *Member) isReady() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.mind.ready
+}
+
+// commandLoop reads all commands at each reconnect, and applies them together.
+func (m *Member) commandLoop(ctx context.Context) {
+	counted := 0
+	m.follow(ctx, obeying, broker.Commands, 0, func() reader {
+		var o orders
+		read, current := 0, false
+		adopt := func() {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			m.orders, m.informed, current = o, true, true
+			nudge(m.rethink)
+		}
+		return reader{func(n broker.Note) {
+			_, fault := o.read(n, m.id)
+			if read++; read > counted && fault != "" {
+				m.mu.Lock()
+				m.ignore(fault, "command")
+				m.mu.Unlock()
+			}
+			if counted = max(counted, read); current {
+				adopt()
+			}
+		}, adopt}
+	})
+}
+
+// beatLoop has one heartbeat under way at most, and makes each when it is sent.
+func (m *Member) beatLoop(ctx context.Context) {
+	// The observer answers a first heartbeat with a summary, which must not be missed.
+	for waited := time.Duration(0); waited < m.cfg.Interval && !m.hasLink(listening); waited += m.cfg.Interval / 100 {
+		if !pause.For(ctx, m.cfg.Interval/100) {
+			return
+		}
+	}
+	var delivered bool
+	for ctx.Err() == nil {
+		tried := time.Now()
+		err := m.control.Post(ctx, broker.Heartbeats, m.nextBeat(false))
+		if delivered = err == nil || delivered && ctx.Err() != nil; ctx.Err() != nil {
+			break
+		}
+		if m.note(beating, tried, err); errors.Is(err, broker.ErrDenied) {
+			pause.For(ctx, deniedWait)
+		}
+		pause.For(ctx, m.cfg.Interval/10)
+		select {
+		case <-time.After(time.Until(tried.Add(m.cfg.Interval))):
+		case <-m.beatNow:
+		case <-ctx.Done():
+		}
+	}
+	if delivered {
+		m.postLast(ctx, broker.Heartbeats, m.nextBeat(true))
+	}
+}
+
+func (m *Member) postLast(ctx context.Context, feed broker.Feed, n broker.Note) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), goodbyeTimeout)
+	defer cancel()
+	_ = m.control.Post(ctx, feed, n) // the others then notice the silence
+}
+
+func (m *Member) hasLink(name string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.links[name] != nil
+}
+
+// keptBeats bounds how late an observer's own heartbeat may come back to it.
+const keptBeats = 16
+
+func (m *Member) nextBeat(goodbye bool) broker.Note {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now, h := time.Now(), &m.beat
+	h.detail.Seq++
+	h.Timestamp, h.detail.UptimeMS = stamp(now.UnixMilli()), now.Sub(m.started).Milliseconds()
+	if h.goodbye = goodbye; goodbye {
+		h.Status = Offline
+	}
+	m.sent[h.detail.Seq] = now
+	delete(m.sent, h.detail.Seq-keptBeats)
+	return h.note()
+}
+
+func (m *Member) healthLoop(ctx context.Context) {
+	for streak := healthStreak - 1; ; {
+		asking, cancel := context.WithTimeout(ctx, healthTimeout*m.cfg.Interval)
+		next := time.Now().Add(m.cfg.Interval)
+		err := m.cfg.Health(asking)
+		cancel()
+		if ctx.Err() != nil {
+			return
+		}
+
+		m.mu.Lock()
+		if streak++; (err == nil) == (m.sickness == nil) {
+			streak = 0
+		} else if streak >= healthStreak {
+			if m.sickness, streak = err, 0; err != nil {
+				m.log.Error("the health check fails; until it passes, no message runs out of attempts", "error", err)
+			} else {
+				m.log.Info("the health check passes again")
+			}
+		}
+		m.checked = true
+		m.mu.Unlock()
+		nudge(m.rethink)
+		if !pause.For(ctx, time.Until(next)) {
+			return
+		}
+	}
+}

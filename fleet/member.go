@@ -1,0 +1,206 @@
+package fleet
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// Config describes a Member. It has no defaults.
+type Config struct {
+	Broker broker.Broker // without a control plane, the member is on its own
+	Group  string
+	Topics []string
+	Layout Layout
+
+	Env, Service, Version string
+	Canary                bool // it is of a canary fleet
+	Weight                float64
+
+	Interval   time.Duration // between heartbeats
+	GhostAfter time.Duration
+
+	Health func(context.Context) error // may be nil
+	Load   func() float64              // below zero, latency stands in for it
+
+	// Work and Steer are called from one goroutine: the first several times in each
+	// Interval, and the second when the Plan changes.
+	Work  func() Work
+	Steer func(Plan)
+
+	Logger *slog.Logger
+}
+
+// Work is what a member's Consumer is doing.
+type Work struct {
+	Topics      []TopicWork // in the order of Config.Topics
+	Concurrency int
+	Stopping    bool
+	Standby     bool // for a lease
+	Stuck       bool // handlers that ignore their timeout stop all progress
+
+	// CanaryFailed is the Epoch of a canary that has done clearly worse.
+	CanaryFailed string
+}
+
+// TopicWork is the part of Work that is about one topic.
+type TopicWork struct {
+	Ready             bool
+	Claims            int
+	Waiting, Buffered int64 // at the broker, and here
+	Running           int
+	Spare             bool // more workers would find work
+
+	// Since the start.
+	Successes, Failures int64
+	Jobs                int64 // that succeeded
+	Busy                time.Duration
+
+	Faults   int  // different messages that have failed since the last success
+	Withheld bool // the Guard holds a dead letter
+}
+
+// A Plan is what a member's Consumer should do. Zeros stand for its own settings.
+type Plan struct {
+	Paused      bool
+	Rate        float64
+	Concurrency int
+	Topics      []TopicPlan
+
+	Canary     Canary
+	Epoch      string // names one try of a canary
+	RolledBack bool
+	Stable     TopicSummary // for a canary fleet to compare itself with, on its first topic
+}
+
+// A TopicPlan is the part of a Plan that is about one topic.
+type TopicPlan struct {
+	Share broker.Share
+	Part  float64 // of the concurrency
+	Ghost bool
+	Guard Guard
+}
+
+// A Member is one Consumer's part in its fleet.
+type Member struct {
+	cfg      Config
+	id, host string
+	started  time.Time
+	log      *slog.Logger
+	control  broker.Control // nil without a control plane
+	admitted chan struct{}
+	rethink  chan struct{}
+	beatNow  chan struct{}
+
+	mu       sync.Mutex
+	links    map[string]*link
+	orders   orders
+	informed bool // the stored commands have been read
+	view     view
+	sickness error
+	checked  bool // health, at least once
+	ignored  map[Fault]int64
+	beat     heartbeat
+	sent     map[int64]time.Time // the last few heartbeats, by Seq
+	keptOut  string              // why it has not joined yet
+
+	mind mind
+}
+
+// New does no I/O.
+func New(cfg Config) *Member {
+	host, _ := os.Hostname() // the id has enough else
+	m := &Member{
+		cfg: cfg, host: host, started: time.Now(), log: cfg.Logger, checked: cfg.Health == nil,
+		admitted: make(chan struct{}), rethink: make(chan struct{}, 1), beatNow: make(chan struct{}, 1),
+		links: map[string]*link{}, ignored: map[Fault]int64{}, sent: map[int64]time.Time{},
+		view: view{seqs: map[string]int64{}},
+		mind: mind{topics: make([]topicMind, len(cfg.Topics))},
+	}
+	m.id = newID(cfg.Env, cfg.Service, host, m.started)
+	m.beat = heartbeat{InstanceID: m.id, Version: cfg.Version, Host: host, Status: Starting, detail: detail{Weight: cfg.Weight}}
+	for _, fault := range Faults {
+		m.ignored[fault] = 0
+	}
+	return m
+}
+
+// ID is ENV-SERVICE-HASH6.
+func (m *Member) ID() string { return m.id }
+
+// Admitted is closed when the member may join its group.
+func (m *Member) Admitted() <-chan struct{} { return m.admitted }
+
+// Run returns after ctx has ended and the member has said goodbye.
+func (m *Member) Run(ctx context.Context) {
+	loops := []func(context.Context){m.thinkLoop}
+	if m.cfg.Health != nil {
+		loops = append(loops, m.healthLoop)
+	}
+	if controller, ok := m.cfg.Broker.(broker.Controller); ok {
+		m.control = controller.Control(m.cfg.Group, m.id)
+		defer m.control.Close()
+		loops = append(loops, m.beatLoop, m.commandLoop, m.summaryLoop, m.observeLoop)
+	}
+	m.think(time.Now())
+	var wg sync.WaitGroup
+	for _, loop := range loops {
+		wg.Go(func() { loop(ctx) })
+	}
+	wg.Wait()
+}
+
+// State is what a Member knows at one moment.
+type State struct {
+	ID      string
+	Status  Status
+	Topics  map[string]Status
+	Weight  float64 // after any fall under load
+	Load    float64
+	Ignored map[Fault]int64
+
+	// Connected says that heartbeats and commands get through.
+	Connected bool
+
+	// KeptOut says why the member has not joined yet, if it has a reason.
+	KeptOut string
+
+	// Sickness is the error of the health check, while that fails.
+	Sickness error
+
+	// Summary is nil without a recent one. It must not be changed.
+	Summary *Summary
+}
+
+// State may be called at any time, from any goroutine.
+func (m *Member) State() State {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := State{
+		ID: m.id, Status: m.beat.Status, Topics: map[string]Status{}, Weight: m.beat.detail.Weight, Load: m.beat.Load,
+		Ignored: maps.Clone(m.ignored), Connected: m.informed && m.allLinksUp(), KeptOut: m.keptOut, Sickness: m.sickness, Summary: m.summary(time.Now()),
+	}
+	for topic, r := range m.beat.detail.Topics {
+		s.Topics[topic] = r.Status
+	}
+	return s
+}
+
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// ignore needs the lock.
+func (m *Member) ignore(fault Fault, what string) {
+	if m.ignored[fault]++; m.ignored[fault] == 1 {
+		m.log.Warn("ignoring a control message; more like it are only counted", "kind", what, "fault", fault)
+	}
+}

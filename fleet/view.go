@@ -1,0 +1,74 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// These count intervals.
+const (
+	// vacantAfter is the silence after which another member offers to observe.
+	vacantAfter = 3
+
+	// summaryLife outlasts a change of observers.
+	summaryLife = 10
+)
+
+const maxObservers = 1024
+
+// A view is the last summary.
+type view struct {
+	summary *Summary
+	heard   time.Time
+	seqs    map[string]int64 // the last of each observer
+}
+
+// summary needs the lock.
+func (m *Member) summary(now time.Time) *Summary {
+	if now.Sub(m.view.heard) > summaryLife*m.cfg.Interval {
+		return nil
+	}
+	return m.view.summary
+}
+
+// vacant needs the lock.
+func (m *Member) vacant(now time.Time) bool {
+	return m.view.summary == nil || m.view.summary.Last || now.Sub(m.view.heard) > vacantAfter*m.cfg.Interval
+}
+
+func (s *Summary) isSeniorTo(since int64, id string) bool {
+	return cmp.Or(cmp.Compare(s.Since, since), cmp.Compare(s.Observer, id)) < 0
+}
+
+func (m *Member) summaryLoop(ctx context.Context) {
+	m.follow(ctx, listening, broker.Summaries, 0, func() reader { return reader{m.hearSummary, func() {}} })
+}
+
+func (m *Member) hearSummary(n broker.Note) {
+	s := new(Summary)
+	fault := decode(n, s)
+	now := time.Now()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v := &m.view
+	switch {
+	case fault != "":
+		m.ignore(fault, "summary")
+	case s.Format != format || s.Observer == "" || len(s.Observer) > maxID:
+		m.ignore(Malformed, "summary")
+	case s.Seq <= v.seqs[s.Observer]:
+		m.ignore(Stale, "summary")
+	default:
+		if len(v.seqs) >= maxObservers {
+			clear(v.seqs)
+		}
+		v.seqs[s.Observer] = s.Seq
+		if m.vacant(now) || !v.summary.isSeniorTo(s.Since, s.Observer) {
+			v.summary, v.heard = s, now
+			nudge(m.rethink)
+		}
+	}
+}

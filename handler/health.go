@@ -1,0 +1,49 @@
+package handler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+// NewHealth returns a check for weir.Config.Health, without connecting. For an http
+// or https URL it passes when a GET is answered with 2xx, and for tcp://HOST:PORT when
+// a connection is accepted.
+func NewHealth(url string) (func(context.Context) error, error) {
+	tcp := brokerurl.Scheme(url) == "tcp"
+	if tcp {
+		url = "http" + strings.TrimSpace(url)[len("tcp"):]
+	}
+	h, err := NewHTTP(HTTPConfig{URL: url})
+	if err != nil || tcp && h.template.URL.Port() == "" {
+		return nil, errors.New("the URL must look like http://HOST:PORT/PATH, https://HOST/PATH or tcp://HOST:PORT")
+	}
+	if tcp {
+		return func(ctx context.Context) error {
+			conn, err := h.transport.DialContext(ctx, "tcp", h.service.address)
+			if err == nil {
+				_ = conn.Close() // it was accepted, which is all that counts
+			}
+			return err
+		}, nil
+	}
+	h.template.Method = http.MethodGet
+	return func(ctx context.Context) error {
+		resp, err := h.transport.RoundTrip(h.template.Clone(ctx))
+		if err != nil {
+			return fmt.Errorf("no answer to the health check: %w", err)
+		}
+		defer func() { _ = resp.Body.Close() }()
+		words, _ := io.ReadAll(io.LimitReader(resp.Body, maxExplanation))
+		if resp.StatusCode/100 != 2 {
+			return explain("the health check answers HTTP "+strconv.Itoa(resp.StatusCode), words)
+		}
+		return nil
+	}, nil
+}

@@ -1,0 +1,54 @@
+package handler
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// loadMemory is how long a service's word on its load holds.
+const loadMemory = 10 * time.Second
+
+// reportedLoad is the mean of what a service has said in its Weir-Load header.
+type reportedLoad struct {
+	mu     sync.Mutex
+	sum, n float64 // since the last reading
+	last   float64
+	at     time.Time
+}
+
+// note takes 0 to 1, or a percentage with its sign. It passes over anything else.
+func (l *reportedLoad) note(reply http.Header) {
+	values := reply["Weir-Load"]
+	if len(values) == 0 {
+		return
+	}
+	text, percent := strings.CutSuffix(values[0], "%")
+	load, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if percent {
+		load /= 100
+	}
+	if err != nil || !(load >= 0) {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sum, l.n = l.sum+min(1, load), l.n+1
+}
+
+// Load is for weir.Config.Load. It returns what the service's replies have said in
+// their Weir-Load header, or -1 if none has lately.
+func (h *HTTP) Load() float64 {
+	l := &h.load
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.n > 0 {
+		l.last, l.at, l.sum, l.n = l.sum/l.n, time.Now(), 0, 0
+	}
+	if time.Since(l.at) > loadMemory {
+		return -1
+	}
+	return l.last
+}

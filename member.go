@@ -1,0 +1,125 @@
+package weir
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/sched"
+)
+
+// ghostDrain is how long a ghost's handlers get to finish.
+const ghostDrain = 2 * time.Second
+
+// shares are the part of the fleet's plan that the driver follows. They have a lock
+// of their own, since a driver may ask while the engine waits for it.
+type shares struct {
+	mu      sync.Mutex
+	topics  map[string]broker.Share
+	changed chan struct{}
+}
+
+func (s *shares) of(topic string) (broker.Share, <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.topics[topic], s.changed
+}
+
+func (s *shares) set(topic string, share broker.Share) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.topics[topic] != share {
+		close(s.changed)
+		s.topics[topic], s.changed = share, make(chan struct{})
+	}
+}
+
+func (e *engine) newMember() *fleet.Member {
+	c, traits := &e.cfg, e.cfg.Broker.Traits()
+	return fleet.New(fleet.Config{
+		Broker: c.Broker, Group: c.Group, Topics: c.Topics, Layout: fleet.Layout{Shared: !traits.Log && !e.ordered, Shards: traits.Shards},
+		Env: c.Env, Service: c.Service, Version: c.AppVersion, Canary: c.CanaryFleet, Weight: c.Weight,
+		Interval: c.HeartbeatInterval, GhostAfter: c.GhostAfter, Health: c.Health, Load: c.Load,
+		Work: e.work, Steer: e.steer, Logger: e.log,
+	})
+}
+
+// admit reports whether the member may join before ctx ends.
+func (e *engine) admit(ctx context.Context) bool {
+	select {
+	case <-e.member.Admitted():
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (e *engine) work() fleet.Work {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	w := fleet.Work{
+		Concurrency: e.concurrency(), Stopping: e.phase > running, Standby: e.cfg.Lease != nil && e.term == nil,
+		Stuck: len(e.stuck) > 0 && e.healthy() != nil, CanaryFailed: e.canary.failed(),
+	}
+	for _, topic := range e.cfg.Topics {
+		s, t := e.sched.TopicStats(topic), e.totals.topics[topic]
+		w.Topics = append(w.Topics, fleet.TopicWork{
+			Ready: t.waiting == nil, Successes: s.Successes, Failures: t.attempts[sched.Failed] + t.attempts[sched.Permanent],
+			Jobs: s.Jobs, Busy: s.Busy, Faults: s.Faults, Withheld: s.Withheld,
+		})
+	}
+	for _, s := range e.sched.Stats() {
+		c := e.claims[s.Claim]
+		t := &w.Topics[slices.Index(e.cfg.Topics, c.info.Topic)]
+		t.Claims, t.Running, t.Spare = t.Claims+1, t.Running+s.Running, t.Spare || s.Spare || s.Running >= w.Concurrency/2
+		t.Waiting, t.Buffered = t.Waiting+c.backlog.Load(), t.Buffered+int64(s.Held)
+	}
+	return w
+}
+
+func (e *engine) concurrency() int { return cmp.Or(e.plan.Concurrency, e.cfg.Concurrency) }
+
+var guards = [...]sched.Guard{
+	fleet.GuardNone: sched.GuardNone, fleet.GuardRuns: sched.GuardRuns, fleet.GuardAlone: sched.GuardAlone, fleet.GuardAll: sched.GuardAll,
+}
+
+func (e *engine) steer(plan fleet.Plan) {
+	e.mu.Lock()
+	e.plan = plan
+	e.canary.follow(&plan)
+	steering := sched.Steering{Paused: plan.Paused, Concurrency: e.concurrency(), Rate: cmp.Or(plan.Rate, e.cfg.Rate)}
+	for i, p := range plan.Topics {
+		steering.Topics = append(steering.Topics, sched.TopicSteering{Topic: e.cfg.Topics[i], Guard: guards[p.Guard], Part: p.Part, Away: p.Ghost})
+	}
+	e.workers.setLimit(steering.Concurrency)
+	e.stepLocked(sched.Event{Kind: sched.Steer, Steering: &steering})
+	e.mu.Unlock()
+
+	for i, p := range plan.Topics {
+		if e.cfg.Lease != nil {
+			p.Share.Want = e.cfg.Broker.Traits().Shards // a leader has no one to share with
+			p.Share.Max = p.Share.Want
+		}
+		e.shares.set(e.cfg.Topics[i], p.Share)
+	}
+}
+
+// drainTimeout is short where other members wait for work that this one cannot do.
+func (e *engine) drainTimeout(topic string) time.Duration {
+	if e.plan.Topics[slices.Index(e.cfg.Topics, topic)].Ghost {
+		return min(e.cfg.DrainTimeout, ghostDrain)
+	}
+	return e.cfg.DrainTimeout
+}
+
+// wantsAll reports whether the member would take work on each of its topics.
+func (e *engine) wantsAll() bool {
+	return !slices.ContainsFunc(e.cfg.Topics, func(topic string) bool {
+		share, _ := e.shares.of(topic)
+		return share.Weight == 0
+	})
+}
