@@ -13,7 +13,8 @@ type Message struct {
 	// Topic is the topic or queue that it was read from.
 	Topic string
 
-	// Partition and Offset are its place in a log. On a queue they are 0 and -1.
+	// Partition and Offset are its place in a log. On a queue Offset is -1, and Partition
+	// is 0 or the number of a shard or side queue.
 	Partition int32
 	Offset    int64
 

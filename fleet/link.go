@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -140,8 +141,9 @@ func (m *Member) commandLoop(ctx context.Context) {
 
 // beatLoop has one heartbeat under way at most, and makes each when it is sent.
 func (m *Member) beatLoop(ctx context.Context) {
-	// The observer answers a first heartbeat with a summary, which must not be missed.
-	for waited := time.Duration(0); waited < m.cfg.Interval && !m.hasLink(listening); waited += m.cfg.Interval / 100 {
+	// The observer answers a first heartbeat with a summary, which must not be missed. And
+	// a broker that takes no writes may stop serving a link that tries one.
+	for end := time.Now().Add(misses * m.cfg.Interval); time.Now().Before(end) && !m.hasLinks(listening, obeying); {
 		if !pause.For(ctx, m.cfg.Interval/100) {
 			return
 		}
@@ -150,9 +152,12 @@ func (m *Member) beatLoop(ctx context.Context) {
 	for ctx.Err() == nil {
 		tried := time.Now()
 		err := m.control.Post(ctx, broker.Heartbeats, m.nextBeat(false))
-		if delivered = err == nil || delivered && ctx.Err() != nil; ctx.Err() != nil {
+		if ctx.Err() != nil {
+			// A stop does not wait for a link that has gone silent.
+			delivered = delivered && time.Since(tried) < m.cfg.Interval
 			break
 		}
+		delivered = err == nil
 		if m.note(beating, tried, err); errors.Is(err, broker.ErrDenied) {
 			pause.For(ctx, deniedWait)
 		}
@@ -174,10 +179,10 @@ func (m *Member) postLast(ctx context.Context, feed broker.Feed, n broker.Note) 
 	_ = m.control.Post(ctx, feed, n) // the others then notice the silence
 }
 
-func (m *Member) hasLink(name string) bool {
+func (m *Member) hasLinks(names ...string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.links[name] != nil
+	return !slices.ContainsFunc(names, func(name string) bool { return m.links[name] == nil })
 }
 
 // keptBeats bounds how late an observer's own heartbeat may come back to it.

@@ -89,6 +89,8 @@ func (o *observer) run(ctx context.Context) {
 		err := o.control.Post(ctx, broker.Summaries, o.seal(last))
 		if ctx.Err() == nil {
 			o.note(observing, tried, err)
+		} else if time.Since(tried) > o.cfg.Interval {
+			return
 		}
 		select {
 		case <-time.After(o.cfg.Interval * 9 / 10):

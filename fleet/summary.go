@@ -57,6 +57,17 @@ type Quota struct {
 	Shed bool `json:"shed,omitzero"` // another is waiting for the rest
 }
 
+func (s *Summary) valid() bool {
+	ok := s.Format == format && s.Observer != "" && len(s.Observer) <= maxID
+	for _, t := range s.Topics {
+		ok = ok && inRange(float64(t.Working), float64(t.Idle), float64(t.Failing), t.Heaviest, t.Lightest, t.LatencyMS, t.Errors)
+		for _, q := range t.Shards {
+			ok = ok && q.Want >= 0
+		}
+	}
+	return ok
+}
+
 const maxRolledBack = 16
 
 // A Layout is how the broker spreads a topic's messages among members.

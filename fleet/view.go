@@ -57,7 +57,7 @@ func (m *Member) hearSummary(n broker.Note) {
 	switch {
 	case fault != "":
 		m.ignore(fault, "summary")
-	case s.Format != format || s.Observer == "" || len(s.Observer) > maxID:
+	case !s.valid():
 		m.ignore(Malformed, "summary")
 	case s.Seq <= v.seqs[s.Observer]:
 		m.ignore(Stale, "summary")

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -195,4 +196,32 @@ func TestHandlersThatCannotWorkAreNotReady(t *testing.T) {
 	secure, err := handler.NewHTTP(handler.HTTPConfig{URL: strings.Replace(server.URL, "http", "https", 1)})
 	testkit.Must(t, err)
 	testkit.Contains(t, fmt.Sprint(secure.Check(t.Context())), "TLS handshake")
+}
+
+func TestLoadAndHealth(t *testing.T) {
+	var status atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		w.Header().Set("Weir-Load", string(body))
+		w.WriteHeader(int(status.Load()))
+	}))
+	defer server.Close()
+	status.Store(http.StatusOK)
+	h, err := handler.NewHTTP(handler.HTTPConfig{URL: server.URL})
+	testkit.Must(t, err)
+	for _, c := range []struct {
+		said string
+		want float64
+	}{{"busy", -1}, {"NaN", -1}, {"0.25", 0.25}, {"-3", 0.25}, {"85 %", 0.85}, {"7", 1}} {
+		testkit.Must(t, h.Handle(t.Context(), &weir.Message{Value: []byte(c.said)}))
+		testkit.Equal(t, c.said, h.Load(), c.want)
+	}
+
+	byHTTP, err := handler.NewHealth(server.URL)
+	testkit.Must(t, err)
+	byTCP, err := handler.NewHealth("TCP://" + server.Listener.Addr().String())
+	testkit.Must(t, err, byHTTP(t.Context()))
+	status.Store(http.StatusFound)
+	testkit.Contains(t, byHTTP(t.Context()).Error(), "HTTP 302")
+	testkit.Must(t, byTCP(t.Context()))
 }

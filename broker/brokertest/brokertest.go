@@ -44,6 +44,9 @@ func Run(t *testing.T, h Harness) {
 		{"members come and go with no loss, disorder or repeat", membersComeAndGo},
 		{"a dead letter is the original and its story", deadLetterIsFaithful},
 		{"several topics are consumed together", severalTopics},
+		{"members are seen to come, go and die", membersAreSeen},
+		{"a pause outlives members and bad commands", pauseOutlivesMembersAndNoise},
+		{"a ghost hands back one topic and keeps the other", ghostKeepsItsOtherTopic},
 	}
 	if h.Open(t).Traits().Log {
 		checks = append(checks,

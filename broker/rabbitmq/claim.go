@@ -234,6 +234,7 @@ func (c *claim) deliver(from *window, deliveries []amqp.Delivery) {
 			}
 			chunk[i].DeliveryTag += uint64(from.receipts)
 			msgs = append(msgs, messageOf(c.queue.topic.Name, &chunk[i]))
+			msgs[i].Partition = c.queue.partition
 		}
 		c.Deliver(msgs)
 		clear(msgs)

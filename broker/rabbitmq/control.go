@@ -58,7 +58,7 @@ func (c *control) key() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte
 
 // inbox is the exclusive queue from which a member reads summaries.
 func (c *control) inbox(member string) string {
-	return helperName(c.group, memberRole+member[max(0, len(member)-6):])
+	return helperName(c.group, fmt.Sprintf("%s%.8x", memberRole, sha256.Sum256([]byte(member))))
 }
 
 func (c *control) connect(ctx context.Context) (*controlConnection, error) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/drill"
 	"github.com/weir/weir/internal/embedded"
 )
@@ -24,6 +25,7 @@ type drillFlags struct {
 	unfenced bool
 	faults   []string
 	rounds   int
+	crowd    int
 	soak     time.Duration
 	timeline string
 	json     bool
@@ -61,6 +63,7 @@ network, weights, canaries and commands. At full size they take about 20 minutes
 	flags.StringSliceVar(&d.faults, "faults", nil, "stage only these `names`: "+strings.Join(faultNames(), ", "))
 	define(flags, &d.rounds, parseCount, "rounds", "N", strconv.Itoa(drill.DefaultRounds), "how often a fleet's scenario repeats what it times")
 	define(flags, &d.soak, parseDuration, "soak", "duration", "5m", "how long the jitter lasts")
+	define(flags, &d.crowd, parseCount, "crowd", "N", strconv.Itoa(drill.DefaultCrowd), "simulated members in the scenario scale")
 	define(flags, &d.timeline, parseText, "timeline", "file", "weir-drill.html", "where to write the HTML timeline")
 	flags.BoolVar(&d.json, "json", false, "print the report as JSON")
 	d.timeline = "weir-drill.html"
@@ -73,7 +76,7 @@ const (
 )
 
 func faultNames() []string {
-	return slices.Concat(drill.Faults(), drill.LeaderFaults(), []string{allLeaderFaults}, drill.Scenarios(), []string{allScenarios})
+	return slices.Concat(drill.Faults(), drill.LeaderFaults(), []string{allLeaderFaults}, drill.Scenarios(), []string{allScenarios, drill.Scale})
 }
 
 func (d *drillFlags) check() error {
@@ -139,8 +142,9 @@ func (d *drillFlags) run(cmd *cobra.Command) error {
 	defer func() { _ = page.Close() }()
 
 	cfg := drill.Config{
-		URL: d.url, Broker: b, Member: []string{self, "run"}, Faults: d.faults, Rounds: d.rounds, Soak: d.soak,
-		Say: func(line string) { say(cmd.ErrOrStderr(), line) },
+		URL: d.url, Broker: b, Member: []string{self, "run"}, Faults: d.faults, Rounds: d.rounds, Soak: d.soak, Crowd: d.crowd,
+		Open: func(dial broker.Dialer) (broker.Broker, error) { return d.openWith(dial) },
+		Say:  func(line string) { say(cmd.ErrOrStderr(), line) },
 	}
 	if d.lease.url != "" {
 		cfg.Lease = &drill.LeaseConfig{URL: d.lease.url, TTL: d.lease.ttl, Candidate: []string{self, candidateCommandName}, Unfenced: d.unfenced}

@@ -43,6 +43,10 @@ func (t *target) open(amqpOpts ...rabbitmq.Option) (broker.Broker, error) {
 	if t.via != "" {
 		dial = proxy.Dial(t.via)
 	}
+	return t.openWith(dial, amqpOpts...)
+}
+
+func (t *target) openWith(dial broker.Dialer, amqpOpts ...rabbitmq.Option) (broker.Broker, error) {
 	switch scheme := brokerurl.Scheme(t.url); {
 	case t.url == "":
 		return nil, errors.New("--broker is missing; give a URL such as kafka://localhost:9092 or amqp://localhost:5672/")

@@ -53,6 +53,10 @@ type Config struct {
 	Rounds int
 	Soak   time.Duration
 
+	// Crowd is the number of members in Scale, which Open makes the driver for.
+	Crowd int
+	Open  func(broker.Dialer) (broker.Broker, error)
+
 	// Say is told what is happening.
 	Say func(string)
 }
@@ -93,6 +97,9 @@ func Run(ctx context.Context, cfg Config) (report *Report, err error) {
 	}
 	if err == nil && slices.ContainsFunc(Scenarios(), func(name string) bool { return slices.Contains(d.Faults, name) }) {
 		err = d.runFleet(ctx)
+	}
+	if err == nil && d.report.Stopped == "" && slices.Contains(d.Faults, Scale) {
+		err = d.runScale(ctx, d.report.Topic+"-"+Scale)
 	}
 	if err != nil {
 		return nil, err

@@ -105,7 +105,7 @@ func (d *drill) surge(ctx context.Context) error {
 		// Publishing goes on through each switch, so that some messages meet it.
 		var err error
 		if waited := await(ctx, "messages to go to the standby queue", func() bool {
-			err = d.publish(ctx, 1, 0, ordinaryKeys()...)
+			err = d.publish(ctx, 5, 0, ordinaryKeys()...)
 			return err != nil || d.service.sideCount() > diverted
 		}); waited != nil || err != nil {
 			return fmt.Errorf("no surge: %w", cmp.Or(err, waited))

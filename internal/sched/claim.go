@@ -150,6 +150,9 @@ func (s *Scheduler) end(c *claim) {
 	}
 	c.topic.parked.removeIf(func(l *lane) bool { return l.head.claim == c })
 	c.topic.doubted.removeIf(func(l *lane) bool { return l.head.claim == c })
+	if l := c.topic.lone.lane; l != nil && l.head.claim == c {
+		c.topic.lone = lone{}
+	}
 	if c.sleeping > 0 {
 		s.sleepers.removeIf(func(l *lane) bool { return l.head.claim == c })
 	}

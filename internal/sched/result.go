@@ -155,14 +155,19 @@ func (s *Scheduler) judgeFailure(e *entry, r *Result) (waits bool) {
 	case reason == ReasonExhausted && e.attempt < s.cfg.Attempts:
 		s.sleep(e.lane, s.backoff(e.attempt, maxBackoff))
 		e.attempt++
-	case !s.cfg.Hold && t.withholds(e):
-		s.park(e.lane)
-	case s.cfg.Hold || s.spend(t, e):
-		return s.giveUp(e, reason, r.Err)
-	default:
-		s.hold(e, NoBudget, r.Err)
-		s.park(e.lane)
+	case s.cfg.Hold || !s.withhold(e, reason, r.Err):
+		return s.exhaust(e, reason, r.Err)
 	}
+	return true
+}
+
+// exhaust gives up on a message that has used its attempts, if there is budget for that.
+func (s *Scheduler) exhaust(e *entry, reason Reason, cause error) (waits bool) {
+	if s.cfg.Hold || s.spend(e.claim.topic, e) {
+		return s.giveUp(e, reason, cause)
+	}
+	s.hold(e, NoBudget, cause)
+	s.park(e.lane)
 	return true
 }
 

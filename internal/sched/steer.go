@@ -21,18 +21,6 @@ type TopicSteering struct {
 	Away bool
 }
 
-// A Guard keeps a member from making dead letters of messages that another
-// member may be able to handle.
-type Guard uint8
-
-// The guards. Each withholds what the one before does.
-const (
-	GuardNone  Guard = iota
-	GuardRuns        // when several messages have failed, with no success between them
-	GuardAlone       // when nothing has succeeded since the message first failed
-	GuardAll
-)
-
 func (s *Scheduler) steer(st *Steering) {
 	s.paused, s.cfg.Concurrency = st.Paused, st.Concurrency
 	if s.cfg.Rate != st.Rate {
@@ -55,17 +43,6 @@ func (s *Scheduler) steer(st *Steering) {
 	}
 	for _, c := range s.claims {
 		s.touch(c)
-	}
-}
-
-// withholds reports whether the guard keeps e from becoming a dead letter now.
-func (t *topic) withholds(e *entry) bool {
-	switch {
-	case t.guard >= GuardRuns && t.faults > 1, t.guard >= GuardAlone && e.troubledAt == t.successes, t.guard == GuardAll:
-		t.withheld = true
-		return true
-	default:
-		return false
 	}
 }
 

@@ -60,6 +60,7 @@ type topic struct {
 	down     bool
 	away     bool
 	guard    Guard
+	lone     lone
 	withheld bool // a dead letter, since the last success
 
 	still      bool // its clock
@@ -199,6 +200,9 @@ func (s *Scheduler) unpark(t *topic, n int) {
 // tendTopics retries parked lanes, and gives shut-out claims their turns back.
 func (s *Scheduler) tendTopics() {
 	for _, t := range s.topics {
+		if t.lone.lane != nil {
+			s.tendLone(t)
+		}
 		// In an outage, messages that were never tried make the better probes.
 		if t.parked.len() > 0 && s.now >= t.nextProbe && (!t.down || t.gated.len() == 0) {
 			s.unpark(t, 1)

@@ -81,6 +81,9 @@ func Run(seed uint64, flaw Flaw) error {
 	for range r.IntN(8) {
 		w.after(w.upTo(stormLength), w.strike)
 	}
+	for range r.IntN(4) {
+		w.after(w.upTo(stormLength), w.steer)
+	}
 
 	for steps := 0; !w.finished() && w.broken == nil; steps++ {
 		if w.now > timeLimit || steps > stepLimit {
@@ -121,6 +124,23 @@ func (w *world) strike() {
 	default:
 		m.process.disconnect()
 	}
+}
+
+// steer pauses, slows or guards a member for a while, as its fleet may.
+func (w *world) steer() {
+	p := w.members[w.rand.IntN(len(w.members))].process
+	if p == nil {
+		return
+	}
+	odd := sched.Steering{
+		Paused: w.oneIn(3), Concurrency: 1 + w.rand.IntN(w.cfg.Concurrency), Rate: float64(20 * w.rand.IntN(2)),
+		Topics: []sched.TopicSteering{{Guard: sched.Guard(w.rand.IntN(4)), Part: 1 - w.rand.Float64(), Away: w.oneIn(3)}},
+	}
+	usual := sched.Steering{Concurrency: w.cfg.Concurrency, Rate: w.cfg.Rate, Topics: []sched.TopicSteering{{Part: 1}}}
+	p.later(0, func() {
+		p.event(sched.Event{Kind: sched.Steer, Steering: &odd})
+		p.later(w.upTo(stormLength), func() { p.event(sched.Event{Kind: sched.Steer, Steering: &usual}) })
+	})
 }
 
 func (w *world) finished() bool {

@@ -93,7 +93,7 @@ func deleteQueues(t *testing.T, names ...string) {
 func remove(t *testing.T, name string) {
 	var names []string
 	for _, queue := range []string{"", ".dlq", "-other"} {
-		for _, helper := range []string{"", ".dlq", ".unused", ".weir.shelf", ".weir.marker", ".weir.marker.1", ".weir.marker.2"} {
+		for _, helper := range []string{"", ".dlq", ".unused", ".weir.shelf", ".weir.commands", ".weir.marker", ".weir.marker.1", ".weir.marker.2"} {
 			names = append(names, name+queue+helper)
 		}
 	}
@@ -134,10 +134,11 @@ func (q *queue) remaining(suffix string) []*weir.Message {
 	return testkit.Remaining(q.t, q.broker, q.name+suffix, "")
 }
 
+func python() string { return cmp.Or(os.Getenv("RIG_PYTHON"), "python3") }
+
 func pika(t *testing.T, queue string, lines []string, args ...string) {
-	python := cmp.Or(os.Getenv("RIG_PYTHON"), "python3")
 	url := strings.TrimSuffix(harness.URL(), "/")
-	harness.Run(t, strings.Join(lines, "\n"), python, append([]string{"testdata/publish.py", url, queue}, args...)...)
+	harness.Run(t, strings.Join(lines, "\n"), python(), append([]string{"testdata/publish.py", url, queue}, args...)...)
 }
 
 func targetOf(args amqp.Table) scenario.Target {

@@ -1,0 +1,182 @@
+package fleet
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+var epoch = time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
+
+func beatOf(id string, seq int64, clock time.Time) broker.Note {
+	h := heartbeat{
+		Timestamp: stamp(clock.UnixMilli()), InstanceID: id, Version: "1.4.2", Status: Working, Load: 0.42, Host: "web-12",
+		detail: detail{Format: format, Seq: seq, IntervalMS: 1000, Weight: 1, Workers: 64, Topics: map[string]report{"t": {Status: Working, Claims: 1}}},
+	}
+	n := h.note()
+	n.Group = "g"
+	return n
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func TestHeartbeatBody(t *testing.T) {
+	equal(t, "body", string(beatOf("prod-billing-a1b2c3", 1, epoch).Body),
+		`{"timestamp":1772323200000,"instanceId":"prod-billing-a1b2c3","version":"1.4.2","status":"working","load":0.42,"host":"web-12"}`)
+}
+
+// hearLate feeds heartbeats that are sent each second and delayed, and counts the suspicions.
+func hearLate(r *roster, seconds int64, delay func() time.Duration) (suspicions int, last time.Time) {
+	for seq := range seconds {
+		sent := epoch.Add(time.Duration(seq) * time.Second)
+		if at := sent.Add(delay()); at.After(last) {
+			last = at
+		}
+		suspicions += len(r.judge(last))
+		r.hear(beatOf("a", seq+1, sent), last, true)
+	}
+	return suspicions, last
+}
+
+func TestDetectorAdapts(t *testing.T) {
+	for seed := range uint64(50) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		calm, rough := newRoster("g"), newRoster("g")
+		_, end := hearLate(calm, 300, func() time.Duration { return time.Millisecond })
+		suspicions, _ := hearLate(rough, 300, func() time.Duration { return time.Duration(random.Float64() * 2 * float64(time.Second)) })
+		equal(t, "suspicions under jitter", suspicions, 0)
+		equal(t, "more patience under jitter", rough.peers["a"].patience() > calm.peers["a"].patience()+time.Second/2, true)
+		equal(t, "suspects after two misses", len(calm.judge(end.Add(2900*time.Millisecond))), 0)
+		equal(t, "suspects after three", len(calm.judge(end.Add(3100*time.Millisecond))), 1)
+	}
+}
+
+func TestDeathTakesTwoKindsOfEvidence(t *testing.T) {
+	r := newRoster("g")
+	r.hear(beatOf("a", 1, epoch), epoch, true)
+	r.bury([]string{"a"})
+	equal(t, "absent but heard", r.list()[0].Verdict, Alive)
+	r.judge(epoch.Add(time.Minute))
+	equal(t, "silent but not absent", r.list()[0].Verdict, Suspect)
+	r.bury([]string{"a"})
+	equal(t, "both", r.list()[0].Verdict, Dead)
+	r.hear(beatOf("a", 2, epoch), epoch.Add(time.Minute), true)
+	equal(t, "heard again", r.list()[0].Verdict, Alive)
+	r.judge(epoch.Add(12 * time.Minute))
+	equal(t, "kept after 10 minutes", len(r.list()), 0)
+}
+
+func TestWrongClockIsFlaggedAndDecidesNothing(t *testing.T) {
+	r := newRoster("g")
+	// The observer's own clock is an hour behind.
+	now := epoch.Add(-time.Hour)
+	for id, off := range map[string]time.Duration{"a": 0, "b": 4 * time.Second, "c": -time.Second, "early": 6 * time.Second, "late": -24 * time.Hour} {
+		r.hear(beatOf(id, 1, epoch.Add(off)), now, true)
+	}
+	equal(t, "suspects", len(r.judge(now.Add(time.Second))), 0)
+	equal(t, "flagged", fmt.Sprint(r.skews()), "map[early:6s late:-24h0m0s]")
+}
+
+func TestHeartbeatsOfOtherPrograms(t *testing.T) {
+	for _, when := range []string{"1772323200000", "1772323200", "1772323200.0", `"2026-03-01T01:00:00+01:00"`} {
+		r := newRoster("g")
+		for _, id := range []string{"prod-g-abc123", "prod-other-abc123"} {
+			r.hear(broker.Note{Body: fmt.Appendf(nil, `{"timestamp":%s,"instanceId":%q,"version":"1","status":"UP","load":0.5,"more":1}`, when, id)}, epoch, true)
+		}
+		peers := r.list()
+		equal(t, when, len(peers) == 1 && peers[0].ID == "prod-g-abc123" && peers[0].LastSeen.Equal(epoch) && peers[0].Status == "UP", true)
+	}
+}
+
+func TestBadHeartbeats(t *testing.T) {
+	r := newRoster("g")
+	r.hear(beatOf("a", 5, epoch), epoch, true)
+	with := func(body, detail string) broker.Note {
+		return broker.Note{Body: []byte(body), Detail: []byte(detail), Group: "g"}
+	}
+	const good = `{"timestamp":1772323200000,"instanceId":"b"}`
+	for name, c := range map[string]struct {
+		note broker.Note
+		want Fault
+	}{
+		"empty":           {with("", ""), Malformed},
+		"no id":           {with(`{"timestamp":1}`, ""), Malformed},
+		"escape in an id": {with(`{"timestamp":1,"instanceId":"\u001b[2J"}`, ""), Malformed},
+		"deep":            {with(strings.Repeat("[", 60_000), ""), Malformed},
+		"bad detail":      {with(good, "{"), Malformed},
+		"absurd figure":   {with(good, `{"format":1,"topics":{"t":{"rate":1e308}}}`), Malformed},
+		"huge":            {with(good+strings.Repeat(" ", broker.MaxNote), ""), Huge},
+		"replayed":        {beatOf("a", 5, epoch), Stale},
+		"older":           {beatOf("a", 4, epoch.Add(time.Hour)), Stale},
+	} {
+		_, _, fault := r.hear(c.note, epoch, true)
+		equal(t, name, fault, c.want)
+	}
+	equal(t, "members", len(r.list()), 1)
+}
+
+func TestSummaryDoesNotGrowWithTheGroup(t *testing.T) {
+	size := func(members int) int {
+		r := newRoster("g")
+		for i := range members {
+			r.hear(beatOf(fmt.Sprintf("p-g-%06d", i), 1, epoch), epoch, true)
+		}
+		z := summarizer{trends: map[string]*trend{}}
+		body, err := json.Marshal(z.summarize(r, epoch))
+		equal(t, "error", err, nil)
+		return len(body)
+	}
+	equal(t, "bytes for 9 times the members", size(9000), size(1000))
+}
+
+func TestBadCommands(t *testing.T) {
+	var o orders
+	for _, c := range []struct {
+		body string
+		want Fault
+		mode Mode
+	}{
+		{`{"format":1,"seq":10,"mode":"pause"}`, "", Pause},
+		{`{"format":1,"seq":20,"mode":"run"}`, "", Run},
+		{`{"format":1,"seq":10,"mode":"pause"}`, Stale, Run},
+		{`{"format":1,"seq":30,"mode":"pause","member":"other"}`, "", Run},
+		{`{"format":2,"seq":40,"mode":"pause"}`, Malformed, Run},
+		{`{"format":1,"seq":40,"mode":"explode"}`, Malformed, Run},
+		{`{"format":1,"seq":40,"mode":"pause","concurrency":-1}`, Malformed, Run},
+		{`{"format":1,"seq":9223372036854775807,"mode":"pause"}`, Malformed, Run},
+		{`{"format":1,"seq":40,"mode":"pause"}` + strings.Repeat(" ", broker.MaxNote), Huge, Run},
+		{`{"format":1,"seq":40,"mode":"drain","member":"me"}`, "", Drain},
+	} {
+		_, fault := o.read(broker.Note{Body: []byte(c.body)}, "me")
+		equal(t, fmt.Sprintf("%.70s", c.body), fmt.Sprint(fault, o.mode), fmt.Sprint(c.want, c.mode))
+	}
+}
+
+func TestWeightDoesNotFlap(t *testing.T) {
+	// The member is overloaded at its full weight, and has room at any less.
+	var d damper
+	changes := 0
+	for range 3600 {
+		steps := d.steps
+		if d.update(map[bool]float64{true: 1, false: 0.5}[steps == 0], 0); d.steps != steps {
+			changes++
+		}
+	}
+	equal(t, "fewer than 25 changes in an hour", changes > 2 && changes < 25, true)
+
+	d = damper{}
+	for range 100 {
+		d.update(1, 1)
+	}
+	equal(t, "factor when no peer has room", d.factor(), 1)
+}

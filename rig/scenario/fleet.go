@@ -1,0 +1,80 @@
+package scenario
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/drill"
+	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/rig/harness"
+)
+
+// FleetDrill runs the drill's scenarios of a fleet. At full size they run one at a
+// time, and their figures must meet the targets too.
+func FleetDrill(t *testing.T, log bool) {
+	full := scaled(1, 0) == 1
+	for _, name := range append(drill.ScenariosOn(log), drill.Scale) {
+		t.Run(name, func(t *testing.T) {
+			// The jitter's busy member would starve the others.
+			if !full && name != "jitter" {
+				t.Parallel()
+			}
+			p := harness.Weir(t, "drill", "--faults", name, "--json", "--timeline", filepath.Join(t.TempDir(), "drill.html"),
+				"--rounds", strconv.Itoa(scaled(drill.DefaultRounds, 1)), "--soak", strconv.Itoa(scaled(300, 10))+"s", "--crowd", strconv.Itoa(scaled(drill.DefaultCrowd, 20)))
+			testkit.WaitUpTo(t, 20*time.Minute, "the drill", p.Exited)
+			var report drill.Report
+			testkit.Must(t, json.Unmarshal([]byte(p.Await(t, `(?m)^(\{.*)$`)), &report))
+			promise := report.Promise(name)
+			if t.Log(promise.Evidence); promise.Verdict != drill.Held && (full || promise.Verdict != drill.Missed) {
+				t.Errorf("%s is %s", name, promise.Verdict)
+			}
+		})
+	}
+}
+
+// Steering runs the commands that list and steer members.
+func (g Target) Steering(t *testing.T) {
+	topic, _ := g.fill(t, 10, 1)
+	weir := func(code int, args ...string) *harness.Process {
+		t.Helper()
+		p := harness.Weir(t, append(args, "--group", topic)...)
+		testkit.Equal(t, strings.Join(args, " "), p.Wait(t), code)
+		return p
+	}
+	weir(1, "pause").Await(t, "check the name")
+
+	service := harness.Serve(t, ok)
+	member := g.run(t, topic, "--http", service.URL, "--canary-http", service.URL, "--env", "prod", "--service", "billing", "--app-version", "1.2\x1b[2J")
+	id := member.Await(t, `member=(prod-billing-[0-9a-f]{6})\b`)
+	becomes := func(metric string, want int) {
+		t.Helper()
+		testkit.Wait(t, metric, func() bool { return member.Metric(t, metric) == want })
+	}
+	becomes("weir_group_members_wanted", 1)
+	weir(0, "members").Await(t, id+` +alive .* 1\.2\\x1b\[2J`)
+
+	weir(0, "pause").Await(t, "confirmed by 1 member")
+	becomes("weir_paused", 1)
+	weir(0, "resume")
+	weir(1, "drain", "--member", id[:len(id)-1]).Await(t, "did you mean .?"+id)
+	weir(0, "drain", "--member", id)
+	becomes("weir_claims", 0)
+	weir(0, "resume", "--member", id)
+	weir(0, "set", "--weight", "2", "--concurrency", "7")
+	becomes("weir_weight", 2)
+	becomes("weir_concurrency_limit", 7)
+	weir(0, "set", "--concurrency", "default")
+	becomes("weir_concurrency_limit", 64)
+	weir(0, "canary", "--percent", "12%")
+	becomes("weir_canary_percent", 12)
+
+	member.Stop(t)
+	var list struct{ Members []fleet.Peer }
+	testkit.Must(t, json.Unmarshal([]byte(weir(0, "members", "--json").Await(t, `(?m)^(\{.*)$`)), &list))
+	testkit.Equal(t, "it has left", len(list.Members) == 1 && list.Members[0].ID == id && list.Members[0].Verdict == fleet.Left, true)
+}
