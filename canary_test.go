@@ -62,7 +62,7 @@ func TestCanaryIsRolledBackOnlyWhenClearlyWorse(t *testing.T) {
 				testkit.Equal(t, "rolled back", [2]bool{a.Stats().Canary.RolledBack, b.Stats().Canary.RolledBack}, [2]bool{c.rolledBack, c.rolledBack})
 				pass(time.Minute)
 				testkit.Equal(t, "has work", g.canaryKeys() > 0, !c.rolledBack)
-				g.finish(0)
+				g.finish()
 			})
 		})
 	}
@@ -76,7 +76,7 @@ func TestCanaryOutlastsAnOutage(t *testing.T) {
 		a.set(fail)
 		pass(time.Minute)
 		a.set(testkit.Succeed)
-		g.finish(0)
+		g.finish()
 		testkit.Equal(t, "rolled back", a.Stats().Canary.RolledBack, false)
 	})
 }

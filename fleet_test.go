@@ -91,8 +91,8 @@ func takes(d time.Duration) weir.Handler {
 
 func fail(context.Context, *weir.Message) error { return errors.New("the pool is dead") }
 
-// finish checks that all is handled, in order, with this many dead letters.
-func (g *group) finish(letters int) {
+// finish checks that all is handled, in order, with no dead letter.
+func (g *group) finish() {
 	g.t.Helper()
 	g.stopLoad()
 	pass(3 * time.Minute)
@@ -104,7 +104,7 @@ func (g *group) finish(letters int) {
 		h.DeadLetters = append(h.DeadLetters, testkit.Parse(m.Value))
 	}
 	testkit.Must(g.t, h.NoLoss(), h.KeyOrder(), h.NoOverlap())
-	testkit.Equal(g.t, "dead letters", len(h.DeadLetters), letters)
+	testkit.Equal(g.t, "dead letters", len(h.DeadLetters), 0)
 }
 
 func (g *group) send(c fleet.Command) {
@@ -149,7 +149,7 @@ func TestGhostHandsBackAndReturns(t *testing.T) {
 				a.set(testkit.Succeed)
 				pass(2*time.Minute + 10*time.Second)
 				testkit.Equal(t, "back", a.Stats().Fleet.Status != fleet.Ghost && a.claims() >= c.partitions/2, true)
-				g.finish(0)
+				g.finish()
 			})
 		})
 	}
@@ -187,7 +187,7 @@ func TestOutageEmptiesNoGroup(t *testing.T) {
 					w.set(testkit.Succeed)
 				}
 				testkit.Equal(t, "handovers", stepped, handovers)
-				g.finish(0)
+				g.finish()
 			})
 		})
 	}
@@ -277,7 +277,7 @@ func TestHealth(t *testing.T) {
 		}
 		pass(10 * time.Second)
 		testkit.Equal(t, "claims afterwards", [2]int{a.claims(), b.claims()}, [2]int{1, 1})
-		g.finish(0)
+		g.finish()
 	})
 }
 
@@ -297,7 +297,7 @@ func TestRestartingMemberStaysOut(t *testing.T) {
 		b := g.start("b")
 		pass(15 * time.Second)
 		testkit.Equal(t, "claims once it has lasted", b.claims(), 1)
-		g.finish(0)
+		g.finish()
 	})
 }
 
@@ -330,7 +330,7 @@ func TestWeightFollowsLoad(t *testing.T) {
 				b.set(takes(10 * time.Millisecond))
 				pass(time.Minute)
 				testkit.Equal(t, "claims afterwards", b.claims(), 6)
-				g.finish(0)
+				g.finish()
 			})
 		})
 	}
@@ -365,7 +365,7 @@ func TestCommands(t *testing.T) {
 		testkit.Equal(t, "claims after a drain", [2]int{a.claims(), b.claims()}, [2]int{4, 0})
 		g.send(fleet.Command{Mode: fleet.Run})
 		testkit.Equal(t, "claims after resuming", b.claims(), 3)
-		g.finish(0)
+		g.finish()
 		testkit.Must(t, (&history.History{Attempts: g.record.Attempts()}).NoRepeats())
 	})
 }

@@ -61,9 +61,10 @@ func (c Canary) Check() error {
 
 // Limits of the settings that a command can change.
 const (
-	MinWeight, MaxWeight = 0.01, 100
-	MinRate              = 0.001
-	MaxConcurrency       = 1_000_000
+	MinWeight      = 0.01
+	MaxWeight      = 100
+	MinRate        = 0.001
+	MaxConcurrency = 1_000_000
 )
 
 // Check says what is wrong with c.
