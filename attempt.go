@@ -32,7 +32,8 @@ type task struct {
 	claim *claim
 	ctx   *attemptContext
 
-	canary bool // has it
+	canary bool    // has it
+	sprint *sprint // has no job, unless the scheduler adopts one
 }
 
 var errGoexit = errors.New("the handler called runtime.Goexit")
@@ -40,9 +41,12 @@ var errGoexit = errors.New("the handler called runtime.Goexit")
 // attempt runs a task's handler, and records the results in its job.
 func (e *engine) attempt(w *worker) {
 	t := &w.task
-	// The process may have been frozen since the scheduler let this job start.
+	if t.sprint != nil {
+		e.runSprint(w)
+		return
+	}
 	start := e.now()
-	if int64(start) >= t.claim.confirmed.Load() || t.claim.deposed() {
+	if !t.claim.mayStart(start) {
 		t.job.Result.Outcome = sched.Unstarted
 		return
 	}
@@ -65,7 +69,7 @@ func (e *engine) attempt(w *worker) {
 		if !returned {
 			err := errGoexit
 			if r := recover(); r != nil {
-				err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
+				err = panicError(r)
 			}
 			t.job.Itemized = false
 			e.conclude(t, originals.msgs, start, err)
@@ -81,7 +85,13 @@ func (e *engine) attempt(w *worker) {
 		e.conclude(t, originals.msgs, start, batchHandler(t.ctx, batch))
 	}
 	returned = true
+	if w.attempts++; w.attempts%timeEvery == 0 {
+		t.claim.totals.speed.note(e.now() - start)
+	}
 }
+
+// panicError is for the deferred call that has recovered r.
+func panicError(r any) error { return fmt.Errorf("panic: %v\n%s", r, debug.Stack()) }
 
 func (e *engine) conclude(t *task, originals []Message, start sched.Time, err error) {
 	t.ctx.finish()

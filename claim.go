@@ -110,31 +110,35 @@ type claim struct {
 
 	confirmed atomic.Int64 // a sched.Time; zero once lost
 	backlog   atomic.Int64
-	arrivals  []sched.Arrival // Deliver's scratch space
+
+	// Deliver's scratch space, and its rest from sprints.
+	arrivals  []sched.Arrival
+	invalid   []error // of each message, where Config names fields
+	done      []int64
+	restFor   time.Duration
+	restUntil sched.Time
 }
+
+// mayStart goes by the clock, since the process may have been frozen since the scheduler last looked.
+func (c *claim) mayStart(now sched.Time) bool { return int64(now) < c.confirmed.Load() && !c.deposed() }
 
 func (c *claim) Deliver(msgs []Message) {
-	arrivals := c.arrivals[:0]
-	for i := range msgs {
-		arrivals = append(arrivals, c.engine.classify(&msgs[i]))
-	}
-	for done := 0; done < len(msgs); {
-		slab := copySlab(msgs[done:])
-		for i := range slab {
-			arrivals[done+i].Message = &slab[i]
+	if c.invalid = c.invalid[:0]; c.engine.cfg.ID != nil || c.engine.cfg.Key != nil {
+		for i := range msgs {
+			c.invalid = append(c.invalid, c.engine.takeFields(&msgs[i]))
 		}
-		done += len(slab)
 	}
-	c.engine.step(sched.Event{Kind: sched.Deliver, Claim: c.id, Arrivals: arrivals})
-	clear(arrivals)
-	c.arrivals = arrivals
+	if !c.sprint(msgs) {
+		c.engine.step(sched.Event{Kind: sched.Deliver, Claim: c.id, Arrivals: c.arrive(msgs, 0)})
+	}
+	clear(c.arrivals)
 }
 
-// classify gives m its key and id, and chooses its lane.
-func (e *engine) classify(m *Message) (a sched.Arrival) {
+// takeFields gives m its key and id, or says what it lacks.
+func (e *engine) takeFields(m *Message) (invalid error) {
 	if e.cfg.ID != nil {
 		if id, err := e.cfg.ID.take(m); err != nil {
-			a.Invalid = fmt.Errorf("no id: %w", err)
+			invalid = fmt.Errorf("no id: %w", err)
 		} else {
 			m.ID = string(id)
 		}
@@ -142,22 +146,43 @@ func (e *engine) classify(m *Message) (a sched.Arrival) {
 	if e.cfg.Key != nil {
 		key, err := e.cfg.Key.take(m)
 		if err != nil {
-			key, a.Invalid = nil, fmt.Errorf("no key: %w", err)
+			key, invalid = nil, fmt.Errorf("no key: %w", err)
 		}
 		m.BrokerKey, m.Key = m.Key, key
 	}
+	return invalid
+}
+
+// arrive copies the messages from an index on, and chooses their lanes.
+func (c *claim) arrive(msgs []Message, from int) []sched.Arrival {
+	c.arrivals = c.arrivals[:0]
+	for from < len(msgs) {
+		slab := copySlab(msgs[from:])
+		for i := range slab {
+			m := &slab[i]
+			a := sched.Arrival{Message: m, Receipt: m.Receipt, Stamp: stampOf(m), Size: m.Size()}
+			if len(c.invalid) > 0 {
+				a.Invalid = c.invalid[from+i]
+			}
+			a.Lane = c.engine.laneOf(m, a.Invalid == nil)
+			c.arrivals = append(c.arrivals, a)
+		}
+		from += len(slab)
+	}
+	return c.arrivals
+}
+
+func (e *engine) laneOf(m *Message, valid bool) sched.LaneID {
 	switch {
 	case !e.ordered:
-		a.Lane = sched.Unordered
-	case e.cfg.Order == OrderPartition, len(m.Key) == 0 && a.Invalid == nil:
-		a.Lane = sched.Whole
+		return sched.Unordered
+	case e.cfg.Order == OrderPartition, len(m.Key) == 0 && valid:
+		return sched.Whole
 	case len(m.Key) == 0:
-		a.Lane = sched.Unordered
+		return sched.Unordered
 	default:
-		a.Lane = max(sched.FirstKeyLane, sched.LaneID(maphash.Bytes(e.keySeed, m.Key)))
+		return max(sched.FirstKeyLane, sched.LaneID(maphash.Bytes(e.keySeed, m.Key)))
 	}
-	a.Receipt, a.Stamp, a.Size = m.Receipt, stampOf(m), m.Size()
-	return a
 }
 
 func (c *claim) Confirm(until time.Time) {

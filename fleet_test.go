@@ -233,7 +233,7 @@ func TestPoisonOnAQuietTopicStillBecomesADeadLetter(t *testing.T) {
 			testkit.Must(t, b.Publish(t.Context(), "t", msgs))
 			pass(time.Minute)
 			testkit.Equal(t, "dead letters", len(b.Messages(dlq)), keys)
-			if keys == 1 {
+			if keys == 1 { // several are tried on other members first
 				testkit.Equal(t, "calls for a lone one", calls.Load(), weir.DefaultAttempts)
 			}
 		})

@@ -94,6 +94,7 @@ type topicTotals struct {
 	storeFailures int64
 	missed        int64
 
+	speed      speed
 	claimed    bool
 	waiting    error
 	complained sched.Time // when waiting was last logged

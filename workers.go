@@ -40,13 +40,15 @@ type worker struct {
 	task      task
 	originals backup
 	deadline  atomic.Int64 // a sched.Time
-	reported  bool         // by the watchdog
+	attempts  int
+	reported  bool // by the watchdog
 }
 
 // finish needs the pool's lock.
 func (w *workers) finish(one *worker) {
-	w.busy--
-	w.finished = append(w.finished, one.task.job)
+	if w.busy--; one.task.job != nil {
+		w.finished = append(w.finished, one.task.job)
+	}
 	one.originals.reset()
 	one.deadline = atomic.Int64{}
 	one.task, one.reported = task{}, false
@@ -62,6 +64,23 @@ func (w *workers) add(tasks []task) {
 	if !w.reporting {
 		w.wakeOne()
 	}
+}
+
+// rush adds a task for a caller that holds the engine's lock, which a worker that reports is waiting for.
+func (w *workers) rush(t task) {
+	w.add([]task{t})
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.wakeOne()
+}
+
+// adopt gives a sprinting worker the job of the message that its handler has.
+func (w *workers) adopt(one *worker, job *sched.Job, original *Message) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	original.Attempt, one.task.job = 1, job
+	one.originals.add(original)
+	one.deadline.Store(int64(one.task.ctx.deadline))
 }
 
 // setLimit never lowers it: the scheduler keeps to the concurrency, and idle workers cost little.
@@ -140,7 +159,7 @@ func (w *workers) exit(one *worker) {
 	defer w.mu.Unlock()
 	w.alive--
 	delete(w.all, one)
-	if one.task.job != nil {
+	if one.task.claim != nil {
 		w.finish(one)
 		w.wakeOne()
 	}

@@ -55,10 +55,11 @@ type standing struct {
 func (s *standing) failing() bool { return !s.failingSince.IsZero() }
 func (s *standing) tried() bool   { return !s.triedAt.IsZero() }
 
-// peers is what the last summary says of the others. It is zero without one.
+// peers is what the last summary says of the others.
 type peers struct {
 	TopicSummary
-	heard time.Time
+	heard   time.Time
+	company bool // there are others, or may be
 }
 
 // update needs patience to be long enough for a failure of all to show in a summary.
@@ -110,13 +111,15 @@ func (s *standing) mayHandOver(p peers) bool {
 	return p.Idle > 0 && p.Failing == 0 && p.Tried < maxTried && !s.tried()
 }
 
-func (s *standing) guard(sym symptoms, p peers) Guard {
+// guard errs on the side of waiting, until a summary from after the failures began has had its say.
+func (s *standing) guard(now time.Time, sym symptoms, p peers, patience time.Duration) Guard {
+	decided := s.failing() && (p.heard.Sub(s.failingSince) > patience || now.Sub(s.failingSince) > 4*patience)
 	switch {
 	case s.away || sym.sick:
 		return GuardAll
 	case p.Working > 0:
 		return GuardAlone
-	case s.mayHandOver(p):
+	case p.company && (!decided || s.mayHandOver(p) && sym.faults >= ghostFaults):
 		return GuardRuns
 	}
 	return GuardNone

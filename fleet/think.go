@@ -198,13 +198,14 @@ func (m *Member) makePlan(now time.Time, work *Work, summary *Summary) Plan {
 			t.lastGood = now
 		}
 		others := m.othersOf(t, group, now)
+		others.company = summary.Alive > 1 || summary.Alive == 0 && m.control != nil && m.allLinksUp() && !m.cfg.Broker.Traits().InProcess
 		if resting := plan.Paused || drained || !m.mind.admitted; !resting || t.away {
 			t.update(now, sym, others, m.cfg.GhostAfter)
 		} else {
 			t.failingSince = time.Time{}
 		}
 
-		p := TopicPlan{Part: 1, Ghost: t.away, Guard: t.guard(sym, others), Share: broker.Share{Turns: 1, Canary: group.Canaries > 0}}
+		p := TopicPlan{Part: 1, Ghost: t.away, Guard: t.guard(now, sym, others, m.cfg.GhostAfter), Share: broker.Share{Turns: 1, Canary: group.Canaries > 0}}
 		if !t.away && !drained {
 			p.Share.Weight = m.weight()
 		}

@@ -117,10 +117,15 @@ func (c *claim) hasCredit(midFetch bool) bool {
 		return false
 	}
 	c.crowded = 0
-	if !c.ledger.HasRoom(pollSize, progress.SizeBeside(c.marker, int(c.session.metadataSize.Load()))) {
+	if !c.ledger.HasRoom(pollSize, c.listSize()) {
 		c.crowded = held
 	}
 	return c.crowded == 0
+}
+
+// listSize is the room for the unfinished offsets in a commit's metadata.
+func (c *claim) listSize() int {
+	return progress.SizeBeside(c.marker, int(c.session.metadataSize.Load()))
 }
 
 func (c *claim) reportCrowding() {

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +17,10 @@ import (
 const (
 	// pollSize is the most records that are delivered between two looks at credit.
 	pollSize = 1024
+
+	// swiftPollSize is for when each delivery is finished as soon as it is made. Taking
+	// a whole fetch lets the client start on the next.
+	swiftPollSize = 16 * pollSize
 
 	// fetchMaxWait is how long the broker holds a fetch that finds nothing. A
 	// partition that is resumed may have to wait that out.
@@ -40,6 +45,7 @@ type poller struct {
 	msgs    []broker.Message
 	ids     idWriter
 	warned  time.Time
+	swift   bool // the last delivery was finished at once, and nothing else is unfinished
 
 	mu        sync.Mutex
 	interrupt context.CancelFunc
@@ -123,7 +129,11 @@ func (p *poller) pollOnce(ctx context.Context) {
 		return
 	}
 	pollCtx, cancel := context.WithTimeout(ctx, 2*fetchMaxWait)
-	fetches := p.s.client.PollRecords(pollCtx, pollSize)
+	size := pollSize
+	if p.swift {
+		size = swiftPollSize
+	}
+	fetches := p.s.client.PollRecords(pollCtx, size)
 	cancel()
 
 	var last *claim
@@ -136,7 +146,7 @@ func (p *poller) pollOnce(ctx context.Context) {
 			p.fail(&part)
 		}
 	})
-	if last != nil && fetches.NumRecords() == pollSize {
+	if last != nil && fetches.NumRecords() == size {
 		last.midFetch = true
 	}
 	p.size.adjust(p.s.client)
@@ -152,6 +162,7 @@ func (p *poller) regulate() (wait time.Duration) {
 		c.mu.Lock()
 		c.closed = !c.hasCredit(c.midFetch)
 		isClosed, busy := c.closed, c.credit.Want < 2*c.ledger.Unfinished()
+		p.swift = p.swift && c.ledger.IsClear(swiftPollSize, c.listSize())
 		c.mu.Unlock()
 
 		if isClosed {
@@ -211,9 +222,26 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 	}
 	c.observe(min(part.LogStartOffset, first), part.HighWatermark)
 
+	for records := range slices.Chunk(part.Records, pollSize) {
+		p.deliverRecords(c, records)
+	}
+	c.mu.Lock()
+	next, wanted := c.ledger.Next(), c.ledger.Wanted()
+	if wanted-next >= farSeek {
+		c.ledger.SkipTo(wanted)
+		c.version++
+	}
+	p.swift = c.credit.Max >= swiftPollSize && c.ledger.Unfinished() == 0
+	c.mu.Unlock()
+	if wanted-next >= farSeek {
+		p.seek(c, wanted)
+	}
+}
+
+func (p *poller) deliverRecords(c *claim, records []*kgo.Record) {
 	c.mu.Lock()
 	c.fresh = false
-	for _, r := range part.Records {
+	for _, r := range records {
 		c.epoch = max(c.epoch, r.LeaderEpoch)
 		if r.Attrs.IsControl() {
 			c.ledger.SkipTo(r.Offset + 1)
@@ -222,10 +250,6 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 		}
 		r.Recycle()
 	}
-	next, wanted := c.ledger.Next(), c.ledger.Wanted()
-	if wanted-next >= farSeek {
-		c.ledger.SkipTo(wanted)
-	}
 	c.version++
 	c.Backlog(c.ledger.Unread(c.end))
 	c.mu.Unlock()
@@ -233,9 +257,6 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 	c.Deliver(p.msgs)
 	clear(p.msgs)
 	p.msgs = p.msgs[:0]
-	if wanted-next >= farSeek {
-		p.seek(c, wanted)
-	}
 }
 
 // emptied moves a claim to the end of a log that has no records left, unless

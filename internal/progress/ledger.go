@@ -154,11 +154,20 @@ func (l *Ledger) HasRoom(n, size int) bool {
 	if l.unfinished == 0 || len(l.ahead.Unfinished) > 0 {
 		return true // the second are in the snapshot already
 	}
-	perMessage := min(l.stride, int64(bits.Len64(uint64(l.stride)))+2)
-	spare := listBits(size) - int64(n)*perMessage
+	spare := l.spare(n, size)
 	if l.ahead.Through-l.Position() <= spare {
 		return true
 	}
 	l.sweep()
 	return planFor(l.Position(), append(l.read, l.ahead.Through)).bits <= spare
+}
+
+// IsClear reports whether a snapshot lists nothing, and would have room for the next n messages.
+func (l *Ledger) IsClear(n, size int) bool {
+	return l.unfinished == 0 && l.ahead.Through == l.Next() && l.spare(n, size) >= 0
+}
+
+// spare is the bits that n more messages would leave.
+func (l *Ledger) spare(n, size int) int64 {
+	return listBits(size) - int64(n)*min(l.stride, int64(bits.Len64(uint64(l.stride)))+2)
 }

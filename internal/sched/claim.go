@@ -150,9 +150,8 @@ func (s *Scheduler) end(c *claim) {
 	}
 	c.topic.parked.removeIf(func(l *lane) bool { return l.head.claim == c })
 	c.topic.doubted.removeIf(func(l *lane) bool { return l.head.claim == c })
-	if l := c.topic.lone.lane; l != nil && l.head.claim == c {
-		c.topic.lone = lone{}
-	}
+	w := &c.topic.withheld
+	w.verdicts = slices.DeleteFunc(w.verdicts, func(v verdict) bool { return v.lane.head.claim == c })
 	if c.sleeping > 0 {
 		s.sleepers.removeIf(func(l *lane) bool { return l.head.claim == c })
 	}

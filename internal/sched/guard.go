@@ -17,45 +17,59 @@ const (
 // loneWait is how long a lone message waits to see whether it is the first of a run.
 const loneWait = time.Second
 
-// A lone message has used its attempts, and no other has failed or succeeded since
-// it began to fail. It is not run again while weir waits for one that does.
-type lone struct {
+// A verdict is that of a message that has used its attempts. The message is not run
+// again while the guard keeps the verdict back.
+type verdict struct {
 	lane   *lane
 	reason Reason
 	cause  error
-	until  Time
 }
 
-func (t *topic) guardsRun() bool { return t.guard == GuardAll || t.guard >= GuardRuns && t.faults > 1 }
+// withheld is all that a topic's guard has kept back since its last success.
+type withheld struct {
+	verdicts  []verdict
+	successes int64
+	since     Time
+	run       bool
+}
 
 // withhold reports whether the guard has taken e's lane.
 func (s *Scheduler) withhold(e *entry, reason Reason, cause error) bool {
-	switch t := e.claim.topic; {
-	case t.guardsRun():
-		t.withheld = true
+	t := e.claim.topic
+	if t.guard == GuardAll {
 		s.park(e.lane)
-	case t.guard != GuardNone && e.troubledAt == t.successes && t.lone.lane == nil:
-		e.lane.busy, t.lone = false, lone{e.lane, reason, cause, s.now + loneWait}
-	default:
+		return true
+	}
+	if t.guard == GuardNone || t.faults < 2 && e.troubledAt < t.successes {
 		return false
 	}
+	w := &t.withheld
+	if s.tendWithheld(t); len(w.verdicts) == 0 {
+		*w = withheld{successes: t.successes, since: s.now, run: t.faults > 1}
+	}
+	e.lane.busy, w.verdicts = false, append(w.verdicts, verdict{e.lane, reason, cause})
 	return true
 }
 
-// tendLone relies on the tick, which goes on while anything is held.
-func (s *Scheduler) tendLone(t *topic) {
-	l := t.lone
-	e := l.lane.head
-	switch quiet := e.troubledAt == t.successes; {
-	case t.guardsRun():
-		t.lone, t.withheld = lone{}, true
-		s.park(l.lane)
-	case quiet && t.guard == GuardAlone:
-		t.withheld = true
-	case quiet && s.now < l.until:
-	default:
-		if t.lone, t.withheld = (lone{}), false; !s.exhaust(e, l.reason, l.cause) {
-			s.advance(l.lane)
+// tendWithheld relies on the tick, which goes on while anything is held.
+func (s *Scheduler) tendWithheld(t *topic) {
+	w := &t.withheld
+	quiet := w.successes == t.successes
+	w.run = w.run || quiet && t.faults > 1
+	waits := t.guard == GuardAlone || t.guard == GuardRuns && (w.run || s.now < w.since+loneWait)
+	if len(w.verdicts) == 0 || quiet && waits && !t.down {
+		return
+	}
+	verdicts := w.verdicts
+	w.verdicts = nil
+	for _, v := range verdicts {
+		switch {
+		case t.down || t.guard == GuardAll:
+			s.park(v.lane)
+		case w.run && !quiet: // the handler may have been unwell
+			s.advance(v.lane)
+		case !s.exhaust(v.lane.head, v.reason, v.cause):
+			s.advance(v.lane)
 		}
 	}
 }

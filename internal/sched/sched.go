@@ -141,7 +141,9 @@ func (s *Scheduler) apply(ev *Event) {
 	}
 	switch ev.Kind {
 	case Deliver:
-		s.deliver(c, ev.Arrivals)
+		if s.deliver(c, ev.Arrivals); ev.Sprint != nil {
+			s.finishSprint(c, ev.Sprint)
+		}
 	case Confirm:
 		c.confirmed = max(c.confirmed, ev.Until)
 		s.offerTurn(c)

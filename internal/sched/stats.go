@@ -65,7 +65,7 @@ func (s *Scheduler) TopicStats(name string) TopicStats {
 		Successes: t.successes, Jobs: t.jobs, Busy: t.busy,
 	}
 	if t.troubled > 0 {
-		if stats.Faults, stats.Withheld = t.faults, t.withheld; t.down {
+		if stats.Faults, stats.Withheld = t.faults, len(t.withheld.verdicts) > 0; t.down {
 			stats.Faults = t.fresh
 		}
 	}

@@ -29,7 +29,7 @@ func (s *Scheduler) steer(st *Steering) {
 	for _, ts := range st.Topics {
 		t := s.topicOf(ts.Topic)
 		if t.away && !ts.Away {
-			t.fresh, t.faults, t.withheld, t.down = 0, 0, false, false
+			t.fresh, t.faults, t.down = 0, 0, false
 			t.ramp = ramp{limit: float64(t.ceiling)}
 			s.unpark(t, t.parked.len())
 		}

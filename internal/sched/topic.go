@@ -60,8 +60,7 @@ type topic struct {
 	down     bool
 	away     bool
 	guard    Guard
-	lone     lone
-	withheld bool // a dead letter, since the last success
+	withheld withheld
 
 	still      bool // its clock
 	stillSince Time
@@ -106,9 +105,9 @@ func (t *topic) isOpen(now Time) bool {
 	return t.running < int(t.ramp.limit)
 }
 
-func (s *Scheduler) noteSuccess(t *topic, e *entry) {
+func (t *topic) countSuccess() {
 	t.successes++
-	t.fresh, t.faults, t.permanents, t.withheld = 0, 0, 0, false
+	t.fresh, t.faults, t.permanents = 0, 0, 0
 	if t.successes%successesPerLetter == 0 {
 		if t.budget < fullBudget {
 			t.budget++
@@ -116,7 +115,10 @@ func (s *Scheduler) noteSuccess(t *topic, e *entry) {
 			t.surplus++
 		}
 	}
+}
 
+func (s *Scheduler) noteSuccess(t *topic, e *entry) {
+	t.countSuccess()
 	switch {
 	case t.down:
 		t.down = false
@@ -200,8 +202,8 @@ func (s *Scheduler) unpark(t *topic, n int) {
 // tendTopics retries parked lanes, and gives shut-out claims their turns back.
 func (s *Scheduler) tendTopics() {
 	for _, t := range s.topics {
-		if t.lone.lane != nil {
-			s.tendLone(t)
+		if len(t.withheld.verdicts) > 0 {
+			s.tendWithheld(t)
 		}
 		// In an outage, messages that were never tried make the better probes.
 		if t.parked.len() > 0 && s.now >= t.nextProbe && (!t.down || t.gated.len() == 0) {
