@@ -94,6 +94,8 @@ func TestCanaryCommands(t *testing.T) {
 				t.Errorf("%+v takes %d of 400 keys", c.canary, n)
 			}
 		}
+		g.send(fleet.Command{Canary: &fleet.Canary{Percent: 100}, Versions: []string{"an older one"}})
+		testkit.Equal(t, "keeps its own percentage", g.canaryKeys() <= 55, true)
 	})
 }
 

@@ -16,14 +16,15 @@ type arena struct {
 
 // copyMessage makes dst a copy of src that shares nothing a handler could change.
 func (a *arena) copyMessage(dst, src *Message) {
-	*dst = *src
-	dst.Key, dst.Value = a.copyBytes(src.Key), a.copyBytes(src.Value)
+	m := *src // each pointer that is written to the heap costs the collector
+	m.Key, m.Value = a.copyBytes(src.Key), a.copyBytes(src.Value)
 	if src.BrokerKey != nil {
-		dst.BrokerKey = a.copyBytes(src.BrokerKey)
+		m.BrokerKey = a.copyBytes(src.BrokerKey)
 	}
 	if src.Headers != nil || src.Properties != nil {
-		dst.Headers, dst.Properties = a.copyHeaders(src.Headers), a.copyHeaders(src.Properties)
+		m.Headers, m.Properties = a.copyHeaders(src.Headers), a.copyHeaders(src.Properties)
 	}
+	*dst = m
 }
 
 // copyBytes keeps nil apart from empty: on Kafka the first is a tombstone.

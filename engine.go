@@ -56,6 +56,7 @@ type engine struct {
 	claims   map[sched.ClaimID]*claim
 	lastID   sched.ClaimID
 	totals   totals
+	headroom headroom
 	stuck    []*claim // of each handler that ignores its timeout
 }
 

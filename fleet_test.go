@@ -165,6 +165,7 @@ func TestGhostKeepsItsOtherTopics(t *testing.T) {
 		pass(7 * time.Second)
 		claims := a.Stats().Claims
 		testkit.Equal(t, "keeps only the other", len(claims) == 1 && claims[0].Topic == "other", true)
+		testkit.Equal(t, "status", a.Stats().Fleet.Status, fleet.Ghost)
 	})
 }
 
@@ -172,15 +173,21 @@ func TestOutageEmptiesNoGroup(t *testing.T) {
 	for partitions, handovers := range map[int]int{6: 0, 1: 2} {
 		t.Run(fmt.Sprint(partitions, " partitions"), func(t *testing.T) {
 			inGroup(t, partitions, 120, func(t *testing.T, g *group) {
-				workers := []*worker{g.start("a"), g.start("b"), g.start("c"), g.start("d")}
+				var workers []*worker
+				for _, name := range []string{"a", "b", "c", "d"} {
+					workers = append(workers, g.start(name))
+					pass(330 * time.Millisecond)
+				}
 				pass(5 * time.Second)
 				for _, w := range workers {
 					w.set(fail)
 				}
+				wanted := workers[0].Stats().Fleet.Summary.Topics["t"].Demand.Wanted
 				for range 60 {
 					pass(time.Second + time.Millisecond)
 					testkit.Equal(t, "claims", workers[0].claims()+workers[1].claims()+workers[2].claims()+workers[3].claims(), partitions)
 				}
+				testkit.Equal(t, "members wanted", workers[0].Stats().Fleet.Summary.Topics["t"].Demand.Wanted, wanted)
 				stepped := 0
 				for _, w := range workers {
 					stepped += strings.Count(w.Log.String(), " hands ")
@@ -188,6 +195,9 @@ func TestOutageEmptiesNoGroup(t *testing.T) {
 				}
 				testkit.Equal(t, "handovers", stepped, handovers)
 				g.finish()
+				for _, w := range workers {
+					testkit.Equal(t, "a ghost when the outage ends", w.Log.Has("ghost:"), false)
+				}
 			})
 		})
 	}
@@ -236,6 +246,21 @@ func TestPoisonOnAQuietTopicStillBecomesADeadLetter(t *testing.T) {
 			if keys == 1 { // several are tried on other members first
 				testkit.Equal(t, "calls for a lone one", calls.Load(), weir.DefaultAttempts)
 			}
+		})
+	}
+}
+
+func TestPoisonThatBlocksAMemberDoesNotGoRound(t *testing.T) {
+	for _, order := range []weir.Order{weir.OrderPartition, weir.OrderKey} {
+		// Each member has one key.
+		inGroup(t, 3, 3, func(t *testing.T, g *group) {
+			for _, name := range []string{"a", "b", "c"} {
+				g.start(name, func(c *weir.Config) { c.Order, c.Attempts = order, 12 }).set(func(_ context.Context, m *weir.Message) error {
+					return map[bool]error{true: errors.New("bad")}[testkit.Parse(m.Value) == history.Message{Key: "k0", Seq: 100}]
+				})
+			}
+			pass(5 * time.Minute) // 12 attempts take up to 4
+			testkit.Equal(t, "dead letters", len(g.broker.Messages(dlq)), 1)
 		})
 	}
 }

@@ -63,12 +63,12 @@ func (e *engine) work() fleet.Work {
 	defer e.mu.Unlock()
 	w := fleet.Work{
 		Concurrency: e.concurrency(), Stopping: e.phase > running, Standby: e.cfg.Lease != nil && e.term == nil,
-		Stuck: len(e.stuck) > 0 && e.healthy() != nil, CanaryFailed: e.canary.failed(),
+		Stuck: len(e.stuck) > 0 && e.healthy() != nil, CanaryFailed: e.canary.failed(), HasCanary: e.cfg.Canary != nil,
 	}
 	for _, topic := range e.cfg.Topics {
 		s, t := e.sched.TopicStats(topic), e.totals.topics[topic]
 		w.Topics = append(w.Topics, fleet.TopicWork{
-			Ready: t.waiting == nil, Successes: s.Successes, Failures: t.attempts[sched.Failed] + t.attempts[sched.Permanent],
+			Ready: t.waiting == nil, Successes: s.Successes, Failures: s.Setbacks,
 			Jobs: s.Jobs, Busy: s.Busy, Faults: s.Faults, Withheld: s.Withheld,
 		})
 	}

@@ -49,6 +49,7 @@ func (e *engine) watch() {
 		}
 		e.mu.Lock()
 		e.stuck = claims
+		e.headroom.expire()
 		e.mu.Unlock()
 	}
 }

@@ -1,11 +1,13 @@
 package fleet
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
+	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,6 +31,10 @@ type Command struct {
 
 	// Canary also ends a rollback.
 	Canary *Canary `json:"canary,omitzero"`
+
+	// Versions, if set, are the app versions that Canary is for. Others go back to their
+	// own setting, so that the next canary does not start where the last one ended.
+	Versions []string `json:"versions,omitempty"`
 }
 
 // A Mode says whether members work.
@@ -74,7 +80,7 @@ func (c *Command) Check() error {
 		return errors.New("the mode is not run, pause or drain")
 	case c.Weight != nil && *c.Weight != 0 && !(*c.Weight >= MinWeight && *c.Weight <= MaxWeight):
 		return fmt.Errorf("the weight is %v; use %v to %v", *c.Weight, MinWeight, MaxWeight)
-	case c.Rate != nil && *c.Rate != 0 && !(*c.Rate >= MinRate):
+	case c.Rate != nil && *c.Rate != 0 && !(*c.Rate >= MinRate && *c.Rate <= math.MaxFloat64):
 		return fmt.Errorf("the rate is %v; use at least %v messages a second", *c.Rate, MinRate)
 	case c.Concurrency != nil && (*c.Concurrency < 0 || *c.Concurrency > MaxConcurrency):
 		return fmt.Errorf("the concurrency is %d; use 1 to %d", *c.Concurrency, MaxConcurrency)
@@ -99,18 +105,19 @@ type orders struct {
 // maxSeq leaves room above any number that a faulty sender can jump to.
 const maxSeq = 1 << 53
 
-func (o *orders) read(n broker.Note, member string) (c Command, fault Fault) {
-	if fault = decode(n, &c); fault != "" {
-		return c, fault
+func (o *orders) read(n broker.Note, member, version string) Fault {
+	var c Command
+	if fault := decode(n, &c); fault != "" {
+		return fault
 	}
 	if c.Format != format || c.Check() != nil || c.Seq > max(maxSeq, o.seq+1) {
-		return c, Malformed
+		return Malformed
 	}
 	if c.Seq <= o.seq {
-		return c, Stale
+		return Stale
 	}
 	if o.seq = c.Seq; c.Member != "" && c.Member != member {
-		return c, ""
+		return ""
 	}
 	if c.Mode != "" {
 		o.mode = c.Mode
@@ -120,8 +127,11 @@ func (o *orders) read(n broker.Note, member string) (c Command, fault Fault) {
 	take(&o.concurrency, c.Concurrency)
 	if c.Canary != nil {
 		o.canary, o.canarySeq = *c.Canary, c.Seq
+		if len(c.Versions) > 0 && !slices.Contains(c.Versions, version) {
+			o.canary = Canary{}
+		}
 	}
-	return c, ""
+	return ""
 }
 
 func take[T int | float64](into, value *T) {
@@ -136,19 +146,19 @@ func Send(ctx context.Context, control broker.Control, c Command) (int64, error)
 	if err := c.Check(); err != nil {
 		return 0, err
 	}
-	for c.Format = format; ; {
+	c.Format = format
+	for body := []byte(nil); ; {
 		var o orders
 		stored := false
 		err := replay(ctx, control, func(n broker.Note) {
-			got, fault := o.read(n, "")
-			stored = stored || fault == "" && reflect.DeepEqual(got, c)
+			stored = o.read(n, "", "") == "" && bytes.Equal(n.Body, body) || stored
 		})
 		if err != nil || stored {
 			return c.Seq, err
 		}
 		// Another sender may take this number first, which the next reading shows.
 		c.Seq = max(o.seq+1, time.Now().UnixMilli())
-		body, _ := json.Marshal(c)
+		body, _ = json.Marshal(c) // Check has seen that its numbers are finite
 		if err := control.Post(ctx, broker.Commands, broker.Note{Body: body}); err != nil {
 			return 0, err
 		}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -22,7 +23,7 @@ type Demand struct {
 	Completions float64 `json:"completions,omitzero"`
 
 	// Wanted is how many members would keep up, and clear the backlog in a minute. It
-	// is no more than partitions and keys can use, and does not rise while nothing succeeds.
+	// is no more than partitions and keys can use, and stands still while nothing succeeds.
 	Wanted int `json:"wanted,omitzero"`
 }
 
@@ -64,7 +65,7 @@ func (t *totals) add(r report, workers int, shared bool) {
 
 type trend struct {
 	at                 time.Time
-	claims             int
+	claims, wanted     int
 	backlog            int64
 	span               time.Duration // that the averages cover
 	growth, rate, busy float64
@@ -82,7 +83,7 @@ func (t *trend) update(sum totals, shared bool, now time.Time) Demand {
 	}
 	t.at, t.claims, t.backlog = now, sum.claims, backlog
 
-	d := Demand{Backlog: backlog, Completions: round(t.rate), Arrivals: round(max(0, t.rate+t.growth)), Wanted: sum.members}
+	d := Demand{Backlog: backlog, Completions: round(t.rate), Arrivals: round(max(0, t.rate+t.growth)), Wanted: cmp.Or(t.wanted, sum.members)}
 	switch {
 	case sum.rate > 0 && t.rate > 0:
 		need := t.busy * (d.Arrivals + float64(backlog)/drainTarget.Seconds()) / t.rate
@@ -97,5 +98,6 @@ func (t *trend) update(sum totals, shared bool, now time.Time) Demand {
 		d.Wanted = min(d.Wanted, sum.claims)
 	}
 	d.Wanted = max(1, d.Wanted)
+	t.wanted = d.Wanted
 	return d
 }

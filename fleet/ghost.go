@@ -39,6 +39,7 @@ type symptoms struct {
 	withheld  bool // the guard holds a dead letter
 	sick      bool // the health check fails, or handlers that ignore their timeout stop all work
 	succeeded bool // since the last look
+	failed    bool
 }
 
 // A standing is a member's verdict on itself, for one topic.
@@ -50,6 +51,8 @@ type standing struct {
 	forHealth    bool // so the check can tell when it is well
 	onProbation  bool
 	triedAt      time.Time
+	failedAt     time.Time
+	outageAt     time.Time // when the others were last seen to fail too
 }
 
 func (s *standing) failing() bool { return !s.failingSince.IsZero() }
@@ -66,6 +69,12 @@ type peers struct {
 func (s *standing) update(now time.Time, sym symptoms, p peers, patience time.Duration) {
 	if sym.succeeded || p.Working > 0 || now.Sub(s.triedAt) > retryHandover {
 		s.triedAt = time.Time{}
+	}
+	if sym.failed {
+		s.failedAt = now
+	}
+	if p.Working == 0 && p.Failing > 0 {
+		s.outageAt = p.heard
 	}
 	if s.away {
 		nobody := p.Working+p.Idle == 0
@@ -86,10 +95,15 @@ func (s *standing) update(now time.Time, sym symptoms, p peers, patience time.Du
 	case !s.failing() && (failing || sym.sick):
 		s.failingSince = now
 	}
+	settle := patience
 	if s.onProbation && p.Working > 0 {
 		patience = 0
 	}
 	if !s.failing() || !failing && !sym.sick || p.heard.Sub(s.failingSince) <= patience {
+		return
+	}
+	// When an outage ends, some member is the first to notice. The others get their own try.
+	if p.Working > 0 && (now.Sub(s.outageAt) <= settle || !sym.sick && !sym.withheld && !s.failedAt.After(s.outageAt)) {
 		return
 	}
 

@@ -23,19 +23,20 @@ type Status string
 
 // The statuses, of a member and of each of its topics.
 const (
-	Starting Status = "starting" // or otherwise not able to consume
-	Working  Status = "working"  // its handler has just succeeded
-	Idle     Status = "idle"
-	Failing  Status = "failing" // it is alive and does no useful work
-	Ghost    Status = "ghost"   // so it has handed its work back
-	Paused   Status = "paused"
-	Drained  Status = "drained"
-	Stopping Status = "stopping"
-	Offline  Status = "offline"
+	Starting   Status = "starting" // or otherwise not able to consume
+	Working    Status = "working"  // its handler has just succeeded
+	Idle       Status = "idle"
+	Failing    Status = "failing" // it is alive and does no useful work
+	Ghost      Status = "ghost"   // so it has handed its work back
+	Paused     Status = "paused"
+	Drained    Status = "drained"
+	RolledBack Status = "rolled-back" // of a canary fleet
+	Stopping   Status = "stopping"
+	Offline    Status = "offline"
 )
 
 // statuses are in the order in which one topic's stands for the whole member.
-var statuses = []Status{Stopping, Ghost, Failing, Drained, Paused, Working, Starting, Idle}
+var statuses = []Status{Stopping, Ghost, Failing, RolledBack, Drained, Paused, Working, Starting, Idle}
 
 // A heartbeat is the body that a consumer in any language can send.
 type heartbeat struct {
@@ -61,6 +62,7 @@ type detail struct {
 	Command    int64             `json:"command,omitzero"`
 	Standby    bool              `json:"standby,omitzero"`
 	Canary     bool              `json:"canary,omitzero"`
+	HasCanary  bool              `json:"hasCanary,omitzero"`
 	RolledBack string            `json:"rolledBack,omitzero"`
 	Topics     map[string]report `json:"topics"`
 }
@@ -177,6 +179,9 @@ func decodeHeartbeat(n broker.Note) (h heartbeat, fault Fault) {
 	}
 	if h.detail.Format != format {
 		h.detail = detail{}
+	}
+	if h.Load > 1 { // another program's, as a percentage
+		h.Load = min(1, h.Load/100)
 	}
 	h.goodbye = n.Goodbye || h.Status == Offline
 	return h, ""

@@ -126,7 +126,7 @@ func (m *Member) commandLoop(ctx context.Context) {
 			nudge(m.rethink)
 		}
 		return reader{func(n broker.Note) {
-			_, fault := o.read(n, m.id)
+			fault := o.read(n, m.id, m.cfg.Version)
 			if read++; read > counted && fault != "" {
 				m.mu.Lock()
 				m.ignore(fault, "command")

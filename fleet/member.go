@@ -46,6 +46,7 @@ type Work struct {
 
 	// CanaryFailed is the Epoch of a canary that has done clearly worse.
 	CanaryFailed string
+	HasCanary    bool // a second handler
 }
 
 // TopicWork is the part of Work that is about one topic.

@@ -50,6 +50,10 @@ type Peer struct {
 	Rate    float64 `json:"rate"` // successes a second
 	Command int64   `json:"-"`    // the Seq of the last that it has read
 
+	// Canary is "handler" or "fleet" for a member that has or is one, and RolledBack its fate.
+	Canary     string `json:"canary,omitempty"`
+	RolledBack bool   `json:"rolled_back,omitempty"`
+
 	// Started and LastSeen are by its own clock.
 	Started  time.Time `json:"started"`
 	LastSeen time.Time `json:"last_seen"`
@@ -112,9 +116,7 @@ func (r *roster) hear(n broker.Note, now time.Time, live bool) (p *peer, news bo
 		p.gap += (gap - p.gap) / 8
 		skew = max(skew, p.skew-MaxSkew/10)
 	}
-	if p.heartbeat, p.verdict, p.live, p.heard = h, Alive, live, now; live {
-		p.skew = skew
-	} else {
+	if p.heartbeat, p.verdict, p.live, p.heard, p.skew = h, Alive, live, now, skew; !live {
 		p.heard = now.Add(min(0, skew))
 	}
 	if h.goodbye {
@@ -218,6 +220,14 @@ func (r *roster) list() []Peer {
 		one := Peer{
 			ID: id, Host: p.Host, Version: p.Version, Verdict: p.verdict, Status: p.Status, Load: p.Load, Weight: p.detail.Weight,
 			Command: p.detail.Command, Started: p.first.time(), LastSeen: p.Timestamp.time(), Skew: skews[id],
+		}
+		if one.RolledBack = p.detail.RolledBack != "" && (p.detail.Canary || p.detail.HasCanary); p.detail.Canary {
+			one.Canary = "fleet"
+		} else if p.detail.HasCanary {
+			one.Canary = "handler"
+		}
+		if !p.live && p.skew > MaxSkew { // in the history, only a time to come shows a wrong clock
+			one.Skew = p.skew.Round(time.Second)
 		}
 		for _, t := range p.detail.Topics {
 			one.Claims, one.Rate = one.Claims+t.Claims, one.Rate+t.Rate

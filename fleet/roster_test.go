@@ -157,7 +157,7 @@ func TestBadCommands(t *testing.T) {
 		{`{"format":1,"seq":40,"mode":"pause"}` + strings.Repeat(" ", broker.MaxNote), Huge, Run},
 		{`{"format":1,"seq":40,"mode":"drain","member":"me"}`, "", Drain},
 	} {
-		_, fault := o.read(broker.Note{Body: []byte(c.body)}, "me")
+		fault := o.read(broker.Note{Body: []byte(c.body)}, "me", "")
 		equal(t, fmt.Sprintf("%.70s", c.body), fmt.Sprint(fault, o.mode), fmt.Sprint(c.want, c.mode))
 	}
 }

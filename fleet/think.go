@@ -45,6 +45,7 @@ type mind struct {
 type topicMind struct {
 	standing
 	successes int64
+	failures  int64
 	lastGood  time.Time
 	sample    TopicWork // at the last measurement
 	report    report
@@ -197,6 +198,7 @@ func (m *Member) makePlan(now time.Time, work *Work, summary *Summary) Plan {
 		if sym.succeeded, t.successes = w.Successes > t.successes, w.Successes; sym.succeeded {
 			t.lastGood = now
 		}
+		sym.failed, t.failures = w.Failures > t.failures, w.Failures
 		others := m.othersOf(t, group, now)
 		others.company = summary.Alive > 1 || summary.Alive == 0 && m.control != nil && m.allLinksUp() && !m.cfg.Broker.Traits().InProcess
 		if resting := plan.Paused || drained || !m.mind.admitted; !resting || t.away {
@@ -217,6 +219,8 @@ func (m *Member) makePlan(now time.Time, work *Work, summary *Summary) Plan {
 			r.Status = Stopping
 		case t.away:
 			r.Status = Ghost
+		case drained && o.mode != Drain && plan.RolledBack:
+			r.Status = RolledBack
 		case drained:
 			r.Status = Drained
 		case o.mode == Pause:
@@ -274,7 +278,7 @@ func (m *Member) divide(p *TopicPlan, group TopicSummary) {
 func (m *Member) describe(work *Work, plan *Plan) {
 	d := detail{
 		Format: format, Seq: m.beat.detail.Seq, IntervalMS: m.cfg.Interval.Milliseconds(), Weight: m.weight(), Workers: work.Concurrency,
-		Command: m.orders.seq, Standby: work.Standby, Canary: m.cfg.Canary, Topics: map[string]report{},
+		Command: m.orders.seq, Standby: work.Standby, Canary: m.cfg.Canary, HasCanary: work.HasCanary, Topics: map[string]report{},
 	}
 	if plan.RolledBack {
 		d.RolledBack = plan.Epoch

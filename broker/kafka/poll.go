@@ -225,6 +225,7 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 	for records := range slices.Chunk(part.Records, pollSize) {
 		p.deliverRecords(c, records)
 	}
+	clear(p.msgs[:min(cap(p.msgs), len(part.Records))])
 	c.mu.Lock()
 	next, wanted := c.ledger.Next(), c.ledger.Wanted()
 	if wanted-next >= farSeek {
@@ -255,7 +256,6 @@ func (p *poller) deliverRecords(c *claim, records []*kgo.Record) {
 	c.mu.Unlock()
 
 	c.Deliver(p.msgs)
-	clear(p.msgs)
 	p.msgs = p.msgs[:0]
 }
 

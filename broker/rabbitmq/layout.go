@@ -106,11 +106,14 @@ func (d *Declaration) checkExisting(conn *connection, queue string) error {
 	default:
 		return nil
 	}
-	if err == nil && !fits {
-		err = fmt.Errorf("%w: it was set up with other shards, or for a surge or canary queue; give the same settings, use a new name, "+
-			"or stop its publishers, empty its queues and delete the exchange %q", errConflict, inlet)
+	if err != nil || fits {
+		return err
 	}
-	return err
+	if routed, _ := conn.hasExchange(helperName(queue, routeRole)); routed {
+		return fmt.Errorf("%w: it was set up with a surge or canary queue; give that setting again, or to do without it: "+
+			"bind the queue itself, delete the exchange %q, and empty the side queues", errConflict, inlet)
+	}
+	return fmt.Errorf("%w: it was set up with other shards, in number or key; give the same again, or use a new name", errConflict)
 }
 
 // layOut binds each exchange before any message can reach it.

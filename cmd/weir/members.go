@@ -72,6 +72,8 @@ func printMembers(out io.Writer, peers []fleet.Peer) error {
 		}
 		if p.Verdict == fleet.Dead || p.Verdict == fleet.Left {
 			p.Status = ""
+		} else if p.RolledBack && p.Status != fleet.RolledBack {
+			p.Status += " (canary rolled back)"
 		}
 		if p.Skew != 0 {
 			seen += fmt.Sprintf(" (clock off by %v)", p.Skew)

@@ -116,7 +116,8 @@ func canaryCommand() *cobra.Command {
 	var on bool
 	cmd := s.newCommand("canary", "Change what goes to the canary, turn it off, or try it again",
 		`Change what goes to the canary that the members were started with. Any change
-also ends a rollback.`, " --percent 25",
+also ends a rollback. --percent and --header hold only for the app versions that
+are running now.`, " --percent 25",
 		func(cmd *cobra.Command) error {
 			chosen := cmd.Flags().Changed("percent") || canary.Header != ""
 			if on == canary.Off && !chosen || chosen && canary.Off || on && canary.Off {
@@ -141,20 +142,12 @@ func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobr
 		return err
 	}
 	defer w.Close()
-	if id := s.command.Member; id != "" {
-		peers, err := w.Peers(ctx)
-		if err != nil {
-			return err
-		}
-		var ids []string
-		for _, p := range peers {
-			if p.Verdict == fleet.Alive || p.Verdict == fleet.Suspect {
-				ids = append(ids, p.ID)
-			}
-		}
-		if !slices.Contains(ids, id) {
-			return fmt.Errorf("group %q has no live member %q; %s", s.group, id, suggest.Hint(id, ids, "weir members lists them"))
-		}
+	peers, err := w.Peers(ctx)
+	if err == nil {
+		err = s.aim(slices.DeleteFunc(peers, func(p fleet.Peer) bool { return !obeys(p) }))
+	}
+	if err != nil {
+		return err
 	}
 	seq, err := fleet.Send(ctx, control, s.command)
 	if err != nil {
@@ -185,11 +178,37 @@ func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobr
 	}
 }
 
-// answers leaves out other programs, which have no weight and take no commands.
+// obeys is false of other programs, which have no weight. A suspect may yet wake and go on.
+func obeys(p fleet.Peer) bool {
+	return (p.Verdict == fleet.Alive || p.Verdict == fleet.Suspect) && p.Weight > 0
+}
+
+// aim refuses a command that the running members could do nothing with.
+func (s *steerFlags) aim(peers []fleet.Peer) error {
+	c := &s.command
+	var ids, kinds, versions []string
+	for _, p := range peers {
+		if ids = append(ids, p.ID); p.Canary != "" && (c.Member == "" || c.Member == p.ID) {
+			kinds, versions = append(kinds, p.Canary), append(versions, p.Version)
+		}
+	}
+	chooses := c.Canary != nil && (c.Canary.Percent > 0 || c.Canary.Header != "")
+	switch {
+	case c.Member != "" && !slices.Contains(ids, c.Member):
+		return fmt.Errorf("group %q has no live member %q that takes commands; %s", s.group, c.Member, suggest.Hint(c.Member, ids, "weir members lists them"))
+	case chooses && !slices.Contains(kinds, "handler"):
+		return errors.New("no running member has a canary handler, which --percent and --header are for; start one with --canary-http")
+	case chooses:
+		slices.Sort(versions)
+		c.Versions = slices.Compact(versions)
+	}
+	return nil
+}
+
 func (s *steerFlags) answers(peers []fleet.Peer, seq int64) (confirmed int, late []string) {
 	for _, p := range peers {
 		switch {
-		case p.Verdict != fleet.Alive || p.Weight == 0 || s.command.Member != "" && p.ID != s.command.Member:
+		case !obeys(p) || s.command.Member != "" && p.ID != s.command.Member:
 		case p.Command < seq || s.command.Mode == fleet.Drain && p.Claims > 0:
 			late = append(late, p.ID)
 		default:

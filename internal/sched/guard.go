@@ -40,7 +40,7 @@ func (s *Scheduler) withhold(e *entry, reason Reason, cause error) bool {
 		s.park(e.lane)
 		return true
 	}
-	if t.guard == GuardNone || t.faults < 2 && e.troubledAt < t.successes {
+	if t.guard == GuardNone || t.faults < 2 && (e.vouched || e.troubledAt < t.successes) {
 		return false
 	}
 	w := &t.withheld

@@ -16,6 +16,7 @@ type carried struct {
 	attempt int
 	early   time.Duration // how long it has been too early
 	deaths  uint8
+	vouched bool
 }
 
 func (t *topic) measure(took time.Duration) {
@@ -56,13 +57,15 @@ func (s *Scheduler) handBackIfLate(c *claim) {
 }
 
 // remember keeps what would otherwise start again with each hand-back, so that a
-// message with long attempts still runs out of them. A member that goes away keeps
-// only the deaths of its service, or their cause would pass from member to member for good.
+// message with long attempts still runs out of them.
+//
+// A member that goes away notes what has failed. If that comes back, the fault was
+// the message's, which must not pass from member to member for good.
 func (s *Scheduler) remember(c *claim) {
 	kept := map[uint32]carried{}
 	for e := c.oldest; e != nil; e = e.newer {
-		state := carried{attempt: 1, deaths: e.deaths}
-		if c.handedBack {
+		state := carried{attempt: 1, deaths: e.deaths, vouched: e.vouched || c.topic.away && e.troubled}
+		if c.handedBack || e.troubled && c.topic.troubled == 1 {
 			if state.attempt = e.attempt; e.early {
 				state.early = c.topic.clock(s.now) - e.earlySince
 			}
@@ -78,7 +81,7 @@ func (s *Scheduler) remember(c *claim) {
 func (c *claim) recall(e *entry) {
 	if state, ok := c.carried[e.name]; ok {
 		e.attempt, e.earlySince = state.attempt, -state.early
-		e.deaths, e.suspect = state.deaths, e.suspect || state.deaths > 0
+		e.deaths, e.suspect, e.vouched = state.deaths, e.suspect || state.deaths > 0, state.vouched
 		delete(c.carried, e.name)
 	}
 }

@@ -19,6 +19,8 @@ type entry struct {
 	running  bool
 	detached bool // it no longer counts as sharing memory with its neighbours
 	troubled bool // it has failed or been postponed
+	vouched  bool // this member has handed it back, and no other has finished it
+	blocks   bool // it counts for the messages behind it
 	spent    bool // it has used its attempts, and is held
 	early    bool // it has stepped aside
 

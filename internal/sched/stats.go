@@ -47,6 +47,7 @@ type TopicStats struct {
 	Budget int // dead letters that it may still make
 	Limit  int // on concurrency
 
+	Setbacks  int64         // attempts that failed or were postponed
 	Successes int64         // messages
 	Jobs      int64         // that succeeded
 	Busy      time.Duration // in those
@@ -62,7 +63,7 @@ func (s *Scheduler) TopicStats(name string) TopicStats {
 	t := s.topicOf(name)
 	stats := TopicStats{
 		Outage: t.down, Budget: t.budget + t.surplus, Limit: int(t.ramp.limit),
-		Successes: t.successes, Jobs: t.jobs, Busy: t.busy,
+		Setbacks: t.setbacks, Successes: t.successes, Jobs: t.jobs, Busy: t.busy,
 	}
 	if t.troubled > 0 {
 		if stats.Faults, stats.Withheld = t.faults, len(t.withheld.verdicts) > 0; t.down {

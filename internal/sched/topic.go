@@ -35,6 +35,7 @@ type topic struct {
 	gated   fifo[*claim] // claims whose turn came while the topic was shut
 
 	successes  int64
+	setbacks   int64
 	fresh      int // messages that first failed since the last success
 	faults     int // the same, without those that asked for a certain delay
 	permanents int // in a row
@@ -136,16 +137,18 @@ func (s *Scheduler) noteSuccess(t *topic, e *entry) {
 
 // noteTrouble reports whether this is the message's first.
 func (s *Scheduler) noteTrouble(t *topic, e *entry, r *Result) bool {
+	t.setbacks++
+	// Under a partition's order it stands for all that wait behind it, since no other can be tried.
+	if e.Lane == Whole && r.Outcome == Failed && e.claim.held > 1 && !e.blocks && !e.vouched && (!e.troubled || e.troubledAt == t.successes) {
+		e.blocks = true
+		t.faults++
+	}
 	if e.troubled {
 		return false
 	}
 	e.troubled, e.troubledAt = true, t.successes
 	t.troubled++
-	if r.Delay == 0 {
-		t.faults++
-	}
-	// Under a partition's order it stands for all that wait behind it, since no other can be tried.
-	if e.Lane == Whole && r.Outcome == Failed && e.claim.held > 1 {
+	if r.Delay == 0 && !e.vouched {
 		t.faults++
 	}
 	if t.fresh++; t.fresh >= outageAfter && !t.down {

@@ -53,6 +53,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 			{Name: "bare franz-go loop", Contender: useFranz, Messages: n},
 			{Name: "weir", Contender: useWeir, Messages: n},
 			{Name: "weir, Concurrency 1,024", Contender: useWeir, Messages: n, Concurrency: 1024},
+			{Name: "weir, with OnAttempt, so no sprints", Contender: useWeir, Messages: n, Scheduled: true},
 		}
 	}
 	return []workload{

@@ -51,6 +51,7 @@ type trial struct {
 	Connections int
 	Sleep       time.Duration
 	Buffer      bool // keep the buffer full
+	Scheduled   bool // do without sprints
 }
 
 type result struct {
@@ -204,6 +205,9 @@ func runWeir(ctx context.Context, m *meter) error {
 	}
 	if !b.Traits().Log {
 		cfg.Key = weir.HeaderField("weir-key")
+	}
+	if m.Scheduled || m.Buffer {
+		cfg.OnAttempt = func(weir.Attempt) {}
 	}
 	if m.Buffer {
 		// With a few dozen lanes and a worker for each, weir reads ahead as far as it may.
