@@ -106,7 +106,7 @@ func cloneHeaders(headers []Header) []Header {
 
 // What a buffered message and each of its headers cost beyond their bytes.
 const (
-	messageOverhead = 512
+	messageOverhead = 640
 	headerOverhead  = 64
 )
 

@@ -26,10 +26,11 @@ const (
 
 // The links.
 const (
-	beating   = "sending heartbeats"
-	obeying   = "reading commands"
-	listening = "reading summaries"
-	observing = "observing"
+	beating     = "sending heartbeats"
+	obeying     = "reading commands"
+	listening   = "reading summaries"
+	observing   = "reading heartbeats"
+	summarizing = "sending summaries"
 )
 
 // A link is the state of one use of the control plane. It is nil until it has worked or failed.

@@ -22,10 +22,11 @@ import (
 // A tapped broker lets a test see and disturb one member's control plane.
 type tapped struct {
 	*memory.Broker
-	refusal error
-	stalled atomic.Bool // Posts wait
-	deaf    atomic.Bool // heartbeats are not read
-	read    atomic.Int64
+	refusal  error
+	stalled  atomic.Bool // Posts wait
+	deaf     atomic.Bool // heartbeats are not read
+	read     atomic.Int64
+	followed atomic.Bool // the heartbeats
 
 	mu    sync.Mutex
 	beats []time.Time
@@ -66,6 +67,9 @@ func (c tappedControl) Follow(ctx context.Context, feed broker.Feed, back time.D
 	if c.refusal != nil {
 		return c.refusal
 	}
+	if feed == broker.Heartbeats {
+		c.followed.Store(true)
+	}
 	return c.Control.Follow(ctx, feed, back, tappedReader{r, func() {
 		for c.read.Add(1); feed == broker.Heartbeats && c.deaf.Load() && pause.For(ctx, 10*time.Millisecond); {
 		}
@@ -89,6 +93,15 @@ func TestOneMemberReadsTheHeartbeats(t *testing.T) {
 			taps[i] = &tapped{Broker: b}
 			members[i] = start(t, taps[i])
 		}
+		pass(5 * time.Second)
+		readers := 0
+		for _, tap := range taps {
+			if tap.followed.Load() {
+				readers++
+			}
+		}
+		testkit.Equal(t, "at most 3 have begun to read them", readers >= 1 && readers <= 3, true)
+
 		for left := len(members); left > len(members)-3; left-- {
 			pass(15 * time.Second)
 			for _, tap := range taps {

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"math/rand/v2"
@@ -12,9 +13,13 @@ import (
 )
 
 const (
-	// offersASecond is about how many members offer to observe in each second of a
-	// vacancy, however many there are. All but the oldest then withdraw.
-	offersASecond = 20
+	// offersASecond is about how many members would offer to observe in each second of a
+	// vacancy, however many there are. The first offer stops the others, and of several
+	// the oldest member's stands.
+	offersASecond = 50
+
+	// warmUp is for how many intervals an offer is kept up.
+	warmUp = 15
 
 	// A new observer reads this much of the history, to know who keeps restarting.
 	maxLookBack   = broker.HeartbeatHistory
@@ -45,8 +50,9 @@ func (m *Member) vacancy() (vacant bool, members int) {
 	if s := m.view.summary; s != nil {
 		members = min(max(0, s.Alive), maxRoster)
 	}
-	l := m.links[listening]
-	return l != nil && l.err == nil && m.vacant(time.Now()) && m.beat.Status != Stopping, members
+	// One that cannot be heard itself would never get past its doubt.
+	up := func(name string) bool { return m.links[name] != nil && m.links[name].err == nil }
+	return up(listening) && up(beating) && m.vacant(time.Now()) && m.beat.Status != Stopping, members
 }
 
 // An observer reads all heartbeats, for one spell.
@@ -73,23 +79,27 @@ func (o *observer) run(ctx context.Context) {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		delete(o.links, observing)
+		delete(o.links, summarizing)
 	}()
+	began := time.Now()
+	if !o.post(ctx, &Summary{Format: format, Offer: true}) || !pause.For(ctx, o.cfg.Interval/4) || o.superseded() {
+		return
+	}
 	back := min(maxLookBack, o.cfg.Interval*maxLookedBack/time.Duration(max(1, o.size)))
 	loops.Go(func() { o.follow(spell, observing, broker.Heartbeats, back, o.newReader) })
 	loops.Go(func() { o.askBroker(spell) })
 
 	var last *Summary
-	for pause.For(ctx, o.cfg.Interval/10) && !o.superseded() {
+	for offered := began; pause.For(ctx, o.cfg.Interval/10) && !o.superseded(); {
 		s, ok := o.look(time.Now())
 		if !ok {
+			if last == nil && time.Since(offered) > o.cfg.Interval && time.Since(began) < warmUp*o.cfg.Interval {
+				offered = time.Now()
+				o.post(ctx, &Summary{Format: format, Offer: true})
+			}
 			continue
 		}
-		last = &s
-		tried := time.Now()
-		err := o.control.Post(ctx, broker.Summaries, o.seal(last))
-		if ctx.Err() == nil {
-			o.note(observing, tried, err)
-		} else if time.Since(tried) > o.cfg.Interval {
+		if last = &s; !o.post(ctx, last) {
 			return
 		}
 		select {
@@ -98,10 +108,21 @@ func (o *observer) run(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
-	if ctx.Err() != nil && last != nil {
+	if ctx.Err() != nil {
+		last = cmp.Or(last, &Summary{Format: format, Offer: true})
 		last.Last = true
 		o.postLast(ctx, broker.Summaries, o.seal(last))
 	}
+}
+
+// post returns false if ctx has ended while the link was silent.
+func (o *observer) post(ctx context.Context, s *Summary) bool {
+	tried := time.Now()
+	err := o.control.Post(ctx, broker.Summaries, o.seal(s))
+	if ctx.Err() == nil {
+		o.note(summarizing, tried, err)
+	}
+	return ctx.Err() == nil || time.Since(tried) < o.cfg.Interval
 }
 
 func (o *observer) seal(s *Summary) broker.Note {
@@ -111,11 +132,10 @@ func (o *observer) seal(s *Summary) broker.Note {
 	return broker.Note{Body: body}
 }
 
-// superseded is true of any other observer until this one has spoken.
 func (o *observer) superseded() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return !o.vacant(time.Now()) && o.view.summary.Observer != o.id
+	return !o.vacant(time.Now()) && o.view.word.Observer != o.id
 }
 
 func (o *observer) newReader() reader {

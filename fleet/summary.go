@@ -16,6 +16,9 @@ type Summary struct {
 	Seq      int64  `json:"seq"`
 	Last     bool   `json:"last,omitzero"` // it is stopping
 
+	// Offer says that it has nothing to tell yet, but that nobody else need start observing.
+	Offer bool `json:"offer,omitzero"`
+
 	// Members by verdict; the dead are those of the last 10 minutes.
 	Alive   int `json:"alive"`
 	Suspect int `json:"suspect,omitzero"`

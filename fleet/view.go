@@ -19,11 +19,11 @@ const (
 
 const maxObservers = 1024
 
-// A view is the last summary.
+// A view is the last summary, and the last word of the observer, which may be only an offer.
 type view struct {
-	summary *Summary
-	heard   time.Time
-	seqs    map[string]int64 // the last of each observer
+	summary, word *Summary
+	heard, spoke  time.Time
+	seqs          map[string]int64 // the last of each observer
 }
 
 // summary needs the lock.
@@ -36,7 +36,7 @@ func (m *Member) summary(now time.Time) *Summary {
 
 // vacant needs the lock.
 func (m *Member) vacant(now time.Time) bool {
-	return m.view.summary == nil || m.view.summary.Last || now.Sub(m.view.heard) > vacantAfter*m.cfg.Interval
+	return m.view.word == nil || m.view.word.Last || now.Sub(m.view.spoke) > vacantAfter*m.cfg.Interval
 }
 
 func (s *Summary) isSeniorTo(since int64, id string) bool {
@@ -66,7 +66,10 @@ func (m *Member) hearSummary(n broker.Note) {
 			clear(v.seqs)
 		}
 		v.seqs[s.Observer] = s.Seq
-		if m.vacant(now) || !v.summary.isSeniorTo(s.Since, s.Observer) {
+		if !m.vacant(now) && v.word.isSeniorTo(s.Since, s.Observer) {
+			return
+		}
+		if v.word, v.spoke = s, now; !s.Offer {
 			v.summary, v.heard = s, now
 			nudge(m.rethink)
 		}

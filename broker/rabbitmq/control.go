@@ -17,16 +17,18 @@ import (
 // docs/formats.md describes these.
 const (
 	heartbeatExchange = "system.heartbeat"
-	historyStream     = "system.heartbeat.history"
+	sortingExchange   = "system.heartbeat.groups"
+	unsortedExchange  = "system.heartbeat.others"
 	commandExchange   = "system.control"
 
 	heartbeatExpiry = "15000" // ms
 
-	groupHeader  = "x-stream-filter-value" // which lets the broker pass over other groups' heartbeats
+	groupHeader  = "weir-group"
 	detailHeader = "weir-detail"
 
-	commandRole = "commands"
-	memberRole  = "member."
+	heartbeatRole = "heartbeats"
+	commandRole   = "commands"
+	memberRole    = "member."
 )
 
 // A control has a connection of its own, which it opens on first use. Under a memory
@@ -117,16 +119,48 @@ func (c *control) declare(conn *controlConnection, feed broker.Feed) error {
 	var err error
 	switch feed {
 	case broker.Heartbeats:
-		err = conn.ensureStream(historyStream, heartbeatExchange, "consumer.#", amqp.Table{
-			"x-max-age": fmt.Sprint(broker.HeartbeatHistory.Seconds(), "s"), "x-stream-max-segment-size-bytes": 1 << 20,
-		})
+		err = c.declareHistory(conn)
 	case broker.Commands:
-		err = conn.ensureStream(helperName(c.group, commandRole), commandExchange, "group."+c.key(), amqp.Table{})
+		if err = conn.ensureExchange(commandExchange, amqp.ExchangeTopic, nil); err == nil {
+			stream := helperName(c.group, commandRole)
+			err = conn.ensureStream(stream, amqp.Table{}, func(ch *amqp.Channel) error {
+				return ch.QueueBind(stream, "group."+c.key(), commandExchange, false, nil)
+			})
+		}
 	default:
 		err = conn.ensureExchange(heartbeatExchange, amqp.ExchangeTopic, nil)
 	}
 	conn.has[feed] = err == nil
 	return err
+}
+
+// declareHistory gives the group a stream of its own heartbeats, and of those that name
+// no group. One stream with filters would do, but reading those can crash RabbitMQ 4.2's channel.
+func (c *control) declareHistory(conn *controlConnection) error {
+	err := cmp.Or(
+		conn.ensureExchange(heartbeatExchange, amqp.ExchangeTopic, nil),
+		conn.ensureExchange(unsortedExchange, amqp.ExchangeFanout, nil),
+		conn.ensureExchange(sortingExchange, amqp.ExchangeHeaders, amqp.Table{"alternate-exchange": unsortedExchange}),
+	)
+	if err == nil {
+		err = conn.onChannel(func(ch *amqp.Channel) error {
+			return ch.ExchangeBind(sortingExchange, "consumer.#", heartbeatExchange, false, nil)
+		})
+		if hasCode(err, amqp.AccessRefused) {
+			err = nil // whoever made them has bound them
+		}
+	}
+	if err != nil {
+		return err
+	}
+	stream := helperName(c.group, heartbeatRole)
+	args := amqp.Table{"x-max-age": fmt.Sprint(broker.HeartbeatHistory.Seconds(), "s"), "x-stream-max-segment-size-bytes": 1 << 20}
+	return conn.ensureStream(stream, args, func(ch *amqp.Channel) error {
+		return cmp.Or(
+			ch.QueueBind(stream, "", sortingExchange, false, amqp.Table{"x-match": "all", groupHeader: c.group}),
+			ch.QueueBind(stream, "", unsortedExchange, false, nil),
+		)
+	})
 }
 
 func (c *controlConnection) doubt(feed broker.Feed) {

@@ -182,7 +182,7 @@ func (b *Broker) Remove(ctx context.Context, queue, group string) error {
 		}
 		exchanges = []string{helperName(queue, inletRole), helperName(queue, routeRole), helperName(queue, surgeRole), d.hashExchange(queue)}
 	}
-	names := []string{helperName(group, commandRole)}
+	names := []string{helperName(group, commandRole), helperName(group, heartbeatRole)}
 	for _, q := range queues {
 		names = append(names, q, helperName(q, shelfRole), helperName(q, markerRole), helperName(q, markerRole+".1"))
 	}

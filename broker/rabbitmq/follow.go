@@ -40,11 +40,8 @@ func (c *connection) hasExchange(name string) (bool, error) {
 	return err == nil, err
 }
 
-func (c *controlConnection) ensureStream(name, exchange, pattern string, args amqp.Table) error {
+func (c *connection) ensureStream(name string, args amqp.Table, bind func(*amqp.Channel) error) error {
 	exists, err := c.exists(name)
-	if err == nil {
-		err = c.ensureExchange(exchange, amqp.ExchangeTopic, nil)
-	}
 	if err != nil {
 		return err
 	}
@@ -58,7 +55,7 @@ func (c *controlConnection) ensureStream(name, exchange, pattern string, args am
 				return err
 			}
 		}
-		return ch.QueueBind(name, pattern, exchange, false, nil)
+		return bind(ch)
 	})
 	if exists && hasCode(err, amqp.AccessRefused) {
 		return nil // whoever made it has bound it
@@ -91,11 +88,9 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 		return conn.onChannel(func(ch *amqp.Channel) error {
 			switch feed {
 			case broker.Commands:
-				return readStream(ctx, ch, helperName(c.group, commandRole), commandExchange, amqp.Table{offsetHeader: "first"}, g)
+				return readStream(ctx, ch, helperName(c.group, commandRole), commandExchange, "first", g)
 			case broker.Heartbeats:
-				return readStream(ctx, ch, historyStream, heartbeatExchange, amqp.Table{
-					offsetHeader: fmt.Sprint(int(back.Seconds()+1), "s"), "x-stream-filter": c.group, "x-stream-match-unfiltered": true,
-				}, g)
+				return readStream(ctx, ch, helperName(c.group, heartbeatRole), heartbeatExchange, fmt.Sprint(int(back.Seconds()+1), "s"), g)
 			default:
 				return c.readInbox(ctx, ch, g)
 			}
@@ -160,7 +155,7 @@ func lastChunk(ctx context.Context, ch *amqp.Channel, stream string) (int64, err
 	}
 }
 
-func readStream(ctx context.Context, ch *amqp.Channel, stream, exchange string, args amqp.Table, g *gate) error {
+func readStream(ctx context.Context, ch *amqp.Channel, stream, exchange, from string, g *gate) error {
 	last, err := lastChunk(ctx, ch, stream)
 	if err == nil {
 		err = ch.Qos(streamPrefetch, 0, false)
@@ -168,12 +163,12 @@ func readStream(ctx context.Context, ch *amqp.Channel, stream, exchange string, 
 	if err != nil {
 		return err
 	}
-	deliveries, err := ch.Consume(stream, "", false, false, false, false, args)
+	deliveries, err := ch.Consume(stream, "", false, false, false, false, amqp.Table{offsetHeader: from})
 	if err != nil {
 		return err
 	}
-	// A reader that skips part of the stream may never be given its last chunk.
-	skips, current := args[offsetHeader] != "first", false
+	// A reader that starts at a time is given nothing if the last chunk is older.
+	skips, current := from != "first", false
 	caughtUp, settle := time.NewTimer(streamQuiet), time.NewTicker(time.Minute)
 	defer caughtUp.Stop()
 	defer settle.Stop()
@@ -196,7 +191,7 @@ func readStream(ctx context.Context, ch *amqp.Channel, stream, exchange string, 
 				reached = true
 				caughtUp.Reset(streamQuiet / 20)
 			case skips:
-				caughtUp.Reset(streamQuiet)
+				caughtUp.Stop() // the last chunk is bound to come now
 			}
 			if tag, unacked = d.DeliveryTag, unacked+1; unacked >= streamPrefetch/4 {
 				err, unacked = ch.Ack(tag, true), 0

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,6 +37,7 @@ type crowd struct {
 	group   string
 	bytes   atomic.Int64
 	members []*fleet.Member
+	stops   map[string]context.CancelFunc
 	running sync.WaitGroup
 }
 
@@ -76,7 +78,8 @@ func (c *crowd) add(ctx context.Context) {
 		},
 		Steer: func(fleet.Plan) {}, Logger: slog.New(slog.DiscardHandler),
 	})
-	c.members = append(c.members, m)
+	ctx, stop := context.WithCancel(ctx)
+	c.members, c.stops[m.ID()] = append(c.members, m), stop
 	c.running.Go(func() { m.Run(ctx) })
 }
 
@@ -104,12 +107,24 @@ func (c *crowd) measure(ctx context.Context, size int) (rate float64, keptUp boo
 	return float64(c.bytes.Load()-bytes) / time.Since(began).Seconds(), keptUp, ctx.Err()
 }
 
+func (c *crowd) replaceObserver(ctx context.Context) (time.Duration, error) {
+	var id string
+	if err := await(ctx, "an observer", func() bool { id = c.observer(); return id != "" }); err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	c.stops[id]()
+	c.members = slices.DeleteFunc(c.members, func(m *fleet.Member) bool { return m.ID() == id })
+	err := await(ctx, "another observer", func() bool { return c.observer() != "" && c.observer() != id })
+	return time.Since(began), err
+}
+
 func (d *drill) runScale(ctx context.Context, group string) (err error) {
 	size := cmp.Or(d.Crowd, DefaultCrowd)
 	d.Say(fmt.Sprintf("%-13s %d simulated members send heartbeats", Scale, size))
 	d.report.Broker = d.Broker.Traits().Name
 	d.report.expect(Scale)
-	c := &crowd{group: group}
+	c := &crowd{group: group, stops: map[string]context.CancelFunc{}}
 	if c.broker, err = d.Open(c.dial); err != nil {
 		return err
 	}
@@ -130,6 +145,13 @@ func (d *drill) runScale(ctx context.Context, group string) (err error) {
 		each = cmp.Or(each, rate/float64(n))
 		f.add(rate/float64(n) <= linearSlack*each, fmt.Sprintf("%d members cost %.0f bytes a second (%.0f each)", n, rate, rate/float64(n)))
 		f.add(keptUp, "with one observer that saw them all throughout")
+	}
+	if size > 1 {
+		took, err := c.replaceObserver(ctx)
+		if err != nil {
+			return err
+		}
+		f.add(took <= takeoverLimit, fmt.Sprintf("and another %.1f s after it had stopped", took.Seconds()))
 	}
 	d.report.measure(Scale, &f)
 	return nil

@@ -119,7 +119,7 @@ func TestRightsToTheControlPlane(t *testing.T) {
 		m := run(t, q, url)
 		testkit.Wait(t, "the control plane", func() bool { return m.Stats().Fleet.Summary != nil && m.Stats().Fleet.Connected })
 		harness.Weir(t, "pause", "--broker", url, "--queue", q.name).Await(t, "the broker denies it")
-		operator := urlOfUser(t, "^$", `^system\.control$`, own+`\.weir\.commands$|^system\.heartbeat\.history$`)
+		operator := urlOfUser(t, "^$", `^system\.control$`, own+`\.weir\.(commands|heartbeats)$`)
 		harness.Weir(t, "pause", "--broker", operator, "--queue", q.name).Await(t, "confirmed by 1 member")
 	})
 }
