@@ -57,6 +57,30 @@ func Example() {
 	// A-1 shipped, attempt 1
 }
 
+// What the canary fails goes to the stable handler, in order.
+func ExampleCanary() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	run(ctx, weir.Config{
+		Broker: orders("paid", "shipped"),
+		Handler: func(_ context.Context, m *weir.Message) error {
+			fmt.Printf("stable: %s, attempt %d\n", m.Value, m.Attempt)
+			return nil
+		},
+		Canary: &weir.Canary{Percent: 100, Handler: func(_ context.Context, m *weir.Message) error {
+			if fmt.Printf("canary: %s\n", m.Value); string(m.Value) == "paid" {
+				return errors.New("a new bug")
+			}
+			stop()
+			return nil
+		}},
+	})
+	// Output:
+	// canary: paid
+	// stable: paid, attempt 1
+	// canary: shipped
+}
+
 func ExamplePermanent() {
 	b := orders("garbled")
 	ctx, stop := context.WithCancel(context.Background())

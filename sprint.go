@@ -20,7 +20,7 @@ const (
 	sprintTime   = 2 * time.Millisecond
 	minSprint    = 32 // messages
 
-	// A claim that holds messages is given this long to finish them.
+	// A claim that holds messages is given this long to finish them, while it keeps finishing some.
 	sprintWait = 50 * time.Millisecond
 
 	// The rest after a sprint that did not come off doubles from the first to the second.
@@ -136,11 +136,16 @@ func (c *claim) sprint(msgs []Message) bool {
 // awaitSprint lets go of the engine's lock while it waits.
 func (c *claim) awaitSprint() bool {
 	e := c.engine
-	for began := e.now(); began >= c.restUntil && e.phase == running && e.sched.Calm(c.id); {
+	began := e.now()
+	for moved, held := began, -1; began >= c.restUntil && e.phase == running && e.sched.Calm(c.id); {
 		if e.sched.MaySprint(c.id) {
 			return true
 		}
-		if e.now()-began > sprintWait {
+		now := e.now()
+		if left := e.sched.Held(c.id); left != held {
+			moved, held = now, left
+		}
+		if now-began > sprintWait || now-moved > sprintTime {
 			c.rest(true)
 			break
 		}

@@ -85,8 +85,10 @@ func TestSprintsKeepThePromises(t *testing.T) {
 		}
 		m := testkit.Start(t, cfg)
 		member.Store(m)
-		m.AssumeQuick()
-		testkit.Wait(t, "all messages", func() bool { return done.Load()+letters.Load() == keys*perKey && m.Sum().Backlog == 0 })
+		testkit.Wait(t, "all messages", func() bool {
+			m.AssumeQuick()
+			return done.Load()+letters.Load() == keys*perKey && m.Sum().Backlog == 0
+		})
 		testkit.Equal(t, "counted as done", int64(m.Count(weir.OutcomeDone)), done.Load())
 		m.Stop()
 		testkit.Equal(t, fmt.Sprint("seed ", seed, ": out of order, at once or changed"), wrong.Load(), 0)
@@ -99,8 +101,8 @@ func TestSprintsKeepThePromises(t *testing.T) {
 }
 
 func TestSprintBlocksNoOtherKey(t *testing.T) {
-	msgs, _ := testkit.Events(1000, 20)
-	b, cfg := setup(t, msgs[:1000]...)
+	msgs, _ := testkit.Events(1000, 1)
+	b, cfg := setup(t, msgs...)
 	var stuck atomic.Pointer[string]
 	var others atomic.Int64
 	release := make(chan struct{})
@@ -119,10 +121,10 @@ func TestSprintBlocksNoOtherKey(t *testing.T) {
 		return nil
 	}
 	m := testkit.Start(t, cfg)
-	m.AssumeQuick()
 	published := 1000
 	testkit.Wait(t, "a sprint", func() bool {
-		testkit.Must(t, b.Publish(t.Context(), "t", msgs[:1000]))
+		m.AssumeQuick()
+		testkit.Must(t, b.Publish(t.Context(), "t", msgs))
 		published += 1000
 		return stuck.Load() != nil
 	})

@@ -21,6 +21,9 @@ func (s *Scheduler) MaySprint(id ClaimID) bool {
 	return s.Calm(id) && c.held == 0 && len(c.partition.lanes) == 0 && s.running < s.cfg.Concurrency && c.topic.isOpen(s.now)
 }
 
+// Held counts the unfinished messages of a Calm claim.
+func (s *Scheduler) Held(id ClaimID) int { return s.byID[id].held }
+
 // A Sprint is what came of one.
 type Sprint struct {
 	Done []int64 // receipts

@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -122,4 +123,19 @@ func TestRightsToTheControlPlane(t *testing.T) {
 		operator := urlOfUser(t, "^$", `^system\.control$`, own+`\.weir\.(commands|heartbeats)$`)
 		harness.Weir(t, "pause", "--broker", operator, "--queue", q.name).Await(t, "confirmed by 1 member")
 	})
+}
+
+func TestMemberStartsUnderAMemoryAlarm(t *testing.T) {
+	q := newQueue(t, kinds["classic"])
+	startConnected(t, q).Stop()
+	q.publish(testkit.Event("a", 0))
+	harness.Control(t, "ctl", "set_vm_memory_high_watermark", "0.00001")
+	lift := sync.OnceFunc(func() { harness.Control(t, "ctl", "set_vm_memory_high_watermark", "0.6") })
+	defer lift()
+
+	m := testkit.Start(t, q.config(testkit.Succeed))
+	testkit.Wait(t, "the message", func() bool { return m.Count(weir.OutcomeDone) == 1 })
+	testkit.Equal(t, "it has read the commands", m.Stats().Fleet.Connected, true)
+	lift()
+	testkit.Wait(t, "its heartbeats to get through", func() bool { return m.Stats().Fleet.Summary != nil })
 }
