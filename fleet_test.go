@@ -155,6 +155,49 @@ func TestGhostHandsBackAndReturns(t *testing.T) {
 	}
 }
 
+func TestJobsFromBeforeItFellIllDoNotVouchForAGhost(t *testing.T) {
+	inGroup(t, 2, 20, func(t *testing.T, g *group) {
+		a, _ := g.start("a", quickToGiveUp), g.start("b")
+		pass(5 * time.Second)
+		a.set(func(ctx context.Context, m *weir.Message) error {
+			return takes(time.Duration(5+m.Offset%10)*100*time.Millisecond)(ctx, m)
+		})
+		pass(2 * time.Second)
+		a.set(fail)
+		pass(8 * time.Second)
+		testkit.Equal(t, "claims", a.claims(), 0)
+		a.set(testkit.Succeed)
+		g.finish()
+	})
+}
+
+func TestPoisonCutsNoLongJobShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, cfg := setup(t)
+		testkit.Must(t, b.Ensure(t.Context(), broker.Destination{Name: "two", Partitions: 2}))
+		cfg.Topics, cfg.Attempts = []string{"two"}, 2
+		cfg.Handler = func(ctx context.Context, m *weir.Message) error {
+			switch {
+			case m.Partition == 1:
+				return takes(time.Second)(ctx, m)
+			case m.Offset == 1:
+				return errors.New("bad")
+			}
+			return takes(20*time.Second)(ctx, m)
+		}
+		a := testkit.Start(t, cfg)
+		pass(time.Second)
+		testkit.Start(t, cfg)
+		pass(5 * time.Second)
+		// Partition 0 gets k4 and k5, and partition 1 the events of k0.
+		busy, _ := testkit.Events(1, 19)
+		testkit.Must(t, b.Publish(t.Context(), "two", append(busy, testkit.Event("k4", 0), testkit.Event("k5", 0))))
+		pass(time.Minute)
+		testkit.Equal(t, "done, and dead", [2]int{a.Count(weir.OutcomeDone), len(b.Messages("two.g.dlq"))}, [2]int{1, 1})
+		testkit.Equal(t, "cancelled", a.Log.Has("are cancelled"), false)
+	})
+}
+
 func TestGhostKeepsItsOtherTopics(t *testing.T) {
 	inGroup(t, 2, 10, func(t *testing.T, g *group) {
 		testkit.Must(t, g.broker.Ensure(t.Context(), broker.Destination{Name: "other", Partitions: 2}))

@@ -88,7 +88,7 @@ func (s *standing) update(now time.Time, sym symptoms, p peers, patience time.Du
 	if sym.succeeded {
 		s.onProbation = false
 	}
-	failing := sym.faults >= max(ghostFaults, sym.running) || sym.withheld
+	failing := sym.faults >= max(ghostFaults, sym.running) || sym.withheld && sym.running == 0
 	switch {
 	case !sym.sick && (sym.succeeded || !failing && sym.faults == 0):
 		s.failingSince = time.Time{}

@@ -150,8 +150,7 @@ func (s *Scheduler) end(c *claim) {
 	}
 	c.topic.parked.removeIf(func(l *lane) bool { return l.head.claim == c })
 	c.topic.doubted.removeIf(func(l *lane) bool { return l.head.claim == c })
-	w := &c.topic.withheld
-	w.verdicts = slices.DeleteFunc(w.verdicts, func(v verdict) bool { return v.lane.head.claim == c })
+	c.topic.withheld = slices.DeleteFunc(c.topic.withheld, func(v verdict) bool { return v.lane.head.claim == c })
 	if c.sleeping > 0 {
 		s.sleepers.removeIf(func(l *lane) bool { return l.head.claim == c })
 	}

@@ -23,53 +23,41 @@ type verdict struct {
 	lane   *lane
 	reason Reason
 	cause  error
+	since  Time
+	mark   Time // a job that starts after this and succeeds shows that the handler is well
+	inRun  bool
 }
 
-// withheld is all that a topic's guard has kept back since its last success.
-type withheld struct {
-	verdicts  []verdict
-	successes int64
-	since     Time
-	run       bool
-}
-
-// withhold reports whether the guard has taken e's lane.
+// withhold reports whether the guard has taken e's lane. A job that was running
+// when e first failed says nothing of the handler since then, even if it succeeds.
 func (s *Scheduler) withhold(e *entry, reason Reason, cause error) bool {
-	t := e.claim.topic
-	if t.guard == GuardAll {
+	switch t := e.claim.topic; {
+	case t.guard == GuardAll:
 		s.park(e.lane)
-		return true
-	}
-	if t.guard == GuardNone || t.faults < 2 && (e.vouched || e.troubledAt < t.successes) {
+	case t.guard == GuardNone, t.faults < 2 && (e.vouched || t.wellAt > e.failedAt):
 		return false
+	default:
+		e.lane.busy = false
+		t.withheld = append(t.withheld, verdict{e.lane, reason, cause, s.now, max(e.failedAt, t.wellAt), t.faults > 1})
 	}
-	w := &t.withheld
-	if s.tendWithheld(t); len(w.verdicts) == 0 {
-		*w = withheld{successes: t.successes, since: s.now, run: t.faults > 1}
-	}
-	e.lane.busy, w.verdicts = false, append(w.verdicts, verdict{e.lane, reason, cause})
 	return true
 }
 
 // tendWithheld relies on the tick, which goes on while anything is held.
 func (s *Scheduler) tendWithheld(t *topic) {
-	w := &t.withheld
-	quiet := w.successes == t.successes
-	w.run = w.run || quiet && t.faults > 1
-	waits := t.guard == GuardAlone || t.guard == GuardRuns && (w.run || s.now < w.since+loneWait)
-	if len(w.verdicts) == 0 || quiet && waits && !t.down {
-		return
-	}
-	verdicts := w.verdicts
-	w.verdicts = nil
-	for _, v := range verdicts {
+	kept, several := t.withheld[:0], len(t.withheld) > 1
+	for _, v := range t.withheld {
+		quiet := t.wellAt <= v.mark
+		v.inRun = v.inRun || quiet && (several || t.faults > 1)
 		switch {
 		case t.down || t.guard == GuardAll:
 			s.park(v.lane)
-		case w.run && !quiet: // the handler may have been unwell
-			s.advance(v.lane)
-		case !s.exhaust(v.lane.head, v.reason, v.cause):
+		case quiet && (t.guard == GuardAlone || t.guard == GuardRuns && (v.inRun || s.now < v.since+loneWait)):
+			kept = append(kept, v)
+		case v.inRun && !quiet, !s.exhaust(v.lane.head, v.reason, v.cause): // after a run, the handler may have been unwell
 			s.advance(v.lane)
 		}
 	}
+	clear(t.withheld[len(kept):])
+	t.withheld = kept
 }

@@ -32,6 +32,7 @@ type entry struct {
 	name      uint32
 
 	troubledAt int64 // its topic's successes when it first failed
+	failedAt   Time  // first
 	earlySince Time  // on its topic's clock
 	lastTook   Time  // until the last death
 }

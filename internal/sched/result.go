@@ -25,6 +25,7 @@ func (s *Scheduler) finishJob(job *Job) {
 	if job.ResultOf(0).Outcome == Done {
 		c.topic.ramp.succeeded(job.level, c.topic.ceiling)
 		c.topic.jobs, c.topic.busy = c.topic.jobs+1, c.topic.busy+s.now-job.started
+		c.topic.wellAt = max(c.topic.wellAt, job.started)
 		if c.ackTimeout > 0 {
 			c.topic.measure(s.now - job.started)
 		}

@@ -66,7 +66,7 @@ func (s *Scheduler) TopicStats(name string) TopicStats {
 		Setbacks: t.setbacks, Successes: t.successes, Jobs: t.jobs, Busy: t.busy,
 	}
 	if t.troubled > 0 {
-		if stats.Faults, stats.Withheld = t.faults, len(t.withheld.verdicts) > 0; t.down {
+		if stats.Faults, stats.Withheld = t.faults, len(t.withheld) > 0; t.down {
 			stats.Faults = t.fresh
 		}
 	}

@@ -61,7 +61,8 @@ type topic struct {
 	down     bool
 	away     bool
 	guard    Guard
-	withheld withheld
+	withheld []verdict
+	wellAt   Time // the latest start of a job that succeeded
 
 	still      bool // its clock
 	stillSince Time
@@ -146,7 +147,7 @@ func (s *Scheduler) noteTrouble(t *topic, e *entry, r *Result) bool {
 	if e.troubled {
 		return false
 	}
-	e.troubled, e.troubledAt = true, t.successes
+	e.troubled, e.troubledAt, e.failedAt = true, t.successes, s.now
 	t.troubled++
 	if r.Delay == 0 && !e.vouched {
 		t.faults++
@@ -205,7 +206,7 @@ func (s *Scheduler) unpark(t *topic, n int) {
 // tendTopics retries parked lanes, and gives shut-out claims their turns back.
 func (s *Scheduler) tendTopics() {
 	for _, t := range s.topics {
-		if len(t.withheld.verdicts) > 0 {
+		if len(t.withheld) > 0 {
 			s.tendWithheld(t)
 		}
 		// In an outage, messages that were never tried make the better probes.

@@ -129,7 +129,7 @@ func TestMemberStartsUnderAMemoryAlarm(t *testing.T) {
 	q := newQueue(t, kinds["classic"])
 	startConnected(t, q).Stop()
 	q.publish(testkit.Event("a", 0))
-	harness.Control(t, "ctl", "set_vm_memory_high_watermark", "0.00001")
+	harness.Control(t, "ctl", "set_vm_memory_high_watermark", "0")
 	lift := sync.OnceFunc(func() { harness.Control(t, "ctl", "set_vm_memory_high_watermark", "0.6") })
 	defer lift()
 
