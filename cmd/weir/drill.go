@@ -48,7 +48,7 @@ With --lease, three candidates also write through a fence, while their leader is
 killed, frozen, cut off from the store and stopped.
 
 --faults fleet stages the scenarios of a fleet instead: takeovers, ghosts, a slow
-network, weights, canaries and commands. At full size they take about 20 minutes.`,
+network, weights, canaries and commands. At full size they take 20 to 25 minutes.`,
 		Example: `  weir drill --broker kafka://localhost:9092
   weir drill --lease etcd://localhost:2379 --faults leader
   weir drill --broker amqp://localhost --faults takeover,weights --rounds 3`,
