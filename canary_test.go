@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -70,12 +71,16 @@ func TestCanaryIsRolledBackOnlyWhenClearlyWorse(t *testing.T) {
 
 func TestCanaryOutlastsAnOutage(t *testing.T) {
 	inGroup(t, 1, 50, func(t *testing.T, g *group) {
-		var a *worker
-		a = g.start("a", g.withCanary(30, func(ctx context.Context, m *weir.Message) error { return (*a.mood.Load())(ctx, m) }))
+		var down atomic.Bool
+		both := func(context.Context, *weir.Message) error {
+			return map[bool]error{true: errors.New("no database")}[down.Load()]
+		}
+		a := g.start("a", g.withCanary(30, both))
+		a.set(both)
 		pass(5 * time.Second)
-		a.set(fail)
+		down.Store(true)
 		pass(time.Minute)
-		a.set(testkit.Succeed)
+		down.Store(false)
 		g.finish()
 		testkit.Equal(t, "rolled back", a.Stats().Canary.RolledBack, false)
 	})
