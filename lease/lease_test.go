@@ -58,12 +58,12 @@ func TestDeadline(t *testing.T) {
 					return wait(ctx, c.slowReply)
 				}))
 				term := campaign(t, l)
-				if wait(term.Context(), time.Minute) == nil {
-					start = time.Now()
-				} else {
+				var lasted time.Duration // zero if it still does
+				if wait(term.Context(), time.Minute) != nil {
+					lasted = time.Since(start)
 					testkit.Equal(t, "cause", context.Cause(term.Context()), lease.ErrExpired)
 				}
-				testkit.Equal(t, "the term lasted", time.Since(start), c.lasts)
+				testkit.Equal(t, "the term lasted", lasted, c.lasts)
 				testkit.Equal(t, "leading", l.Stats().Leading, c.lasts == 0)
 				testkit.Equal(t, "failed renewals were counted", l.Stats().FailedRenewals >= 2, true)
 			})
