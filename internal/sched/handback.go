@@ -59,12 +59,12 @@ func (s *Scheduler) handBackIfLate(c *claim) {
 // remember keeps what would otherwise start again with each hand-back, so that a
 // message with long attempts still runs out of them.
 //
-// A member that goes away notes what has failed. If that comes back, the fault was
+// It also notes what has failed, as does a member that goes away. If that comes back, the fault was
 // the message's, which must not pass from member to member for good.
 func (s *Scheduler) remember(c *claim) {
 	kept := map[uint32]carried{}
 	for e := c.oldest; e != nil; e = e.newer {
-		state := carried{attempt: 1, deaths: e.deaths, vouched: e.vouched || c.topic.away && e.troubled}
+		state := carried{attempt: 1, deaths: e.deaths, vouched: e.vouched || e.troubled}
 		if c.handedBack || e.troubled && c.topic.troubled == 1 {
 			if state.attempt = e.attempt; e.early {
 				state.early = c.topic.clock(s.now) - e.earlySince
