@@ -289,14 +289,7 @@ func (c *Config) resolveNames(p *problems) {
 }
 
 func (c *Config) deadLetterOf(topic string) string {
-	switch {
-	case c.DeadLetter != "":
-		return c.DeadLetter
-	case c.Broker.Traits().Log:
-		return topic + "." + c.Group + ".dlq"
-	default:
-		return topic + ".dlq"
-	}
+	return cmp.Or(c.DeadLetter, c.Broker.Traits().DeadLetterName(topic, c.Group))
 }
 
 func (c *Config) subscription() broker.Subscription {

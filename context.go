@@ -66,3 +66,9 @@ func (a *attemptContext) finish() {
 		a.made.Load().cancel()
 	}
 }
+
+// abort cancels the context of an attempt that may be running.
+func (a *attemptContext) abort() {
+	a.real()
+	a.made.Load().cancel()
+}

@@ -76,7 +76,7 @@ func (d *deadLetters) store(ctx context.Context, letter *sched.Letter) error {
 	}
 
 	if err == nil {
-		d.log.Warn("dead letter stored", about, "attempts", letter.Attempts, "error", errorText(letter.Cause))
+		d.log.Warn("dead letter stored", about, "attempts", letter.Attempts, "error", echo{letter.Cause, letter.Message})
 	} else if ctx.Err() == nil {
 		d.log.Error("cannot store a dead letter; the message and its key are held, and weir will try again", about, "error", err)
 	}
@@ -103,29 +103,29 @@ func (d *deadLetters) compose(letter *sched.Letter) Message {
 			added = append(added, Header{Name: name, Value: []byte(value)})
 		}
 	}
-	add("weir-format", deadLetterFormat)
-	add("weir-reason", string(letter.Reason))
-	add("weir-error", errorText(letter.Cause))
-	add("weir-attempts", strconv.Itoa(letter.Attempts))
-	add("weir-failed-at", time.Now().UTC().Format(time.RFC3339Nano))
-	add("weir-group", d.cfg.Group)
-	add("weir-topic", m.Topic)
+	add(broker.HeaderFormat, deadLetterFormat)
+	add(broker.HeaderReason, string(letter.Reason))
+	add(broker.HeaderError, errorText(letter.Cause))
+	add(broker.HeaderAttempts, strconv.Itoa(letter.Attempts))
+	add(broker.HeaderFailedAt, time.Now().UTC().Format(time.RFC3339Nano))
+	add(broker.HeaderGroup, d.cfg.Group)
+	add(broker.HeaderTopic, m.Topic)
 	if m.Offset >= 0 {
-		add("weir-partition", strconv.Itoa(int(m.Partition)))
-		add("weir-offset", strconv.FormatInt(m.Offset, 10))
+		add(broker.HeaderPartition, strconv.Itoa(int(m.Partition)))
+		add(broker.HeaderOffset, strconv.FormatInt(m.Offset, 10))
 	}
 	if !m.Time.IsZero() {
-		add("weir-time", m.Time.UTC().Format(time.RFC3339Nano))
+		add(broker.HeaderTime, m.Time.UTC().Format(time.RFC3339Nano))
 	}
 	// A key or id from the body can be of any size, and is still there.
 	if len(m.ID) <= maxErrorText {
-		add("weir-id", m.ID)
+		add(broker.HeaderID, m.ID)
 	}
 	key := m.Key
 	if d.cfg.Key != nil {
 		key = m.BrokerKey
 		if len(m.Key) <= maxErrorText {
-			add("weir-order-key", string(m.Key))
+			add(broker.HeaderOrderKey, string(m.Key))
 		}
 	}
 

@@ -35,6 +35,7 @@ type engine struct {
 	member  *fleet.Member
 	shares  shares
 	canary  *trial
+	diary   *diary
 
 	// ctx has Run's values. It outlives Run's context by the drain.
 	ctx        context.Context
@@ -57,6 +58,7 @@ type engine struct {
 	lastID   sched.ClaimID
 	totals   totals
 	headroom headroom
+	excuses  excuses
 	stuck    []*claim // of each handler that ignores its timeout
 }
 
@@ -70,6 +72,8 @@ const (
 )
 
 func newEngine(cfg Config) *engine {
+	diary := new(diary)
+	cfg.Logger = diary.logger(cfg.Logger)
 	e := &engine{
 		cfg:     cfg,
 		log:     cfg.Logger,
@@ -100,6 +104,7 @@ func newEngine(cfg Config) *engine {
 	e.letters = newDeadLetters(&e.cfg, e.noisy)
 	e.shares.topics, e.shares.changed = map[string]broker.Share{}, make(chan struct{})
 	e.member, e.canary = e.newMember(), newTrial(&e.cfg)
+	e.diary, e.excuses.ofTopic = diary, map[string]fleet.Excuse{}
 	return e
 }
 

@@ -56,18 +56,16 @@ func (e *engine) watch() {
 
 // overdue returns the handlers whose deadlines were before t.
 func (w *workers) overdue(t sched.Time) (stuck []stuckHandler) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for one := range w.all {
-		if deadline := one.deadline.Load(); deadline == 0 || deadline >= int64(t) {
-			continue
+	w.eachRunning(func(one *worker) {
+		if one.deadline.Load() >= int64(t) {
+			return
 		}
 		h := stuckHandler{claim: one.task.claim, goroutine: one.goroutine}
 		if !one.reported {
 			one.reported, h.msg = true, new(one.originals.msgs[0].Clone())
 		}
 		stuck = append(stuck, h)
-	}
+	})
 	return stuck
 }
 

@@ -83,6 +83,17 @@ func (w *workers) adopt(one *worker, job *sched.Job, original *Message) {
 	one.deadline.Store(int64(one.task.ctx.deadline))
 }
 
+// eachRunning calls fn, under the pool's lock, for each worker that is in a handler.
+func (w *workers) eachRunning(fn func(*worker)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for one := range w.all {
+		if one.deadline.Load() != 0 {
+			fn(one)
+		}
+	}
+}
+
 // setLimit never lowers it: the scheduler keeps to the concurrency, and idle workers cost little.
 func (w *workers) setLimit(n int) {
 	w.mu.Lock()

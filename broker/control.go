@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// ErrDenied is wrapped by the error of a Control that lacks a right.
+// ErrDenied is wrapped by the error of a call that lacks a right.
 var ErrDenied = errors.New("the broker denies it")
 
 // MaxNote is the size of the largest Note, Body and Detail together.
@@ -58,6 +58,10 @@ type Note struct {
 	Detail  []byte
 	Group   string
 	Goodbye bool
+
+	// Insight, of at most MaxNote bytes, goes with a heartbeat. It has keys and errors, so it
+	// reaches only readers of this group's feed. It may arrive in a Note of its own, with no Body.
+	Insight []byte
 }
 
 // A Reader takes what Follow reads. Calls do not overlap.

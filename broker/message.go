@@ -57,7 +57,7 @@ type Header struct {
 
 	// Typed is the value in the broker's own type where that is more than text,
 	// such as an AMQP integer or table; Value is then its text. It lets the
-	// driver publish an exact copy.
+	// driver publish an exact copy, and is registered with encoding/gob.
 	Typed fmt.Stringer
 }
 

@@ -35,6 +35,12 @@ type Command struct {
 	// Versions, if set, are the app versions that Canary is for. Others go back to their
 	// own setting, so that the next canary does not start where the last one ended.
 	Versions []string `json:"versions,omitempty"`
+
+	// Skip has Member make a dead letter of the message with this Stuck.Serial.
+	Skip int64 `json:"skip,omitzero"`
+
+	// Dossiers has these members each send a Dossier.
+	Dossiers []string `json:"dossiers,omitempty"`
 }
 
 // A Mode says whether members work.
@@ -84,9 +90,11 @@ func (c *Command) Check() error {
 		return fmt.Errorf("the rate is %v; use at least %v messages a second", *c.Rate, MinRate)
 	case c.Concurrency != nil && (*c.Concurrency < 0 || *c.Concurrency > MaxConcurrency):
 		return fmt.Errorf("the concurrency is %d; use 1 to %d", *c.Concurrency, MaxConcurrency)
+	case c.Skip != 0 && c.Member == "":
+		return errors.New("a skip is for one member")
 	case c.Canary != nil:
 		return c.Canary.Check()
-	case c.Mode == "" && c.Weight == nil && c.Rate == nil && c.Concurrency == nil:
+	case c.Mode == "" && c.Weight == nil && c.Rate == nil && c.Concurrency == nil && c.Skip == 0 && len(c.Dossiers) == 0:
 		return errors.New("the command changes nothing")
 	}
 	return nil
@@ -100,6 +108,7 @@ type orders struct {
 	concurrency  int
 	canary       Canary
 	canarySeq    int64
+	errands      []Command // which are done once
 }
 
 // maxSeq leaves room above any number that a faulty sender can jump to.
@@ -118,6 +127,9 @@ func (o *orders) read(n broker.Note, member, version string) Fault {
 	}
 	if o.seq = c.Seq; c.Member != "" && c.Member != member {
 		return ""
+	}
+	if c.Skip != 0 || slices.Contains(c.Dossiers, member) {
+		o.errands = append(o.errands, c)
 	}
 	if c.Mode != "" {
 		o.mode = c.Mode
@@ -163,6 +175,13 @@ func Send(ctx context.Context, control broker.Control, c Command) (int64, error)
 			return 0, err
 		}
 	}
+}
+
+// ModeOf returns the mode in which a new member of the group would start.
+func ModeOf(ctx context.Context, control broker.Control) (Mode, error) {
+	o := orders{mode: Run}
+	err := replay(ctx, control, func(n broker.Note) { o.read(n, "", "") })
+	return o.mode, err
 }
 
 func replay(ctx context.Context, control broker.Control, note func(broker.Note)) error {

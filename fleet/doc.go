@@ -7,5 +7,6 @@
 // ask for. No member decides about another, and every decision goes by the local
 // monotonic clock.
 //
-// A Consumer runs a Member by itself. Tools use [Send] and [Watch].
+// A Consumer runs a Member by itself. Tools use [Send] and [Watch], through which each
+// member's [Insight] reaches people.
 package fleet

@@ -121,6 +121,7 @@ func (m *Member) commandLoop(ctx context.Context) {
 		var o orders
 		read, current := 0, false
 		adopt := func() {
+			m.runErrands(&o)
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			m.orders, m.informed, current = o, true, true
@@ -140,6 +141,23 @@ func (m *Member) commandLoop(ctx context.Context) {
 	})
 }
 
+// runErrands comes before the orders are adopted, and so before they are confirmed. Only the
+// command loop changes m.orders.
+func (m *Member) runErrands(o *orders) {
+	for _, errand := range o.errands {
+		if errand.Seq <= m.orders.seq {
+			continue
+		}
+		if len(errand.Dossiers) > 0 {
+			m.wantsDossier.Store(true)
+		}
+		if errand.Skip != 0 && m.cfg.Skip != nil {
+			m.cfg.Skip(errand.Skip)
+		}
+	}
+	o.errands = nil
+}
+
 // beatLoop has one heartbeat under way at most, and makes each when it is sent.
 func (m *Member) beatLoop(ctx context.Context) {
 	// The observer answers a first heartbeat with a summary, which must not be missed. And
@@ -150,9 +168,11 @@ func (m *Member) beatLoop(ctx context.Context) {
 		}
 	}
 	var delivered bool
+	var insights insightSender
 	for ctx.Err() == nil {
-		tried := time.Now()
-		err := m.control.Post(ctx, broker.Heartbeats, m.nextBeat(false))
+		tried, beat := time.Now(), m.nextBeat(false)
+		beat.Insight = insights.next(m)
+		err := m.control.Post(ctx, broker.Heartbeats, beat)
 		if ctx.Err() != nil {
 			// A stop does not wait for a link that has gone silent.
 			delivered = delivered && time.Since(tried) < m.cfg.Interval

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -32,6 +33,10 @@ type Config struct {
 	// Interval, and the second when the Plan changes.
 	Work  func() Work
 	Steer func(Plan)
+
+	// Insight is called for each heartbeat, and Skip for a Command's. Either may be nil.
+	Insight func(withDossier bool) Insight
+	Skip    func(serial int64)
 
 	Logger *slog.Logger
 }
@@ -97,6 +102,8 @@ type Member struct {
 	admitted chan struct{}
 	rethink  chan struct{}
 	beatNow  chan struct{}
+
+	wantsDossier atomic.Bool
 
 	mu       sync.Mutex
 	links    map[string]*link

@@ -18,7 +18,7 @@ const (
 	MaxInterval = 5 * time.Second
 
 	// MaxSkew is how far off a clock may be before it is flagged.
-	MaxSkew = 5 * time.Second
+	MaxSkew = broker.MaxSkew
 
 	// maxRoster bounds what a flood of new ids can cost.
 	maxRoster = 20_000
@@ -60,6 +60,14 @@ type Peer struct {
 
 	// Skew is how far ahead its clock is, or zero when that is within MaxSkew.
 	Skew time.Duration `json:"skew_ns"`
+
+	// Standby is true of a member that waits for a lease.
+	Standby bool `json:"-"`
+
+	// A Watcher adds these. Insight is nil for another program, and must not be changed.
+	Paces   map[string]Pace `json:"-"`
+	Insight *Insight        `json:"-"`
+	Dossier *Dossier        `json:"-"`
 }
 
 // A roster is the failure detector. It has no clock of its own.
@@ -78,6 +86,11 @@ type peer struct {
 
 	// The time between its heartbeats, as TCP estimates a round trip.
 	gap, jitter time.Duration
+
+	// Only a Watcher keeps these.
+	track   track
+	insight *Insight
+	dossier *Dossier
 }
 
 func newRoster(group string) *roster { return &roster{group: group, peers: map[string]*peer{}} }
@@ -85,7 +98,7 @@ func newRoster(group string) *roster { return &roster{group: group, peers: map[s
 // hear returns the peer, or nil for a note that is ignored. It also says whether
 // the others should learn of it at once.
 func (r *roster) hear(n broker.Note, now time.Time, live bool) (p *peer, news bool, fault Fault) {
-	if n.Group != "" && n.Group != r.group {
+	if n.Group != "" && n.Group != r.group || len(n.Body) == 0 && n.Insight != nil {
 		return nil, false, ""
 	}
 	h, fault := decodeHeartbeat(n)
@@ -219,7 +232,7 @@ func (r *roster) list() []Peer {
 	for id, p := range r.peers {
 		one := Peer{
 			ID: id, Host: p.Host, Version: p.Version, Verdict: p.verdict, Status: p.Status, Load: p.Load, Weight: p.detail.Weight,
-			Command: p.detail.Command, Started: p.first.time(), LastSeen: p.Timestamp.time(), Skew: skews[id],
+			Command: p.detail.Command, Started: p.first.time(), LastSeen: p.Timestamp.time(), Skew: skews[id], Standby: p.detail.Standby,
 		}
 		if one.RolledBack = p.detail.RolledBack != "" && (p.detail.Canary || p.detail.HasCanary); p.detail.Canary {
 			one.Canary = "fleet"

@@ -47,7 +47,16 @@ func Watch(ctx context.Context, control broker.Control, group string, back time.
 func (w *Watcher) hear(n broker.Note) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.roster.hear(n, time.Now(), w.live)
+	if p, _, _ := w.roster.hear(n, time.Now(), w.live); p != nil {
+		p.track = p.track.add(p.heartbeat)
+	}
+	insight, ok := decodeInsight(n.Insight)
+	if p := w.roster.peers[insight.Member]; ok && p != nil {
+		if w.live && insight.Dossier != nil {
+			p.dossier = decodeDossier(insight.Dossier)
+		}
+		p.insight, insight.Dossier = insight, nil
+	}
 }
 
 // Peers returns who has come and gone, the oldest first. Until it has heard a member
@@ -70,7 +79,19 @@ func (w *Watcher) Peers(ctx context.Context) ([]Peer, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.roster.bury(absent)
-	return w.roster.list(), ctx.Err()
+	peers := w.roster.list()
+	for i := range peers {
+		p := w.roster.peers[peers[i].ID]
+		peers[i].Paces, peers[i].Insight, peers[i].Dossier = p.track.paces(), p.insight, p.dossier
+	}
+	return peers, ctx.Err()
+}
+
+// Empty reports whether it has heard of nobody.
+func (w *Watcher) Empty() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.roster.peers) == 0
 }
 
 // Close stops the Watcher, and leaves its Control open.

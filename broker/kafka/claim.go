@@ -43,6 +43,7 @@ type claim struct {
 	epoch   int32 // the highest leader epoch seen
 	end     int64 // of the log
 	marker  []byte
+	replay  *replay // nil until a dead letter of this partition has been replayed
 	credit  broker.Credit
 	closed  bool // the poller waits to hear of new credit
 	crowded int  // Unfinished when the metadata was last found full; else 0
@@ -89,7 +90,12 @@ func (c *claim) Settle(offsets []int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, offset := range offsets {
-		c.ledger.Finish(offset)
+		if offset < replayReceipts {
+			c.ledger.Finish(offset)
+			continue
+		}
+		c.replay.ledger.Finish(offset - replayReceipts)
+		c.replay.version++
 	}
 	c.version++
 }
@@ -128,6 +134,15 @@ func (c *claim) listSize() int {
 	return progress.SizeBeside(c.marker, int(c.session.metadataSize.Load()))
 }
 
+// reportBacklog needs the lock.
+func (c *claim) reportBacklog() {
+	n := c.ledger.Unread(c.end)
+	if c.replay != nil {
+		n += c.replay.ledger.Unread(c.replay.end)
+	}
+	c.Backlog(n)
+}
+
 func (c *claim) reportCrowding() {
 	c.mu.Lock()
 	crowded := c.closed && c.crowded > 0
@@ -152,7 +167,7 @@ func (c *claim) observe(start, end int64) (passed bool) {
 	}
 	c.fresh = c.fresh && start < 0
 	c.end = max(c.end, end)
-	c.Backlog(c.ledger.Unread(c.end))
+	c.reportBacklog()
 	c.mu.Unlock()
 
 	if missed > 0 {

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/internal/pause"
@@ -77,7 +79,10 @@ func (s *session) commit(ctx context.Context, claims []*claim) error {
 		return err
 	}
 	defer s.commitTurn.Release(1)
+	return errors.Join(s.commitSources(ctx, claims), s.commitReplays(ctx, claims))
+}
 
+func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 	// The broker checks a commit's generation, but not who owns the partition.
 	// With the generation taken first, a claim that ends from here on makes the
 	// whole commit stale.
@@ -96,13 +101,13 @@ func (s *session) commit(ctx context.Context, claims []*claim) error {
 		if c.memberID != req.MemberID {
 			return kerr.UnknownMemberID
 		}
-		s.addCommit(req, c.partitionID, m.Position, m.Epoch, m.Encode(int(s.metadataSize.Load())))
+		addCommit(req, c.partitionID, s.topicID(c.topic), m.Position, m.Epoch, m.Encode(int(s.metadataSize.Load())))
 	}
 	if len(versions) == 0 {
 		return nil
 	}
 
-	err := s.sendCommit(ctx, req)
+	err := sendCommit(ctx, s.client, req)
 	if errors.Is(err, kerr.OffsetMetadataTooLarge) {
 		size := s.metadataSize.Load() / 2
 		s.metadataSize.Store(size)
@@ -131,7 +136,7 @@ func (s *session) newCommit() *kmsg.OffsetCommitRequest {
 	return req
 }
 
-func (s *session) addCommit(req *kmsg.OffsetCommitRequest, id partitionID, offset int64, epoch int32, metadata string) {
+func addCommit(req *kmsg.OffsetCommitRequest, id partitionID, topicID kadm.TopicID, offset int64, epoch int32, metadata string) {
 	p := kmsg.NewOffsetCommitRequestTopicPartition()
 	p.Partition, p.Offset, p.LeaderEpoch, p.Metadata = id.partition, offset, epoch, &metadata
 	for i := range req.Topics {
@@ -141,16 +146,16 @@ func (s *session) addCommit(req *kmsg.OffsetCommitRequest, id partitionID, offse
 		}
 	}
 	t := kmsg.NewOffsetCommitRequestTopic()
-	t.Topic, t.TopicID, t.Partitions = id.topic, s.topicID(id.topic), []kmsg.OffsetCommitRequestTopicPartition{p}
+	t.Topic, t.TopicID, t.Partitions = id.topic, topicID, []kmsg.OffsetCommitRequestTopicPartition{p}
 	req.Topics = append(req.Topics, t)
 }
 
 // sendCommit reads each partition's code, since a refusal is not an error of
 // the request.
-func (s *session) sendCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) error {
+func sendCommit(ctx context.Context, client *kgo.Client, req *kmsg.OffsetCommitRequest) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resp, err := req.RequestWith(ctx, s.client)
+	resp, err := req.RequestWith(ctx, client)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	detailHeader = "weir-detail"
+	detailHeader  = "weir-detail"
+	insightHeader = "weir-insight"
 
 	heartbeatRole = "heartbeats"
 	commandRole   = "commands"
@@ -147,8 +148,8 @@ func (c *control) explain(feed broker.Feed, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.ClusterAuthorizationFailed), errors.Is(err, kerr.PolicyViolation):
-		err = fmt.Errorf("%w: %w", broker.ErrDenied, err)
+	case isDenial(err):
+		err = classify(err)
 	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.InconsistentTopicID):
 		c.forget(topic)
 	case misconfigured(err) != nil:
@@ -176,6 +177,9 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	record := &kgo.Record{Topic: at.topic, Partition: at.partition, Key: []byte(c.member), Value: n.Body}
 	if n.Detail != nil {
 		record.Headers = []kgo.RecordHeader{{Key: detailHeader, Value: n.Detail}}
+	}
+	if n.Insight != nil {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: insightHeader, Value: n.Insight})
 	}
 	done := make(chan error, 1)
 	client.Produce(ctx, record, func(_ *kgo.Record, err error) { done <- err })

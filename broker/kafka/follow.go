@@ -52,8 +52,11 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 func (c *control) noteOf(record *kgo.Record) broker.Note {
 	n := broker.Note{Body: record.Value, Group: c.group}
 	for _, h := range record.Headers {
-		if h.Key == detailHeader {
+		switch h.Key {
+		case detailHeader:
 			n.Detail = h.Value
+		case insightHeader:
+			n.Insight = h.Value
 		}
 	}
 	return n

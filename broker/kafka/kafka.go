@@ -27,6 +27,8 @@ import (
 )
 
 const (
+	clientID = "weir"
+
 	// defaultSessionTimeout is the least that brokers allow by default.
 	defaultSessionTimeout = 6 * time.Second
 
@@ -42,6 +44,7 @@ type Broker struct {
 	dialer         broker.Dialer
 	sessionTimeout time.Duration // zero unless the URL has it
 	producer       producer
+	counted        counted
 }
 
 // An Option changes what Open returns.
@@ -88,9 +91,10 @@ func open(raw string) (*Broker, error) {
 	}
 
 	b := &Broker{sessionTimeout: session, hosts: strings.Join(u.Hosts, ","), tls: tlsConfig, dialer: new(net.Dialer).DialContext}
+	b.counted.marks = map[string]*marks{}
 	b.opts = []kgo.Opt{
 		kgo.SeedBrokers(u.Hosts...),
-		kgo.ClientID("weir"),
+		kgo.ClientID(clientID),
 		kgo.Dialer(b.dial),
 		kgo.SASL(mechanisms...),
 		kgo.DisableClientMetrics(),
@@ -168,4 +172,27 @@ func misconfigured(err error) error {
 		return fmt.Errorf("set the URL's session_timeout, or --session-timeout, within the broker's limits: %w", err)
 	}
 	return brokerurl.ExplainTLS(err)
+}
+
+// classify gives an error the meaning that it has on every broker.
+func classify(err error) error {
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID):
+		return broker.ErrNoDestination
+	case isDenial(err):
+		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
+	}
+	return err
+}
+
+func isDenial(err error) bool {
+	return errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.ClusterAuthorizationFailed) || errors.Is(err, kerr.PolicyViolation) ||
+		errors.Is(err, kerr.GroupAuthorizationFailed) || errors.Is(err, kerr.TransactionalIDAuthorizationFailed)
+}
+
+func named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("kafka: %w", err)
 }

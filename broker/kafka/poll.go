@@ -252,7 +252,7 @@ func (p *poller) deliverRecords(c *claim, records []*kgo.Record) {
 		r.Recycle()
 	}
 	c.version++
-	c.Backlog(c.ledger.Unread(c.end))
+	c.reportBacklog()
 	c.mu.Unlock()
 
 	c.Deliver(p.msgs)

@@ -166,24 +166,21 @@ func lookUp(ctx context.Context, client *kgo.Client, topic string) (exists bool,
 	return err == nil, replicas, err
 }
 
-// deadLetterConfigs keeps dead letters for ever, and leaves room for weir's
-// headers and for a producer that compressed better than weir does.
+// deadLetterHeadroom is for weir's headers, and for a producer that compressed better than weir does.
+const deadLetterHeadroom = 1 << 20
+
+// deadLetterConfigs keeps dead letters for ever.
 func deadLetterConfigs(ctx context.Context, admin *kadm.Client, source string) map[string]*string {
-	const sizeKey, headroom = "max.message.bytes", 1 << 20
-	size := 1 << 20
-	described, _ := admin.DescribeTopicConfigs(ctx, source) // without the right to, assume the default
-	for _, topic := range described {
-		for _, config := range topic.Configs {
-			if n, err := strconv.Atoi(config.MaybeValue()); config.Key == sizeKey && err == nil {
-				size = n
-			}
-		}
+	const sizeKey = "max.message.bytes"
+	size := settingsIn(admin.DescribeTopicConfigs(ctx, source)).number(sizeKey)
+	if size < 0 {
+		size = 1 << 20 // the default
 	}
 	return map[string]*string{
 		"cleanup.policy":  new("delete"),
 		"retention.ms":    new("-1"),
 		"retention.bytes": new("-1"),
-		sizeKey:           new(strconv.Itoa(min(size+headroom, maxWireBytes))),
+		sizeKey:           new(strconv.FormatInt(min(size+deadLetterHeadroom, maxWireBytes), 10)),
 	}
 }
 

@@ -110,7 +110,7 @@ func (m *member) runSession(ctx context.Context) error {
 	close(s.made)
 
 	var loops sync.WaitGroup
-	for _, loop := range []func(context.Context){s.poller.run, s.commitLoop, s.confirmLoop, s.watch, s.rejoinLoop} {
+	for _, loop := range []func(context.Context){s.poller.run, s.commitLoop, s.confirmLoop, s.watch, s.rejoinLoop, s.replayLoop} {
 		loops.Go(func() { loop(clientCtx) })
 	}
 	<-running.Done()

@@ -35,7 +35,7 @@ func (s *session) openClaims(ctx context.Context, assigned assignment) (assignme
 	added := map[string][]int32{}
 	for _, topic := range topics {
 		for _, partition := range slices.Sorted(maps.Keys(assigned[topic])) {
-			start := s.startOf(topic, partition, commits)
+			start := startOf(partitionID{topic, partition}, commits, s.topicID(topic))
 			starts = append(starts, start)
 			added[topic] = append(added[topic], partition)
 		}
@@ -71,15 +71,15 @@ type claimStart struct {
 	marker []byte
 }
 
-func (s *session) startOf(topic string, partition int32, commits kadm.OffsetResponses) claimStart {
-	start := claimStart{partitionID: partitionID{topic, partition}, epoch: -1}
-	commit, ok := commits.Lookup(topic, partition)
+func startOf(id partitionID, commits kadm.OffsetResponses, life kadm.TopicID) claimStart {
+	start := claimStart{partitionID: id, epoch: -1}
+	commit, ok := commits.Lookup(id.topic, id.partition)
 	if !ok || commit.At < 0 {
 		start.fresh = true
 		return start
 	}
 	start.saved, start.epoch = progress.Snapshot{Position: commit.At, Through: commit.At}, commit.LeaderEpoch
-	if m, ok := progress.Decode(commit.Metadata, commit.At, lifeOf(s.topicID(topic))); ok {
+	if m, ok := progress.Decode(commit.Metadata, commit.At, lifeOf(life)); ok {
 		start.saved, start.epoch, start.marker = m.Snapshot, m.Epoch, m.Marker
 	}
 	return start
@@ -171,10 +171,10 @@ func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm
 	req := s.newCommit()
 	commits := map[int32]kadm.OffsetResponse{}
 	for partition, at := range listed[topic] {
-		s.addCommit(req, partitionID{topic, partition}, at.Offset, -1, "")
+		addCommit(req, partitionID{topic, partition}, s.topicID(topic), at.Offset, -1, "")
 		commits[partition] = kadm.OffsetResponse{Offset: kadm.Offset{At: at.Offset, LeaderEpoch: -1}}
 	}
-	if err = s.sendCommit(ctx, req); err == nil {
+	if err = sendCommit(ctx, s.client, req); err == nil {
 		s.log.Info("the group had no position, and starts at "+start.String(), "topic", topic)
 	}
 	return commits, err

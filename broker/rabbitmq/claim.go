@@ -232,6 +232,9 @@ func (c *claim) deliver(from *window, deliveries []amqp.Delivery) {
 			if from == c.shelf {
 				unshelve(&chunk[i])
 			}
+			if isReplay(&chunk[i]) {
+				chunk[i] = *restored(chunk[i])
+			}
 			chunk[i].DeliveryTag += uint64(from.receipts)
 			msgs = append(msgs, messageOf(c.queue.topic.Name, &chunk[i]))
 			msgs[i].Partition = c.queue.partition

@@ -10,6 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/brokerurl"
 )
 
@@ -130,4 +131,27 @@ func misconfigured(err error) error {
 		return fmt.Errorf("%w; check the virtual host in the URL, and the user's permissions on it", err)
 	}
 	return brokerurl.ExplainTLS(err)
+}
+
+// classify gives an error of a channel the meaning that it has on every broker.
+func classify(err error) error {
+	switch {
+	case hasCode(err, amqp.NotFound):
+		return missingError{err}
+	case hasCode(err, amqp.AccessRefused) && misconfigured(err) == nil:
+		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
+	}
+	return err
+}
+
+// A missingError is the broker's own words for broker.ErrNoDestination.
+type missingError struct{ error }
+
+func (missingError) Is(target error) bool { return target == broker.ErrNoDestination }
+
+func named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("rabbitmq: %w", err)
 }

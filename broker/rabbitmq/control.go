@@ -23,8 +23,9 @@ const (
 
 	heartbeatExpiry = "15000" // ms
 
-	groupHeader  = "weir-group"
-	detailHeader = "weir-detail"
+	groupHeader   = "weir-group"
+	detailHeader  = "weir-detail"
+	insightHeader = "weir-insight"
 
 	heartbeatRole = "heartbeats"
 	commandRole   = "commands"
@@ -89,24 +90,10 @@ func (c *control) connect(ctx context.Context) (*controlConnection, error) {
 // call returns when fn does or ctx ends. The client's calls take no context, so fn may run on until Close.
 func (c *control) call(ctx context.Context, fn func(*controlConnection) error) error {
 	conn, err := c.connect(ctx)
-	if err == nil {
-		done := make(chan error, 1)
-		c.calls.Go(func() { done <- fn(conn) })
-		select {
-		case err = <-done:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	if err != nil {
+		return named(err)
 	}
-	switch {
-	case err == nil:
-		return nil
-	case conn != nil && hasCode(err, amqp.AccessRefused):
-		err = fmt.Errorf("%w: %w", broker.ErrDenied, err)
-	case hasCode(err, amqp.NotFound):
-		err = fmt.Errorf("%w: %w", broker.ErrNoDestination, err)
-	}
-	return fmt.Errorf("rabbitmq: %w", err)
+	return named(classify(await(ctx, c.calls.Go, func() error { return fn(conn) })))
 }
 
 // declare creates what a feed lacks. What exists already needs no right to configure it.
@@ -192,6 +179,10 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 		if err != nil {
 			conn.doubt(feed)
 			return cmp.Or(lacking, err)
+		}
+		if n.Insight != nil { // not through the exchange, which all groups may read
+			insight := amqp.Publishing{Headers: amqp.Table{insightHeader: string(n.Insight)}}
+			_ = conn.publish(ctx, "", helperName(c.group, heartbeatRole), []amqp.Publishing{insight}) // the heartbeat counts without it
 		}
 		return nil
 	})

@@ -182,7 +182,9 @@ func readStream(ctx context.Context, ch *amqp.Channel, stream, exchange, from st
 			if !ok {
 				return errCancelled
 			}
-			if len(d.Body) > 0 {
+			if insight, ok := d.Headers[insightHeader].(string); ok && len(d.Body) == 0 && exchange == heartbeatExchange {
+				g.pass(func(r broker.Reader) { r.Note(broker.Note{Insight: []byte(insight)}) })
+			} else if len(d.Body) > 0 {
 				g.pass(func(r broker.Reader) { r.Note(noteOf(&d, exchange)) })
 			}
 			switch offset, _ := d.Headers[offsetHeader].(int64); {

@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"encoding/gob"
 	"encoding/json"
 	"fmt"
 	"math/big"
@@ -109,7 +110,7 @@ func publishingOf(m *broker.Message) amqp.Publishing {
 			name = "weir-" + strings.ToLower(name)
 		}
 		if typed, ok := h.Typed.(field); ok {
-			p.Headers[name] = typed.value
+			p.Headers[name] = typed.Value
 		} else {
 			p.Headers[name] = string(h.Value)
 		}
@@ -153,10 +154,17 @@ func publishingOf(m *broker.Message) amqp.Publishing {
 }
 
 // A field is a header's value of any of AMQP's types, as the client gives it.
-type field struct{ value any }
+type field struct{ Value any }
+
+// A replay that does not fit in memory sorts its messages on disk.
+func init() {
+	for _, kind := range []field{{field{}}, {amqp.Table{}}, {[]any{}}, {amqp.Decimal{}}, {time.Time{}}} {
+		gob.Register(kind.Value)
+	}
+}
 
 func (f field) String() string {
-	switch v := f.value.(type) {
+	switch v := f.Value.(type) {
 	case nil:
 		return ""
 	case []byte:
@@ -167,8 +175,8 @@ func (f field) String() string {
 		scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(v.Scale)), nil)
 		return new(big.Rat).SetFrac(big.NewInt(int64(v.Value)), scale).FloatString(int(v.Scale))
 	}
-	if text, err := json.Marshal(f.value); err == nil {
+	if text, err := json.Marshal(f.Value); err == nil {
 		return string(text)
 	}
-	return fmt.Sprint(f.value) // JSON has no NaN
+	return fmt.Sprint(f.Value) // JSON has no NaN
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -69,8 +70,13 @@ func (b *Broker) withPublisher(ctx context.Context, fn func(*publishConnection) 
 	if err != nil {
 		return err
 	}
+	return await(ctx, func(call func()) { go call() }, func() error { return fn(conn) })
+}
+
+// await has start run fn, and returns when that does or ctx ends.
+func await(ctx context.Context, start func(func()), fn func() error) error {
 	done := make(chan error, 1)
-	go func() { done <- fn(conn) }()
+	start(func() { done <- fn() })
 	select {
 	case err := <-done:
 		return err
@@ -82,7 +88,10 @@ func (b *Broker) withPublisher(ctx context.Context, fn func(*publishConnection) 
 // Publish implements broker.Broker. It sends persistent messages straight to
 // the queue. A message's key, which AMQP lacks, goes in the header "weir-key".
 func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Message) error {
-	publishings := publishingsOf(msgs)
+	return b.publishOrShard(ctx, queue, msgs, publishingsOf(msgs))
+}
+
+func (b *Broker) publishOrShard(ctx context.Context, queue string, msgs []broker.Message, publishings []amqp.Publishing) error {
 	err := b.withPublisher(ctx, func(conn *publishConnection) error {
 		if _, known := conn.sharded.Load(queue); !known {
 			if err := conn.publish(ctx, "", queue, publishings); !errors.Is(err, broker.ErrNoDestination) || !conn.isSharded(queue) {
@@ -176,16 +185,36 @@ func (ch *confirmChannel) publish(exchange string, keyOf func(i int) string, msg
 			return ch.cause(err)
 		}
 	}
-	for _, confirm := range confirms {
-		if !confirm.Wait() {
-			return ch.cause(errors.New("the broker refused a message; the queue may be full"))
-		}
+	stored := make([]bool, len(msgs))
+	for i, confirm := range confirms {
+		stored[i] = confirm.Wait()
 	}
 	// A message that reaches no queue is confirmed too, after its return.
 	if len(ch.returns) > 0 {
 		return broker.ErrNoDestination
 	}
+	if slices.Contains(stored, false) {
+		return ch.cause(&refusedError{stored})
+	}
 	return nil
+}
+
+// A refusedError says which messages of the last confirmWindow the broker took all the same.
+type refusedError struct{ stored []bool }
+
+func (*refusedError) Error() string { return "the broker refused a message; the queue may be full" }
+
+// tryPublishing sends a message that reaches no queue.
+func (b *Broker) tryPublishing(ctx context.Context, near string) error {
+	ctx, cancel := context.WithTimeout(ctx, blockedAfter)
+	defer cancel()
+	err := b.publish(ctx, helperName(near, "nowhere"), []amqp.Publishing{{}})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("no publish was confirmed within %v", blockedAfter)
+	} else if errors.Is(err, broker.ErrNoDestination) {
+		return nil
+	}
+	return err
 }
 
 func (ch *confirmChannel) cause(symptom error) error {
@@ -207,6 +236,9 @@ func (b *Broker) Close() error {
 	if p.conn != nil {
 		p.conn.close()
 		p.conn = nil
+	}
+	if b.management != nil {
+		b.management.client.CloseIdleConnections()
 	}
 	return nil
 }

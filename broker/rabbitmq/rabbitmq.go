@@ -38,6 +38,8 @@ type Broker struct {
 	dialer     broker.Dialer
 	declare    *Declaration
 	publisher  publisher
+	management *management
+	layouts    layouts
 }
 
 // An Option changes what Open returns.

@@ -2,13 +2,10 @@ package rabbitmq
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/weir/weir/broker"
 )
 
 // A quorum queue deletes a message that has been returned too often, 20 times by
@@ -44,9 +41,7 @@ func (c *claim) needsShelf(d *amqp.Delivery) bool {
 func (c *claim) shelve(ctx context.Context, from *window, deliveries []amqp.Delivery) (bool, error) {
 	q := c.queue
 	// Copies cannot be called back, so first see that publishing works at all.
-	trial, cancel := context.WithTimeout(ctx, blockedAfter)
-	defer cancel()
-	if err := q.broker.publish(trial, helperName(q.name, "nowhere"), []amqp.Publishing{{}}); !errors.Is(err, broker.ErrNoDestination) {
+	if err := q.broker.tryPublishing(ctx, q.name); err != nil {
 		q.blockedUntil = time.Now().Add(blockedFor)
 		q.log.Warn("cannot publish, so messages that were returned often stay under the queue's delivery limit", "error", err)
 		return false, nil

@@ -80,12 +80,13 @@ func (s *Scheduler) makeRoom(c *claim, full bool) {
 			continue
 		}
 		n--
+		l.size--
 		if l.aside, e.next = e.next, nil; l.aside == nil && l.head == nil && !l.busy {
 			s.release(l, c.partition)
 		}
 		e.letter = &Letter{Reason: ReasonTooEarly, Cause: errBufferFull, Attempts: e.attempt}
 		e.lane = s.laneFor(c.partition, Unordered)
-		e.lane.head, e.lane.tail = e, e
+		e.lane.head, e.lane.tail, e.lane.size = e, e, 1
 		s.advance(e.lane)
 	}
 }

@@ -161,6 +161,7 @@ func (s *Scheduler) end(c *claim) {
 		s.buffer.remove(e)
 		l := e.lane
 		c.topic.forget(e)
+		s.unlist(e)
 		*l = lane{id: l.id, busy: l.busy}
 		if !l.busy {
 			delete(c.partition.lanes, l.id)

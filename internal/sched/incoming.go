@@ -60,6 +60,7 @@ func (s *Scheduler) admit(c *claim) {
 
 	l := s.laneFor(c.partition, e.Lane)
 	e.lane = l
+	l.size++
 	if l.head != nil {
 		l.tail.next, l.tail = e, e
 		return

@@ -23,6 +23,7 @@ type entry struct {
 	blocks   bool // it counts for the messages behind it
 	spent    bool // it has used its attempts, and is held
 	early    bool // it has stepped aside
+	listed   bool // in Scheduler.troubles
 
 	suspect   bool  // it must run alone
 	convicted bool  // of killing the process
@@ -48,6 +49,7 @@ func (e *entry) identify() {
 type lane struct {
 	id         LaneID
 	head, tail *entry
+	size       int32 // with those that have stepped aside
 
 	// busy is true while the caller has a job or letter of this lane, even one
 	// of an ended claim.
@@ -133,6 +135,8 @@ func (s *Scheduler) settle(e *entry) {
 	if e.convicted {
 		s.acquit(e)
 	}
+	l.size--
+	s.unlist(e)
 	c.remove(e)
 	s.buffer.remove(e)
 	*e = entry{}

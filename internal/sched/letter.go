@@ -42,6 +42,7 @@ func (s *Scheduler) finishLetter(letter *Letter) {
 		s.settle(e)
 	default:
 		letter.tries++
+		s.list(e, Failed, letter.StoreErr)
 		delay := s.backoff(letter.tries, maxStoreBackoff)
 		if c.state != active {
 			delay = Never

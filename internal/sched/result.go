@@ -91,6 +91,9 @@ func (s *Scheduler) judge(job *Job, i int) (waits bool) {
 	if c.state == ended || r.Outcome == Unstarted || c.state == cancelled && r.Outcome != Done {
 		return false
 	}
+	if r.Outcome != Done && e.letter != nil { // it was skipped meanwhile
+		return false
+	}
 	if r.Outcome == Diverted {
 		s.divert(e, r)
 		return false
@@ -100,6 +103,9 @@ func (s *Scheduler) judge(job *Job, i int) (waits bool) {
 	}
 	if e.suspect && r.Outcome != Crashed && (r.Outcome != Postponed || e.deaths == 0) {
 		s.acquit(e)
+	}
+	if r.Outcome != Done {
+		s.list(e, r.Outcome, r.Err)
 	}
 
 	switch {
@@ -196,6 +202,7 @@ func (s *Scheduler) hold(e *entry, why NoticeKind, cause error) {
 	if !e.spent {
 		e.spent = true
 		e.claim.spent++
+		s.list(e, Failed, cause)
 		s.notify(Notice{Kind: why, Topic: e.claim.topic.name, Message: e.Message, Cause: cause})
 	}
 }

@@ -30,6 +30,7 @@ type Scheduler struct {
 	storing  int         // letters
 	nextRate Time        // when the rate limit has been paid up
 
+	troubles []Trouble // the oldest first
 	buffer   buffer
 	admitted int64 // numbers the entries
 	nextTick Time
@@ -125,6 +126,11 @@ func (s *Scheduler) apply(ev *Event) {
 		return
 	case Steer:
 		s.steer(ev.Steering)
+		return
+	case Skip:
+		for _, c := range s.claims {
+			s.skip(c, ev.Serial)
+		}
 		return
 	case Stop:
 		s.stopBy = min(s.stopBy, ev.Until)

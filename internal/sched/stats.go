@@ -43,9 +43,9 @@ func (s *Scheduler) Stats() []ClaimStats {
 
 // TopicStats are what the scheduler has learnt of the handler on one topic.
 type TopicStats struct {
-	Outage bool
-	Budget int // dead letters that it may still make
-	Limit  int // on concurrency
+	Outage         bool
+	Budget         int // dead letters that it may still make
+	Limit, Ceiling int // on concurrency: now, and when all is well
 
 	Setbacks  int64         // attempts that failed or were postponed
 	Successes int64         // messages
@@ -62,7 +62,7 @@ type TopicStats struct {
 func (s *Scheduler) TopicStats(name string) TopicStats {
 	t := s.topicOf(name)
 	stats := TopicStats{
-		Outage: t.down, Budget: t.budget + t.surplus, Limit: int(t.ramp.limit),
+		Outage: t.down, Budget: t.budget + t.surplus, Limit: int(t.ramp.limit), Ceiling: t.ceiling,
 		Setbacks: t.setbacks, Successes: t.successes, Jobs: t.jobs, Busy: t.busy,
 	}
 	if t.troubled > 0 {

@@ -156,7 +156,7 @@ func (s *Scheduler) noteTrouble(t *topic, e *entry, r *Result) bool {
 		t.down = true
 		s.setClock(t)
 		t.probeWait, t.nextProbe = minProbeWait, s.now+minProbeWait
-		s.notify(Notice{Kind: OutageBegan, Topic: t.name, Cause: r.Err})
+		s.notify(Notice{Kind: OutageBegan, Topic: t.name, Message: e.Message, Cause: r.Err})
 	}
 	return true
 }

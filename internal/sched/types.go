@@ -60,6 +60,7 @@ type Event struct {
 	Sprint   *Sprint          // Deliver, after one
 	Until    Time             // Confirm, Revoke and Stop
 	Steering *Steering        // Steer
+	Serial   int64            // Skip
 }
 
 // An EventKind says which fields of an Event are set.
@@ -76,6 +77,7 @@ const (
 	Crowded           // the driver can take no more messages until some are settled
 	Stop              // revoke every claim, and each one that opens later
 	Steer             // of no claim
+	Skip              // make a dead letter of a message, whatever its claim
 )
 
 // An Arrival is a delivered message, with all that the scheduler needs to know
@@ -170,11 +172,12 @@ const (
 	ReasonInvalid   Reason = "invalid"
 	ReasonCrash     Reason = "crash"
 	ReasonTooEarly  Reason = "too-early"
+	ReasonSkipped   Reason = "skipped"
 	ReasonCanary    Reason = "canary" // see Config.PassOn
 )
 
 // Reasons lists those of dead letters.
-var Reasons = [...]Reason{ReasonExhausted, ReasonPermanent, ReasonInvalid, ReasonCrash, ReasonTooEarly}
+var Reasons = [...]Reason{ReasonExhausted, ReasonPermanent, ReasonInvalid, ReasonCrash, ReasonTooEarly, ReasonSkipped}
 
 // A Letter asks the caller to store a dead letter. The caller sets StoreErr
 // and returns it in Inputs.Letters.
@@ -231,7 +234,7 @@ type NoticeKind uint8
 
 // The kinds of notice.
 const (
-	OutageBegan NoticeKind = iota // Cause
+	OutageBegan NoticeKind = iota // Message, Cause
 	OutageEnded
 	NoBudget        // Message, Cause
 	KeyHeld         // Message, Cause

@@ -202,6 +202,9 @@ func (c *call) end(result sched.Result) {
 func (w *world) bury(p *process, letter *sched.Letter) {
 	r := w.recordOf(letter.Message)
 	w.history.DeadLetters = append(w.history.DeadLetters, r.Message)
+	if letter.Reason == sched.ReasonSkipped {
+		return
+	}
 	switch {
 	case r.nature != good:
 	case w.app.outage == 0:

@@ -84,6 +84,9 @@ func Run(seed uint64, flaw Flaw) error {
 	for range r.IntN(4) {
 		w.after(w.upTo(stormLength), w.steer)
 	}
+	for range r.IntN(6) {
+		w.after(w.upTo(stormLength), w.skip)
+	}
 
 	for steps := 0; !w.finished() && w.broken == nil; steps++ {
 		if w.now > timeLimit || steps > stepLimit {
@@ -140,6 +143,21 @@ func (w *world) steer() {
 	p.later(0, func() {
 		p.event(sched.Event{Kind: sched.Steer, Steering: &odd})
 		p.later(w.upTo(stormLength), func() { p.event(sched.Event{Kind: sched.Steer, Steering: &usual}) })
+	})
+}
+
+// skip skips a message that is in trouble, or whichever has some serial, wherever it is.
+func (w *world) skip() {
+	p := w.members[w.rand.IntN(len(w.members))].process
+	if p == nil {
+		return
+	}
+	p.later(0, func() {
+		serial := w.rand.Int64N(200)
+		if troubles := p.sched.Troubles(); len(troubles) > 0 && !w.oneIn(4) {
+			serial = troubles[w.rand.IntN(len(troubles))].Serial + w.rand.Int64N(2)
+		}
+		p.event(sched.Event{Kind: sched.Skip, Serial: serial})
 	})
 }
 

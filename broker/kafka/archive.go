@@ -1,0 +1,220 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker"
+)
+
+// transactionTimeout is how long a replay that was killed can hold up the others' messages.
+const transactionTimeout = 20 * time.Second
+
+// counted keeps the marks of each destination, so that counting again reads only the new ones.
+type counted struct {
+	mu    sync.Mutex
+	marks map[string]*marks
+}
+
+// An archive is a topic of dead letters, as it was when it was opened.
+type archive struct {
+	*topicLog
+	spans map[partitionID]span
+	marks *marks
+}
+
+func (b *Broker) openArchive(ctx context.Context, destination string, m *marks, exact bool) (*archive, error) {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	a := &archive{marks: m}
+	if a.topicLog, err = openLog(ctx, client, destination); err != nil {
+		return nil, err
+	}
+	if a.spans, err = spansOf(ctx, client, destination); err != nil {
+		return nil, a.explain(err)
+	}
+	return a, m.catchUp(ctx, a.topicLog, exact)
+}
+
+func (a *archive) each(ctx context.Context, fn func(*broker.Message) error) error {
+	for i := range a.leaders {
+		partition := int32(i)
+		s := a.spans[partitionID{a.name, partition}]
+		s.from = a.marks.firstUnmarked(partition, s)
+		var m broker.Message
+		err := a.scan(ctx, partition, s, func(r *kgo.Record) error {
+			receipt := receiptOf(partition, r.Offset)
+			if a.marks.has(receipt) {
+				return nil
+			}
+			m = messageOf(r, "")
+			m.Receipt = receipt
+			return fn(&m)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CountDeadLetters implements broker.Archivist.
+func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n int64, err error) {
+	c := &b.counted
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.marks[destination] == nil {
+		c.marks[destination] = new(marks)
+	}
+	a, err := b.openArchive(ctx, destination, c.marks[destination], false)
+	if err != nil {
+		return 0, named(err)
+	}
+	for id, s := range a.spans {
+		n += a.marks.unmarked(id.partition, s)
+	}
+	return n, nil
+}
+
+// ReadDeadLetters implements broker.Archivist.
+func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error {
+	a, err := b.openArchive(ctx, destination, new(marks), false)
+	if err != nil {
+		return named(err)
+	}
+	return named(a.each(ctx, each))
+}
+
+// A hold writes each batch of replays and its marks in one transaction. All holds on a
+// destination have one transactional id, so the broker lets only the newest write.
+type hold struct {
+	*archive
+	broker  *Broker
+	writer  *kgo.Client
+	retries map[string]int // the partitions of each source topic whose retry topic is ready
+	purged  bool
+}
+
+// TakeDeadLetters implements broker.Archivist.
+func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (broker.Hold, error) {
+	h := &hold{broker: b, retries: map[string]int{}}
+	err := h.open(ctx, destination)
+	if err == nil {
+		err = h.each(ctx, each)
+	}
+	if err == nil {
+		return h, nil
+	}
+	if h.writer != nil {
+		h.writer.Close()
+	}
+	return nil, named(err)
+}
+
+func (h *hold) open(ctx context.Context, destination string) error {
+	client, err := h.broker.client(ctx, false)
+	if err != nil {
+		return err
+	}
+	if _, err := openLog(ctx, client, destination); err != nil {
+		return err
+	}
+	list := marksTopic(destination)
+	if err := h.broker.ensure(ctx, broker.Destination{Name: list, Partitions: 1, DeadLettersOf: destination}); err != nil {
+		return fmt.Errorf("creating topic %q, which lists the dead letters that are replayed: %w", list, classify(err))
+	}
+	h.writer, err = h.broker.newClient(
+		kgo.TransactionalID(list), kgo.TransactionTimeout(transactionTimeout), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchMaxBytes(maxWireBytes), kgo.ProducerBatchCompression(kgo.ZstdCompression(), kgo.Lz4Compression()),
+	)
+	if err != nil {
+		return err
+	}
+	// This shuts the last holder out, so the marks that are read next are all that it made.
+	if _, _, err := h.writer.ProducerID(ctx); err != nil {
+		return fmt.Errorf("starting a transaction with the id %q: %w", list, classify(err))
+	}
+	h.archive, err = h.broker.openArchive(ctx, destination, new(marks), true)
+	return err
+}
+
+func (h *hold) write(ctx context.Context, records []*kgo.Record) error {
+	err := h.writer.BeginTransaction()
+	// The broker's limit on size is for a batch, so a large record goes alone.
+	for err == nil && len(records) > 0 {
+		n, size := 1, sizeOf(records[0])
+		for ; n < len(records) && size+sizeOf(records[n]) < largeMessage; n++ {
+			size += sizeOf(records[n])
+		}
+		err, records = h.writer.ProduceSync(ctx, records[:n]...).FirstErr(), records[n:]
+	}
+	if err == nil {
+		err = h.writer.EndTransaction(ctx, kgo.TryCommit)
+	} else {
+		_ = h.writer.EndTransaction(ctx, kgo.TryAbort) // or the broker does, after the timeout
+	}
+	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
+		err = fmt.Errorf("another replay or purge of %q has taken over (%w)", h.name, err)
+	}
+	return named(classify(err))
+}
+
+func sizeOf(r *kgo.Record) int {
+	n := 32 + len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		n += 8 + len(h.Key) + len(h.Value)
+	}
+	return n
+}
+
+func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (int, error) {
+	if h.retries[topic] == 0 {
+		n, err := h.broker.prepareRetry(ctx, topic, group)
+		if err != nil {
+			return 0, named(err)
+		}
+		h.retries[topic] = n
+	}
+	records, receipts := make([]*kgo.Record, len(msgs)), make([]int64, len(msgs))
+	for i := range msgs {
+		records[i], receipts[i] = retryRecordOf(retryTopic(topic, group), h.retries[topic], &msgs[i]), msgs[i].Receipt
+	}
+	if err := h.write(ctx, append(records, markRecordOf(h.topicLog, "replayed", receipts))); err != nil {
+		return 0, err
+	}
+	return len(msgs), nil
+}
+
+func (h *hold) Purge(ctx context.Context, receipts []int64) error {
+	h.purged = true
+	return h.write(ctx, []*kgo.Record{markRecordOf(h.topicLog, "purged", receipts)})
+}
+
+// Close waits until readers can see the last transaction. After a purge it deletes each
+// partition's records up to the first that is still a dead letter.
+func (h *hold) Close() error {
+	h.writer.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+	defer cancel()
+	if err := h.marks.catchUp(ctx, h.topicLog, true); err != nil || !h.purged {
+		return nil // what was written stands
+	}
+	var before kadm.Offsets
+	for id, s := range h.spans {
+		before.AddOffset(id.topic, id.partition, h.marks.firstUnmarked(id.partition, s), -1)
+	}
+	deleted, err := kadm.NewClient(h.client).DeleteRecords(ctx, before)
+	if err = errors.Join(err, deleted.Error()); err != nil {
+		return fmt.Errorf("kafka: they are marked as purged, but their records stay in topic %q: %w", h.name, classify(err))
+	}
+	return nil
+}

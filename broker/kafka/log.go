@@ -1,0 +1,150 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
+)
+
+// A read asks for as much as will open to about readBytes.
+const (
+	readBytes    = 2 << 20
+	minReadBytes = 32 << 10
+
+	// readTries is how often a read is tried while leaders move.
+	readTries = 20
+)
+
+// A topicLog reads a topic at any offset, outside any group, and keeps nothing between two reads.
+type topicLog struct {
+	client  *kgo.Client
+	name    string
+	id      kadm.TopicID
+	leaders []int32
+	size    int32
+}
+
+// openLog returns broker.ErrNoDestination for a topic that does not exist.
+func openLog(ctx context.Context, client *kgo.Client, topic string) (*topicLog, error) {
+	l := &topicLog{client: client, name: topic, size: minReadBytes}
+	return l, l.explain(l.describe(ctx))
+}
+
+func (l *topicLog) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("topic %q: %w", l.name, classify(err))
+}
+
+func (l *topicLog) describe(ctx context.Context) error {
+	resp, err := metadataRequest(l.name).RequestWith(ctx, l.client)
+	if err != nil {
+		return err
+	}
+	for _, t := range resp.Topics {
+		if err := kerr.ErrorForCode(t.ErrorCode); err != nil {
+			return err
+		}
+		if l.leaders == nil {
+			l.id = t.TopicID
+		} else if l.id != t.TopicID {
+			return kerr.UnknownTopicID
+		}
+		l.leaders = make([]int32, len(t.Partitions))
+		for _, p := range t.Partitions {
+			l.leaders[p.Partition] = p.Leader
+		}
+	}
+	return nil
+}
+
+// A span is the offsets from one up to, and not including, another.
+type span struct{ from, to int64 }
+
+// spansOf returns what each partition of the topics holds.
+func spansOf(ctx context.Context, client *kgo.Client, topics ...string) (map[partitionID]span, error) {
+	admin := kadm.NewClient(client)
+	for try := 1; ; try++ {
+		starts, startErr := admin.ListStartOffsets(ctx, topics...)
+		ends, endErr := admin.ListEndOffsets(ctx, topics...)
+		if err := errors.Join(startErr, endErr, starts.Error(), ends.Error()); kerr.IsRetriable(err) && try < readTries && pause.For(ctx, retryInterval/5) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		spans := map[partitionID]span{}
+		ends.Each(func(end kadm.ListedOffset) {
+			spans[partitionID{end.Topic, end.Partition}] = span{starts[end.Topic][end.Partition].Offset, end.Offset}
+		})
+		return spans, nil
+	}
+}
+
+// read returns some committed records from an offset on, and the offset to go on from.
+// That is the same at the end of the log, and at a transaction that is still open.
+func (l *topicLog) read(ctx context.Context, partition int32, from int64) (records []*kgo.Record, next int64, err error) {
+	for try := 1; ; try++ {
+		records, next, err = l.fetch(ctx, partition, from)
+		if err == nil || isDenial(err) || errors.Is(err, kerr.OffsetOutOfRange) || try == readTries || !pause.For(ctx, retryInterval/2) {
+			return records, next, l.explain(err)
+		}
+		if err := l.describe(ctx); errors.Is(classify(err), broker.ErrNoDestination) {
+			return nil, 0, l.explain(err)
+		}
+	}
+}
+
+func (l *topicLog) fetch(ctx context.Context, partition int32, from int64) ([]*kgo.Record, int64, error) {
+	p := kmsg.NewFetchRequestTopicPartition()
+	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, from, l.size
+	t := kmsg.NewFetchRequestTopic()
+	t.Topic, t.TopicID, t.Partitions = l.name, l.id, []kmsg.FetchRequestTopicPartition{p}
+	req := kmsg.NewPtrFetchRequest()
+	req.MaxBytes, req.IsolationLevel, req.SessionEpoch, req.Topics = l.size, 1, -1, []kmsg.FetchRequestTopic{t}
+	resp, err := req.RequestWith(ctx, l.client.Broker(int(l.leaders[partition])))
+	if err != nil {
+		return nil, 0, err
+	}
+	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
+		return nil, from, err
+	}
+	raw, opened := &resp.Topics[0].Partitions[0], 0
+	opts := kgo.ProcessFetchPartitionOpts{Offset: from, IsolationLevel: kgo.ReadCommitted(), Topic: l.name, Partition: partition}
+	part, next := kgo.ProcessFetchPartition(opts, raw, kgo.DefaultDecompressor(), func(m kgo.FetchBatchMetrics) { opened += m.UncompressedBytes })
+	if opened > 0 {
+		l.size = int32(min(max(minReadBytes, readBytes*len(raw.RecordBatches)/opened), 2*int(l.size), readBytes))
+	}
+	return part.Records, next, part.Err
+}
+
+// scan calls each for the committed records of a span. It waits for a transaction that is open.
+func (l *topicLog) scan(ctx context.Context, partition int32, s span, each func(*kgo.Record) error) error {
+	for s.from < s.to {
+		records, next, err := l.read(ctx, partition, s.from)
+		if err != nil {
+			return err
+		}
+		for _, r := range records {
+			if r.Offset >= s.to {
+				return nil
+			}
+			if err := each(r); err != nil {
+				return err
+			}
+		}
+		if next == s.from && !pause.For(ctx, retryInterval/25) {
+			return ctx.Err()
+		}
+		s.from = next
+	}
+	return nil
+}

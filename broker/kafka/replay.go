@@ -1,0 +1,211 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/progress"
+)
+
+// The owner of a partition also reads that partition of the retry topic, and delivers what it
+// finds under the same claim. So a replayed message takes its turn in its key's lane.
+const (
+	// replayReceipts is added to the offsets of the retry topic.
+	replayReceipts = 1 << 62
+
+	// How often the retry topics are looked at: usually, while replays wait for room, and when that is denied.
+	replayInterval = time.Second
+	replayRoomWait = 20 * time.Millisecond
+	deniedInterval = time.Minute
+
+	// A position on a topic that the group does not subscribe to expires, unless it is committed again.
+	recommitAfter = time.Hour
+)
+
+// A replay is a claim's progress on the retry topic. It is under the claim's lock.
+type replay struct {
+	log    *topicLog
+	ledger *progress.Ledger
+	end    int64
+
+	version, committed uint64
+	committedAt        time.Time
+}
+
+func (s *session) replayLoop(ctx context.Context) {
+	denied := map[string]time.Time{}
+	for pause.For(ctx, replayInterval) {
+		for _, topic := range s.topics {
+			if time.Since(denied[topic]) < deniedInterval || slices.Contains(s.topics, retryTopic(topic, s.sub.Group)) {
+				continue
+			}
+			if err := s.findReplays(ctx, topic); errors.Is(err, broker.ErrDenied) {
+				denied[topic] = time.Now()
+			} else if err != nil {
+				s.log.Debug("cannot look for replayed dead letters", "topic", topic, "error", err)
+			}
+		}
+		for until := time.Now().Add(5 * replayInterval); time.Now().Before(until); {
+			if !s.deliverReplays(ctx) || !pause.For(ctx, replayRoomWait) {
+				break
+			}
+		}
+	}
+}
+
+// findReplays learns how far a topic's retry topic reaches.
+func (s *session) findReplays(ctx context.Context, topic string) error {
+	claims := slices.DeleteFunc(s.held(), func(c *claim) bool { return c.topic != topic })
+	if len(claims) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	// The session's own client would have each read wait for its long fetch.
+	client, err := s.broker.client(ctx, false)
+	if err != nil {
+		return err
+	}
+	log, err := openLog(ctx, client, retryTopic(topic, s.sub.Group))
+	if errors.Is(err, broker.ErrNoDestination) {
+		for _, c := range claims {
+			c.setReplay(nil)
+		}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	spans, err := spansOf(ctx, client, log.name)
+	if err != nil {
+		return log.explain(err)
+	}
+
+	var commits kadm.OffsetResponses
+	for _, c := range claims {
+		at, ok := spans[partitionID{log.name, c.partition}]
+		if !ok || int(c.partition) >= len(log.leaders) || at.to == 0 || c.extendReplay(log, at) {
+			continue
+		}
+		if commits == nil {
+			if commits, err = s.admin.FetchOffsets(ctx, s.sub.Group); err != nil {
+				return err
+			}
+		}
+		saved := startOf(partitionID{log.name, c.partition}, commits, log.id).saved
+		c.setReplay(&replay{log: log, ledger: progress.NewLedger(saved), end: at.to})
+		c.extendReplay(log, at)
+	}
+	return nil
+}
+
+func (c *claim) setReplay(r *replay) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Receipts of one log must not settle those of the next.
+	if c.replay == nil || c.replay.ledger.Unfinished() == 0 {
+		c.replay = r
+	}
+}
+
+// extendReplay reports whether the claim follows this log already.
+func (c *claim) extendReplay(log *topicLog, at span) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := c.replay
+	if r == nil || r.log.id != log.id {
+		return false
+	}
+	if r.end = at.to; r.ledger.Next() < at.from || time.Since(r.committedAt) > recommitAfter {
+		r.ledger.SkipTo(at.from)
+		r.version++
+	}
+	c.reportBacklog()
+	return true
+}
+
+// deliverReplays reports whether any are left.
+func (s *session) deliverReplays(ctx context.Context) (left bool) {
+	for _, c := range s.held() {
+		c.mu.Lock()
+		r, from, room := c.replay, int64(0), 0
+		if r != nil && r.ledger.Next() < r.end {
+			// They have room of their own, or a backlog that fills the buffer would keep them out.
+			window := min(max(1, c.credit.Max/8), pollSize)
+			if left, from = true, r.ledger.Next(); r.ledger.Unfinished() <= window/2 && c.credit.Want > 0 && r.ledger.HasRoom(window, c.listSize()) {
+				room = window - r.ledger.Unfinished()
+			}
+		}
+		c.mu.Unlock()
+		if room == 0 {
+			continue
+		}
+		records, next, err := r.log.read(ctx, c.partition, from)
+		if err != nil {
+			if ctx.Err() == nil {
+				s.log.Warn("cannot read the replayed dead letters; weir will try again", "error", err)
+				pause.For(ctx, 10*replayInterval)
+			}
+			return false
+		}
+		if len(records) > room {
+			records, next = records[:room], records[room].Offset
+		}
+		s.poller.do(func() {
+			if s.poller.claims[c.partitionID] == c {
+				c.Deliver(c.readReplays(r, records, next))
+			}
+		})
+	}
+	return left
+}
+
+func (c *claim) readReplays(r *replay, records []*kgo.Record, next int64) (msgs []broker.Message) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, record := range records {
+		if m, ours := replayOf(record, c.topic); ours && r.ledger.Read(record.Offset) {
+			msgs = append(msgs, m)
+		}
+	}
+	r.ledger.SkipTo(next)
+	r.version++
+	c.reportBacklog()
+	return msgs
+}
+
+// commitReplays is a request of its own, so that trouble with a retry topic holds up no other commit.
+func (s *session) commitReplays(ctx context.Context, claims []*claim) error {
+	req := s.newCommit()
+	var saved []func()
+	for _, c := range claims {
+		c.mu.Lock()
+		if r := c.replay; r != nil && r.version != r.committed && !c.lost.Load() && c.memberID == req.MemberID {
+			m, version := progress.Metadata{Snapshot: r.ledger.Snapshot(), Life: lifeOf(r.log.id), Epoch: -1}, r.version
+			addCommit(req, partitionID{r.log.name, c.partition}, r.log.id, m.Position, -1, m.Encode(int(s.metadataSize.Load())))
+			saved = append(saved, func() {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				r.committed, r.committedAt = version, time.Now()
+			})
+		}
+		c.mu.Unlock()
+	}
+	if len(saved) == 0 {
+		return nil
+	}
+	if err := sendCommit(ctx, s.client, req); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) && !errors.Is(err, kerr.UnknownTopicID) {
+		return err
+	}
+	for _, note := range saved {
+		note()
+	}
+	return nil
+}

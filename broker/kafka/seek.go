@@ -1,0 +1,113 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/broker"
+)
+
+// Locate implements broker.Seeker.
+func (b *Broker) Locate(ctx context.Context, topic string, t time.Time) (map[int32]int64, error) {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return nil, named(err)
+	}
+	listed, err := kadm.NewClient(client).ListOffsetsAfterMilli(ctx, max(0, t.UnixMilli()), topic)
+	offsets := map[int32]int64{}
+	for partition, at := range listed[topic] {
+		offsets[partition] = at.Offset
+	}
+	return offsets, named(classify(cmp.Or(err, listed.Error())))
+}
+
+var errBusyGroup = errors.New("the group has a member that asks for partitions")
+
+// Seek implements broker.Seeker. The broker takes a commit from outside only for a group with
+// no members. So where they are all idle, it joins them: no partition can be assigned until
+// it has left again.
+func (b *Broker) Seek(ctx context.Context, group string, to []broker.Position) error {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return named(err)
+	}
+	s := &survey{client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
+	var topics []string
+	for _, p := range to {
+		topics = append(topics, p.Topic)
+	}
+	if err := s.findTopics(ctx, slices.Compact(topics)); err != nil {
+		return named(classify(err))
+	}
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Group, req.Generation = group, -1
+	for _, p := range to {
+		addCommit(req, partitionID{p.Topic, p.Partition}, s.ids[p.Topic], p.Offset, -1, "")
+	}
+
+	if err = s.checkIdle(ctx); err == nil && len(s.Consumers) > 0 {
+		req.MemberID, req.Generation, err = visit(ctx, client, group, cmp.Or(b.sessionTimeout, defaultSessionTimeout))
+		defer leave(ctx, client, group, req.MemberID)
+		if err == nil {
+			err = s.checkIdle(ctx)
+		}
+	}
+	if err == nil {
+		err = sendCommit(ctx, client, req)
+	}
+	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) {
+		err = errBusyGroup
+	}
+	return named(classify(err))
+}
+
+func (s *survey) checkIdle(ctx context.Context) error {
+	s.Consumers = nil
+	_, err := s.readMembers(ctx)
+	if err == nil && slices.ContainsFunc(s.Consumers, func(c broker.Consumer) bool { return !c.Idle }) {
+		return errBusyGroup
+	}
+	return err
+}
+
+// visit joins a group, and asks for nothing.
+func visit(ctx context.Context, client *kgo.Client, group string, session time.Duration) (member string, generation int32, err error) {
+	nothing := kmsg.NewConsumerMemberMetadata()
+	join := kmsg.NewPtrJoinGroupRequest()
+	join.Group, join.ProtocolType = group, "consumer"
+	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = int32(session.Milliseconds()), int32(minRebalanceTimeout.Milliseconds())
+	for _, name := range []string{weightedProtocol, kgo.CooperativeStickyBalancer().ProtocolName()} {
+		join.Protocols = append(join.Protocols, kmsg.JoinGroupRequestProtocol{Name: name, Metadata: nothing.AppendTo(nil)})
+	}
+	joined, err := join.RequestWith(ctx, client)
+	if err == nil && joined.ErrorCode == kerr.MemberIDRequired.Code {
+		join.MemberID = joined.MemberID
+		joined, err = join.RequestWith(ctx, client)
+	}
+	if err != nil || joined.ErrorCode != 0 {
+		return join.MemberID, 0, cmp.Or(err, kerr.ErrorForCode(cmp.Or(joined, new(kmsg.JoinGroupResponse)).ErrorCode))
+	}
+	sync := kmsg.NewPtrSyncGroupRequest()
+	sync.Group, sync.MemberID, sync.Generation, sync.ProtocolType, sync.Protocol = group, joined.MemberID, joined.Generation, joined.ProtocolType, joined.Protocol
+	synced, err := sync.RequestWith(ctx, client)
+	if err == nil {
+		err = kerr.ErrorForCode(synced.ErrorCode)
+	}
+	return joined.MemberID, joined.Generation, err
+}
+
+func leave(ctx context.Context, client *kgo.Client, group, member string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+	defer cancel()
+	req := kmsg.NewPtrLeaveGroupRequest()
+	req.Group, req.MemberID, req.Members = group, member, []kmsg.LeaveGroupRequestMember{{MemberID: member}}
+	_, _ = req.RequestWith(ctx, client) // or the broker times it out
+}

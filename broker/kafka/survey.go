@@ -1,0 +1,196 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/progress"
+)
+
+// Groups implements broker.Surveyor.
+func (b *Broker) Groups(ctx context.Context) ([]string, error) {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return nil, named(err)
+	}
+	groups, err := kadm.NewClient(client).ListGroups(ctx)
+	return groups.Groups(), named(err)
+}
+
+// Survey implements broker.Surveyor.
+func (b *Broker) Survey(ctx context.Context, group string, topics []string) (broker.Survey, error) {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return broker.Survey{}, named(err)
+	}
+	s := &survey{client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
+	err = s.take(ctx, topics)
+	return s.Survey, named(classify(err))
+}
+
+type survey struct {
+	broker.Survey
+	client  *kgo.Client
+	group   string
+	commits kadm.OffsetResponses
+	ids     map[string]kadm.TopicID // of the topics that exist
+	owners  map[partitionID]string
+}
+
+func (s *survey) take(ctx context.Context, topics []string) (err error) {
+	// Positions come before the ends of the logs, so that none is past its end.
+	if s.commits, err = kadm.NewClient(s.client).FetchOffsets(ctx, s.group); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return fmt.Errorf("reading the positions of group %q: %w", s.group, err)
+	}
+	wanted, err := s.readMembers(ctx)
+	if err != nil {
+		return fmt.Errorf("describing group %q: %w", s.group, err)
+	}
+	if len(topics) == 0 {
+		all := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(wanted), maps.Keys(s.commits)))))
+		topics = slices.DeleteFunc(slices.Clone(all), func(name string) bool {
+			return !slices.Contains(wanted, name) && slices.ContainsFunc(all, func(source string) bool { return name == retryTopic(source, s.group) })
+		})
+	}
+	if err := s.findTopics(ctx, topics); err != nil || len(s.ids) == 0 {
+		return err
+	}
+	spans, err := spansOf(ctx, s.client, slices.Collect(maps.Keys(s.ids))...)
+	if err != nil {
+		return err
+	}
+	for id, at := range spans {
+		if slices.Contains(topics, id.topic) {
+			s.Parts = append(s.Parts, s.partOf(id, at, spans))
+		}
+	}
+	slices.SortFunc(s.Parts, func(a, b broker.Part) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	s.dateWorst(ctx)
+	return nil
+}
+
+// readMembers returns the topics that they ask for.
+func (s *survey) readMembers(ctx context.Context) (topics []string, err error) {
+	admin := kadm.NewClient(s.client)
+	groups, err := admin.DescribeGroups(ctx, s.group)
+	group := groups[s.group]
+	if errors.Is(group.Err, kerr.GroupIDNotFound) || err == nil && group.State == "Dead" {
+		// A group of the newer protocol does not answer to the older request.
+		newer, _ := admin.DescribeConsumerGroups(ctx, s.group) // nor an older broker to this one
+		for _, m := range newer[s.group].Members {
+			topics = append(topics, m.SubscribedTopics...)
+			s.addMember(broker.Consumer{ID: m.MemberID, Host: m.ClientHost}, m.Assignment)
+		}
+		return topics, nil
+	}
+	for _, m := range group.Members {
+		c, owned := broker.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == clientID}, kadm.TopicsSet{}
+		if join, ok := m.Join.AsConsumer(); ok {
+			if topics, c.Idle = append(topics, join.Topics...), len(join.Topics) == 0 && group.State == "Stable"; group.Protocol == weightedProtocol {
+				c.ID = cmp.Or(bidOf(join).Member, c.ID)
+			}
+		}
+		if assigned, ok := m.Assigned.AsConsumer(); ok {
+			for _, t := range assigned.Topics {
+				owned.Add(t.Topic, t.Partitions...)
+			}
+		}
+		s.addMember(c, owned)
+	}
+	return topics, cmp.Or(err, group.Err)
+}
+
+func (s *survey) addMember(c broker.Consumer, owned kadm.TopicsSet) {
+	c.Host = strings.TrimPrefix(c.Host, "/")
+	s.Consumers = append(s.Consumers, c)
+	owned.Each(func(topic string, partition int32) { s.owners[partitionID{topic, partition}] = c.ID })
+}
+
+// findTopics also finds their retry topics.
+func (s *survey) findTopics(ctx context.Context, topics []string) error {
+	if len(topics) == 0 {
+		return nil
+	}
+	names := slices.Clone(topics)
+	for _, topic := range topics {
+		if retry := retryTopic(topic, s.group); !slices.Contains(names, retry) {
+			names = append(names, retry)
+		}
+	}
+	resp, err := metadataRequest(names...).RequestWith(ctx, s.client)
+	if err != nil {
+		return err
+	}
+	for _, t := range resp.Topics {
+		switch err := kerr.ErrorForCode(t.ErrorCode); {
+		case err == nil:
+			s.ids[*t.Topic] = t.TopicID
+		case !slices.Contains(topics, *t.Topic):
+		case errors.Is(err, kerr.UnknownTopicOrPartition):
+			s.Missing = append(s.Missing, *t.Topic)
+		default:
+			return fmt.Errorf("topic %q: %w", *t.Topic, err)
+		}
+	}
+	return nil
+}
+
+func (s *survey) partOf(id partitionID, at span, spans map[partitionID]span) broker.Part {
+	start := startOf(id, s.commits, s.ids[id.topic])
+	p := broker.Part{
+		Topic: id.topic, Partition: id.partition, Start: at.from, End: at.to, Owner: s.owners[id],
+		Position: start.saved.Position, Through: start.saved.Through, Unfinished: start.saved.Unfinished,
+	}
+	if start.fresh {
+		p.Position, p.Through = -1, -1
+	}
+	retry := partitionID{retryTopic(id.topic, s.group), id.partition}
+	p.Replays = unfinished(startOf(retry, s.commits, s.ids[retry.topic]).saved, spans[retry])
+	p.Lag = unfinished(start.saved, at) + p.Replays
+	return p
+}
+
+func unfinished(saved progress.Snapshot, at span) int64 {
+	ledger := progress.NewLedger(saved.CutAt(at.to))
+	ledger.SkipTo(at.from)
+	return ledger.Unread(at.to)
+}
+
+func (s *survey) dateWorst(ctx context.Context) {
+	var worst *broker.Part
+	for i := range s.Parts {
+		if p := &s.Parts[i]; p.Lag > p.Replays && (worst == nil || p.Lag > worst.Lag) {
+			worst = p
+		}
+	}
+	if worst != nil {
+		worst.Oldest = oldestOf(ctx, s.client, worst)
+	}
+}
+
+// oldestOf is zero where that cannot be read, as without the right to.
+func oldestOf(ctx context.Context, client *kgo.Client, p *broker.Part) time.Time {
+	log, err := openLog(ctx, client, p.Topic)
+	if err != nil {
+		return time.Time{}
+	}
+	log.size = 1 // one batch
+	records, _, _ := log.fetch(ctx, p.Partition, max(p.Start, p.Position))
+	if len(records) == 0 {
+		return time.Time{}
+	}
+	return messageOf(records[0], "").Time
+}

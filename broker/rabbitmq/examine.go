@@ -1,0 +1,263 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+)
+
+const useManagement = "add --management http://HOST:15672"
+
+type exam struct {
+	*Broker
+	broker.Patient
+	broker.Findings
+	conn *connection
+}
+
+// Examine implements broker.Examiner. With Declare, it expects those bindings.
+func (b *Broker) Examine(ctx context.Context, p broker.Patient) (broker.Findings, error) {
+	conn, err := b.dial(ctx, "weir doctor", b.heartbeatFor(0))
+	if err != nil {
+		return nil, named(cmp.Or(misconfigured(err), err))
+	}
+	defer conn.close()
+	defer context.AfterFunc(ctx, conn.cut)()
+	e := &exam{Broker: b, Patient: p, conn: conn}
+	e.Add(broker.CheckConnection, broker.OK, fmt.Sprintf("logged in to RabbitMQ %v at %s", conn.Properties["version"], strings.Join(b.hosts, ",")), "")
+	e.publishing(ctx)
+	for _, topic := range p.Topics {
+		places, err := b.placesOf(ctx, topic.Name)
+		switch {
+		case errors.Is(err, broker.ErrDenied):
+			e.Add(broker.CheckPermissions, broker.Problem, fmt.Sprintf("this user has no right to queue %q", topic.Name), "grant read on it, and all rights on the names that start with it")
+		case err != nil:
+			return nil, named(err)
+		case len(places) > 0:
+			e.rights(places[0].queue)
+			e.deadLetters(ctx, topic.DeadLetter)
+			e.managed(ctx, topic.Name, places)
+		case b.declare == nil:
+			e.Add(broker.CheckConnection, broker.Problem, fmt.Sprintf("queue %q does not exist", topic.Name), "check the name and the virtual host, or have weir run create it with --bind EXCHANGE:PATTERN")
+		default:
+			e.Add(broker.CheckConnection, broker.OK, fmt.Sprintf("queue %q does not exist yet; a member will create it", topic.Name), "")
+		}
+	}
+	e.exchanges()
+	e.Pass(broker.CheckPermissions, "this user may read the queue, keep weir's own beside it, and publish dead letters")
+	return e.Findings, nil
+}
+
+func (e *exam) publishing(ctx context.Context) {
+	switch err := e.tryPublishing(ctx, e.Group); {
+	case hasCode(err, amqp.AccessRefused):
+		e.Add(broker.CheckPermissions, broker.Problem, "this user may not publish to the default exchange, so a failed message would hold its key", "grant write on amq.default")
+	case err != nil:
+		e.Add(broker.CheckConnection, broker.Problem, fmt.Sprintf("the broker takes no publish, so dead letters are held: %v", err), "look for a memory or disk alarm: rabbitmq-diagnostics alarms")
+	}
+}
+
+func (e *exam) rights(queue string) {
+	// The broker checks the right before the argument, which it then refuses. So nothing is delivered.
+	err := e.conn.onChannel(func(ch *amqp.Channel) error {
+		_, err := ch.Consume(queue, "", false, false, false, false, amqp.Table{"x-priority": "none"})
+		return err
+	})
+	if hasCode(err, amqp.AccessRefused) && !strings.Contains(err.Error(), "exclusive") {
+		e.Add(broker.CheckPermissions, broker.Problem, fmt.Sprintf("this user may not read queue %q", queue), "grant read on it")
+	}
+	if _, err := e.conn.lock(helperName(queue, "doctor")); hasCode(err, amqp.AccessRefused) {
+		e.Add(broker.CheckPermissions, broker.Problem, "this user may not create weir's own queues, which key order, crash quarantine and the guard against a delivery limit need",
+			fmt.Sprintf("grant configure and read on the names that start with %q", helperName(queue, "")))
+	}
+}
+
+func (e *exam) exchanges() {
+	if e.declare == nil {
+		return
+	}
+	for _, b := range e.declare.Bindings {
+		if exists, err := e.conn.hasExchange(b.Exchange); !exists && err == nil {
+			e.Add(broker.CheckBindings, broker.Problem, fmt.Sprintf("exchange %q does not exist", b.Exchange), "check its name in --bind, or have its publisher declare it")
+		}
+	}
+}
+
+func (e *exam) deadLetters(ctx context.Context, name string) {
+	before := len(e.Findings)
+	switch _, err := e.count(ctx, name); {
+	case errors.Is(err, broker.ErrDenied):
+		e.Add(broker.CheckDeadLetters, broker.Warning, fmt.Sprintf("this user has no right to queue %q, and so cannot create it", name), "grant configure and read on it, or see that it exists")
+	case err != nil:
+		e.Add(broker.CheckDeadLetters, broker.OK, fmt.Sprintf("queue %q does not exist yet; a member will create it", name), "")
+	case e.management == nil:
+		e.Add(broker.CheckDeadLetters, broker.Unknown, fmt.Sprintf("queue %q exists; whether it keeps what it gets is unknown", name), useManagement)
+	default:
+		if q, ok := e.details(ctx, name); ok {
+			e.losses(ctx, broker.CheckDeadLetters, name, &q)
+			if len(e.Findings) == before {
+				e.Add(broker.CheckDeadLetters, broker.OK, fmt.Sprintf("queue %q takes dead letters, and keeps them", name), "")
+			}
+		}
+	}
+}
+
+func (e *exam) details(ctx context.Context, queue string) (queueDetails, bool) {
+	q, err := e.management.queue(ctx, queue)
+	if err != nil {
+		e.Add(broker.CheckConnection, broker.Problem, err.Error(), "check --management")
+	}
+	return q, err == nil
+}
+
+// managed is the checks that need the management API.
+func (e *exam) managed(ctx context.Context, topic string, places []place) {
+	if e.management == nil {
+		e.Add(broker.CheckBindings, broker.Unknown, fmt.Sprintf("the bindings of %q are unknown", topic), useManagement)
+		e.Add(broker.CheckSettings, broker.Unknown, fmt.Sprintf("the arguments and policies of %q are unknown", topic), useManagement)
+		e.Add(broker.CheckRetention, broker.Unknown, fmt.Sprintf("whether %q expires messages is unknown", topic), useManagement)
+		e.ackTimeouts(topic, e.ackTimeout)
+		return
+	}
+	for _, p := range places {
+		q, ok := e.details(ctx, p.queue)
+		if !ok {
+			return
+		}
+		e.losses(ctx, broker.CheckSettings, p.queue, &q)
+		limit := e.ackTimeout
+		if ms, _ := q.limit("consumer-timeout"); ms > 0 {
+			limit = time.Duration(ms) * time.Millisecond
+		}
+		e.ackTimeouts(p.queue, limit)
+	}
+	e.Pass(broker.CheckSettings, fmt.Sprintf("no setting of %q drops messages", topic))
+	e.Pass(broker.CheckRetention, fmt.Sprintf("%q deletes no message for its age or its backlog", topic))
+	e.bindings(ctx, topic, places)
+	e.CompareClocks("the broker", "this machine", time.Duration(e.management.ahead.Load()))
+}
+
+func (e *exam) ackTimeouts(queue string, limit time.Duration) {
+	switch {
+	case e.Timeout >= limit:
+		e.Add(broker.CheckTimeouts, broker.Problem, fmt.Sprintf("an attempt may take %v, and the broker closes the channel of %q after %v", e.Timeout, queue, limit),
+			"lower --timeout, or raise the queue's consumer-timeout with a policy and give that in the URL's consumer_timeout")
+	case limit < e.ackTimeout:
+		e.Add(broker.CheckTimeouts, broker.Warning, fmt.Sprintf("queue %q has a consumer timeout of %v, and weir expects %v", queue, limit, e.ackTimeout),
+			fmt.Sprintf("add consumer_timeout=%v to the broker's URL", limit))
+	}
+}
+
+func (e *exam) losses(ctx context.Context, check broker.Check, name string, q *queueDetails) {
+	problem := func(check broker.Check, what, fix string) {
+		e.Add(check, broker.Problem, fmt.Sprintf("queue %q %s", name, what), fix)
+	}
+	if !q.Durable {
+		problem(check, "is not durable, so a restart of the broker deletes it with its messages", "move to a durable quorum queue")
+	}
+	if q.AutoDelete {
+		problem(check, "is deleted with its messages when its last consumer stops", "move to a queue without auto-delete")
+	}
+	if ms, _ := q.limit("expires"); ms > 0 {
+		problem(check, fmt.Sprintf("is deleted with its messages after %v without a consumer", time.Duration(ms)*time.Millisecond), "take expires out of its policy or arguments")
+	}
+	if q.Type == "stream" {
+		problem(check, "is a stream, which weir does not consume", "use a quorum or classic queue")
+	}
+	if n, _ := q.limit("delivery-limit"); q.Type == "quorum" && n >= 0 && n < shelveAfter {
+		problem(check, fmt.Sprintf("gives a message up after %d returns, before weir can move it to safety", n), "set delivery-limit to 20, or -1, in its policy")
+	}
+
+	nowhere, catches := e.deadEnd(ctx, q), "give it a dead-letter-exchange with a queue bound to it"
+	if nowhere == "" {
+		return
+	}
+	if check == broker.CheckSettings {
+		check = broker.CheckRetention
+	}
+	if ms, _ := q.limit("message-ttl"); ms >= 0 {
+		problem(check, fmt.Sprintf("deletes a message that waits for %v, and %s", time.Duration(ms)*time.Millisecond, nowhere), "take message-ttl out of its policy or arguments, or "+catches)
+	}
+	overflow, _ := q.text("overflow")
+	for _, setting := range []string{"max-length", "max-length-bytes"} {
+		if n, _ := q.limit(setting); n >= 0 && !strings.HasPrefix(overflow, "reject-publish") {
+			problem(check, fmt.Sprintf("deletes its oldest messages at %s %d, and %s", setting, n, nowhere), "set overflow to reject-publish in its policy, or "+catches)
+		}
+	}
+}
+
+// deadEnd says why what a queue gives up on is lost, or returns "".
+func (e *exam) deadEnd(ctx context.Context, q *queueDetails) string {
+	exchange, set := q.text("dead-letter-exchange")
+	key, keyed := q.text("dead-letter-routing-key")
+	switch {
+	case !set:
+		return "it has no dead-letter exchange"
+	case exchange == "" && !keyed:
+		return "its dead-letter exchange is the default one, with no routing key"
+	case exchange == "":
+		if _, err := e.management.queue(ctx, key); errors.Is(err, broker.ErrNoDestination) {
+			return fmt.Sprintf("its dead-letter queue %q does not exist", key)
+		}
+		return ""
+	}
+	bound, err := ask[[]bindingDetails](ctx, e.management, "exchanges", e.vhost, exchange, "bindings", "source")
+	kind, _ := ask[exchangeDetails](ctx, e.management, "exchanges", e.vhost, exchange)
+	if keyed && kind.Type == amqp.ExchangeDirect {
+		bound = slices.DeleteFunc(bound, func(b bindingDetails) bool { return b.Key != key })
+	}
+	if errors.Is(err, broker.ErrNoDestination) || err == nil && len(bound) == 0 {
+		return fmt.Sprintf("its dead-letter exchange %q leads to no queue", exchange)
+	}
+	return ""
+}
+
+func (e *exam) bindings(ctx context.Context, topic string, places []place) {
+	path := []string{"queues", e.vhost, topic, "bindings"}
+	if _, err := ask[exchangeDetails](ctx, e.management, "exchanges", e.vhost, helperName(topic, inletRole)); err == nil || places[0].queue != topic {
+		path = []string{"exchanges", e.vhost, helperName(topic, inletRole), "bindings", "destination"}
+	}
+	found, err := ask[[]bindingDetails](ctx, e.management, path...)
+	if err != nil {
+		e.Add(broker.CheckBindings, broker.Unknown, err.Error(), "check --management")
+		return
+	}
+	before := len(e.Findings)
+	var has []Binding
+	var names []string
+	for _, b := range slices.DeleteFunc(found, func(b bindingDetails) bool { return b.Source == "" }) {
+		one := Binding{b.Source, b.Key}
+		has, names = append(has, one), append(names, one.quoted())
+		kind, _ := ask[exchangeDetails](ctx, e.management, "exchanges", e.vhost, b.Source) // without an answer, it has no kind
+		switch {
+		case kind.Type == amqp.ExchangeDirect && strings.ContainsAny(b.Key, "*#"):
+			e.Add(broker.CheckBindings, broker.Problem, fmt.Sprintf("the binding %s has a wildcard, which a direct exchange takes letter for letter", one.quoted()), "bind each key by itself, or use a topic exchange")
+		case kind.Type == amqp.ExchangeTopic && slices.ContainsFunc(strings.Split(b.Key, "."), func(word string) bool { return len(word) > 1 && strings.ContainsAny(word, "*#") }):
+			e.Add(broker.CheckBindings, broker.Problem, fmt.Sprintf("the binding %s has a wildcard within a word, where it matches only itself", one.quoted()), "let * or # stand alone between dots, as in order.*")
+		case e.declare != nil && !slices.Contains(e.declare.Bindings, one):
+			e.Add(broker.CheckBindings, broker.Warning, fmt.Sprintf("%q also has the binding %s, which --bind does not name", topic, one.quoted()), "remove it if it is left over; weir never does")
+		}
+	}
+	for _, b := range cmp.Or(e.declare, &Declaration{}).Bindings {
+		if !slices.Contains(has, b) {
+			e.Add(broker.CheckBindings, broker.Problem, fmt.Sprintf("%q lacks the binding %s, so those messages do not reach it", topic, b.quoted()), "start a member with that --bind")
+		}
+	}
+	switch {
+	case len(e.Findings) > before:
+	case len(has) == 0:
+		e.Add(broker.CheckBindings, broker.Warning, fmt.Sprintf("%q is bound to no exchange, so it gets only what is published straight to it", topic), "if it should get an exchange's messages, add --bind EXCHANGE:PATTERN")
+	default:
+		e.Add(broker.CheckBindings, broker.OK, fmt.Sprintf("%q is bound to %s", topic, strings.Join(names, ", ")), "")
+	}
+}
+
+func (b Binding) quoted() string { return fmt.Sprintf("%q", b.Exchange+":"+b.Pattern) }

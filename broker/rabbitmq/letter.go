@@ -1,0 +1,73 @@
+package rabbitmq
+
+import (
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+)
+
+// isReplay takes only what came as weir sends it, so a producer's headers cannot pose as properties.
+func isReplay(d *amqp.Delivery) bool {
+	_, replayed := d.Headers[broker.HeaderReplays]
+	return replayed && (d.Exchange == "" || strings.HasSuffix(d.Exchange, helperName("", inletRole)))
+}
+
+// restored undoes publishingOf: it is the delivery as the original was.
+func restored(d amqp.Delivery) *amqp.Delivery {
+	d.Headers = maps.Clone(d.Headers)
+	take := func(name string, into *string) {
+		if text, ok := d.Headers["weir-"+name].(string); ok {
+			*into = text
+			delete(d.Headers, "weir-"+name)
+		}
+	}
+	if _, copied := d.Headers["weir-exchange"]; copied || d.Headers["weir-routing-key"] != nil {
+		d.Exchange, d.RoutingKey = "", ""
+	}
+	mode := ""
+	take("exchange", &d.Exchange)
+	take(broker.RoutingKey, &d.RoutingKey)
+	take("expiration", &d.Expiration)
+	take("user-id", &d.UserId)
+	take("delivery-mode", &mode)
+	if n, err := strconv.ParseUint(mode, 10, 8); err == nil {
+		d.DeliveryMode = uint8(n)
+	}
+	for _, name := range routingHeaders {
+		if value, ok := d.Headers["weir-"+strings.ToLower(name)]; ok {
+			d.Headers[name] = value
+			delete(d.Headers, "weir-"+strings.ToLower(name))
+		}
+	}
+	delete(d.Headers, copyHeader)
+	return &d
+}
+
+// letterOf also tells the story of a message that the broker itself gave up on, as for its TTL.
+func letterOf(queue string, delivery amqp.Delivery) broker.Message {
+	d := restored(delivery)
+	d.Redelivered = false
+	deaths, _ := d.Headers["x-death"].([]any)
+	if _, ours := d.Headers[broker.HeaderFormat]; ours || len(deaths) == 0 {
+		return messageOf(queue, d)
+	}
+	last, _ := deaths[0].(amqp.Table)
+	reason, _ := last["reason"].(string)
+	d.Headers[broker.HeaderReason], d.Headers[broker.HeaderError] = reason, "RabbitMQ dead-lettered it: "+reason
+	if source, ok := last["queue"].(string); ok {
+		d.Headers[broker.HeaderTopic] = topicOf(source)
+	}
+	if at, ok := last["time"].(time.Time); ok {
+		d.Headers[broker.HeaderFailedAt] = at.UTC().Format(time.RFC3339)
+	}
+	if keys, _ := last["routing-keys"].([]any); len(keys) > 0 && d.Headers[broker.HeaderReplays] == nil {
+		d.Exchange, _ = last["exchange"].(string)
+		d.RoutingKey, _ = keys[0].(string)
+	}
+	return messageOf(queue, d)
+}

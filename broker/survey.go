@@ -1,0 +1,80 @@
+package broker
+
+import (
+	"context"
+	"time"
+)
+
+// A Surveyor is a Broker that can tell how far a group has come, whoever runs it.
+type Surveyor interface {
+	// Survey changes nothing. With no topics it covers those on which the group has a
+	// position or a member.
+	Survey(ctx context.Context, group string, topics []string) (Survey, error)
+
+	// Groups lists the groups, where the broker has them.
+	Groups(ctx context.Context) ([]string, error)
+}
+
+// A Survey is the broker's view of a group.
+type Survey struct {
+	Parts     []Part // by topic and partition
+	Missing   []string
+	Consumers []Consumer
+}
+
+// A Part is a partition, or a queue.
+type Part struct {
+	Topic     string
+	Partition int32
+
+	// Lag counts the unfinished messages of a log, and those that wait in a queue.
+	Lag int64
+
+	// Unacknowledged counts those that a queue's consumers have, or is nil if that is not known.
+	Unacknowledged *int64
+
+	// The rest is a log's. Position is -1 where the group has none. Offsets from there up
+	// to Through are finished too, except those in Unfinished.
+	Start, End        int64
+	Position, Through int64
+	Unfinished        []int64
+
+	// Replays is the part of Lag that is replayed dead letters.
+	Replays int64
+
+	// Oldest is the timestamp at Position, of the part with the most lag.
+	Oldest time.Time
+
+	Owner string // the ID of a Consumer
+}
+
+// A Consumer is one that the broker knows. A queue knows only how many it has.
+type Consumer struct {
+	ID   string // the member's own, where the broker has that
+	Host string
+
+	// Weir says that it is a member of weir's, whatever its ID.
+	Weir bool
+
+	// Idle says that it asks for no topic, as a drained member does.
+	Idle bool
+}
+
+// A Seeker is a Surveyor that can move a group's positions.
+type Seeker interface {
+	Surveyor
+
+	// Locate returns each partition's first offset that is stamped at or after t, or else its end.
+	Locate(ctx context.Context, topic string, t time.Time) (map[int32]int64, error)
+
+	// Seek sets positions, and forgets what was finished beyond them. It fails
+	// unless all the group's consumers are Idle.
+	Seek(ctx context.Context, group string, to []Position) error
+}
+
+// A Position is the next offset that a group reads in a partition.
+type Position struct {
+	Topic     string
+	Partition int32
+	Offset    int64
+}

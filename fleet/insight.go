@@ -1,0 +1,159 @@
+package fleet
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// insightLife is the longest that an Insight which has not changed goes unsent.
+const insightLife = 10 * time.Second
+
+// An Insight is what a member tells people of its work. Other members have no use for it.
+type Insight struct {
+	Format int    `json:"format"`
+	Member string `json:"member"`
+
+	Settings Settings       `json:"settings"`
+	Topics   []TopicInsight `json:"topics"`
+	Stuck    []Stuck        `json:"stuck,omitempty"`
+	Hot      []HotKey       `json:"hot,omitempty"`
+	Sickness string         `json:"sickness,omitempty"`
+
+	// Dossier answers a Command's Dossiers, once. It is gzipped JSON.
+	Dossier []byte `json:"dossier,omitempty"`
+}
+
+// Settings are those in force. None is a secret.
+type Settings struct {
+	Order        string        `json:"order"`
+	Concurrency  int           `json:"concurrency"`
+	Rate         float64       `json:"rate"`
+	Batch        int           `json:"batch"`
+	Attempts     int           `json:"attempts"`
+	OnExhausted  string        `json:"on_exhausted"`
+	Backoff      time.Duration `json:"backoff_ns"`
+	Timeout      time.Duration `json:"timeout_ns"`
+	DrainTimeout time.Duration `json:"drain_timeout_ns"`
+	MaxWait      time.Duration `json:"max_wait_ns"`
+	Session      time.Duration `json:"session_timeout_ns"`
+	BufferBytes  int           `json:"buffer_bytes"`
+	Lease        bool          `json:"lease"`
+}
+
+// A TopicInsight is the part of an Insight that is about one topic.
+type TopicInsight struct {
+	Topic      string `json:"topic"`
+	DeadLetter string `json:"dead_letter"`
+
+	// Away says why it cannot be consumed.
+	Away string `json:"away,omitempty"`
+
+	Outage bool `json:"outage,omitempty"`
+
+	// Faults is how many different messages have failed since the last success, and Error the last error of one.
+	Faults int    `json:"faults,omitempty"`
+	Error  Excuse `json:"error,omitzero"`
+
+	// Throttled is the limit on concurrency while the handler says that it is busy.
+	Throttled int `json:"throttled,omitempty"`
+
+	// Saturated says that messages wait for a worker.
+	Saturated bool `json:"saturated,omitempty"`
+
+	// Buffered is the messages in memory, for each queue that it has a claim on. A log needs none.
+	Buffered map[int32]int `json:"buffered,omitempty"`
+}
+
+// An Excuse is a handler's error. It may repeat the message's body, so it comes also with those words masked.
+type Excuse struct {
+	Text   string `json:"text"`
+	Masked string `json:"masked"`
+}
+
+// Stuck is a message that has held its key up for a while.
+type Stuck struct {
+	Topic     string    `json:"topic"`
+	Partition int32     `json:"partition"`
+	Offset    int64     `json:"offset"`
+	Key       string    `json:"key"`
+	ID        string    `json:"id"`
+	Serial    int64     `json:"serial"` // names it in a Command's Skip
+	State     Plight    `json:"state"`
+	Since     time.Time `json:"since"`
+	Attempt   int       `json:"attempt"`
+	Behind    int       `json:"behind"`
+	Error     Excuse    `json:"error"`
+}
+
+// A Plight is the way in which a message is stuck.
+type Plight string
+
+// The plights.
+const (
+	Retrying  Plight = "retrying"
+	Held      Plight = "held" // it has used its attempts
+	Postponed Plight = "postponed"
+	TooEarly  Plight = "too-early"
+	Running   Plight = "running"
+	Hung      Plight = "hung"     // its handler ignores its timeout
+	Unstored  Plight = "unstored" // the broker refuses its dead letter
+)
+
+// A HotKey has many messages waiting in memory. Whole stands for a partition that runs in its own order.
+type HotKey struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Key       string `json:"key"`
+	Whole     bool   `json:"whole,omitempty"`
+	Waiting   int    `json:"waiting"`
+}
+
+// insightSender is the beat loop's.
+type insightSender struct {
+	last []byte
+	at   time.Time
+}
+
+// next returns nil while there is nothing new to say.
+func (s *insightSender) next(m *Member) []byte {
+	if m.cfg.Insight == nil {
+		return nil
+	}
+	insight := m.cfg.Insight(m.wantsDossier.Swap(false))
+	insight.Format, insight.Member = format, m.id
+	text, _ := json.Marshal(insight) // its figures are finite
+	if len(text) > broker.MaxNote || bytes.Equal(text, s.last) && time.Since(s.at) < insightLife {
+		return nil
+	}
+	s.last, s.at = text, time.Now()
+	return text
+}
+
+func decodeInsight(text []byte) (*Insight, bool) {
+	insight := new(Insight)
+	return insight, len(text) <= broker.MaxNote && json.Unmarshal(text, insight) == nil && insight.Format == format
+}
+
+// A Dossier is a member's part of an incident report. It has no secret, and no message's body.
+type Dossier struct {
+	Go     string   `json:"go"`
+	Events []string `json:"events"` // the last lines of its log
+	Stacks string   `json:"stacks"`
+}
+
+const maxDossierText = 16 << 20
+
+// decodeDossier returns nil for one that is damaged.
+func decodeDossier(packed []byte) *Dossier {
+	d := new(Dossier)
+	r, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil || json.NewDecoder(io.LimitReader(r, maxDossierText)).Decode(d) != nil {
+		return nil
+	}
+	return d
+}

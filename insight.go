@@ -1,0 +1,164 @@
+package weir
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/mask"
+	"github.com/weir/weir/internal/sched"
+)
+
+// How long a message holds its key up before people are told.
+const (
+	failingPatience = 5 * time.Second
+	waitingPatience = 10 * time.Second // postponed, too early or running
+)
+
+const (
+	maxStuck      = 10
+	maxHot        = 5
+	maxExcuseText = 300
+)
+
+// excuses remember what has been masked, since that reads the whole body, which is not always at hand.
+type excuses struct {
+	ofSerial map[int64]fleet.Excuse
+	ofTopic  map[string]fleet.Excuse // the last, which outlasts a ghost's claims
+}
+
+func (x *excuses) update(troubles []sched.Trouble) {
+	known := map[int64]fleet.Excuse{}
+	for _, t := range troubles {
+		text, last := cut(t.Cause.Error(), maxExcuseText), x.ofSerial[t.Serial]
+		switch {
+		case last.Text == text && last.Masked != mask.All(text):
+		case t.Body == nil:
+			last = fleet.Excuse{Text: mask.Secrets(text), Masked: mask.All(text)}
+		default:
+			last = fleet.Excuse{Text: mask.Secrets(text), Masked: mask.Body(text, t.Body)}
+		}
+		known[t.Serial] = last
+	}
+	x.ofSerial = known
+}
+
+func (e *engine) insight(withDossier bool) (in fleet.Insight) {
+	if withDossier {
+		in.Dossier = e.dossier()
+	}
+	if err := e.member.State().Sickness; err != nil {
+		in.Sickness = mask.Secrets(cut(err.Error(), maxExcuseText))
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	c := &e.cfg
+	in.Settings = fleet.Settings{
+		Order: string(c.Order), Concurrency: e.concurrency(), Rate: cmp.Or(e.plan.Rate, c.Rate), Batch: c.BatchSize, Attempts: c.Attempts,
+		OnExhausted: string(c.OnExhausted), Backoff: c.Backoff, Timeout: c.Timeout, DrainTimeout: c.DrainTimeout, MaxWait: c.MaxWait,
+		Session: c.SessionTimeout, BufferBytes: c.MaxBufferedBytes, Lease: c.Lease != nil,
+	}
+	if !e.ordered {
+		in.Settings.Order = string(OrderNone)
+	}
+	troubles := e.sched.Troubles()
+	e.excuses.update(troubles)
+	for _, t := range troubles {
+		e.excuses.ofTopic[e.claims[t.Claim].info.Topic] = e.excuses.ofSerial[t.Serial]
+	}
+	in.Topics, in.Stuck = e.topicInsights(), e.stuckMessages(troubles)
+	for _, q := range e.sched.LongestQueues(maxHot) {
+		at := e.claims[q.Claim].info
+		in.Hot = append(in.Hot, fleet.HotKey{Topic: at.Topic, Partition: at.Partition, Key: cut(q.Key, maxKeyText), Whole: q.Whole, Waiting: q.Size})
+	}
+	return in
+}
+
+func (e *engine) topicInsights() []fleet.TopicInsight {
+	topics, running := make([]fleet.TopicInsight, len(e.cfg.Topics)), 0
+	for _, s := range e.sched.Stats() {
+		at := e.claims[s.Claim].info
+		t := &topics[slices.Index(e.cfg.Topics, at.Topic)]
+		if t.Saturated, running = t.Saturated || s.Spare, running+s.Running; e.isLog {
+			continue
+		}
+		if t.Buffered == nil {
+			t.Buffered = map[int32]int{}
+		}
+		t.Buffered[at.Partition] = s.Held
+	}
+	for i, topic := range e.cfg.Topics {
+		t, s := &topics[i], e.sched.TopicStats(topic)
+		t.Topic, t.DeadLetter, t.Outage, t.Faults = topic, e.cfg.deadLetterOf(topic), s.Outage && s.Faults > 0, s.Faults
+		if s.Faults > 0 || e.plan.Topics[i].Ghost {
+			t.Error = e.excuses.ofTopic[topic]
+		}
+		if s.Limit < s.Ceiling {
+			t.Throttled = s.Limit
+		}
+		// A queue gives a slow handler only what can start at once, so nothing waits here.
+		t.Saturated = t.Saturated || running >= e.concurrency()-e.concurrency()/8
+		if cause := e.totals.topics[topic].waiting; cause != nil && (e.cfg.Lease == nil || e.term != nil) {
+			t.Away = mask.Secrets(cut(cause.Error(), maxExcuseText))
+		}
+	}
+	return topics
+}
+
+func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []fleet.Stuck) {
+	now := e.now()
+	add := func(t sched.Trouble, state fleet.Plight) {
+		if c := e.claims[t.Claim]; c != nil && len(stuck) < maxStuck {
+			stuck = append(stuck, fleet.Stuck{
+				Topic: c.info.Topic, Partition: c.info.Partition, Offset: t.Offset, Key: cut(t.Key, maxKeyText), ID: cut(t.ID, maxKeyText), Serial: t.Serial,
+				State: state, Since: e.epoch.Add(t.Since).UTC(), Attempt: t.Attempt, Behind: t.Behind, Error: e.excuses.ofSerial[t.Serial],
+			})
+		}
+	}
+	for _, t := range troubles {
+		switch age := now - t.Since; {
+		case t.Unstored:
+			add(t, fleet.Unstored)
+		case t.Held:
+			add(t, fleet.Held)
+		case t.Outcome == sched.Postponed && age >= waitingPatience:
+			add(t, fleet.Postponed)
+		case t.Outcome == sched.NotYet && age >= waitingPatience:
+			add(t, fleet.TooEarly)
+		case t.Outcome != sched.Postponed && t.Outcome != sched.NotYet && age >= failingPatience:
+			add(t, fleet.Retrying)
+		}
+	}
+
+	e.workers.eachRunning(func(one *worker) {
+		t, m := one.task.job.Trouble(), &one.originals.msgs[0]
+		t.Key, t.ID, t.Offset = string(m.Key[:min(len(m.Key), 2*maxKeyText)]), m.ID, m.Offset
+		usual := e.cfg.Timeout / 2
+		if s := e.sched.TopicStats(one.task.claim.info.Topic); s.Jobs > 0 {
+			usual = 10 * s.Busy / time.Duration(s.Jobs)
+		}
+		switch i, age := slices.IndexFunc(stuck, func(s fleet.Stuck) bool { return s.Serial == t.Serial }), now-t.Since; {
+		case age > e.cfg.Timeout+stuckAfter && i >= 0:
+			stuck[i].State = fleet.Hung
+		case age > e.cfg.Timeout+stuckAfter:
+			add(t, fleet.Hung)
+		case age > max(waitingPatience, usual) && i < 0:
+			add(t, fleet.Running)
+		}
+	})
+	slices.SortFunc(stuck, func(a, b fleet.Stuck) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Serial, b.Serial)) })
+	return stuck
+}
+
+// skip also cancels the message's handler, if that is running.
+func (e *engine) skip(serial int64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.stepLocked(sched.Event{Kind: sched.Skip, Serial: serial})
+	e.workers.eachRunning(func(one *worker) {
+		if one.task.job.Trouble().Serial == serial {
+			one.task.ctx.abort()
+		}
+	})
+}

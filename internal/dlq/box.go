@@ -1,0 +1,135 @@
+package dlq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// A Box is where a group's dead letters are.
+type Box struct {
+	archivist broker.Archivist
+	log       bool
+	group     string
+	topics    []broker.Topic
+
+	// Progress, if set, hears how many of a stage's letters are done.
+	Progress func(stage string, done, total int64)
+}
+
+// Open does no I/O.
+func Open(b broker.Broker, group string, topics []broker.Topic) (*Box, error) {
+	archivist, ok := b.(broker.Archivist)
+	if !ok {
+		return nil, fmt.Errorf("weir cannot read dead letters on %s", b.Traits().Name)
+	}
+	return &Box{archivist: archivist, log: b.Traits().Log, group: group, topics: topics}, nil
+}
+
+// Destinations returns the topics or queues that hold them.
+func (b *Box) Destinations() (names []string) {
+	for _, t := range b.topics {
+		if !slices.Contains(names, t.DeadLetter) {
+			names = append(names, t.DeadLetter)
+		}
+	}
+	return names
+}
+
+// A Filter picks dead letters. Its zero value picks all.
+type Filter struct {
+	IDs          []string // or their beginnings
+	Key          *string
+	Reason       string
+	Error        string // a part of it, in any letter case
+	Pattern      string // that of a Kind
+	Since, Until time.Time
+}
+
+func (f *Filter) picks(l *Letter) bool {
+	return (f.Key == nil || l.Key == *f.Key) && (f.Reason == "" || strings.EqualFold(l.Reason, f.Reason)) &&
+		!l.FailedAt.Before(f.Since) && (f.Until.IsZero() || !l.FailedAt.After(f.Until)) &&
+		(f.Error == "" || strings.Contains(strings.ToLower(l.Error), strings.ToLower(f.Error))) &&
+		(f.Pattern == "" || patternOf(l.Error, l.Key) == f.Pattern) &&
+		(len(f.IDs) == 0 || slices.ContainsFunc(f.IDs, func(id string) bool { return strings.HasPrefix(l.identify(), strings.ToLower(id)) }))
+}
+
+// owns tells the group's letters from others' in a destination that they share. A queue
+// has one group, whatever its members call that.
+func (b *Box) owns(l *Letter, destination string) bool {
+	if b.log && l.group != "" && l.group != b.group {
+		return false
+	}
+	i := slices.IndexFunc(b.topics, func(t broker.Topic) bool { return t.DeadLetter == destination && (l.Topic == t.Name || l.Topic == "") })
+	if i >= 0 && l.Topic == "" && !slices.ContainsFunc(b.topics[i+1:], func(t broker.Topic) bool { return t.DeadLetter == destination }) {
+		l.Topic = b.topics[i].Name
+	}
+	return i >= 0
+}
+
+// A Reach says how far a reading got.
+type Reach struct {
+	Read     int64 `json:"read"`
+	Total    int64 `json:"total"`
+	Complete bool  `json:"complete"`
+}
+
+// errEnough ends a reading early.
+var errEnough = errors.New("enough")
+
+const progressEvery = 1024
+
+// visit reads each destination that exists with open, and calls each for what the filter picks.
+// It stops once patience has passed, unless that is zero.
+func (b *Box) visit(ctx context.Context, f Filter, patience time.Duration, open func(destination string, each func(*broker.Message) error) error, each func(*Letter) error) (r Reach, err error) {
+	began := time.Now()
+	var present []string
+	for _, destination := range b.Destinations() {
+		n, err := b.archivist.CountDeadLetters(ctx, destination)
+		if errors.Is(err, broker.ErrNoDestination) {
+			continue
+		} else if err != nil {
+			return r, err
+		}
+		r.Total, present = r.Total+n, append(present, destination)
+	}
+	for _, destination := range present {
+		var l Letter
+		err = open(destination, func(m *broker.Message) error {
+			if r.Read%progressEvery == 0 && r.Read > 0 {
+				if b.report("reading", r.Read, r.Total); patience > 0 && time.Since(began) > patience {
+					return errEnough
+				}
+			}
+			r.Read++
+			if l = parse(m); b.owns(&l, destination) && f.picks(&l) {
+				return each(&l)
+			}
+			return nil
+		})
+		if errors.Is(err, errEnough) {
+			return r, nil
+		} else if err != nil {
+			return r, err
+		}
+	}
+	r.Total, r.Complete = r.Read, true
+	return r, nil
+}
+
+func (b *Box) read(ctx context.Context, f Filter, patience time.Duration, each func(*Letter) error) (Reach, error) {
+	return b.visit(ctx, f, patience, func(destination string, each func(*broker.Message) error) error {
+		return b.archivist.ReadDeadLetters(ctx, destination, each)
+	}, each)
+}
+
+func (b *Box) report(stage string, done, total int64) {
+	if b.Progress != nil {
+		b.Progress(stage, done, max(done, total))
+	}
+}

@@ -1,0 +1,144 @@
+package status
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/plain"
+)
+
+const (
+	// passingThrough is the seconds of work that are no backlog. Other programs commit less often.
+	passingThrough      = 3
+	passingThroughOther = 15
+
+	// catchingUp is the most seconds that a healthy group needs for its backlog.
+	catchingUp = 60
+
+	// longQueue is how many messages must wait for a key before it is to blame.
+	longQueue = 10
+
+	overloaded = 0.9
+)
+
+// backlog leaves out the messages that wait for stuck keys.
+func (j *judge) backlog(w *work, held int64) {
+	if len(w.workers) == 0 {
+		j.othersBacklog(w)
+		return
+	}
+	lag, slots := w.lag-held, 0
+	var busiest *worker
+	for i, one := range w.workers {
+		if one.Pace.Claims == 0 {
+			continue
+		}
+		if slots += one.settings.Concurrency * one.settings.Batch; busiest == nil || one.Waiting+one.Pace.Buffered > busiest.Waiting+busiest.Pace.Buffered {
+			busiest = &w.workers[i]
+		}
+	}
+	if busiest == nil || float64(lag) <= passingThrough**w.completions {
+		return
+	}
+	hot := slices.DeleteFunc(slices.Clone(busiest.hot), func(h fleet.HotKey) bool {
+		return h.Waiting < longQueue || slices.ContainsFunc(j.Stuck, func(m Message) bool { return m.Key == h.Key && m.Partition == h.Partition })
+	})
+	if len(hot) == 0 && (lag <= int64(slots) || held > 0 && !busiest.Saturated) {
+		return
+	}
+	verdict, trend := j.trendOf(w)
+	cause, why, advice := j.bottleneck(w, busiest, hot)
+	j.find(verdict, cause, why+"; "+trend, advice)
+}
+
+func (j *judge) trendOf(w *work) (Verdict, string) {
+	text := waiting(w.lag) + j.on(w.topic)
+	switch drain := w.secondsToDrain(); {
+	case drain != nil && *drain <= catchingUp:
+		return Healthy, text + ", and will be done in " + plain.Span(time.Duration(*drain)*time.Second)
+	case drain != nil:
+		return FallingBehind, text + ", which is " + plain.Span(time.Duration(*drain)*time.Second) + " of work"
+	case w.growth != nil && *w.growth > 0:
+		return FallingBehind, text + ", and that grows by " + plain.Rate(*w.growth)
+	}
+	return FallingBehind, text + ", and that is not shrinking"
+}
+
+// bottleneck says what limits the member with the most to do.
+func (j *judge) bottleneck(w *work, m *worker, hot []fleet.HotKey) (cause Cause, why, advice string) {
+	help, s := &j.WouldHelp, m.settings
+	parts, shared := "partitions", !j.log && s.Order == "none"
+	if !j.log {
+		parts = "shards"
+	}
+	// Another member gets work only if this one has a partition to give.
+	spread := func() string {
+		if shared || m.Pace.Claims > 1 {
+			help.Members = true
+			return "More members would help"
+		}
+		help.Partitions = true
+		return "More members would help only with more " + parts
+	}
+	dominant := len(hot) > 0 && 2*int64(hot[0].Waiting) >= m.Pace.Buffered
+
+	switch {
+	case s.Rate > 0 && m.Pace.Rate >= 0.7*s.Rate:
+		return CauseRateLimit, "the rate is limited to " + plain.Rate(s.Rate) + " for each member", "Raise the limit with weir set --rate. " + spread() + "."
+	case m.Throttled > 0:
+		return CauseOverload, fmt.Sprintf("the handler is busy or just back, so weir holds it to %d at a time", m.Throttled),
+			"Give the handler more capacity. More concurrency would not help."
+	case len(hot) > 0 && hot[0].Whole, s.Order == "partition" && m.Pace.Claims <= s.Concurrency:
+		help.Partitions = true
+		return CauseOrder, "messages run one at a time, in the order of their partition or queue",
+			"Give them keys and use --order key, or have more " + parts + ". More members or concurrency would not help."
+	case dominant || len(hot) > 0 && !m.Saturated:
+		why = fmt.Sprintf("key %s is hot: %s for it in memory, and run one at a time", plain.Name(hot[0].Key), waiting(int64(hot[0].Waiting)))
+		if !dominant {
+			why = "the work is in a few hot keys; " + why
+		}
+		return CauseHotKey, why, "Make the handler faster for that key, or give its messages a finer one. More members, concurrency or " + parts + " would not help."
+	case m.Load >= overloaded:
+		return CauseOverload, fmt.Sprintf("member %s is at %.0f%% load", m.ID, 100*m.Load), spread() + ". More concurrency would not."
+	case m.Saturated:
+		help.Concurrency = true
+		more := 2 * s.Concurrency
+		if *w.completions > 0 {
+			more = max(more, min(int(float64(s.Concurrency)*(*w.arrivals+float64(w.lag)/catchingUp) / *w.completions)+1, 16*s.Concurrency))
+		}
+		return CauseConcurrency, fmt.Sprintf("there is too little concurrency: at %d, every worker is busy", s.Concurrency),
+			fmt.Sprintf("More concurrency would help, if the handler can take it: weir set --concurrency %d. %s.", more, spread())
+	}
+	return CauseBacklog, "workers are free, so reading from the broker sets the pace", spread() + "."
+}
+
+// othersBacklog goes by the broker alone.
+func (j *judge) othersBacklog(w *work) {
+	const advice = "These consumers send no heartbeats of weir's under this group's name, so only the broker's view is known."
+	for _, p := range w.parts {
+		if mark, ok := j.history.marks[partID{p.Topic, p.Partition}]; ok && j.log && j.at.Sub(mark.since) >= stalledAfter {
+			j.find(Stuck, CauseNoCommits, fmt.Sprintf("partition %d%s has stood at offset %d for at least %s, and %s there",
+				p.Partition, j.on(w.topic), p.Position, plain.Span(j.at.Sub(mark.since)), waiting(p.Lag)), advice)
+			return
+		}
+	}
+	var age time.Duration
+	var markers int64
+	for _, p := range w.parts {
+		if markers += min(p.Lag, 1); !p.Oldest.IsZero() {
+			age = j.at.Sub(p.Oldest)
+		}
+	}
+	if w.lag <= max(markers, longQueue) || age != 0 && age < passingThroughOther*time.Second || w.completions != nil && float64(w.lag) <= passingThroughOther**w.completions {
+		return
+	}
+	verdict, text := j.trendOf(w)
+	if age > 0 {
+		text += "; the oldest is " + plain.Span(age) + " old"
+	}
+	j.WouldHelp.Members = !j.log || len(j.Members) < len(w.parts)
+	j.WouldHelp.Partitions = !j.WouldHelp.Members
+	j.find(verdict, CauseBacklog, text, advice)
+}

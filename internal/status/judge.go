@@ -1,0 +1,233 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/plain"
+)
+
+const (
+	// outageFaults is how many different messages fail, with no success anywhere, before it is
+	// called an outage. A member itself waits for more.
+	outageFaults = 5
+
+	// stalledAfter is how long another program's position stands still before it is stuck.
+	stalledAfter = 12 * time.Second
+
+	maxErrorText = 200
+)
+
+// A judge collects findings. Among those of one verdict, the first to be found comes first.
+type judge struct {
+	*facts
+	Status
+}
+
+func (f *facts) judge() Status {
+	var works []*work
+	for _, t := range f.topics {
+		works = append(works, f.workOn(t.Name))
+	}
+	j := &judge{f, f.describe(works)}
+	if j.presence() {
+		for _, w := range works {
+			if !j.halted(w) {
+				j.backlog(w, j.stuckKeys(w, j.ghosts(w)))
+			}
+		}
+	}
+	j.aside()
+
+	s := j.Status
+	slices.SortStableFunc(s.Findings, func(a, b Finding) int { return slices.Index(verdicts, a.Verdict) - slices.Index(verdicts, b.Verdict) })
+	s.Verdict, s.Summary = Healthy, "the group keeps up"
+	if s.Lag == 0 {
+		s.Summary = "nothing is waiting"
+	}
+	if len(s.Findings) > 0 {
+		s.Verdict, s.Cause, s.Summary = s.Findings[0].Verdict, s.Findings[0].Cause, s.Findings[0].Text
+	}
+	return s
+}
+
+func (j *judge) find(v Verdict, cause Cause, text, advice string) {
+	j.Findings = append(j.Findings, Finding{v, cause, text, advice})
+}
+
+func waiting(n int64) string {
+	if n == 1 {
+		return "1 message waits"
+	}
+	return plain.Count(n, "message") + " wait"
+}
+
+// said is the first line of an error.
+func said(text string) string {
+	line, _, _ := strings.Cut(text, "\n")
+	return plain.Cut(line, maxErrorText)
+}
+
+// on names the topic where there are several.
+func (j *judge) on(topic string) string {
+	if len(j.topics) == 1 {
+		return ""
+	}
+	return " on " + plain.Name(topic)
+}
+
+// presence reports whether anything consumes.
+func (j *judge) presence() bool {
+	if slices.ContainsFunc(j.Members, func(m Member) bool { return m.Status != suspect }) {
+		return true
+	}
+	text, advice := "nothing consumes, and "+waiting(j.Lag), "Start a member. If they were running, their logs say why they stopped."
+	if len(j.peers) > 0 {
+		last := slices.MaxFunc(j.peers, func(a, b fleet.Peer) int { return a.LastSeen.Compare(b.LastSeen) })
+		how := map[fleet.Verdict]string{fleet.Left: "stopped in good order", fleet.Dead: "died", fleet.Suspect: "fell silent"}[last.Verdict]
+		text += fmt.Sprintf("; the last member, %s, %s %s ago", last.ID, how, plain.Span(j.silence(&last)))
+	}
+	if j.mode == fleet.Pause || j.mode == fleet.Drain {
+		advice += " The group is also paused, until weir resume."
+	}
+	j.WouldHelp.Members = true
+	j.find(NoMembers, CauseNoMembers, text, advice)
+	return false
+}
+
+func (w *work) with(statuses ...fleet.Status) []worker {
+	return slices.DeleteFunc(slices.Clone(w.workers), func(one worker) bool { return !slices.Contains(statuses, one.status()) })
+}
+
+// halted reports whether no member works on the topic.
+func (j *judge) halted(w *work) bool {
+	resting, starting, failing := w.with(fleet.Paused, fleet.Drained), w.with(fleet.Starting), w.with(fleet.Failing, fleet.Ghost)
+	holding := slices.IndexFunc(resting, func(one worker) bool { return one.Pace.Claims > 0 })
+	switch away := slices.IndexFunc(starting, func(one worker) bool { return one.Away != "" }); {
+	case len(w.workers) == 0:
+		return false
+	case len(resting) > 0 && len(resting)+len(starting) == len(w.workers):
+		if !slices.ContainsFunc(j.Findings, func(f Finding) bool { return f.Verdict == Paused }) {
+			j.find(Paused, CausePaused, fmt.Sprintf("the group is %s by command, and %s", resting[0].status(), waiting(j.Lag)), "weir resume goes on.")
+		}
+		return true
+	case holding >= 0:
+		j.find(Paused, CausePaused, fmt.Sprintf("member %s is paused by command, and keeps its part of %s", resting[holding].ID, plain.Name(w.topic)),
+			"weir resume goes on; weir drain --member hands its work to the others.")
+		return true
+	case away >= 0 && len(starting) == len(w.workers):
+		j.find(Stuck, CauseNotReady, fmt.Sprintf("no member can consume %s: %s", plain.Name(w.topic), said(starting[away].Away)), "weir doctor checks names and rights.")
+		return true
+	case len(w.with(fleet.Working)) > 0:
+		return false
+	}
+
+	faults, down, cause := 0, false, ""
+	for _, one := range slices.Concat(failing, w.with(fleet.Idle)) {
+		sickness := cmp.Or(one.Insight, &fleet.Insight{}).Sickness
+		faults, down = faults+one.Faults, down || one.Outage || sickness != "" && len(failing) == len(w.workers)
+		cause = cmp.Or(cause, j.excuse(one.Error), sickness)
+	}
+	if !down && faults < outageFaults && len(failing) < max(2, len(w.workers)) {
+		return false
+	}
+	j.find(Outage, CauseOutage, fmt.Sprintf("the handler fails everything%s, and %s: %s", j.on(w.topic), waiting(w.lag), said(cause)),
+		"Mend the handler, or what it depends on. Nothing is being lost: weir probes it, and goes on by itself. More members would not help.")
+	return true
+}
+
+// ghosts returns the members that fail where others do not.
+func (j *judge) ghosts(w *work) (ids []string) {
+	for _, one := range w.with(fleet.Ghost, fleet.Failing) {
+		cause := said(cmp.Or(cmp.Or(one.Insight, &fleet.Insight{}).Sickness, j.excuse(one.Error), "it does no useful work"))
+		const advice = "Look at that member's handler and host, or replace it. It takes work again by itself once it is well."
+		switch {
+		case one.status() == fleet.Ghost:
+			j.find(Healthy, CauseGhost, fmt.Sprintf("member %s is a ghost%s, and the others have its work: %s", one.ID, j.on(w.topic), cause), advice)
+		case len(w.with(fleet.Working)) > 0 && one.Faults > 1:
+			j.find(Stuck, CauseGhost, fmt.Sprintf("member %s is turning ghost%s: it fails while the others succeed: %s", one.ID, j.on(w.topic), cause), advice)
+		default:
+			continue
+		}
+		ids = append(ids, one.ID)
+	}
+	return ids
+}
+
+// stuckKeys returns how many messages wait for them.
+func (j *judge) stuckKeys(w *work, ghosts []string) (held int64) {
+	stuck := slices.DeleteFunc(slices.Clone(j.Stuck), func(m Message) bool { return m.Topic != w.topic || slices.Contains(ghosts, m.Member) })
+	if len(stuck) == 0 {
+		return 0
+	}
+	for _, m := range stuck {
+		held += int64(m.Behind) + 1
+	}
+	m := stuck[0]
+	text := j.Describe(&m)
+	if len(stuck) > 1 {
+		text += fmt.Sprintf(" (and %d more)", len(stuck)-1)
+	}
+	advice := "Mend what it fails on, and it goes on by itself. Or weir skip makes it a dead letter now, to be replayed later; its key then goes on without it."
+	switch m.State {
+	case fleet.Unstored:
+		advice = "weir doctor checks the dead-letter destination. The message stays until that takes it."
+	case fleet.Hung:
+		advice = "Restart member " + m.Member + "; weir report saves its stacks first."
+	case fleet.TooEarly:
+		advice = "See why the message that it waits for has not come. After --max-wait it becomes a dead letter, or now with weir skip."
+	default:
+	}
+	j.find(Stuck, CauseStuckKey, text, advice)
+	return held
+}
+
+// Describe says in a sentence what is stuck, and why.
+func (s *Status) Describe(m *Message) string {
+	who, where := "a message with no key", "queue "+plain.Name(m.Topic)
+	if m.Key != "" {
+		who = "key " + plain.Name(m.Key)
+	} else if m.Offset >= 0 {
+		who = fmt.Sprint("offset ", m.Offset)
+	}
+	if s.Log && len(s.Topics) > 1 {
+		where = fmt.Sprintf("partition %d of %s", m.Partition, plain.Name(m.Topic))
+	} else if s.Log {
+		where = fmt.Sprint("partition ", m.Partition)
+	}
+	how := map[fleet.Plight]string{
+		fleet.Postponed: "postponed", fleet.TooEarly: "it came too early", fleet.Unstored: "its dead letter is refused",
+		fleet.Running: "its handler is still running", fleet.Hung: "its handler ignores its timeout",
+	}[m.State]
+	if how = cmp.Or(how, fmt.Sprint("attempt ", m.Attempt)); m.State == fleet.Held {
+		how = fmt.Sprintf("attempt %d, held", m.Attempt)
+	}
+	if m.Error != "" {
+		how += ", " + said(m.Error)
+	}
+	return fmt.Sprintf("%s has held %s for %s: %s", who, where, plain.Span(time.Duration(m.Seconds)*time.Second), how)
+}
+
+// aside adds what changes no verdict.
+func (j *judge) aside() {
+	var missed int64
+	for _, p := range j.survey.Parts {
+		if p.Position >= 0 {
+			missed += max(0, p.Start-p.Position)
+		}
+	}
+	if missed > 0 {
+		j.find(Healthy, CauseMissed, "the broker has deleted "+plain.Count(missed, "message")+" that the group had not read", "Raise the topic's retention; weir doctor has the details.")
+	}
+	silent := slices.DeleteFunc(slices.Clone(j.Members), func(m Member) bool { return m.Status != suspect })
+	if len(silent) > 0 && len(silent) < len(j.Members) {
+		j.find(Healthy, CauseSilent, fmt.Sprintf("member %s has missed its heartbeats", silent[0].ID), "If it is dead or frozen, the broker moves its work to the others.")
+	}
+	if n := j.DeadLetters; n != nil && *n > 0 {
+		j.find(Healthy, CauseDeadLetters, "the group has "+plain.Count(*n, "dead letter"), "weir dlq list groups them by error, and weir dlq replay sends them back.")
+	}
+}

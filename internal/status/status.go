@@ -1,0 +1,163 @@
+// Package status says how a group is doing, and why. It joins the broker's view with
+// what the members say of themselves, and works with either alone.
+package status
+
+import (
+	"time"
+
+	"github.com/weir/weir/fleet"
+)
+
+// A Verdict is a group's state in a word or two.
+type Verdict string
+
+// The verdicts.
+const (
+	Healthy       Verdict = "healthy"
+	FallingBehind Verdict = "falling behind"
+	Stuck         Verdict = "stuck"
+	Outage        Verdict = "outage"
+	Paused        Verdict = "paused"
+	NoMembers     Verdict = "no members"
+)
+
+// verdicts are in the order in which one finding's stands for the group.
+var verdicts = []Verdict{NoMembers, Paused, Outage, Stuck, FallingBehind, Healthy}
+
+// A Cause names the kind of a Finding.
+type Cause string
+
+// The causes. docs/oncall.md explains them.
+const (
+	CauseNoMembers   Cause = "no-members"
+	CausePaused      Cause = "paused"
+	CauseOutage      Cause = "outage"
+	CauseGhost       Cause = "ghost"
+	CauseNotReady    Cause = "not-ready"
+	CauseStuckKey    Cause = "stuck-key"
+	CauseNoCommits   Cause = "no-commits"
+	CauseHotKey      Cause = "hot-key"
+	CauseOrder       Cause = "partition-order"
+	CauseConcurrency Cause = "concurrency"
+	CauseOverload    Cause = "overload"
+	CauseRateLimit   Cause = "rate-limit"
+	CauseBacklog     Cause = "backlog"
+	CauseSilent      Cause = "silent-member"
+	CauseMissed      Cause = "missed"
+	CauseDeadLetters Cause = "dead-letters"
+)
+
+// A Status is a group at one moment. Its JSON is stable: it may gain fields, and loses none.
+// A figure that is not known is null.
+type Status struct {
+	Format int       `json:"format"`
+	Group  string    `json:"group"`
+	Broker string    `json:"broker"`
+	At     time.Time `json:"at"`
+
+	// Cause and Summary are those of the first finding, if there is one.
+	Verdict  Verdict   `json:"verdict"`
+	Cause    Cause     `json:"cause"`
+	Summary  string    `json:"summary"`
+	Findings []Finding `json:"findings"`
+
+	Lag            int64    `json:"lag"`
+	Unacknowledged *int64   `json:"unacknowledged"`
+	DeadLetters    *int64   `json:"dead_letters"`
+	Arrivals       *float64 `json:"arrivals_per_second"`
+	Completions    *float64 `json:"completions_per_second"`
+	SecondsToDrain *float64 `json:"seconds_to_drain"` // null while the backlog is not shrinking
+	WouldHelp      Remedies `json:"would_help"`
+
+	Members    []Member    `json:"members"`
+	Stuck      []Message   `json:"stuck"`
+	HotKeys    []HotKey    `json:"hot_keys"`
+	Topics     []Topic     `json:"topics"`
+	Partitions []Partition `json:"partitions"`
+
+	// Unknown says what could not be read.
+	Unknown []string `json:"unknown"`
+
+	// Log is false of a queue.
+	Log bool `json:"log"`
+}
+
+// A Finding is something that people should know, and what they can do about it.
+type Finding struct {
+	Verdict Verdict `json:"verdict"`
+	Cause   Cause   `json:"cause"`
+	Text    string  `json:"text"`
+	Advice  string  `json:"advice"`
+}
+
+// Remedies say what would shorten the backlog, if there were more of it.
+type Remedies struct {
+	Members     bool `json:"members"`
+	Concurrency bool `json:"concurrency"`
+	Partitions  bool `json:"partitions"`
+}
+
+// A Member is alive, or suspect.
+type Member struct {
+	ID          string       `json:"id"`
+	Status      fleet.Status `json:"status"` // "unknown" if only the broker knows of it
+	Role        string       `json:"role"`
+	Host        string       `json:"host"`
+	Version     string       `json:"version"`
+	Weight      float64      `json:"weight"`
+	Load        float64      `json:"load"`
+	Claims      int          `json:"claims"`
+	Concurrency int          `json:"concurrency"`
+	Rate        float64      `json:"completions_per_second"`
+
+	// Heartbeat is the seconds since its last.
+	Heartbeat *float64 `json:"heartbeat_seconds"`
+}
+
+// The statuses that a member does not say of itself.
+const (
+	unknown fleet.Status = "unknown"
+	suspect fleet.Status = "suspect"
+)
+
+// A Message is one that is stuck.
+type Message struct {
+	Topic     string       `json:"topic"`
+	Partition int32        `json:"partition"`
+	Offset    int64        `json:"offset"`
+	Key       string       `json:"key"`
+	ID        string       `json:"id"`
+	Member    string       `json:"member"`
+	Serial    int64        `json:"serial"`
+	State     fleet.Plight `json:"state"`
+	Seconds   float64      `json:"seconds"`
+	Attempt   int          `json:"attempt"`
+	Behind    int          `json:"behind"`
+	Error     string       `json:"error"`
+}
+
+// A HotKey has many messages waiting in a member's memory.
+type HotKey struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Key       string `json:"key"`
+	Waiting   int    `json:"waiting"`
+}
+
+// A Topic is a topic or queue.
+type Topic struct {
+	Topic       string `json:"topic"`
+	Lag         int64  `json:"lag"`
+	DeadLetter  string `json:"dead_letter"`
+	DeadLetters *int64 `json:"dead_letters"`
+}
+
+// A Partition is also a queue, or a shard. There Position and End are -1.
+type Partition struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Lag       int64  `json:"lag"`
+	Position  int64  `json:"position"`
+	End       int64  `json:"end"`
+	Owner     string `json:"owner"`
+}
