@@ -59,6 +59,7 @@ type engine struct {
 	totals   totals
 	headroom headroom
 	excuses  excuses
+	skipped  []int64  // the last few serials
 	stuck    []*claim // of each handler that ignores its timeout
 }
 
@@ -221,7 +222,9 @@ func (e *engine) store(c *claim, letter *sched.Letter) {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if letter.StoreErr == nil && letter.Reason != sched.ReasonCanary {
-			c.totals.deadLetters[string(letter.Reason)]++
+			if c.totals.deadLetters[string(letter.Reason)]++; letter.Reason == sched.ReasonSkipped {
+				e.skipped = append(e.skipped[max(0, len(e.skipped)-maxStuck):], letter.Serial)
+			}
 		} else if letter.StoreErr != nil && c.ctx.Err() == nil {
 			c.totals.storeFailures++
 		}

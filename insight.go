@@ -67,7 +67,7 @@ func (e *engine) insight(withDossier bool) (in fleet.Insight) {
 	for _, t := range troubles {
 		e.excuses.ofTopic[e.claims[t.Claim].info.Topic] = e.excuses.ofSerial[t.Serial]
 	}
-	in.Topics, in.Stuck = e.topicInsights(), e.stuckMessages(troubles)
+	in.Topics, in.Stuck, in.Skipped = e.topicInsights(), e.stuckMessages(troubles), slices.Clone(e.skipped)
 	for _, q := range e.sched.LongestQueues(maxHot) {
 		at := e.claims[q.Claim].info
 		in.Hot = append(in.Hot, fleet.HotKey{Topic: at.Topic, Partition: at.Partition, Key: cut(q.Key, maxKeyText), Whole: q.Whole, Waiting: q.Size})

@@ -28,9 +28,12 @@ type Config struct {
 	// Check, if set, must also pass for the member to be ready. It is for what
 	// the handler needs.
 	Check func(context.Context) error
+
+	// Dashboard, from package dashboard, gets all other requests. It may be nil.
+	Dashboard http.Handler
 }
 
-// Handler serves /healthz, /readyz and /metrics.
+// Handler serves /healthz, /readyz and /metrics, which need no token, and the dashboard.
 func Handler(cfg Config) http.Handler {
 	mux := http.NewServeMux()
 	healthy, ready := func() error { return nil }, func() error { return nil }
@@ -49,6 +52,9 @@ func Handler(cfg Config) http.Handler {
 	})
 	if cfg.Metrics != nil {
 		mux.Handle("GET /metrics", promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{}))
+	}
+	if cfg.Dashboard != nil {
+		mux.Handle("/", cfg.Dashboard)
 	}
 	return mux
 }

@@ -8,7 +8,8 @@ import (
 
 // An Examiner is a Broker that can look for settings that lose or hold up messages.
 type Examiner interface {
-	// Examine takes no message. It returns an error only if it cannot log in.
+	// Examine takes no message. It returns an error only if it cannot log in, which is all
+	// that it tries without a Group.
 	Examine(ctx context.Context, p Patient) (Findings, error)
 }
 

@@ -24,6 +24,9 @@ type Insight struct {
 	Hot      []HotKey       `json:"hot,omitempty"`
 	Sickness string         `json:"sickness,omitempty"`
 
+	// Skipped has the serials of the last few messages that a Command has made dead letters of.
+	Skipped []int64 `json:"skipped,omitempty"`
+
 	// Dossier answers a Command's Dossiers, once. It is gzipped JSON.
 	Dossier []byte `json:"dossier,omitempty"`
 }

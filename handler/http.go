@@ -20,6 +20,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/mask"
 )
 
 const (
@@ -59,6 +60,7 @@ type HTTP struct {
 	service     liveness
 	load        reportedLoad
 	contentType string
+	secrets     *strings.Replacer
 	transport   *http.Transport
 }
 
@@ -91,6 +93,7 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 
 	return &HTTP{
 		template:    req,
+		secrets:     secretsOf(req, cfg.Header),
 		service:     liveness{address: net.JoinHostPort(u.Hostname(), port), secure: u.Scheme == "https"},
 		contentType: cmp.Or(cfg.ContentType, DefaultContentType),
 		transport: &http.Transport{
@@ -102,6 +105,26 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 			IdleConnTimeout:     idleTimeout,
 		},
 	}, nil
+}
+
+// minSecret keeps a short value from masking parts of ordinary words.
+const minSecret = 6
+
+// secretsOf masks the credentials that a service may repeat in an error.
+func secretsOf(req *http.Request, own http.Header) *strings.Replacer {
+	password, _ := req.URL.User.Password()
+	values := []string{password, req.Header.Get("Authorization")}
+	for _, more := range own {
+		values = append(values, more...)
+	}
+	var pairs []string
+	for _, value := range values {
+		// A scheme such as Bearer comes first, and is no secret.
+		if secret := value[strings.IndexByte(value, ' ')+1:]; len(secret) >= minSecret {
+			pairs = append(pairs, secret, mask.Sign)
+		}
+	}
+	return strings.NewReplacer(pairs...)
 }
 
 // Handle is a weir.Handler that posts m as a binary-mode CloudEvent.
@@ -171,7 +194,7 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error 
 	}
 
 	words, _ := io.ReadAll(io.LimitReader(resp.Body, maxExplanation))
-	err = explain("HTTP "+strconv.Itoa(resp.StatusCode), words)
+	err = explain("HTTP "+strconv.Itoa(resp.StatusCode), []byte(h.secrets.Replace(string(words))))
 	switch resp.StatusCode {
 	case http.StatusUnprocessableEntity:
 		return weir.Permanent(err)

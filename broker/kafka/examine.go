@@ -36,6 +36,9 @@ func (b *Broker) Examine(ctx context.Context, p broker.Patient) (broker.Findings
 	}
 	e := &exam{Patient: p, client: client, admin: kadm.NewClient(client)}
 	e.Add(broker.CheckConnection, broker.OK, "logged in to Kafka at "+b.hosts, "")
+	if p.Group == "" {
+		return e.Findings, nil
+	}
 	e.groupRights(ctx)
 	for _, topic := range p.Topics {
 		if !e.needs(ctx, topic.Name, broker.Problem, "consuming", kmsg.ACLOperationRead) {

@@ -39,7 +39,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []broker.Position) e
 	if err != nil {
 		return named(err)
 	}
-	s := &survey{client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
+	s := newSurvey(client, group)
 	var topics []string
 	for _, p := range to {
 		topics = append(topics, p.Topic)

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/progress"
 )
 
@@ -34,9 +35,17 @@ func (b *Broker) Survey(ctx context.Context, group string, topics []string) (bro
 	if err != nil {
 		return broker.Survey{}, named(err)
 	}
-	s := &survey{client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
-	err = s.take(ctx, topics)
-	return s.Survey, named(classify(err))
+	// A cluster that has had no group yet takes a moment to make its coordinator.
+	for try := 1; ; try++ {
+		s := newSurvey(client, group)
+		if err = s.take(ctx, topics); !kerr.IsRetriable(err) || try == readTries || !pause.For(ctx, retryInterval/2) {
+			return s.Survey, named(classify(err))
+		}
+	}
+}
+
+func newSurvey(client *kgo.Client, group string) *survey {
+	return &survey{client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
 }
 
 type survey struct {

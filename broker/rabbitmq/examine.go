@@ -33,6 +33,9 @@ func (b *Broker) Examine(ctx context.Context, p broker.Patient) (broker.Findings
 	defer context.AfterFunc(ctx, conn.cut)()
 	e := &exam{Broker: b, Patient: p, conn: conn}
 	e.Add(broker.CheckConnection, broker.OK, fmt.Sprintf("logged in to RabbitMQ %v at %s", conn.Properties["version"], strings.Join(b.hosts, ",")), "")
+	if p.Group == "" {
+		return e.Findings, nil
+	}
 	e.publishing(ctx)
 	for _, topic := range p.Topics {
 		places, err := b.placesOf(ctx, topic.Name)

@@ -10,17 +10,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/admin"
 )
 
-func addAdminFlag(flags *pflag.FlagSet, address *string) {
-	define(flags, address, parseAddress, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
-}
-
-// serveAdmin does nothing without an address.
-func serveAdmin(address string, cfg admin.Config, log *slog.Logger, metrics ...func(prometheus.Registerer) error) (stop func(), err error) {
+// serveAdmin does nothing without an address. The dashboard may be nil.
+func serveAdmin(address string, cfg admin.Config, b *board, log *slog.Logger, metrics ...func(prometheus.Registerer) error) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil
 	}
@@ -31,13 +26,25 @@ func serveAdmin(address string, cfg admin.Config, log *slog.Logger, metrics ...f
 			return nil, failed(err)
 		}
 	}
-	cfg.Metrics = registry
+	if cfg.Metrics = registry; b != nil {
+		cfg.Dashboard = b
+	}
+	at, stop, err := serve("--admin", address, admin.Handler(cfg), log)
+	if err != nil {
+		return nil, err
+	}
+	if log.Info("serving the admin pages", "address", at.String()); b != nil {
+		log.Info("serving the dashboard", "link", b.link(at))
+	}
+	return stop, nil
+}
 
+func serve(flag, address string, handler http.Handler, log *slog.Logger) (at *net.TCPAddr, stop func(), err error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("--admin: %w; give a free HOST:PORT, such as localhost:9464", err)
+		return nil, nil, fmt.Errorf("%s: %w; give a free HOST:PORT, such as localhost:9464", flag, err)
 	}
-	server := &http.Server{Handler: admin.Handler(cfg), ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -45,8 +52,7 @@ func serveAdmin(address string, cfg admin.Config, log *slog.Logger, metrics ...f
 			log.Error("the admin pages have stopped", "error", err)
 		}
 	}()
-	log.Info("serving the admin pages", "address", listener.Addr().String())
-	return func() {
+	return listener.Addr().(*net.TCPAddr), func() {
 		_ = server.Close()
 		<-done
 	}, nil

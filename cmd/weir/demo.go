@@ -2,15 +2,13 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"os"
-	"strings"
-	"time"
+	"log/slog"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/weir/weir/internal/demo"
+	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/status"
 )
 
 func demoCommand() *cobra.Command {
@@ -24,7 +22,7 @@ end a checker judges the record of what the handler saw.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return failed(runDemo(cmd, keep)) },
 	}
-	cmd.Flags().BoolVar(&keep, "keep", false, "leave the broker up afterwards, to try your own handler on it")
+	cmd.Flags().BoolVar(&keep, "keep", false, "then leave the broker up, with a busy group and its dashboard")
 	return cmd
 }
 
@@ -39,7 +37,7 @@ func runDemo(cmd *cobra.Command, keep bool) error {
 
 	bar := newProgressBar(out)
 	report, err := shop.Run(ctx, bar.note, func(p demo.Progress) {
-		bar.show(p.Done+p.Dead, p.Total, fmt.Sprintf("%d running, %s, %s", p.Running, plural(p.Failed, "failure"), plural(p.Dead, "dead letter")))
+		bar.show(p.Done+p.Dead, p.Total, fmt.Sprintf("%d running, %s, %s", p.Running, plain.Count(p.Failed, "failure"), plain.Count(p.Dead, "dead letter")))
 	})
 	bar.finish()
 	if err != nil {
@@ -59,46 +57,18 @@ func runDemo(cmd *cobra.Command, keep bool) error {
 		return err
 	}
 
-	say(out, fmt.Sprintf("\nThe broker stays up until Ctrl-C, at %s\nTry your own handler from another terminal:\n", shop.URL))
-	say(out, fmt.Sprintf("  weir run --broker %s --topic %s --group mine -- awk 1", shop.URL, demo.Topic))
-	<-ctx.Done()
-	return nil
+	return shop.Trade(ctx, func() error {
+		log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		link, stop, err := serveBoard(status.Target{Broker: shop.Broker(), Group: demo.TradeGroup}, "localhost:0", "", log)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		say(out, "\nA busy shop now runs until Ctrl-C, with a stuck key to skip and dead letters to replay. Its dashboard:\n\n  "+link)
+		say(out, fmt.Sprintf("\nThe broker is at %s\nFrom another terminal, ask why it is stuck, or try your own handler:\n", shop.URL))
+		say(out, fmt.Sprintf("  weir status --broker %s --group %s", shop.URL, demo.TradeGroup))
+		say(out, fmt.Sprintf("  weir run --broker %s --topic %s --group mine -- awk 1", shop.URL, demo.Topic))
+		<-ctx.Done()
+		return nil
+	})
 }
-
-// A progressBar redraws one line on a terminal, and elsewhere prints a line a second.
-type progressBar struct {
-	out      io.Writer
-	terminal bool
-	line     string
-	printed  time.Time
-}
-
-func newProgressBar(out io.Writer) *progressBar {
-	file, ok := out.(*os.File)
-	return &progressBar{out: out, terminal: ok && term.IsTerminal(int(file.Fd()))}
-}
-
-const (
-	barWidth  = 20
-	clearLine = "\r\x1b[K"
-)
-
-func (b *progressBar) show(done, total int, detail string) {
-	filled := barWidth * done / max(1, total)
-	b.line = fmt.Sprintf("[%s%s] %d/%d  %s", strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), done, total, detail)
-	if b.terminal {
-		_, _ = io.WriteString(b.out, clearLine+b.line)
-	} else if time.Since(b.printed) >= time.Second && done < total {
-		b.printed = time.Now()
-		say(b.out, b.line)
-	}
-}
-
-func (b *progressBar) note(text string) {
-	if b.terminal {
-		text = clearLine + text
-	}
-	say(b.out, text)
-}
-
-func (b *progressBar) finish() { b.note(b.line) }

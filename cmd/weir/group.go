@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/rabbitmq"
 )
 
 // groupTimeout limits a command that talks to a group.
@@ -28,19 +28,27 @@ func (g *groupTarget) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&g.topics, "topic", nil, "on RabbitMQ, the `name` of the queue stands for its group; also --queue")
 }
 
+const missingGroup = "--group is missing; on RabbitMQ, --queue can stand for it"
+
+// openGroup does no I/O, and may leave the group empty.
+func (g *groupTarget) openGroup(opts ...rabbitmq.Option) (broker.Broker, error) {
+	b, err := g.open(opts...)
+	if err == nil && len(g.topics) > 0 && !b.Traits().Log {
+		g.group = cmp.Or(g.group, g.topics[0])
+	}
+	return b, err
+}
+
 // withControl explains what fn returns, as a failure unless it is wrong usage.
 func (g *groupTarget) withControl(ctx context.Context, limit time.Duration, fn func(context.Context, broker.Control) error) error {
-	b, err := g.open()
+	b, err := g.openGroup()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = b.Close() }()
-	if len(g.topics) > 0 && !b.Traits().Log {
-		g.group = cmp.Or(g.group, g.topics[0])
-	}
 	controller, ok := b.(broker.Controller)
-	if !ok || strings.TrimSpace(g.group) == "" {
-		return errors.New("--group is missing; on RabbitMQ, --queue can stand for it")
+	if !ok || g.group == "" {
+		return errors.New(missingGroup)
 	}
 	control := controller.Control(g.group, "")
 	defer control.Close()

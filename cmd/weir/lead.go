@@ -54,7 +54,7 @@ SIGTERM is passed on to it.`,
 	define(flags, &l.name, parseText, "name", "name", "", "of the lease; the same for all candidates")
 	define(flags, &l.stopTimeout, parseDuration, "drain-timeout", "duration", weir.DefaultDrainTimeout.String(), "for the program, when weir is told to stop")
 	addCommandFlag(flags, &l.command)
-	addAdminFlag(flags, &l.admin)
+	define(flags, &l.admin, parseAddress, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
 	l.logFlags.addFlags(flags)
 	return cmd
 }
@@ -88,7 +88,7 @@ func (l *leadFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer func() { _ = store.Close() }()
-	stop, err := serveAdmin(l.admin, admin.Config{Check: func(context.Context) error { return candidate.Ready() }}, log,
+	stop, err := serveAdmin(l.admin, admin.Config{Check: func(context.Context) error { return candidate.Ready() }}, nil, log,
 		func(reg prometheus.Registerer) error { return admin.RegisterLease(reg, candidate) })
 	if err != nil {
 		return err

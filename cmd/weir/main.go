@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/plain"
 )
 
 const (
@@ -59,6 +60,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	}
 	root.AddCommand(runCommand(), publishCommand(), leadCommand(), schemaCommand(), demoCommand(), drillCommand(), guardCommand(), candidateCommand())
 	root.AddCommand(append(modeCommands(), membersCommand(), setCommand(), canaryCommand())...)
+	root.AddCommand(statusCommand(), seekCommand(), dlqCommand(), skipCommand(), doctorCommand(), reportCommand(), dashboardCommand())
 	root.SetGlobalNormalizationFunc(normalizeFlag)
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetArgs(args)
@@ -75,7 +77,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	}
 	for line := range strings.Lines(strings.TrimSpace(err.Error()) + "\n") {
 		if strings.TrimSpace(line) != "" {
-			say(stderr, "weir: "+brokerurl.Redact(strings.TrimSpace(line)))
+			say(stderr, "weir: "+plain.Text(brokerurl.Redact(strings.TrimSpace(line))))
 		}
 	}
 	if _, ok := errors.AsType[failure](err); ok {

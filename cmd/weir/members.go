@@ -2,10 +2,8 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -15,10 +13,9 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/status"
 )
-
-// listenFor is long enough to hear each member once on a LAN, which shows its clock.
-const listenFor = 1200 * time.Millisecond
 
 func membersCommand() *cobra.Command {
 	var g groupTarget
@@ -40,13 +37,13 @@ dead (and the broker has lost it too) or left. The status is about its work.`,
 					return err
 				}
 				defer w.Close()
-				pause.For(ctx, listenFor)
+				pause.For(ctx, status.Listen)
 				peers, err := w.Peers(ctx)
 				switch {
 				case err != nil:
 					return err
 				case asJSON:
-					return json.NewEncoder(cmd.OutOrStdout()).Encode(map[string][]fleet.Peer{"members": peers})
+					return plain.JSON(cmd.OutOrStdout(), map[string][]fleet.Peer{"members": peers})
 				case len(peers) == 0:
 					say(cmd.ErrOrStderr(), fmt.Sprintf("no member of group %q has been heard in the last 10 minutes", g.group))
 					return nil
@@ -79,17 +76,8 @@ func printMembers(out io.Writer, peers []fleet.Peer) error {
 			seen += fmt.Sprintf(" (clock off by %v)", p.Skew)
 		}
 		say(table, strings.Join([]string{
-			p.ID, string(p.Verdict), cell(string(p.Status)), cell(p.Host), cell(p.Version), work, p.Started.Format(time.DateTime), seen,
+			p.ID, string(p.Verdict), plain.Cell(string(p.Status)), plain.Cell(p.Host), plain.Cell(p.Version), work, p.Started.Format(time.DateTime), seen,
 		}, "\t"))
 	}
 	return table.Flush()
-}
-
-// cell keeps another program's text from steering the terminal or the table.
-func cell(text string) string {
-	if text == "" {
-		return "-"
-	}
-	quoted := strconv.Quote(text)
-	return quoted[1 : len(quoted)-1]
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/rabbitmq"
+	"github.com/weir/weir/internal/plain"
 )
 
 // publishTimeout limits the wait for one batch's confirms.
@@ -96,10 +97,10 @@ func (p *publishFlags) run(cmd *cobra.Command) error {
 		err = fmt.Errorf("%w; check the name, or add --create", err)
 	}
 	if err != nil && count > 0 {
-		err = fmt.Errorf("%w\nthe broker has confirmed %s, up to line %d", err, plural(count, "message"), lastLine)
+		err = fmt.Errorf("%w\nthe broker has confirmed %s, up to line %d", err, plain.Count(count, "message"), lastLine)
 	}
 	if err == nil {
-		say(cmd.ErrOrStderr(), fmt.Sprintf("published %s to %s", plural(count, "message"), topic))
+		say(cmd.ErrOrStderr(), fmt.Sprintf("published %s to %s", plain.Count(count, "message"), topic))
 	}
 	return failed(err)
 }
@@ -140,13 +141,6 @@ func (p *publishFlags) sender(b broker.Broker) (name string, send sender, err er
 		}
 		return amqp.PublishTo(ctx, name, func(m *broker.Message) string { return cmp.Or(p.routingKey, string(m.Key)) }, msgs)
 	}, nil
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }
 
 func withTimeout(ctx context.Context, fn func(context.Context) error) error {

@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/dedupe"
 	"github.com/weir/weir/internal/drill"
 	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/status"
 )
 
 func runCommand() *cobra.Command {
@@ -84,12 +85,22 @@ func (r *runFlags) run(cmd *cobra.Command) error {
 	if err := errors.Join(r.addLease(&stores, log), r.addDedupe(&stores, log)); err != nil {
 		return err
 	}
+	stopTracing, err := addTracing(cmd.Context(), r.otlp, &r.cfg, log)
+	if err != nil {
+		return fmt.Errorf("--otlp: %w", err)
+	}
+	defer stopTracing()
 	consumer, err := weir.New(r.cfg)
 	if err != nil {
 		return err
 	}
+	board, err := newBoard(status.Target{Broker: b, Group: r.cfg.Group, Topics: r.cfg.Topics, DeadLetter: r.cfg.DeadLetter}, r.adminToken, false)
+	if err != nil {
+		return err
+	}
+	defer board.Close()
 	ready := func(ctx context.Context) error { return errors.Join(check(ctx), stores.check(ctx)) }
-	stop, err := serveAdmin(r.admin, admin.Config{Consumer: consumer, Check: ready}, log,
+	stop, err := serveAdmin(r.admin, admin.Config{Consumer: consumer, Check: ready}, &board, log,
 		append(stores.metrics, func(reg prometheus.Registerer) error { return metrics.Register(reg, consumer) })...)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -27,6 +28,8 @@ type runFlags struct {
 	command     []string
 	contentType string
 	admin       string
+	adminToken  string
+	otlp        *url.URL
 	spin        bool
 
 	lease     leaseFlags
@@ -75,7 +78,9 @@ func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	define(flags, &r.dedupeURL, parseText, "dedupe", "URL", "", "skip messages whose id is done: redis[s]://, postgres://, mysql:// or sqlite:///PATH")
 	define(flags, &r.retention, parseDuration, "dedupe-retention", "duration", "14d", "how long an id is kept")
 
-	addAdminFlag(flags, &r.admin)
+	define(flags, &r.admin, parseAddress, "admin", "address", "", "serve /metrics, /healthz, /readyz and the dashboard on HOST:PORT")
+	addTokenFlag(flags, &r.adminToken)
+	define(flags, &r.otlp, parseOTLP, "otlp", "URL", "", "send a span for each attempt to this OpenTelemetry collector, over HTTP")
 	r.logFlags.addFlags(flags)
 	flags.StringVar(&r.via, "via", "", "")
 	flags.BoolVar(&r.spin, "spin", false, "")
@@ -98,15 +103,23 @@ func (r *runFlags) amqpOptions(key string) ([]rabbitmq.Option, error) {
 		}
 		return nil, nil
 	}
-	for _, text := range r.bindings {
+	var err error
+	if d.Bindings, err = parseBindings(r.bindings); err != nil {
+		return nil, err
+	}
+	ordered := r.cfg.Order == weir.OrderPartition || r.cfg.Key != nil && r.cfg.Order != weir.OrderNone
+	return []rabbitmq.Option{rabbitmq.Declare(d)}, d.Check(r.topics, ordered, r.cfg.CanaryFleet)
+}
+
+func parseBindings(texts []string) (bindings []rabbitmq.Binding, err error) {
+	for _, text := range texts {
 		binding, err := rabbitmq.ParseBinding(text)
 		if err != nil {
 			return nil, fmt.Errorf("--bind: %w", err)
 		}
-		d.Bindings = append(d.Bindings, binding)
+		bindings = append(bindings, binding)
 	}
-	ordered := r.cfg.Order == weir.OrderPartition || r.cfg.Key != nil && r.cfg.Order != weir.OrderNone
-	return []rabbitmq.Option{rabbitmq.Declare(d)}, d.Check(r.topics, ordered, r.cfg.CanaryFleet)
+	return bindings, nil
 }
 
 // httpHeader never quotes its input, which is a secret.

@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/plain"
 	"github.com/weir/weir/internal/suggest"
 )
 
@@ -172,7 +173,7 @@ func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobr
 			say(cmd.ErrOrStderr(), cmd.Name()+": stored; no member is running")
 			return nil
 		default:
-			say(cmd.ErrOrStderr(), fmt.Sprintf("%s: confirmed by %s", cmd.Name(), plural(confirmed, "member")))
+			say(cmd.ErrOrStderr(), fmt.Sprintf("%s: confirmed by %s", cmd.Name(), plain.Count(confirmed, "member")))
 			return nil
 		}
 	}

@@ -55,7 +55,7 @@ func (t *target) openWith(dial broker.Dialer, amqpOpts ...rabbitmq.Option) (brok
 	case scheme != "kafka":
 		return nil, errors.New("--broker must start with kafka://, amqp:// or amqps://")
 	case len(amqpOpts) > 0:
-		return nil, errors.New("--bind and the --queue-* limits are for RabbitMQ, and --broker is Kafka")
+		return nil, errors.New("--bind, --management and the --queue-* limits are for RabbitMQ, and --broker is Kafka")
 	}
 	return kafka.Open(t.url, kafka.WithDialer(dial))
 }

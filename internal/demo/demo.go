@@ -58,7 +58,7 @@ type Shop struct {
 
 // Open starts the broker and publishes the events.
 func Open(ctx context.Context) (*Shop, error) {
-	server, err := embedded.Start()
+	server, err := embedded.Start(tradeRetention)
 	if err != nil {
 		return nil, err
 	}

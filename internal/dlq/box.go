@@ -98,6 +98,9 @@ func (b *Box) visit(ctx context.Context, f Filter, patience time.Duration, open 
 		}
 		r.Total, present = r.Total+n, append(present, destination)
 	}
+	if len(present) == 0 {
+		return r, fmt.Errorf("there is no %q, which a member creates when it starts; check the names of the group and the topic, or give --dead-letter", strings.Join(b.Destinations(), ", "))
+	}
 	for _, destination := range present {
 		var l Letter
 		err = open(destination, func(m *broker.Message) error {

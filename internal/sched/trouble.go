@@ -128,7 +128,7 @@ func (s *Scheduler) skip(c *claim, serial int64) {
 	if e == nil || e.seq != serial || e.letter != nil || c.state != active {
 		return
 	}
-	e.letter = &Letter{Reason: ReasonSkipped, Cause: errSkipped, Attempts: e.attempt}
+	e.letter = &Letter{Reason: ReasonSkipped, Cause: errSkipped, Attempts: e.attempt, Serial: serial}
 	if i := slices.IndexFunc(s.troubles, func(t Trouble) bool { return t.entry == e }); i >= 0 {
 		e.letter.Cause, e.letter.Attempts = fmt.Errorf("%w, after: %w", errSkipped, s.troubles[i].Cause), s.troubles[i].Attempt
 	}

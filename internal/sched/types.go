@@ -187,6 +187,7 @@ type Letter struct {
 	Reason   Reason
 	Cause    error
 	Attempts int
+	Serial   int64 // of a Skip
 
 	StoreErr error
 

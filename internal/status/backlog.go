@@ -42,9 +42,7 @@ func (j *judge) backlog(w *work, held int64) {
 	if busiest == nil || float64(lag) <= passingThrough**w.completions {
 		return
 	}
-	hot := slices.DeleteFunc(slices.Clone(busiest.hot), func(h fleet.HotKey) bool {
-		return h.Waiting < longQueue || slices.ContainsFunc(j.Stuck, func(m Message) bool { return m.Key == h.Key && m.Partition == h.Partition })
-	})
+	hot := slices.DeleteFunc(slices.Clone(busiest.hot), func(h fleet.HotKey) bool { return h.Waiting < longQueue || j.isStuck(h) })
 	if len(hot) == 0 && (lag <= int64(slots) || held > 0 && !busiest.Saturated) {
 		return
 	}

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,32 +36,37 @@ func (m *Monitor) Await(ctx context.Context, done func([]fleet.Peer) bool) (peer
 	}
 }
 
-// Skip returns once a stuck message no longer holds its key.
+// goneAfter is how long a skipped message may be neither stuck nor stored.
+const goneAfter = 3 * time.Second
+
+// Skip returns once a stuck message is a dead letter.
 func (m *Monitor) Skip(ctx context.Context, member string, serial int64) error {
 	seq, err := m.Send(ctx, fleet.Command{Member: member, Skip: serial})
 	if err != nil {
 		return err
 	}
-	var still *fleet.Stuck
-	_, ok, err := m.Await(ctx, func(peers []fleet.Peer) bool {
+	result, seen := fmt.Errorf("member %s has not answered; weir status shows whether the message is still stuck, and where", member), time.Now()
+	_, _, err = m.Await(ctx, func(peers []fleet.Peer) bool {
 		i := slices.IndexFunc(peers, func(p fleet.Peer) bool { return p.ID == member && p.Command >= seq && p.Insight != nil })
-		if still = nil; i < 0 {
+		if i < 0 {
+			seen = time.Now()
 			return false
 		}
-		for _, s := range peers[i].Insight.Stuck {
-			if s.Serial == serial {
-				still = &s
-			}
+		in := peers[i].Insight
+		switch at := slices.IndexFunc(in.Stuck, func(s fleet.Stuck) bool { return s.Serial == serial }); {
+		case slices.Contains(in.Skipped, serial):
+			result = nil
+			return true
+		case at < 0:
+			result = errors.New("nothing was skipped: the message has succeeded meanwhile, or moved to another member; see weir status")
+			return time.Since(seen) > goneAfter
+		case in.Stuck[at].State == fleet.Unstored:
+			result = fmt.Errorf("the broker refuses its dead letter: %s", in.Stuck[at].Error.Text)
+		default:
+			result = errors.New("it is not a dead letter yet, and becomes one when its cancelled handler returns and the broker has stored it; if the handler never does, restart the member")
 		}
-		return still == nil
+		seen = time.Now()
+		return false
 	})
-	switch {
-	case ok || err != nil:
-		return err
-	case still == nil:
-		return fmt.Errorf("member %s has not answered; weir status shows whether the message is still stuck, and where", member)
-	case still.State == fleet.Unstored:
-		return fmt.Errorf("the broker refuses its dead letter: %s", still.Error.Text)
-	}
-	return errors.New("its handler was cancelled and has not returned; it becomes a dead letter when that does, and if that never does, restart the member")
+	return cmp.Or(err, result)
 }

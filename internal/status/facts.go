@@ -173,7 +173,7 @@ func (f *facts) describe(works []*work) Status {
 		}
 		for _, one := range w.workers {
 			for _, h := range one.hot {
-				if !h.Whole {
+				if !h.Whole && !s.isStuck(h) {
 					s.HotKeys = append(s.HotKeys, HotKey{h.Topic, h.Partition, h.Key, h.Waiting})
 				}
 			}
@@ -182,6 +182,13 @@ func (f *facts) describe(works []*work) Status {
 	slices.SortStableFunc(s.HotKeys, func(a, b HotKey) int { return b.Waiting - a.Waiting })
 	s.HotKeys = s.HotKeys[:min(len(s.HotKeys), maxHotKeys)]
 	return s
+}
+
+// isStuck tells a key whose messages wait for one bad one from a key that has too many.
+func (s *Status) isStuck(h fleet.HotKey) bool {
+	return slices.ContainsFunc(s.Stuck, func(m Message) bool {
+		return m.Topic == h.Topic && m.Partition == h.Partition && (m.Key == h.Key || h.Whole)
+	})
 }
 
 func (f *facts) members() []Member {

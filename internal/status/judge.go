@@ -60,7 +60,10 @@ func (j *judge) find(v Verdict, cause Cause, text, advice string) {
 }
 
 func waiting(n int64) string {
-	if n == 1 {
+	switch n {
+	case 0:
+		return "no message waits"
+	case 1:
 		return "1 message waits"
 	}
 	return plain.Count(n, "message") + " wait"
@@ -85,7 +88,7 @@ func (j *judge) presence() bool {
 	if slices.ContainsFunc(j.Members, func(m Member) bool { return m.Status != suspect }) {
 		return true
 	}
-	text, advice := "nothing consumes, and "+waiting(j.Lag), "Start a member. If they were running, their logs say why they stopped."
+	text, advice := "no member is running, and "+waiting(j.Lag), "Start a member. If they were running, their logs say why they stopped."
 	if len(j.peers) > 0 {
 		last := slices.MaxFunc(j.peers, func(a, b fleet.Peer) int { return a.LastSeen.Compare(b.LastSeen) })
 		how := map[fleet.Verdict]string{fleet.Left: "stopped in good order", fleet.Dead: "died", fleet.Suspect: "fell silent"}[last.Verdict]

@@ -48,6 +48,7 @@ type Monitor struct {
 
 	life    context.Context
 	end     context.CancelFunc
+	closing sync.Once
 	control broker.Control // nil without a control plane
 
 	mu       sync.Mutex
@@ -68,17 +69,19 @@ func Open(t Target) *Monitor {
 	return m
 }
 
-// Close leaves the Broker open.
+// Close leaves the Broker open, and may be called again.
 func (m *Monitor) Close() {
 	m.end()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.watcher != nil {
-		m.watcher.Close()
-	}
-	if m.control != nil {
-		m.control.Close()
-	}
+	m.closing.Do(func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.watcher != nil {
+			m.watcher.Close()
+		}
+		if m.control != nil {
+			m.control.Close()
+		}
+	})
 }
 
 // Peers returns the live members, or if there are none, those of the last 10 minutes. It returns

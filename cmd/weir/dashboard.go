@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/weir/weir/admin"
+	"github.com/weir/weir/dashboard"
+	"github.com/weir/weir/internal/status"
+)
+
+const defaultListen = "localhost:8470"
+
+func addTokenFlag(flags *pflag.FlagSet, token *string) {
+	define(flags, token, parseText, "admin-token", "secret", "", "opens the dashboard (default a random one, in the link that weir prints)")
+}
+
+// A board is a Dashboard, and what a link to it may say.
+type board struct {
+	*dashboard.Dashboard
+	query string
+}
+
+// newBoard leaves a token that the user has chosen out of its link.
+func newBoard(t status.Target, token string, always bool) (b board, err error) {
+	if token == "" {
+		token = rand.Text()
+		b.query = "?token=" + token
+	}
+	b.Dashboard, err = dashboard.New(dashboard.Config{Broker: t.Broker, Group: t.Group, Topics: t.Topics, DeadLetter: t.DeadLetter, Token: token, Always: always})
+	if err != nil {
+		return b, fmt.Errorf("--admin-token: %w", err)
+	}
+	return b, nil
+}
+
+func (b board) link(at *net.TCPAddr) string {
+	if at.IP.IsUnspecified() {
+		return fmt.Sprintf("http://localhost:%d/%s", at.Port, b.query)
+	}
+	return "http://" + at.String() + "/" + b.query
+}
+
+// serveBoard serves a group's dashboard, and returns its link.
+func serveBoard(t status.Target, address, token string, log *slog.Logger) (link string, stop func(), err error) {
+	b, err := newBoard(t, token, true)
+	if err != nil {
+		return "", nil, err
+	}
+	at, stopServing, err := serve("--listen", address, admin.Handler(admin.Config{Dashboard: b}), log)
+	if err != nil {
+		b.Close()
+		return "", nil, err
+	}
+	return b.link(at), func() { stopServing(); b.Close() }, nil
+}
+
+func dashboardCommand() *cobra.Command {
+	var o oncallFlags
+	var address, token string
+	cmd := o.newCommand("dashboard [flags]", "Serve a group's dashboard",
+		`Serve a group's dashboard, and print its link. It has the verdict, charts of the last
+10 minutes, members, stuck keys and dead letters, and can replay, skip and pause.
+Everything but /healthz needs the token.`, "dashboard GROUP",
+		func(cmd *cobra.Command, _ []string) error {
+			return o.withMonitor(cmd, func(ctx context.Context, m *status.Monitor) error {
+				if _, err := inTime(ctx, m.Look); err != nil {
+					return err
+				}
+				m.Close()
+				link, stop, err := serveBoard(m.Target, cmp.Or(address, defaultListen), token, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+				if err != nil {
+					return err
+				}
+				defer stop()
+				say(cmd.OutOrStdout(), link)
+				<-ctx.Done()
+				return nil
+			})
+		})
+	define(cmd.Flags(), &address, parseAddress, "listen", "address", defaultListen, "HOST:PORT, or a port on loopback")
+	addTokenFlag(cmd.Flags(), &token)
+	return cmd
+}

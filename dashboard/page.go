@@ -1,0 +1,40 @@
+package dashboard
+
+import (
+	"crypto/sha256"
+	"embed"
+	"encoding/base64"
+	"strings"
+	"sync"
+)
+
+//go:embed web
+var web embed.FS
+
+type document struct {
+	html   []byte
+	policy string
+}
+
+// page has its scripts and styles inside it, so no file has to be served without the token.
+var page = sync.OnceValue(func() document {
+	join := func(names ...string) (text, source string) {
+		for _, name := range names {
+			file, err := web.ReadFile("web/" + name)
+			if err != nil {
+				panic(err) // it is embedded
+			}
+			text += strings.ReplaceAll(string(file), "\r\n", "\n")
+		}
+		sum := sha256.Sum256([]byte(text))
+		return text, "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+	}
+	html, _ := join("index.html")
+	style, styleSource := join("uplot/uPlot.min.css", "style.css")
+	script, scriptSource := join("uplot/uPlot.iife.min.js", "common.js", "charts.js", "letters.js", "app.js")
+	return document{
+		html: []byte(strings.NewReplacer("<style></style>", "<style>"+style+"</style>", "<script></script>", "<script>"+script+"</script>").Replace(html)),
+		policy: "default-src 'none'; script-src " + scriptSource + "; style-src " + styleSource +
+			"; img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+	}
+})
