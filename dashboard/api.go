@@ -20,7 +20,7 @@ const (
 	maxRequest     = 64 << 10
 	commandTimeout = 30 * time.Second
 
-	latestLetters   = 50
+	latestLetters   = 100
 	lettersPatience = 3 * time.Second
 
 	// maxShownBody is the most bytes of a body that go to the page.

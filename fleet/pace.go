@@ -37,6 +37,8 @@ func (t track) paces() map[string]Pace {
 		for first > 0 && like(&t[first-1]) {
 			first--
 		}
+		// The first of them may have caught messages on their way, and counted them twice or not at all.
+		first = min(first+1, len(t)-1)
 		if span := last.Timestamp.time().Sub(t[first].Timestamp.time()).Seconds(); span > 0 {
 			was := t[first].detail.Topics[topic]
 			p.Growth, p.Rate = float64(r.Waiting+r.Buffered-was.Waiting-was.Buffered)/span, 0

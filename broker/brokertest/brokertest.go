@@ -57,6 +57,18 @@ func Run(t *testing.T, h Harness) {
 	} else if !h.Exclusive {
 		checks = append(checks, check{"unordered members share a queue", unorderedShare})
 	}
+	if _, ok := h.Open(t).(broker.Archivist); ok {
+		checks = append(checks,
+			check{"a replayed message is the original, and reaches only its group", replayIsFaithful},
+			check{"a replay that is interrupted goes on, in order and once", replayResumes},
+		)
+	}
+	if _, ok := h.Open(t).(broker.Surveyor); ok {
+		checks = append(checks, check{"a stuck message is seen, counted and skipped", stuckIsSeenAndSkipped})
+	}
+	if _, ok := h.Open(t).(broker.Seeker); ok {
+		checks = append(checks, check{"a seek waits for a drain, and clears saved progress", seekClearsProgress})
+	}
 	for _, c := range checks {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()

@@ -48,6 +48,9 @@ func (s *session) replayLoop(ctx context.Context) {
 				continue
 			}
 			if err := s.findReplays(ctx, topic); errors.Is(err, broker.ErrDenied) {
+				if denied[topic].IsZero() {
+					s.log.Warn("this member cannot handle replayed dead letters; grant it Read on their topic", "topic", retryTopic(topic, s.sub.Group))
+				}
 				denied[topic] = time.Now()
 			} else if err != nil {
 				s.log.Debug("cannot look for replayed dead letters", "topic", topic, "error", err)

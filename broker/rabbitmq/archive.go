@@ -46,6 +46,7 @@ type reading struct {
 	window *window
 
 	left, seen, bytes int
+	complete          bool
 	batch             []amqp.Delivery
 }
 
@@ -171,6 +172,7 @@ func (r *reading) scan(ctx context.Context, each func(*broker.Message) error) (s
 		}
 	}
 	err := cmp.Or(w.ch.Cancel(w.current().name, false), w.acknowledge())
+	r.complete = stopped == nil
 	return cmp.Or(stopped, err)
 }
 
@@ -267,17 +269,19 @@ func (r *reading) Close() error {
 		return nil
 	}
 	// A channel forgets the acknowledgements that it has kept back; see window.close. Each
-	// get is a round trip through the queue's log, and the first has it send them.
+	// get is a round trip through the queue's log, and the first has it send them. But a get
+	// may take a letter, which is safe only when all that are left are fresh.
 	var err error
 	held := w.unacked
 	if !w.lastAck.IsZero() {
-		for range 2 {
+		wait := 3 * minAckWait
+		for i := 0; i < 2 && r.complete; i++ {
 			_, got, failure := w.ch.Get(r.queue, false)
-			if err = cmp.Or(err, failure); got {
+			if err, wait = cmp.Or(err, failure), minAckWait; got {
 				held++
 			}
 		}
-		time.Sleep(minAckWait - time.Since(w.lastAck))
+		time.Sleep(wait - time.Since(w.lastAck))
 	}
 	before, _ := inspect(w.ch, r.queue) // an error shows in the next call too
 	if err = errors.Join(err, w.ch.Close()); err != nil {

@@ -31,9 +31,10 @@ function showVerdict(s) {
 const isPaused = s => s.members.some(m => m.status === "paused" || m.status === "drained");
 
 function showTables(s) {
+  const refresh = (id, spec) => inUse(id) || table(id, spec);
   const place = m => (s.topics.length > 1 ? m.topic + " " : "") + m.partition;
-  table("stuck", {
-    rows: s.stuck, empty: "No key is stuck.", limit: 10,
+  refresh("stuck", {
+    rows: s.stuck, empty: "No key is stuck.",
     columns: [
       ["Key", "key", m => m.key || "no key"], ["State", "", m => el("span", "pill bad", m.state)], ["Partition", "number named", place],
       ["For", "number named", m => span(m.seconds)], ["Attempt", "number named", m => m.attempt], ["Behind it", "number named", m => whole.format(m.behind)],
@@ -41,7 +42,7 @@ function showTables(s) {
     ],
   });
   const own = show => m => m.heartbeat_seconds == null ? "–" : show(m);
-  table("members", {
+  refresh("members", {
     rows: s.members, empty: "None is running.",
     columns: [
       ["Member", "key grow", m => m.id], ["Status", "", m => el("span", "pill " + (tones[m.status] ?? "plain"), m.status)], ["Role", "named", m => m.role],
@@ -49,7 +50,7 @@ function showTables(s) {
       ["Rate", "number named", own(m => figure(m.completions_per_second) + "/s")], ["Heartbeat", "number named", own(m => m.heartbeat_seconds.toFixed(1) + " s ago")],
     ],
   });
-  table("hot", {
+  refresh("hot", {
     rows: s.hot_keys, empty: "No key has messages waiting.",
     columns: [["Key", "key grow", h => h.key], ["Partition", "number named", place], ["Waiting", "number named", h => whole.format(h.waiting)]],
   });

@@ -29,7 +29,11 @@ function span(seconds) {
   return seconds < 172800 ? Math.floor(seconds / 3600) + " h" : figure(seconds / 86400) + " days";
 }
 
-const ago = time => time.startsWith("0001") ? "" : span(Math.max(0, Date.now() - Date.parse(time)) / 1000) + " ago";
+function moment(time) {
+  if (time.startsWith("0001")) return "";
+  const at = new Date(time);
+  return at.toDateString() === new Date().toDateString() ? clock(at) : at.toLocaleString("en-GB", {dateStyle: "medium", timeStyle: "short"});
+}
 
 // button has a name by which it keeps the focus when its table is drawn again.
 function button(label, name, act) {
@@ -40,7 +44,8 @@ function button(label, name, act) {
 }
 
 // table takes columns of [heading, classes, cell]. A column whose classes have "named" shows its heading on a phone.
-function table(id, {columns, rows, empty, caption, limit = 100}) {
+function table(id, spec) {
+  const box = $(id), {columns, rows, empty, caption} = spec, limit = Number(box.dataset.limit ?? 10);
   const head = el("tr", "", ...columns.map(([heading, classes]) => el("th", classes, heading)));
   const body = rows.slice(0, limit).map(row => el("tr", "", ...columns.map(([heading, classes, cell]) => {
     const node = el("td", classes, cell(row));
@@ -51,14 +56,22 @@ function table(id, {columns, rows, empty, caption, limit = 100}) {
   const next = [];
   if (rows.length) next.push(el("table", "list", ...caption ? [el("caption", "", caption)] : [], el("thead", "", head), el("tbody", "", ...body)));
   else if (empty) next.push(el("p", "empty", empty));
-  if (rows.length > limit) next.push(el("p", "empty", `and ${whole.format(rows.length - limit)} more`));
+  if (rows.length > limit) {
+    next.push(el("p", "empty", button(`Show ${Math.min(100, rows.length - limit)} more`, `Show more of ${id}`, () => {
+      box.dataset.limit = limit + 100;
+      table(id, spec);
+    })));
+  }
 
-  const box = $(id);
   const focused = box.contains(document.activeElement) && document.activeElement.getAttribute("aria-label");
-  if (box.contains(getSelection().anchorNode) && !getSelection().isCollapsed && !focused) return; // someone is copying from it
   box.replaceChildren(...next);
   if (focused) [...box.querySelectorAll("button")].find(b => b.getAttribute("aria-label") === focused)?.focus({preventScroll: true});
 }
+
+// inUse reports whether drawing an element again would lose a click, or text that is being copied.
+let pressing = false;
+for (const type of ["pointerdown", "pointerup", "pointercancel"]) addEventListener(type, () => pressing = type === "pointerdown");
+const inUse = id => pressing || !getSelection().isCollapsed && $(id).contains(getSelection().anchorNode);
 
 class Unauthorized extends Error {}
 

@@ -31,9 +31,9 @@ function showLetters(filter, listing) {
   $("replay-all").disabled = n === 0;
   const reason = ["Reason", "", row => el("span", "pill plain", row.reason)];
   table("kinds", {
-    caption: "By error", rows: listing.errors, limit: 10, empty: total ? "No dead letter matches." : "There are none.",
+    caption: "By error", rows: listing.errors, empty: total ? "No dead letter matches." : "There are none.",
     columns: [
-      ["Count", "number named", k => whole.format(k.count)], reason, ["Error", "grow code", k => k.error], ["Last", "named", k => ago(k.last)],
+      ["Count", "number named", k => whole.format(k.count)], reason, ["Error", "grow code", k => k.error], ["Last", "named", k => moment(k.last)],
       ["", "action", k => {
         const narrow = button(kind ? "All" : "Only", `Only ${k.reason}: ${k.error}`, () => { kind = kind ? null : k; searchLetters(); });
         narrow.setAttribute("aria-pressed", Boolean(kind));
@@ -43,10 +43,10 @@ function showLetters(filter, listing) {
   });
   if (!listing.errors.length && kind) $("kinds").append(button("Show all errors", "Show all errors", () => { kind = null; searchLetters(); }));
   table("letters", {
-    caption: "The latest", rows: listing.letters, limit: 15,
+    caption: n > listing.letters.length ? `The latest ${listing.letters.length}` : "The latest", rows: listing.letters,
     columns: [
       ["Key", "key", l => l.key || "no key"], reason, ["Error", "grow code", l => l.error.split("\n")[0]],
-      ["Attempts", "number named", l => l.attempts], ["Failed", "named", l => ago(l.failed_at)],
+      ["Attempts", "number named", l => l.attempts], ["Failed", "named", l => moment(l.failed_at)],
       ["", "action", l => button("Open", `Open dead letter ${l.id}`, () => openLetter(l.id))],
     ],
   });

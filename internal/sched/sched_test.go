@@ -99,6 +99,8 @@ func (sc *script) read(in *Inputs, verb string, args []string) {
 		event(Stop, later(0))
 	case "lose":
 		event(Lose, 0)
+	case "skip":
+		in.Events = append(in.Events, Event{Kind: Skip, Serial: int64(slices.Index(sc.names, args[0])) + 1})
 	case "wait":
 		sc.now = later(0)
 	case "stored", "refused":

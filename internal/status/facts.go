@@ -179,6 +179,9 @@ func (f *facts) describe(works []*work) Status {
 			}
 		}
 	}
+	if len(s.Stuck) > 0 {
+		s.SecondsToDrain = nil
+	}
 	slices.SortStableFunc(s.HotKeys, func(a, b HotKey) int { return b.Waiting - a.Waiting })
 	s.HotKeys = s.HotKeys[:min(len(s.HotKeys), maxHotKeys)]
 	return s

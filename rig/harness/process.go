@@ -1,8 +1,10 @@
 package harness
 
 import (
+	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"os/exec"
 	"regexp"
 	"strconv"
@@ -115,6 +117,16 @@ func (p *Process) AwaitAdmin(t *testing.T, path string, status int, text string)
 		got, body := p.Admin(t, path)
 		return got == status && strings.Contains(body, text)
 	})
+}
+
+// PeakMemory is the most bytes that the process has had in memory. It must not have ended.
+func (p *Process) PeakMemory() int64 {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Pid())) // zero if it has
+	var kilobytes int64
+	if _, line, ok := strings.Cut(string(text), "VmHWM:"); ok {
+		_, _ = fmt.Sscan(line, &kilobytes)
+	}
+	return kilobytes << 10
 }
 
 // Metric adds up the series of a metric.

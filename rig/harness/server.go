@@ -19,6 +19,14 @@ import (
 // URL is the server that the tests use.
 func URL() string { return os.Getenv("WEIR_BROKER") }
 
+// Scaled returns the size for a full run, which RIG_FULL=1 asks for, or for a quick one.
+func Scaled(full, quick int) int {
+	if os.Getenv("RIG_FULL") != "" {
+		return full
+	}
+	return quick
+}
+
 // Open returns the driver for a URL.
 func Open(url string) (broker.Broker, error) {
 	if strings.HasPrefix(url, "amqp") {

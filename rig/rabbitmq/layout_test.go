@@ -16,7 +16,7 @@ import (
 
 // laidOut returns the Config of a member that declares its queue so.
 func laidOut(t *testing.T, name string, d rabbitmq.Declaration, handler weir.Handler) weir.Config {
-	d.Bindings = []rabbitmq.Binding{{Exchange: "amq.topic", Pattern: name}}
+	d.Bindings = []rabbitmq.Binding{{Exchange: "amq.topic", Pattern: name + ".#"}}
 	b, err := rabbitmq.Open(harness.URL(), rabbitmq.Declare(d))
 	testkit.Must(t, err)
 	t.Cleanup(func() {

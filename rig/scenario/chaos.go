@@ -22,7 +22,7 @@ func (g Target) Chaos(t *testing.T) {
 	harness.Own(t, "RIG_CONTROL")
 	const keys = 1000
 	topic := g.Create(t)
-	msgs, published := testkit.Events(keys, scaled(100, 30))
+	msgs, published := testkit.Events(keys, harness.Scaled(100, 30))
 	var ours, foreign []string
 	for i, line := range linesOf(msgs) {
 		if i%keys < keys/4 {
@@ -56,7 +56,7 @@ func (g Target) Chaos(t *testing.T) {
 
 	members := map[string]*harness.Process{}
 	join := func(name string) {
-		members[name] = g.run(t, topic, "--http", service.URL+name)
+		members[name] = g.Run(t, topic, "--http", service.URL+name)
 		members[name].AwaitAdmin(t, "/readyz", http.StatusOK, "ok")
 	}
 	join("a")
@@ -102,13 +102,13 @@ func (g Target) Freeze(t *testing.T) {
 		}
 		return http.StatusOK
 	})
-	a := g.run(t, topic, "--http", service.URL+"a")
+	a := g.Run(t, topic, "--http", service.URL+"a")
 	// Just after a round has begun, no request is on its way to the service.
 	testkit.Wait(t, "work in flight", func() bool { n := len(service.Attempts()); return n >= 24 && n%12 == 0 })
 	a.Signal(syscall.SIGSTOP)
 	frozen.Store(true)
 
-	b := g.run(t, topic, "--http", service.URL+"b")
+	b := g.Run(t, topic, "--http", service.URL+"b")
 	testkit.Wait(t, "the other member to finish", func() bool { return service.Done() == 1200 })
 	b.Stop(t)
 	before := len(service.Attempts())

@@ -71,7 +71,7 @@ func unusedAddress(t *testing.T) string {
 func (g Target) absentHandler(t *testing.T) {
 	topic, _ := g.fill(t, 3, 2)
 	address := unusedAddress(t)
-	m := g.run(t, topic, "--http", "http://user:hunter2@"+address, "--attempts", "1", "--backoff", "10ms", "--header", "X-Token: hunter3")
+	m := g.Run(t, topic, "--http", "http://user:hunter2@"+address, "--attempts", "1", "--backoff", "10ms", "--header", "X-Token: hunter3")
 	m.Await(t, "postponed.*the handler is away")
 	m.AwaitAdmin(t, "/readyz", http.StatusServiceUnavailable, "the handler is away")
 	m.AwaitAdmin(t, "/healthz", http.StatusOK, "ok")
@@ -106,7 +106,7 @@ func (g Target) cloudEvents(t *testing.T) {
 				recorder.Begin(testkit.Parse(e.Data()), "")(true)
 			}
 		})
-		m := g.run(t, topic, append(flags, "--http", url)...)
+		m := g.Run(t, topic, append(flags, "--http", url)...)
 		testkit.Wait(t, "every message", func() bool { return recorder.Done() == 50 })
 		m.Stop(t)
 		h := history.History{Published: published, Attempts: recorder.Attempts()}
@@ -129,7 +129,7 @@ func (g Target) missingKey(t *testing.T) {
 	topic := g.Create(t)
 	harness.Publish(t, []string{`{"other":1}`, "not json", `{"key":"a"}`}, "--topic", topic)
 	service := harness.Serve(t, ok)
-	g.run(t, topic, "--key", "json:key", "--http", service.URL, "--dead-letter", topic+".dlq")
+	g.Run(t, topic, "--key", "json:key", "--http", service.URL, "--dead-letter", topic+".dlq")
 
 	reasons := map[string]string{}
 	for _, letter := range g.deadLetters(t, topic+".dlq", 2) {
@@ -148,7 +148,7 @@ func (g Target) examples(t *testing.T) {
 	service := func(program, script string) func(string) *harness.Process {
 		return func(topic string) *harness.Process {
 			p := harness.Start(t, exec.Command(program, harness.Root("examples", script), "0"))
-			g.run(t, topic, "--key", "json:order_id", "--dead-letter", topic+".dlq", "--http", p.Await(t, `listening on (\S+)`))
+			g.Run(t, topic, "--key", "json:order_id", "--dead-letter", topic+".dlq", "--http", p.Await(t, `listening on (\S+)`))
 			return p
 		}
 	}
@@ -156,7 +156,7 @@ func (g Target) examples(t *testing.T) {
 		"python": service("python3", "python/server.py"),
 		"node":   service("node", "node/server.mjs"),
 		"command": func(topic string) *harness.Process {
-			return g.run(t, topic, "--key", "json:order_id", "--dead-letter", topic+".dlq", "--", harness.Root("examples", "python", "handle.py"))
+			return g.Run(t, topic, "--key", "json:order_id", "--dead-letter", topic+".dlq", "--", harness.Root("examples", "python", "handle.py"))
 		},
 		"go": func(topic string) *harness.Process {
 			program := harness.Build(t, ".", "./examples/go")

@@ -17,7 +17,7 @@ import (
 // FleetDrill runs the drill's scenarios of a fleet. At full size they run one at a
 // time, and their figures must meet the targets too.
 func FleetDrill(t *testing.T, log bool) {
-	full := scaled(1, 0) == 1
+	full := harness.Scaled(1, 0) == 1
 	for _, name := range append(drill.ScenariosOn(log), drill.Scale) {
 		t.Run(name, func(t *testing.T) {
 			// The jitter's busy member would starve the others.
@@ -25,7 +25,7 @@ func FleetDrill(t *testing.T, log bool) {
 				t.Parallel()
 			}
 			p := harness.Weir(t, "drill", "--faults", name, "--json", "--timeline", filepath.Join(t.TempDir(), "drill.html"),
-				"--rounds", strconv.Itoa(scaled(drill.DefaultRounds, 1)), "--soak", strconv.Itoa(scaled(300, 10))+"s", "--crowd", strconv.Itoa(scaled(drill.DefaultCrowd, 20)))
+				"--rounds", strconv.Itoa(harness.Scaled(drill.DefaultRounds, 1)), "--soak", strconv.Itoa(harness.Scaled(300, 10))+"s", "--crowd", strconv.Itoa(harness.Scaled(drill.DefaultCrowd, 20)))
 			testkit.WaitUpTo(t, 20*time.Minute, "the drill", p.Exited)
 			var report drill.Report
 			testkit.Must(t, json.Unmarshal([]byte(p.Await(t, `(?m)^(\{.*)$`)), &report))
@@ -49,7 +49,7 @@ func (g Target) Steering(t *testing.T) {
 	weir(1, "pause").Await(t, "check the name")
 
 	service := harness.Serve(t, ok)
-	member := g.run(t, topic, "--http", service.URL, "--canary-http", service.URL, "--env", "prod", "--service", "billing", "--app-version", "1.2\x1b[2J")
+	member := g.Run(t, topic, "--http", service.URL, "--canary-http", service.URL, "--env", "prod", "--service", "billing", "--app-version", "1.2\x1b[2J")
 	id := member.Await(t, `member=(prod-billing-[0-9a-f]{6})\b`)
 	becomes := func(metric string, want int) {
 		t.Helper()

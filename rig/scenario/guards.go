@@ -49,7 +49,7 @@ func (g Target) Standby(t *testing.T) {
 		testkit.Must(t, err)
 		t.Cleanup(link.Close)
 		links[name] = link
-		members[name] = g.run(t, topic, "--http", server.URL+"/"+name, "--order", "partition", "--lease", harness.Store(t), "--ttl", "5s", "--via", via)
+		members[name] = g.Run(t, topic, "--http", server.URL+"/"+name, "--order", "partition", "--lease", harness.Store(t), "--ttl", "5s", "--via", via)
 		members[name].AwaitAdmin(t, "/readyz", http.StatusOK, "ok")
 	}
 	published := 0
@@ -116,12 +116,12 @@ func (g Target) Dedupe(t *testing.T, url string) {
 		return http.StatusOK
 	})
 	args := []string{"--http", service.URL, "--dedupe", url, "--id", "json:key"}
-	first := g.run(t, topic, args...)
+	first := g.Run(t, topic, args...)
 	<-entered
 	testkit.Wait(t, "the others", func() bool { return first.Metric(t, "weir_buffered_messages") == 1 && service.Done() == 99 })
 	first.Kill()
 
-	second := g.run(t, topic, args...)
+	second := g.Run(t, topic, args...)
 	harness.Publish(t, lines[100:], "--topic", topic, "--key", "json:key")
 	testkit.Wait(t, "the copies", func() bool {
 		return service.Done() == 100 && second.Metric(t, "weir_duplicates_skipped_total") >= 100 && second.Metric(t, "weir_backlog_messages") == 0

@@ -30,11 +30,11 @@ func (g Target) Ledger(t *testing.T, full int) {
 	program := harness.Build(t, ".", "./examples/ledger")
 	t.Run("with the inbox", func(t *testing.T) {
 		t.Parallel()
-		testkit.Equal(t, "wrong balances", g.runLedger(t, scaled(full, 4000), program), 0)
+		testkit.Equal(t, "wrong balances", g.runLedger(t, harness.Scaled(full, 4000), program), 0)
 	})
 	t.Run("without it", func(t *testing.T) {
 		t.Parallel()
-		testkit.Equal(t, "some balances are wrong", g.runLedger(t, scaled(full, 1000), program, "-no-inbox") > 0, true)
+		testkit.Equal(t, "some balances are wrong", g.runLedger(t, harness.Scaled(full, 1000), program, "-no-inbox") > 0, true)
 	})
 }
 
@@ -62,7 +62,7 @@ func (g Target) runLedger(t *testing.T, transfers int, program string, args ...s
 	}
 
 	began := time.Now()
-	stages := scaled(4, 2)
+	stages := harness.Scaled(4, 2)
 	for stage := range stages {
 		victim := l.publish(transfers / stages)
 		if stage%2 == 0 {

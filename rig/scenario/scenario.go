@@ -3,7 +3,6 @@
 package scenario
 
 import (
-	"os"
 	"slices"
 	"testing"
 
@@ -28,15 +27,8 @@ type Target struct {
 	Flags []string
 }
 
-// scaled returns the size for a full run, which RIG_FULL=1 asks for, or for a quick one.
-func scaled(full, quick int) int {
-	if os.Getenv("RIG_FULL") != "" {
-		return full
-	}
-	return quick
-}
-
-func (g Target) run(t *testing.T, topic string, args ...string) *harness.Process {
+// Run starts "weir run" on a topic, whose group has the same name.
+func (g Target) Run(t *testing.T, topic string, args ...string) *harness.Process {
 	t.Helper()
 	return harness.Weir(t, slices.Concat([]string{"run", "--topic", topic, "--group", topic, "--admin", "127.0.0.1:0"}, g.Flags, args)...)
 }

@@ -56,7 +56,7 @@ func ok(context.Context, history.Message) int { return http.StatusOK }
 
 func (g Target) stuckKeyAndStop(t *testing.T) {
 	topic := g.Create(t)
-	msgs, published := testkit.Events(1000, scaled(50, 10))
+	msgs, published := testkit.Events(1000, harness.Scaled(50, 10))
 	harness.Publish(t, linesOf(slices.Insert(msgs, 0, testkit.Event("stuck", 0))), "--topic", topic, "--key", "json:key")
 	var stuck atomic.Bool
 	stuck.Store(true)
@@ -66,11 +66,11 @@ func (g Target) stuckKeyAndStop(t *testing.T) {
 		}
 		return http.StatusOK
 	})
-	first := g.run(t, topic, "--http", service.URL)
+	first := g.Run(t, topic, "--http", service.URL)
 	testkit.Wait(t, "all but the stuck key", func() bool { return service.Done() == len(msgs) })
 	first.Stop(t)
 
-	second := g.run(t, topic, "--http", service.URL)
+	second := g.Run(t, topic, "--http", service.URL)
 	second.Await(t, "is postponed")
 	testkit.Wait(t, "a backlog of one", func() bool { return second.Metric(t, "weir_backlog_messages") == 1 })
 	stuck.Store(false)
@@ -83,7 +83,7 @@ func (g Target) stuckKeyAndStop(t *testing.T) {
 }
 
 func (g Target) rollingRestart(t *testing.T) {
-	topic, published := g.fill(t, 200, scaled(200, 60))
+	topic, published := g.fill(t, 200, harness.Scaled(200, 60))
 	total := 200 * published["k0"]
 	var mark, calls atomic.Int64
 	service := harness.Serve(t, func(ctx context.Context, _ history.Message) int {
@@ -98,7 +98,7 @@ func (g Target) rollingRestart(t *testing.T) {
 			testkit.Wait(t, "progress", func() bool { mark.Store(calls.Load() + 500); return service.Done() >= total*(i-2)/5 })
 			members[i-3].Stop(t)
 		}
-		members = append(members, g.run(t, topic, "--http", service.URL))
+		members = append(members, g.Run(t, topic, "--http", service.URL))
 		members[i].AwaitAdmin(t, "/readyz", http.StatusOK, "ok")
 	}
 	mark.Store(1 << 62)
@@ -185,7 +185,7 @@ func (g Target) killsService(t *testing.T, members int, deaths ...string) {
 		}
 	})
 	for range members {
-		g.run(t, topic, "--http", "http://"+address, "--dead-letter", topic+".dlq")
+		g.Run(t, topic, "--http", "http://"+address, "--dead-letter", topic+".dlq")
 	}
 	testkit.Wait(t, "every good message", func() bool { return recorder.Done() == 5000-len(deaths) })
 	h.Attempts = recorder.Attempts()
@@ -205,10 +205,10 @@ func (g Target) oneKill(t *testing.T) {
 	})
 	// A careful claim would stop short of this, and a ramp would wait for successes.
 	args := []string{"--http", service.URL, "--concurrency", "300", "--attempts", "1", "--timeout", "5m"}
-	first := g.run(t, topic, args...)
+	first := g.Run(t, topic, args...)
 	testkit.Wait(t, "a full first wave", func() bool { return len(service.Attempts()) == 300 })
 	first.Kill()
-	second := g.run(t, topic, args...)
+	second := g.Run(t, topic, args...)
 	testkit.Wait(t, "a full second wave", func() bool { return len(service.Attempts()) == 600 })
 	close(flow)
 	testkit.Wait(t, "the end", func() bool { return service.Done() == 1000 })
@@ -220,7 +220,7 @@ func (g Target) oneKill(t *testing.T) {
 
 func (g Target) outage(t *testing.T) {
 	topic, published := g.fill(t, 500, 20)
-	backoff := time.Duration(scaled(10, 2)) * time.Millisecond
+	backoff := time.Duration(harness.Scaled(10, 2)) * time.Millisecond
 	var down atomic.Bool
 	down.Store(true)
 	service := harness.Serve(t, func(ctx context.Context, _ history.Message) int {
@@ -229,7 +229,7 @@ func (g Target) outage(t *testing.T) {
 		}
 		return http.StatusOK
 	})
-	m := g.run(t, topic, "--http", service.URL, "--backoff", backoff.String())
+	m := g.Run(t, topic, "--http", service.URL, "--backoff", backoff.String())
 	m.Await(t, "outage: nothing succeeds")
 	pause.For(t.Context(), 20*127*backoff) // the outage's length: 20 times all the retries
 	calls, back := len(service.Attempts()), service.Now()
@@ -252,7 +252,7 @@ func (g Target) outage(t *testing.T) {
 // spent all that the other half can earn and holds the rest.
 func (g Target) partialOutage(t *testing.T) {
 	topic, b := g.Create(t), g.Open(t)
-	total := scaled(1_000_000, 40_000)
+	total := harness.Scaled(1_000_000, 40_000)
 	for from := 0; from < total; from += 20_000 {
 		msgs, _ := testkit.Events(20_000, 1)
 		for i := range msgs {

@@ -1,0 +1,153 @@
+# Prometheus alert rules for weir. docs/runbook.md has an entry for each, under its name.
+# The thresholds are a start: set those of the first three to what your service promises.
+groups:
+  - name: weir
+    rules:
+      - alert: WeirBacklogHigh
+        expr: max by (group, topic) (weir_group_backlog_messages) > 10000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} messages of {{ $labels.topic }} wait for {{ $labels.group }}"
+          runbook: docs/runbook.md#weirbackloghigh
+
+      - alert: WeirLatencyHigh
+        expr: histogram_quantile(0.99, sum by (group, topic, le) (rate(weir_end_to_end_duration_seconds_bucket[5m]))) > 60
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} finishes 1 in 100 messages of {{ $labels.topic }} more than a minute after they were sent"
+          runbook: docs/runbook.md#weirlatencyhigh
+
+      - alert: WeirMessageStuck
+        expr: max by (group, topic) (weir_oldest_unfinished_age_seconds) > 900
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A message of {{ $labels.topic }} has been unfinished in {{ $labels.group }} for {{ $value | humanizeDuration }}"
+          runbook: docs/runbook.md#weirmessagestuck
+
+      - alert: WeirOutage
+        expr: max by (group, topic) (weir_outage) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The handler of {{ $labels.group }} fails everything on {{ $labels.topic }}"
+          runbook: docs/runbook.md#weiroutage
+
+      - alert: WeirEmptyPolls
+        expr: |
+          sum by (group) (rate(weir_empty_polls_total[15m])) > 0
+          and sum by (group) (rate(weir_attempts_total[15m])) == 0
+          and sum by (group) (rate(weir_attempts_total[1h] offset 15m)) > 0.1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} was busy, and has found no message for 15 minutes"
+          runbook: docs/runbook.md#weiremptypolls
+
+      - alert: WeirMembersFalling
+        expr: |
+          count by (group) (weir_ready == 1)
+          < 0.7 * max_over_time(count by (group) (weir_ready == 1)[30m:1m])
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} is down to {{ $value }} members, under 70% of what it had"
+          runbook: docs/runbook.md#weirmembersfalling
+
+      - alert: WeirNoMembers
+        expr: count by (group) (last_over_time(weir_ready[6h])) unless count by (group) (weir_ready == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No member of {{ $labels.group }} is ready"
+          runbook: docs/runbook.md#weirnomembers
+
+      - alert: WeirRestartChurn
+        expr: |
+          max by (group) (weir_group_restarting) > 0
+          or max by (group) (max by (group, job, instance) (last_over_time(weir_ready[15m]) * 0)
+            + on (job, instance) group_left changes(process_start_time_seconds[15m])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "A member of {{ $labels.group }} keeps restarting"
+          runbook: docs/runbook.md#weirrestartchurn
+
+      - alert: WeirArrivalsOutpaceCompletions
+        expr: max by (group, topic) (weir_group_arrival_ratio) > 1.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages of {{ $labels.topic }} arrive over 1.5 times as fast as {{ $labels.group }} finishes them"
+          runbook: docs/runbook.md#weirarrivalsoutpacecompletions
+
+      - alert: WeirDeadLetters
+        expr: sum by (group, topic) (increase(weir_dead_letters_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} has made dead letters of {{ $labels.topic }}"
+          runbook: docs/runbook.md#weirdeadletters
+
+      - alert: WeirDeadLettersRefused
+        expr: sum by (group, topic) (increase(weir_dead_letter_failures_total[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.group }} cannot store its dead letters of {{ $labels.topic }}"
+          runbook: docs/runbook.md#weirdeadlettersrefused
+
+      - alert: WeirMessagesMissed
+        expr: sum by (group, topic) (increase(weir_missed_messages_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker has deleted messages of {{ $labels.topic }} before {{ $labels.group }} read them"
+          runbook: docs/runbook.md#weirmessagesmissed
+
+      - alert: WeirMissedHeartbeats
+        expr: max by (group) (weir_group_members{verdict="suspect"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A member of {{ $labels.group }} has missed its heartbeats"
+          runbook: docs/runbook.md#weirmissedheartbeats
+
+      - alert: WeirGhost
+        expr: max by (group) (max_over_time(weir_group_ghosts[1m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A member of {{ $labels.group }} is up, and cannot do its work"
+          runbook: docs/runbook.md#weirghost
+
+      - alert: WeirNoLeader
+        expr: |
+          sum by (lease) (weir_lease_leader) == 0
+          or (count by (lease) (last_over_time(weir_lease_leader[6h])) unless count by (lease) (weir_lease_leader))
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nobody holds the lease {{ $labels.lease }}"
+          runbook: docs/runbook.md#weirnoleader
+
+      # Two scrapes on either side of a handover can show two leaders, so it has to last.
+      - alert: WeirTwoLeaders
+        expr: sum by (lease) (weir_lease_leader) > 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} candidates believe that they hold the lease {{ $labels.lease }}"
+          runbook: docs/runbook.md#weirtwoleaders
+
+      - alert: WeirLeaseRenewalsFailing
+        expr: sum by (lease) (increase(weir_lease_failed_renewals_total[5m])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Renewals of the lease {{ $labels.lease }} are failing"
+          runbook: docs/runbook.md#weirleaserenewalsfailing
+
+      - alert: WeirFenceRefusals
+        expr: sum by (fence) (increase(weir_fence_refusals_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The fence {{ $labels.fence }} has refused an old leader's write"
+          runbook: docs/runbook.md#weirfencerefusals

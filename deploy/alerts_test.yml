@@ -1,0 +1,256 @@
+# promtool test rules alerts_test.yml
+# Each case sees its alert quiet, and then firing.
+rule_files: [alerts.yml]
+tests:
+  - name: a backlog that lasts, which each member reports
+    interval: 1m
+    input_series:
+      - {series: 'weir_group_backlog_messages{group="billing",topic="orders",instance="a"}', values: 9000x20 20000x20}
+      - {series: 'weir_group_backlog_messages{group="billing",topic="orders",instance="b"}', values: 9000x20 20000x20}
+    alert_rule_test:
+      - {alertname: WeirBacklogHigh, eval_time: 25m}
+      - alertname: WeirBacklogHigh
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: warning}
+            exp_annotations: {summary: "20k messages of orders wait for billing", runbook: "docs/runbook.md#weirbackloghigh"}
+
+  - name: messages turn slow
+    interval: 1m
+    input_series:
+      - {series: 'weir_end_to_end_duration_seconds_bucket{group="billing",topic="orders",le="60"}', values: 0+100x20 2000+50x30}
+      - {series: 'weir_end_to_end_duration_seconds_bucket{group="billing",topic="orders",le="300"}', values: 0+100x51}
+      - {series: 'weir_end_to_end_duration_seconds_bucket{group="billing",topic="orders",le="+Inf"}', values: 0+100x51}
+    alert_rule_test:
+      - {alertname: WeirLatencyHigh, eval_time: 20m}
+      - alertname: WeirLatencyHigh
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: warning}
+            exp_annotations: {summary: "billing finishes 1 in 100 messages of orders more than a minute after they were sent", runbook: "docs/runbook.md#weirlatencyhigh"}
+
+  - name: one message grows old
+    interval: 1m
+    input_series:
+      - {series: 'weir_oldest_unfinished_age_seconds{group="billing",topic="orders",partition="3"}', values: 0+60x30}
+    alert_rule_test:
+      - {alertname: WeirMessageStuck, eval_time: 15m}
+      - alertname: WeirMessageStuck
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: critical}
+            exp_annotations: {summary: "A message of orders has been unfinished in billing for 25m 0s", runbook: "docs/runbook.md#weirmessagestuck"}
+
+  - name: a blip, and then an outage
+    interval: 1m
+    input_series:
+      - {series: 'weir_outage{group="billing",topic="orders"}', values: 0 1 0 0 1x10}
+    alert_rule_test:
+      - {alertname: WeirOutage, eval_time: 3m}
+      - alertname: WeirOutage
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: critical}
+            exp_annotations: {summary: "The handler of billing fails everything on orders", runbook: "docs/runbook.md#weiroutage"}
+
+  - name: a busy topic dries up, beside one that is always quiet
+    interval: 1m
+    input_series:
+      - {series: 'weir_empty_polls_total{group="billing"}', values: 0x60 0+60x30}
+      - {series: 'weir_attempts_total{group="billing",topic="orders"}', values: 0+600x60 36000x30}
+      - {series: 'weir_empty_polls_total{group="quiet"}', values: 0+60x90}
+      - {series: 'weir_attempts_total{group="quiet"}', values: 0x90}
+    alert_rule_test:
+      - {alertname: WeirEmptyPolls, eval_time: 70m}
+      - alertname: WeirEmptyPolls
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {group: billing, severity: warning}
+            exp_annotations: {summary: "billing was busy, and has found no message for 15 minutes", runbook: "docs/runbook.md#weiremptypolls"}
+
+  - name: one of four goes, and then another
+    interval: 1m
+    input_series:
+      - {series: 'weir_ready{group="billing",instance="a"}', values: 1x40}
+      - {series: 'weir_ready{group="billing",instance="b"}', values: 1x40}
+      - {series: 'weir_ready{group="billing",instance="c"}', values: 1x20 stale}
+      - {series: 'weir_ready{group="billing",instance="d"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: WeirMembersFalling, eval_time: 20m}
+      - alertname: WeirMembersFalling
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {group: billing, severity: warning}
+            exp_annotations: {summary: "billing is down to 2 members, under 70% of what it had", runbook: "docs/runbook.md#weirmembersfalling"}
+
+  - name: the last member takes its metrics with it
+    interval: 1m
+    input_series:
+      - {series: 'weir_ready{group="billing"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: WeirNoMembers, eval_time: 10m}
+      - alertname: WeirNoMembers
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {group: billing, severity: critical}
+            exp_annotations: {summary: "No member of billing is ready", runbook: "docs/runbook.md#weirnomembers"}
+
+  - name: one restart, and then three
+    interval: 1m
+    input_series:
+      - {series: 'weir_ready{group="billing",job="weir",instance="a"}', values: 1x40}
+      - {series: 'process_start_time_seconds{job="weir",instance="a"}', values: 1x5 2x20 3 4 5x10}
+    alert_rule_test:
+      - {alertname: WeirRestartChurn, eval_time: 20m}
+      - alertname: WeirRestartChurn
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {group: billing, severity: warning}
+            exp_annotations: {summary: "A member of billing keeps restarting", runbook: "docs/runbook.md#weirrestartchurn"}
+
+  - name: the other members see the restarts
+    interval: 1m
+    input_series:
+      - {series: 'weir_group_restarting{group="billing"}', values: 0x5 1x5}
+    alert_rule_test:
+      - {alertname: WeirRestartChurn, eval_time: 4m}
+      - alertname: WeirRestartChurn
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {group: billing, severity: warning}
+            exp_annotations: {summary: "A member of billing keeps restarting", runbook: "docs/runbook.md#weirrestartchurn"}
+
+  - name: 1.4 times, and then 1.6
+    interval: 1m
+    input_series:
+      - {series: 'weir_group_arrival_ratio{group="billing",topic="orders"}', values: 1.4x10 1.6x10}
+    alert_rule_test:
+      - {alertname: WeirArrivalsOutpaceCompletions, eval_time: 10m}
+      - alertname: WeirArrivalsOutpaceCompletions
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: warning}
+            exp_annotations: {summary: "Messages of orders arrive over 1.5 times as fast as billing finishes them", runbook: "docs/runbook.md#weirarrivalsoutpacecompletions"}
+
+  - name: old ones, and then a new one
+    interval: 1m
+    input_series:
+      - {series: 'weir_dead_letters_total{group="billing",topic="orders",reason="permanent"}', values: 7x20 8x5}
+    alert_rule_test:
+      - {alertname: WeirDeadLetters, eval_time: 20m}
+      - alertname: WeirDeadLetters
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: warning}
+            exp_annotations: {summary: "billing has made dead letters of orders", runbook: "docs/runbook.md#weirdeadletters"}
+
+  - name: one refusal, and then a run
+    interval: 1m
+    input_series:
+      - {series: 'weir_dead_letter_failures_total{group="billing",topic="orders"}', values: 0x20 0+6x20}
+    alert_rule_test:
+      - {alertname: WeirDeadLettersRefused, eval_time: 20m}
+      - alertname: WeirDeadLettersRefused
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: critical}
+            exp_annotations: {summary: "billing cannot store its dead letters of orders", runbook: "docs/runbook.md#weirdeadlettersrefused"}
+
+  - name: retention passes the group
+    interval: 1m
+    input_series:
+      - {series: 'weir_missed_messages_total{group="billing",topic="orders"}', values: 0x5 40x5}
+    alert_rule_test:
+      - {alertname: WeirMessagesMissed, eval_time: 5m}
+      - alertname: WeirMessagesMissed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: critical}
+            exp_annotations: {summary: "The broker has deleted messages of orders before billing read them", runbook: "docs/runbook.md#weirmessagesmissed"}
+
+  - name: a member turns suspect
+    interval: 1m
+    input_series:
+      - {series: 'weir_group_members{group="billing",verdict="alive"}', values: 3x10}
+      - {series: 'weir_group_members{group="billing",verdict="suspect"}', values: 0x5 1x5}
+    alert_rule_test:
+      - {alertname: WeirMissedHeartbeats, eval_time: 5m}
+      - alertname: WeirMissedHeartbeats
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {group: billing, severity: warning}
+            exp_annotations: {summary: "A member of billing has missed its heartbeats", runbook: "docs/runbook.md#weirmissedheartbeats"}
+
+  - name: a ghost stays one
+    interval: 1m
+    input_series:
+      - {series: 'weir_group_ghosts{group="billing"}', values: 0x5 1x10}
+    alert_rule_test:
+      - {alertname: WeirGhost, eval_time: 8m}
+      - alertname: WeirGhost
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {group: billing, severity: warning}
+            exp_annotations: {summary: "A member of billing is up, and cannot do its work", runbook: "docs/runbook.md#weirghost"}
+
+  - name: both stand by
+    interval: 1m
+    input_series:
+      - {series: 'weir_lease_leader{lease="job",instance="a"}', values: 1x5 0x5}
+      - {series: 'weir_lease_leader{lease="job",instance="b"}', values: 0x11}
+    alert_rule_test:
+      - {alertname: WeirNoLeader, eval_time: 5m}
+      - alertname: WeirNoLeader
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {lease: job, severity: critical}
+            exp_annotations: {summary: "Nobody holds the lease job", runbook: "docs/runbook.md#weirnoleader"}
+
+  - name: the only candidate is gone
+    interval: 1m
+    input_series:
+      - {series: 'weir_lease_leader{lease="job"}', values: 1x5 stale}
+    alert_rule_test:
+      - {alertname: WeirNoLeader, eval_time: 5m}
+      - alertname: WeirNoLeader
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {lease: job, severity: critical}
+            exp_annotations: {summary: "Nobody holds the lease job", runbook: "docs/runbook.md#weirnoleader"}
+
+  - name: a handover, and then two for good
+    interval: 1m
+    input_series:
+      - {series: 'weir_lease_leader{lease="job",instance="a"}', values: 1 1 0 0 1x5}
+      - {series: 'weir_lease_leader{lease="job",instance="b"}', values: 0 1x9}
+    alert_rule_test:
+      - {alertname: WeirTwoLeaders, eval_time: 1m}
+      - alertname: WeirTwoLeaders
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {lease: job, severity: critical}
+            exp_annotations: {summary: "2 candidates believe that they hold the lease job", runbook: "docs/runbook.md#weirtwoleaders"}
+
+  - name: one fails, and then many
+    interval: 1m
+    input_series:
+      - {series: 'weir_lease_failed_renewals_total{lease="job"}', values: 0x5 1x10 1+3x5}
+    alert_rule_test:
+      - {alertname: WeirLeaseRenewalsFailing, eval_time: 8m}
+      - alertname: WeirLeaseRenewalsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {lease: job, severity: warning}
+            exp_annotations: {summary: "Renewals of the lease job are failing", runbook: "docs/runbook.md#weirleaserenewalsfailing"}
+
+  - name: an old leader writes
+    interval: 1m
+    input_series:
+      - {series: 'weir_fence_refusals_total{fence="ledger"}', values: 0x5 1x5}
+    alert_rule_test:
+      - {alertname: WeirFenceRefusals, eval_time: 5m}
+      - alertname: WeirFenceRefusals
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {fence: ledger, severity: warning}
+            exp_annotations: {summary: "The fence ledger has refused an old leader's write", runbook: "docs/runbook.md#weirfencerefusals"}

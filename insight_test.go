@@ -1,0 +1,78 @@
+package weir_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/memory"
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/testkit"
+)
+
+func onlyPeer(t *testing.T, b *memory.Broker, after func(broker.Control)) fleet.Peer {
+	control := b.Control("g", "")
+	w, err := fleet.Watch(t.Context(), control, "g", time.Minute)
+	testkit.Must(t, err)
+	defer w.Close()
+	after(control)
+	pass(2 * time.Second)
+	peers, err := w.Peers(t.Context())
+	testkit.Must(t, err)
+	return peers[0]
+}
+
+func TestWhatIsStuckCanBeSkipped(t *testing.T) {
+	for state, handler := range map[fleet.Plight]weir.Handler{
+		fleet.Retrying:  func(context.Context, *weir.Message) error { return errors.New("boom") },
+		fleet.Postponed: func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) },
+		fleet.TooEarly:  func(context.Context, *weir.Message) error { return weir.NotYet },
+		fleet.Running:   testkit.Hang,
+	} {
+		t.Run(string(state), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b, cfg := setup(t, testkit.Event("a", 0))
+				cfg.Handler = handler
+				testkit.Start(t, cfg)
+				pass(time.Second)
+				testkit.Equal(t, "stuck within seconds", len(onlyPeer(t, b, func(broker.Control) {}).Insight.Stuck), 0)
+				pass(15 * time.Second)
+				p := onlyPeer(t, b, func(broker.Control) {})
+				stuck := p.Insight.Stuck[0]
+				testkit.Equal(t, "what is stuck", fmt.Sprint(stuck.Key, " ", stuck.State), "a "+string(state))
+
+				p = onlyPeer(t, b, func(control broker.Control) {
+					_, err := fleet.Send(t.Context(), control, fleet.Command{Member: p.ID, Skip: stuck.Serial})
+					testkit.Must(t, err)
+				})
+				testkit.Equal(t, "afterwards", fmt.Sprint(p.Insight.Stuck, p.Insight.Skipped), fmt.Sprint("[] [", stuck.Serial, "]"))
+				testkit.Equal(t, "reason", testkit.Header(&b.Messages(dlq)[0], broker.HeaderReason), "skipped")
+			})
+		})
+	}
+}
+
+func TestDossierHasNoBody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, cfg := setup(t, broker.Message{Key: []byte("a"), Value: []byte(`{"card":"4111 1111"}`)})
+		cfg.Handler = func(_ context.Context, m *weir.Message) error {
+			return fmt.Errorf("refused %s with password=hunter2", m.Value)
+		}
+		m := testkit.Start(t, cfg)
+		pass(time.Minute)
+		d := onlyPeer(t, b, func(control broker.Control) {
+			_, err := fleet.Send(t.Context(), control, fleet.Command{Dossiers: []string{m.Stats().Fleet.ID}})
+			testkit.Must(t, err)
+		}).Dossier
+		events := strings.Join(d.Events, "\n")
+		testkit.Contains(t, events+d.Stacks, "handler failed", "dead letter stored", "refused {", "weir.(*engine).watch")
+		testkit.Equal(t, "it has the body or a secret", strings.Contains(events, "4111") || strings.Contains(events, "hunter2"), false)
+		testkit.Contains(t, m.Log.String(), "4111")
+	})
+}
