@@ -1,14 +1,16 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 TOOLS := $(or $(RIG_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir)/bin
 GOLANGCI_LINT := $(TOOLS)/$(GOLANGCI_LINT_VERSION)/golangci-lint
-REAL := go test -C rig -count=1 -parallel=8 -timeout=30m
+KUBERNETES_VALIDATE_VERSION := 1.37.0
+KUBERNETES_VALIDATE := $(TOOLS)/kubernetes-validate-$(KUBERNETES_VALIDATE_VERSION)
+REAL := go test -C rig -count=1 -parallel=8 -timeout=$(if $(RIG_FULL),2h,30m)
 
 STORES := consul postgres mysql mariadb etcd zookeeper sqlite redis
 
 SEED := 0
 SEEDS := 100000
 
-.PHONY: test lint sim fuzz test-real test-kafka test-rabbitmq test-stores $(STORES:%=test-%) test-full bench
+.PHONY: test lint sim fuzz test-real test-kafka test-rabbitmq test-stores test-deploy $(STORES:%=test-%) test-full bench
 
 test: ## The tests that need only Go
 	go test ./...
@@ -27,7 +29,7 @@ fuzz: ## The decoders of stored formats
 	go test ./internal/sched -run '^$$' -fuzz FuzzMarker -fuzztime 20s
 	go test ./broker/rabbitmq -run '^$$' -fuzz FuzzMendFrame -fuzztime 20s
 
-test-real: test-kafka test-rabbitmq test-stores ## The tests on real servers
+test-real: test-kafka test-rabbitmq test-stores test-deploy ## The tests on real servers
 
 test-kafka test-rabbitmq: test-%:
 	rig/with-server postgres -- rig/with-server $* -- $(REAL) ./$*
@@ -40,6 +42,10 @@ test-stores:
 $(STORES:%=test-%): test-%:
 	rig/with-server $* -- $(REAL) -parallel=16 ./stores
 
+test-deploy: $(KUBERNETES_VALIDATE)
+	PYTHONPATH=$< python3 -m kubernetes_validate --strict deploy/kubernetes.yaml
+	$(REAL) ./deploy
+
 test-full: ## The same, with the long scenarios at full size
 	RIG_FULL=1 $(MAKE) test-real
 
@@ -50,3 +56,6 @@ bench: ## weir beside the bare clients; run nothing else meanwhile
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(KUBERNETES_VALIDATE):
+	python3 -m pip install --quiet --target $@ kubernetes-validate==$(KUBERNETES_VALIDATE_VERSION)

@@ -32,6 +32,9 @@ const (
 	// readerPatience is how long a reading waits for another to end.
 	readerPatience = 20 * time.Second
 
+	// killedPatience is how long the letters of a reading that was killed get to be back.
+	killedPatience = 3 * time.Second
+
 	// returnPatience is how long it waits for its letters to be back in the queue.
 	returnPatience = 15 * time.Second
 )
@@ -43,6 +46,7 @@ type reading struct {
 	queue  string
 	id     string
 	taking bool
+	shared bool // another program consumes the queue
 	window *window
 
 	left, seen, bytes int
@@ -52,10 +56,16 @@ type reading struct {
 
 // CountDeadLetters implements broker.Archivist. It gives a reading a moment to put them back.
 func (b *Broker) CountDeadLetters(ctx context.Context, queue string) (n int64, err error) {
-	for end := time.Now().Add(time.Second); ; {
+	state, err := b.countAtRest(ctx, queue, time.Second/2)
+	return int64(state.Messages), named(err)
+}
+
+// countAtRest waits a while for a queue to have no consumer. A quorum queue counts one until its messages are back.
+func (b *Broker) countAtRest(ctx context.Context, queue string, patience time.Duration) (amqp.Queue, error) {
+	for end := time.Now().Add(patience); ; {
 		state, err := b.count(ctx, queue)
 		if err != nil || state.Consumers == 0 || time.Now().After(end) || !pause.For(ctx, minReconnectWait) {
-			return int64(state.Messages), named(err)
+			return state, err
 		}
 	}
 }
@@ -94,14 +104,11 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, queue string, each func(*b
 }
 
 func (b *Broker) read(ctx context.Context, queue string, taking bool, each func(*broker.Message) error) (*reading, error) {
-	state, err := b.count(ctx, queue)
+	_, err := b.count(ctx, queue)
 	if err != nil {
 		return nil, named(err)
 	}
 	r := &reading{broker: b, queue: queue, id: rand.Text(), taking: taking}
-	if state.Messages+state.Consumers == 0 {
-		return r, nil
-	}
 	if err := b.tryPublishing(ctx, queue); err != nil {
 		return nil, named(fmt.Errorf("reading %q safely takes a broker with no alarm, and the right to write to the default exchange: %w", queue, classify(err)))
 	}
@@ -129,8 +136,8 @@ func (r *reading) begin(ctx context.Context) error {
 			return errors.New("another weir dlq or dashboard is reading it; try again when that has finished")
 		}
 	}
-	state, err := r.broker.count(ctx, r.queue)
-	if r.left = state.Messages; err == nil && r.left > 0 {
+	state, err := r.broker.countAtRest(ctx, r.queue, killedPatience)
+	if r.left, r.shared = state.Messages, state.Consumers > 0; err == nil && r.left > 0 {
 		r.window, err = openWindow(r.conn, r.queue, 1, false)
 	}
 	return err
@@ -260,9 +267,6 @@ func (r *reading) Purge(_ context.Context, receipts []int64) error {
 
 // Close keeps the lock until the letters are back, so that the next reading finds them all.
 func (r *reading) Close() error {
-	if r.conn == nil {
-		return nil
-	}
 	defer r.conn.close()
 	w := r.window
 	if w == nil {
@@ -289,7 +293,7 @@ func (r *reading) Close() error {
 	}
 	return named(r.conn.onChannel(func(ch *amqp.Channel) error {
 		for end := time.Now().Add(returnPatience); time.Now().Before(end); time.Sleep(minReconnectWait / 10) {
-			if state, err := inspect(ch, r.queue); err != nil || state.Messages >= before.Messages+held || before.Consumers > 0 {
+			if state, err := inspect(ch, r.queue); err != nil || state.Messages >= before.Messages+held || r.shared {
 				return err
 			}
 		}
