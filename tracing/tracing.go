@@ -142,8 +142,8 @@ func (c carrier) Get(name string) string {
 }
 
 func (c carrier) Set(name, value string) {
-	others := slices.DeleteFunc(c.Headers, func(h weir.Header) bool { return strings.EqualFold(h.Name, name) })
-	c.Headers = append(others, weir.Header{Name: name, Value: []byte(value)})
+	c.Headers = slices.DeleteFunc(c.Headers, func(h weir.Header) bool { return strings.EqualFold(h.Name, name) })
+	c.Headers = append(c.Headers, weir.Header{Name: name, Value: []byte(value)})
 }
 
 func (c carrier) Keys() (names []string) {

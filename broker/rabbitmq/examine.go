@@ -137,7 +137,7 @@ func (e *exam) managed(ctx context.Context, topic string, places []place) {
 		}
 		e.losses(ctx, broker.CheckSettings, p.queue, &q)
 		limit := e.ackTimeout
-		if ms, _ := q.limit("consumer-timeout"); ms > 0 {
+		if ms := q.limit("consumer-timeout"); ms > 0 {
 			limit = time.Duration(ms) * time.Millisecond
 		}
 		e.ackTimeouts(p.queue, limit)
@@ -169,13 +169,13 @@ func (e *exam) losses(ctx context.Context, check broker.Check, name string, q *q
 	if q.AutoDelete {
 		problem(check, "is deleted with its messages when its last consumer stops", "move to a queue without auto-delete")
 	}
-	if ms, _ := q.limit("expires"); ms > 0 {
+	if ms := q.limit("expires"); ms > 0 {
 		problem(check, fmt.Sprintf("is deleted with its messages after %v without a consumer", time.Duration(ms)*time.Millisecond), "take expires out of its policy or arguments")
 	}
 	if q.Type == "stream" {
 		problem(check, "is a stream, which weir does not consume", "use a quorum or classic queue")
 	}
-	if n, _ := q.limit("delivery-limit"); q.Type == "quorum" && n >= 0 && n < shelveAfter {
+	if n := q.limit("delivery-limit"); q.Type == "quorum" && n >= 0 && n < shelveAfter {
 		problem(check, fmt.Sprintf("gives a message up after %d returns, before weir can move it to safety", n), "set delivery-limit to 20, or -1, in its policy")
 	}
 
@@ -186,12 +186,12 @@ func (e *exam) losses(ctx context.Context, check broker.Check, name string, q *q
 	if check == broker.CheckSettings {
 		check = broker.CheckRetention
 	}
-	if ms, _ := q.limit("message-ttl"); ms >= 0 {
+	if ms := q.limit("message-ttl"); ms >= 0 {
 		problem(check, fmt.Sprintf("deletes a message that waits for %v, and %s", time.Duration(ms)*time.Millisecond, nowhere), "take message-ttl out of its policy or arguments, or "+catches)
 	}
 	overflow, _ := q.text("overflow")
 	for _, setting := range []string{"max-length", "max-length-bytes"} {
-		if n, _ := q.limit(setting); n >= 0 && !strings.HasPrefix(overflow, "reject-publish") {
+		if n := q.limit(setting); n >= 0 && !strings.HasPrefix(overflow, "reject-publish") {
 			problem(check, fmt.Sprintf("deletes its oldest messages at %s %d, and %s", setting, n, nowhere), "set overflow to reject-publish in its policy, or "+catches)
 		}
 	}

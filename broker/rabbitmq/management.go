@@ -108,18 +108,15 @@ func (q *queueDetails) text(name string) (value string, set bool) {
 }
 
 // limit returns the lower of the argument and the policy, or -1 for none.
-func (q *queueDetails) limit(name string) (value int64, set bool) {
-	value = -1
+func (q *queueDetails) limit(name string) int64 {
+	value := int64(-1)
 	for _, raw := range []json.RawMessage{q.Arguments["x-"+name], q.Policy[name]} {
 		var n int64
-		if json.Unmarshal(raw, &n) != nil {
-			continue
-		}
-		if set = true; value < 0 || n >= 0 && n < value {
+		if json.Unmarshal(raw, &n) == nil && (value < 0 || n >= 0 && n < value) {
 			value = n
 		}
 	}
-	return value, set
+	return value
 }
 
 type bindingDetails struct {
