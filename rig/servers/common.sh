@@ -83,26 +83,44 @@ from_conda() {
   micromamba create -y -q -p "$home" -c conda-forge "$2"
 }
 
+dependency() {
+  local group artifact version
+  IFS=: read -r group artifact version <<<"$1"
+  echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version>${2:-}</dependency>"
+}
+
 # from_maven GROUP:ARTIFACT:VERSION... puts jars and all that they need into $home/lib.
+# $versions_of may name a POM that settles the versions of those.
 from_maven() {
   need java
   [[ -d ${home:?}/lib ]] && return
   need mvn
   mkdir -p "$home"
-  local jar group artifact version
+  local jar
   {
     echo '<project><modelVersion>4.0.0</modelVersion><groupId>weir</groupId><artifactId>server</artifactId>'
-    echo '<version>1</version><packaging>pom</packaging><dependencies>'
-    for jar; do
-      IFS=: read -r group artifact version <<<"$jar"
-      echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
-    done
+    echo '<version>1</version><packaging>pom</packaging><dependencyManagement><dependencies>'
+    if [[ -n ${versions_of:-} ]]; then dependency "$versions_of" '<type>pom</type><scope>import</scope>'; fi
+    echo '</dependencies></dependencyManagement><dependencies>'
+    for jar; do dependency "$jar"; done
     echo '</dependencies></project>'
   } >"$home/pom.xml"
   mvn -B -q -f "$home/pom.xml" org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies \
     -DincludeScope=runtime -DoutputDirectory=partial
   mv "$home/partial" "$home/lib"
 }
+
+# Without a binding that matches its API, slf4j writes no log, and so no line that says ready.
+slf4j=(org.slf4j:slf4j-{api,simple}:2.0.20)
+
+# java_hosts prints the flag that lets a JVM find this machine's name on loopback.
+java_hosts() {
+  echo "127.0.0.1 localhost $(hostname)" >"$dir/hosts"
+  echo "-Djdk.net.hosts.file=$dir/hosts"
+}
+
+# isolated succeeds for a server that needs a network namespace with only loopback in it.
+isolated() { false; }
 
 # export_store URL TLS_URL tells the command where a store is.
 export_store() { printf 'RIG_STORE=%q\nRIG_STORE_TLS=%q\n' "$1" "$2" >"$dir/env"; }
