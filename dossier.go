@@ -63,7 +63,7 @@ func (h masking) Handle(ctx context.Context, r slog.Record) error {
 	masked := slog.NewRecord(r.Time, r.Level, r.Message, 0)
 	for attr := range r.Attrs {
 		if said, ok := attr.Value.Any().(echo); ok {
-			attr.Value = slog.StringValue(mask.Body(errorText(said.err), said.m.Value))
+			attr.Value = slog.StringValue(mask.Message(errorText(said.err), said.m))
 		}
 		masked.AddAttrs(attr)
 	}

@@ -223,7 +223,7 @@ func (e *engine) store(c *claim, letter *sched.Letter) {
 		defer e.mu.Unlock()
 		if letter.StoreErr == nil && letter.Reason != sched.ReasonCanary {
 			if c.totals.deadLetters[string(letter.Reason)]++; letter.Reason == sched.ReasonSkipped {
-				e.skipped = append(e.skipped[max(0, len(e.skipped)-maxStuck):], letter.Serial)
+				e.skipped = append(e.skipped[max(0, len(e.skipped)-fleet.MaxStuck):], letter.Serial)
 			}
 		} else if letter.StoreErr != nil && c.ctx.Err() == nil {
 			c.totals.storeFailures++

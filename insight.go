@@ -17,7 +17,7 @@ const (
 )
 
 const (
-	maxStuck      = 10
+	maxCandidates = 1024 // for the list of stuck messages
 	maxHot        = 5
 	maxExcuseText = 300
 )
@@ -34,10 +34,10 @@ func (x *excuses) update(troubles []sched.Trouble) {
 		text, last := cut(t.Cause.Error(), maxExcuseText), x.ofSerial[t.Serial]
 		switch {
 		case last.Text == text && last.Masked != mask.All(text):
-		case t.Body == nil:
+		case t.Message == nil:
 			last = fleet.Excuse{Text: mask.Secrets(text), Masked: mask.All(text)}
 		default:
-			last = fleet.Excuse{Text: mask.Secrets(text), Masked: mask.Body(text, t.Body)}
+			last = fleet.Excuse{Text: mask.Secrets(text), Masked: mask.Message(text, t.Message)}
 		}
 		known[t.Serial] = last
 	}
@@ -109,7 +109,7 @@ func (e *engine) topicInsights() []fleet.TopicInsight {
 func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []fleet.Stuck) {
 	now := e.now()
 	add := func(t sched.Trouble, state fleet.Plight) {
-		if c := e.claims[t.Claim]; c != nil && len(stuck) < maxStuck {
+		if c := e.claims[t.Claim]; c != nil && len(stuck) < maxCandidates {
 			stuck = append(stuck, fleet.Stuck{
 				Topic: c.info.Topic, Partition: c.info.Partition, Offset: t.Offset, Key: cut(t.Key, maxKeyText), ID: cut(t.ID, maxKeyText), Serial: t.Serial,
 				State: state, Since: e.epoch.Add(t.Since).UTC(), Attempt: t.Attempt, Behind: t.Behind, Error: e.excuses.ofSerial[t.Serial],
@@ -132,23 +132,28 @@ func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []fleet.Stuck) {
 	}
 
 	e.workers.eachRunning(func(one *worker) {
-		t, m := one.task.job.Trouble(), &one.originals.msgs[0]
-		t.Key, t.ID, t.Offset = string(m.Key[:min(len(m.Key), 2*maxKeyText)]), m.ID, m.Offset
-		usual := e.cfg.Timeout / 2
+		var usual time.Duration
 		if s := e.sched.TopicStats(one.task.claim.info.Topic); s.Jobs > 0 {
-			usual = 10 * s.Busy / time.Duration(s.Jobs)
+			usual = s.Busy / time.Duration(s.Jobs)
 		}
-		switch i, age := slices.IndexFunc(stuck, func(s fleet.Stuck) bool { return s.Serial == t.Serial }), now-t.Since; {
-		case age > e.cfg.Timeout+stuckAfter && i >= 0:
-			stuck[i].State = fleet.Hung
-		case age > e.cfg.Timeout+stuckAfter:
-			add(t, fleet.Hung)
-		case age > max(waitingPatience, usual) && i < 0:
-			add(t, fleet.Running)
+		state := fleet.Running
+		if age := now - one.task.job.Trouble(0).Since; age > e.cfg.Timeout+stuckAfter {
+			state = fleet.Hung
+		} else if age <= max(waitingPatience, 10*usual) {
+			return
+		}
+		for i := range one.originals.msgs {
+			t, m := one.task.job.Trouble(i), &one.originals.msgs[i]
+			t.Key, t.ID, t.Offset = string(m.Key[:min(len(m.Key), 2*maxKeyText)]), m.ID, m.Offset
+			if at := slices.IndexFunc(stuck, func(s fleet.Stuck) bool { return s.Serial == t.Serial }); at >= 0 {
+				stuck[at].State, stuck[at].Attempt = state, t.Attempt
+			} else {
+				add(t, state)
+			}
 		}
 	})
 	slices.SortFunc(stuck, func(a, b fleet.Stuck) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Serial, b.Serial)) })
-	return stuck
+	return stuck[:min(len(stuck), fleet.MaxStuck)]
 }
 
 // skip also cancels the message's handler, if that is running.
@@ -157,8 +162,10 @@ func (e *engine) skip(serial int64) {
 	defer e.mu.Unlock()
 	e.stepLocked(sched.Event{Kind: sched.Skip, Serial: serial})
 	e.workers.eachRunning(func(one *worker) {
-		if one.task.job.Trouble().Serial == serial {
-			one.task.ctx.abort()
+		for i := range one.originals.msgs {
+			if one.task.job.Trouble(i).Serial == serial {
+				one.task.ctx.abort()
+			}
 		}
 	})
 }

@@ -13,6 +13,9 @@ import (
 // insightLife is the longest that an Insight which has not changed goes unsent.
 const insightLife = 10 * time.Second
 
+// MaxStuck is how many stuck messages a member tells of: the oldest.
+const MaxStuck = 10
+
 // An Insight is what a member tells people of its work. Other members have no use for it.
 type Insight struct {
 	Format int    `json:"format"`

@@ -1,6 +1,9 @@
 package fleet
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // A Pace is a member's work on one topic, over its last few heartbeats.
 type Pace struct {
@@ -11,6 +14,9 @@ type Pace struct {
 	Rate      float64 // successes a second
 	Growth    float64 // of those two together, a second
 	LatencyMS float64
+
+	// Steady is how long it has had these claims, and has had a backlog or none; at most 10 s.
+	Steady time.Duration
 }
 
 // A track is a member's recent heartbeats, the oldest first.
@@ -37,6 +43,7 @@ func (t track) paces() map[string]Pace {
 		for first > 0 && like(&t[first-1]) {
 			first--
 		}
+		p.Steady = last.Timestamp.time().Sub(t[first].Timestamp.time())
 		// The first of them may have caught messages on their way, and counted them twice or not at all.
 		first = min(first+1, len(t)-1)
 		if span := last.Timestamp.time().Sub(t[first].Timestamp.time()).Seconds(); span > 0 {

@@ -19,6 +19,9 @@ import (
 // DefaultContentType is that of a message which names none.
 const DefaultContentType = "application/json"
 
+// ErrAway begins the error of an attempt that did not reach the service.
+var ErrAway = errors.New("the handler is away")
+
 // maxExplanation is how much of a failing program's words goes into the error.
 const maxExplanation = 1024
 

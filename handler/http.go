@@ -177,7 +177,7 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error 
 	switch {
 	case err == nil:
 	case isAway(err):
-		return postpone(fmt.Errorf("the handler is away: %w", err), 0)
+		return postpone(fmt.Errorf("%w: %w", ErrAway, err), 0)
 	case ctx.Err() == nil && h.service.died(ctx):
 		return weir.Crashed(fmt.Errorf("the handler's service died: %w", err))
 	default:

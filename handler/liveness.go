@@ -46,11 +46,11 @@ func (l *liveness) check(ctx context.Context) error {
 	select {
 	case r := <-result:
 		if r.Err != nil {
-			return fmt.Errorf("the handler is away: %w", r.Err)
+			return fmt.Errorf("%w: %w", ErrAway, r.Err)
 		}
 		return nil
 	case <-ctx.Done():
-		return fmt.Errorf("the handler is away: %w", ctx.Err())
+		return fmt.Errorf("%w: %w", ErrAway, ctx.Err())
 	}
 }
 

@@ -87,6 +87,7 @@ func (s *survey) take(ctx context.Context, topics []string) (err error) {
 	slices.SortFunc(s.Parts, func(a, b broker.Part) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
+	s.countReplays(ctx, spans)
 	s.dateWorst(ctx)
 	return nil
 }
@@ -176,6 +177,35 @@ func unfinished(saved progress.Snapshot, at span) int64 {
 	ledger := progress.NewLedger(saved.CutAt(at.to))
 	ledger.SkipTo(at.from)
 	return ledger.Unread(at.to)
+}
+
+// Replays are read to be counted, as far as this goes, since each batch of them ends in a marker that takes an offset.
+const (
+	maxCounted   = 10_000
+	countingTime = 300 * time.Millisecond
+)
+
+func (s *survey) countReplays(ctx context.Context, spans map[partitionID]span) {
+	ctx, cancel := context.WithTimeout(ctx, countingTime)
+	defer cancel()
+	for i := range s.Parts {
+		p := &s.Parts[i]
+		if p.Replays == 0 || p.Replays > maxCounted || ctx.Err() != nil {
+			continue
+		}
+		id := partitionID{retryTopic(p.Topic, s.group), p.Partition}
+		ledger := progress.NewLedger(startOf(id, s.commits, s.ids[id.topic]).saved)
+		log, err := openLog(ctx, s.client, id.topic)
+		if err == nil {
+			err = log.scan(ctx, id.partition, span{max(ledger.Next(), spans[id].from), spans[id].to}, func(r *kgo.Record) error {
+				ledger.Read(r.Offset)
+				return nil
+			})
+		}
+		if n := int64(ledger.Unfinished()); err == nil {
+			p.Lag, p.Replays = p.Lag-p.Replays+n, n
+		}
+	}
 }
 
 func (s *survey) dateWorst(ctx context.Context) {

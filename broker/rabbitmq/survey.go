@@ -1,9 +1,11 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -82,7 +84,7 @@ func (b *Broker) Survey(ctx context.Context, group string, topics []string) (s b
 	if len(topics) == 0 {
 		topics = []string{group}
 	}
-	consumers := 0
+	consumers, ours := 0, 0
 	for _, topic := range topics {
 		places, err := b.placesOf(ctx, topic)
 		if err != nil {
@@ -99,7 +101,7 @@ func (b *Broker) Survey(ctx context.Context, group string, topics []string) (s b
 			part := broker.Part{Topic: topic, Partition: p.partition, Lag: int64(state.Messages), Position: -1, Through: -1}
 			if p.hasShelf {
 				shelf, _ := b.count(ctx, helperName(p.queue, shelfRole)) // it has nothing if it is gone
-				part.Lag += int64(shelf.Messages)
+				part.Lag, ours = part.Lag+int64(shelf.Messages), max(ours, shelf.Consumers)
 			}
 			if b.management != nil {
 				details, err := b.management.queue(ctx, p.queue)
@@ -114,6 +116,7 @@ func (b *Broker) Survey(ctx context.Context, group string, topics []string) (s b
 			s.Missing = append(s.Missing, topic)
 		}
 	}
-	s.Consumers = make([]broker.Consumer, consumers)
+	// Each member has one consumer on the shelf, and may have several on the queue.
+	s.Consumers = slices.Repeat([]broker.Consumer{{Weir: ours > 0}}, cmp.Or(ours, consumers))
 	return s, nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,8 +30,9 @@ type dlqFlags struct {
 
 func dlqCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "dlq", Short: "List, show, replay, export and purge dead letters", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return errors.New("give list, show, replay, export or purge") },
+		Use: "dlq", Short: "List, show, replay, export and purge dead letters", Args: cobra.ArbitraryArgs,
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+		RunE:               func(*cobra.Command, []string) error { return errors.New("give list, show, replay, export or purge") },
 	}
 	cmd.AddCommand(listCommand(), showCommand(), replayCommand(), exportCommand(), purgeCommand())
 	return cmd
@@ -78,7 +80,8 @@ func (d *dlqFlags) addFilter(cmd *cobra.Command) {
 		return text, nil
 	}
 	define(flags, &f.Key, parseKey, "key", "key", "", "only those of this key")
-	define(flags, &f.Reason, filled, "reason", "reason", "", "only exhausted, permanent, invalid, crash, too-early or skipped; or RabbitMQ's own, such as expired")
+	reasons := oneOf("exhausted", "permanent", "invalid", "crash", "too-early", "skipped", "expired", "rejected", "maxlen", "delivery_limit", "unknown")
+	define(flags, &f.Reason, reasons, "reason", "reason", "", "only exhausted, permanent, invalid, crash, too-early or skipped; or RabbitMQ's own, such as expired")
 	define(flags, &f.Error, filled, "error", "text", "", "only those whose error has this text")
 	define(flags, &f.Since, when, "since", "time", "", "only those that failed since then, such as '2026-03-01 14:00' or 2h (ago)")
 	define(flags, &f.Until, when, "until", "time", "", "only those that had failed by then")
@@ -106,6 +109,7 @@ or purged are left out. After 5 s it shows what it has read so far, and says so.
 			printListing(cmd.OutOrStdout(), box, &listing)
 			return nil
 		})
+	cmd.Aliases = []string{"ls"}
 	d.addFilter(cmd)
 	define(cmd.Flags(), &opts.Latest, parseCount, "limit", "N", "20", "letters to list, below the errors")
 	cmd.Flags().BoolVar(&all, "all", false, "read them all, however long that takes")
@@ -191,7 +195,9 @@ func changeCommand(verb, past, short, long string, change func(*dlq.Box, context
 			if r.Listing, err = box.List(ctx, d.filter, dlq.ListOptions{}); err != nil {
 				return err
 			}
-			if preview(r.Listing); r.Count == 0 || !d.agreed(cmd, fmt.Sprintf("%s %s?", strings.ToUpper(verb[:1])+verb[1:], plain.Count(r.Count, "dead letter"))) {
+			if preview(r.Listing); r.Count == 0 {
+				return d.checkIDs(&r)
+			} else if !d.agreed(cmd, fmt.Sprintf("%s %s?", strings.ToUpper(verb[:1])+verb[1:], plain.Count(r.Count, "dead letter"))) {
 				return nil
 			}
 			// What has failed since the preview was not agreed to.
@@ -199,12 +205,19 @@ func changeCommand(verb, past, short, long string, change func(*dlq.Box, context
 		}
 		r, err = change(box, ctx, d.filter, preview)
 		d.bar.clear()
-		return reportChange(out, past, &r, err)
+		return cmp.Or(reportChange(out, past, &r, err), d.checkIDs(&r))
 	})
 	d.addFilter(cmd)
 	d.addJSON(cmd.Flags())
 	d.addYes(cmd.Flags())
 	return cmd
+}
+
+func (d *dlqFlags) checkIDs(r *dlq.Result) error {
+	if missing := int64(len(d.filter.IDs)) - r.Count; missing > 0 {
+		return fmt.Errorf("%s matched no dead letter; it may have been replayed or purged", plain.Count(missing, "id"))
+	}
+	return nil
 }
 
 func reportChange(out io.Writer, past string, r *dlq.Result, err error) error {

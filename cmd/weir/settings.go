@@ -77,10 +77,14 @@ func flagNames(commands ...*cobra.Command) []string {
 func explainFlagError(cmd *cobra.Command, err error) error {
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		name := unknown.GetSpecifiedName()
-		if letters := unknown.GetSpecifiedShortnames(); letters != "" {
-			return fmt.Errorf("unknown flag -%s; long flags take two dashes, and the handler's command goes after --", name)
+		hint := "--help lists them"
+		if cmd.Flags().Lookup("command") != nil {
+			hint = "the handler's command goes after --"
 		}
-		return fmt.Errorf("unknown flag --%s; %s", name, suggest.Hint(name, flagNames(cmd), "the handler's command goes after --"))
+		if letters := unknown.GetSpecifiedShortnames(); letters != "" {
+			return fmt.Errorf("unknown flag -%s; long flags take two dashes, and %s", name, hint)
+		}
+		return fmt.Errorf("unknown flag --%s; %s", name, suggest.Hint(name, flagNames(cmd), hint))
 	}
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		return fmt.Errorf("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())

@@ -65,13 +65,14 @@ function table(id, spec) {
 
   const focused = box.contains(document.activeElement) && document.activeElement.getAttribute("aria-label");
   box.replaceChildren(...next);
-  if (focused) [...box.querySelectorAll("button")].find(b => b.getAttribute("aria-label") === focused)?.focus({preventScroll: true});
+  box.tabIndex = -1;
+  if (focused) ([...box.querySelectorAll("button")].find(b => b.getAttribute("aria-label") === focused) ?? box).focus({preventScroll: true});
 }
 
-// inUse reports whether drawing an element again would lose a click, or text that is being copied.
+// inUse reports whether drawing an element again would lose a click, the button that a dialog returns to, or text that is being copied.
 let pressing = false;
 for (const type of ["pointerdown", "pointerup", "pointercancel"]) addEventListener(type, () => pressing = type === "pointerdown");
-const inUse = id => pressing || !getSelection().isCollapsed && $(id).contains(getSelection().anchorNode);
+const inUse = id => pressing || document.querySelector("dialog[open]") || !getSelection().isCollapsed && $(id).contains(getSelection().anchorNode);
 
 class Unauthorized extends Error {}
 

@@ -81,6 +81,7 @@ async function openLetter(id) {
 }
 
 $("search").onsubmit = event => { event.preventDefault(); searchLetters(); };
+$("key").oninput = $("text").oninput = () => { $("replay-all").disabled = true; searches++; say("found", ""); };
 $("reason").onchange = $("age").onchange = () => { kind = null; searchLetters(); };
 
 $("replay-all").onclick = async () => {
@@ -88,5 +89,9 @@ $("replay-all").onclick = async () => {
   const what = listing.complete ? count(listing.count, "dead letter") : `all that match, at least ${whole.format(listing.count)}`;
   // Those that have failed since the search are not what was agreed to.
   const until = listing.complete ? listing.letters[0].failed_at : undefined;
-  if (await ask(`Replay ${what}?`, "They go back to this group alone, each key's in order. One that fails again becomes a dead letter again.", "Replay")) replay({...filter, until});
+  const picked = [filter.key && `the key ${filter.key}`, filter.reason && `the reason ${filter.reason}`, (filter.pattern || filter.error) && `the error “${filter.pattern || filter.error}”`].filter(Boolean);
+  const which = picked.length ? `Those with ${picked.join(" and ")} go` : "They go";
+  if (!await ask(`Replay ${what}?`, `${which} back to this group alone, each key's in order. One that fails again becomes a dead letter again.`, "Replay")) return;
+  $("find").focus();
+  replay({...filter, until});
 };

@@ -46,7 +46,7 @@ type Filter struct {
 	IDs          []string // or their beginnings
 	Key          *string
 	Reason       string
-	Error        string // a part of it, in any letter case
+	Error        string // a part of it or of its Kind, in any letter case
 	Pattern      string // that of a Kind
 	Since, Until time.Time
 }
@@ -54,9 +54,14 @@ type Filter struct {
 func (f *Filter) picks(l *Letter) bool {
 	return (f.Key == nil || l.Key == *f.Key) && (f.Reason == "" || strings.EqualFold(l.Reason, f.Reason)) &&
 		!l.FailedAt.Before(f.Since) && (f.Until.IsZero() || !l.FailedAt.After(f.Until)) &&
-		(f.Error == "" || strings.Contains(strings.ToLower(l.Error), strings.ToLower(f.Error))) &&
+		(f.Error == "" || f.findsError(l)) &&
 		(f.Pattern == "" || patternOf(l.Error, l.Key) == f.Pattern) &&
 		(len(f.IDs) == 0 || slices.ContainsFunc(f.IDs, func(id string) bool { return strings.HasPrefix(l.identify(), strings.ToLower(id)) }))
+}
+
+func (f *Filter) findsError(l *Letter) bool {
+	want := strings.ToLower(strings.TrimSuffix(f.Error, "..."))
+	return strings.Contains(strings.ToLower(l.Error), want) || strings.Contains(want, "#") && strings.Contains(strings.ToLower(patternOf(l.Error, l.Key)), want)
 }
 
 // owns tells the group's letters from others' in a destination that they share. A queue

@@ -103,7 +103,7 @@ func TestListGroupsAndFilters(t *testing.T) {
 	for i := range 100 {
 		s.letters = append(s.letters, fmt.Sprint([]string{"ann", "bob"}[i%2], "@", i))
 	}
-	l, err := s.box().List(t.Context(), Filter{Error: "NO ITEM", Since: time.Unix(10, 0), Until: time.Unix(89, 0)}, ListOptions{Latest: 3})
+	l, err := s.box().List(t.Context(), Filter{Error: "NO ITEM #", Since: time.Unix(10, 0), Until: time.Unix(89, 0)}, ListOptions{Latest: 3})
 	got := fmt.Sprintln(len(l.Kinds), l.Kinds[0].Count, l.Kinds[0].Pattern, l.Latest[0].Offset, l.Latest[2].Offset, l.Reach, err)
 	if got != "1 80 HTTP 500: # has no item # 89 87 {100 100 true} <nil>\n" {
 		t.Error(got)

@@ -60,7 +60,7 @@ func newTally(opts ListOptions) *tally {
 
 func (t *tally) add(l *Letter) error {
 	if t.count++; t.Masked {
-		l.Error = mask.Body(l.Error, l.stored.Value)
+		l.Error = mask.Message(l.Error, new(l.original()))
 	}
 	id := [2]string{plain.Cut(l.Reason, maxPattern), patternOf(l.Error, l.Key)}
 	if t.kinds[id] == nil && len(t.kinds) >= maxKinds {

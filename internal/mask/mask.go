@@ -1,4 +1,4 @@
-// Package mask takes secrets, and what a handler has repeated of a message's body, out of text.
+// Package mask takes secrets, and what a handler has repeated of a message, out of text.
 package mask
 
 import (
@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/brokerurl"
 )
 
@@ -37,8 +38,15 @@ func Secrets(text string) string {
 	return credential.ReplaceAllString(brokerurl.Redact(text), "${1}"+Sign)
 }
 
-// Body masks Secrets, and each word of an error that is also a word of the body.
-func Body(text string, body []byte) string {
+// Message masks Secrets, and each word of an error that is also in the message's body or in a header's value.
+func Message(text string, m *broker.Message) string {
+	body := m.Value
+	if len(m.Headers) > 0 {
+		body = bytes.Clone(body)
+	}
+	for _, h := range m.Headers {
+		body = append(append(body, ' '), h.Value...)
+	}
 	own := Status(text)
 	text = Secrets(text[len(own):])
 	shared := map[string]bool{}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/weir/weir/broker"
 )
 
 // maxTroubles is how many unfinished messages have their last error kept: the oldest failures.
@@ -30,8 +32,8 @@ type Trouble struct {
 	// Behind counts the later messages of its key that are in memory.
 	Behind int
 
-	// Body is read only, and nil while the handler has the message.
-	Body []byte
+	// Message is read only, and nil while the handler has it.
+	Message *broker.Message
 
 	entry *entry
 }
@@ -70,22 +72,22 @@ func (s *Scheduler) unlist(e *entry) {
 	}
 }
 
-// Troubles returns the oldest first. Their bodies are valid until the next Step.
+// Troubles returns the oldest first. Their messages are valid until the next Step.
 func (s *Scheduler) Troubles() []Trouble {
 	troubles := slices.Clone(s.troubles)
 	for i := range troubles {
 		t, e := &troubles[i], troubles[i].entry
 		t.Held, t.Unstored, t.Behind = e.spent, e.letter != nil && e.letter.tries > 0, int(e.lane.size)-1
 		if !e.running {
-			t.Body = e.Message.Value
+			t.Message = e.Message
 		}
 	}
 	return troubles
 }
 
-// Trouble describes a message that is running, and whose key the caller knows.
-func (j *Job) Trouble() Trouble {
-	e := j.Items[0].entry
+// Trouble describes the message of item i while it is running. The caller knows its key.
+func (j *Job) Trouble(i int) Trouble {
+	e := j.Items[i].entry
 	return Trouble{Claim: j.Claim, Serial: e.seq, Since: j.started, Attempt: e.attempt, Behind: int(e.lane.size) - 1}
 }
 

@@ -46,9 +46,21 @@ func (j *judge) backlog(w *work, held int64) {
 	if len(hot) == 0 && (lag <= int64(slots) || held > 0 && !busiest.Saturated) {
 		return
 	}
+	if busiest.isBurst(hot) || busiest.Pace.Rate == 0 && held > 0 {
+		return
+	}
 	verdict, trend := j.trendOf(w)
 	cause, why, advice := j.bottleneck(w, busiest, hot)
 	j.find(verdict, cause, why+"; "+trend, advice)
+}
+
+// isBurst goes by the handler's speed, since the rate has not yet caught up with a backlog that has just come.
+func (w *worker) isBurst(hot []fleet.HotKey) bool {
+	turns := float64(w.Waiting+w.Pace.Buffered) / float64(max(1, w.settings.Concurrency*w.settings.Batch))
+	if len(hot) > 0 {
+		turns = max(turns, float64(hot[0].Waiting))
+	}
+	return w.Steady < passingThrough*time.Second && w.LatencyMS > 0 && w.settings.Rate == 0 && turns*w.LatencyMS < 1000*passingThrough
 }
 
 func (j *judge) trendOf(w *work) (Verdict, string) {
@@ -83,6 +95,8 @@ func (j *judge) bottleneck(w *work, m *worker, hot []fleet.HotKey) (cause Cause,
 	dominant := len(hot) > 0 && 2*int64(hot[0].Waiting) >= m.Pace.Buffered
 
 	switch {
+	case m.Pace.Rate == 0 && m.Saturated && s.Rate == 0 && (m.LatencyMS == 0 || m.Steady > time.Duration(3*m.LatencyMS)*time.Millisecond+time.Second):
+		return CauseBacklog, "every worker is busy, and none has finished lately", "Jobs are long, or the handler hangs. Add no load until some finish; after 10 s, weir status names those that do not."
 	case s.Rate > 0 && m.Pace.Rate >= 0.7*s.Rate:
 		return CauseRateLimit, "the rate is limited to " + plain.Rate(s.Rate) + " for each member", "Raise the limit with weir set --rate. " + spread() + "."
 	case m.Throttled > 0:

@@ -7,7 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/handler"
 	"github.com/weir/weir/internal/plain"
 )
 
@@ -48,6 +50,8 @@ func (f *facts) judge() Status {
 	s.Verdict, s.Summary = Healthy, "the group keeps up"
 	if s.Lag == 0 {
 		s.Summary = "nothing is waiting"
+	} else if s.Completions == nil || float64(s.Lag) > passingThrough**s.Completions {
+		s.Summary = "the group is at work on " + plain.Count(s.Lag, "message")
 	}
 	if len(s.Findings) > 0 {
 		s.Verdict, s.Cause, s.Summary = s.Findings[0].Verdict, s.Findings[0].Cause, s.Findings[0].Text
@@ -112,7 +116,7 @@ func (j *judge) halted(w *work) bool {
 	holding := slices.IndexFunc(resting, func(one worker) bool { return one.Pace.Claims > 0 })
 	switch away := slices.IndexFunc(starting, func(one worker) bool { return one.Away != "" }); {
 	case len(w.workers) == 0:
-		return false
+		return j.unattended(w)
 	case len(resting) > 0 && len(resting)+len(starting) == len(w.workers):
 		if !slices.ContainsFunc(j.Findings, func(f Finding) bool { return f.Verdict == Paused }) {
 			j.find(Paused, CausePaused, fmt.Sprintf("the group is %s by command, and %s", resting[0].status(), waiting(j.Lag)), "weir resume goes on.")
@@ -125,34 +129,71 @@ func (j *judge) halted(w *work) bool {
 	case away >= 0 && len(starting) == len(w.workers):
 		j.find(Stuck, CauseNotReady, fmt.Sprintf("no member can consume %s: %s", plain.Name(w.topic), said(starting[away].Away)), "weir doctor checks names and rights.")
 		return true
-	case len(w.with(fleet.Working)) > 0:
+	}
+	return j.outage(w, failing)
+}
+
+// unattended reports whether the group's members leave a topic alone.
+func (j *judge) unattended(w *work) bool {
+	ours := slices.ContainsFunc(j.peers, func(p fleet.Peer) bool { return isLive(p) && len(p.Paces) > 0 })
+	if slices.ContainsFunc(w.parts, func(p broker.Part) bool { return p.Owner != "" || p.Position >= 0 && !ours }) || !j.log && !ours {
 		return false
 	}
+	j.find(NoMembers, CauseNoMembers, fmt.Sprintf("no member of the group consumes %s, where %s", plain.Name(w.topic), waiting(w.lag)), "Check the name, or start a member on it.")
+	return true
+}
 
-	faults, down, cause := 0, false, ""
+func (w worker) sickness() string { return cmp.Or(w.Insight, &fleet.Insight{}).Sickness }
+
+// outage reports whether nothing succeeds anywhere.
+func (j *judge) outage(w *work, failing []worker) bool {
+	if len(w.with(fleet.Working)) > 0 {
+		return false
+	}
+	hanging := slices.DeleteFunc(j.stuckOn(w), func(m Message) bool { return m.State != fleet.Running && m.State != fleet.Hung })
+	faults, down, known, cause := 0, false, false, ""
 	for _, one := range slices.Concat(failing, w.with(fleet.Idle)) {
-		sickness := cmp.Or(one.Insight, &fleet.Insight{}).Sickness
-		faults, down = faults+one.Faults, down || one.Outage || sickness != "" && len(failing) == len(w.workers)
-		cause = cmp.Or(cause, j.excuse(one.Error), sickness)
+		// A member whose health check fails says that it is failing, whatever becomes of its messages.
+		if one.sickness() != "" && one.Faults == 0 && (one.Pace.Rate > 0 || w.lag == 0) && one.Pace.Claims > 0 {
+			return false
+		}
+		away := strings.HasPrefix(one.Error.Text, handler.ErrAway.Error()) && len(hanging) == 0
+		faults, down, known = faults+one.Faults, down || one.Outage || away, known || one.LatencyMS > 0
+		cause = cmp.Or(cause, j.excuse(one.Error), one.sickness())
+	}
+	what := "fails everything"
+	// Jobs that run long show an outage only where they have been seen to be quick.
+	if known && len(hanging) >= outageFaults && w.settings().Batch <= 1 {
+		down, what, cause = true, "answers nothing", "its calls hang"
 	}
 	if !down && faults < outageFaults && len(failing) < max(2, len(w.workers)) {
 		return false
 	}
-	j.find(Outage, CauseOutage, fmt.Sprintf("the handler fails everything%s, and %s: %s", j.on(w.topic), waiting(w.lag), said(cause)),
+	j.find(Outage, CauseOutage, fmt.Sprintf("the handler %s%s, and %s: %s", what, j.on(w.topic), waiting(w.lag), said(cause)),
 		"Mend the handler, or what it depends on. Nothing is being lost: weir probes it, and goes on by itself. More members would not help.")
 	return true
+}
+
+func (w *work) settings() fleet.Settings { return w.workers[0].settings }
+
+func (j *judge) stuckOn(w *work) []Message {
+	return slices.DeleteFunc(slices.Clone(j.Stuck), func(m Message) bool { return m.Topic != w.topic })
 }
 
 // ghosts returns the members that fail where others do not.
 func (j *judge) ghosts(w *work) (ids []string) {
 	for _, one := range w.with(fleet.Ghost, fleet.Failing) {
-		cause := said(cmp.Or(cmp.Or(one.Insight, &fleet.Insight{}).Sickness, j.excuse(one.Error), "it does no useful work"))
+		cause := said(cmp.Or(one.sickness(), j.excuse(one.Error), "it does no useful work"))
 		const advice = "Look at that member's handler and host, or replace it. It takes work again by itself once it is well."
 		switch {
 		case one.status() == fleet.Ghost:
 			j.find(Healthy, CauseGhost, fmt.Sprintf("member %s is a ghost%s, and the others have its work: %s", one.ID, j.on(w.topic), cause), advice)
 		case len(w.with(fleet.Working)) > 0 && one.Faults > 1:
 			j.find(Stuck, CauseGhost, fmt.Sprintf("member %s is turning ghost%s: it fails while the others succeed: %s", one.ID, j.on(w.topic), cause), advice)
+		case one.sickness() != "":
+			j.find(Healthy, CauseUnhealthy, fmt.Sprintf("the health check of member %s fails, and it works on, since no other can: %s", one.ID, cause),
+				"Mend what --health checks, or its URL. Until then no message runs out of attempts.")
+			continue
 		default:
 			continue
 		}
@@ -163,7 +204,7 @@ func (j *judge) ghosts(w *work) (ids []string) {
 
 // stuckKeys returns how many messages wait for them.
 func (j *judge) stuckKeys(w *work, ghosts []string) (held int64) {
-	stuck := slices.DeleteFunc(slices.Clone(j.Stuck), func(m Message) bool { return m.Topic != w.topic || slices.Contains(ghosts, m.Member) })
+	stuck := slices.DeleteFunc(j.stuckOn(w), func(m Message) bool { return slices.Contains(ghosts, m.Member) })
 	if len(stuck) == 0 {
 		return 0
 	}
@@ -172,13 +213,17 @@ func (j *judge) stuckKeys(w *work, ghosts []string) (held int64) {
 	}
 	m := stuck[0]
 	text := j.Describe(&m)
-	if len(stuck) > 1 {
+	if len(stuck) >= fleet.MaxStuck {
+		text += fmt.Sprintf(" (and at least %d more)", len(stuck)-1)
+	} else if len(stuck) > 1 {
 		text += fmt.Sprintf(" (and %d more)", len(stuck)-1)
 	}
 	advice := "Mend what it fails on, and it goes on by itself. Or weir skip makes it a dead letter now, to be replayed later; its key then goes on without it."
 	switch m.State {
 	case fleet.Unstored:
 		advice = "weir doctor checks the dead-letter destination. The message stays until that takes it."
+	case fleet.Running:
+		advice = "Unless jobs take this long, the handler hangs. At --timeout the attempt counts as failed, or weir skip cancels it and makes it a dead letter now."
 	case fleet.Hung:
 		advice = "Restart member " + m.Member + "; weir report saves its stacks first."
 	case fleet.TooEarly:
@@ -209,7 +254,9 @@ func (s *Status) Describe(m *Message) string {
 	if how = cmp.Or(how, fmt.Sprint("attempt ", m.Attempt)); m.State == fleet.Held {
 		how = fmt.Sprintf("attempt %d, held", m.Attempt)
 	}
-	if m.Error != "" {
+	if running := m.State == fleet.Running || m.State == fleet.Hung; running && m.Error != "" {
+		how += "; an earlier attempt ended in: " + said(m.Error)
+	} else if m.Error != "" {
 		how += ", " + said(m.Error)
 	}
 	return fmt.Sprintf("%s has held %s for %s: %s", who, where, plain.Span(time.Duration(m.Seconds)*time.Second), how)
@@ -226,6 +273,9 @@ func (j *judge) aside() {
 	if missed > 0 {
 		j.find(Healthy, CauseMissed, "the broker has deleted "+plain.Count(missed, "message")+" that the group had not read", "Raise the topic's retention; weir doctor has the details.")
 	}
+	if !j.log && len(j.Members) > 0 && !slices.ContainsFunc(j.Members, func(m Member) bool { return m.Heartbeat != nil }) {
+		j.unseen()
+	}
 	silent := slices.DeleteFunc(slices.Clone(j.Members), func(m Member) bool { return m.Status != suspect })
 	if len(silent) > 0 && len(silent) < len(j.Members) {
 		j.find(Healthy, CauseSilent, fmt.Sprintf("member %s has missed its heartbeats", silent[0].ID), "If it is dead or frozen, the broker moves its work to the others.")
@@ -233,4 +283,20 @@ func (j *judge) aside() {
 	if n := j.DeadLetters; n != nil && *n > 0 {
 		j.find(Healthy, CauseDeadLetters, "the group has "+plain.Count(*n, "dead letter"), "weir dlq list groups them by error, and weir dlq replay sends them back.")
 	}
+}
+
+// unseen says what cannot be told of a queue whose consumers send no heartbeats.
+func (j *judge) unseen() {
+	text, advice := "the consumers hold "+plain.Count(*cmp.Or(j.Unacknowledged, new(int64)), "message")+", and whether those are stuck is unknown", ""
+	if j.Unacknowledged == nil {
+		text, advice = "what the consumers hold is unknown, and may be stuck", "Add --management URL to count it. "
+	} else if *j.Unacknowledged == 0 {
+		return
+	}
+	if j.survey.Consumers[0].Weir {
+		advice += "They are weir's, so add the --group that they were started with."
+	} else {
+		advice += "They are not weir's, so only the broker's view is known."
+	}
+	j.find(Healthy, CauseUnseen, waiting(j.Lag-*cmp.Or(j.Unacknowledged, new(int64)))+" in the queue; "+text, advice)
 }

@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,7 +59,27 @@ func TestVerdicts(t *testing.T) {
 			both(s, fleet.Failing)
 			s.topic(0).Error.Text = "HTTP 503"
 		},
-		"healthy/ghost/m1 is a ghost/": func(s *scene) { s.paces[1].Status = fleet.Ghost },
+		"outage/outage/connection refused/": func(s *scene) {
+			both(s, fleet.Idle)
+			s.topic(0).Faults, s.topic(0).Error.Text = 1, "the handler is away: connection refused"
+		},
+		"outage/outage/its calls hang/": func(s *scene) {
+			both(s, fleet.Idle)
+			s.paces[0].LatencyMS, s.insights[0].Stuck = 20, slices.Repeat([]fleet.Stuck{{Topic: "t", Since: s.at, State: fleet.Running}}, 8)
+		},
+		"falling behind/backlog/none has finished/": func(s *scene) {
+			both(s, fleet.Idle)
+			s.lag, s.topic(0).Saturated, s.paces[0].Rate, s.paces[1].Rate = 5000, true, 0, 0
+		},
+		"healthy/health-check/works on/": func(s *scene) {
+			s.peers, s.paces[0].Status, s.insights[0].Sickness = s.peers[:1], fleet.Failing, "no answer"
+		},
+		"healthy//at work on 1,000/": func(s *scene) {
+			s.lag, s.paces[0].LatencyMS, s.insights[0].Hot = 1000, 10, []fleet.HotKey{{Topic: "t", Key: "a", Waiting: 50}}
+		},
+		"no members/no-members/consumes other/": func(s *scene) { s.topics = append(s.topics, broker.Topic{Name: "other"}) },
+		"healthy/unseen/may be stuck/":          func(s *scene) { s.others(); s.log, s.lag = false, 0 },
+		"healthy/ghost/m1 is a ghost/":          func(s *scene) { s.paces[1].Status = fleet.Ghost },
 		"stuck/ghost/m1 is turning ghost/": func(s *scene) {
 			s.paces[1].Status, s.topic(1).Faults, s.insights[1].Stuck = fleet.Failing, 20, []fleet.Stuck{{Topic: "t", Since: s.at}}
 		},
@@ -75,7 +96,7 @@ func TestVerdicts(t *testing.T) {
 		"falling behind/rate-limit/limited to 100/m": func(s *scene) { s.lag, s.insights[0].Settings.Rate = 5000, 100 },
 		"falling behind/overload/holds it to 3/":     func(s *scene) { s.lag, s.topic(0).Throttled = 5000, 3 },
 		"falling behind/overload/95% load/m":         func(s *scene) { s.lag, s.topic(0).Saturated, s.peers[0].Load = 5000, true, 0.95 },
-		"healthy//the group keeps up/":               func(s *scene) { s.others(); s.lag = 1000 },
+		"healthy//at work on 2,000/":               func(s *scene) { s.others(); s.lag = 2000 },
 		"falling behind/backlog/not shrinking/p":     func(s *scene) { s.others(); s.lag = 50_000 },
 		"stuck/no-commits/at least 14 seconds/":      func(s *scene) { s.others(); s.arrivals = 0 },
 	} {

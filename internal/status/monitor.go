@@ -199,13 +199,17 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	f.at, f.topics = time.Now(), m.withDeadLetters(topicsOf(&f.survey))
-	if len(f.survey.Parts) == 0 && len(f.survey.Missing) > 0 && !slices.ContainsFunc(peers, isLive) {
-		return Status{}, fmt.Errorf("%q: %w", f.survey.Missing[0], broker.ErrNoDestination)
+	for _, topic := range f.survey.Missing {
+		// A member that waits for it is the better answer.
+		awaited := slices.ContainsFunc(peers, func(p fleet.Peer) bool { _, has := p.Paces[topic]; return has && isLive(p) })
+		if !awaited && (len(m.Topics) > 0 || len(f.survey.Parts) == 0) {
+			return Status{}, fmt.Errorf("%q: %w; check the name", topic, broker.ErrNoDestination)
+		}
 	}
 	if heard && !slices.ContainsFunc(peers, isLive) {
 		f.mode, _ = fleet.ModeOf(ctx, m.control) // it is only a hint
 	}
-	m.countLetters(ctx, f)
+	m.countLetters(ctx, f, heard && len(peers) == 0)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -227,7 +231,8 @@ func (m *Monitor) LookTwice(ctx context.Context) (Status, error) {
 // maxSorted is how many dead letters are read to tell a group's from the others'.
 const maxSorted = 10_000
 
-func (m *Monitor) countLetters(ctx context.Context, f *facts) {
+// countLetters takes a destination that does not exist to be empty, unless members have come and gone that would have made it.
+func (m *Monitor) countLetters(ctx context.Context, f *facts, hadMembers bool) {
 	archivist, ok := m.Broker.(broker.Archivist)
 	for _, t := range f.topics {
 		if _, counted := f.letters[t.DeadLetter]; counted || !ok {
@@ -243,7 +248,12 @@ func (m *Monitor) countLetters(ctx context.Context, f *facts) {
 				return nil
 			})
 		}
-		if f.letters[t.DeadLetter] = &n; err != nil && !errors.Is(err, broker.ErrNoDestination) {
+		if errors.Is(err, broker.ErrNoDestination) {
+			if err = nil; hadMembers {
+				err = fmt.Errorf("there is no %q; give the members' --dead-letter", t.DeadLetter)
+			}
+		}
+		if f.letters[t.DeadLetter] = &n; err != nil {
 			f.letters[t.DeadLetter], f.unknown = nil, append(f.unknown, "the number of dead letters: "+err.Error())
 		}
 	}

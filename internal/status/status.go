@@ -42,6 +42,8 @@ const (
 	CauseOverload    Cause = "overload"
 	CauseRateLimit   Cause = "rate-limit"
 	CauseBacklog     Cause = "backlog"
+	CauseUnhealthy   Cause = "health-check"
+	CauseUnseen      Cause = "unseen"
 	CauseSilent      Cause = "silent-member"
 	CauseMissed      Cause = "missed"
 	CauseDeadLetters Cause = "dead-letters"

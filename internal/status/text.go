@@ -57,16 +57,17 @@ func (s *Status) writeFigures(b *strings.Builder) {
 		{"Time to drain", drain},
 		{"Dead letters", orUnknown(s.DeadLetters, humanize.Comma)},
 	}
+	parts := "partitions"
 	if !s.Log {
-		rows = append(rows, []string{"Unacknowledged", orUnknown(s.Unacknowledged, humanize.Comma)})
+		parts, rows = "shards", append(rows, []string{"Unacknowledged", orUnknown(s.Unacknowledged, humanize.Comma)})
 	}
 	for i, helps := range []bool{s.WouldHelp.Members, s.WouldHelp.Concurrency, s.WouldHelp.Partitions} {
 		if helps {
-			remedies = append(remedies, []string{"more members", "more concurrency", "more partitions"}[i])
+			remedies = append(remedies, []string{"more members", "more concurrency", "more " + parts}[i])
 		}
 	}
 	if len(remedies) > 0 || s.Verdict != Healthy {
-		rows = append(rows, []string{"Would help", cmp.Or(strings.Join(remedies, ", "), "not more members, concurrency or partitions")})
+		rows = append(rows, []string{"Would help", cmp.Or(strings.Join(remedies, ", "), "not more members, concurrency or "+parts)})
 	}
 	table(b, nil, rows)
 }
