@@ -120,7 +120,7 @@ function drawHeat() {
   if (!frame) return;
   const row = cursor && Math.min(cursor.row, g.rows - 1);
   const index = cursor ? g.worst(frame, row) : frame.heat.reduce((at, n, i) => n > frame.heat[at] ? i : at, 0), p = partitions[index];
-  say("cell", `${cursor ? "At " + clock(frame.at) : "Most now"}: ${count(frame.heat[index], "message")} in partition ${p.partition} of ${p.topic}${p.owner && !cursor ? ", with " + p.owner : ""}`);
+  say("cell", !cursor && !frame.heat[index] ? "No partition has a backlog now." : `${cursor ? "At " + clock(frame.at) : "Most now"}: ${count(frame.heat[index], "message")} in partition ${p.partition} of ${p.topic}${p.owner && !cursor ? ", with " + p.owner : ""}`);
   if (cursor) {
     pen.strokeStyle = paint("text");
     pen.strokeRect(left(column) + .5, row * g.rowHeight + .5, g.x(frame.at) - left(column) - 1, g.rowHeight - gap - 1);

@@ -163,6 +163,41 @@ func TestDoctor(t *testing.T) {
 	testkit.Equal(t, "it has the password", strings.Contains(s.Expect(1, "doctor --broker kafka://weir:hunter2@"+login, "check the user and password"), "hunter2"), false)
 }
 
+func TestRightsOnCallAreAsInTheDocs(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	s, letters := shopOn(tp), tp.name+"."+tp.name+".dlq"
+	s.Publish(oncall.Orders(10, 10, oncall.Order{Status: 422})...)
+	s.Member("one")
+	s.AwaitDeadLetters(10)
+	allow := func(acl *kadm.ACLBuilder, pattern kadm.ACLPattern, user string, ops ...kadm.ACLOperation) {
+		_, err := tp.admin.CreateACLs(t.Context(), acl.Allow("User:"+user).Operations(ops...).ResourcePatternType(pattern))
+		testkit.Must(t, err)
+	}
+	as := " --broker kafka://weir:rig-secret@" + harness.Own(t, "RIG_SASL") + "?sasl=plain&" + harness.CertParams(t, false)
+	until := func(code int, args, text string) {
+		t.Helper()
+		testkit.Wait(t, args+" to say "+text, func() bool {
+			p := harness.Weir(t, strings.Fields(args+as+" --group "+tp.name)...)
+			return p.Wait(t) == code && p.Log.Has(text) && (code != 0 || !p.Log.Has("Cannot read"))
+		})
+	}
+	// A name that has any ACL is closed to all others.
+	allow(kadm.NewACLs().Topics(tp.name).Groups(tp.name).TransactionalIDs(tp.name), kadm.ACLPatternPrefixed, "other", kadm.OpDescribe)
+	until(1, "status", "docs/oncall.md lists the rights")
+
+	allow(kadm.NewACLs().Topics(tp.name).Groups(tp.name), kadm.ACLPatternLiteral, "weir", kadm.OpDescribe)
+	allow(kadm.NewACLs().Topics(tp.name+".weir.", letters), kadm.ACLPatternPrefixed, "weir", kadm.OpRead)
+	until(0, "status", "10 dead letters")
+	until(0, "dlq list", "10 dead letters")
+	until(1, "dlq replay --yes", "the broker denies it")
+
+	allow(kadm.NewACLs().Topics(letters+".weir.marks", tp.name+"."+tp.name+".retry"), kadm.ACLPatternLiteral, "weir", kadm.OpCreate, kadm.OpWrite)
+	allow(kadm.NewACLs().TransactionalIDs(letters+".weir.marks"), kadm.ACLPatternLiteral, "weir", kadm.OpWrite)
+	until(0, "dlq replay --yes", "replayed 10")
+	testkit.Wait(t, "the replays", func() bool { return s.Record.Done() == 10 })
+}
+
 func TestDoctorFindsAClockThatIsOff(t *testing.T) {
 	t.Parallel()
 	s := oncall.Open(t, target)

@@ -143,6 +143,21 @@ func TestStatusOfAQueueThatWeirDoesNotRun(t *testing.T) {
 	s.Expect(1, "seek --to earliest --yes", "no position")
 }
 
+func TestRightsOnCallAreAsInTheDocs(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, kinds["quorum"])
+	s := shopOn(q)
+	s.Publish(oncall.Orders(10, 10, oncall.Order{Status: 422})...)
+	s.Member("one")
+	s.AwaitDeadLetters(10)
+	read := "^" + q.name + `(\.weir\..*|\.dlq.*)?$`
+	reader := " --broker " + urlOfUser(t, "^$", "^$", read)
+	testkit.Equal(t, "something cannot be read", strings.Contains(s.Expect(0, "status"+reader, "10 dead letters", "default-one-"), "Cannot read"), false)
+	s.Expect(1, "dlq list"+reader, "the right to write to the default exchange")
+	s.Expect(0, "dlq replay --yes --broker "+urlOfUser(t, "^"+q.name+`\.dlq`, `^amq\.default$`, read), "replayed 10")
+	testkit.Wait(t, "the replays", func() bool { return s.Record.Done() == 10 })
+}
+
 func TestDoctor(t *testing.T) {
 	t.Parallel()
 	managed := "doctor --management " + harness.Own(t, "RIG_MANAGEMENT")
