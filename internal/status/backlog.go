@@ -95,6 +95,8 @@ func (j *judge) bottleneck(w *work, m *worker, hot []fleet.HotKey) (cause Cause,
 	dominant := len(hot) > 0 && 2*int64(hot[0].Waiting) >= m.Pace.Buffered
 
 	switch {
+	case m.Insight == nil:
+		return CauseBacklog, "member " + m.ID + " has not said what it waits for", "Its metrics and its log have that."
 	case m.Pace.Rate == 0 && m.Saturated && s.Rate == 0 && (m.LatencyMS == 0 || m.Steady > time.Duration(3*m.LatencyMS)*time.Millisecond+time.Second):
 		return CauseBacklog, "every worker is busy, and none has finished lately", "Jobs are long, or the handler hangs. Add no load until some finish; after 10 s, weir status names those that do not."
 	case s.Rate > 0 && m.Pace.Rate >= 0.7*s.Rate:
