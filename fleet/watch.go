@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 )
 
 // A Watcher follows a group's heartbeats, from outside the group.
@@ -85,6 +86,23 @@ func (w *Watcher) Peers(ctx context.Context) ([]Peer, error) {
 		peers[i].Paces, peers[i].Insight, peers[i].Dossier = p.track.paces(), p.insight, p.dossier
 	}
 	return peers, ctx.Err()
+}
+
+const (
+	// Recent reaches the last heartbeat, and the last Insight, of each live member.
+	Recent = 20 * time.Second
+
+	// AnswerWait is how long members get to carry out a command.
+	AnswerWait = 12 * time.Second
+)
+
+// Await returns the Peers once done holds for them, or wait has passed.
+func (w *Watcher) Await(ctx context.Context, wait time.Duration, done func([]Peer) bool) ([]Peer, error) {
+	for end := time.Now().Add(wait); ; pause.For(ctx, 50*time.Millisecond) {
+		if peers, err := w.Peers(ctx); err != nil || done(peers) || time.Now().After(end) {
+			return peers, err
+		}
+	}
 }
 
 // Empty reports whether it has heard of nobody.

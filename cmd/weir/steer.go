@@ -13,19 +13,12 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/plain"
 	"github.com/weir/weir/internal/suggest"
 )
 
-const (
-	// How long members get to confirm a command, and to finish a drain.
-	confirmWait = 12 * time.Second
-	drainWait   = time.Minute
-
-	// recentBeats reaches the last heartbeat of each live member.
-	recentBeats = 20 * time.Second
-)
+// drainWait is how long members get to finish a drain.
+const drainWait = time.Minute
 
 // steerFlags are those of the commands that change running members.
 type steerFlags struct {
@@ -138,7 +131,7 @@ are running now.`, " --percent 25",
 }
 
 func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobra.Command) error {
-	w, err := fleet.Watch(ctx, control, s.group, recentBeats)
+	w, err := fleet.Watch(ctx, control, s.group, fleet.Recent)
 	if err != nil {
 		return err
 	}
@@ -155,28 +148,27 @@ func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobr
 		return err
 	}
 
-	wait := confirmWait
+	wait := fleet.AnswerWait
 	if s.command.Mode == fleet.Drain {
 		wait = drainWait
 	}
-	for end := time.Now().Add(wait); ; pause.For(ctx, 50*time.Millisecond) {
-		peers, err := w.Peers(ctx)
-		if err != nil {
-			return fmt.Errorf("the command is stored, but the members' answers cannot be read: %w", err)
-		}
-		confirmed, late := s.answers(peers, seq)
-		switch {
-		case len(late) > 0 && time.Now().After(end):
-			return fmt.Errorf("the command is stored, but after %v these members have not carried it out: %s", wait, strings.Join(late, ", "))
-		case len(late) > 0:
-		case confirmed == 0:
-			say(cmd.ErrOrStderr(), cmd.Name()+": stored; no member is running")
-			return nil
-		default:
-			say(cmd.ErrOrStderr(), fmt.Sprintf("%s: confirmed by %s", cmd.Name(), plain.Count(confirmed, "member")))
-			return nil
-		}
+	var confirmed int
+	var late []string
+	_, err = w.Await(ctx, wait, func(peers []fleet.Peer) bool {
+		confirmed, late = s.answers(peers, seq)
+		return len(late) == 0
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("the command is stored, but the members' answers cannot be read: %w", err)
+	case len(late) > 0:
+		return fmt.Errorf("the command is stored, but after %v these members have not carried it out: %s", wait, strings.Join(late, ", "))
+	case confirmed == 0:
+		say(cmd.ErrOrStderr(), cmd.Name()+": stored; no member is running")
+	default:
+		say(cmd.ErrOrStderr(), fmt.Sprintf("%s: confirmed by %s", cmd.Name(), plain.Count(confirmed, "member")))
 	}
+	return nil
 }
 
 // obeys is false of other programs, which have no weight. A suspect may yet wake and go on.

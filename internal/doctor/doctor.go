@@ -59,11 +59,11 @@ func Examine(ctx context.Context, m *status.Monitor, given weir.Config) (f broke
 		pause.For(ctx, status.Listen) // a clock shows only in a heartbeat that is heard as it is sent
 	}
 	peers, _ := m.Peers(ctx) // the driver finds out why there are none
+	given.Broker, given.Group = m.Broker, m.Group
 	cfg := settingsOf(peers, given)
 	if f, err = examiner.Examine(ctx, broker.Patient{Group: m.Group, Topics: topics, Timeout: cfg.Timeout, SessionTimeout: cfg.SessionTimeout}); err != nil {
 		f.Add(broker.CheckConnection, broker.Problem, err.Error(), "try again")
 	}
-	cfg.Broker, cfg.Group = m.Broker, m.Group
 	for _, t := range topics {
 		cfg.Topics = append(cfg.Topics, t.Name)
 	}
@@ -87,8 +87,8 @@ func settingsOf(peers []fleet.Peer, c weir.Config) weir.Config {
 		}
 	}
 	c.Timeout, c.DrainTimeout = cmp.Or(c.Timeout, s.Timeout, weir.DefaultTimeout), cmp.Or(c.DrainTimeout, s.DrainTimeout, weir.DefaultDrainTimeout)
-	c.MaxWait, c.Backoff = cmp.Or(c.MaxWait, s.MaxWait, weir.DefaultMaxWait), cmp.Or(c.Backoff, s.Backoff, weir.DefaultBackoff)
-	if c.Network == "" {
+	c.MaxWait = cmp.Or(c.MaxWait, s.MaxWait, weir.DefaultMaxWait)
+	if c.Network == "" && c.Broker.Traits().SessionTimeout == 0 {
 		c.SessionTimeout = cmp.Or(c.SessionTimeout, s.Session)
 	}
 	return c
@@ -97,7 +97,7 @@ func settingsOf(peers []fleet.Peer, c weir.Config) weir.Config {
 func timeouts(f *broker.Findings, c weir.Config, peers []fleet.Peer) {
 	c.Handler = func(context.Context, *weir.Message) error { return nil }
 	if _, err := c.Resolve(); err != nil {
-		if problem, ok := errors.AsType[*weir.ConfigError](err); ok && !strings.Contains(problem.Problem, "also set by") {
+		if problem, ok := errors.AsType[*weir.ConfigError](err); ok {
 			f.Add(broker.CheckTimeouts, broker.Problem, "no member would start: "+problem.Field+" "+problem.Problem, "change that setting")
 		}
 	}

@@ -124,7 +124,7 @@ func (r *Report) members(ctx context.Context, m *status.Monitor, s *status.Statu
 	owes := func(p fleet.Peer) bool { return p.Dossier == nil && slices.Contains(asked, p.ID) }
 	_, err := m.Send(ctx, fleet.Command{Dossiers: asked})
 	if err == nil {
-		peers, _, err = m.Await(ctx, func(peers []fleet.Peer) bool { return !slices.ContainsFunc(peers, owes) })
+		peers, err = m.Await(ctx, func(peers []fleet.Peer) bool { return !slices.ContainsFunc(peers, owes) })
 	}
 	if err != nil {
 		r.lack("events and stacks, which take the right to send commands", err)

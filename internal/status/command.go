@@ -10,11 +10,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/pause"
 )
-
-// answerWait is how long members get to carry out a command.
-const answerWait = 12 * time.Second
 
 // Send stores a command for the group, and returns its Seq.
 func (m *Monitor) Send(ctx context.Context, c fleet.Command) (int64, error) {
@@ -25,15 +21,15 @@ func (m *Monitor) Send(ctx context.Context, c fleet.Command) (int64, error) {
 }
 
 // Await returns the peers once done holds for them, or members have had their time.
-func (m *Monitor) Await(ctx context.Context, done func([]fleet.Peer) bool) (peers []fleet.Peer, ok bool, err error) {
-	for end := time.Now().Add(answerWait); ; pause.For(ctx, 50*time.Millisecond) {
-		if peers, err = m.Peers(ctx); err != nil {
-			return nil, false, err
-		}
-		if ok = done(peers); ok || time.Now().After(end) {
-			return peers, ok, nil
-		}
+func (m *Monitor) Await(ctx context.Context, done func([]fleet.Peer) bool) ([]fleet.Peer, error) {
+	_, err := m.Peers(ctx)
+	m.mu.Lock()
+	w := m.watcher
+	m.mu.Unlock()
+	if w == nil {
+		return nil, cmp.Or(err, errors.New("the members' heartbeats cannot be read"))
 	}
+	return w.Await(ctx, fleet.AnswerWait, done)
 }
 
 // goneAfter is how long a skipped message may be neither stuck nor stored.
@@ -46,7 +42,7 @@ func (m *Monitor) Skip(ctx context.Context, member string, serial int64) error {
 		return err
 	}
 	result, seen := fmt.Errorf("member %s has not answered; weir status shows whether the message is still stuck, and where", member), time.Now()
-	_, _, err = m.Await(ctx, func(peers []fleet.Peer) bool {
+	_, err = m.Await(ctx, func(peers []fleet.Peer) bool {
 		i := slices.IndexFunc(peers, func(p fleet.Peer) bool { return p.ID == member && p.Command >= seq && p.Insight != nil })
 		if i < 0 {
 			seen = time.Now()

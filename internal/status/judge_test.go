@@ -96,7 +96,7 @@ func TestVerdicts(t *testing.T) {
 		"falling behind/rate-limit/limited to 100/m": func(s *scene) { s.lag, s.insights[0].Settings.Rate = 5000, 100 },
 		"falling behind/overload/holds it to 3/":     func(s *scene) { s.lag, s.topic(0).Throttled = 5000, 3 },
 		"falling behind/overload/95% load/m":         func(s *scene) { s.lag, s.topic(0).Saturated, s.peers[0].Load = 5000, true, 0.95 },
-		"healthy//at work on 2,000/":               func(s *scene) { s.others(); s.lag = 2000 },
+		"healthy//at work on 2,000/":                 func(s *scene) { s.others(); s.lag = 2000 },
 		"falling behind/backlog/not shrinking/p":     func(s *scene) { s.others(); s.lag = 50_000 },
 		"stuck/no-commits/at least 14 seconds/":      func(s *scene) { s.others(); s.arrivals = 0 },
 	} {

@@ -16,9 +16,6 @@ import (
 )
 
 const (
-	// recentBeats reaches each live member's last insight.
-	recentBeats = 20 * time.Second
-
 	// oldBeatsPatience is how long the search for members that have gone may take.
 	oldBeatsPatience = time.Second
 
@@ -93,7 +90,7 @@ func (m *Monitor) Peers(ctx context.Context) ([]fleet.Peer, error) {
 		return nil, broker.ErrNoDestination
 	}
 	if m.watcher == nil && time.Since(m.tried) > rewatchAfter {
-		m.watcher, m.watchErr = m.watch(ctx, recentBeats)
+		m.watcher, m.watchErr = m.watch(ctx, fleet.Recent)
 		if m.tried = time.Now(); m.watcher != nil && m.watcher.Empty() {
 			brief, cancel := context.WithTimeout(ctx, oldBeatsPatience)
 			defer cancel()
