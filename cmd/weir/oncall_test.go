@@ -23,7 +23,7 @@ func TestWrongUsageOnCall(t *testing.T) {
 		"seek" + group + "--to=-5":         "not a time",
 		"dlq":                              "give list",
 		"dlq lsit":                         "give list",
-		"dlq replay" + group + "--reason permanant":               "is not one of",
+		"dlq replay" + group + "--reason permanet":               "is not one of",
 		"dlq replay" + group + "--all":                            "--help lists them",
 		"dlq show" + group:                                        "give one dead letter's id",
 		"dlq purge" + group + "cart-81":                           "goes after --key",
