@@ -56,7 +56,7 @@ type Consumer struct {
 	// Weir says that it is a member of weir's, whatever its ID.
 	Weir bool
 
-	// Idle says that it asks for no topic, as a drained member does.
+	// Idle says that it has no partition and asks for none, as when its drain is over.
 	Idle bool
 }
 

@@ -58,13 +58,14 @@ type survey struct {
 }
 
 func (s *survey) take(ctx context.Context, topics []string) (err error) {
-	// Positions come before the ends of the logs, so that none is past its end.
-	if s.commits, err = kadm.NewClient(s.client).FetchOffsets(ctx, s.group); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return fmt.Errorf("reading the positions of group %q: %w", s.group, err)
-	}
 	wanted, err := s.readMembers(ctx)
 	if err != nil {
 		return fmt.Errorf("describing group %q: %w", s.group, err)
+	}
+	// Positions come after the members, so an idle one's last commit is among them, and before the ends
+	// of the logs, so none is past its end.
+	if s.commits, err = kadm.NewClient(s.client).FetchOffsets(ctx, s.group); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return fmt.Errorf("reading the positions of group %q: %w", s.group, err)
 	}
 	if len(topics) == 0 {
 		all := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(wanted), maps.Keys(s.commits)))))
@@ -109,7 +110,7 @@ func (s *survey) readMembers(ctx context.Context) (topics []string, err error) {
 	for _, m := range group.Members {
 		c, owned := broker.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == clientID}, kadm.TopicsSet{}
 		if join, ok := m.Join.AsConsumer(); ok {
-			if topics, c.Idle = append(topics, join.Topics...), len(join.Topics) == 0 && group.State == "Stable"; group.Protocol == weightedProtocol {
+			if topics, c.Idle = append(topics, join.Topics...), len(join.Topics)+len(join.OwnedPartitions) == 0 && group.State == "Stable"; group.Protocol == weightedProtocol {
 				c.ID = cmp.Or(bidOf(join).Member, c.ID)
 			}
 		}
