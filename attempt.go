@@ -149,12 +149,12 @@ func (e *engine) logResult(m *Message, batchSize int, r *sched.Result) {
 		if _, bare := r.Err.(postponeError); bare { //nolint:errorlint // a wrapped one has a cause to show
 			level = slog.LevelDebug
 		}
-		e.noisy.Log(e.ctx, level, "a message is postponed", where(m), batch, "cause", echo{r.Err, m})
+		e.noisy.Log(e.ctx, level, "a message is postponed", where(m), batch, "cause", echo{errorText(r.Err), m})
 	case sched.Diverted:
-		e.noisy.Warn("the canary failed; the stable handler gets the message", where(m), batch, "error", echo{r.Err, m})
+		e.noisy.Warn("the canary failed; the stable handler gets the message", where(m), batch, "error", echo{errorText(r.Err), m})
 	case sched.NotYet:
 		e.noisy.Debug("a message came too early", where(m), batch)
 	default:
-		e.noisy.Warn("handler failed", where(m), batch, "attempt", m.Attempt, "error", echo{r.Err, m})
+		e.noisy.Warn("handler failed", where(m), batch, "attempt", m.Attempt, "error", echo{errorText(r.Err), m})
 	}
 }

@@ -32,7 +32,7 @@ func (e *engine) newContext() *attemptContext {
 }
 
 // unused marks the context of an attempt that returned without looking at it.
-var unused = new(cancelable)
+var unused = &cancelable{cancel: func() {}}
 
 func (a *attemptContext) Deadline() (time.Time, bool) {
 	return a.claim.engine.epoch.Add(a.deadline), true
@@ -60,7 +60,7 @@ func (a *attemptContext) real() context.Context {
 	}
 }
 
-// finish cancels the context.
+// finish cancels the context. It is called again after a panic in concluding the attempt.
 func (a *attemptContext) finish() {
 	if !a.made.CompareAndSwap(nil, unused) {
 		a.made.Load().cancel()

@@ -76,7 +76,7 @@ func (d *deadLetters) store(ctx context.Context, letter *sched.Letter) error {
 	}
 
 	if err == nil {
-		d.log.Warn("dead letter stored", about, "attempts", letter.Attempts, "error", echo{letter.Cause, letter.Message})
+		d.log.Warn("dead letter stored", about, "attempts", letter.Attempts, "error", echo{errorText(letter.Cause), letter.Message})
 	} else if ctx.Err() == nil {
 		d.log.Error("cannot store a dead letter; the message and its key are held, and weir will try again", about, "error", err)
 	}

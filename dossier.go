@@ -46,11 +46,11 @@ func (d *diary) logger(own *slog.Logger) *slog.Logger {
 
 // An echo is a handler's error, for the log. It may repeat the message's body.
 type echo struct {
-	err error
-	m   *Message
+	text string
+	m    *Message
 }
 
-func (e echo) LogValue() slog.Value { return slog.StringValue(errorText(e.err)) }
+func (e echo) LogValue() slog.Value { return slog.StringValue(e.text) }
 
 // masking keeps bodies out of the diary.
 type masking struct{ slog.Handler }
@@ -63,7 +63,7 @@ func (h masking) Handle(ctx context.Context, r slog.Record) error {
 	masked := slog.NewRecord(r.Time, r.Level, r.Message, 0)
 	for attr := range r.Attrs {
 		if said, ok := attr.Value.Any().(echo); ok {
-			attr.Value = slog.StringValue(mask.Message(errorText(said.err), said.m))
+			attr.Value = slog.StringValue(mask.Message(said.text, said.m))
 		}
 		masked.AddAttrs(attr)
 	}

@@ -76,3 +76,19 @@ func TestDossierHasNoBody(t *testing.T) {
 		testkit.Contains(t, m.Log.String(), "4111")
 	})
 }
+
+type wordless struct{ text string }
+
+func (e *wordless) Error() string { return e.text }
+
+// There are more failures than the log lets through.
+func TestErrorThatPanicsCostsOnlyItsAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		msgs, _ := testkit.Events(60, 1)
+		b, cfg := setup(t, msgs...)
+		cfg.Handler = func(context.Context, *weir.Message) error { return (*wordless)(nil) }
+		testkit.Start(t, cfg)
+		pass(10 * time.Second)
+		testkit.Contains(t, onlyPeer(t, b, func(broker.Control) {}).Insight.Stuck[0].Error.Text, "panic")
+	})
+}

@@ -92,17 +92,17 @@ func (e *engine) announce(n sched.Notice) {
 	switch n.Kind {
 	case sched.OutageBegan:
 		e.noisy.Error("outage: nothing succeeds, so attempts are not counted and the handler is only probed",
-			"topic", n.Topic, "error", echo{n.Cause, n.Message})
+			"topic", n.Topic, "error", echo{errorText(n.Cause), n.Message})
 	case sched.OutageEnded:
 		e.noisy.Info("the handler succeeds again; concurrency ramps up", "topic", n.Topic)
 	case sched.NoBudget:
 		e.noisy.Error("a message has used its attempts, but too little succeeds to call it poison; it is held with its key, and retried",
-			where(n.Message), "error", echo{n.Cause, n.Message})
+			where(n.Message), "error", echo{errorText(n.Cause), n.Message})
 	case sched.KeyHeld:
-		e.noisy.Error("a message cannot be handled, so its key is held", where(n.Message), "error", echo{n.Cause, n.Message})
+		e.noisy.Error("a message cannot be handled, so its key is held", where(n.Message), "error", echo{errorText(n.Cause), n.Message})
 	case sched.FieldInDoubt:
 		e.noisy.Error("no message so far has the field that --key or --id names, so they are held until one does; check its spelling",
-			where(n.Message), "error", echo{n.Cause, n.Message})
+			where(n.Message), "error", echo{errorText(n.Cause), n.Message})
 	case sched.QuarantineBegan:
 		e.noisy.Warn("quarantine: the last members died one after another, so messages are named at the broker before they run",
 			"topic", n.Topic, "crashes", n.Count)
