@@ -37,7 +37,7 @@ func (c *Config) resolveCanary(p *problems) {
 	switch k := c.Canary; {
 	case c.CanaryFleet && k != nil:
 		p.add("CanaryFleet", "makes the handler itself the canary, so it takes no second one")
-	case c.CanaryFleet && c.Broker.Traits().Log:
+	case c.CanaryFleet && (c.Broker.Traits().Log || c.Broker.Traits().KeyedQueue):
 		p.add("CanaryFleet", "needs a broker that routes messages to queues; on "+c.Broker.Traits().Name+", use a canary handler")
 	case k == nil:
 	case (k.Handler == nil) != (c.Handler == nil) || (k.BatchHandler == nil) != (c.BatchHandler == nil):

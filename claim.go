@@ -70,6 +70,12 @@ func (s sink) Waiting(topic string, cause error) {
 	}
 }
 
+func (s sink) Shards(topic string, n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.totals.topics[topic].shards = n
+}
+
 func (s sink) EmptyPoll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -176,7 +182,7 @@ func (e *engine) laneOf(m *Message, valid bool) sched.LaneID {
 	switch {
 	case !e.ordered:
 		return sched.Unordered
-	case e.cfg.Order == OrderPartition, len(m.Key) == 0 && valid:
+	case e.cfg.Order == OrderPartition, len(m.Key) == 0 && valid && (e.isLog || e.cfg.Key != nil):
 		return sched.Whole
 	case len(m.Key) == 0:
 		return sched.Unordered

@@ -85,7 +85,7 @@ type Config struct {
 	Start Start
 
 	// DeadLetter is the topic or queue for dead letters. It defaults to
-	// TOPIC.GROUP.dlq on a log and to QUEUE.dlq on a queue.
+	// TOPIC.GROUP.dlq on a log (with dashes on RocketMQ) and to QUEUE.dlq on a queue.
 	DeadLetter string
 
 	// Lease, if set, makes this member consume only while it leads; the others
@@ -255,6 +255,11 @@ func (c Config) Resolve() (Config, error) {
 		c.resolveNames(&p)
 		c.resolveMember(&p)
 		c.resolveCanary(&p)
+		if refuse := c.Broker.Traits().Refuse; refuse != nil {
+			if err := refuse(new(c.subscription())); err != nil {
+				p.add("Broker", "does not fit the other settings: "+err.Error())
+			}
+		}
 	}
 	return c, errors.Join(p...)
 }
@@ -293,11 +298,13 @@ func (c *Config) deadLetterOf(topic string) string {
 }
 
 func (c *Config) subscription() broker.Subscription {
-	keyed := c.Key != nil || c.Broker.Traits().Log
+	traits := c.Broker.Traits()
+	keyed := c.Key != nil || traits.Log || traits.KeyedQueue
 	sub := broker.Subscription{
 		Group:          c.Group,
 		Start:          c.Start,
 		Ordered:        c.Order == OrderPartition || c.Order == OrderKey && keyed,
+		ByKey:          c.Order == OrderKey && keyed && c.Key == nil,
 		DrainTimeout:   c.DrainTimeout,
 		Logger:         c.Logger,
 		Canary:         c.CanaryFleet,

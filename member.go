@@ -3,6 +3,7 @@ package weir
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -39,9 +40,9 @@ func (s *shares) set(topic string, share broker.Share) {
 }
 
 func (e *engine) newMember() *fleet.Member {
-	c, traits := &e.cfg, e.cfg.Broker.Traits()
+	c := &e.cfg
 	return fleet.New(fleet.Config{
-		Broker: c.Broker, Group: c.Group, Topics: c.Topics, Layout: fleet.Layout{Shared: !traits.Log && !e.ordered, Shards: traits.Shards},
+		Broker: c.Broker, Group: c.Group, Topics: c.Topics, Shared: !e.isLog && !e.ordered,
 		Env: c.Env, Service: c.Service, Version: c.AppVersion, Canary: c.CanaryFleet, Weight: c.Weight,
 		Interval: c.HeartbeatInterval, GhostAfter: c.GhostAfter, Health: c.Health, Load: c.Load,
 		Work: e.work, Steer: e.steer, Insight: e.insight, Skip: e.skip, Logger: e.log,
@@ -68,7 +69,7 @@ func (e *engine) work() fleet.Work {
 	for _, topic := range e.cfg.Topics {
 		s, t := e.sched.TopicStats(topic), e.totals.topics[topic]
 		w.Topics = append(w.Topics, fleet.TopicWork{
-			Ready: t.waiting == nil, Successes: s.Successes, Failures: s.Setbacks,
+			Ready: t.waiting == nil, Shards: t.shards, Successes: s.Successes, Failures: s.Setbacks,
 			Jobs: s.Jobs, Busy: s.Busy, Faults: s.Faults, Withheld: s.Withheld,
 		})
 	}
@@ -101,8 +102,7 @@ func (e *engine) steer(plan fleet.Plan) {
 
 	for i, p := range plan.Topics {
 		if e.cfg.Lease != nil {
-			p.Share.Want = e.cfg.Broker.Traits().Shards // a leader has no one to share with
-			p.Share.Max = p.Share.Want
+			p.Share.Want, p.Share.Max = math.MaxInt, math.MaxInt // a leader has no one to share with
 		}
 		e.shares.set(e.cfg.Topics[i], p.Share)
 	}

@@ -95,6 +95,7 @@ type topicTotals struct {
 	missed        int64
 
 	speed      speed
+	shards     int
 	claimed    bool
 	waiting    error
 	complained sched.Time // when waiting was last logged

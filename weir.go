@@ -69,6 +69,8 @@ func (c *Consumer) Run(ctx context.Context) error {
 	if e.cfg.Order == OrderKey && !sub.Ordered {
 		e.log.Warn("messages are unordered, because this broker's queues have no key; " +
 			"name one with --key (Config.Key), or use --order partition")
+	} else if sub.ByKey && !e.isLog {
+		e.log.Info("messages are ordered by their message group, and those without one are unordered")
 	}
 
 	e.begin(ctx)

@@ -1,13 +1,19 @@
 package broker
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrUncounted is wrapped by the error of a count that the broker does not give.
+var ErrUncounted = errors.New("the broker gives no count")
 
 // DeadLetterName is where a group's dead letters of a topic go by default.
 func (t Traits) DeadLetterName(topic, group string) string {
 	if t.Log {
-		return topic + "." + group + ".dlq"
+		return t.Join(topic, group, "dlq")
 	}
-	return topic + ".dlq"
+	return t.Join(topic, "dlq")
 }
 
 // The headers that tell a dead letter's story. docs/formats.md describes them.

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"strings"
 	"time"
 )
 
@@ -61,12 +62,14 @@ type Traits struct {
 	// of those and forgets a message once it is settled.
 	Log bool
 
+	// KeyedQueue is true of a queue whose messages may have a key of their own.
+	KeyedQueue bool
+
+	// NoDots says that a name cannot have a dot, so Join uses a dash.
+	NoDots bool
+
 	// InProcess says that all members are in this process, so none waits to hear of the others.
 	InProcess bool
-
-	// Shards is how many queues stand behind each topic, which members share out as
-	// their Shares say. It is zero for a plain queue, and on a log.
-	Shards int
 
 	// SessionTimeout is how long the broker keeps a silent member, if the driver's
 	// URL has set that.
@@ -74,6 +77,17 @@ type Traits struct {
 
 	// CheckName says why the broker would refuse a topic's name, or returns nil.
 	CheckName func(name string) error
+
+	// Refuse, if set, names a promise that a subscription's settings would break on this broker, or returns nil.
+	Refuse func(*Subscription) error
+}
+
+// Join makes one name of several.
+func (t Traits) Join(parts ...string) string {
+	if t.NoDots {
+		return strings.Join(parts, "-")
+	}
+	return strings.Join(parts, ".")
 }
 
 // A Dialer opens a connection, as net.Dialer.DialContext does.
@@ -102,6 +116,10 @@ type Subscription struct {
 	// Ordered asks that no other member be given messages of a partition or
 	// queue while this one has a claim on it, and that they arrive in order.
 	Ordered bool
+
+	// ByKey says that only messages with the same key of the broker's own need that. A
+	// driver may then share a partition or queue among members, key by key.
+	ByKey bool
 
 	// DrainTimeout is how long a revoke may take. The driver gets the broker to
 	// wait for longer than that.

@@ -20,6 +20,10 @@ type Sink interface {
 	// topic is waiting until the driver says otherwise.
 	Waiting(topic string, cause error)
 
+	// Shards says into how many parts the driver divides a topic, which members then share
+	// out as their Shares say. Where the broker shares a topic out, it is not called.
+	Shards(topic string, n int)
+
 	// EmptyPoll counts a wait for messages that brought none.
 	EmptyPoll()
 

@@ -26,8 +26,8 @@ type Control interface {
 	Post(ctx context.Context, feed Feed, n Note) error
 
 	// Follow passes a feed's notes to r until ctx ends or the link fails. It starts
-	// with the oldest command, with the heartbeats of the last back, or with the current
-	// or next summary. Only one call at a time follows a feed.
+	// with the oldest command, with the heartbeats of the last back (each member's latest,
+	// at least), or with the current or next summary. Only one call at a time follows a feed.
 	Follow(ctx context.Context, feed Feed, back time.Duration, r Reader) error
 
 	// Absent returns those of the members that the broker knows to be gone.
@@ -83,7 +83,7 @@ type Share struct {
 	// MaxTurns, this one takes in each round of deliveries.
 	Turns int
 
-	// Want and Max are for Traits.Shards. The driver takes free shards until it has
+	// Want and Max are for Sink.Shards. The driver takes free shards until it has
 	// Want, and lets go of those beyond Max. It also takes any that nobody wants.
 	Want, Max int
 

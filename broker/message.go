@@ -13,7 +13,7 @@ type Message struct {
 	// Topic is the topic or queue that it was read from.
 	Topic string
 
-	// Partition and Offset are its place in a log. On a queue Offset is -1, and Partition
+	// Partition and Offset are its place in a log; on Pulsar the messages of a producer's batch share one. On a queue Offset is -1, and Partition
 	// is 0 or the number of a shard or side queue.
 	Partition int32
 	Offset    int64

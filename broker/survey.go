@@ -20,6 +20,9 @@ type Survey struct {
 	Parts     []Part // by topic and partition
 	Missing   []string
 	Consumers []Consumer
+
+	// Unknown says what the broker does not tell, and how to change that.
+	Unknown []string
 }
 
 // A Part is a partition, or a queue.
@@ -39,6 +42,11 @@ type Part struct {
 	Position, Through int64
 	Unfinished        []int64
 
+	// Gaps are the offsets between Start and End that no message has, where they are too many to count as
+	// messages. Added then rises with each message, as End does elsewhere.
+	Gaps  []Span
+	Added int64
+
 	// Replays is the part of Lag that is replayed dead letters.
 	Replays int64
 
@@ -46,6 +54,18 @@ type Part struct {
 	Oldest time.Time
 
 	Owner string // the ID of a Consumer
+}
+
+// A Span is the offsets from From up to, but not including, To.
+type Span struct{ From, To int64 }
+
+// Count returns how many offsets of a span are not in a gap.
+func (p *Part) Count(s Span) int64 {
+	n := s.To - s.From
+	for _, gap := range p.Gaps {
+		n -= max(0, min(s.To, gap.To)-max(s.From, gap.From))
+	}
+	return n
 }
 
 // A Consumer is one that the broker knows. A queue knows only how many it has.

@@ -67,11 +67,15 @@ type detail struct {
 	Topics     map[string]report `json:"topics"`
 }
 
+// maxShards bounds what a faulty heartbeat can cost the observer.
+const maxShards = 1 << 16
+
 // A report is a member's word on one topic.
 type report struct {
 	Status    Status  `json:"status"`
 	Tried     bool    `json:"tried,omitzero"` // it has handed over, to no avail so far
 	Claims    int     `json:"claims,omitzero"`
+	Shards    int     `json:"shards,omitzero"` // that the members share out
 	Waiting   int64   `json:"waiting,omitzero"`
 	Buffered  int64   `json:"buffered,omitzero"`
 	Rate      float64 `json:"rate,omitzero"`
@@ -191,7 +195,7 @@ func decodeHeartbeat(n broker.Note) (h heartbeat, fault Fault) {
 func (d *detail) valid() bool {
 	ok := d.Format != format || inRange(d.Weight, float64(d.UptimeMS), float64(d.Workers)) && d.IntervalMS >= 0 && d.IntervalMS <= MaxInterval.Milliseconds()
 	for _, r := range d.Topics {
-		ok = ok && inRange(float64(r.Claims), float64(r.Waiting), float64(r.Buffered), r.Rate, r.Errors, r.LatencyMS, r.Busy)
+		ok = ok && r.Shards >= 0 && r.Shards <= maxShards && inRange(float64(r.Claims), float64(r.Waiting), float64(r.Buffered), r.Rate, r.Errors, r.LatencyMS, r.Busy)
 	}
 	return ok
 }

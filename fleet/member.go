@@ -17,7 +17,7 @@ type Config struct {
 	Broker broker.Broker // without a control plane, the member is on its own
 	Group  string
 	Topics []string
-	Layout Layout
+	Shared bool // the members all take from one queue
 
 	Env, Service, Version string
 	Canary                bool // it is of a canary fleet
@@ -57,7 +57,7 @@ type Work struct {
 // TopicWork is the part of Work that is about one topic.
 type TopicWork struct {
 	Ready             bool
-	Claims            int
+	Claims, Shards    int
 	Waiting, Buffered int64 // at the broker, and here
 	Running           int
 	Spare             bool // more workers would find work

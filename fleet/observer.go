@@ -37,7 +37,7 @@ func (m *Member) observeLoop(ctx context.Context) {
 		if vacant, _ = m.vacancy(); vacant {
 			o := &observer{
 				Member: m, seq: &seq, news: make(chan struct{}, 1), flagged: map[string]time.Duration{}, size: size,
-				summarizer: summarizer{layout: m.cfg.Layout, trends: map[string]*trend{}},
+				summarizer: summarizer{shared: m.cfg.Shared, trends: map[string]*trend{}},
 			}
 			o.run(ctx)
 		}

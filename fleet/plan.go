@@ -102,16 +102,14 @@ func (m *Member) othersOf(t *topicMind, group TopicSummary, now time.Time) peers
 	return peers{TopicSummary: group, heard: m.view.heard}
 }
 
-// divide works out the share of a queue, where the broker has no weights.
+// divide works out the share of a queue or of a topic's shards, where the broker has no weights.
 func (m *Member) divide(p *TopicPlan, group TopicSummary) {
-	switch layout := m.cfg.Layout; {
-	case layout.Shared && group.Heaviest > group.Lightest && !m.cfg.Canary:
+	if m.cfg.Shared && group.Heaviest > group.Lightest && !m.cfg.Canary {
 		p.Part = min(1, m.weight()/group.Heaviest)
 		p.Share.Turns = max(1, int(math.Round(p.Part*broker.MaxTurns)))
-	case layout.Shards > 0:
-		quota := group.Shards[m.id]
-		if p.Share.Want, p.Share.Max = quota.Want, layout.Shards; quota.Shed {
-			p.Share.Max = quota.Want
-		}
+	}
+	quota := group.Shards[m.id]
+	if p.Share.Want, p.Share.Max = quota.Want, maxShards; quota.Shed {
+		p.Share.Max = quota.Want
 	}
 }

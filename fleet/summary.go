@@ -73,15 +73,9 @@ func (s *Summary) valid() bool {
 
 const maxRolledBack = 16
 
-// A Layout is how the broker spreads a topic's messages among members.
-type Layout struct {
-	Shared bool // they all take from one queue
-	Shards int
-}
-
 // A summarizer keeps what it takes to tell a trend.
 type summarizer struct {
-	layout Layout
+	shared bool
 	topics []string
 	trends map[string]*trend
 }
@@ -134,6 +128,7 @@ func (z *summarizer) summarizeTopic(topic string, present []*peer, now time.Time
 	var takers []*peer
 	var latencies, errors []float64
 	var sum totals
+	shards := 0
 	for _, p := range present {
 		r, has := p.detail.Topics[topic]
 		if p.detail.Canary && r.available() {
@@ -142,7 +137,8 @@ func (z *summarizer) summarizeTopic(topic string, present []*peer, now time.Time
 		if !has || p.detail.Canary {
 			continue
 		}
-		sum.add(r, p.detail.Workers, z.layout.Shared)
+		shards = max(shards, r.Shards)
+		sum.add(r, p.detail.Workers, z.shared)
 		switch {
 		case r.Status == Working:
 			if s.Working++; r.LatencyMS > 0 {
@@ -157,7 +153,7 @@ func (z *summarizer) summarizeTopic(topic string, present []*peer, now time.Time
 		if r.Tried {
 			s.Tried++
 		}
-		if (r.available() || r.Status == Failing || r.Status == Paused && !z.layout.Shared) && !p.detail.Standby {
+		if (r.available() || r.Status == Failing || r.Status == Paused && !z.shared) && !p.detail.Standby {
 			if takers = append(takers, p); len(takers) == 1 {
 				s.Lightest = p.detail.Weight
 			}
@@ -165,9 +161,9 @@ func (z *summarizer) summarizeTopic(topic string, present []*peer, now time.Time
 		}
 	}
 	s.LatencyMS, s.Errors = lowMedian(latencies), lowMedian(errors)
-	s.Demand = z.trends[topic].update(sum, z.layout.Shared, now)
-	if z.layout.Shards > 0 {
-		s.Shards = dealShards(z.layout.Shards, topic, takers)
+	s.Demand = z.trends[topic].update(sum, z.shared, now)
+	if shards > 0 {
+		s.Shards = dealShards(shards, topic, takers)
 	}
 	return s
 }

@@ -138,6 +138,7 @@ func (m *Member) describe(work *Work, plan *Plan) {
 	for i, w := range work.Topics {
 		t := &m.mind.topics[i]
 		r := &t.report
+		r.Shards = w.Shards
 		r.Tried, r.Claims, r.Waiting, r.Buffered, r.Spare = t.tried(), w.Claims, w.Waiting, w.Buffered, w.Spare
 		d.Topics[m.cfg.Topics[i]], rank = *r, min(rank, slices.Index(statuses, r.Status))
 	}

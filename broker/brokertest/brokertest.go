@@ -23,53 +23,23 @@ type Harness struct {
 
 	// Exclusive says that Create makes queues that serve one member at a time.
 	Exclusive bool
+
+	// Stated is the driver's column of the table in docs/brokers.md, by row. It may be nil.
+	Stated map[string]string
 }
 
 // Run runs the suite.
 func Run(t *testing.T, h Harness) {
-	type check struct {
-		name string
-		run  func(*testing.T, *fixture)
-	}
-	checks := []check{
-		{"a message arrives whole", arrivesWhole},
-		{"ids survive redelivery and are not shared", idsAreStable},
-		{"publishing never creates a topic", publishNeedsTopic},
-		{"a missing topic is waited for", missingTopicIsAwaited},
-		{"a stop leaves exactly the unfinished messages, in order", stopLeavesUnfinished},
-		{"a drain lets running handlers finish", drainFinishes},
-		{"a stuck key holds up only itself", stuckKeyBlocksNothing},
-		{"the buffer is bounded by count", boundedByCount},
-		{"the buffer is bounded by bytes", boundedByBytes},
-		{"members come and go with no loss, disorder or repeat", membersComeAndGo},
-		{"a dead letter is the original and its story", deadLetterIsFaithful},
-		{"several topics are consumed together", severalTopics},
-		{"members are seen to come, go and die", membersAreSeen},
-		{"a pause outlives members and bad commands", pauseOutlivesMembersAndNoise},
-		{"a ghost hands back one topic and keeps the other", ghostKeepsItsOtherTopic},
-	}
-	if h.Open(t).Traits().Log {
-		checks = append(checks,
-			check{"each start begins where it says", starts},
-			check{"groups keep their own positions", groupsAreApart},
-			check{"messages without a key keep their partition's order", keylessInOrder},
-		)
-	} else if !h.Exclusive {
-		checks = append(checks, check{"unordered members share a queue", unorderedShare})
-	}
-	if _, ok := h.Open(t).(broker.Archivist); ok {
-		checks = append(checks,
-			check{"a replayed message is the original, and reaches only its group", replayIsFaithful},
-			check{"a replay that is interrupted goes on, in order and once", replayResumes},
-		)
-	}
-	if _, ok := h.Open(t).(broker.Surveyor); ok {
-		checks = append(checks, check{"a stuck message is seen, counted and skipped", stuckIsSeenAndSkipped})
-	}
-	if _, ok := h.Open(t).(broker.Seeker); ok {
-		checks = append(checks, check{"a seek waits for a drain, and clears saved progress", seekClearsProgress})
+	checks := checksOf(h.Open(t), h)
+	if h.Stated != nil {
+		for _, untruth := range untruths(h.Stated, checks) {
+			t.Error(untruth)
+		}
 	}
 	for _, c := range checks {
+		if !c.applies {
+			continue
+		}
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			f := &fixture{harness: h, broker: h.Open(t), topic: testkit.Name()}
@@ -112,7 +82,7 @@ func (f *fixture) publish(t *testing.T, msgs ...broker.Message) {
 // config orders Events by key on any broker.
 func (f *fixture) config(handler weir.Handler) weir.Config {
 	cfg := weir.Config{Broker: f.broker, Topics: []string{f.topic}, Group: f.topic, Handler: handler}
-	if !f.broker.Traits().Log {
+	if !hasKeys(f.broker) {
 		cfg.Key = testkit.EventKey
 	}
 	return cfg

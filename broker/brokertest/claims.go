@@ -3,6 +3,7 @@ package brokertest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
 	"testing"
@@ -91,10 +92,10 @@ func boundedByBytes(t *testing.T, f *fixture) {
 // peakOf has one key wait until the buffer is full, and then run to the end.
 func peakOf(t *testing.T, f *fixture, cfg weir.Config, count, padding int) (peak weir.ClaimStats) {
 	var msgs []broker.Message
-	pad := noise(count * padding)
+	pad := noise(count * padding / 2)
 	for seq := range count {
 		m := testkit.Event("a", seq)
-		m.Headers = []broker.Header{{Name: "padding", Value: pad[seq*padding:][:padding]}}
+		m.Value = fmt.Appendf(m.Value[:len(m.Value)-1], `,"padding":"%x"}`, pad[seq*padding/2:][:padding/2])
 		msgs = append(msgs, m)
 	}
 	f.fill(t, 1, msgs...)
@@ -162,10 +163,33 @@ func unorderedShare(t *testing.T, f *fixture) {
 	f.fill(t, 1)
 	cfg := f.config(testkit.Hang)
 	cfg.Key, cfg.Concurrency, cfg.DrainTimeout = nil, 8, time.Millisecond
+	if hasKeys(f.broker) {
+		cfg.Order = weir.OrderNone
+	}
 	a, b := testkit.Start(t, cfg), testkit.Start(t, cfg)
 	testkit.Wait(t, "two claims", func() bool { return len(a.Stats().Claims)+len(b.Stats().Claims) == 2 })
-	msgs, _ := testkit.Events(1, 200)
+	msgs, _ := testkit.Events(200, 1)
 	f.publish(t, msgs...)
 	testkit.Wait(t, "both to be busy", func() bool { return a.Sum().Running == 8 && b.Sum().Running == 8 })
-	testkit.Contains(t, a.Log.String(), "messages are unordered")
+	testkit.Equal(t, "it says that they are unordered", a.Log.Has("messages are unordered"), cfg.Order != weir.OrderNone)
+}
+
+func outageIsWaitedOut(t *testing.T, f *fixture) {
+	msgs, published := testkit.Events(30, 5)
+	f.fill(t, 2, msgs...)
+	var over atomic.Bool
+	recorder := history.NewRecorder()
+	cfg := f.config(testkit.Record(recorder, func(context.Context, *weir.Message) error {
+		return map[bool]error{false: errors.New("the database is away")}[over.Load()]
+	}))
+	cfg.Attempts, cfg.Backoff = 2, time.Millisecond
+	m := testkit.Start(t, cfg)
+	testkit.Wait(t, "the outage to be seen", func() bool { return m.Log.Has("outage: nothing succeeds") })
+	over.Store(true)
+	testkit.Wait(t, "every message", func() bool { return recorder.Done()+m.DeadLetters() == len(msgs) })
+	if m.DeadLetters() > 10 {
+		t.Errorf("the outage cost %d dead letters", m.DeadLetters())
+	} else if h := (history.History{Published: published, Attempts: recorder.Attempts()}); m.DeadLetters() == 0 {
+		testkit.Must(t, h.NoLoss(), h.KeyOrder())
+	}
 }

@@ -11,9 +11,11 @@ import (
 )
 
 func starts(t *testing.T, f *fixture) {
-	old, recent := testkit.Event("old", 0), testkit.Event("recent", 0)
-	old.Time, recent.Time = time.Now().Add(-2*time.Hour), time.Now().Add(-time.Minute)
-	f.fill(t, 1, old, recent)
+	// Some brokers go by when they stored a message, and none by less than a millisecond.
+	f.fill(t, 1, testkit.Event("old", 0))
+	between := time.Now().Add(5 * time.Millisecond)
+	testkit.Wait(t, "the clock", func() bool { return time.Since(between) > 5*time.Millisecond })
+	f.publish(t, testkit.Event("recent", 0))
 
 	cfg := f.config(nil)
 	cfg.Start = weir.StartNone()
@@ -24,7 +26,7 @@ func starts(t *testing.T, f *fixture) {
 	wants := map[string]string{}
 	for want, start := range map[string]weir.Start{
 		"old#0 recent#0 new#0": weir.StartEarliest(),
-		"recent#0 new#0":       weir.StartAt(time.Now().Add(-time.Hour)),
+		"recent#0 new#0":       weir.StartAt(between),
 		"new#0":                weir.StartLatest(),
 	} {
 		cfg := f.config(func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) })
@@ -42,7 +44,7 @@ func starts(t *testing.T, f *fixture) {
 		testkit.Start(t, cfg)
 		testkit.Wait(t, "the new message", func() bool {
 			got := inbox.Messages()
-			return len(got) > 0 && got[len(got)-1].Offset == 2
+			return len(got) > 0 && testkit.Parse(got[len(got)-1].Value).Key == "new"
 		})
 		testkit.Equal(t, "handled", testkit.Names(inbox.Messages()), want)
 	}

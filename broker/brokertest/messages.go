@@ -29,6 +29,9 @@ func arrivesWhole(t *testing.T, f *fixture) {
 		{Value: noise(950_000)},
 		{Value: []byte("last")},
 	}
+	if f.broker.Traits().KeyedQueue {
+		sent[0].Key = []byte("a key that is text, ü")
+	}
 	f.fill(t, 1, sent...)
 
 	got := testkit.Remaining(t, f.broker, f.topic, f.topic)
@@ -39,9 +42,11 @@ func arrivesWhole(t *testing.T, f *fixture) {
 		testkit.Equal(t, "topic", m.Topic, f.topic)
 		testkit.Equal(t, "attempt", m.Attempt, 1)
 		testkit.Equal(t, fmt.Sprint("body ", i, " is whole"), bytes.Equal(m.Value, sent[i].Value), true)
-		if f.broker.Traits().Log {
+		if hasKeys(f.broker) {
 			testkit.Equal(t, "key", string(m.Key), string(sent[i].Key))
-			testkit.Equal(t, "offset", m.Offset, int64(i))
+		}
+		if f.broker.Traits().Log {
+			testkit.Equal(t, "offset", m.Offset, got[0].Offset+int64(i))
 		}
 	}
 	testkit.Equal(t, "time", got[0].Time.Unix(), stamp.Unix())
@@ -118,7 +123,7 @@ func deadLetterIsFaithful(t *testing.T, f *fixture) {
 		clear(m.Headers[0].Value)
 		return errors.New("no such customer")
 	})
-	cfg.Attempts, cfg.Backoff, cfg.DeadLetter = 3, time.Millisecond, f.topic+".dlq"
+	cfg.Attempts, cfg.Backoff, cfg.DeadLetter = 3, time.Millisecond, f.broker.Traits().Join(f.topic, "dlq")
 	m := testkit.Start(t, cfg)
 	testkit.Equal(t, "attempts", testkit.Names(seen.Await(t, 4)), "a#0 a#0 a#0 a#1")
 	m.Stop()
@@ -136,9 +141,25 @@ func deadLetterIsFaithful(t *testing.T, f *fixture) {
 		testkit.Equal(t, name, testkit.Header(letter, name), want)
 	}
 	if f.broker.Traits().Log {
-		testkit.Equal(t, "key", string(letter.Key), "a")
-		testkit.Equal(t, "weir-offset", testkit.Header(letter, "weir-offset"), "0")
+		testkit.Equal(t, "weir-offset", testkit.Header(letter, "weir-offset"), fmt.Sprint(seen.Messages()[0].Offset))
 	}
+}
+
+func keyIsKept(t *testing.T, f *fixture) {
+	m := testkit.Event("in the body", 0)
+	m.Key = []byte("the broker's")
+	f.fill(t, 2, m)
+	var seen, letters testkit.Inbox
+	cfg := f.config(func(ctx context.Context, m *weir.Message) error {
+		_ = seen.Handle(ctx, m)
+		return weir.Permanent(errors.New("no"))
+	})
+	cfg.DeadLetter = f.broker.Traits().Join(f.topic, "dlq")
+	member := testkit.Start(t, cfg)
+	testkit.Equal(t, "key", string(seen.Await(t, 1)[0].Key), string(m.Key))
+	testkit.Wait(t, "the dead letter", func() bool { return member.DeadLetters() == 1 })
+	testkit.Start(t, weir.Config{Broker: f.broker, Topics: []string{cfg.DeadLetter}, Group: f.topic + "-audit", Handler: letters.Handle})
+	testkit.Equal(t, "the letter's key", string(letters.Await(t, 1)[0].Key), string(m.Key))
 }
 
 func severalTopics(t *testing.T, f *fixture) {

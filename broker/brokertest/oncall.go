@@ -62,7 +62,11 @@ func replayIsFaithful(t *testing.T, f *fixture) {
 		s, err := f.broker.(broker.Surveyor).Survey(t.Context(), f.topic, nil)
 		testkit.Must(t, err)
 		testkit.Equal(t, "partitions, of the source alone", len(s.Parts), 3)
-		testkit.Equal(t, "messages on the source", s.Parts[0].End+s.Parts[1].End+s.Parts[2].End, 1)
+		var stored int64
+		for _, p := range s.Parts {
+			stored += max(p.End-p.Start, p.Added)
+		}
+		testkit.Equal(t, "messages on the source", stored, 1)
 	}
 }
 
@@ -177,9 +181,29 @@ func seekClearsProgress(t *testing.T, f *fixture) {
 		s, _ = seeker.Survey(t.Context(), f.topic, nil)
 		return len(s.Consumers) == 1 && s.Consumers[0].Idle
 	})
-	moves, err := seek.Plan(t.Context(), seeker, s.Parts, seek.Goal{Offsets: map[int32]int64{0: 5}}, nil)
+	first := s.Parts[0].Start
+	moves, err := seek.Plan(t.Context(), seeker, s.Parts, seek.Goal{Offsets: map[int32]int64{0: first + 5}}, nil)
 	testkit.Must(t, err, seek.Apply(t.Context(), seeker, f.topic, moves))
-	testkit.Equal(t, "the move", moves[0], seek.Move{Topic: f.topic, To: 5, Repeated: 23, Skipped: 1, Forgotten: 27})
+	testkit.Equal(t, "the move", moves[0], seek.Move{Topic: f.topic, From: first, To: first + 5, Repeated: 23, Skipped: 1, Forgotten: 27})
 	f.send(t, fleet.Command{Mode: fleet.Run})
 	testkit.Wait(t, "all from offset 5", func() bool { return m.Count(weir.OutcomeDone) == 27+25 && m.Sum().Backlog == 0 })
+}
+
+func examinationTells(t *testing.T, f *fixture) {
+	f.fill(t, 1, testkit.Event("a", 0))
+	m := testkit.Start(t, f.config(testkit.Succeed))
+	testkit.Wait(t, "a member at work", func() bool { return m.Count(weir.OutcomeDone) == 1 && m.Stats().Fleet.Connected })
+	problems := func(topic string) (texts []string) {
+		patient := broker.Patient{Group: f.topic, Timeout: weir.DefaultTimeout, Topics: []broker.Topic{{Name: topic, DeadLetter: f.broker.Traits().DeadLetterName(topic, f.topic)}}}
+		findings, err := f.broker.(broker.Examiner).Examine(t.Context(), patient)
+		testkit.Must(t, err)
+		for _, one := range findings {
+			if one.Level == broker.Problem {
+				texts = append(texts, one.Text)
+			}
+		}
+		return texts
+	}
+	testkit.Wait(t, "no problem", func() bool { return len(problems(f.topic)) == 0 })
+	testkit.Contains(t, fmt.Sprint(problems(f.topic+"-typo")), f.topic+"-typo")
 }

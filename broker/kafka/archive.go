@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/marks"
 )
 
 // transactionTimeout is how long a replay that was killed can hold up the others' messages.
@@ -20,17 +21,17 @@ const transactionTimeout = 20 * time.Second
 // counted keeps the marks of each destination, so that counting again reads only the new ones.
 type counted struct {
 	mu    sync.Mutex
-	marks map[string]*marks
+	marks map[string]*markList
 }
 
 // An archive is a topic of dead letters, as it was when it was opened.
 type archive struct {
 	*topicLog
 	spans map[partitionID]span
-	marks *marks
+	marks *markList
 }
 
-func (b *Broker) openArchive(ctx context.Context, destination string, m *marks, exact bool) (*archive, error) {
+func (b *Broker) openArchive(ctx context.Context, destination string, m *markList, exact bool) (*archive, error) {
 	client, err := b.client(ctx, false)
 	if err != nil {
 		return nil, err
@@ -49,11 +50,11 @@ func (a *archive) each(ctx context.Context, fn func(*broker.Message) error) erro
 	for i := range a.leaders {
 		partition := int32(i)
 		s := a.spans[partitionID{a.name, partition}]
-		s.from = a.marks.firstUnmarked(partition, s)
+		s.from = a.marks.FirstUnmarked(partition, s.from, s.to)
 		var m broker.Message
 		err := a.scan(ctx, partition, s, func(r *kgo.Record) error {
-			receipt := receiptOf(partition, r.Offset)
-			if a.marks.has(receipt) {
+			receipt := marks.Receipt(partition, r.Offset)
+			if a.marks.Has(receipt) {
 				return nil
 			}
 			m = messageOf(r, "")
@@ -73,21 +74,21 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n in
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.marks[destination] == nil {
-		c.marks[destination] = new(marks)
+		c.marks[destination] = new(markList)
 	}
 	a, err := b.openArchive(ctx, destination, c.marks[destination], false)
 	if err != nil {
 		return 0, named(err)
 	}
 	for id, s := range a.spans {
-		n += a.marks.unmarked(id.partition, s)
+		n += a.marks.Unmarked(id.partition, s.from, s.to)
 	}
 	return n, nil
 }
 
 // ReadDeadLetters implements broker.Archivist.
 func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error {
-	a, err := b.openArchive(ctx, destination, new(marks), false)
+	a, err := b.openArchive(ctx, destination, new(markList), false)
 	if err != nil {
 		return named(err)
 	}
@@ -143,7 +144,7 @@ func (h *hold) open(ctx context.Context, destination string) error {
 	if _, _, err := h.writer.ProducerID(ctx); err != nil {
 		return fmt.Errorf("starting a transaction with the id %q: %w", list, classify(err))
 	}
-	h.archive, err = h.broker.openArchive(ctx, destination, new(marks), true)
+	h.archive, err = h.broker.openArchive(ctx, destination, new(markList), true)
 	return err
 }
 
@@ -188,7 +189,7 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 	for i := range msgs {
 		records[i], receipts[i] = retryRecordOf(retryTopic(topic, group), h.retries[topic], &msgs[i]), msgs[i].Receipt
 	}
-	if err := h.write(ctx, append(records, markRecordOf(h.topicLog, "replayed", receipts))); err != nil {
+	if err := h.write(ctx, append(records, markRecordOf(h.topicLog, marks.Replayed, receipts))); err != nil {
 		return 0, err
 	}
 	return len(msgs), nil
@@ -196,7 +197,7 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 
 func (h *hold) Purge(ctx context.Context, receipts []int64) error {
 	h.purged = true
-	return h.write(ctx, []*kgo.Record{markRecordOf(h.topicLog, "purged", receipts)})
+	return h.write(ctx, []*kgo.Record{markRecordOf(h.topicLog, marks.Purged, receipts)})
 }
 
 // Close waits until readers can see the last transaction. After a purge it deletes each
@@ -210,7 +211,7 @@ func (h *hold) Close() error {
 	}
 	var before kadm.Offsets
 	for id, s := range h.spans {
-		before.AddOffset(id.topic, id.partition, h.marks.firstUnmarked(id.partition, s), -1)
+		before.AddOffset(id.topic, id.partition, h.marks.FirstUnmarked(id.partition, s.from, s.to), -1)
 	}
 	deleted, err := kadm.NewClient(h.client).DeleteRecords(ctx, before)
 	if err = errors.Join(err, deleted.Error()); err != nil {

@@ -91,7 +91,7 @@ func open(raw string) (*Broker, error) {
 	}
 
 	b := &Broker{sessionTimeout: session, hosts: strings.Join(u.Hosts, ","), tls: tlsConfig, dialer: new(net.Dialer).DialContext}
-	b.counted.marks = map[string]*marks{}
+	b.counted.marks = map[string]*markList{}
 	b.opts = []kgo.Opt{
 		kgo.SeedBrokers(u.Hosts...),
 		kgo.ClientID(clientID),

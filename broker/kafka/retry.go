@@ -4,22 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/replayed"
 )
 
 // Replayed dead letters go through a topic that only their group reads, in the partition
 // that has the number of their source's. docs/formats.md describes it.
-const (
-	retryFormatHeader = "weir-retry"
-	retryFormat       = "1"
-)
 
 func retryTopic(topic, group string) string {
 	if name := topic + "." + group + ".retry"; checkName(name) == nil {
@@ -55,7 +51,9 @@ func (b *Broker) prepareRetry(ctx context.Context, topic, group string) (int, er
 		if has >= n {
 			break
 		}
-		time.Sleep(retryInterval / 10)
+		if !pause.For(ctx, retryInterval/10) {
+			return 0, ctx.Err()
+		}
 	}
 
 	// The topic never expires a message, so this is what keeps it short.
@@ -71,28 +69,16 @@ func retryRecordOf(topic string, partitions int, m *broker.Message) *kgo.Record 
 	if m.Partition < 0 { // another program's dead letter
 		r.Partition = int32(kgo.StickyKeyPartitioner(nil).ForTopic(topic).Partition(&kgo.Record{Key: append([]byte{}, r.Key...)}, partitions))
 	}
-	stamp := ""
-	if !m.Time.IsZero() {
-		stamp = m.Time.UTC().Format(time.RFC3339Nano)
+	for _, h := range replayed.Headers(m) {
+		r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Name, Value: h.Value})
 	}
-	r.Headers = append(r.Headers,
-		kgo.RecordHeader{Key: broker.HeaderOffset, Value: strconv.AppendInt(nil, m.Offset, 10)},
-		kgo.RecordHeader{Key: broker.HeaderTime, Value: []byte(stamp)},
-		kgo.RecordHeader{Key: broker.HeaderID, Value: []byte(m.ID)},
-		kgo.RecordHeader{Key: retryFormatHeader, Value: []byte(retryFormat)},
-	)
 	return r
 }
 
 // replayOf returns the message as it first came, or false for a record that is not weir's.
 func replayOf(r *kgo.Record, topic string) (broker.Message, bool) {
-	n := len(r.Headers) - 4
-	if n < 0 || r.Headers[n+3].Key != retryFormatHeader || string(r.Headers[n+3].Value) != retryFormat {
-		return broker.Message{}, false
-	}
-	m := messageOf(r, string(r.Headers[n+2].Value))
-	m.Topic, m.Headers, m.Receipt = topic, slices.Clip(m.Headers[:n]), replayReceipts+r.Offset
-	m.Offset, _ = strconv.ParseInt(string(r.Headers[n].Value), 10, 64)
-	m.Time, _ = time.Parse(time.RFC3339Nano, string(r.Headers[n+1].Value)) // zero if it had none
-	return m, true
+	m := messageOf(r, "")
+	m.Topic, m.Receipt = topic, replayReceipts+r.Offset
+	ours := replayed.Restore(&m)
+	return m, ours
 }

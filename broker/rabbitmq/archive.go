@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/spell"
 )
 
 // AMQP cannot look into a queue. So dead letters are read by taking them, and go back when
@@ -64,7 +65,7 @@ func (b *Broker) CountDeadLetters(ctx context.Context, queue string) (n int64, e
 func (b *Broker) countAtRest(ctx context.Context, queue string, patience time.Duration) (amqp.Queue, error) {
 	for end := time.Now().Add(patience); ; {
 		state, err := b.count(ctx, queue)
-		if err != nil || state.Consumers == 0 || time.Now().After(end) || !pause.For(ctx, minReconnectWait) {
+		if err != nil || state.Consumers == 0 || time.Now().After(end) || !pause.For(ctx, spell.MinWait) {
 			return state, err
 		}
 	}
@@ -292,7 +293,7 @@ func (r *reading) Close() error {
 		return named(err)
 	}
 	return named(r.conn.onChannel(func(ch *amqp.Channel) error {
-		for end := time.Now().Add(returnPatience); time.Now().Before(end); time.Sleep(minReconnectWait / 10) {
+		for end := time.Now().Add(returnPatience); time.Now().Before(end); time.Sleep(spell.MinWait / 10) {
 			if state, err := inspect(ch, r.queue); err != nil || state.Messages >= before.Messages+held || r.shared {
 				return err
 			}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/spell"
 )
 
 const (
@@ -107,7 +108,7 @@ func (q *queue) await(ctx context.Context, conn *connection) (*amqp.Channel, cou
 			return control, found, err
 		}
 		q.waiting(fmt.Errorf("the queue does not exist, or is on a node that is down: %w", err))
-		if !pause.For(ctx, maxReconnectWait) {
+		if !pause.For(ctx, spell.MaxWait) {
 			return nil, counts{}, ctx.Err()
 		}
 	}
@@ -142,7 +143,7 @@ func (q *queue) awaitTurn(ctx context.Context, conn *connection, control *amqp.C
 			return found, err
 		}
 		if !q.leads && !locked {
-			return found, errTaken
+			return found, spell.ErrTaken
 		}
 		if !announced && q.leads {
 			q.waiting(nil)
@@ -153,8 +154,6 @@ func (q *queue) awaitTurn(ctx context.Context, conn *connection, control *amqp.C
 		}
 	}
 }
-
-var errTaken = errors.New("another member has it")
 
 func (q *queue) count(control *amqp.Channel, hasShelf bool) (counts, error) {
 	state, err := inspect(control, q.name)

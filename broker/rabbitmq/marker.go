@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/spell"
 )
 
 // A marker is the one message of a queue that keeps only its newest. It has to
@@ -67,7 +68,7 @@ func (c *claim) Mark(ctx context.Context, marker []byte) {
 		if err != nil && !warned {
 			c.queue.log.Warn("cannot store the marker for crash quarantine; consuming goes on", "error", err)
 		}
-		if hasCode(err, amqp.AccessRefused) || err != nil && !pause.For(ctx, maxReconnectWait) {
+		if hasCode(err, amqp.AccessRefused) || err != nil && !pause.For(ctx, spell.MaxWait) {
 			return
 		}
 	}

@@ -84,12 +84,8 @@ func open(raw string) (*Broker, error) {
 		return nil, err
 	}
 
-	if u.Scheme == "amqps" {
-		if b.tls, err = u.TLS(); err != nil {
-			return nil, err
-		}
-	} else if u.HasTLSParams() {
-		return nil, errors.New("the URL has TLS settings, which need amqps://")
+	if b.tls, err = u.SchemeTLS("amqps"); err != nil {
+		return nil, err
 	}
 
 	switch mechanism := u.Params.Get("auth_mechanism"); strings.ToLower(mechanism) {
@@ -118,11 +114,7 @@ func open(raw string) (*Broker, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	t := broker.Traits{Name: "rabbitmq", CheckName: checkName, SessionTimeout: 3 * b.heartbeat}
-	if b.declare != nil {
-		t.Shards = b.declare.Shards
-	}
-	return t
+	return broker.Traits{Name: "rabbitmq", CheckName: checkName, SessionTimeout: 3 * b.heartbeat}
 }
 
 // heartbeatFor takes the session timeout of a subscription, or zero.

@@ -4,20 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
-)
-
-// The wait before connecting again doubles from the first to the second.
-const (
-	minReconnectWait = 100 * time.Millisecond
-	maxReconnectWait = time.Second
+	"github.com/weir/weir/internal/spell"
 )
 
 // Consume implements broker.Broker. Each queue has a connection of its own.
@@ -46,18 +38,11 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 		case !d.hasInlet():
 			consume(q)
 		case d.Shards > 0:
-			shards := make([]*shard, d.Shards)
+			shards := make([]*queue, d.Shards)
 			for i := range shards {
-				shards[i] = &shard{queue: newQueue(shardQueue(topic.Name, i), int32(i), false)}
+				shards[i] = newQueue(shardQueue(topic.Name, i), int32(i), false)
 			}
-			group.Go(func() error {
-				// The shards outlive the connection that looks for free ones.
-				var holding sync.WaitGroup
-				defer holding.Wait()
-				ctx, stop := context.WithCancel(ctx)
-				defer stop()
-				return q.keep(ctx, q.connected(func(conn *connection) error { return q.shareShards(ctx, conn, shards, &holding) }))
-			})
+			group.Go(func() error { return q.keepShards(ctx, shards) })
 		default:
 			consume(q)
 			if d.Surge > 0 {
@@ -75,32 +60,18 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	return group.Wait()
 }
 
-// keep calls spell again and again, until ctx ends or waiting cannot help.
-func (q *queue) keep(ctx context.Context, spell func(context.Context) error) error {
-	for wait := minReconnectWait; ; wait = min(2*wait, maxReconnectWait) {
-		began := time.Now()
-		err := spell(ctx)
-		if ctx.Err() != nil {
-			return nil
-		}
-		if err == nil { // the claim was handed back
-			wait = minReconnectWait
-			continue
-		}
+// keep calls try again and again, until ctx ends or waiting cannot help.
+func (q *queue) keep(ctx context.Context, try func(context.Context) error) error {
+	return spell.Keep(ctx, q.waiting, func(ctx context.Context) error {
+		err := try(ctx)
 		if fix := misconfigured(err); fix != nil && !q.reached.Load() {
-			return fmt.Errorf("rabbitmq: %w", fix)
+			return spell.Final(fmt.Errorf("rabbitmq: %w", fix))
 		}
 		if errors.Is(err, errConflict) {
-			return fmt.Errorf("rabbitmq: queue %q: %w", q.topic.Name, err)
+			return spell.Final(fmt.Errorf("rabbitmq: queue %q: %w", q.topic.Name, err))
 		}
-		q.waiting(err)
-		if time.Since(began) > 5*maxReconnectWait {
-			wait = minReconnectWait
-		}
-		if !pause.For(ctx, wait) {
-			return nil
-		}
-	}
+		return err
+	})
 }
 
 // connected returns a spell that declares the queue, and runs fn on a connection that holds no claim.
@@ -121,37 +92,9 @@ func (q *queue) connected(fn func(*connection) error) func(context.Context) erro
 
 // whileWanted is a spell that waits until the member wants the queue, and consumes it for as long as that lasts.
 func (q *queue) whileWanted(ctx context.Context) error {
-	if !q.awaitWanted(ctx, true) {
-		return nil
-	}
-	spell, end := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	defer end()
-	watcher.Go(func() {
-		q.awaitWanted(spell, false)
-		end()
-	})
-	if err := q.connect(spell); spell.Err() == nil {
-		return err
-	}
-	return nil
-}
-
-func (q *queue) awaitWanted(ctx context.Context, want bool) bool {
-	for {
+	return spell.Wish(func() (bool, <-chan struct{}) {
 		share, changed := q.sub.Share(q.topic.Name)
 		leftToFleet := q.name == canaryQueue(q.topic.Name) && share.Canary && !q.sub.Canary
-		if want == (share.Weight > 0 && !leftToFleet) {
-			return true
-		}
-		if want {
-			q.waiting(nil)
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return false
-		}
-	}
+		return share.Weight > 0 && !leftToFleet, changed
+	}).While(ctx, func() { q.waiting(nil) }, q.connect)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/internal/drill"
 	"github.com/weir/weir/internal/embedded"
 )
@@ -28,6 +29,8 @@ type drillFlags struct {
 	crowd    int
 	soak     time.Duration
 	timeline string
+	restart  string
+	producer string
 	json     bool
 }
 
@@ -43,6 +46,10 @@ when its fault never bit. The exit code is 0 only if all held.
 
 Without --broker it uses an embedded one. It publishes about 50 MB, takes one to
 two minutes, and removes its topics, all named weir-drill-*, at the end.
+
+--restart adds a restart of the broker, by a program of yours. --producer has a
+program publish a part of the input, such as one on the broker's own client: it
+gets the topic as its last argument, and lines of a key, a tab and a body.
 
 With --lease, three candidates also write through a fence, while their leader is
 killed, frozen, cut off from the store and stopped.
@@ -61,6 +68,8 @@ network, weights, canaries and commands. At full size they take 20 to 25 minutes
 	d.lease.addFlags(flags, "add the leader faults, on this store")
 	flags.BoolVar(&d.unfenced, "no-fence", false, "with --lease: write without the fence, to see the split brain that it prevents")
 	flags.StringSliceVar(&d.faults, "faults", nil, "stage only these `names`: "+strings.Join(faultNames(), ", "))
+	define(flags, &d.restart, parseText, "restart", "command", "", "a program and its arguments, which restarts the broker and returns when it is back")
+	define(flags, &d.producer, parseText, "producer", "command", "", "a program and its arguments, which publishes lines of KEY<tab>BODY")
 	define(flags, &d.rounds, parseCount, "rounds", "N", strconv.Itoa(drill.DefaultRounds), "how often a fleet's scenario repeats what it times")
 	define(flags, &d.soak, parseDuration, "soak", "duration", "5m", "how long the jitter lasts")
 	define(flags, &d.crowd, parseCount, "crowd", "N", strconv.Itoa(drill.DefaultCrowd), "simulated members in the scenario scale")
@@ -87,6 +96,9 @@ func (d *drillFlags) check() error {
 			return fmt.Errorf("--faults: %w", err)
 		}
 		needsLease = needsLease || strings.HasPrefix(d.faults[i], allLeaderFaults)
+	}
+	if slices.Contains(d.faults, drill.RestartFault) && d.restart == "" {
+		return errors.New("--faults restart needs --restart, with a program that restarts the broker")
 	}
 	if slices.Contains(d.faults, allLeaderFaults) {
 		d.faults = append(d.faults, drill.LeaderFaults()...)
@@ -122,14 +134,17 @@ func (d *drillFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer func() { _ = b.Close() }()
-	possible := drill.ScenariosOn(b.Traits().Log)
+	possible, direct := drill.ScenariosOn(b.Traits()), !drivers.TakesDialer(d.url)
 	for _, name := range d.faults {
+		if direct && slices.Contains(drill.NeedRelay, name) {
+			return fmt.Errorf("--faults: %s needs a relay, which the client of %s cannot be given", name, b.Traits().Name)
+		}
 		if slices.Contains(drill.Scenarios(), name) && !slices.Contains(possible, name) {
 			return fmt.Errorf("--faults: %s is for RabbitMQ", name)
 		}
 	}
 	if slices.Contains(d.faults, allScenarios) {
-		d.faults = append(d.faults, possible...)
+		d.faults = append(d.faults, slices.DeleteFunc(possible, func(name string) bool { return direct && slices.Contains(drill.NeedRelay, name) })...)
 	}
 	self, err := os.Executable()
 	if err != nil {
@@ -143,6 +158,7 @@ func (d *drillFlags) run(cmd *cobra.Command) error {
 
 	cfg := drill.Config{
 		URL: d.url, Broker: b, Member: []string{self, "run"}, Faults: d.faults, Rounds: d.rounds, Soak: d.soak, Crowd: d.crowd,
+		Restart: strings.Fields(d.restart), Producer: strings.Fields(d.producer), Direct: direct,
 		Open: func(dial broker.Dialer) (broker.Broker, error) { return d.openWith(dial) },
 		Say:  func(line string) { say(cmd.ErrOrStderr(), line) },
 	}

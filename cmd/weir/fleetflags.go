@@ -9,8 +9,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/handler"
-	"github.com/weir/weir/internal/brokerurl"
 )
 
 // fleetFlags are those flags of "weir run" that are no field of the Config.
@@ -57,7 +57,7 @@ func (r *runFlags) setLayout(key string) error {
 	case r.canaryQueue:
 		d.CanaryHeader = r.canary.Header
 	}
-	if d.Shards == 0 || len(r.bindings) == 0 || brokerurl.Scheme(r.url) == "kafka" {
+	if d.Shards == 0 || len(r.bindings) == 0 || drivers.Kind(r.url) != "rabbitmq" {
 		return nil
 	}
 	kind, name, _ := strings.Cut(key, ":")

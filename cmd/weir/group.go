@@ -25,10 +25,10 @@ type groupTarget struct {
 func (g *groupTarget) addFlags(flags *pflag.FlagSet) {
 	g.addBrokerFlags(flags)
 	define(flags, &g.group, parseText, "group", "name", "", "of the members")
-	flags.StringSliceVar(&g.topics, "topic", nil, "on RabbitMQ, the `name` of the queue stands for its group; also --queue")
+	flags.StringSliceVar(&g.topics, "topic", nil, "on RabbitMQ and ActiveMQ, the `name` of the queue stands for its group; also --queue")
 }
 
-const missingGroup = "--group is missing; on RabbitMQ, --queue can stand for it"
+const missingGroup = "--group is missing; on RabbitMQ and ActiveMQ, --queue can stand for it"
 
 // openGroup does no I/O, and may leave the group empty.
 func (g *groupTarget) openGroup(opts ...rabbitmq.Option) (broker.Broker, error) {

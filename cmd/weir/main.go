@@ -51,7 +51,7 @@ func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:   "weir",
-		Short: "Consume Kafka or RabbitMQ in parallel and in key order, losing nothing",
+		Short: "Consume Kafka, RabbitMQ, RocketMQ, Pulsar or ActiveMQ in parallel and in key order, losing nothing",
 		Long: "weir consumes a topic or queue and passes each message to your handler.\n" +
 			"It does the parallelism, key order, retries, dead letters, commits and failover.",
 		SilenceErrors:     true,

@@ -34,7 +34,7 @@ func (o *oncallFlags) newCommand(use, short, long, example string, run func(*cob
 	cmd.Example = "  weir " + strings.Replace(example, " GROUP", " --broker kafka://localhost:9092 --group billing", 1)
 	flags := cmd.Flags()
 	o.addBrokerFlags(flags)
-	define(flags, &o.group, parseText, "group", "name", "", "of the members (on RabbitMQ, the queue's name by default)")
+	define(flags, &o.group, parseText, "group", "name", "", "of the members (on RabbitMQ and ActiveMQ, the queue's name by default)")
 	flags.StringSliceVar(&o.topics, "topic", nil, "`name` of the topic or queue (default all of the group's); also --queue")
 	define(flags, &o.deadLetter, parseText, "dead-letter", "name", "", "where dead letters go (default what the members say, or else weir's own name)")
 	define(flags, &o.management, parseText, "management", "URL", "", "RabbitMQ: its management API, for policies, bindings and unacknowledged messages")

@@ -66,7 +66,7 @@ func (r *runFlags) run(cmd *cobra.Command) error {
 	defer func() { _ = b.Close() }()
 
 	for _, name := range []string{"key", "id"} {
-		if b.Traits().Log && strings.EqualFold(cmd.Flag(name).Value.String(), broker.RoutingKey) {
+		if b.Traits().Name != "rabbitmq" && strings.EqualFold(cmd.Flag(name).Value.String(), broker.RoutingKey) {
 			return fmt.Errorf("--%s routing-key is for RabbitMQ; a message on %s has none", name, b.Traits().Name)
 		}
 	}

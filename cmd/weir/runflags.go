@@ -44,7 +44,7 @@ type runFlags struct {
 func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	c := &r.cfg
 	r.target.addFlags(flags)
-	define(flags, &c.Group, parseText, "group", "name", "", "the members that share the work (on RabbitMQ, the queue's name by default)")
+	define(flags, &c.Group, parseText, "group", "name", "", "the members that share the work (on RabbitMQ and ActiveMQ, the queue's name by default)")
 
 	define(flags, &r.httpURL, parseText, "http", "URL", "", "POST each message here")
 	flags.StringArrayVar(&r.headers, "header", nil, "`'NAME: VALUE'` to add to each request; repeatable")

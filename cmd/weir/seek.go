@@ -30,8 +30,8 @@ type seekFlags struct {
 
 func seekCommand() *cobra.Command {
 	var s seekFlags
-	cmd := s.newCommand("seek --to earliest|latest|TIME|OFFSET [flags]", "Move a Kafka group's position",
-		`Move a Kafka group's position, on all its partitions or some, and clear the
+	cmd := s.newCommand("seek --to earliest|latest|TIME|OFFSET [flags]", "Move a group's position on Kafka, RocketMQ or Pulsar",
+		`Move a group's position on a log, on all its partitions or some, and clear the
 progress that is saved beyond it. It shows how many messages will be repeated or
 skipped, and prints the command that undoes it.
 

@@ -63,7 +63,7 @@ func (s *skipFlags) run(ctx context.Context, cmd *cobra.Command, m *status.Monit
 			return err
 		}
 		if !slices.ContainsFunc(now.Members, func(m status.Member) bool { return m.Concurrency > 0 }) {
-			return errors.New("no member of weir's is running, and only the one that has a message can skip it; check --group, start one, or on Kafka pass the message with weir seek")
+			return errors.New("no member of weir's is running, and only the one that has a message can skip it; check --group, start one, or on a log pass the message with weir seek")
 		}
 		picked = slices.DeleteFunc(slices.Clone(now.Stuck), func(m status.Message) bool { return !s.picks(m) })
 		if len(picked) > 0 || now.Lag == 0 || time.Now().After(end) {

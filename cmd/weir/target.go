@@ -5,17 +5,17 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/broker/kafka"
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/broker/rabbitmq"
-	"github.com/weir/weir/internal/brokerurl"
 	"github.com/weir/weir/internal/proxy"
 )
+
+const schemes = "kafka://, amqp[s]://, rocketmq://, pulsar[+ssl]:// or activemq[s]://"
 
 // A target is the flags that say what a command works on.
 type target struct {
@@ -26,7 +26,7 @@ type target struct {
 
 func (t *target) addBrokerFlags(flags *pflag.FlagSet) {
 	addConfigFlag(flags)
-	define(flags, &t.url, parseText, "broker", "URL", "", "kafka://HOST:PORT[,HOST:PORT], or amqp[s]://USER:PASSWORD@HOST:PORT/VHOST")
+	define(flags, &t.url, parseText, "broker", "URL", "", schemes+", and then [USER:PASSWORD@]HOST:PORT[,HOST:PORT]")
 }
 
 func (t *target) addFlags(flags *pflag.FlagSet) {
@@ -39,25 +39,23 @@ func (t *target) open(amqpOpts ...rabbitmq.Option) (broker.Broker, error) {
 	for i, topic := range t.topics {
 		t.topics[i] = strings.TrimSpace(topic)
 	}
-	dial := new(net.Dialer).DialContext
-	if t.via != "" {
+	var dial broker.Dialer
+	if t.via != "" && drivers.TakesDialer(t.url) {
 		dial = proxy.Dial(t.via)
 	}
 	return t.openWith(dial, amqpOpts...)
 }
 
 func (t *target) openWith(dial broker.Dialer, amqpOpts ...rabbitmq.Option) (broker.Broker, error) {
-	switch scheme := brokerurl.Scheme(t.url); {
+	switch kind := drivers.Kind(t.url); {
 	case t.url == "":
 		return nil, errors.New("--broker is missing; give a URL such as kafka://localhost:9092 or amqp://localhost:5672/")
-	case scheme == "amqp", scheme == "amqps":
-		return rabbitmq.Open(t.url, append(amqpOpts, rabbitmq.WithDialer(dial))...)
-	case scheme != "kafka":
-		return nil, errors.New("--broker must start with kafka://, amqp:// or amqps://")
-	case len(amqpOpts) > 0:
-		return nil, errors.New("--bind, --management and the --queue-* limits are for RabbitMQ, and --broker is Kafka")
+	case kind == "":
+		return nil, errors.New("--broker must start with " + schemes)
+	case kind != "rabbitmq" && len(amqpOpts) > 0:
+		return nil, errors.New("--bind, --management and the --queue-* limits are for RabbitMQ, and --broker is " + kind)
 	}
-	return kafka.Open(t.url, kafka.WithDialer(dial))
+	return drivers.OpenWith(t.url, drivers.Options{Dialer: dial, RabbitMQ: amqpOpts})
 }
 
 // logFlags say how a command logs.

@@ -1,4 +1,4 @@
-// This example consumes order events with weir as a library, from Kafka or RabbitMQ.
+// This example consumes order events with weir as a library, from whichever broker its URL names.
 package main
 
 import (
@@ -10,13 +10,10 @@ import (
 	"log"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/broker"
-	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/broker/rabbitmq"
+	"github.com/weir/weir/broker/drivers"
 )
 
 type order struct {
@@ -37,13 +34,6 @@ func handle(_ context.Context, m *weir.Message) error {
 	return nil // any other error would be retried
 }
 
-func open(url string) (broker.Broker, error) {
-	if strings.HasPrefix(url, "amqp") {
-		return rabbitmq.Open(url)
-	}
-	return kafka.Open(url)
-}
-
 func main() {
 	url := flag.String("broker", "kafka://localhost:9092", "the broker's URL")
 	topic := flag.String("topic", "orders", "the topic or queue")
@@ -51,7 +41,7 @@ func main() {
 	deadLetter := flag.String("dead-letter", "", "where dead letters go, if not to the default")
 	flag.Parse()
 
-	b, err := open(*url)
+	b, err := drivers.Open(*url)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -12,13 +12,10 @@ import (
 	"log"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/broker"
-	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/broker/rabbitmq"
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/inbox"
 	"github.com/weir/weir/sqldb"
 	"github.com/weir/weir/store"
@@ -90,7 +87,7 @@ func run(ctx context.Context) error {
 		}
 	}
 
-	b, err := open(*brokerURL)
+	b, err := drivers.Open(*brokerURL)
 	if err != nil {
 		return err
 	}
@@ -104,13 +101,6 @@ func run(ctx context.Context) error {
 	err = errors.Join(c.Run(ctx), b.Close())
 	fmt.Println("duplicates skipped:", box.Duplicates())
 	return err
-}
-
-func open(url string) (broker.Broker, error) {
-	if strings.HasPrefix(url, "amqp") {
-		return rabbitmq.Open(url)
-	}
-	return kafka.Open(url)
 }
 
 func main() {

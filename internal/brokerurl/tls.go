@@ -46,6 +46,16 @@ func (u *URL) TLS() (*tls.Config, error) {
 	return cfg, nil
 }
 
+// SchemeTLS is TLS if the URL has the secure scheme, and otherwise nil.
+func (u *URL) SchemeTLS(secure string) (*tls.Config, error) {
+	if u.Scheme == secure {
+		return u.TLS()
+	} else if u.HasTLSParams() {
+		return nil, fmt.Errorf("the URL has TLS settings, which need %s://", secure)
+	}
+	return nil, nil
+}
+
 // OptionalTLS is TLS for a scheme that does not say whether to use it: any of
 // TLSParams turns it on, as does tls=true. It returns nil for a connection in the clear.
 func (u *URL) OptionalTLS() (*tls.Config, error) {

@@ -98,7 +98,7 @@ func (b *Box) visit(ctx context.Context, f Filter, patience time.Duration, open 
 		n, err := b.archivist.CountDeadLetters(ctx, destination)
 		if errors.Is(err, broker.ErrNoDestination) {
 			continue
-		} else if err != nil {
+		} else if err != nil && !errors.Is(err, broker.ErrUncounted) {
 			return r, err
 		}
 		r.Total, present = r.Total+n, append(present, destination)

@@ -46,7 +46,7 @@ func Examine(ctx context.Context, m *status.Monitor, given weir.Config) (f broke
 		return f
 	}
 	if m.Group == "" {
-		f.Add(broker.CheckPermissions, broker.Unknown, "the other checks are of a group", "add --group and --topic, or on RabbitMQ --queue")
+		f.Add(broker.CheckPermissions, broker.Unknown, "the other checks are of a group", "add --group and --topic, or on RabbitMQ and ActiveMQ --queue")
 		return f
 	}
 

@@ -43,6 +43,13 @@ type Config struct {
 	// after these.
 	Member []string
 
+	// Restart, if set, is a program that restarts the broker. Producer, if set, is one that publishes
+	// lines of a key, a tab and a body to the topic that is added to its arguments.
+	Restart, Producer []string
+
+	// Direct says that members cannot be sent through a relay, so their links cannot be cut.
+	Direct bool
+
 	// Lease, if set, adds the LeaderFaults.
 	Lease *LeaseConfig
 
@@ -72,6 +79,7 @@ type drill struct {
 
 	mu         sync.Mutex
 	published  map[string]int
+	foreign    int                        // of those, the Producer's
 	dead       map[history.Message]string // the reason
 	publishing sync.Mutex
 }
@@ -108,13 +116,19 @@ func Run(ctx context.Context, cfg Config) (report *Report, err error) {
 }
 
 func (d *drill) isStaged(fault string) bool {
-	return d.Faults == nil || slices.Contains(d.Faults, fault)
+	return d.canStage(fault) && (d.Faults == nil || slices.Contains(d.Faults, fault))
+}
+
+func (d *drill) canStage(fault string) bool {
+	return (fault != RestartFault || len(d.Restart) > 0) && (!d.Direct || !slices.Contains(NeedRelay, fault))
 }
 
 func (d *drill) runConsumers(ctx context.Context) error {
 	d.report.Broker = d.Broker.Traits().Name
 	d.report.expect("no-loss", "key-order", "no-blocking", "bounded", "clean-stop", "poison", "outage")
-	d.set = set{members: memberCount}
+	if d.set = (set{members: memberCount}); d.Direct && d.Faults == nil {
+		d.Say("no link is cut, since this broker's client cannot be sent through a relay")
+	}
 	if err := d.withMembers(ctx, d.stageFaults); err != nil {
 		return err
 	}
@@ -197,7 +211,7 @@ func (d *drill) stageFaults(ctx context.Context) (err error) {
 	return err
 }
 
-func (d *drill) deadLetters() string { return d.topic + ".dlq" }
+func (d *drill) deadLetters() string { return d.Broker.Traits().Join(d.topic, "dlq") }
 
 // audit names the group that reads the dead letters, and the destination for its own.
 func (d *drill) audit() string { return d.topic + "-audit" }
@@ -245,7 +259,9 @@ func (d *drill) publish(ctx context.Context, each, padding int, keys ...string) 
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.published = next
+	for _, key := range keys {
+		d.published[key] = next[key]
+	}
 	return nil
 }
 

@@ -21,9 +21,16 @@ var faults = []struct {
 	{"kill", "a busy member is killed", (*drill).killOne},
 	{"freeze", "a busy member is frozen, and woken after the takeover", (*drill).freeze},
 	{"cut", "a busy member's link to the broker goes silent", (*drill).cut},
+	{RestartFault, "the broker is restarted, while the members have a backlog", (*drill).restart},
 	{"poison", "one message always fails, and one kills the member that gets it", (*drill).poison},
 	{"outage", "the handler fails everything, while a backlog builds", (*drill).outage},
 }
+
+// RestartFault needs Config.Restart.
+const RestartFault = "restart"
+
+// NeedRelay names the faults and scenarios that Config.Direct rules out.
+var NeedRelay = []string{"cut", "jitter", Scale}
 
 // Faults names the faults, in the order in which they are staged.
 func Faults() (names []string) {
@@ -132,6 +139,9 @@ func (d *drill) disable(ctx context.Context, f *Fault, strike, heal func(*member
 }
 
 func (d *drill) killOne(ctx context.Context, f *Fault) error {
+	if err := d.publishForeign(ctx); err != nil {
+		return err
+	}
 	return d.disable(ctx, f, func(m *member) { m.hold(true); m.signal(syscall.SIGKILL) }, func(m *member) { m.hold(false) })
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/rabbitmq"
 	"github.com/weir/weir/internal/history"
 )
@@ -23,7 +24,6 @@ const (
 // It decides the promise of its name.
 type scenario struct {
 	name, story string
-	queuesOnly  bool
 	set         set
 	stage       func(*drill, context.Context) error
 }
@@ -41,13 +41,13 @@ var scenarios = []scenario{
 	{name: "overload", story: "one member's handler says that it is overloaded", set: set{members: 2, shared: true, partitions: weightedPartitions}, stage: (*drill).overload},
 	{name: "canary", story: "a canary that has done well fails everything", set: set{members: 3, canary: true}, stage: (*drill).canary},
 	{name: "pause", story: "the group is paused and restarted, and a member is drained", set: set{members: 2}, stage: (*drill).pause},
-	{name: "shards", story: "members share out shards, and come and go", queuesOnly: true, set: set{members: 3, layout: rabbitmq.Declaration{Shards: shardCount}}, stage: (*drill).shards},
+	{name: "shards", story: "members share out shards, and come and go", set: set{members: 3, layout: rabbitmq.Declaration{Shards: shardCount}}, stage: (*drill).shards},
 	{
-		name: "surge", story: "backlogs send new messages to a standby queue, and back", queuesOnly: true, stage: (*drill).surge,
+		name: "surge", story: "backlogs send new messages to a standby queue, and back", stage: (*drill).surge,
 		set: set{members: 2, shared: true, layout: rabbitmq.Declaration{Surge: surgeThreshold}, flags: map[string][]string{"": {"--concurrency", "8"}}},
 	},
 	{
-		name: "canary-queue", story: "a canary fleet that has done well fails everything", queuesOnly: true, stage: (*drill).canaryQueue,
+		name: "canary-queue", story: "a canary fleet that has done well fails everything", stage: (*drill).canaryQueue,
 		set: set{members: 3, shared: true, layout: rabbitmq.Declaration{CanaryHeader: canaryTag}, flags: map[string][]string{"c": {"--canary-fleet"}}},
 	},
 }
@@ -60,10 +60,10 @@ func Scenarios() (names []string) {
 	return names
 }
 
-// ScenariosOn leaves out those that a log cannot have.
-func ScenariosOn(log bool) (names []string) {
+// ScenariosOn leaves out those that need RabbitMQ's exchanges, on any other broker.
+func ScenariosOn(traits broker.Traits) (names []string) {
 	for _, s := range scenarios {
-		if !log || !s.queuesOnly {
+		if traits.Name == "rabbitmq" || !s.set.routed() {
 			names = append(names, s.name)
 		}
 	}

@@ -100,8 +100,8 @@ func (d *drill) judge() {
 	h := history.History{Published: d.counts(), Attempts: d.service.Attempts(), DeadLetters: slices.Collect(maps.Keys(d.deadSoFar()))}
 	r.attempts = append(r.attempts, h.Attempts...)
 	bit := true
-	for _, name := range []string{"kill", "freeze", "cut"} {
-		bit = bit && slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Name == name && f.Bit })
+	for _, name := range []string{"kill", "freeze", "cut", RestartFault} {
+		bit = bit && (!d.canStage(name) || slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Name == name && f.Bit }))
 	}
 	// Messages that are still at the broker when the drill gives up are not lost.
 	if r.Stopped != "" {
@@ -110,6 +110,10 @@ func (d *drill) judge() {
 			h.Published[key] = d.service.reached(key)
 		}
 	}
-	r.decide("no-loss", bit, h.NoLoss(), fmt.Sprintf("each of %d messages was handled or is a dead letter", d.total()))
+	evidence := fmt.Sprintf("each of %d messages was handled or is a dead letter", d.total())
+	if d.foreign > 0 {
+		evidence += fmt.Sprintf(", and %d of them came from the producer", d.foreign)
+	}
+	r.decide("no-loss", bit, h.NoLoss(), evidence)
 	r.decide("key-order", bit, errors.Join(h.KeyOrder(), h.NoOverlap()), fmt.Sprintf("%d attempts ran in order, one at a time for each key", len(h.Attempts)))
 }

@@ -57,8 +57,10 @@ const (
 
 type mood struct {
 	stuck, down bool
-	slowFor     string // a member
+	slowFor     string // a member, or everyone
 }
+
+const everyone = "*"
 
 func startService(kill func(member string)) (*service, error) {
 	s := &service{Recorder: history.NewRecorder(), kill: kill}
@@ -162,7 +164,7 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		took = patience
 	case ailment == overloaded:
 		w.Header().Set("Weir-Load", "1")
-	case member == mood.slowFor:
+	case member == mood.slowFor, mood.slowFor == everyone:
 		took = slowTime
 	}
 	ok := pause.For(r.Context(), took) && status == http.StatusOK

@@ -43,7 +43,9 @@ func (d *drill) flagsOf(name string) []string {
 			flags = append(flags, more...)
 		}
 	}
-	add(d.ordered() && s.layout.Shards == 0, "--key", "json:key")
+	traits := d.Broker.Traits()
+	add(d.ordered() && s.layout.Shards == 0 && !traits.Log && !traits.KeyedQueue, "--key", "json:key")
+	add(!d.ordered() && traits.KeyedQueue, "--order", "none")
 	add(s.health, "--health", url+healthPath)
 	add(s.canary, "--canary-http", url+canaryPath, "--canary-percent", strconv.Itoa(canaryPercent))
 	add(s.routed(), "--bind", sourceExchange+":"+d.topic+".#")

@@ -56,7 +56,7 @@ func (d *drill) takeovers(ctx context.Context) error {
 		name  string
 		stage func(context.Context, *Fault) error
 	}{{"freeze", d.freeze}, {"cut", d.cut}, {"ghost", d.haunt(fails)}, {"hang", d.haunt(hangs)}, {"health", d.haunt(unhealthy)}} {
-		if err == nil {
+		if err == nil && d.canStage(kind.name) {
 			err = d.repeat(ctx, &f, kind.name, takeoverLimit, kind.stage)
 		}
 	}

@@ -86,11 +86,11 @@ func moveOf(p *broker.Part, to int64) Move {
 		end = min(end, max(from, p.Through))
 		below, _ := slices.BinarySearch(p.Unfinished, end)
 		gone, _ := slices.BinarySearch(p.Unfinished, p.Start)
-		return end - p.Start - int64(below-gone)
+		return p.Count(broker.Span{From: p.Start, To: end}) - int64(below-gone)
 	}
 	return Move{
 		Topic: p.Topic, Partition: p.Partition, From: from, To: to,
-		Repeated: finished(p.End) - finished(to), Skipped: to - p.Start - finished(to), Forgotten: finished(p.End) - finished(from),
+		Repeated: finished(p.End) - finished(to), Skipped: p.Count(broker.Span{From: p.Start, To: to}) - finished(to), Forgotten: finished(p.End) - finished(from),
 	}
 }
 

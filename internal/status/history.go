@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -41,7 +42,7 @@ func (h *history) add(at time.Time, parts []broker.Part) *history {
 	now, marks := sample{at, map[string]level{}}, map[partID]mark{}
 	for _, p := range parts {
 		l, id := now.topics[p.Topic], partID{p.Topic, p.Partition}
-		now.topics[p.Topic] = level{l.parts + 1, l.end + p.End, l.lag + p.Lag - p.Replays}
+		now.topics[p.Topic] = level{l.parts + 1, l.end + cmp.Or(p.Added, p.End), l.lag + p.Lag - p.Replays}
 		// The last offset may be a transaction's marker, which some consumers never commit.
 		if was, ok := h.marks[id]; ok && was.position == p.Position {
 			marks[id] = was

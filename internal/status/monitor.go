@@ -195,7 +195,7 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 	if f.survey, err = m.survey(ctx); err != nil {
 		return Status{}, err
 	}
-	f.at, f.topics = time.Now(), m.withDeadLetters(topicsOf(&f.survey))
+	f.at, f.topics, f.unknown = time.Now(), m.withDeadLetters(topicsOf(&f.survey)), append(f.unknown, f.survey.Unknown...)
 	for _, topic := range f.survey.Missing {
 		// A member that waits for it is the better answer.
 		awaited := slices.ContainsFunc(peers, func(p fleet.Peer) bool { _, has := p.Paces[topic]; return has && isLive(p) })

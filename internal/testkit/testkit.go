@@ -242,7 +242,7 @@ func Remaining(t testing.TB, b broker.Broker, topic, group string) []*weir.Messa
 	var inbox Inbox
 	m := Start(t, weir.Config{
 		Broker: b, Topics: []string{topic}, Group: group, Order: weir.OrderPartition,
-		DeadLetter: strings.TrimSuffix(topic, ".dlq") + ".unused", Handler: inbox.Handle,
+		DeadLetter: b.Traits().Join(strings.TrimSuffix(topic, ".dlq"), "unused"), Handler: inbox.Handle,
 	})
 	defer m.Stop()
 	var msgs []*weir.Message

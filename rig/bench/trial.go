@@ -22,8 +22,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/internal/testkit"
-	"github.com/weir/weir/rig/harness"
 )
 
 const (
@@ -61,7 +61,7 @@ type result struct {
 
 // fill creates a topic of n messages.
 func fill(url, topic string, n int) error {
-	b, err := harness.Open(url)
+	b, err := drivers.Open(url)
 	if err != nil {
 		return err
 	}
@@ -191,7 +191,7 @@ func peakMB() (float64, error) {
 }
 
 func runWeir(ctx context.Context, m *meter) error {
-	b, err := harness.Open(m.URL)
+	b, err := drivers.Open(m.URL)
 	if err != nil {
 		return err
 	}

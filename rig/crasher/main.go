@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/handler"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
@@ -21,7 +22,7 @@ func overflow(n int) int { return overflow(n+1) + 1 } //nolint:staticcheck // a 
 
 func main() {
 	debug.SetMaxStack(1 << 20)
-	b, err := harness.Open(harness.URL())
+	b, err := drivers.Open(harness.URL())
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -30,7 +31,7 @@ func main() {
 		log.Fatal(err)
 	}
 	c, err := weir.New(weir.Config{
-		Broker: b, Topics: os.Args[1:2], Group: os.Args[1], DeadLetter: os.Args[1] + ".dlq",
+		Broker: b, Topics: os.Args[1:2], Group: os.Args[1], DeadLetter: harness.DeadLetters(os.Args[1]),
 		Key: testkit.EventKey, Order: weir.Order(os.Args[3]),
 		Handler: func(ctx context.Context, m *weir.Message) error {
 			switch body := string(m.Value); {

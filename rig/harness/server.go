@@ -8,12 +8,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/broker/rabbitmq"
+	"github.com/weir/weir/broker/drivers"
+	"github.com/weir/weir/internal/testkit"
 )
 
 // URL is the server that the tests use.
@@ -27,12 +28,44 @@ func Scaled(full, quick int) int {
 	return quick
 }
 
-// Open returns the driver for a URL.
-func Open(url string) (broker.Broker, error) {
-	if strings.HasPrefix(url, "amqp") {
-		return rabbitmq.Open(url)
+// Open returns the driver for a URL, and closes it at the end of the test.
+func Open(t *testing.T, url string) broker.Broker {
+	t.Helper()
+	b, err := drivers.Open(url)
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, b.Close()) })
+	return b
+}
+
+// Traits are those of the server.
+func Traits() broker.Traits {
+	b, err := drivers.Open(URL())
+	if err != nil {
+		panic(err) // Main has checked it
 	}
-	return kafka.Open(url)
+	return b.Traits()
+}
+
+// DeadLetters is a name for those of a topic.
+func DeadLetters(topic string) string { return Traits().Join(topic, "dlq") }
+
+// Stated returns a broker's column of the table of promises, by row.
+func Stated(t *testing.T, column string) map[string]string {
+	text, err := os.ReadFile(Root("docs", "brokers.md"))
+	testkit.Must(t, err)
+	_, table, _ := strings.Cut(string(text), "| Promise |")
+	table, _, _ = strings.Cut(table, "\n\n")
+	lines := strings.Split(table, "\n")
+	i := slices.Index(strings.Split(lines[0], "|"), " "+column+" ")
+	if i < 0 {
+		t.Fatalf("the table has no column %q", column)
+	}
+	stated := map[string]string{}
+	for _, line := range lines[2:] {
+		cells := strings.Split(line, "|")
+		stated[strings.TrimSpace(cells[1])] = strings.TrimSpace(cells[2+i])
+	}
+	return stated
 }
 
 // Build builds a package of the module in a folder of the repository.
@@ -89,6 +122,9 @@ func Own(t *testing.T, name string) string {
 	}
 	return value
 }
+
+// IsOwn reports whether the server is a throwaway one of rig/with-server.
+func IsOwn() bool { return os.Getenv("RIG_CONTROL") != "" }
 
 // Control runs one of the server script's verbs, such as "restart".
 func Control(t *testing.T, args ...string) {

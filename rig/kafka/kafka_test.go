@@ -156,7 +156,7 @@ func TestDaemon(t *testing.T) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	brokertest.Run(t, brokertest.Harness{Open: open, Remove: remove})
+	brokertest.Run(t, brokertest.Harness{Open: open, Remove: remove, Stated: harness.Stated(t, "Kafka")})
 }
 
 func TestLogins(t *testing.T) {

@@ -21,7 +21,7 @@ import (
 	"github.com/weir/weir/rig/scenario"
 )
 
-func TestFleetDrill(t *testing.T) { scenario.FleetDrill(t, false) }
+func TestFleetDrill(t *testing.T) { scenario.FleetDrill(t) }
 
 func TestSteering(t *testing.T) {
 	t.Parallel()

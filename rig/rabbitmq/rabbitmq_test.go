@@ -192,7 +192,7 @@ func TestConformance(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			brokertest.Run(t, brokertest.Harness{
-				Open: open, Remove: remove,
+				Open: open, Remove: remove, Stated: harness.Stated(t, "RabbitMQ"),
 				Create:    func(t *testing.T, name string, _ int) { declare(t, name, args) },
 				Exclusive: args["x-single-active-consumer"] != nil,
 			})

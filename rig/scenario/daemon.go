@@ -129,10 +129,10 @@ func (g Target) missingKey(t *testing.T) {
 	topic := g.Create(t)
 	harness.Publish(t, []string{`{"other":1}`, "not json", `{"key":"a"}`}, "--topic", topic)
 	service := harness.Serve(t, ok)
-	g.Run(t, topic, "--key", "json:key", "--http", service.URL, "--dead-letter", topic+".dlq")
+	g.Run(t, topic, "--key", "json:key", "--http", service.URL, "--dead-letter", harness.DeadLetters(topic))
 
 	reasons := map[string]string{}
-	for _, letter := range g.deadLetters(t, topic+".dlq", 2) {
+	for _, letter := range g.deadLetters(t, harness.DeadLetters(topic), 2) {
 		reasons[string(letter.Value)] = testkit.Header(letter, "weir-reason") + ": " + testkit.Header(letter, "weir-error")
 	}
 	testkit.Equal(t, "without the field", reasons[`{"other":1}`], `invalid: no key: the body has no JSON field "key"`)
@@ -148,7 +148,7 @@ func (g Target) examples(t *testing.T) {
 	service := func(program, script string) func(string) *harness.Process {
 		return func(topic string) *harness.Process {
 			p := harness.Start(t, exec.Command(program, harness.Root("examples", script), "0"))
-			g.Run(t, topic, "--key", "json:order_id", "--dead-letter", topic+".dlq", "--http", p.Await(t, `listening on (\S+)`))
+			g.Run(t, topic, "--key", "json:order_id", "--dead-letter", harness.DeadLetters(topic), "--http", p.Await(t, `listening on (\S+)`))
 			return p
 		}
 	}
@@ -156,11 +156,11 @@ func (g Target) examples(t *testing.T) {
 		"python": service("python3", "python/server.py"),
 		"node":   service("node", "node/server.mjs"),
 		"command": func(topic string) *harness.Process {
-			return g.Run(t, topic, "--key", "json:order_id", "--dead-letter", topic+".dlq", "--", harness.Root("examples", "python", "handle.py"))
+			return g.Run(t, topic, "--key", "json:order_id", "--dead-letter", harness.DeadLetters(topic), "--", harness.Root("examples", "python", "handle.py"))
 		},
 		"go": func(topic string) *harness.Process {
 			program := harness.Build(t, ".", "./examples/go")
-			return harness.Start(t, exec.Command(program, "-broker", harness.URL(), "-topic", topic, "-dead-letter", topic+".dlq"))
+			return harness.Start(t, exec.Command(program, "-broker", harness.URL(), "-topic", topic, "-dead-letter", harness.DeadLetters(topic)))
 		},
 	} {
 		topic := g.Create(t)
@@ -168,7 +168,7 @@ func (g Target) examples(t *testing.T) {
 		p := start(topic)
 		p.Await(t, `(?s)A-1 created.*A-1 paid.*A-1 shipped`)
 		p.Await(t, `(?s)B-2 created.*B-2 cancelled`)
-		letter := g.deadLetters(t, topic+".dlq", 1)[0]
+		letter := g.deadLetters(t, harness.DeadLetters(topic), 1)[0]
 		testkit.Equal(t, name+"'s reason", testkit.Header(letter, "weir-reason"), "permanent")
 		testkit.Contains(t, testkit.Header(letter, "weir-error"), "negative amount")
 	}

@@ -3,11 +3,13 @@ package scenario
 import (
 	"encoding/json"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/drill"
 	"github.com/weir/weir/internal/testkit"
@@ -16,9 +18,12 @@ import (
 
 // FleetDrill runs the drill's scenarios of a fleet. At full size they run one at a
 // time, and their figures must meet the targets too.
-func FleetDrill(t *testing.T, log bool) {
+func FleetDrill(t *testing.T) {
 	full := harness.Scaled(1, 0) == 1
-	for _, name := range append(drill.ScenariosOn(log), drill.Scale) {
+	for _, name := range append(drill.ScenariosOn(harness.Traits()), drill.Scale) {
+		if !drivers.TakesDialer(harness.URL()) && slices.Contains(drill.NeedRelay, name) {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			// The jitter's busy member would starve the others.
 			if !full && name != "jitter" {

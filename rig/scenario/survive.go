@@ -42,14 +42,14 @@ func (g Target) Survive(t *testing.T) {
 }
 
 // Drill runs "weir drill" on the server.
-func Drill(t *testing.T) {
-	p := harness.Weir(t, "drill", "--json", "--timeline", filepath.Join(t.TempDir(), "drill.html"))
+func Drill(t *testing.T, args ...string) {
+	p := harness.Weir(t, append([]string{"drill", "--json", "--timeline", filepath.Join(t.TempDir(), "drill.html")}, args...)...)
 	testkit.WaitUpTo(t, 10*time.Minute, "the drill", p.Exited)
 	testkit.Equal(t, "exit code", p.Wait(t), 0)
 	var report drill.Report
 	testkit.Must(t, json.Unmarshal([]byte(p.Await(t, `(?m)^(\{.*)$`)), &report))
 	testkit.Equal(t, "all held", report.AllHeld() && len(report.Promises) > 0, true)
-	t.Log(report.Faults)
+	t.Log(report.Faults, report.Promises)
 }
 
 func ok(context.Context, history.Message) int { return http.StatusOK }
@@ -125,7 +125,7 @@ func (g Target) fillWithPoison(t *testing.T, deaths []string) (topic string, h h
 // onlyPoisonIsDead takes it that every other message has succeeded.
 func (g Target) onlyPoisonIsDead(t *testing.T, topic string, h history.History, restarts int) {
 	t.Helper()
-	for _, letter := range g.deadLetters(t, topic+".dlq", len(h.DeadLetters)) {
+	for _, letter := range g.deadLetters(t, harness.DeadLetters(topic), len(h.DeadLetters)) {
 		testkit.Equal(t, "reason", testkit.Header(letter, "weir-reason"), "crash")
 		testkit.Equal(t, "it is the poison", slices.Contains(h.DeadLetters, testkit.Parse(letter.Value)), true)
 	}
@@ -185,7 +185,7 @@ func (g Target) killsService(t *testing.T, members int, deaths ...string) {
 		}
 	})
 	for range members {
-		g.Run(t, topic, "--http", "http://"+address, "--dead-letter", topic+".dlq")
+		g.Run(t, topic, "--http", "http://"+address, "--dead-letter", harness.DeadLetters(topic))
 	}
 	testkit.Wait(t, "every good message", func() bool { return recorder.Done() == 5000-len(deaths) })
 	h.Attempts = recorder.Attempts()
@@ -261,7 +261,7 @@ func (g Target) partialOutage(t *testing.T) {
 		testkit.Must(t, b.Publish(t.Context(), topic, msgs))
 	}
 	m := testkit.Start(t, weir.Config{
-		Broker: b, Topics: []string{topic}, Group: topic, DeadLetter: topic + ".dlq", Key: testkit.EventKey,
+		Broker: b, Topics: []string{topic}, Group: topic, DeadLetter: harness.DeadLetters(topic), Key: testkit.EventKey,
 		Backoff: time.Millisecond, Attempts: 3, MaxBufferedMessages: total / 10,
 		Handler: func(_ context.Context, m *weir.Message) error {
 			return []error{nil, errors.New("this shard is down")}[testkit.Parse(m.Value).Seq]

@@ -113,6 +113,15 @@ from_maven() {
 # Without a binding that matches its API, slf4j writes no log, and so no line that says ready.
 slf4j=(org.slf4j:slf4j-{api,simple}:2.0.20)
 
+# Tests are short, so the optimising compiler would cost more than it saves. RIG_FULL keeps it.
+java_flags=(-XX:+UseSerialGC)
+[[ -n ${RIG_FULL:-} ]] || java_flags+=(-XX:TieredStopAtLevel=1)
+
+# java_client FILE ARG... runs one of the programs beside this script, on the server's own jars.
+java_client() {
+  java -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "$(java_hosts)" -Duser.home="$dir" -cp "${home:?}/lib/*" "$(dirname "$0")/$1" "${@:2}"
+}
+
 # java_hosts prints the flag that lets a JVM find this machine's name on loopback.
 java_hosts() {
   echo "127.0.0.1 localhost $(hostname)" >"$dir/hosts"

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/internal/brokerurl"
 	"github.com/weir/weir/internal/embedded"
 	"github.com/weir/weir/internal/storetest"
@@ -44,7 +45,7 @@ func TestMain(m *testing.M) {
 }
 
 var target = scenario.Target{Create: func(t *testing.T) string {
-	b, err := harness.Open(harness.URL())
+	b, err := drivers.Open(harness.URL())
 	testkit.Must(t, err)
 	topic := testkit.Name()
 	testkit.Must(t, b.Ensure(t.Context(), broker.Destination{Name: topic, Partitions: 3}), b.Close())

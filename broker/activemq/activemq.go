@@ -1,0 +1,165 @@
+// Package activemq is weir's driver for ActiveMQ Classic and Artemis, over AMQP 1.0.
+//
+// A message group is a key. Members share a queue group by group where the broker
+// keeps a group with its consumer, and otherwise take turns under a lock.
+package activemq
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+// A Broker is an ActiveMQ broker, or the brokers of a failover pair.
+type Broker struct {
+	hosts        []string
+	tls          *tls.Config
+	login        amqp.SASLType
+	dialer       broker.Dialer
+	sharedGroups *bool // nil unless the URL has it
+
+	// A full queue may hold up a whole connection, so questions have their own.
+	publishing, asking *line
+
+	found sync.Map // when each queue was last seen
+}
+
+// An Option changes what Open returns.
+type Option func(*Broker)
+
+// WithDialer is the Option that makes every connection with dial. TLS goes on top.
+func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer = dial } }
+
+// Open checks a URL and returns its Broker, without connecting.
+//
+//	activemq[s]://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][?PARAMS]
+//
+// The parameters are cacertfile, certfile, keyfile, server_name_indication, sasl
+// (plain, anonymous or external) and shared_groups (true or false).
+func Open(url string, opts ...Option) (*Broker, error) {
+	b, err := open(url)
+	if err != nil {
+		return nil, named(err)
+	}
+	for _, opt := range opts {
+		opt(b)
+	}
+	return b, nil
+}
+
+func open(raw string) (*Broker, error) {
+	u, err := brokerurl.Parse(raw, map[string]int{"activemq": 5672, "activemqs": 5671}, append([]string{"sasl", "shared_groups"}, brokerurl.TLSParams...))
+	if err != nil {
+		return nil, err
+	}
+	if u.Path != "" {
+		return nil, errors.New("the URL takes no path; name the queue apart from it")
+	}
+	b := &Broker{hosts: u.Hosts, dialer: new(net.Dialer).DialContext}
+	b.publishing, b.asking = b.newLine("weir-publish"), b.newLine("weir-ask")
+	if b.tls, err = u.SchemeTLS("activemqs"); err != nil {
+		return nil, err
+	}
+	if u.Params.Has("shared_groups") {
+		shared, err := strconv.ParseBool(u.Params.Get("shared_groups"))
+		if err != nil {
+			return nil, fmt.Errorf("the URL's shared_groups is %q; use true or false", u.Params.Get("shared_groups"))
+		}
+		b.sharedGroups = &shared
+	}
+	b.login, err = loginOf(u)
+	return b, err
+}
+
+func loginOf(u *brokerurl.URL) (amqp.SASLType, error) {
+	password, _ := u.User.Password()
+	switch name, hasUser := strings.ToLower(u.Params.Get("sasl")), u.User != nil; {
+	case hasUser && (name == "" || name == "plain"):
+		return amqp.SASLTypePlain(u.User.Username(), password), nil
+	case !hasUser && (name == "" || name == "anonymous"):
+		return amqp.SASLTypeAnonymous(), nil
+	case !hasUser && name == "external":
+		return amqp.SASLTypeExternal(""), nil
+	default:
+		return nil, fmt.Errorf("the URL's sasl is %q; use plain with USER:PASSWORD@, or anonymous or external without", name)
+	}
+}
+
+// Traits implements broker.Broker.
+func (b *Broker) Traits() broker.Traits {
+	return broker.Traits{Name: "activemq", KeyedQueue: true, CheckName: checkName}
+}
+
+const maxName = 200
+
+// checkName refuses what either broker would read as a wildcard, a list, options or another kind of address.
+func checkName(name string) error {
+	if name == "" || len(name) > maxName || !utf8.ValidString(name) || name != strings.TrimSpace(name) ||
+		strings.ContainsAny(name, "*>#,?") || strings.Contains(name, "::") || strings.Contains(name, "://") || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("an ActiveMQ queue's own name is 1 to %d bytes, with none of * > # , ? :: and ://", maxName)
+	}
+	return nil
+}
+
+// Close implements broker.Broker.
+func (b *Broker) Close() error {
+	b.publishing.hangUp()
+	b.asking.hangUp()
+	return nil
+}
+
+// misconfigured adds the fix to an error that only other settings can cure, and returns nil for any other.
+func misconfigured(err error) error {
+	if fix := brokerurl.ExplainTLS(err); fix != nil || err == nil {
+		return fix
+	}
+	// The client has no types for these.
+	switch text := err.Error(); {
+	case strings.Contains(text, "auth failed"), errors.Is(err, errLogin):
+		return fmt.Errorf("check the user and password in the URL: %w", err)
+	case strings.Contains(text, "no supported auth mechanism"):
+		return fmt.Errorf("check the URL's user and sasl against this listener: %w", err)
+	}
+	return nil
+}
+
+var errLogin = errors.New("the broker refuses the login")
+
+// classify gives an error the meaning that it has on every broker.
+func classify(err error) error {
+	remote, ok := errors.AsType[*amqp.Error](err)
+	switch {
+	case !ok, errors.Is(err, broker.ErrDenied), errors.Is(err, broker.ErrNoDestination):
+		return err
+	case remote.Condition == amqp.ErrCondUnauthorizedAccess:
+		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
+	case remote.Condition == amqp.ErrCondNotFound:
+		return fmt.Errorf("%w: %w", broker.ErrNoDestination, err)
+	}
+	return err
+}
+
+func named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("activemq: %w", classify(err))
+}
+
+func ofQueue(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return named(fmt.Errorf("queue %q: %w", name, err))
+}

@@ -1,0 +1,218 @@
+package activemq
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
+)
+
+const (
+	// maxWindow bounds the credit that the broker has in hand, since that cannot be taken back.
+	maxWindow = 1000
+	maxBatch  = 256
+
+	backlogInterval = 500 * time.Millisecond
+	emptyPollTime   = time.Second
+)
+
+// A claim is the driver's side of a claim on a queue.
+type claim struct {
+	broker.Claim
+	queue    *queue
+	conn     *connection
+	seat     *seat // nil without the right to one
+	sole     bool
+	receiver *amqp.Receiver
+	news     chan struct{}
+
+	mu        sync.Mutex
+	unsettled map[int64]*amqp.Message
+	finished  []*amqp.Message // and not yet accepted, in the order in which they finished
+	credit    broker.Credit
+	window    int // credit that the broker has not used
+}
+
+// run returns nil once the claim has been handed back.
+func (c *claim) run(ctx context.Context) (err error) {
+	if c.receiver, err = c.conn.receiver(ctx, queueAt(c.queue.name), amqp.ReceiverOptions{Credit: manualCredit}); err != nil {
+		return err
+	}
+	c.news, c.unsettled = make(chan struct{}, 1), map[int64]*amqp.Message{}
+	info, sink := broker.ClaimInfo{Topic: c.queue.name}, c.queue.sink
+	if c.seat != nil {
+		info.KeepsMarker, info.Marker = true, c.seat.marker
+	}
+	c.Claim = sink.Open(info, c)
+	sink.Rebalanced()
+	defer sink.Rebalanced()
+	c.queue.waiting(nil)
+
+	live, fail := context.WithCancelCause(context.WithoutCancel(ctx))
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	defer fail(nil)
+	loops.Go(func() { fail(c.receive(live)) })
+	loops.Go(func() { fail(c.confirm(live)) })
+	loops.Go(func() { c.watch(live) })
+	if c.seat != nil {
+		loops.Go(func() { fail(c.seat.tend(live)) })
+	}
+	defer context.AfterFunc(ctx, c.Revoke)()
+	// Accepts wait for the socket, which only closing it can interrupt.
+	loops.Go(func() {
+		select {
+		case <-c.Ended():
+			pause.For(live, closeTimeout)
+		case <-live.Done():
+			c.Lose(context.Cause(live))
+		}
+		c.conn.cut()
+	})
+
+	for err == nil {
+		select {
+		case <-c.news:
+			err = c.flush(live)
+		case <-c.Ended():
+			if err = cmp.Or(context.Cause(live), c.flush(live)); err == nil {
+				return c.handBack()
+			}
+		case <-live.Done():
+			err = context.Cause(live)
+		}
+	}
+	c.Lose(err)
+	return err
+}
+
+// handBack has the broker confirm the accepts, and take the rest back, before the seat is free.
+func (c *claim) handBack() error {
+	err := detach(c.receiver)
+	if err != nil {
+		c.queue.log.Warn("the broker did not confirm the last acknowledgements, so some finished messages may be repeated", "error", err)
+	}
+	return err
+}
+
+func (c *claim) receive(ctx context.Context) error {
+	var batch []broker.Message
+	for receipt := int64(0); ; {
+		m, err := receiveWithin(ctx, c.receiver, emptyPollTime)
+		if err != nil {
+			select {
+			case <-c.Ended(): // the link was closed in good order
+				<-ctx.Done()
+			default:
+			}
+			return err
+		} else if m == nil {
+			c.queue.sink.EmptyPoll()
+			continue
+		}
+		for batch = batch[:0]; m != nil; {
+			receipt++
+			batch = append(batch, messageOf(c.queue.name, m))
+			batch[len(batch)-1].Receipt = receipt
+			c.mu.Lock()
+			c.unsettled[receipt], c.window = shell(m), c.window-1
+			c.mu.Unlock()
+			if m = nil; len(batch) < maxBatch {
+				m = c.receiver.Prefetched()
+			}
+		}
+		c.Deliver(batch)
+		clear(batch)
+	}
+}
+
+func (c *claim) flush(ctx context.Context) error {
+	c.mu.Lock()
+	finished := c.finished
+	c.finished = nil
+	room := min(min(c.credit.Want, c.credit.Max)-len(c.unsettled), maxWindow) - c.window
+	// Each grant is a frame, so small ones wait while the broker has enough.
+	if room < c.window/8 {
+		room = 0
+	}
+	c.window += max(0, room)
+	c.mu.Unlock()
+
+	if room > 0 {
+		if err := c.receiver.IssueCredit(uint32(room)); err != nil {
+			return err
+		}
+	}
+	for _, m := range finished {
+		if err := c.receiver.AcceptMessage(ctx, m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirm goes by the broker's keepalive time, which is half of what it waits.
+func (c *claim) confirm(ctx context.Context) error {
+	horizon := min(cmp.Or(c.conn.keepalive(), silenceLimit), silenceLimit)
+	for {
+		sent := time.Now()
+		asking, cancel := context.WithTimeout(ctx, 2*horizon)
+		err := c.conn.roundTrip(asking)
+		if cancel(); err != nil {
+			return err
+		}
+		c.Confirm(sent.Add(horizon))
+		if !pause.For(ctx, horizon/4) {
+			return ctx.Err()
+		}
+	}
+}
+
+// watch reports the backlog, and gives way to a program that has joined a queue which needs one consumer.
+func (c *claim) watch(ctx context.Context) {
+	for ok := true; ok; ok = pause.For(ctx, backlogInterval) {
+		state, err := c.queue.broker.look(ctx, c.queue.name)
+		switch {
+		case err != nil:
+		case c.sole && state.consumers > 1:
+			c.Revoke()
+		case c.queue.sub.Ordered: // members with their own keys each report a part
+			c.Backlog(state.waiting() / int64(max(1, state.consumers)))
+		default:
+			c.Backlog(state.waiting())
+		}
+	}
+}
+
+// Mark implements broker.Source. If it fails, the seat's links have, and the claim ends.
+func (c *claim) Mark(ctx context.Context, marker []byte) {
+	for c.seat.put(ctx, markerSubject, marker) != nil && pause.For(ctx, knockInterval) {
+		c.queue.log.Debug("cannot store the marker for crash quarantine")
+	}
+}
+
+// Settle implements broker.Source.
+func (c *claim) Settle(receipts []int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, receipt := range receipts {
+		c.finished = append(c.finished, c.unsettled[receipt])
+		delete(c.unsettled, receipt)
+	}
+}
+
+// Credit implements broker.Source.
+func (c *claim) Credit(credit broker.Credit) {
+	c.mu.Lock()
+	c.credit = credit
+	c.mu.Unlock()
+	select {
+	case c.news <- struct{}{}:
+	default:
+	}
+}

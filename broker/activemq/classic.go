@@ -1,0 +1,75 @@
+package activemq
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/weir/weir/broker"
+)
+
+const statisticsPrefix = "ActiveMQ.Statistics."
+
+// statistics are one reply of Classic's plugin, as text.
+type statistics map[string]string
+
+func (s statistics) number(name string) int64 {
+	n, _ := strconv.ParseInt(s[name], 10, 64) // zero if it is missing
+	return n
+}
+
+// askPlugin sends a message of its own to the reply queue after the question. The plugin answers
+// before the question is confirmed, so that marks the end, also where no answer comes.
+func (c *connection) askPlugin(ctx context.Context, a address) (all []statistics, err error) {
+	question := &amqp.Message{Value: "", Properties: &amqp.MessageProperties{To: new(c.spell(a))}}
+	next, err := c.request(ctx, question)
+	if err == nil {
+		end := &amqp.MessageProperties{To: question.Properties.ReplyTo, CorrelationID: question.Properties.CorrelationID}
+		err = c.inquiry.sender.Send(ctx, &amqp.Message{Value: "end", Properties: end}, nil)
+	}
+	for err == nil {
+		var reply *amqp.Message
+		if reply, err = next(); err != nil || reply.Value == "end" {
+			break
+		}
+		fields, _ := reply.Value.(map[string]any)
+		s := statistics{}
+		for name, value := range fields {
+			s[name] = fmt.Sprint(value)
+		}
+		all = append(all, s)
+	}
+	return all, err
+}
+
+// findPlugin asks a topic, where a question that nobody takes does not stay.
+func (c *connection) findPlugin(ctx context.Context) error {
+	all, err := c.askPlugin(ctx, topicAt(statisticsPrefix+"Broker"))
+	if err == nil && len(all) == 0 {
+		return errNoPlugin
+	}
+	return err
+}
+
+func (c *connection) statisticsOf(ctx context.Context, queue string) (queueState, error) {
+	all, err := c.askPlugin(ctx, queueAt(statisticsPrefix+"Destination."+queue))
+	for _, s := range all {
+		if s["destinationName"] == c.spell(queueAt(queue)) {
+			return queueState{messages: s.number("size"), delivering: s.number("inflightCount"), consumers: int(s.number("consumerCount"))}, err
+		}
+	}
+	if err == nil {
+		err = broker.ErrNoDestination
+	}
+	return queueState{}, err
+}
+
+func (c *connection) subscribers(ctx context.Context) (ids []string, err error) {
+	all, err := c.askPlugin(ctx, topicAt(statisticsPrefix+"Subscription"))
+	for _, s := range all {
+		ids = append(ids, s["clientId"])
+	}
+	return ids, err
+}

@@ -1,0 +1,121 @@
+package activemq
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/bundle"
+)
+
+// Commands stay in a queue, which readers browse: at the start, when a nudge comes over the summaries' topic, and
+// now and then. Each record restates those before it, so the sender can drop the old ones.
+const (
+	rereadInterval = 30 * time.Second
+	keptRecords    = 8
+	recordField    = "weirRecord"
+)
+
+// A record is one that was browsed. It is whole if it restates all before it.
+type record struct {
+	id    string
+	whole bool
+}
+
+func (c *control) readCommands(ctx context.Context, conn *connection, log *bundle.Log, each func(broker.Note)) (records []record, err error) {
+	queue := helperName(c.group, commandRole)
+	state, err := c.broker.look(ctx, queue)
+	if errors.Is(err, broker.ErrNoDestination) {
+		return nil, c.broker.Ensure(ctx, broker.Destination{Name: queue})
+	} else if err == nil && state.messages == 0 {
+		return nil, nil
+	}
+	msgs, err := conn.browse(ctx, queue, state.messages)
+	for _, m := range msgs {
+		id, _ := m.ApplicationProperties[recordField].(string)
+		body, _ := bodyOf(m)
+		fresh, whole := log.Read(id, body)
+		for _, n := range fresh {
+			each(n)
+		}
+		records = append(records, record{id, whole})
+	}
+	return records, err
+}
+
+func (c *control) followCommands(ctx context.Context, conn *connection, r broker.Reader) error {
+	nudges, err := c.listen(ctx, conn, broker.Summaries, nudgeKind)
+	if err != nil {
+		return err
+	}
+	defer leave(nudges)
+	var log bundle.Log
+	for first := true; ; first = false {
+		if _, err := c.readCommands(ctx, conn, &log, r.Note); err != nil {
+			return err
+		} else if first {
+			r.Current()
+		}
+		m, err := receiveWithin(ctx, nudges, rereadInterval)
+		for ; m != nil && err == nil; m = nudges.Prefetched() {
+			err = nudges.AcceptMessage(ctx, m)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (c *control) postCommand(ctx context.Context, conn *connection, body []byte) error {
+	var log bundle.Log
+	records, err := c.readCommands(ctx, conn, &log, func(broker.Note) {})
+	if err != nil {
+		return err
+	}
+	queue := queueAt(helperName(c.group, commandRole))
+	err = c.send(ctx, conn, queue, &amqp.Message{
+		Header: &amqp.MessageHeader{Durable: true, Priority: defaultPriority}, Data: [][]byte{log.Record(body)},
+		ApplicationProperties: map[string]any{recordField: rand.Text()},
+	})
+	if err != nil {
+		return err
+	}
+	// Readers that miss the nudge read it later, and the next sender drops what this one leaves.
+	_ = c.send(ctx, conn, c.topic(broker.Summaries), &amqp.Message{Data: [][]byte{nil}, ApplicationProperties: map[string]any{kindField: nudgeKind}})
+	if len(records) > keptRecords {
+		_ = dropRestated(ctx, conn, queue, records)
+	}
+	return nil
+}
+
+// dropRestated takes the records before the last whole one off the front of the queue.
+func dropRestated(ctx context.Context, conn *connection, queue address, records []record) error {
+	for len(records) > 0 && !records[len(records)-1].whole {
+		records = records[:len(records)-1]
+	}
+	r, err := conn.receiver(ctx, queue, amqp.ReceiverOptions{Credit: manualCredit})
+	if err != nil {
+		return err
+	}
+	defer leave(r)
+	for restated := records[:max(0, len(records)-1)]; len(restated) > 0 && err == nil; restated = restated[1:] {
+		if err := r.IssueCredit(1); err != nil {
+			return err
+		}
+		m, failure := conn.receiveIfAny(ctx, r, 10*quietTime)
+		if m == nil {
+			return failure
+		}
+		// Another sender may be at it too.
+		if id, _ := m.ApplicationProperties[recordField].(string); !slices.ContainsFunc(restated, func(one record) bool { return one.id == id }) {
+			return nil
+		}
+		err = r.AcceptMessage(ctx, m)
+	}
+	return err
+}

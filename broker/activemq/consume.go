@@ -1,0 +1,202 @@
+package activemq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/spell"
+)
+
+const (
+	// takeoverLimit is what the docs promise.
+	takeoverLimit = 10 * time.Second
+
+	standbyInterval = 250 * time.Millisecond
+)
+
+// A queue is one queue of a subscription, from one connection to the next.
+type queue struct {
+	broker  *Broker
+	name    string
+	sub     *broker.Subscription
+	sink    broker.Sink
+	log     *slog.Logger
+	reached *atomic.Bool // a login has succeeded
+	said    map[string]bool
+}
+
+// Consume implements broker.Broker. Each queue has a connection of its own.
+func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
+	group, ctx := errgroup.WithContext(ctx)
+	var reached atomic.Bool
+	for _, topic := range sub.Topics {
+		q := &queue{broker: b, name: topic.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", topic.Name), reached: &reached, said: map[string]bool{}}
+		group.Go(func() error {
+			return ofQueue(q.name, spell.Keep(ctx, q.waiting, func(ctx context.Context) error {
+				err := spell.WishFor(&sub, q.name).While(ctx, func() { q.waiting(nil) }, q.connect)
+				if fix := misconfigured(err); fix != nil && !reached.Load() {
+					return spell.Final(fix)
+				}
+				return classify(err)
+			}))
+		})
+	}
+	return group.Wait()
+}
+
+func (q *queue) waiting(cause error) { q.sink.Waiting(q.name, cause) }
+
+func (q *queue) sayOnce(level slog.Level, text string) {
+	if !q.said[text] {
+		q.said[text] = true
+		q.log.Log(context.Background(), level, text)
+	}
+}
+
+// connect serves the queue over one connection, until that or the claim ends.
+func (q *queue) connect(ctx context.Context) error {
+	conn, err := q.broker.dial(ctx, "weir "+q.sub.Member)
+	if err != nil {
+		return err
+	}
+	defer conn.close()
+	q.reached.Store(true)
+	if err := q.checkTimeout(conn); err != nil {
+		return err
+	}
+	state, err := q.broker.look(ctx, q.name)
+	if isBlind(err) {
+		q.sayOnce(slog.LevelWarn, "weir cannot see the queue's backlog, nor whether it exists or has other consumers: "+err.Error())
+	} else if err != nil {
+		return err
+	}
+
+	c := &claim{queue: q, conn: conn, sole: q.sub.Ordered && !q.sharesGroups(conn, state)}
+	if c.sole {
+		c.seat, err = q.awaitLock(ctx, conn)
+	} else if c.seat, err = q.findSeat(ctx, conn); errors.Is(classify(err), broker.ErrDenied) {
+		q.sayOnce(slog.LevelWarn, "going on without crash quarantine; grant the rights to create, send to and consume the queues "+seatName(q.name, "N"))
+		c.seat, err = nil, nil
+	}
+	if err != nil {
+		return err
+	}
+	return c.run(ctx)
+}
+
+// dropTime is how long the broker keeps a silent client, or zero for as long as its socket lasts.
+func dropTime(conn *connection) time.Duration { return 2 * conn.keepalive() }
+
+func idleSetting(conn *connection, d time.Duration) string {
+	if conn.classic {
+		return fmt.Sprintf("set wireFormat.idleTimeout=%d on the broker's AMQP connector", d.Milliseconds())
+	}
+	return fmt.Sprintf("set amqpIdleTimeout=%d on the broker's acceptor", d.Milliseconds())
+}
+
+// slowTakeover says why a frozen member's work would not move within limit, or returns "".
+func slowTakeover(conn *connection, limit time.Duration) string {
+	if drop := dropTime(conn); drop == 0 {
+		return "the broker never drops a frozen or cut-off member"
+	} else if drop > limit {
+		return fmt.Sprintf("the broker keeps the messages of a frozen or cut-off member for %v", drop)
+	}
+	return ""
+}
+
+// checkTimeout can only compare, since a client cannot ask to be dropped sooner.
+func (q *queue) checkTimeout(conn *connection) error {
+	if asked := q.sub.SessionTimeout; asked == 0 {
+		if why := slowTakeover(conn, takeoverLimit); why != "" {
+			q.sayOnce(slog.LevelWarn, why+"; for a takeover within 10 s, "+idleSetting(conn, 6*time.Second))
+		}
+	} else if why := slowTakeover(conn, asked); why != "" {
+		return spell.Final(fmt.Errorf("the session timeout is %v, but %s; raise --session-timeout, or %s", asked, why, idleSetting(conn, asked)))
+	}
+	return nil
+}
+
+// sharesGroups reports whether the broker can be left to keep each key with one member.
+func (q *queue) sharesGroups(conn *connection, state queueState) bool {
+	switch asked := q.broker.sharedGroups; {
+	case !q.sub.ByKey:
+		return false
+	case state.flags.movesGroups():
+		q.sayOnce(slog.LevelInfo, "one member at a time has the queue, since its group-rebalance or group-buckets would break key order")
+		return false
+	case asked != nil:
+		return *asked
+	case conn.classic:
+		q.sayOnce(slog.LevelInfo, "one member at a time has the queue, since Classic forgets who has a group beyond 1,024 of them; docs/activemq.md says how to share it")
+	}
+	return !conn.classic
+}
+
+// awaitLock makes this member the queue's only consumer. The lock can come free before
+// the last holder's messages are back, so the queue must also show no consumer.
+func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) {
+	standBy := func() {
+		q.waiting(nil)
+		q.sayOnce(slog.LevelInfo, "standing by: order needs one consumer at a time, and the queue has another")
+	}
+	name := seatName(q.name, lockSeat)
+	s, err := q.openSeat(ctx, conn, name)
+	for mine := false; err == nil && !mine; {
+		if mine, err = s.knock(ctx, conn, knockInterval); err == nil && !mine {
+			standBy()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("taking the lock %q: %w", name, err)
+	}
+	for {
+		state, err := q.broker.look(ctx, q.name)
+		if isBlind(err) {
+			pause.For(ctx, 2*standbyInterval)
+			return s, ctx.Err()
+		} else if err != nil || state.consumers == 0 {
+			return s, err
+		}
+		standBy()
+		for m := s.receiver.Prefetched(); m != nil && err == nil; m = s.receiver.Prefetched() {
+			err = s.take(ctx, m)
+		}
+		if err != nil || !pause.For(ctx, standbyInterval) {
+			return nil, errors.Join(err, ctx.Err())
+		}
+	}
+}
+
+// findSeat takes the lowest free one, so a member that restarts finds what the dead one left.
+func (q *queue) findSeat(ctx context.Context, conn *connection) (*seat, error) {
+	for n := 1; ; n++ {
+		name := seatName(q.name, strconv.Itoa(n))
+		if state, _ := q.broker.look(ctx, name); state.consumers > 0 { // the knock decides in any case
+			continue
+		}
+		s, err := q.openSeat(ctx, conn, name)
+		if err != nil {
+			return nil, err
+		}
+		if mine, err := s.knock(ctx, conn, 2*quietTime); mine || err != nil {
+			return s, err
+		}
+		s.leave()
+	}
+}
+
+func (q *queue) openSeat(ctx context.Context, conn *connection, name string) (*seat, error) {
+	if err := q.broker.Ensure(ctx, broker.Destination{Name: name}); err != nil {
+		return nil, err
+	}
+	return conn.openSeat(ctx, name)
+}

@@ -1,0 +1,179 @@
+package activemq
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/weir/weir/broker"
+)
+
+// Heartbeats and summaries go to topics, which keep nothing. docs/formats.md describes them.
+const (
+	heartbeatRole = "heartbeats"
+	summaryRole   = "summaries"
+	historyRole   = "history"
+	commandRole   = "commands"
+
+	detailField  = "weirDetail"
+	insightField = "weirInsight"
+	memberField  = "weirMember"
+	kindField    = "weirKind"
+
+	noteKind  = "note"
+	nudgeKind = "nudge"
+)
+
+// A control has a connection of its own, which it opens on first use.
+type control struct {
+	broker        *Broker
+	group, member string
+	line          *line
+
+	mu      sync.Mutex
+	conn    *connection // that the senders are on
+	senders map[address]*amqp.Sender
+
+	history history
+}
+
+// Control implements broker.Controller.
+func (b *Broker) Control(group, member string) broker.Control {
+	return &control{broker: b, group: group, member: member, line: b.newLine(clientName(member))}
+}
+
+func clientName(member string) string { return "weir-control " + member }
+
+func (c *control) topic(feed broker.Feed) address {
+	if feed == broker.Heartbeats {
+		return topicAt(helperName(c.group, heartbeatRole))
+	}
+	return topicAt(helperName(c.group, summaryRole))
+}
+
+// use keeps a tool from creating the queues of a group that has never run.
+func (c *control) use(ctx context.Context, fn func(*connection) error) error {
+	if queue := helperName(c.group, commandRole); c.member == "" {
+		if err := c.broker.need(ctx, queue); err != nil {
+			return ofQueue(queue, err)
+		}
+	}
+	return named(c.line.use(ctx, fn))
+}
+
+func (c *control) send(ctx context.Context, conn *connection, to address, m *amqp.Message) (err error) {
+	c.mu.Lock()
+	if c.conn != conn {
+		c.conn, c.senders = conn, map[address]*amqp.Sender{}
+	}
+	senders := c.senders
+	sender := senders[to]
+	delete(senders, to)
+	c.mu.Unlock()
+
+	if sender == nil {
+		if sender, err = conn.sender(ctx, to); err != nil {
+			return err
+		}
+	}
+	if _, err = send(ctx, sender, m); err == nil {
+		c.mu.Lock()
+		sender, senders[to] = senders[to], sender
+		c.mu.Unlock()
+	}
+	if sender != nil {
+		_ = sender.Close(ctx) // it has failed, or is spare
+	}
+	return err
+}
+
+func noteMessage(n broker.Note) *amqp.Message {
+	return &amqp.Message{Data: [][]byte{n.Body}, ApplicationProperties: map[string]any{kindField: noteKind, detailField: n.Detail, insightField: n.Insight}}
+}
+
+func (c *control) noteOf(m *amqp.Message) broker.Note {
+	n := broker.Note{Group: c.group}
+	n.Body, _ = bodyOf(m)
+	n.Detail, _ = m.ApplicationProperties[detailField].([]byte)
+	if n.Insight, _ = m.ApplicationProperties[insightField].([]byte); len(n.Insight) == 0 {
+		n.Insight = nil
+	}
+	return n
+}
+
+func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
+	return c.use(ctx, func(conn *connection) error {
+		if feed == broker.Commands {
+			return c.postCommand(ctx, conn, n.Body)
+		}
+		err := c.send(ctx, conn, c.topic(feed), noteMessage(n))
+		if err == nil && feed == broker.Heartbeats {
+			c.keepLatest(ctx, conn, n)
+		}
+		return err
+	})
+}
+
+func (c *control) listen(ctx context.Context, conn *connection, feed broker.Feed, kind string) (*amqp.Receiver, error) {
+	return conn.receiver(ctx, c.topic(feed), amqp.ReceiverOptions{
+		Credit: 256, Filters: []amqp.LinkFilter{amqp.NewSelectorFilter(kindField + " = '" + kind + "'")},
+	})
+}
+
+func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
+	return c.use(ctx, func(conn *connection) error {
+		if feed == broker.Commands {
+			return c.followCommands(ctx, conn, r)
+		}
+		live, err := c.listen(ctx, conn, feed, noteKind)
+		if err != nil {
+			return err
+		}
+		defer leave(live)
+		var stored map[string]bool
+		if feed == broker.Heartbeats {
+			if stored, err = c.readHistory(ctx, conn, back, r); err != nil {
+				return err
+			}
+		}
+		for r.Current(); ; {
+			m, err := live.Receive(ctx, nil)
+			if err == nil {
+				err = live.AcceptMessage(ctx, m)
+			}
+			if err != nil {
+				return err
+			}
+			if n := c.noteOf(m); !stored[string(n.Body)] {
+				r.Note(n)
+			}
+		}
+	})
+}
+
+// leave does not hold up a stop.
+func leave(r *amqp.Receiver) {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout/8)
+	defer cancel()
+	_ = r.Close(ctx) // nothing waits to be confirmed
+}
+
+// Absent goes by who listens to the summaries. A broker that does not tell leaves them all suspects.
+func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
+	ids, err := c.broker.clientIDs(ctx, c.topic(broker.Summaries).name)
+	if isBlind(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, cmp.Or(ctx.Err(), named(err))
+	}
+	return slices.DeleteFunc(slices.Clone(members), func(member string) bool {
+		return slices.ContainsFunc(ids, func(id string) bool { return strings.HasPrefix(id, clientName(member)+" ") })
+	}), nil
+}
+
+func (c *control) Close() { c.line.hangUp() }

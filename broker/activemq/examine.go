@@ -1,0 +1,111 @@
+package activemq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/weir/weir/broker"
+)
+
+type exam struct {
+	broker.Findings
+	broker *Broker
+	conn   *connection
+}
+
+// Examine implements broker.Examiner.
+func (b *Broker) Examine(ctx context.Context, p broker.Patient) (broker.Findings, error) {
+	conn, err := b.dial(ctx, "weir-doctor")
+	if err != nil {
+		return nil, named(cmp.Or(misconfigured(err), err))
+	}
+	defer conn.close()
+	e := &exam{broker: b, conn: conn}
+	e.Add(broker.CheckConnection, broker.OK, fmt.Sprintf("logged in to %v %v at %s", conn.Properties()["product"], conn.Properties()["version"], conn.host), "")
+	if p.Group == "" {
+		return e.Findings, nil
+	}
+	if why := slowTakeover(conn, cmp.Or(p.SessionTimeout, takeoverLimit)); why != "" {
+		e.Add(broker.CheckTimeouts, broker.Warning, why, idleSetting(conn, cmp.Or(p.SessionTimeout, 6*time.Second)))
+	}
+	if conn.classic && b.sharedGroups != nil && *b.sharedGroups {
+		e.Add(broker.CheckSettings, broker.Unknown, "shared_groups needs a group map that forgets nothing, which Classic does not show",
+			"check that the queue's policyEntry has a simpleMessageGroupMapFactory or a messageGroupHashBucketFactory")
+	}
+	for _, t := range p.Topics {
+		e.queue(ctx, t)
+	}
+	return e.Findings, nil
+}
+
+func (e *exam) queue(ctx context.Context, t broker.Topic) {
+	state, err := e.broker.look(ctx, t.Name)
+	if isBlind(err) {
+		e.Add(broker.CheckPermissions, broker.Warning, "weir cannot see lag, nor whether a queue exists, so a mistyped name creates one", err.Error())
+		return // a link might create it
+	} else if err != nil {
+		e.Add(broker.CheckConnection, broker.Problem, ofQueue(t.Name, err).Error(), "check the name, or create the queue")
+		return
+	}
+	if r, err := e.conn.receiver(ctx, queueAt(t.Name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
+		leave(r)
+	} else {
+		e.Add(broker.CheckPermissions, broker.Problem, ofQueue(t.Name, err).Error(), "grant this user the right to consume it")
+	}
+	e.settings(ctx, broker.CheckRetention, t.Name, state.flags)
+
+	switch letters, err := e.broker.look(ctx, t.DeadLetter); {
+	case errors.Is(err, broker.ErrNoDestination):
+		e.Add(broker.CheckDeadLetters, broker.Unknown, fmt.Sprintf("queue %q does not exist yet", t.DeadLetter), "a member creates it at its start, if this user may")
+	case err == nil:
+		if s, err := e.conn.sender(ctx, queueAt(t.DeadLetter)); err == nil {
+			_ = detach(s) // nothing was sent
+		} else {
+			e.Add(broker.CheckDeadLetters, broker.Problem, ofQueue(t.DeadLetter, err).Error(), "grant this user the right to send to it")
+		}
+		e.settings(ctx, broker.CheckDeadLetters, t.DeadLetter, letters.flags)
+	}
+	e.Pass(broker.CheckPermissions, "this user may consume, and see the queues' counts")
+	e.Pass(broker.CheckDeadLetters, "dead letters can be stored, and stay")
+	if !e.conn.classic {
+		e.Pass(broker.CheckRetention, "no setting of the queue drops a message")
+	}
+}
+
+// settings are Artemis's. Classic shows none.
+func (e *exam) settings(ctx context.Context, check broker.Check, queue string, f *queueFlags) {
+	if f == nil {
+		return
+	}
+	var s addressSettings
+	if err := e.broker.inquire(ctx, func(ctx context.Context, c *connection) (err error) {
+		s, err = c.settingsOf(ctx, queue)
+		return err
+	}); err != nil {
+		e.Add(check, broker.Unknown, ofQueue(queue, err).Error(), "read the address settings in the broker's console")
+	}
+	for _, one := range []struct {
+		found     bool
+		level     broker.Level
+		text, fix string
+	}{
+		{!f.Durable, broker.Problem, "is not durable, so a restart of the broker empties it", "make it again as a durable queue"},
+		{f.Paused, broker.Problem, "is paused", "resume it in the broker's console"},
+		{f.Purges, broker.Problem, "is emptied whenever it has no consumer", "set purge-on-no-consumers to false"},
+		{f.RingSize >= 0, broker.Problem, fmt.Sprintf("keeps only its last %d messages", f.RingSize), "set ring-size to -1"},
+		{s.FullPolicy == "DROP", broker.Problem, "drops messages when it is full, and confirms them all the same", "set address-full-policy to PAGE, BLOCK or FAIL"},
+		{f.LastValue, broker.Warning, "replaces a message with a later one of the same last-value key", "unset last-value, unless that is meant"},
+		{max(s.ExpiryDelay, s.MaxExpiryDelay) > 0, broker.Warning, "expires messages", "unset expiry-delay and max-expiry-delay for its address"},
+		{s.SlowPolicy == "KILL" && s.SlowThreshold > 0, broker.Warning, "disconnects a consumer that waits out an outage", "set slow-consumer-policy to NOTIFY"},
+		{f.movesGroups(), broker.Warning, "moves message groups between consumers, so only one member at a time works on it", "set group-rebalance-pause-dispatch, and group-buckets to other than 0"},
+	} {
+		if one.found {
+			e.Add(check, one.level, fmt.Sprintf("queue %q %s", queue, one.text), one.fix)
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package activemq
+
+import (
+	"context"
+	"encoding/hex"
+	"sync"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/weir/weir/broker"
+)
+
+// A history keeps a member's latest heartbeat in a queue, for those who come to look later. More
+// would be of no use, since Classic shows a browser only the oldest few hundred.
+type history struct {
+	mu      sync.Mutex
+	conn    *connection
+	older   *amqp.Receiver // of this member's own
+	stored  int
+	insight []byte
+}
+
+// keepLatest may fail. The heartbeat counts without it.
+func (c *control) keepLatest(ctx context.Context, conn *connection, n broker.Note) {
+	h, queue, id := &c.history, queueAt(helperName(c.group, historyRole)), hex.EncodeToString([]byte(c.member))
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if n.Insight == nil {
+		n.Insight = h.insight
+	}
+	if h.insight = n.Insight; h.conn != conn {
+		older, err := conn.receiver(ctx, queue, amqp.ReceiverOptions{
+			Credit: manualCredit, Filters: []amqp.LinkFilter{amqp.NewSelectorFilter(memberField + " = '" + id + "'")},
+		})
+		if err != nil {
+			return
+		}
+		h.conn, h.older, h.stored = conn, older, 0
+	}
+
+	if h.stored < 2 {
+		m, now := noteMessage(n), time.Now()
+		m.ApplicationProperties[memberField] = id
+		m.Header = &amqp.MessageHeader{TTL: broker.HeartbeatHistory, Priority: defaultPriority}
+		m.Properties = &amqp.MessageProperties{CreationTime: &now}
+		if c.send(ctx, conn, queue, m) != nil {
+			return
+		}
+		if h.stored++; h.stored < 2 || h.older.IssueCredit(1) != nil {
+			return
+		}
+	}
+	if m, _ := receiveWithin(ctx, h.older, quietTime); m != nil && h.older.AcceptMessage(ctx, m) == nil {
+		h.stored--
+	}
+}
+
+// readHistory returns the bodies that it has passed on, which the topic may bring again.
+func (c *control) readHistory(ctx context.Context, conn *connection, back time.Duration, r broker.Reader) (map[string]bool, error) {
+	queue := helperName(c.group, historyRole)
+	state, _ := c.broker.look(ctx, queue) // it only says how long to wait
+	msgs, err := conn.browse(ctx, queue, min(1, state.messages))
+	passed := map[string]bool{}
+	for _, m := range msgs {
+		// The time is by the member's clock.
+		if p := m.Properties; p != nil && p.CreationTime != nil && time.Since(*p.CreationTime) <= back+broker.MaxSkew {
+			n := c.noteOf(m)
+			passed[string(n.Body)] = true
+			r.Note(n)
+		}
+	}
+	return passed, err
+}

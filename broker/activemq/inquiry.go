@@ -1,0 +1,156 @@
+package activemq
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/Azure/go-amqp"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/weir/weir/broker"
+)
+
+// AMQP cannot ask whether a queue exists, or what it holds. Artemis answers that at its management
+// address, and Classic through its statistics plugin. Without those the driver is blind.
+var (
+	errNoPlugin = fmt.Errorf("%w; add <statisticsBrokerPlugin/> to the broker's plugins", broker.ErrUncounted)
+	errNoManage = fmt.Errorf("%w; grant this user manage, send and temporary queues on activemq.management", broker.ErrUncounted)
+)
+
+func isBlind(err error) bool { return errors.Is(err, broker.ErrUncounted) }
+
+// An inquiry is a connection's way to ask. One question is under way at a time.
+type inquiry struct {
+	turn    *semaphore.Weighted
+	blind   error
+	replies *amqp.Receiver
+	sender  *amqp.Sender
+}
+
+// A queueState is what the broker says of a queue.
+type queueState struct {
+	messages, delivering int64 // the second are a part of the first
+	consumers            int
+	flags                *queueFlags // Artemis's
+}
+
+func (s *queueState) waiting() int64 { return max(0, s.messages-s.delivering) }
+
+// inquire runs fn, which may call request.
+func (b *Broker) inquire(ctx context.Context, fn func(context.Context, *connection) error) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return b.asking.use(ctx, func(c *connection) error {
+		q := &c.inquiry
+		if err := q.turn.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer q.turn.Release(1)
+		if q.blind != nil {
+			return q.blind
+		}
+		err := c.openInquiry(ctx)
+		if err == nil {
+			err = fn(ctx, c)
+		}
+		_, linkEnded := errors.AsType[*amqp.LinkError](err)
+		switch denied := errors.Is(classify(err), broker.ErrDenied); {
+		case isBlind(err), denied && c.classic:
+			q.blind = errNoPlugin
+		case denied:
+			q.blind = errNoManage
+		case linkEnded:
+			c.close()
+			return err
+		default:
+			return err
+		}
+		return q.blind
+	})
+}
+
+func (c *connection) openInquiry(ctx context.Context) (err error) {
+	q := &c.inquiry
+	if q.sender != nil {
+		return nil
+	}
+	if q.replies == nil {
+		q.replies, err = c.session.NewReceiver(ctx, "", &amqp.ReceiverOptions{DynamicAddress: true, SourceCapabilities: []string{"temporary-queue"}, Credit: 256})
+		if err != nil {
+			return err
+		}
+	}
+	if !c.classic {
+		q.sender, err = c.session.NewSender(ctx, managementAddress, nil)
+		return err
+	}
+	if q.sender, err = c.session.NewSender(ctx, "", nil); err == nil {
+		if err = c.findPlugin(ctx); err != nil {
+			q.sender = nil
+		}
+	}
+	return err
+}
+
+// request sends m, and returns what reads its replies.
+func (c *connection) request(ctx context.Context, m *amqp.Message) (next func() (*amqp.Message, error), err error) {
+	q, id := &c.inquiry, rand.Text()
+	m.Properties.ReplyTo, m.Properties.MessageID, m.Properties.CorrelationID = new(q.replies.Address()), id, id
+	return func() (*amqp.Message, error) {
+		for {
+			reply, err := q.replies.Receive(ctx, nil)
+			if err == nil {
+				err = q.replies.AcceptMessage(ctx, reply)
+			}
+			// Any other answers a question that was given up.
+			if err != nil || reply.Properties != nil && reply.Properties.CorrelationID == id {
+				return reply, err
+			}
+		}
+	}, q.sender.Send(ctx, m, nil)
+}
+
+// look returns broker.ErrNoDestination for a queue that does not exist, and never creates it.
+func (b *Broker) look(ctx context.Context, queue string) (state queueState, err error) {
+	err = b.inquire(ctx, func(ctx context.Context, c *connection) (err error) {
+		if c.classic {
+			state, err = c.statisticsOf(ctx, queue)
+		} else {
+			state, err = c.describeQueue(ctx, queue)
+		}
+		return err
+	})
+	return state, err
+}
+
+// foundFor is how long a queue is believed to exist. Questions go one at a time, and dead letters many at once.
+const foundFor = 2 * time.Second
+
+// need returns nil for a queue that exists, or may.
+func (b *Broker) need(ctx context.Context, queue string) error {
+	if at, ok := b.found.Load(queue); ok && time.Since(at.(time.Time)) < foundFor {
+		return nil
+	}
+	_, err := b.look(ctx, queue)
+	if err == nil || isBlind(err) {
+		b.found.Store(queue, time.Now())
+		return nil
+	}
+	return err
+}
+
+// clientIDs lists those that read a group's summaries, and may list others too.
+func (b *Broker) clientIDs(ctx context.Context, topic string) (ids []string, err error) {
+	err = b.inquire(ctx, func(ctx context.Context, c *connection) (err error) {
+		if c.classic {
+			ids, err = c.subscribers(ctx)
+		} else {
+			ids, err = c.listeners(ctx, topic)
+		}
+		return err
+	})
+	return ids, err
+}

@@ -1,0 +1,121 @@
+package activemq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/weir/weir/broker"
+)
+
+// publishWindow is how many messages are on their way at once.
+const publishWindow = 500
+
+// Publish implements broker.Broker. Where the broker does not say whether a queue exists, it may create it.
+func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Message) error {
+	_, err := b.publish(ctx, queue, msgs)
+	return ofQueue(queue, err)
+}
+
+// publish also returns how many of the first messages are confirmed.
+func (b *Broker) publish(ctx context.Context, queue string, msgs []broker.Message) (confirmed int, err error) {
+	out := make([]*amqp.Message, len(msgs))
+	for i := range msgs {
+		if out[i], err = outgoing(&msgs[i]); err != nil {
+			return 0, err
+		}
+	}
+	if err := b.need(ctx, queue); err != nil {
+		return 0, err
+	}
+	err = b.publishing.use(ctx, func(c *connection) error {
+		sender, err := c.sender(ctx, queueAt(queue))
+		if err != nil {
+			return err
+		}
+		defer func() { _ = sender.Close(ctx) }() // each message has its own outcome
+		confirmed, err = send(ctx, sender, out...)
+		return err
+	})
+	return confirmed, err
+}
+
+// send counts only an acceptance as a confirm. The client takes a message that is released for sent.
+func send(ctx context.Context, sender *amqp.Sender, msgs ...*amqp.Message) (confirmed int, err error) {
+	for window := range slices.Chunk(msgs, publishWindow) {
+		receipts := make([]amqp.SendReceipt, len(window))
+		for i, m := range window {
+			if receipts[i], err = sender.SendWithReceipt(ctx, m, nil); err != nil {
+				return confirmed, err
+			}
+		}
+		for _, receipt := range receipts {
+			state, err := receipt.Wait(ctx)
+			if rejected, ok := state.(*amqp.StateRejected); ok && rejected.Error != nil {
+				err = rejected.Error
+			} else if _, accepted := state.(*amqp.StateAccepted); err == nil && !accepted {
+				err = fmt.Errorf("the broker did not accept a message (%v)", state)
+			}
+			if err != nil {
+				return confirmed, err
+			}
+			confirmed++
+		}
+	}
+	return confirmed, nil
+}
+
+// Ensure implements broker.Broker.
+func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
+	err := b.inquire(ctx, func(ctx context.Context, c *connection) error {
+		if c.classic {
+			return errors.ErrUnsupported
+		}
+		// A queue that Artemis creates for a link may be deleted once it is idle, or not be made at all.
+		const ignoreIfExists = true
+		_, err := c.manage(ctx, "createQueue", asQueueConfig(d.Name), ignoreIfExists)
+		return err
+	})
+	if err == nil {
+		return nil
+	}
+	return ofQueue(d.Name, b.publishing.use(ctx, func(c *connection) error {
+		sender, err := c.sender(ctx, queueAt(d.Name))
+		if err != nil {
+			return err
+		}
+		return sender.Close(ctx)
+	}))
+}
+
+func asQueueConfig(name string) string {
+	return string(asJSON(map[string]string{
+		"name": name, "address": name, "routing-type": "ANYCAST", "durable": "true", "auto-create-address": "true",
+		"auto-delete": "false", "purge-on-no-consumers": "false", "ring-size": "-1", "group-rebalance": "false", "group-buckets": "-1",
+	}))
+}
+
+// Remove implements broker.Remover. Over AMQP, Classic cannot delete a queue.
+func (b *Broker) Remove(ctx context.Context, queue, group string) error {
+	return named(b.inquire(ctx, func(ctx context.Context, c *connection) error {
+		if c.classic {
+			return errors.New("ActiveMQ Classic deletes a queue only through its console")
+		}
+		names := []string{queue, seatName(queue, readerSeat), seatName(queue, lockSeat)}
+		for _, role := range []string{commandRole, historyRole, heartbeatRole, summaryRole} {
+			names = append(names, helperName(group, role))
+		}
+		const withQueues = true
+		for _, name := range names {
+			_, _ = c.manage(ctx, "deleteAddress", name, withQueues) // it may never have been made
+		}
+		for n := 1; ; n++ {
+			if _, err := c.manage(ctx, "deleteAddress", seatName(queue, fmt.Sprint(n)), withQueues); err != nil {
+				return ctx.Err()
+			}
+		}
+	}))
+}

@@ -1,0 +1,118 @@
+package activemq
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"time"
+
+	"github.com/Azure/go-amqp"
+)
+
+// A seat is a lock, with a marker in it. It is a queue whose messages are all of one group, so the
+// broker gives them to one consumer, until that has gone. Whoever wants the seat sends a knock, and has it
+// once any message comes. The holder keeps the latest marker unsettled, and so leaves it to the next.
+type seat struct {
+	receiver *amqp.Receiver
+	sender   *amqp.Sender
+	held     *amqp.Message
+	marker   []byte // as it was found
+}
+
+const (
+	lockSeat   = "lock"
+	readerSeat = "reader"
+
+	seatGroup     = "seat"
+	markerSubject = "marker"
+
+	// knockInterval is for a standby whose knocks the holder has taken away.
+	knockInterval = time.Second
+)
+
+func seatName(queue, seat string) string { return helperName(queue, "seat."+seat) }
+
+// helperName starts with the user's name, so that permissions by prefix cover it.
+func helperName(name, role string) string {
+	if checkName(name) != nil {
+		name = fmt.Sprintf("%.8x", sha256.Sum256([]byte(name)))
+	}
+	return name + ".weir." + role
+}
+
+func (c *connection) openSeat(ctx context.Context, name string) (s *seat, err error) {
+	s = new(seat)
+	if s.receiver, err = c.receiver(ctx, queueAt(name), amqp.ReceiverOptions{Credit: 64}); err == nil {
+		s.sender, err = c.sender(ctx, queueAt(name))
+	}
+	return s, err
+}
+
+// put need not outlive the broker, so it is not durable.
+func (s *seat) put(ctx context.Context, subject string, body []byte) error {
+	_, err := send(ctx, s.sender, &amqp.Message{Properties: &amqp.MessageProperties{GroupID: new(seatGroup), Subject: &subject}, Data: [][]byte{body}})
+	return err
+}
+
+func subjectOf(m *amqp.Message) string {
+	if m.Properties == nil || m.Properties.Subject == nil {
+		return ""
+	}
+	return *m.Properties.Subject
+}
+
+// knock reports whether the seat has come to this connection within wait.
+func (s *seat) knock(ctx context.Context, c *connection, wait time.Duration) (bool, error) {
+	knock := rand.Text()
+	if err := s.put(ctx, knock, nil); err != nil {
+		return false, err
+	}
+	m, err := c.receiveIfAny(ctx, s.receiver, wait)
+	if m == nil {
+		return false, err
+	}
+	// The last holder may have taken the first knock, so a second one marks the end of what it left.
+	knock = rand.Text()
+	for err = s.put(ctx, knock, nil); err == nil; {
+		last := subjectOf(m) == knock
+		if err = s.take(ctx, m); err == nil && last {
+			if s.held != nil {
+				s.marker, _ = bodyOf(s.held)
+			}
+			return true, nil
+		} else if err == nil {
+			m, err = s.receiver.Receive(ctx, nil)
+		}
+	}
+	return false, err
+}
+
+// take keeps a marker in place of the one before, and drops a knock.
+func (s *seat) take(ctx context.Context, m *amqp.Message) error {
+	if subjectOf(m) == markerSubject {
+		if m, s.held = s.held, m; m == nil {
+			return nil
+		}
+	}
+	return s.receiver.AcceptMessage(ctx, m)
+}
+
+// tend keeps the seat's queue short, until ctx ends or the seat is lost.
+func (s *seat) tend(ctx context.Context) error {
+	for {
+		m, err := s.receiver.Receive(ctx, nil)
+		if err == nil {
+			err = s.take(ctx, m)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *seat) leave() {
+	if detach(s.receiver) == nil {
+		_ = detach(s.sender) // the seat is free already
+	}
+}

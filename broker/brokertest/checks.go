@@ -1,0 +1,80 @@
+package brokertest
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/broker"
+)
+
+// A check is evidence for one row of the table in docs/brokers.md.
+type check struct {
+	row, name string
+	run       func(*testing.T, *fixture)
+	applies   bool
+}
+
+func checksOf(b broker.Broker, h Harness) []check {
+	log, keyed := b.Traits().Log, hasKeys(b)
+	_, archivist := b.(broker.Archivist)
+	_, surveyor := b.(broker.Surveyor)
+	_, seeker := b.(broker.Seeker)
+	_, examiner := b.(broker.Examiner)
+	return []check{
+		{"no-loss", "a message arrives whole", arrivesWhole, true},
+		{"no-loss", "publishing never creates a topic", publishNeedsTopic, true},
+		{"no-loss", "a missing topic is waited for", missingTopicIsAwaited, true},
+		{"no-loss", "several topics are consumed together", severalTopics, true},
+		{"key-order", "members come and go with no loss, disorder or repeat", membersComeAndGo, true},
+		{"no-blocking", "a stuck key holds up only itself", stuckKeyBlocksNothing, true},
+		{"no-blocking", "unordered members share a queue", unorderedShare, !log && !h.Exclusive},
+		{"bounded", "the buffer is bounded by count", boundedByCount, true},
+		{"bounded", "the buffer is bounded by bytes", boundedByBytes, true},
+		{"clean-stop", "a stop leaves exactly the unfinished messages, in order", stopLeavesUnfinished, true},
+		{"clean-stop", "a drain lets running handlers finish", drainFinishes, true},
+		{"poison", "a dead letter is the original and its story", deadLetterIsFaithful, true},
+		{"poison", "a marker outlives its claim", markerOutlivesClaim, !b.Traits().InProcess},
+		{"outage", "an outage is waited out", outageIsWaitedOut, true},
+		{"once", "ids survive redelivery and are not shared", idsAreStable, true},
+		{"takeover", "a ghost hands back one topic and keeps the other", ghostKeepsItsOtherTopic, true},
+		{"own key", "a key arrives, and stays with its dead letter", keyIsKept, keyed},
+		{"keyless order", "messages without a key keep their partition's order", keylessInOrder, log},
+		{"groups and start", "each start begins where it says", starts, log},
+		{"groups and start", "groups keep their own positions", groupsAreApart, log},
+		{"heartbeats and commands", "members are seen to come, go and die", membersAreSeen, true},
+		{"heartbeats and commands", "a pause outlives members and bad commands", pauseOutlivesMembersAndNoise, true},
+		{"status", "a stuck message is seen, counted and skipped", stuckIsSeenAndSkipped, surveyor},
+		{"dlq", "a replayed message is the original, and reaches only its group", replayIsFaithful, archivist},
+		{"dlq", "a replay that is interrupted goes on, in order and once", replayResumes, archivist},
+		{"seek", "a seek waits for a drain, and clears saved progress", seekClearsProgress, seeker},
+		{"doctor", "a group that is well has no problem, and a missing topic is one", examinationTells, examiner},
+	}
+}
+
+func hasKeys(b broker.Broker) bool { return b.Traits().Log || b.Traits().KeyedQueue }
+
+// untruths compares a column of the table with the checks that run. A cell starts with "yes" if its row has one, and else with "no".
+func untruths(stated map[string]string, checks []check) (found []string) {
+	words := map[string]string{}
+	for _, c := range checks {
+		if c.applies {
+			words[c.row] = "yes"
+		} else if words[c.row] == "" {
+			words[c.row] = "no"
+		}
+	}
+	for _, row := range slices.Sorted(maps.Keys(words)) {
+		if !strings.HasPrefix(stated[row], words[row]) {
+			found = append(found, fmt.Sprintf("the table says %q of %s, and the suite %q", stated[row], row, words[row]))
+		}
+	}
+	for row := range stated {
+		if words[row] == "" {
+			found = append(found, fmt.Sprintf("the table has the row %q, which no check is for", row))
+		}
+	}
+	return found
+}

@@ -1,0 +1,15 @@
+package brokertest
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/internal/testkit"
+)
+
+func TestATableThatIsNotTrueIsFound(t *testing.T) {
+	checks := []check{{row: "seek"}, {row: "poison", applies: true}, {row: "poison"}}
+	testkit.Equal(t, "untruths of a true table", len(untruths(map[string]string{"seek": "no, refused", "poison": "yes (1)"}, checks)), 0)
+	found := strings.Join(untruths(map[string]string{"seek": "yes", "magic": "yes"}, checks), "\n")
+	testkit.Contains(t, found, `says "yes" of seek`, `says "" of poison`, `the row "magic"`)
+}

@@ -1,0 +1,69 @@
+// Package drivers opens whichever broker a URL names, so that a program changes brokers by changing
+// that. It links every driver's client. A program that needs one broker can import that driver alone.
+package drivers
+
+import (
+	"errors"
+	"net"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/activemq"
+	"github.com/weir/weir/broker/kafka"
+	"github.com/weir/weir/broker/pulsar"
+	"github.com/weir/weir/broker/rabbitmq"
+	"github.com/weir/weir/broker/rocketmq"
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+// Options are what OpenWith passes on.
+type Options struct {
+	// Dialer, if set, makes every connection. See TakesDialer.
+	Dialer broker.Dialer
+
+	// RabbitMQ is used only by that driver.
+	RabbitMQ []rabbitmq.Option
+}
+
+// Open checks a URL and returns its Broker, without connecting.
+func Open(url string) (broker.Broker, error) { return OpenWith(url, Options{}) }
+
+// TakesDialer is false for Pulsar, whose client makes its own connections.
+func TakesDialer(url string) bool { return Kind(url) != "pulsar" }
+
+// Kind returns the Traits.Name of a URL's broker, or "" if it names none.
+func Kind(url string) string {
+	return map[string]string{
+		"kafka": "kafka", "amqp": "rabbitmq", "amqps": "rabbitmq", "rocketmq": "rocketmq",
+		"pulsar": "pulsar", "pulsar+ssl": "pulsar", "activemq": "activemq", "activemqs": "activemq",
+	}[brokerurl.Scheme(url)]
+}
+
+// OpenWith is Open with options.
+func OpenWith(url string, o Options) (broker.Broker, error) {
+	if o.Dialer == nil {
+		o.Dialer = new(net.Dialer).DialContext
+	} else if !TakesDialer(url) {
+		return nil, errors.New("pulsar: its client takes no dialer")
+	}
+	switch Kind(url) {
+	case "kafka":
+		return opened(kafka.Open(url, kafka.WithDialer(o.Dialer)))
+	case "rabbitmq":
+		return opened(rabbitmq.Open(url, append([]rabbitmq.Option{rabbitmq.WithDialer(o.Dialer)}, o.RabbitMQ...)...))
+	case "rocketmq":
+		return opened(rocketmq.Open(url, rocketmq.WithDialer(o.Dialer)))
+	case "pulsar":
+		return opened(pulsar.Open(url))
+	case "activemq":
+		return opened(activemq.Open(url, activemq.WithDialer(o.Dialer)))
+	}
+	return nil, errors.New("the broker's URL must start with kafka://, amqp[s]://, rocketmq://, pulsar[+ssl]:// or activemq[s]://")
+}
+
+// opened keeps a nil pointer out of the interface.
+func opened(b broker.Broker, err error) (broker.Broker, error) {
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}

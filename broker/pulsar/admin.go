@@ -1,0 +1,131 @@
+package pulsar
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/plain"
+)
+
+// Only the admin API can ask for a topic without creating it, and only it knows the backlog.
+
+// maxReply is far beyond the statistics of a thousand partitions.
+const maxReply = 256 << 20
+
+var errExists = errors.New("it exists")
+
+func (b *Broker) newHTTPClient() *http.Client {
+	return &http.Client{
+		Transport: &http.Transport{DialContext: (&net.Dialer{Timeout: brokerurl.DialTimeout}).DialContext, TLSClientConfig: b.tls, MaxIdleConnsPerHost: 8},
+		// A broker sends a request on to the one that has the topic, which needs the token too.
+		CheckRedirect: func(req *http.Request, via []*http.Request) error {
+			if len(via) > 10 || via[0].URL.Scheme == "https" && req.URL.Scheme != "https" {
+				return errors.New("the admin API redirects without end, or away from TLS")
+			}
+			req.Header["Authorization"] = via[0].Header["Authorization"]
+			return nil
+		},
+	}
+}
+
+func get[T any](ctx context.Context, b *Broker, path string) (reply T, err error) {
+	text, err := b.call(ctx, http.MethodGet, path, nil)
+	if err == nil && len(text) > 0 {
+		if err = json.Unmarshal(text, &reply); err != nil {
+			err = fmt.Errorf("the reply is not that of Pulsar's admin API; check the URL's admin (%w)", err)
+		}
+	}
+	return reply, err
+}
+
+func send[T any](ctx context.Context, b *Broker, method, path string, body T) error {
+	text, err := json.Marshal(body)
+	if err == nil {
+		_, err = b.call(ctx, method, path, text)
+	}
+	return err
+}
+
+func (b *Broker) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	r, err := b.request(ctx, method, path, body)
+	return r.body, err
+}
+
+type reply struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+// request tries the hosts in order.
+func (b *Broker) request(ctx context.Context, method, path string, body []byte) (r reply, err error) {
+	for _, admin := range b.admins {
+		if r, err = b.requestAt(ctx, method, admin+"/admin/v2/"+path, body); err == nil {
+			return r, errorOf(r.status, r.body)
+		} else if ctx.Err() != nil {
+			return r, ctx.Err()
+		}
+		err = fmt.Errorf("cannot reach the admin API at %s; if the broker is up, name it with the URL's admin: %w", admin, cmp.Or(errors.Unwrap(err), err))
+	}
+	return r, err
+}
+
+func (b *Broker) requestAt(ctx context.Context, method, url string, body []byte) (r reply, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return r, err
+	}
+	if req.Header.Set("Content-Type", "application/json"); b.token != nil {
+		token, err := b.token()
+		if err != nil {
+			return r, err
+		}
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	resp, err := b.http.Do(req)
+	if err != nil {
+		return r, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	body, err = io.ReadAll(io.LimitReader(resp.Body, maxReply))
+	return reply{resp.StatusCode, resp.Header, body}, err
+}
+
+func errorOf(status int, reply []byte) error {
+	if status < http.StatusMultipleChoices {
+		return nil
+	}
+	var why struct{ Reason, Message string }
+	_ = json.Unmarshal(reply, &why) // a web server's page says nothing of use
+	reason := plain.Cut(strings.Join(strings.Fields(cmp.Or(why.Reason, why.Message, http.StatusText(status))), " "), 300)
+	switch unauthorized := status == http.StatusUnauthorized; {
+	case status == http.StatusNotFound:
+		return broker.ErrNoDestination
+	case status == http.StatusConflict:
+		return fmt.Errorf("%w (%s)", errExists, reason)
+	case unauthorized && why.Reason == "": // the login's filter answers before Pulsar's own code
+		return fmt.Errorf("%w: %s", errLogin, reason)
+	case unauthorized, status == http.StatusForbidden:
+		return fmt.Errorf("%w: %s", broker.ErrDenied, reason)
+	}
+	return fmt.Errorf("the admin API answers %d: %s", status, reason)
+}
+
+func unlessExists(err error) error {
+	if errors.Is(err, errExists) {
+		return nil
+	}
+	return err
+}

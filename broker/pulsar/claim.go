@@ -1,0 +1,279 @@
+package pulsar
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/replayed"
+	"github.com/weir/weir/internal/spell"
+)
+
+const (
+	maxBatch      = 256
+	emptyPollTime = time.Second
+)
+
+// A claim is the driver's side of a claim on a shard. It also reads that shard of the retry
+// topic, so a replayed message takes its turn in its key's lane.
+type claim struct {
+	broker.Claim
+	member           *member
+	partition, slice int
+	state            *state // nil without the right to one
+	news             chan struct{}
+
+	mu      sync.Mutex
+	source  feed
+	retry   feed // its tap is nil until a dead letter has been replayed
+	slots   map[int64]slot
+	receipt int64
+	credit  broker.Credit
+}
+
+type feed struct {
+	*tap
+	window
+	part     topic
+	held     int // messages that are delivered and not settled
+	withheld int // entries that are done and cannot be acknowledged yet
+}
+
+type slot struct {
+	feed  *feed
+	entry *entry
+	index int
+}
+
+// hold returns nil once the claim has been handed back.
+func (m *member) hold(ctx context.Context, shard int) error {
+	v, n := m.view.Load(), m.broker.shardsInPartition()
+	c := &claim{member: m, partition: shard / n, slice: shard % n, news: make(chan struct{}, 1), slots: map[int64]slot{}}
+	c.source.part = v.topic.part(c.partition)
+	opts, err := m.options(c.source.part, c.slice, m.prefetch(v, min(c.partition, len(v.parts)-1)))
+	if err == nil {
+		c.source.tap, err = openTap(ctx, m.client, opts)
+	}
+	if err != nil {
+		return classify(err)
+	}
+
+	info := broker.ClaimInfo{Topic: m.name, Partition: int32(shard)}
+	c.state = m.broker.stateOf(m.name, m.sub.Group, c.partition, c.slice)
+	switch err := c.state.load(ctx); {
+	case err == nil:
+		info.KeepsMarker, info.Marker = true, c.state.marker()
+		c.source.load(c.state.fields.Progress)
+	case errors.Is(classify(err), broker.ErrDenied):
+		m.sayOnce(slog.LevelWarn, "going on without crash quarantine and the saved progress within batches; create the topic, and grant consume on it",
+			slog.String("needs", c.state.topic.url()), slog.Any("error", err))
+		c.state = nil
+	default:
+		within(closeTimeout, c.source.Close)
+		return err
+	}
+	c.Claim = m.sink.Open(info, c)
+	m.sink.Rebalanced()
+	defer m.sink.Rebalanced()
+	return c.run(ctx)
+}
+
+func (c *claim) run(ctx context.Context) (err error) {
+	live, fail := context.WithCancelCause(context.WithoutCancel(ctx))
+	var pump sync.WaitGroup
+	defer pump.Wait()
+	defer fail(nil)
+	pump.Go(func() { fail(c.pump(live)) })
+	defer context.AfterFunc(ctx, c.Revoke)()
+
+	// The client's calls hang if they cross Close, and take no context. So one goroutine makes them all, and may outlast the claim.
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		fail(c.keep(live))
+		c.closeTaps()
+	}()
+	select {
+	case <-c.Ended():
+	case <-c.source.broken:
+		fail(errDisconnected)
+	case <-live.Done():
+	}
+	if err = context.Cause(live); err != nil && !errors.Is(err, errHandedBack) {
+		c.Lose(err)
+	}
+	select {
+	case <-closed:
+	case <-time.After(2 * closeTimeout):
+	}
+	if err == nil || errors.Is(err, errHandedBack) {
+		if err = context.Cause(live); errors.Is(err, errHandedBack) {
+			return nil
+		}
+		c.member.log.Warn("the broker did not confirm the last acknowledgements, so some finished messages will be repeated", "error", cmp.Or(err, context.DeadlineExceeded))
+	}
+	return err
+}
+
+func (c *claim) closeTaps() {
+	if c.retry.tap != nil {
+		c.retry.Close()
+	}
+	c.source.Close()
+}
+
+// room is how many more messages each feed may deliver. Replays have room of their own, or a full buffer would keep them out.
+func (c *claim) room() (source, retry int, retries <-chan pulsar.ConsumerMessage) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if source = min(c.credit.Want, c.credit.Max) - c.source.held; c.source.withheld >= maxWithheld {
+		source = 0
+	}
+	if c.retry.tap != nil && c.credit.Want > 0 {
+		if retry = max(1, c.credit.Max/8) - c.retry.held; retry > 0 {
+			retries = c.retry.Chan()
+		}
+	}
+	return source, retry, retries
+}
+
+func (c *claim) pump(ctx context.Context) (err error) {
+	var batch []broker.Message
+	idle := time.NewTicker(emptyPollTime)
+	defer idle.Stop()
+	for quiet := true; ; {
+		var sources <-chan pulsar.ConsumerMessage
+		room, retryRoom, retries := c.room()
+		if room > 0 {
+			sources = c.source.Chan()
+		}
+		select {
+		case first := <-sources:
+			batch, err = c.take(ctx, batch[:0], &c.source, first.Message, room)
+		case <-c.source.news:
+			batch, err = c.take(ctx, batch[:0], &c.source, nil, 0)
+		case first := <-retries:
+			batch, err = c.take(ctx, batch[:0], &c.retry, first.Message, retryRoom)
+		case <-idle.C:
+			if quiet && room > 0 {
+				c.member.sink.EmptyPoll()
+			}
+			quiet = true
+			continue
+		case <-c.news:
+			continue
+		case <-ctx.Done():
+			return nil
+		}
+		if quiet = false; err != nil {
+			return err
+		}
+		c.Deliver(batch)
+		clear(batch)
+	}
+}
+
+// take adds a message, unless that is nil, and what else is at hand, up to room. It fills the holes around them.
+func (c *claim) take(ctx context.Context, batch []broker.Message, f *feed, next incoming, room int) (_ []broker.Message, err error) {
+	for {
+		in := next
+		if h, found := f.next(next != nil); found {
+			if in, err = c.member.broker.rescue(ctx, f.part, h); err != nil {
+				return nil, err
+			}
+		} else if next = nil; in == nil {
+			return batch, nil
+		}
+		m, wanted, err := c.admit(f, in)
+		if err != nil {
+			return nil, err
+		} else if wanted {
+			batch = append(batch, m)
+		}
+		if next == nil && len(batch) < min(room, maxBatch) {
+			select {
+			case more := <-f.Chan():
+				next = more.Message
+			default:
+			}
+		}
+	}
+}
+
+func (c *claim) admit(f *feed, in incoming) (m broker.Message, wanted bool, err error) {
+	m = messageOf(c.member.name, int32(c.partition), in)
+	ours := f == &c.source || replayed.Restore(&m)
+	shared := c.member.broker.slices > 0 && c.member.sub.Ordered
+	if shared && len(m.Key) == 0 && c.member.broker.slices > 1 {
+		c.member.sayOnce(slog.LevelWarn, "a message has no key; with key_shared such messages are not kept in their partition's order")
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	continues := f.open
+	e, index, wanted := f.arrive(in.ID())
+	if e != continues {
+		e.key = keyOf(in)
+	} else if shared && e.key != keyOf(in) {
+		return m, false, spell.Final(fmt.Errorf("producer %q puts several keys into one batch, which the broker shares out as one, so key_shared cannot keep their order; "+
+			"drop key_shared from the URL, or have the producer batch by key", in.ProducerName()))
+	}
+	if wanted && !ours {
+		e.finish(index)
+	} else if wanted {
+		c.receipt++
+		m.Receipt, c.slots[c.receipt] = c.receipt, slot{f, e, index}
+		f.held++
+	}
+	return m, wanted && ours, nil
+}
+
+// Mark implements broker.Source.
+func (c *claim) Mark(ctx context.Context, marker []byte) {
+	for {
+		err := c.state.update(ctx, func(f *stateFields) { f.Marker = base64.RawStdEncoding.EncodeToString(marker) })
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		c.member.sayOnce(slog.LevelWarn, "cannot store the marker for crash quarantine; consuming goes on", slog.Any("error", err))
+		if errors.Is(err, broker.ErrDenied) || !pause.For(ctx, spell.MaxWait) {
+			return
+		}
+	}
+}
+
+// Settle implements broker.Source.
+func (c *claim) Settle(receipts []int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, receipt := range receipts {
+		s := c.slots[receipt]
+		delete(c.slots, receipt)
+		s.entry.finish(s.index)
+		s.feed.held--
+	}
+}
+
+// Credit implements broker.Source.
+func (c *claim) Credit(credit broker.Credit) {
+	c.mu.Lock()
+	c.credit = credit
+	c.mu.Unlock()
+	nudge(c.news)
+}
+
+func nudge(ch chan struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,203 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/spell"
+)
+
+// A shard is a partition, or with key_shared one of its slices: a fixed range of key hashes. The broker
+// lets one consumer have it. When another asks for it, the broker checks that the first still answers,
+// and closes its connection if not. So a frozen member is replaced within seconds, by the broker's own verdict.
+const (
+	hashRange = 1 << 16
+
+	// sliceField, in a consumer's metadata, also tells weir's from the others.
+	sliceField = "weir-slice"
+
+	// suspectAfter is how long a consumer acknowledges nothing before it is challenged.
+	suspectAfter = 3 * confirmInterval
+
+	// prefetchBytes is what the client may hold of a topic, by the sizes that the broker has seen.
+	prefetchBytes = 16 << 20
+)
+
+// A member is one topic of a subscription.
+type member struct {
+	broker  *Broker
+	client  *client
+	name    string
+	sub     *broker.Subscription
+	sink    broker.Sink
+	log     *slog.Logger
+	reached *atomic.Bool // a login has succeeded
+
+	// Only the dealer's look touches these.
+	awaited bool // the topic was made after the member began
+	pulses  map[int]pulse
+	expired map[int]int64
+
+	view atomic.Pointer[view]
+	said sync.Map
+}
+
+// A pulse is when a shard's consumer was last seen to have acknowledged.
+type pulse struct {
+	acked int64
+	seen  time.Time
+}
+
+// A view is what the last look showed.
+type view struct {
+	topic, retry   topic
+	parts, retries []stats
+}
+
+// Consume implements broker.Broker.
+func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
+	client, err := b.newClient()
+	if err != nil {
+		return named(err)
+	}
+	defer within(closeTimeout/4, client.Close)
+	group, ctx := errgroup.WithContext(ctx)
+	var reached atomic.Bool
+	for _, t := range sub.Topics {
+		m := &member{
+			broker: b, client: client, name: t.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", t.Name), reached: &reached,
+			pulses: map[int]pulse{}, expired: map[int]int64{},
+		}
+		dealer := &spell.Dealer{Sub: &sub, Sink: sink, Topic: t.Name, Look: m.look, Hold: m.hold}
+		group.Go(func() error { return ofTopic(t.Name, dealer.Run(ctx)) })
+	}
+	return group.Wait()
+}
+
+func (m *member) sayOnce(level slog.Level, text string, args ...slog.Attr) {
+	if _, said := m.said.LoadOrStore(text, true); !said {
+		m.log.LogAttrs(context.Background(), level, text, args...)
+	}
+}
+
+func (b *Broker) shardsInPartition() int { return max(1, b.slices) }
+
+func (m *member) look(ctx context.Context, _ *spell.Hand) (free []bool, err error) {
+	v := new(view)
+	v.topic, v.parts, err = m.broker.statsOf(ctx, m.name, "subscriptionBacklogSize=true")
+	if misconfigured(err) != nil && !m.reached.Load() {
+		return nil, spell.Final(err)
+	} else if m.awaited = m.awaited || errors.Is(err, broker.ErrNoDestination); err != nil {
+		return nil, err
+	}
+	m.reached.Store(true)
+	if v.retry, v.retries, err = m.broker.statsOf(ctx, retryTopic(m.name, m.sub.Group), ""); err != nil {
+		v.retries = nil
+	}
+	m.view.Store(v)
+
+	for i, part := range v.parts {
+		s := part.Subscriptions[m.sub.Group]
+		if s == nil {
+			if err := m.begin(ctx, v, i); err != nil {
+				return nil, err
+			}
+			s = new(subscriptionStats)
+		}
+		if before, known := m.expired[i]; known && s.TotalMsgExpired > before && slices.ContainsFunc(s.Consumers, m.isFirstOf) {
+			m.sink.Missed(m.name, int32(i), s.TotalMsgExpired-before)
+		}
+		m.expired[i] = s.TotalMsgExpired
+		for slice := range m.broker.shardsInPartition() {
+			free = append(free, m.isFree(len(free), slice, s.Consumers))
+		}
+	}
+	return free, nil
+}
+
+func (m *member) isFirstOf(c consumerStats) bool {
+	return c.ConsumerName == m.consumerName(0)
+}
+
+func (m *member) consumerName(slice int) string { return fmt.Sprint(m.sub.Member, "#", slice) }
+
+func (m *member) isFree(shard, slice int, consumers []consumerStats) bool {
+	i := slices.IndexFunc(consumers, func(c consumerStats) bool { return c.Metadata[sliceField] == strconv.Itoa(slice) })
+	if i < 0 {
+		foreign := slices.ContainsFunc(consumers, func(c consumerStats) bool { return c.Metadata[sliceField] == "" })
+		if foreign {
+			m.sayOnce(slog.LevelInfo, "standing by: another program consumes this subscription")
+		}
+		return !foreign
+	}
+	if acked := consumers[i].LastAckedTimestamp; m.pulses[shard].acked != acked || m.pulses[shard].seen.IsZero() {
+		m.pulses[shard] = pulse{acked, time.Now()}
+	}
+	return time.Since(m.pulses[shard].seen) > suspectAfter
+}
+
+// begin gives a partition the subscription. The broker does that itself for one that is added later.
+func (m *member) begin(ctx context.Context, v *view, i int) error {
+	part, start := v.topic.part(i), m.sub.Start
+	opts := pulsar.ConsumerOptions{Topic: part.url(), SubscriptionName: m.sub.Group, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: 1}
+	switch {
+	case start.From == broker.FromNone:
+		return spell.Final(fmt.Errorf("group %q has no position on it, and the start is none", m.sub.Group))
+	case m.awaited:
+	case start.From == broker.FromLatest:
+		opts.SubscriptionInitialPosition = pulsar.SubscriptionPositionLatest
+	case start.From == broker.FromTime:
+		log, err := get[internalStats](ctx, m.broker, part.path("/internalStats"))
+		if err != nil {
+			return err
+		}
+		offset, err := m.broker.locate(ctx, part, &log, start.Time)
+		if err != nil {
+			return err
+		}
+		return m.broker.subscribeAt(ctx, part, m.sub.Group, positionOf(offset))
+	}
+	// The admin API would begin at the end and then move back, which another member could see.
+	t, err := openTap(ctx, m.client, opts)
+	if err == nil {
+		within(closeTimeout, t.Close)
+	} else if errors.Is(err, spell.ErrTaken) {
+		return nil
+	}
+	return classify(err)
+}
+
+// options are for a shard of the topic, or of its retry topic, whose keys have the same hashes.
+func (m *member) options(part topic, slice, prefetch int) (opts pulsar.ConsumerOptions, err error) {
+	opts = pulsar.ConsumerOptions{
+		Topic: part.url(), SubscriptionName: m.sub.Group, Name: m.consumerName(slice), Properties: map[string]string{sliceField: strconv.Itoa(slice)},
+		SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: prefetch,
+	}
+	if n := m.broker.slices; n > 0 {
+		opts.Type = pulsar.KeyShared
+		opts.KeySharedPolicy, err = pulsar.NewKeySharedPolicySticky([]int{slice * hashRange / n, (slice+1)*hashRange/n - 1})
+	}
+	return opts, err
+}
+
+// prefetch is in messages, which is all that the client can limit.
+func (m *member) prefetch(v *view, partition int) int {
+	size, part := int64(16<<10), v.parts[partition]
+	if s := part.Subscriptions[m.sub.Group]; part.MsgInCounter > 0 {
+		size = part.BytesInCounter / part.MsgInCounter
+	} else if s != nil && s.MsgBacklog > 0 {
+		size = s.BacklogSize / s.MsgBacklog
+	}
+	return int(min(max(prefetchBytes/(max(1, size)*int64(len(v.parts)*m.broker.shardsInPartition())), 4), 1000))
+}

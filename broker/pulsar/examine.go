@@ -1,0 +1,121 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+type exam struct {
+	broker.Findings
+	broker *Broker
+	group  string
+}
+
+// Examine implements broker.Examiner.
+func (b *Broker) Examine(ctx context.Context, p broker.Patient) (broker.Findings, error) {
+	// Any answer about a topic shows that the login works.
+	probe := b.resolve(feedTopic(p.Group, broker.Commands))
+	if _, err := b.find(ctx, probe.name); err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, broker.ErrDenied) {
+		return nil, named(err)
+	}
+	if err := b.reachService(ctx); err != nil {
+		return nil, named(err)
+	}
+	e := &exam{broker: b, group: p.Group}
+	e.Add(broker.CheckConnection, broker.OK, fmt.Sprintf("reached Pulsar at %s, and logged in to its admin API", b.service), "")
+	if p.Group == "" {
+		return e.Findings, nil
+	}
+	for _, t := range p.Topics {
+		e.topic(ctx, t)
+	}
+	e.needs(ctx, probe.name, broker.Warning, "heartbeats and commands")
+	e.Pass(broker.CheckPermissions, "this user may see the topics that a member needs")
+	return e.Findings, nil
+}
+
+// needs reports whether the topic exists and can be seen.
+func (e *exam) needs(ctx context.Context, name string, level broker.Level, purpose string) (topic, []stats, bool) {
+	t, parts, err := e.broker.statsOf(ctx, name, "getEarliestTimeInBacklog=true")
+	if errors.Is(err, broker.ErrDenied) {
+		e.Add(broker.CheckPermissions, level, fmt.Sprintf("this user has no right on topic %q, which is needed for %s", name, purpose), "grant produce and consume on its namespace")
+	} else if err != nil && (purpose == consuming || !errors.Is(err, broker.ErrNoDestination)) {
+		e.Add(broker.CheckConnection, broker.Problem, ofTopic(name, err).Error(), "check the name, or create the topic")
+	}
+	return t, parts, err == nil
+}
+
+const consuming = "consuming"
+
+func (e *exam) topic(ctx context.Context, of broker.Topic) {
+	t, parts, ok := e.needs(ctx, of.Name, broker.Problem, consuming)
+	if !ok {
+		return
+	}
+	var age time.Duration
+	for i, part := range parts {
+		if s := part.Subscriptions[e.group]; s == nil {
+			e.Add(broker.CheckRetention, broker.Warning, fmt.Sprintf("group %q has no subscription on %q yet, so Pulsar keeps no message for it", e.group, t.part(i).name),
+				"start a member, or give the namespace a retention")
+			break
+		} else if s.MsgBacklog > 0 && s.EarliestMsgPublishTimeInBacklog > 0 {
+			age = max(age, time.Since(time.UnixMilli(s.EarliestMsgPublishTimeInBacklog)))
+		}
+	}
+	if ttl, known := e.limits(ctx, broker.CheckRetention, t); known && ttl > 0 {
+		level := broker.Warning
+		if age > ttl/2 {
+			level = broker.Problem
+		}
+		e.Add(broker.CheckRetention, level, fmt.Sprintf("topic %q drops a message that has waited %v, and the oldest has waited %v", of.Name, ttl, age.Round(time.Second)), "remove or raise its message TTL")
+	}
+	e.Pass(broker.CheckRetention, "the broker keeps each message until the group has finished it")
+
+	letters, _, ok := e.needs(ctx, of.DeadLetter, broker.Problem, "storing dead letters")
+	if !ok {
+		e.Add(broker.CheckDeadLetters, broker.Unknown, fmt.Sprintf("topic %q does not exist yet, or cannot be seen", of.DeadLetter), "a member creates it at its start, if this user may")
+	} else if ttl, _ := e.limits(ctx, broker.CheckDeadLetters, letters); ttl > 0 {
+		e.Add(broker.CheckDeadLetters, broker.Problem, fmt.Sprintf("topic %q drops a dead letter after %v", of.DeadLetter, ttl), "pulsar-admin topicPolicies set-message-ttl -t 0 "+letters.url())
+	}
+	e.Pass(broker.CheckDeadLetters, "dead letters do not expire")
+	e.needs(ctx, stateTopic(of.Name, e.group), broker.Warning, "crash quarantine")
+}
+
+// limits returns the topic's message TTL, and reports a quota that drops messages.
+func (e *exam) limits(ctx context.Context, check broker.Check, t topic) (ttl time.Duration, known bool) {
+	seconds, err := get[int64](ctx, e.broker, t.path("/messageTTL?applied=true"))
+	if err != nil {
+		e.Add(check, broker.Unknown, fmt.Sprintf("the policies of %q cannot be read: %v", t.name, err), "run this as an administrator of the tenant")
+		return 0, false
+	}
+	type quota struct {
+		LimitSize, LimitTime int64
+		Policy               string
+	}
+	quotas, _ := get[map[string]quota](ctx, e.broker, t.path("/backlogQuotaMap?applied=true")) // it needs the same right
+	for _, q := range quotas {
+		if q.Policy == "consumer_backlog_eviction" && max(q.LimitSize, q.LimitTime) > 0 {
+			e.Add(check, broker.Warning, fmt.Sprintf("topic %q drops its oldest messages beyond a backlog quota", t.name), "give the quota the policy producer_request_hold")
+		}
+	}
+	return time.Duration(seconds) * time.Second, true
+}
+
+// reachService stops short of a request, which could create a topic.
+func (b *Broker) reachService(ctx context.Context) (err error) {
+	_, hosts, _ := strings.Cut(b.service, "://")
+	for host := range strings.SplitSeq(hosts, ",") {
+		var conn net.Conn
+		if conn, err = brokerurl.Dial(ctx, new(net.Dialer).DialContext, host, b.tls); err == nil {
+			return conn.Close()
+		}
+	}
+	return fmt.Errorf("cannot reach the broker: %w", err)
+}

@@ -1,0 +1,136 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// An offset is a ledger's id, followed by nine digits of an entry's.
+const entriesInLedger = 1_000_000_000
+
+// A position is an entry, as the admin API spells it.
+type position struct {
+	Ledger int64 `json:"ledgerId"`
+	Entry  int64 `json:"entryId"`
+}
+
+var earliest = position{-1, -1}
+
+func (p position) offset() int64 { return p.Ledger*entriesInLedger + p.Entry }
+
+func positionOf(offset int64) position {
+	return position{offset / entriesInLedger, offset % entriesInLedger}
+}
+
+var positionText = regexp.MustCompile(`(\d+):(-?\d+)`)
+
+// positionsIn reads each LEDGER:ENTRY of a text.
+func positionsIn(text string) (all []position) {
+	for _, match := range positionText.FindAllStringSubmatch(text, -1) {
+		ledger, _ := strconv.ParseInt(match[1], 10, 64) // the pattern has seen to that
+		entry, _ := strconv.ParseInt(match[2], 10, 64)
+		all = append(all, position{ledger, entry})
+	}
+	return all
+}
+
+type internalStats struct {
+	EntriesAddedCounter int64
+	LastConfirmedEntry  string
+	Ledgers             []struct{ LedgerID, Entries int64 }
+	Cursors             map[string]struct{ MarkDeletePosition, IndividuallyDeletedMessages string }
+}
+
+// spans are the offsets that have an entry.
+func (s *internalStats) spans() (spans []broker.Span) {
+	last := append(positionsIn(s.LastConfirmedEntry), earliest)[0]
+	for _, l := range s.Ledgers {
+		if l.LedgerID == last.Ledger { // an open ledger has no count yet
+			l.Entries = last.Entry + 1
+		}
+		if first := l.LedgerID * entriesInLedger; l.Entries > 0 {
+			spans = append(spans, broker.Span{From: first, To: first + l.Entries})
+		}
+	}
+	if len(spans) == 0 && len(s.Ledgers) > 0 {
+		first := s.Ledgers[len(s.Ledgers)-1].LedgerID * entriesInLedger
+		return []broker.Span{{From: first, To: first}}
+	}
+	return spans
+}
+
+// maxListed is more unfinished messages than a member holds.
+const maxListed = 200_000
+
+// part describes the log, and how far a subscription has come in it.
+func (s *internalStats) part(subscription string) broker.Part {
+	p, spans := broker.Part{Position: -1, Through: -1, Added: s.EntriesAddedCounter}, s.spans()
+	for i, span := range spans {
+		if i == 0 {
+			p.Start = span.From
+		} else {
+			p.Gaps = append(p.Gaps, broker.Span{From: p.End, To: span.From})
+		}
+		p.End = span.To
+	}
+	cursor := s.Cursors[url.QueryEscape(subscription)]
+	mark := positionsIn(cursor.MarkDeletePosition)
+	if len(mark) == 0 {
+		return p
+	}
+	p.Position = firstFrom(spans, mark[0].offset()+1, p.End)
+	p.Through = p.Position
+	// Each acknowledged range is (FROM..TO].
+	for ends := range slices.Chunk(positionsIn(cursor.IndividuallyDeletedMessages), 2) {
+		for at := firstFrom(spans, p.Through, p.End); at <= ends[0].offset() && at < p.End; at = firstFrom(spans, at+1, p.End) {
+			if p.Unfinished = append(p.Unfinished, at); len(p.Unfinished) > maxListed {
+				p.Through = at + 1
+				return p
+			}
+		}
+		p.Through = max(p.Through, ends[len(ends)-1].offset()+1)
+	}
+	return p
+}
+
+// firstFrom returns the first offset from this one on that has an entry, or else end.
+func firstFrom(spans []broker.Span, offset, end int64) int64 {
+	for _, s := range spans {
+		if offset < s.To {
+			return max(offset, s.From)
+		}
+	}
+	return end
+}
+
+// locate returns the first entry that was published at or after a time, or else the end.
+func (b *Broker) locate(ctx context.Context, part topic, log *internalStats, t time.Time) (int64, error) {
+	end := log.part("").End
+	at, err := get[position](ctx, b, part.path(fmt.Sprint("/messageid/", t.UnixMilli())))
+	if errors.Is(err, broker.ErrNoDestination) { // it has no message
+		return end, nil
+	}
+	return firstFrom(log.spans(), at.offset(), end), err
+}
+
+// Locate implements broker.Seeker.
+func (b *Broker) Locate(ctx context.Context, name string, at time.Time) (map[int32]int64, error) {
+	t, err := b.find(ctx, name)
+	if err != nil {
+		return nil, ofTopic(name, err)
+	}
+	logs, err := ofParts[internalStats](ctx, b, t, "internalStats", "")
+	offsets := map[int32]int64{}
+	for i := 0; err == nil && i < len(logs); i++ {
+		offsets[int32(i)], err = b.locate(ctx, t.part(i), &logs[i], at)
+	}
+	return offsets, ofTopic(name, err)
+}

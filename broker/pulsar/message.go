@@ -1,0 +1,77 @@
+package pulsar
+
+import (
+	"cmp"
+	"encoding/hex"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/flat"
+)
+
+// A message that has an ordering key has that for its Key, and both keys among its properties.
+const (
+	partitionKey = "key"
+	orderingKey  = "ordering-key"
+)
+
+func offsetOf(id pulsar.MessageID) int64 { return position{id.LedgerID(), id.EntryID()}.offset() }
+
+// An incoming is what weir reads of a pulsar.Message.
+type incoming interface {
+	ID() pulsar.MessageID
+	Key() string
+	OrderingKey() string
+	Payload() []byte
+	Properties() map[string]string
+	PublishTime() time.Time
+	EventTime() time.Time
+	ProducerName() string
+	GetReplicatedFrom() string
+	SchemaVersion() []byte
+}
+
+func keyOf(in incoming) string { return cmp.Or(in.OrderingKey(), in.Key()) }
+
+func messageOf(topic string, partition int32, in incoming) broker.Message {
+	id, published := in.ID(), in.PublishTime()
+	m := broker.Message{Topic: topic, Partition: partition, Offset: offsetOf(id), Value: in.Payload(), Time: published}
+	// A cluster never uses a ledger's id twice, but a new cluster starts again.
+	text := strconv.AppendInt(make([]byte, 0, 48), id.LedgerID(), 10)
+	text = strconv.AppendInt(append(text, ':'), id.EntryID(), 10)
+	text = strconv.AppendInt(append(text, ':'), int64(max(0, id.BatchIdx())), 10)
+	m.ID = string(strconv.AppendInt(append(text, '@'), published.UnixMilli(), 10))
+	if key := keyOf(in); key != "" {
+		m.Key = []byte(key)
+	}
+	if event := in.EventTime(); event.UnixMilli() > 0 {
+		m.Time = event
+	}
+	add := func(name, value string) {
+		if value != "" {
+			m.Properties = append(m.Properties, broker.Header{Name: name, Value: []byte(value)})
+		}
+	}
+	if add(orderingKey, in.OrderingKey()); in.OrderingKey() != "" {
+		add(partitionKey, in.Key())
+	}
+	add("producer", in.ProducerName())
+	add("replicated-from", in.GetReplicatedFrom())
+	add("schema-version", hex.EncodeToString(in.SchemaVersion()))
+	flat.Unpack(&m, in.Properties())
+	return m
+}
+
+func outgoing(m *broker.Message, key []byte, stamp time.Time, more ...broker.Header) *pulsar.ProducerMessage {
+	out := &pulsar.ProducerMessage{Payload: m.Value, Key: string(key), EventTime: stamp, Properties: map[string]string{}}
+	if ordering, ok := m.Property(orderingKey); ok {
+		own, _ := m.Property(partitionKey)
+		out.OrderingKey, out.Key = string(ordering), string(own)
+	}
+	flat.Pack(out.Properties, slices.Concat(m.Headers, more), m.Properties, func(broker.Header) bool { return true })
+	return out
+}

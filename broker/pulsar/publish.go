@@ -1,0 +1,154 @@
+package pulsar
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+
+	"github.com/weir/weir/broker"
+)
+
+const (
+	// producerLife is short, since a producer that connects again would create a topic that has been deleted.
+	producerLife = 3 * time.Second
+
+	publishWindow = 500
+)
+
+// producers keep one for each topic that has just been published to.
+type producers struct {
+	mu     sync.Mutex
+	client *client
+	open   map[string]*producer
+}
+
+type producer struct {
+	pulsar.Producer
+	users int
+	idle  *time.Timer
+}
+
+func (p *producers) connect(b *Broker) (_ *client, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.client == nil {
+		p.client, err = b.newClient()
+	}
+	return p.client, err
+}
+
+// newProducer sends each message by itself, so that it can be counted, acknowledged and shared out by its key.
+func newProducer(ctx context.Context, client pulsar.Client, t topic, timeout time.Duration) (pulsar.Producer, error) {
+	return await(ctx, func() (pulsar.Producer, error) {
+		return client.CreateProducer(pulsar.ProducerOptions{
+			Topic: t.url(), DisableBatching: true, EnableChunking: true, SendTimeout: timeout, MaxPendingMessages: 2 * publishWindow,
+		})
+	})
+}
+
+func (p *producers) use(ctx context.Context, b *Broker, t topic, fn func(*producer) error) error {
+	p.mu.Lock()
+	one := p.open[t.name]
+	if one != nil {
+		one.users++
+	}
+	p.mu.Unlock()
+	if one == nil {
+		client, err := p.connect(b)
+		if err != nil {
+			return err
+		}
+		one = &producer{users: 1}
+		if one.Producer, err = newProducer(ctx, client, t, 3*requestTimeout); err != nil {
+			return err
+		}
+		p.mu.Lock()
+		p.open[t.name] = one
+		p.mu.Unlock()
+	}
+	defer p.release(t, one)
+	return fn(one)
+}
+
+func (p *producers) release(t topic, one *producer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if one.users--; one.idle != nil {
+		one.idle.Reset(producerLife)
+		return
+	}
+	one.idle = time.AfterFunc(producerLife, func() {
+		p.mu.Lock()
+		unused := one.users == 0
+		if unused && p.open[t.name] == one {
+			delete(p.open, t.name)
+		}
+		if p.mu.Unlock(); unused {
+			one.Close()
+		}
+	})
+}
+
+func (p *producers) close() {
+	p.mu.Lock()
+	client := p.client
+	p.client, p.open = nil, map[string]*producer{}
+	p.mu.Unlock()
+	if client != nil {
+		within(closeTimeout/4, client.Close)
+	}
+}
+
+// send returns how many of the first messages are confirmed.
+func (p *producer) send(ctx context.Context, msgs []*pulsar.ProducerMessage) (confirmed int, err error) {
+	for window := range slices.Chunk(msgs, publishWindow) {
+		results := make([]chan error, len(window))
+		for i, m := range window {
+			results[i] = make(chan error, 1)
+			p.SendAsync(ctx, m, func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) { results[i] <- err })
+		}
+		for _, result := range results {
+			select {
+			case err = <-result:
+			case <-ctx.Done():
+				err = ctx.Err()
+			}
+			if err != nil {
+				return confirmed, err
+			}
+			confirmed++
+		}
+	}
+	return confirmed, nil
+}
+
+// Publish implements broker.Broker.
+func (b *Broker) Publish(ctx context.Context, name string, msgs []broker.Message) error {
+	t, err := b.find(ctx, name)
+	if err != nil || len(msgs) == 0 {
+		return ofTopic(name, err)
+	}
+	// The broker would confirm a dead letter that no subscription waits for, and then drop it.
+	if _, isLetter := msgs[0].Header(broker.HeaderReason); isLetter {
+		if err := b.subscribeAt(ctx, t, letterKeeper, earliest); err != nil {
+			return ofTopic(name, err)
+		}
+	}
+	out := make([]*pulsar.ProducerMessage, len(msgs))
+	for i := range msgs {
+		out[i] = outgoing(&msgs[i], msgs[i].Key, msgs[i].Time)
+	}
+	_, err = b.publish(ctx, t, out)
+	return ofTopic(name, err)
+}
+
+func (b *Broker) publish(ctx context.Context, t topic, msgs []*pulsar.ProducerMessage) (confirmed int, err error) {
+	err = b.producers.use(ctx, b, t, func(p *producer) (err error) {
+		confirmed, err = p.send(ctx, msgs)
+		return err
+	})
+	return confirmed, err
+}

@@ -1,0 +1,240 @@
+// Package pulsar is weir's driver for Apache Pulsar, on its Go client and its admin API.
+//
+// A group is a subscription. Each partition has one consumer, which keeps key order whatever
+// the producers put into a batch. With key_shared, members share a partition by ranges of keys.
+package pulsar
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/pulsar-client-go/pulsar/log"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	closeTimeout   = 2 * time.Second
+
+	// livenessTimeout is the default of the broker's connectionLivenessCheckTimeoutMillis: for how
+	// long a consumer that another wants to replace may fail to answer.
+	livenessTimeout = 5 * time.Second
+
+	maxSlices = 64
+)
+
+// A Broker is a Pulsar cluster.
+type Broker struct {
+	service   string
+	admins    []string
+	namespace string
+	tls       *tls.Config
+	token     func() (string, error) // nil without one
+	slices    int                    // of each partition; zero unless the URL has key_shared
+
+	http      *http.Client
+	producers producers
+}
+
+// Open checks a URL and returns its Broker, without connecting.
+//
+//	pulsar[+ssl]://[token:JWT@]HOST[:PORT][,HOST[:PORT]...][/TENANT/NAMESPACE][?PARAMS]
+//
+// The parameters are admin (the URL of the admin API), tokenfile, key_shared (a number of
+// key ranges), cacertfile, certfile, keyfile and server_name_indication.
+func Open(url string) (*Broker, error) {
+	b, err := open(url)
+	return b, named(err)
+}
+
+func open(raw string) (*Broker, error) {
+	u, err := brokerurl.Parse(raw, map[string]int{"pulsar": 6650, "pulsar+ssl": 6651}, append([]string{"admin", "tokenfile", "key_shared"}, brokerurl.TLSParams...))
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{service: u.Scheme + "://" + strings.Join(u.Hosts, ","), namespace: cmp.Or(strings.TrimSuffix(u.Path, "/"), "public/default")}
+	if strings.Count(b.namespace, "/") != 1 || checkName(b.namespace+"/x") != nil {
+		return nil, errors.New("the URL's path is TENANT/NAMESPACE; name the topic apart from it")
+	}
+	if u.Params.Has("key_shared") {
+		if b.slices, err = strconv.Atoi(u.Params.Get("key_shared")); err != nil || b.slices < 1 || b.slices > maxSlices {
+			return nil, fmt.Errorf("the URL's key_shared is %q; give how many members may share a partition, from 1 to %d", u.Params.Get("key_shared"), maxSlices)
+		}
+	}
+	var tlsErr, tokenErr, adminErr error
+	b.tls, tlsErr = u.SchemeTLS("pulsar+ssl")
+	b.token, tokenErr = tokenOf(u)
+	b.admins, adminErr = adminsOf(u)
+	if err := errors.Join(tlsErr, tokenErr, adminErr); err != nil {
+		return nil, err
+	}
+	b.http = b.newHTTPClient()
+	b.producers.open = map[string]*producer{}
+	return b, nil
+}
+
+func tokenOf(u *brokerurl.URL) (func() (string, error), error) {
+	token, _ := u.User.Password()
+	switch file := u.Params.Get("tokenfile"); {
+	case u.User != nil && (file != "" || u.User.Username() != "token" || token == ""):
+		return nil, errors.New("give a token either as token:JWT@ before the host, or in a tokenfile")
+	case u.User != nil:
+		return func() (string, error) { return token, nil }, nil
+	case file == "":
+		return nil, nil
+	default:
+		read := func() (string, error) {
+			text, err := os.ReadFile(file)
+			if err != nil {
+				return "", fmt.Errorf("the URL's tokenfile: %w", err)
+			}
+			return strings.Trim(string(text), "\uFEFF \t\r\n"), nil
+		}
+		_, err := read()
+		return read, err
+	}
+}
+
+func adminsOf(u *brokerurl.URL) (admins []string, err error) {
+	scheme, port := "http", "8080"
+	if u.Scheme == "pulsar+ssl" {
+		scheme, port = "https", "8443"
+	}
+	if u.Params.Has("admin") {
+		given, err := url.Parse(u.Params.Get("admin"))
+		if err != nil || given.Hostname() == "" || given.User != nil || given.Scheme != scheme && given.Scheme != "https" {
+			return nil, fmt.Errorf("the URL's admin must be %s://HOST:PORT", scheme)
+		}
+		return []string{given.Scheme + "://" + given.Host + strings.TrimSuffix(given.EscapedPath(), "/")}, nil
+	}
+	for _, address := range u.Hosts {
+		host, _, _ := net.SplitHostPort(address)
+		admins = append(admins, scheme+"://"+net.JoinHostPort(host, port))
+	}
+	return admins, nil
+}
+
+// Traits implements broker.Broker.
+func (b *Broker) Traits() broker.Traits {
+	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Refuse: b.refuse}
+}
+
+func (b *Broker) refuse(sub *broker.Subscription) error {
+	switch {
+	case b.slices > 0 && sub.Ordered && !sub.ByKey:
+		return errors.New("key_shared orders only by Pulsar's own key; drop it from the URL to use --key or --order partition")
+	case sub.SessionTimeout > 0 && sub.SessionTimeout < livenessTimeout:
+		return fmt.Errorf("a Pulsar broker waits %v for a silent member, so the session timeout cannot be shorter", livenessTimeout)
+	}
+	return nil
+}
+
+// newClient does no I/O.
+func (b *Broker) newClient() (c *client, err error) {
+	c = new(client)
+	opts := pulsar.ClientOptions{
+		URL: b.service, TLSConfig: b.tls, ConnectionTimeout: brokerurl.DialTimeout, OperationTimeout: requestTimeout, KeepAliveInterval: requestTimeout / 2,
+		Logger: log.NewLoggerWithSlog(slog.New(ear{client: c})), MetricsRegisterer: prometheus.NewRegistry(), MetricsCardinality: pulsar.MetricsCardinalityNone,
+	}
+	if b.token != nil {
+		opts.Authentication = pulsar.NewAuthenticationTokenFromSupplier(b.token)
+	} else if b.tls != nil && len(b.tls.Certificates) > 0 {
+		opts.Authentication = pulsar.NewAuthenticationFromTLSCertSupplier(func() (*tls.Certificate, error) { return &b.tls.Certificates[0], nil })
+	}
+	c.Client, err = pulsar.NewClient(opts)
+	return c, err
+}
+
+// await makes a call of the client's, which takes no context, end with ctx. What comes too late is closed.
+func await[T interface{ Close() }](ctx context.Context, open func() (T, error)) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	done := make(chan result)
+	go func() {
+		value, err := open()
+		select {
+		case done <- result{value, err}:
+		case <-ctx.Done():
+			if err == nil {
+				value.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-done:
+		return r.value, r.err
+	case <-ctx.Done():
+		return *new(T), ctx.Err()
+	}
+}
+
+// within waits for fn for a time. A call of the client's that runs on ends by its own timeout.
+func within(limit time.Duration, fn func()) (finished bool) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		fn()
+	}()
+	select {
+	case <-done:
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
+
+// Close implements broker.Broker.
+func (b *Broker) Close() error {
+	b.producers.close()
+	b.http.CloseIdleConnections()
+	return nil
+}
+
+var errLogin = errors.New("check the URL's token or certificate")
+
+// misconfigured adds the fix to an error that only other settings can cure, and returns nil for any other.
+func misconfigured(err error) error {
+	if errors.Is(err, errLogin) {
+		return err
+	}
+	return brokerurl.ExplainTLS(err)
+}
+
+// classify goes by the text, since the client gives the broker's errors no type.
+func classify(err error) error {
+	if err != nil && !errors.Is(err, broker.ErrDenied) && strings.Contains(err.Error(), "AuthorizationError") {
+		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
+	}
+	return err
+}
+
+func named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("pulsar: %w", classify(cmp.Or(misconfigured(err), err)))
+}
+
+func ofTopic(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return named(fmt.Errorf("topic %q: %w", name, err))
+}

@@ -1,0 +1,73 @@
+package pulsar
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+
+	"github.com/weir/weir/broker"
+)
+
+// A state is a claim's marker and saved progress. They are the properties of a subscription
+// to a topic that has no messages, so they never expire. docs/formats.md describes them.
+type state struct {
+	broker *Broker
+	topic  topic
+	name   string
+
+	mu     sync.Mutex // is held while they are stored
+	fields stateFields
+}
+
+type stateFields struct {
+	Marker   string `json:"marker,omitempty"`
+	Progress string `json:"progress,omitempty"`
+}
+
+func (b *Broker) stateOf(topic, group string, partition, slice int) *state {
+	name := fmt.Sprint("partition.", partition)
+	if b.slices > 0 {
+		name = fmt.Sprintf("%s.slice.%d.of.%d", name, slice, b.slices)
+	}
+	return &state{broker: b, topic: b.resolve(stateTopic(topic, group)), name: name}
+}
+
+func (s *state) load(ctx context.Context) (err error) {
+	s.fields, err = get[stateFields](ctx, s.broker, s.topic.subscription(s.name, "/properties"))
+	if errors.Is(err, broker.ErrNoDestination) {
+		return s.create(ctx)
+	}
+	return err
+}
+
+func (s *state) create(ctx context.Context) error {
+	t, err := s.broker.ensure(ctx, s.topic.name, 0, "")
+	if err != nil {
+		return err
+	}
+	return s.broker.subscribeAt(ctx, t, s.name, earliest)
+}
+
+func (s *state) marker() []byte {
+	marker, _ := base64.RawStdEncoding.DecodeString(s.fields.Marker) // one that is damaged counts as none
+	if len(marker) == 0 {
+		return nil
+	}
+	return marker
+}
+
+func (s *state) update(ctx context.Context, change func(*stateFields)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.fields)
+	err := send(ctx, s.broker, http.MethodPut, s.topic.subscription(s.name, "/properties"), s.fields)
+	if errors.Is(err, broker.ErrNoDestination) {
+		if err = s.create(ctx); err == nil {
+			err = send(ctx, s.broker, http.MethodPut, s.topic.subscription(s.name, "/properties"), s.fields)
+		}
+	}
+	return err
+}

@@ -1,0 +1,73 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/pulsar-client-go/pulsar/backoff"
+
+	"github.com/weir/weir/internal/spell"
+)
+
+// A tap is a consumer that does not connect again, since the broker may have given its messages to another meanwhile.
+type tap struct {
+	pulsar.Consumer
+	listener
+	broken chan struct{}
+	forget func()
+}
+
+func (t *tap) Close() {
+	t.Consumer.Close()
+	t.forget()
+}
+
+var errDisconnected = errors.New("the broker closed the consumer, or the connection broke")
+
+// onBreak returns what the client calls when it has lost its connection, which it does not tell otherwise.
+func onBreak(broken chan struct{}) func() backoff.Policy {
+	tell := sync.OnceFunc(func() { close(broken) })
+	return func() backoff.Policy {
+		tell()
+		return backoff.NewDefaultBackoff()
+	}
+}
+
+func openTap(ctx context.Context, client *client, opts pulsar.ConsumerOptions) (t *tap, err error) {
+	t = &tap{broken: make(chan struct{}), listener: listener{news: make(chan struct{}, 1)}}
+	key := listenerKey{opts.Topic, opts.Name}
+	client.listeners.Store(key, &t.listener)
+	t.forget, opts.Interceptors = func() { client.listeners.CompareAndDelete(key, &t.listener) }, pulsar.ConsumerInterceptors{&t.listener}
+	opts.MaxReconnectToBroker, opts.BackOffPolicyFunc, opts.AckWithResponse = new(uint(0)), onBreak(t.broken), true
+	opts.MessageChannel = make(chan pulsar.ConsumerMessage, opts.ReceiverQueueSize/4)
+	t.Consumer, err = await(ctx, func() (pulsar.Consumer, error) { return client.Subscribe(opts) })
+	if err != nil && (strings.Contains(err.Error(), "ConsumerBusy") || strings.Contains(err.Error(), "ConsumerAssignError")) {
+		err = spell.ErrTaken
+	}
+	if err != nil {
+		t.forget()
+	}
+	return t, err
+}
+
+// acknowledge returns once the broker has confirmed it. With nothing to acknowledge, it shows that the consumer is still there.
+func (t *tap) acknowledge(ids []pulsar.MessageID) error {
+	if len(ids) == 0 {
+		ids = append(ids, pulsar.NewMessageID(-1, -1, -1, 0))
+	}
+	for chunk := range slices.Chunk(ids, 10_000) {
+		err := t.AckIDList(chunk)
+		if each, ok := errors.AsType[pulsar.AckError](err); ok {
+			for _, err := range each { // it would list every id
+				return err
+			}
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}

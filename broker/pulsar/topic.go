@@ -1,0 +1,204 @@
+package pulsar
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/broker"
+)
+
+const (
+	persistent   = "persistent://"
+	partitionTag = "-partition-"
+)
+
+var topicName = regexp.MustCompile(`^((persistent://)?[-=:.\w]+/[-=:.\w]+/)?[-=:.\w]{1,255}$`)
+
+func checkName(name string) error {
+	if !topicName.MatchString(name) || strings.Contains(name, partitionTag) || strings.Contains("/"+name+"/", "/../") || strings.Contains("/"+name+"/", "/./") {
+		return errors.New("a Pulsar topic is NAME or [persistent://]TENANT/NAMESPACE/NAME, of letters, digits and - = : . _, and not one partition")
+	}
+	return nil
+}
+
+// helperName starts with the user's names, so that it sorts beside them.
+func helperName(base, group, role string) string {
+	if name := base + group + "." + role; checkName(name) == nil && !strings.Contains(group, "/") {
+		return name
+	}
+	namespace := base[:strings.LastIndex(base, "/")+1]
+	return fmt.Sprintf("%s%.8x.%s", namespace, sha256.Sum256([]byte(base+group)), role)
+}
+
+func retryTopic(topic, group string) string { return helperName(topic+".", group, "retry") }
+func stateTopic(topic, group string) string { return helperName(topic+".", group, "weir.state") }
+
+// A topic is a topic or a partition, as TENANT/NAMESPACE/NAME.
+type topic struct {
+	name       string
+	partitions int // zero if it is not partitioned
+}
+
+func (b *Broker) resolve(name string) topic {
+	if name = strings.TrimPrefix(name, persistent); !strings.Contains(name, "/") {
+		name = b.namespace + "/" + name
+	}
+	return topic{name: name}
+}
+
+func (t topic) url() string { return persistent + t.name }
+
+func (t topic) path(rest string) string { return "persistent/" + t.name + rest }
+
+func (t topic) subscription(name, rest string) string {
+	return t.path("/subscription/" + url.PathEscape(name) + rest)
+}
+
+func (t topic) count() int { return max(1, t.partitions) }
+
+func (t topic) part(i int) topic {
+	if t.partitions == 0 {
+		return t
+	}
+	return topic{name: t.name + partitionTag + strconv.Itoa(i)}
+}
+
+// find returns broker.ErrNoDestination for a topic that does not exist, and never creates it.
+func (b *Broker) find(ctx context.Context, name string) (topic, error) {
+	t := b.resolve(name)
+	meta, err := get[struct{ Partitions int }](ctx, b, t.path("/partitions?checkAllowAutoCreation=false"))
+	t.partitions = meta.Partitions
+	return t, err
+}
+
+// ofParts returns one of the admin API's pages for each partition.
+func ofParts[T any](ctx context.Context, b *Broker, t topic, page, query string) ([]T, error) {
+	if t.partitions == 0 {
+		one, err := get[T](ctx, b, t.path("/"+page+"?"+query))
+		return []T{one}, err
+	}
+	all, err := get[struct{ Partitions map[string]T }](ctx, b, t.path("/partitioned-"+page+"?perPartition=true&"+query))
+	parts := make([]T, t.partitions)
+	for i := range parts {
+		var ok bool
+		if parts[i], ok = all.Partitions[t.part(i).url()]; !ok && err == nil {
+			err = fmt.Errorf("no broker answers for partition %d", i)
+		}
+	}
+	return parts, err
+}
+
+type stats struct {
+	MsgInCounter, BytesInCounter int64
+	Subscriptions                map[string]*subscriptionStats
+}
+
+// The counts are of entries, and a producer's batch is one.
+type subscriptionStats struct {
+	MsgBacklog, BacklogSize         int64
+	TotalMsgExpired                 int64
+	EarliestMsgPublishTimeInBacklog int64
+	Consumers                       []consumerStats
+}
+
+type consumerStats struct {
+	ConsumerName, Address string
+	LastAckedTimestamp    int64
+	Metadata              map[string]string
+}
+
+func (c *consumerStats) member() string {
+	return strings.TrimSuffix(c.ConsumerName, "#"+c.Metadata[sliceField])
+}
+
+func (b *Broker) statsOf(ctx context.Context, name, query string) (topic, []stats, error) {
+	t, err := b.find(ctx, name)
+	if err != nil {
+		return t, nil, err
+	}
+	parts, err := ofParts[stats](ctx, b, t, "stats", "excludePublishers=true&getPreciseBacklog=true&"+query)
+	return t, parts, err
+}
+
+// Subscriptions that nobody consumes, and that are there to keep a topic's messages.
+const (
+	letterKeeper = "weir-dlq"
+	noteKeeper   = "weir-keep"
+)
+
+// Ensure implements broker.Broker.
+func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
+	keeper := ""
+	if d.DeadLettersOf != "" {
+		keeper = letterKeeper
+	}
+	_, err := b.ensure(ctx, d.Name, d.Partitions, keeper)
+	return ofTopic(d.Name, err)
+}
+
+// ensure also gives the topic a subscription, unless keeper is empty. Pulsar drops what none waits for.
+func (b *Broker) ensure(ctx context.Context, name string, partitions int, keeper string) (topic, error) {
+	t, err := b.find(ctx, name)
+	missing := errors.Is(err, broker.ErrNoDestination)
+	if missing {
+		if err = unlessExists(b.create(ctx, t, partitions)); err == nil {
+			t, err = b.find(ctx, name)
+		}
+	}
+	if err != nil || keeper == "" {
+		return t, err
+	}
+	if missing {
+		_, _ = b.call(ctx, http.MethodPost, t.path("/messageTTL?messageTTL=0"), nil) // without the right to, weir doctor finds the namespace's
+	}
+	return t, b.subscribeAt(ctx, t, keeper, earliest)
+}
+
+func (b *Broker) create(ctx context.Context, t topic, partitions int) (err error) {
+	if partitions > 0 {
+		err = send(ctx, b, http.MethodPut, t.path("/partitions"), partitions)
+	} else {
+		_, err = b.call(ctx, http.MethodPut, t.path(""), nil)
+	}
+	if errors.Is(err, broker.ErrNoDestination) {
+		return fmt.Errorf("its namespace: %w", err)
+	}
+	if errors.Is(err, broker.ErrDenied) && partitions == 0 {
+		// Only an administrator may create one so, but most namespaces let a producer.
+		return b.producers.use(ctx, b, t, func(*producer) error { return nil })
+	}
+	return err
+}
+
+// subscribeAt leaves a subscription that exists as it is.
+func (b *Broker) subscribeAt(ctx context.Context, t topic, name string, at position) error {
+	return unlessExists(send(ctx, b, http.MethodPut, t.subscription(name, ""), at))
+}
+
+// Remove implements broker.Remover.
+func (b *Broker) Remove(ctx context.Context, name, group string) error {
+	names := []string{name, retryTopic(name, group), stateTopic(name, group)}
+	for _, feed := range []broker.Feed{broker.Heartbeats, broker.Summaries, broker.Commands} {
+		names = append(names, feedTopic(group, feed))
+	}
+	for _, name := range names {
+		t, err := b.find(ctx, name)
+		if rest := "?force=true"; err == nil {
+			if t.partitions > 0 {
+				rest = "/partitions" + rest
+			}
+			_, err = b.call(ctx, http.MethodDelete, t.path(rest), nil)
+		}
+		if err != nil && !errors.Is(err, broker.ErrNoDestination) {
+			return ofTopic(name, err)
+		}
+	}
+	return nil
+}

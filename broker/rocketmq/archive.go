@@ -1,0 +1,230 @@
+package rocketmq
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/marks"
+	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/replayed"
+)
+
+// Each broker has the marks of its own dead letters, by queue id, so they hold whichever others are up.
+func marksTopic(destination string) string { return helperName(destination, "weir-marks") }
+
+// A shelf is one queue of dead letters, as it was when it was opened.
+type shelf struct {
+	queue
+	span  broker.Span
+	marks marks.Set
+}
+
+func (c *client) openArchive(ctx context.Context, destination string) (shelves []shelf, err error) {
+	r, err := c.route(ctx, destination)
+	for i := 0; err == nil && i < len(r.readable); i++ {
+		s := shelf{queue: r.readable[i], marks: marks.Set{}}
+		if s.span, err = c.span(ctx, s.queue); err == nil && s.span.From < s.span.To {
+			err = c.readMarks(ctx, &s)
+		}
+		shelves = append(shelves, s)
+	}
+	return shelves, err
+}
+
+// readMarks passes over any that are older than the first letter, which may be of an earlier topic of that name.
+func (c *client) readMarks(ctx context.Context, s *shelf) error {
+	list := queue{node: s.node, topic: marksTopic(s.topic)}
+	stored, err := c.span(ctx, list)
+	if err != nil || stored.From == stored.To {
+		return err
+	}
+	first, err := c.recordAt(ctx, s.queue, toolGroup, s.span.From)
+	if err != nil {
+		return err
+	}
+	return c.scan(ctx, list, toolGroup, stored, func(r *record) error {
+		if first != nil && r.physical < first.physical {
+			return nil
+		}
+		return s.marks.Add("", r.body)
+	})
+}
+
+func (c *client) eachLetter(ctx context.Context, shelves []shelf, each func(*broker.Message) error) error {
+	for i, s := range shelves {
+		s.span.From = s.marks.FirstUnmarked(int32(s.id), s.span.From, s.span.To)
+		err := c.scan(ctx, s.queue, toolGroup, s.span, func(r *record) error {
+			if s.marks.Has(marks.Receipt(int32(s.id), r.offset)) {
+				return nil
+			}
+			m := messageOf(s.queue, int32(i), r)
+			m.Receipt = marks.Receipt(int32(i), r.offset)
+			return each(&m)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CountDeadLetters implements broker.Archivist.
+func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n int64, err error) {
+	shelves, err := b.tools.openArchive(ctx, destination)
+	for _, s := range shelves {
+		n += s.marks.Unmarked(int32(s.id), s.span.From, s.span.To)
+	}
+	return n, ofTopic(destination, err)
+}
+
+// ReadDeadLetters implements broker.Archivist.
+func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error {
+	shelves, err := b.tools.openArchive(ctx, destination)
+	if err == nil {
+		err = b.tools.eachLetter(ctx, shelves, each)
+	}
+	return ofTopic(destination, err)
+}
+
+// A hold has the lock on the list of marks at each broker. Its receipts have a place in shelves for their partition.
+type hold struct {
+	*client
+	name, holder string
+	lists        []queue
+	shelves      []shelf
+	sources      map[string]route // whose retry topic is ready
+	stop         func()
+}
+
+// TakeDeadLetters implements broker.Archivist.
+func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (broker.Hold, error) {
+	h := &hold{client: b.tools, name: destination, holder: rand.Text(), sources: map[string]route{}, stop: func() {}}
+	err := h.open(ctx)
+	if err == nil {
+		err = h.eachLetter(ctx, h.shelves, each)
+	}
+	if err != nil {
+		return nil, errors.Join(ofTopic(destination, err), h.Close())
+	}
+	return h, nil
+}
+
+func (h *hold) open(ctx context.Context) error {
+	r, err := h.route(ctx, h.name)
+	for i := 0; err == nil && i < len(r.nodes); i++ {
+		h.lists = append(h.lists, queue{node: r.nodes[i], topic: marksTopic(h.name)})
+		err = h.provide(ctx, r.nodes[i], marksTopic(h.name), 1, false)
+	}
+	if err = cmp.Or(err, h.relock(ctx)); err != nil {
+		return err
+	}
+	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var renewer sync.WaitGroup
+	renewer.Go(func() {
+		for pause.For(renewing, relockInterval) {
+			_ = h.relock(renewing) // each batch checks it too
+		}
+	})
+	h.stop = func() { stop(); renewer.Wait() }
+	h.shelves, err = h.openArchive(ctx, h.name)
+	h.shelves = slices.DeleteFunc(h.shelves, func(s shelf) bool { return !slices.Contains(r.nodes, s.node) })
+	return err
+}
+
+func (h *hold) relock(ctx context.Context) error {
+	for _, list := range h.lists {
+		if mine, err := h.lock(ctx, list, toolGroup, h.holder); err != nil || !mine {
+			return cmp.Or(err, errors.New("another replay or purge is under way, or was killed within the last minute; try again then"))
+		}
+	}
+	return nil
+}
+
+func (h *hold) mark(ctx context.Context, action marks.Action, receipts []int64) error {
+	byNode := map[node][]int64{}
+	for _, receipt := range receipts {
+		i, offset := marks.Place(receipt)
+		s := &h.shelves[i]
+		byNode[s.node] = append(byNode[s.node], marks.Receipt(int32(s.id), offset))
+	}
+	for n, receipts := range byNode {
+		list := queue{node: n, topic: marksTopic(h.name)}
+		offset, err := h.send(ctx, list, record{body: marks.Record("", action, receipts)})
+		if err == nil { // the broker shows it to readers a moment later
+			_, err = h.pull(ctx, list, pull{group: toolGroup, from: offset, count: 1, wait: longPoll})
+		}
+		if err != nil {
+			return ofTopic(list.topic, err)
+		}
+	}
+	return nil
+}
+
+// homeOf returns the queue that a message came from, or else the one for its key.
+func homeOf(m *broker.Message, source *route) (queue, error) {
+	from, _ := m.Property(queueProperty)
+	if i := slices.IndexFunc(source.readable, func(q queue) bool { return q.String() == string(from) }); i >= 0 && m.Partition >= 0 {
+		return source.readable[i], nil
+	} else if len(source.readable) == 0 {
+		return queue{}, fmt.Errorf("%w: it has no queue that may be read", broker.ErrDenied)
+	}
+	return queueOf(m.BrokerKey, source.readable), nil
+}
+
+func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (sent int, err error) {
+	source, ready := h.sources[topic]
+	if !ready {
+		if source, err = h.route(ctx, topic); err == nil {
+			err = h.mirror(ctx, &source, retryTopic(topic, group))
+		}
+		h.sources[topic] = source
+	}
+	if err = cmp.Or(err, h.relock(ctx)); err != nil {
+		return 0, ofTopic(topic, err)
+	}
+	var homes []queue
+	records, receipts := map[queue][]record{}, map[queue][]int64{}
+	for i := range msgs {
+		m := &msgs[i]
+		q, err := homeOf(m, &source)
+		one, tooLarge := recordOf(m, "", m.BrokerKey, time.Time{}, replayed.Headers(m)...)
+		if err = cmp.Or(err, tooLarge); err != nil {
+			return 0, ofTopic(topic, err)
+		} else if records[q] == nil {
+			homes = append(homes, q)
+		}
+		records[q], receipts[q] = append(records[q], one), append(receipts[q], m.Receipt)
+	}
+	for _, q := range homes {
+		n, failure := h.sendAll(ctx, q.in(retryTopic(topic, group)), records[q])
+		if err := h.mark(ctx, marks.Replayed, receipts[q][:n]); err != nil {
+			return sent, err
+		}
+		if sent += n; failure != nil {
+			return sent, ofTopic(retryTopic(topic, group), failure)
+		}
+	}
+	return sent, nil
+}
+
+func (h *hold) Purge(ctx context.Context, receipts []int64) error {
+	if err := h.relock(ctx); err != nil {
+		return ofTopic(h.name, err)
+	}
+	return h.mark(ctx, marks.Purged, receipts)
+}
+
+func (h *hold) Close() error {
+	h.stop()
+	for _, list := range h.lists {
+		h.letGo(list, toolGroup, h.holder)
+	}
+	return nil
+}

@@ -1,0 +1,248 @@
+package rocketmq
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/rocketmq/internal/remoting"
+	"github.com/weir/weir/internal/spell"
+)
+
+// surveyInterval is how often a member asks for a topic's route and its group's consumers.
+const surveyInterval = 2 * time.Second
+
+// A member is one topic of a subscription.
+type member struct {
+	*client
+	name    string
+	sub     *broker.Subscription
+	sink    broker.Sink
+	log     *slog.Logger
+	reached *atomic.Bool // a login has succeeded
+
+	// Only the dealer's look touches these.
+	route    route
+	surveyed time.Time
+	prepared []queue
+	awaited  bool // the topic was made after the member began
+	foreign  bool
+
+	mu     sync.Mutex
+	shards []*shard // all that it has known, so that a broker's absence changes no partition's number
+}
+
+type shard struct {
+	queue
+	sighting
+}
+
+// Consume implements broker.Broker.
+func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
+	c := b.newClient()
+	defer c.Close() // which also takes the member out of its group
+	sub.Logger.Warn("RocketMQ deletes dead letters as it does all messages, after the broker's fileReservedTime (72 hours by default); replay or export them before that")
+	group, ctx := errgroup.WithContext(ctx)
+	var reached atomic.Bool
+	for _, t := range sub.Topics {
+		m := &member{client: c, name: t.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", t.Name), reached: &reached}
+		dealer := &spell.Dealer{Sub: &sub, Sink: sink, Topic: t.Name, Look: m.look, Hold: m.hold}
+		group.Go(func() error { return ofTopic(t.Name, dealer.Run(ctx)) })
+	}
+	return group.Wait()
+}
+
+func (m *member) look(ctx context.Context, hand *spell.Hand) (free []bool, err error) {
+	if time.Since(m.surveyed) > surveyInterval {
+		if err := m.survey(ctx, hand); misconfigured(err) != nil && !m.reached.Load() {
+			return nil, spell.Final(err)
+		} else if err != nil {
+			m.prepared = nil
+			return nil, err
+		}
+		m.surveyed = time.Now()
+	}
+	free = make([]bool, len(m.shards))
+	var looking errgroup.Group
+	looking.SetLimit(16)
+	var answered atomic.Bool
+	for i, s := range m.shards {
+		if m.foreign || hand.Has(i) || !slices.Contains(m.route.readable, s.queue) {
+			answered.Store(answered.Load() || hand.Has(i))
+			continue
+		}
+		looking.Go(func() error {
+			seen := s.sighting
+			if err := m.sight(ctx, s.queue, m.sub.Group, &seen, false); err != nil {
+				return err
+			}
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			s.sighting, free[i] = seen, seen.isFree()
+			answered.Store(true)
+			return nil
+		})
+	}
+	// One broker that is away must not keep the member from the others.
+	if err := looking.Wait(); err != nil && !answered.Load() {
+		m.surveyed = time.Time{}
+		return nil, err
+	}
+	return free, nil
+}
+
+func (m *member) survey(ctx context.Context, hand *spell.Hand) error {
+	r, err := m.client.route(ctx, m.name)
+	if m.awaited = m.awaited || errors.Is(err, broker.ErrNoDestination) && m.shards == nil; err != nil {
+		return err
+	} else if len(r.readable) == 0 {
+		return fmt.Errorf("%w: it has no queue that may be read", broker.ErrDenied)
+	}
+	var failure error
+	foreign := false
+	r.nodes = slices.DeleteFunc(r.nodes, func(n node) bool {
+		others, err := m.join(ctx, n)
+		foreign, failure = foreign || others, cmp.Or(failure, err)
+		return err != nil
+	})
+	if len(r.nodes) == 0 {
+		return failure
+	}
+	m.reached.Store(true)
+	r.readable = slices.DeleteFunc(r.readable, func(q queue) bool { return !slices.Contains(r.nodes, q.node) })
+	if foreign && !m.foreign {
+		m.log.Warn("standing by: another program consumes in this group, and would not keep off weir's queues")
+		hand.Fold()
+	}
+	if m.foreign = foreign; !foreign && !slices.Equal(r.readable, m.prepared) {
+		if err := cmp.Or(m.mirror(ctx, &r, stateTopic(m.name, m.sub.Group)), m.mirror(ctx, &r, retryTopic(m.name, m.sub.Group))); err != nil {
+			return err
+		}
+		if err := m.begin(ctx, r.readable); err != nil {
+			return err
+		}
+		m.prepared = r.readable
+	}
+	m.adopt(r, hand)
+	return nil
+}
+
+// adopt lets go of all queues if a new one changes their numbers.
+func (m *member) adopt(r route, hand *spell.Hand) {
+	m.route = r
+	for _, q := range r.readable {
+		i, known := slices.BinarySearchFunc(m.shards, q, func(s *shard, q queue) int { return cmp.Or(cmp.Compare(s.name, q.name), s.id-q.id) })
+		if !known && i < len(m.shards) {
+			hand.Fold()
+		}
+		if m.mu.Lock(); known {
+			m.shards[i].queue = q // a replica may have become the master
+		} else {
+			m.shards = slices.Insert(m.shards, i, &shard{queue: q})
+		}
+		m.mu.Unlock()
+	}
+}
+
+type subscriptionData struct {
+	Topic   string   `json:"topic"`
+	Filter  string   `json:"subString"`
+	Tags    []string `json:"tagsSet"`
+	Hashes  []int32  `json:"codeSet"`
+	Version int64    `json:"subVersion"`
+	Type    string   `json:"expressionType"`
+}
+
+type consumerData struct {
+	Group         string             `json:"groupName"`
+	Type          string             `json:"consumeType"`
+	Model         string             `json:"messageModel"`
+	From          string             `json:"consumeFromWhere"`
+	Subscriptions []subscriptionData `json:"subscriptionDataSet"`
+}
+
+type heartbeatData struct {
+	Client    string         `json:"clientID"`
+	Consumers []consumerData `json:"consumerDataSet"`
+}
+
+// join has a broker list the member in its group, unless other programs are there. Those would leave it
+// some queues by their own count, and consume the rest with no regard for its leases.
+func (m *member) join(ctx context.Context, n node) (foreign bool, err error) {
+	ids, err := m.consumers(ctx, n, m.sub.Group)
+	if err != nil {
+		return false, err
+	}
+	id := clientPrefix + m.sub.Member
+	if slices.ContainsFunc(ids, func(id string) bool { return !strings.HasPrefix(id, clientPrefix) }) {
+		if slices.Contains(ids, id) {
+			_, err = m.call(ctx, n, unregisterClient, remoting.Fields{"clientID": id, "consumerGroup": m.sub.Group})
+		}
+		return true, err
+	}
+	data := consumerData{Group: m.sub.Group, Type: "CONSUME_ACTIVELY", Model: "CLUSTERING", From: "CONSUME_FROM_FIRST_OFFSET"}
+	for _, t := range m.sub.Topics {
+		s := subscriptionData{Topic: t.Name, Filter: filterOf(m.broker.tags), Tags: []string{}, Hashes: []int32{}, Version: 1, Type: "TAG"}
+		for _, tag := range m.broker.tags {
+			s.Tags, s.Hashes = append(s.Tags, tag), append(s.Hashes, javaHash(tag))
+		}
+		data.Subscriptions = append(data.Subscriptions, s)
+	}
+	_, err = post(ctx, m.client, n, heartbeat, heartbeatData{id, []consumerData{data}})
+	return false, err
+}
+
+// begin commits the start on all queues of a group that has never been on any. A queue that comes later is read from its beginning.
+func (m *member) begin(ctx context.Context, queues []queue) error {
+	group, start := m.sub.Group, m.sub.Start
+	if m.awaited && start.From != broker.FromNone {
+		start = broker.Start{}
+	}
+	// Another member that saw only some of the commits would take the other queues for new.
+	turn, holder := queues[0].in(stateTopic(m.name, group)), rand.Text()
+	if start.From == broker.FromLatest || start.From == broker.FromTime {
+		defer m.letGo(turn, group, holder)
+		if mine, err := m.lock(ctx, turn, group, holder); err != nil || !mine {
+			return cmp.Or(err, errors.New("another member is setting the group's start"))
+		}
+	}
+	for _, q := range queues {
+		position, err := m.position(ctx, q, group)
+		if err != nil || position != noPosition {
+			return err
+		}
+		// The broker saves offsets every few seconds, and so may have lost the first.
+		if states, err := m.offset(ctx, getMaxOffset, q.in(turn.topic)); err != nil || states > 0 {
+			return err
+		}
+	}
+	if start.From == broker.FromNone {
+		return spell.Final(fmt.Errorf("group %q has no position on it, and the start is none", group))
+	}
+	for _, q := range queues {
+		s, err := m.span(ctx, q)
+		if start.From == broker.FromLatest {
+			s.From = s.To
+		} else if err == nil && start.From == broker.FromTime {
+			s.From, err = m.locate(ctx, q, start.Time)
+		}
+		if err == nil {
+			err = m.commit(ctx, q, group, s.From)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+package remoting
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// Timeout is how long a server gets to answer, beyond the time that a request asks it to wait.
+const Timeout = 10 * time.Second
+
+// A Client keeps one connection to each server that it has been asked to call.
+type Client struct {
+	Dial  func(ctx context.Context, address string) (net.Conn, error)
+	Login *Login // nil for none
+
+	mu      sync.Mutex
+	servers map[string]*server
+	readers sync.WaitGroup
+}
+
+type server struct {
+	dialing *semaphore.Weighted
+	conn    *conn // under the Client's lock
+}
+
+type conn struct {
+	net.Conn
+	writing *semaphore.Weighted
+	broken  context.Context
+	fail    context.CancelCauseFunc
+
+	mu      sync.Mutex
+	last    int32
+	waiting map[int32]chan *Frame
+}
+
+// A Request is what Call sends.
+type Request struct {
+	Code   int
+	Fields Fields
+	Body   []byte
+	Wait   time.Duration // for how long the server may hold it
+}
+
+func (c *Client) connect(ctx context.Context, address string) (*conn, error) {
+	c.mu.Lock()
+	if c.servers[address] == nil {
+		if c.servers == nil {
+			c.servers = map[string]*server{}
+		}
+		c.servers[address] = &server{dialing: semaphore.NewWeighted(1)}
+	}
+	s := c.servers[address]
+	c.mu.Unlock()
+
+	if err := s.dialing.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.dialing.Release(1)
+	if s.conn != nil && s.conn.broken.Err() == nil {
+		return s.conn, nil
+	}
+	socket, err := c.Dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	fresh := &conn{Conn: socket, writing: semaphore.NewWeighted(1), waiting: map[int32]chan *Frame{}}
+	fresh.broken, fresh.fail = context.WithCancelCause(context.Background())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.conn = fresh; c.servers[address] != s {
+		fresh.close(net.ErrClosed)
+	} else {
+		c.readers.Go(fresh.read)
+	}
+	return fresh, nil
+}
+
+func (c *conn) close(cause error) {
+	c.fail(cause)
+	_ = c.Close() // the cause is what callers hear
+}
+
+func (c *conn) read() {
+	r := bufio.NewReaderSize(c, 32<<10)
+	for {
+		f, err := readFrame(r)
+		if err != nil {
+			c.close(err)
+			return
+		}
+		if f.Flag&responseFlag != 0 {
+			c.mu.Lock()
+			if reply := c.waiting[f.Opaque]; reply != nil {
+				delete(c.waiting, f.Opaque)
+				reply <- f
+			}
+			c.mu.Unlock()
+		}
+	}
+}
+
+var errSilent = errors.New("it did not answer in time")
+
+// Call returns the response also beside an *Error. It never sends a request twice.
+func (c *Client) Call(ctx context.Context, address string, req Request) (*Frame, error) {
+	conn, err := c.connect(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	f, reply := &Frame{Code: req.Code, Language: "GO", Version: version, Fields: Fields{}, Body: req.Body}, make(chan *Frame, 1)
+	if maps.Copy(f.Fields, req.Fields); c.Login != nil {
+		c.Login.sign(f)
+	}
+	conn.mu.Lock()
+	conn.last++
+	f.Opaque, conn.waiting[conn.last] = conn.last, reply
+	conn.mu.Unlock()
+	defer func() {
+		conn.mu.Lock()
+		defer conn.mu.Unlock()
+		delete(conn.waiting, f.Opaque)
+	}()
+
+	defer time.AfterFunc(req.Wait+Timeout, func() { conn.close(errSilent) }).Stop()
+	if err := conn.write(ctx, f); err != nil {
+		return nil, err
+	}
+	select {
+	case f := <-reply:
+		if f.Code != 0 {
+			return f, &Error{f.Code, f.Remark}
+		}
+		return f, nil
+	case <-conn.broken.Done():
+		return nil, fmt.Errorf("the connection to %s: %w", address, context.Cause(conn.broken))
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (c *conn) write(ctx context.Context, f *Frame) error {
+	b, err := f.encode()
+	if err == nil {
+		err = c.writing.Acquire(ctx, 1)
+	}
+	if err != nil {
+		return err
+	}
+	defer c.writing.Release(1)
+	// Half a frame would spoil the connection, so one that is given up gets a moment to leave.
+	written := make(chan struct{})
+	defer close(written)
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-written:
+		case <-time.After(Timeout / 20):
+			c.close(errSilent)
+		}
+	})()
+	if _, err := c.Write(b); err != nil {
+		c.close(err)
+	}
+	return nil
+}
+
+// Close ends the connections. A later Call opens new ones.
+func (c *Client) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.servers {
+		if s.conn != nil {
+			s.conn.close(net.ErrClosed)
+		}
+	}
+	c.servers = nil
+	c.readers.Wait()
+}

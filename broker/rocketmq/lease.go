@@ -1,0 +1,161 @@
+package rocketmq
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/spell"
+)
+
+// The broker's lock on a queue outlives its holder by a minute, and does not outlive the broker. So it only
+// picks one of several takers, and keeps orderly Java consumers out. The lease itself is a chain of states
+// in a topic that has a queue beside each of the source's:
+//
+//   - The holder appends its state again and again. Each append must get the offset after its last one.
+//   - It starts handlers only for a part of its session, counted from when it sent the last append.
+//   - Another takes over when the last state is released, or has been the last for a whole session by the
+//     taker's own clock. Its first append must get the offset after that state.
+//
+// docs/formats.md describes a state.
+const (
+	stateFormat    = 1
+	defaultSession = 6 * time.Second
+	relockInterval = 15 * time.Second
+)
+
+type state struct {
+	Format    int    `json:"format"`
+	Holder    string `json:"holder"`
+	SessionMS int64  `json:"session"`
+	Released  bool   `json:"released,omitzero"`
+	Marker    []byte `json:"marker,omitempty"`
+
+	// These are what a Kafka commit's metadata would be.
+	Progress string `json:"progress,omitempty"`
+	Replays  string `json:"replays,omitempty"`
+}
+
+func (s *state) member() string {
+	return s.Holder[:max(0, strings.LastIndex(s.Holder, "@"))]
+}
+
+// A sighting is what has been seen of a lease.
+type sighting struct {
+	end   int64     // of the chain
+	since time.Time // when that was first seen
+	last  *state    // nil until it has been read
+}
+
+// sight reads the last state only once it has stayed so from one call to the next, unless it is needed now.
+func (c *client) sight(ctx context.Context, q queue, group string, s *sighting, now bool) error {
+	chain := q.in(stateTopic(q.topic, group))
+	end, err := c.offset(ctx, getMaxOffset, chain)
+	if err != nil {
+		return err
+	}
+	if first := s.since.IsZero(); first || end != s.end {
+		if *s = (sighting{end: end, since: time.Now()}); !first && !now {
+			return nil
+		}
+	}
+	if s.last != nil {
+		return nil
+	}
+	r, err := c.recordAt(ctx, chain, group, end-1)
+	if err != nil {
+		return err
+	}
+	last := &state{Released: true} // there is none, or it has expired
+	if r != nil {
+		if last.Released = false; json.Unmarshal(r.body, last) != nil || last.Format < stateFormat {
+			last = &state{SessionMS: defaultSession.Milliseconds()}
+		} else if last.Format > stateFormat {
+			return fmt.Errorf("topic %q has format %d, which needs a newer weir", chain.topic, last.Format)
+		}
+	}
+	s.last = last
+	return nil
+}
+
+func (s *sighting) isFree() bool {
+	return s.last != nil && (s.last.Released || time.Since(s.since).Milliseconds() > s.last.SessionMS)
+}
+
+// A lease is a hold on a queue. Its methods must not overlap.
+type lease struct {
+	client *client
+	queue  queue
+	group  string
+	state  state
+	next   int64
+	locked time.Time
+}
+
+var errOvertaken = errors.New("another member has taken the queue over")
+
+// take returns spell.ErrTaken if the lease is no longer as it was seen.
+func (c *client) take(ctx context.Context, q queue, group, member string, session time.Duration, seen sighting) (*lease, error) {
+	// An append after a newer state would break the chain of a holder that is well.
+	if end, err := c.offset(ctx, getMaxOffset, q.in(stateTopic(q.topic, group))); err != nil {
+		return nil, err
+	} else if end != seen.end {
+		return nil, spell.ErrTaken
+	}
+	l := &lease{client: c, queue: q, group: group, state: *seen.last, next: seen.end}
+	l.state.Format, l.state.Holder, l.state.SessionMS, l.state.Released = stateFormat, member+"@"+rand.Text()[:8], session.Milliseconds(), false
+	if seen.last.Holder != "" {
+		if err := c.unlock(ctx, q, group, seen.last.Holder); err != nil {
+			return nil, err
+		}
+	}
+	// Nobody could free a lock whose holder is in no state, so this must not be cut short.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWordTimeout)
+	defer cancel()
+	if err := l.renew(ctx); err != nil {
+		if l.unlock(); errors.Is(err, errOvertaken) {
+			err = spell.ErrTaken
+		}
+		return nil, err
+	}
+	return l, nil
+}
+
+// renew appends the state.
+func (l *lease) renew(ctx context.Context) error {
+	if sent := time.Now(); sent.Sub(l.locked) > relockInterval {
+		if mine, err := l.client.lock(ctx, l.queue, l.group, l.state.Holder); err != nil {
+			return err
+		} else if !mine {
+			return errOvertaken
+		}
+		l.locked = sent
+	}
+	body, _ := json.Marshal(l.state) // it has only text and numbers
+	offset, err := l.client.send(ctx, l.queue.in(stateTopic(l.queue.topic, l.group)), record{body: body})
+	if err != nil {
+		return err
+	} else if offset != l.next {
+		return errOvertaken
+	}
+	l.next++
+	return nil
+}
+
+func (l *lease) release(ctx context.Context) error {
+	l.state.Released = true
+	return l.renew(ctx)
+}
+
+func (l *lease) unlock() { l.client.letGo(l.queue, l.group, l.state.Holder) }
+
+// letGo unlocks if it can. If not, the lock runs out.
+func (c *client) letGo(q queue, group, holder string) {
+	ctx, cancel := context.WithTimeout(context.Background(), lastWordTimeout/4)
+	defer cancel()
+	_ = c.unlock(ctx, q, group, holder)
+}

@@ -1,0 +1,260 @@
+package rocketmq
+
+import (
+	"context"
+	"encoding/json"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/rocketmq/internal/remoting"
+)
+
+// The codes of requests.
+const (
+	pullMessage      = 11
+	queryOffset      = 14
+	updateOffset     = 15
+	createTopic      = 17
+	getBrokerConfig  = 26
+	searchOffset     = 29
+	getMaxOffset     = 30
+	getMinOffset     = 31
+	heartbeat        = 34
+	unregisterClient = 35
+	getConsumerList  = 38
+	lockQueues       = 41
+	unlockQueues     = 42
+	getRoute         = 105
+	getClusterInfo   = 106
+	getAllGroups     = 201
+	deleteGroup      = 207
+	deleteInBroker   = 215
+	deleteInNames    = 216
+	sendMessage      = 310
+	sendBatch        = 320
+	getTopicsOfGroup = 343
+	getTopicConfig   = 351
+)
+
+// The codes of responses.
+const (
+	codeSystemError  = 1
+	codeBusy         = 2
+	codeNoPermission = 16
+	codeNoTopic      = 17
+	codeNothingNew   = 19
+	codePullAgain    = 20
+	codeOffsetMoved  = 21
+	codeNotFound     = 22
+	codeNoGroup      = 26
+)
+
+// toolGroup is one that every broker has, for reading without a group of one's own.
+const toolGroup = "TOOLS_CONSUMER"
+
+// A client makes the requests that weir needs.
+type client struct {
+	remoting.Client
+	broker *Broker
+}
+
+// A node is the master of one of the cluster's brokers.
+type node struct{ name, address string }
+
+// A queue is one of a topic's queues on a node.
+type queue struct {
+	node
+	topic string
+	id    int
+}
+
+func (q queue) String() string { return q.name + "/" + strconv.Itoa(q.id) }
+
+// in returns the same place in another topic.
+func (q queue) in(topic string) queue { return queue{q.node, topic, q.id} }
+
+func (q queue) fields(more ...string) remoting.Fields {
+	f := remoting.Fields{"topic": q.topic, "queueId": strconv.Itoa(q.id), "bname": q.name}
+	for i := 0; i < len(more); i += 2 {
+		f[more[i]] = more[i+1]
+	}
+	return f
+}
+
+func text(n int64) string { return strconv.FormatInt(n, 10) }
+
+func (c *client) call(ctx context.Context, n node, code int, fields remoting.Fields) (*remoting.Frame, error) {
+	f, err := c.Call(ctx, n.address, remoting.Request{Code: code, Fields: fields})
+	return f, classify(err)
+}
+
+func post[T any](ctx context.Context, c *client, n node, code int, body T) (*remoting.Frame, error) {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return nil, err
+	}
+	f, err := c.Call(ctx, n.address, remoting.Request{Code: code, Body: encoded})
+	return f, classify(err)
+}
+
+func (c *client) offset(ctx context.Context, code int, q queue, more ...string) (int64, error) {
+	f, err := c.call(ctx, q.node, code, q.fields(more...))
+	if err != nil {
+		return 0, err
+	}
+	return f.Fields.Int("offset"), nil
+}
+
+func (c *client) span(ctx context.Context, q queue) (s broker.Span, err error) {
+	if s.From, err = c.offset(ctx, getMinOffset, q); err == nil {
+		s.To, err = c.offset(ctx, getMaxOffset, q)
+	}
+	s.From = max(0, s.From)
+	return s, err
+}
+
+// locate returns the first offset that was stored at or after t, or else the end.
+func (c *client) locate(ctx context.Context, q queue, t time.Time) (int64, error) {
+	offset, err := c.offset(ctx, searchOffset, q, "timestamp", text(t.UnixMilli()))
+	if err != nil {
+		return 0, err
+	}
+	// Older brokers answer with the nearest message, on either side.
+	got, err := c.pull(ctx, q, pull{group: toolGroup, from: offset, count: 1})
+	if len(got.records) > 0 && got.records[0].stored.Before(t.Truncate(time.Millisecond)) {
+		offset++
+	}
+	if misconfigured(err) == nil && ctx.Err() == nil { // a member may lack the tools' group
+		err = nil
+	}
+	return offset, err
+}
+
+// noPosition is the position of a group that has committed none.
+const noPosition = -1
+
+func (c *client) position(ctx context.Context, q queue, group string) (int64, error) {
+	offset, err := c.offset(ctx, queryOffset, q, "consumerGroup", group, "setZeroIfNotFound", "false")
+	if remoting.CodeOf(err) == codeNotFound {
+		return noPosition, nil
+	}
+	return offset, err
+}
+
+// commit returns once the broker has confirmed it.
+func (c *client) commit(ctx context.Context, q queue, group string, offset int64) error {
+	_, err := c.call(ctx, q.node, updateOffset, q.fields("consumerGroup", group, "commitOffset", text(offset)))
+	return err
+}
+
+type lockedQueue struct {
+	Topic  string `json:"topic"`
+	Broker string `json:"brokerName"`
+	ID     int    `json:"queueId"`
+}
+
+type lockRequest struct {
+	Group  string        `json:"consumerGroup"`
+	Holder string        `json:"clientId"`
+	Queues []lockedQueue `json:"mqSet"`
+}
+
+// lock takes or renews the broker's lock on a queue, which lasts for a minute, and not through its restart.
+func (c *client) lock(ctx context.Context, q queue, group, holder string) (bool, error) {
+	reply, err := remoting.Decode[struct{ LockOKMQSet []lockedQueue }](post(ctx, c, q.node, lockQueues, lockRequest{group, holder, []lockedQueue{{q.topic, q.name, q.id}}}))
+	return len(reply.LockOKMQSet) > 0, err
+}
+
+// unlock does nothing unless holder has the lock.
+func (c *client) unlock(ctx context.Context, q queue, group, holder string) error {
+	_, err := post(ctx, c, q.node, unlockQueues, lockRequest{group, holder, []lockedQueue{{q.topic, q.name, q.id}}})
+	return err
+}
+
+// clientPrefix tells weir's members from a group's other consumers.
+const clientPrefix = "weir@"
+
+func (c *client) consumers(ctx context.Context, n node, group string) ([]string, error) {
+	list, err := remoting.Decode[struct{ ConsumerIDList []string }](c.call(ctx, n, getConsumerList, remoting.Fields{"consumerGroup": group}))
+	if remoting.CodeOf(err) == codeSystemError && strings.Contains(err.Error(), "no consumer") {
+		return nil, nil
+	}
+	return list.ConsumerIDList, err
+}
+
+// A pull asks for up to count messages. The broker sends at most 32 by default.
+type pull struct {
+	group string
+	from  int64
+	count int
+	tags  []string
+	wait  time.Duration
+}
+
+type pulled struct {
+	records []record
+	next    int64
+	span    broker.Span
+}
+
+func (c *client) pull(ctx context.Context, q queue, p pull) (got pulled, err error) {
+	const mayWait, hasFilter = 2, 4
+	flags := int64(hasFilter)
+	if p.wait > 0 {
+		flags |= mayWait
+	}
+	f, err := c.Call(ctx, q.address, remoting.Request{Code: pullMessage, Wait: p.wait + min(p.wait, holdSlack), Fields: q.fields(
+		"consumerGroup", p.group, "queueOffset", text(p.from), "maxMsgNums", strconv.Itoa(p.count), "sysFlag", text(flags), "commitOffset", "0",
+		"suspendTimeoutMillis", text(p.wait.Milliseconds()), "subscription", filterOf(p.tags), "subVersion", "0", "expressionType", "TAG",
+	)})
+	if code := remoting.CodeOf(err); err != nil && code != codeNothingNew && code != codePullAgain && code != codeOffsetMoved {
+		return got, classify(err)
+	}
+	got.next, got.span = f.Fields.Int("nextBeginOffset"), broker.Span{From: f.Fields.Int("minOffset"), To: f.Fields.Int("maxOffset")}
+	got.records, err = decodeRecords(f.Body)
+	return got, err
+}
+
+// holdSlack is how often the broker looks for pulls that have waited long enough.
+const holdSlack = 5 * time.Second
+
+// longPoll is how long the broker holds a pull that finds nothing.
+const longPoll = 5 * time.Second
+
+const pullSize = 256
+
+func filterOf(tags []string) string {
+	if len(tags) == 0 {
+		return "*"
+	}
+	return strings.Join(tags, "||")
+}
+
+// scan reads the records of a span.
+func (c *client) scan(ctx context.Context, q queue, group string, s broker.Span, each func(*record) error) error {
+	for s.From < s.To {
+		got, err := c.pull(ctx, q, pull{group: group, from: s.From, count: int(min(s.To-s.From, pullSize))})
+		for i := 0; err == nil && i < len(got.records) && got.records[i].offset < s.To; i++ {
+			err = each(&got.records[i])
+		}
+		if err != nil || got.next <= s.From { // the queue has become shorter
+			return err
+		}
+		s.From = got.next
+	}
+	return nil
+}
+
+// recordAt returns nil if the queue has no such offset.
+func (c *client) recordAt(ctx context.Context, q queue, group string, offset int64) (*record, error) {
+	if offset < 0 {
+		return nil, nil
+	}
+	got, err := c.pull(ctx, q, pull{group: group, from: offset, count: 1})
+	if len(got.records) == 0 {
+		return nil, err
+	}
+	return &got.records[0], err
+}

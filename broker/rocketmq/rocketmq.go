@@ -1,0 +1,176 @@
+// Package rocketmq is weir's driver for Apache RocketMQ.
+//
+// It pulls for a clustering group, holds each queue under a lease, and has the broker confirm each
+// offset. It contacts the name servers in its URL, the brokers that those name, and nothing else.
+package rocketmq
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"regexp"
+	"strings"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/rocketmq/internal/remoting"
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+// A Broker is a RocketMQ cluster.
+type Broker struct {
+	nameServers []string
+	cluster     string
+	tls         *tls.Config
+	login       *remoting.Login
+	dialer      broker.Dialer
+	tags        []string // none for all
+
+	tools *client // for all that is not a member's own
+}
+
+// An Option changes what Open returns.
+type Option func(*Broker)
+
+// WithDialer is the Option that makes every connection with dial. TLS goes on top.
+func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer = dial } }
+
+// Open checks a URL and returns its Broker, without connecting.
+//
+//	rocketmq://[ACCESS_KEY:SECRET@]NAME_SERVER[:PORT][,NAME_SERVER[:PORT]...][?PARAMS]
+//
+// The parameters are tags (with commas or || between them), cluster, tls (true or false),
+// cacertfile, certfile, keyfile and server_name_indication.
+func Open(url string, opts ...Option) (*Broker, error) {
+	b, err := open(url)
+	if err != nil {
+		return nil, named(err)
+	}
+	for _, opt := range opts {
+		opt(b)
+	}
+	return b, nil
+}
+
+func open(raw string) (*Broker, error) {
+	u, err := brokerurl.Parse(raw, map[string]int{"rocketmq": 9876}, append([]string{"tags", "cluster", "tls"}, brokerurl.TLSParams...))
+	if err != nil {
+		return nil, err
+	}
+	if u.Path != "" {
+		return nil, errors.New("the URL takes no path; name the topic apart from it")
+	}
+	b := &Broker{nameServers: u.Hosts, cluster: u.Params.Get("cluster"), dialer: new(net.Dialer).DialContext}
+	if u.User != nil {
+		secret, _ := u.User.Password()
+		if b.login = (&remoting.Login{Key: u.User.Username(), Secret: secret}); secret == "" || b.login.Key == "" {
+			return nil, errors.New("the URL's login needs both an access key and its secret, as KEY:SECRET@")
+		}
+	}
+	// A filter passes messages over for good, so one that is not plain is refused.
+	if given := strings.Join(u.Params["tags"], ","); u.Params.Has("tags") && strings.TrimSpace(given) != "*" {
+		for tag := range strings.SplitSeq(strings.ReplaceAll(given, "||", ","), ",") {
+			if tag = strings.TrimSpace(tag); tag == "" || strings.ContainsAny(tag, "|*") {
+				return nil, fmt.Errorf("the URL's tags is %q; give whole tags with commas or || between them, or * for all", given)
+			}
+			b.tags = append(b.tags, tag)
+		}
+	}
+	b.tools = b.newClient()
+	b.tls, err = u.OptionalTLS()
+	return b, err
+}
+
+func (b *Broker) newClient() *client {
+	return &client{broker: b, Client: remoting.Client{Login: b.login, Dial: func(ctx context.Context, address string) (net.Conn, error) {
+		conn, err := brokerurl.Dial(ctx, b.dialer, address, b.tls)
+		if err != nil {
+			err = fmt.Errorf("cannot reach the broker: %w", err)
+		}
+		return conn, err
+	}}}
+}
+
+// Traits implements broker.Broker.
+func (b *Broker) Traits() broker.Traits {
+	return broker.Traits{Name: "rocketmq", Log: true, NoDots: true, CheckName: checkName, Refuse: func(sub *broker.Subscription) error {
+		if sub.Group != "" && checkName(sub.Group) != nil {
+			return fmt.Errorf("a RocketMQ group's name is %s", nameRule)
+		}
+		return nil
+	}}
+}
+
+const nameRule = "1 to 127 letters, digits and - _ % |, with no dot"
+
+var validName = regexp.MustCompile(`^[-\w%|]{1,127}$`)
+
+func checkName(name string) error {
+	if !validName.MatchString(name) {
+		return fmt.Errorf("a RocketMQ topic's name is %s", nameRule)
+	}
+	return nil
+}
+
+// helperName starts with the user's names, so that permissions by prefix cover it. The broker
+// treats a name that starts with % as one of its own.
+func helperName(base, role string) string {
+	if name := base + "-" + role; checkName(name) == nil && name[0] != '%' {
+		return name
+	}
+	return fmt.Sprintf("%.8x-%s", sha256.Sum256([]byte(base)), role)
+}
+
+func retryTopic(topic, group string) string { return helperName(topic+"-"+group, "retry") }
+func stateTopic(topic, group string) string { return helperName(topic+"-"+group, "weir-state") }
+
+// Close implements broker.Broker.
+func (b *Broker) Close() error {
+	b.tools.Close()
+	return nil
+}
+
+// misconfigured adds the fix to an error that only other settings can cure, and returns nil for any other.
+func misconfigured(err error) error {
+	if errors.Is(err, errLogin) {
+		return err
+	}
+	return brokerurl.ExplainTLS(err)
+}
+
+var errLogin = errors.New("check the access key and secret in the URL")
+
+// classify gives an error the meaning that it has on every broker.
+func classify(err error) error {
+	switch remoting.CodeOf(err) {
+	case codeNoTopic:
+		return broker.ErrNoDestination
+	case codeNoGroup:
+		return fmt.Errorf("the broker does not create groups, so create this one with mqadmin updateSubGroup: %w", err)
+	case codeNoPermission:
+		// One code stands for a wrong login and for a missing right.
+		if text := strings.ToLower(err.Error()); strings.Contains(text, "signature") || strings.Contains(text, "is not found") ||
+			strings.Contains(text, "username") || strings.Contains(text, "accesskey") {
+			return fmt.Errorf("%w: %w", errLogin, err)
+		}
+		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
+	}
+	return err
+}
+
+func named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("rocketmq: %w", cmp.Or(misconfigured(err), err))
+}
+
+func ofTopic(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return named(fmt.Errorf("topic %q: %w", name, err))
+}

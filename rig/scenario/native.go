@@ -1,0 +1,91 @@
+package scenario
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/rig/harness"
+)
+
+// Native is the Target of a broker with keys of its own, whose server script can produce through its Java client.
+var Native = Target{
+	Open:    func(t *testing.T) broker.Broker { return harness.Open(t, harness.URL()) },
+	Create:  func(t *testing.T) string { return NewTopic(t, 3).Name },
+	Foreign: produce,
+}
+
+func produce(t *testing.T, topic string, lines []string) {
+	var input strings.Builder
+	for _, line := range lines {
+		input.WriteString(testkit.Parse([]byte(line)).Key + "\t" + line + "\n")
+	}
+	harness.Run(t, input.String(), harness.Own(t, "RIG_CONTROL"), "produce", topic)
+}
+
+// NativeDrill is Drill with a restart of the broker, and a part of the input from its Java client.
+func NativeDrill(t *testing.T) {
+	control := harness.Own(t, "RIG_CONTROL")
+	Drill(t, "--restart", control+" restart", "--producer", control+" produce")
+}
+
+// A Topic is one of a test's own. Its group has the same name.
+type Topic struct {
+	T      *testing.T
+	Name   string
+	Broker broker.Broker
+}
+
+// NewTopic creates one through the driver.
+func NewTopic(t *testing.T, partitions int) *Topic {
+	tp := &Topic{T: t, Name: testkit.Name(), Broker: harness.Open(t, harness.URL())}
+	testkit.Must(t, tp.Broker.Ensure(t.Context(), broker.Destination{Name: tp.Name, Partitions: partitions}))
+	t.Cleanup(func() { Remove(t, tp.Name) })
+	return tp
+}
+
+// Remove clears a topic away, unless the whole server goes after the tests.
+func Remove(t *testing.T, topic string) {
+	if harness.IsOwn() {
+		return
+	}
+	b := harness.Open(t, harness.URL())
+	for _, name := range []string{topic, b.Traits().DeadLetterName(topic, topic)} {
+		_ = b.(broker.Remover).Remove(context.Background(), name, topic) // Classic cannot
+	}
+}
+
+// Publish publishes through the driver.
+func (tp *Topic) Publish(msgs ...broker.Message) {
+	tp.T.Helper()
+	testkit.Must(tp.T, tp.Broker.Publish(tp.T.Context(), tp.Name, msgs))
+}
+
+// Produce publishes events through the broker's Java client.
+func (tp *Topic) Produce(msgs ...broker.Message) { produce(tp.T, tp.Name, linesOf(msgs)) }
+
+// Config is that of a member.
+func (tp *Topic) Config(handler weir.Handler) weir.Config {
+	return weir.Config{Broker: tp.Broker, Topics: []string{tp.Name}, Group: tp.Name, Handler: handler}
+}
+
+// Via returns the same topic, through another URL.
+func (tp *Topic) Via(url string) *Topic { return &Topic{tp.T, tp.Name, harness.Open(tp.T, url)} }
+
+// Logins checks that each of the good URLs carries a message, and that each of the bad ones is refused with its fix, and without the password hunter2.
+func Logins(t *testing.T, good []string, bad map[string]string) {
+	tp := NewTopic(t, 1)
+	for _, url := range good {
+		via := tp.Via(url)
+		via.Publish(testkit.Event("a", 0))
+		testkit.Equal(t, url, testkit.Names(testkit.Remaining(t, via.Broker, tp.Name, tp.Name)), "a#0")
+	}
+	for url, fix := range bad {
+		text := testkit.RunError(t, tp.Via(url).Config(nil)).Error()
+		testkit.Contains(t, text, fix)
+		testkit.Equal(t, "the error has the password", strings.Contains(text, "hunter2"), false)
+	}
+}

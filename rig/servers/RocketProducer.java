@@ -1,0 +1,30 @@
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.selector.SelectMessageQueueByHash;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
+import org.apache.rocketmq.common.message.MessageConst;
+
+/** Sends lines of a sharding key, a tab and a body. The arguments are a name server and a topic. */
+public class RocketProducer {
+    public static void main(String[] args) throws Exception {
+        var producer = new DefaultMQProducer("rig", new AclClientRPCHook(new SessionCredentials("weir", "rig-secret")));
+        producer.setNamesrvAddr(args[0]);
+        producer.setSendMsgTimeout(60_000);
+        producer.start();
+        try {
+            var lines = new BufferedReader(new InputStreamReader(System.in));
+            for (String line; (line = lines.readLine()) != null; ) {
+                var parts = line.split("\t", 2);
+                var message = new Message(args[1], parts[1].getBytes());
+                MessageAccessor.putProperty(message, MessageConst.PROPERTY_SHARDING_KEY, parts[0]);
+                producer.send(message, new SelectMessageQueueByHash(), parts[0]);
+            }
+        } finally {
+            producer.shutdown();
+        }
+    }
+}

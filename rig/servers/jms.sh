@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# Shared by the two ActiveMQ scripts. RIG_STOCK has the broker's default settings, where
+# WEIR_BROKER has those that docs/activemq.md recommends.
+# shellcheck source=rig/servers/common.sh
+source "$(dirname "$0")/common.sh"
+
+configure() {
+  make_certs
+  openssl pkcs12 -export -inkey "$RIG_CERTS/server.key" -in "$RIG_CERTS/server.pem" -passout pass:rig-secret -out "$RIG_CERTS/server.p12"
+  local port
+  port=$(free_ports 4)
+  echo "$port" >"$dir/port"
+  printf 'WEIR_BROKER=activemq://127.0.0.1:%d\nRIG_TLS=127.0.0.1:%d\nRIG_STOCK=127.0.0.1:%d\n' "$port" $((port + 1)) $((port + 3)) >"$dir/env"
+}
+
+# produce QUEUE sends lines of KEY, a tab and a body through the broker's own Java client.
+produce() { java_client JmsProducer.java "${factory:?}" "tcp://127.0.0.1:$(($(<"$dir/port") + 2))" "$1"; }
