@@ -1,7 +1,7 @@
 // Package activemq is weir's driver for ActiveMQ Classic and Artemis, over AMQP 1.0.
 //
-// A message group is a key. Members share a queue group by group where the broker
-// keeps a group with its consumer, and otherwise take turns under a lock.
+// A message group is a key. On Artemis, members share a queue group by group. Classic
+// would not keep their order, so there they take turns under a lock.
 package activemq
 
 import (
@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strconv"
 	"strings"
 	"sync"
 	"unicode"
@@ -23,11 +22,10 @@ import (
 
 // A Broker is an ActiveMQ broker, or the brokers of a failover pair.
 type Broker struct {
-	hosts        []string
-	tls          *tls.Config
-	login        amqp.SASLType
-	dialer       broker.Dialer
-	sharedGroups *bool // nil unless the URL has it
+	hosts  []string
+	tls    *tls.Config
+	login  amqp.SASLType
+	dialer broker.Dialer
 
 	// A full queue may hold up a whole connection, so questions have their own.
 	publishing, asking *line
@@ -45,8 +43,8 @@ func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer =
 //
 //	activemq[s]://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][?PARAMS]
 //
-// The parameters are cacertfile, certfile, keyfile, server_name_indication, sasl
-// (plain, anonymous or external) and shared_groups (true or false).
+// The parameters are cacertfile, certfile, keyfile, server_name_indication and sasl
+// (plain, anonymous or external).
 func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
 	if err != nil {
@@ -59,7 +57,7 @@ func Open(url string, opts ...Option) (*Broker, error) {
 }
 
 func open(raw string) (*Broker, error) {
-	u, err := brokerurl.Parse(raw, map[string]int{"activemq": 5672, "activemqs": 5671}, append([]string{"sasl", "shared_groups"}, brokerurl.TLSParams...))
+	u, err := brokerurl.Parse(raw, map[string]int{"activemq": 5672, "activemqs": 5671}, append([]string{"sasl"}, brokerurl.TLSParams...))
 	if err != nil {
 		return nil, err
 	}
@@ -70,13 +68,6 @@ func open(raw string) (*Broker, error) {
 	b.publishing, b.asking = b.newLine("weir-publish"), b.newLine("weir-ask")
 	if b.tls, err = u.SchemeTLS("activemqs"); err != nil {
 		return nil, err
-	}
-	if u.Params.Has("shared_groups") {
-		shared, err := strconv.ParseBool(u.Params.Get("shared_groups"))
-		if err != nil {
-			return nil, fmt.Errorf("the URL's shared_groups is %q; use true or false", u.Params.Get("shared_groups"))
-		}
-		b.sharedGroups = &shared
 	}
 	b.login, err = loginOf(u)
 	return b, err

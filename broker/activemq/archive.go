@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"sync"
 	"time"
@@ -14,7 +15,7 @@ import (
 )
 
 // A browser does not see all of a long queue. So dead letters are read by taking them without settling,
-// one reader at a time. Neither broker counts that against a message.
+// one reader at a time. Neither broker counts a reading that ends in good order against a message.
 
 // readerPatience is how long one reader waits for another.
 const readerPatience = 15 * time.Second
@@ -95,6 +96,7 @@ func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error
 		return err
 	}
 	const window = 64
+	guard := limitGuard{broker: h.broker, queue: h.name, log: slog.New(slog.DiscardHandler), next: 1}
 	for n := range count {
 		if n%window == 0 {
 			if err := h.receiver.IssueCredit(uint32(min(window, count-n))); err != nil {
@@ -106,6 +108,7 @@ func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error
 			h.withheld = max(0, state.messages-n)
 			return err
 		}
+		guard.check(ctx, h.conn, in)
 		m := messageOf(h.name, in)
 		m.Receipt, h.taken = n, append(h.taken, shell(in))
 		if err := each(&m); err != nil {

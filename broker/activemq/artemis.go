@@ -3,6 +3,7 @@ package activemq
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/Azure/go-amqp"
@@ -19,7 +20,9 @@ func (c *connection) manage(ctx context.Context, operation string, args ...any) 
 		Value: string(body), Properties: &amqp.MessageProperties{},
 		ApplicationProperties: map[string]any{"_AMQ_ResourceName": "broker", "_AMQ_OperationName": operation},
 	})
-	if err != nil {
+	if _, rejected := errors.AsType[*amqp.Error](err); rejected { // for a missing right, with no word of that
+		return nil, fmt.Errorf("%w: %w", broker.ErrDenied, err)
+	} else if err != nil {
 		return nil, err
 	}
 	reply, err := next()

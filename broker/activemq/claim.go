@@ -17,6 +17,9 @@ const (
 	maxWindow = 1000
 	maxBatch  = 256
 
+	// classicPage is how many messages Classic reads from its store for each thing that happens on the queue.
+	classicPage = 200
+
 	backlogInterval = 500 * time.Millisecond
 	emptyPollTime   = time.Second
 )
@@ -28,10 +31,12 @@ type claim struct {
 	conn     *connection
 	seat     *seat // nil without the right to one
 	sole     bool
+	reach    int // as it is stored
 	receiver *amqp.Receiver
 	news     chan struct{}
 
 	mu        sync.Mutex
+	receipt   int64 // the last
 	unsettled map[int64]*amqp.Message
 	finished  []*amqp.Message // and not yet accepted, in the order in which they finished
 	credit    broker.Credit
@@ -46,7 +51,15 @@ func (c *claim) run(ctx context.Context) (err error) {
 	c.news, c.unsettled = make(chan struct{}, 1), map[int64]*amqp.Message{}
 	info, sink := broker.ClaimInfo{Topic: c.queue.name}, c.queue.sink
 	if c.seat != nil {
-		info.KeepsMarker, info.Marker = true, c.seat.marker
+		info.KeepsMarker, info.Marker = true, c.seat.found[markerSubject]
+	}
+	if c.sole && c.conn.classic {
+		c.reach = c.seat.reach()
+		if c.window = c.reach; c.window > 0 {
+			if err := c.receiver.IssueCredit(uint32(c.window)); err != nil {
+				return err
+			}
+		}
 	}
 	c.Claim = sink.Open(info, c)
 	sink.Rebalanced()
@@ -102,7 +115,7 @@ func (c *claim) handBack() error {
 
 func (c *claim) receive(ctx context.Context) error {
 	var batch []broker.Message
-	for receipt := int64(0); ; {
+	for {
 		m, err := receiveWithin(ctx, c.receiver, emptyPollTime)
 		if err != nil {
 			select {
@@ -116,11 +129,11 @@ func (c *claim) receive(ctx context.Context) error {
 			continue
 		}
 		for batch = batch[:0]; m != nil; {
-			receipt++
+			c.queue.guard.check(ctx, c.conn, m)
 			batch = append(batch, messageOf(c.queue.name, m))
-			batch[len(batch)-1].Receipt = receipt
 			c.mu.Lock()
-			c.unsettled[receipt], c.window = shell(m), c.window-1
+			c.receipt++
+			batch[len(batch)-1].Receipt, c.unsettled[c.receipt], c.window = c.receipt, shell(m), c.window-1
 			c.mu.Unlock()
 			if m = nil; len(batch) < maxBatch {
 				m = c.receiver.Prefetched()
@@ -136,24 +149,29 @@ func (c *claim) flush(ctx context.Context) error {
 	finished := c.finished
 	c.finished = nil
 	room := min(min(c.credit.Want, c.credit.Max)-len(c.unsettled), maxWindow) - c.window
-	// Each grant is a frame, so small ones wait while the broker has enough.
-	if room < c.window/8 {
+	// Each grant is a frame, so small ones wait while the broker has enough. Classic miscounts
+	// one that comes before the last is used up, and sets aside more than was asked for.
+	if room < c.window/8 || c.conn.classic && c.window > 0 {
 		room = 0
+	} else if c.conn.classic {
+		room = min(room, classicPage)
 	}
 	c.window += max(0, room)
+	need := len(c.unsettled) + c.window
 	c.mu.Unlock()
 
-	if room > 0 {
-		if err := c.receiver.IssueCredit(uint32(room)); err != nil {
-			return err
-		}
-	}
 	for _, m := range finished {
 		if err := c.receiver.AcceptMessage(ctx, m); err != nil {
 			return err
 		}
 	}
-	return nil
+	if room <= 0 {
+		return nil
+	}
+	if err := c.stretch(ctx, need); err != nil {
+		return err
+	}
+	return c.receiver.IssueCredit(uint32(room))
 }
 
 // confirm goes by the broker's keepalive time, which is half of what it waits.
@@ -175,17 +193,34 @@ func (c *claim) confirm(ctx context.Context) error {
 
 // watch reports the backlog, and gives way to a program that has joined a queue which needs one consumer.
 func (c *claim) watch(ctx context.Context) {
+	var woken int64
 	for ok := true; ok; ok = pause.For(ctx, backlogInterval) {
 		state, err := c.queue.broker.look(ctx, c.queue.name)
+		c.mu.Lock()
+		held, arrived, owed := int64(len(c.unsettled)+len(c.finished)), c.receipt, c.window > 0
+		c.mu.Unlock()
+		if c.conn.classic && owed && (state.waiting() > 0 || isBlind(err) && arrived > woken) {
+			woken = arrived
+			c.wake(ctx)
+		}
 		switch {
 		case err != nil:
 		case c.sole && state.consumers > 1:
 			c.Revoke()
+		case state.consumers == 1:
+			c.Backlog(max(0, state.messages-held))
 		case c.queue.sub.Ordered: // members with their own keys each report a part
 			c.Backlog(state.waiting() / int64(max(1, state.consumers)))
 		default:
 			c.Backlog(state.waiting())
 		}
+	}
+}
+
+// wake has Classic read its next page, for credit that reaches beyond one while nothing is settled.
+func (c *claim) wake(ctx context.Context) {
+	if r, err := c.conn.receiver(ctx, queueAt(c.queue.name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
+		_ = r.Close(ctx) // it has taken nothing
 	}
 }
 

@@ -2,6 +2,7 @@ package activemq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -66,10 +67,18 @@ func (c *connection) statisticsOf(ctx context.Context, queue string) (queueState
 	return queueState{}, err
 }
 
-func (c *connection) subscribers(ctx context.Context) (ids []string, err error) {
+// errUnlisted comes without JMX, and when a subscriber leaves while the plugin lists them.
+var errUnlisted = errors.New("the broker does not list its subscribers")
+
+func (c *connection) subscribers(ctx context.Context, topic string) (ids []string, err error) {
 	all, err := c.askPlugin(ctx, topicAt(statisticsPrefix+"Subscription"))
+	if _, refused := errors.AsType[*amqp.Error](err); refused {
+		return nil, errUnlisted
+	}
 	for _, s := range all {
-		ids = append(ids, s["clientId"])
+		if s["destinationName"] == topic {
+			ids = append(ids, s["clientId"])
+		}
 	}
 	return ids, err
 }

@@ -61,7 +61,7 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	defer cancel()
 	defer context.AfterFunc(ctx, c.cut)()
 	hostName, _, _ := net.SplitHostPort(host)
-	c.Conn, err = amqp.NewConn(context.WithoutCancel(ctx), socket, &amqp.ConnOptions{
+	c.Conn, err = amqp.NewConn(context.WithoutCancel(ctx), mend(socket), &amqp.ConnOptions{
 		ContainerID: name + " " + rand.Text()[:8], HostName: hostName, SASLType: b.login, IdleTimeout: silenceLimit, WriteTimeout: blockedLimit,
 	})
 	if err == nil {

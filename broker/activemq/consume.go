@@ -32,6 +32,7 @@ type queue struct {
 	log     *slog.Logger
 	reached *atomic.Bool // a login has succeeded
 	said    map[string]bool
+	guard   limitGuard
 }
 
 // Consume implements broker.Broker. Each queue has a connection of its own.
@@ -75,10 +76,13 @@ func (q *queue) connect(ctx context.Context) error {
 	}
 	state, err := q.broker.look(ctx, q.name)
 	if isBlind(err) {
-		q.sayOnce(slog.LevelWarn, "weir cannot see the queue's backlog, nor whether it exists or has other consumers: "+err.Error())
+		q.sayOnce(slog.LevelWarn, "weir cannot see the queue's backlog or settings, nor whether it exists or has other consumers: "+err.Error())
 	} else if err != nil {
 		return err
 	}
+
+	q.guard = limitGuard{broker: q.broker, queue: q.name, log: q.log}
+	q.guard.check(ctx, conn, nil)
 
 	c := &claim{queue: q, conn: conn, sole: q.sub.Ordered && !q.sharesGroups(conn, state)}
 	if c.sole {
@@ -98,7 +102,7 @@ func dropTime(conn *connection) time.Duration { return 2 * conn.keepalive() }
 
 func idleSetting(conn *connection, d time.Duration) string {
 	if conn.classic {
-		return fmt.Sprintf("set wireFormat.idleTimeout=%d on the broker's AMQP connector", d.Milliseconds())
+		return fmt.Sprintf("set transport.wireFormat.idleTimeout=%d on the broker's AMQP connector", d.Milliseconds())
 	}
 	return fmt.Sprintf("set amqpIdleTimeout=%d on the broker's acceptor", d.Milliseconds())
 }
@@ -125,20 +129,13 @@ func (q *queue) checkTimeout(conn *connection) error {
 	return nil
 }
 
-// sharesGroups reports whether the broker can be left to keep each key with one member.
+// sharesGroups reports whether the broker can be left to keep each key with one member. Classic
+// remembers only 1,024 groups by default, and reorders what several consumers leave.
 func (q *queue) sharesGroups(conn *connection, state queueState) bool {
-	switch asked := q.broker.sharedGroups; {
-	case !q.sub.ByKey:
-		return false
-	case state.flags.movesGroups():
+	if q.sub.ByKey && state.flags.movesGroups() {
 		q.sayOnce(slog.LevelInfo, "one member at a time has the queue, since its group-rebalance or group-buckets would break key order")
-		return false
-	case asked != nil:
-		return *asked
-	case conn.classic:
-		q.sayOnce(slog.LevelInfo, "one member at a time has the queue, since Classic forgets who has a group beyond 1,024 of them; docs/activemq.md says how to share it")
 	}
-	return !conn.classic
+	return q.sub.ByKey && !conn.classic && !state.flags.movesGroups()
 }
 
 // awaitLock makes this member the queue's only consumer. The lock can come free before

@@ -3,6 +3,7 @@ package activemq
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -166,7 +167,7 @@ func leave(r *amqp.Receiver) {
 // Absent goes by who listens to the summaries. A broker that does not tell leaves them all suspects.
 func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
 	ids, err := c.broker.clientIDs(ctx, c.topic(broker.Summaries).name)
-	if isBlind(err) {
+	if isBlind(err) || errors.Is(err, errUnlisted) {
 		return nil, nil
 	} else if err != nil {
 		return nil, cmp.Or(ctx.Err(), named(err))

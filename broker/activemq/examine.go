@@ -33,10 +33,6 @@ func (b *Broker) Examine(ctx context.Context, p broker.Patient) (broker.Findings
 	if why := slowTakeover(conn, cmp.Or(p.SessionTimeout, takeoverLimit)); why != "" {
 		e.Add(broker.CheckTimeouts, broker.Warning, why, idleSetting(conn, cmp.Or(p.SessionTimeout, 6*time.Second)))
 	}
-	if conn.classic && b.sharedGroups != nil && *b.sharedGroups {
-		e.Add(broker.CheckSettings, broker.Unknown, "shared_groups needs a group map that forgets nothing, which Classic does not show",
-			"check that the queue's policyEntry has a simpleMessageGroupMapFactory or a messageGroupHashBucketFactory")
-	}
 	for _, t := range p.Topics {
 		e.queue(ctx, t)
 	}

@@ -18,6 +18,7 @@ type history struct {
 	conn    *connection
 	older   *amqp.Receiver // of this member's own
 	stored  int
+	asked   bool // for the oldest
 	insight []byte
 }
 
@@ -36,23 +37,31 @@ func (c *control) keepLatest(ctx context.Context, conn *connection, n broker.Not
 		if err != nil {
 			return
 		}
-		h.conn, h.older, h.stored = conn, older, 0
+		h.conn, h.older, h.stored, h.asked = conn, older, 0, false
 	}
 
-	if h.stored < 2 {
-		m, now := noteMessage(n), time.Now()
-		m.ApplicationProperties[memberField] = id
-		m.Header = &amqp.MessageHeader{TTL: broker.HeartbeatHistory, Priority: defaultPriority}
-		m.Properties = &amqp.MessageProperties{CreationTime: &now}
-		if c.send(ctx, conn, queue, m) != nil {
-			return
-		}
-		if h.stored++; h.stored < 2 || h.older.IssueCredit(1) != nil {
-			return
-		}
+	if h.trim(ctx); h.stored > 2 {
+		return
 	}
-	if m, _ := receiveWithin(ctx, h.older, quietTime); m != nil && h.older.AcceptMessage(ctx, m) == nil {
-		h.stored--
+	m := noteMessage(n)
+	m.ApplicationProperties[memberField] = id
+	m.Header = &amqp.MessageHeader{TTL: broker.HeartbeatHistory, Priority: defaultPriority}
+	m.Properties = &amqp.MessageProperties{CreationTime: new(time.Now())}
+	if c.send(ctx, conn, queue, m) == nil {
+		h.stored++
+		h.trim(ctx)
+	}
+}
+
+func (h *history) trim(ctx context.Context) {
+	for ; h.stored > 1; h.stored, h.asked = h.stored-1, false {
+		if !h.asked && h.older.IssueCredit(1) != nil {
+			return
+		}
+		h.asked = true
+		if m, _ := receiveWithin(ctx, h.older, quietTime); m == nil || h.older.AcceptMessage(ctx, m) != nil {
+			return
+		}
 	}
 }
 

@@ -105,8 +105,8 @@ func (c *connection) request(ctx context.Context, m *amqp.Message) (next func() 
 			if err == nil {
 				err = q.replies.AcceptMessage(ctx, reply)
 			}
-			// Any other answers a question that was given up.
-			if err != nil || reply.Properties != nil && reply.Properties.CorrelationID == id {
+			// One with another id answers a question that was given up. Classic lists subscribers with none.
+			if err != nil || reply.Properties == nil || reply.Properties.CorrelationID == nil || reply.Properties.CorrelationID == id {
 				return reply, err
 			}
 		}
@@ -142,11 +142,11 @@ func (b *Broker) need(ctx context.Context, queue string) error {
 	return err
 }
 
-// clientIDs lists those that read a group's summaries, and may list others too.
+// clientIDs lists those that listen to a topic.
 func (b *Broker) clientIDs(ctx context.Context, topic string) (ids []string, err error) {
 	err = b.inquire(ctx, func(ctx context.Context, c *connection) (err error) {
 		if c.classic {
-			ids, err = c.subscribers(ctx)
+			ids, err = c.subscribers(ctx, topic)
 		} else {
 			ids, err = c.listeners(ctx, topic)
 		}

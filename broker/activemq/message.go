@@ -34,6 +34,7 @@ const (
 
 // The values of bodyType. The last two reach the handler as JSON.
 const (
+	rawBody      = "amqp" // as it is encoded
 	bytesBody    = "bytes"
 	textBody     = "text"
 	valueBody    = "value"
@@ -99,7 +100,9 @@ func bodyOf(m *amqp.Message) (body []byte, kind broker.Header) {
 	case []byte:
 		body = v
 	case nil:
-		if m.Sequence != nil {
+		if m.Footer[rawBodyKey] == true {
+			body, kind.Value = m.GetData(), []byte(rawBody)
+		} else if m.Sequence != nil {
 			body, kind.Value, kind.Typed = asJSON(slices.Concat(m.Sequence...)), []byte(sequenceBody), typed(sequenceBody, &amqp.Message{Sequence: m.Sequence})
 		} else if len(m.Data) == 1 {
 			body = m.Data[0]
@@ -174,6 +177,9 @@ func messageOf(queue string, in *amqp.Message) broker.Message {
 	for _, name := range slices.Sorted(maps.Keys(in.ApplicationProperties)) {
 		m.Headers = append(m.Headers, headerOf(name, in.ApplicationProperties[name]))
 	}
+	if sections, _ := in.Footer[undecodedKey].([]byte); len(sections) > 0 {
+		m.Headers = append(m.Headers, headerOf(undecodedKey, sections))
+	}
 	return m
 }
 
@@ -235,7 +241,7 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 	if w, ok := kind.Typed.(wire); ok {
 		body := w.decode()
 		out.Value, out.Sequence = body.Value, body.Sequence
-	} else if string(kind.Value) != bytesBody && utf8.Valid(m.Value) {
+	} else if (!isCopy || string(kind.Value) == textBody) && utf8.Valid(m.Value) {
 		out.Value = string(m.Value)
 	} else {
 		out.Data = [][]byte{m.Value}

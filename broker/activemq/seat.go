@@ -16,8 +16,8 @@ import (
 type seat struct {
 	receiver *amqp.Receiver
 	sender   *amqp.Sender
-	held     *amqp.Message
-	marker   []byte // as it was found
+	held     map[string]*amqp.Message // by subject
+	found    map[string][]byte        // their bodies, when the seat was taken
 }
 
 const (
@@ -42,7 +42,7 @@ func helperName(name, role string) string {
 }
 
 func (c *connection) openSeat(ctx context.Context, name string) (s *seat, err error) {
-	s = new(seat)
+	s = &seat{held: map[string]*amqp.Message{}, found: map[string][]byte{}}
 	if s.receiver, err = c.receiver(ctx, queueAt(name), amqp.ReceiverOptions{Credit: 64}); err == nil {
 		s.sender, err = c.sender(ctx, queueAt(name))
 	}
@@ -77,8 +77,10 @@ func (s *seat) knock(ctx context.Context, c *connection, wait time.Duration) (bo
 	for err = s.put(ctx, knock, nil); err == nil; {
 		last := subjectOf(m) == knock
 		if err = s.take(ctx, m); err == nil && last {
-			if s.held != nil {
-				s.marker, _ = bodyOf(s.held)
+			for subject, m := range s.held {
+				if body, _ := bodyOf(m); len(body) > 0 {
+					s.found[subject] = body
+				}
 			}
 			return true, nil
 		} else if err == nil {
@@ -88,10 +90,10 @@ func (s *seat) knock(ctx context.Context, c *connection, wait time.Duration) (bo
 	return false, err
 }
 
-// take keeps a marker in place of the one before, and drops a knock.
+// take keeps a marker or a reach in place of the one before, and drops a knock.
 func (s *seat) take(ctx context.Context, m *amqp.Message) error {
-	if subjectOf(m) == markerSubject {
-		if m, s.held = s.held, m; m == nil {
+	if subject := subjectOf(m); subject == markerSubject || subject == reachSubject {
+		if m, s.held[subject] = s.held[subject], m; m == nil {
 			return nil
 		}
 	}

@@ -29,6 +29,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"no-loss", "a missing topic is waited for", missingTopicIsAwaited, true},
 		{"no-loss", "several topics are consumed together", severalTopics, true},
 		{"key-order", "members come and go with no loss, disorder or repeat", membersComeAndGo, true},
+		{"key-order", "members that each take a part of what the last one left keep its order", partialTakesKeepOrder, true},
 		{"no-blocking", "a stuck key holds up only itself", stuckKeyBlocksNothing, true},
 		{"no-blocking", "unordered members share a queue", unorderedShare, !log && !h.Exclusive},
 		{"bounded", "the buffer is bounded by count", boundedByCount, true},

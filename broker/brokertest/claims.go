@@ -159,6 +159,25 @@ func membersComeAndGo(t *testing.T, f *fixture) {
 	testkit.Must(t, h.NoLoss(), h.KeyOrder(), h.NoOverlap(), h.NoRepeats())
 }
 
+func partialTakesKeepOrder(t *testing.T, f *fixture) {
+	msgs, _ := testkit.Events(1, 300)
+	f.fill(t, 1, msgs...)
+	for _, buffer := range []int{200, 20, 5} {
+		cfg := f.config(testkit.Hang)
+		cfg.MaxBufferedMessages, cfg.DrainTimeout = buffer, time.Millisecond
+		m := testkit.Start(t, cfg)
+		testkit.Wait(t, "a full buffer", func() bool { return m.Sum().Buffered >= buffer*9/10 })
+		m.Stop()
+	}
+	var inbox testkit.Inbox
+	testkit.Start(t, f.config(inbox.Handle))
+	for seq, m := range inbox.Await(t, len(msgs)) {
+		if got := testkit.Parse(m.Value).Seq; got != seq {
+			t.Fatalf("#%d came in the turn of #%d", got, seq)
+		}
+	}
+}
+
 func unorderedShare(t *testing.T, f *fixture) {
 	f.fill(t, 1)
 	cfg := f.config(testkit.Hang)

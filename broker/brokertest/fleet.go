@@ -112,15 +112,18 @@ func ghostKeepsItsOtherTopic(t *testing.T, f *fixture) {
 	cfg.Topics, cfg.Attempts, cfg.Backoff = []string{f.topic, other}, 2, time.Millisecond
 	ghost := testkit.Start(t, cfg)
 	testkit.Wait(t, "both claims", func() bool { return len(ghost.Stats().Claims) == 2 })
+	// Where members share a topic key by key, this gives it the keys.
+	msgs, published := testkit.Events(5, 10)
+	f.publish(t, msgs[:5]...)
+	testkit.Wait(t, "the first of each key", func() bool { return record.Done() == 5 })
 	well := f.config(testkit.Record(record, testkit.Succeed))
 	well.Weight = fleet.MinWeight
 	peer := testkit.Start(t, well)
 	awaitSummary(t, ghost, "the peer", func(s *fleet.Summary) bool { return s.Topics[f.topic].Idle == 2 })
 
 	dead.Store(true)
-	msgs, published := testkit.Events(5, 10)
-	f.publish(t, msgs...)
-	testkit.Wait(t, "the peer to do the work", func() bool { return peer.Count(weir.OutcomeDone) == len(msgs) })
+	f.publish(t, msgs[5:]...)
+	testkit.Wait(t, "the peer to do the work", func() bool { return peer.Count(weir.OutcomeDone) == len(msgs)-5 })
 	h := history.History{Published: published, Attempts: record.Attempts()}
 	testkit.Must(t, h.NoLoss(), h.KeyOrder(), h.NoOverlap())
 	testkit.Equal(t, "dead letters", ghost.DeadLetters(), 0)

@@ -4,10 +4,10 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -220,7 +220,7 @@ func (d *drill) remove(ctx context.Context, owner broker.Broker) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	if remover, ok := owner.(broker.Remover); ok {
-		err := errors.Join(remover.Remove(ctx, d.topic, d.topic), remover.Remove(ctx, d.deadLetters(), d.audit()), remover.Remove(ctx, d.audit(), d.audit()))
+		err := cmp.Or(remover.Remove(ctx, d.topic, d.topic), remover.Remove(ctx, d.deadLetters(), d.audit()), remover.Remove(ctx, d.audit(), d.audit()))
 		if err != nil {
 			d.Say(fmt.Sprintf("could not remove all that is named %s*: %v", d.topic, err))
 		}

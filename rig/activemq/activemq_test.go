@@ -1,20 +1,33 @@
-// These tests need a server: rig/with-server activemq -- go test -C rig ./activemq
+// These tests need a server: rig/with-server activemq -- go test -C rig ./activemq, and likewise artemis.
 package activemq_test
 
 import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/brokertest"
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/history"
+	"github.com/weir/weir/internal/proxy"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
+	"github.com/weir/weir/rig/oncall"
 	"github.com/weir/weir/rig/scenario"
 )
 
 func TestMain(m *testing.M) { harness.Main(m, "activemq", "activemq") }
 
 func TestDrill(t *testing.T) { scenario.NativeDrill(t) }
+
+func TestCommands(t *testing.T) { oncall.WithAllScenarios(t, scenario.Native) }
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
@@ -29,4 +42,111 @@ func column(t *testing.T) string {
 		return "Artemis"
 	}
 	return "Classic"
+}
+
+func host() string { return strings.TrimPrefix(harness.URL(), "activemq://") }
+
+func TestLogins(t *testing.T) {
+	t.Parallel()
+	tls, ca := harness.Own(t, "RIG_TLS"), "?"+harness.CertParams(t, false)
+	scenario.Logins(t, []string{"activemq://weir:rig-secret@" + host(), "activemqs://weir:rig-secret@" + tls + ca, "activemqs://" + tls + ca + "&sasl=anonymous"}, map[string]string{
+		"activemq://weir:hunter2@" + host(): "check the user and password",
+		"activemqs://" + tls:                "cacertfile",
+	})
+}
+
+func TestWhatJavaSendsArrivesAndIsReplayedAsItWas(t *testing.T) {
+	t.Parallel()
+	tp := scenario.NewTopic(t, 1)
+	harness.Run(t, "order\tshipped\nmap\tpaid\nmap-char\tx\n", harness.Own(t, "RIG_CONTROL"), "produce", tp.Name)
+	first, again := tp.FailAndReplay(3)
+	for key, want := range map[string]string{"order": "text shipped", "map": `value {"count":7,"text":"paid"}`, "map-char": "amqp "} {
+		kind, _ := first[key].Property("body-type")
+		testkit.Contains(t, fmt.Sprintf("%s %s", kind, first[key].Value), want)
+		testkit.Equal(t, "id", again[key].ID, first[key].ID)
+		testkit.Equal(t, "body", string(again[key].Value), string(first[key].Value))
+		i := slices.IndexFunc(again[key].Headers, func(h broker.Header) bool { return h.Name == "length" })
+		testkit.Equal(t, "the integer keeps its type", i >= 0 && again[key].Headers[i].Typed != nil, true)
+	}
+}
+
+func TestMoreGroupsThanClassicRemembers(t *testing.T) {
+	t.Parallel()
+	tp := scenario.NewTopic(t, 1)
+	record := history.NewRecorder()
+	cfg := tp.Config(testkit.Record(record, func(context.Context, *weir.Message) error {
+		time.Sleep(rand.N(10 * time.Millisecond))
+		return nil
+	}))
+	members := []*testkit.Member{testkit.Start(t, cfg), testkit.Start(t, cfg), testkit.Start(t, cfg)}
+	for _, m := range members {
+		m.WaitReady(t)
+	}
+	msgs, published := testkit.Events(1500, 3)
+	tp.Publish(msgs...)
+	testkit.Wait(t, "every message", func() bool { return record.Done() == len(msgs) })
+	h := history.History{Published: published, Attempts: record.Attempts()}
+	testkit.Must(t, h.NoLoss(), h.KeyOrder(), h.NoOverlap(), h.NoRepeats())
+	idle := len(slices.DeleteFunc(members, func(m *testkit.Member) bool { return m.Count(weir.OutcomeDone) > 0 }))
+	testkit.Equal(t, "members with no work", idle, map[string]int{"Classic": 2, "Artemis": 0}[column(t)])
+}
+
+// Artemis gives a message up after 10 failed deliveries.
+func TestLostConnectionsCostNoMessage(t *testing.T) {
+	t.Parallel()
+	tp := scenario.NewTopic(t, 1)
+	tp.Publish(testkit.Event("a", 0), testkit.Event("a", 1))
+	link, err := proxy.Start(host())
+	testkit.Must(t, err)
+	defer link.Close()
+	var calls atomic.Int32
+	m := testkit.Start(t, tp.Via("activemq://"+link.Addr()).Config(func(ctx context.Context, m *weir.Message) error {
+		calls.Add(1)
+		return testkit.Hang(ctx, m)
+	}))
+	for n := range int32(15) {
+		testkit.Wait(t, "a delivery", func() bool { return calls.Load() > n })
+		link.Drop()
+	}
+	link.Close()
+	m.Stop()
+	testkit.Equal(t, "left", testkit.Names(testkit.Remaining(t, tp.Broker, tp.Name, tp.Name)), "a#0 a#1")
+}
+
+func TestABrokerAsItComes(t *testing.T) {
+	t.Parallel()
+	url := map[string]string{"Classic": "activemq://", "Artemis": "activemq://meek:rig-secret@"}[column(t)] + harness.Own(t, "RIG_STOCK")
+	tp := &scenario.Topic{T: t, Name: testkit.Name(), Broker: harness.Open(t, url)}
+	tp.Publish(testkit.Event("a", 0), testkit.Event("b", 0))
+	survey, err := tp.Broker.(broker.Surveyor).Survey(t.Context(), tp.Name, nil)
+	testkit.Must(t, err)
+	testkit.Equal(t, "lag, and what is not known", fmt.Sprint(survey.Parts[0].Lag, len(survey.Unknown)), "2 1")
+	tp.FailAndReplay(2)
+
+	cfg := tp.Config(testkit.Succeed)
+	m := testkit.Start(t, cfg)
+	m.WaitReady(t)
+	testkit.Contains(t, m.Log.String(), "cannot see the queue's backlog", "for a takeover within 10 s, set ")
+	cfg.SessionTimeout = 10 * time.Second
+	testkit.Contains(t, testkit.RunError(t, cfg).Error(), "the session timeout is 10s, but the broker keeps")
+}
+
+func TestOldCommandsHoldAndTakeNoRoom(t *testing.T) {
+	t.Parallel()
+	tp := scenario.NewTopic(t, 1)
+	m := testkit.Start(t, tp.Config(testkit.Succeed))
+	testkit.Wait(t, "the control plane", func() bool { return m.Stats().Fleet.Connected })
+	m.Stop()
+	control := tp.Broker.(broker.Controller).Control(tp.Name, "")
+	defer control.Close()
+	_, err := fleet.Send(t.Context(), control, fleet.Command{Mode: fleet.Pause})
+	for n := 1; err == nil && n < 12; n++ {
+		_, err = fleet.Send(t.Context(), control, fleet.Command{Concurrency: &n})
+	}
+	mode, failure := fleet.ModeOf(t.Context(), control)
+	testkit.Must(t, err, failure)
+	testkit.Equal(t, "the first command", mode, fleet.Pause)
+	records, err := tp.Broker.(broker.Archivist).CountDeadLetters(t.Context(), tp.Name+".weir.commands")
+	testkit.Must(t, err)
+	testkit.Equal(t, "some records are dropped", records < 12, true)
 }

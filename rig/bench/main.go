@@ -14,9 +14,10 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
-	"strings"
 	"text/tabwriter"
 	"time"
+
+	"github.com/weir/weir/broker/drivers"
 )
 
 var (
@@ -48,10 +49,13 @@ func run() error {
 		return runChild(*child)
 	}
 	url := os.Getenv("WEIR_BROKER")
-	plan := kafkaWorkloads
-	if strings.HasPrefix(url, "amqp") {
+	plan := nativeWorkloads
+	switch drivers.Kind(url) {
+	case "kafka":
+		plan = kafkaWorkloads
+	case "rabbitmq":
 		plan = rabbitWorkloads
-	} else if url == "" {
+	case "":
 		url, plan = os.Getenv("RIG_STORE"), inboxWorkloads
 	}
 	workloads, cleanUp, err := plan(url)
@@ -88,6 +92,7 @@ func measure(w workload) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintf(table, "\n%s\tmessages/s\tlowest to highest\tof the first\tCPU/message\tallocations\tpeak memory\n", w.name)
 	var baseline float64
+	var ceilings []float64
 	for i, t := range w.trials {
 		sorted := func(of func(result) float64) []float64 {
 			var values []float64
@@ -101,6 +106,11 @@ func measure(w workload) error {
 		rates := sorted(func(r result) float64 { return r.Rate })
 		if i == 0 {
 			baseline = rates[mid]
+		}
+		if t.Ceiling {
+			ceilings = append(ceilings, rates[mid])
+		} else if len(ceilings) > 0 {
+			defer fmt.Printf("  %s: %.0f%% of the lower of the two\n", t.Name, 100*rates[mid]/slices.Min(ceilings))
 		}
 		_, _ = fmt.Fprintf(table, "  %s\t%.0f\t%.0f to %.0f\t%.0f%%\t%v\t%.2f\t%.0f MB\n", t.Name,
 			rates[mid], rates[0], rates[len(rates)-1], 100*rates[mid]/baseline,

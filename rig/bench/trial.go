@@ -36,6 +36,9 @@ const (
 	useWeir     = "weir"
 	useFranz    = "franz-go"
 	useAMQP     = "amqp091"
+	useAMQP10   = "go-amqp"
+	usePulsar   = "pulsar-client-go"
+	useRocketMQ = "rocketmq-client-go"
 	useSleepers = "sleepers"
 	usePlainSQL = "sql"
 	useInbox    = "inbox"
@@ -52,6 +55,7 @@ type trial struct {
 	Sleep       time.Duration
 	Buffer      bool // keep the buffer full
 	Scheduled   bool // do without sprints
+	Ceiling     bool // the others cannot be faster
 }
 
 type result struct {
@@ -71,7 +75,7 @@ func fill(url, topic string, n int) error {
 		return err
 	}
 	publish := func(msgs []broker.Message) error { return b.Publish(ctx, topic, msgs) }
-	if b.Traits().Log {
+	if b.Traits().Name == "kafka" {
 		// Decompression would slow every contender alike, and so flatter weir.
 		client, err := kgo.NewClient(seeds(url), kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()))
 		if err != nil {
@@ -158,6 +162,7 @@ func runChild(spec string) error {
 
 	contenders := map[string]func(context.Context, *meter) error{
 		useWeir: runWeir, useFranz: runFranz, useAMQP: runAMQP, useSleepers: runSleepers, usePlainSQL: runPlainSQL, useInbox: runInbox,
+		useAMQP10: runAMQP10, usePulsar: runPulsar, useRocketMQ: runRocketMQ,
 	}
 	if err := contenders[m.Contender](ctx, m); err != nil {
 		return err
@@ -203,7 +208,7 @@ func runWeir(ctx context.Context, m *meter) error {
 			return nil
 		},
 	}
-	if !b.Traits().Log {
+	if b.Traits().Name == "rabbitmq" {
 		cfg.Key = weir.HeaderField("weir-key")
 	}
 	if m.Scheduled || m.Buffer {

@@ -39,6 +39,21 @@ func Run(t *testing.T, target scenario.Target) {
 	}
 }
 
+// WithAllScenarios runs the commands on a shop. In a full run it adds all else that is the same on every broker.
+func WithAllScenarios(t *testing.T, target scenario.Target) {
+	if harness.Scaled(1, 0) == 0 {
+		t.Parallel()
+		deadLetters(Open(t, target))
+		return
+	}
+	t.Run("on call", func(t *testing.T) { Run(t, target) })
+	t.Run("steering", target.Steering)
+	t.Run("daemon", target.Daemon)
+	t.Run("survive", target.Survive)
+	t.Run("freeze", target.Freeze)
+	t.Run("chaos", target.Chaos)
+}
+
 // An Order is a message that tells the service what to do with it.
 type Order struct {
 	Key    string `json:"key"`

@@ -2,10 +2,14 @@
 package pulsar_test
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/weir/weir/broker/brokertest"
+	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
+	"github.com/weir/weir/rig/oncall"
 	"github.com/weir/weir/rig/scenario"
 )
 
@@ -13,7 +17,32 @@ func TestMain(m *testing.M) { harness.Main(m, "pulsar", "pulsar") }
 
 func TestDrill(t *testing.T) { scenario.NativeDrill(t) }
 
+func TestCommands(t *testing.T) { oncall.WithAllScenarios(t, scenario.Native) }
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	brokertest.Run(t, brokertest.Harness{Open: scenario.Native.Open, Remove: scenario.Remove, Stated: harness.Stated(t, "Pulsar")})
+}
+
+func TestSeekByTime(t *testing.T) {
+	t.Parallel()
+	scenario.SeekByTime(t)
+}
+
+func TestLogins(t *testing.T) {
+	t.Parallel()
+	tls, ca := harness.Own(t, "RIG_TLS"), "?"+harness.CertParams(t, false)
+	token, file := harness.Run(t, "", harness.Own(t, "RIG_CONTROL"), "token", "member"), filepath.Join(t.TempDir(), "token")
+	testkit.Must(t, os.WriteFile(file, []byte(token+"\r\n"), 0o600))
+	// The role is no administrator.
+	harness.Control(t, "admin", "namespaces/public/default/permissions/member", "--json", `["produce","consume"]`)
+	const plain = "pulsar://127.0.0.1:6650"
+	scenario.Logins(t, []string{"pulsar+ssl://token:" + token + "@" + tls + ca, plain + "/public/default?tokenfile=" + file}, map[string]string{
+		"pulsar+ssl://token:hunter2@" + tls + ca: "check the URL's token",
+		plain:                                    "check the URL's token",
+		"pulsar+ssl://" + tls:                    "cacertfile",
+	})
+	tp := scenario.NewTopic(t, 0).Via(plain + "?tokenfile=" + file)
+	tp.Publish(testkit.Event("a", 0))
+	tp.FailAndReplay(1)
 }

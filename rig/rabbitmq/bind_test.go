@@ -50,7 +50,7 @@ func TestExpiredMessagesBecomeDeadLetters(t *testing.T) {
 	testkit.Equal(t, "the broker's reason", testkit.Header(inbox.Await(t, 1)[0], "x-first-death-reason"), "expired")
 }
 
-func TestFullQueuePushesBack(t *testing.T) {
+func TestCommandsQueuePushesBack(t *testing.T) {
 	t.Parallel()
 	q := nameQueue(t)
 	bind(t, q, "--bind", "amq.topic:"+q.name, "--queue-max-length", "3")

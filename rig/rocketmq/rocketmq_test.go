@@ -6,6 +6,7 @@ import (
 
 	"github.com/weir/weir/broker/brokertest"
 	"github.com/weir/weir/rig/harness"
+	"github.com/weir/weir/rig/oncall"
 	"github.com/weir/weir/rig/scenario"
 )
 
@@ -13,7 +14,25 @@ func TestMain(m *testing.M) { harness.Main(m, "rocketmq", "rocketmq") }
 
 func TestDrill(t *testing.T) { scenario.NativeDrill(t) }
 
+func TestCommands(t *testing.T) { oncall.WithAllScenarios(t, scenario.Native) }
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	brokertest.Run(t, brokertest.Harness{Open: scenario.Native.Open, Remove: scenario.Remove, Stated: harness.Stated(t, "RocketMQ")})
+}
+
+func TestSeekByTime(t *testing.T) {
+	t.Parallel()
+	scenario.SeekByTime(t)
+}
+
+func TestLogins(t *testing.T) {
+	t.Parallel()
+	const host = "127.0.0.1:9876"
+	scenario.Logins(t, []string{harness.URL() + "?" + harness.CertParams(t, false)}, map[string]string{
+		"rocketmq://weir:hunter2@" + host:   "check the access key and secret",
+		"rocketmq://nobody:hunter2@" + host: "check the access key and secret",
+		"rocketmq://" + host:                "check the access key and secret",
+		harness.URL() + "?tls=true":         "cacertfile",
+	})
 }

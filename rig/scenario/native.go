@@ -2,11 +2,15 @@ package scenario
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/dlq"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
 )
@@ -74,6 +78,48 @@ func (tp *Topic) Config(handler weir.Handler) weir.Config {
 
 // Via returns the same topic, through another URL.
 func (tp *Topic) Via(url string) *Topic { return &Topic{tp.T, tp.Name, harness.Open(tp.T, url)} }
+
+// FailAndReplay makes dead letters of the topic's n messages, and replays them. It returns what the handler saw each time, by key.
+func (tp *Topic) FailAndReplay(n int) (first, again map[string]*weir.Message) {
+	var inbox testkit.Inbox
+	m := testkit.Start(tp.T, tp.Config(func(ctx context.Context, m *weir.Message) error {
+		if _ = inbox.Handle(ctx, m); testkit.Header(m, broker.HeaderReplays) == "" {
+			return weir.Permanent(errors.New("not the first time"))
+		}
+		return nil
+	}))
+	defer m.Stop()
+	testkit.Wait(tp.T, "the dead letters", func() bool { return m.DeadLetters() == n })
+	box, err := dlq.Open(tp.Broker, tp.Name, []broker.Topic{{Name: tp.Name, DeadLetter: tp.Broker.Traits().DeadLetterName(tp.Name, tp.Name)}})
+	testkit.Must(tp.T, err)
+	_, err = box.Replay(tp.T.Context(), dlq.Filter{}, func(dlq.Listing) {})
+	testkit.Must(tp.T, err)
+	first, again = map[string]*weir.Message{}, map[string]*weir.Message{}
+	for i, m := range inbox.Await(tp.T, 2*n) {
+		[]map[string]*weir.Message{first, again}[i/n][string(m.Key)] = m
+	}
+	return first, again
+}
+
+// SeekByTime moves a group back with the command.
+func SeekByTime(t *testing.T) {
+	tp := NewTopic(t, 2)
+	msgs, _ := testkit.Events(10, 2)
+	tp.Publish(msgs[:10]...)
+	between := time.Now().Truncate(time.Second).Add(time.Second)
+	testkit.Wait(t, "the clock", func() bool { return time.Since(between) > time.Millisecond })
+	tp.Publish(msgs[10:]...)
+	consume := func(n int) (names []string) {
+		var inbox testkit.Inbox
+		m := testkit.Start(t, tp.Config(inbox.Handle))
+		inbox.Await(t, n)
+		m.Stop()
+		return slices.Sorted(strings.FieldsSeq(testkit.Names(inbox.Messages())))
+	}
+	consume(20)
+	testkit.Contains(t, harness.Run(t, "", harness.Binary(), "seek", "--group", tp.Name, "--to", between.Format(time.RFC3339), "--yes"), "10 messages will be repeated, and 0 skipped")
+	testkit.Equal(t, "repeated", strings.Join(consume(10), " "), "k0#1 k1#1 k2#1 k3#1 k4#1 k5#1 k6#1 k7#1 k8#1 k9#1")
+}
 
 // Logins checks that each of the good URLs carries a message, and that each of the bad ones is refused with its fix, and without the password hunter2.
 func Logins(t *testing.T, good []string, bad map[string]string) {

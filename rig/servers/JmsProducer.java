@@ -1,4 +1,5 @@
 import jakarta.jms.ConnectionFactory;
+import jakarta.jms.Message;
 import jakarta.jms.Session;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
@@ -13,12 +14,20 @@ public class JmsProducer {
             var lines = new BufferedReader(new InputStreamReader(System.in));
             for (String line; (line = lines.readLine()) != null; ) {
                 var parts = line.split("\t", 2);
-                var message = session.createTextMessage(parts[1]);
+                var message = parts[0].startsWith("map") ? map(session, parts[1]) : session.createTextMessage(parts[1]);
                 message.setStringProperty("JMSXGroupID", parts[0]);
                 message.setIntProperty("length", parts[1].length());
                 producer.send(message);
             }
             session.commit();
         }
+    }
+
+    /** A key that starts with "map" gets a MapMessage, with a char in it if the text is one. */
+    static Message map(Session session, String text) throws Exception {
+        var message = session.createMapMessage();
+        message.setObject("text", text.length() == 1 ? (Object) text.charAt(0) : text);
+        message.setLong("count", 7);
+        return message;
     }
 }

@@ -1,0 +1,174 @@
+package activemq
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"slices"
+
+	"github.com/Azure/go-amqp"
+)
+
+// The client closes the link at a message that it cannot decode, such as a JMS map with a char in it, and
+// that message would block the queue for good. So a mender reads each message first, and hands the client
+// the sections that it cannot decode as plain bytes.
+type mender struct {
+	net.Conn
+	in      *bufio.Reader
+	ready   []byte
+	partial map[string][]byte // by channel and link
+}
+
+// These are keys of the footer that a mended message gains.
+const (
+	undecodedKey = "weir-undecoded"
+	rawBodyKey   = "weir-raw-body"
+)
+
+const (
+	frameHeader = 8
+	maxFrame    = 1 << 20
+
+	transferCode  = 0x14
+	firstBodyCode = 0x75
+	lastBodyCode  = 0x77
+
+	// The places of fields in a transfer.
+	handleField  = 0
+	moreField    = 5
+	abortedField = 9
+)
+
+func mend(conn net.Conn) *mender {
+	return &mender{Conn: conn, in: bufio.NewReaderSize(conn, 64<<10), partial: map[string][]byte{}}
+}
+
+func (m *mender) Read(p []byte) (n int, err error) {
+	if len(m.ready) == 0 {
+		if m.ready, err = m.nextFrame(); err != nil {
+			return 0, err
+		}
+	}
+	n = copy(p, m.ready)
+	m.ready = m.ready[n:]
+	return n, nil
+}
+
+// nextFrame keeps back the parts of a message until its last frame, which then has them all.
+func (m *mender) nextFrame() ([]byte, error) {
+	head, err := m.in.Peek(frameHeader)
+	if err != nil {
+		return nil, err
+	}
+	size := binary.BigEndian.Uint32(head)
+	if bytes.HasPrefix(head, []byte("AMQP")) {
+		size = frameHeader
+	} else if size < frameHeader || size > maxFrame {
+		return nil, errors.New("that is no AMQP frame")
+	}
+	frame := make([]byte, size)
+	if _, err := io.ReadFull(m.in, frame); err != nil {
+		return nil, err
+	}
+	performative, payload := cutValue(frame[min(len(frame), 4*int(frame[4])):])
+	if size == frameHeader || codeOf(performative) != transferCode {
+		return frame, nil
+	}
+
+	frame = frame[:len(frame)-len(payload)]
+	link := string(frame[6:8]) + string(fieldOf(performative, handleField))
+	if before := m.partial[link]; before != nil {
+		payload = append(before, payload...)
+	}
+	switch delete(m.partial, link); {
+	case isTrue(fieldOf(performative, abortedField)):
+	case isTrue(fieldOf(performative, moreField)):
+		m.partial[link] = payload
+	default:
+		frame = append(frame, mendMessage(payload)...)
+	}
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)))
+	return frame, nil
+}
+
+func decodes(encoded []byte) (ok bool) {
+	defer func() { _ = recover() }() // it is given another program's bytes
+	return new(amqp.Message).UnmarshalBinary(encoded) == nil
+}
+
+func mendMessage(encoded []byte) (mended []byte) {
+	if decodes(encoded) {
+		return encoded
+	}
+	var body, undecoded []byte
+	for len(encoded) > 0 {
+		var section []byte
+		section, encoded = cutValue(encoded)
+		if code := codeOf(section); code >= firstBodyCode && code <= lastBodyCode {
+			body = append(body, section...)
+		} else if decodes(section) {
+			mended = append(mended, section...)
+		} else {
+			undecoded = append(undecoded, section...)
+		}
+	}
+	rest := &amqp.Message{Footer: amqp.Annotations{undecodedKey: undecoded}}
+	if decodes(body) {
+		mended = append(mended, body...)
+	} else {
+		rest.Data, rest.Footer[rawBodyKey] = [][]byte{body}, true
+	}
+	more, _ := rest.MarshalBinary() // it has only bytes
+	return append(mended, more...)
+}
+
+// cutValue splits off the first encoded value, whose code says how wide it is. One that is damaged takes all the rest.
+func cutValue(b []byte) (value, rest []byte) {
+	rest = b
+	for values := 1; values > 0 && len(rest) > 0; values-- {
+		size := 0
+		switch kind := rest[0] >> 4; {
+		case rest[0] == 0: // a descriptor, and then the value
+			values += 2
+		case kind >= 0x4 && kind <= 0x9:
+			size = [...]int{0, 1, 2, 4, 8, 16}[kind-0x4]
+		case kind >= 0xa && kind%2 == 0 && len(rest) > 1:
+			size = 1 + int(rest[1])
+		case kind >= 0xa && len(rest) > 4:
+			size = 4 + int(binary.BigEndian.Uint32(rest[1:]))
+		default:
+			size = len(rest)
+		}
+		rest = rest[min(len(rest), 1+size):]
+	}
+	return b[:len(b)-len(rest)], rest
+}
+
+// codeOf returns a described value's code, or zero.
+func codeOf(value []byte) byte {
+	if len(value) < 2 || value[0] != 0 || value[1] != 0x53 && value[1] != 0x80 {
+		return 0
+	}
+	descriptor, _ := cutValue(value[1:])
+	return descriptor[len(descriptor)-1]
+}
+
+// fieldOf returns a field of a described list, or nothing.
+func fieldOf(described []byte, n int) (field []byte) {
+	_, list := cutValue(described[1:])
+	head := 3 // the code, the size and the count
+	if len(list) > 0 && list[0] == 0xd0 {
+		head = 9
+	}
+	for rest := list[min(len(list), head):]; n >= 0; n-- {
+		field, rest = cutValue(rest)
+	}
+	return field
+}
+
+func isTrue(value []byte) bool {
+	return slices.Equal(value, []byte{0x41}) || slices.Equal(value, []byte{0x56, 1})
+}

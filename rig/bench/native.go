@@ -1,0 +1,119 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/Azure/go-amqp"
+	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/rocketmq-client-go/v2"
+	"github.com/apache/rocketmq-client-go/v2/consumer"
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/drivers"
+	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/rig/bare"
+)
+
+// nativeWorkloads are those of RocketMQ, Pulsar and ActiveMQ.
+func nativeWorkloads(url string) ([]workload, func(), error) {
+	b, err := drivers.Open(url)
+	if err != nil {
+		return nil, nil, err
+	}
+	name, topic, filled := b.Traits().Name, testkit.Name(), false
+	prepare := func(t *trial) error {
+		// A log can be read again.
+		if t.URL, t.Topic, t.Messages = url, topic, 200_000; t.Contender == useSleepers || filled && b.Traits().Log {
+			return nil
+		}
+		if !filled && name == "pulsar" { // which keeps only what a subscription waits for
+			if err := b.Ensure(context.Background(), broker.Destination{Name: topic, Partitions: 3, DeadLettersOf: topic}); err != nil {
+				return err
+			}
+		}
+		filled = true
+		return fill(url, topic, t.Messages)
+	}
+	client := map[string]string{"rocketmq": useRocketMQ, "pulsar": usePulsar, "activemq": useAMQP10}[name]
+	const workers, sleep = 256, 10 * time.Millisecond
+	trials := []trial{
+		{Name: "256 goroutines that only sleep", Contender: useSleepers, Concurrency: workers, Sleep: sleep, Ceiling: true},
+		{Name: "bare " + client + ", empty handler", Contender: client, Ceiling: true},
+		{Name: "weir, Concurrency 256", Contender: useWeir, Concurrency: workers, Sleep: sleep},
+	}
+	return []workload{{name + ", 10 ms handler", trials, prepare}}, func() {
+		_ = b.(broker.Remover).Remove(context.Background(), topic, topic) // Classic cannot
+		_ = b.Close()
+	}, nil
+}
+
+// runAMQP10 accepts each message by itself, which is all that the client offers.
+func runAMQP10(ctx context.Context, m *meter) error {
+	conn, err := amqp.Dial(ctx, strings.Replace(m.URL, "activemq", "amqp", 1), &amqp.ConnOptions{SASLType: amqp.SASLTypeAnonymous()})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	session, err := conn.NewSession(ctx, nil)
+	if err != nil {
+		return err
+	}
+	r, err := session.NewReceiver(ctx, m.Topic, &amqp.ReceiverOptions{Credit: 1000, SourceCapabilities: []string{"queue"}})
+	for err == nil && ctx.Err() == nil {
+		var msg *amqp.Message
+		if msg, err = r.Receive(ctx, nil); err == nil {
+			m.handle(msg.GetData())
+			err = r.AcceptMessage(context.Background(), msg)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return r.Close(context.Background())
+}
+
+// runPulsar has the client's defaults, under which acknowledgements are grouped and not confirmed.
+func runPulsar(ctx context.Context, m *meter) error {
+	client, err := bare.Pulsar(m.URL)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	c, err := client.Subscribe(pulsar.ConsumerOptions{Topic: m.Topic, SubscriptionName: testkit.Name(), SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest})
+	for err == nil && ctx.Err() == nil {
+		var msg pulsar.Message
+		if msg, err = c.Receive(ctx); err == nil {
+			m.handle(msg.Payload())
+			err = c.Ack(msg)
+		}
+	}
+	return err
+}
+
+// runRocketMQ is the push consumer that keeps each queue's order.
+func runRocketMQ(ctx context.Context, m *meter) error {
+	names, login, err := bare.RocketMQ(m.URL)
+	if err != nil {
+		return err
+	}
+	c, err := rocketmq.NewPushConsumer(consumer.WithNameServer(names), consumer.WithCredentials(login), consumer.WithGroupName(testkit.Name()),
+		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset), consumer.WithConsumerOrder(true), consumer.WithConsumeMessageBatchMaxSize(32))
+	if err != nil {
+		return err
+	}
+	err = c.Subscribe(m.Topic, consumer.MessageSelector{}, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		for _, msg := range msgs {
+			m.handle(msg.Body)
+		}
+		return consumer.ConsumeSuccess, nil
+	})
+	if err = errors.Join(err, c.Start()); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return c.Shutdown()
+}
