@@ -136,10 +136,12 @@ func (h *hold) Replay(ctx context.Context, _, queue string, msgs []broker.Messag
 }
 
 func (h *hold) Purge(ctx context.Context, receipts []int64) error {
-	for _, receipt := range receipts {
-		if err := h.receiver.AcceptMessage(ctx, h.taken[receipt]); err != nil {
-			return ofQueue(h.name, err)
-		}
+	msgs := make([]*amqp.Message, len(receipts))
+	for i, receipt := range receipts {
+		msgs[i] = h.taken[receipt]
+	}
+	if err := h.conn.accept(ctx, h.receiver, msgs); err != nil {
+		return ofQueue(h.name, err)
 	}
 	return ofQueue(h.name, h.conn.roundTrip(ctx))
 }

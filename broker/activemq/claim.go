@@ -157,21 +157,18 @@ func (c *claim) flush(ctx context.Context) error {
 		room = min(room, classicPage)
 	}
 	c.window += max(0, room)
-	need := len(c.unsettled) + c.window
+	need := len(c.unsettled) + len(finished) + c.window
 	c.mu.Unlock()
 
-	for _, m := range finished {
-		if err := c.receiver.AcceptMessage(ctx, m); err != nil {
+	if room > 0 {
+		if err := c.stretch(ctx, need); err != nil {
+			return err
+		}
+		if err := c.receiver.IssueCredit(uint32(room)); err != nil {
 			return err
 		}
 	}
-	if room <= 0 {
-		return nil
-	}
-	if err := c.stretch(ctx, need); err != nil {
-		return err
-	}
-	return c.receiver.IssueCredit(uint32(room))
+	return c.conn.accept(ctx, c.receiver, finished)
 }
 
 // confirm goes by the broker's keepalive time, which is half of what it waits.

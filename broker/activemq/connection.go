@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -34,7 +35,7 @@ const (
 type connection struct {
 	*amqp.Conn
 	session *amqp.Session
-	socket  net.Conn
+	socket  *cork
 	host    string
 	classic bool
 
@@ -56,12 +57,12 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach the broker: %w", err)
 	}
-	c := &connection{socket: socket, host: host, inquiry: inquiry{turn: semaphore.NewWeighted(1)}}
+	c := &connection{socket: &cork{Conn: socket}, host: host, inquiry: inquiry{turn: semaphore.NewWeighted(1)}}
 	ctx, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, c.cut)()
 	hostName, _, _ := net.SplitHostPort(host)
-	c.Conn, err = amqp.NewConn(context.WithoutCancel(ctx), mend(socket), &amqp.ConnOptions{
+	c.Conn, err = amqp.NewConn(context.WithoutCancel(ctx), mend(c.socket), &amqp.ConnOptions{
 		ContainerID: name + " " + rand.Text()[:8], HostName: hostName, SASLType: b.login, IdleTimeout: silenceLimit, WriteTimeout: blockedLimit,
 	})
 	if err == nil {
@@ -86,6 +87,22 @@ func (c *connection) cut() { _ = c.socket.Close() }
 func (c *connection) close() {
 	defer time.AfterFunc(closeTimeout/8, c.cut).Stop()
 	_ = c.Close() // what had to be confirmed has been
+}
+
+// accept settles messages in order. Only a later round trip confirms that.
+func (c *connection) accept(ctx context.Context, r *amqp.Receiver, msgs []*amqp.Message) error {
+	for chunk := range slices.Chunk(msgs, 1024) {
+		err := c.socket.together(func() (err error) {
+			for i := 0; err == nil && i < len(chunk); i++ {
+				err = r.AcceptMessage(ctx, chunk[i])
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // keepalive is how often the broker asks to hear from a client, or zero. Both brokers drop one after twice

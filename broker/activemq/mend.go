@@ -99,8 +99,34 @@ func decodes(encoded []byte) (ok bool) {
 	return new(amqp.Message).UnmarshalBinary(encoded) == nil
 }
 
+// isPlain spares most messages a second decoding. Their sections are simple values, or short lists of those or maps from text to those.
+func isPlain(encoded []byte) bool {
+	isSimple := func(code byte) bool {
+		return code >= 0x40 && code < 0xc0 && !slices.Contains([]byte{0x73, 0x74, 0x84, 0x94}, code)
+	}
+	for len(encoded) > 0 {
+		var section, item []byte
+		if section, encoded = cutValue(encoded); len(section) < 4 || codeOf(section) == 0 || section[1] != 0x53 {
+			return false
+		}
+		value := section[3:]
+		if isSimple(value[0]) {
+			continue
+		} else if value[0]&0xee != 0xc0 || len(value) > 1<<16 {
+			return false
+		}
+		isMap := value[0]&1 == 1
+		for i, items := 0, itemsOf(value); len(items) > 0; i++ {
+			if item, items = cutValue(items); !isSimple(item[0]) || isMap && i%2 == 0 && item[0]&0xed != 0xa1 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
 func mendMessage(encoded []byte) (mended []byte) {
-	if decodes(encoded) {
+	if isPlain(encoded) || decodes(encoded) {
 		return encoded
 	}
 	var body, undecoded []byte
@@ -159,14 +185,18 @@ func codeOf(value []byte) byte {
 // fieldOf returns a field of a described list, or nothing.
 func fieldOf(described []byte, n int) (field []byte) {
 	_, list := cutValue(described[1:])
-	head := 3 // the code, the size and the count
-	if len(list) > 0 && list[0] == 0xd0 {
-		head = 9
-	}
-	for rest := list[min(len(list), head):]; n >= 0; n-- {
+	for rest := itemsOf(list); n >= 0; n-- {
 		field, rest = cutValue(rest)
 	}
 	return field
+}
+
+// itemsOf skips the code, the size and the count of a list or a map.
+func itemsOf(compound []byte) []byte {
+	if len(compound) > 0 && compound[0] >= 0xd0 {
+		return compound[min(len(compound), 9):]
+	}
+	return compound[min(len(compound), 3):]
 }
 
 func isTrue(value []byte) bool {

@@ -27,7 +27,7 @@ func nativeWorkloads(url string) ([]workload, func(), error) {
 	name, topic, filled := b.Traits().Name, testkit.Name(), false
 	prepare := func(t *trial) error {
 		// A log can be read again.
-		if t.URL, t.Topic, t.Messages = url, topic, 200_000; t.Contender == useSleepers || filled && b.Traits().Log {
+		if t.URL, t.Topic, t.Messages = url, topic, 100_000; t.Contender == useSleepers || filled && b.Traits().Log {
 			return nil
 		}
 		if !filled && name == "pulsar" { // which keeps only what a subscription waits for

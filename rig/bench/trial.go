@@ -201,7 +201,7 @@ func runWeir(ctx context.Context, m *meter) error {
 		return err
 	}
 	cfg := weir.Config{
-		Broker: b, Topics: []string{m.Topic}, Group: testkit.Name(), DeadLetter: m.Topic + ".dlq", Concurrency: m.Concurrency,
+		Broker: b, Topics: []string{m.Topic}, Group: testkit.Name(), DeadLetter: b.Traits().Join(m.Topic, "dlq"), Concurrency: m.Concurrency,
 		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
 		Handler: func(_ context.Context, msg *weir.Message) error {
 			m.handle(msg.Value)

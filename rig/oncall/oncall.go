@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -39,9 +40,9 @@ func Run(t *testing.T, target scenario.Target) {
 	}
 }
 
-// WithAllScenarios runs the commands on a shop. In a full run it adds all else that is the same on every broker.
+// WithAllScenarios runs the commands on a shop. With RIG_FULL or RIG_ALL it adds all else that is the same on every broker.
 func WithAllScenarios(t *testing.T, target scenario.Target) {
-	if harness.Scaled(1, 0) == 0 {
+	if harness.Scaled(1, 0) == 0 && os.Getenv("RIG_ALL") == "" {
 		t.Parallel()
 		deadLetters(Open(t, target))
 		return
@@ -52,6 +53,7 @@ func WithAllScenarios(t *testing.T, target scenario.Target) {
 	t.Run("survive", target.Survive)
 	t.Run("freeze", target.Freeze)
 	t.Run("chaos", target.Chaos)
+	t.Run("fleet", scenario.FleetDrill)
 }
 
 // An Order is a message that tells the service what to do with it.
