@@ -2,7 +2,7 @@
 // loses nothing.
 //
 // A program supplies a [Handler] and a driver from package broker, such as
-// broker/kafka or broker/rabbitmq. The [Consumer] does the parallelism,
+// broker/kafka, or broker/drivers for any. The [Consumer] does the parallelism,
 // retries, dead letters, commits and failover. There is no acknowledgement to
 // call: what the handler returns is the outcome.
 package weir

@@ -15,9 +15,18 @@ import (
 
 // A message that has an ordering key has that for its Key, and both keys among its properties.
 const (
-	partitionKey = "key"
+	partitionKey = "partition-key"
 	orderingKey  = "ordering-key"
 )
+
+// The other properties.
+const (
+	producerName   = "producer"
+	replicatedFrom = "replicated-from"
+	schemaVersion  = "schema-version"
+)
+
+var properties = []string{partitionKey, orderingKey, producerName, replicatedFrom, schemaVersion}
 
 func offsetOf(id pulsar.MessageID) int64 { return position{id.LedgerID(), id.EntryID()}.offset() }
 
@@ -59,10 +68,10 @@ func messageOf(topic string, partition int32, in incoming) broker.Message {
 	if add(orderingKey, in.OrderingKey()); in.OrderingKey() != "" {
 		add(partitionKey, in.Key())
 	}
-	add("producer", in.ProducerName())
-	add("replicated-from", in.GetReplicatedFrom())
-	add("schema-version", hex.EncodeToString(in.SchemaVersion()))
-	flat.Unpack(&m, in.Properties())
+	add(producerName, in.ProducerName())
+	add(replicatedFrom, in.GetReplicatedFrom())
+	add(schemaVersion, hex.EncodeToString(in.SchemaVersion()))
+	flat.Unpack(&m, in.Properties(), properties)
 	return m
 }
 

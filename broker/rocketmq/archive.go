@@ -194,7 +194,7 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 	for i := range msgs {
 		m := &msgs[i]
 		q, err := homeOf(m, &source)
-		one, tooLarge := recordOf(m, "", m.BrokerKey, time.Time{}, replayed.Headers(m)...)
+		one, tooLarge := recordOf(m, m.BrokerKey, time.Time{}, replayed.Headers(m)...)
 		if err = cmp.Or(err, tooLarge); err != nil {
 			return 0, ofTopic(topic, err)
 		} else if records[q] == nil {

@@ -28,11 +28,15 @@ const (
 
 // Names of properties.
 const (
-	tagsProperty  = "tags"
-	keysProperty  = "keys"
-	flagProperty  = "flag"
-	queueProperty = "queue" // BROKER/ID
+	tagsProperty      = "tags"
+	keysProperty      = "keys"
+	flagProperty      = "flag"
+	queueProperty     = "queue" // BROKER/ID
+	idProperty        = "unique-key"
+	undecodedProperty = "undecoded"
 )
+
+var properties = []string{tagsProperty, keysProperty, flagProperty, queueProperty, idProperty, undecodedProperty}
 
 // bookkeeping is what clients and brokers add to every message.
 var bookkeeping = []string{idField, tagsField, keysField, "WAIT", "CLUSTER", "MSG_REGION", "TRACE_ON", "__CRC32#", "__BORNHOST"}
@@ -49,16 +53,16 @@ func fits(h broker.Header) bool {
 
 func messageOf(q queue, partition int32, r *record) broker.Message {
 	fields := decodeFields(r.fields)
-	m := broker.Message{Topic: q.topic, Partition: partition, Offset: r.offset, Time: r.born, ID: fields[idField], Receipt: r.offset}
-	if m.ID == "" {
-		m.ID = fmt.Sprintf("%s:%d@%d", q.name, r.physical, r.stored.UnixMilli())
-	}
+	m := broker.Message{Topic: q.topic, Partition: partition, Offset: r.offset, Time: r.born, Receipt: r.offset}
+	// The producer's own id is no use: it stays the same when a Java program sends a Message again with another body.
+	m.ID = q.name + ":" + text(r.physical) + "@" + text(r.stored.UnixMilli())
 	add := func(name, value string) {
 		if value != "" {
 			m.Properties = append(m.Properties, broker.Header{Name: name, Value: []byte(value)})
 		}
 	}
 	add(queueProperty, q.String())
+	add(idProperty, fields[idField])
 	add(tagsProperty, fields[tagsField])
 	add(keysProperty, fields[keysField])
 	if r.flag != 0 {
@@ -67,12 +71,12 @@ func messageOf(q queue, partition int32, r *record) broker.Message {
 	var err error
 	if m.Value, err = r.value(); err != nil { // the handler fails it, and the dead letter keeps the bytes
 		m.Value = r.body
-		add("undecoded", err.Error())
+		add(undecodedProperty, err.Error())
 	}
 	for _, name := range bookkeeping {
 		delete(fields, name)
 	}
-	flat.Unpack(&m, fields)
+	flat.Unpack(&m, fields, properties)
 	for _, name := range []string{goKeyField, javaKeyField} {
 		if i := slices.IndexFunc(m.Headers, func(h broker.Header) bool { return h.Name == name }); i >= 0 {
 			m.Key = m.Headers[i].Value
@@ -82,11 +86,8 @@ func messageOf(q queue, partition int32, r *record) broker.Message {
 	return m
 }
 
-func recordOf(m *broker.Message, id string, key []byte, stamp time.Time, more ...broker.Header) (record, error) {
+func recordOf(m *broker.Message, key []byte, stamp time.Time, more ...broker.Header) (record, error) {
 	fields := map[string]string{idField: rand.Text()}
-	if fits(broker.Header{Name: "id", Value: []byte(id)}) {
-		fields[idField] = id
-	}
 	for field, name := range map[string]string{tagsField: tagsProperty, keysField: keysProperty} {
 		if value, _ := m.Property(name); fits(broker.Header{Name: field, Value: value}) {
 			fields[field] = string(value)

@@ -35,7 +35,7 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Messag
 		if len(m.Key) > 0 {
 			q = queueOf(m.Key, r.writable)
 		}
-		one, err := recordOf(m, m.ID, m.Key, m.Time)
+		one, err := recordOf(m, m.Key, m.Time)
 		if err != nil {
 			return ofTopic(topic, err)
 		}

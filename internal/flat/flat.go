@@ -38,7 +38,8 @@ func Pack(fields map[string]string, headers, properties []broker.Header, fits fu
 }
 
 // Unpack sets m's headers, in the order of their names. If fields has properties, they replace m's, which are only the copy's.
-func Unpack(m *broker.Message, fields map[string]string) {
+// It takes only the known ones, since any producer can write the field, and a handler trusts a property's name.
+func Unpack(m *broker.Message, fields map[string]string, known []string) {
 	var properties []broker.Header
 	for name, value := range fields {
 		if name != restField {
@@ -53,7 +54,9 @@ func Unpack(m *broker.Message, fields map[string]string) {
 				case headerPrefix:
 					m.Headers = append(m.Headers, broker.Header{Name: key[n:], Value: []byte(value)})
 				case propertyPrefix:
-					properties = append(properties, broker.Header{Name: key[n:], Value: []byte(value)})
+					if name := key[n:]; slices.Contains(known, name) || name == broker.ContentType || name == broker.ContentEncoding {
+						properties = append(properties, broker.Header{Name: name, Value: []byte(value)})
+					}
 				}
 			}
 		}

@@ -96,7 +96,7 @@ func TestBothKeysSurviveAReplay(t *testing.T) {
 	send(tp, batch(&pulsar.ProducerMessage{Key: "customer", OrderingKey: "order", Payload: []byte("x"), Properties: map[string]string{"tenant": "blue"}}))
 	first, again := tp.FailAndReplay(1)
 	for _, m := range []*weir.Message{first["order"], again["order"]} {
-		key, _ := m.Property("key")
+		key, _ := m.Property("partition-key")
 		ordering, _ := m.Property("ordering-key")
 		testkit.Equal(t, "its keys and header", fmt.Sprintf("%s %s %s", key, ordering, testkit.Header(m, "tenant")), "customer order blue")
 	}
