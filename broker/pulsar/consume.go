@@ -159,7 +159,9 @@ func (m *member) begin(ctx context.Context, v *view, i int) error {
 		opts.SubscriptionInitialPosition = pulsar.SubscriptionPositionLatest
 	case start.From == broker.FromTime:
 		log, err := get[internalStats](ctx, m.broker, part.path("/internalStats"))
-		if err != nil {
+		if errors.Is(err, broker.ErrNoDestination) { // the partition has no message
+			break
+		} else if err != nil {
 			return err
 		}
 		offset, err := m.broker.locate(ctx, part, &log, start.Time)

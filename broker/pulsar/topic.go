@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/broker"
 )
@@ -85,11 +86,17 @@ func ofParts[T any](ctx context.Context, b *Broker, t topic, page, query string)
 		return []T{one}, err
 	}
 	all, err := get[struct{ Partitions map[string]T }](ctx, b, t.path("/partitioned-"+page+"?perPartition=true&"+query))
+	if errors.Is(err, broker.ErrNoDestination) {
+		err = nil // no partition has any
+	}
 	parts := make([]T, t.partitions)
-	for i := range parts {
-		var ok bool
-		if parts[i], ok = all.Partitions[t.part(i).url()]; !ok && err == nil {
-			err = fmt.Errorf("no broker answers for partition %d", i)
+	for i := 0; err == nil && i < len(parts); i++ {
+		// The list leaves out a partition that is away, and one that is not made yet or was deleted for being idle.
+		var listed bool
+		if parts[i], listed = all.Partitions[t.part(i).url()]; !listed {
+			if parts[i], err = get[T](ctx, b, t.part(i).path("/"+page+"?"+query)); errors.Is(err, broker.ErrNoDestination) {
+				err = nil
+			}
 		}
 	}
 	return parts, err
@@ -133,13 +140,26 @@ const (
 	noteKeeper   = "weir-keep"
 )
 
+// retention lets a group that starts later read a topic that weir has created, as on Kafka.
+const retention = 7 * 24 * time.Hour
+
 // Ensure implements broker.Broker.
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
-	keeper := ""
 	if d.DeadLettersOf != "" {
-		keeper = letterKeeper
+		_, err := b.ensure(ctx, d.Name, d.Partitions, letterKeeper)
+		return ofTopic(d.Name, err)
 	}
-	_, err := b.ensure(ctx, d.Name, d.Partitions, keeper)
+	t, err := b.find(ctx, d.Name)
+	if !errors.Is(err, broker.ErrNoDestination) {
+		return ofTopic(d.Name, err)
+	}
+	if t, err = b.ensure(ctx, d.Name, d.Partitions, ""); err != nil {
+		return ofTopic(d.Name, err)
+	}
+	err = send(ctx, b, http.MethodPost, t.path("/retention"), map[string]int{"retentionTimeInMinutes": int(retention.Minutes()), "retentionSizeInMB": -1})
+	if err != nil {
+		err = fmt.Errorf("it is created, but keeps no message until a group has subscribed, since it cannot be given a retention: %w", err)
+	}
 	return ofTopic(d.Name, err)
 }
 

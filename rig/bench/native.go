@@ -30,11 +30,6 @@ func nativeWorkloads(url string) ([]workload, func(), error) {
 		if t.URL, t.Topic, t.Messages = url, topic, 100_000; t.Contender == useSleepers || filled && b.Traits().Log {
 			return nil
 		}
-		if !filled && name == "pulsar" { // which keeps only what a subscription waits for
-			if err := b.Ensure(context.Background(), broker.Destination{Name: topic, Partitions: 3, DeadLettersOf: topic}); err != nil {
-				return err
-			}
-		}
 		filled = true
 		return fill(url, topic, t.Messages)
 	}

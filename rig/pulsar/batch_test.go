@@ -129,6 +129,16 @@ func TestAnEmptyMessageIsNotDropped(t *testing.T) {
 	testkit.Equal(t, "lag", lag(tp), 0)
 }
 
+// Pulsar deletes a partition that has been idle, and keeps the topic.
+func TestAPartitionThatIsGoneComesBack(t *testing.T) {
+	t.Parallel()
+	tp := scenario.NewTopic(t, 2)
+	harness.Control(t, "admin", "persistent/public/default/"+tp.Name+"-partition-1", "-X", "DELETE")
+	testkit.Equal(t, "lag", lag(tp), 0)
+	m := testkit.Start(t, tp.Config(testkit.Succeed))
+	testkit.Wait(t, "both partitions", func() bool { return len(m.Stats().Claims) == 2 })
+}
+
 func TestKeySharedSpreadsAPartition(t *testing.T) {
 	t.Parallel()
 	tp := scenario.NewTopic(t, 0).Via(harness.URL() + "?key_shared=6")

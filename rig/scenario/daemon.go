@@ -85,7 +85,7 @@ func (g Target) absentHandler(t *testing.T) {
 	m.AwaitAdmin(t, "/readyz", http.StatusOK, "ok")
 	testkit.Wait(t, "an empty poll", func() bool { return m.Metric(t, "weir_empty_polls_total") > 0 })
 	m.Stop(t)
-	if m.Log.Has("hunter") || m.Log.Has("dead letter") {
+	if m.Log.Has("hunter") || m.Log.Has("dead letter stored") {
 		t.Error("the log has a secret or a dead letter")
 	}
 }
