@@ -1,16 +1,17 @@
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_VERSION := 2.12.2
 TOOLS := $(or $(RIG_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir)/bin
-GOLANGCI_LINT := $(TOOLS)/$(GOLANGCI_LINT_VERSION)/golangci-lint
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 KUBERNETES_VALIDATE_VERSION := 1.37.0
 KUBERNETES_VALIDATE := $(TOOLS)/kubernetes-validate-$(KUBERNETES_VALIDATE_VERSION)
 REAL := go test -C rig -count=1 -parallel=8 -timeout=$(if $(RIG_FULL),2h,30m)
 
+NATIVE := rocketmq pulsar activemq artemis
 STORES := consul postgres mysql mariadb etcd zookeeper sqlite redis
 
 SEED := 0
 SEEDS := 100000
 
-.PHONY: test lint sim fuzz test-real test-kafka test-rabbitmq test-stores test-deploy $(STORES:%=test-%) test-full bench
+.PHONY: test lint sim fuzz servers test-real test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores test-deploy $(STORES:%=test-%) test-full bench
 
 test: ## The tests that need only Go
 	go test ./...
@@ -29,10 +30,22 @@ fuzz: ## The decoders of stored formats
 	go test ./internal/sched -run '^$$' -fuzz FuzzMarker -fuzztime 20s
 	go test ./broker/rabbitmq -run '^$$' -fuzz FuzzMendFrame -fuzztime 20s
 
-test-real: test-kafka test-rabbitmq test-stores test-deploy ## The tests on real servers
+servers: ## Only install the brokers
+	for name in kafka rabbitmq $(NATIVE); do RIG_DIR=. RIG_CERTS=. rig/servers/$$name install || exit; done
+
+test-real: test-kafka test-rabbitmq test-native test-stores test-deploy ## The tests on real servers
 
 test-kafka test-rabbitmq: test-%:
 	rig/with-server postgres -- rig/with-server $* -- $(REAL) ./$*
+
+# Their drills mostly wait, so they run at once, unless the figures count.
+test-native:
+	$(MAKE) -j$(if $(RIG_FULL),1,4) --output-sync $(NATIVE:%=test-%)
+
+# Nothing can be downloaded from within a server's namespace.
+$(NATIVE:%=test-%): test-%:
+	go mod download && go -C rig mod download
+	rig/with-server $* -- $(REAL) ./$(*:artemis=activemq)
 
 # They mostly wait for leases to run out, so several run at once, after one build.
 test-stores:
@@ -52,10 +65,16 @@ test-full: ## The same, with the long scenarios at full size
 bench: ## weir beside the bare clients; run nothing else meanwhile
 	rig/with-server kafka -- go run -C rig ./bench
 	rig/with-server rabbitmq -- go run -C rig ./bench
+	go -C rig mod download
+	for name in $(NATIVE); do RIG_FULL=1 rig/with-server $$name -- go run -C rig ./bench || exit; done
 	WEIR_BROKER= rig/with-server postgres -- go run -C rig ./bench
 
 $(GOLANGCI_LINT):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+ifneq ($(shell command -v micromamba),)
+	micromamba create -y -q -p $(dir $(@D)) -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION)
+else
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+endif
 
 $(KUBERNETES_VALIDATE):
 	python3 -m pip install --quiet --target $@ kubernetes-validate==$(KUBERNETES_VALIDATE_VERSION)

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -266,7 +267,10 @@ func (c Config) Resolve() (Config, error) {
 
 func (c *Config) resolveNames(p *problems) {
 	traits := c.Broker.Traits()
-	c.Topics = slices.Clone(c.Topics)
+	c.Topics, c.DeadLetter = slices.Clone(c.Topics), traits.Spell(c.DeadLetter)
+	for i, topic := range c.Topics {
+		c.Topics[i] = traits.Spell(topic)
+	}
 	if len(c.Topics) == 0 {
 		p.add("Topics", "is missing; name a topic or queue to consume")
 	} else if !traits.Log {
@@ -274,6 +278,10 @@ func (c *Config) resolveNames(p *problems) {
 	}
 	if traits.Log && c.Group == "" {
 		p.add("Group", "is missing; "+traits.Name+" keeps the position under the group's name")
+	}
+	if traits.NoDots && strings.Contains(c.Group, ".") {
+		p.add("Group", fmt.Sprintf("is %q, and a name on %s cannot have a dot", c.Group, traits.Name))
+		return
 	}
 	if !traits.Log && c.Start.From != broker.FromEarliest {
 		p.add("Start", "has no meaning on "+traits.Name+", whose queues keep no position; leave it out")

@@ -10,6 +10,7 @@ package weir
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"github.com/weir/weir/broker"
@@ -71,6 +72,10 @@ func (c *Consumer) Run(ctx context.Context) error {
 			"name one with --key (Config.Key), or use --order partition")
 	} else if sub.ByKey && !e.isLog {
 		e.log.Info("messages are ordered by their message group, and those without one are unordered")
+	}
+
+	if !e.isLog && !slices.Contains(e.cfg.Topics, e.cfg.Group) {
+		e.log.Info("a queue has no groups: all its consumers split its messages, whatever their group is called")
 	}
 
 	e.begin(ctx)

@@ -78,8 +78,19 @@ type Traits struct {
 	// CheckName says why the broker would refuse a topic's name, or returns nil.
 	CheckName func(name string) error
 
+	// Respell, if set, gives the one spelling of a name that has several.
+	Respell func(name string) string
+
 	// Refuse, if set, names a promise that a subscription's settings would break on this broker, or returns nil.
 	Refuse func(*Subscription) error
+}
+
+// Spell is Respell on any broker.
+func (t Traits) Spell(name string) string {
+	if t.Respell == nil {
+		return name
+	}
+	return t.Respell(name)
 }
 
 // Join makes one name of several.

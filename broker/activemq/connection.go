@@ -74,7 +74,7 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 		c.classic = !strings.Contains(strings.ToLower(product), "artemis")
 		return c, nil
 	case errors.Is(classify(err), broker.ErrDenied):
-		err = fmt.Errorf("%w: %w", errLogin, err)
+		err = errLogin
 	case misconfigured(err) == nil:
 		err = fmt.Errorf("no answer in AMQP 1.0 from %s; if the broker is up, check that this is its AMQP port, and whether that needs activemqs:// (%w)", host, err)
 	}

@@ -100,13 +100,14 @@ func bodyOf(m *amqp.Message) (body []byte, kind broker.Header) {
 	case []byte:
 		body = v
 	case nil:
-		if m.Footer[rawBodyKey] == true {
+		switch {
+		case m.Footer[rawBodyKey] == true:
 			body, kind.Value = m.GetData(), []byte(rawBody)
-		} else if m.Sequence != nil {
+		case m.Sequence != nil:
 			body, kind.Value, kind.Typed = asJSON(slices.Concat(m.Sequence...)), []byte(sequenceBody), typed(sequenceBody, &amqp.Message{Sequence: m.Sequence})
-		} else if len(m.Data) == 1 {
+		case len(m.Data) == 1:
 			body = m.Data[0]
-		} else {
+		default:
 			body = bytes.Join(m.Data, nil)
 		}
 	default:

@@ -70,6 +70,9 @@ func send(ctx context.Context, sender *amqp.Sender, msgs ...*amqp.Message) (conf
 
 // Ensure implements broker.Broker.
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
+	if _, err := b.look(ctx, d.Name); err == nil {
+		return nil
+	}
 	err := b.inquire(ctx, func(ctx context.Context, c *connection) error {
 		if c.classic {
 			return errors.ErrUnsupported

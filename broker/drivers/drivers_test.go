@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/internal/testkit"
 )
@@ -39,6 +40,18 @@ func TestABadURLIsNamed(t *testing.T) {
 		testkit.Contains(t, fmt.Sprint(err), want)
 		testkit.Equal(t, "a broker, or the password", b != nil || strings.Contains(fmt.Sprint(err), "hunter2"), false)
 	}
+}
+
+func TestAPulsarTopicHasOneSpelling(t *testing.T) {
+	b, err := drivers.Open("pulsar://h/shop/eu")
+	testkit.Must(t, err)
+	cfg := weir.Config{Broker: b, Group: "g", Handler: testkit.Succeed, Topics: []string{"persistent://shop/eu/orders", "shop/us/orders"}}
+	resolved, err := cfg.Resolve()
+	testkit.Must(t, err)
+	testkit.Equal(t, "topics", fmt.Sprint(resolved.Topics), "[orders persistent://shop/us/orders]")
+	cfg.Topics = append(cfg.Topics, "orders")
+	_, err = cfg.Resolve()
+	testkit.Contains(t, fmt.Sprint(err), `"orders" twice`)
 }
 
 func TestADriverLinksOnlyItsOwnClient(t *testing.T) {

@@ -111,6 +111,8 @@ func errorOf(status int, reply []byte) error {
 	_ = json.Unmarshal(reply, &why) // a web server's page says nothing of use
 	reason := plain.Cut(strings.Join(strings.Fields(cmp.Or(why.Reason, why.Message, http.StatusText(status))), " "), 300)
 	switch unauthorized := status == http.StatusUnauthorized; {
+	case status == http.StatusNotFound && strings.Contains(strings.ToLower(reason), "namespace"):
+		return fmt.Errorf("%w, nor does its namespace", broker.ErrNoDestination)
 	case status == http.StatusNotFound:
 		return broker.ErrNoDestination
 	case status == http.StatusConflict:

@@ -27,16 +27,16 @@ const (
 
 // CountDeadLetters implements broker.Archivist.
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (int64, error) {
-	_, n, err := b.countLetters(ctx, destination)
+	n, err := b.countLetters(ctx, destination)
 	return n, ofTopic(destination, err)
 }
 
-func (b *Broker) countLetters(ctx context.Context, destination string) (t topic, n int64, err error) {
-	t, parts, err := b.statsOf(ctx, destination, "")
+func (b *Broker) countLetters(ctx context.Context, destination string) (n int64, err error) {
+	_, parts, err := b.statsOf(ctx, destination, "")
 	for i := range parts {
 		n += backlogOf(parts, i, letterKeeper)
 	}
-	return t, n, err
+	return n, err
 }
 
 // ReadDeadLetters implements broker.Archivist.
@@ -92,7 +92,7 @@ func (h *hold) open(ctx context.Context) error {
 }
 
 func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error {
-	_, entries, err := h.broker.countLetters(ctx, h.name)
+	entries, err := h.broker.countLetters(ctx, h.name)
 	quiet := time.NewTimer(lastLetterWait)
 	defer quiet.Stop()
 	for ; err == nil && entries > 0; quiet.Reset(lastLetterWait) {

@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
 )
 
 type exam struct {
@@ -23,9 +20,6 @@ func (b *Broker) Examine(ctx context.Context, p broker.Patient) (broker.Findings
 	// Any answer about a topic shows that the login works.
 	probe := b.resolve(feedTopic(p.Group, broker.Commands))
 	if _, err := b.find(ctx, probe.name); err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, broker.ErrDenied) {
-		return nil, named(err)
-	}
-	if err := b.reachService(ctx); err != nil {
 		return nil, named(err)
 	}
 	e := &exam{broker: b, group: p.Group}
@@ -106,16 +100,4 @@ func (e *exam) limits(ctx context.Context, check broker.Check, t topic) (ttl tim
 		}
 	}
 	return time.Duration(seconds) * time.Second, true
-}
-
-// reachService stops short of a request, which could create a topic.
-func (b *Broker) reachService(ctx context.Context) (err error) {
-	_, hosts, _ := strings.Cut(b.service, "://")
-	for host := range strings.SplitSeq(hosts, ",") {
-		var conn net.Conn
-		if conn, err = brokerurl.Dial(ctx, new(net.Dialer).DialContext, host, b.tls); err == nil {
-			return conn.Close()
-		}
-	}
-	return fmt.Errorf("cannot reach the broker: %w", err)
 }

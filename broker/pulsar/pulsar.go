@@ -17,6 +17,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
@@ -41,6 +42,7 @@ const (
 // A Broker is a Pulsar cluster.
 type Broker struct {
 	service   string
+	hosts     []string
 	admins    []string
 	namespace string
 	tls       *tls.Config
@@ -49,6 +51,7 @@ type Broker struct {
 
 	http      *http.Client
 	producers producers
+	greeted   atomic.Bool
 }
 
 // Open checks a URL and returns its Broker, without connecting.
@@ -67,7 +70,7 @@ func open(raw string) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{service: u.Scheme + "://" + strings.Join(u.Hosts, ","), namespace: cmp.Or(strings.TrimSuffix(u.Path, "/"), "public/default")}
+	b := &Broker{hosts: u.Hosts, service: u.Scheme + "://" + strings.Join(u.Hosts, ","), namespace: cmp.Or(strings.TrimSuffix(u.Path, "/"), "public/default")}
 	if strings.Count(b.namespace, "/") != 1 || checkName(b.namespace+"/x") != nil {
 		return nil, errors.New("the URL's path is TENANT/NAMESPACE; name the topic apart from it")
 	}
@@ -131,7 +134,7 @@ func adminsOf(u *brokerurl.URL) (admins []string, err error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Refuse: b.refuse}
+	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Respell: b.respell, Refuse: b.refuse}
 }
 
 func (b *Broker) refuse(sub *broker.Subscription) error {
@@ -186,7 +189,7 @@ func await[T interface{ Close() }](ctx context.Context, open func() (T, error)) 
 }
 
 // within waits for fn for a time. A call of the client's that runs on ends by its own timeout.
-func within(limit time.Duration, fn func()) (finished bool) {
+func within(limit time.Duration, fn func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -194,9 +197,7 @@ func within(limit time.Duration, fn func()) (finished bool) {
 	}()
 	select {
 	case <-done:
-		return true
 	case <-time.After(limit):
-		return false
 	}
 }
 

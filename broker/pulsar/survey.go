@@ -20,8 +20,10 @@ import (
 // subscriptions returns the topics of each subscription in the URL's namespace, but for weir's own.
 func (b *Broker) subscriptions(ctx context.Context) (map[string][]string, error) {
 	urls, err := get[[]string](ctx, b, "persistent/"+b.namespace)
-	if err != nil {
-		return nil, fmt.Errorf("listing the namespace %s; name the topics, or put their namespace into the URL: %w", b.namespace, err)
+	if errors.Is(err, broker.ErrDenied) || errors.Is(err, broker.ErrNoDestination) {
+		return nil, fmt.Errorf("cannot list the namespace %s; name the topics, or put their namespace into the URL: %w", b.namespace, err)
+	} else if err != nil {
+		return nil, err
 	}
 	var mu sync.Mutex
 	topics := map[string][]string{}

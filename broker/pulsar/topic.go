@@ -54,6 +54,18 @@ func (b *Broker) resolve(name string) topic {
 	return topic{name: name}
 }
 
+// respell gives a topic its short name in the URL's namespace, and its full name in any other.
+func (b *Broker) respell(name string) string {
+	if checkName(name) != nil {
+		return name
+	}
+	t := b.resolve(name)
+	if short, here := strings.CutPrefix(t.name, b.namespace+"/"); here {
+		return short
+	}
+	return t.url()
+}
+
 func (t topic) url() string { return persistent + t.name }
 
 func (t topic) path(rest string) string { return "persistent/" + t.name + rest }
@@ -74,6 +86,9 @@ func (t topic) part(i int) topic {
 // find returns broker.ErrNoDestination for a topic that does not exist, and never creates it.
 func (b *Broker) find(ctx context.Context, name string) (topic, error) {
 	t := b.resolve(name)
+	if err := b.greet(ctx); err != nil {
+		return t, err
+	}
 	meta, err := get[struct{ Partitions int }](ctx, b, t.path("/partitions?checkAllowAutoCreation=false"))
 	t.partitions = meta.Partitions
 	return t, err
@@ -149,11 +164,11 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 		_, err := b.ensure(ctx, d.Name, d.Partitions, letterKeeper)
 		return ofTopic(d.Name, err)
 	}
-	t, err := b.find(ctx, d.Name)
-	if !errors.Is(err, broker.ErrNoDestination) {
+	if _, err := b.find(ctx, d.Name); !errors.Is(err, broker.ErrNoDestination) {
 		return ofTopic(d.Name, err)
 	}
-	if t, err = b.ensure(ctx, d.Name, d.Partitions, ""); err != nil {
+	t, err := b.ensure(ctx, d.Name, d.Partitions, "")
+	if err != nil {
 		return ofTopic(d.Name, err)
 	}
 	err = send(ctx, b, http.MethodPost, t.path("/retention"), map[string]int{"retentionTimeInMinutes": int(retention.Minutes()), "retentionSizeInMB": -1})
@@ -188,7 +203,7 @@ func (b *Broker) create(ctx context.Context, t topic, partitions int) (err error
 		_, err = b.call(ctx, http.MethodPut, t.path(""), nil)
 	}
 	if errors.Is(err, broker.ErrNoDestination) {
-		return fmt.Errorf("its namespace: %w", err)
+		return fmt.Errorf("its namespace: %w", broker.ErrNoDestination)
 	}
 	if errors.Is(err, broker.ErrDenied) && partitions == 0 {
 		// Only an administrator may create one so, but most namespaces let a producer.

@@ -72,7 +72,7 @@ func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat t
 	if err != nil {
 		conn.cut()
 		if hasCode(err, amqp.FrameError) {
-			return nil, fmt.Errorf("%s did not answer in AMQP; check the port, and whether it needs amqps:// (%w)", address, err)
+			return nil, fmt.Errorf("%s did not answer in AMQP; check the port, and whether it needs amqps://, or activemq:// for ActiveMQ (%w)", address, err)
 		}
 		return nil, fmt.Errorf("logging in at %s: %w", address, err)
 	}

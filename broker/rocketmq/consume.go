@@ -53,6 +53,9 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	c := b.newClient()
 	defer c.Close() // which also takes the member out of its group
 	sub.Logger.Warn("RocketMQ deletes dead letters as it does all messages, after the broker's fileReservedTime (72 hours by default); replay or export them before that")
+	if b.tags != nil {
+		sub.Logger.Info("only messages with these tags are handled, and the group passes the others for good", "tags", filterOf(b.tags))
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	var reached atomic.Bool
 	for _, t := range sub.Topics {
@@ -140,6 +143,9 @@ func (m *member) survey(ctx context.Context, hand *spell.Hand) error {
 
 // adopt lets go of all queues if a new one changes their numbers.
 func (m *member) adopt(r route, hand *spell.Hand) {
+	if n := len(r.readable); n < len(m.route.readable) {
+		m.log.Warn("some of the topic's queues are gone, or their broker is down; the others are consumed meanwhile", "queues", n, "before", len(m.route.readable))
+	}
 	m.route = r
 	for _, q := range r.readable {
 		i, known := slices.BinarySearchFunc(m.shards, q, func(s *shard, q queue) int { return cmp.Or(cmp.Compare(s.name, q.name), s.id-q.id) })

@@ -53,7 +53,7 @@ func (c *client) askNames(ctx context.Context, code int, fields remoting.Fields)
 		} else if errors.Is(err, broker.ErrNoDestination) {
 			missing = err
 		} else if code := remoting.CodeOf(err); code != 0 || errors.Is(err, remoting.ErrProtocol) {
-			err = fmt.Errorf("%s does not answer as a name server; give its port, 9876 by default, and not a broker's or a proxy's (%w)", address, err)
+			err = fmt.Errorf("%s does not answer as a name server; give its port, 9876 by default, and not a broker's or a proxy's (%s)", address, err.Error())
 		}
 	}
 	return nil, cmp.Or(missing, err)

@@ -140,7 +140,7 @@ func (d *drillFlags) run(cmd *cobra.Command) error {
 			return fmt.Errorf("--faults: %s needs a relay, which the client of %s cannot be given", name, b.Traits().Name)
 		}
 		if slices.Contains(drill.Scenarios(), name) && !slices.Contains(possible, name) {
-			return fmt.Errorf("--faults: %s is for RabbitMQ", name)
+			return fmt.Errorf("--faults: %s cannot be staged on %s", name, b.Traits().Name)
 		}
 	}
 	if slices.Contains(d.faults, allScenarios) {

@@ -103,7 +103,7 @@ func groupsOf(ctx context.Context, t status.Target) string {
 	if len(groups) == 0 {
 		return ""
 	}
-	if meant := suggest.Closest(t.Group, groups); t.Group != "" && meant != "" {
+	if meant := suggest.Closest(t.Group, groups); t.Group != "" && meant != "" && meant != t.Group {
 		return fmt.Sprintf("\ndid you mean %q?", meant)
 	}
 	return "\nthe broker has " + plain.Count(len(groups), "group") + ": " + plain.Text(strings.Join(groups[:min(len(groups), most)], ", "))

@@ -43,7 +43,11 @@ func (t *target) open(amqpOpts ...rabbitmq.Option) (broker.Broker, error) {
 	if t.via != "" && drivers.TakesDialer(t.url) {
 		dial = proxy.Dial(t.via)
 	}
-	return t.openWith(dial, amqpOpts...)
+	b, err := t.openWith(dial, amqpOpts...)
+	for i := 0; err == nil && i < len(t.topics); i++ {
+		t.topics[i] = b.Traits().Spell(t.topics[i])
+	}
+	return b, err
 }
 
 func (t *target) openWith(dial broker.Dialer, amqpOpts ...rabbitmq.Option) (broker.Broker, error) {

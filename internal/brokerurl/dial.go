@@ -3,6 +3,7 @@ package brokerurl
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -26,7 +27,9 @@ func Dial(ctx context.Context, dial broker.Dialer, address string, secure *tls.C
 	}
 	conn := tls.Client(socket, secure)
 	if err := conn.HandshakeContext(ctx); err != nil {
-		_ = socket.Close()
+		if _ = socket.Close(); errors.Is(err, context.DeadlineExceeded) {
+			return nil, fmt.Errorf("no answer in TLS from %s; check that this port speaks it", address)
+		}
 		return nil, fmt.Errorf("TLS with %s: %w", address, err)
 	}
 	return conn, nil

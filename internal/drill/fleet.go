@@ -60,10 +60,10 @@ func Scenarios() (names []string) {
 	return names
 }
 
-// ScenariosOn leaves out those that need RabbitMQ's exchanges, on any other broker.
+// ScenariosOn leaves out those that need RabbitMQ's exchanges, on any other broker. ActiveMQ takes no weights.
 func ScenariosOn(traits broker.Traits) (names []string) {
 	for _, s := range scenarios {
-		if traits.Name == "rabbitmq" || !s.set.routed() {
+		if (traits.Name == "rabbitmq" || !s.set.routed()) && (!traits.KeyedQueue || s.set.partitions != weightedPartitions) {
 			names = append(names, s.name)
 		}
 	}

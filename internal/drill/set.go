@@ -82,6 +82,9 @@ func (d *drill) create(ctx context.Context) (remove func(), err error) {
 
 func (d *drill) send(ctx context.Context, msgs []broker.Message) error {
 	if d.router == nil {
+		for i := 0; !d.ordered() && d.Broker.Traits().KeyedQueue && i < len(msgs); i++ {
+			msgs[i].Key = nil // the broker would keep each group with its member
+		}
 		return d.Broker.Publish(ctx, d.topic, msgs)
 	}
 	for i := range msgs {

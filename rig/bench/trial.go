@@ -226,7 +226,7 @@ func runWeir(ctx context.Context, m *meter) error {
 }
 
 // runSleepers is the most that the machine's timers allow: goroutines that only sleep.
-func runSleepers(_ context.Context, m *meter) error {
+func runSleepers(ctx context.Context, m *meter) error {
 	var taken atomic.Int64
 	var wg sync.WaitGroup
 	m.start = time.Now()
@@ -239,5 +239,5 @@ func runSleepers(_ context.Context, m *meter) error {
 	}
 	wg.Wait()
 	m.end = time.Now()
-	return nil
+	return ctx.Err()
 }

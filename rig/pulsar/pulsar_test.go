@@ -2,10 +2,12 @@
 package pulsar_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/brokertest"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
@@ -42,6 +44,10 @@ func TestLogins(t *testing.T) {
 		plain:                                    "check the URL's token",
 		"pulsar+ssl://" + tls:                    "cacertfile",
 	})
+	for _, port := range []string{"8080", "6651"} {
+		_, err := harness.Open(t, "pulsar://127.0.0.1:"+port).(broker.Examiner).Examine(t.Context(), broker.Patient{})
+		testkit.Contains(t, fmt.Sprint(err), "no answer in Pulsar's protocol")
+	}
 	tp := scenario.NewTopic(t, 0).Via(plain + "?tokenfile=" + file)
 	tp.Publish(testkit.Event("a", 0))
 	tp.FailAndReplay(1)

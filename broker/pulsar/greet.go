@@ -1,0 +1,73 @@
+package pulsar
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+// greet checks, until it has passed once, that a host speaks Pulsar's protocol. On another port
+// the client would try for minutes, and then say only that it timed out.
+func (b *Broker) greet(ctx context.Context) (err error) {
+	if b.greeted.Load() {
+		return nil
+	}
+	for _, host := range b.hosts {
+		if err = b.greetHost(ctx, host); err == nil {
+			b.greeted.Store(true)
+			break
+		}
+	}
+	return err
+}
+
+func (b *Broker) greetHost(ctx context.Context, host string) error {
+	hello, err := b.connectFrame()
+	if err != nil {
+		return err
+	}
+	conn, err := brokerurl.Dial(ctx, new(net.Dialer).DialContext, host, b.tls)
+	if err != nil {
+		return fmt.Errorf("cannot reach the broker: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	var size [4]byte
+	if _, err = conn.Write(hello); err == nil {
+		_, err = io.ReadFull(conn, size[:])
+	}
+	if fix := brokerurl.ExplainTLS(err); fix != nil {
+		return fix
+	} else if err != nil || size[0] != 0 {
+		return fmt.Errorf("no answer in Pulsar's protocol from %s; give the broker's own port, 6650 by default or 6651 with pulsar+ssl://, and the admin API's as the URL's admin", host)
+	}
+	return nil
+}
+
+// connectFrame has the login, so that the broker counts no failed one.
+func (b *Broker) connectFrame() ([]byte, error) {
+	field := func(to []byte, number protowire.Number, value string) []byte {
+		return protowire.AppendString(protowire.AppendTag(to, number, protowire.BytesType), value)
+	}
+	const clientVersion, authData, authMethod, connectField = 1, 3, 5, 2
+	connect := field(nil, clientVersion, "weir")
+	if b.token != nil {
+		token, err := b.token()
+		if err != nil {
+			return nil, err
+		}
+		connect = field(field(connect, authData, token), authMethod, "token")
+	} else if b.tls != nil && len(b.tls.Certificates) > 0 {
+		connect = field(connect, authMethod, "tls")
+	}
+	command := field([]byte{0x08, connectField}, connectField, string(connect)) // its type comes first
+	frame := binary.BigEndian.AppendUint32(nil, uint32(4+len(command)))
+	return append(binary.BigEndian.AppendUint32(frame, uint32(len(command))), command...), nil
+}
