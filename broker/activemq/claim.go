@@ -40,7 +40,8 @@ type claim struct {
 	unsettled map[int64]*amqp.Message
 	finished  []*amqp.Message // and not yet accepted, in the order in which they finished
 	credit    broker.Credit
-	window    int // credit that the broker has not used
+	window    int  // credit that the broker has not used
+	settling  bool // something was accepted since the last grant
 }
 
 // run returns nil once the claim has been handed back.
@@ -153,9 +154,10 @@ func (c *claim) flush(ctx context.Context) error {
 	// one that comes before the last is used up, and sets aside more than was asked for.
 	if room < c.window/8 || c.conn.classic && c.window > 0 {
 		room = 0
-	} else if c.conn.classic {
+	} else if c.conn.classic && !c.settling {
 		room = min(room, classicPage)
 	}
+	c.settling = len(finished) > 0 || c.settling && room <= 0
 	c.window += max(0, room)
 	need := len(c.unsettled) + len(finished) + c.window
 	c.mu.Unlock()
