@@ -54,13 +54,8 @@ func (c *claim) run(ctx context.Context) (err error) {
 	if c.seat != nil {
 		info.KeepsMarker, info.Marker = true, c.seat.found[markerSubject]
 	}
-	if c.sole && c.conn.classic {
-		c.reach = c.seat.reach()
-		if c.window = c.reach; c.window > 0 {
-			if err := c.receiver.IssueCredit(uint32(c.window)); err != nil {
-				return err
-			}
-		}
+	if err := c.takeWhatWasLeft(ctx); err != nil {
+		return err
 	}
 	c.Claim = sink.Open(info, c)
 	sink.Rebalanced()
@@ -95,7 +90,7 @@ func (c *claim) run(ctx context.Context) (err error) {
 			err = c.flush(live)
 		case <-c.Ended():
 			if err = cmp.Or(context.Cause(live), c.flush(live)); err == nil {
-				return c.handBack()
+				return c.handBack(live)
 			}
 		case <-live.Done():
 			err = context.Cause(live)
@@ -106,8 +101,8 @@ func (c *claim) run(ctx context.Context) (err error) {
 }
 
 // handBack has the broker confirm the accepts, and take the rest back, before the seat is free.
-func (c *claim) handBack() error {
-	err := detach(c.receiver)
+func (c *claim) handBack(ctx context.Context) error {
+	err := cmp.Or(c.tighten(ctx), detach(c.receiver))
 	if err != nil {
 		c.queue.log.Warn("the broker did not confirm the last acknowledgements, so some finished messages may be repeated", "error", err)
 	}
