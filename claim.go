@@ -1,6 +1,7 @@
 package weir
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,7 @@ func (s sink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
 	}
 	e.claims[c.id] = c
 	c.log.Debug("claim opened")
+	c.assign()
 
 	// The first claim shows that the topic exists, so a mistyped name leaves
 	// nothing behind on the broker.
@@ -109,6 +111,7 @@ type claim struct {
 	ctx    context.Context // the parent of its handlers' contexts
 	cancel context.CancelCauseFunc
 	ended  chan struct{}
+	hooks  hookState
 
 	// Markers are still written after the handlers are cancelled.
 	markCtx    context.Context
@@ -195,9 +198,15 @@ func (c *claim) Confirm(until time.Time) {
 	e := c.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if t := until.Sub(e.epoch); c.ctx.Err() == nil && int64(t) > c.confirmed.Load() {
-		c.confirmed.Store(int64(t))
-		e.stepLocked(sched.Event{Kind: sched.Confirm, Claim: c.id, Until: t})
+	c.confirmLocked(until.Sub(e.epoch))
+}
+
+func (c *claim) confirmLocked(until sched.Time) {
+	if c.hooks.assigning {
+		c.hooks.confirmed = max(c.hooks.confirmed, until)
+	} else if c.ctx.Err() == nil && int64(until) > c.confirmed.Load() {
+		c.confirmed.Store(int64(until))
+		c.engine.stepLocked(sched.Event{Kind: sched.Confirm, Claim: c.id, Until: until})
 	}
 }
 
@@ -211,7 +220,9 @@ func (c *claim) Revoke() {
 	e := c.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.stepLocked(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: e.now() + e.drainTimeout(c.info.Topic)})
+	until := e.now() + e.drainTimeout(c.info.Topic)
+	c.hooks.drainEnd = cmp.Or(c.hooks.drainEnd, until)
+	e.stepLocked(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: until})
 }
 
 func (c *claim) Lose(cause error) {
@@ -223,6 +234,7 @@ func (c *claim) Lose(cause error) {
 	}
 	c.log.Warn("claim lost; its unfinished messages will be delivered again", "cause", cause)
 	c.confirmed.Store(0)
+	c.hooks.lost = true
 	c.cancel(fmt.Errorf("the claim was lost: %w", cause))
 	e.stepLocked(sched.Event{Kind: sched.Lose, Claim: c.id})
 }

@@ -81,6 +81,10 @@ type Config struct {
 	MaxBufferedBytes    int
 	MaxBufferedMessages int
 
+	// Prefetch caps the unfinished messages that this member takes from one partition
+	// or queue. Below that, and without it, the number follows the handler's pace.
+	Prefetch int
+
 	// Start is where a group with no position begins on a log. Default
 	// StartEarliest().
 	Start Start
@@ -136,6 +140,20 @@ type Config struct {
 	// OnAttempt is called for each message after each attempt, on the handler's
 	// goroutine. It must be quick.
 	OnAttempt func(Attempt)
+
+	// OnAssign is called when this member gets a partition or queue. None of its
+	// messages starts before that has returned. ctx ends when the claim does.
+	OnAssign func(ctx context.Context, c Claim)
+
+	// OnRevoke is called when a claim ends: after its last handler, and unless it is lost,
+	// before another member can get it. ctx has the rest of DrainTimeout, and at least a second.
+	//
+	// The hooks of one partition take turns. Those of different ones overlap.
+	OnRevoke func(ctx context.Context, c Claim)
+
+	// OnDeadLetter is called when the broker has confirmed one. Its key waits meanwhile,
+	// for Timeout at most. Calls may overlap.
+	OnDeadLetter func(ctx context.Context, d DeadLetter)
 }
 
 // Defaults of Config.
@@ -223,6 +241,7 @@ func (c Config) Resolve() (Config, error) {
 	setting(&p, "DrainTimeout", &c.DrainTimeout, DefaultDrainTimeout, maxDuration)
 	setting(&p, "MaxBufferedBytes", &c.MaxBufferedBytes, DefaultMaxBufferedBytes, math.MaxInt/4)
 	setting(&p, "MaxBufferedMessages", &c.MaxBufferedMessages, DefaultMaxBufferedMessages, math.MaxInt/4)
+	setting(&p, "Prefetch", &c.Prefetch, 0, math.MaxInt/4)
 	if c.Timeout > 0 && c.Timeout < time.Millisecond {
 		p.add("Timeout", fmt.Sprintf("is %v, in which no handler can finish; give it a unit, as in 30*time.Second", c.Timeout))
 	}

@@ -61,6 +61,9 @@ type engine struct {
 	excuses  excuses
 	skipped  []int64  // the last few serials
 	stuck    []*claim // of each handler that ignores its timeout
+
+	stopEnd   sched.Time              // of the drain at a stop
+	hookTurns map[Claim]chan struct{} // closed after a partition's latest hook
 }
 
 type phase uint8
@@ -98,6 +101,7 @@ func newEngine(cfg Config) *engine {
 			Rate:        cfg.Rate,
 			MaxMessages: cfg.MaxBufferedMessages,
 			MaxBytes:    cfg.MaxBufferedBytes,
+			Prefetch:    cfg.Prefetch,
 			Seed:        rand.Uint64(),
 		}),
 	}
@@ -105,7 +109,7 @@ func newEngine(cfg Config) *engine {
 	e.letters = newDeadLetters(&e.cfg, e.noisy)
 	e.shares.topics, e.shares.changed = map[string]broker.Share{}, make(chan struct{})
 	e.member, e.canary = e.newMember(), newTrial(&e.cfg)
-	e.diary, e.excuses.ofTopic = diary, map[string]fleet.Excuse{}
+	e.diary, e.excuses.ofTopic, e.hookTurns = diary, map[string]fleet.Excuse{}, map[Claim]chan struct{}{}
 	return e
 }
 
@@ -127,8 +131,8 @@ func (e *engine) stop() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.phase == running {
-		e.phase = stopping
-		e.stepLocked(sched.Event{Kind: sched.Stop, Until: e.now() + e.cfg.DrainTimeout})
+		e.phase, e.stopEnd = stopping, e.now()+e.cfg.DrainTimeout
+		e.stepLocked(sched.Event{Kind: sched.Stop, Until: e.stopEnd})
 	}
 }
 
@@ -207,7 +211,7 @@ func (e *engine) perform(now sched.Time) {
 		c := e.claims[id]
 		delete(e.claims, id)
 		c.cancelMark()
-		close(c.ended)
+		c.letGo()
 	}
 	// A timer that fires too early costs only an empty Step.
 	if fx.Wake < e.wake {
@@ -218,7 +222,9 @@ func (e *engine) perform(now sched.Time) {
 
 func (e *engine) store(c *claim, letter *sched.Letter) {
 	e.background.Go(func() {
-		letter.StoreErr = e.letters.store(c.ctx, letter)
+		if letter.StoreErr = e.letters.store(c.ctx, letter); letter.StoreErr == nil {
+			e.afterStoring(c.ctx, letter)
+		}
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if letter.StoreErr == nil && letter.Reason != sched.ReasonCanary {

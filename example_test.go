@@ -140,3 +140,49 @@ func ExampleBatchError() {
 	fmt.Printf("%s\n", b.Messages("orders.billing.dlq")[0].Value)
 	// Output: two
 }
+
+func ExampleJSON() {
+	type order struct{ Cents int }
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	run(ctx, weir.Config{
+		Broker: orders(`{"cents":"lots"}`, `{"cents":500}`),
+		Handler: weir.JSON(func(_ context.Context, _ *weir.Message, o order) error {
+			fmt.Println("charging", o.Cents)
+			stop()
+			return nil
+		}),
+		OnDeadLetter: func(_ context.Context, d weir.DeadLetter) { fmt.Printf("%s: %s\n", d.Reason, d.Message.Value) },
+	})
+	// Output:
+	// permanent: {"cents":"lots"}
+	// charging 500
+}
+
+func ExampleChain() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	around := func(name string) weir.Middleware {
+		return func(next weir.Handler) weir.Handler {
+			return func(ctx context.Context, m *weir.Message) error {
+				fmt.Println(name, "sees", string(m.Value))
+				return next(ctx, m)
+			}
+		}
+	}
+	routes := weir.ByField(weir.JSONField("type"), weir.Routes{
+		"paid": func(context.Context, *weir.Message) error {
+			fmt.Println("paid")
+			stop()
+			return nil
+		},
+		weir.Otherwise: weir.Ignore,
+	})
+	run(ctx, weir.Config{Broker: orders(`{"type":"viewed"}`, `{"type":"paid"}`), Handler: weir.Chain(routes, around("outer"), around("inner"))})
+	// Output:
+	// outer sees {"type":"viewed"}
+	// inner sees {"type":"viewed"}
+	// outer sees {"type":"paid"}
+	// inner sees {"type":"paid"}
+	// paid
+}

@@ -100,7 +100,11 @@ func (s *Scheduler) share(c *claim) int {
 	if byteRoom > 0 {
 		byteRoom += size - 1 // any room admits a message, however large
 	}
-	return max(0, c.held+min(room(s.cfg.MaxMessages, s.buffer.held, c.held, n), byteRoom/size))
+	share := max(0, c.held+min(room(s.cfg.MaxMessages, s.buffer.held, c.held, n), byteRoom/size))
+	if s.cfg.Prefetch > 0 {
+		return min(share, s.cfg.Prefetch)
+	}
+	return share
 }
 
 // starved reports whether workers are idle because c's messages wait for their

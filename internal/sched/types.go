@@ -26,6 +26,7 @@ type Config struct {
 	Rate        float64       // messages a second; zero is no limit
 	MaxMessages int
 	MaxBytes    int
+	Prefetch    int    // messages that one claim holds; zero is no limit
 	Seed        uint64 // for jitter; no two members have the same
 }
 

@@ -1,0 +1,98 @@
+package weirtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+// outside runs the user's code out of the fake clock's bubble. A connection that a handler
+// left open in there would stop that clock for good. The clock stands still during a call.
+type outside struct {
+	ctx   context.Context
+	calls chan func(reply chan<- error)
+	lines chan chan error // a channel that is made in the bubble cannot be used out of it
+}
+
+func newOutside(ctx context.Context) *outside {
+	o := &outside{ctx: ctx, calls: make(chan func(chan<- error)), lines: make(chan chan error)}
+	go func() {
+		for call := range o.calls {
+			reply := make(chan error, 1)
+			o.lines <- reply
+			go call(reply)
+		}
+	}()
+	return o
+}
+
+func (o *outside) close() { close(o.calls) }
+
+var errGoexit = errors.New("the handler called runtime.Goexit, as t.Fatal does")
+
+// call gives fn as much real time as ctx has left of the fake.
+func (o *outside) call(ctx context.Context, fn func(context.Context) error) error {
+	deadline, limited := ctx.Deadline()
+	left := time.Until(deadline)
+	if !limited {
+		left = weir.DefaultTimeout
+	}
+	o.calls <- func(reply chan<- error) {
+		ctx, cancel := context.WithTimeout(o.ctx, left)
+		defer cancel()
+		err := errGoexit
+		defer func() {
+			if r := recover(); r != nil {
+				err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
+			}
+			reply <- err
+		}()
+		err = fn(ctx)
+	}
+	return <-<-o.lines
+}
+
+// move has cfg's handlers and hooks run outside.
+func (o *outside) move(cfg *weir.Config) {
+	eachHandler(cfg, func(h weir.Handler) weir.Handler { return moved(o, h) }, func(h weir.BatchHandler) weir.BatchHandler { return moved(o, h) })
+	cfg.OnAssign, cfg.OnRevoke, cfg.OnDeadLetter = movedHook(o, cfg.OnAssign), movedHook(o, cfg.OnRevoke), movedHook(o, cfg.OnDeadLetter)
+	if next := cfg.OnAttempt; next != nil {
+		hook := movedHook(o, func(_ context.Context, a weir.Attempt) { next(a) })
+		cfg.OnAttempt = func(a weir.Attempt) { hook(context.Background(), a) }
+	}
+}
+
+func moved[T any](o *outside, fn func(context.Context, T) error) func(context.Context, T) error {
+	return func(ctx context.Context, arg T) error {
+		return o.call(ctx, func(ctx context.Context) error { return fn(ctx, arg) })
+	}
+}
+
+func movedHook[T any](o *outside, hook func(context.Context, T)) func(context.Context, T) {
+	if hook == nil {
+		return nil
+	}
+	return func(ctx context.Context, arg T) {
+		if err := o.call(ctx, func(ctx context.Context) error { hook(ctx, arg); return nil }); err != nil {
+			panic(err)
+		}
+	}
+}
+
+// eachHandler wraps those that a resolved Config has, its canary's too.
+func eachHandler(cfg *weir.Config, one weir.Middleware, batch func(weir.BatchHandler) weir.BatchHandler) {
+	wrap := func(h *weir.Handler, b *weir.BatchHandler) {
+		if *h != nil {
+			*h = one(*h)
+		} else {
+			*b = batch(*b)
+		}
+	}
+	if wrap(&cfg.Handler, &cfg.BatchHandler); cfg.Canary != nil {
+		wrap(&cfg.Canary.Handler, &cfg.Canary.BatchHandler)
+	}
+}

@@ -1,0 +1,161 @@
+package weirtest
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker/memory"
+)
+
+// A Result is what became of the messages.
+type Result struct {
+	// Attempts are in the order in which they ended; one for each message of a batch.
+	Attempts []Attempt
+
+	// Done and DeadLetters are in the order in which they were finished.
+	Done        []weir.Message
+	DeadLetters []weir.DeadLetter
+
+	// Unfinished are the others: still postponed, held, or behind one that is.
+	Unfinished []weir.Message
+}
+
+// An Attempt is one call of the handler for one message.
+type Attempt struct {
+	Index   int // among the messages that Run was given
+	Message weir.Message
+	Outcome weir.Outcome
+	Err     error
+
+	// At is the time since the first attempt, by the fake clock.
+	At time.Duration
+}
+
+// Outcomes returns those of the message with an index, in order.
+func (r Result) Outcomes(index int) (outcomes []weir.Outcome) {
+	for _, a := range r.Attempts {
+		if a.Index == index {
+			outcomes = append(outcomes, a.Outcome)
+		}
+	}
+	return outcomes
+}
+
+type place struct {
+	topic  string
+	offset int64
+}
+
+type recorder struct {
+	msgs     []weir.Message // as the broker has them
+	index    map[place]int
+	progress chan struct{}
+
+	mu       sync.Mutex
+	result   Result
+	began    time.Time
+	finished map[int]bool
+}
+
+func newRecorder(b *memory.Broker, given []weir.Message) *recorder {
+	r := &recorder{index: map[place]int{}, finished: map[int]bool{}, progress: make(chan struct{}, 1)}
+	logs := map[string][]weir.Message{}
+	for i, m := range given {
+		if logs[m.Topic] == nil {
+			logs[m.Topic] = b.Messages(m.Topic)
+		}
+		stored := logs[m.Topic][0]
+		r.msgs, r.index[place{m.Topic, stored.Offset}], logs[m.Topic] = append(r.msgs, stored), i, logs[m.Topic][1:]
+	}
+	return r
+}
+
+func (r *recorder) watch(cfg *weir.Config) {
+	eachHandler(cfg, func(next weir.Handler) weir.Handler {
+		return func(ctx context.Context, m *weir.Message) error {
+			before, err := m.Clone(), next(ctx, m)
+			r.attempted(before, err)
+			return err
+		}
+	}, func(next weir.BatchHandler) weir.BatchHandler {
+		return func(ctx context.Context, batch []*weir.Message) error {
+			before := make([]weir.Message, len(batch))
+			for i, m := range batch {
+				before[i] = m.Clone()
+			}
+			err := next(ctx, batch)
+			for i, m := range before {
+				if singles, itemized := errors.AsType[weir.BatchError](err); itemized {
+					r.attempted(m, singles[i])
+				} else {
+					r.attempted(m, err)
+				}
+			}
+			return err
+		}
+	})
+	next := cfg.OnDeadLetter
+	cfg.OnDeadLetter = func(ctx context.Context, d weir.DeadLetter) {
+		kept := d
+		kept.Message = new(d.Message.Clone())
+		defer func() {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.result.DeadLetters = append(r.result.DeadLetters, kept)
+			r.finish(kept.Message)
+		}()
+		if next != nil {
+			next(ctx, d)
+		}
+	}
+}
+
+func (r *recorder) attempted(m weir.Message, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.began.IsZero() {
+		r.began = time.Now()
+	}
+	i := r.index[place{m.Topic, m.Offset}]
+	if r.result.Attempts = append(r.result.Attempts, Attempt{i, m, weir.OutcomeOf(err), err, time.Since(r.began)}); err == nil && !r.finished[i] {
+		r.result.Done = append(r.result.Done, m)
+		r.finish(&m)
+	}
+}
+
+func (r *recorder) finish(m *weir.Message) {
+	r.finished[r.index[place{m.Topic, m.Offset}]] = true
+	select {
+	case r.progress <- struct{}{}:
+	default:
+	}
+}
+
+// await returns when all messages are finished, or none has been for a time.
+func (r *recorder) await(patience time.Duration) Result {
+	for waiting := len(r.msgs) > 0; waiting; {
+		select {
+		case <-r.progress:
+			// The fake clock moves only once all is at rest, and so after any repeat that a batch has caused.
+			time.Sleep(time.Nanosecond)
+			r.mu.Lock()
+			waiting = len(r.finished) < len(r.msgs)
+			r.mu.Unlock()
+		case <-time.After(patience):
+			waiting = false
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	result := Result{Attempts: slices.Clone(r.result.Attempts), Done: slices.Clone(r.result.Done), DeadLetters: slices.Clone(r.result.DeadLetters)}
+	for i, m := range r.msgs {
+		if !r.finished[i] {
+			result.Unfinished = append(result.Unfinished, m)
+		}
+	}
+	return result
+}

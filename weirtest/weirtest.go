@@ -1,0 +1,122 @@
+// Package weirtest tests a handler under weir's real scheduler, with no broker and no waiting.
+//
+// The scheduler runs on a fake clock, which skips each backoff. Handlers and hooks run on the
+// real one, so they can use a database or an httptest.Server as they would anywhere.
+package weirtest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker/memory"
+)
+
+// Name is the group and the topic of a Config that names none.
+const Name = "test"
+
+// Patience is how long Run goes on, by the fake clock, while no message is finished. It
+// waits for Config.MaxWait beyond that.
+const Patience = 15 * time.Minute
+
+// Message builds a message. An empty key is none, and headers are a name and a value in turn.
+func Message(key, body string, headers ...string) weir.Message {
+	if len(headers)%2 != 0 {
+		panic("weirtest: the header " + headers[len(headers)-1] + " has no value")
+	}
+	m := weir.Message{Value: []byte(body)}
+	if key != "" {
+		m.Key = []byte(key)
+	}
+	for pair := range slices.Chunk(headers, 2) {
+		m.Headers = append(m.Headers, weir.Header{Name: pair[0], Value: []byte(pair[1])})
+	}
+	return m
+}
+
+// JSON is Message with value as its body. It panics if that cannot be encoded.
+func JSON[T any](key string, value T, headers ...string) weir.Message {
+	body, err := json.Marshal(value)
+	if err != nil {
+		panic("weirtest: " + err.Error())
+	}
+	return Message(key, string(body), headers...)
+}
+
+// On returns m as a message of a topic. Without it, that is the first of Config.Topics.
+func On(topic string, m weir.Message) weir.Message {
+	m.Topic = topic
+	return m
+}
+
+// Run feeds msgs to cfg's handler, in order and on one partition of each topic. It returns when
+// each is done or a dead letter, or Patience has run out.
+//
+// cfg may be the program's own: Run replaces its Broker, and leaves out its Lease, Health and
+// Start. Without a Logger, weir's warnings go to the test's log. Run cannot be called within synctest.Test.
+func Run(t *testing.T, cfg weir.Config, msgs ...weir.Message) Result {
+	t.Helper()
+	msgs = slices.Clone(msgs)
+	if cfg.Topics = slices.Clone(cfg.Topics); len(cfg.Topics) == 0 {
+		for _, m := range msgs {
+			cfg.Topics = append(cfg.Topics, cmp.Or(m.Topic, Name))
+		}
+		if cfg.Topics = slices.Compact(slices.Sorted(slices.Values(cfg.Topics))); len(msgs) == 0 {
+			cfg.Topics = []string{Name}
+		}
+		for i := range msgs {
+			msgs[i].Topic = cmp.Or(msgs[i].Topic, Name)
+		}
+	}
+	for i := range msgs {
+		m := &msgs[i]
+		if m.Topic, m.Time = cmp.Or(m.Topic, cfg.Topics[0]), cmp.Or(m.Time, time.Now()); !slices.Contains(cfg.Topics, m.Topic) {
+			t.Fatalf("weirtest: message %d is on the topic %q, which is not among Config.Topics", i, m.Topic)
+		}
+	}
+	cfg.Group, cfg.Lease, cfg.Health, cfg.Start = cmp.Or(cfg.Group, Name), nil, nil, weir.Start{}
+	cfg.Load = func() float64 { return 0 } // CPU time means nothing beside a fake clock
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))
+
+	out := newOutside(t.Context())
+	defer out.close()
+	var result Result
+	var err error
+	synctest.Test(t, func(t *testing.T) { result, err = consume(t.Context(), cfg, msgs, out) })
+	if err != nil {
+		t.Fatalf("weirtest: %v", err)
+	}
+	return result
+}
+
+func consume(ctx context.Context, cfg weir.Config, msgs []weir.Message, out *outside) (Result, error) {
+	b := memory.New(cfg.Topics...)
+	cfg.Broker = b
+	cfg, err := cfg.Resolve()
+	for i := 0; err == nil && i < len(msgs); i++ {
+		err = b.Publish(ctx, msgs[i].Topic, msgs[i:i+1])
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	r := newRecorder(b, msgs)
+	out.move(&cfg)
+	r.watch(&cfg)
+	c, err := weir.New(cfg)
+	if err != nil {
+		return Result{}, err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := make(chan error, 1)
+	go func() { ended <- c.Run(ctx) }()
+	result := r.await(Patience + cfg.MaxWait)
+	stop()
+	return result, <-ended
+}
