@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
@@ -42,7 +44,7 @@ func (s sink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
 	// nothing behind on the broker.
 	if !c.totals.claimed {
 		c.totals.claimed = true
-		e.background.Go(func() { e.letters.prepare(e.ctx, info.Topic) })
+		e.background.Go(func() { e.prepareDeadLetters(info.Topic) })
 	}
 	e.stepLocked(sched.Event{Kind: sched.Open, Claim: c.id, Info: info})
 	if c.deposed() {
@@ -76,6 +78,16 @@ func (s sink) Shards(topic string, n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.totals.topics[topic].shards = n
+}
+
+func (s sink) Began(topic string, start Start, old int64) {
+	if old == 0 {
+		s.log.Info("the group had no position, and starts at "+start.String(), "topic", topic)
+		return
+	}
+	s.log.Warn(fmt.Sprintf("NEW GROUP: it had no position, so it starts at %s and is about to handle %s old messages; "+
+		"if it should take over from another consumer, stop now and check the group's name; weir seek can move it, and --start none refuses to begin",
+		start, humanize.Comma(old)), "topic", topic, "group", s.cfg.Group, "old", old)
 }
 
 func (s sink) EmptyPoll() {

@@ -91,6 +91,8 @@ type Config struct {
 
 	// DeadLetter is the topic or queue for dead letters. It defaults to
 	// TOPIC.GROUP.dlq on a log (with dashes on RocketMQ) and to QUEUE.dlq on a queue.
+	// It may have the placeholders {topic} and {group}. On RabbitMQ, exchange:NAME[/KEY] is an
+	// exchange that exists; without KEY, a message keeps its routing key.
 	DeadLetter string
 
 	// Lease, if set, makes this member consume only while it leads; the others
@@ -275,6 +277,7 @@ func (c Config) Resolve() (Config, error) {
 		c.resolveNames(&p)
 		c.resolveMember(&p)
 		c.resolveCanary(&p)
+		c.checkRenamed(&p)
 		if refuse := c.Broker.Traits().Refuse; refuse != nil {
 			if err := refuse(new(c.subscription())); err != nil {
 				p.add("Broker", "does not fit the other settings: "+err.Error())
@@ -286,7 +289,7 @@ func (c Config) Resolve() (Config, error) {
 
 func (c *Config) resolveNames(p *problems) {
 	traits := c.Broker.Traits()
-	c.Topics, c.DeadLetter = slices.Clone(c.Topics), traits.Spell(c.DeadLetter)
+	c.Topics = slices.Clone(c.Topics)
 	for i, topic := range c.Topics {
 		c.Topics[i] = traits.Spell(topic)
 	}
@@ -312,6 +315,8 @@ func (c *Config) resolveNames(p *problems) {
 			p.add("Topics", fmt.Sprintf("has %q: %v", topic, err))
 		} else if slices.Contains(c.Topics[:i], topic) {
 			p.add("Topics", fmt.Sprintf("has %q twice", topic))
+		} else if strings.HasPrefix(strings.ToLower(dest), broker.ExchangePrefix) && !traits.Exchanges {
+			p.add("DeadLetter", fmt.Sprintf("is %q, and %s has no exchanges; give a name alone", dest, traits.Name))
 		} else if err := traits.CheckName(dest); err != nil {
 			p.add("DeadLetter", fmt.Sprintf("would be %q: %v; give another name, or change the group's", dest, err))
 		} else if slices.Contains(c.Topics, dest) {
@@ -321,7 +326,7 @@ func (c *Config) resolveNames(p *problems) {
 }
 
 func (c *Config) deadLetterOf(topic string) string {
-	return cmp.Or(c.DeadLetter, c.Broker.Traits().DeadLetterName(topic, c.Group))
+	return c.Broker.Traits().DeadLettersOf(topic, c.Group, c.DeadLetter)
 }
 
 func (c *Config) subscription() broker.Subscription {

@@ -41,12 +41,9 @@ func (d *deadLetters) ensure(ctx context.Context, topic string) error {
 }
 
 // prepare creates a topic's destination. It is called once for each topic.
-func (d *deadLetters) prepare(ctx context.Context, topic string) {
+func (d *deadLetters) prepare(ctx context.Context, topic string) error {
 	defer close(d.prepared[topic])
-	if err := d.ensure(ctx, topic); err != nil && ctx.Err() == nil {
-		d.log.Error("cannot create the destination for dead letters; a message that needs it will be held until it exists",
-			"topic", topic, "destination", d.cfg.deadLetterOf(topic), "error", err)
-	}
+	return d.ensure(ctx, topic)
 }
 
 // store returns nil once the broker has confirmed the dead letter.
@@ -110,6 +107,7 @@ func (d *deadLetters) compose(letter *sched.Letter) Message {
 	add(broker.HeaderFailedAt, time.Now().UTC().Format(time.RFC3339Nano))
 	add(broker.HeaderGroup, d.cfg.Group)
 	add(broker.HeaderTopic, m.Topic)
+	add(broker.HeaderRenamed, renamed(d.cfg.Broker.Traits().Names))
 	if m.Offset >= 0 {
 		add(broker.HeaderPartition, strconv.Itoa(int(m.Partition)))
 		add(broker.HeaderOffset, strconv.FormatInt(m.Offset, 10))

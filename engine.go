@@ -36,6 +36,7 @@ type engine struct {
 	shares  shares
 	canary  *trial
 	diary   *diary
+	lacks   sync.Map // that the log has
 
 	// ctx has Run's values. It outlives Run's context by the drain.
 	ctx        context.Context

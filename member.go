@@ -45,7 +45,7 @@ func (e *engine) newMember() *fleet.Member {
 		Broker: c.Broker, Group: c.Group, Topics: c.Topics, Shared: !e.isLog && !e.ordered,
 		Env: c.Env, Service: c.Service, Version: c.AppVersion, Canary: c.CanaryFleet, Weight: c.Weight,
 		Interval: c.HeartbeatInterval, GhostAfter: c.GhostAfter, Health: c.Health, Load: c.Load,
-		Work: e.work, Steer: e.steer, Insight: e.insight, Skip: e.skip, Logger: e.log,
+		Work: e.work, Steer: e.steer, Insight: e.insight, Skip: e.skip, Denied: e.lacksFeed, Logger: e.log,
 	})
 }
 

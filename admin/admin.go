@@ -19,8 +19,10 @@ const checkTimeout = 900 * time.Millisecond
 
 // Config describes the admin pages.
 type Config struct {
-	// Consumer may be nil, in a process that only holds a lease.
-	Consumer *weir.Consumer
+	// Consumer may be nil, in a process that only holds a lease. One that has several
+	// puts them in Consumers, and is healthy and ready only while they all are.
+	Consumer  *weir.Consumer
+	Consumers []*weir.Consumer
 
 	// Metrics is what /metrics serves. Nil leaves that page out.
 	Metrics prometheus.Gatherer
@@ -33,16 +35,23 @@ type Config struct {
 	Dashboard http.Handler
 }
 
-// Handler serves /healthz, /readyz and /metrics, which need no token, and the dashboard.
+// Handler serves /healthz, /readyz and /metrics, which need no token, and the dashboard. Behind
+// http.StripPrefix it can be mounted under any path.
 func Handler(cfg Config) http.Handler {
 	mux := http.NewServeMux()
-	healthy, ready := func() error { return nil }, func() error { return nil }
-	if cfg.Consumer != nil {
-		healthy, ready = cfg.Consumer.Healthy, cfg.Consumer.Ready
+	all := func(ask func(*weir.Consumer) error) error {
+		var errs []error
+		if cfg.Consumer != nil {
+			errs = append(errs, ask(cfg.Consumer))
+		}
+		for _, c := range cfg.Consumers {
+			errs = append(errs, ask(c))
+		}
+		return errors.Join(errs...)
 	}
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, healthy()) })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, all((*weir.Consumer).Healthy)) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-		err := ready()
+		err := all((*weir.Consumer).Ready)
 		if cfg.Check != nil {
 			ctx, cancel := context.WithTimeout(r.Context(), checkTimeout)
 			defer cancel()

@@ -1,9 +1,11 @@
 package admin
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -38,15 +40,30 @@ func (m *Metrics) Observe(a weir.Attempt) {
 	}
 }
 
-// Register adds c's metrics to reg, with its group as a label.
+// Register adds c's metrics to reg, with its group as a label. Where reg has a Consumer of that
+// group already, the second also gets the label consumer="2", and so on.
 func (m *Metrics) Register(reg prometheus.Registerer, c *weir.Consumer) error {
 	stats := c.Stats()
 	for _, t := range stats.Topics {
 		m.handler.WithLabelValues(label(t.Topic))
 		m.endToEnd.WithLabelValues(label(t.Topic))
 	}
-	return prometheus.WrapRegistererWith(prometheus.Labels{"group": label(stats.Group)}, reg).Register(collector{m, c})
+	labels := prometheus.Labels{"group": label(stats.Group)}
+	own := &collector{Metrics: m, consumer: c}
+	err := prometheus.WrapRegistererWith(labels, reg).Register(own)
+	taken, _ := errors.AsType[prometheus.AlreadyRegisteredError](err)
+	first, ours := taken.ExistingCollector.(*collector)
+	if !ours || first.consumer == c {
+		return err
+	}
+	labels["consumer"] = strconv.FormatInt(1+first.followers.Add(1), 10)
+	return prometheus.WrapRegistererWith(labels, reg).Register(undescribed{own})
 }
+
+// An undescribed collector may have other labels than the first with those metrics.
+type undescribed struct{ *collector }
+
+func (undescribed) Describe(chan<- *prometheus.Desc) {}
 
 func label(s string) string { return strings.ToValidUTF8(s, "?") }
 
@@ -94,10 +111,11 @@ var (
 
 type collector struct {
 	*Metrics
-	consumer *weir.Consumer
+	consumer  *weir.Consumer
+	followers atomic.Int64 // of the same group, in its registry
 }
 
-func (c collector) Describe(out chan<- *prometheus.Desc) {
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
 	c.handler.Describe(out)
 	c.endToEnd.Describe(out)
 	for _, f := range slices.Concat(figures, fleetFigures) {
@@ -105,7 +123,7 @@ func (c collector) Describe(out chan<- *prometheus.Desc) {
 	}
 }
 
-func (c collector) Collect(out chan<- prometheus.Metric) {
+func (c *collector) Collect(out chan<- prometheus.Metric) {
 	c.handler.Collect(out)
 	c.endToEnd.Collect(out)
 	put := func(f figure, value float64, labels ...string) {

@@ -8,7 +8,15 @@ import (
 // ErrUncounted is wrapped by the error of a count that the broker does not give.
 var ErrUncounted = errors.New("the broker gives no count")
 
-// DeadLetterName is where a group's dead letters of a topic go by default.
+// DeadLettersOf returns where a group's dead letters of a topic go. given may be empty, or have placeholders.
+func (t Traits) DeadLettersOf(topic, group, given string) string {
+	if given == "" {
+		return t.DeadLetterName(topic, group)
+	}
+	return t.Spell(Scope{Topic: topic, Group: group}.Fill(given))
+}
+
+// DeadLetterName is where they go by default.
 func (t Traits) DeadLetterName(topic, group string) string {
 	if t.Log {
 		return t.Join(topic, group, "dlq")
@@ -30,6 +38,7 @@ const (
 	HeaderTime      = "weir-time"
 	HeaderID        = "weir-id"
 	HeaderOrderKey  = "weir-order-key"
+	HeaderRenamed   = "weir-renamed"
 )
 
 // The headers that a replayed message gains, and keeps if it fails again.

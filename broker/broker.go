@@ -75,6 +75,12 @@ type Traits struct {
 	// URL has set that.
 	SessionTimeout time.Duration
 
+	// Exchanges says that a destination may begin with ExchangePrefix.
+	Exchanges bool
+
+	// Names are those that take the place of the driver's own.
+	Names Names
+
 	// CheckName says why the broker would refuse a topic's name, or returns nil.
 	CheckName func(name string) error
 

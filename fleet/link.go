@@ -33,6 +33,10 @@ const (
 	summarizing = "sending summaries"
 )
 
+var feedOf = map[string]broker.Feed{
+	beating: broker.Heartbeats, observing: broker.Heartbeats, obeying: broker.Commands, listening: broker.Summaries, summarizing: broker.Summaries,
+}
+
 // A link is the state of one use of the control plane. It is nil until it has worked or failed.
 type link struct {
 	err   error
@@ -65,10 +69,11 @@ func (m *Member) note(name string, tried time.Time, err error) {
 	m.links[name] = l
 	// A broker that is away altogether is in the log already.
 	switch denied := errors.Is(err, broker.ErrDenied); {
-	case denied && !told:
+	case denied:
 		l.told = true
-		m.log.Warn("the broker denies the control plane, so consuming goes on without ghost detection, shares and commands; "+
-			"docs/fleet.md lists the rights to grant", "while", name, "error", err)
+		if m.cfg.Denied != nil {
+			m.cfg.Denied(feedOf[name], err)
+		}
 	case err != nil && !told && was != nil && was.err != nil && m.mind.ready:
 		l.told = true
 		m.log.Warn("the control plane is down; consuming goes on", "while", name, "error", err)

@@ -38,6 +38,9 @@ type Config struct {
 	Insight func(withDossier bool) Insight
 	Skip    func(serial int64)
 
+	// Denied, if set, hears each time that the broker refuses a feed. It must not call the Member.
+	Denied func(feed broker.Feed, cause error)
+
 	Logger *slog.Logger
 }
 

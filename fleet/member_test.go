@@ -164,7 +164,7 @@ func TestSilenceEvictsNobody(t *testing.T) {
 }
 
 func TestWithoutAControlPlane(t *testing.T) {
-	for line, refusal := range map[string]error{"denies the control plane": broker.ErrDenied, "control plane is down": fmt.Errorf("no streams")} {
+	for refusal, lines := range map[error][]string{broker.ErrDenied: {"reduced=takeover", "reduced=commands"}, fmt.Errorf("no streams"): {"control plane is down"}} {
 		synctest.Test(t, func(t *testing.T) {
 			b := memory.New("t")
 			testkit.Must(t, b.Publish(t.Context(), "t", []broker.Message{testkit.Event("a", 0)}))
@@ -172,8 +172,8 @@ func TestWithoutAControlPlane(t *testing.T) {
 			pass(time.Second)
 			testkit.Equal(t, "done", m.Count(weir.OutcomeDone), 1)
 			pass(10 * time.Minute)
-			testkit.Equal(t, "warnings", strings.Count(m.Log.String(), "level=WARN"), 1)
-			testkit.Contains(t, m.Log.String(), line)
+			testkit.Equal(t, "warnings", strings.Count(m.Log.String(), "level=WARN"), len(lines))
+			testkit.Contains(t, m.Log.String(), lines...)
 			testkit.Equal(t, "connected", m.Stats().Fleet.Connected, false)
 		})
 	}

@@ -20,13 +20,6 @@ import (
 	"github.com/weir/weir/internal/child"
 )
 
-// Exit codes with a meaning, from sysexits.h.
-const (
-	exitPermanent = 65 // EX_DATAERR
-	exitTooEarly  = 69 // EX_UNAVAILABLE
-	exitPostponed = 75 // EX_TEMPFAIL
-)
-
 const (
 	envPrefix = "WEIR_MESSAGE_"
 
@@ -46,12 +39,16 @@ type CommandConfig struct {
 
 	// ContentType is for messages that name none. Default DefaultContentType.
 	ContentType string
+
+	// Outcomes change what the exit codes mean. An end by a signal is always a failure.
+	Outcomes []Rule
 }
 
 // Command runs a program for each message, with the body on standard input.
 type Command struct {
 	cfg      CommandConfig
 	env      []string
+	outcomes rules
 	startErr atomic.Pointer[error] // of the last try
 }
 
@@ -64,9 +61,13 @@ func NewCommand(cfg CommandConfig) (*Command, error) {
 		return nil, fmt.Errorf("cannot run the handler: %w; give a program on the PATH or the path of an executable file, "+
 			"and each argument apart from it", err)
 	}
+	outcomes, err := exitCodes.with(cfg.Outcomes)
+	if err != nil {
+		return nil, err
+	}
 	cfg.ContentType = cmp.Or(cfg.ContentType, DefaultContentType)
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, envPrefix) })
-	return &Command{cfg: cfg, env: slices.Clip(env)}, nil
+	return &Command{cfg: cfg, env: slices.Clip(env), outcomes: outcomes}, nil
 }
 
 // Handle is a weir.Handler. When ctx ends it kills the command's process group.
@@ -94,19 +95,14 @@ func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
 		return err
 	}
 
-	switch code := cmd.ProcessState.ExitCode(); {
-	case code == 0:
+	outcome := c.outcomes.outcomeOf(cmd.ProcessState.ExitCode())
+	switch {
+	case outcome == weir.OutcomeDone:
 		return nil
-	case code == exitPermanent:
-		return weir.Permanent(explain(cmd.ProcessState.String(), words.last))
-	case code == exitTooEarly:
-		return marked{explain(cmd.ProcessState.String(), words.last), weir.NotYet}
-	case code == exitPostponed:
-		return postpone(explain(cmd.ProcessState.String(), words.last), 0)
-	case ctx.Err() != nil:
+	case outcome == weir.OutcomeFailed && ctx.Err() != nil:
 		return fmt.Errorf("the command was killed: %w", ctx.Err())
 	}
-	return explain(cmd.ProcessState.String(), words.last)
+	return askFor(outcome, explain(cmd.ProcessState.String(), words.last), 0)
 }
 
 // Check returns an error while the command cannot be started.

@@ -12,21 +12,29 @@ import (
 	"github.com/weir/weir/internal/brokerurl"
 )
 
-// NewHealth returns a check for weir.Config.Health, without connecting. For an http
-// or https URL it passes when a GET is answered with 2xx, and for tcp://HOST:PORT when
+// NewHealth returns a check for weir.Config.Health, without connecting. For an http,
+// https or unix URL it passes when a GET is answered with 2xx, and for tcp://HOST:PORT when
 // a connection is accepted.
 func NewHealth(url string) (func(context.Context) error, error) {
-	tcp := brokerurl.Scheme(url) == "tcp"
+	return NewHealthWith(HTTPConfig{URL: url})
+}
+
+// NewHealthWith is NewHealth with the URL, headers and TLS settings of cfg.
+func NewHealthWith(cfg HTTPConfig) (func(context.Context) error, error) {
+	tcp := brokerurl.Scheme(cfg.URL) == "tcp"
 	if tcp {
-		url = "http" + strings.TrimSpace(url)[len("tcp"):]
+		cfg.URL = "http" + strings.TrimSpace(cfg.URL)[len("tcp"):]
 	}
-	h, err := NewHTTP(HTTPConfig{URL: url})
+	h, err := NewHTTP(cfg)
+	if err != nil && brokerurl.Scheme(cfg.URL) == "https" {
+		return nil, err
+	}
 	if err != nil || tcp && h.template.URL.Port() == "" {
-		return nil, errors.New("the URL must look like http://HOST:PORT/PATH, https://HOST/PATH or tcp://HOST:PORT")
+		return nil, errors.New("the URL must look like http://HOST:PORT/PATH, https://HOST/PATH, unix:SOCKET:/PATH or tcp://HOST:PORT")
 	}
 	if tcp {
 		return func(ctx context.Context) error {
-			conn, err := h.transport.DialContext(ctx, "tcp", h.service.address)
+			conn, err := h.service.dial(ctx)
 			if err == nil {
 				_ = conn.Close() // it was accepted, which is all that counts
 			}

@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -37,14 +36,21 @@ const (
 	maxDrained = 256 << 10
 )
 
-// emptyPort matches what an unset $PORT leaves, which would otherwise mean port 80.
-var emptyPort = regexp.MustCompile(`^[^/]*//[^/?#]*:([/?#]|\s*$)`)
-
 // HTTPConfig describes an HTTP handler.
 type HTTPConfig struct {
 	// URL is where messages are posted. A user and password in it are sent as
-	// basic authentication.
+	// basic authentication. unix:SOCKET:/PATH is a path on a Unix socket.
 	URL string
+
+	// These PEM files are for an https URL, and are read again for each connection. CAFile
+	// takes the place of the system's roots; the other two are a client certificate.
+	CAFile, CertFile, KeyFile string
+
+	// TLS takes the place of those.
+	TLS *tls.Config
+
+	// Outcomes change what the statuses mean.
+	Outcomes []Rule
 
 	// Header is added to every request, for credentials.
 	Header http.Header
@@ -59,6 +65,7 @@ type HTTP struct {
 	template    *http.Request
 	service     liveness
 	load        reportedLoad
+	outcomes    rules
 	contentType string
 	secrets     *strings.Replacer
 	transport   *http.Transport
@@ -66,16 +73,16 @@ type HTTP struct {
 
 // NewHTTP checks cfg, without connecting.
 func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
-	req, err := http.NewRequest(http.MethodPost, strings.TrimSpace(cfg.URL), nil)
-	if err != nil || req.URL.Hostname() == "" || req.URL.Scheme != "http" && req.URL.Scheme != "https" {
-		return nil, errors.New("the handler's URL must look like http://HOST:PORT/PATH or https://HOST/PATH")
+	at, req, err := endpointOf(&cfg)
+	if err != nil {
+		return nil, err
 	}
-	u := req.URL
-	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || emptyPort.MatchString(cfg.URL) {
-		return nil, errors.New("the handler's URL needs a port from 1 to 65535")
+	outcomes, err := statuses.with(cfg.Outcomes)
+	if err != nil {
+		return nil, err
 	}
 
+	u := req.URL
 	req.Header.Set("User-Agent", "weir")
 	if password, _ := u.User.Password(); u.User != nil {
 		req.SetBasicAuth(u.User.Username(), password)
@@ -91,14 +98,16 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 		return nil, errors.New("the content type has a character that HTTP forbids")
 	}
 
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return at.dial(ctx, "h2", "http/1.1") }
 	return &HTTP{
 		template:    req,
 		secrets:     secretsOf(req, cfg.Header),
-		service:     liveness{address: net.JoinHostPort(u.Hostname(), port), secure: u.Scheme == "https"},
+		service:     liveness{endpoint: at},
+		outcomes:    outcomes,
 		contentType: cmp.Or(cfg.ContentType, DefaultContentType),
 		transport: &http.Transport{
-			DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
-			TLSHandshakeTimeout: dialTimeout,
+			DialContext:         dial,
+			DialTLSContext:      dial,
 			ForceAttemptHTTP2:   true,
 			DisableCompression:  true,
 			MaxIdleConnsPerHost: math.MaxInt32, // the Consumer's concurrency is the bound
@@ -189,29 +198,18 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error 
 		_, _ = io.CopyN(io.Discard, resp.Body, maxDrained)
 		_ = resp.Body.Close()
 	}()
-	if resp.StatusCode/100 == 2 {
+	outcome := h.outcomes.outcomeOf(resp.StatusCode)
+	if outcome == weir.OutcomeDone {
 		return nil
 	}
 
 	words, _ := io.ReadAll(io.LimitReader(resp.Body, maxExplanation))
-	err = explain("HTTP "+strconv.Itoa(resp.StatusCode), []byte(h.secrets.Replace(string(words))))
-	switch resp.StatusCode {
-	case http.StatusUnprocessableEntity:
-		return weir.Permanent(err)
-	case http.StatusTooEarly:
-		return marked{err, weir.NotYet}
-	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		return postpone(err, retryAfter(resp.Header.Get("Retry-After")))
+	if to := resp.Header.Get("Location"); resp.StatusCode/100 == 3 && len(words) == 0 && to != "" {
+		to, _, _ = strings.Cut(to[:min(len(to), maxExplanation/2)], "?")
+		words = []byte("weir follows no redirect, and this one is to " + to)
 	}
-	return err
-}
-
-// isAway reports whether a request failed before any of it could be sent.
-func isAway(err error) bool {
-	op, isOp := errors.AsType[*net.OpError](err)
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	return isOp && op.Op == "dial" || untrusted || notTLS
+	err = explain("HTTP "+strconv.Itoa(resp.StatusCode), []byte(h.secrets.Replace(string(words))))
+	return askFor(outcome, err, retryAfter(resp.Header.Get("Retry-After")))
 }
 
 // retryAfter reads seconds or an HTTP date, and returns zero for anything else.

@@ -2,10 +2,8 @@ package handler
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"sync"
 	"time"
@@ -26,9 +24,8 @@ const (
 
 // liveness tells a service that has died from a request that has failed.
 type liveness struct {
-	address string
-	secure  bool
-	checks  singleflight.Group
+	endpoint
+	checks singleflight.Group
 
 	mu      sync.Mutex
 	diedAt  time.Time
@@ -54,14 +51,8 @@ func (l *liveness) check(ctx context.Context) error {
 	}
 }
 
-func (l *liveness) connect() (err error) {
-	dialer := &net.Dialer{Timeout: dialTimeout}
-	var conn net.Conn
-	if l.secure {
-		conn, err = tls.DialWithDialer(dialer, "tcp", l.address, nil)
-	} else {
-		conn, err = dialer.Dial("tcp", l.address)
-	}
+func (l *liveness) connect() error {
+	conn, err := l.dial(context.Background())
 	if err != nil {
 		return err
 	}

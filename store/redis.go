@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -30,7 +29,7 @@ func OpenRedis(url string, opts ...Option) (*redis.Client, error) {
 	if err != nil {
 		return nil, errors.New("redis: the URL's path must be the number of a database, such as /0")
 	}
-	var secure *tls.Config
+	var secure brokerurl.TLS
 	if u.Scheme == "rediss" || u.HasTLSParams() {
 		if secure, err = u.TLS(); err != nil {
 			return nil, fmt.Errorf("redis: %w", err)

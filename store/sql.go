@@ -99,7 +99,7 @@ func openMySQL(raw string, o options) (*SQL, error) {
 	// Otherwise each statement is prepared first, in a round trip of its own.
 	cfg.InterpolateParams = true
 	cfg.DialFunc, cfg.Logger = o.dial, &mysql.NopLogger{}
-	if cfg.TLS, err = u.OptionalTLS(); err != nil {
+	if cfg.TLS, err = brokerurl.Once(u.OptionalTLS()); err != nil {
 		return nil, err
 	}
 	connector, err := mysql.NewConnector(cfg)

@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"strings"
 	"sync"
@@ -22,10 +23,12 @@ import (
 
 // A Broker is an ActiveMQ broker, or the brokers of a failover pair.
 type Broker struct {
-	hosts  []string
-	tls    *tls.Config
-	login  amqp.SASLType
-	dialer broker.Dialer
+	hosts     []string
+	tls       brokerurl.TLS
+	names     broker.Names
+	login     func() (amqp.SASLType, error)
+	configure func(*amqp.ConnOptions)
+	dialer    broker.Dialer
 
 	// A full queue may hold up a whole connection, so questions have their own.
 	publishing, asking *line
@@ -39,11 +42,23 @@ type Option func(*Broker)
 // WithDialer is the Option that makes every connection with dial. TLS goes on top.
 func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer = dial } }
 
+// WithClientOptions is the Option that lets change edit go-amqp's settings before each login, as for another
+// SASLType. weir keeps its own ContainerID and timeouts, and makes the connection itself.
+func WithClientOptions(change func(*amqp.ConnOptions)) Option {
+	return func(b *Broker) { b.configure = change }
+}
+
+// WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
+func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.tls = brokerurl.Fixed(cfg) } }
+
+// WithNames is the Option that renames the queues and topics with the roles heartbeats, summaries, history, commands and seat.
+func WithNames(names broker.Names) Option { return func(b *Broker) { b.names = maps.Clone(names) } }
+
 // Open checks a URL and returns its Broker, without connecting.
 //
 //	activemq[s]://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][?PARAMS]
 //
-// The parameters are cacertfile, certfile, keyfile, server_name_indication and sasl
+// The parameters are passwordfile, cacertfile, certfile, keyfile, server_name_indication and sasl
 // (plain, anonymous or external).
 func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
@@ -53,11 +68,14 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	for _, opt := range opts {
 		opt(b)
 	}
+	if err := b.names.Check(roles, checkName); err != nil {
+		return nil, named(err)
+	}
 	return b, nil
 }
 
 func open(raw string) (*Broker, error) {
-	u, err := brokerurl.Parse(raw, map[string]int{"activemq": 5672, "activemqs": 5671}, append([]string{"sasl"}, brokerurl.TLSParams...))
+	u, err := brokerurl.Parse(raw, map[string]int{"activemq": 5672, "activemqs": 5671}, append([]string{"sasl", brokerurl.PasswordParam}, brokerurl.TLSParams...))
 	if err != nil {
 		return nil, err
 	}
@@ -73,15 +91,20 @@ func open(raw string) (*Broker, error) {
 	return b, err
 }
 
-func loginOf(u *brokerurl.URL) (amqp.SASLType, error) {
-	password, _ := u.User.Password()
+func loginOf(u *brokerurl.URL) (func() (amqp.SASLType, error), error) {
+	password, err := u.Password()
 	switch name, hasUser := strings.ToLower(u.Params.Get("sasl")), u.User != nil; {
+	case err != nil:
+		return nil, err
 	case hasUser && (name == "" || name == "plain"):
-		return amqp.SASLTypePlain(u.User.Username(), password), nil
+		return func() (amqp.SASLType, error) {
+			text, err := password()
+			return amqp.SASLTypePlain(u.User.Username(), text), err
+		}, nil
 	case !hasUser && (name == "" || name == "anonymous"):
-		return amqp.SASLTypeAnonymous(), nil
+		return func() (amqp.SASLType, error) { return amqp.SASLTypeAnonymous(), nil }, nil
 	case !hasUser && name == "external":
-		return amqp.SASLTypeExternal(""), nil
+		return func() (amqp.SASLType, error) { return amqp.SASLTypeExternal(""), nil }, nil
 	default:
 		return nil, fmt.Errorf("the URL's sasl is %q; use plain with USER:PASSWORD@, or anonymous or external without", name)
 	}
@@ -89,7 +112,7 @@ func loginOf(u *brokerurl.URL) (amqp.SASLType, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "activemq", KeyedQueue: true, CheckName: checkName}
+	return broker.Traits{Name: "activemq", KeyedQueue: true, CheckName: checkName, Names: b.names}
 }
 
 const maxName = 200

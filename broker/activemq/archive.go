@@ -68,7 +68,7 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 }
 
 func (h *hold) lock(ctx context.Context) error {
-	s, err := h.conn.openSeat(ctx, seatName(h.name, readerSeat))
+	s, err := h.conn.openSeat(ctx, h.broker.seatName(h.name, readerSeat))
 	for mine, began := false, time.Now(); err == nil && !mine; {
 		if time.Since(began) > readerPatience {
 			return errors.New("somebody else is reading or replaying these dead letters; try again when that is done")

@@ -28,7 +28,7 @@ type record struct {
 }
 
 func (c *control) readCommands(ctx context.Context, conn *connection, log *bundle.Log, each func(broker.Note)) (records []record, err error) {
-	queue := helperName(c.group, commandRole)
+	queue := c.broker.helperName(c.group, broker.RoleCommands)
 	state, err := c.broker.look(ctx, queue)
 	if errors.Is(err, broker.ErrNoDestination) {
 		return nil, c.broker.Ensure(ctx, broker.Destination{Name: queue})
@@ -77,7 +77,7 @@ func (c *control) postCommand(ctx context.Context, conn *connection, body []byte
 	if err != nil {
 		return err
 	}
-	queue := queueAt(helperName(c.group, commandRole))
+	queue := queueAt(c.broker.helperName(c.group, broker.RoleCommands))
 	err = c.send(ctx, conn, queue, &amqp.Message{
 		Header: &amqp.MessageHeader{Durable: true, Priority: defaultPriority}, Data: [][]byte{log.Record(body)},
 		ApplicationProperties: map[string]any{recordField: rand.Text()},

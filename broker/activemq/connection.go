@@ -53,6 +53,16 @@ func (b *Broker) dial(ctx context.Context, name string) (conn *connection, err e
 }
 
 func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, error) {
+	login, err := b.login()
+	if err != nil {
+		return nil, err
+	}
+	opts := &amqp.ConnOptions{SASLType: login}
+	if opts.HostName, _, _ = net.SplitHostPort(host); b.configure != nil {
+		b.configure(opts)
+	}
+	opts.ContainerID, opts.IdleTimeout, opts.WriteTimeout = name+" "+rand.Text()[:8], silenceLimit, blockedLimit
+
 	socket, err := brokerurl.Dial(ctx, b.dialer, host, b.tls)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach the broker: %w", err)
@@ -61,10 +71,7 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	ctx, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, c.cut)()
-	hostName, _, _ := net.SplitHostPort(host)
-	c.Conn, err = amqp.NewConn(context.WithoutCancel(ctx), mend(c.socket), &amqp.ConnOptions{
-		ContainerID: name + " " + rand.Text()[:8], HostName: hostName, SASLType: b.login, IdleTimeout: silenceLimit, WriteTimeout: blockedLimit,
-	})
+	c.Conn, err = amqp.NewConn(context.WithoutCancel(ctx), mend(c.socket), opts)
 	if err == nil {
 		c.session, err = c.NewSession(ctx, nil)
 	}

@@ -88,7 +88,7 @@ func (q *queue) connect(ctx context.Context) error {
 	if c.sole {
 		c.seat, err = q.awaitLock(ctx, conn)
 	} else if c.seat, err = q.findSeat(ctx, conn); errors.Is(classify(err), broker.ErrDenied) {
-		q.sayOnce(slog.LevelWarn, "going on without crash quarantine; grant the rights to create, send to and consume the queues "+seatName(q.name, "N"))
+		q.sink.Lacks(broker.ForQuarantine, q.name, err)
 		c.seat, err = nil, nil
 	}
 	if err != nil {
@@ -145,7 +145,7 @@ func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) 
 		q.waiting(nil)
 		q.sayOnce(slog.LevelInfo, "standing by: order needs one consumer at a time, and the queue has another")
 	}
-	name := seatName(q.name, lockSeat)
+	name := q.broker.seatName(q.name, lockSeat)
 	s, err := q.openSeat(ctx, conn, name)
 	for mine := false; err == nil && !mine; {
 		if mine, err = s.knock(ctx, conn, knockInterval); err == nil && !mine {
@@ -176,7 +176,7 @@ func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) 
 // findSeat takes the lowest free one, so a member that restarts finds what the dead one left.
 func (q *queue) findSeat(ctx context.Context, conn *connection) (*seat, error) {
 	for n := 1; ; n++ {
-		name := seatName(q.name, strconv.Itoa(n))
+		name := q.broker.seatName(q.name, strconv.Itoa(n))
 		if state, _ := q.broker.look(ctx, name); state.consumers > 0 { // the knock decides in any case
 			continue
 		}

@@ -16,11 +16,6 @@ import (
 
 // Heartbeats and summaries go to topics, which keep nothing. docs/formats.md describes them.
 const (
-	heartbeatRole = "heartbeats"
-	summaryRole   = "summaries"
-	historyRole   = "history"
-	commandRole   = "commands"
-
 	detailField  = "weirDetail"
 	insightField = "weirInsight"
 	memberField  = "weirMember"
@@ -52,14 +47,14 @@ func clientName(member string) string { return "weir-control " + member }
 
 func (c *control) topic(feed broker.Feed) address {
 	if feed == broker.Heartbeats {
-		return topicAt(helperName(c.group, heartbeatRole))
+		return topicAt(c.broker.helperName(c.group, broker.RoleHeartbeats))
 	}
-	return topicAt(helperName(c.group, summaryRole))
+	return topicAt(c.broker.helperName(c.group, broker.RoleSummaries))
 }
 
 // use keeps a tool from creating the queues of a group that has never run.
 func (c *control) use(ctx context.Context, fn func(*connection) error) error {
-	if queue := helperName(c.group, commandRole); c.member == "" {
+	if queue := c.broker.helperName(c.group, broker.RoleCommands); c.member == "" {
 		if err := c.broker.need(ctx, queue); err != nil {
 			return ofQueue(queue, err)
 		}

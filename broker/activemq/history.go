@@ -24,7 +24,7 @@ type history struct {
 
 // keepLatest may fail. The heartbeat counts without it.
 func (c *control) keepLatest(ctx context.Context, conn *connection, n broker.Note) {
-	h, queue, id := &c.history, queueAt(helperName(c.group, historyRole)), hex.EncodeToString([]byte(c.member))
+	h, queue, id := &c.history, queueAt(c.broker.helperName(c.group, broker.RoleHistory)), hex.EncodeToString([]byte(c.member))
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if n.Insight == nil {
@@ -67,7 +67,7 @@ func (h *history) trim(ctx context.Context) {
 
 // readHistory returns the bodies that it has passed on, which the topic may bring again.
 func (c *control) readHistory(ctx context.Context, conn *connection, back time.Duration, r broker.Reader) (map[string]bool, error) {
-	queue := helperName(c.group, historyRole)
+	queue := c.broker.helperName(c.group, broker.RoleHistory)
 	state, _ := c.broker.look(ctx, queue) // it only says how long to wait
 	msgs, err := conn.browse(ctx, queue, min(1, state.messages))
 	passed := map[string]bool{}

@@ -85,13 +85,18 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	if err == nil {
 		return nil
 	}
-	return ofQueue(d.Name, b.publishing.use(ctx, func(c *connection) error {
-		sender, err := c.sender(ctx, queueAt(d.Name))
+	return ofQueue(d.Name, b.touch(ctx, queueAt(d.Name)))
+}
+
+// touch has the broker create an address, if its settings allow that.
+func (b *Broker) touch(ctx context.Context, a address) error {
+	return b.publishing.use(ctx, func(c *connection) error {
+		sender, err := c.sender(ctx, a)
 		if err != nil {
 			return err
 		}
 		return sender.Close(ctx)
-	}))
+	})
 }
 
 func asQueueConfig(name string) string {
@@ -107,16 +112,16 @@ func (b *Broker) Remove(ctx context.Context, queue, group string) error {
 		if c.classic {
 			return errors.New("ActiveMQ Classic deletes a queue only through its console")
 		}
-		names := []string{queue, seatName(queue, readerSeat), seatName(queue, lockSeat)}
-		for _, role := range []string{commandRole, historyRole, heartbeatRole, summaryRole} {
-			names = append(names, helperName(group, role))
+		names := []string{queue, b.seatName(queue, readerSeat), b.seatName(queue, lockSeat)}
+		for _, role := range []broker.Role{broker.RoleCommands, broker.RoleHistory, broker.RoleHeartbeats, broker.RoleSummaries} {
+			names = append(names, b.helperName(group, role))
 		}
 		const withQueues = true
 		for _, name := range names {
 			_, _ = c.manage(ctx, "deleteAddress", name, withQueues) // it may never have been made
 		}
 		for n := 1; ; n++ {
-			if _, err := c.manage(ctx, "deleteAddress", seatName(queue, fmt.Sprint(n)), withQueues); err != nil {
+			if _, err := c.manage(ctx, "deleteAddress", b.seatName(queue, fmt.Sprint(n)), withQueues); err != nil {
 				return ctx.Err()
 			}
 		}

@@ -3,8 +3,6 @@ package activemq
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"fmt"
 	"time"
 
 	"github.com/Azure/go-amqp"
@@ -30,16 +28,6 @@ const (
 	// knockInterval is for a standby whose knocks the holder has taken away.
 	knockInterval = time.Second
 )
-
-func seatName(queue, seat string) string { return helperName(queue, "seat."+seat) }
-
-// helperName starts with the user's name, so that permissions by prefix cover it.
-func helperName(name, role string) string {
-	if checkName(name) != nil {
-		name = fmt.Sprintf("%.8x", sha256.Sum256([]byte(name)))
-	}
-	return name + ".weir." + role
-}
 
 func (c *connection) openSeat(ctx context.Context, name string) (s *seat, err error) {
 	s = &seat{held: map[string]*amqp.Message{}, found: map[string][]byte{}}

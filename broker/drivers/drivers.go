@@ -3,6 +3,7 @@
 package drivers
 
 import (
+	"crypto/tls"
 	"errors"
 	"net"
 
@@ -20,7 +21,14 @@ type Options struct {
 	// Dialer, if set, makes every connection. See TakesDialer.
 	Dialer broker.Dialer
 
-	// RabbitMQ is used only by that driver.
+	// TLS, if set, takes the place of the URL's settings.
+	TLS *tls.Config
+
+	// Names rename weir's own topics, queues and exchanges.
+	Names broker.Names
+
+	// Each of these is used only by its driver.
+	Kafka    []kafka.Option
 	RabbitMQ []rabbitmq.Option
 }
 
@@ -47,17 +55,25 @@ func OpenWith(url string, o Options) (broker.Broker, error) {
 	}
 	switch Kind(url) {
 	case "kafka":
-		return opened(kafka.Open(url, kafka.WithDialer(o.Dialer)))
+		return opened(kafka.Open(url, append(common(&o, kafka.WithTLS, kafka.WithNames, kafka.WithDialer(o.Dialer)), o.Kafka...)...))
 	case "rabbitmq":
-		return opened(rabbitmq.Open(url, append([]rabbitmq.Option{rabbitmq.WithDialer(o.Dialer)}, o.RabbitMQ...)...))
+		return opened(rabbitmq.Open(url, append(common(&o, rabbitmq.WithTLS, rabbitmq.WithNames, rabbitmq.WithDialer(o.Dialer)), o.RabbitMQ...)...))
 	case "rocketmq":
-		return opened(rocketmq.Open(url, rocketmq.WithDialer(o.Dialer)))
+		return opened(rocketmq.Open(url, common(&o, rocketmq.WithTLS, rocketmq.WithNames, rocketmq.WithDialer(o.Dialer))...))
 	case "pulsar":
-		return opened(pulsar.Open(url))
+		return opened(pulsar.Open(url, common(&o, pulsar.WithTLS, pulsar.WithNames)...))
 	case "activemq":
-		return opened(activemq.Open(url, activemq.WithDialer(o.Dialer)))
+		return opened(activemq.Open(url, common(&o, activemq.WithTLS, activemq.WithNames, activemq.WithDialer(o.Dialer))...))
 	}
 	return nil, errors.New("the broker's URL must start with kafka://, amqp[s]://, rocketmq://, pulsar[+ssl]:// or activemq[s]://")
+}
+
+// common adds to opts those that every driver has.
+func common[Option any](o *Options, withTLS func(*tls.Config) Option, withNames func(broker.Names) Option, opts ...Option) []Option {
+	if o.TLS != nil {
+		opts = append(opts, withTLS(o.TLS))
+	}
+	return append(opts, withNames(o.Names))
 }
 
 // opened keeps a nil pointer out of the interface.

@@ -37,6 +37,7 @@ func (b *Broker) openArchive(ctx context.Context, destination string, m *markLis
 		return nil, err
 	}
 	a := &archive{marks: m}
+	m.topic = b.marksTopic(destination)
 	if a.topicLog, err = openLog(ctx, client, destination); err != nil {
 		return nil, err
 	}
@@ -129,10 +130,10 @@ func (h *hold) open(ctx context.Context, destination string) error {
 	if _, err := openLog(ctx, client, destination); err != nil {
 		return err
 	}
-	list := marksTopic(destination)
-	if err := h.broker.ensure(ctx, broker.Destination{Name: list, Partitions: 1, DeadLettersOf: destination}); err != nil {
-		return fmt.Errorf("creating topic %q, which lists the dead letters that are replayed: %w", list, classify(err))
+	if err := h.broker.ensureMarks(ctx, destination); err != nil {
+		return err
 	}
+	list := h.broker.marksTopic(destination)
 	h.writer, err = h.broker.newClient(
 		kgo.TransactionalID(list), kgo.TransactionTimeout(transactionTimeout), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchMaxBytes(maxWireBytes), kgo.ProducerBatchCompression(kgo.ZstdCompression(), kgo.Lz4Compression()),
@@ -187,9 +188,9 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 	}
 	records, receipts := make([]*kgo.Record, len(msgs)), make([]int64, len(msgs))
 	for i := range msgs {
-		records[i], receipts[i] = retryRecordOf(retryTopic(topic, group), h.retries[topic], &msgs[i]), msgs[i].Receipt
+		records[i], receipts[i] = retryRecordOf(h.broker.retryTopic(topic, group), h.retries[topic], &msgs[i]), msgs[i].Receipt
 	}
-	if err := h.write(ctx, append(records, markRecordOf(h.topicLog, marks.Replayed, receipts))); err != nil {
+	if err := h.write(ctx, append(records, h.marks.recordOf(marks.Replayed, receipts))); err != nil {
 		return 0, err
 	}
 	return len(msgs), nil
@@ -197,7 +198,7 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 
 func (h *hold) Purge(ctx context.Context, receipts []int64) error {
 	h.purged = true
-	return h.write(ctx, []*kgo.Record{markRecordOf(h.topicLog, marks.Purged, receipts)})
+	return h.write(ctx, []*kgo.Record{h.marks.recordOf(marks.Purged, receipts)})
 }
 
 // Close waits until readers can see the last transaction. After a purge it deletes each

@@ -70,16 +70,43 @@ func (s *session) rejoinLoop(ctx context.Context) {
 	}
 }
 
-// A balancer is cooperative-sticky for the topics that the member wants now.
+// checkInherited is for a static member, whose first partitions are those of the last process
+// with its id. That may have been drained, or this one may be.
+func (s *session) checkInherited(assigned map[string][]int32) {
+	w, _ := s.wish()
+	if s.broker.settings.InstanceID != "" && !slices.Equal(slices.Sorted(maps.Keys(assigned)), slices.Sorted(slices.Values(w.topics))) {
+		s.client.ForceRebalance()
+	}
+}
+
+// balancers offers cooperative-sticky after an eager assignor too, so that the members can leave that
+// one at a time. Like Java's consumer, it then stays eager: were the group to go back to the
+// first, its leader would give away partitions that a cooperative member still has.
+func (s *session) balancers() []kgo.GroupBalancer {
+	standard := balancer{GroupBalancer: kgo.CooperativeStickyBalancer(), session: s}
+	if first := eagerAssignors[s.broker.settings.Assignor]; first != nil {
+		standard.eager = true
+		return []kgo.GroupBalancer{balancer{GroupBalancer: first(), session: s}, standard}
+	}
+	return []kgo.GroupBalancer{weighted{standard}, standard}
+}
+
+// A balancer is one of the client's, for the topics that the member wants now.
 type balancer struct {
 	kgo.GroupBalancer
 	session *session
+	eager   bool // although the assignor is cooperative
 }
+
+func (b balancer) IsCooperative() bool { return !b.eager && b.GroupBalancer.IsCooperative() }
 
 func (b balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
 	w, _ := b.session.wish()
 	b.session.asked.Store(&w)
 	wanted := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !slices.Contains(w.topics, topic) })
+	if b.eager {
+		owned = nil // it has let go of them, and the leader would wait for that
+	}
 	return b.GroupBalancer.JoinGroupMetadata(wanted, owned, generation)
 }
 

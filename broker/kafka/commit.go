@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,23 +31,28 @@ const (
 )
 
 func (s *session) commitLoop(ctx context.Context) {
-	quiet := time.Now()
-	for {
+	interval := cmp.Or(s.broker.settings.CommitInterval, commitInterval)
+	for quiet, due := time.Now(), time.Now().Add(interval); ; {
 		select {
-		case <-time.After(commitInterval):
+		case <-time.After(min(commitInterval, time.Until(due))):
 		case <-s.commitNow:
+			due = time.Now()
 		case <-ctx.Done():
 			return
 		}
 		claims := s.held()
-		if err := s.commit(ctx, claims); err == nil {
-			quiet = time.Now()
-		} else if time.Since(quiet) > commitPatience && ctx.Err() == nil {
-			quiet = time.Now()
-			s.log.Warn("commits are failing; consuming goes on, and they are tried again", "error", err)
-		}
 		for _, c := range claims {
 			c.reportCrowding()
+		}
+		if time.Now().Before(due) {
+			continue
+		}
+		err := s.commit(ctx, claims)
+		if due = time.Now().Add(min(interval, commitInterval)); err == nil {
+			quiet, due = time.Now(), time.Now().Add(interval)
+		} else if time.Since(quiet) > interval+commitPatience && ctx.Err() == nil {
+			quiet = time.Now()
+			s.log.Warn("commits are failing; consuming goes on, and they are tried again", "error", err)
 		}
 	}
 }
@@ -131,7 +137,7 @@ func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 // which can take as long as another member's drain.
 func (s *session) newCommit() *kmsg.OffsetCommitRequest {
 	req := kmsg.NewPtrOffsetCommitRequest()
-	req.Group = s.sub.Group
+	req.Group, req.InstanceID = s.sub.Group, s.broker.settings.instance()
 	req.MemberID, req.Generation = s.client.GroupMetadata()
 	return req
 }

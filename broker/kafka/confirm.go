@@ -29,7 +29,7 @@ func (s *session) confirmLoop(ctx context.Context) {
 // timeout from when it got the request, which is after it was sent.
 func (s *session) confirm(ctx context.Context) bool {
 	req := kmsg.NewPtrHeartbeatRequest()
-	req.Group = s.sub.Group
+	req.Group, req.InstanceID = s.sub.Group, s.broker.settings.instance()
 	claims := s.held()
 	req.MemberID, req.Generation = s.client.GroupMetadata()
 	if len(claims) == 0 {

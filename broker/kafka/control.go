@@ -2,9 +2,9 @@ package kafka
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -21,18 +21,7 @@ import (
 const (
 	detailHeader  = "weir-detail"
 	insightHeader = "weir-insight"
-
-	heartbeatRole = "heartbeats"
-	commandRole   = "commands"
 )
-
-// controlTopic starts with the group's name, so that permissions by prefix cover it.
-func controlTopic(group, role string) string {
-	if name := group + ".weir." + role; checkName(name) == nil {
-		return name
-	}
-	return fmt.Sprintf("%.8x.weir.%s", sha256.Sum256([]byte(group)), role)
-}
 
 // A control has a client of its own, which it opens on first use.
 type control struct {
@@ -46,7 +35,9 @@ type control struct {
 }
 
 // Control implements broker.Controller.
-func (b *Broker) Control(group, member string) broker.Control {
+func (b *Broker) Control(group, member string) broker.Control { return b.newControl(group, member) }
+
+func (b *Broker) newControl(group, member string) *control {
 	return &control{broker: b, group: group, member: member, ready: map[string]bool{}}
 }
 
@@ -54,11 +45,11 @@ func (b *Broker) Control(group, member string) broker.Control {
 func (c *control) place(feed broker.Feed) partitionID {
 	switch feed {
 	case broker.Commands:
-		return partitionID{controlTopic(c.group, commandRole), 0}
+		return partitionID{c.broker.controlTopic(c.group, broker.RoleCommands), 0}
 	case broker.Summaries:
-		return partitionID{controlTopic(c.group, heartbeatRole), 1}
+		return partitionID{c.broker.controlTopic(c.group, broker.RoleHeartbeats), 1}
 	default:
-		return partitionID{controlTopic(c.group, heartbeatRole), 0}
+		return partitionID{c.broker.controlTopic(c.group, broker.RoleHeartbeats), 0}
 	}
 }
 
@@ -85,6 +76,17 @@ func (c *control) connect() (*kgo.Client, error) {
 	return client, err
 }
 
+func feedSettings(feed broker.Feed) (partitions int, configs map[string]*string) {
+	configs = map[string]*string{"max.message.bytes": new(strconv.Itoa(2 * broker.MaxNote)), "message.timestamp.type": new("LogAppendTime")}
+	if maps.Copy(configs, keptForever); feed == broker.Commands {
+		return 1, configs
+	}
+	history := new(strconv.FormatInt(broker.HeartbeatHistory.Milliseconds(), 10))
+	configs["retention.ms"], configs["segment.ms"] = history, history
+	delete(configs, "retention.bytes")
+	return 2, configs
+}
+
 // prepare returns the client once a feed's topic exists.
 func (c *control) prepare(ctx context.Context, feed broker.Feed) (*kgo.Client, error) {
 	client, err := c.connect()
@@ -96,14 +98,7 @@ func (c *control) prepare(ctx context.Context, feed broker.Feed) (*kgo.Client, e
 		return client, err
 	}
 
-	partitions, configs := 2, map[string]*string{
-		"cleanup.policy": new("delete"), "max.message.bytes": new(strconv.Itoa(2 * broker.MaxNote)), "message.timestamp.type": new("LogAppendTime"),
-		"retention.ms": new(strconv.FormatInt(broker.HeartbeatHistory.Milliseconds(), 10)),
-	}
-	if configs["segment.ms"] = configs["retention.ms"]; feed == broker.Commands {
-		partitions, configs["retention.ms"], configs["retention.bytes"] = 1, new("-1"), new("-1")
-		delete(configs, "segment.ms")
-	}
+	partitions, configs := feedSettings(feed)
 	for created := false; ; created = true {
 		n, err := partitionsOf(ctx, client, topic)
 		switch {

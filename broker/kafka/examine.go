@@ -49,13 +49,13 @@ func (b *Broker) Examine(ctx context.Context, p broker.Patient) (broker.Findings
 		e.retention(ctx, topic.Name, settings, survey.Parts)
 		e.durability(topic.Name, settings)
 		e.deadLetters(ctx, topic, settings)
-		e.needs(ctx, retryTopic(topic.Name, p.Group), broker.Warning, "handling replayed dead letters", kmsg.ACLOperationRead)
+		e.needs(ctx, b.retryTopic(topic.Name, p.Group), broker.Warning, "handling replayed dead letters", kmsg.ACLOperationRead)
 	}
-	e.needs(ctx, controlTopic(p.Group, heartbeatRole), broker.Warning, "finding ghosts, and weir status", kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
-	e.needs(ctx, controlTopic(p.Group, commandRole), broker.Warning, "obeying commands", kmsg.ACLOperationRead)
+	e.needs(ctx, b.controlTopic(p.Group, broker.RoleHeartbeats), broker.Warning, "finding ghosts, and weir status", kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
+	e.needs(ctx, b.controlTopic(p.Group, broker.RoleCommands), broker.Warning, "obeying commands", kmsg.ACLOperationRead)
 	e.Pass(broker.CheckPermissions, "this user may do all that a member does")
 	e.session(ctx, cmp.Or(p.SessionTimeout, b.sessionTimeout, defaultSessionTimeout))
-	e.clock(ctx)
+	e.clock(ctx, b.controlTopic(p.Group, broker.RoleHeartbeats))
 	return e.Findings, nil
 }
 
@@ -243,8 +243,8 @@ func (e *exam) session(ctx context.Context, session time.Duration) {
 }
 
 // clock goes by the last heartbeat, which has its sender's time and the broker's.
-func (e *exam) clock(ctx context.Context) {
-	log, err := openLog(ctx, e.client, controlTopic(e.Group, heartbeatRole))
+func (e *exam) clock(ctx context.Context, heartbeats string) {
+	log, err := openLog(ctx, e.client, heartbeats)
 	if err != nil {
 		return
 	}

@@ -30,12 +30,12 @@ func (f *fetchSize) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m 
 	f.opened.Add(int64(m.UncompressedBytes + m.NumRecords*recordOverhead))
 }
 
-// adjust lowers the limit at once, and raises it in steps.
-func (f *fetchSize) adjust(client *kgo.Client) {
+// adjust lowers the limit at once, and raises it in steps. A limit below the least that is asked for would have each fetch wait.
+func (f *fetchSize) adjust(client *kgo.Client, least int64) {
 	if f.opened.Load() < minFetchBytes/2 {
 		return
 	}
 	fits := openedFetchBytes * f.wire.Swap(0) / f.opened.Swap(0)
-	f.limit = max(minFetchBytes, min(fits, openedFetchBytes, 4*max(f.limit, minFetchBytes)))
-	client.UpdateFetchMaxBytes(int32(f.limit), int32(min(f.limit, maxPartitionBytes)))
+	f.limit = max(minFetchBytes, least, min(fits, openedFetchBytes, 4*max(f.limit, minFetchBytes)))
+	client.UpdateFetchMaxBytes(int32(f.limit), int32(min(f.limit, max(maxPartitionBytes, least))))
 }

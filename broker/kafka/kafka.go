@@ -1,26 +1,21 @@
 // Package kafka is weir's driver for Apache Kafka, on franz-go.
 //
-// It joins a classic consumer group with cooperative rebalancing, reads only
-// committed records, and commits only finished work.
+// It joins a classic consumer group, reads only committed records, and commits
+// only finished work.
 package kafka
 
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/brokerurl"
@@ -40,39 +35,43 @@ const (
 type Broker struct {
 	opts           []kgo.Opt
 	hosts          string
-	tls            *tls.Config
+	tls            brokerurl.TLS
+	names          broker.Names
+	settings       Settings
 	dialer         broker.Dialer
 	sessionTimeout time.Duration // zero unless the URL has it
 	producer       producer
 	counted        counted
 }
 
-// An Option changes what Open returns.
-type Option func(*Broker)
-
-// WithDialer is the Option that makes every connection with dial. TLS goes on top.
-func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer = dial } }
-
 // Open checks a URL and returns its Broker, without connecting.
 //
 //	kafka://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][?PARAMS]
 //
-// The parameters are tls (true or false), cacertfile, certfile, keyfile,
-// server_name_indication, sasl (plain, scram-sha-256 or scram-sha-512) and
-// session_timeout (6s).
+// docs/kafka.md lists the parameters, which are for TLS, the login and the session timeout.
 func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
 	if err != nil {
-		return nil, fmt.Errorf("kafka: %w", err)
+		return nil, named(err)
 	}
 	for _, opt := range opts {
 		opt(b)
+	}
+	if err := errors.Join(b.settings.check(), b.names.Check(roles, checkName)); err != nil {
+		return nil, named(err)
+	}
+	if b.settings.ClientID != "" {
+		b.opts = append(b.opts, kgo.ClientID(b.settings.ClientID))
+	}
+	b.opts = append(b.opts, kgo.RequiredAcks(kgo.AllISRAcks()))
+	if err := kgo.ValidateOpts(b.opts...); err != nil {
+		return nil, fmt.Errorf("kafka: the client's options: %w; weir makes the connections, so TLS goes in WithTLS", err)
 	}
 	return b, nil
 }
 
 func open(raw string) (*Broker, error) {
-	params := append([]string{"tls", "sasl", "session_timeout"}, brokerurl.TLSParams...)
+	params := slices.Concat([]string{"tls", "sasl", "session_timeout", brokerurl.PasswordParam}, brokerurl.TLSParams, oauthParams)
 	u, err := brokerurl.Parse(raw, map[string]int{"kafka": 9092}, params)
 	if err != nil {
 		return nil, err
@@ -80,17 +79,17 @@ func open(raw string) (*Broker, error) {
 	if u.Path != "" {
 		return nil, errors.New("the URL takes no path; name the topic apart from it")
 	}
-	tlsConfig, tlsErr := u.OptionalTLS()
-	mechanisms, saslErr := saslOf(u)
-	session, sessionErr := u.Duration("session_timeout", 0)
-	if session > 0 && session < time.Second {
+	b := &Broker{hosts: strings.Join(u.Hosts, ","), dialer: new(net.Dialer).DialContext}
+	var tlsErr, sessionErr error
+	b.tls, tlsErr = u.OptionalTLS()
+	mechanisms, saslErr := b.mechanismsOf(u)
+	if b.sessionTimeout, sessionErr = u.Duration("session_timeout", 0); b.sessionTimeout > 0 && b.sessionTimeout < time.Second {
 		sessionErr = errors.New("the URL's session_timeout must be at least 1s")
 	}
 	if err := errors.Join(tlsErr, saslErr, sessionErr); err != nil {
 		return nil, err
 	}
 
-	b := &Broker{sessionTimeout: session, hosts: strings.Join(u.Hosts, ","), tls: tlsConfig, dialer: new(net.Dialer).DialContext}
 	b.counted.marks = map[string]*markList{}
 	b.opts = []kgo.Opt{
 		kgo.SeedBrokers(u.Hosts...),
@@ -103,29 +102,7 @@ func open(raw string) (*Broker, error) {
 		kgo.BrokerMaxWriteBytes(maxWireBytes),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 100 * time.Millisecond }),
 	}
-	return b, kgo.ValidateOpts(b.opts...)
-}
-
-func saslOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {
-	const choices = "use sasl=plain, sasl=scram-sha-256 or sasl=scram-sha-512"
-	name := strings.ToLower(u.Params.Get("sasl"))
-	user := u.User.Username()
-	password, _ := u.User.Password()
-	switch {
-	case name == "" && u.User == nil:
-		return nil, nil
-	case name == "":
-		return nil, errors.New("the URL has a user but no mechanism; " + choices)
-	case user == "":
-		return nil, errors.New("the URL has sasl but no user; put USER:PASSWORD@ before the host")
-	case name == "plain":
-		return []sasl.Mechanism{plain.Auth{User: user, Pass: password}.AsMechanism()}, nil
-	case name == "scram-sha-256":
-		return []sasl.Mechanism{scram.Auth{User: user, Pass: password}.AsSha256Mechanism()}, nil
-	case name == "scram-sha-512":
-		return []sasl.Mechanism{scram.Auth{User: user, Pass: password}.AsSha512Mechanism()}, nil
-	}
-	return nil, fmt.Errorf("the URL's sasl is %q; %s", name, choices)
+	return b, nil
 }
 
 func (b *Broker) dial(ctx context.Context, _, address string) (net.Conn, error) {
@@ -134,6 +111,9 @@ func (b *Broker) dial(ctx context.Context, _, address string) (net.Conn, error) 
 
 // unreachable explains an error of the first request on a connection.
 func (b *Broker) unreachable(err error) error {
+	if ofIssuer, ok := errors.AsType[*issuerError](err); ok {
+		return ofIssuer
+	}
 	_, ofDial := errors.AsType[*net.OpError](err)
 	if fix := misconfigured(err); fix != nil || ofDial {
 		return fmt.Errorf("cannot reach the broker: %w", cmp.Or(fix, err))
@@ -148,22 +128,17 @@ func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName, SessionTimeout: b.sessionTimeout}
-}
-
-var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-
-func checkName(name string) error {
-	if !topicName.MatchString(name) || name == "." || name == ".." {
-		return errors.New("a Kafka topic's name is 1 to 249 letters, digits, dots, underscores and dashes")
-	}
-	return nil
+	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName, Names: b.names, SessionTimeout: b.sessionTimeout}
 }
 
 // misconfigured adds the fix to an error that only other settings can cure, and
 // returns nil for any other.
 func misconfigured(err error) error {
 	switch {
+	case errors.Is(err, errClientRefused), errors.Is(err, errTokenRefused):
+		return err
+	case errors.Is(err, kerr.FencedInstanceID):
+		return fmt.Errorf("another process has joined with this instance id; give each its own: %w", err)
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		return fmt.Errorf("check the user and password in the URL: %w", err)
 	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):

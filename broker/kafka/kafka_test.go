@@ -130,7 +130,7 @@ func TestOpenRefusesBadURLs(t *testing.T) {
 		"kafka://host?session-timeout=10s":        `did you mean "session_timeout"`,
 		"kafka://host?session_timeout=10":         "such as 30s",
 		"kafka://host?cacertfile=/missing":        "no such file",
-		"kafka://host?certfile=a":                 "both certfile and keyfile",
+		"kafka://host?certfile=a":                 "certfile and keyfile go together",
 		"kafka://host?tls=false&cacertfile=a.pem": "remove one",
 	} {
 		_, err := kafka.Open(url)

@@ -149,7 +149,9 @@ func (p *poller) pollOnce(ctx context.Context) {
 	if last != nil && fetches.NumRecords() == size {
 		last.midFetch = true
 	}
-	p.size.adjust(p.s.client)
+	if settings := &p.s.broker.settings; settings.FetchMaxBytes == 0 {
+		p.size.adjust(p.s.client, int64(settings.FetchMinBytes))
+	}
 }
 
 // regulate pauses the claims that are out of credit and resumes the others. It

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"sync"
 
@@ -115,7 +116,7 @@ func (b *Broker) produce(ctx context.Context, topic string, msgs []broker.Messag
 // Ensure implements broker.Broker.
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	if err := b.ensure(ctx, d); err != nil {
-		return fmt.Errorf("kafka: creating topic %q: %w", d.Name, err)
+		return fmt.Errorf("kafka: creating topic %q: %w", d.Name, classify(err))
 	}
 	return nil
 }
@@ -176,13 +177,12 @@ func deadLetterConfigs(ctx context.Context, admin *kadm.Client, source string) m
 	if size < 0 {
 		size = 1 << 20 // the default
 	}
-	return map[string]*string{
-		"cleanup.policy":  new("delete"),
-		"retention.ms":    new("-1"),
-		"retention.bytes": new("-1"),
-		sizeKey:           new(strconv.FormatInt(min(size+deadLetterHeadroom, maxWireBytes), 10)),
-	}
+	configs := maps.Clone(keptForever)
+	configs[sizeKey] = new(strconv.FormatInt(min(size+deadLetterHeadroom, maxWireBytes), 10))
+	return configs
 }
+
+var keptForever = map[string]*string{"cleanup.policy": new("delete"), "retention.ms": new("-1"), "retention.bytes": new("-1")}
 
 // Remove implements broker.Remover. A group whose members have not yet timed out
 // stays, and expires by itself.
@@ -193,7 +193,7 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 	}
 	admin := kadm.NewClient(client)
 	_, _ = admin.DeleteGroup(ctx, group)
-	_, _ = admin.DeleteTopics(ctx, controlTopic(group, heartbeatRole), controlTopic(group, commandRole)) // they may never have been allowed
+	_, _ = admin.DeleteTopics(ctx, b.controlTopic(group, broker.RoleHeartbeats), b.controlTopic(group, broker.RoleCommands)) // they may never have been allowed
 	if _, err := admin.DeleteTopic(ctx, topic); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return fmt.Errorf("kafka: deleting topic %q: %w", topic, err)
 	}

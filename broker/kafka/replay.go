@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/pause"
@@ -44,13 +45,11 @@ func (s *session) replayLoop(ctx context.Context) {
 	denied := map[string]time.Time{}
 	for pause.For(ctx, replayInterval) {
 		for _, topic := range s.topics {
-			if time.Since(denied[topic]) < deniedInterval || slices.Contains(s.topics, retryTopic(topic, s.sub.Group)) {
+			if time.Since(denied[topic]) < deniedInterval || slices.Contains(s.topics, s.broker.retryTopic(topic, s.sub.Group)) {
 				continue
 			}
 			if err := s.findReplays(ctx, topic); errors.Is(err, broker.ErrDenied) {
-				if denied[topic].IsZero() {
-					s.log.Warn("this member cannot handle replayed dead letters; grant it Read on their topic", "topic", retryTopic(topic, s.sub.Group))
-				}
+				s.sink.Lacks(broker.ForReplays, topic, err)
 				denied[topic] = time.Now()
 			} else if err != nil {
 				s.log.Debug("cannot look for replayed dead letters", "topic", topic, "error", err)
@@ -77,13 +76,16 @@ func (s *session) findReplays(ctx context.Context, topic string) error {
 	if err != nil {
 		return err
 	}
-	log, err := openLog(ctx, client, retryTopic(topic, s.sub.Group))
+	log, err := openLog(ctx, client, s.broker.retryTopic(topic, s.sub.Group))
 	if errors.Is(err, broker.ErrNoDestination) {
 		for _, c := range claims {
 			c.setReplay(nil)
 		}
 		return nil
 	} else if err != nil {
+		return err
+	}
+	if err := s.mayReplay(ctx, log); err != nil {
 		return err
 	}
 	spans, err := spansOf(ctx, client, log.name)
@@ -107,6 +109,18 @@ func (s *session) findReplays(ctx context.Context, topic string) error {
 		c.extendReplay(log, at)
 	}
 	return nil
+}
+
+// mayReplay finds a user who may describe the retry topic, but not read it.
+func (s *session) mayReplay(ctx context.Context, log *topicLog) error {
+	if _, checked := s.readable.Load(log.name); checked {
+		return nil
+	}
+	err := may(ctx, log.client, log.name, kmsg.ACLOperationRead)
+	if err == nil {
+		s.readable.Store(log.name, true)
+	}
+	return err
 }
 
 func (c *claim) setReplay(r *replay) {

@@ -17,13 +17,6 @@ import (
 // Replayed dead letters go through a topic that only their group reads, in the partition
 // that has the number of their source's. docs/formats.md describes it.
 
-func retryTopic(topic, group string) string {
-	if name := topic + "." + group + ".retry"; checkName(name) == nil {
-		return name
-	}
-	return controlTopic(topic+"."+group, "retry")
-}
-
 // prepareRetry makes the retry topic fit its source, and returns the source's partitions.
 func (b *Broker) prepareRetry(ctx context.Context, topic, group string) (int, error) {
 	client, err := b.client(ctx, false)
@@ -34,7 +27,7 @@ func (b *Broker) prepareRetry(ctx context.Context, topic, group string) (int, er
 	if err != nil {
 		return 0, err
 	}
-	name, n, admin := retryTopic(topic, group), len(source.leaders), kadm.NewClient(client)
+	name, n, admin := b.retryTopic(topic, group), len(source.leaders), kadm.NewClient(client)
 	if err := b.ensure(ctx, broker.Destination{Name: name, Partitions: n, DeadLettersOf: topic}); err != nil {
 		return 0, fmt.Errorf("creating topic %q: %w", name, classify(err))
 	}

@@ -39,7 +39,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []broker.Position) e
 	if err != nil {
 		return named(err)
 	}
-	s := newSurvey(client, group)
+	s := b.newSurvey(client, group)
 	var topics []string
 	for _, p := range to {
 		topics = append(topics, p.Topic)
@@ -84,8 +84,8 @@ func visit(ctx context.Context, client *kgo.Client, group string, session time.D
 	join := kmsg.NewPtrJoinGroupRequest()
 	join.Group, join.ProtocolType = group, "consumer"
 	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = int32(session.Milliseconds()), int32(minRebalanceTimeout.Milliseconds())
-	for _, name := range []string{weightedProtocol, kgo.CooperativeStickyBalancer().ProtocolName()} {
-		join.Protocols = append(join.Protocols, kmsg.JoinGroupRequestProtocol{Name: name, Metadata: nothing.AppendTo(nil)})
+	for _, name := range []Assignor{weightedProtocol, AssignorCooperativeSticky, AssignorRange, AssignorRoundRobin, AssignorSticky} {
+		join.Protocols = append(join.Protocols, kmsg.JoinGroupRequestProtocol{Name: string(name), Metadata: nothing.AppendTo(nil)})
 	}
 	joined, err := join.RequestWith(ctx, client)
 	if err == nil && joined.ErrorCode == kerr.MemberIDRequired.Code {

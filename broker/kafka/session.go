@@ -59,8 +59,9 @@ type member struct {
 	topics  []string
 	timeout time.Duration // of a session
 
-	reached atomic.Bool // the broker has answered at least once
-	newborn sync.Map    // topics that were created while this member ran
+	reached  atomic.Bool // the broker has answered at least once
+	newborn  sync.Map    // topics that were created while this member ran
+	readable sync.Map    // retry topics
 }
 
 // A session is one client's time in the group.
@@ -78,6 +79,7 @@ type session struct {
 	commitNow    chan struct{}
 	metadataSize atomic.Int64
 	asked        atomic.Pointer[wish] // at the last join
+	firstJoin    sync.Once
 
 	mu       sync.Mutex
 	claims   []*claim // those that are draining too
@@ -132,8 +134,9 @@ func (m *member) runSession(ctx context.Context) error {
 }
 
 func (s *session) options(ctx context.Context) []kgo.Opt {
-	standard := balancer{kgo.CooperativeStickyBalancer(), s}
-	return []kgo.Opt{
+	settings := &s.broker.settings
+	fetchBytes := int32(cmp.Or(settings.FetchMaxBytes, max(minFetchBytes, settings.FetchMinBytes)))
+	opts := []kgo.Opt{
 		kgo.WithContext(ctx),
 		kgo.WithHooks(s, &s.poller.size),
 		// This is how soon the group notices a new partition.
@@ -141,7 +144,7 @@ func (s *session) options(ctx context.Context) []kgo.Opt {
 		kgo.WithPools(new(recordPool)),
 		kgo.ConsumerGroup(s.sub.Group),
 		kgo.ConsumeTopics(s.topics...),
-		kgo.Balancers(weighted{standard}, standard),
+		kgo.Balancers(s.balancers()...),
 		kgo.SessionTimeout(s.timeout),
 		// A member hears of each of a rebalance's two rounds at its next heartbeat.
 		kgo.HeartbeatInterval(s.heartbeatInterval() / 3),
@@ -156,10 +159,18 @@ func (s *session) options(ctx context.Context) []kgo.Opt {
 		kgo.KeepControlRecords(),
 		// Where a position is gone, repeat rather than skip.
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.FetchMaxWait(fetchMaxWait),
-		kgo.FetchMaxBytes(minFetchBytes),
-		kgo.FetchMaxPartitionBytes(minFetchBytes),
+		kgo.FetchMaxWait(cmp.Or(settings.FetchMaxWait, fetchMaxWait)),
+		kgo.FetchMinBytes(int32(max(1, settings.FetchMinBytes))),
+		kgo.FetchMaxBytes(fetchBytes),
+		kgo.FetchMaxPartitionBytes(fetchBytes),
 	}
+	if settings.Rack != "" {
+		opts = append(opts, kgo.Rack(settings.Rack))
+	}
+	if settings.InstanceID != "" {
+		opts = append(opts, kgo.InstanceID(settings.InstanceID))
+	}
+	return opts
 }
 
 func (s *session) held() []*claim {
@@ -180,6 +191,7 @@ func (s *session) forget(claims []*claim) {
 
 func (s *session) onAssigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
 	<-s.made
+	s.firstJoin.Do(func() { s.checkInherited(added) })
 	// With partitions, the member is ready once it knows where they start.
 	if len(added) == 0 {
 		s.setGroupErr(nil)

@@ -168,14 +168,20 @@ func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm
 		return nil, err
 	}
 
+	ends, _ := s.admin.ListEndOffsets(ctx, topic) // they are only for the count
+	var old int64
 	req := s.newCommit()
 	commits := map[int32]kadm.OffsetResponse{}
 	for partition, at := range listed[topic] {
 		addCommit(req, partitionID{topic, partition}, s.topicID(topic), at.Offset, -1, "")
 		commits[partition] = kadm.OffsetResponse{Offset: kadm.Offset{At: at.Offset, LeaderEpoch: -1}}
+		old += max(0, ends[topic][partition].Offset-at.Offset)
+	}
+	if start.From == broker.FromLatest {
+		old = 0 // what has come since is new
 	}
 	if err = sendCommit(ctx, s.client, req); err == nil {
-		s.log.Info("the group had no position, and starts at "+start.String(), "topic", topic)
+		s.sink.Began(topic, start, old)
 	}
 	return commits, err
 }

@@ -37,19 +37,20 @@ func (b *Broker) Survey(ctx context.Context, group string, topics []string) (bro
 	}
 	// A cluster that has had no group yet takes a moment to make its coordinator.
 	for try := 1; ; try++ {
-		s := newSurvey(client, group)
+		s := b.newSurvey(client, group)
 		if err = s.take(ctx, topics); !kerr.IsRetriable(err) || try == readTries || !pause.For(ctx, retryInterval/2) {
 			return s.Survey, named(classify(err))
 		}
 	}
 }
 
-func newSurvey(client *kgo.Client, group string) *survey {
-	return &survey{client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
+func (b *Broker) newSurvey(client *kgo.Client, group string) *survey {
+	return &survey{broker: b, client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
 }
 
 type survey struct {
 	broker.Survey
+	broker  *Broker
 	client  *kgo.Client
 	group   string
 	commits kadm.OffsetResponses
@@ -70,7 +71,7 @@ func (s *survey) take(ctx context.Context, topics []string) (err error) {
 	if len(topics) == 0 {
 		all := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(wanted), maps.Keys(s.commits)))))
 		topics = slices.DeleteFunc(slices.Clone(all), func(name string) bool {
-			return !slices.Contains(wanted, name) && slices.ContainsFunc(all, func(source string) bool { return name == retryTopic(source, s.group) })
+			return !slices.Contains(wanted, name) && slices.ContainsFunc(all, func(source string) bool { return name == s.broker.retryTopic(source, s.group) })
 		})
 	}
 	if err := s.findTopics(ctx, topics); err != nil || len(s.ids) == 0 {
@@ -108,7 +109,7 @@ func (s *survey) readMembers(ctx context.Context) (topics []string, err error) {
 		return topics, nil
 	}
 	for _, m := range group.Members {
-		c, owned := broker.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == clientID}, kadm.TopicsSet{}
+		c, owned := broker.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == cmp.Or(s.broker.settings.ClientID, clientID) || group.Protocol == weightedProtocol}, kadm.TopicsSet{}
 		if join, ok := m.Join.AsConsumer(); ok {
 			if topics, c.Idle = append(topics, join.Topics...), len(join.Topics)+len(join.OwnedPartitions) == 0 && group.State == "Stable"; group.Protocol == weightedProtocol {
 				c.ID = cmp.Or(bidOf(join).Member, c.ID)
@@ -137,7 +138,7 @@ func (s *survey) findTopics(ctx context.Context, topics []string) error {
 	}
 	names := slices.Clone(topics)
 	for _, topic := range topics {
-		if retry := retryTopic(topic, s.group); !slices.Contains(names, retry) {
+		if retry := s.broker.retryTopic(topic, s.group); !slices.Contains(names, retry) {
 			names = append(names, retry)
 		}
 	}
@@ -168,7 +169,7 @@ func (s *survey) partOf(id partitionID, at span, spans map[partitionID]span) bro
 	if start.fresh {
 		p.Position, p.Through = -1, -1
 	}
-	retry := partitionID{retryTopic(id.topic, s.group), id.partition}
+	retry := partitionID{s.broker.retryTopic(id.topic, s.group), id.partition}
 	p.Replays = unfinished(startOf(retry, s.commits, s.ids[retry.topic]).saved, spans[retry])
 	p.Lag = unfinished(start.saved, at) + p.Replays
 	return p
@@ -194,7 +195,7 @@ func (s *survey) countReplays(ctx context.Context, spans map[partitionID]span) {
 		if p.Replays == 0 || p.Replays > maxCounted || ctx.Err() != nil {
 			continue
 		}
-		id := partitionID{retryTopic(p.Topic, s.group), p.Partition}
+		id := partitionID{s.broker.retryTopic(p.Topic, s.group), p.Partition}
 		ledger := progress.NewLedger(startOf(id, s.commits, s.ids[id.topic]).saved)
 		log, err := openLog(ctx, s.client, id.topic)
 		if err == nil {

@@ -64,6 +64,8 @@ func (s *session) causeOfWait(brokerErr, topicErr error) error {
 		return s.broker.unreachable(brokerErr)
 	case errors.Is(topicErr, kerr.UnknownTopicOrPartition):
 		return errors.New("the topic does not exist")
+	case isDenial(topicErr):
+		return fmt.Errorf("grant Read on the topic (%w)", topicErr)
 	case topicErr != nil:
 		return topicErr
 	}
@@ -73,8 +75,15 @@ func (s *session) causeOfWait(brokerErr, topicErr error) error {
 }
 
 func (s *session) setGroupErr(err error) {
-	if errors.Is(err, kerr.InvalidSessionTimeout) {
+	// Two processes with one instance id would throw each other out without end.
+	if errors.Is(err, kerr.InvalidSessionTimeout) || errors.Is(err, kerr.FencedInstanceID) {
 		s.end(misconfigured(err))
+	}
+	switch {
+	case errors.Is(err, kerr.InconsistentGroupProtocol):
+		err = fmt.Errorf("its other consumers offer none of this member's assignors; give theirs, as in --assignor range (%w)", err)
+	case errors.Is(err, kerr.GroupAuthorizationFailed):
+		err = fmt.Errorf("grant Read on the group (%w)", err)
 	}
 	if err != nil {
 		err = fmt.Errorf("cannot join group %q: %w", s.sub.Group, err)

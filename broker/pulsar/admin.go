@@ -25,8 +25,10 @@ const maxReply = 256 << 20
 var errExists = errors.New("it exists")
 
 func (b *Broker) newHTTPClient() *http.Client {
+	transport := brokerurl.Transport(new(net.Dialer).DialContext, b.tls)
+	transport.MaxIdleConnsPerHost = 8
 	return &http.Client{
-		Transport: &http.Transport{DialContext: (&net.Dialer{Timeout: brokerurl.DialTimeout}).DialContext, TLSClientConfig: b.tls, MaxIdleConnsPerHost: 8},
+		Transport: transport,
 		// A broker sends a request on to the one that has the topic, which needs the token too.
 		CheckRedirect: func(req *http.Request, via []*http.Request) error {
 			if len(via) > 10 || via[0].URL.Scheme == "https" && req.URL.Scheme != "https" {
@@ -87,12 +89,9 @@ func (b *Broker) requestAt(ctx context.Context, method, url string, body []byte)
 	if err != nil {
 		return r, err
 	}
-	if req.Header.Set("Content-Type", "application/json"); b.token != nil {
-		token, err := b.token()
-		if err != nil {
-			return r, err
-		}
-		req.Header.Set("Authorization", "Bearer "+token)
+	req.Header.Set("Content-Type", "application/json")
+	if err := b.authorize(req); err != nil {
+		return r, err
 	}
 	resp, err := b.http.Do(req)
 	if err != nil {

@@ -121,7 +121,7 @@ func (b *Broker) prepareRetry(ctx context.Context, name, group string) (topic, e
 	if err != nil {
 		return source, ofTopic(name, err)
 	}
-	name = retryTopic(name, group)
+	name = b.retryTopic(name, group)
 	t, err := b.ensure(ctx, name, source.partitions, group)
 	if err == nil && t.count() < source.count() {
 		if err = send(ctx, b, http.MethodPost, t.path("/partitions"), source.partitions); err != nil {

@@ -74,8 +74,8 @@ func (m *member) hold(ctx context.Context, shard int) error {
 		info.KeepsMarker, info.Marker = true, c.state.marker()
 		c.source.load(c.state.fields.Progress)
 	case errors.Is(classify(err), broker.ErrDenied):
-		m.sayOnce(slog.LevelWarn, "going on without crash quarantine and the saved progress within batches; create the topic, and grant consume on it",
-			slog.String("needs", c.state.topic.url()), slog.Any("error", err))
+		m.sink.Lacks(broker.ForQuarantine, m.name, err)
+		m.sink.Lacks(broker.ForProgress, m.name, err)
 		c.state = nil
 	default:
 		within(closeTimeout, c.source.Close)

@@ -102,11 +102,12 @@ func (m *member) look(ctx context.Context, _ *spell.Hand) (free []bool, err erro
 		return nil, err
 	}
 	m.reached.Store(true)
-	if v.retry, v.retries, err = m.broker.statsOf(ctx, retryTopic(m.name, m.sub.Group), ""); err != nil {
+	if v.retry, v.retries, err = m.broker.statsOf(ctx, m.broker.retryTopic(m.name, m.sub.Group), ""); err != nil {
 		v.retries = nil
 	}
 	m.view.Store(v)
 
+	isNew := !slices.ContainsFunc(v.parts, func(part stats) bool { return part.Subscriptions[m.sub.Group] != nil })
 	for i, part := range v.parts {
 		s := part.Subscriptions[m.sub.Group]
 		if s == nil {
@@ -123,7 +124,25 @@ func (m *member) look(ctx context.Context, _ *spell.Hand) (free []bool, err erro
 			free = append(free, m.isFree(len(free), slice, s.Consumers))
 		}
 	}
+	if isNew {
+		m.announce(ctx)
+	}
 	return free, nil
+}
+
+// announce counts a new group's entries, of which a producer's batch is one.
+func (m *member) announce(ctx context.Context) {
+	_, parts, _ := m.broker.statsOf(ctx, m.name, "") // they are only for the count
+	start, old := m.sub.Start, int64(0)
+	for _, part := range parts {
+		if s := part.Subscriptions[m.sub.Group]; s != nil && (m.awaited || start.From != broker.FromLatest) {
+			old += s.MsgBacklog
+		}
+	}
+	if m.awaited {
+		start = broker.Start{}
+	}
+	m.sink.Began(m.name, start, old)
 }
 
 func (m *member) isFirstOf(c consumerStats) bool {

@@ -22,10 +22,6 @@ const (
 	trimInterval = time.Minute
 )
 
-func feedTopic(group string, feed broker.Feed) string {
-	return helperName("", group, "weir."+[...]string{broker.Heartbeats: "heartbeats", broker.Summaries: "summaries", broker.Commands: "commands"}[feed])
-}
-
 // A control has a client of its own.
 type control struct {
 	broker        *Broker
@@ -43,7 +39,7 @@ func (b *Broker) Control(group, member string) broker.Control {
 }
 
 func (c *control) prepare(ctx context.Context, feed broker.Feed) (client pulsar.Client, t topic, err error) {
-	switch name := feedTopic(c.group, feed); {
+	switch name := c.broker.feedTopic(c.group, feed); {
 	case c.member == "":
 		t, err = c.broker.find(ctx, name)
 	case feed == broker.Summaries:
@@ -58,7 +54,7 @@ func (c *control) prepare(ctx context.Context, feed broker.Feed) (client pulsar.
 }
 
 func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
-	return ofTopic(feedTopic(c.group, feed), c.post(ctx, feed, n))
+	return ofTopic(c.broker.feedTopic(c.group, feed), c.post(ctx, feed, n))
 }
 
 func (c *control) post(ctx context.Context, feed broker.Feed, n broker.Note) error {
@@ -96,14 +92,14 @@ func (c *control) post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	if err == nil && trim {
 		brief, cancel := context.WithTimeout(ctx, closeTimeout/2)
 		defer cancel()
-		path := c.broker.resolve(feedTopic(c.group, feed)).subscription(noteKeeper, fmt.Sprint("/expireMessages/", broker.HeartbeatHistory.Seconds()))
+		path := c.broker.resolve(c.broker.feedTopic(c.group, feed)).subscription(noteKeeper, fmt.Sprint("/expireMessages/", broker.HeartbeatHistory.Seconds()))
 		_, _ = c.broker.call(brief, http.MethodPost, path, nil) // another member may be at it
 	}
 	return err
 }
 
 func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
-	return ofTopic(feedTopic(c.group, feed), c.follow(ctx, feed, back, r))
+	return ofTopic(c.broker.feedTopic(c.group, feed), c.follow(ctx, feed, back, r))
 }
 
 // stored returns the offsets that a reader has to pass before it is current.
@@ -169,7 +165,7 @@ func (c *control) follow(ctx context.Context, feed broker.Feed, back time.Durati
 
 // present returns the members that read the group's summaries.
 func (b *Broker) present(ctx context.Context, group string) (members []consumerStats, err error) {
-	_, parts, err := b.statsOf(ctx, feedTopic(group, broker.Summaries), "")
+	_, parts, err := b.statsOf(ctx, b.feedTopic(group, broker.Summaries), "")
 	if errors.Is(err, broker.ErrNoDestination) {
 		return nil, nil
 	} else if err != nil {

@@ -18,7 +18,7 @@ type exam struct {
 // Examine implements broker.Examiner.
 func (b *Broker) Examine(ctx context.Context, p broker.Patient) (broker.Findings, error) {
 	// Any answer about a topic shows that the login works.
-	probe := b.resolve(feedTopic(p.Group, broker.Commands))
+	probe := b.resolve(b.feedTopic(p.Group, broker.Commands))
 	if _, err := b.find(ctx, probe.name); err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, broker.ErrDenied) {
 		return nil, named(err)
 	}
@@ -79,7 +79,7 @@ func (e *exam) topic(ctx context.Context, of broker.Topic) {
 		e.Add(broker.CheckDeadLetters, broker.Problem, fmt.Sprintf("topic %q drops a dead letter after %v", of.DeadLetter, ttl), "pulsar-admin topicPolicies set-message-ttl -t 0 "+letters.url())
 	}
 	e.Pass(broker.CheckDeadLetters, "dead letters do not expire")
-	e.needs(ctx, stateTopic(of.Name, e.group), broker.Warning, "crash quarantine")
+	e.needs(ctx, e.broker.stateTopic(of.Name, e.group), broker.Warning, "crash quarantine")
 }
 
 // limits returns the topic's message TTL, and reports a quota that drops messages.

@@ -58,14 +58,16 @@ func (b *Broker) connectFrame() ([]byte, error) {
 	}
 	const clientVersion, authData, authMethod, connectField = 1, 3, 5, 2
 	connect := field(nil, clientVersion, "weir")
-	if b.token != nil {
-		token, err := b.token()
+	login, err := b.login()
+	if err != nil {
+		return nil, err
+	}
+	if login != nil {
+		data, err := login.GetData()
 		if err != nil {
 			return nil, err
 		}
-		connect = field(field(connect, authData, token), authMethod, "token")
-	} else if b.tls != nil && len(b.tls.Certificates) > 0 {
-		connect = field(connect, authMethod, "tls")
+		connect = field(field(connect, authData, string(data)), authMethod, login.Name())
 	}
 	command := field([]byte{0x08, connectField}, connectField, string(connect)) // its type comes first
 	frame := binary.BigEndian.AppendUint32(nil, uint32(4+len(command)))

@@ -11,18 +11,18 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/pulsar-client-go/pulsar/auth"
 	"github.com/apache/pulsar-client-go/pulsar/log"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/brokerurl"
@@ -45,14 +45,32 @@ type Broker struct {
 	hosts     []string
 	admins    []string
 	namespace string
-	tls       *tls.Config
-	token     func() (string, error) // nil without one
-	slices    int                    // of each partition; zero unless the URL has key_shared
+	tls       brokerurl.TLS
+	token     brokerurl.Secret // nil without one
+	configure func(*pulsar.ClientOptions)
+	login     func() (auth.Provider, error) // for all but the client; it gives nil for none
+	names     broker.Names
+	slices    int // of each partition; zero unless the URL has key_shared
 
 	http      *http.Client
 	producers producers
 	greeted   atomic.Bool
 }
+
+// An Option changes what Open returns.
+type Option func(*Broker)
+
+// WithClientOptions is the Option that lets change edit the settings of each client, as for another Authentication, which
+// the admin API then gets too. weir keeps its own Logger, through which it hears of messages that the client would drop.
+func WithClientOptions(change func(*pulsar.ClientOptions)) Option {
+	return func(b *Broker) { b.configure = change }
+}
+
+// WithTLS is the Option that gives a pulsar+ssl URL cfg, in place of its own settings.
+func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.tls = brokerurl.Fixed(cfg) } }
+
+// WithNames is the Option that renames the topics with the roles heartbeats, summaries, commands, state and retry.
+func WithNames(names broker.Names) Option { return func(b *Broker) { b.names = maps.Clone(names) } }
 
 // Open checks a URL and returns its Broker, without connecting.
 //
@@ -60,9 +78,22 @@ type Broker struct {
 //
 // The parameters are admin (the URL of the admin API), tokenfile, key_shared (a number of
 // key ranges), cacertfile, certfile, keyfile and server_name_indication.
-func Open(url string) (*Broker, error) {
+func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
-	return b, named(err)
+	if err != nil {
+		return nil, named(err)
+	}
+	for _, opt := range opts {
+		opt(b)
+	}
+	if (b.tls != nil) != strings.HasPrefix(b.service, "pulsar+ssl:") {
+		return nil, errors.New("pulsar: a tls.Config and the scheme pulsar+ssl:// go together")
+	}
+	if err := b.names.Check(roles, checkName); err != nil {
+		return nil, named(err)
+	}
+	b.login, b.http = b.newLogin(), b.newHTTPClient()
+	return b, nil
 }
 
 func open(raw string) (*Broker, error) {
@@ -86,31 +117,8 @@ func open(raw string) (*Broker, error) {
 	if err := errors.Join(tlsErr, tokenErr, adminErr); err != nil {
 		return nil, err
 	}
-	b.http = b.newHTTPClient()
 	b.producers.open = map[string]*producer{}
 	return b, nil
-}
-
-func tokenOf(u *brokerurl.URL) (func() (string, error), error) {
-	token, _ := u.User.Password()
-	switch file := u.Params.Get("tokenfile"); {
-	case u.User != nil && (file != "" || u.User.Username() != "token" || token == ""):
-		return nil, errors.New("give a token either as token:JWT@ before the host, or in a tokenfile")
-	case u.User != nil:
-		return func() (string, error) { return token, nil }, nil
-	case file == "":
-		return nil, nil
-	default:
-		read := func() (string, error) {
-			text, err := os.ReadFile(file)
-			if err != nil {
-				return "", fmt.Errorf("the URL's tokenfile: %w", err)
-			}
-			return strings.Trim(string(text), "\uFEFF \t\r\n"), nil
-		}
-		_, err := read()
-		return read, err
-	}
 }
 
 func adminsOf(u *brokerurl.URL) (admins []string, err error) {
@@ -134,7 +142,7 @@ func adminsOf(u *brokerurl.URL) (admins []string, err error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Respell: b.respell, Refuse: b.refuse}
+	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Names: b.names, Respell: b.respell, Refuse: b.refuse}
 }
 
 func (b *Broker) refuse(sub *broker.Subscription) error {
@@ -149,16 +157,12 @@ func (b *Broker) refuse(sub *broker.Subscription) error {
 
 // newClient does no I/O.
 func (b *Broker) newClient() (c *client, err error) {
+	opts, err := b.clientOptions()
+	if err != nil {
+		return nil, err
+	}
 	c = new(client)
-	opts := pulsar.ClientOptions{
-		URL: b.service, TLSConfig: b.tls, ConnectionTimeout: brokerurl.DialTimeout, OperationTimeout: requestTimeout, KeepAliveInterval: requestTimeout / 2,
-		Logger: log.NewLoggerWithSlog(slog.New(ear{client: c})), MetricsRegisterer: prometheus.NewRegistry(), MetricsCardinality: pulsar.MetricsCardinalityNone,
-	}
-	if b.token != nil {
-		opts.Authentication = pulsar.NewAuthenticationTokenFromSupplier(b.token)
-	} else if b.tls != nil && len(b.tls.Certificates) > 0 {
-		opts.Authentication = pulsar.NewAuthenticationFromTLSCertSupplier(func() (*tls.Certificate, error) { return &b.tls.Certificates[0], nil })
-	}
+	opts.Logger = log.NewLoggerWithSlog(slog.New(ear{client: c}))
 	c.Client, err = pulsar.NewClient(opts)
 	return c, err
 }

@@ -32,7 +32,7 @@ func (b *Broker) stateOf(topic, group string, partition, slice int) *state {
 	if b.slices > 0 {
 		name = fmt.Sprintf("%s.slice.%d.of.%d", name, slice, b.slices)
 	}
-	return &state{broker: b, topic: b.resolve(stateTopic(topic, group)), name: name}
+	return &state{broker: b, topic: b.resolve(b.stateTopic(topic, group)), name: name}
 }
 
 func (s *state) load(ctx context.Context) (err error) {

@@ -39,14 +39,21 @@ func (b *Broker) subscriptions(ctx context.Context) (map[string][]string, error)
 			mu.Lock()
 			defer mu.Unlock()
 			for _, group := range names {
-				if group != letterKeeper && !strings.HasSuffix(name, "."+group+".retry") {
+				if group != letterKeeper && group != noteKeeper && !strings.HasPrefix(group, "partition.") {
 					topics[group] = append(topics[group], name)
 				}
 			}
 			return ctx.Err()
 		})
 	}
-	return topics, asking.Wait()
+	err = asking.Wait()
+	for group, names := range topics {
+		topics[group] = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+			return strings.HasSuffix(name, "."+group+".retry") || slices.ContainsFunc(names, func(source string) bool { return name == b.retryTopic(source, group) })
+		})
+	}
+	maps.DeleteFunc(topics, func(_ string, names []string) bool { return len(names) == 0 })
+	return topics, err
 }
 
 // Groups implements broker.Surveyor.
@@ -97,7 +104,7 @@ func (b *Broker) surveyTopic(ctx context.Context, name, group string, meet func(
 	if err != nil {
 		return nil, err
 	}
-	_, retries, _ := b.statsOf(ctx, retryTopic(name, group), "") // there is none before a replay
+	_, retries, _ := b.statsOf(ctx, b.retryTopic(name, group), "") // there is none before a replay
 	for i := range logs {
 		p := logs[i].part(group)
 		p.Topic, p.Partition, p.Replays = name, int32(i), backlogOf(retries, i, group)
@@ -155,7 +162,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []broker.Position) e
 // forgetProgress covers the slices of a partition, however many the members had.
 func (b *Broker) forgetProgress(ctx context.Context, group string, to []broker.Position) error {
 	for _, p := range to {
-		t := b.resolve(stateTopic(p.Topic, group))
+		t := b.resolve(b.stateTopic(p.Topic, group))
 		names, err := get[[]string](ctx, b, t.path("/subscriptions"))
 		if err != nil && !errors.Is(err, broker.ErrNoDestination) {
 			return err

@@ -2,7 +2,6 @@ package pulsar
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -28,18 +27,6 @@ func checkName(name string) error {
 	}
 	return nil
 }
-
-// helperName starts with the user's names, so that it sorts beside them.
-func helperName(base, group, role string) string {
-	if name := base + group + "." + role; checkName(name) == nil && !strings.Contains(group, "/") {
-		return name
-	}
-	namespace := base[:strings.LastIndex(base, "/")+1]
-	return fmt.Sprintf("%s%.8x.%s", namespace, sha256.Sum256([]byte(base+group)), role)
-}
-
-func retryTopic(topic, group string) string { return helperName(topic+".", group, "retry") }
-func stateTopic(topic, group string) string { return helperName(topic+".", group, "weir.state") }
 
 // A topic is a topic or a partition, as TENANT/NAMESPACE/NAME.
 type topic struct {
@@ -219,9 +206,9 @@ func (b *Broker) subscribeAt(ctx context.Context, t topic, name string, at posit
 
 // Remove implements broker.Remover.
 func (b *Broker) Remove(ctx context.Context, name, group string) error {
-	names := []string{name, retryTopic(name, group), stateTopic(name, group)}
+	names := []string{name, b.retryTopic(name, group), b.stateTopic(name, group)}
 	for _, feed := range []broker.Feed{broker.Heartbeats, broker.Summaries, broker.Commands} {
-		names = append(names, feedTopic(group, feed))
+		names = append(names, b.feedTopic(group, feed))
 	}
 	for _, name := range names {
 		t, err := b.find(ctx, name)

@@ -22,8 +22,6 @@ import (
 // can set on any queue and a client cannot read. So a letter that has gone back shelveAfter
 // times is replaced by a fresh copy.
 const (
-	readerRole = "reader"
-
 	// deliveryOverhead is about what a dead letter's headers take in memory.
 	deliveryOverhead = 2 << 10
 
@@ -50,13 +48,19 @@ type reading struct {
 	shared bool // another program consumes the queue
 	window *window
 
+	topicOf func(queue string) string
+
 	left, seen, bytes int
 	complete          bool
 	batch             []amqp.Delivery
 }
 
 // CountDeadLetters implements broker.Archivist. It gives a reading a moment to put them back.
-func (b *Broker) CountDeadLetters(ctx context.Context, queue string) (n int64, err error) {
+func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n int64, err error) {
+	queue, err := b.names.collectorOf(destination)
+	if err != nil {
+		return 0, named(err)
+	}
 	state, err := b.countAtRest(ctx, queue, time.Second/2)
 	return int64(state.Messages), named(err)
 }
@@ -104,12 +108,15 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, queue string, each func(*b
 	return r, nil
 }
 
-func (b *Broker) read(ctx context.Context, queue string, taking bool, each func(*broker.Message) error) (*reading, error) {
-	_, err := b.count(ctx, queue)
+func (b *Broker) read(ctx context.Context, destination string, taking bool, each func(*broker.Message) error) (*reading, error) {
+	queue, err := b.names.collectorOf(destination)
+	if err == nil {
+		_, err = b.count(ctx, queue)
+	}
 	if err != nil {
 		return nil, named(err)
 	}
-	r := &reading{broker: b, queue: queue, id: rand.Text(), taking: taking}
+	r := &reading{broker: b, queue: queue, id: rand.Text(), taking: taking, topicOf: b.names.topics()}
 	if err := b.tryPublishing(ctx, queue); err != nil {
 		return nil, named(fmt.Errorf("reading %q safely takes a broker with no alarm, and the right to write to the default exchange: %w", queue, classify(err)))
 	}
@@ -128,7 +135,7 @@ func (b *Broker) read(ctx context.Context, queue string, taking bool, each func(
 
 func (r *reading) begin(ctx context.Context) error {
 	for end := time.Now().Add(readerPatience); ; {
-		if locked, err := r.conn.lock(helperName(r.queue, readerRole)); err != nil {
+		if locked, err := r.conn.lock(r.broker.names.beside(r.queue, broker.RoleReader)); err != nil {
 			return err
 		} else if locked {
 			break
@@ -199,7 +206,7 @@ func (r *reading) receive(pass func(*broker.Message)) (worn []amqp.Delivery) {
 			continue
 		}
 		r.left--
-		pass(new(letterOf(r.queue, *d)))
+		pass(new(r.letterOf(*d)))
 	}
 	return worn
 }

@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/spell"
 )
 
 // deliverSize is the most messages that are handed over together.
@@ -28,6 +30,7 @@ type claim struct {
 	main        *window
 	shelf       *window // nil without the right to have one
 	markerQueue string
+	worn        map[int64]bool // unfinished receipts; see watchWear
 
 	conn       *connection
 	helpers    sync.WaitGroup
@@ -64,6 +67,7 @@ func (q *queue) consume(ctx context.Context, conn *connection, control *amqp.Cha
 		defer end()
 		c.confirmLoop(life, control, conn.Config.Heartbeat)
 	})
+	defer c.parkIfWorn()
 	defer c.helpers.Wait()
 	defer conn.close()
 	defer end()
@@ -90,11 +94,13 @@ func (q *queue) consume(ctx context.Context, conn *connection, control *amqp.Cha
 }
 
 func (q *queue) open(conn *connection, found counts) (c *claim, err error) {
-	c = &claim{queue: q, conn: conn, turns: 1, drops: make(chan drop), wake: make(chan struct{}, 1)}
+	c = &claim{queue: q, conn: conn, turns: 1, worn: map[int64]bool{}, drops: make(chan drop), wake: make(chan struct{}, 1)}
 	info := broker.ClaimInfo{Topic: q.topic.Name, Partition: q.partition, AckTimeout: q.ackTimeout}
 	c.markerQueue, info.Marker, err = q.takeMarker(conn)
-	if info.KeepsMarker = err == nil; err != nil {
-		q.doWithout("crash quarantine", err)
+	if info.KeepsMarker = err == nil; hasCode(err, amqp.AccessRefused) {
+		q.sink.Lacks(broker.ForQuarantine, q.name, err)
+	} else if err != nil && !errors.Is(err, amqp.ErrClosed) {
+		q.log.Warn("this claim goes without crash quarantine", "error", err)
 	}
 
 	if found.hasShelf {
@@ -102,7 +108,7 @@ func (q *queue) open(conn *connection, found counts) (c *claim, err error) {
 		if q.sub.Ordered {
 			prefetch = math.MaxUint16
 		}
-		if c.shelf, err = openWindow(conn, helperName(q.name, shelfRole), prefetch, q.sub.Ordered); err != nil {
+		if c.shelf, err = openWindow(conn, q.broker.names.beside(q.name, broker.RoleShelf), prefetch, q.sub.Ordered); err != nil {
 			return nil, err
 		}
 		c.shelf.receipts = shelfReceipts
@@ -110,6 +116,11 @@ func (q *queue) open(conn *connection, found counts) (c *claim, err error) {
 	// One message comes first, to show how large they are.
 	if c.main, err = openWindow(conn, q.name, 1, q.sub.Ordered); err != nil {
 		return nil, err
+	}
+	if found.lockless {
+		if state, err := inspect(c.main.ch, q.name); err != nil || state.Consumers > 1 {
+			return nil, cmp.Or(err, spell.ErrTaken)
+		}
 	}
 	c.Claim = q.sink.Open(info, c)
 	q.waiting(nil)
@@ -232,10 +243,13 @@ func (c *claim) deliver(from *window, deliveries []amqp.Delivery) {
 			if from == c.shelf {
 				unshelve(&chunk[i])
 			}
-			if isReplay(&chunk[i]) {
+			if c.queue.isReplay(&chunk[i]) {
 				chunk[i] = *restored(chunk[i])
 			}
 			chunk[i].DeliveryTag += uint64(from.receipts)
+			if from != c.shelf {
+				c.watchWear(&chunk[i])
+			}
 			msgs = append(msgs, messageOf(c.queue.topic.Name, &chunk[i]))
 			msgs[i].Partition = c.queue.partition
 		}
@@ -257,6 +271,7 @@ func (c *claim) takeSettled() broker.Credit {
 			w = c.taps[slices.IndexFunc(c.taps, func(t *tap) bool { return t.receipts == receipt-receipt%tapReceipts })].window
 		}
 		w.finish(receipt - w.receipts)
+		delete(c.worn, receipt)
 	}
 	c.settled = c.settled[:0]
 

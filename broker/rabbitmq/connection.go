@@ -52,6 +52,10 @@ func (b *Broker) dial(ctx context.Context, name string, heartbeat time.Duration)
 func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat time.Duration) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
 	defer cancel()
+	config, err := b.configOf(name, heartbeat)
+	if err != nil {
+		return nil, err
+	}
 	socket, err := brokerurl.Dial(ctx, b.dialer, address, b.tls)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach the broker: %w", err)
@@ -62,13 +66,8 @@ func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat t
 	}
 	defer context.AfterFunc(ctx, conn.cut)()
 
-	properties := amqp.NewConnectionProperties()
-	properties.SetClientConnectionName(name)
 	filter := newHeaderFilter(socket)
-	conn.Connection, err = amqp.Open(filter, amqp.Config{
-		SASL: []amqp.Authentication{b.newAuth()}, Vhost: b.vhost, Heartbeat: heartbeat,
-		FrameSize: maxFrame, Locale: "en_US", Properties: properties,
-	})
+	conn.Connection, err = amqp.Open(filter, config)
 	if err != nil {
 		conn.cut()
 		if hasCode(err, amqp.FrameError) {
@@ -80,12 +79,23 @@ func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat t
 	return conn, nil
 }
 
-// newAuth returns a copy, because the client wipes the password after a login.
-func (b *Broker) newAuth() amqp.Authentication {
-	if plain, ok := b.auth.(*amqp.PlainAuth); ok {
-		return new(*plain)
+// configOf is for one login, after which the client wipes the password.
+func (b *Broker) configOf(name string, heartbeat time.Duration) (amqp.Config, error) {
+	config := amqp.Config{SASL: []amqp.Authentication{&amqp.ExternalAuth{}}, Vhost: b.vhost, Locale: "en_US", Properties: amqp.NewConnectionProperties()}
+	config.Properties.SetClientConnectionName(name)
+	if b.password != nil {
+		password, err := b.password()
+		if err != nil {
+			return config, err
+		}
+		config.SASL[0] = &amqp.PlainAuth{Username: b.user, Password: password}
 	}
-	return b.auth
+	if b.configure != nil {
+		b.configure(&config)
+	}
+	// With the client's own recovery, an acknowledgement could settle another message.
+	config.Heartbeat, config.FrameSize, config.Recovery = heartbeat, maxFrame, nil
+	return config, nil
 }
 
 // onChannel runs fn on a channel of its own, since a refusal closes the channel.
@@ -136,6 +146,7 @@ func misconfigured(err error) error {
 // classify gives an error of a channel the meaning that it has on every broker.
 func classify(err error) error {
 	switch {
+	case errors.Is(err, broker.ErrDenied):
 	case hasCode(err, amqp.NotFound):
 		return missingError{err}
 	case hasCode(err, amqp.AccessRefused) && misconfigured(err) == nil:

@@ -2,11 +2,10 @@ package rabbitmq
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -17,12 +16,8 @@ import (
 	"github.com/weir/weir/internal/spell"
 )
 
-const (
-	// standbyInterval is how often a member on standby looks at the queue.
-	standbyInterval = 250 * time.Millisecond
-
-	lockRole = "lock"
-)
+// standbyInterval is how often a member on standby looks at the queue.
+const standbyInterval = 250 * time.Millisecond
 
 // A queue is one queue of a subscription, from one connection to the next.
 type queue struct {
@@ -38,7 +33,8 @@ type queue struct {
 
 	ackTimeout   time.Duration
 	blockedUntil time.Time // see shelve
-	lacking      map[string]bool
+	unshelved    bool      // it lacks the rights for a shelf
+	parked       bool
 }
 
 // counts are what a claim finds when it begins.
@@ -46,15 +42,7 @@ type counts struct {
 	waiting, shelved int
 	consumers        int
 	hasShelf         bool
-}
-
-// doWithout says, once, that a promise is reduced.
-func (q *queue) doWithout(feature string, cause error) {
-	if !q.lacking[feature] && !errors.Is(cause, amqp.ErrClosed) {
-		q.lacking[feature] = true
-		q.log.Warn("going on without "+feature+"; grant the rights to configure and read the queues whose names start with "+
-			helperName(q.name, ""), "error", cause)
-	}
+	lockless         bool // it may not take the lock
 }
 
 // waiting speaks for the topic only if the queue leads it.
@@ -122,12 +110,17 @@ func (q *queue) awaitTurn(ctx context.Context, conn *connection, control *amqp.C
 	if _, err := inspect(control, q.name); err != nil {
 		return counts{}, err
 	}
-	err := conn.ensure(helperName(q.name, shelfRole), nil)
+	err := conn.ensure(q.broker.names.beside(q.name, broker.RoleShelf), nil)
 	hasShelf := err == nil
-	if hasCode(err, amqp.AccessRefused) {
-		q.doWithout("a guard against a quorum queue's delivery limit", err)
+	if q.unshelved = hasCode(err, amqp.AccessRefused); q.unshelved {
+		q.sink.Lacks(broker.ForDeliveryLimit, q.name, err)
 	} else if err != nil {
 		return counts{}, err
+	}
+	if q.parked {
+		if err := q.unpark(ctx, hasShelf); err != nil {
+			return counts{}, err
+		}
 	}
 
 	locked := false
@@ -135,8 +128,18 @@ func (q *queue) awaitTurn(ctx context.Context, conn *connection, control *amqp.C
 		found, err := q.count(control, hasShelf)
 		if err == nil && q.sub.Ordered && found.consumers == 0 && !locked {
 			// Asking only now keeps refusals out of the broker's log.
-			if locked, err = conn.lock(helperName(q.name, lockRole)); locked {
+			locked, err = conn.lock(q.broker.names.beside(q.name, broker.RoleLock))
+			lockless := errors.Is(err, broker.ErrDenied)
+			if lockless {
+				// Members that look at different moments see each other.
+				q.sink.Lacks(broker.ForOrder, q.name, err)
+				pause.For(ctx, rand.N(2*spell.MaxWait))
+			}
+			if locked || lockless {
 				found, err = q.count(control, hasShelf)
+			}
+			if found.lockless = lockless; lockless && found.consumers == 0 {
+				return found, err
 			}
 		}
 		if err != nil || !q.sub.Ordered || locked && found.consumers == 0 {
@@ -159,32 +162,7 @@ func (q *queue) count(control *amqp.Channel, hasShelf bool) (counts, error) {
 	state, err := inspect(control, q.name)
 	var shelf amqp.Queue
 	if err == nil && hasShelf {
-		shelf, err = inspect(control, helperName(q.name, shelfRole))
+		shelf, err = inspect(control, q.broker.names.beside(q.name, broker.RoleShelf))
 	}
-	return counts{state.Messages, shelf.Messages, state.Consumers + shelf.Consumers, hasShelf}, err
-}
-
-// lock reports whether this connection now has the lock.
-func (c *connection) lock(name string) (bool, error) {
-	err := c.onChannel(func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(name, false, false, true, false, amqp.Table{"x-queue-type": "classic"})
-		return err
-	})
-	switch {
-	case hasCode(err, amqp.ResourceLocked):
-		return false, nil
-	case err != nil:
-		return false, fmt.Errorf("cannot take the lock %q, which needs the right to configure it: %w", name, err)
-	}
-	return true, nil
-}
-
-// helperName names a queue that weir keeps beside a user's. It starts with the
-// user's name, so that permissions by prefix cover it.
-func helperName(queue, role string) string {
-	suffix := ".weir." + role
-	if len(queue)+len(suffix) > maxName {
-		queue = fmt.Sprintf("%s.%.8x", strings.ToValidUTF8(queue[:200], ""), sha256.Sum256([]byte(queue)))
-	}
-	return queue + suffix
+	return counts{state.Messages, shelf.Messages, state.Consumers + shelf.Consumers, hasShelf, false}, err
 }

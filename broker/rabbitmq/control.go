@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/semaphore"
@@ -17,28 +18,27 @@ import (
 // docs/formats.md describes these.
 const (
 	heartbeatExchange = "system.heartbeat"
-	sortingExchange   = "system.heartbeat.groups"
-	unsortedExchange  = "system.heartbeat.others"
+	sortingSuffix     = ".groups"
+	unsortedSuffix    = ".others"
 	commandExchange   = "system.control"
+
+	summaryHistory = time.Minute
 
 	heartbeatExpiry = "15000" // ms
 
 	groupHeader   = "weir-group"
 	detailHeader  = "weir-detail"
 	insightHeader = "weir-insight"
-
-	heartbeatRole = "heartbeats"
-	commandRole   = "commands"
-	memberRole    = "member."
 )
 
 // A control has a connection of its own, which it opens on first use. Under a memory
 // alarm its Posts wait, and nothing else does.
 type control struct {
-	broker        *Broker
-	group, member string
-	dialing       *semaphore.Weighted
-	calls         sync.WaitGroup
+	broker          *Broker
+	group, member   string
+	beats, commands string // the exchanges
+	dialing         *semaphore.Weighted
+	calls           sync.WaitGroup
 
 	mu     sync.Mutex
 	conn   *controlConnection
@@ -52,16 +52,33 @@ type controlConnection struct {
 }
 
 // Control implements broker.Controller.
-func (b *Broker) Control(group, member string) broker.Control {
-	return &control{broker: b, group: group, member: member, dialing: semaphore.NewWeighted(1)}
+func (b *Broker) Control(group, member string) broker.Control { return b.newControl(group, member) }
+
+func (b *Broker) newControl(group, member string) *control {
+	return &control{
+		broker: b, group: group, member: member, dialing: semaphore.NewWeighted(1),
+		beats:    cmp.Or(b.names.fill(broker.RoleHeartbeatExchange, group), heartbeatExchange),
+		commands: cmp.Or(b.names.fill(broker.RoleCommandExchange, group), commandExchange),
+	}
 }
+
+func (c *control) stream(role broker.Role) string { return c.broker.names.beside(c.group, role) }
 
 // key is one word, whatever the group's name.
 func (c *control) key() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(c.group))) }
 
 // inbox is the exclusive queue from which a member reads summaries.
 func (c *control) inbox(member string) string {
-	return helperName(c.group, fmt.Sprintf("%s%.8x", memberRole, sha256.Sum256([]byte(member))))
+	return c.broker.names.beside(c.group, broker.RoleMember, fmt.Sprintf(".%.8x", sha256.Sum256([]byte(member))))
+}
+
+// hasInboxes is false once weir setup has made a stream of summaries, for members that may not configure.
+func (c *control) hasInboxes(conn *controlConnection) (bool, error) {
+	exists, err := conn.exists(c.stream(broker.RoleSummaries))
+	if hasCode(err, amqp.AccessRefused) {
+		err = nil
+	}
+	return !exists, err
 }
 
 func (c *control) connect(ctx context.Context) (*controlConnection, error) {
@@ -96,60 +113,6 @@ func (c *control) call(ctx context.Context, fn func(*controlConnection) error) e
 	return named(classify(await(ctx, c.calls.Go, func() error { return fn(conn) })))
 }
 
-// declare creates what a feed lacks. What exists already needs no right to configure it.
-func (c *control) declare(conn *controlConnection, feed broker.Feed) error {
-	conn.declared[feed].Lock()
-	defer conn.declared[feed].Unlock()
-	if c.member == "" || conn.has[feed] {
-		return nil
-	}
-	var err error
-	switch feed {
-	case broker.Heartbeats:
-		err = c.declareHistory(conn)
-	case broker.Commands:
-		if err = conn.ensureExchange(commandExchange, amqp.ExchangeTopic, nil); err == nil {
-			stream := helperName(c.group, commandRole)
-			err = conn.ensureStream(stream, amqp.Table{}, func(ch *amqp.Channel) error {
-				return ch.QueueBind(stream, "group."+c.key(), commandExchange, false, nil)
-			})
-		}
-	default:
-		err = conn.ensureExchange(heartbeatExchange, amqp.ExchangeTopic, nil)
-	}
-	conn.has[feed] = err == nil
-	return err
-}
-
-// declareHistory gives the group a stream of its own heartbeats, and of those that name
-// no group. One stream with filters would do, but reading those can crash RabbitMQ 4.2's channel.
-func (c *control) declareHistory(conn *controlConnection) error {
-	err := cmp.Or(
-		conn.ensureExchange(heartbeatExchange, amqp.ExchangeTopic, nil),
-		conn.ensureExchange(unsortedExchange, amqp.ExchangeFanout, nil),
-		conn.ensureExchange(sortingExchange, amqp.ExchangeHeaders, amqp.Table{"alternate-exchange": unsortedExchange}),
-	)
-	if err == nil {
-		err = conn.onChannel(func(ch *amqp.Channel) error {
-			return ch.ExchangeBind(sortingExchange, "consumer.#", heartbeatExchange, false, nil)
-		})
-		if hasCode(err, amqp.AccessRefused) {
-			err = nil // whoever made them has bound them
-		}
-	}
-	if err != nil {
-		return err
-	}
-	stream := helperName(c.group, heartbeatRole)
-	args := amqp.Table{"x-max-age": fmt.Sprint(broker.HeartbeatHistory.Seconds(), "s"), "x-stream-max-segment-size-bytes": 1 << 20}
-	return conn.ensureStream(stream, args, func(ch *amqp.Channel) error {
-		return cmp.Or(
-			ch.QueueBind(stream, "", sortingExchange, false, amqp.Table{"x-match": "all", groupHeader: c.group}),
-			ch.QueueBind(stream, "", unsortedExchange, false, nil),
-		)
-	})
-}
-
 func (c *controlConnection) doubt(feed broker.Feed) {
 	c.declared[feed].Lock()
 	defer c.declared[feed].Unlock()
@@ -157,11 +120,11 @@ func (c *controlConnection) doubt(feed broker.Feed) {
 }
 
 func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
-	exchange, key := heartbeatExchange, "summary."+c.key()
+	exchange, key := c.beats, "summary."+c.key()
 	p := amqp.Publishing{ContentType: "application/json", Body: n.Body, Expiration: heartbeatExpiry}
 	switch feed {
 	case broker.Commands:
-		exchange, key, p.Expiration, p.DeliveryMode = commandExchange, "group."+c.key(), "", amqp.Persistent
+		exchange, key, p.Expiration, p.DeliveryMode = c.commands, "group."+c.key(), "", amqp.Persistent
 	case broker.Heartbeats:
 		if key = "consumer.heartbeat." + c.member; n.Goodbye {
 			key = "consumer.offline." + c.member
@@ -182,7 +145,7 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 		}
 		if n.Insight != nil { // not through the exchange, which all groups may read
 			insight := amqp.Publishing{Headers: amqp.Table{insightHeader: string(n.Insight)}}
-			_ = conn.publish(ctx, "", helperName(c.group, heartbeatRole), []amqp.Publishing{insight}) // the heartbeat counts without it
+			_ = conn.publish(ctx, "", c.stream(broker.RoleHeartbeats), []amqp.Publishing{insight}) // the heartbeat counts without it
 		}
 		return nil
 	})
@@ -192,6 +155,9 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
 	var absent []string
 	err := c.call(ctx, func(conn *controlConnection) error {
+		if has, err := c.hasInboxes(conn); !has || err != nil {
+			return err
+		}
 		for _, member := range members {
 			if exists, err := conn.exists(c.inbox(member)); err != nil && !hasCode(err, amqp.ResourceLocked) {
 				return err

@@ -42,6 +42,8 @@ type Declaration struct {
 	// CanaryHeader, NAME or NAME=VALUE, sends the messages that have it to QUEUE.canary
 	// while a canary fleet is at work. Otherwise the stable members drain that queue.
 	CanaryHeader string
+
+	names names
 }
 
 // A Binding routes an exchange's messages that match a pattern to the queue.
@@ -78,40 +80,63 @@ func Declare(d Declaration) Option {
 // errConflict marks a declaration that the broker will never accept.
 var errConflict = errors.New("it cannot be declared")
 
-func (d *Declaration) apply(conn *connection, topic broker.Topic) error {
-	for _, binding := range d.Bindings {
-		if exists, err := conn.hasExchange(binding.Exchange); err != nil {
-			return err
-		} else if !exists {
-			return fmt.Errorf("exchange %q does not exist", binding.Exchange)
-		}
+// arguments are those of a topic's queues.
+func (d *Declaration) arguments(topic broker.Topic) (args amqp.Table, limited bool) {
+	to, isExchange := routeOf(topic.DeadLetter)
+	if !isExchange {
+		to = route{key: topic.DeadLetter, keyed: true}
 	}
-	if err := d.checkExisting(conn, topic.Name); err != nil {
-		return err
+	args = amqp.Table{"x-overflow": "reject-publish", "x-dead-letter-exchange": to.exchange, "x-dead-letter-strategy": "at-least-once"}
+	if to.keyed {
+		args["x-dead-letter-routing-key"] = to.key
 	}
-	// An expired message would have nowhere to go until this queue exists.
-	if err := conn.ensure(topic.DeadLetter, nil); err != nil {
-		return err
-	}
-
-	args := amqp.Table{
-		"x-overflow":                "reject-publish",
-		"x-dead-letter-exchange":    "",
-		"x-dead-letter-routing-key": topic.DeadLetter,
-		"x-dead-letter-strategy":    "at-least-once",
-	}
-	limited := false
 	for name, n := range map[string]int64{"x-message-ttl": d.TTL.Milliseconds(), "x-max-length": d.MaxLength, "x-max-length-bytes": d.MaxBytes} {
 		if n > 0 {
 			args[name], limited = n, true
 		}
 	}
+	return args, limited
+}
+
+func (c *connection) needExchange(name string) error {
+	if exists, err := c.hasExchange(name); exists || err != nil {
+		return err
+	}
+	return missingError{fmt.Errorf("exchange %q does not exist", name)}
+}
+
+// ensureDestination never creates an exchange.
+func (c *connection) ensureDestination(name string) error {
+	if to, isExchange := routeOf(name); isExchange {
+		return c.needExchange(to.exchange)
+	}
+	return c.ensure(name, nil)
+}
+
+func (d *Declaration) apply(conn *connection, topic broker.Topic) error {
+	for _, binding := range d.Bindings {
+		if err := conn.needExchange(binding.Exchange); err != nil {
+			return err
+		}
+	}
+	if err := d.checkExisting(conn, topic.Name); err != nil {
+		return err
+	}
+	// An expired message would have nowhere to go until this exists.
+	if err := conn.ensureDestination(topic.DeadLetter); err != nil {
+		return err
+	}
+
+	args, limited := d.arguments(topic)
 	// Limits that were asked for must hold. Without any, a queue that exists will do.
 	declare := func(name string) error {
 		if !limited {
 			return conn.ensure(name, args)
 		}
 		err := conn.declare(name, args)
+		if hasCode(err, amqp.AccessRefused) {
+			return conn.ensure(name, args) // weir setup has checked them
+		}
 		if hasCode(err, amqp.PreconditionFailed) {
 			return fmt.Errorf("%w: the queue exists with other settings, which RabbitMQ cannot change; "+
 				"leave out the TTL and limits, set them with a policy, or use a new queue (%w)", errConflict, err)
@@ -145,10 +170,7 @@ func (c *connection) declare(queue string, extra amqp.Table) error {
 	for name, value := range extra {
 		args[name] = value
 	}
-	return c.onChannel(func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(queue, true, false, false, false, args)
-		return err
-	})
+	return c.declareWith(queue, args)
 }
 
 func (c *connection) ensure(queue string, extra amqp.Table) error {
@@ -161,30 +183,26 @@ func (c *connection) ensure(queue string, extra amqp.Table) error {
 // Ensure implements broker.Broker.
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	err := b.withPublisher(ctx, func(conn *publishConnection) error {
+		if to, isExchange := routeOf(d.Name); isExchange {
+			return conn.needExchange(to.exchange)
+		}
 		if exists, err := conn.exists(d.Name); exists || err != nil || conn.isSharded(d.Name) {
 			return err
 		}
 		return conn.declare(d.Name, nil)
 	})
 	if err != nil {
-		return fmt.Errorf("rabbitmq: creating queue %q: %w", d.Name, err)
+		return fmt.Errorf("rabbitmq: preparing %q: %w", d.Name, classify(err))
 	}
 	return nil
 }
 
 // Remove implements broker.Remover. The markers of seats past the first expire by themselves.
 func (b *Broker) Remove(ctx context.Context, queue, group string) error {
-	queues, exchanges := []string{queue}, []string(nil)
-	if d := b.declare; d.hasInlet() {
-		queues = append(queues, surgeQueue(queue), canaryQueue(queue))
-		for i := range d.Shards {
-			queues = append(queues, shardQueue(queue, i))
-		}
-		exchanges = []string{helperName(queue, inletRole), helperName(queue, routeRole), helperName(queue, surgeRole), d.hashExchange(queue)}
-	}
-	names := []string{helperName(group, commandRole), helperName(group, heartbeatRole)}
-	for _, q := range queues {
-		names = append(names, q, helperName(q, shelfRole), helperName(q, markerRole), helperName(q, markerRole+".1"))
+	exchanges, c := b.declare.exchangesOf(queue), b.newControl(group, "")
+	names := []string{c.stream(broker.RoleCommands), c.stream(broker.RoleHeartbeats), c.stream(broker.RoleSummaries)}
+	for _, q := range b.declare.queuesOf(queue) {
+		names = append(names, q, b.names.beside(q, broker.RoleShelf), b.names.beside(q, broker.RoleMarker), b.names.beside(q, broker.RoleMarker, ".1"))
 	}
 	return b.withPublisher(ctx, func(conn *publishConnection) error {
 		return conn.onChannel(func(ch *amqp.Channel) error {

@@ -77,9 +77,11 @@ func (e *exam) rights(queue string) {
 	if hasCode(err, amqp.AccessRefused) && !strings.Contains(err.Error(), "exclusive") {
 		e.Add(broker.CheckPermissions, broker.Problem, fmt.Sprintf("this user may not read queue %q", queue), "grant read on it")
 	}
-	if _, err := e.conn.lock(helperName(queue, "doctor")); hasCode(err, amqp.AccessRefused) {
-		e.Add(broker.CheckPermissions, broker.Problem, "this user may not create weir's own queues, which key order, crash quarantine and the guard against a delivery limit need",
-			fmt.Sprintf("grant configure and read on the names that start with %q", helperName(queue, "")))
+	if set, _ := e.conn.exists(e.names.beside(queue, broker.RoleShelf)); !set {
+		if _, err := e.conn.lock(e.names.beside(queue, broker.RoleLock, ".doctor")); hasCode(err, amqp.AccessRefused) {
+			e.Add(broker.CheckPermissions, broker.Problem, "this user may not create weir's own queues, which key order, crash quarantine and the guard against a delivery limit need",
+				fmt.Sprintf("run weir setup as an administrator, and grant what it prints; or grant configure and read on the names that start with %q", helperName(queue, "")))
+		}
 	}
 }
 
@@ -95,6 +97,10 @@ func (e *exam) exchanges() {
 }
 
 func (e *exam) deadLetters(ctx context.Context, name string) {
+	if to, isExchange := routeOf(name); isExchange {
+		e.deadLetterExchange(ctx, name, to)
+		return
+	}
 	before := len(e.Findings)
 	switch _, err := e.count(ctx, name); {
 	case errors.Is(err, broker.ErrDenied):
@@ -110,6 +116,22 @@ func (e *exam) deadLetters(ctx context.Context, name string) {
 				e.Add(broker.CheckDeadLetters, broker.OK, fmt.Sprintf("queue %q takes dead letters, and keeps them", name), "")
 			}
 		}
+	}
+}
+
+func (e *exam) deadLetterExchange(ctx context.Context, destination string, to route) {
+	const held = ", so a failed message would hold its key"
+	switch err := cmp.Or(classify(e.conn.needExchange(to.exchange)), e.MayPublish(ctx, destination)); {
+	case errors.Is(err, broker.ErrDenied):
+		e.Add(broker.CheckDeadLetters, broker.Problem, fmt.Sprintf("this user may not publish to exchange %q"+held, to.exchange), "grant write on it")
+	case err != nil:
+		e.Add(broker.CheckDeadLetters, broker.Problem, err.Error()+held, "check --dead-letter")
+	case e.management == nil:
+		e.Add(broker.CheckDeadLetters, broker.Unknown, fmt.Sprintf("exchange %q exists; whether it leads to a queue is unknown", to.exchange), useManagement)
+	case e.leadsNowhere(ctx, to):
+		e.Add(broker.CheckDeadLetters, broker.Problem, fmt.Sprintf("exchange %q leads to no queue"+held, to.exchange), "bind a queue to it")
+	default:
+		e.Add(broker.CheckDeadLetters, broker.OK, fmt.Sprintf("exchange %q takes dead letters, and has a binding", to.exchange), "")
 	}
 }
 
@@ -212,21 +234,25 @@ func (e *exam) deadEnd(ctx context.Context, q *queueDetails) string {
 		}
 		return ""
 	}
-	bound, err := ask[[]bindingDetails](ctx, e.management, "exchanges", e.vhost, exchange, "bindings", "source")
-	kind, _ := ask[exchangeDetails](ctx, e.management, "exchanges", e.vhost, exchange)
-	if keyed && kind.Type == amqp.ExchangeDirect {
-		bound = slices.DeleteFunc(bound, func(b bindingDetails) bool { return b.Key != key })
-	}
-	if errors.Is(err, broker.ErrNoDestination) || err == nil && len(bound) == 0 {
+	if e.leadsNowhere(ctx, route{exchange, key, keyed}) {
 		return fmt.Sprintf("its dead-letter exchange %q leads to no queue", exchange)
 	}
 	return ""
 }
 
+func (e *exam) leadsNowhere(ctx context.Context, to route) bool {
+	bound, err := ask[[]bindingDetails](ctx, e.management, "exchanges", e.vhost, to.exchange, "bindings", "source")
+	kind, _ := ask[exchangeDetails](ctx, e.management, "exchanges", e.vhost, to.exchange)
+	if to.keyed && kind.Type == amqp.ExchangeDirect {
+		bound = slices.DeleteFunc(bound, func(b bindingDetails) bool { return b.Key != to.key })
+	}
+	return errors.Is(err, broker.ErrNoDestination) || err == nil && len(bound) == 0
+}
+
 func (e *exam) bindings(ctx context.Context, topic string, places []place) {
 	path := []string{"queues", e.vhost, topic, "bindings"}
-	if _, err := ask[exchangeDetails](ctx, e.management, "exchanges", e.vhost, helperName(topic, inletRole)); err == nil || places[0].queue != topic {
-		path = []string{"exchanges", e.vhost, helperName(topic, inletRole), "bindings", "destination"}
+	if _, err := ask[exchangeDetails](ctx, e.management, "exchanges", e.vhost, e.names.routing(topic, inletRole)); err == nil || places[0].queue != topic {
+		path = []string{"exchanges", e.vhost, e.names.routing(topic, inletRole), "bindings", "destination"}
 	}
 	found, err := ask[[]bindingDetails](ctx, e.management, path...)
 	if err != nil {

@@ -23,46 +23,6 @@ const (
 	streamQuiet = 300 * time.Millisecond
 )
 
-func (c *connection) ensureExchange(name, kind string, args amqp.Table) error {
-	if exists, err := c.hasExchange(name); exists || err != nil {
-		return err
-	}
-	return c.onChannel(func(ch *amqp.Channel) error { return ch.ExchangeDeclare(name, kind, true, false, false, false, args) })
-}
-
-func (c *connection) hasExchange(name string) (bool, error) {
-	err := c.onChannel(func(ch *amqp.Channel) error {
-		return ch.ExchangeDeclarePassive(name, "", false, false, false, false, nil)
-	})
-	if hasCode(err, amqp.NotFound) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-func (c *connection) ensureStream(name string, args amqp.Table, bind func(*amqp.Channel) error) error {
-	exists, err := c.exists(name)
-	if err != nil {
-		return err
-	}
-	args["x-queue-type"] = "stream"
-	err = c.onChannel(func(ch *amqp.Channel) error {
-		if !exists {
-			if _, err := ch.QueueDeclare(name, true, false, false, false, args); err != nil {
-				return err
-			}
-			if err := ch.Publish("", name, false, false, amqp.Publishing{}); err != nil {
-				return err
-			}
-		}
-		return bind(ch)
-	})
-	if exists && hasCode(err, amqp.AccessRefused) {
-		return nil // whoever made it has bound it
-	}
-	return err
-}
-
 // A gate passes notes to a Reader until Follow has returned.
 type gate struct {
 	mu     sync.Mutex
@@ -88,12 +48,17 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 		return conn.onChannel(func(ch *amqp.Channel) error {
 			switch feed {
 			case broker.Commands:
-				return readStream(ctx, ch, helperName(c.group, commandRole), commandExchange, "first", g)
+				return readStream(ctx, ch, c.stream(broker.RoleCommands), c.commands, "first", g)
 			case broker.Heartbeats:
-				return readStream(ctx, ch, helperName(c.group, heartbeatRole), heartbeatExchange, fmt.Sprint(int(back.Seconds()+1), "s"), g)
+				return readStream(ctx, ch, c.stream(broker.RoleHeartbeats), c.beats, fmt.Sprint(int(back.Seconds()+1), "s"), g)
 			default:
+			}
+			if has, err := c.hasInboxes(conn); err != nil {
+				return err
+			} else if has {
 				return c.readInbox(ctx, ch, g)
 			}
+			return readStream(ctx, ch, c.stream(broker.RoleSummaries), c.beats, "next", g)
 		})
 	})
 }
@@ -103,7 +68,7 @@ func (c *control) readInbox(ctx context.Context, ch *amqp.Channel, g *gate) erro
 	if _, err := ch.QueueDeclare(inbox, false, false, true, false, amqp.Table{"x-queue-type": "classic", "x-max-length": 4}); err != nil {
 		return err
 	}
-	if err := ch.QueueBind(inbox, "summary."+c.key(), heartbeatExchange, false, nil); err != nil {
+	if err := ch.QueueBind(inbox, "summary."+c.key(), c.beats, false, nil); err != nil {
 		return err
 	}
 	deliveries, err := ch.Consume(inbox, "", true, false, false, false, nil)
@@ -117,7 +82,7 @@ func (c *control) readInbox(ctx context.Context, ch *amqp.Channel, g *gate) erro
 			if !ok {
 				return errCancelled
 			}
-			g.pass(func(r broker.Reader) { r.Note(noteOf(&d, heartbeatExchange)) })
+			g.pass(func(r broker.Reader) { r.Note(noteOf(&d, c.beats)) })
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -182,7 +147,7 @@ func readStream(ctx context.Context, ch *amqp.Channel, stream, exchange, from st
 			if !ok {
 				return errCancelled
 			}
-			if insight, ok := d.Headers[insightHeader].(string); ok && len(d.Body) == 0 && exchange == heartbeatExchange {
+			if insight, ok := d.Headers[insightHeader].(string); ok && len(d.Body) == 0 {
 				g.pass(func(r broker.Reader) { r.Note(broker.Note{Insight: []byte(insight)}) })
 			} else if len(d.Body) > 0 {
 				g.pass(func(r broker.Reader) { r.Note(noteOf(&d, exchange)) })

@@ -38,9 +38,36 @@ const (
 	canaryPartition
 )
 
-func shardQueue(queue string, i int) string { return fmt.Sprintf("%s.shard.%d", queue, i) }
-func surgeQueue(queue string) string        { return queue + ".surge" }
-func canaryQueue(queue string) string       { return queue + ".canary" }
+// queuesOf returns those that hold a name's messages.
+func (d *Declaration) queuesOf(queue string) (queues []string) {
+	if d == nil {
+		return []string{queue}
+	}
+	for i := range d.Shards {
+		queues = append(queues, d.names.shard(queue, i))
+	}
+	if d.Shards == 0 {
+		queues = append(queues, queue)
+	}
+	if d.Surge > 0 {
+		queues = append(queues, d.names.side(queue, broker.RoleSurge))
+	}
+	if d.CanaryHeader != "" {
+		queues = append(queues, d.names.side(queue, broker.RoleCanary))
+	}
+	return queues
+}
+
+// exchangesOf returns weir's own, the inlet first.
+func (d *Declaration) exchangesOf(queue string) []string {
+	switch {
+	case !d.hasInlet():
+		return nil
+	case d.Shards > 0:
+		return []string{d.names.routing(queue, inletRole), d.hashExchange(queue)}
+	}
+	return []string{d.names.routing(queue, inletRole), d.names.routing(queue, routeRole), d.names.routing(queue, surgeRole)}
+}
 
 func (d *Declaration) hasInlet() bool {
 	return d != nil && (d.Shards > 0 || d.Surge > 0 || d.CanaryHeader != "")
@@ -60,7 +87,7 @@ func (d *Declaration) checkLayout() error {
 }
 
 // Check says why a subscription cannot have this Declaration, which may be nil.
-// Consume returns the same error.
+// weir.New returns the same error.
 func (d *Declaration) Check(topics []string, ordered, canaryFleet bool) error {
 	switch {
 	case canaryFleet && (d == nil || d.CanaryHeader == ""):
@@ -80,12 +107,12 @@ func (d *Declaration) Check(topics []string, ordered, canaryFleet bool) error {
 // hashExchange has the number of shards and their key in its name, since no
 // declaration can show that those have changed.
 func (d *Declaration) hashExchange(queue string) string {
-	return helperName(queue, fmt.Sprintf("hash.%d.%.4x", d.Shards, sha256.Sum256([]byte(d.ShardHeader))))
+	return d.names.routing(queue, fmt.Sprintf("hash.%d.%.4x", d.Shards, sha256.Sum256([]byte(d.ShardHeader))))
 }
 
 // checkExisting refuses a change that would reorder, double or strand messages.
 func (d *Declaration) checkExisting(conn *connection, queue string) error {
-	inlet := helperName(queue, inletRole)
+	inlet := d.names.routing(queue, inletRole)
 	hasInlet, err := conn.hasExchange(inlet)
 	if hasCode(err, amqp.AccessRefused) && !d.hasInlet() {
 		return nil
@@ -96,7 +123,7 @@ func (d *Declaration) checkExisting(conn *connection, queue string) error {
 	case hasInlet && d.Shards > 0:
 		fits, err = conn.hasExchange(d.hashExchange(queue))
 	case hasInlet && d.hasInlet():
-		fits, err = conn.hasExchange(helperName(queue, routeRole))
+		fits, err = conn.hasExchange(d.names.routing(queue, routeRole))
 	case hasInlet:
 	case d.Shards > 0:
 		if fits, err = conn.exists(queue); fits {
@@ -109,7 +136,7 @@ func (d *Declaration) checkExisting(conn *connection, queue string) error {
 	if err != nil || fits {
 		return err
 	}
-	if routed, _ := conn.hasExchange(helperName(queue, routeRole)); routed {
+	if routed, _ := conn.hasExchange(d.names.routing(queue, routeRole)); routed {
 		return fmt.Errorf("%w: it was set up with a surge or canary queue; give that setting again, or to do without it: "+
 			"bind the queue itself, delete the exchange %q, and empty the side queues", errConflict, inlet)
 	}
@@ -118,7 +145,7 @@ func (d *Declaration) checkExisting(conn *connection, queue string) error {
 
 // layOut binds each exchange before any message can reach it.
 func (d *Declaration) layOut(conn *connection, queue string, declare func(name string) error) error {
-	inlet, route, surge := helperName(queue, inletRole), helperName(queue, routeRole), helperName(queue, surgeRole)
+	inlet, route, surge := d.names.routing(queue, inletRole), d.names.routing(queue, routeRole), d.names.routing(queue, surgeRole)
 	var err error
 	step := func(fn func(ch *amqp.Channel) error) {
 		if err == nil {
@@ -126,7 +153,7 @@ func (d *Declaration) layOut(conn *connection, queue string, declare func(name s
 		}
 	}
 	exchange := func(name, kind string, args amqp.Table) {
-		step(func(ch *amqp.Channel) error { return ch.ExchangeDeclare(name, kind, true, false, false, false, args) })
+		step(func(*amqp.Channel) error { return conn.ensureExchange(name, kind, args) })
 	}
 	bound := func(name, key, exchange string) {
 		step(func(*amqp.Channel) error { return declare(name) })
@@ -142,19 +169,19 @@ func (d *Declaration) layOut(conn *connection, queue string, declare func(name s
 			return fmt.Errorf("%w: shards need the broker's plugin rabbitmq_consistent_hash_exchange (%w)", errConflict, err)
 		}
 		for i := range d.Shards {
-			bound(shardQueue(queue, i), "1", hash)
+			bound(d.names.shard(queue, i), "1", hash)
 		}
 		exchange(inlet, amqp.ExchangeFanout, nil)
 		step(func(ch *amqp.Channel) error { return ch.ExchangeBind(hash, "", inlet, false, nil) })
 	} else {
 		exchange(surge, amqp.ExchangeFanout, nil)
 		if d.Surge > 0 {
-			bound(surgeQueue(queue), "", surge)
+			bound(d.names.side(queue, broker.RoleSurge), "", surge)
 		}
 		exchange(route, amqp.ExchangeFanout, amqp.Table{"alternate-exchange": surge})
 		bound(queue, "", route)
 		if d.CanaryHeader != "" {
-			step(func(*amqp.Channel) error { return declare(canaryQueue(queue)) })
+			step(func(*amqp.Channel) error { return declare(d.names.side(queue, broker.RoleCanary)) })
 		}
 		exchange(inlet, amqp.ExchangeHeaders, amqp.Table{"alternate-exchange": route})
 	}
@@ -178,7 +205,7 @@ func (d *Declaration) unbindDirect(ch *amqp.Channel, queue string) (err error) {
 
 // publishToShards is for a queue that does not exist. Each message's key is its routing key.
 func (c *publishConnection) publishToShards(ctx context.Context, queue string, msgs []broker.Message, publishings []amqp.Publishing) error {
-	err := c.publishEach(ctx, helperName(queue, inletRole), func(i int) string { return string(msgs[i].Key[:min(len(msgs[i].Key), maxName)]) }, publishings)
+	err := c.publishEach(ctx, c.names.routing(queue, inletRole), func(i int) string { return string(msgs[i].Key[:min(len(msgs[i].Key), maxName)]) }, publishings)
 	if hasCode(err, amqp.NotFound) {
 		c.sharded.Delete(queue)
 		return broker.ErrNoDestination
@@ -191,7 +218,7 @@ func (c *publishConnection) isSharded(queue string) bool {
 	if _, known := c.sharded.Load(queue); known || len(queue) > maxLaidOutName {
 		return known
 	}
-	exists, _ := c.exists(shardQueue(queue, 0))
+	exists, _ := c.exists(c.names.shard(queue, 0))
 	if exists {
 		c.sharded.Store(queue, true)
 	}

@@ -12,9 +12,9 @@ import (
 )
 
 // isReplay takes only what came as weir sends it, so a producer's headers cannot pose as properties.
-func isReplay(d *amqp.Delivery) bool {
+func (q *queue) isReplay(d *amqp.Delivery) bool {
 	_, replayed := d.Headers[broker.HeaderReplays]
-	return replayed && (d.Exchange == "" || strings.HasSuffix(d.Exchange, helperName("", inletRole)))
+	return replayed && (d.Exchange == "" || d.Exchange == q.broker.names.routing(q.topic.Name, inletRole))
 }
 
 // restored undoes publishingOf: it is the delivery as the original was.
@@ -49,18 +49,18 @@ func restored(d amqp.Delivery) *amqp.Delivery {
 }
 
 // letterOf also tells the story of a message that the broker itself gave up on, as for its TTL.
-func letterOf(queue string, delivery amqp.Delivery) broker.Message {
+func (r *reading) letterOf(delivery amqp.Delivery) broker.Message {
 	d := restored(delivery)
 	d.Redelivered = false
 	deaths, _ := d.Headers["x-death"].([]any)
 	if _, ours := d.Headers[broker.HeaderFormat]; ours || len(deaths) == 0 {
-		return messageOf(queue, d)
+		return messageOf(r.queue, d)
 	}
 	last, _ := deaths[0].(amqp.Table)
 	reason, _ := last["reason"].(string)
 	d.Headers[broker.HeaderReason], d.Headers[broker.HeaderError] = reason, "RabbitMQ dead-lettered it: "+reason
 	if source, ok := last["queue"].(string); ok {
-		d.Headers[broker.HeaderTopic] = topicOf(source)
+		d.Headers[broker.HeaderTopic] = r.topicOf(source)
 	}
 	if at, ok := last["time"].(time.Time); ok {
 		d.Headers[broker.HeaderFailedAt] = at.UTC().Format(time.RFC3339)
@@ -69,5 +69,5 @@ func letterOf(queue string, delivery amqp.Delivery) broker.Message {
 		d.Exchange, _ = last["exchange"].(string)
 		d.RoutingKey, _ = keys[0].(string)
 	}
-	return messageOf(queue, d)
+	return messageOf(r.queue, d)
 }

@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,9 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/brokerurl"
 )
 
 const maxManagementReply = 16 << 20
@@ -22,8 +22,8 @@ const maxManagementReply = 16 << 20
 // management reads what only the management API knows.
 type management struct {
 	base   *url.URL
+	broker *Broker
 	vhost  string
-	client *http.Client
 	ahead  atomic.Int64 // its clock, as a time.Duration
 }
 
@@ -35,20 +35,26 @@ func WithManagement(raw string) Option {
 		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.HasSuffix(u.Host, ":") {
 			return errors.New("the management API's URL must look like http://HOST:15672, with any special characters of a password percent-encoded")
 		}
-		if login, ok := b.auth.(*amqp.PlainAuth); ok && u.User == nil {
-			u.User = url.UserPassword(login.Username, login.Password)
-		}
 		u.Path, u.RawQuery, u.Fragment = strings.TrimSuffix(strings.TrimSuffix(u.Path, "/"), "/api"), "", ""
-		transport := &http.Transport{DialContext: b.dialer, IdleConnTimeout: 10 * time.Second}
-		if b.tls != nil {
-			transport.TLSClientConfig = b.tls.Clone()
-			transport.TLSClientConfig.ServerName = ""
-		}
-		b.management = &management{base: u, vhost: b.vhost, client: &http.Client{
-			Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		}}
+		b.management = &management{base: u, broker: b, vhost: b.vhost}
 		return nil
 	}
+}
+
+// send follows no redirect, and leaves no connection open.
+func (m *management) send(req *http.Request) (*http.Response, error) {
+	b, user := m.broker, m.base.User
+	if password, _ := user.Password(); user != nil {
+		req.SetBasicAuth(user.Username(), password)
+	} else if b.password != nil {
+		password, err := b.password()
+		if err != nil {
+			return nil, err
+		}
+		req.SetBasicAuth(b.user, password)
+	}
+	req.Close = true
+	return brokerurl.Transport(b.dialer, b.tls.With(func(cfg *tls.Config) { cfg.ServerName = "" })).RoundTrip(req)
 }
 
 // ask takes each part of the path as one segment.
@@ -60,9 +66,9 @@ func ask[T queueDetails | []bindingDetails | exchangeDetails](ctx context.Contex
 	if err != nil {
 		return reply, err
 	}
-	resp, err := m.client.Do(req)
+	resp, err := m.send(req)
 	if err != nil {
-		return reply, fmt.Errorf("cannot reach the management API: %w", errors.Unwrap(err))
+		return reply, fmt.Errorf("cannot reach the management API: %w", err)
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if at, err := http.ParseTime(resp.Header.Get("Date")); err == nil {

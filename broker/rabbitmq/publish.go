@@ -29,6 +29,7 @@ type publisher struct {
 
 type publishConnection struct {
 	*connection
+	names   names
 	idle    chan *confirmChannel
 	sharded sync.Map // names that have turned out to stand for shards
 }
@@ -58,7 +59,7 @@ func (b *Broker) publishConnection(ctx context.Context) (*publishConnection, err
 	if p.conn != nil && !p.conn.IsClosed() {
 		conn.close()
 	} else {
-		p.conn = &publishConnection{connection: conn, idle: make(chan *confirmChannel, idleChannels)}
+		p.conn = &publishConnection{connection: conn, names: b.names, idle: make(chan *confirmChannel, idleChannels)}
 	}
 	return p.conn, nil
 }
@@ -86,8 +87,15 @@ func await(ctx context.Context, start func(func()), fn func() error) error {
 }
 
 // Publish implements broker.Broker. It sends persistent messages straight to
-// the queue. A message's key, which AMQP lacks, goes in the header "weir-key".
+// the queue, or to exchange:NAME[/KEY]. A message's key, which AMQP lacks, goes in the header "weir-key".
 func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Message) error {
+	if to, isExchange := routeOf(queue); isExchange {
+		err := b.PublishTo(ctx, to.exchange, to.keyOf, msgs)
+		if errors.Is(err, broker.ErrNoDestination) {
+			return fmt.Errorf("rabbitmq: the exchange %q leads to no queue for this message: %w", to.exchange, broker.ErrNoDestination)
+		}
+		return err
+	}
 	return b.publishOrShard(ctx, queue, msgs, publishingsOf(msgs))
 }
 
@@ -182,7 +190,7 @@ func (ch *confirmChannel) publish(exchange string, keyOf func(i int) string, msg
 	for i, msg := range msgs {
 		var err error
 		if confirms[i], err = ch.PublishWithDeferredConfirm(exchange, keyOf(i), true, false, msg); err != nil {
-			return ch.cause(err)
+			return causeOf(ch.closed, err)
 		}
 	}
 	stored := make([]bool, len(msgs))
@@ -194,7 +202,7 @@ func (ch *confirmChannel) publish(exchange string, keyOf func(i int) string, msg
 		return broker.ErrNoDestination
 	}
 	if slices.Contains(stored, false) {
-		return ch.cause(&refusedError{stored})
+		return causeOf(ch.closed, &refusedError{stored})
 	}
 	return nil
 }
@@ -217,9 +225,10 @@ func (b *Broker) tryPublishing(ctx context.Context, near string) error {
 	return err
 }
 
-func (ch *confirmChannel) cause(symptom error) error {
+// causeOf prefers the reason for which the broker has closed a channel.
+func causeOf(closed <-chan *amqp.Error, symptom error) error {
 	select {
-	case cause := <-ch.closed:
+	case cause := <-closed:
 		if cause != nil {
 			return cause
 		}
@@ -236,9 +245,6 @@ func (b *Broker) Close() error {
 	if p.conn != nil {
 		p.conn.close()
 		p.conn = nil
-	}
-	if b.management != nil {
-		b.management.client.CloseIdleConnections()
 	}
 	return nil
 }

@@ -7,9 +7,11 @@ package rabbitmq
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,8 +33,11 @@ const defaultAckTimeout = 30 * time.Minute
 type Broker struct {
 	hosts      []string
 	vhost      string
-	auth       amqp.Authentication
-	tls        *tls.Config
+	user       string
+	password   brokerurl.Secret // nil with auth_mechanism=external
+	tls        brokerurl.TLS
+	configure  func(*amqp.Config)
+	names      names
 	heartbeat  time.Duration // zero unless the URL has it
 	ackTimeout time.Duration
 	dialer     broker.Dialer
@@ -53,11 +58,36 @@ func WithDialer(dial broker.Dialer) Option {
 	}
 }
 
+// WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
+func WithTLS(cfg *tls.Config) Option {
+	return func(b *Broker) error {
+		b.tls = brokerurl.Fixed(cfg)
+		return nil
+	}
+}
+
+// WithClientOptions is the Option that lets change edit amqp091-go's settings before each login, as to
+// put a fresh OAuth 2 token into SASL. weir keeps its own Heartbeat and FrameSize, and makes the connection itself.
+func WithClientOptions(change func(*amqp.Config)) Option {
+	return func(b *Broker) error {
+		b.configure = change
+		return nil
+	}
+}
+
+// WithNames is the Option that renames weir's own queues and exchanges. docs/setup.md has their roles.
+func WithNames(given broker.Names) Option {
+	return func(b *Broker) error {
+		b.names = names(maps.Clone(given))
+		return given.Check(roles, checkName)
+	}
+}
+
 // Open checks a URL and returns its Broker, without connecting.
 //
 //	amqp[s]://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/VHOST][?PARAMS]
 //
-// The parameters are cacertfile, certfile, keyfile, server_name_indication,
+// The parameters are passwordfile, cacertfile, certfile, keyfile, server_name_indication,
 // auth_mechanism (plain or external), heartbeat (in seconds; 3) and
 // consumer_timeout (what the broker has; 30m).
 func Open(url string, opts ...Option) (*Broker, error) {
@@ -70,11 +100,14 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rabbitmq: %w", err)
 	}
+	if b.declare != nil {
+		b.declare.names = b.names
+	}
 	return b, nil
 }
 
 func open(raw string) (*Broker, error) {
-	params := append([]string{"auth_mechanism", "heartbeat", "consumer_timeout"}, brokerurl.TLSParams...)
+	params := append([]string{"auth_mechanism", "heartbeat", "consumer_timeout", brokerurl.PasswordParam}, brokerurl.TLSParams...)
 	u, err := brokerurl.Parse(raw, map[string]int{"amqp": 5672, "amqps": 5671}, params)
 	if err != nil {
 		return nil, err
@@ -90,14 +123,14 @@ func open(raw string) (*Broker, error) {
 
 	switch mechanism := u.Params.Get("auth_mechanism"); strings.ToLower(mechanism) {
 	case "", "plain":
-		auth := &amqp.PlainAuth{Username: "guest", Password: "guest"}
-		if u.User != nil {
-			auth.Username = u.User.Username()
-			auth.Password, _ = u.User.Password()
+		if u.User == nil && !u.Params.Has(brokerurl.PasswordParam) {
+			u.User = url.UserPassword("guest", "guest")
 		}
-		b.auth = auth
+		b.user = u.User.Username()
+		if b.password, err = u.Password(); err != nil {
+			return nil, err
+		}
 	case "external":
-		b.auth = &amqp.ExternalAuth{}
 	default:
 		return nil, fmt.Errorf("the URL's auth_mechanism is %q; use plain or external", mechanism)
 	}
@@ -114,7 +147,21 @@ func open(raw string) (*Broker, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "rabbitmq", CheckName: checkName, SessionTimeout: 3 * b.heartbeat}
+	return broker.Traits{Name: "rabbitmq", CheckName: checkName, Exchanges: true, Names: broker.Names(b.names), Refuse: b.refuse, SessionTimeout: 3 * b.heartbeat}
+}
+
+func (b *Broker) refuse(sub *broker.Subscription) error {
+	var topics []string
+	for _, t := range sub.Topics {
+		topics = append(topics, t.Name)
+		to, isExchange := routeOf(t.DeadLetter)
+		if isExchange && b.declare != nil && slices.ContainsFunc(b.declare.Bindings, func(b Binding) bool {
+			return b.Exchange == to.exchange && (!to.keyed || b.Pattern == to.key || b.Pattern == "#")
+		}) {
+			return fmt.Errorf("dead letters would come back to the queue through the exchange %q; give another, or a key that is not bound", to.exchange)
+		}
+	}
+	return b.declare.Check(topics, sub.Ordered, sub.Canary)
 }
 
 // heartbeatFor takes the session timeout of a subscription, or zero.
@@ -123,13 +170,4 @@ func (b *Broker) heartbeatFor(session time.Duration) time.Duration {
 		return max(time.Second, (session / 3).Truncate(time.Second))
 	}
 	return cmp.Or(b.heartbeat, defaultHeartbeat)
-}
-
-const maxName = 255
-
-func checkName(name string) error {
-	if name == "" || len(name) > maxName || strings.ContainsAny(name, "\r\n") {
-		return errors.New("a RabbitMQ queue's name is 1 to 255 bytes, on one line")
-	}
-	return nil
 }

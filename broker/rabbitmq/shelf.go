@@ -2,10 +2,14 @@ package rabbitmq
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 )
 
 // A quorum queue deletes a message that has been returned too often, 20 times by
@@ -14,8 +18,10 @@ import (
 // few times moves to the shelf: a quorum queue with no limit, which every claim
 // consumes first.
 const (
-	shelfRole   = "shelf"
 	shelveAfter = 3
+
+	// parkAfter leaves the other half of the default limit to other members, and to restarts.
+	parkAfter = 10
 
 	// shelfHeader keeps what a copy cannot. docs/formats.md describes it.
 	shelfHeader = "weir-shelf"
@@ -43,6 +49,10 @@ func (c *claim) shelve(ctx context.Context, from *window, deliveries []amqp.Deli
 	// Copies cannot be called back, so first see that publishing works at all.
 	if err := q.broker.tryPublishing(ctx, q.name); err != nil {
 		q.blockedUntil = time.Now().Add(blockedFor)
+		if q.unshelved = hasCode(err, amqp.AccessRefused); q.unshelved {
+			q.sink.Lacks(broker.ForDeliveryLimit, q.name, err)
+			return false, nil
+		}
 		q.log.Warn("cannot publish, so messages that were returned often stay under the queue's delivery limit", "error", err)
 		return false, nil
 	}
@@ -60,6 +70,34 @@ func (c *claim) shelve(ctx context.Context, from *window, deliveries []amqp.Deli
 		from.finish(int64(deliveries[i].DeliveryTag))
 	}
 	return true, from.acknowledge()
+}
+
+// Without the rights for a shelf, the one way to keep a message from the limit is not to take it again.
+
+// watchWear notes a delivery that would park the queue, if it were left unfinished.
+func (c *claim) watchWear(d *amqp.Delivery) {
+	if c.queue.unshelved && returnsOf(d) >= parkAfter {
+		c.worn[int64(d.DeliveryTag)] = true
+	}
+}
+
+func (c *claim) parkIfWorn() {
+	if c.queue.parked = len(c.worn) > 0; c.queue.parked {
+		c.queue.log.Error(errParked.Error(), "messages", len(c.worn))
+	}
+}
+
+var errParked = errors.New("this member has stopped taking the queue: messages have come back 10 times, and a quorum queue deletes them after 20 by default; " +
+	"it goes on once it has the rights that weir setup --print names, and a restart tries once more")
+
+// unpark returns errParked, after a wait, unless the member has gained the rights.
+func (q *queue) unpark(ctx context.Context, hasShelf bool) error {
+	if hasShelf && q.broker.MayPublish(ctx, q.name) == nil {
+		q.parked, q.unshelved, q.blockedUntil = false, false, time.Time{}
+		return nil
+	}
+	pause.For(ctx, blockedAfter)
+	return errParked
 }
 
 var routingHeaders = []string{"CC", "BCC"}

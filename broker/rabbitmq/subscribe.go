@@ -14,13 +14,9 @@ import (
 
 // Consume implements broker.Broker. Each queue has a connection of its own.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
-	var names []string
-	for _, topic := range sub.Topics {
-		names = append(names, topic.Name)
-	}
 	d := b.declare
-	if err := d.Check(names, sub.Ordered, sub.Canary); err != nil {
-		return fmt.Errorf("rabbitmq: %w", err)
+	if err := b.refuse(&sub); err != nil {
+		return named(err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	var reached atomic.Bool
@@ -28,28 +24,28 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 		newQueue := func(name string, partition int32, leads bool) *queue {
 			return &queue{
 				broker: b, topic: topic, name: name, partition: partition, leads: leads, sub: sub, sink: sink, reached: &reached,
-				ackTimeout: b.ackTimeout, lacking: map[string]bool{}, log: sub.Logger.With("topic", name),
+				ackTimeout: b.ackTimeout, log: sub.Logger.With("topic", name),
 			}
 		}
 		consume := func(q *queue) { group.Go(func() error { return q.keep(ctx, q.whileWanted) }) }
 		switch q := newQueue(topic.Name, 0, true); {
 		case sub.Canary:
-			consume(newQueue(canaryQueue(topic.Name), canaryPartition, true))
+			consume(newQueue(b.names.side(topic.Name, broker.RoleCanary), canaryPartition, true))
 		case !d.hasInlet():
 			consume(q)
 		case d.Shards > 0:
 			shards := make([]*queue, d.Shards)
 			for i := range shards {
-				shards[i] = newQueue(shardQueue(topic.Name, i), int32(i), false)
+				shards[i] = newQueue(b.names.shard(topic.Name, i), int32(i), false)
 			}
 			group.Go(func() error { return q.keepShards(ctx, shards) })
 		default:
 			consume(q)
 			if d.Surge > 0 {
-				consume(newQueue(surgeQueue(topic.Name), surgePartition, false))
+				consume(newQueue(b.names.side(topic.Name, broker.RoleSurge), surgePartition, false))
 			}
 			if d.CanaryHeader != "" {
-				consume(newQueue(canaryQueue(topic.Name), canaryPartition, false))
+				consume(newQueue(b.names.side(topic.Name, broker.RoleCanary), canaryPartition, false))
 			}
 			switches := newQueue(topic.Name, 0, false)
 			group.Go(func() error {
@@ -94,7 +90,7 @@ func (q *queue) connected(fn func(*connection) error) func(context.Context) erro
 func (q *queue) whileWanted(ctx context.Context) error {
 	return spell.Wish(func() (bool, <-chan struct{}) {
 		share, changed := q.sub.Share(q.topic.Name)
-		leftToFleet := q.name == canaryQueue(q.topic.Name) && share.Canary && !q.sub.Canary
+		leftToFleet := q.name == q.broker.names.side(q.topic.Name, broker.RoleCanary) && share.Canary && !q.sub.Canary
 		return share.Weight > 0 && !leftToFleet, changed
 	}).While(ctx, func() { q.waiting(nil) }, q.connect)
 }

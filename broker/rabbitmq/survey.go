@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -29,11 +28,6 @@ type layouts struct {
 	places map[string][]place
 }
 
-var sideQueue = regexp.MustCompile(`\.(shard\.\d+|surge|canary)$`)
-
-// topicOf returns the name that a queue stands behind.
-func topicOf(queue string) string { return sideQueue.ReplaceAllString(queue, "") }
-
 // placesOf returns none for a name that does not exist.
 func (b *Broker) placesOf(ctx context.Context, topic string) (places []place, err error) {
 	l := &b.layouts
@@ -55,7 +49,7 @@ func (b *Broker) placesOf(ctx context.Context, topic string) (places []place, er
 	add := func(queue string, partition int) bool {
 		found := err == nil && len(queue) <= maxName && exists(queue)
 		if found {
-			places = append(places, place{queue, int32(partition), exists(helperName(queue, shelfRole))})
+			places = append(places, place{queue, int32(partition), exists(b.names.beside(queue, broker.RoleShelf))})
 		}
 		return found
 	}
@@ -63,10 +57,10 @@ func (b *Broker) placesOf(ctx context.Context, topic string) (places []place, er
 		return nil, err
 	}
 	if add(topic, 0) {
-		add(surgeQueue(topic), surgePartition)
-		add(canaryQueue(topic), canaryPartition)
+		add(b.names.side(topic, broker.RoleSurge), surgePartition)
+		add(b.names.side(topic, broker.RoleCanary), canaryPartition)
 	} else {
-		for i := 0; i < MaxShards && add(shardQueue(topic, i), i); {
+		for i := 0; i < MaxShards && add(b.names.shard(topic, i), i); {
 			i++
 		}
 	}
@@ -100,7 +94,7 @@ func (b *Broker) Survey(ctx context.Context, group string, topics []string) (s b
 			}
 			part := broker.Part{Topic: topic, Partition: p.partition, Lag: int64(state.Messages), Position: -1, Through: -1}
 			if p.hasShelf {
-				shelf, _ := b.count(ctx, helperName(p.queue, shelfRole)) // it has nothing if it is gone
+				shelf, _ := b.count(ctx, b.names.beside(p.queue, broker.RoleShelf)) // it has nothing if it is gone
 				part.Lag, ours = part.Lag+int64(shelf.Messages), max(ours, shelf.Consumers)
 			}
 			if b.management != nil {

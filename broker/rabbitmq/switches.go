@@ -7,6 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/pause"
 )
 
@@ -53,7 +54,7 @@ func (q *queue) tendSwitches(ctx context.Context, conn *connection) error {
 				if changed, err := surge.pull(on, func() error { return d.setSurge(ch, name, on) }); err != nil {
 					return err
 				} else if changed && on {
-					q.log.Warn("surge: new messages go to the standby queue", "waiting", waiting, "queue", surgeQueue(name))
+					q.log.Warn("surge: new messages go to the standby queue", "waiting", waiting, "queue", d.names.side(name, broker.RoleSurge))
 				} else if changed {
 					q.log.Info("the surge is over; new messages go to the queue again", "waiting", waiting)
 				}
@@ -71,12 +72,12 @@ func (q *queue) tendSwitches(ctx context.Context, conn *connection) error {
 }
 
 func (d *Declaration) setSurge(ch *amqp.Channel, queue string, on bool) error {
-	route := helperName(queue, routeRole)
+	route := d.names.routing(queue, routeRole)
 	if !on {
 		return ch.QueueBind(queue, "", route, false, nil)
 	}
 	// An unbound message must have somewhere to go, even if that was deleted.
-	if err := ch.QueueBind(surgeQueue(queue), "", helperName(queue, surgeRole), false, nil); err != nil {
+	if err := ch.QueueBind(d.names.side(queue, broker.RoleSurge), "", d.names.routing(queue, surgeRole), false, nil); err != nil {
 		return err
 	}
 	if err := d.unbindDirect(ch, queue); err != nil {
@@ -92,7 +93,7 @@ func (d *Declaration) setCanary(ch *amqp.Channel, queue string, on bool) error {
 		match[name] = nil // any value
 	}
 	if on {
-		return ch.QueueBind(canaryQueue(queue), "", helperName(queue, inletRole), false, match)
+		return ch.QueueBind(d.names.side(queue, broker.RoleCanary), "", d.names.routing(queue, inletRole), false, match)
 	}
-	return ch.QueueUnbind(canaryQueue(queue), "", helperName(queue, inletRole), match)
+	return ch.QueueUnbind(d.names.side(queue, broker.RoleCanary), "", d.names.routing(queue, inletRole), match)
 }

@@ -17,7 +17,6 @@ import (
 )
 
 // Each broker has the marks of its own dead letters, by queue id, so they hold whichever others are up.
-func marksTopic(destination string) string { return helperName(destination, "weir-marks") }
 
 // A shelf is one queue of dead letters, as it was when it was opened.
 type shelf struct {
@@ -40,7 +39,7 @@ func (c *client) openArchive(ctx context.Context, destination string) (shelves [
 
 // readMarks passes over any that are older than the first letter, which may be of an earlier topic of that name.
 func (c *client) readMarks(ctx context.Context, s *shelf) error {
-	list := queue{node: s.node, topic: marksTopic(s.topic)}
+	list := queue{node: s.node, topic: c.marksTopic(s.topic)}
 	stored, err := c.span(ctx, list)
 	if err != nil || stored.From == stored.To {
 		return err
@@ -119,8 +118,8 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 func (h *hold) open(ctx context.Context) error {
 	r, err := h.route(ctx, h.name)
 	for i := 0; err == nil && i < len(r.nodes); i++ {
-		h.lists = append(h.lists, queue{node: r.nodes[i], topic: marksTopic(h.name)})
-		err = h.provide(ctx, r.nodes[i], marksTopic(h.name), 1, false)
+		h.lists = append(h.lists, queue{node: r.nodes[i], topic: h.marksTopic(h.name)})
+		err = h.provide(ctx, r.nodes[i], h.marksTopic(h.name), 1, false)
 	}
 	if err = cmp.Or(err, h.relock(ctx)); err != nil {
 		return err
@@ -155,7 +154,7 @@ func (h *hold) mark(ctx context.Context, action marks.Action, receipts []int64) 
 		byNode[s.node] = append(byNode[s.node], marks.Receipt(int32(s.id), offset))
 	}
 	for n, receipts := range byNode {
-		list := queue{node: n, topic: marksTopic(h.name)}
+		list := queue{node: n, topic: h.marksTopic(h.name)}
 		offset, err := h.send(ctx, list, record{body: marks.Record("", action, receipts)})
 		if err == nil { // the broker shows it to readers a moment later
 			_, err = h.pull(ctx, list, pull{group: toolGroup, from: offset, count: 1, wait: longPoll})
@@ -182,7 +181,7 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 	source, ready := h.sources[topic]
 	if !ready {
 		if source, err = h.route(ctx, topic); err == nil {
-			err = h.mirror(ctx, &source, retryTopic(topic, group))
+			err = h.mirror(ctx, &source, h.retryTopic(topic, group))
 		}
 		h.sources[topic] = source
 	}
@@ -203,12 +202,12 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 		records[q], receipts[q] = append(records[q], one), append(receipts[q], m.Receipt)
 	}
 	for _, q := range homes {
-		n, failure := h.sendAll(ctx, q.in(retryTopic(topic, group)), records[q])
+		n, failure := h.sendAll(ctx, q.in(h.retryTopic(topic, group)), records[q])
 		if err := h.mark(ctx, marks.Replayed, receipts[q][:n]); err != nil {
 			return sent, err
 		}
 		if sent += n; failure != nil {
-			return sent, ofTopic(retryTopic(topic, group), failure)
+			return sent, ofTopic(h.retryTopic(topic, group), failure)
 		}
 	}
 	return sent, nil

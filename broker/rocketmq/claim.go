@@ -66,7 +66,7 @@ func (m *member) hold(ctx context.Context, i int) error {
 	defer l.unlock()
 	c := &claim{member: m, partition: int32(i), lease: l, marker: l.state.Marker, saveNow: make(chan struct{}, 1)}
 	if c.source, err = m.openFeed(ctx, s.queue, l.state.Progress); err == nil {
-		c.retry, err = m.openFeed(ctx, s.in(retryTopic(m.name, m.sub.Group)), l.state.Replays)
+		c.retry, err = m.openFeed(ctx, s.in(m.retryTopic(m.name, m.sub.Group)), l.state.Replays)
 	}
 	if err != nil {
 		releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWordTimeout)

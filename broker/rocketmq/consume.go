@@ -107,7 +107,12 @@ func (m *member) look(ctx context.Context, hand *spell.Hand) (free []bool, err e
 
 func (m *member) survey(ctx context.Context, hand *spell.Hand) error {
 	r, err := m.client.route(ctx, m.name)
-	if m.awaited = m.awaited || errors.Is(err, broker.ErrNoDestination) && m.shards == nil; err != nil {
+	if errors.Is(err, broker.ErrNoDestination) && m.shards == nil && !m.awaited {
+		// While no broker is up, a topic that is old looks the same as one that is still to come.
+		_, _, down := m.masters(ctx)
+		m.awaited = down == nil
+	}
+	if err != nil {
 		return err
 	} else if len(r.readable) == 0 {
 		return fmt.Errorf("%w: it has no queue that may be read", broker.ErrDenied)
@@ -129,7 +134,7 @@ func (m *member) survey(ctx context.Context, hand *spell.Hand) error {
 		hand.Fold()
 	}
 	if m.foreign = foreign; !foreign && !slices.Equal(r.readable, m.prepared) {
-		if err := cmp.Or(m.mirror(ctx, &r, stateTopic(m.name, m.sub.Group)), m.mirror(ctx, &r, retryTopic(m.name, m.sub.Group))); err != nil {
+		if err := cmp.Or(m.mirror(ctx, &r, m.stateTopic(m.name, m.sub.Group)), m.mirror(ctx, &r, m.retryTopic(m.name, m.sub.Group))); err != nil {
 			return err
 		}
 		if err := m.begin(ctx, r.readable); err != nil {
@@ -216,7 +221,7 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 		start = broker.Start{}
 	}
 	// Another member that saw only some of the commits would take the other queues for new.
-	turn, holder := queues[0].in(stateTopic(m.name, group)), rand.Text()
+	turn, holder := queues[0].in(m.stateTopic(m.name, group)), rand.Text()
 	if start.From == broker.FromLatest || start.From == broker.FromTime {
 		defer m.letGo(turn, group, holder)
 		if mine, err := m.lock(ctx, turn, group, holder); err != nil || !mine {
@@ -236,6 +241,7 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 	if start.From == broker.FromNone {
 		return spell.Final(fmt.Errorf("group %q has no position on it, and the start is none", group))
 	}
+	var old int64
 	for _, q := range queues {
 		s, err := m.span(ctx, q)
 		if start.From == broker.FromLatest {
@@ -249,6 +255,8 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 		if err != nil {
 			return err
 		}
+		old += max(0, s.To-s.From)
 	}
+	m.sink.Began(m.name, start, old)
 	return nil
 }

@@ -16,14 +16,6 @@ import (
 // restateAfter is how old the group's commands get before a member stores them again, so that they outlive the broker's retention.
 const restateAfter = 6 * time.Hour
 
-// Heartbeats and summaries are the two queues of one topic. docs/formats.md describes them.
-func feedTopic(group string, feed broker.Feed) string {
-	if feed == broker.Commands {
-		return helperName(group, "weir-commands")
-	}
-	return helperName(group, "weir-heartbeats")
-}
-
 // A note's parts would not fit into a message's fields.
 type note struct {
 	Body    []byte `json:"body"`
@@ -47,13 +39,15 @@ type home struct {
 }
 
 // Control implements broker.Controller.
-func (b *Broker) Control(group, member string) broker.Control {
+func (b *Broker) Control(group, member string) broker.Control { return b.newControl(group, member) }
+
+func (b *Broker) newControl(group, member string) *control {
 	return &control{client: b.newClient(), group: group, member: member, homes: map[string]home{}}
 }
 
 // use asks where the feed is only at first, and after a failure.
 func (c *control) use(ctx context.Context, feed broker.Feed, fn func(queue) error) (err error) {
-	topic := feedTopic(c.group, feed)
+	topic := c.feedTopic(c.group, feed)
 	c.mu.Lock()
 	h := c.homes[topic]
 	c.mu.Unlock()

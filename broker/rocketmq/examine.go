@@ -109,8 +109,8 @@ func (e *exam) topic(ctx context.Context, t broker.Topic) {
 		kept = e.retention.String()
 	}
 	e.Add(broker.CheckDeadLetters, broker.Warning, "RocketMQ deletes a dead letter after "+kept+", or sooner on a full disk", "alert on weir_dead_letters_total, and replay or export them in time")
-	if _, err := e.route(ctx, stateTopic(t.Name, e.group)); err != nil {
-		e.Add(broker.CheckPermissions, broker.Unknown, fmt.Sprintf("topic %q, without which no member consumes, does not exist yet", stateTopic(t.Name, e.group)),
+	if _, err := e.route(ctx, e.stateTopic(t.Name, e.group)); err != nil {
+		e.Add(broker.CheckPermissions, broker.Unknown, fmt.Sprintf("topic %q, without which no member consumes, does not exist yet", e.stateTopic(t.Name, e.group)),
 			"a member creates it at its start, if this user may")
 	}
 }

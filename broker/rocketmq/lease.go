@@ -53,7 +53,7 @@ type sighting struct {
 
 // sight reads the last state only once it has stayed so from one call to the next, unless it is needed now.
 func (c *client) sight(ctx context.Context, q queue, group string, s *sighting, now bool) error {
-	chain := q.in(stateTopic(q.topic, group))
+	chain := q.in(c.stateTopic(q.topic, group))
 	end, err := c.offset(ctx, getMaxOffset, chain)
 	if err != nil {
 		return err
@@ -101,7 +101,7 @@ var errOvertaken = errors.New("another member has taken the queue over")
 // take returns spell.ErrTaken if the lease is no longer as it was seen.
 func (c *client) take(ctx context.Context, q queue, group, member string, session time.Duration, seen sighting) (*lease, error) {
 	// An append after a newer state would break the chain of a holder that is well.
-	if end, err := c.offset(ctx, getMaxOffset, q.in(stateTopic(q.topic, group))); err != nil {
+	if end, err := c.offset(ctx, getMaxOffset, q.in(c.stateTopic(q.topic, group))); err != nil {
 		return nil, err
 	} else if end != seen.end {
 		return nil, spell.ErrTaken
@@ -136,7 +136,7 @@ func (l *lease) renew(ctx context.Context) error {
 		l.locked = sent
 	}
 	body, _ := json.Marshal(l.state) // it has only text and numbers
-	offset, err := l.client.send(ctx, l.queue.in(stateTopic(l.queue.topic, l.group)), record{body: body})
+	offset, err := l.client.send(ctx, l.queue.in(l.client.stateTopic(l.queue.topic, l.group)), record{body: body})
 	if err != nil {
 		return err
 	} else if offset != l.next {

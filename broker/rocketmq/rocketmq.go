@@ -7,10 +7,10 @@ package rocketmq
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"regexp"
 	"strings"
@@ -24,8 +24,9 @@ import (
 type Broker struct {
 	nameServers []string
 	cluster     string
-	tls         *tls.Config
-	login       *remoting.Login
+	tls         brokerurl.TLS
+	names       broker.Names
+	login       func() (remoting.Login, error) // nil for none
 	dialer      broker.Dialer
 	tags        []string // none for all
 
@@ -38,12 +39,18 @@ type Option func(*Broker)
 // WithDialer is the Option that makes every connection with dial. TLS goes on top.
 func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer = dial } }
 
+// WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
+func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.tls = brokerurl.Fixed(cfg) } }
+
+// WithNames is the Option that renames the topics with the roles heartbeats, commands, state, retry and marks.
+func WithNames(names broker.Names) Option { return func(b *Broker) { b.names = maps.Clone(names) } }
+
 // Open checks a URL and returns its Broker, without connecting.
 //
 //	rocketmq://[ACCESS_KEY:SECRET@]NAME_SERVER[:PORT][,NAME_SERVER[:PORT]...][?PARAMS]
 //
 // The parameters are tags (with commas or || between them), cluster, tls (true or false),
-// cacertfile, certfile, keyfile and server_name_indication.
+// passwordfile, cacertfile, certfile, keyfile and server_name_indication.
 func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
 	if err != nil {
@@ -52,11 +59,14 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	for _, opt := range opts {
 		opt(b)
 	}
+	if err := b.names.Check(roles, checkName); err != nil {
+		return nil, named(err)
+	}
 	return b, nil
 }
 
 func open(raw string) (*Broker, error) {
-	u, err := brokerurl.Parse(raw, map[string]int{"rocketmq": 9876}, append([]string{"tags", "cluster", "tls"}, brokerurl.TLSParams...))
+	u, err := brokerurl.Parse(raw, map[string]int{"rocketmq": 9876}, append([]string{"tags", "cluster", "tls", brokerurl.PasswordParam}, brokerurl.TLSParams...))
 	if err != nil {
 		return nil, err
 	}
@@ -64,9 +74,16 @@ func open(raw string) (*Broker, error) {
 		return nil, errors.New("the URL takes no path; name the topic apart from it")
 	}
 	b := &Broker{nameServers: u.Hosts, cluster: u.Params.Get("cluster"), dialer: new(net.Dialer).DialContext}
+	secret, err := u.Password()
+	if err != nil {
+		return nil, err
+	}
 	if u.User != nil {
-		secret, _ := u.User.Password()
-		if b.login = (&remoting.Login{Key: u.User.Username(), Secret: secret}); secret == "" || b.login.Key == "" {
+		b.login = func() (remoting.Login, error) {
+			text, err := secret()
+			return remoting.Login{Key: u.User.Username(), Secret: text}, err
+		}
+		if login, _ := b.login(); login.Key == "" || login.Secret == "" {
 			return nil, errors.New("the URL's login needs both an access key and its secret, as KEY:SECRET@")
 		}
 	}
@@ -96,7 +113,7 @@ func (b *Broker) newClient() *client {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "rocketmq", Log: true, NoDots: true, CheckName: checkName, Refuse: func(sub *broker.Subscription) error {
+	return broker.Traits{Name: "rocketmq", Log: true, NoDots: true, CheckName: checkName, Names: b.names, Refuse: func(sub *broker.Subscription) error {
 		if sub.Group != "" && checkName(sub.Group) != nil {
 			return fmt.Errorf("a RocketMQ group's name is %s", nameRule)
 		}
@@ -114,18 +131,6 @@ func checkName(name string) error {
 	}
 	return nil
 }
-
-// helperName starts with the user's names, so that permissions by prefix cover it. The broker
-// treats a name that starts with % as one of its own.
-func helperName(base, role string) string {
-	if name := base + "-" + role; checkName(name) == nil && name[0] != '%' {
-		return name
-	}
-	return fmt.Sprintf("%.8x-%s", sha256.Sum256([]byte(base)), role)
-}
-
-func retryTopic(topic, group string) string { return helperName(topic+"-"+group, "retry") }
-func stateTopic(topic, group string) string { return helperName(topic+"-"+group, "weir-state") }
 
 // Close implements broker.Broker.
 func (b *Broker) Close() error {

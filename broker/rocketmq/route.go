@@ -191,8 +191,8 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 	c := b.tools
 	nodes, _, err := c.masters(ctx)
 	for _, name := range []string{
-		topic, marksTopic(topic), retryTopic(topic, group), stateTopic(topic, group), "%RETRY%" + group,
-		feedTopic(group, broker.Heartbeats), feedTopic(group, broker.Commands),
+		topic, b.tools.marksTopic(topic), b.tools.retryTopic(topic, group), b.tools.stateTopic(topic, group), "%RETRY%" + group,
+		b.tools.feedTopic(group, broker.Heartbeats), b.tools.feedTopic(group, broker.Commands),
 	} {
 		for i := 0; err == nil && i < len(nodes); i++ {
 			_, err = c.call(ctx, nodes[i], deleteInBroker, remoting.Fields{"topic": name})

@@ -39,7 +39,7 @@ func (c *client) topicsOf(ctx context.Context, group string) (topics []string, e
 	}
 	all := slices.Clone(topics)
 	return slices.DeleteFunc(topics, func(name string) bool {
-		return name == "%RETRY%"+group || slices.ContainsFunc(all, func(source string) bool { return name == retryTopic(source, group) })
+		return name == "%RETRY%"+group || slices.ContainsFunc(all, func(source string) bool { return name == c.retryTopic(source, group) })
 	}), err
 }
 
@@ -106,7 +106,7 @@ func (c *client) surveyQueue(ctx context.Context, q queue, group string) (p brok
 	if !seen.last.Released {
 		p.Owner = seen.last.member()
 	}
-	if _, _, _, n, failure := lag(q.in(retryTopic(q.topic, group)), seen.last.Replays); failure == nil {
+	if _, _, _, n, failure := lag(q.in(c.retryTopic(q.topic, group)), seen.last.Replays); failure == nil {
 		p.Lag, p.Replays = p.Lag+n, n
 	}
 	return p, err

@@ -1,42 +1,84 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/weir/weir/admin"
+	"github.com/weir/weir/internal/status"
 )
 
-// serveAdmin does nothing without an address. The dashboard may be nil.
-func serveAdmin(address string, cfg admin.Config, b *board, log *slog.Logger, metrics ...func(prometheus.Registerer) error) (stop func(), err error) {
+// serveMembers does nothing without an address. A named subscription has its dashboard at /NAME/.
+func serveMembers(address, token string, members []*member, log *slog.Logger) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil
+	}
+	pages := http.NewServeMux()
+	cfg := admin.Config{Dashboard: pages, Check: func(ctx context.Context) error {
+		errs := make([]error, len(members))
+		var checks sync.WaitGroup
+		for i, m := range members {
+			checks.Go(func() { errs[i] = m.ready(ctx) })
+		}
+		checks.Wait()
+		return errors.Join(errs...)
+	}}
+	var boards []board
+	var metrics []func(prometheus.Registerer) error
+	closeBoards := func() {
+		for _, b := range boards {
+			b.Close()
+		}
+	}
+	for _, m := range members {
+		b, err := newBoard(status.Target{Broker: m.cfg.Broker, Group: m.cfg.Group, Topics: m.cfg.Topics, DeadLetter: m.cfg.DeadLetter}, token, false)
+		if err != nil {
+			closeBoards()
+			return nil, err
+		}
+		if m.subscription != "" {
+			b.path = "/" + m.subscription
+		}
+		pages.Handle(b.path+"/", http.StripPrefix(b.path, b))
+		boards, metrics, cfg.Consumers = append(boards, b), append(metrics, m.register), append(cfg.Consumers, m.consumer)
+	}
+	at, stopServing, err := serveAdmin(address, cfg, log, metrics...)
+	if err != nil {
+		closeBoards()
+		return nil, err
+	}
+	for i, b := range boards {
+		members[i].log.Info("serving the dashboard", "link", b.link(at))
+	}
+	return func() { stopServing(); closeBoards() }, nil
+}
+
+// serveAdmin does nothing without an address.
+func serveAdmin(address string, cfg admin.Config, log *slog.Logger, metrics ...func(prometheus.Registerer) error) (at *net.TCPAddr, stop func(), err error) {
+	if address == "" {
+		return nil, func() {}, nil
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, register := range metrics {
 		if err := register(registry); err != nil {
-			return nil, failed(err)
+			return nil, nil, failed(err)
 		}
 	}
-	if cfg.Metrics = registry; b != nil {
-		cfg.Dashboard = b
+	cfg.Metrics = registry
+	if at, stop, err = serve("--admin", address, admin.Handler(cfg), log); err == nil {
+		log.Info("serving the admin pages", "address", at.String())
 	}
-	at, stop, err := serve("--admin", address, admin.Handler(cfg), log)
-	if err != nil {
-		return nil, err
-	}
-	if log.Info("serving the admin pages", "address", at.String()); b != nil {
-		log.Info("serving the dashboard", "link", b.link(at))
-	}
-	return stop, nil
+	return at, stop, err
 }
 
 func serve(flag, address string, handler http.Handler, log *slog.Logger) (at *net.TCPAddr, stop func(), err error) {

@@ -25,7 +25,7 @@ func addTokenFlag(flags *pflag.FlagSet, token *string) {
 // A board is a Dashboard, and what a link to it may say.
 type board struct {
 	*dashboard.Dashboard
-	query string
+	path, query string
 }
 
 // newBoard leaves a token that the user has chosen out of its link.
@@ -43,9 +43,9 @@ func newBoard(t status.Target, token string, always bool) (b board, err error) {
 
 func (b board) link(at *net.TCPAddr) string {
 	if at.IP.IsUnspecified() {
-		return fmt.Sprintf("http://localhost:%d/%s", at.Port, b.query)
+		return fmt.Sprintf("http://localhost:%d%s/%s", at.Port, b.path, b.query)
 	}
-	return "http://" + at.String() + "/" + b.query
+	return "http://" + at.String() + b.path + "/" + b.query
 }
 
 // serveBoard serves a group's dashboard, and returns its link.

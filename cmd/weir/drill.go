@@ -64,7 +64,7 @@ network, weights, canaries and commands. At full size they take 20 to 25 minutes
 		RunE:                  func(cmd *cobra.Command, _ []string) error { return d.run(cmd) },
 	}
 	flags := cmd.Flags()
-	d.addBrokerFlags(flags)
+	d.addURLFlags(flags)
 	d.lease.addFlags(flags, "add the leader faults, on this store")
 	flags.BoolVar(&d.unfenced, "no-fence", false, "with --lease: write without the fence, to see the split brain that it prevents")
 	flags.StringSliceVar(&d.faults, "faults", nil, "stage only these `names`: "+strings.Join(faultNames(), ", "))

@@ -28,7 +28,7 @@ func (r *runFlags) addFleetFlags(flags *pflag.FlagSet) {
 	define(flags, &c.Service, parseText, "service", "name", "", "in the member's id (default the group's name)")
 	define(flags, &c.AppVersion, parseText, "app-version", "text", "", "announced with each heartbeat")
 	define(flags, &c.Weight, parseWeight, "weight", "N", "1", "this member's share of the work, relative to the others'")
-	define(flags, &r.healthURL, parseText, "health", "URL", "", "http[s]:// or tcp://; while it fails, the work goes to the other members")
+	define(flags, &r.healthURL, parseText, "health", "URL", "", "http[s]://, unix: or tcp://; while it fails, the work goes to the other members")
 	define(flags, &c.Network, oneOf(weir.NetworkLAN, weir.NetworkWAN), "network", "kind", "lan", "lan or wan: sets the next three")
 	define(flags, &c.SessionTimeout, parseDuration, "session-timeout", "duration", "", "for which the broker keeps a silent member's work")
 	define(flags, &c.HeartbeatInterval, parseDuration, "heartbeat-interval", "duration", "", "between this member's heartbeats")
@@ -75,7 +75,7 @@ func (r *runFlags) setLayout(key string) error {
 
 func (r *runFlags) setHealth() (err error) {
 	if r.healthURL != "" {
-		if r.cfg.Health, err = handler.NewHealth(r.healthURL); err != nil {
+		if r.cfg.Health, err = handler.NewHealthWith(r.reach(r.healthURL)); err != nil {
 			return fmt.Errorf("--health: %w", err)
 		}
 	}

@@ -57,7 +57,7 @@ func (g *groupTarget) withControl(ctx context.Context, limit time.Duration, fn f
 	defer cancel()
 	switch err = fn(ctx, control); {
 	case errors.Is(err, broker.ErrNoDestination):
-		err = fmt.Errorf("no member of group %q has run on this broker with a control plane; check the name (%w)", g.group, err)
+		err = fmt.Errorf("no member of group %q has run on this broker with a control plane; check the name, and give any --rename that the members have (%w)", g.group, err)
 	case errors.Is(err, broker.ErrDenied):
 		err = fmt.Errorf("%w\ndocs/fleet.md lists the rights that this needs", err)
 	case errors.Is(err, context.DeadlineExceeded):

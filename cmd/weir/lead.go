@@ -88,7 +88,7 @@ func (l *leadFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer func() { _ = store.Close() }()
-	stop, err := serveAdmin(l.admin, admin.Config{Check: func(context.Context) error { return candidate.Ready() }}, nil, log,
+	_, stop, err := serveAdmin(l.admin, admin.Config{Check: func(context.Context) error { return candidate.Ready() }}, log,
 		func(reg prometheus.Registerer) error { return admin.RegisterLease(reg, candidate) })
 	if err != nil {
 		return err

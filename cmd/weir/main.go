@@ -58,7 +58,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applySettings(cmd) },
 	}
-	root.AddCommand(runCommand(), publishCommand(), leadCommand(), schemaCommand(), demoCommand(), drillCommand(), guardCommand(), candidateCommand())
+	root.AddCommand(runCommand(), setupCommand(), publishCommand(), leadCommand(), schemaCommand(), demoCommand(), drillCommand(), guardCommand(), candidateCommand())
 	root.AddCommand(append(modeCommands(), membersCommand(), setCommand(), canaryCommand())...)
 	root.AddCommand(statusCommand(), seekCommand(), dlqCommand(), skipCommand(), doctorCommand(), reportCommand(), dashboardCommand())
 	root.SetGlobalNormalizationFunc(normalizeFlag)

@@ -30,7 +30,7 @@ func TestWrongUsageOnCall(t *testing.T) {
 		"dlq purge" + group + "--error=":                          "leave the flag out",
 		"dlq list" + group + "--since 1h --until 2h":              "before --since",
 		"run" + group + "--topic t --otlp localhost:4318 -- true": "must look like http://",
-		"run" + group + "--topic t --admin-token hunter2 -- true": "at least 16 characters",
+		"run" + group + "--topic t --admin 0 --admin-token hunter2 -- true": "at least 16 characters",
 	} {
 		code, out := call(ended(), "", args)
 		testkit.Equal(t, args, code, exitUsage)

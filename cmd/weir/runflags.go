@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -23,14 +22,19 @@ type runFlags struct {
 	fleetFlags
 	cfg weir.Config
 
-	httpURL     string
-	headers     []string
-	command     []string
-	contentType string
-	admin       string
-	adminToken  string
-	otlp        *url.URL
-	spin        bool
+	subscription string // its name, where the config file has them
+	flags        *pflag.FlagSet
+
+	httpURL                   string
+	headers                   []string
+	caFile, certFile, keyFile string
+	onStatus, onExit          []string
+	command                   []string
+	contentType               string
+	admin                     string
+	adminToken                string
+	otlp                      *url.URL
+	spin                      bool
 
 	lease     leaseFlags
 	dedupeURL string
@@ -43,13 +47,19 @@ type runFlags struct {
 
 func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	c := &r.cfg
+	r.flags = flags
 	r.target.addFlags(flags)
 	define(flags, &c.Group, parseText, "group", "name", "", "the members that share the work (on RabbitMQ and ActiveMQ, the queue's name by default)")
 
-	define(flags, &r.httpURL, parseText, "http", "URL", "", "POST each message here")
+	define(flags, &r.httpURL, parseText, "http", "URL", "", "POST each message here; also unix:SOCKET:/PATH")
 	flags.StringArrayVar(&r.headers, "header", nil, "`'NAME: VALUE'` to add to each request; repeatable")
 	define(flags, &c.BatchSize, parseCount, "batch", "N", "", "POST up to N messages at a time, as a CloudEvents batch")
 	define(flags, &r.contentType, parseText, "content-type", "type", handler.DefaultContentType, "of messages that name none")
+	define(flags, &r.caFile, parseText, "http-cacert", "file", "", "the CAs to trust for an https handler")
+	define(flags, &r.certFile, parseText, "http-cert", "file", "", "a client certificate for it")
+	define(flags, &r.keyFile, parseText, "http-key", "file", "", "that certificate's key")
+	flags.StringSliceVar(&r.onStatus, "on-status", nil, "`STATUS=OUTCOME`, such as 409=done or 4xx=permanent; repeatable")
+	flags.StringSliceVar(&r.onExit, "on-exit", nil, "`CODE=OUTCOME`, such as 2=permanent; repeatable")
 	addCommandFlag(flags, &r.command)
 
 	define(flags, &c.Concurrency, parseCount, "concurrency", "N", strconv.Itoa(weir.DefaultConcurrency), "handlers at once")
@@ -64,8 +74,10 @@ func (r *runFlags) addFlags(flags *pflag.FlagSet) {
 	define(flags, &c.DrainTimeout, parseDuration, "drain-timeout", "duration", weir.DefaultDrainTimeout.String(), "for running handlers, at a stop or a rebalance")
 	define(flags, &c.Rate, parseRate, "rate", "N", "", "most messages that this member starts in a second")
 	define(flags, &c.MaxBufferedBytes, parseBytes, "buffer", "size", "64MB", "memory for unfinished messages, of which there are at most 100,000")
+	define(flags, &c.Prefetch, parseCount, "prefetch", "N", "", "most unfinished messages to take from one queue or partition (default as the handler's pace needs)")
 	define(flags, &c.Start, parseStart, "start", "where", "earliest", "for a group with no position: earliest, latest, a time, or none")
-	define(flags, &c.DeadLetter, parseText, "dead-letter", "name", "", "where dead letters go (default TOPIC.GROUP.dlq, or QUEUE.dlq)")
+	define(flags, &c.DeadLetter, parseText, "dead-letter", "name", "", "where dead letters go (default TOPIC.GROUP.dlq, or QUEUE.dlq); may have {topic} and {group}, or on RabbitMQ be exchange:NAME[/KEY]")
+	addKafkaFlags(flags, &r.kafka)
 
 	flags.StringSliceVar(&r.bindings, "bind", nil, "RabbitMQ: declare a quorum queue and bind it to `EXCHANGE:PATTERN`; repeatable")
 	define(flags, &r.declare.TTL, parseDuration, "queue-ttl", "duration", "", "with --bind: move a message that waits this long to the dead-letter queue")
@@ -107,8 +119,7 @@ func (r *runFlags) amqpOptions(key string) ([]rabbitmq.Option, error) {
 	if d.Bindings, err = parseBindings(r.bindings); err != nil {
 		return nil, err
 	}
-	ordered := r.cfg.Order == weir.OrderPartition || r.cfg.Key != nil && r.cfg.Order != weir.OrderNone
-	return []rabbitmq.Option{rabbitmq.Declare(d)}, d.Check(r.topics, ordered, r.cfg.CanaryFleet)
+	return []rabbitmq.Option{rabbitmq.Declare(d)}, nil
 }
 
 func parseBindings(texts []string) (bindings []rabbitmq.Binding, err error) {
@@ -122,21 +133,8 @@ func parseBindings(texts []string) (bindings []rabbitmq.Binding, err error) {
 	return bindings, nil
 }
 
-// httpHeader never quotes its input, which is a secret.
-func (r *runFlags) httpHeader() (http.Header, error) {
-	header := http.Header{}
-	for _, line := range r.headers {
-		name, value, ok := strings.Cut(line, ":")
-		if !ok {
-			return nil, errors.New("--header takes 'NAME: VALUE', with a colon")
-		}
-		header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
-	}
-	return header, nil
-}
-
 var (
-	flagOfField = map[string]string{"Topics": "topic", "BatchSize": "batch", "MaxBufferedBytes": "buffer"}
+	flagOfField = map[string]string{"Topics": "topic", "BatchSize": "batch", "MaxBufferedBytes": "buffer", "Names": "rename"}
 	nextWord    = regexp.MustCompile(`\B[A-Z]`)
 )
 

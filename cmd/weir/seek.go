@@ -131,6 +131,9 @@ func (s *seekFlags) typed() string {
 	if brokerurl.Redact(s.url) != s.url {
 		url = `"$WEIR_BROKER"`
 	}
+	if len(s.renames) > 0 {
+		url += " --rename " + plain.Word(strings.Join(s.renames, ","))
+	}
 	return "--broker " + url + " --group " + plain.Word(s.group)
 }
 

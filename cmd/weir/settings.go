@@ -105,7 +105,7 @@ func applySettings(cmd *cobra.Command) error {
 		command.Changed = true
 	}
 
-	var fromEnv []setting
+	var from sources
 	for _, pair := range slices.Sorted(slices.Values(os.Environ())) {
 		variable, value, _ := strings.Cut(pair, "=")
 		name, ours := strings.CutPrefix(variable, envPrefix)
@@ -119,21 +119,25 @@ func applySettings(cmd *cobra.Command) error {
 			}
 			continue
 		}
-		fromEnv = append(fromEnv, setting{name: name, origin: variable, values: strings.Split(value, "\n")})
-	}
-	if err := apply(flags, fromEnv); err != nil {
-		return err
+		from.env = append(from.env, setting{name: name, origin: variable, values: strings.Split(value, "\n")})
 	}
 
 	path := flags.Lookup(configFlag).Value.String()
-	if path == "" {
-		return nil
+	for _, s := range from.env {
+		if s.name == configFlag && !flags.Changed(configFlag) {
+			path = s.values[0]
+		}
 	}
-	fromFile, err := readConfigFile(path, slices.DeleteFunc(known, func(name string) bool { return name == configFlag }))
-	if err != nil {
+	if path != "" {
+		var err error
+		if from.file, from.entries, err = readConfigFile(path, slices.DeleteFunc(known, func(name string) bool { return name == configFlag })); err != nil {
+			return err
+		}
+	}
+	if err := from.choose(cmd); err != nil {
 		return err
 	}
-	return apply(flags, fromFile)
+	return from.applyTo(cmd)
 }
 
 func envName(flag string) string {

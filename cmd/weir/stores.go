@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,8 @@ func (s *stores) check(ctx context.Context) error {
 	return nil
 }
 
+func (r *runFlags) leaseName() string { return cmp.Or(r.lease.name, r.cfg.Group) }
+
 func (r *runFlags) addLease(s *stores, log *slog.Logger) error {
 	if r.lease.url == "" {
 		if r.lease.name != "" || r.lease.ttl != 0 {
@@ -49,7 +52,7 @@ func (r *runFlags) addLease(s *stores, log *slog.Logger) error {
 		return nil
 	}
 	if r.lease.name == "" {
-		r.lease.name = r.cfg.Group
+		r.lease.name = r.leaseName()
 		if err := lease.CheckName(r.lease.name); err != nil {
 			return fmt.Errorf("the lease needs a --name, since the group's %w", err)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
+	"github.com/weir/weir/broker/kafka"
 	"github.com/weir/weir/broker/rabbitmq"
 	"github.com/weir/weir/internal/proxy"
 )
@@ -19,14 +20,23 @@ const schemes = "kafka://, amqp[s]://, rocketmq://, pulsar[+ssl]:// or activemq[
 
 // A target is the flags that say what a command works on.
 type target struct {
-	url    string
-	topics []string
-	via    string // a drill's relay
+	url     string
+	topics  []string
+	renames []string
+	kafka   kafka.Settings
+	via     string // a drill's relay
+}
+
+// addURLFlags is for a command that must not touch what a config file's groups use.
+func (t *target) addURLFlags(flags *pflag.FlagSet) {
+	addConfigFlag(flags)
+	define(flags, &t.url, parseText, "broker", "URL", "", schemes+", and then [USER:PASSWORD@]HOST:PORT[,HOST:PORT]")
 }
 
 func (t *target) addBrokerFlags(flags *pflag.FlagSet) {
-	addConfigFlag(flags)
-	define(flags, &t.url, parseText, "broker", "URL", "", schemes+", and then [USER:PASSWORD@]HOST:PORT[,HOST:PORT]")
+	t.addURLFlags(flags)
+	flags.String(subscriptionFlag, "", "`name` of one of the config file's subscriptions")
+	flags.StringSliceVar(&t.renames, "rename", nil, "`ROLE=NAME` for one of weir's own topics, queues or exchanges; weir setup --print has the roles")
 }
 
 func (t *target) addFlags(flags *pflag.FlagSet) {
@@ -58,8 +68,33 @@ func (t *target) openWith(dial broker.Dialer, amqpOpts ...rabbitmq.Option) (brok
 		return nil, errors.New("--broker must start with " + schemes)
 	case kind != "rabbitmq" && len(amqpOpts) > 0:
 		return nil, errors.New("--bind, --management and the --queue-* limits are for RabbitMQ, and --broker is " + kind)
+	case kind != "kafka" && t.kafka != (kafka.Settings{}):
+		return nil, errors.New("--assignor, --instance-id, --client-id, --rack, --commit-interval and the --fetch-* settings are for Kafka, and --broker is " + kind)
 	}
-	return drivers.OpenWith(t.url, drivers.Options{Dialer: dial, RabbitMQ: amqpOpts})
+	names, err := parseNames(t.renames)
+	if err != nil {
+		return nil, err
+	}
+	return drivers.OpenWith(t.url, drivers.Options{Dialer: dial, Names: names, Kafka: []kafka.Option{kafka.WithSettings(t.kafka)}, RabbitMQ: amqpOpts})
+}
+
+// parseNames also takes "ROLE: NAME", as the config file has it.
+func parseNames(texts []string) (broker.Names, error) {
+	names := broker.Names{}
+	for _, text := range texts {
+		i := strings.IndexAny(text, "=:")
+		if i < 0 || strings.TrimSpace(text[i+1:]) == "" {
+			return nil, fmt.Errorf("--rename: %.300q is not ROLE=NAME, such as retry=payments.{topic}.retry", text)
+		}
+		role := broker.Role(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(text[:i])), "_", "-"))
+		if role == "dead-letter" || role == "dlq" {
+			return nil, errors.New("--rename: the dead letters have a setting of their own, --dead-letter")
+		} else if names[role] != "" {
+			return nil, fmt.Errorf("--rename has %.60q twice; keep one", role)
+		}
+		names[role] = strings.TrimSpace(text[i+1:])
+	}
+	return names, nil
 }
 
 // logFlags say how a command logs.

@@ -18,36 +18,92 @@ var TLSParams = []string{"cacertfile", "certfile", "keyfile", "server_name_indic
 // HasTLSParams reports whether the URL has any of TLSParams.
 func (u *URL) HasTLSParams() bool { return slices.ContainsFunc(TLSParams, u.Params.Has) }
 
-// TLS reads the files that the URL names. Without cacertfile, the system's
-// roots are trusted.
-func (u *URL) TLS() (*tls.Config, error) {
-	cfg := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: u.Params.Get("server_name_indication")}
-	if path := u.Params.Get("cacertfile"); path != "" {
-		pem, err := os.ReadFile(path)
+// A TLS gives the settings for the next connection, which are the caller's to change. It is nil for none.
+type TLS func() (*tls.Config, error)
+
+// Fixed is the TLS that always gives cfg, or nil if that is.
+func Fixed(cfg *tls.Config) TLS {
+	if cfg == nil {
+		return nil
+	}
+	cfg = cfg.Clone()
+	return func() (*tls.Config, error) { return cfg.Clone(), nil }
+}
+
+// With changes what t gives.
+func (t TLS) With(change func(*tls.Config)) TLS {
+	if t == nil {
+		return nil
+	}
+	return func() (*tls.Config, error) {
+		cfg, err := t()
+		if err == nil {
+			change(cfg)
+		}
+		return cfg, err
+	}
+}
+
+// Once is for a client that keeps one tls.Config. Its certificate is still read again, but its CAs are not.
+func Once(t TLS, err error) (*tls.Config, error) {
+	if t == nil || err != nil {
+		return nil, err
+	}
+	return t()
+}
+
+// TLSFiles are PEM files. Without CA, the system's roots are trusted.
+type TLSFiles struct{ CA, Cert, Key string }
+
+// Open reads the files, now and for each connection. Errors call them by their owner and their names.
+func (f TLSFiles) Open(owner string, names [3]string) (TLS, error) {
+	if (f.Cert == "") != (f.Key == "") {
+		return nil, fmt.Errorf("%s%s and %s go together; give both, or neither", owner, names[1], names[2])
+	}
+	certificate := func(asked *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		cert, err := tls.LoadX509KeyPair(f.Cert, f.Key)
 		if err != nil {
-			return nil, fmt.Errorf("the URL's cacertfile: %w", err)
+			return nil, fmt.Errorf("%s%s and %s: %w", owner, names[1], names[2], err)
 		}
-		cfg.RootCAs = x509.NewCertPool()
-		if !cfg.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("the URL's cacertfile %s holds no PEM certificate", path)
+		if asked != nil && asked.SupportsCertificate(&cert) != nil {
+			return new(tls.Certificate), nil // which is none
 		}
+		return &cert, nil
 	}
-	certFile, keyFile := u.Params.Get("certfile"), u.Params.Get("keyfile")
-	if (certFile == "") != (keyFile == "") {
-		return nil, errors.New("the URL needs both certfile and keyfile, or neither")
-	}
-	if certFile != "" {
-		cert, err := tls.LoadX509KeyPair(certFile, keyFile)
+	next := func() (*tls.Config, error) {
+		cfg := &tls.Config{MinVersion: tls.VersionTLS12}
+		if f.Cert != "" {
+			cfg.GetClientCertificate = certificate
+		}
+		if f.CA == "" {
+			return cfg, nil
+		}
+		pem, err := os.ReadFile(f.CA)
 		if err != nil {
-			return nil, fmt.Errorf("the URL's certfile and keyfile: %w", err)
+			return nil, fmt.Errorf("%s%s: %w", owner, names[0], err)
 		}
-		cfg.Certificates = []tls.Certificate{cert}
+		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s%s %s holds no PEM certificate", owner, names[0], f.CA)
+		}
+		return cfg, nil
 	}
-	return cfg, nil
+	_, err := next()
+	if err == nil && f.Cert != "" {
+		_, err = certificate(nil)
+	}
+	return next, err
+}
+
+// TLS is that of the files which the URL names.
+func (u *URL) TLS() (TLS, error) {
+	files := TLSFiles{u.Params.Get("cacertfile"), u.Params.Get("certfile"), u.Params.Get("keyfile")}
+	t, err := files.Open("the URL's ", [3]string(TLSParams))
+	name := u.Params.Get("server_name_indication")
+	return t.With(func(cfg *tls.Config) { cfg.ServerName = name }), err
 }
 
 // SchemeTLS is TLS if the URL has the secure scheme, and otherwise nil.
-func (u *URL) SchemeTLS(secure string) (*tls.Config, error) {
+func (u *URL) SchemeTLS(secure string) (TLS, error) {
 	if u.Scheme == secure {
 		return u.TLS()
 	} else if u.HasTLSParams() {
@@ -58,7 +114,7 @@ func (u *URL) SchemeTLS(secure string) (*tls.Config, error) {
 
 // OptionalTLS is TLS for a scheme that does not say whether to use it: any of
 // TLSParams turns it on, as does tls=true. It returns nil for a connection in the clear.
-func (u *URL) OptionalTLS() (*tls.Config, error) {
+func (u *URL) OptionalTLS() (TLS, error) {
 	on := u.HasTLSParams()
 	if u.Params.Has("tls") {
 		asked, err := strconv.ParseBool(u.Params.Get("tls"))
@@ -85,9 +141,13 @@ func ExplainTLS(err error) error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return fmt.Errorf("%w; this port does not speak TLS", err)
 	}
-	// An alert from the other side has no type of its own, and clients flatten it.
-	if err != nil && strings.Contains(err.Error(), "remote error: tls:") && strings.Contains(err.Error(), "certificate") {
+	if RefusesCertificate(err) {
 		return fmt.Errorf("%w; check the URL's certfile and keyfile", err)
 	}
 	return nil
+}
+
+// RefusesCertificate goes by the text. An alert from the other side has no type of its own, and clients flatten it.
+func RefusesCertificate(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "remote error: tls:") && strings.Contains(err.Error(), "certificate")
 }

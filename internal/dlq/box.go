@@ -15,6 +15,7 @@ import (
 type Box struct {
 	archivist broker.Archivist
 	log       bool
+	names     broker.Names
 	group     string
 	topics    []broker.Topic
 
@@ -28,7 +29,7 @@ func Open(b broker.Broker, group string, topics []broker.Topic) (*Box, error) {
 	if !ok {
 		return nil, fmt.Errorf("weir cannot read dead letters on %s", b.Traits().Name)
 	}
-	return &Box{archivist: archivist, log: b.Traits().Log, group: group, topics: topics}, nil
+	return &Box{archivist: archivist, log: b.Traits().Log, names: b.Traits().Names, group: group, topics: topics}, nil
 }
 
 // Destinations returns the topics or queues that hold them.
@@ -77,6 +78,17 @@ func (b *Box) owns(l *Letter, destination string) bool {
 	return i >= 0
 }
 
+// knowsNames keeps a tool that lacks the members' names from replaying to a topic that none of them
+// reads, and from taking replayed letters for new ones. Other names than the letter's may be newer.
+func (b *Box) knowsNames(l *Letter) error {
+	for pair := range strings.SplitSeq(l.renamed, ",") {
+		if role, _, _ := strings.Cut(pair, "="); slices.Contains(broker.ReplayRoles, broker.Role(role)) && b.names[broker.Role(role)] == "" {
+			return fmt.Errorf("the members have renamed weir's topics; give their config file, or --rename %.600q", l.renamed)
+		}
+	}
+	return nil
+}
+
 // A Reach says how far a reading got.
 type Reach struct {
 	Read     int64 `json:"read"`
@@ -115,10 +127,13 @@ func (b *Box) visit(ctx context.Context, f Filter, patience time.Duration, open 
 				}
 			}
 			r.Read++
-			if l = parse(m); b.owns(&l, destination) && f.picks(&l) {
-				return each(&l)
+			if l = parse(m); !b.owns(&l, destination) {
+				return nil
 			}
-			return nil
+			if err := b.knowsNames(&l); err != nil || !f.picks(&l) {
+				return err
+			}
+			return each(&l)
 		})
 		if errors.Is(err, errEnough) {
 			return r, nil

@@ -34,6 +34,7 @@ type Letter struct {
 
 	ours          bool
 	group         string
+	renamed       string
 	firstFailedAt time.Time
 	stamp         string
 	stored        *broker.Message // valid while it is being read
@@ -43,6 +44,7 @@ type Letter struct {
 var story = []string{
 	broker.HeaderFormat, broker.HeaderReason, broker.HeaderError, broker.HeaderAttempts, broker.HeaderFailedAt, broker.HeaderGroup, broker.HeaderTopic,
 	broker.HeaderPartition, broker.HeaderOffset, broker.HeaderTime, broker.HeaderID, broker.HeaderOrderKey, broker.HeaderReplays, broker.HeaderFirstFailedAt,
+	broker.HeaderRenamed,
 }
 
 func parse(m *broker.Message) Letter {
@@ -67,6 +69,8 @@ func parse(m *broker.Message) Letter {
 			_ = l.firstFailedAt.UnmarshalText(h.Value)
 		case broker.HeaderGroup:
 			l.group = string(h.Value)
+		case broker.HeaderRenamed:
+			l.renamed = string(h.Value)
 		case broker.HeaderTopic:
 			l.Topic = string(h.Value)
 		case broker.HeaderPartition:

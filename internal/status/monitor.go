@@ -160,7 +160,7 @@ func (m *Monitor) withDeadLetters(names []string) (topics []broker.Topic) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, name := range names {
-		topics = append(topics, broker.Topic{Name: name, DeadLetter: cmp.Or(m.DeadLetter, m.named[name], m.Broker.Traits().DeadLetterName(name, m.Group))})
+		topics = append(topics, broker.Topic{Name: name, DeadLetter: m.Broker.Traits().DeadLettersOf(name, m.Group, cmp.Or(m.DeadLetter, m.named[name]))})
 	}
 	return topics
 }

@@ -56,7 +56,7 @@ func Open(url string, opts ...Option) (*Store, error) {
 	s := &Store{prefix: path.Clean(cmp.Or(strings.Trim(u.Path, "/"), lease.DefaultPrefix)), dial: new(net.Dialer).DialContext}
 	token, _ := u.User.Password()
 	s.config = api.Config{Scheme: "http", Token: cmp.Or(token, u.User.Username()), Datacenter: u.Params.Get("datacenter")}
-	if s.tls, err = u.OptionalTLS(); err != nil {
+	if s.tls, err = brokerurl.Once(u.OptionalTLS()); err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	} else if s.tls != nil {
 		s.config.Scheme = "https"

@@ -60,7 +60,7 @@ func Open(url string, opts ...Option) (*Store, error) {
 	if (s.config.Username == "") != (s.config.Password == "") {
 		return nil, errors.New("etcd: the URL needs both a user and a password, or neither")
 	}
-	if s.config.TLS, err = u.OptionalTLS(); err != nil {
+	if s.config.TLS, err = brokerurl.Once(u.OptionalTLS()); err != nil {
 		return nil, fmt.Errorf("etcd: %w", err)
 	}
 	for _, opt := range opts {

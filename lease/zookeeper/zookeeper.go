@@ -5,7 +5,6 @@ package zookeeper
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -28,7 +27,7 @@ type Store struct {
 	prefix string
 	login  string // for the digest scheme
 	acl    []zk.ACL
-	tls    *tls.Config
+	tls    brokerurl.TLS
 	dial   broker.Dialer
 
 	readers  *rotor.Rotor[*session]

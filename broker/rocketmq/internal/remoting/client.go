@@ -19,7 +19,7 @@ const Timeout = 10 * time.Second
 // A Client keeps one connection to each server that it has been asked to call.
 type Client struct {
 	Dial  func(ctx context.Context, address string) (net.Conn, error)
-	Login *Login // nil for none
+	Login func() (Login, error) // for each request; nil for none
 
 	mu      sync.Mutex
 	servers map[string]*server
@@ -118,7 +118,11 @@ func (c *Client) Call(ctx context.Context, address string, req Request) (*Frame,
 	}
 	f, reply := &Frame{Code: req.Code, Language: "GO", Version: version, Fields: Fields{}, Body: req.Body}, make(chan *Frame, 1)
 	if maps.Copy(f.Fields, req.Fields); c.Login != nil {
-		c.Login.sign(f)
+		login, err := c.Login()
+		if err != nil {
+			return nil, err
+		}
+		login.sign(f)
 	}
 	conn.mu.Lock()
 	conn.last++

@@ -1,0 +1,66 @@
+package activemq
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strconv"
+
+	"github.com/weir/weir/broker"
+)
+
+var roles = map[broker.Role]broker.Scope{
+	broker.RoleHeartbeats: broker.OfGroup, broker.RoleSummaries: broker.OfGroup, broker.RoleHistory: broker.OfGroup, broker.RoleCommands: broker.OfGroup,
+	broker.RoleSeat: broker.OfTopic,
+}
+
+// helperName starts by default with the user's name, so that permissions by prefix cover it. owner is a queue or a group.
+func (b *Broker) helperName(owner string, role broker.Role) string {
+	base := owner
+	if checkName(base) != nil {
+		base = fmt.Sprintf("%.8x", sha256.Sum256([]byte(base)))
+	}
+	return b.names.Of(role, broker.Scope{Topic: owner, Group: owner}, base+".weir."+string(role))
+}
+
+func (b *Broker) seatName(queue, seat string) string {
+	return b.helperName(queue, broker.RoleSeat) + "." + seat
+}
+
+// Plan implements broker.Planner. Which seats members take depends on the broker, so it has both kinds.
+func (b *Broker) Plan(sub *broker.Subscription, members int) (p broker.Plan) {
+	both, all := []string{"send", "consume"}, []string{"send", "consume", "browse"}
+	queue := func(role broker.Role, name, of string, use broker.Use, member, operator []string) broker.Resource {
+		return broker.Resource{
+			Kind: "queue", Name: name, Role: role, Of: of, Uses: []broker.Use{use}, Member: member, Operator: operator,
+			Provide: func(ctx context.Context) error { return b.Ensure(ctx, broker.Destination{Name: name}) },
+		}
+	}
+	for _, t := range sub.Topics {
+		source := queue("", t.Name, t.Name, broker.ForConsuming, []string{"consume"}, []string{"send", "browse"})
+		source.Given, source.Provide = true, func(ctx context.Context) error { return ofQueue(t.Name, b.need(ctx, t.Name)) }
+		p.Add(source)
+	}
+	for _, t := range sub.Topics {
+		p.Add(
+			queue("", t.DeadLetter, t.Name, broker.ForDeadLetters, []string{"send"}, all),
+			queue(broker.RoleSeat, b.seatName(t.DeadLetter, readerSeat), t.DeadLetter, broker.ForReplays, nil, both),
+		)
+		if sub.Ordered {
+			p.Add(queue(broker.RoleSeat, b.seatName(t.Name, lockSeat), t.Name, broker.ForConsuming, both, nil))
+		}
+		for n := 1; n <= members && (!sub.Ordered || sub.ByKey); n++ {
+			p.Add(queue(broker.RoleSeat, b.seatName(t.Name, strconv.Itoa(n)), t.Name, broker.ForQuarantine, both, nil))
+		}
+	}
+	for _, role := range []broker.Role{broker.RoleHeartbeats, broker.RoleSummaries} {
+		r := queue(role, b.helperName(sub.Group, role), "", broker.ForHeartbeats, append(both, "create a subscription"), append(both, "create a subscription"))
+		r.Kind, r.Provide = "topic", func(ctx context.Context) error { return named(b.touch(ctx, topicAt(r.Name))) }
+		p.Add(r)
+	}
+	p.Add(
+		queue(broker.RoleHistory, b.helperName(sub.Group, broker.RoleHistory), "", broker.ForHeartbeats, all, []string{"browse"}),
+		queue(broker.RoleCommands, b.helperName(sub.Group, broker.RoleCommands), "", broker.ForCommands, []string{"browse"}, all),
+	)
+	return p
+}

@@ -1,0 +1,52 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/weir/weir/internal/brokerurl"
+)
+
+// mechanismsOf returns none for a URL with no login. Each reads its secret for each connection.
+func (b *Broker) mechanismsOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {
+	const choices = "use sasl=plain, sasl=scram-sha-256, sasl=scram-sha-512 or sasl=oauthbearer"
+	name, user := strings.ToLower(u.Params.Get("sasl")), u.User.Username()
+	password, err := u.Password()
+	scramAuth := func(context.Context) (scram.Auth, error) {
+		pass, err := password()
+		return scram.Auth{User: user, Pass: pass}, err
+	}
+	var mechanism sasl.Mechanism
+	switch i := slices.IndexFunc(oauthParams, u.Params.Has); {
+	case err != nil:
+	case name == "oauthbearer":
+		mechanism, err = b.oauthOf(u, password)
+	case i >= 0:
+		err = fmt.Errorf("the URL's %s needs sasl=oauthbearer", oauthParams[i])
+	case name == "" && u.User == nil:
+		return nil, nil
+	case name == "":
+		err = errors.New("the URL has a user but no mechanism; " + choices)
+	case user == "":
+		err = errors.New("the URL has sasl but no user; put USER:PASSWORD@ before the host")
+	case name == "plain":
+		mechanism = plain.Plain(func(context.Context) (plain.Auth, error) {
+			pass, err := password()
+			return plain.Auth{User: user, Pass: pass}, err
+		})
+	case name == "scram-sha-256":
+		mechanism = scram.Sha256(scramAuth)
+	case name == "scram-sha-512":
+		mechanism = scram.Sha512(scramAuth)
+	default:
+		err = fmt.Errorf("the URL's sasl is %q; %s", name, choices)
+	}
+	return []sasl.Mechanism{mechanism}, err
+}

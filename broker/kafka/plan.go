@@ -1,0 +1,134 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/broker"
+)
+
+// Read and Write each include Describe.
+const (
+	read   = "Read"
+	write  = "Write"
+	remove = "Delete"
+)
+
+// Plan implements broker.Planner.
+func (b *Broker) Plan(sub *broker.Subscription, _ int) broker.Plan {
+	p := broker.Plan{Grant: grants}
+	p.Add(broker.Resource{Kind: "group", Name: sub.Group, Uses: []broker.Use{broker.ForConsuming}, Member: []string{read}, Operator: []string{read}, Given: true})
+	for _, t := range sub.Topics {
+		p.Add(broker.Resource{
+			Kind: "topic", Name: t.Name, Of: t.Name, Uses: []broker.Use{broker.ForConsuming}, Member: []string{read}, Operator: []string{read, "DescribeConfigs"}, Given: true,
+			Provide: func(ctx context.Context) error {
+				client, err := b.client(ctx, false)
+				if err == nil {
+					_, err = openLog(ctx, client, t.Name)
+				}
+				return err
+			},
+		})
+	}
+	for _, t := range sub.Topics {
+		kept := append(configText(keptForever), "max.message.bytes=1 MiB more than "+t.Name+"'s", "replicas: as "+t.Name)
+		marks, replays := b.marksTopic(t.DeadLetter), []broker.Use{broker.ForReplays}
+		p.Add(broker.Resource{
+			Kind: "topic", Name: t.DeadLetter, Of: t.Name, Uses: []broker.Use{broker.ForDeadLetters}, Settings: kept,
+			Member: []string{write}, Operator: []string{read, remove, "DescribeConfigs"},
+			Provide: func(ctx context.Context) error {
+				return b.Ensure(ctx, broker.Destination{Name: t.DeadLetter, DeadLettersOf: t.Name})
+			},
+		}, broker.Resource{
+			Kind: "topic", Name: b.retryTopic(t.Name, sub.Group), Role: broker.RoleRetry, Of: t.Name, Uses: replays,
+			Settings: append([]string{"partitions: as " + t.Name}, kept...), Member: []string{read}, Operator: []string{read, write, remove},
+			Provide: func(ctx context.Context) error {
+				_, err := b.prepareRetry(ctx, t.Name, sub.Group)
+				return err
+			},
+		}, broker.Resource{
+			Kind: "topic", Name: marks, Role: broker.RoleMarks, Of: t.DeadLetter, Uses: replays,
+			Settings: append([]string{"partitions: 1"}, configText(keptForever)...), Operator: []string{read, write},
+			Provide: func(ctx context.Context) error { return b.ensureMarks(ctx, t.DeadLetter) },
+		}, broker.Resource{Kind: "transactional-id", Name: marks, Of: t.DeadLetter, Uses: replays, Operator: []string{write}, Given: true})
+	}
+	p.Add(b.feedResource(sub.Group, broker.Heartbeats), b.feedResource(sub.Group, broker.Commands))
+	return p
+}
+
+func (b *Broker) feedResource(group string, feed broker.Feed) broker.Resource {
+	r := broker.Resource{Kind: "topic", Role: broker.RoleHeartbeats, Uses: []broker.Use{broker.ForHeartbeats}, Member: []string{read, write}, Operator: []string{read}}
+	if feed == broker.Commands {
+		r.Role, r.Uses, r.Member, r.Operator = broker.RoleCommands, []broker.Use{broker.ForCommands}, r.Operator, r.Member
+	}
+	partitions, configs := feedSettings(feed)
+	r.Name, r.Settings = b.controlTopic(group, r.Role), append([]string{fmt.Sprint("partitions: ", partitions)}, configText(configs)...)
+	r.Provide = func(ctx context.Context) error {
+		c := b.newControl(group, "setup")
+		defer c.Close()
+		_, err := c.prepare(ctx, feed)
+		return c.explain(feed, err)
+	}
+	return r
+}
+
+func configText(configs map[string]*string) (lines []string) {
+	for _, key := range slices.Sorted(maps.Keys(configs)) {
+		lines = append(lines, key+"="+*configs[key])
+	}
+	return lines
+}
+
+// grants has one command for each set of rights.
+func grants(user string, resources []broker.Resource, rights func(*broker.Resource) []string) (commands [][]string) {
+	if !strings.HasPrefix(user, "User:") && !strings.HasPrefix(user, "Group:") {
+		user = "User:" + user
+	}
+	index := map[string]int{}
+	for _, r := range resources {
+		set := strings.Join(rights(&r), ",")
+		if _, has := index[set]; !has && set != "" {
+			command := []string{"kafka-acls.sh", "--bootstrap-server", "HOST:PORT", "--add", "--allow-principal", user}
+			for _, right := range rights(&r) {
+				command = append(command, "--operation", right)
+			}
+			index[set], commands = len(commands), append(commands, command)
+		}
+		if set != "" {
+			commands[index[set]] = append(commands[index[set]], "--"+r.Kind, r.Name)
+		}
+	}
+	return commands
+}
+
+// MayPublish implements broker.Prober.
+func (b *Broker) MayPublish(ctx context.Context, topic string) error {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return named(err)
+	}
+	return named(may(ctx, client, topic, kmsg.ACLOperationWrite))
+}
+
+// may goes by what the broker says that this user may do with a topic.
+func may(ctx context.Context, client kmsg.Requestor, topic string, op kmsg.ACLOperation) error {
+	req := metadataRequest(topic)
+	req.IncludeTopicAuthorizedOperations = true
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil || len(resp.Topics) == 0 {
+		return err
+	}
+	if err = kerr.ErrorForCode(resp.Topics[0].ErrorCode); err == nil && lacks(resp.Topics[0].AuthorizedOperations, op) {
+		err = kerr.TopicAuthorizationFailed
+	}
+	if err != nil {
+		return fmt.Errorf("topic %q: %w", topic, classify(err))
+	}
+	return nil
+}

@@ -1,0 +1,222 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+)
+
+const (
+	mayRead  = "read"
+	mayWrite = "write"
+
+	// defaultExchange is what permissions call the exchange with no name.
+	defaultExchange = "amq.default"
+)
+
+var (
+	onlyRead, onlyWrite = []string{mayRead}, []string{mayWrite}
+	readWrite           = []string{mayRead, mayWrite}
+	lasting             = []string{"durable", "x-queue-type=quorum", "x-delivery-limit=-1"}
+)
+
+// A planner gathers what a subscription needs. None of it takes the right to configure.
+type planner struct {
+	*Broker
+	broker.Plan
+	sub     *broker.Subscription
+	members int
+}
+
+// Plan implements broker.Planner.
+func (b *Broker) Plan(sub *broker.Subscription, members int) broker.Plan {
+	p := &planner{Broker: b, sub: sub, members: members}
+	for _, t := range sub.Topics {
+		p.sources(t)
+	}
+	direct := []broker.Use{broker.ForDeliveryLimit, broker.ForQuarantine, broker.ForHeartbeats}
+	for _, t := range sub.Topics {
+		if _, isExchange := routeOf(t.DeadLetter); !isExchange && !slices.Contains(direct, broker.ForDeadLetters) {
+			direct = append(direct, broker.ForDeadLetters)
+		}
+		p.deadLetters(t)
+		for _, queue := range b.declare.queuesOf(t.Name) {
+			p.helpers(queue)
+		}
+	}
+	p.Add(broker.Resource{Kind: "exchange", Name: defaultExchange, Uses: direct, Member: onlyWrite, Operator: onlyWrite, Given: true})
+	p.control()
+	p.Grant = p.grant
+	return p.Plan
+}
+
+// with returns a Resource's Provide.
+func (p *planner) with(fn func(*connection) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		return classify(p.withPublisher(ctx, func(conn *publishConnection) error { return fn(conn.connection) }))
+	}
+}
+
+func uses(all ...broker.Use) []broker.Use { return all }
+
+func (p *planner) sources(t broker.Topic) {
+	d, consuming := p.declare, uses(broker.ForConsuming)
+	if d == nil {
+		p.Add(broker.Resource{
+			Kind: "queue", Name: t.Name, Of: t.Name, Uses: consuming, Member: onlyRead, Operator: onlyRead, Given: true,
+			Provide: func(ctx context.Context) error { _, err := p.count(ctx, t.Name); return err },
+		})
+		return
+	}
+	// Binding takes the rights to read where messages come from, and to write where they go.
+	for _, b := range d.Bindings {
+		p.Add(broker.Resource{
+			Kind: "exchange", Name: b.Exchange, Uses: consuming, Member: onlyRead, Given: true,
+			Provide: p.with(func(conn *connection) error { return conn.needExchange(b.Exchange) }),
+		})
+	}
+	applied := false
+	apply := p.with(func(conn *connection) (err error) {
+		if !applied {
+			err = d.apply(conn, t)
+		}
+		applied = err == nil
+		return err
+	})
+	args, _ := d.arguments(t)
+	for _, queue := range d.queuesOf(t.Name) {
+		role := map[string]broker.Role{t.Name: "", p.names.side(t.Name, broker.RoleSurge): broker.RoleSurge, p.names.side(t.Name, broker.RoleCanary): broker.RoleCanary}[queue]
+		if d.Shards > 0 {
+			role = broker.RoleShard
+		}
+		p.Add(broker.Resource{
+			Kind: "queue", Name: queue, Role: role, Of: t.Name, Uses: consuming, Settings: append(slices.Clone(lasting), argumentText(args)...),
+			Member: readWrite, Operator: onlyRead, Provide: apply,
+		})
+	}
+	for i, exchange := range d.exchangesOf(t.Name) {
+		r := broker.Resource{Kind: "exchange", Name: exchange, Role: broker.RoleRouting, Of: t.Name, Uses: consuming, Settings: []string{"durable"}, Member: readWrite, Provide: apply}
+		if i == 0 && d.Shards > 0 {
+			r.Operator = onlyWrite // replays go in there
+		}
+		p.Add(r)
+	}
+}
+
+func argumentText(args amqp.Table) (lines []string) {
+	for _, name := range slices.Sorted(maps.Keys(args)) {
+		lines = append(lines, fmt.Sprint(name, "=", args[name]))
+	}
+	return lines
+}
+
+func (p *planner) deadLetters(t broker.Topic) {
+	// A member needs some right to a queue, to see that it exists.
+	r := broker.Resource{
+		Kind: "queue", Name: t.DeadLetter, Of: t.Name, Uses: uses(broker.ForDeadLetters), Settings: lasting, Member: onlyWrite, Operator: onlyRead,
+		Provide: func(ctx context.Context) error { return p.Ensure(ctx, broker.Destination{Name: t.DeadLetter}) },
+	}
+	queue, err := p.names.collectorOf(t.DeadLetter)
+	to, isExchange := routeOf(t.DeadLetter)
+	if isExchange {
+		r.Kind, r.Name, r.Settings, r.Operator, r.Given = "exchange", to.exchange, nil, nil, true
+	}
+	if p.Add(r); err != nil {
+		return
+	} else if isExchange {
+		p.Add(broker.Resource{Kind: "queue", Name: queue, Role: broker.RoleCollector, Uses: uses(broker.ForReplays), Operator: onlyRead, Given: true})
+	}
+	r = p.lock(queue, broker.RoleReader, "", broker.ForReplays)
+	r.Member, r.Operator = nil, onlyRead
+	p.Add(r)
+}
+
+func (p *planner) lock(owner string, role broker.Role, seat string, use broker.Use) broker.Resource {
+	name := p.names.beside(owner, role, seat)
+	return broker.Resource{
+		Kind: "queue", Name: name, Role: role, Of: owner, Uses: uses(use), Settings: []string{"durable", "x-queue-type=classic"}, Member: onlyRead,
+		Provide: p.with(func(conn *connection) error { return conn.provideLock(name) }),
+	}
+}
+
+func (p *planner) helpers(queue string) {
+	shelf := p.names.beside(queue, broker.RoleShelf)
+	p.Add(broker.Resource{
+		Kind: "queue", Name: shelf, Role: broker.RoleShelf, Of: queue, Uses: uses(broker.ForDeliveryLimit), Settings: lasting, Member: onlyRead, Operator: onlyRead,
+		Provide: p.with(func(conn *connection) error { return conn.ensure(shelf, nil) }),
+	})
+	for n := 1; n == 1 || n <= p.members && !p.sub.Ordered; n++ {
+		seat, use := "."+strconv.Itoa(n), broker.ForQuarantine
+		if p.sub.Ordered {
+			seat, use = "", broker.ForOrder
+		}
+		marker := p.names.beside(queue, broker.RoleMarker, seat)
+		p.Add(p.lock(queue, broker.RoleLock, seat, use), broker.Resource{
+			Kind: "queue", Name: marker, Role: broker.RoleMarker, Of: queue, Uses: uses(broker.ForQuarantine),
+			Settings: append([]string{"durable"}, argumentText(markerArguments(false))...), Member: onlyRead,
+			Provide: p.with(func(conn *connection) error { return conn.provideMarker(marker) }),
+		})
+	}
+}
+
+func (p *planner) control() {
+	c := p.newControl(p.sub.Group, "")
+	beats, commands := uses(broker.ForHeartbeats), uses(broker.ForCommands)
+	exchange := func(role broker.Role, name, kind string, use []broker.Use, provide func(*connection) error) broker.Resource {
+		return broker.Resource{Kind: "exchange", Name: name, Role: role, Uses: use, Settings: []string{"durable", "type=" + kind}, Provide: p.with(provide)}
+	}
+	stream := func(role broker.Role, args amqp.Table, use []broker.Use, provide func(*connection) error) broker.Resource {
+		return broker.Resource{
+			Kind: "queue", Name: c.stream(role), Role: role, Uses: use, Settings: append([]string{"durable"}, argumentText(args)...),
+			Member: onlyRead, Operator: onlyRead, Provide: p.with(provide),
+		}
+	}
+	beat := exchange(broker.RoleHeartbeatExchange, c.beats, amqp.ExchangeTopic, beats, c.declareHistory)
+	command := exchange(broker.RoleCommandExchange, c.commands, amqp.ExchangeTopic, commands, c.declareCommands)
+	beat.Member, command.Operator = onlyWrite, onlyWrite
+	p.Add(beat,
+		exchange(broker.RoleHeartbeatExchange, c.beats+sortingSuffix, amqp.ExchangeHeaders, beats, c.declareHistory),
+		exchange(broker.RoleHeartbeatExchange, c.beats+unsortedSuffix, amqp.ExchangeFanout, beats, c.declareHistory),
+		stream(broker.RoleHeartbeats, streamArguments(broker.HeartbeatHistory), beats, c.declareHistory),
+		stream(broker.RoleSummaries, streamArguments(summaryHistory), beats, c.declareSummaries),
+		command, stream(broker.RoleCommands, streamArguments(0), commands, c.declareCommands),
+	)
+}
+
+// grant is one command, since a user has one pattern for each right. Those do not tell a queue from an exchange.
+func (b *Broker) grant(user string, resources []broker.Resource, rights func(*broker.Resource) []string) [][]string {
+	command := []string{"rabbitmqctl", "set_permissions", "-p", b.vhost, user, "^$"}
+	for _, right := range []string{mayWrite, mayRead} {
+		var names []string
+		for _, r := range resources {
+			if slices.Contains(rights(&r), right) {
+				names = append(names, regexp.QuoteMeta(r.Name))
+			}
+		}
+		command = append(command, "^("+strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), "|")+")$")
+	}
+	return [][]string{command}
+}
+
+// MayPublish implements broker.Prober. The broker checks the right at once, and a transaction that is rolled back delivers nothing.
+func (b *Broker) MayPublish(ctx context.Context, destination string) error {
+	ctx, cancel := context.WithTimeout(ctx, blockedAfter)
+	defer cancel()
+	to, _ := routeOf(destination)
+	return named(classify(b.withPublisher(ctx, func(conn *publishConnection) error {
+		return conn.onChannel(func(ch *amqp.Channel) error {
+			closed := ch.NotifyClose(make(chan *amqp.Error, 1))
+			err := cmp.Or(ch.Tx(), ch.Publish(to.exchange, to.key, false, false, amqp.Publishing{}), ch.TxRollback())
+			return causeOf(closed, err)
+		})
+	})))
+}

@@ -1,0 +1,97 @@
+package rocketmq
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+
+	"github.com/weir/weir/broker"
+)
+
+var roles = map[broker.Role]broker.Scope{
+	broker.RoleHeartbeats: broker.OfGroup, broker.RoleCommands: broker.OfGroup,
+	broker.RoleRetry: broker.OfBoth, broker.RoleState: broker.OfBoth, broker.RoleMarks: broker.OfDeadLetter,
+}
+
+// helperName starts with the user's names, so that permissions by prefix cover it. The broker
+// treats a name that starts with % as one of its own.
+func helperName(base, role string) string {
+	if name := base + "-" + role; checkName(name) == nil && name[0] != '%' {
+		return name
+	}
+	return fmt.Sprintf("%.8x-%s", sha256.Sum256([]byte(base)), role)
+}
+
+func (c *client) retryTopic(topic, group string) string {
+	return c.broker.names.Of(broker.RoleRetry, broker.Scope{Topic: topic, Group: group}, helperName(topic+"-"+group, "retry"))
+}
+
+func (c *client) stateTopic(topic, group string) string {
+	return c.broker.names.Of(broker.RoleState, broker.Scope{Topic: topic, Group: group}, helperName(topic+"-"+group, "weir-state"))
+}
+
+func (c *client) marksTopic(destination string) string {
+	return c.broker.names.Of(broker.RoleMarks, broker.Scope{DeadLetter: destination}, helperName(destination, "weir-marks"))
+}
+
+// Heartbeats and summaries are the two queues of one topic. docs/formats.md describes them.
+func (c *client) feedTopic(group string, feed broker.Feed) string {
+	role := broker.RoleHeartbeats
+	if feed == broker.Commands {
+		role = broker.RoleCommands
+	}
+	return c.broker.names.Of(role, broker.Scope{Group: group}, helperName(group, "weir-"+string(role)))
+}
+
+// Plan implements broker.Planner.
+func (b *Broker) Plan(sub *broker.Subscription, _ int) (p broker.Plan) {
+	c := b.tools
+	pub, subs, both := []string{"Pub"}, []string{"Sub"}, []string{"Pub", "Sub"}
+	consuming, replays := []broker.Use{broker.ForConsuming}, []broker.Use{broker.ForReplays}
+	p.Add(broker.Resource{Kind: "group", Name: sub.Group, Uses: consuming, Member: subs, Operator: subs, Given: true})
+	for _, t := range sub.Topics {
+		p.Add(broker.Resource{
+			Kind: "topic", Name: t.Name, Of: t.Name, Uses: consuming, Member: subs, Operator: subs, Given: true,
+			Provide: func(ctx context.Context) error { _, err := c.route(ctx, t.Name); return named(err) },
+		})
+	}
+	mirror := func(role broker.Role, name, of string, uses []broker.Use, member, operator []string) broker.Resource {
+		return broker.Resource{
+			Kind: "topic", Name: name, Role: role, Of: of, Uses: uses, Settings: []string{"queues: as " + of}, Member: member, Operator: operator,
+			Provide: func(ctx context.Context) error {
+				source, err := c.route(ctx, of)
+				if err == nil {
+					err = c.mirror(ctx, &source, name)
+				}
+				return named(err)
+			},
+		}
+	}
+	for _, t := range sub.Topics {
+		p.Add(broker.Resource{
+			Kind: "topic", Name: t.DeadLetter, Of: t.Name, Uses: []broker.Use{broker.ForDeadLetters}, Settings: []string{"queues: 1 on each broker of " + t.Name}, Member: pub, Operator: subs,
+			Provide: func(ctx context.Context) error {
+				return b.Ensure(ctx, broker.Destination{Name: t.DeadLetter, DeadLettersOf: t.Name})
+			},
+		},
+			mirror(broker.RoleState, c.stateTopic(t.Name, sub.Group), t.Name, consuming, both, both),
+			mirror(broker.RoleRetry, c.retryTopic(t.Name, sub.Group), t.Name, consuming, subs, both),
+			mirror(broker.RoleMarks, c.marksTopic(t.DeadLetter), t.DeadLetter, replays, nil, both),
+		)
+	}
+	feed := func(feed broker.Feed, role broker.Role, use broker.Use, member, operator []string) broker.Resource {
+		return broker.Resource{
+			Kind: "topic", Name: c.feedTopic(sub.Group, feed), Role: role, Uses: []broker.Use{use}, Settings: []string{"queues: 2 on the first broker by name"}, Member: member, Operator: operator,
+			Provide: func(ctx context.Context) error {
+				control := b.newControl(sub.Group, "setup")
+				defer control.Close()
+				return control.use(ctx, feed, func(queue) error { return nil })
+			},
+		}
+	}
+	p.Add(
+		feed(broker.Heartbeats, broker.RoleHeartbeats, broker.ForHeartbeats, both, subs), feed(broker.Commands, broker.RoleCommands, broker.ForCommands, subs, both),
+		broker.Resource{Kind: "group", Name: toolGroup, Uses: replays, Operator: subs, Given: true},
+	)
+	return p
+}

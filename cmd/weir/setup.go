@@ -1,0 +1,205 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/plain"
+)
+
+const (
+	defaultMembers = 8
+	maxMembers     = 1000
+)
+
+type setupFlags struct {
+	print, asJSON    bool
+	members          int
+	member, operator string
+}
+
+// shapingFlags are those of weir run that decide what it uses at the broker.
+var shapingFlags = []string{
+	configFlag, subscriptionFlag, "broker", "topic", "group", "rename", "dead-letter", "order", "key",
+	"bind", "queue-ttl", "queue-max-length", "queue-max-bytes", "shards", "surge", "canary-header", "canary-queue",
+}
+
+func setupCommand() *cobra.Command {
+	var r runFlags
+	var s setupFlags
+	cmd := &cobra.Command{
+		Use:   "setup [flags]",
+		Short: "Create what weir needs at the broker, or list it with the least rights",
+		Long: `Create the topics, queues and exchanges that a group uses, so that its members need no right
+to create any. Run it as an administrator; it can be run again. It grants nothing itself.
+
+With --print it connects to nothing. It lists all of them, with their settings, the least
+rights to each, and on Kafka and RabbitMQ the commands that grant those.
+
+It takes all the flags and the config file of weir run. Give it the same.`,
+		Example: `  weir setup --print --broker kafka://localhost:9092 --topic orders --group billing --member-user billing-app
+  weir setup -c weir.yaml --broker amqp://admin:secret@localhost/`,
+		DisableFlagsInUseLine: true,
+		Annotations:           takesAll,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkArgs(cmd, args); err != nil {
+				return err
+			}
+			all, err := r.subscriptions(cmd, args)
+			if err != nil {
+				return err
+			}
+			return s.run(cmd, all)
+		},
+	}
+	flags := cmd.Flags()
+	r.addFlags(flags)
+	flags.VisitAll(func(f *pflag.Flag) { f.Hidden = !slices.Contains(shapingFlags, f.Name) })
+	flags.BoolVar(&s.print, "print", false, "only list them, without connecting")
+	flags.BoolVar(&s.asJSON, "json", false, "list them as JSON, without connecting")
+	define(flags, &s.members, parseCount, "max-members", "N", strconv.Itoa(defaultMembers), "that share a queue at once; each needs a lock and a marker")
+	define(flags, &s.member, parseText, "member-user", "name", "MEMBER", "in the commands that grant a member's rights")
+	define(flags, &s.operator, parseText, "operator-user", "name", "OPERATOR", "in those for who is on call")
+	onlyTyped(flags, "print", "json")
+	return cmd
+}
+
+// A site is one broker, with what all subscriptions need of it.
+type site struct {
+	Broker    string            `json:"broker"`
+	Resources []broker.Resource `json:"resources"`
+	Member    [][]string        `json:"grant_member,omitempty"`
+	Operator  [][]string        `json:"grant_operator,omitempty"`
+
+	plan broker.Plan
+}
+
+func (s *setupFlags) run(cmd *cobra.Command, all []*runFlags) error {
+	if s.members > maxMembers {
+		return fmt.Errorf("--max-members is at most %d", maxMembers)
+	}
+	var sites []*site
+	for _, r := range all {
+		err := r.openBroker()
+		var plan broker.Plan
+		if err == nil {
+			defer func() { _ = r.cfg.Broker.Close() }()
+			plan, err = r.cfg.Plan(cmp.Or(s.members, defaultMembers))
+		}
+		if err != nil {
+			return r.explain(inFlagTerms(err))
+		}
+		r.cfg.Group = cmp.Or(r.cfg.Group, r.cfg.Topics[0])
+		at := brokerurl.Describe(r.url)
+		if i := slices.IndexFunc(sites, func(s *site) bool { return s.Broker == at }); i >= 0 {
+			sites[i].plan.Add(plan.Resources...)
+		} else {
+			sites = append(sites, &site{Broker: at, plan: plan})
+		}
+	}
+	if err := checkApart(all); err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	for _, at := range sites {
+		if at.Resources = at.plan.Resources; at.plan.Grant != nil {
+			at.Member = at.plan.Grant(cmp.Or(s.member, "MEMBER"), at.Resources, func(r *broker.Resource) []string { return r.Member })
+			at.Operator = at.plan.Grant(cmp.Or(s.operator, "OPERATOR"), at.Resources, func(r *broker.Resource) []string { return r.Operator })
+		}
+	}
+	if s.asJSON {
+		return failed(plain.JSON(out, map[string][]*site{"brokers": sites}))
+	}
+	var errs []error
+	for _, at := range sites {
+		if s.print {
+			at.print(out)
+		} else {
+			errs = append(errs, at.provide(cmd.Context(), out))
+		}
+	}
+	return failed(errors.Join(errs...))
+}
+
+func (s *site) provide(ctx context.Context, out io.Writer) error {
+	for i, r := range s.Resources {
+		if r.Provide != nil {
+			s.Resources[i].Provide = func(ctx context.Context) error {
+				_, err := inTime(ctx, func(ctx context.Context) (bool, error) { return true, r.Provide(ctx) })
+				return err
+			}
+		}
+	}
+	err := s.plan.Provide(ctx, func(r *broker.Resource, err error) {
+		switch name := plain.Text(r.String()); {
+		case err == nil && r.Given:
+			say(out, "found   "+name)
+		case err == nil:
+			say(out, "ready   "+name)
+		case !r.Given:
+			say(out, "FAILED  "+name+": "+plain.Text(err.Error()))
+		}
+	})
+	if err == nil {
+		say(out, "Add --print for the rights to grant.")
+	}
+	return err
+}
+
+func (s *site) print(out io.Writer) {
+	var rows, settings, losses [][]string
+	var seen []broker.Use
+	for _, r := range s.Resources {
+		var uses []string
+		for _, use := range r.Uses {
+			if uses = append(uses, string(use)); len(r.Member) > 0 && !slices.Contains(seen, use) {
+				reduced, effect := use.Loss()
+				seen, losses = append(seen, use), append(losses, []string{string(use), reduced, effect})
+			}
+		}
+		rename := string(r.Role)
+		if r.Role == "" && slices.Equal(r.Uses, []broker.Use{broker.ForDeadLetters}) {
+			rename = "(--dead-letter)"
+		}
+		rows = append(rows, []string{r.Kind, r.Name, rename, strings.Join(r.Member, ", "), strings.Join(r.Operator, ", "), strings.Join(uses, ", ")})
+		if !r.Given {
+			settings = append(settings, []string{r.Name, cmp.Or(strings.Join(r.Settings, "; "), "the broker's defaults")})
+		}
+	}
+	say(out, "On "+plain.Text(s.Broker)+"\n\n"+plain.Table([]string{"KIND", "NAME", "RENAME", "MEMBER", "OPERATOR", "FOR"}, rows))
+	say(out, plain.Table([]string{"WEIR SETUP CREATES", "WITH"}, settings))
+	say(out, plain.Table([]string{"WITHOUT A MEMBER'S RIGHTS FOR", "REDUCED", "EFFECT"}, losses))
+	printCommands(out, "A member's rights, for weir run:", s.Member)
+	printCommands(out, "An operator's rights, for status, dlq, seek, pause and the dashboard:", s.Operator)
+}
+
+var isOption = regexp.MustCompile(`^-[-a-z]+$`)
+
+func printCommands(out io.Writer, head string, commands [][]string) {
+	if len(commands) == 0 {
+		return
+	}
+	say(out, head)
+	for _, command := range commands {
+		words := make([]string, len(command))
+		for i, word := range command {
+			if words[i] = word; !isOption.MatchString(word) {
+				words[i] = plain.Word(word)
+			}
+		}
+		say(out, "  "+strings.Join(words, " "))
+	}
+	say(out, "")
+}
