@@ -135,7 +135,7 @@ func (b *Broker) Traits() broker.Traits {
 // returns nil for any other.
 func misconfigured(err error) error {
 	switch {
-	case errors.Is(err, errClientRefused), errors.Is(err, errTokenRefused):
+	case errors.Is(err, errClientRefused), errors.Is(err, errIssuerUnknown), errors.Is(err, errTokenRefused):
 		return err
 	case errors.Is(err, kerr.FencedInstanceID):
 		return fmt.Errorf("another process has joined with this instance id; give each its own: %w", err)

@@ -27,6 +27,7 @@ var oauthParams = []string{"token_url", "token_cacertfile", "scope", "audience",
 // Only other settings can cure these.
 var (
 	errClientRefused = errors.New("check the client id, its secret and the scope in the URL")
+	errIssuerUnknown = errors.New("name its CA with the URL's token_cacertfile")
 	errTokenRefused  = errors.New("the broker refuses the token; check the URL's scope, audience and extensions against this listener")
 )
 
@@ -135,7 +136,7 @@ func (i *issuer) request(ctx context.Context) (err error) {
 		}
 		return &issuerError{err}
 	} else if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return &issuerError{fmt.Errorf("no token from the token_url: %s; name its CA with the URL's token_cacertfile", err.Error())}
+		return &issuerError{fmt.Errorf("no token from the token_url: %s; %w", err.Error(), errIssuerUnknown)}
 	} else if err != nil {
 		return &issuerError{errors.New("no token from the token_url: " + err.Error())}
 	}

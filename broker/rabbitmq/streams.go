@@ -109,7 +109,7 @@ func (c *connection) ensureStream(name string, age time.Duration, bind func(*amq
 	if err != nil {
 		return err
 	}
-	return c.onChannel(func(ch *amqp.Channel) error {
+	err = c.onChannel(func(ch *amqp.Channel) error {
 		if !exists {
 			if _, err := ch.QueueDeclare(name, true, false, false, false, streamArguments(age)); err != nil {
 				return err
@@ -120,4 +120,12 @@ func (c *connection) ensureStream(name string, age time.Duration, bind func(*amq
 		}
 		return bind(ch)
 	})
+	if !exists && hasCode(err, amqp.AccessRefused) {
+		// A stream that is left unbound would pass for one that works.
+		_ = c.onChannel(func(ch *amqp.Channel) error {
+			_, err := ch.QueueDelete(name, false, false, false)
+			return err
+		})
+	}
+	return err
 }

@@ -64,6 +64,9 @@ type Config struct {
 	Crowd int
 	Open  func(broker.Dialer) (broker.Broker, error)
 
+	// Prepare, if set, is called for each new topic with a member's flags, before any member starts.
+	Prepare func(flags []string)
+
 	// Say is told what is happening.
 	Say func(string)
 }
@@ -143,6 +146,9 @@ func (d *drill) withMembers(ctx context.Context, stage func(context.Context) err
 		return err
 	}
 	defer remove()
+	if d.Prepare != nil {
+		d.Prepare(d.flagsOf("a"))
+	}
 
 	running, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup

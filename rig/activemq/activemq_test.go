@@ -11,8 +11,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/Azure/go-amqp"
+
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/activemq"
 	"github.com/weir/weir/broker/brokertest"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/history"
@@ -46,13 +49,23 @@ func column(t *testing.T) string {
 
 func host() string { return strings.TrimPrefix(harness.URL(), "activemq://") }
 
+func TestSetupWithOtherNames(t *testing.T) {
+	t.Parallel()
+	scenario.Native.Renamed(t, "heartbeats", "summaries", "history", "commands", "seat")
+}
+
 func TestLogins(t *testing.T) {
 	t.Parallel()
 	tls, ca := harness.Own(t, "RIG_TLS"), "?"+harness.CertParams(t, false)
-	scenario.Logins(t, []string{"activemq://weir:rig-secret@" + host(), "activemqs://weir:rig-secret@" + tls + ca, "activemqs://" + tls + ca + "&sasl=anonymous"}, map[string]string{
+	scenario.Logins(t, []string{"activemq://weir@" + host() + "?passwordfile=" + harness.File(t, "rig-secret\n"), "activemqs://weir:rig-secret@" + tls + ca, "activemqs://" + tls + ca + "&sasl=anonymous"}, map[string]string{
 		"activemq://weir:hunter2@" + host(): "check the user and password",
 		"activemqs://" + tls:                "cacertfile",
 	})
+
+	b, err := activemq.Open("activemqs://weir:hunter2@"+tls, activemq.WithTLS(harness.TLS(t)),
+		activemq.WithClientOptions(func(o *amqp.ConnOptions) { o.SASLType = amqp.SASLTypePlain("weir", "rig-secret") }))
+	testkit.Must(t, err)
+	scenario.Carries(t, b)
 }
 
 func TestWhatJavaSendsArrivesAndIsReplayedAsItWas(t *testing.T) {

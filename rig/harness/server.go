@@ -31,10 +31,7 @@ func Scaled(full, quick int) int {
 // Open returns the driver for a URL, and closes it at the end of the test.
 func Open(t *testing.T, url string) broker.Broker {
 	t.Helper()
-	b, err := drivers.Open(url)
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, b.Close()) })
-	return b
+	return OpenWith(t, url, drivers.Options{})
 }
 
 // Traits are those of the server.

@@ -22,8 +22,8 @@ func TestMain(m *testing.M) { harness.Main(m, "kafka", "kafka") }
 
 func hosts() string { return strings.Trim(strings.TrimPrefix(harness.URL(), "kafka://"), "/") }
 
-func openURL(t *testing.T, url string) broker.Broker {
-	b, err := kafka.Open(url)
+func openURL(t *testing.T, url string, opts ...kafka.Option) broker.Broker {
+	b, err := kafka.Open(url, opts...)
 	testkit.Must(t, err)
 	t.Cleanup(func() { testkit.Must(t, b.Close()) })
 	return b
@@ -128,11 +128,6 @@ var target = scenario.Target{
 }
 
 func TestChaos(t *testing.T) { target.Chaos(t) }
-
-func TestDrill(t *testing.T) {
-	t.Parallel()
-	scenario.Drill(t)
-}
 
 func TestSurvive(t *testing.T) {
 	t.Parallel()

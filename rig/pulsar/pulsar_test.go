@@ -7,8 +7,11 @@ import (
 	"path/filepath"
 	"testing"
 
+	client "github.com/apache/pulsar-client-go/pulsar"
+
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/brokertest"
+	"github.com/weir/weir/broker/pulsar"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/oncall"
@@ -31,6 +34,11 @@ func TestSeekByTime(t *testing.T) {
 	scenario.SeekByTime(t)
 }
 
+func TestSetupWithOtherNames(t *testing.T) {
+	t.Parallel()
+	scenario.Native.Renamed(t, "heartbeats", "summaries", "commands", "state", "retry")
+}
+
 func TestLogins(t *testing.T) {
 	t.Parallel()
 	tls, ca := harness.Own(t, "RIG_TLS"), "?"+harness.CertParams(t, false)
@@ -44,6 +52,11 @@ func TestLogins(t *testing.T) {
 		plain:                                    "check the URL's token",
 		"pulsar+ssl://" + tls:                    "cacertfile",
 	})
+
+	b, err := pulsar.Open("pulsar+ssl://"+tls, pulsar.WithTLS(harness.TLS(t)),
+		pulsar.WithClientOptions(func(o *client.ClientOptions) { o.Authentication = client.NewAuthenticationToken(token) }))
+	testkit.Must(t, err)
+	scenario.Carries(t, b)
 	for _, port := range []string{"8080", "6651"} {
 		_, err := harness.Open(t, "pulsar://127.0.0.1:"+port).(broker.Examiner).Examine(t.Context(), broker.Patient{})
 		testkit.Contains(t, fmt.Sprint(err), "no answer in Pulsar's protocol")

@@ -87,10 +87,7 @@ func urlOfUser(t *testing.T, rights ...string) string {
 	name := testkit.Name()
 	harness.Control(t, "ctl", "add_user", name, "secret")
 	harness.Control(t, append([]string{"ctl", "set_permissions", name}, rights...)...)
-	u, err := url.Parse(harness.URL())
-	testkit.Must(t, err)
-	u.User = url.UserPassword(name, "secret")
-	return u.String()
+	return urlAs(t, url.UserPassword(name, "secret"))
 }
 
 func TestRightsToTheControlPlane(t *testing.T) {
@@ -109,9 +106,9 @@ func TestRightsToTheControlPlane(t *testing.T) {
 		q := newQueue(t, kinds["classic"])
 		own := "^" + q.name
 		m := run(t, q, urlOfUser(t, own, own+`|^amq\.default$`, own))
-		testkit.Wait(t, "the warning", func() bool { return m.Log.Has("denies the control plane") })
+		testkit.Wait(t, "the warnings", func() bool { return m.Log.Has("reduced=takeover") && m.Log.Has("reduced=commands") })
 		m.Stop()
-		testkit.Equal(t, "lines about it", strings.Count(m.Log.String(), "control plane"), 1)
+		testkit.Equal(t, "lines about it", strings.Count(m.Log.String(), "right is missing"), 2)
 	})
 	t.Run("a member's, as in the docs", func(t *testing.T) {
 		q := newQueue(t, kinds["classic"])

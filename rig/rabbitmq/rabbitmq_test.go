@@ -156,11 +156,6 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-func TestDrill(t *testing.T) {
-	t.Parallel()
-	scenario.Drill(t)
-}
-
 func TestSurvive(t *testing.T) {
 	t.Parallel()
 	targetOf(kinds["quorum"]).Survive(t)

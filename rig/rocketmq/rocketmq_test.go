@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/broker/brokertest"
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/oncall"
 	"github.com/weir/weir/rig/scenario"
@@ -26,13 +27,19 @@ func TestSeekByTime(t *testing.T) {
 	scenario.SeekByTime(t)
 }
 
+func TestSetupWithOtherNames(t *testing.T) {
+	t.Parallel()
+	scenario.Native.Renamed(t, "heartbeats", "commands", "state", "retry", "marks")
+}
+
 func TestLogins(t *testing.T) {
 	t.Parallel()
 	const host = "127.0.0.1:9876"
-	scenario.Logins(t, []string{harness.URL() + "?" + harness.CertParams(t, false)}, map[string]string{
+	scenario.Logins(t, []string{harness.URL() + "?" + harness.CertParams(t, false), "rocketmq://weir@" + host + "?passwordfile=" + harness.File(t, "rig-secret\n")}, map[string]string{
 		"rocketmq://weir:hunter2@" + host:   "check the access key and secret",
 		"rocketmq://nobody:hunter2@" + host: "check the access key and secret",
 		"rocketmq://" + host:                "check the access key and secret",
 		harness.URL() + "?tls=true":         "cacertfile",
 	})
+	scenario.Carries(t, harness.OpenWith(t, harness.URL(), drivers.Options{TLS: harness.TLS(t)}))
 }

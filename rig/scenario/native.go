@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/internal/dlq"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
@@ -121,13 +122,23 @@ func SeekByTime(t *testing.T) {
 	testkit.Equal(t, "repeated", strings.Join(consume(10), " "), "k0#1 k1#1 k2#1 k3#1 k4#1 k5#1 k6#1 k7#1 k8#1 k9#1")
 }
 
+// Carries checks that a message can be published and consumed through b, and closes that.
+func Carries(t *testing.T, b broker.Broker) {
+	t.Helper()
+	tp := NewTopic(t, 1)
+	tp.Broker = b
+	tp.Publish(testkit.Event("a", 0))
+	testkit.Equal(t, "what it carries", testkit.Names(testkit.Remaining(t, b, tp.Name, tp.Name)), "a#0")
+	testkit.Must(t, b.Close())
+}
+
 // Logins checks that each of the good URLs carries a message, and that each of the bad ones is refused with its fix, and without the password hunter2.
 func Logins(t *testing.T, good []string, bad map[string]string) {
 	tp := NewTopic(t, 1)
 	for _, url := range good {
-		via := tp.Via(url)
-		via.Publish(testkit.Event("a", 0))
-		testkit.Equal(t, url, testkit.Names(testkit.Remaining(t, via.Broker, tp.Name, tp.Name)), "a#0")
+		b, err := drivers.Open(url)
+		testkit.Must(t, err)
+		Carries(t, b)
 	}
 	for url, fix := range bad {
 		text := testkit.RunError(t, tp.Via(url).Config(nil)).Error()

@@ -1,0 +1,73 @@
+package kafka_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/rig/scenario"
+)
+
+func createACLs(t *testing.T, acls *kadm.ACLBuilder) {
+	admin := kadm.NewClient(newClient(t))
+	created, err := admin.CreateACLs(t.Context(), acls)
+	testkit.Must(t, err)
+	for _, one := range created {
+		testkit.Must(t, one.Err)
+	}
+	testkit.Wait(t, "the ACLs", func() bool {
+		found, err := admin.DescribeACLs(t.Context(), acls.AllowHosts())
+		return err == nil && !slices.ContainsFunc(found, func(r kadm.DescribeACLsResult) bool { return len(r.Described) == 0 })
+	})
+}
+
+// grant does what a command for kafka-acls.sh says.
+func grant(t *testing.T, command []string) {
+	values := map[string][]string{}
+	for pair := range slices.Chunk(slices.DeleteFunc(slices.Clone(command[1:]), func(word string) bool { return word == "--add" }), 2) {
+		values[pair[0]] = append(values[pair[0]], pair[1])
+	}
+	acls := kadm.NewACLs().Allow(values["--allow-principal"]...).ResourcePatternType(kadm.ACLPatternLiteral).
+		MaybeTopics(values["--topic"]...).MaybeGroups(values["--group"]...).MaybeTransactionalIDs(values["--transactional-id"]...)
+	var ops []kadm.ACLOperation
+	for _, name := range values["--operation"] {
+		op, err := kmsg.ParseACLOperation(name)
+		testkit.Must(t, err)
+		ops = append(ops, op)
+	}
+	createACLs(t, acls.Operations(ops...))
+}
+
+var locked = scenario.Locked{
+	Target: target,
+	User: func(t *testing.T) (name, url string) {
+		name = testkit.Name()
+		setPassword(t, name, "secret")
+		return name, scramURL(t, name+":secret")
+	},
+	// What has any ACL is closed to all others.
+	Close: func(t *testing.T, prefix string) {
+		createACLs(t, kadm.NewACLs().Topics(prefix).Groups(prefix).TransactionalIDs(prefix).ResourcePatternType(kadm.ACLPatternPrefixed).Allow("User:other").Operations(kadm.OpDescribe))
+		createACLs(t, kadm.NewACLs().Clusters().ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:other").Operations(kadm.OpDescribe))
+	},
+	Grant: grant,
+	ReadOnly: func(user, topic string) []string {
+		return strings.Fields("kafka-acls.sh --allow-principal User:" + user + " --operation Read --topic " + topic + " --group " + topic)
+	},
+	Reduced: map[string]string{"dead letters": "Write on topic @-dead", "replays": "Read on topic @-retry", "heartbeats": "Read and Write on topic @-heartbeats", "commands": "Read on topic @-commands"},
+	Roles:   []string{"heartbeats", "commands", "retry", "marks"},
+}
+
+func TestFewRights(t *testing.T) {
+	t.Parallel()
+	locked.FewRights(t)
+}
+
+func TestDrill(t *testing.T) {
+	t.Parallel()
+	locked.Drill(t)
+}
