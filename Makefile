@@ -3,6 +3,9 @@ TOOLS := $(or $(RIG_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir)/bin
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 KUBERNETES_VALIDATE_VERSION := 1.37.0
 KUBERNETES_VALIDATE := $(TOOLS)/kubernetes-validate-$(KUBERNETES_VALIDATE_VERSION)
+FASTAPI := fastapi==0.170.9 uvicorn==0.58.0
+EXPRESS := express@5.3.0
+SERVICES := $(TOOLS)/services-$(subst $() ,-,$(subst =,,$(FASTAPI) $(EXPRESS)))
 REAL := go test -C rig -count=1 -parallel=8 -timeout=$(if $(RIG_FULL),2h,30m)
 
 NATIVE := rocketmq pulsar activemq artemis
@@ -11,7 +14,7 @@ STORES := consul postgres mysql mariadb etcd zookeeper sqlite redis
 SEED := 0
 SEEDS := 100000
 
-.PHONY: test lint sim fuzz servers test-real test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores test-deploy $(STORES:%=test-%) test-full bench
+.PHONY: test lint sim fuzz servers test-real test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores test-deploy test-services $(STORES:%=test-%) test-full bench
 
 test: ## The tests that need only Go
 	go test ./...
@@ -33,7 +36,7 @@ fuzz: ## The decoders of stored formats
 servers: ## Only install the brokers
 	for name in kafka rabbitmq $(NATIVE); do RIG_DIR=. RIG_CERTS=. rig/servers/$$name install || exit; done
 
-test-real: test-kafka test-rabbitmq test-native test-stores test-deploy ## The tests on real servers
+test-real: test-kafka test-rabbitmq test-native test-stores test-deploy test-services ## The tests on real servers
 
 test-kafka test-rabbitmq: test-%:
 	rig/with-server postgres -- rig/with-server $* -- $(REAL) ./$*
@@ -59,6 +62,9 @@ test-deploy: $(KUBERNETES_VALIDATE)
 	PYTHONPATH=$< python3 -m kubernetes_validate --strict deploy/kubernetes.yaml
 	$(REAL) ./deploy
 
+test-services: $(SERVICES)
+	PYTHONPATH=$</python NODE_PATH=$</node_modules $(REAL) ./services
+
 test-full: ## The same, with the long scenarios at full size
 	RIG_FULL=1 $(MAKE) test-real
 
@@ -78,3 +84,8 @@ endif
 
 $(KUBERNETES_VALIDATE):
 	python3 -m pip install --quiet --target $@ kubernetes-validate==$(KUBERNETES_VALIDATE_VERSION)
+
+$(SERVICES):
+	python3 -m pip install --quiet --target $@.partial/python $(FASTAPI)
+	npm install --silent --prefix $@.partial $(EXPRESS)
+	mv $@.partial $@

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -287,6 +288,8 @@ func (c Config) Resolve() (Config, error) {
 	return c, errors.Join(p...)
 }
 
+var unfilled = regexp.MustCompile(`\{.*\}`)
+
 func (c *Config) resolveNames(p *problems) {
 	traits := c.Broker.Traits()
 	c.Topics = slices.Clone(c.Topics)
@@ -317,6 +320,8 @@ func (c *Config) resolveNames(p *problems) {
 			p.add("Topics", fmt.Sprintf("has %q twice", topic))
 		} else if strings.HasPrefix(strings.ToLower(dest), broker.ExchangePrefix) && !traits.Exchanges {
 			p.add("DeadLetter", fmt.Sprintf("is %q, and %s has no exchanges; give a name alone", dest, traits.Name))
+		} else if unfilled.MatchString(dest) && !unfilled.MatchString(topic+c.Group) {
+			p.add("DeadLetter", fmt.Sprintf("would be %q; its placeholders can be {topic} and {group}", dest))
 		} else if err := traits.CheckName(dest); err != nil {
 			p.add("DeadLetter", fmt.Sprintf("would be %q: %v; give another name, or change the group's", dest, err))
 		} else if slices.Contains(c.Topics, dest) {

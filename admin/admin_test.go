@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -95,4 +96,35 @@ func TestGuardMetrics(t *testing.T) {
 		term.Resign()
 		testkit.Contains(t, page(), `weir_lease_leader{lease="n"} 0`, `weir_lease_failed_renewals_total{lease="n"} 1`)
 	})
+}
+
+func TestConsumersShareARegistryAndAMux(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, registry := memory.New("t", "u", "v"), prometheus.NewPedanticRegistry()
+		cfg := admin.Config{Metrics: registry}
+		for _, sub := range [][2]string{{"g", "t"}, {"h", "t"}, {"g", "u"}, {"g", "v"}, {"i", "missing"}} {
+			metrics := admin.NewMetrics()
+			m := testkit.Start(t, weir.Config{Broker: b, Group: sub[0], Topics: sub[1:], Handler: testkit.Succeed, OnAttempt: metrics.Observe})
+			testkit.Must(t, metrics.Register(registry, m.Consumer))
+			cfg.Consumers = append(cfg.Consumers, m.Consumer)
+		}
+		testkit.Contains(t, fmt.Sprint(admin.NewMetrics().Register(registry, cfg.Consumers[0])), "duplicate")
+		testkit.Must(t, b.Publish(t.Context(), "t", []weir.Message{{}}), b.Publish(t.Context(), "u", []weir.Message{{}, {}}))
+		time.Sleep(time.Minute)
+
+		mux := http.NewServeMux()
+		mux.Handle("/ops/weir/", http.StripPrefix("/ops/weir", admin.Handler(cfg)))
+		get := func(path string) string {
+			w := httptest.NewRecorder()
+			mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/ops/weir"+path, nil))
+			return fmt.Sprint(w.Code, " ", w.Body)
+		}
+		testkit.Contains(t, get("/metrics"), "200 ",
+			`weir_attempts_total{group="g",outcome="done",topic="t"} 1`, `weir_attempts_total{group="h",outcome="done",topic="t"} 1`,
+			`weir_handler_duration_seconds_count{consumer="2",group="g",topic="u"} 2`, `weir_ready{consumer="3",group="g"} 1`)
+		testkit.Contains(t, get("/readyz"), "503", `"missing"`)
+	})
+	global, err := prometheus.DefaultGatherer.Gather()
+	testkit.Must(t, err)
+	testkit.Equal(t, "weir in the default registry", strings.Contains(fmt.Sprint(global), "weir_"), false)
 }

@@ -187,6 +187,8 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error 
 	case err == nil:
 	case isAway(err):
 		return postpone(fmt.Errorf("%w: %w", ErrAway, err), 0)
+	case h.service.refusesCertificate(ctx):
+		return postpone(fmt.Errorf("%w: it refuses the client's certificate: %w", ErrAway, err), 0)
 	case ctx.Err() == nil && h.service.died(ctx):
 		return weir.Crashed(fmt.Errorf("the handler's service died: %w", err))
 	default:

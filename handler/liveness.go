@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/weir/weir/internal/brokerurl"
 )
 
 const (
@@ -52,18 +54,25 @@ func (l *liveness) check(ctx context.Context) error {
 }
 
 func (l *liveness) connect() error {
+	began := time.Now()
 	conn, err := l.dial(context.Background())
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	if err = conn.SetReadDeadline(time.Now().Add(lingerCheck)); err == nil {
+	// A refusal takes a round trip, as connecting did.
+	if err = conn.SetReadDeadline(time.Now().Add(lingerCheck + min(time.Since(began), 5*lingerCheck))); err == nil {
 		_, err = conn.Read(make([]byte, 1))
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil
 	}
 	return err
+}
+
+// refusesCertificate is asked when a request has broken off, which it can before the refusal is read.
+func (l *liveness) refusesCertificate(ctx context.Context) bool {
+	return l.secure != nil && brokerurl.RefusesCertificate(l.check(ctx))
 }
 
 // awaitReturn keeps requests from a dead service, where they would seem to kill it again.

@@ -59,7 +59,7 @@ func (g *groupTarget) withControl(ctx context.Context, limit time.Duration, fn f
 	case errors.Is(err, broker.ErrNoDestination):
 		err = fmt.Errorf("no member of group %q has run on this broker with a control plane; check the name, and give any --rename that the members have (%w)", g.group, err)
 	case errors.Is(err, broker.ErrDenied):
-		err = fmt.Errorf("%w\ndocs/fleet.md lists the rights that this needs", err)
+		err = fmt.Errorf("%w\nweir setup --print lists the rights that this needs", err)
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("the broker did not answer within %v", limit)
 	}

@@ -68,7 +68,8 @@ func (f *Filter) findsError(l *Letter) bool {
 // owns tells the group's letters from others' in a destination that they share. A queue
 // has one group, whatever its members call that.
 func (b *Box) owns(l *Letter, destination string) bool {
-	if b.log && l.group != "" && l.group != b.group {
+	ofSpringRetry := !l.ours && strings.HasPrefix(l.group, b.group+"-retry")
+	if b.log && l.group != "" && l.group != b.group && !ofSpringRetry {
 		return false
 	}
 	i := slices.IndexFunc(b.topics, func(t broker.Topic) bool { return t.DeadLetter == destination && (l.Topic == t.Name || l.Topic == "") })

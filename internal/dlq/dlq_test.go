@@ -109,3 +109,16 @@ func TestListGroupsAndFilters(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestSpringsLettersStayWithTheirGroup(t *testing.T) {
+	box := &Box{log: true, group: "g", topics: []broker.Topic{{Name: "t", DeadLetter: "dlt"}, {Name: "u", DeadLetter: "dlt"}}}
+	for group, want := range map[string]bool{"g": true, "g-retry-1000": true, "other": false} {
+		l := parse(&broker.Message{Headers: []broker.Header{
+			{Name: "kafka_dlt-original-topic", Value: []byte("u")}, {Name: "kafka_dlt-original-consumer-group", Value: []byte(group)},
+			{Name: "kafka_dlt-exception-message", Value: []byte("declined")},
+		}})
+		if box.owns(&l, "dlt") != want || l.Topic != "u" || l.Error != "declined" {
+			t.Errorf("group %s: %+v", group, l)
+		}
+	}
+}

@@ -2,6 +2,7 @@
 package dlq
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
@@ -87,6 +88,9 @@ func parse(m *broker.Message) Letter {
 			l.Replays = int(number(h.Value))
 		}
 	}
+	if !l.ours {
+		l.readSpring()
+	}
 	if l.FailedAt.Year() > 9999 { // which JSON cannot spell
 		l.FailedAt = time.Time{}
 	}
@@ -94,6 +98,21 @@ func parse(m *broker.Message) Letter {
 		l.firstFailedAt = l.FailedAt
 	}
 	return l
+}
+
+// readSpring keeps a replay from taking other groups' letters out of a topic that Spring shares among them.
+// After Spring's retry topics a header is there several times, and the first is the source's.
+func (l *Letter) readSpring() {
+	for _, h := range l.stored.Headers {
+		switch h.Name {
+		case "kafka_dlt-original-topic":
+			l.Topic = cmp.Or(l.Topic, string(h.Value))
+		case "kafka_dlt-original-consumer-group":
+			l.group = cmp.Or(l.group, string(h.Value))
+		case "kafka_dlt-exception-message":
+			l.Error = string(h.Value)
+		}
+	}
 }
 
 // identify goes by what a letter holds, since a queue gives it no place that lasts.

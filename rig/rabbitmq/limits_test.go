@@ -138,3 +138,26 @@ func TestAttemptsLastThroughHandBacks(t *testing.T) {
 	testkit.Wait(t, "a dead letter", func() bool { return m.DeadLetters() == 1 })
 	testkit.Equal(t, "calls", calls.Load(), 5)
 }
+
+func TestPrefetchCanBeCapped(t *testing.T) {
+	eachKind(t, func(t *testing.T, args amqp.Table) {
+		msgs, _ := testkit.Events(2000, 1)
+		q := newQueue(t, args, msgs...)
+		var running, peak atomic.Int32
+		cfg := q.config(func(context.Context, *weir.Message) error {
+			peak.Store(max(peak.Load(), running.Add(1)))
+			defer running.Add(-1)
+			time.Sleep(5 * time.Millisecond)
+			return nil
+		})
+		cfg.Prefetch = 10
+		m, buffered := testkit.Start(t, cfg), 0
+		testkit.Wait(t, "the messages", func() bool {
+			buffered = max(buffered, m.Sum().Buffered)
+			return m.Count(weir.OutcomeDone) == len(msgs)
+		})
+		if most := max(buffered, int(peak.Load())); most > 10 || most < 5 {
+			t.Errorf("it had up to %d messages, with a cap of 10", most)
+		}
+	})
+}
