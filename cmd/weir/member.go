@@ -22,7 +22,7 @@ import (
 // A member is one subscription of weir run, with all that it has opened.
 type member struct {
 	*runFlags
-	stores
+	stores       stores
 	log          *slog.Logger
 	consumer     *weir.Consumer
 	metrics      *admin.Metrics

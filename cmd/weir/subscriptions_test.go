@@ -111,7 +111,7 @@ func TestWrongSettingsForAShop(t *testing.T) {
 		kafka + "--assignor rang -- true":                          "not one of",
 		kafka + "--commit-interval 1ms -- true":                    "10ms to 1h",
 		kafka + "--on-exit 256=done -- true":                       "from 0 to 255",
-		kafka + "--on-exit 3=permanant -- true":                    `did you mean "permanent"?`,
+		kafka + "--on-exit 3=permnent -- true":                     `did you mean "permanent"?`,
 		kafka + "--on-exit 3=done,3=failed -- true":                "disagree",
 		kafka + "--on-status 409=done -- true":                     "--on-status is for --http",
 		kafka + "--on-status 409 --http http://localhost:1":        "CODE=OUTCOME",

@@ -38,6 +38,7 @@ const (
 type Config struct {
 	URL    string        // for the members
 	Broker broker.Broker // for the drill itself
+	OwnURL string        // that Broker's, if it is another
 
 	// Member is the program to run as a member, with the arguments of "weir run"
 	// after these.

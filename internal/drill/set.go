@@ -61,7 +61,7 @@ func (d *drill) create(ctx context.Context) (remove func(), err error) {
 	defer cancel()
 	owner := d.Broker
 	if d.router = nil; d.set.routed() {
-		if d.router, err = rabbitmq.Open(d.URL, rabbitmq.Declare(d.set.layout)); err != nil {
+		if d.router, err = rabbitmq.Open(cmp.Or(d.OwnURL, d.URL), rabbitmq.Declare(d.set.layout)); err != nil {
 			return nil, err
 		}
 		owner = d.router
