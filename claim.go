@@ -10,9 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/plain"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
 )
@@ -85,9 +84,9 @@ func (s sink) Began(topic string, start Start, old int64) {
 		s.log.Info("the group had no position, and starts at "+start.String(), "topic", topic)
 		return
 	}
-	s.log.Warn(fmt.Sprintf("NEW GROUP: it had no position, so it starts at %s and is about to handle %s old messages; "+
+	s.log.Warn(fmt.Sprintf("NEW GROUP: it had no position, so it starts at %s and is about to handle %s; "+
 		"if it should take over from another consumer, stop now and check the group's name; weir seek can move it, and --start none refuses to begin",
-		start, humanize.Comma(old)), "topic", topic, "group", s.cfg.Group, "old", old)
+		start, plain.Count(old, "old message")), "topic", topic, "group", s.cfg.Group, "old", old)
 }
 
 func (s sink) EmptyPoll() {

@@ -62,6 +62,11 @@ func ByField(field Field, routes Routes) Handler { return routes.by("the value",
 
 func (r Routes) by(what string, field Field) Handler {
 	r = maps.Clone(r)
+	for route, h := range r {
+		if h == nil {
+			panic(fmt.Sprintf("weir: the route %q has no handler; weir.Ignore is one that does nothing", route))
+		}
+	}
 	return func(ctx context.Context, m *Message) error {
 		value, err := field(m)
 		h := r[string(value)]

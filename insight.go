@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/mask"
 	"github.com/weir/weir/internal/sched"
@@ -91,6 +92,7 @@ func (e *engine) topicInsights() []fleet.TopicInsight {
 	for i, topic := range e.cfg.Topics {
 		t, s := &topics[i], e.sched.TopicStats(topic)
 		t.Topic, t.DeadLetter, t.Outage, t.Faults = topic, e.cfg.deadLetterOf(topic), s.Outage && s.Faults > 0, s.Faults
+		_, t.NoReplays = e.lacks.Load(lack{broker.ForReplays, topic})
 		if s.Faults > 0 || e.plan.Topics[i].Ghost {
 			t.Error = e.excuses.ofTopic[topic]
 		}

@@ -67,6 +67,10 @@ type lack struct {
 
 // Lacks says each thing once.
 func (s sink) Lacks(use broker.Use, of string, cause error) {
+	if cause == nil {
+		s.lacks.Delete(lack{use, of})
+		return
+	}
 	if _, said := s.lacks.LoadOrStore(lack{use, of}, true); said {
 		return
 	}
@@ -75,7 +79,7 @@ func (s sink) Lacks(use broker.Use, of string, cause error) {
 	if needs := s.cfg.plan(1).Needs(use, of); needs != "" {
 		attrs = append(attrs, slog.String("grant", needs))
 	}
-	s.log.LogAttrs(s.ctx, slog.LevelWarn, "a right is missing for "+string(use)+"; consuming goes on, and weir setup --print lists all that is needed",
+	s.log.LogAttrs(s.ctx, slog.LevelWarn, "a right is missing for "+string(use)+"; consuming goes on; weir setup creates what does not exist, and with --print lists all rights",
 		append(attrs, slog.Any("error", cause))...)
 }
 

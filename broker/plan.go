@@ -26,6 +26,9 @@ type Plan struct {
 
 	// Grant, if set, returns the broker's own commands that give a user the rights to resources, which may be of several plans.
 	Grant func(user string, resources []Resource, rights func(*Resource) []string) [][]string
+
+	// Shield, if set, returns those that keep the broker's general settings from deleting what weir stores.
+	Shield func(resources []Resource) [][]string
 }
 
 // A Resource is a topic, queue, exchange, group or the like.
@@ -41,7 +44,7 @@ type Resource struct {
 	Settings []string `json:"settings,omitempty"`
 
 	// Member and Operator are the least rights, in the broker's words, once it exists. An
-	// operator runs all commands but weir run, publish, drill and setup.
+	// operator runs all commands but weir run, doctor, publish, drill and setup.
 	Member   []string `json:"member,omitempty"`
 	Operator []string `json:"operator,omitempty"`
 

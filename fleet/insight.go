@@ -59,6 +59,9 @@ type TopicInsight struct {
 	// Away says why it cannot be consumed.
 	Away string `json:"away,omitempty"`
 
+	// NoReplays says that the member may not read replayed dead letters.
+	NoReplays bool `json:"no_replays,omitempty"`
+
 	Outage bool `json:"outage,omitempty"`
 
 	// Faults is how many different messages have failed since the last success, and Error the last error of one.

@@ -166,6 +166,8 @@ func (h *hold) write(ctx context.Context, records []*kgo.Record) error {
 	}
 	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
 		err = fmt.Errorf("another replay or purge of %q has taken over (%w)", h.name, err)
+	} else if isDenial(err) {
+		return fmt.Errorf("kafka: this takes Write on the topic %q, and for a replay on the group's retry topic: %w", h.marks.topic, classify(err))
 	}
 	return named(classify(err))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/broker"
 )
@@ -20,6 +21,10 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 		return c.explain(feed, err)
 	}
 	at := c.place(feed)
+	// An empty feed would seem to be readable until its first fetch.
+	if err := may(ctx, shared, at.topic, kmsg.ACLOperationRead); errors.Is(err, broker.ErrDenied) {
+		return named(err)
+	}
 	next, end, err := boundsOf(ctx, kadm.NewClient(shared), at, feed, back)
 	if err != nil {
 		return c.explain(feed, err)

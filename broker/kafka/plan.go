@@ -22,11 +22,11 @@ const (
 
 // Plan implements broker.Planner.
 func (b *Broker) Plan(sub *broker.Subscription, _ int) broker.Plan {
-	p := broker.Plan{Grant: grants}
+	p := broker.Plan{Grant: b.grants}
 	p.Add(broker.Resource{Kind: "group", Name: sub.Group, Uses: []broker.Use{broker.ForConsuming}, Member: []string{read}, Operator: []string{read}, Given: true})
 	for _, t := range sub.Topics {
 		p.Add(broker.Resource{
-			Kind: "topic", Name: t.Name, Of: t.Name, Uses: []broker.Use{broker.ForConsuming}, Member: []string{read}, Operator: []string{read, "DescribeConfigs"}, Given: true,
+			Kind: "topic", Name: t.Name, Of: t.Name, Uses: []broker.Use{broker.ForConsuming}, Member: []string{read}, Operator: []string{read}, Given: true,
 			Provide: func(ctx context.Context) error {
 				client, err := b.client(ctx, false)
 				if err == nil {
@@ -41,7 +41,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) broker.Plan {
 		marks, replays := b.marksTopic(t.DeadLetter), []broker.Use{broker.ForReplays}
 		p.Add(broker.Resource{
 			Kind: "topic", Name: t.DeadLetter, Of: t.Name, Uses: []broker.Use{broker.ForDeadLetters}, Settings: kept,
-			Member: []string{write}, Operator: []string{read, remove, "DescribeConfigs"},
+			Member: []string{write}, Operator: []string{read, remove},
 			Provide: func(ctx context.Context) error {
 				return b.Ensure(ctx, broker.Destination{Name: t.DeadLetter, DeadLettersOf: t.Name})
 			},
@@ -86,7 +86,7 @@ func configText(configs map[string]*string) (lines []string) {
 }
 
 // grants has one command for each set of rights.
-func grants(user string, resources []broker.Resource, rights func(*broker.Resource) []string) (commands [][]string) {
+func (b *Broker) grants(user string, resources []broker.Resource, rights func(*broker.Resource) []string) (commands [][]string) {
 	if !strings.HasPrefix(user, "User:") && !strings.HasPrefix(user, "Group:") {
 		user = "User:" + user
 	}
@@ -94,7 +94,7 @@ func grants(user string, resources []broker.Resource, rights func(*broker.Resour
 	for _, r := range resources {
 		set := strings.Join(rights(&r), ",")
 		if _, has := index[set]; !has && set != "" {
-			command := []string{"kafka-acls.sh", "--bootstrap-server", "HOST:PORT", "--add", "--allow-principal", user}
+			command := []string{"kafka-acls.sh", "--bootstrap-server", b.hosts, "--add", "--allow-principal", user}
 			for _, right := range rights(&r) {
 				command = append(command, "--operation", right)
 			}

@@ -116,7 +116,7 @@ func (b *Broker) produce(ctx context.Context, topic string, msgs []broker.Messag
 // Ensure implements broker.Broker.
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	if err := b.ensure(ctx, d); err != nil {
-		return fmt.Errorf("kafka: creating topic %q: %w", d.Name, classify(err))
+		return fmt.Errorf("kafka: preparing topic %q: %w", d.Name, classify(err))
 	}
 	return nil
 }

@@ -53,6 +53,8 @@ func (s *session) replayLoop(ctx context.Context) {
 				denied[topic] = time.Now()
 			} else if err != nil {
 				s.log.Debug("cannot look for replayed dead letters", "topic", topic, "error", err)
+			} else {
+				s.sink.Lacks(broker.ForReplays, topic, nil)
 			}
 		}
 		for until := time.Now().Add(5 * replayInterval); time.Now().Before(until); {

@@ -113,6 +113,9 @@ func (b *Broker) read(ctx context.Context, destination string, taking bool, each
 	if err == nil {
 		_, err = b.count(ctx, queue)
 	}
+	if err == nil && b.management != nil {
+		err = b.checkReadable(ctx, queue)
+	}
 	if err != nil {
 		return nil, named(err)
 	}
@@ -131,6 +134,15 @@ func (b *Broker) read(ctx context.Context, destination string, taking bool, each
 		return nil, named(fmt.Errorf("queue %q: %w", queue, classify(err)))
 	}
 	return r, nil
+}
+
+// checkReadable refuses a queue that would delete its letters before they are renewed.
+func (b *Broker) checkReadable(ctx context.Context, queue string) error {
+	q, err := b.management.queue(ctx, queue)
+	if n := q.limit("delivery-limit"); err == nil && q.Type == "quorum" && n >= 0 && n < shelveAfter {
+		return fmt.Errorf("queue %q has a delivery limit of %d, so reading it would soon delete its letters; raise that to 20, or -1", queue, n)
+	}
+	return err
 }
 
 func (r *reading) begin(ctx context.Context) error {

@@ -12,15 +12,24 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 )
 
-const useManagement = "add --management http://HOST:15672"
+const (
+	useManagement = "add --management http://HOST:15672"
+	useShield     = "exempt it from its policy; weir setup --print has the command"
+
+	// statisticsPatience is beyond the default of the broker's collect_statistics_interval.
+	statisticsPatience = 6 * time.Second
+)
 
 type exam struct {
 	*Broker
 	broker.Patient
 	broker.Findings
 	conn *connection
+
+	mayNotCreate bool
 }
 
 // Examine implements broker.Examiner. With Declare, it expects those bindings.
@@ -79,6 +88,7 @@ func (e *exam) rights(queue string) {
 	}
 	if set, _ := e.conn.exists(e.names.beside(queue, broker.RoleShelf)); !set {
 		if _, err := e.conn.lock(e.names.beside(queue, broker.RoleLock, ".doctor")); hasCode(err, amqp.AccessRefused) {
+			e.mayNotCreate = true
 			e.Add(broker.CheckPermissions, broker.Problem, "this user may not create weir's own queues, which key order, crash quarantine and the guard against a delivery limit need",
 				fmt.Sprintf("run weir setup as an administrator, and grant what it prints; or grant configure and read on the names that start with %q", helperName(queue, "")))
 		}
@@ -105,6 +115,8 @@ func (e *exam) deadLetters(ctx context.Context, name string) {
 	switch _, err := e.count(ctx, name); {
 	case errors.Is(err, broker.ErrDenied):
 		e.Add(broker.CheckDeadLetters, broker.Warning, fmt.Sprintf("this user has no right to queue %q, and so cannot create it", name), "grant configure and read on it, or see that it exists")
+	case err != nil && e.mayNotCreate:
+		e.Add(broker.CheckDeadLetters, broker.Problem, fmt.Sprintf("queue %q does not exist, so a failed message would hold its key", name), "run weir setup as an administrator")
 	case err != nil:
 		e.Add(broker.CheckDeadLetters, broker.OK, fmt.Sprintf("queue %q does not exist yet; a member will create it", name), "")
 	case e.management == nil:
@@ -112,6 +124,9 @@ func (e *exam) deadLetters(ctx context.Context, name string) {
 	default:
 		if q, ok := e.details(ctx, name); ok {
 			e.losses(ctx, broker.CheckDeadLetters, name, &q)
+			if ms := q.limit("message-ttl"); ms >= 0 && len(e.Findings) == before {
+				e.Add(broker.CheckDeadLetters, broker.Warning, fmt.Sprintf("queue %q passes a dead letter on to its own dead-letter exchange after %v", name, time.Duration(ms)*time.Millisecond), useShield)
+			}
 			if len(e.Findings) == before {
 				e.Add(broker.CheckDeadLetters, broker.OK, fmt.Sprintf("queue %q takes dead letters, and keeps them", name), "")
 			}
@@ -123,13 +138,15 @@ func (e *exam) deadLetterExchange(ctx context.Context, destination string, to ro
 	const held = ", so a failed message would hold its key"
 	switch err := cmp.Or(classify(e.conn.needExchange(to.exchange)), e.MayPublish(ctx, destination)); {
 	case errors.Is(err, broker.ErrDenied):
-		e.Add(broker.CheckDeadLetters, broker.Problem, fmt.Sprintf("this user may not publish to exchange %q"+held, to.exchange), "grant write on it")
+		e.Add(broker.CheckPermissions, broker.Problem, fmt.Sprintf("this user may not publish to exchange %q"+held, to.exchange), "grant write on it")
 	case err != nil:
 		e.Add(broker.CheckDeadLetters, broker.Problem, err.Error()+held, "check --dead-letter")
 	case e.management == nil:
 		e.Add(broker.CheckDeadLetters, broker.Unknown, fmt.Sprintf("exchange %q exists; whether it leads to a queue is unknown", to.exchange), useManagement)
 	case e.leadsNowhere(ctx, to):
 		e.Add(broker.CheckDeadLetters, broker.Problem, fmt.Sprintf("exchange %q leads to no queue"+held, to.exchange), "bind a queue to it")
+	case !e.collects(ctx, to):
+		e.Add(broker.CheckDeadLetters, broker.Warning, fmt.Sprintf("the collector %q is not bound to exchange %q, so weir dlq may be reading the wrong queue", e.names[broker.RoleCollector], to.exchange), "check --rename collector")
 	default:
 		e.Add(broker.CheckDeadLetters, broker.OK, fmt.Sprintf("exchange %q takes dead letters, and has a binding", to.exchange), "")
 	}
@@ -137,8 +154,13 @@ func (e *exam) deadLetterExchange(ctx context.Context, destination string, to ro
 
 func (e *exam) details(ctx context.Context, queue string) (queueDetails, bool) {
 	q, err := e.management.queue(ctx, queue)
+	for end := time.Now().Add(statisticsPatience); err == nil && q.Policy == nil && time.Now().Before(end) && pause.For(ctx, standbyInterval); {
+		q, err = e.management.queue(ctx, queue)
+	}
 	if err != nil {
 		e.Add(broker.CheckConnection, broker.Problem, err.Error(), "check --management")
+	} else if q.Policy == nil {
+		e.Add(broker.CheckRetention, broker.Unknown, fmt.Sprintf("the management API does not show the policy of queue %q", queue), "try again in a moment, or turn its statistics on")
 	}
 	return q, err == nil
 }
@@ -238,6 +260,13 @@ func (e *exam) deadEnd(ctx context.Context, q *queueDetails) string {
 		return fmt.Sprintf("its dead-letter exchange %q leads to no queue", exchange)
 	}
 	return ""
+}
+
+// collects is true also without a collector.
+func (e *exam) collects(ctx context.Context, to route) bool {
+	collector := e.names[broker.RoleCollector]
+	bound, err := ask[[]bindingDetails](ctx, e.management, "exchanges", e.vhost, to.exchange, "bindings", "source")
+	return collector == "" || err != nil || slices.ContainsFunc(bound, func(b bindingDetails) bool { return b.Destination == collector })
 }
 
 func (e *exam) leadsNowhere(ctx context.Context, to route) bool {

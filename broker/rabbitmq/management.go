@@ -97,11 +97,12 @@ type queueDetails struct {
 	Policy         definition                 `json:"effective_policy_definition"`
 }
 
-// A definition is an empty list where there is no policy.
+// A definition is an empty list where there is no policy. It is nil until the broker has gathered statistics on a new queue.
 type definition map[string]json.RawMessage
 
 func (d *definition) UnmarshalJSON(text []byte) error {
 	if text[0] != '{' {
+		*d = definition{}
 		return nil
 	}
 	return json.Unmarshal(text, (*map[string]json.RawMessage)(d))

@@ -1,8 +1,11 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -26,7 +29,9 @@ func (q *queue) takeMarker(conn *connection) (name string, marker []byte, err er
 	seat := ""
 	for n, locked := 1, q.sub.Ordered; !locked; n++ {
 		seat = "." + strconv.Itoa(n)
-		if locked, err = conn.lock(q.broker.names.beside(q.name, broker.RoleLock, seat)); err != nil {
+		if locked, err = conn.lock(q.broker.names.beside(q.name, broker.RoleLock, seat)); err != nil && n > 1 {
+			return "", nil, fmt.Errorf("this is member %d on the queue, so run weir setup with a higher --max-members: %w", n, err)
+		} else if err != nil {
 			return "", nil, err
 		}
 	}
@@ -42,10 +47,27 @@ func (q *queue) takeMarker(conn *connection) (name string, marker []byte, err er
 	return name, marker, err
 }
 
-func markerArguments(expires bool) amqp.Table {
+// A markerForm is the arguments of a marker's queue.
+type markerForm struct {
+	expires bool
+
+	// Each marker pushes the last one out. A policy's dead-letter exchange would get those, unless the queue has its own, which leads nowhere.
+	sealed bool
+}
+
+var (
+	byMember  = markerForm{expires: true, sealed: true}
+	bySetup   = markerForm{sealed: true}
+	firstForm = markerForm{expires: true}
+)
+
+func (f markerForm) arguments() amqp.Table {
 	args := amqp.Table{"x-queue-type": "classic", "x-max-length": 1, "x-overflow": "drop-head"}
-	if expires {
+	if f.expires {
 		args["x-expires"] = markerExpiry.Milliseconds()
+	}
+	if f.sealed {
+		args["x-dead-letter-exchange"], args["x-dead-letter-routing-key"] = "", ""
 	}
 	return args
 }
@@ -59,7 +81,7 @@ func (c *connection) declareWith(name string, args amqp.Table) error {
 
 // declareMarker takes the one that weir setup has made, if there is one.
 func (c *connection) declareMarker(name string) error {
-	err := c.declareWith(name, markerArguments(true))
+	err := c.reform(name, byMember, firstForm)
 	if hasCode(err, amqp.PreconditionFailed) || hasCode(err, amqp.AccessRefused) {
 		if exists, _ := c.exists(name); exists {
 			return nil
@@ -68,23 +90,25 @@ func (c *connection) declareMarker(name string) error {
 	return err
 }
 
-// provideMarker replaces one that a member has made, which would expire.
-func (c *connection) provideMarker(name string) error {
-	err := c.declareWith(name, markerArguments(false))
-	if !hasCode(err, amqp.PreconditionFailed) {
+// reform declares a marker's queue. One that is there in one of the other forms is replaced, and its marker kept.
+func (c *connection) reform(name string, to markerForm, others ...markerForm) error {
+	err := c.declareWith(name, to.arguments())
+	if !hasCode(err, amqp.PreconditionFailed) || !slices.ContainsFunc(others, func(f markerForm) bool { return c.declareWith(name, f.arguments()) == nil }) {
 		return err
 	}
-	err = c.onChannel(func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(name, true, false, false, false, markerArguments(true)) // so it is no queue of anybody else's
+	return c.onChannel(func(ch *amqp.Channel) error {
+		d, has, err := ch.Get(name, true)
 		if err == nil {
 			_, err = ch.QueueDelete(name, false, false, false)
 		}
+		if err == nil {
+			_, err = ch.QueueDeclare(name, true, false, false, false, to.arguments())
+		}
+		if err == nil && has {
+			err = cmp.Or(ch.Tx(), ch.Publish("", name, false, false, amqp.Publishing{Body: d.Body}), ch.TxCommit())
+		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return c.declareWith(name, markerArguments(false))
 }
 
 // Mark implements broker.Source.

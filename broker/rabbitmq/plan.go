@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"regexp"
@@ -55,7 +56,7 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) broker.Plan {
 	}
 	p.Add(broker.Resource{Kind: "exchange", Name: defaultExchange, Uses: direct, Member: onlyWrite, Operator: onlyWrite, Given: true})
 	p.control()
-	p.Grant = p.grant
+	p.Grant, p.Shield = b.grant, b.shield
 	return p.Plan
 }
 
@@ -162,8 +163,8 @@ func (p *planner) helpers(queue string) {
 		marker := p.names.beside(queue, broker.RoleMarker, seat)
 		p.Add(p.lock(queue, broker.RoleLock, seat, use), broker.Resource{
 			Kind: "queue", Name: marker, Role: broker.RoleMarker, Of: queue, Uses: uses(broker.ForQuarantine),
-			Settings: append([]string{"durable"}, argumentText(markerArguments(false))...), Member: onlyRead,
-			Provide: p.with(func(conn *connection) error { return conn.provideMarker(marker) }),
+			Settings: append([]string{"durable"}, argumentText(bySetup.arguments())...), Member: onlyRead,
+			Provide: p.with(func(conn *connection) error { return conn.reform(marker, bySetup, byMember, firstForm) }),
 		})
 	}
 }
@@ -205,6 +206,21 @@ func (b *Broker) grant(user string, resources []broker.Resource, rights func(*br
 		command = append(command, "^("+strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), "|")+")$")
 	}
 	return [][]string{command}
+}
+
+// shield is a policy that changes nothing of note, since only the one with the highest priority holds for a queue. A queue's
+// own arguments cannot lift a policy's TTL or limits.
+func (b *Broker) shield(resources []broker.Resource) [][]string {
+	var names []string
+	for _, r := range resources {
+		if r.Kind == "queue" && !r.Given && !slices.Contains(r.Uses, broker.ForConsuming) {
+			names = append(names, regexp.QuoteMeta(r.Name))
+		}
+	}
+	return [][]string{{
+		"rabbitmqctl", "set_policy", "-p", b.vhost, "--apply-to", "queues", "--priority", "1000", fmt.Sprintf("weir-%.4x", sha256.Sum256([]byte(names[0]))),
+		"^(" + strings.Join(names, "|") + ")$", `{"queue-leader-locator":"client-local"}`,
+	}}
 }
 
 // MayPublish implements broker.Prober. The broker checks the right at once, and a transaction that is rolled back delivers nothing.

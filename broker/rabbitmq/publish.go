@@ -92,7 +92,7 @@ func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Messag
 	if to, isExchange := routeOf(queue); isExchange {
 		err := b.PublishTo(ctx, to.exchange, to.keyOf, msgs)
 		if errors.Is(err, broker.ErrNoDestination) {
-			return fmt.Errorf("rabbitmq: the exchange %q leads to no queue for this message: %w", to.exchange, broker.ErrNoDestination)
+			return missingError{fmt.Errorf("rabbitmq: the exchange %q leads to no queue for this message; bind one to it", to.exchange)}
 		}
 		return err
 	}

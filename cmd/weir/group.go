@@ -19,7 +19,8 @@ const groupTimeout = 30 * time.Second
 // A groupTarget is the flags that name a group.
 type groupTarget struct {
 	target
-	group string
+	group  string
+	broker broker.Broker // during withControl
 }
 
 func (g *groupTarget) addFlags(flags *pflag.FlagSet) {
@@ -50,6 +51,7 @@ func (g *groupTarget) withControl(ctx context.Context, limit time.Duration, fn f
 	if !ok || g.group == "" {
 		return errors.New(missingGroup)
 	}
+	g.broker = b
 	control := controller.Control(g.group, "")
 	defer control.Close()
 

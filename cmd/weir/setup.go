@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/brokerurl"
 	"github.com/weir/weir/internal/plain"
@@ -82,6 +83,7 @@ type site struct {
 	Resources []broker.Resource `json:"resources"`
 	Member    [][]string        `json:"grant_member,omitempty"`
 	Operator  [][]string        `json:"grant_operator,omitempty"`
+	Shield    [][]string        `json:"shield,omitempty"`
 
 	plan broker.Plan
 }
@@ -92,6 +94,9 @@ func (s *setupFlags) run(cmd *cobra.Command, all []*runFlags) error {
 	}
 	var sites []*site
 	for _, r := range all {
+		if s.print || s.asJSON {
+			r.url = brokerurl.Describe(r.url) // the files that it names may be on another machine
+		}
 		err := r.openBroker()
 		var plan broker.Plan
 		if err == nil {
@@ -118,6 +123,9 @@ func (s *setupFlags) run(cmd *cobra.Command, all []*runFlags) error {
 			at.Member = at.plan.Grant(cmp.Or(s.member, "MEMBER"), at.Resources, func(r *broker.Resource) []string { return r.Member })
 			at.Operator = at.plan.Grant(cmp.Or(s.operator, "OPERATOR"), at.Resources, func(r *broker.Resource) []string { return r.Operator })
 		}
+		if at.plan.Shield != nil {
+			at.Shield = at.plan.Shield(at.Resources)
+		}
 	}
 	if s.asJSON {
 		return failed(plain.JSON(out, map[string][]*site{"brokers": sites}))
@@ -129,6 +137,9 @@ func (s *setupFlags) run(cmd *cobra.Command, all []*runFlags) error {
 		} else {
 			errs = append(errs, at.provide(cmd.Context(), out))
 		}
+	}
+	for i := 0; !s.print && errors.Join(errs...) == nil && i < len(all); i++ {
+		errs = append(errs, checkDeadLetters(cmd.Context(), out, &all[i].cfg))
 	}
 	return failed(errors.Join(errs...))
 }
@@ -153,9 +164,32 @@ func (s *site) provide(ctx context.Context, out io.Writer) error {
 		}
 	})
 	if err == nil {
+		say(out, "")
+		printCommands(out, shieldHead, s.Shield)
 		say(out, "Add --print for the rights to grant.")
 	}
 	return err
+}
+
+// checkDeadLetters is for a destination that was there already, and is left as it is.
+func checkDeadLetters(ctx context.Context, out io.Writer, cfg *weir.Config) error {
+	examiner, ok := cfg.Broker.(broker.Examiner)
+	if !ok {
+		return nil
+	}
+	patient := broker.Patient{Group: cfg.Group, Timeout: weir.DefaultTimeout}
+	for _, topic := range cfg.Topics {
+		patient.Topics = append(patient.Topics, broker.Topic{Name: topic, DeadLetter: cfg.Broker.Traits().DeadLettersOf(topic, cfg.Group, cfg.DeadLetter)})
+	}
+	findings, err := inTime(ctx, func(ctx context.Context) (broker.Findings, error) { return examiner.Examine(ctx, patient) })
+	findings = slices.DeleteFunc(findings, func(f broker.Finding) bool {
+		return f.Check != broker.CheckDeadLetters || f.Level == broker.OK || f.Level == broker.Unknown
+	})
+	if err != nil || len(findings) == 0 {
+		return err
+	}
+	say(out, "")
+	return printFindings(out, findings, false)
 }
 
 func (s *site) print(out io.Writer) {
@@ -181,9 +215,15 @@ func (s *site) print(out io.Writer) {
 	say(out, "On "+plain.Text(s.Broker)+"\n\n"+plain.Table([]string{"KIND", "NAME", "RENAME", "MEMBER", "OPERATOR", "FOR"}, rows))
 	say(out, plain.Table([]string{"WEIR SETUP CREATES", "WITH"}, settings))
 	say(out, plain.Table([]string{"WITHOUT A MEMBER'S RIGHTS FOR", "REDUCED", "EFFECT"}, losses))
+	if len(s.Member) > 0 {
+		say(out, "Run these as an administrator, with the login that the tool needs (on Kafka, --command-config FILE).\n")
+	}
 	printCommands(out, "A member's rights, for weir run:", s.Member)
 	printCommands(out, "An operator's rights, for status, dlq, seek, pause and the dashboard:", s.Operator)
+	printCommands(out, shieldHead, s.Shield)
 }
+
+const shieldHead = "A policy that matches these names would expire or drop dead letters too. If you have one, this exempts them:"
 
 var isOption = regexp.MustCompile(`^-[-a-z]+$`)
 

@@ -163,12 +163,23 @@ func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobr
 		return fmt.Errorf("the command is stored, but the members' answers cannot be read: %w", err)
 	case len(late) > 0:
 		return fmt.Errorf("the command is stored, but after %v these members have not carried it out: %s", wait, strings.Join(late, ", "))
+	case confirmed == 0 && s.command.Mode != fleet.Run && s.hasUnheard(ctx):
+		return errors.New("the command is stored, but the broker has consumers that send no heartbeats, and may not obey it; they are other programs, or lack a right, or have just died")
 	case confirmed == 0:
 		say(cmd.ErrOrStderr(), cmd.Name()+": stored; no member is running")
 	default:
 		say(cmd.ErrOrStderr(), fmt.Sprintf("%s: confirmed by %s", cmd.Name(), plain.Count(confirmed, "member")))
 	}
 	return nil
+}
+
+func (s *steerFlags) hasUnheard(ctx context.Context) bool {
+	surveyor, ok := s.broker.(broker.Surveyor)
+	if !ok {
+		return false
+	}
+	survey, _ := surveyor.Survey(ctx, s.group, s.topics) // without the right to, there is nothing to add
+	return len(survey.Consumers) > 0
 }
 
 // obeys is false of other programs, which have no weight. A suspect may yet wake and go on.

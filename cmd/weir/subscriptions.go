@@ -88,10 +88,29 @@ func (s *sources) choose(cmd *cobra.Command) error {
 			return !slices.Contains(valuesIn(t.name, e.settings, s.env, s.file), t.values[0])
 		})
 	})
-	if len(s.entries) > 1 {
+	if shared, ok := sharedBy(s.entries); ok && flags.Changed("group") {
+		s.entries = []entry{shared}
+	} else if len(s.entries) > 1 {
 		return fmt.Errorf("the config file has several subscriptions; pick one with --subscription: %s", strings.Join(names, ", "))
 	}
 	return nil
+}
+
+// sharedBy returns the settings that entries have in common, unless they differ in where their group is.
+func sharedBy(entries []entry) (shared entry, ok bool) {
+	for _, e := range entries {
+		for _, s := range e.settings {
+			differs := slices.ContainsFunc(entries, func(other entry) bool {
+				return !slices.Equal(valuesIn(s.name, other.settings), valuesIn(s.name, e.settings))
+			})
+			if differs && (s.name == "broker" || s.name == "rename") {
+				return entry{}, false
+			} else if !differs && valuesIn(s.name, shared.settings) == nil {
+				shared.settings = append(shared.settings, s)
+			}
+		}
+	}
+	return shared, len(entries) > 1
 }
 
 func typedValues(f *pflag.Flag) []string {

@@ -61,7 +61,7 @@ subscriptions:
 
 	testkit.Contains(t, weir(2, "", "dlq list"), "pick one with --subscription: orders, refunds")
 	testkit.Contains(t, weir(0, "", "dlq list --subscription refunds"), "1 dead letter in refunds.DLT")
-	testkit.Contains(t, weir(0, "", "pause --group billing --topic orders"), "confirmed by 2 members")
+	testkit.Contains(t, weir(0, "", "pause --group billing"), "confirmed by 2 members")
 	code, refusal := call(t.Context(), "", "dlq replay --yes --group billing --topic refunds")
 	testkit.Equal(t, "a replay without the names", code, 1)
 	testkit.Contains(t, refusal, `--rename "retry=pay.{topic}.retry"`)

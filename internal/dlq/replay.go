@@ -28,6 +28,12 @@ type selection struct {
 
 func (b *Box) take(ctx context.Context, f Filter, each func(l *Letter, hold int) error) (*selection, error) {
 	s := &selection{box: b, tally: newTally(ListOptions{})}
+	// On a log, taking them creates a topic, so wrong names must show before that.
+	if b.log {
+		if _, err := b.read(ctx, Filter{}, time.Nanosecond, func(*Letter) error { return errEnough }); err != nil {
+			return s, err
+		}
+	}
 	_, err := b.visit(ctx, f, 0, func(destination string, each func(*broker.Message) error) error {
 		hold, err := b.archivist.TakeDeadLetters(ctx, destination, each)
 		if err == nil {

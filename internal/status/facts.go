@@ -26,6 +26,7 @@ type facts struct {
 	peers       []fleet.Peer
 	mode        fleet.Mode
 	letters     map[string]*int64 // by destination
+	mayShare    bool              // their counts may have other groups' letters
 	history     *history
 	unknown     []string
 }

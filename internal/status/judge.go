@@ -39,6 +39,7 @@ func (f *facts) judge() Status {
 	if j.presence() {
 		for _, w := range works {
 			if !j.halted(w) {
+				j.replays(w)
 				j.backlog(w, j.stuckKeys(w, j.ghosts(w)))
 			}
 		}
@@ -273,7 +274,7 @@ func (j *judge) aside() {
 	if missed > 0 {
 		j.find(Healthy, CauseMissed, "the broker has deleted "+plain.Count(missed, "message")+" that the group had not read", "Raise the topic's retention; weir doctor has the details.")
 	}
-	if !j.log && len(j.Members) > 0 && !slices.ContainsFunc(j.Members, func(m Member) bool { return m.Heartbeat != nil }) {
+	if len(j.Members) > 0 && !slices.ContainsFunc(j.Members, func(m Member) bool { return m.Heartbeat != nil }) {
 		j.unseen()
 	}
 	silent := slices.DeleteFunc(slices.Clone(j.Members), func(m Member) bool { return m.Status != suspect })
@@ -281,12 +282,31 @@ func (j *judge) aside() {
 		j.find(Healthy, CauseSilent, fmt.Sprintf("member %s has missed its heartbeats", silent[0].ID), "If it is dead or frozen, the broker moves its work to the others.")
 	}
 	if n := j.DeadLetters; n != nil && *n > 0 {
-		j.find(Healthy, CauseDeadLetters, "the group has "+plain.Count(*n, "dead letter"), "weir dlq list groups them by error, and weir dlq replay sends them back.")
+		text := "the group has " + plain.Count(*n, "dead letter")
+		if j.mayShare {
+			text = "the group's destination has " + plain.Count(*n, "dead letter") + ", of which some may be others'"
+		}
+		j.find(Healthy, CauseDeadLetters, text, "weir dlq list groups them by error, and weir dlq replay sends them back.")
 	}
 }
 
-// unseen says what cannot be told of a queue whose consumers send no heartbeats.
+func (j *judge) replays(w *work) {
+	i := slices.IndexFunc(w.workers, func(one worker) bool { return one.NoReplays })
+	if i >= 0 && slices.ContainsFunc(j.survey.Parts, func(p broker.Part) bool { return p.Topic == w.topic && p.Replays > 0 }) {
+		j.find(Stuck, CauseNotReady, fmt.Sprintf("replayed dead letters wait%s, and member %s may not read them", j.on(w.topic), w.workers[i].ID),
+			"Grant what weir setup --print names. The member notices within a minute.")
+	}
+}
+
+// unseen says what cannot be told of consumers that send no heartbeats.
 func (j *judge) unseen() {
+	if j.log {
+		if j.Lag > 0 && slices.ContainsFunc(j.survey.Consumers, func(c broker.Consumer) bool { return c.Weir }) {
+			j.find(Healthy, CauseUnseen, waiting(j.Lag)+", and whether any is stuck is unknown, since no heartbeat of the members can be read",
+				"Their logs say what right they lack. Give this command their --rename, if they have one.")
+		}
+		return
+	}
 	text, advice := "the consumers hold "+plain.Count(*cmp.Or(j.Unacknowledged, new(int64)), "message")+", and whether those are stuck is unknown", ""
 	if j.Unacknowledged == nil {
 		text, advice = "what the consumers hold is unknown, and may be stuck", "Add --management URL to count it. "
@@ -296,7 +316,7 @@ func (j *judge) unseen() {
 	if j.survey.Consumers[0].Weir {
 		advice += "They are weir's, so add the --group that they were started with."
 	} else {
-		advice += "They are not weir's, so only the broker's view is known."
+		advice += "They are not weir's, or have a --rename that this command lacks, so only the broker's view is known."
 	}
 	j.find(Healthy, CauseUnseen, waiting(j.Lag-*cmp.Or(j.Unacknowledged, new(int64)))+" in the queue; "+text, advice)
 }

@@ -236,7 +236,10 @@ func (m *Monitor) countLetters(ctx context.Context, f *facts, hadMembers bool) {
 			continue
 		}
 		n, err := archivist.CountDeadLetters(ctx, t.DeadLetter)
-		if shared := t.DeadLetter != m.Broker.Traits().DeadLetterName(t.Name, m.Group); f.log && shared && n > 0 && n <= maxSorted {
+		shared := n > 0 && t.DeadLetter != m.Broker.Traits().DeadLetterName(t.Name, m.Group)
+		if shared && (!f.log || n > maxSorted) {
+			f.mayShare = true
+		} else if shared {
 			n = 0
 			err = archivist.ReadDeadLetters(ctx, t.DeadLetter, func(letter *broker.Message) error {
 				if group, named := letter.Header(broker.HeaderGroup); !named || string(group) == m.Group {

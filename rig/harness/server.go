@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -73,10 +72,15 @@ func Build(t *testing.T, module, pkg string) string {
 	return program
 }
 
-// Root returns a path within the repository.
+// Root returns a path within the repository, from anywhere in that.
 func Root(path ...string) string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(append([]string{filepath.Dir(file), "..", ".."}, path...)...)
+	dir, _ := os.Getwd()
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "rig", "with-server")); err == nil {
+			break
+		}
+	}
+	return filepath.Join(append([]string{dir}, path...)...)
 }
 
 var binary string

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
 
@@ -70,4 +71,39 @@ func TestFewRights(t *testing.T) {
 func TestDrill(t *testing.T) {
 	t.Parallel()
 	locked.Drill(t)
+}
+
+func TestWhatAMemberMayNotReadShows(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.produce(tp.records(0, "a", 0, 1)...)
+	tp.create(tp.name+".DLT", 1, "retention.ms=3600000")
+	flags := []string{"--topic", tp.name, "--group", tp.name, "--dead-letter", "{topic}.DLT"}
+	weir := func(args string) *harness.Process { return harness.Weir(t, append(strings.Fields(args), flags...)...) }
+	setup := weir("setup")
+	testkit.Equal(t, "setup's exit code", setup.Wait(t), 1)
+	setup.Await(t, "deletes dead letters in time")
+
+	user, url := locked.User(t)
+	locked.Close(t, tp.name)
+	grant(t, locked.ReadOnly(user, tp.name))
+	allow := func(op, topic string) {
+		grant(t, []string{"", "--allow-principal", "User:" + user, "--operation", op, "--topic", topic})
+	}
+	run := slices.Concat([]string{"run", "--broker", url}, flags, []string{"--", "sh", "-c", "exit 65"})
+	member := harness.Weir(t, run...)
+	member.Await(t, "cannot store")
+	harness.Weir(t, "pause", "--group", tp.name).Await(t, "send no heartbeats")
+	member.Stop(t)
+	testkit.Equal(t, "resume's exit code", harness.Weir(t, "resume", "--group", tp.name).Wait(t), 0)
+
+	allow("Write", tp.name+".DLT")
+	allow("Write", tp.name+".weir.heartbeats")
+	harness.Weir(t, run...).Await(t, "dead letter stored")
+	weir("dlq replay --yes").Await(t, "replayed 1")
+	testkit.Wait(t, "the status", func() bool {
+		p := weir("status")
+		p.Wait(t)
+		return p.Log.Has("STUCK: replayed dead letters wait")
+	})
 }

@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
 )
@@ -108,4 +109,52 @@ func TestWhatRabbitMQHasDeadLetteredIsReplayed(t *testing.T) {
 		testkit.Equal(t, "replayed", fmt.Sprint(got), "[a#00 order.paid.in a#11 order.paid.in a#22 order.paid.in a#33 order.paid.in]")
 		letters(0)
 	})
+}
+
+func TestPoliciesAreKeptOffWeirsQueues(t *testing.T) {
+	t.Parallel()
+	q, bind, send := theirs(t, kinds["classic"])
+	bind("#")
+	harness.Control(t, "ctl", "set_policy", "--apply-to", "queues", q.name, "^"+q.name+`\.(weir|dead)`, fmt.Sprintf(`{"dead-letter-exchange":"%s.dlx","message-ttl":3600000}`, q.name))
+	t.Cleanup(func() { deleteQueues(t, q.name+".dead") })
+
+	// A marker in its first form is carried over.
+	marker := q.name + ".weir.marker"
+	declare(t, marker, amqp.Table{"x-queue-type": "classic", "x-max-length": 1, "x-overflow": "drop-head", "x-expires": 604800000})
+	onChannel(t, func(ch *amqp.Channel) error {
+		return cmp.Or(ch.Tx(), ch.Publish("", marker, true, false, amqp.Publishing{Body: []byte("kept")}), ch.TxCommit())
+	})
+	cfg := q.config(testkit.Succeed)
+	cfg.DeadLetter = q.name + ".dead"
+	plan, err := cfg.Plan(1)
+	testkit.Must(t, err, plan.Provide(t.Context(), func(*broker.Resource, error) {}))
+	onChannel(t, func(ch *amqp.Channel) error {
+		d, _, err := ch.Get(marker, false)
+		testkit.Equal(t, "the marker", string(d.Body), "kept")
+		return err
+	})
+	for n := range 2 {
+		send(n, "")
+		m := testkit.Start(t, cfg)
+		testkit.Wait(t, "the message", func() bool { return m.Count(weir.OutcomeDone) == 1 })
+		m.Stop()
+	}
+	testkit.Equal(t, "markers among their dead letters", len(q.remaining(".dlq")), 0)
+
+	doctor := func(text string) {
+		testkit.Wait(t, text, func() bool {
+			p := harness.Weir(t, "doctor", "--queue", q.name, "--dead-letter", cfg.DeadLetter, "--management", harness.Own(t, "RIG_MANAGEMENT"))
+			return p.Wait(t) == 0 && p.Log.Has(text)
+		})
+	}
+	doctor("passes a dead letter on")
+	harness.Control(t, append([]string{"ctl"}, plan.Shield(plan.Resources)[0][1:]...)...)
+	doctor("takes dead letters, and keeps them")
+}
+
+func TestAQueueThatReadingWouldEmptyIsRefused(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, kinds["classic"])
+	declare(t, q.name+".dlq", amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 2})
+	harness.Weir(t, "dlq", "list", "--queue", q.name, "--management", harness.Own(t, "RIG_MANAGEMENT")).Await(t, "delivery limit of 2")
 }

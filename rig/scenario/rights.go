@@ -168,6 +168,7 @@ func (l Locked) FewRights(t *testing.T) {
 	}
 	member.Await(t, "cannot store a dead letter")
 	c.awaitDone(clinicMessages - 2) // the last of its key waits behind it
+	harness.Weir(t, slices.Concat([]string{"status"}, c.flags)...).Await(t, "is unknown|STUCK")
 	member.Stop(t)
 	testkit.Equal(t, "lines about rights", strings.Count(member.Log.String(), "right is missing"), len(l.Reduced))
 	refused := harness.Weir(t, slices.Concat([]string{"setup", "--broker", url}, c.flags, l.Flags)...)
