@@ -13,8 +13,9 @@ STORES := consul postgres mysql mariadb etcd zookeeper sqlite redis
 
 SEED := 0
 SEEDS := 100000
+SOAK := 30m
 
-.PHONY: test lint sim fuzz servers test-real test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores test-deploy test-services $(STORES:%=test-%) test-full bench
+.PHONY: test lint sim fuzz servers test-real test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores test-deploy test-services $(STORES:%=test-%) test-install test-full soak bench dist
 
 test: ## The tests that need only Go
 	go test ./...
@@ -36,7 +37,7 @@ fuzz: ## The decoders of stored formats
 servers: ## Only install the brokers
 	for name in kafka rabbitmq $(NATIVE); do RIG_DIR=. RIG_CERTS=. rig/servers/$$name install || exit; done
 
-test-real: test-kafka test-rabbitmq test-native test-stores test-deploy test-services ## The tests on real servers
+test-real: test-kafka test-rabbitmq test-native test-stores test-deploy test-services test-install ## The tests on real servers
 
 test-kafka test-rabbitmq: test-%:
 	rig/with-server postgres -- rig/with-server $* -- $(REAL) ./$*
@@ -65,11 +66,20 @@ test-deploy: $(KUBERNETES_VALIDATE)
 test-services: $(SERVICES)
 	PYTHONPATH=$</python NODE_PATH=$</node_modules $(REAL) ./services
 
+test-install:
+	$(REAL) ./install
+
 test-full: ## The same, with the long scenarios at full size
 	RIG_FULL=1 $(MAKE) test-real
 
-bench: ## weir beside the bare clients; run nothing else meanwhile
-	rig/with-server kafka -- go run -C rig ./bench
+soak: ## The drill's faults for SOAK, on Kafka and then on RabbitMQ
+	for name in kafka rabbitmq; do RIG_SOAK=$(SOAK) rig/with-server $$name -- $(REAL) -timeout=0 -v -run TestSoak ./$$name || exit; done
+
+dist: ## Archives, Debian packages and their checksums, in dist/
+	deploy/dist dist linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+bench: ## weir beside its peers; run nothing else meanwhile
+	rig/with-server kafka -- go run -C rig ./bench -chart ../docs/speed.svg
 	rig/with-server rabbitmq -- go run -C rig ./bench
 	go -C rig mod download
 	for name in $(NATIVE); do RIG_FULL=1 rig/with-server $$name -- go run -C rig ./bench || exit; done

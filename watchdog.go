@@ -17,6 +17,8 @@ const (
 	stuckAfter    = 2 * time.Second
 	watchInterval = 500 * time.Millisecond
 	maxStackDump  = 16 << 20
+
+	retireEvery = 8 // ticks
 )
 
 type stuckHandler struct {
@@ -28,7 +30,7 @@ type stuckHandler struct {
 func (e *engine) watch() {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
-	for {
+	for tick := 1; ; tick++ {
 		select {
 		case <-ticker.C:
 		case <-e.ctx.Done():
@@ -51,6 +53,9 @@ func (e *engine) watch() {
 		e.stuck = claims
 		e.headroom.expire()
 		e.mu.Unlock()
+		if tick%retireEvery == 0 {
+			e.workers.retire()
+		}
 	}
 }
 

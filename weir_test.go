@@ -287,3 +287,22 @@ func TestFields(t *testing.T) {
 		t.Error("a key was found in endless nesting")
 	}
 }
+
+func TestIdleWorkersRetireAndComeBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, cfg := setup(t)
+		cfg.Concurrency = 200
+		cfg.Handler = func(context.Context, *weir.Message) error { time.Sleep(time.Second); return nil }
+		m := testkit.Start(t, cfg)
+		pass(time.Minute)
+		before := runtime.NumGoroutine()
+		for burst := range 2 {
+			msgs, _ := testkit.Events(200, 1)
+			testkit.Must(t, b.Publish(t.Context(), "t", msgs))
+			pass(1500 * time.Millisecond)
+			testkit.Equal(t, "done", m.Count(weir.OutcomeDone), 200*(burst+1))
+			pass(10 * time.Second)
+			testkit.Equal(t, "most workers have ended", runtime.NumGoroutine() < before+100, true)
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package weir
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -24,7 +25,8 @@ type workers struct {
 	queue     []task
 	first     int // of the tasks in queue that nobody has taken
 	finished  []*sched.Job
-	idle      []chan struct{}
+	idle      []chan struct{} // the longest idle first; closing one ends its worker
+	unneeded  int             // the fewest that were idle since retire
 	all       map[*worker]struct{}
 	alive     int
 	busy      int
@@ -94,7 +96,7 @@ func (w *workers) eachRunning(fn func(*worker)) {
 	}
 }
 
-// setLimit never lowers it: the scheduler keeps to the concurrency, and idle workers cost little.
+// setLimit never lowers it: the scheduler keeps to the concurrency, and idle workers retire.
 func (w *workers) setLimit(n int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -116,7 +118,7 @@ func (w *workers) wakeOne() {
 	case last >= 0:
 		w.waking = true
 		w.idle[last] <- struct{}{}
-		w.idle = w.idle[:last]
+		w.idle, w.unneeded = w.idle[:last], min(w.unneeded, last)
 	case w.alive < w.limit:
 		w.waking = true
 		w.alive++
@@ -155,7 +157,9 @@ func (w *workers) work() {
 		default:
 			w.idle = append(w.idle, wake)
 			w.mu.Unlock()
-			<-wake
+			if _, woken := <-wake; !woken {
+				return
+			}
 			w.mu.Lock()
 			w.waking = false
 		}
@@ -168,12 +172,24 @@ func (w *workers) work() {
 func (w *workers) exit(one *worker) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.alive--
 	delete(w.all, one)
 	if one.task.claim != nil {
+		w.alive--
 		w.finish(one)
 		w.wakeOne()
 	}
+}
+
+// retire ends the workers that have been idle since its last call.
+func (w *workers) retire() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, wake := range w.idle[:w.unneeded] {
+		close(wake)
+	}
+	w.alive -= w.unneeded
+	w.idle = slices.Delete(w.idle, 0, w.unneeded)
+	w.unneeded = len(w.idle)
 }
 
 // close ends the workers, and waits for them unless some are still in a

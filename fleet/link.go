@@ -83,7 +83,7 @@ func (m *Member) note(name string, tried time.Time, err error) {
 		}
 		m.log.Info("the control plane is back")
 	}
-	nudge(m.rethink)
+	pause.Nudge(m.rethink)
 }
 
 // follow reads a feed until ctx ends. newReader is called for each attempt.
@@ -130,7 +130,7 @@ func (m *Member) commandLoop(ctx context.Context) {
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			m.orders, m.informed, current = o, true, true
-			nudge(m.rethink)
+			pause.Nudge(m.rethink)
 		}
 		return reader{func(n broker.Note) {
 			fault := o.read(n, m.id, m.cfg.Version)
@@ -250,7 +250,7 @@ func (m *Member) healthLoop(ctx context.Context) {
 		}
 		m.checked = true
 		m.mu.Unlock()
-		nudge(m.rethink)
+		pause.Nudge(m.rethink)
 		if !pause.For(ctx, time.Until(next)) {
 			return
 		}

@@ -202,13 +202,6 @@ func (m *Member) State() State {
 	return s
 }
 
-func nudge(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // ignore needs the lock.
 func (m *Member) ignore(fault Fault, what string) {
 	if m.ignored[fault]++; m.ignored[fault] == 1 {

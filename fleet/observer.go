@@ -158,7 +158,7 @@ func (o *observer) hear(n broker.Note) {
 		return
 	}
 	if news {
-		nudge(o.news)
+		pause.Nudge(o.news)
 	}
 	if fault != "" || p != nil && p.InstanceID == o.id {
 		o.mu.Lock()

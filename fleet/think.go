@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/weir/weir/internal/pause"
 )
 
 // A mind is what a member remembers between two thoughts.
@@ -84,7 +86,7 @@ func (m *Member) think(now time.Time) {
 		m.cfg.Steer(plan)
 	}
 	if news {
-		nudge(m.beatNow)
+		pause.Nudge(m.beatNow)
 	}
 	if admit {
 		close(m.admitted)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/pause"
 )
 
 // These count intervals.
@@ -71,7 +72,7 @@ func (m *Member) hearSummary(n broker.Note) {
 		}
 		if v.word, v.spoke = s, now; !s.Offer {
 			v.summary, v.heard = s, now
-			nudge(m.rethink)
+			pause.Nudge(m.rethink)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker/memory"
+	"github.com/weir/weir/internal/pause"
 )
 
 // A Result is what became of the messages.
@@ -129,10 +130,7 @@ func (r *recorder) attempted(m weir.Message, err error) {
 
 func (r *recorder) finish(m *weir.Message) {
 	r.finished[r.index[place{m.Topic, m.Offset}]] = true
-	select {
-	case r.progress <- struct{}{}:
-	default:
-	}
+	pause.Nudge(r.progress)
 }
 
 // await returns when all messages are finished, or none has been for a time.

@@ -240,8 +240,5 @@ func (c *claim) Credit(credit broker.Credit) {
 	c.mu.Lock()
 	c.credit = credit
 	c.mu.Unlock()
-	select {
-	case c.news <- struct{}{}:
-	default:
-	}
+	pause.Nudge(c.news)
 }

@@ -57,12 +57,7 @@ func (s *session) commitLoop(ctx context.Context) {
 	}
 }
 
-func (s *session) commitSoon() {
-	select {
-	case s.commitNow <- struct{}{}:
-	default:
-	}
-}
+func (s *session) commitSoon() { pause.Nudge(s.commitNow) }
 
 func (s *session) commitLast(ctx context.Context, claims []*claim) {
 	ctx, cancel := context.WithTimeout(ctx, lastCommitTimeout)

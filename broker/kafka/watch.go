@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/internal/pause"
 )
 
 // How often the topics are looked at, when all is well and when it is not.
@@ -91,10 +93,7 @@ func (s *session) setGroupErr(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.groupErr = err
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
+	pause.Nudge(s.changed)
 }
 
 func (s *session) topicID(topic string) kadm.TopicID {

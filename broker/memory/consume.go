@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/apportion"
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/progress"
 )
 
@@ -48,12 +49,7 @@ type claim struct {
 	revoked, lost, ended bool
 }
 
-func (m *member) nudge() {
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
-}
+func (m *member) nudge() { pause.Nudge(m.wake) }
 
 // Consume implements broker.Broker.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {

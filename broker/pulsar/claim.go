@@ -268,12 +268,5 @@ func (c *claim) Credit(credit broker.Credit) {
 	c.mu.Lock()
 	c.credit = credit
 	c.mu.Unlock()
-	nudge(c.news)
-}
-
-func nudge(ch chan struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
+	pause.Nudge(c.news)
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/spell"
 )
 
@@ -96,7 +97,7 @@ func (k *keeper) acknowledge() error {
 	k.mu.Unlock()
 	if wasCrowded {
 		k.Crowded()
-		nudge(k.news)
+		pause.Nudge(k.news)
 	}
 
 	if sent := time.Now(); len(ids) > 0 || sent.Sub(k.confirmed) >= confirmInterval {
@@ -139,7 +140,7 @@ func (k *keeper) followRetries(ctx context.Context) error {
 		k.mu.Lock()
 		k.retry.tap, k.retry.part = t, v.retry.part(k.partition)
 		k.mu.Unlock()
-		nudge(k.news)
+		pause.Nudge(k.news)
 	} else if !errors.Is(err, spell.ErrTaken) && ctx.Err() == nil {
 		m.sayOnce(slog.LevelWarn, "cannot read the replayed dead letters; weir will try again", slog.Any("error", err))
 	}

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/weir/weir/internal/pause"
 	"github.com/weir/weir/internal/spell"
 )
 
@@ -101,7 +102,7 @@ func (l *listener) add(h hole) {
 	h.after = l.queued
 	l.holes = append(l.holes, h)
 	l.mu.Unlock()
-	nudge(l.news)
+	pause.Nudge(l.news)
 }
 
 // next returns a hole that comes before the next message. If there is none and the caller has that message, it counts as taken.

@@ -236,7 +236,7 @@ func (c *claim) Mark(ctx context.Context, marker []byte) {
 	c.mu.Lock()
 	c.marker, c.marked, c.changed = marker, stored, true
 	c.mu.Unlock()
-	nudge(c.saveNow)
+	pause.Nudge(c.saveNow)
 	select {
 	case <-stored:
 	case <-ctx.Done():
@@ -262,13 +262,6 @@ func (c *claim) Credit(credit broker.Credit) {
 	c.mu.Lock()
 	c.credit = credit
 	c.mu.Unlock()
-	nudge(c.source.news)
-	nudge(c.retry.news)
-}
-
-func nudge(ch chan struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
+	pause.Nudge(c.source.news)
+	pause.Nudge(c.retry.news)
 }

@@ -160,7 +160,7 @@ each line, whole. CSV is for a spreadsheet: no cell is a formula, and it has no 
 			return nil
 		})
 	d.addFilter(cmd)
-	define(cmd.Flags(), &format, oneOf("json", "jsonl", "csv"), "format", "format", "json", "json or csv")
+	defineChoice(cmd.Flags(), &format, "format", "format", "json or csv", "json", "jsonl", "csv")
 	d.addJSON(cmd.Flags())
 	cmd.Flags().Lookup("json").Hidden = true
 	return cmd

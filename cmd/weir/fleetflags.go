@@ -29,7 +29,7 @@ func (r *runFlags) addFleetFlags(flags *pflag.FlagSet) {
 	define(flags, &c.AppVersion, parseText, "app-version", "text", "", "announced with each heartbeat")
 	define(flags, &c.Weight, parseWeight, "weight", "N", "1", "this member's share of the work, relative to the others'")
 	define(flags, &r.healthURL, parseText, "health", "URL", "", "http[s]://, unix: or tcp://; while it fails, the work goes to the other members")
-	define(flags, &c.Network, oneOf(weir.NetworkLAN, weir.NetworkWAN), "network", "kind", "lan", "lan or wan: sets the next three")
+	defineChoice(flags, &c.Network, "network", "kind", "lan or wan: sets the next three", weir.NetworkLAN, weir.NetworkWAN)
 	define(flags, &c.SessionTimeout, parseDuration, "session-timeout", "duration", "", "for which the broker keeps a silent member's work")
 	define(flags, &c.HeartbeatInterval, parseDuration, "heartbeat-interval", "duration", "", "between this member's heartbeats")
 	define(flags, &c.GhostAfter, parseDuration, "ghost-after", "duration", "", "of failures here, and successes elsewhere, before it hands its work back")

@@ -54,13 +54,17 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		Short: "Consume Kafka, RabbitMQ, RocketMQ, Pulsar or ActiveMQ in parallel and in key order, losing nothing",
 		Long: "weir consumes a topic or queue and passes each message to your handler.\n" +
 			"It does the parallelism, key order, retries, dead letters, commits and failover.",
+		Version:           version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applySettings(cmd) },
 	}
-	root.AddCommand(runCommand(), setupCommand(), publishCommand(), leadCommand(), schemaCommand(), demoCommand(), drillCommand(), guardCommand(), candidateCommand())
-	root.AddCommand(append(modeCommands(), membersCommand(), setCommand(), canaryCommand())...)
-	root.AddCommand(statusCommand(), seekCommand(), dlqCommand(), skipCommand(), doctorCommand(), reportCommand(), dashboardCommand())
+	addGroup(root, "Getting started:", demoCommand(), publishCommand(), runCommand(), setupCommand(), drillCommand())
+	addGroup(root, "On call:", statusCommand(), dlqCommand(), skipCommand(), seekCommand(), doctorCommand(), reportCommand(), dashboardCommand())
+	addGroup(root, "A fleet:", append(modeCommands(), membersCommand(), setCommand(), canaryCommand())...)
+	addGroup(root, "Leaders and tables:", leadCommand(), schemaCommand())
+	root.AddCommand(versionCommand(), guardCommand(), candidateCommand())
+	root.SetVersionTemplate("weir {{.Version}}\n")
 	root.SetGlobalNormalizationFunc(normalizeFlag)
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetArgs(args)
@@ -85,6 +89,15 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	}
 	say(stderr, fmt.Sprintf("See '%s --help'.", cmd.CommandPath()))
 	return exitUsage
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+		completeChoices(cmd)
+	}
 }
 
 // say prints a line for a person. If that fails, there is nobody left to tell.

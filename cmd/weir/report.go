@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"runtime/debug"
 	"strings"
 	"time"
 
@@ -30,10 +29,7 @@ keys, but no secret and no message's body: in an error, the body's words are mas
 			return o.withMonitor(cmd, func(ctx context.Context, m *status.Monitor) error {
 				ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 				defer cancel()
-				settings := map[string]string{"broker": brokerurl.Describe(o.url), "group": o.group, "topics": strings.Join(o.topics, ","), "management": brokerurl.Describe(o.management)}
-				if build, ok := debug.ReadBuildInfo(); ok {
-					settings["weir"] = build.Main.Version
-				}
+				settings := map[string]string{"weir": version(), "broker": brokerurl.Describe(o.url), "group": o.group, "topics": strings.Join(o.topics, ","), "management": brokerurl.Describe(o.management)}
 				report, err := incident.Gather(ctx, m, settings)
 				if err != nil {
 					return err

@@ -34,19 +34,24 @@ SIGTERM lets running handlers finish, and then exits with 0.`,
   weir run -c weir.yaml`,
 		DisableFlagsInUseLine: true,
 		Annotations:           takesAll,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := checkArgs(cmd, args); err != nil {
-				return err
-			}
-			all, err := r.subscriptions(cmd, args)
-			if err != nil {
-				return err
-			}
-			return r.run(cmd, all)
-		},
+		RunE:                  r.withSubscriptions(r.run),
 	}
 	r.addFlags(cmd.Flags())
 	return cmd
+}
+
+func (r *runFlags) withSubscriptions(run func(*cobra.Command, []*runFlags) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := checkArgs(cmd, args)
+		if err != nil {
+			return err
+		}
+		all, err := r.subscriptions(cmd, args)
+		if err != nil {
+			return err
+		}
+		return run(cmd, all)
+	}
 }
 
 func checkArgs(cmd *cobra.Command, args []string) error {

@@ -54,16 +54,7 @@ It takes all the flags and the config file of weir run. Give it the same.`,
   weir setup -c weir.yaml --broker amqp://admin:secret@localhost/`,
 		DisableFlagsInUseLine: true,
 		Annotations:           takesAll,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := checkArgs(cmd, args); err != nil {
-				return err
-			}
-			all, err := r.subscriptions(cmd, args)
-			if err != nil {
-				return err
-			}
-			return s.run(cmd, all)
-		},
+		RunE:                  r.withSubscriptions(s.run),
 	}
 	flags := cmd.Flags()
 	r.addFlags(flags)

@@ -105,7 +105,7 @@ type logFlags struct {
 
 func (l *logFlags) addFlags(flags *pflag.FlagSet) {
 	define(flags, &l.level, parseLevel, "log-level", "level", "info", "debug, info, warn or error")
-	define(flags, &l.format, oneOf("text", "json"), "log-format", "format", "text", "text or json")
+	defineChoice(flags, &l.format, "log-format", "format", "text or json", "text", "json")
 }
 
 func parseLevel(text string) (level slog.Level, err error) {

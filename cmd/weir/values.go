@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/weir/weir"
@@ -18,10 +19,11 @@ import (
 
 // A value is a flag that parse reads into a variable.
 type value[T any] struct {
-	into  *T
-	parse func(string) (T, error)
-	kind  string
-	text  string
+	into    *T
+	parse   func(string) (T, error)
+	kind    string
+	text    string
+	choices []string // for the shell to offer
 }
 
 func (v *value[T]) String() string { return v.text }
@@ -36,6 +38,28 @@ func (v *value[T]) Set(text string) (err error) {
 // define adds a flag. Its default is only shown: the library fills it in.
 func define[T any](flags *pflag.FlagSet, into *T, parse func(string) (T, error), name, kind, shown, usage string) {
 	flags.Var(&value[T]{into: into, parse: parse, kind: kind, text: shown}, name, usage)
+}
+
+// defineChoice adds a flag that is one of some words, of which the first is the default.
+func defineChoice[T ~string](flags *pflag.FlagSet, into *T, name, kind, usage string, choices ...T) {
+	v := &value[T]{into: into, parse: oneOf(choices...), kind: kind, text: string(choices[0])}
+	for _, choice := range choices {
+		v.choices = append(v.choices, string(choice))
+	}
+	flags.Var(v, name, usage)
+}
+
+func (v *value[T]) offers() []string { return v.choices }
+
+func completeChoices(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if v, ok := f.Value.(interface{ offers() []string }); ok && v.offers() != nil {
+			_ = cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(v.offers(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+		}
+	})
+	for _, below := range cmd.Commands() {
+		completeChoices(below)
+	}
 }
 
 func parseText(text string) (string, error) { return text, nil }

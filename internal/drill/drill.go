@@ -7,16 +7,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
-	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/rabbitmq"
 	"github.com/weir/weir/internal/history"
@@ -89,13 +85,9 @@ type drill struct {
 }
 
 // Run stages the faults. It returns an error if it could not set the stage.
-func Run(ctx context.Context, cfg Config) (report *Report, err error) {
-	d := &drill{
-		Config: cfg, topic: "weir-drill-" + strings.ToLower(rand.Text()[:8]),
-		published: map[string]int{}, dead: map[history.Message]string{},
-	}
-	d.report.Topic = d.topic
-	if d.service, err = startService(d.kill); err != nil {
+func Run(ctx context.Context, cfg Config) (*Report, error) {
+	d, err := start(cfg)
+	if err != nil {
 		return nil, err
 	}
 	defer d.service.close()
@@ -117,6 +109,16 @@ func Run(ctx context.Context, cfg Config) (report *Report, err error) {
 		return nil, err
 	}
 	return &d.report, nil
+}
+
+func start(cfg Config) (d *drill, err error) {
+	d = &drill{
+		Config: cfg, topic: "weir-drill-" + strings.ToLower(rand.Text()[:8]),
+		published: map[string]int{}, dead: map[history.Message]string{},
+	}
+	d.report.Topic = d.topic
+	d.service, err = startService(d.kill)
+	return d, err
 }
 
 func (d *drill) isStaged(fault string) bool {
@@ -208,13 +210,19 @@ func (d *drill) stageFaults(ctx context.Context) (err error) {
 			continue
 		}
 		d.Say(fmt.Sprintf("%-13s %s", f.name, f.story))
-		staged := Fault{Name: f.name, From: d.service.Now()}
-		if err = f.stage(d, ctx, &staged); err == nil {
-			err = d.catchUp(ctx)
-		}
-		staged.To = d.service.Now()
-		d.report.Faults = append(d.report.Faults, staged)
+		err = d.stage(ctx, f.name, func(ctx context.Context, staged *Fault) error { return f.stage(d, ctx, staged) })
 	}
+	return err
+}
+
+func (d *drill) stage(ctx context.Context, name string, fault func(context.Context, *Fault) error) error {
+	staged := Fault{Name: name, From: d.service.Now()}
+	err := fault(ctx, &staged)
+	if err == nil {
+		err = d.catchUp(ctx)
+	}
+	staged.To = d.service.Now()
+	d.report.Faults = append(d.report.Faults, staged)
 	return err
 }
 
@@ -232,99 +240,6 @@ func (d *drill) remove(ctx context.Context, owner broker.Broker) {
 			d.Say(fmt.Sprintf("could not remove all that is named %s*: %v", d.topic, err))
 		}
 	}
-}
-
-func ordinaryKeys() []string {
-	keys := make([]string, keyCount)
-	for i := range keys {
-		keys[i] = fmt.Sprint("key-", i)
-	}
-	return keys
-}
-
-type event struct {
-	history.Message
-	Padding []byte `json:"padding,omitempty"`
-}
-
-// publish sends the next events of each key.
-func (d *drill) publish(ctx context.Context, each, padding int, keys ...string) error {
-	d.publishing.Lock()
-	defer d.publishing.Unlock()
-	next, noise := d.counts(), make([]byte, padding*3/4)
-	var msgs []broker.Message
-	for range each {
-		for _, key := range keys {
-			_, _ = rand.Read(noise) // so that a fetch is as large as it looks
-			body, _ := json.Marshal(event{history.Message{Key: key, Seq: next[key]}, noise})
-			msgs = append(msgs, broker.Message{Key: []byte(key), Value: body, ID: rand.Text()})
-			next[key]++
-		}
-	}
-	if err := d.send(ctx, msgs); err != nil {
-		return err
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, key := range keys {
-		d.published[key] = next[key]
-	}
-	return nil
-}
-
-func (d *drill) counts() map[string]int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return maps.Clone(d.published)
-}
-
-func (d *drill) total() (n int) {
-	for _, count := range d.counts() {
-		n += count
-	}
-	return n
-}
-
-func (d *drill) deadSoFar() map[history.Message]string {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return maps.Clone(d.dead)
-}
-
-func (d *drill) readDeadLetters(ctx context.Context) error {
-	c, err := weir.New(weir.Config{
-		Broker: d.Broker, Topics: []string{d.deadLetters()}, Group: d.audit(), DeadLetter: d.audit(),
-		Logger: slog.New(slog.DiscardHandler),
-		Handler: func(_ context.Context, m *weir.Message) error {
-			var e event
-			if json.Unmarshal(m.Value, &e) == nil {
-				reason, _ := m.Header("weir-reason")
-				d.mu.Lock()
-				defer d.mu.Unlock()
-				d.dead[e.Message] = string(reason)
-			}
-			return nil
-		},
-	})
-	if err != nil {
-		return err
-	}
-	return c.Run(ctx)
-}
-
-// catchUp waits until each key has reached the last event published so far.
-// Whether it skipped any is for the verdict.
-func (d *drill) catchUp(ctx context.Context) error {
-	want := d.counts()
-	return await(ctx, "the members to catch up", func() bool {
-		dead := d.deadSoFar()
-		for key, n := range want {
-			if d.service.reached(key) < n && dead[history.Message{Key: key, Seq: n - 1}] == "" && !d.service.isHeld(key) {
-				return false
-			}
-		}
-		return true
-	})
 }
 
 func await(ctx context.Context, what string, cond func() bool) error {

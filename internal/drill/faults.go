@@ -96,7 +96,7 @@ func (d *drill) deploy(ctx context.Context, f *Fault) error {
 // keysOf returns the ordinary keys that a member has worked on just now.
 func (d *drill) keysOf(m *member) (keys []string) {
 	for _, a := range d.service.Since(d.service.Now() - slowTime - 2*publishInterval) {
-		if a.Member == m.name && a.Key != stuckKey {
+		if a.Member == m.name && !isStuck(a.Key) {
 			keys = append(keys, a.Key)
 		}
 	}
@@ -108,10 +108,8 @@ func (d *drill) lastAtWork() *member {
 	return d.member(recent[len(recent)-1].Member)
 }
 
-// disable strikes the member that worked last, once it has a backlog in hand,
-// and times how long its keys stand still.
-func (d *drill) disable(ctx context.Context, f *Fault, strike, heal func(*member)) error {
-	victim := d.lastAtWork()
+// disable strikes a member once it has a backlog in hand, and times how long its keys stand still.
+func (d *drill) disable(ctx context.Context, f *Fault, victim *member, strike, heal func(*member)) error {
 	d.service.set(mood{slowFor: victim.name})
 	// Halfway through the slow attempts, none is just starting or ending.
 	pause.For(ctx, slowTime+slowTime/2+publishInterval/2)
@@ -142,15 +140,19 @@ func (d *drill) killOne(ctx context.Context, f *Fault) error {
 	if err := d.publishForeign(ctx); err != nil {
 		return err
 	}
-	return d.disable(ctx, f, func(m *member) { m.hold(true); m.signal(syscall.SIGKILL) }, func(m *member) { m.hold(false) })
+	return d.killMember(ctx, f, d.lastAtWork())
+}
+
+func (d *drill) killMember(ctx context.Context, f *Fault, victim *member) error {
+	return d.disable(ctx, f, victim, func(m *member) { m.hold(true); m.signal(syscall.SIGKILL) }, func(m *member) { m.hold(false) })
 }
 
 func (d *drill) freeze(ctx context.Context, f *Fault) error {
-	return d.disable(ctx, f, func(m *member) { m.signal(syscall.SIGSTOP) }, func(m *member) { m.signal(syscall.SIGCONT) })
+	return d.disable(ctx, f, d.lastAtWork(), func(m *member) { m.signal(syscall.SIGSTOP) }, func(m *member) { m.signal(syscall.SIGCONT) })
 }
 
 func (d *drill) cut(ctx context.Context, f *Fault) error {
-	return d.disable(ctx, f, func(m *member) { m.link.Silence() }, func(m *member) { m.link.Drop(); m.link.Restore() })
+	return d.disable(ctx, f, d.lastAtWork(), func(m *member) { m.link.Silence() }, func(m *member) { m.link.Drop(); m.link.Restore() })
 }
 
 func (d *drill) totalStarts() (n int) {

@@ -78,6 +78,7 @@ func (r *Report) AllHeld() bool {
 
 func (r *Report) decide(name string, bit bool, violation error, evidence string) {
 	switch p := r.Promise(name); {
+	case p.Verdict == Broken: // in an earlier round
 	case violation != nil:
 		p.Verdict, p.Evidence = Broken, violation.Error()
 	case bit:

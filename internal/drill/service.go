@@ -3,6 +3,8 @@ package drill
 import (
 	"encoding/json"
 	"io"
+	"maps"
+	"math"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -14,12 +16,14 @@ import (
 	"github.com/weir/weir/internal/pause"
 )
 
-// Keys whose first event the handler treats in a special way.
+// The handler treats the first event of these keys in a special way. A number may follow the first two.
 const (
 	stuckKey  = "stuck"
 	poisonKey = "poison"
 	deadlyKey = "deadly"
 )
+
+func isStuck(key string) bool { return strings.HasPrefix(key, stuckKey) }
 
 // A service is the members' HTTP handler. An attempt ends with its reply, or
 // when its connection closes.
@@ -35,6 +39,10 @@ type service struct {
 	ailments map[string]ailment // by member
 	done     map[history.Message]bool
 	side     int // attempts at messages from a side queue
+
+	// What is sent in the latest calm is timed until its first success.
+	calmFrom, calmTo time.Duration
+	latencies        map[history.Message]time.Duration
 }
 
 // Paths below a member's.
@@ -63,7 +71,7 @@ type mood struct {
 const everyone = "*"
 
 func startService(kill func(member string)) (*service, error) {
-	s := &service{Recorder: history.NewRecorder(), kill: kill}
+	s := &service{Recorder: history.NewRecorder(), kill: kill, latencies: map[history.Message]time.Duration{}}
 	s.reset()
 	var err error
 	s.server, s.url, err = serve(s)
@@ -114,6 +122,24 @@ func (s *service) set(m mood) {
 	s.mood = m
 }
 
+func (s *service) beginCalm() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calmFrom, s.calmTo = s.Now(), math.MaxInt64
+}
+
+func (s *service) endCalm() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calmTo = s.Now()
+}
+
+func (s *service) latenciesInCalm() map[history.Message]time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.latencies)
+}
+
 func (s *service) reached(key string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -123,7 +149,7 @@ func (s *service) reached(key string) int {
 func (s *service) isHeld(key string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return key == stuckKey && s.mood.stuck
+	return isStuck(key) && s.mood.stuck
 }
 
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -153,12 +179,12 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	status, took := http.StatusOK, 5*time.Millisecond+rand.N(20*time.Millisecond)
 	switch first := e.Seq == 0; {
-	case mood.down, ailment == fails, first && e.Key == poisonKey:
+	case mood.down, ailment == fails, first && strings.HasPrefix(e.Key, poisonKey):
 		status = http.StatusInternalServerError
 	case first && e.Key == deadlyKey:
 		s.kill(member)
 		status = http.StatusInternalServerError
-	case ailment == postpones, first && e.Key == stuckKey && mood.stuck:
+	case ailment == postpones, first && isStuck(e.Key) && mood.stuck:
 		status = http.StatusServiceUnavailable
 	case ailment == hangs:
 		took = patience
@@ -170,6 +196,9 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ok := pause.For(r.Context(), took) && status == http.StatusOK
 	if end(ok); ok {
 		s.mu.Lock()
+		if !s.done[e.Message] && s.calmFrom <= e.Sent && e.Sent < s.calmTo {
+			s.latencies[e.Message] = s.Now() - e.Sent
+		}
 		s.furthest[e.Key], s.done[e.Message] = max(s.furthest[e.Key], e.Seq+1), true
 		s.mu.Unlock()
 	}

@@ -68,7 +68,7 @@ func (d *drill) takeovers(ctx context.Context) error {
 func (d *drill) haunt(how ailment) func(context.Context, *Fault) error {
 	return func(ctx context.Context, f *Fault) error {
 		var victim *member
-		err := d.disable(ctx, f, func(m *member) { victim = m; d.service.afflict(m.name, how) }, func(m *member) { d.service.afflict(m.name, well) })
+		err := d.disable(ctx, f, d.lastAtWork(), func(m *member) { victim = m; d.service.afflict(m.name, how) }, func(m *member) { d.service.afflict(m.name, well) })
 		if err == nil {
 			err = await(ctx, "the ghost to come back", func() bool { return victim.metric("weir_ghost") == 0 })
 		}

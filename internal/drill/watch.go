@@ -81,7 +81,7 @@ func (m *member) metric(name string) (total float64) {
 		return math.NaN()
 	}
 	for line := range strings.Lines(page) {
-		if strings.HasPrefix(line, name+"{") {
+		if strings.HasPrefix(line, name+"{") || strings.HasPrefix(line, name+" ") {
 			n, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
 			total += n
 		}

@@ -1,4 +1,4 @@
-// Package pause is a sleep that a context can end.
+// Package pause has the small ways to wait and to wake.
 package pause
 
 import (
@@ -13,5 +13,13 @@ func For(ctx context.Context, d time.Duration) bool {
 		return ctx.Err() == nil
 	case <-ctx.Done():
 		return false
+	}
+}
+
+// Nudge wakes whoever waits on wake, which has room for one. It never blocks.
+func Nudge(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
 	}
 }

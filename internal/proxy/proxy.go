@@ -51,6 +51,13 @@ func start(target func(net.Conn) (string, error)) (*Proxy, error) {
 // Addr is where the Proxy listens.
 func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 
+// Connections counts those that it is passing on.
+func (p *Proxy) Connections() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.conns) / 2
+}
+
 func (p *Proxy) serve(client net.Conn) {
 	defer p.track(client)()
 	target, err := p.target(client)

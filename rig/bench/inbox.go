@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"database/sql"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -59,7 +58,7 @@ func inboxWorkloads(url string) ([]workload, func(), error) {
 	}, nil
 }
 
-func keyOf(value []byte) int { return int(binary.BigEndian.Uint32(value)) }
+func keyOf(value []byte) int { return int(stampOf(value).key) }
 
 // withDatabase checks afterwards that each effect happened once.
 func withDatabase(m *meter, run func(*store.SQL) error) error {
@@ -82,7 +81,7 @@ func withDatabase(m *meter, run func(*store.SQL) error) error {
 func runPlainSQL(ctx context.Context, m *meter) error {
 	ctx = context.WithoutCancel(ctx)
 	var msgs []broker.Message
-	_ = generate(m.Messages, func(chunk []broker.Message) error { msgs = append(msgs, chunk...); return nil })
+	_ = m.generate(func(chunk []broker.Message) error { msgs = append(msgs, chunk...); return nil })
 	return withDatabase(m, func(db *store.SQL) error {
 		apply := func(value []byte) error {
 			tx, err := db.Pool.BeginTx(ctx, nil)
@@ -111,7 +110,7 @@ func runPlainSQL(ctx context.Context, m *meter) error {
 
 func runInbox(ctx context.Context, m *meter) error {
 	b := memory.New("bench")
-	if err := generate(m.Messages, func(msgs []broker.Message) error { return b.Publish(ctx, "bench", msgs) }); err != nil {
+	if err := m.generate(func(msgs []broker.Message) error { return b.Publish(ctx, "bench", msgs) }); err != nil {
 		return err
 	}
 	return withDatabase(m, func(db *store.SQL) error {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -10,80 +9,79 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/weir/weir/internal/embedded"
 	"github.com/weir/weir/internal/testkit"
 )
 
-func seeds(url string) kgo.Opt {
-	return kgo.SeedBrokers(strings.Split(strings.TrimPrefix(url, "kafka://"), ",")...)
-}
+func hostsOf(url string) []string { return strings.Split(strings.TrimPrefix(url, "kafka://"), ",") }
+func seeds(url string) kgo.Opt    { return kgo.SeedBrokers(hostsOf(url)...) }
+
+const (
+	million = 1_000_000
+	workers = 1024
+	sleep   = 10 * time.Millisecond
+)
 
 func kafkaWorkloads(url string) ([]workload, func(), error) {
-	fake, err := embedded.Start()
-	if err != nil {
-		return nil, nil, err
-	}
 	client, err := kgo.NewClient(seeds(url))
 	if err != nil {
 		return nil, nil, err
 	}
 
-	// A log can be read again, so trials of one size share a topic.
-	prefix, filled := testkit.Name(), map[string]bool{}
+	// A log can be read again, so trials on the same data share a topic.
+	prefix, filled := testkit.Name(), map[data]string{}
 	var topics []string
-	on := func(url string) func(*trial) error {
-		return func(t *trial) error {
-			t.URL, t.Topic = url, fmt.Sprint(prefix, "-", t.Messages)
-			if filled[url+t.Topic] {
-				return nil
-			}
-			filled[url+t.Topic], topics = true, append(topics, t.Topic, t.Topic+".dlq")
-			return fill(url, t.Topic, t.Messages)
+	prepare := func(t *trial) error {
+		if t.URL, t.Topic = url, filled[t.data]; t.Topic != "" && !t.Idle {
+			return nil
 		}
+		t.Topic = fmt.Sprint(prefix, "-", len(topics))
+		if topics = append(topics, t.Topic, t.Topic+".dlq"); t.Idle {
+			return data{}.fill(url, t.Topic)
+		}
+		filled[t.data] = t.Topic
+		return t.fill(url, t.Topic)
 	}
 	cleanUp := func() {
 		_, _ = kadm.NewClient(client).DeleteTopics(context.Background(), topics...)
 		client.Close()
-		fake.Close()
 	}
 
-	const million = 1_000_000
-	empty := func(n int) []trial {
+	// with gives each trial what the workload's have in common.
+	with := func(common trial, trials ...trial) []trial {
+		for i := range trials {
+			t := &trials[i]
+			t.data, t.Sleep, t.Tail, t.Idle, t.Concurrency = common.data, common.Sleep, common.Tail, common.Idle, common.Concurrency
+		}
+		return trials
+	}
+	weir, franz := trial{Name: "weir", Contender: useWeir}, trial{Name: "bare franz-go loop", Contender: useFranz}
+	sleepers, java := trial{Name: "1,024 goroutines that only sleep", Contender: useSleepers}, trial{Name: "Parallel Consumer", Contender: useJava}
+	peers := func(sample int) []trial {
 		return []trial{
-			{Name: "bare franz-go loop", Contender: useFranz, Messages: n},
-			{Name: "weir", Contender: useWeir, Messages: n},
-			{Name: "weir, Concurrency 1,024", Contender: useWeir, Messages: n, Concurrency: 1024},
-			{Name: "weir, with OnAttempt, so no sprints", Contender: useWeir, Messages: n, Scheduled: true},
+			{Name: "sarama", Contender: useSarama, Sample: sample}, {Name: "kafka-go", Contender: useKafkaGo, Sample: sample / 3},
+			{Name: "Watermill", Contender: useWatermill, Sample: sample},
 		}
 	}
+	scaled := func(name string, d data) trial { return trial{Name: name, Contender: useWeir, data: d} }
 	return []workload{
-		{"Kafka, 10 ms handler", []trial{
-			{Name: "1,024 goroutines that only sleep", Contender: useSleepers, Messages: million / 2, Concurrency: 1024, Sleep: 10 * time.Millisecond},
-			{Name: "weir, Concurrency 1,024", Contender: useWeir, Messages: million / 2, Concurrency: 1024, Sleep: 10 * time.Millisecond},
-		}, on(url)},
-		{"Kafka, empty handler", empty(3 * million), on(url)},
-		{"Kafka, memory", []trial{
-			{Name: "weir, backlog of 1 million", Contender: useWeir, Messages: million},
-			{Name: "weir, backlog of 10 million", Contender: useWeir, Messages: 10 * million},
-			{Name: "weir, 10 keys, so a full buffer", Contender: useWeir, Messages: 3 * million, Buffer: true},
-		}, on(url)},
-		{"kfake, empty handler", empty(3 * million), on(fake.URL)},
+		{"Kafka, empty handler", with(trial{data: data{Messages: 3 * million}},
+			append([]trial{franz, weir, {Name: "weir, with OnAttempt", Contender: useWeir, Scheduled: true}}, peers(0)...)...), prepare},
+		{"Kafka, 10 ms handler", with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: workers},
+			append([]trial{sleepers, weir, java}, peers(600)...)...), prepare},
+		{"Kafka, 1% of calls take 500 ms", with(trial{data: data{Messages: million}, Sleep: sleep, Tail: true, Concurrency: workers}, sleepers, weir, java), prepare},
+		{"Kafka, Zipf keys", with(trial{data: data{Messages: 5000, Zipf: true}, Sleep: sleep, Concurrency: workers},
+			trial{Name: "the hottest key alone", Contender: useHottest}, weir), prepare},
+		{"Kafka, HTTP handler", with(trial{data: data{Messages: 200_000}, Concurrency: 64},
+			trial{Name: "bare net/http loop", Contender: useHTTP, Unordered: true}, trial{Name: "weir run --http", Contender: useCommand}), prepare},
+		{"Kafka, idle topic", with(trial{data: data{Messages: 600}, Idle: true}, franz, weir), prepare},
+		{"Kafka, scale", []trial{
+			scaled("weir, 1 million", data{Messages: million}),
+			scaled("ten times the backlog", data{Messages: 10 * million}),
+			scaled("ten times the keys", data{Messages: million, Keys: 10 * keys}),
+			scaled("ten times the partitions", data{Messages: million, Partitions: 10 * partitions}),
+			scaled("messages of 1 MB", data{Messages: 1000, Size: million}),
+			scaled("batches that open to 16 MB", data{Messages: million, Size: 1024, Packed: true}),
+			{Name: "10 keys, so a full buffer", Contender: useWeir, data: data{Messages: million}, Buffer: true},
+		}, prepare},
 	}, cleanUp, nil
-}
-
-// runFranz is the loop from franz-go's documentation, with its defaults.
-func runFranz(ctx context.Context, m *meter) error {
-	client, err := kgo.NewClient(seeds(m.URL), kgo.ConsumerGroup(testkit.Name()), kgo.ConsumeTopics(m.Topic))
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	for ctx.Err() == nil {
-		fetches := client.PollFetches(ctx)
-		if err := fetches.Err(); err != nil && !errors.Is(err, context.Canceled) {
-			return err
-		}
-		fetches.EachRecord(func(r *kgo.Record) { m.handle(r.Value) })
-	}
-	return nil
 }

@@ -1,11 +1,13 @@
-// Command bench measures weir beside the bare client of the broker in
+// Command bench measures weir beside its peers on the broker in
 // WEIR_BROKER, or the inbox on the PostgreSQL in RIG_STORE. Each run is a process
 // of its own, so that its CPU time and peak memory are its alone, and the
 // contenders take turns.
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -14,16 +16,18 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
-	"text/tabwriter"
-	"time"
+	"strings"
 
 	"github.com/weir/weir/broker/drivers"
+	"github.com/weir/weir/rig/harness"
 )
 
 var (
 	rounds  = flag.Int("rounds", 3, "runs of each contender")
 	only    = flag.String("only", "", "run only the workloads that match this pattern")
+	who     = flag.String("who", "", "run only the contenders that match this pattern")
 	profile = flag.String("cpuprofile", "", "write the CPU profile of weir's last run here")
+	chart   = flag.String("chart", "", "draw the first two workloads in this SVG file")
 	child   = flag.String("child", "", "run one trial; for the command's own use")
 )
 
@@ -65,60 +69,62 @@ func run() error {
 	defer cleanUp()
 
 	fmt.Printf("%d cores, %s; %d-byte values, %d keys; median of %d runs\n", runtime.NumCPU(), runtime.Version(), valueSize, keys, *rounds)
-	pattern, err := regexp.Compile(*only)
+	names, onlyErr := regexp.Compile(*only)
+	contenders, whoErr := regexp.Compile(*who)
+	if err := errors.Join(onlyErr, whoErr); err != nil {
+		return err
+	}
+	var panels []panel
 	for _, w := range workloads {
-		if err == nil && pattern.MatchString(w.name) {
-			err = measure(w)
+		w.trials = slices.DeleteFunc(slices.Clone(w.trials), func(t trial) bool { return !contenders.MatchString(t.Name) })
+		if !names.MatchString(w.name) || len(w.trials) == 0 {
+			continue
+		}
+		rows, err := measure(w)
+		if err == nil {
+			err = printRows(os.Stdout, w.name, rows)
+		}
+		if panels = append(panels, panel{w.name, rows}); err == nil && len(panels) == 2 && *chart != "" {
+			err = writeChart(*chart, panels)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-func measure(w workload) error {
+func measure(w workload) (rows []row, err error) {
 	results := make([][]result, len(w.trials))
 	for range *rounds {
 		for i, t := range w.trials {
 			if err := w.prepare(&t); err != nil {
-				return err
+				return nil, err
 			}
-			r, err := spawn(t)
+			r, err := runTrial(t)
 			if err != nil {
-				return fmt.Errorf("%s, %s: %w", w.name, t.Name, err)
+				return nil, fmt.Errorf("%s, %s: %w", w.name, t.Name, err)
 			}
 			results[i] = append(results[i], r)
 		}
 	}
-
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintf(table, "\n%s\tmessages/s\tlowest to highest\tof the first\tCPU/message\tallocations\tpeak memory\n", w.name)
-	var baseline float64
-	var ceilings []float64
 	for i, t := range w.trials {
-		sorted := func(of func(result) float64) []float64 {
-			var values []float64
-			for _, r := range results[i] {
-				values = append(values, of(r))
-			}
-			slices.Sort(values)
-			return values
-		}
-		mid := *rounds / 2
-		rates := sorted(func(r result) float64 { return r.Rate })
-		if i == 0 {
-			baseline = rates[mid]
-		}
-		if t.Ceiling {
-			ceilings = append(ceilings, rates[mid])
-		} else if len(ceilings) > 0 {
-			defer fmt.Printf("  %s: %.0f%% of the lower of the two\n", t.Name, 100*rates[mid]/slices.Min(ceilings))
-		}
-		_, _ = fmt.Fprintf(table, "  %s\t%.0f\t%.0f to %.0f\t%.0f%%\t%v\t%.2f\t%.0f MB\n", t.Name,
-			rates[mid], rates[0], rates[len(rates)-1], 100*rates[mid]/baseline,
-			time.Duration(sorted(func(r result) float64 { return r.CPU })[mid]),
-			sorted(func(r result) float64 { return r.Allocs })[mid],
-			sorted(func(r result) float64 { return r.PeakMB })[mid])
+		rows = append(rows, rowOf(t, results[i]))
 	}
-	return table.Flush()
+	return rows, nil
+}
+
+func runTrial(t trial) (result, error) {
+	switch t.Contender {
+	case useCommand:
+		return withService(t, runCommand)
+	case useHTTP:
+		return withService(t, func(_ context.Context, t trial) (result, error) { return spawn(t) })
+	case useJava:
+		return resultOf(exec.Command(harness.Root("rig", "bench", "parallel-consumer"), strings.Join(hostsOf(t.URL), ","), t.Topic,
+			fmt.Sprint(t.Messages), fmt.Sprint(t.keys()), fmt.Sprint(t.Concurrency), fmt.Sprint(t.Sleep.Milliseconds()), fmt.Sprint(t.Tail)))
+	}
+	return spawn(t)
 }
 
 func spawn(t trial) (r result, err error) {
@@ -126,7 +132,10 @@ func spawn(t trial) (r result, err error) {
 	if err != nil {
 		return r, err
 	}
-	cmd := exec.Command(os.Args[0], "-child", string(spec), "-cpuprofile", *profile)
+	return resultOf(exec.Command(os.Args[0], "-child", string(spec), "-cpuprofile", *profile))
+}
+
+func resultOf(cmd *exec.Cmd) (r result, err error) {
 	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	if err != nil {

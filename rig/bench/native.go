@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"time"
 
 	"github.com/Azure/go-amqp"
 	"github.com/apache/pulsar-client-go/pulsar"
@@ -31,10 +30,10 @@ func nativeWorkloads(url string) ([]workload, func(), error) {
 			return nil
 		}
 		filled = true
-		return fill(url, topic, t.Messages)
+		return t.fill(url, topic)
 	}
 	client := map[string]string{"rocketmq": useRocketMQ, "pulsar": usePulsar, "activemq": useAMQP10}[name]
-	const workers, sleep = 256, 10 * time.Millisecond
+	const workers = 256
 	trials := []trial{
 		{Name: "256 goroutines that only sleep", Contender: useSleepers, Concurrency: workers, Sleep: sleep, Ceiling: true},
 		{Name: "bare " + client + ", empty handler", Contender: client, Ceiling: true},

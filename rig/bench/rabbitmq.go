@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"time"
 
+	"github.com/ThreeDotsLabs/watermill"
+	wamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/internal/testkit"
@@ -30,27 +32,38 @@ func rabbitWorkloads(url string) ([]workload, func(), error) {
 	}
 	on := func(kind string) func(*trial) error {
 		return func(t *trial) error {
-			t.URL, t.Topic, t.Messages = url, queue, 100_000
+			t.URL, t.Topic, t.Messages = url, queue, cmp.Or(t.Messages, 100_000)
 			if err := remove(); err != nil {
 				return err
 			}
 			if _, err := ch.QueueDeclare(queue, true, false, false, false, amqp.Table{"x-queue-type": kind}); err != nil {
 				return err
 			}
-			return fill(url, queue, t.Messages)
+			if t.Idle {
+				return nil
+			}
+			return t.fill(url, queue)
 		}
 	}
 
-	trials := []trial{
-		{Name: "bare amqp091 loop, prefetch 1,000", Contender: useAMQP},
-		{Name: "weir", Contender: useWeir},
-		{Name: "weir, 10 ms handler, Concurrency 1,024", Contender: useWeir, Concurrency: 1024, Sleep: 10 * time.Millisecond},
+	bare, weir := trial{Name: "bare amqp091 loop, acknowledging each", Contender: useAMQP}, trial{Name: "weir", Contender: useWeir}
+	idle := func(t trial) trial { t.Idle, t.Messages = true, 600; return t }
+	var workloads []workload
+	for _, kind := range []string{"classic", "quorum"} {
+		workloads = append(workloads, workload{"RabbitMQ " + kind + ", empty handler", []trial{
+			bare, {Name: "the same, acknowledging runs", Contender: useAMQP, InRuns: true}, weir,
+			{Name: "Watermill", Contender: useWatermillAMQP, Concurrency: 1},
+		}, on(kind)}, workload{"RabbitMQ " + kind + ", 10 ms handler", []trial{
+			{Name: "Watermill, 1,024 subscriptions", Contender: useWatermillAMQP, Concurrency: workers, Sleep: sleep, Unordered: true},
+			{Name: "Watermill, 256 subscriptions", Contender: useWatermillAMQP, Concurrency: workers / 4, Sleep: sleep, Unordered: true},
+			{Name: "weir", Contender: useWeir, Concurrency: workers, Sleep: sleep},
+		}, on(kind)}, workload{"RabbitMQ " + kind + ", idle queue", []trial{idle(bare), idle(weir)}, on(kind)})
 	}
-	workloads := []workload{{"RabbitMQ classic, empty handler", trials, on("classic")}, {"RabbitMQ quorum, empty handler", trials, on("quorum")}}
 	return workloads, func() { _ = errors.Join(remove(), conn.Close()) }, nil
 }
 
-// runAMQP acknowledges each message by itself.
+const prefetch = 1000
+
 func runAMQP(ctx context.Context, m *meter) error {
 	conn, err := amqp.Dial(m.URL)
 	if err != nil {
@@ -61,7 +74,7 @@ func runAMQP(ctx context.Context, m *meter) error {
 	if err != nil {
 		return err
 	}
-	if err := ch.Qos(1000, 0, false); err != nil {
+	if err := ch.Qos(prefetch, 0, false); err != nil {
 		return err
 	}
 	deliveries, err := ch.ConsumeWithContext(ctx, m.Topic, "", false, false, false, false, nil)
@@ -69,10 +82,30 @@ func runAMQP(ctx context.Context, m *meter) error {
 		return err
 	}
 	for d := range deliveries {
-		m.handle(d.Body)
-		if err := d.Ack(false); err != nil {
+		if m.handle(d.Body); m.InRuns && d.DeliveryTag%(prefetch/4) != 0 {
+			continue
+		}
+		if err := d.Ack(m.InRuns); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// givenQueue leaves the queue as it is.
+type givenQueue struct{ *wamqp.DefaultTopologyBuilder }
+
+func (givenQueue) BuildTopology(*amqp.Channel, wamqp.BuildTopologyParams, wamqp.Config, watermill.LoggerAdapter) error {
+	return nil
+}
+
+// runWatermillAMQP has a subscription for each handler at once, which is Watermill's way to run several.
+func runWatermillAMQP(ctx context.Context, m *meter) error {
+	cfg := wamqp.NewDurableQueueConfig(m.URL)
+	cfg.TopologyBuilder, cfg.Consume.Qos.PrefetchCount = givenQueue{}, max(prefetch/m.Concurrency, 16)
+	subscriber, err := wamqp.NewSubscriber(cfg, watermill.NopLogger{})
+	if err != nil {
+		return err
+	}
+	return subscribe(ctx, m, subscriber, m.Concurrency, 1)
 }

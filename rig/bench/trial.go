@@ -2,57 +2,68 @@ package main
 
 import (
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"os"
 	"regexp"
 	"runtime"
 	"runtime/pprof"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/weir/weir"
-	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/internal/testkit"
 )
 
-const (
-	valueSize = 256
-	keys      = 10_000
-)
-
 // The contenders.
 const (
-	useWeir     = "weir"
-	useFranz    = "franz-go"
-	useAMQP     = "amqp091"
-	useAMQP10   = "go-amqp"
-	usePulsar   = "pulsar-client-go"
-	useRocketMQ = "rocketmq-client-go"
-	useSleepers = "sleepers"
-	usePlainSQL = "sql"
-	useInbox    = "inbox"
+	useWeir          = "weir"
+	useFranz         = "franz-go"
+	useSarama        = "sarama"
+	useKafkaGo       = "kafka-go"
+	useWatermill     = "watermill-kafka"
+	useJava          = "parallel-consumer"
+	useAMQP          = "amqp091"
+	useWatermillAMQP = "watermill-amqp"
+	useAMQP10        = "go-amqp"
+	usePulsar        = "pulsar-client-go"
+	useRocketMQ      = "rocketmq-client-go"
+	useSleepers      = "sleepers"
+	useHottest       = "hottest"
+	useCommand       = "weir run"
+	useHTTP          = "net/http"
+	usePlainSQL      = "sql"
+	useInbox         = "inbox"
 )
+
+var contenders = map[string]func(context.Context, *meter) error{
+	useWeir: runWeir, useSleepers: runSleepers, useHottest: runHottest, usePlainSQL: runPlainSQL, useInbox: runInbox,
+	useFranz: runFranz, useSarama: runSarama, useKafkaGo: runKafkaGo, useWatermill: runWatermill, useAMQP: runAMQP, useWatermillAMQP: runWatermillAMQP,
+	useAMQP10: runAMQP10, usePulsar: runPulsar, useRocketMQ: runRocketMQ, useHTTP: runHTTP,
+}
 
 // A trial is one contender on one workload.
 type trial struct {
+	data
 	Name        string
 	Contender   string
 	URL, Topic  string
-	Messages    int
+	Service     string // the URL of the handler, which then has the meter
+	Sample      int    // time only so many, for a contender that is slow
 	Concurrency int
 	Connections int
 	Sleep       time.Duration
+	Tail        bool // one call in a hundred is slow
+	Idle        bool // publish the messages one at a time, and time each
+	Unordered   bool // it does not promise key order
+	InRuns      bool // acknowledge several messages at once
 	Buffer      bool // keep the buffer full
 	Scheduled   bool // do without sprints
 	Ceiling     bool // the others cannot be faster
@@ -61,95 +72,18 @@ type trial struct {
 type result struct {
 	Rate, Allocs, PeakMB float64
 	CPU                  float64 // nanoseconds for each message
-}
-
-// fill creates a topic of n messages.
-func fill(url, topic string, n int) error {
-	b, err := drivers.Open(url)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = b.Close() }()
-	ctx := context.Background()
-	if err := b.Ensure(ctx, broker.Destination{Name: topic, Partitions: 3}); err != nil {
-		return err
-	}
-	publish := func(msgs []broker.Message) error { return b.Publish(ctx, topic, msgs) }
-	if b.Traits().Name == "kafka" {
-		// Decompression would slow every contender alike, and so flatter weir.
-		client, err := kgo.NewClient(seeds(url), kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()))
-		if err != nil {
-			return err
-		}
-		defer client.Close()
-		publish = func(msgs []broker.Message) error {
-			records := make([]*kgo.Record, len(msgs))
-			for i, m := range msgs {
-				records[i] = kgo.KeySliceRecord(m.Key, m.Value)
-			}
-			return client.ProduceSync(ctx, records...).FirstErr()
-		}
-	}
-	return generate(n, publish)
-}
-
-// generate makes n messages. Each value starts with the number of its key and its
-// place among that key's; the rest does not compress.
-func generate(n int, publish func([]broker.Message) error) error {
-	noise := rand.NewChaCha8([32]byte{})
-	var msgs []broker.Message
-	for i := range n {
-		value := make([]byte, valueSize)
-		_, _ = noise.Read(value)
-		binary.BigEndian.PutUint32(value, uint32(i%keys))
-		binary.BigEndian.PutUint32(value[4:], uint32(i/keys))
-		msgs = append(msgs, broker.Message{Key: fmt.Appendf(nil, "key-%d", i%keys), Value: value})
-		if len(msgs) == keys || i == n-1 {
-			if err := publish(msgs); err != nil {
-				return err
-			}
-			msgs = nil
-		}
-	}
-	return nil
-}
-
-// A meter is every contender's handler. It checks key order and completeness,
-// and times the span from the first message to the last.
-type meter struct {
-	trial
-	stop func()
-
-	begin      sync.Once
-	start, end time.Time
-	next       [keys]uint32
-	finished   atomic.Int32 // keys
-	disorder   atomic.Bool
-}
-
-func (m *meter) handle(value []byte) {
-	m.begin.Do(func() { m.start = time.Now() })
-	if m.Sleep > 0 {
-		time.Sleep(m.Sleep)
-	}
-	key, seq := binary.BigEndian.Uint32(value), binary.BigEndian.Uint32(value[4:])
-	if m.next[key] != seq {
-		m.disorder.Store(true)
-	}
-	if m.next[key]++; int(m.next[key]) == m.Messages/keys && m.finished.Add(1) == keys {
-		m.end = time.Now()
-		m.stop()
-	}
+	P50, P99             float64 // nanoseconds, with Idle
+	Disorder             bool
 }
 
 func runChild(spec string) error {
 	ctx, stop := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer stop()
-	m := &meter{stop: stop}
-	if err := json.Unmarshal([]byte(spec), &m.trial); err != nil {
+	var t trial
+	if err := json.Unmarshal([]byte(spec), &t); err != nil {
 		return err
 	}
-	if *profile != "" && m.Contender == useWeir {
+	if *profile != "" && t.Contender == useWeir {
 		file, err := os.Create(*profile)
 		if err == nil {
 			err = pprof.StartCPUProfile(file)
@@ -160,34 +94,38 @@ func runChild(spec string) error {
 		defer pprof.StopCPUProfile()
 	}
 
-	contenders := map[string]func(context.Context, *meter) error{
-		useWeir: runWeir, useFranz: runFranz, useAMQP: runAMQP, useSleepers: runSleepers, usePlainSQL: runPlainSQL, useInbox: runInbox,
-		useAMQP10: runAMQP10, usePulsar: runPulsar, useRocketMQ: runRocketMQ,
+	m, run := newMeter(t, stop), contenders[t.Contender]
+	if t.Idle {
+		run = withTrickle(run)
 	}
-	if err := contenders[m.Contender](ctx, m); err != nil {
+	if err := run(ctx, m); err != nil {
 		return err
 	}
-	if m.disorder.Load() || m.end.IsZero() {
-		return errors.New("messages were lost, repeated or out of order")
+	if err := m.verdict(); err != nil {
+		return err
 	}
 
 	var usage syscall.Rusage
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	peak, err := peakMB()
+	peak, err := peakMB(os.Getpid())
 	if err := errors.Join(err, syscall.Getrusage(syscall.RUSAGE_SELF, &usage)); err != nil {
 		return err
 	}
-	n := float64(m.Messages)
-	return json.NewEncoder(os.Stdout).Encode(result{
+	n := float64(t.goal())
+	r := result{
 		Rate: n / m.end.Sub(m.start).Seconds(), Allocs: float64(memory.Mallocs) / n, PeakMB: peak,
-		CPU: float64(usage.Utime.Nano()+usage.Stime.Nano()) / n,
-	})
+		CPU: float64(usage.Utime.Nano()+usage.Stime.Nano()) / n, Disorder: m.disorder.Load(),
+	}
+	if slices.Sort(m.latencies); t.Idle {
+		r.P50, r.P99 = float64(m.latencies[len(m.latencies)/2]), float64(m.latencies[len(m.latencies)*99/100])
+	}
+	return json.NewEncoder(os.Stdout).Encode(r)
 }
 
 // peakMB asks Linux. The figure from getrusage includes the parent's memory.
-func peakMB() (float64, error) {
-	status, err := os.ReadFile("/proc/self/status")
+func peakMB(pid int) (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
 		return 0, err
 	}
@@ -202,7 +140,7 @@ func runWeir(ctx context.Context, m *meter) error {
 	}
 	cfg := weir.Config{
 		Broker: b, Topics: []string{m.Topic}, Group: testkit.Name(), DeadLetter: b.Traits().Join(m.Topic, "dlq"), Concurrency: m.Concurrency,
-		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
+		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 		Handler: func(_ context.Context, msg *weir.Message) error {
 			m.handle(msg.Value)
 			return nil
@@ -227,17 +165,31 @@ func runWeir(ctx context.Context, m *meter) error {
 
 // runSleepers is the most that the machine's timers allow: goroutines that only sleep.
 func runSleepers(ctx context.Context, m *meter) error {
-	var taken atomic.Int64
+	var taken atomic.Uint32
 	var wg sync.WaitGroup
 	m.start = time.Now()
 	for range m.Concurrency {
 		wg.Go(func() {
-			for taken.Add(1) <= int64(m.Messages) {
-				time.Sleep(m.Sleep)
+			for n := taken.Add(1); int(n) <= m.Messages; n = taken.Add(1) {
+				time.Sleep(m.delay(n - 1))
 			}
 		})
 	}
 	wg.Wait()
+	m.end = time.Now()
+	return ctx.Err()
+}
+
+// runHottest is the most that key order allows: one goroutine that sleeps for each message of the hottest key.
+func runHottest(ctx context.Context, m *meter) error {
+	counts, keyOf := make([]int, m.keys()), m.keyOf()
+	for i := range m.Messages {
+		counts[keyOf(i)]++
+	}
+	m.start = time.Now()
+	for range slices.Max(counts) {
+		time.Sleep(m.Sleep)
+	}
 	m.end = time.Now()
 	return ctx.Err()
 }

@@ -165,7 +165,7 @@ func TestDeployment(t *testing.T) {
 	})
 	t.Run("systemd takes the unit", func(t *testing.T) {
 		unit := filepath.Join(t.TempDir(), "weir@billing.service")
-		testkit.Must(t, os.WriteFile(unit, []byte(strings.ReplaceAll(read(t, "deploy", "weir@.service"), "/usr/local/bin/weir", weir)), 0o644))
+		testkit.Must(t, os.WriteFile(unit, []byte(strings.ReplaceAll(read(t, "deploy", "weir@.service"), "ExecStart=weir", "ExecStart="+weir)), 0o644))
 		testkit.Equal(t, "complaints", strings.Contains(harness.Run(t, "", "systemd-analyze", "verify", unit), "weir@"), false)
 	})
 	t.Run("the Dockerfile has the module's Go", func(t *testing.T) {

@@ -113,3 +113,8 @@ func TestRightsToTheControlPlane(t *testing.T) {
 		harness.Weir(t, "pause", "--broker", url, "--group", topic.name).Await(t, "the broker denies it")
 	})
 }
+
+func TestSoak(t *testing.T) {
+	t.Parallel()
+	scenario.Soak(t, target.Open(t), harness.URL())
+}

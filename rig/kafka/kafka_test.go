@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/broker/kafka"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
+	"github.com/weir/weir/rig/manual"
 	"github.com/weir/weir/rig/scenario"
 )
 
@@ -185,4 +186,9 @@ func TestLogins(t *testing.T) {
 		testkit.Contains(t, text, fix)
 		testkit.Equal(t, "the error has the password", strings.Contains(text, "hunter2"), false)
 	}
+}
+
+func TestManual(t *testing.T) {
+	t.Parallel()
+	manual.Commands(t, target.Open(t))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/drill"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
@@ -135,4 +136,14 @@ func TestMemberStartsUnderAMemoryAlarm(t *testing.T) {
 	testkit.Equal(t, "it has read the commands", m.Stats().Fleet.Connected, true)
 	lift()
 	testkit.Wait(t, "its heartbeats to get through", func() bool { return m.Stats().Fleet.Summary != nil })
+}
+
+// The members have a user of their own, by which their channels are known.
+func TestSoak(t *testing.T) {
+	t.Parallel()
+	user, login := lockedTarget().User(t)
+	harness.Control(t, "ctl", "set_permissions", user, ".*", ".*", ".*")
+	scenario.Soak(t, targetOf(kinds["quorum"]).Open(t), login, drill.Gauge{Name: "channels", Read: func() float64 {
+		return float64(strings.Count(harness.Run(t, "", harness.Own(t, "RIG_CONTROL"), "ctl", "list_channels", "user"), user))
+	}})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/internal/proxy"
 	"github.com/weir/weir/internal/testkit"
 	"github.com/weir/weir/rig/harness"
+	"github.com/weir/weir/rig/manual"
 	"github.com/weir/weir/rig/scenario"
 )
 
@@ -216,4 +217,13 @@ func TestLogins(t *testing.T) {
 		testkit.Contains(t, text, fix)
 		testkit.Equal(t, "the error has the password", strings.Contains(text, "hunter2"), false)
 	}
+}
+
+func TestManual(t *testing.T) {
+	t.Parallel()
+	harness.Own(t, "RIG_CONTROL")
+	onChannel(t, func(ch *amqp.Channel) error {
+		return cmp.Or(ch.ExchangeDeclare("shop", "topic", true, false, false, false, nil), ch.ExchangeDeclare("dlx", "topic", true, false, false, false, nil))
+	})
+	manual.Commands(t, open(t))
 }

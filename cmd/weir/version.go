@@ -1,0 +1,25 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// version is the module's, which Go takes from a tag or the commit, and what it was built with and for.
+func version() string {
+	module := "(devel)"
+	if build, ok := debug.ReadBuildInfo(); ok {
+		module = build.Main.Version
+	}
+	return fmt.Sprintf("%s %s %s/%s", module, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print weir's version", Args: cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) { say(cmd.OutOrStdout(), "weir "+version()) },
+	}
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/drivers"
+)
+
+const (
+	valueSize  = 256
+	keys       = 10_000
+	partitions = 3
+
+	// Kafka's own limit on a batch is about 1 MB.
+	largeBatch = 16 << 20
+)
+
+// data is what is on a topic. Zero is the constant above.
+type data struct {
+	Messages, Keys, Partitions, Size int
+
+	Zipf   bool // with the exponent 1.1
+	Packed bool // in compressed batches that open to largeBatch
+}
+
+func (d data) keys() int { return cmp.Or(d.Keys, keys) }
+
+// keyOf gives the key of each message in turn.
+func (d data) keyOf() func(i int) int {
+	if !d.Zipf {
+		return func(i int) int { return i % d.keys() }
+	}
+	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 1)), 1.1, 1, uint64(d.keys()-1))
+	return func(int) int { return int(zipf.Uint64()) }
+}
+
+// A stamp begins each value: its key's number, its place among that key's, and its place among all.
+type stamp struct{ key, seq, index uint32 }
+
+func stampOf(value []byte) stamp {
+	return stamp{binary.BigEndian.Uint32(value), binary.BigEndian.Uint32(value[4:]), binary.BigEndian.Uint32(value[8:])}
+}
+
+// generate makes the messages. Unless they are Packed, they do not compress.
+func (d data) generate(publish func([]broker.Message) error) error {
+	noise, keyOf, next, size := rand.NewChaCha8([32]byte{}), d.keyOf(), make([]uint32, d.keys()), cmp.Or(d.Size, valueSize)
+	var msgs []broker.Message
+	for i := range d.Messages {
+		key, value := keyOf(i), make([]byte, size)
+		if !d.Packed {
+			_, _ = noise.Read(value)
+		}
+		binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(value[:0], uint32(key)), next[key]), uint32(i))
+		next[key]++
+		msgs = append(msgs, broker.Message{Key: fmt.Appendf(nil, "key-%d", key), Value: value})
+		if full := len(msgs)*size >= d.chunk(); full || i == d.Messages-1 {
+			if err := publish(msgs); err != nil {
+				return err
+			}
+			msgs = nil
+		}
+	}
+	return nil
+}
+
+func (d data) chunk() int {
+	if d.Packed {
+		return partitions * largeBatch
+	}
+	return keys * valueSize
+}
+
+// fill creates a topic with the messages on it.
+func (d data) fill(url, topic string) error {
+	b, err := drivers.Open(url)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = b.Close() }()
+	ctx := context.Background()
+	if err := b.Ensure(ctx, broker.Destination{Name: topic, Partitions: cmp.Or(d.Partitions, partitions)}); err != nil {
+		return err
+	}
+	if b.Traits().Name != "kafka" {
+		return d.generate(func(msgs []broker.Message) error { return b.Publish(ctx, topic, msgs) })
+	}
+	// Decompression would slow every contender alike, and so flatter weir.
+	opts := []kgo.Opt{seeds(url), kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(1 << 20), kgo.ManualFlushing(), kgo.MaxBufferedRecords(1 << 20)}
+	if d.Packed {
+		opts = append(opts, kgo.ProducerBatchCompression(kgo.ZstdCompression()), kgo.ProducerBatchMaxBytes(largeBatch+largeBatch/8))
+	}
+	client, err := kgo.NewClient(opts...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return d.generate(func(msgs []broker.Message) error {
+		failure := kgo.AbortingFirstErrPromise(client)
+		for _, m := range msgs {
+			client.Produce(ctx, kgo.KeySliceRecord(m.Key, m.Value), failure.Promise())
+		}
+		return cmp.Or(client.Flush(ctx), failure.Err())
+	})
+}
