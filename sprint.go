@@ -45,29 +45,6 @@ func (s *speed) note(took time.Duration) {
 
 func (s *speed) quick() bool { return slowest-time.Duration(s.gain.Load()) < quickHandler }
 
-// Sprints buffer nothing, which leaves so small a heap that the collector would run for
-// half of the time. While they last, headroom takes the place of some of the buffer.
-type headroom struct {
-	bytes []byte // never read or written
-	used  bool
-}
-
-const maxHeadroom = 16 << 20
-
-func (h *headroom) use(buffer int) {
-	if h.used = true; h.bytes == nil {
-		h.bytes = make([]byte, min(buffer/4, maxHeadroom))
-	}
-}
-
-// expire frees it, unless it has been used since the last call.
-func (h *headroom) expire() {
-	if !h.used {
-		h.bytes = nil
-	}
-	h.used = false
-}
-
 // A sprint is shared by Deliver and one worker, which holds its lock except in the handler.
 type sprint struct {
 	msgs    []Message

@@ -106,7 +106,7 @@ func cloneHeaders(headers []Header) []Header {
 
 // What a buffered message and each of its headers cost beyond their bytes.
 const (
-	messageOverhead = 640
+	messageOverhead = 768
 	headerOverhead  = 64
 )
 

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -138,25 +139,53 @@ func secretsOf(req *http.Request, own http.Header) *strings.Replacer {
 
 // Handle is a weir.Handler that posts m as a binary-mode CloudEvent.
 func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
-	header := make(http.Header, 16+len(m.Headers)+len(m.Properties))
-	header["Ce-Specversion"] = []string{specVersion}
-	header["Ce-Type"] = []string{eventType}
-	header["Ce-Source"] = []string{sourceOf(m)}
-	header["Ce-Id"] = []string{escape(eventID(m), func(_ int, c byte) bool { return c > ' ' && c <= '~' && c != '"' })}
+	n := usualFields + len(h.template.Header) + len(m.Headers) + len(m.Properties)
+	f := fields{make(http.Header, n), make([]string, 0, n)}
+	f.add("Ce-Specversion", specVersion)
+	f.add("Ce-Type", eventType)
+	f.add("Ce-Source", sourceOf(m))
+	f.add("Ce-Id", escape(eventID(m), func(_ int, c byte) bool { return c > ' ' && c <= '~' && c != '"' }))
 	if stamp := stampOf(m); stamp != "" {
-		header["Ce-Time"] = []string{stamp}
+		f.add("Ce-Time", stamp)
 	}
-	header["Content-Type"] = []string{escapeValue(contentTypeOf(m, h.contentType))}
+	f.add("Content-Type", escapeValue(contentTypeOf(m, h.contentType)))
 	for _, name := range traceHeaders {
 		if value, ok := m.Header(name); ok {
-			header.Set(name, escapeValue(string(value)))
+			f.header.Set(name, escapeValue(string(value)))
 		}
 	}
-	eachFact(ctx, m, func(name, value string) {
-		name = escape(name, func(_ int, c byte) bool { return httpguts.IsTokenRune(rune(c)) })
-		header.Add("Weir-"+name, escapeValue(value))
-	})
-	return h.post(ctx, header, m.Value)
+	eachFact(ctx, m, func(name, value string) { f.add(fieldOf(name), escapeValue(value)) })
+	return h.post(ctx, f.header, m.Value)
+}
+
+const usualFields = 13
+
+// fields fills a header with one allocation for all its values.
+type fields struct {
+	header http.Header
+	values []string
+}
+
+// add takes a canonical name.
+func (f *fields) add(name, value string) {
+	if earlier, ok := f.header[name]; ok {
+		f.header[name] = append(earlier, value)
+		return
+	}
+	f.values = append(f.values, value)
+	f.header[name] = slices.Clip(f.values[len(f.values)-1:])
+}
+
+// usualFacts spares each message the spelling of these names.
+var usualFacts = map[string]string{
+	"Topic": "Weir-Topic", "Partition": "Weir-Partition", "Offset": "Weir-Offset", "Key": "Weir-Key", "Attempt": "Weir-Attempt", "Deadline": "Weir-Deadline",
+}
+
+func fieldOf(fact string) string {
+	if name, ok := usualFacts[fact]; ok {
+		return name
+	}
+	return http.CanonicalHeaderKey("Weir-" + escape(fact, func(_ int, c byte) bool { return httpguts.IsTokenRune(rune(c)) }))
 }
 
 var traceHeaders = []string{"traceparent", "tracestate"}
@@ -197,7 +226,9 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) error 
 	h.load.note(resp.Header)
 	// The status is the outcome, even if the rest of the reply breaks off.
 	defer func() {
-		_, _ = io.CopyN(io.Discard, resp.Body, maxDrained)
+		if resp.ContentLength != 0 {
+			_, _ = io.CopyN(io.Discard, resp.Body, maxDrained)
+		}
 		_ = resp.Body.Close()
 	}()
 	outcome := h.outcomes.outcomeOf(resp.StatusCode)

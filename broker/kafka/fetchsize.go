@@ -13,6 +13,8 @@ const (
 	// recordOverhead is what the client allocates for each record.
 	recordOverhead = 180
 
+	// A broker sends the first batch whatever the limit, so a small one costs only round trips.
+	firstFetchBytes   = 1 << 10
 	minFetchBytes     = 16 << 10
 	maxPartitionBytes = 1 << 20
 )
@@ -22,20 +24,22 @@ const (
 type fetchSize struct {
 	wire, opened atomic.Int64
 	limit        int64
+	oversized    atomic.Bool // the last batch alone was more than a fetch should be
 }
 
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.
 func (f *fetchSize) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
+	f.oversized.Store(m.UncompressedBytes > openedFetchBytes)
 	f.wire.Add(int64(m.CompressedBytes))
 	f.opened.Add(int64(m.UncompressedBytes + m.NumRecords*recordOverhead))
 }
 
 // adjust lowers the limit at once, and raises it in steps. A limit below the least that is asked for would have each fetch wait.
 func (f *fetchSize) adjust(client *kgo.Client, least int64) {
-	if f.opened.Load() < minFetchBytes/2 {
+	if f.opened.Load() < firstFetchBytes {
 		return
 	}
 	fits := openedFetchBytes * f.wire.Swap(0) / f.opened.Swap(0)
-	f.limit = max(minFetchBytes, least, min(fits, openedFetchBytes, 4*max(f.limit, minFetchBytes)))
+	f.limit = max(1, least, min(fits, openedFetchBytes, 4*max(f.limit, minFetchBytes)))
 	client.UpdateFetchMaxBytes(int32(f.limit), int32(min(f.limit, max(maxPartitionBytes, least))))
 }

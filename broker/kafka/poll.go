@@ -19,7 +19,7 @@ const (
 	pollSize = 1024
 
 	// swiftPollSize is for when each delivery is finished as soon as it is made. Taking
-	// a whole fetch lets the client start on the next.
+	// a whole fetch lets the client start on the next, so two are in memory.
 	swiftPollSize = 16 * pollSize
 
 	// fetchMaxWait is how long the broker holds a fetch that finds nothing. A
@@ -130,7 +130,7 @@ func (p *poller) pollOnce(ctx context.Context) {
 	}
 	pollCtx, cancel := context.WithTimeout(ctx, 2*fetchMaxWait)
 	size := pollSize
-	if p.swift {
+	if p.swift && !p.size.oversized.Load() {
 		size = swiftPollSize
 	}
 	fetches := p.s.client.PollRecords(pollCtx, size)

@@ -135,7 +135,7 @@ func (m *member) runSession(ctx context.Context) error {
 
 func (s *session) options(ctx context.Context) []kgo.Opt {
 	settings := &s.broker.settings
-	fetchBytes := int32(cmp.Or(settings.FetchMaxBytes, max(minFetchBytes, settings.FetchMinBytes)))
+	fetchBytes := int32(cmp.Or(settings.FetchMaxBytes, max(firstFetchBytes, settings.FetchMinBytes)))
 	opts := []kgo.Opt{
 		kgo.WithContext(ctx),
 		kgo.WithHooks(s, &s.poller.size),

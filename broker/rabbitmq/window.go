@@ -18,6 +18,10 @@ const (
 	fillWait  = 25 * time.Millisecond
 	fillRetry = time.Second
 
+	// gatherTime is the least time between acknowledgements while the window has room. The
+	// broker does as much for one that covers a few messages as for one that covers hundreds.
+	gatherTime = 4 * time.Millisecond
+
 	// maxConsumers bounds the cancelled consumers that still have messages. When
 	// the channel closes, a quorum queue takes their messages back consumer by
 	// consumer, in the order of an Erlang map, which is sorted up to 32 keys.
@@ -133,7 +137,7 @@ func (w *window) close() error {
 }
 
 // follow resizes the window when it is far from what the credit asks for. It
-// returns how long to keep acknowledgements back so that it can.
+// returns how long to keep acknowledgements back, so that it can or so that they gather.
 func (w *window) follow(credit broker.Credit) (hold time.Duration, err error) {
 	size, change := w.target(credit)
 	now := time.Now()
@@ -150,8 +154,10 @@ func (w *window) follow(credit broker.Credit) (hold time.Duration, err error) {
 	default:
 		w.fillAgain = now.Add(fillRetry)
 	}
-	w.fillBy = time.Time{}
-	return 0, err
+	if w.fillBy = (time.Time{}); err == nil && len(w.finished) > 0 && 2*w.unacked < w.prefetch {
+		hold = gatherTime - now.Sub(w.lastAck)
+	}
+	return hold, err
 }
 
 func (w *window) target(credit broker.Credit) (size int, change bool) {

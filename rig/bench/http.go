@@ -40,21 +40,37 @@ func withService(t trial, run func(context.Context, trial) (result, error)) (res
 	return r, cmp.Or(err, m.verdict())
 }
 
-// runHTTP posts the same bodies from memory, with no header of its own but the content type.
+// headers stand for those that weir sends with each message.
+var headers = http.Header{
+	"Content-Type": {"application/json"}, "Ce-Specversion": {"1.0"}, "Ce-Type": {"weir.message"}, "Ce-Source": {"/topics/weir-test-0123456789-0"},
+	"Ce-Id": {"0123456789abcdefghijkl:0:12345:0"}, "Ce-Time": {"2026-03-01T14:00:00.000Z"}, "Weir-Deadline": {"2026-03-01T14:00:30.000Z"},
+	"Weir-Topic": {"weir-test-0123456789-0"}, "Weir-Partition": {"0"}, "Weir-Offset": {"12345"}, "Weir-Key": {"key-1234"}, "Weir-Attempt": {"1"},
+}
+
+// runHTTP posts the same bodies from memory, with no timeout.
 func runHTTP(_ context.Context, m *meter) error {
-	var msgs []broker.Message
-	_ = m.generate(func(chunk []broker.Message) error { msgs = append(msgs, chunk...); return nil })
+	var bodies [][]byte
+	_ = m.generate(func(chunk []broker.Message) error {
+		for _, msg := range chunk {
+			bodies = append(bodies, msg.Value)
+		}
+		return nil
+	})
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: m.Concurrency}}
 	var taken atomic.Int64
 	var posting sync.WaitGroup
 	errs := make([]error, m.Concurrency)
 	for i := range errs {
 		posting.Go(func() {
-			for n := taken.Add(1); int(n) <= len(msgs) && errs[i] == nil; n = taken.Add(1) {
+			for n := taken.Add(1); int(n) <= len(bodies) && errs[i] == nil; n = taken.Add(1) {
+				req, _ := http.NewRequest(http.MethodPost, m.Service, bytes.NewReader(bodies[n-1])) // the URL is httptest's
+				if req.Header["Content-Type"] = headers["Content-Type"]; m.Headers {
+					req.Header = headers
+				}
 				var resp *http.Response
-				if resp, errs[i] = client.Post(m.Service, "application/json", bytes.NewReader(msgs[n-1].Value)); errs[i] == nil {
+				if resp, errs[i] = client.Do(req); errs[i] == nil {
 					errs[i] = resp.Body.Close()
-					m.handle(msgs[n-1].Value)
+					m.handle(bodies[n-1])
 				}
 			}
 		})

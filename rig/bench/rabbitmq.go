@@ -32,7 +32,10 @@ func rabbitWorkloads(url string) ([]workload, func(), error) {
 	}
 	on := func(kind string) func(*trial) error {
 		return func(t *trial) error {
-			t.URL, t.Topic, t.Messages = url, queue, cmp.Or(t.Messages, 100_000)
+			t.URL, t.Topic, t.Messages = url, queue, cmp.Or(t.Messages, 300_000)
+			if t.Sleep > 0 {
+				t.Messages /= 3
+			}
 			if err := remove(); err != nil {
 				return err
 			}
@@ -54,8 +57,8 @@ func rabbitWorkloads(url string) ([]workload, func(), error) {
 			bare, {Name: "the same, acknowledging runs", Contender: useAMQP, InRuns: true}, weir,
 			{Name: "Watermill", Contender: useWatermillAMQP, Concurrency: 1},
 		}, on(kind)}, workload{"RabbitMQ " + kind + ", 10 ms handler", []trial{
-			{Name: "Watermill, 1,024 subscriptions", Contender: useWatermillAMQP, Concurrency: workers, Sleep: sleep, Unordered: true},
 			{Name: "Watermill, 256 subscriptions", Contender: useWatermillAMQP, Concurrency: workers / 4, Sleep: sleep, Unordered: true},
+			{Name: "Watermill, 512 subscriptions", Contender: useWatermillAMQP, Concurrency: workers / 2, Sleep: sleep, Unordered: true},
 			{Name: "weir", Contender: useWeir, Concurrency: workers, Sleep: sleep},
 		}, on(kind)}, workload{"RabbitMQ " + kind + ", idle queue", []trial{idle(bare), idle(weir)}, on(kind)})
 	}

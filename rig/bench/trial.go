@@ -63,6 +63,7 @@ type trial struct {
 	Tail        bool // one call in a hundred is slow
 	Idle        bool // publish the messages one at a time, and time each
 	Unordered   bool // it does not promise key order
+	Headers     bool // send as many as weir does
 	InRuns      bool // acknowledge several messages at once
 	Buffer      bool // keep the buffer full
 	Scheduled   bool // do without sprints

@@ -67,7 +67,9 @@ func TestLayoutsThatWouldLoseOrderAreRefused(t *testing.T) {
 
 	ordered := laidOut(t, testkit.Name(), rabbitmq.Declaration{Surge: 10}, nil)
 	ordered.Key = testkit.EventKey
-	testkit.Contains(t, testkit.RunError(t, ordered).Error(), "would break the order")
+	ordered.Handler = testkit.Succeed
+	_, err := weir.New(ordered)
+	testkit.Contains(t, fmt.Sprint(err), "would break the order")
 }
 
 func TestSurgeIsAddedToABoundQueue(t *testing.T) {
