@@ -32,10 +32,10 @@ public class Peer {
     static String pass(String[] args, int messages) throws Exception {
         var consumer = new KafkaConsumer<>(Map.<String, Object>of(
             "bootstrap.servers", args[0], "group.id", "weir-test-" + UUID.randomUUID(), "enable.auto.commit", "false",
-            "auto.offset.reset", "earliest", "max.poll.records", Integer.getInteger("poll", 10_000)), new StringDeserializer(), new ByteArrayDeserializer());
+            "auto.offset.reset", "earliest"), new StringDeserializer(), new ByteArrayDeserializer());
         var processor = ParallelStreamProcessor.createEosStreamProcessor(ParallelConsumerOptions.<String, byte[]>builder()
             .consumer(consumer).ordering(ParallelConsumerOptions.ProcessingOrder.KEY).maxConcurrency(Integer.parseInt(args[4]))
-            .messageBufferSize(Integer.getInteger("buffer", 50_000)).build());
+            .messageBufferSize(8000).build());
         processor.subscribe(List.of(args[1]));
 
         var next = new AtomicIntegerArray(Integer.parseInt(args[3]));

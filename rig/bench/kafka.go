@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -55,11 +56,11 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 		return trials
 	}
 	weir, franz := trial{Name: "weir", Contender: useWeir}, trial{Name: "bare franz-go loop", Contender: useFranz}
-	sleepers, java := trial{Name: "1,024 goroutines that only sleep", Contender: useSleepers}, trial{Name: "Parallel Consumer", Contender: useJava}
+	sleepers, java := trial{Name: "1,024 goroutines that only sleep", Contender: useSleepers}, trial{Name: "Parallel Consumer", Contender: useJava, HeapMB: 512}
 	peers := func(sample int) []trial {
 		return []trial{
 			{Name: "sarama", Contender: useSarama, Sample: sample}, {Name: "kafka-go", Contender: useKafkaGo, Sample: sample / 3},
-			{Name: "Watermill", Contender: useWatermill, Sample: sample},
+			{Name: "Watermill", Contender: useWatermill, Sample: cmp.Or(sample, million)},
 		}
 	}
 	scaled := func(name string, d data) trial { return trial{Name: name, Contender: useWeir, data: d} }
@@ -67,7 +68,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 		{"Kafka, empty handler", with(trial{data: data{Messages: 3 * million}},
 			append([]trial{franz, weir, {Name: "weir, with OnAttempt", Contender: useWeir, Scheduled: true}}, peers(0)...)...), prepare},
 		{"Kafka, 10 ms handler", with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: workers},
-			append([]trial{sleepers, weir, java}, peers(600)...)...), prepare},
+			append([]trial{sleepers, weir, java, {Name: "the same, with a small heap", Contender: useJava, HeapMB: 192}}, peers(600)...)...), prepare},
 		{"Kafka, 1% of calls take 500 ms", with(trial{data: data{Messages: million}, Sleep: sleep, Tail: true, Concurrency: workers}, sleepers, weir, java), prepare},
 		{"Kafka, Zipf keys", with(trial{data: data{Messages: 5000, Zipf: true}, Sleep: sleep, Concurrency: workers},
 			trial{Name: "the hottest key alone", Contender: useHottest}, weir), prepare},
@@ -80,6 +81,9 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 			scaled("ten times the backlog", data{Messages: 10 * million}),
 			scaled("ten times the keys", data{Messages: million, Keys: 10 * keys}),
 			scaled("ten times the partitions", data{Messages: million, Partitions: 10 * partitions}),
+			{Name: "1 million, with OnAttempt", Contender: useWeir, data: data{Messages: million}, Scheduled: true},
+			{Name: "the same, ten times the keys", Contender: useWeir, data: data{Messages: million, Keys: 10 * keys}, Scheduled: true},
+			{Name: "the same, ten times the partitions", Contender: useWeir, data: data{Messages: million, Partitions: 10 * partitions}, Scheduled: true},
 			scaled("messages of 1 MB", data{Messages: 1000, Size: million}),
 			scaled("batches that open to 16 MB", data{Messages: million, Size: 1024, Packed: true}),
 			{Name: "10 keys, so a full buffer", Contender: useWeir, data: data{Messages: million}, Buffer: true},

@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	rounds  = flag.Int("rounds", 3, "runs of each contender")
+	rounds  = flag.Int("rounds", 3, "runs of each contender; where a run is brief, twice as many and one more")
 	only    = flag.String("only", "", "run only the workloads that match this pattern")
 	who     = flag.String("who", "", "run only the contenders that match this pattern")
 	profile = flag.String("cpuprofile", "", "write the CPU profile of weir's last run here")
@@ -38,6 +38,13 @@ type workload struct {
 
 	// prepare runs before each trial, and may name its topic.
 	prepare func(*trial) error
+}
+
+func (w workload) runs() int {
+	if t := w.trials[0]; t.Sleep == 0 && t.Concurrency == 0 && !t.Idle && t.Messages >= million {
+		return 2**rounds + 1
+	}
+	return *rounds
 }
 
 func main() {
@@ -68,7 +75,7 @@ func run() error {
 	}
 	defer cleanUp()
 
-	fmt.Printf("%d cores, %s; %d-byte values, %d keys; median of %d runs\n", runtime.NumCPU(), runtime.Version(), valueSize, keys, *rounds)
+	fmt.Printf("%d cores, %s; %d-byte values, %d keys\n", runtime.NumCPU(), runtime.Version(), valueSize, keys)
 	names, onlyErr := regexp.Compile(*only)
 	contenders, whoErr := regexp.Compile(*who)
 	if err := errors.Join(onlyErr, whoErr); err != nil {
@@ -82,7 +89,7 @@ func run() error {
 		}
 		rows, err := measure(w)
 		if err == nil {
-			err = printRows(os.Stdout, w.name, rows)
+			err = printRows(os.Stdout, fmt.Sprintf("%s; median of %d", w.name, w.runs()), rows)
 		}
 		if panels = append(panels, panel{w.name, rows}); err == nil && len(panels) == 2 && *chart != "" {
 			err = writeChart(*chart, panels)
@@ -96,7 +103,7 @@ func run() error {
 
 func measure(w workload) (rows []row, err error) {
 	results := make([][]result, len(w.trials))
-	for range *rounds {
+	for range w.runs() {
 		for i, t := range w.trials {
 			if err := w.prepare(&t); err != nil {
 				return nil, err
@@ -121,7 +128,7 @@ func runTrial(t trial) (result, error) {
 	case useHTTP:
 		return withService(t, func(_ context.Context, t trial) (result, error) { return spawn(t) })
 	case useJava:
-		return resultOf(exec.Command(harness.Root("rig", "bench", "parallel-consumer"), strings.Join(hostsOf(t.URL), ","), t.Topic,
+		return resultOf(exec.Command(harness.Root("rig", "bench", "parallel-consumer"), fmt.Sprint(t.HeapMB), strings.Join(hostsOf(t.URL), ","), t.Topic,
 			fmt.Sprint(t.Messages), fmt.Sprint(t.keys()), fmt.Sprint(t.Concurrency), fmt.Sprint(t.Sleep.Milliseconds()), fmt.Sprint(t.Tail)))
 	}
 	return spawn(t)

@@ -59,6 +59,7 @@ type trial struct {
 	Sample      int    // time only so many, for a contender that is slow
 	Concurrency int
 	Connections int
+	HeapMB      int // of a Java contender
 	Sleep       time.Duration
 	Tail        bool // one call in a hundred is slow
 	Idle        bool // publish the messages one at a time, and time each
