@@ -101,7 +101,7 @@ func (c *claim) sprint(msgs []Message) bool {
 		e.headroom.use(e.cfg.MaxBufferedBytes)
 	}
 
-	result := sched.Sprint{Done: c.done, Took: s.took, Running: s.running}
+	result := sched.Sprint{Done: c.done, Took: s.took, Size: msgs[0].Size(), Running: s.running}
 	e.stepLocked(sched.Event{Kind: sched.Deliver, Claim: c.id, Arrivals: c.arrive(msgs, s.done), Sprint: &result})
 	if s.running {
 		e.workers.adopt(s.worker, result.Job, &msgs[s.done])

@@ -28,6 +28,7 @@ func (s *Scheduler) Held(id ClaimID) int { return s.byID[id].held }
 type Sprint struct {
 	Done []int64 // receipts
 	Took Time
+	Size int // of its first message
 
 	// Running says that the handler has the first of the event's Arrivals. The Step
 	// then puts that message's job in Job, instead of starting it.
@@ -43,6 +44,7 @@ func (s *Scheduler) finishSprint(c *claim, sprint *Sprint) {
 	t.jobs, t.busy = t.jobs+int64(n), t.busy+sprint.Took
 	c.settled = append(c.settled, sprint.Done...)
 	c.pace.finished += n
+	c.pace.observe(sprint.Size)
 	if sprint.Running {
 		s.admit(c)
 		sprint.Job = s.takeJob(c, c.ready.pop(), 1)
