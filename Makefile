@@ -15,7 +15,7 @@ SEED := 0
 SEEDS := 100000
 SOAK := 30m
 
-.PHONY: test lint sim fuzz servers test-real test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores test-deploy test-services $(STORES:%=test-%) test-install test-full soak bench dist
+.PHONY: test lint sim fuzz servers test-real test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores test-deploy test-services $(STORES:%=test-%) test-install test-manual test-full soak bench dist
 
 test: ## The tests that need only Go
 	go test ./...
@@ -37,7 +37,7 @@ fuzz: ## The decoders of stored formats
 servers: ## Only install the brokers
 	for name in kafka rabbitmq $(NATIVE); do RIG_DIR=. RIG_CERTS=. rig/servers/$$name install || exit; done
 
-test-real: test-kafka test-rabbitmq test-native test-stores test-deploy test-services test-install ## The tests on real servers
+test-real: test-kafka test-rabbitmq test-native test-stores test-deploy test-services test-install test-manual ## The tests on real servers
 
 test-kafka test-rabbitmq: test-%:
 	rig/with-server postgres -- rig/with-server $* -- $(REAL) ./$*
@@ -66,8 +66,8 @@ test-deploy: $(KUBERNETES_VALIDATE)
 test-services: $(SERVICES)
 	PYTHONPATH=$</python NODE_PATH=$</node_modules $(REAL) ./services
 
-test-install:
-	$(REAL) ./install
+test-install test-manual: test-%:
+	$(REAL) ./$*
 
 test-full: ## The same, with the long scenarios at full size
 	RIG_FULL=1 $(MAKE) test-real
