@@ -68,7 +68,7 @@ func (e postponeError) Error() string {
 var NotYet = errors.New("too early") //nolint:staticcheck // an outcome, read as "return weir.NotYet"
 
 // Crashed says that the process to which the handler passed the message has
-// died. All that it had at the time are suspects, and are retried one at a time,
+// died. It costs no attempt. A message that meets a second death is retried alone,
 // so that only the message that kills it becomes a dead letter. Crashed(nil) is nil.
 func Crashed(err error) error {
 	if err == nil {

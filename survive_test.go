@@ -361,3 +361,21 @@ func TestMistypedFieldDoesNotDrainTheTopic(t *testing.T) {
 		})
 	}
 }
+
+func TestOneDeathOfTheServiceSlowsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		msgs, _ := testkit.Events(64, 1)
+		_, cfg := setup(t, msgs...)
+		var calls atomic.Int64
+		cfg.Handler = func(context.Context, *weir.Message) error {
+			first := calls.Add(1) <= 64
+			if time.Sleep(time.Second); first {
+				return weir.Crashed(errors.New("restarted"))
+			}
+			return nil
+		}
+		m := testkit.Start(t, cfg)
+		pass(15 * time.Second) // one at a time they would take 64
+		testkit.Equal(t, "done", m.Count(weir.OutcomeDone), 64)
+	})
+}

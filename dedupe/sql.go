@@ -26,7 +26,7 @@ type sqlStore struct {
 func (s *sqlStore) Check(ctx context.Context) error {
 	err := s.prepare(ctx)
 	if err == nil {
-		_, err = s.db.Exec(ctx, "SELECT 1")
+		_, err = s.db.Exec(ctx, "SELECT 1 FROM "+string(sqldb.Dedupe)+" WHERE 1 = 0")
 	}
 	return err
 }

@@ -13,21 +13,25 @@ import (
 	"github.com/weir/weir/sqldb"
 )
 
+type payment struct {
+	ID int `json:"payment_id"`
+}
+
 func Example() {
 	pool, err := sql.Open("sqlite", ":memory:")
 	if err != nil {
 		log.Fatal(err)
 	}
 	pool.SetMaxOpenConns(1) // each connection to :memory: is another database
-	if _, err := pool.Exec("CREATE TABLE payments (body TEXT)"); err != nil {
+	if _, err := pool.Exec("CREATE TABLE payments (id INTEGER CHECK (id > 0))"); err != nil {
 		log.Fatal(err)
 	}
 
 	box, err := inbox.New(sqldb.SQLite(pool), inbox.Config{Group: "billing", ID: weir.JSONField("payment_id")},
-		func(ctx context.Context, tx *sql.Tx, m *weir.Message) error {
-			_, err := tx.ExecContext(ctx, "INSERT INTO payments VALUES (?)", m.Value)
+		inbox.JSON(func(ctx context.Context, tx *sql.Tx, _ *weir.Message, p payment) error {
+			_, err := tx.ExecContext(ctx, "INSERT INTO payments VALUES (?)", p.ID)
 			return err
-		})
+		}))
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -39,6 +39,13 @@ const maxBatchSize = 1000
 // back. Its error means what a weir.Handler's does, and undoes its writes.
 type Handler[Tx any] func(ctx context.Context, tx Tx, m *weir.Message) error
 
+// JSON returns a Handler that decodes the body for apply, as [weir.JSON] does.
+func JSON[Tx, T any](apply func(ctx context.Context, tx Tx, m *weir.Message, value T) error) Handler[Tx] {
+	return func(ctx context.Context, tx Tx, m *weir.Message) error {
+		return weir.JSON(func(ctx context.Context, m *weir.Message, value T) error { return apply(ctx, tx, m, value) })(ctx, m)
+	}
+}
+
 // Config describes an Inbox. It needs a Group.
 type Config struct {
 	// Group is whom the ids are kept for; as a rule, the Consumer's group.
@@ -109,12 +116,12 @@ func New[Tx any](db sqldb.DB[Tx], cfg Config, handler Handler[Tx]) (*Inbox[Tx], 
 	return b, nil
 }
 
-// Check returns nil if the database answers and has the table, which it makes if
-// it must. The error wraps sqldb.ErrRefused if waiting cannot help.
+// Check returns nil if the database answers and has the table, which it makes at
+// the first call if it must. The error wraps sqldb.ErrRefused if waiting cannot help.
 func (b *Inbox[Tx]) Check(ctx context.Context) error {
 	err := b.prepare(ctx)
 	if err == nil {
-		_, err = b.db.Exec(ctx, "SELECT 1")
+		_, err = b.db.Exec(ctx, "SELECT 1 FROM "+string(sqldb.Inbox)+" WHERE 1 = 0")
 	}
 	return err
 }

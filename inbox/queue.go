@@ -87,7 +87,7 @@ func (q *queue[Tx]) abandon(w *waiter[Tx]) {
 
 // postpone is for all that is not the message's fault.
 func postpone(cause error) error {
-	return fmt.Errorf("%w, since the inbox got no transaction through: %w", weir.Postpone(0), cause)
+	return fmt.Errorf("%w, inbox: %w", weir.Postpone(0), cause)
 }
 
 func (q *queue[Tx]) serve() {

@@ -7,6 +7,7 @@ package memory
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -18,6 +19,8 @@ import (
 
 // A Broker holds topics and groups. Its zero value is not usable.
 type Broker struct {
+	life string // keeps its ids apart from another Broker's
+
 	mu      sync.Mutex
 	topics  map[string][]*partition
 	members []*member
@@ -34,7 +37,7 @@ type partition struct {
 
 // New returns a Broker with these topics, each of one partition.
 func New(topics ...string) *Broker {
-	b := &Broker{topics: map[string][]*partition{}, feeds: map[feedID]*feed{}}
+	b := &Broker{life: rand.Text()[:10], topics: map[string][]*partition{}, feeds: map[feedID]*feed{}}
 	for _, topic := range topics {
 		b.create(topic, 1)
 	}
@@ -85,7 +88,7 @@ func (b *Broker) Publish(_ context.Context, topic string, msgs []broker.Message)
 		m := msgs[i].Clone()
 		p := partitions[crc32.ChecksumIEEE(m.Key)%uint32(len(partitions))]
 		m.Topic, m.Partition, m.Offset, m.Receipt = topic, p.index, int64(len(p.log)), int64(len(p.log))
-		m.ID = fmt.Sprintf("%s:%d:%d", topic, m.Partition, m.Offset)
+		m.ID = fmt.Sprintf("%s:%s:%d:%d", b.life, topic, m.Partition, m.Offset)
 		m.Time = cmp.Or(m.Time, time.Now())
 		p.log = append(p.log, m)
 	}

@@ -62,7 +62,7 @@ func readLines(ctx context.Context, input io.Reader, key weir.Field) <-chan batc
 			m := broker.Message{ID: rand.Text(), Time: time.Now(), Value: bytes.Clone(lines.Bytes())}
 			if key != nil {
 				if m.Key, b.err = key(&m); b.err != nil {
-					b.err = fmt.Errorf("line %d has no key: %w", n, b.err)
+					b.err = fmt.Errorf("line %d has no key: %w; each line is a message of its own", n, b.err)
 					return
 				}
 			}

@@ -73,6 +73,9 @@ func (r *runFlags) addDedupe(s *stores, log *slog.Logger) error {
 		}
 		return nil
 	}
+	if id := r.flags.Lookup("id").Value.String(); id != "" && id == r.flags.Lookup("key").Value.String() {
+		log.Warn("--id and --key name the same field, so --dedupe skips every message of a key but its first; if a key has several, give --id a field that each has for itself", "field", id)
+	}
 	marks, closer, err := store.OpenDedupe(r.dedupeURL, log)
 	if err != nil {
 		return fmt.Errorf("--dedupe: %w", err)

@@ -158,7 +158,7 @@ func patternOf(text, key string) string {
 			end = len(line)
 		}
 		word := line[:end]
-		if line = line[end:]; word == key && len(key) > 2 || strings.ContainsAny(word, "0123456789") {
+		if line = line[end:]; word == key && len(key) > 2 || strings.ContainsAny(word, "0123456789") && !strings.HasSuffix(b.String(), "SQLSTATE ") {
 			word = "#"
 		}
 		b.WriteString(word)

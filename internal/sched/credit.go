@@ -98,6 +98,8 @@ func (s *Scheduler) share(c *claim) int {
 	n, size := len(s.claims), s.sizeOf(c)
 	byteRoom := room(s.cfg.MaxBytes, s.buffer.bytes, c.bytes, n)
 	if byteRoom > 0 {
+		// A message that finds a worker counts twice at once, for its backup.
+		byteRoom -= min(byteRoom/2, (s.cfg.Concurrency-s.running)*s.cfg.BatchSize*size)
 		byteRoom += size - 1 // any room admits a message, however large
 	}
 	share := max(0, c.held+min(room(s.cfg.MaxMessages, s.buffer.held, c.held, n), byteRoom/size))

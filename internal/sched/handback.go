@@ -81,7 +81,7 @@ func (s *Scheduler) remember(c *claim) {
 func (c *claim) recall(e *entry) {
 	if state, ok := c.carried[e.name]; ok {
 		e.attempt, e.earlySince = state.attempt, -state.early
-		e.deaths, e.suspect, e.vouched = state.deaths, e.suspect || state.deaths > 0, state.vouched
+		e.deaths, e.suspect, e.vouched = state.deaths, e.suspect || state.deaths >= suspectDeaths, state.vouched
 		delete(c.carried, e.name)
 	}
 }

@@ -139,7 +139,7 @@ func (s *Scheduler) postpone(job *Job, e *entry, r *Result) {
 	switch {
 	case r.Delay > 0:
 		s.sleep(e.lane, r.Delay)
-	case e.deaths > 1:
+	case e.deaths >= suspectDeaths:
 		s.sleep(e.lane, s.suspectWait(e))
 	default:
 		s.sleep(e.lane, s.backoff(int(e.postponed), maxPostpone))

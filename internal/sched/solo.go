@@ -8,10 +8,13 @@ import (
 // A suspect is a message that was running when a process died. It runs alone in
 // the whole member, so that another death can only be its doing.
 
-// serviceDeaths is how often a message must see the handler's service die: once
-// among others, and then alone. It takes more than for the member's own process,
-// because other members may be sending their own suspects to the same service.
-const serviceDeaths = 5
+// A message is a suspect once it has seen the handler's service die suspectDeaths times, so one
+// restart slows nothing. The rest of serviceDeaths must come while it is alone. That takes more than
+// for the member's own process, because other members may be sending their own suspects to the same service.
+const (
+	suspectDeaths = 2
+	serviceDeaths = 5
+)
 
 // solo is the one suspect that has the member to itself, or is about to.
 type solo struct {
@@ -55,26 +58,31 @@ func (s *Scheduler) judgeCrash(job *Job, e *entry, r *Result) (waits bool) {
 	s.noteTrouble(t, e, r)
 	if job.run {
 		for _, item := range job.Items[1:] {
-			item.entry.suspect, item.entry.deaths = true, 1
+			item.entry.seeDeath(false)
 		}
 	}
-	if e.suspect = true; job.alone || e.deaths == 0 {
-		e.deaths++
-	}
+	e.seeDeath(job.alone)
 	e.lastTook = s.now - job.started
 
 	switch {
-	case e.deaths == 1:
+	case e.deaths < suspectDeaths:
 		s.sleep(e.lane, s.backoff(1, maxPostpone))
 	case e.deaths < serviceDeaths:
 		s.sleep(e.lane, s.suspectWait(e))
 	case s.cfg.Hold || s.spend(t, e):
-		return s.giveUp(e, ReasonCrash, fmt.Errorf("the handler died %d times while it had only this message: %w", e.deaths-1, r.Err))
+		return s.giveUp(e, ReasonCrash, fmt.Errorf("the handler died %d times while it had only this message: %w", e.deaths-suspectDeaths, r.Err))
 	default:
 		s.hold(e, NoBudget, r.Err)
 		s.sleep(e.lane, s.calm()/2)
 	}
 	return true
+}
+
+func (e *entry) seeDeath(alone bool) {
+	if alone || e.deaths < suspectDeaths {
+		e.deaths++
+	}
+	e.suspect = e.suspect || e.deaths >= suspectDeaths
 }
 
 // suspectWait is random over many times a suspect's run, so that the suspects of

@@ -111,7 +111,7 @@ func (j *judge) bottleneck(w *work, m *worker, hot []fleet.HotKey) (cause Cause,
 	case dominant || len(hot) > 0 && !m.Saturated:
 		why = fmt.Sprintf("key %s is hot: %s for it in memory, and run one at a time", plain.Name(hot[0].Key), waiting(int64(hot[0].Waiting)))
 		if !dominant {
-			why = "the work is in a few hot keys; " + why
+			why = "too few keys have work to keep the workers busy; " + why
 		}
 		return CauseHotKey, why, "Make the handler faster for that key, or give its messages a finer one. More members, concurrency or " + parts + " would not help."
 	case m.Load >= overloaded:

@@ -162,7 +162,10 @@ func (j *judge) outage(w *work, failing []worker) bool {
 		faults, down, known = faults+one.Faults, down || one.Outage || away, known || one.LatencyMS > 0
 		cause = cmp.Or(cause, j.excuse(one.Error), one.sickness())
 	}
-	what := "fails everything"
+	what, meanwhile := "fails everything", "Nothing is being lost: weir probes it, and goes on by itself."
+	if !down {
+		meanwhile = "Until more messages fail, attempts still count, so up to 10 for each member can become dead letters; weir dlq replay brings those back."
+	}
 	// Jobs that run long show an outage only where they have been seen to be quick.
 	if known && len(hanging) >= outageFaults && w.settings().Batch <= 1 {
 		down, what, cause = true, "answers nothing", "its calls hang"
@@ -171,7 +174,7 @@ func (j *judge) outage(w *work, failing []worker) bool {
 		return false
 	}
 	j.find(Outage, CauseOutage, fmt.Sprintf("the handler %s%s, and %s: %s", what, j.on(w.topic), waiting(w.lag), said(cause)),
-		"Mend the handler, or what it depends on. Nothing is being lost: weir probes it, and goes on by itself. More members would not help.")
+		"Mend the handler, or what it depends on. "+meanwhile+" More members would not help.")
 	return true
 }
 
@@ -258,7 +261,7 @@ func (s *Status) Describe(m *Message) string {
 	if running := m.State == fleet.Running || m.State == fleet.Hung; running && m.Error != "" {
 		how += "; an earlier attempt ended in: " + said(m.Error)
 	} else if m.Error != "" {
-		how += ", " + said(m.Error)
+		how += ", " + said(strings.TrimPrefix(m.Error, how+", "))
 	}
 	return fmt.Sprintf("%s has held %s for %s: %s", who, where, plain.Span(time.Duration(m.Seconds)*time.Second), how)
 }

@@ -66,8 +66,10 @@ func (s *Status) writeFigures(b *strings.Builder) {
 			remedies = append(remedies, []string{"more members", "more concurrency", "more " + parts}[i])
 		}
 	}
-	if len(remedies) > 0 || s.Verdict != Healthy {
-		rows = append(rows, []string{"Would help", cmp.Or(strings.Join(remedies, ", "), "not more members, concurrency or "+parts)})
+	if len(remedies) > 0 {
+		rows = append(rows, []string{"Would help", strings.Join(remedies, ", ")})
+	} else if s.Verdict != Healthy {
+		rows = append(rows, []string{"Would not help", "more members, concurrency or " + parts})
 	}
 	table(b, nil, rows)
 }

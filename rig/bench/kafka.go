@@ -85,6 +85,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 			{Name: "the same, ten times the keys", Contender: useWeir, data: data{Messages: million, Keys: 10 * keys}, Scheduled: true},
 			{Name: "the same, ten times the partitions", Contender: useWeir, data: data{Messages: million, Partitions: 10 * partitions}, Scheduled: true},
 			scaled("messages of 1 MB", data{Messages: 1000, Size: million}),
+			{Name: "the same, with a 200 ms handler", Contender: useWeir, data: data{Messages: 1000, Size: million}, Sleep: 20 * sleep},
 			scaled("batches that open to 16 MB", data{Messages: million, Size: 1024, Packed: true}),
 			{Name: "10 keys, so a full buffer", Contender: useWeir, data: data{Messages: million}, Buffer: true},
 		}, prepare},

@@ -24,7 +24,7 @@ var (
 	storeURL  = regexp.MustCompile(`(etcd|redis|sqlite)://\S+`)
 	webURL    = regexp.MustCompile(`http://localhost:\d+|(?:--http )\.\.\.`)
 	adminPort = regexp.MustCompile(`localhost:9464`)
-	named     = regexp.MustCompile(`(--topic |--queue |--group |--dead-letter |collector=|WEIR_GROUP=|topic: |group: )(orders|shop|ledger|mail|transfers|billing|books)`)
+	named     = regexp.MustCompile(`(--topic |--queue |--group |--dead-letter |collector=|WEIR_GROUP=|topic: |group: )(orders|shop|ledger|mail|transfers|billing|books|trial)`)
 	makes     = regexp.MustCompile(`--create|--bind|\$flags|\.surge`)
 	lasts     = regexp.MustCompile(`^weir (run|dashboard|lead .*sleep)`)
 	atWork    = `msg=ready|standing by|token \d|token=`
