@@ -15,7 +15,7 @@ SEED := 0
 SEEDS := 100000
 SOAK := 30m
 
-.PHONY: test lint sim fuzz servers test-real test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores test-deploy test-services $(STORES:%=test-%) test-install test-manual test-full soak bench dist
+.PHONY: test lint sim fuzz servers test-real build-weir test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores build-stores test-deploy test-services $(STORES:%=test-%) test-install test-manual test-full soak bench dist
 
 test: ## The tests that need only Go
 	go test ./...
@@ -37,27 +37,36 @@ fuzz: ## The decoders of stored formats
 servers: ## Only install the brokers
 	for name in kafka rabbitmq $(NATIVE); do RIG_DIR=. RIG_CERTS=. rig/servers/$$name install || exit; done
 
-test-real: test-kafka test-rabbitmq test-native test-stores test-deploy test-services test-install test-manual ## The tests on real servers
+# Much of their time is waiting, so some run at once, unless the figures count.
+together = $(MAKE) -j$(if $(RIG_FULL),1,$(1)) --output-sync
 
-test-kafka test-rabbitmq: test-%:
+test-real: ## The tests on real servers
+	$(call together,2) test-kafka test-rabbitmq
+	$(MAKE) test-native
+	$(call together,4) $(STORES:%=test-%) test-install test-deploy test-services test-manual
+
+test-kafka test-rabbitmq: test-%: build-weir
 	rig/with-server postgres -- rig/with-server $* -- $(REAL) ./$*
 
-# Their drills mostly wait, so they run at once, unless the figures count.
+build-weir:
+	go build -o /dev/null ./cmd/weir
+
 test-native:
-	$(MAKE) -j$(if $(RIG_FULL),1,4) --output-sync $(NATIVE:%=test-%)
+	$(call together,4) $(NATIVE:%=test-%)
 
 # Nothing can be downloaded from within a server's namespace.
 $(NATIVE:%=test-%): test-%:
 	go mod download && go -C rig mod download
 	rig/with-server $* -- $(REAL) ./$(*:artemis=activemq)
 
-# They mostly wait for leases to run out, so several run at once, after one build.
 test-stores:
-	go test -C rig -c -o /dev/null ./stores
-	$(MAKE) -j3 --output-sync $(STORES:%=test-%)
+	$(call together,3) $(STORES:%=test-%)
 
-$(STORES:%=test-%): test-%:
+$(STORES:%=test-%): test-%: build-stores
 	rig/with-server $* -- $(REAL) -parallel=16 ./stores
+
+build-stores:
+	go test -C rig -c -o /dev/null ./stores
 
 test-deploy: $(KUBERNETES_VALIDATE)
 	PYTHONPATH=$< python3 -m kubernetes_validate --strict deploy/kubernetes.yaml

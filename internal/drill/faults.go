@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/history"
 	"github.com/weir/weir/internal/pause"
 )
@@ -194,6 +195,12 @@ func (d *drill) outage(ctx context.Context, f *Fault) error {
 		length        = 20 * backoff * (1<<attempts - 1) // far beyond all the retries
 		oneFetch      = 7 << 20
 	)
+	beyond := oneFetch
+	if d.Broker.Traits().Name == "rabbitmq" {
+		// A prefetch counts messages, and was sized for the small ones before these.
+		small := new(broker.Message).Size()
+		beyond = bufferBytes / small * (small + padding)
+	}
 	before := len(d.deadSoFar())
 	d.service.set(mood{down: true})
 	if err := d.publish(ctx, each, padding, ordinaryKeys()...); err != nil {
@@ -222,7 +229,7 @@ func (d *drill) outage(ctx context.Context, f *Fault) error {
 	d.report.decide("outage", f.Bit, verdict, fmt.Sprintf("%v of failures cost %d calls and %d dead letters", length, calls, letters))
 	var overflow error
 	usage := fmt.Sprintf("a backlog of %d MB took %.1f MB of a member with a buffer of %d MB", each*keyCount*padding/1_000_000, float64(peak)/1e6, bufferBytes/1_000_000)
-	if peak > bufferBytes+oneFetch {
+	if peak > bufferBytes+beyond {
 		overflow = errors.New(usage)
 	}
 	d.report.decide("bounded", peak > bufferBytes/2, overflow, usage)

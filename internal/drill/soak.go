@@ -123,7 +123,9 @@ func (d *drill) soakRound(ctx context.Context, round int) error {
 		}
 		d.service.beginCalm()
 		pause.For(ctx, max(d.Soak/calmsInSoak, 2*publishInterval))
+		d.publishing.Lock() // so that all that was sent in the calm is waited for
 		d.service.endCalm()
+		d.publishing.Unlock()
 		if err := d.catchUp(ctx); err != nil {
 			return err
 		}
@@ -169,7 +171,7 @@ func (d *drill) atRest(ctx context.Context, gauges []Gauge, before []float64) ([
 	for i, g := range gauges {
 		lowest[i] = g.Read()
 	}
-	for err == nil && pause.For(ctx, time.Second) {
+	for err == nil && pause.For(ctx, restTime/4) {
 		for i, g := range gauges {
 			lowest[i] = min(lowest[i], g.Read())
 		}
