@@ -34,7 +34,9 @@ func spansOf(t *testing.T, cfg weir.Config) []sdk.ReadOnlySpan {
 
 func TestEachAttemptContinuesTheProducersTrace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		var id string
 		spans := spansOf(t, weir.Config{Handler: func(ctx context.Context, m *weir.Message) error {
+			id = m.ID
 			testkit.Contains(t, testkit.Header(m, "traceparent"), trace.SpanContextFromContext(ctx).SpanID().String())
 			if m.Attempt == 2 {
 				panic("boom")
@@ -50,7 +52,7 @@ func TestEachAttemptContinuesTheProducersTrace(t *testing.T) {
 				attrs += fmt.Sprint(" ", a.Key, "=", a.Value.AsInterface())
 			}
 			testkit.Contains(t, attrs, "messaging.system=memory", "messaging.operation.type=process", "messaging.destination.name=orders",
-				"messaging.consumer.group.name=billing", "messaging.destination.partition.id=0", "messaging.message.id=orders:0:0", fmt.Sprint("weir.attempt=", i+1))
+				"messaging.consumer.group.name=billing", "messaging.destination.partition.id=0", "messaging.message.id="+id+" ", fmt.Sprint("weir.attempt=", i+1))
 		}
 	})
 }

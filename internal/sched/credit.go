@@ -99,7 +99,8 @@ func (s *Scheduler) share(c *claim) int {
 	byteRoom := room(s.cfg.MaxBytes, s.buffer.bytes, c.bytes, n)
 	if byteRoom > 0 {
 		// A message that finds a worker counts twice at once, for its backup.
-		byteRoom -= min(byteRoom/2, (s.cfg.Concurrency-s.running)*s.cfg.BatchSize*size)
+		idle := max(0, s.cfg.Concurrency-s.running) * s.cfg.BatchSize
+		byteRoom -= min(byteRoom/2, min(idle, byteRoom/size+1)*size)
 		byteRoom += size - 1 // any room admits a message, however large
 	}
 	share := max(0, c.held+min(room(s.cfg.MaxMessages, s.buffer.held, c.held, n), byteRoom/size))
