@@ -247,3 +247,10 @@ func TestDemo(t *testing.T) {
 	testkit.Wait(t, "an order", func() bool { return own.Has(`"status":"created"`) })
 	testkit.Equal(t, "exit codes", stopOwn()+stop(), 0)
 }
+
+func TestCompletionNeedsAShell(t *testing.T) {
+	for args, want := range map[string]int{"completion": exitUsage, "completion tcsh": exitUsage, "completion zsh": 0} {
+		code, _ := call(ended(), "", args)
+		testkit.Equal(t, args, code, want)
+	}
+}
