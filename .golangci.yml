@@ -22,15 +22,15 @@ linters:
             - github.com/weir/weir/broker$
             - github.com/weir/weir/fleet
             - github.com/weir/weir/lease$
-            - github.com/weir/weir/internal/batches
-            - github.com/weir/weir/internal/canary
-            - github.com/weir/weir/internal/late
-            - github.com/weir/weir/internal/logqueue
-            - github.com/weir/weir/internal/mask
-            - github.com/weir/weir/internal/pause
-            - github.com/weir/weir/internal/plain
+            - github.com/weir/weir/internal/engine/batches
+            - github.com/weir/weir/internal/member/canary
+            - github.com/weir/weir/internal/engine/late
+            - github.com/weir/weir/internal/base/logqueue
+            - github.com/weir/weir/internal/base/mask
+            - github.com/weir/weir/internal/base/pause
+            - github.com/weir/weir/internal/base/plain
             - github.com/weir/weir/internal/sched
-            - github.com/weir/weir/internal/timestamp
+            - github.com/weir/weir/internal/base/timestamp
             - github.com/tidwall/gjson
             - golang.org/x/time
         # The scheduler has no I/O and no lock.
@@ -56,32 +56,32 @@ linters:
           allow:
             - github.com/weir/weir/broker$
             - github.com/weir/weir/broker/rocketmq/internal
-            - github.com/weir/weir/internal/apportion
-            - github.com/weir/weir/internal/brokerurl
-            - github.com/weir/weir/internal/bundle
-            - github.com/weir/weir/internal/flat
-            - github.com/weir/weir/internal/marks
-            - github.com/weir/weir/internal/pause
-            - github.com/weir/weir/internal/plain
+            - github.com/weir/weir/internal/base/apportion
+            - github.com/weir/weir/internal/base/brokerurl
+            - github.com/weir/weir/broker/internal/commandlog
+            - github.com/weir/weir/broker/internal/flat
+            - github.com/weir/weir/broker/internal/tombstones
+            - github.com/weir/weir/internal/base/pause
+            - github.com/weir/weir/internal/base/plain
             - github.com/weir/weir/internal/progress
-            - github.com/weir/weir/internal/replayed
-            - github.com/weir/weir/internal/spell
-            - github.com/weir/weir/internal/suggest
+            - github.com/weir/weir/broker/internal/replayed
+            - github.com/weir/weir/broker/internal/session
+            - github.com/weir/weir/internal/base/suggest
         # Leases, fences and SQL know nothing of a Consumer.
         stores:
           list-mode: lax
           files: ["${config-path}/lease/**", "${config-path}/fence/**", "${config-path}/sqldb/**", "!${config-path}/lease/leasetest/**", "!$test"]
           deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
           allow:
-            - github.com/weir/weir/internal/logqueue
+            - github.com/weir/weir/internal/base/logqueue
             - github.com/weir/weir/broker$
             - github.com/weir/weir/lease$
             - github.com/weir/weir/sqldb$
-            - github.com/weir/weir/internal/brokerurl
-            - github.com/weir/weir/internal/gate
-            - github.com/weir/weir/internal/pause
-            - github.com/weir/weir/internal/refusal
-            - github.com/weir/weir/internal/rotor
+            - github.com/weir/weir/internal/base/brokerurl
+            - github.com/weir/weir/fence/internal/gate
+            - github.com/weir/weir/internal/base/pause
+            - github.com/weir/weir/internal/stores/refusal
+            - github.com/weir/weir/lease/internal/failover
         # What stands on the root links no driver and no back end.
         above:
           list-mode: lax
@@ -94,19 +94,19 @@ linters:
             - github.com/weir/weir/fleet
             - github.com/weir/weir/lease$
             - github.com/weir/weir/sqldb$
-            - github.com/weir/weir/internal/batches
-            - github.com/weir/weir/internal/logqueue
-            - github.com/weir/weir/internal/brokerurl
-            - github.com/weir/weir/internal/child
-            - github.com/weir/weir/internal/dlq
-            - github.com/weir/weir/internal/ids
-            - github.com/weir/weir/internal/late
-            - github.com/weir/weir/internal/mask
-            - github.com/weir/weir/internal/pause
-            - github.com/weir/weir/internal/plain
-            - github.com/weir/weir/internal/refusal
-            - github.com/weir/weir/internal/status
-            - github.com/weir/weir/internal/suggest
+            - github.com/weir/weir/internal/engine/batches
+            - github.com/weir/weir/internal/base/logqueue
+            - github.com/weir/weir/internal/base/brokerurl
+            - github.com/weir/weir/internal/base/child
+            - github.com/weir/weir/internal/ops/dlq
+            - github.com/weir/weir/internal/stores/ids
+            - github.com/weir/weir/internal/engine/late
+            - github.com/weir/weir/internal/base/mask
+            - github.com/weir/weir/internal/base/pause
+            - github.com/weir/weir/internal/base/plain
+            - github.com/weir/weir/internal/stores/refusal
+            - github.com/weir/weir/internal/ops/status
+            - github.com/weir/weir/internal/base/suggest
     revive:
       rules:
         - name: exported

@@ -29,7 +29,7 @@ lint: $(GOLANGCI_LINT)
 	cd rig && $(GOLANGCI_LINT) run ./...
 
 sim: ## The simulator, for SEEDS seeds from SEED
-	go test ./internal/sim -run TestPromises -count=1 -timeout=0 -seed=$(SEED) -seeds=$(SEEDS)
+	go test ./internal/verify/sim -run TestPromises -count=1 -timeout=0 -seed=$(SEED) -seeds=$(SEEDS)
 
 fuzz: ## The decoders of stored formats
 	go test ./internal/progress -run '^$$' -fuzz FuzzDecode -fuzztime 20s

@@ -8,9 +8,9 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/weir/weir/internal/batches"
+	"github.com/weir/weir/internal/base/timestamp"
+	"github.com/weir/weir/internal/engine/batches"
 	"github.com/weir/weir/internal/sched"
-	"github.com/weir/weir/internal/timestamp"
 )
 
 // An Attempt is what Config.OnAttempt learns of one message's attempt.

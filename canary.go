@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/canary"
+	"github.com/weir/weir/internal/member/canary"
 	"github.com/weir/weir/internal/sched"
 )
 

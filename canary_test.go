@@ -12,7 +12,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func (g *group) withCanary(percent float64, h weir.Handler) func(*weir.Config) {

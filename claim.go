@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
 )

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/internal/batches"
-	"github.com/weir/weir/internal/late"
+	"github.com/weir/weir/internal/engine/batches"
+	"github.com/weir/weir/internal/engine/late"
 	"github.com/weir/weir/internal/sched"
 )
 

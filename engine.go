@@ -11,7 +11,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/logqueue"
+	"github.com/weir/weir/internal/base/logqueue"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
 )

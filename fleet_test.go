@@ -17,9 +17,9 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // A group is members on a topic "t" that gets an event for each of its keys every 100 ms.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker/memory"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // hooked writes a line for each hook and attempt. Each takes a second.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/mask"
+	"github.com/weir/weir/internal/base/mask"
 	"github.com/weir/weir/internal/sched"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func onlyPeer(t *testing.T, b *memory.Broker, after func(broker.Control)) fleet.Peer {

@@ -7,25 +7,26 @@ import (
 	"strings"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 // Plan returns all that c uses at its broker, with the least rights to each, for a group of up to
 // so many members. It does no I/O, and needs no handler. The error is as that of New.
-func (c Config) Plan(members int) (broker.Plan, error) {
+func (c Config) Plan(members int) (ops.Plan, error) {
 	c.Handler, c.BatchHandler, c.BatchSize, c.Canary = Ignore, nil, 0, nil
 	c, err := c.Resolve()
 	if err != nil {
-		return broker.Plan{}, err
+		return ops.Plan{}, err
 	}
 	return c.plan(members), nil
 }
 
 // plan is empty where the driver has none.
-func (c *Config) plan(members int) broker.Plan {
-	if planner, ok := c.Broker.(broker.Planner); ok {
+func (c *Config) plan(members int) ops.Plan {
+	if planner, ok := c.Broker.(ops.Planner); ok {
 		return planner.Plan(new(c.subscription()), members)
 	}
-	return broker.Plan{}
+	return ops.Plan{}
 }
 
 // checkRenamed refuses names under which one topic's replays or locks would be another's.
@@ -34,7 +35,7 @@ func (c *Config) checkRenamed(p *problems) {
 	if len(traits.Names) == 0 || len(*p) > 0 {
 		return
 	}
-	seen := map[string]broker.Resource{}
+	seen := map[string]ops.Resource{}
 	for _, r := range c.plan(1).Resources {
 		other, twice := seen[r.String()]
 		switch err := traits.CheckName(r.Name); {
@@ -94,7 +95,7 @@ func (e *engine) lacksFeed(feed broker.Feed, cause error) {
 // prepareDeadLetters is called once for each topic.
 func (e *engine) prepareDeadLetters(topic string) {
 	err := e.letters.prepare(e.ctx, topic)
-	if prober, ok := e.cfg.Broker.(broker.Prober); ok && err == nil {
+	if prober, ok := e.cfg.Broker.(ops.Prober); ok && err == nil {
 		if err = prober.MayPublish(e.ctx, e.cfg.deadLetterOf(topic)); !errors.Is(err, broker.ErrDenied) {
 			return
 		}

@@ -10,9 +10,9 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/late"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/engine/late"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // awaitReply stands for a call to a service that answers after took, from a handler that waits for a late reply.

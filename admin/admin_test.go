@@ -17,7 +17,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/broker/memory"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/lease"
 )
 

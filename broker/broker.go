@@ -45,13 +45,6 @@ type Broker interface {
 	Close() error
 }
 
-// A Remover is a Broker that can clear a scratch topic away.
-type Remover interface {
-	// Remove deletes a topic or queue with its messages, the group that consumed
-	// it, and all that the driver kept for them.
-	Remove(ctx context.Context, topic, group string) error
-}
-
 // Traits are what a Consumer must know about a kind of broker.
 type Traits struct {
 	// Name is the kind of broker in lower case, such as "kafka".

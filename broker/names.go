@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/base/suggest"
 )
 
 // A Role is what one of weir's own topics, queues or exchanges is for. Each driver has some of these.

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/dlq"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 const (

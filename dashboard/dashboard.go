@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 // MinToken is the fewest characters in a token.

@@ -9,7 +9,7 @@ import (
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/dashboard"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 const token = "0123456789abcdef"

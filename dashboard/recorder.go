@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 const (

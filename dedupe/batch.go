@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/batches"
-	"github.com/weir/weir/internal/ids"
+	"github.com/weir/weir/internal/engine/batches"
+	"github.com/weir/weir/internal/stores/ids"
 )
 
 // WrapBatch is Wrap for batches. next gets the messages that are not done yet, in order.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/dedupe"
-	"github.com/weir/weir/internal/batches"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/engine/batches"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // doneStore is a Store for one caller at a time.

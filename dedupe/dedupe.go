@@ -17,9 +17,9 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/ids"
-	"github.com/weir/weir/internal/logqueue"
-	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/base/logqueue"
+	"github.com/weir/weir/internal/stores/ids"
+	"github.com/weir/weir/internal/stores/refusal"
 )
 
 // DefaultRetention is the default of Config.Retention.

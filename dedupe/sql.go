@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/ids"
+	"github.com/weir/weir/internal/stores/ids"
 	"github.com/weir/weir/sqldb"
 )
 

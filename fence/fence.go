@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/internal/gate"
+	"github.com/weir/weir/fence/internal/gate"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/sqldb"
 )

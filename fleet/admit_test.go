@@ -14,8 +14,8 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // An unreadable broker has commands that cannot be read until it is mended.

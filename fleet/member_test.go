@@ -15,8 +15,8 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // A tapped broker lets a test see and disturb one member's control plane.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 const (

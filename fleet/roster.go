@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 	MaxInterval = 5 * time.Second
 
 	// MaxSkew is how far off a clock may be before it is flagged.
-	MaxSkew = broker.MaxSkew
+	MaxSkew = ops.MaxSkew
 
 	// maxRoster bounds what a flood of new ids can cost.
 	maxRoster = 20_000

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/apportion"
+	"github.com/weir/weir/internal/base/apportion"
 )
 
 // A Summary is what the observer tells all members. Its size does not grow with their number.

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/child"
+	"github.com/weir/weir/internal/base/child"
 )
 
 const (

@@ -22,7 +22,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/handler"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 const noContent = "HTTP/1.1 204 No Content\r\n\r\n"

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 const dialTimeout = 5 * time.Second

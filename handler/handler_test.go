@@ -20,7 +20,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/handler"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func serve(t *testing.T, fn http.HandlerFunc) (*handler.HTTP, *httptest.Server) {

@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/weir/weir/internal/late"
+	"github.com/weir/weir/internal/engine/late"
 )
 
 // After its timeout a request stays open for this many more, and for at least minLateWait.

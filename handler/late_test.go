@@ -14,7 +14,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/handler"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // A slowService answers nothing until it is released.

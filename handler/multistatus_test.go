@@ -12,7 +12,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/handler"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // answerBatch returns what the handler makes of a 207 with this body, for a batch of six.

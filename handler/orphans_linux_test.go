@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func TestAsProcess1ACommandLeavesNoZombie(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/handler"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // newFIFO makes a named pipe. A process that has it open for writing is seen to end when reading ends.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/base/suggest"
 )
 
 // A Rule gives an outcome to the HTTP statuses or exit codes From to To. Where rules overlap, the narrower

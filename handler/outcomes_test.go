@@ -9,7 +9,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/handler"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func rulesOf(t *testing.T, texts ...string) (rules []handler.Rule) {

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/weir/weir/internal/mask"
+	"github.com/weir/weir/internal/base/mask"
 )
 
 // minSecret keeps a short value from masking parts of ordinary words.

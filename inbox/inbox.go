@@ -21,7 +21,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/ids"
+	"github.com/weir/weir/internal/stores/ids"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/sqldb"
 )

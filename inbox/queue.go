@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/ids"
+	"github.com/weir/weir/internal/stores/ids"
 	"github.com/weir/weir/lease"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // reminder is how often the log repeats that a store is away.

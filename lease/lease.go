@@ -24,8 +24,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/internal/logqueue"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/logqueue"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // The default of Config.TTL, and its limits whatever the store.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/stores/refusal"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/stores/refusal"
 )
 
 // version is that of each table below. docs/formats.md describes them.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/stores/refusal"
 )
 
 // ErrRefused is wrapped by errors that waiting cannot cure, such as a wrong

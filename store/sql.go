@@ -17,7 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite" // registers itself
 
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/sqldb"
 )
 

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/storetest"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/storetest"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/lease/leasetest"
 	"github.com/weir/weir/sqldb"

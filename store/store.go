@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/dedupe"
 	"github.com/weir/weir/dedupe/redisdedupe"
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/lease/consul"
 	"github.com/weir/weir/lease/etcd"

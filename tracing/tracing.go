@@ -18,8 +18,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/mask"
-	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/base/mask"
+	"github.com/weir/weir/internal/base/plain"
 )
 
 const (

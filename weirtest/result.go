@@ -8,8 +8,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker/memory"
-	"github.com/weir/weir/internal/batches"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/engine/batches"
 )
 
 // A Result is what became of the messages.

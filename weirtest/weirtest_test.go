@@ -13,7 +13,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/handler"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/weirtest"
 )
 

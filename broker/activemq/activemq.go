@@ -20,7 +20,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 // A Broker is an ActiveMQ broker, or the brokers of a failover pair.

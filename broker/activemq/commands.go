@@ -10,7 +10,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/bundle"
+	"github.com/weir/weir/broker/internal/commandlog"
 )
 
 // Commands stay in a queue, which readers browse: at the start, when a nudge comes over the summaries' topic, and
@@ -27,7 +27,7 @@ type record struct {
 	whole bool
 }
 
-func (c *control) readCommands(ctx context.Context, conn *connection, log *bundle.Log, each func(broker.Note)) (records []record, err error) {
+func (c *control) readCommands(ctx context.Context, conn *connection, log *commandlog.Log, each func(broker.Note)) (records []record, err error) {
 	queue := c.broker.helperName(c.group, broker.RoleCommands)
 	state, err := c.broker.look(ctx, queue)
 	if errors.Is(err, broker.ErrNoDestination) {
@@ -54,7 +54,7 @@ func (c *control) followCommands(ctx context.Context, conn *connection, r broker
 		return err
 	}
 	defer leave(nudges)
-	var log bundle.Log
+	var log commandlog.Log
 	for first := true; ; first = false {
 		if _, err := c.readCommands(ctx, conn, &log, r.Note); err != nil {
 			return err
@@ -72,7 +72,7 @@ func (c *control) followCommands(ctx context.Context, conn *connection, r broker
 }
 
 func (c *control) postCommand(ctx context.Context, conn *connection, body []byte) error {
-	var log bundle.Log
+	var log commandlog.Log
 	records, err := c.readCommands(ctx, conn, &log, func(broker.Note) {})
 	if err != nil {
 		return err

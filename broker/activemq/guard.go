@@ -10,7 +10,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
 )
 
 const (
@@ -99,7 +99,7 @@ func (c *claim) protect(ctx context.Context, deliveries []delivery, limit delive
 	var worn []*delivery
 	for i := range deliveries {
 		if c.shared && closesGroup(deliveries[i].message) {
-			return nil, spell.Final(errClosedGroup)
+			return nil, session.Final(errClosedGroup)
 		} else if limit.isWorn(deliveries[i].settles) {
 			worn = append(worn, &deliveries[i])
 		}

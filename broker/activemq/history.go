@@ -9,6 +9,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 // A history keeps a member's latest heartbeat in a queue, for those who come to look later. More
@@ -73,7 +74,7 @@ func (c *control) readHistory(ctx context.Context, conn *connection, back time.D
 	passed := map[string]bool{}
 	for _, m := range msgs {
 		// The time is by the member's clock.
-		if p := m.Properties; p != nil && p.CreationTime != nil && time.Since(*p.CreationTime) <= back+broker.MaxSkew {
+		if p := m.Properties; p != nil && p.CreationTime != nil && time.Since(*p.CreationTime) <= back+ops.MaxSkew {
 			n := c.noteOf(m)
 			passed[string(n.Body)] = true
 			r.Note(n)

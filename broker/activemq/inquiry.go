@@ -10,16 +10,17 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 // AMQP cannot ask whether a queue exists, or what it holds. Artemis answers that at its management
 // address, and Classic through its statistics plugin. Without those the driver is blind.
 var (
-	errNoPlugin = fmt.Errorf("%w; add <statisticsBrokerPlugin/> to the broker's plugins", broker.ErrUncounted)
-	errNoManage = fmt.Errorf("%w; grant this user manage, send and temporary queues on activemq.management", broker.ErrUncounted)
+	errNoPlugin = fmt.Errorf("%w; add <statisticsBrokerPlugin/> to the broker's plugins", ops.ErrUncounted)
+	errNoManage = fmt.Errorf("%w; grant this user manage, send and temporary queues on activemq.management", ops.ErrUncounted)
 )
 
-func isBlind(err error) bool { return errors.Is(err, broker.ErrUncounted) }
+func isBlind(err error) bool { return errors.Is(err, ops.ErrUncounted) }
 
 // An inquiry is a connection's way to ask. One question is under way at a time.
 type inquiry struct {

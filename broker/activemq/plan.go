@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 var roles = map[broker.Role]broker.Scope{
@@ -27,11 +28,11 @@ func (b *Broker) seatName(queue, seat string) string {
 	return b.helperName(queue, broker.RoleSeat) + "." + seat
 }
 
-// Plan implements broker.Planner. What members use depends on the kind of broker, so it covers both.
-func (b *Broker) Plan(sub *broker.Subscription, members int) (p broker.Plan) {
+// Plan implements ops.Planner. What members use depends on the kind of broker, so it covers both.
+func (b *Broker) Plan(sub *broker.Subscription, members int) (p ops.Plan) {
 	both, all := []string{"send", "consume"}, []string{"send", "consume", "browse"}
-	queue := func(role broker.Role, name, of string, use broker.Use, member, operator []string) broker.Resource {
-		return broker.Resource{
+	queue := func(role broker.Role, name, of string, use broker.Use, member, operator []string) ops.Resource {
+		return ops.Resource{
 			Kind: "queue", Name: name, Role: role, Of: of, Uses: []broker.Use{use}, Member: member, Operator: operator,
 			Provide: func(ctx context.Context) error { return b.Ensure(ctx, broker.Destination{Name: name}) },
 		}
@@ -68,8 +69,8 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) (p broker.Plan) {
 }
 
 // limitResource is the setting of a queue's address that weir setup changes. Without that, an unordered queue gets its own copies.
-func (b *Broker) limitResource(queue string, ordered bool) broker.Resource {
-	r := broker.Resource{
+func (b *Broker) limitResource(queue string, ordered bool) ops.Resource {
+	r := ops.Resource{
 		Kind: "address of", Name: queue, Of: queue, Uses: []broker.Use{broker.ForDeliveryLimit},
 		Settings: []string{"max-delivery-attempts: -1, on Artemis, unless the address has other queues"},
 		Provide:  func(ctx context.Context) error { return ofQueue(queue, b.liftLimit(ctx, queue)) },

@@ -112,7 +112,7 @@ func asQueueConfig(name string) string {
 	}))
 }
 
-// Remove implements broker.Remover. Over AMQP, Classic cannot delete a queue.
+// Remove implements ops.Remover. Over AMQP, Classic cannot delete a queue.
 func (b *Broker) Remove(ctx context.Context, queue, group string) error {
 	return named(b.inquire(ctx, func(ctx context.Context, c *connection) error {
 		if c.classic {

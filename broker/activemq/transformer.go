@@ -8,7 +8,7 @@ import (
 
 	"github.com/Azure/go-amqp"
 
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 // By default Classic's AMQP connector stores a message as its encoded bytes. A consumer that speaks AMQP gets it back
@@ -58,6 +58,6 @@ func (h *hold) checkTypesSurvive(ctx context.Context, queue string) error {
 
 func (e *exam) transformer(ctx context.Context) {
 	if maps, err := e.conn.mapsToJMS(ctx); err == nil && !maps {
-		e.Add(broker.CheckSettings, broker.Warning, "a consumer on OpenWire or STOMP gets what weir publishes, replays or dead-letters as bytes, and not as a text or a map", transformerFix)
+		e.Add(ops.CheckSettings, ops.Warning, "a consumer on OpenWire or STOMP gets what weir publishes, replays or dead-letters as bytes, and not as a text or a map", transformerFix)
 	}
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // A Harness gives the suite a broker to work on.

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 // A check is evidence for one row of the table in docs/brokers.md.
@@ -19,10 +20,10 @@ type check struct {
 
 func checksOf(b broker.Broker, h Harness) []check {
 	log, keyed := b.Traits().Log, hasKeys(b)
-	_, archivist := b.(broker.Archivist)
-	_, surveyor := b.(broker.Surveyor)
-	_, seeker := b.(broker.Seeker)
-	_, examiner := b.(broker.Examiner)
+	_, archivist := b.(ops.DeadLetterStore)
+	_, surveyor := b.(ops.GroupDescriber)
+	_, seeker := b.(ops.Seeker)
+	_, examiner := b.(ops.Diagnoser)
 	return []check{
 		{"no-loss", "a message arrives whole", arrivesWhole, true},
 		{"no-loss", "publishing never creates a topic", publishNeedsTopic, true},

@@ -10,12 +10,13 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/dlq"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/seek"
-	"github.com/weir/weir/internal/status"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/ops/seek"
+	"github.com/weir/weir/internal/ops/status"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func (f *fixture) box(t *testing.T) *dlq.Box {
@@ -60,7 +61,7 @@ func replayIsFaithful(t *testing.T, f *fixture) {
 	m.Stop()
 
 	if f.broker.Traits().Log {
-		s, err := f.broker.(broker.Surveyor).Survey(t.Context(), f.topic, nil)
+		s, err := f.broker.(ops.GroupDescriber).DescribeGroup(t.Context(), f.topic, nil)
 		testkit.Must(t, err)
 		testkit.Equal(t, "partitions, of the source alone", len(s.Parts), 3)
 		var stored int64
@@ -171,15 +172,15 @@ func stuckIsSeenAndSkipped(t *testing.T, f *fixture) {
 }
 
 func seekClearsProgress(t *testing.T, f *fixture) {
-	m, seeker := f.holdOne(t), f.broker.(broker.Seeker)
+	m, seeker := f.holdOne(t), f.broker.(ops.Seeker)
 	testkit.Wait(t, "the other keys", func() bool { return m.Count(weir.OutcomeDone) == 27 && m.Stats().Fleet.Connected })
-	to := []broker.Position{{Topic: f.topic, Offset: 5}}
+	to := []ops.Position{{Topic: f.topic, Offset: 5}}
 	testkit.Contains(t, fmt.Sprint(seeker.Seek(t.Context(), f.topic, to)), "asks for partitions")
 
 	f.send(t, fleet.Command{Mode: fleet.Drain})
-	var s broker.Survey
+	var s ops.GroupDescription
 	testkit.Wait(t, "an idle member", func() bool {
-		s, _ = seeker.Survey(t.Context(), f.topic, nil)
+		s, _ = seeker.DescribeGroup(t.Context(), f.topic, nil)
 		return len(s.Consumers) == 1 && s.Consumers[0].Idle
 	})
 	first := s.Parts[0].Start
@@ -195,11 +196,11 @@ func examinationTells(t *testing.T, f *fixture) {
 	m := testkit.Start(t, f.config(testkit.Succeed))
 	testkit.Wait(t, "a member at work", func() bool { return m.Count(weir.OutcomeDone) == 1 && m.Stats().Fleet.Connected })
 	problems := func(topic string) (texts []string) {
-		patient := broker.Patient{Group: f.topic, Timeout: weir.DefaultTimeout, Topics: []broker.Topic{{Name: topic, DeadLetter: f.broker.Traits().DeadLetterName(topic, f.topic)}}}
-		findings, err := f.broker.(broker.Examiner).Examine(t.Context(), patient)
+		patient := ops.Target{Group: f.topic, Timeout: weir.DefaultTimeout, Topics: []broker.Topic{{Name: topic, DeadLetter: f.broker.Traits().DeadLetterName(topic, f.topic)}}}
+		findings, err := f.broker.(ops.Diagnoser).Diagnose(t.Context(), patient)
 		testkit.Must(t, err)
 		for _, one := range findings {
-			if one.Level == broker.Problem {
+			if one.Level == ops.Problem {
 				texts = append(texts, one.Text)
 			}
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/broker/pulsar"
 	"github.com/weir/weir/broker/rabbitmq"
 	"github.com/weir/weir/broker/rocketmq"
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 // Options are what OpenWith passes on.

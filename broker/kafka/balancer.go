@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/weir/weir/internal/apportion"
+	"github.com/weir/weir/internal/base/apportion"
 )
 
 // weightedProtocol is the assignor that a group uses when all its members offer it.

@@ -16,7 +16,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // A broker serves the requests of one connection in order, and a commit waits for a replica that has died.
@@ -79,7 +79,7 @@ func TestSurveyReturnsWhatItCanRead(t *testing.T) {
 		resp.Topics = []kmsg.ListOffsetsResponseTopic{{Topic: "t", Partitions: []kmsg.ListOffsetsResponseTopicPartition{{Partition: 1, ErrorCode: kerr.NotLeaderForPartition.Code}}}}
 		return resp, nil, server.CurrentNode() == 1
 	})
-	survey, err := b.Survey(t.Context(), "g", []string{"t"})
+	survey, err := b.DescribeGroup(t.Context(), "g", []string{"t"})
 	testkit.Must(t, err)
 	testkit.Equal(t, "only partition 0 was read", len(survey.Parts) == 1 && survey.Parts[0].Partition == 0, true)
 	testkit.Contains(t, fmt.Sprint(survey.Unreadable), `partition 1 of topic "t"`)
@@ -92,7 +92,7 @@ func TestSurveyWithoutTheCoordinator(t *testing.T) {
 		server.KeepControl()
 		return nil, net.ErrClosed, true
 	})
-	survey, err := b.Survey(t.Context(), "g", []string{"t"})
+	survey, err := b.DescribeGroup(t.Context(), "g", []string{"t"})
 	testkit.Must(t, err)
 	testkit.Equal(t, "partitions, whose lag is not known", len(survey.Parts), 0)
 	testkit.Contains(t, fmt.Sprint(survey.Unreadable), `group "g"`, "coordinator")

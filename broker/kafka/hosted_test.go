@@ -20,8 +20,9 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/internal/embedded"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/embedded"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // A policy returns why a new topic may not have a setting, or "".
@@ -66,7 +67,7 @@ func setUp(t *testing.T, b broker.Broker) error {
 	plan, err := config(b, nil).Plan(1)
 	testkit.Must(t, err)
 	var errs []error
-	_ = plan.Provide(t.Context(), func(_ *broker.Resource, err error) { errs = append(errs, err) }) // errs has more
+	_ = plan.Provide(t.Context(), func(_ *ops.Resource, err error) { errs = append(errs, err) }) // errs has more
 	return errors.Join(errs...)
 }
 
@@ -118,7 +119,7 @@ func TestReasonOfARefusalIsPassedOn(t *testing.T) {
 	testkit.Contains(t, fmt.Sprint(err), reason, "t.g.dlq", "g.weir.commands")
 	testkit.Equal(t, "it is taken for a missing right", errors.Is(err, broker.ErrDenied), false)
 
-	findings, err := b.Examine(t.Context(), broker.Patient{Group: "g", Topics: []broker.Topic{{Name: "t", DeadLetter: "t.g.dlq"}}})
+	findings, err := b.Diagnose(t.Context(), ops.Target{Group: "g", Topics: []broker.Topic{{Name: "t", DeadLetter: "t.g.dlq"}}})
 	testkit.Must(t, err)
 	testkit.Contains(t, fmt.Sprint(findings), reason)
 

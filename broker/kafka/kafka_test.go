@@ -15,8 +15,8 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/brokertest"
 	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/internal/embedded"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/embedded"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // These tests use an embedded broker, which can be made to misbehave. The rig

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/marks"
+	"github.com/weir/weir/broker/internal/tombstones"
 )
 
 func (b *Broker) ensureMarks(ctx context.Context, destination string) error {
@@ -25,8 +25,8 @@ func (b *Broker) ensureMarks(ctx context.Context, destination string) error {
 func lifeText(id kadm.TopicID) string { return fmt.Sprintf("%x", id[:]) }
 
 // markRecord is never older than the dead letters that it marks, whatever this machine's clock says. See markList.add.
-func (a *archive) markRecord(action marks.Action, receipts []int64) *kgo.Record {
-	r := &kgo.Record{Topic: a.marks.topic, Value: marks.Record(lifeText(a.marks.life), action, receipts), Timestamp: time.Now()}
+func (a *archive) markRecord(action tombstones.Action, receipts []int64) *kgo.Record {
+	r := &kgo.Record{Topic: a.marks.topic, Value: tombstones.Record(lifeText(a.marks.life), action, receipts), Timestamp: time.Now()}
 	if a.newest.After(r.Timestamp) {
 		r.Timestamp = a.newest
 	}
@@ -35,7 +35,7 @@ func (a *archive) markRecord(action marks.Action, receipts []int64) *kgo.Record 
 
 // A markList is what has been read of the topic that lists a destination's marks.
 type markList struct {
-	marks.Set
+	tombstones.Set
 	topic          string
 	life, listLife kadm.TopicID // of the dead letters, and of the list
 	next           int64        // in the list
@@ -81,7 +81,7 @@ func (m *markList) isOf(ctx context.Context, letters, list *topicLog) bool {
 func (m *markList) catchUp(ctx context.Context, letters *topicLog, exact bool) error {
 	list, err := openLog(ctx, letters.client, m.topic)
 	if !m.isOf(ctx, letters, list) {
-		*m = markList{topic: m.topic, life: letters.id, listLife: list.id, Set: marks.Set{}}
+		*m = markList{topic: m.topic, life: letters.id, listLife: list.id, Set: tombstones.Set{}}
 	}
 	if errors.Is(err, broker.ErrNoDestination) {
 		return nil

@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/base/plain"
 )
 
 // A shortfall is how a topic is stored less safely than its source.

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/oauth2/clientcredentials"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
 )
 
 var oauthParams = []string{"token_url", "token_cacertfile", "scope", "audience", "extensions", "tokenfile"}

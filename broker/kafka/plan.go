@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 // Read and Write each include Describe.
@@ -20,12 +21,12 @@ const (
 	remove = "Delete"
 )
 
-// Plan implements broker.Planner.
-func (b *Broker) Plan(sub *broker.Subscription, _ int) broker.Plan {
-	p := broker.Plan{Grant: b.grants}
-	p.Add(broker.Resource{Kind: "group", Name: sub.Group, Uses: []broker.Use{broker.ForConsuming}, Member: []string{read}, Operator: []string{read}, Given: true})
+// Plan implements ops.Planner.
+func (b *Broker) Plan(sub *broker.Subscription, _ int) ops.Plan {
+	p := ops.Plan{Grant: b.grants}
+	p.Add(ops.Resource{Kind: "group", Name: sub.Group, Uses: []broker.Use{broker.ForConsuming}, Member: []string{read}, Operator: []string{read}, Given: true})
 	for _, t := range sub.Topics {
-		p.Add(broker.Resource{
+		p.Add(ops.Resource{
 			Kind: "topic", Name: t.Name, Of: t.Name, Uses: []broker.Use{broker.ForConsuming}, Member: []string{read}, Operator: []string{read}, Given: true,
 			Provide: func(ctx context.Context) error {
 				client, err := b.client(ctx, false)
@@ -39,13 +40,13 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) broker.Plan {
 	for _, t := range sub.Topics {
 		kept := append(configText(keptForever), "max.message.bytes=1 MiB more than "+t.Name+"'s", replicatedAs(t.Name))
 		marks, replays := b.marksTopic(t.DeadLetter), []broker.Use{broker.ForReplays}
-		p.Add(broker.Resource{
+		p.Add(ops.Resource{
 			Kind: "topic", Name: t.DeadLetter, Of: t.Name, Uses: []broker.Use{broker.ForDeadLetters}, Settings: kept,
 			Member: []string{write}, Operator: []string{read, remove},
 			Provide: func(ctx context.Context) error {
 				return b.Ensure(ctx, broker.Destination{Name: t.DeadLetter, DeadLettersOf: t.Name})
 			},
-		}, broker.Resource{
+		}, ops.Resource{
 			Kind: "topic", Name: b.retryTopic(t.Name, sub.Group), Role: broker.RoleRetry, Of: t.Name, Uses: replays,
 			Settings: append([]string{"partitions: as " + t.Name}, kept...), Member: []string{read}, Operator: []string{read, write, remove},
 			Provide: func(ctx context.Context) error {
@@ -54,7 +55,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) broker.Plan {
 				}
 				return b.mend(ctx, b.retryTopic(t.Name, sub.Group), t.Name)
 			},
-		}, broker.Resource{
+		}, ops.Resource{
 			Kind: "topic", Name: marks, Role: broker.RoleMarks, Of: t.DeadLetter, Uses: replays,
 			Settings: append([]string{"partitions: 1", replicatedAs(t.Name)}, configText(keptForever)...), Operator: []string{read, write},
 			Provide: func(ctx context.Context) error {
@@ -63,7 +64,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) broker.Plan {
 				}
 				return b.mend(ctx, marks, t.Name)
 			},
-		}, broker.Resource{Kind: "transactional-id", Name: marks, Of: t.DeadLetter, Uses: replays, Operator: []string{write}, Given: true})
+		}, ops.Resource{Kind: "transactional-id", Name: marks, Of: t.DeadLetter, Uses: replays, Operator: []string{write}, Given: true})
 	}
 	sources := namesOf(sub.Topics)
 	p.Add(b.feedResource(sub.Group, broker.Heartbeats, sources), b.feedResource(sub.Group, broker.Commands, sources))
@@ -81,8 +82,8 @@ func replicatedAs(sources ...string) string {
 	return "replicas and " + minInSyncKey + ": as " + strings.Join(sources, ", ")
 }
 
-func (b *Broker) feedResource(group string, feed broker.Feed, sources []string) broker.Resource {
-	r := broker.Resource{Kind: "topic", Role: broker.RoleHeartbeats, Uses: []broker.Use{broker.ForHeartbeats}, Member: []string{read, write}, Operator: []string{read}}
+func (b *Broker) feedResource(group string, feed broker.Feed, sources []string) ops.Resource {
+	r := ops.Resource{Kind: "topic", Role: broker.RoleHeartbeats, Uses: []broker.Use{broker.ForHeartbeats}, Member: []string{read, write}, Operator: []string{read}}
 	if feed == broker.Commands {
 		r.Role, r.Uses, r.Member, r.Operator = broker.RoleCommands, []broker.Use{broker.ForCommands}, r.Operator, r.Member
 	}
@@ -107,7 +108,7 @@ func configText(configs map[string]*string) (lines []string) {
 }
 
 // grants has one command for each set of rights.
-func (b *Broker) grants(user string, resources []broker.Resource, rights func(*broker.Resource) []string) (commands [][]string) {
+func (b *Broker) grants(user string, resources []ops.Resource, rights func(*ops.Resource) []string) (commands [][]string) {
 	if !strings.HasPrefix(user, "User:") && !strings.HasPrefix(user, "Group:") {
 		user = "User:" + user
 	}
@@ -128,7 +129,7 @@ func (b *Broker) grants(user string, resources []broker.Resource, rights func(*b
 	return commands
 }
 
-// MayPublish implements broker.Prober.
+// MayPublish implements ops.Prober.
 func (b *Broker) MayPublish(ctx context.Context, topic string) error {
 	client, err := b.client(ctx, false)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // largeMessage is the size from which a message does not share a batch: the
@@ -151,7 +151,7 @@ func (b *Broker) ensure(ctx context.Context, d broker.Destination) error {
 	}
 }
 
-// Remove implements broker.Remover. A group whose members have not yet timed out
+// Remove implements ops.Remover. A group whose members have not yet timed out
 // stays, and expires by itself.
 func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 	client, err := b.client(ctx, false)

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/embedded"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/embedded"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func createTopic(t *testing.T, server *embedded.Kafka, name string, replicas int16) {

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/replayed"
+	"github.com/weir/weir/broker/internal/replayed"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // Replayed dead letters go through a topic that only their group reads, in the partition

@@ -12,10 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
-// Locate implements broker.Seeker.
+// Locate implements ops.Seeker.
 func (b *Broker) Locate(ctx context.Context, topic string, t time.Time) (map[int32]int64, error) {
 	client, err := b.client(ctx, false)
 	if err != nil {
@@ -31,10 +31,10 @@ func (b *Broker) Locate(ctx context.Context, topic string, t time.Time) (map[int
 
 var errBusyGroup = errors.New("the group has a member that asks for partitions")
 
-// Seek implements broker.Seeker. The broker takes a commit from outside only for a group with
+// Seek implements ops.Seeker. The broker takes a commit from outside only for a group with
 // no members. So where they are all idle, it joins them: no partition can be assigned until
 // it has left again.
-func (b *Broker) Seek(ctx context.Context, group string, to []broker.Position) error {
+func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) error {
 	client, err := b.client(ctx, false)
 	if err != nil {
 		return named(err)
@@ -72,7 +72,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []broker.Position) e
 func (s *survey) checkIdle(ctx context.Context) error {
 	s.Consumers = nil
 	_, err := s.readMembers(ctx)
-	if err == nil && slices.ContainsFunc(s.Consumers, func(c broker.Consumer) bool { return !c.Idle }) {
+	if err == nil && slices.ContainsFunc(s.Consumers, func(c ops.Consumer) bool { return !c.Idle }) {
 		return errBusyGroup
 	}
 	return err

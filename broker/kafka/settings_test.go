@@ -11,7 +11,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func TestSettingsReachTheWire(t *testing.T) {

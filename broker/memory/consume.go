@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/apportion"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/apportion"
+	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/progress"
 )
 

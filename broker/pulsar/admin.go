@@ -14,8 +14,8 @@ import (
 	"strings"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
 )
 
 // Only the admin API can ask for a topic without creating it, and only it knows the backlog.

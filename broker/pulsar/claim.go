@@ -13,9 +13,9 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/replayed"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/replayed"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 const (
@@ -224,7 +224,7 @@ func (c *claim) admit(f *feed, in incoming) (m broker.Message, wanted bool, err 
 	if e != continues {
 		e.key = keyOf(in)
 	} else if shared && e.key != keyOf(in) {
-		return m, false, spell.Final(fmt.Errorf("producer %q puts several keys into one batch, which the broker shares out as one, so key_shared cannot keep their order; "+
+		return m, false, session.Final(fmt.Errorf("producer %q puts several keys into one batch, which the broker shares out as one, so key_shared cannot keep their order; "+
 			"drop key_shared from the URL, or have the producer batch by key", in.ProducerName()))
 	}
 	if wanted && !ours {
@@ -245,7 +245,7 @@ func (c *claim) Mark(ctx context.Context, marker []byte) {
 			return
 		}
 		c.member.sayOnce(slog.LevelWarn, "cannot store the marker for crash quarantine; consuming goes on", slog.Any("error", err))
-		if errors.Is(err, broker.ErrDenied) || !pause.For(ctx, spell.MaxWait) {
+		if errors.Is(err, broker.ErrDenied) || !pause.For(ctx, session.MaxWait) {
 			return
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
 )
 
 // A shard is a partition, or with key_shared one of its slices: a fixed range of key hashes. The broker
@@ -80,7 +80,7 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 			broker: b, client: client, name: t.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", t.Name), reached: &reached,
 			pulses: map[int]pulse{}, expired: map[int]int64{},
 		}
-		dealer := &spell.Dealer{Sub: &sub, Sink: sink, Topic: t.Name, Look: m.look, Hold: m.hold}
+		dealer := &session.Dealer{Sub: &sub, Sink: sink, Topic: t.Name, Look: m.look, Hold: m.hold}
 		group.Go(func() error { return ofTopic(t.Name, dealer.Run(ctx)) })
 	}
 	return group.Wait()
@@ -94,11 +94,11 @@ func (m *member) sayOnce(level slog.Level, text string, args ...slog.Attr) {
 
 func (b *Broker) shardsInPartition() int { return max(1, b.slices) }
 
-func (m *member) look(ctx context.Context, _ *spell.Hand) (free []bool, err error) {
+func (m *member) look(ctx context.Context, _ *session.Hand) (free []bool, err error) {
 	v := &view{asked: time.Now()}
 	v.topic, v.parts, err = m.broker.statsOf(ctx, m.name, "subscriptionBacklogSize=true")
 	if misconfigured(err) != nil && !m.reached.Load() {
-		return nil, spell.Final(err)
+		return nil, session.Final(err)
 	} else if m.awaited = m.awaited || errors.Is(err, broker.ErrNoDestination); err != nil {
 		return nil, err
 	}
@@ -178,7 +178,7 @@ func (m *member) begin(ctx context.Context, v *view, i int) error {
 	opts := pulsar.ConsumerOptions{Topic: part.url(), SubscriptionName: m.sub.Group, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: 1}
 	switch {
 	case start.From == broker.FromNone:
-		return spell.Final(fmt.Errorf("group %q has no position on it, and the start is none", m.sub.Group))
+		return session.Final(fmt.Errorf("group %q has no position on it, and the start is none", m.sub.Group))
 	case m.awaited:
 	case start.From == broker.FromLatest:
 		opts.SubscriptionInitialPosition = pulsar.SubscriptionPositionLatest
@@ -199,7 +199,7 @@ func (m *member) begin(ctx context.Context, v *view, i int) error {
 	t, err := openTap(ctx, m.client, opts)
 	if err == nil {
 		within(closeTimeout, t.Close)
-	} else if errors.Is(err, spell.ErrTaken) {
+	} else if errors.Is(err, session.ErrTaken) {
 		return nil
 	}
 	return classify(err)

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 // docs/formats.md describes the feeds' topics.
@@ -103,10 +104,10 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 }
 
 // stored returns the offsets that a reader has to pass before it is current.
-func (c *control) stored(ctx context.Context, t topic, feed broker.Feed, back time.Duration) (s broker.Span, err error) {
+func (c *control) stored(ctx context.Context, t topic, feed broker.Feed, back time.Duration) (s ops.Span, err error) {
 	log, err := get[internalStats](ctx, c.broker, t.path("/internalStats"))
 	part := log.part("")
-	if s = (broker.Span{From: part.Start, To: part.End}); err == nil && feed == broker.Heartbeats {
+	if s = (ops.Span{From: part.Start, To: part.End}); err == nil && feed == broker.Heartbeats {
 		s.From, err = c.broker.locate(ctx, t, &log, time.Now().Add(-back))
 	} else if feed == broker.Summaries {
 		s.From = s.To

@@ -6,8 +6,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 const (
@@ -127,7 +127,7 @@ func (k *keeper) followRetries(ctx context.Context) error {
 		}
 	}
 	v := m.view.Load()
-	if backlogOf(v.retries, k.partition, m.sub.Group) == 0 || time.Since(k.triedRetry) < spell.MaxWait {
+	if backlogOf(v.retries, k.partition, m.sub.Group) == 0 || time.Since(k.triedRetry) < session.MaxWait {
 		return nil
 	}
 	k.triedRetry = time.Now()
@@ -143,7 +143,7 @@ func (k *keeper) followRetries(ctx context.Context) error {
 		k.retry.tap, k.retry.part = t, v.retry.part(k.partition)
 		k.mu.Unlock()
 		pause.Nudge(k.news)
-	} else if !errors.Is(err, spell.ErrTaken) && ctx.Err() == nil {
+	} else if !errors.Is(err, session.ErrTaken) && ctx.Err() == nil {
 		m.sayOnce(slog.LevelWarn, "cannot read the replayed dead letters; weir will try again", slog.Any("error", err))
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 // An offset is a ledger's id, followed by nine digits of an entry's.
@@ -50,19 +51,19 @@ type internalStats struct {
 }
 
 // spans are the offsets that have an entry.
-func (s *internalStats) spans() (spans []broker.Span) {
+func (s *internalStats) spans() (spans []ops.Span) {
 	last := append(positionsIn(s.LastConfirmedEntry), earliest)[0]
 	for _, l := range s.Ledgers {
 		if l.LedgerID == last.Ledger { // an open ledger has no count yet
 			l.Entries = last.Entry + 1
 		}
 		if first := l.LedgerID * entriesInLedger; l.Entries > 0 {
-			spans = append(spans, broker.Span{From: first, To: first + l.Entries})
+			spans = append(spans, ops.Span{From: first, To: first + l.Entries})
 		}
 	}
 	if len(spans) == 0 && len(s.Ledgers) > 0 {
 		first := s.Ledgers[len(s.Ledgers)-1].LedgerID * entriesInLedger
-		return []broker.Span{{From: first, To: first}}
+		return []ops.Span{{From: first, To: first}}
 	}
 	return spans
 }
@@ -71,13 +72,13 @@ func (s *internalStats) spans() (spans []broker.Span) {
 const maxListed = 200_000
 
 // part describes the log, and how far a subscription has come in it.
-func (s *internalStats) part(subscription string) broker.Part {
-	p, spans := broker.Part{Position: -1, Through: -1, Added: s.EntriesAddedCounter}, s.spans()
+func (s *internalStats) part(subscription string) ops.PartitionLag {
+	p, spans := ops.PartitionLag{Position: -1, Through: -1, Added: s.EntriesAddedCounter}, s.spans()
 	for i, span := range spans {
 		if i == 0 {
 			p.Start = span.From
 		} else {
-			p.Gaps = append(p.Gaps, broker.Span{From: p.End, To: span.From})
+			p.Gaps = append(p.Gaps, ops.Span{From: p.End, To: span.From})
 		}
 		p.End = span.To
 	}
@@ -102,7 +103,7 @@ func (s *internalStats) part(subscription string) broker.Part {
 }
 
 // firstFrom returns the first offset from this one on that has an entry, or else end.
-func firstFrom(spans []broker.Span, offset, end int64) int64 {
+func firstFrom(spans []ops.Span, offset, end int64) int64 {
 	for _, s := range spans {
 		if offset < s.To {
 			return max(offset, s.From)
@@ -121,7 +122,7 @@ func (b *Broker) locate(ctx context.Context, part topic, log *internalStats, t t
 	return firstFrom(log.spans(), at.offset(), end), err
 }
 
-// Locate implements broker.Seeker.
+// Locate implements ops.Seeker.
 func (b *Broker) Locate(ctx context.Context, name string, at time.Time) (map[int32]int64, error) {
 	t, err := b.find(ctx, name)
 	if err != nil {

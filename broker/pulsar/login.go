@@ -11,7 +11,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar/auth"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 func tokenOf(u *brokerurl.URL) (brokerurl.Secret, error) {

@@ -10,7 +10,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/flat"
+	"github.com/weir/weir/broker/internal/flat"
 )
 
 // A message that has an ordering key has that for its Key, and both keys among its properties.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 var roles = map[broker.Role]broker.Scope{
@@ -47,11 +48,11 @@ func (b *Broker) feedTopic(group string, feed broker.Feed) string {
 	return b.nameOf(feedRoles[feed], "", group, helperName("", group, "weir."+string(feedRoles[feed])))
 }
 
-// Plan implements broker.Planner.
-func (b *Broker) Plan(sub *broker.Subscription, _ int) (p broker.Plan) {
+// Plan implements ops.Planner.
+func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 	consume, both := []string{"consume"}, []string{"produce", "consume"}
-	own := func(role broker.Role, name, of, keeper string, uses ...broker.Use) broker.Resource {
-		r := broker.Resource{
+	own := func(role broker.Role, name, of, keeper string, uses ...broker.Use) ops.Resource {
+		r := ops.Resource{
 			Kind: "topic", Name: name, Role: role, Of: of, Uses: uses, Member: both, Operator: both,
 			Provide: func(ctx context.Context) error { _, err := b.ensure(ctx, name, 0, keeper); return named(err) },
 		}
@@ -61,7 +62,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p broker.Plan) {
 		return r
 	}
 	for _, t := range sub.Topics {
-		p.Add(broker.Resource{
+		p.Add(ops.Resource{
 			Kind: "topic", Name: t.Name, Of: t.Name, Uses: []broker.Use{broker.ForConsuming}, Member: consume, Operator: consume, Given: true,
 			Provide: func(ctx context.Context) error { _, err := b.find(ctx, t.Name); return named(err) },
 		})

@@ -24,7 +24,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar/auth"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 const (

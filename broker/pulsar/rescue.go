@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // The client acknowledges and drops an entry that it takes for corrupt, and it takes a message with an empty
@@ -134,7 +134,7 @@ type fetched struct {
 
 func (b *Broker) rescue(ctx context.Context, part topic, h hole) (incoming, error) {
 	if h.encrypted {
-		return nil, spell.Final(errors.New("it has a message that its producer has encrypted, and weir has no key"))
+		return nil, session.Final(errors.New("it has a message that its producer has encrypted, and weir has no key"))
 	}
 	reply, err := b.request(ctx, http.MethodGet, part.path(fmt.Sprintf("/ledger/%d/entry/%d", h.at.Ledger, h.at.Entry)), nil)
 	if err == nil && (len(reply.body) > 0 || reply.header.Get("X-Pulsar-num-batch-message") != "") {

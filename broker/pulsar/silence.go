@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // A broker that is frozen, or cut off, refuses nothing, so each request to it would run into its timeout. weir finds

@@ -11,7 +11,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/apache/pulsar-client-go/pulsar/backoff"
 
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
 )
 
 // A tap is a consumer that does not connect again, since the broker may have given its messages to another meanwhile.
@@ -51,7 +51,7 @@ func openTap(ctx context.Context, client *client, opts pulsar.ConsumerOptions) (
 	opts.MessageChannel = make(chan pulsar.ConsumerMessage, opts.ReceiverQueueSize/4)
 	t.Consumer, err = await(ctx, func() (pulsar.Consumer, error) { return client.Subscribe(opts) })
 	if err != nil && (strings.Contains(err.Error(), "ConsumerBusy") || strings.Contains(err.Error(), "ConsumerAssignError")) {
-		err = spell.ErrTaken
+		err = session.ErrTaken
 	}
 	if err != nil {
 		t.forget()

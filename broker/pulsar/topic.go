@@ -208,7 +208,7 @@ func (b *Broker) subscribeAt(ctx context.Context, t topic, name string, at posit
 	return unlessExists(send(ctx, b, http.MethodPut, t.subscription(name, ""), at))
 }
 
-// Remove implements broker.Remover.
+// Remove implements ops.Remover.
 func (b *Broker) Remove(ctx context.Context, name, group string) error {
 	names := []string{name, b.retryTopic(name, group), b.stateTopic(name, group)}
 	for _, feed := range []broker.Feed{broker.Heartbeats, broker.Summaries, broker.Commands} {

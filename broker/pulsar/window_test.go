@@ -9,7 +9,7 @@ import (
 
 	"github.com/apache/pulsar-client-go/pulsar"
 
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 type batchedID struct {

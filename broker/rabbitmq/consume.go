@@ -12,8 +12,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // standbyInterval is how often a member on standby looks at the queue.
@@ -83,7 +83,7 @@ func (q *queue) declare(ctx context.Context, conn *connection, helpers *sync.Wai
 		warn := true
 		for {
 			err := q.broker.onNewConnection(ctx, func(conn *publishConnection) error { return d.apply(conn.connection, q.topic) })
-			if err == nil || !pause.For(ctx, spell.MaxWait) {
+			if err == nil || !pause.For(ctx, session.MaxWait) {
 				return
 			}
 			if warn {
@@ -175,7 +175,7 @@ func (q *queue) awaitQueue(ctx context.Context, conn *connection) error {
 			return err
 		}
 		q.waiting(fmt.Errorf("the queue does not exist, or is on a node that is down: %w", err))
-		if !pause.For(ctx, spell.MaxWait) {
+		if !pause.For(ctx, session.MaxWait) {
 			return ctx.Err()
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // leaderPatience is how long a quorum queue waits for its leader's counts.
@@ -64,7 +64,7 @@ func (c *connection) inspectConsumed(ctx context.Context, ch *amqp.Channel, queu
 		if err != nil || found.certain() {
 			return found, err
 		}
-		if !pause.For(ctx, spell.MinWait) {
+		if !pause.For(ctx, session.MinWait) {
 			return found, ctx.Err()
 		}
 	}

@@ -207,7 +207,7 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	return nil
 }
 
-// Remove implements broker.Remover. The numbered locks past the first expire by themselves.
+// Remove implements ops.Remover. The numbered locks past the first expire by themselves.
 func (b *Broker) Remove(ctx context.Context, queue, group string) error {
 	exchanges, c := b.declare.exchangesOf(queue), b.newControl(group, "")
 	names := []string{c.stream(broker.RoleCommands), c.stream(broker.RoleHeartbeats), c.stream(broker.RoleSummaries)}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 const maxManagementReply = 16 << 20
@@ -27,7 +27,7 @@ type management struct {
 	ahead  atomic.Int64 // its clock, as a time.Duration
 }
 
-// WithManagement is the Option that lets Survey and Examine read the management API at a URL
+// WithManagement is the Option that lets Survey and Diagnose read the management API at a URL
 // such as http://HOST:15672. Without a user of its own, that is sent the broker's.
 func WithManagement(raw string) Option {
 	return func(b *Broker) error {

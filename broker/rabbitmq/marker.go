@@ -10,8 +10,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // A marker travels in a lock's token. An ordered queue has one lock. Where members share a queue, each
@@ -133,7 +133,7 @@ func (c *claim) Mark(ctx context.Context, marker []byte) {
 		if !warned {
 			c.queue.log.Warn("cannot store the marker for crash quarantine; consuming goes on", "error", err)
 		}
-		if !pause.For(ctx, spell.MaxWait) {
+		if !pause.For(ctx, session.MaxWait) {
 			return
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // An ordered quorum queue is read by one consumer, which is never cancelled. The queue takes back the

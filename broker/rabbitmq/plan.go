@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 const (
@@ -32,13 +33,13 @@ var (
 // A planner gathers what a subscription needs. None of it takes the right to configure.
 type planner struct {
 	*Broker
-	broker.Plan
+	ops.Plan
 	sub     *broker.Subscription
 	members int
 }
 
-// Plan implements broker.Planner.
-func (b *Broker) Plan(sub *broker.Subscription, members int) broker.Plan {
+// Plan implements ops.Planner.
+func (b *Broker) Plan(sub *broker.Subscription, members int) ops.Plan {
 	p := &planner{Broker: b, sub: sub, members: members}
 	for _, t := range sub.Topics {
 		p.sources(t)
@@ -56,7 +57,7 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) broker.Plan {
 			p.helpers(queue)
 		}
 	}
-	p.Add(broker.Resource{Kind: "exchange", Name: defaultExchange, Uses: direct, Member: onlyWrite, Operator: onlyWrite, Given: true})
+	p.Add(ops.Resource{Kind: "exchange", Name: defaultExchange, Uses: direct, Member: onlyWrite, Operator: onlyWrite, Given: true})
 	if b.streams {
 		p.control()
 	}
@@ -82,7 +83,7 @@ func uses(all ...broker.Use) []broker.Use { return all }
 func (p *planner) sources(t broker.Topic) {
 	d, consuming := p.declare, uses(broker.ForConsuming)
 	if d == nil {
-		p.Add(broker.Resource{
+		p.Add(ops.Resource{
 			Kind: "queue", Name: t.Name, Of: t.Name, Uses: consuming, Member: onlyRead, Operator: onlyRead, Given: true,
 			Provide: func(ctx context.Context) error { _, err := p.count(ctx, t.Name); return err },
 		})
@@ -90,7 +91,7 @@ func (p *planner) sources(t broker.Topic) {
 	}
 	// Binding takes the rights to read where messages come from, and to write where they go.
 	for _, b := range d.Bindings {
-		p.Add(broker.Resource{
+		p.Add(ops.Resource{
 			Kind: "exchange", Name: b.Exchange, Uses: consuming, Member: onlyRead, Given: true,
 			Provide: p.with(func(conn *connection) error { return conn.needExchange(b.Exchange) }),
 		})
@@ -109,13 +110,13 @@ func (p *planner) sources(t broker.Topic) {
 		if d.Shards > 0 {
 			role = broker.RoleShard
 		}
-		p.Add(broker.Resource{
+		p.Add(ops.Resource{
 			Kind: "queue", Name: queue, Role: role, Of: t.Name, Uses: consuming, Settings: append(slices.Clone(lasting), argumentText(args)...),
 			Member: readWrite, Operator: onlyRead, Provide: apply,
 		})
 	}
 	for i, exchange := range d.exchangesOf(t.Name) {
-		r := broker.Resource{Kind: "exchange", Name: exchange, Role: broker.RoleRouting, Of: t.Name, Uses: consuming, Settings: []string{"durable"}, Member: readWrite, Provide: apply}
+		r := ops.Resource{Kind: "exchange", Name: exchange, Role: broker.RoleRouting, Of: t.Name, Uses: consuming, Settings: []string{"durable"}, Member: readWrite, Provide: apply}
 		if i == 0 && d.Shards > 0 {
 			r.Operator = onlyWrite // replays go in there
 		}
@@ -132,7 +133,7 @@ func argumentText(args amqp.Table) (lines []string) {
 
 func (p *planner) deadLetters(t broker.Topic) {
 	// A member needs some right to a queue, to see that it exists.
-	r := broker.Resource{
+	r := ops.Resource{
 		Kind: "queue", Name: t.DeadLetter, Of: t.Name, Uses: uses(broker.ForDeadLetters), Settings: lasting, Member: onlyWrite, Operator: onlyRead,
 		Provide: func(ctx context.Context) error { return p.Ensure(ctx, broker.Destination{Name: t.DeadLetter}) },
 	}
@@ -144,7 +145,7 @@ func (p *planner) deadLetters(t broker.Topic) {
 	if p.Add(r); err != nil {
 		return
 	} else if isExchange {
-		p.Add(broker.Resource{Kind: "queue", Name: queue, Role: broker.RoleCollector, Uses: uses(broker.ForReplays), Operator: onlyRead, Given: true})
+		p.Add(ops.Resource{Kind: "queue", Name: queue, Role: broker.RoleCollector, Uses: uses(broker.ForReplays), Operator: onlyRead, Given: true})
 	}
 	r = p.lock(queue, p.names.readerLock(queue), "", broker.ForReplays)
 	r.Role, r.Member, r.Operator = broker.RoleReader, nil, onlyRead
@@ -152,8 +153,8 @@ func (p *planner) deadLetters(t broker.Topic) {
 }
 
 // lock is the Resource of one. oldMarker is the queue whose marker it takes over.
-func (p *planner) lock(owner, name, oldMarker string, needs ...broker.Use) broker.Resource {
-	return broker.Resource{
+func (p *planner) lock(owner, name, oldMarker string, needs ...broker.Use) ops.Resource {
+	return ops.Resource{
 		Kind: "queue", Name: name, Role: broker.RoleLock, Of: owner, Uses: needs, Member: onlyRead,
 		Settings: append(slices.Clone(lasting), argumentText(lockArguments())...),
 		Provide:  func(ctx context.Context) error { return p.provideLock(ctx, name, oldMarker) },
@@ -162,7 +163,7 @@ func (p *planner) lock(owner, name, oldMarker string, needs ...broker.Use) broke
 
 func (p *planner) helpers(queue string) {
 	shelf := p.names.beside(queue, broker.RoleShelf)
-	p.Add(broker.Resource{
+	p.Add(ops.Resource{
 		Kind: "queue", Name: shelf, Role: broker.RoleShelf, Of: queue, Uses: uses(broker.ForDeliveryLimit), Settings: lasting, Member: onlyRead, Operator: onlyRead,
 		Provide: p.with(func(conn *connection) error { return conn.ensure(shelf, nil) }),
 	})
@@ -181,11 +182,11 @@ func (p *planner) helpers(queue string) {
 func (p *planner) control() {
 	c := p.newControl(p.sub.Group, "")
 	beats, commands := uses(broker.ForHeartbeats), uses(broker.ForCommands)
-	exchange := func(role broker.Role, name, kind string, use []broker.Use, provide func(context.Context, *connection) error) broker.Resource {
-		return broker.Resource{Kind: "exchange", Name: name, Role: role, Uses: use, Settings: []string{"durable", "type=" + kind}, Provide: p.withContext(provide)}
+	exchange := func(role broker.Role, name, kind string, use []broker.Use, provide func(context.Context, *connection) error) ops.Resource {
+		return ops.Resource{Kind: "exchange", Name: name, Role: role, Uses: use, Settings: []string{"durable", "type=" + kind}, Provide: p.withContext(provide)}
 	}
-	stream := func(role broker.Role, args amqp.Table, use []broker.Use, provide func(context.Context, *connection) error) broker.Resource {
-		return broker.Resource{
+	stream := func(role broker.Role, args amqp.Table, use []broker.Use, provide func(context.Context, *connection) error) ops.Resource {
+		return ops.Resource{
 			Kind: "queue", Name: c.stream(role), Role: role, Uses: use, Settings: append([]string{"durable"}, argumentText(args)...),
 			Member: onlyRead, Operator: onlyRead, Provide: p.withContext(provide),
 		}
@@ -203,7 +204,7 @@ func (p *planner) control() {
 }
 
 // grant is one command, since a user has one pattern for each right. Those do not tell a queue from an exchange.
-func (b *Broker) grant(user string, resources []broker.Resource, rights func(*broker.Resource) []string) [][]string {
+func (b *Broker) grant(user string, resources []ops.Resource, rights func(*ops.Resource) []string) [][]string {
 	command := []string{"rabbitmqctl", "set_permissions", "-p", b.vhost, user, "^$"}
 	for _, right := range []string{mayWrite, mayRead} {
 		var names []string
@@ -219,7 +220,7 @@ func (b *Broker) grant(user string, resources []broker.Resource, rights func(*br
 
 // shield is a policy that changes nothing of note, since only the one with the highest priority holds for a queue. A queue's
 // own arguments cannot lift a policy's TTL or limits.
-func (b *Broker) shield(resources []broker.Resource) [][]string {
+func (b *Broker) shield(resources []ops.Resource) [][]string {
 	var names []string
 	for _, r := range resources {
 		if r.Kind == "queue" && !r.Given && !slices.Contains(r.Uses, broker.ForConsuming) {
@@ -232,7 +233,7 @@ func (b *Broker) shield(resources []broker.Resource) [][]string {
 	}}
 }
 
-// MayPublish implements broker.Prober. The broker checks the right at once, and a transaction that is rolled back delivers nothing.
+// MayPublish implements ops.Prober. The broker checks the right at once, and a transaction that is rolled back delivers nothing.
 func (b *Broker) MayPublish(ctx context.Context, destination string) error {
 	ctx, cancel := context.WithTimeout(ctx, blockedAfter)
 	defer cancel()

@@ -8,14 +8,14 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
 )
 
 // keepShards shares out the queues behind a sharded one. Each one's lock decides who has it.
 func (q *queue) keepShards(ctx context.Context, shards []*queue) error {
 	q.sink.Shards(q.topic.Name, len(shards))
 	// The shards outlive the connection that looks for free ones.
-	hand := &spell.Hand{Hold: func(ctx context.Context, i int) error {
+	hand := &session.Hand{Hold: func(ctx context.Context, i int) error {
 		err := shards[i].connect(ctx)
 		if errors.Is(err, errLocked) || ctx.Err() != nil {
 			shards[i].waiting(nil)
@@ -31,7 +31,7 @@ func (q *queue) keepShards(ctx context.Context, shards []*queue) error {
 }
 
 // playShards takes and lets go of shards until ctx ends or ch fails.
-func (q *queue) playShards(ctx context.Context, conn *connection, ch *amqp.Channel, shards []*queue, hand *spell.Hand) error {
+func (q *queue) playShards(ctx context.Context, conn *connection, ch *amqp.Channel, shards []*queue, hand *session.Hand) error {
 	for {
 		free := make([]bool, len(shards))
 		for i, s := range shards {

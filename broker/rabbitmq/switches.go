@@ -8,7 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // The lock and the queue have leaders of their own, so the lock can pass before the last holder's messages

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 var errUnreadable = errors.New("it deletes a letter that is handed back even once, so reading it would empty it; " +
@@ -124,7 +124,7 @@ func (r *reading) awaitGone(ctx context.Context) error {
 		if err != nil && !errors.Is(err, errUnanswered) {
 			return err
 		}
-		if !pause.For(ctx, spell.MinWait/20) {
+		if !pause.For(ctx, session.MinWait/20) {
 			return unanswered(r.queue)
 		}
 	}

@@ -10,10 +10,11 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/broker/internal/replayed"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/progress"
-	"github.com/weir/weir/internal/replayed"
-	"github.com/weir/weir/internal/spell"
 )
 
 const (
@@ -61,7 +62,7 @@ func (m *member) hold(ctx context.Context, i int) error {
 	s := *m.shards[i]
 	m.mu.Unlock()
 	if !s.isFree() {
-		return spell.ErrTaken
+		return session.ErrTaken
 	}
 	l, err := m.take(ctx, s.queue, m.sub.Group, m.sub.Member, cmp.Or(m.sub.SessionTimeout, defaultSession), s.sighting)
 	if err != nil {
@@ -162,9 +163,9 @@ func (c *claim) read(ctx context.Context, f *feed, tags []string) error {
 		if room == 0 {
 			select {
 			case <-f.news:
-			case <-time.After(spell.MaxWait / 2): // the backlog grows meanwhile
+			case <-time.After(session.MaxWait / 2): // the backlog grows meanwhile
 				if end, err := m.offset(ctx, getMaxOffset, f.queue); err == nil {
-					c.observe(f, broker.Span{To: end})
+					c.observe(f, ops.Span{To: end})
 				}
 			case <-ctx.Done():
 			}
@@ -177,7 +178,7 @@ func (c *claim) read(ctx context.Context, f *feed, tags []string) error {
 			if failures++; failures > 5 {
 				return err
 			}
-			pause.For(ctx, spell.MaxWait)
+			pause.For(ctx, session.MaxWait)
 			continue
 		case got.reset:
 			c.resetTo(f, got.next)
@@ -196,7 +197,7 @@ func (c *claim) read(ctx context.Context, f *feed, tags []string) error {
 }
 
 // observe takes note of the ends of a queue.
-func (c *claim) observe(f *feed, s broker.Span) {
+func (c *claim) observe(f *feed, s ops.Span) {
 	c.mu.Lock()
 	before := f.ledger.Unread(math.MaxInt64)
 	if s.From > f.ledger.Next() {

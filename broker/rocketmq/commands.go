@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/bundle"
+	"github.com/weir/weir/broker/internal/commandlog"
 )
 
 // restateAfter is how old the group's commands get before a member stores them again, so that they outlive the broker's retention.
@@ -19,7 +19,7 @@ const restateAfter = 6 * time.Hour
 // A commandLog is the commands of all the brokers that have a copy, each once. A broker lacks those that were
 // sent while it was down.
 type commandLog struct {
-	bundle.Log
+	commandlog.Log
 	count    int
 	restated time.Time               // when the last record was stored that has them all
 	copies   map[string]*commandCopy // by broker
@@ -27,7 +27,7 @@ type commandLog struct {
 
 // A commandCopy is what has been read at one broker.
 type commandCopy struct {
-	bundle.Log
+	commandlog.Log
 	count int
 	next  int64
 }
@@ -96,7 +96,7 @@ func inSendingOrder(lists [][]record) (merged []record) {
 	var longest []record
 	most := 1
 	for _, one := range merged {
-		if notes, _ := new(bundle.Log).Read("", one.body); len(notes) > most {
+		if notes, _ := new(commandlog.Log).Read("", one.body); len(notes) > most {
 			longest, most = []record{one}, len(notes)
 		}
 	}
@@ -133,7 +133,7 @@ func (c *control) postCommand(ctx context.Context, queues []queue, body []byte) 
 		}
 		log.fillCopies(ctx, c, queues)
 	}
-	one := record{body: new(bundle.Log).Record(body), born: time.Now()}
+	one := record{body: new(commandlog.Log).Record(body), born: time.Now()}
 	var notDurable []error
 	for _, q := range queues {
 		offset, err := c.send(ctx, q, one)

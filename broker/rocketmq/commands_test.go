@@ -5,15 +5,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/bundle"
+	"github.com/weir/weir/broker/internal/commandlog"
 )
 
 func TestCommandsOfSeveralBrokersComeInTheirOrder(t *testing.T) {
 	command := func(body string, second int64) record {
-		return record{body: new(bundle.Log).Record([]byte(body)), born: time.Unix(second, 0)}
+		return record{body: new(commandlog.Log).Record([]byte(body)), born: time.Unix(second, 0)}
 	}
 	pause, rate, resume, early := command("pause", 1), command("rate", 2), command("resume", 3), command("early", 0)
-	var both bundle.Log
+	var both commandlog.Log
 	both.Read("", pause.body)
 	both.Read("", rate.body)
 	restatement := record{body: both.Record(), born: time.Unix(4, 0)}
@@ -27,7 +27,7 @@ func TestCommandsOfSeveralBrokersComeInTheirOrder(t *testing.T) {
 		{"a broker's order counts for more than a sender's clock", [][]record{{pause, early}}, "pause early"},
 		{"the first has expired, and is only restated", [][]record{{rate, restatement}}, "pause rate"},
 	} {
-		var log bundle.Log
+		var log commandlog.Log
 		var got []string
 		for _, one := range inSendingOrder(c.lists) {
 			notes, _ := log.Read("", one.body)

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
-	"github.com/weir/weir/internal/spell"
 )
 
 // surveyInterval is how often a member asks for a topic's route and its group's consumers.
@@ -60,7 +60,7 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	var reached atomic.Bool
 	for _, t := range sub.Topics {
 		m := &member{client: c, name: t.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", t.Name), reached: &reached, resets: resets, lacking: map[string]bool{}}
-		dealer := &spell.Dealer{Sub: &sub, Sink: sink, Topic: t.Name, Look: m.look, Hold: m.hold}
+		dealer := &session.Dealer{Sub: &sub, Sink: sink, Topic: t.Name, Look: m.look, Hold: m.hold}
 		group.Go(func() error { return ofTopic(t.Name, dealer.Run(ctx)) })
 		if t.DeadLetter != "" {
 			group.Go(func() error { m.keepLetters(ctx, t.DeadLetter); return nil })
@@ -69,10 +69,10 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	return group.Wait()
 }
 
-func (m *member) look(ctx context.Context, hand *spell.Hand) (free []bool, err error) {
+func (m *member) look(ctx context.Context, hand *session.Hand) (free []bool, err error) {
 	if time.Since(m.surveyed) > surveyInterval {
 		if err := m.survey(ctx, hand); misconfigured(err) != nil && !m.reached.Load() {
-			return nil, spell.Final(err)
+			return nil, session.Final(err)
 		} else if err != nil {
 			m.prepared = nil
 			return nil, err
@@ -118,7 +118,7 @@ func (m *member) look(ctx context.Context, hand *spell.Hand) (free []bool, err e
 // patience is how long a look waits for a broker. It has to get back to the route, which may name a new master.
 func (m *member) patience() time.Duration { return max(probeTimeout, m.sub.SessionTimeout/2) }
 
-func (m *member) survey(ctx context.Context, hand *spell.Hand) error {
+func (m *member) survey(ctx context.Context, hand *session.Hand) error {
 	r, err := m.awaitRoute(ctx)
 	if err != nil {
 		return err
@@ -169,7 +169,7 @@ func (m *member) currentLayout() layout {
 }
 
 // adopt lets go of all queues if a new one changes their numbers.
-func (m *member) adopt(r route, l layout, hand *spell.Hand) {
+func (m *member) adopt(r route, l layout, hand *session.Hand) {
 	if n := len(r.readable); n < len(m.route.readable) {
 		m.log.Warn("some of the topic's queues are gone, or their broker is down; the others are consumed meanwhile", "queues", n, "before", len(m.route.readable))
 	}

@@ -8,9 +8,9 @@ import (
 	"strconv"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 const defaultQueues = 8
@@ -96,13 +96,13 @@ func (c *client) ensure(ctx context.Context, d broker.Destination) error {
 		if r, _ := c.route(ctx, d.Name); len(r.nodes) >= len(nodes) {
 			return nil
 		}
-		pause.For(ctx, spell.MinWait/4)
+		pause.For(ctx, session.MinWait/4)
 		err = ctx.Err()
 	}
 	return err
 }
 
-// Remove implements broker.Remover.
+// Remove implements ops.Remover.
 func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 	c := b.tools
 	nodes, _, err := c.masters(ctx)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 // brokerSettings are a master's configuration, by name.
@@ -37,14 +37,14 @@ func (s brokerSettings) minSlaves() int {
 }
 
 // durability judges a broker that has this many live slaves. It has no finding if a confirmed message survives the loss of a machine.
-func (s brokerSettings) durability(name string, slaves int) (found broker.Findings) {
+func (s brokerSettings) durability(name string, slaves int) (found ops.Findings) {
 	switch awaited := s.slavesAwaited(slaves); {
 	case awaited > slaves:
-		found.Add(broker.CheckSettings, broker.Problem,
+		found.Add(ops.CheckSettings, ops.Problem,
 			fmt.Sprintf("broker %s confirms a message only once %d of its slaves have it, and %d are up, so a message that fails is held in place of a dead letter", name, awaited, slaves),
 			"start its slave")
 	case awaited <= 0 && s["flushDiskType"] != "SYNC_FLUSH":
-		found.Add(broker.CheckSettings, broker.Warning,
+		found.Add(ops.CheckSettings, ops.Warning,
 			fmt.Sprintf("broker %s confirms a message before it is on disk or on a replica, so a crash of its machine loses the last ones", name),
 			"set flushDiskType=SYNC_FLUSH, or run a slave and set brokerRole=SYNC_MASTER, which on RocketMQ 5 also needs inSyncReplicas=2, or allAckInSyncStateSet=true with a controller")
 	}

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 func TestDurability(t *testing.T) {
@@ -12,21 +12,21 @@ func TestDurability(t *testing.T) {
 	for _, c := range []struct {
 		name, settings string
 		slaves         int
-		want           broker.Level
+		want           ops.Level
 	}{
-		{"the defaults", "brokerRole=ASYNC_MASTER inSyncReplicas=1", 1, broker.Warning},
-		{"a synchronous flush", "flushDiskType=SYNC_FLUSH brokerRole=ASYNC_MASTER", 0, broker.OK},
-		{"4.9 waits for its slave", "brokerRole=SYNC_MASTER", 1, broker.OK},
-		{"4.9 without its slave", "brokerRole=SYNC_MASTER", 0, broker.Problem},
-		{"5 does not wait by its role alone", "brokerRole=SYNC_MASTER inSyncReplicas=1", 1, broker.Warning},
-		{"5 waits for its slave", "brokerRole=SYNC_MASTER inSyncReplicas=2", 1, broker.OK},
-		{"5 without its slave", "flushDiskType=SYNC_FLUSH brokerRole=SYNC_MASTER inSyncReplicas=2", 0, broker.Problem},
-		{"5 goes on without its slave", "brokerRole=SYNC_MASTER inSyncReplicas=2 minInSyncReplicas=1 enableSlaveActingMaster=true enableAutoInSyncReplicas=true", 0, broker.Warning},
-		{"a controller alone", controller, 1, broker.Warning},
-		{"a controller's whole set", controller + " allAckInSyncStateSet=true", 1, broker.OK},
-		{"a controller's set of one", controller + " allAckInSyncStateSet=true", 0, broker.Warning},
-		{"Raft on three nodes", "enableDLegerCommitLog=true brokerRole=SYNC_MASTER", 2, broker.OK},
-		{"Raft on one node", "enableDLegerCommitLog=true brokerRole=SYNC_MASTER", 0, broker.Warning},
+		{"the defaults", "brokerRole=ASYNC_MASTER inSyncReplicas=1", 1, ops.Warning},
+		{"a synchronous flush", "flushDiskType=SYNC_FLUSH brokerRole=ASYNC_MASTER", 0, ops.OK},
+		{"4.9 waits for its slave", "brokerRole=SYNC_MASTER", 1, ops.OK},
+		{"4.9 without its slave", "brokerRole=SYNC_MASTER", 0, ops.Problem},
+		{"5 does not wait by its role alone", "brokerRole=SYNC_MASTER inSyncReplicas=1", 1, ops.Warning},
+		{"5 waits for its slave", "brokerRole=SYNC_MASTER inSyncReplicas=2", 1, ops.OK},
+		{"5 without its slave", "flushDiskType=SYNC_FLUSH brokerRole=SYNC_MASTER inSyncReplicas=2", 0, ops.Problem},
+		{"5 goes on without its slave", "brokerRole=SYNC_MASTER inSyncReplicas=2 minInSyncReplicas=1 enableSlaveActingMaster=true enableAutoInSyncReplicas=true", 0, ops.Warning},
+		{"a controller alone", controller, 1, ops.Warning},
+		{"a controller's whole set", controller + " allAckInSyncStateSet=true", 1, ops.OK},
+		{"a controller's set of one", controller + " allAckInSyncStateSet=true", 0, ops.Warning},
+		{"Raft on three nodes", "enableDLegerCommitLog=true brokerRole=SYNC_MASTER", 2, ops.OK},
+		{"Raft on one node", "enableDLegerCommitLog=true brokerRole=SYNC_MASTER", 0, ops.Warning},
 	} {
 		settings := brokerSettings{}
 		for setting := range strings.FieldsSeq(c.settings) {
@@ -34,7 +34,7 @@ func TestDurability(t *testing.T) {
 			settings[name] = value
 		}
 		found := settings.durability("broker-a", c.slaves)
-		found.Pass(broker.CheckSettings, "")
+		found.Pass(ops.CheckSettings, "")
 		if found[0].Level != c.want {
 			t.Errorf("%s: got %v, want %s", c.name, found, c.want)
 		}

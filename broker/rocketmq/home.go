@@ -10,7 +10,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // A feed's topic is on two brokers, where there are two. Its home is the first of them by name that answers. All members

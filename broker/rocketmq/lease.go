@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
 )
 
 // The broker's lock on a queue outlives its holder by a minute, and does not outlive the broker. So it only
@@ -115,16 +115,16 @@ type lease struct {
 
 var errOvertaken = errors.New("another member has taken the queue over")
 
-// take returns spell.ErrTaken if the lease is no longer as it was seen.
-func (c *client) take(ctx context.Context, q queue, group, member string, session time.Duration, seen sighting) (*lease, error) {
+// take returns session.ErrTaken if the lease is no longer as it was seen.
+func (c *client) take(ctx context.Context, q queue, group, member string, sessionTimeout time.Duration, seen sighting) (*lease, error) {
 	// An append after a newer state would break the chain of a holder that is well.
 	if end, err := c.offset(ctx, getMaxOffset, q.in(c.stateTopic(q.topic, group))); err != nil {
 		return nil, err
 	} else if end != seen.end {
-		return nil, spell.ErrTaken
+		return nil, session.ErrTaken
 	}
 	l := &lease{client: c, queue: q, group: group, state: *seen.last, next: seen.end}
-	l.state.Format, l.state.Holder, l.state.SessionMS, l.state.Released = stateFormat, member+"@"+rand.Text()[:8], session.Milliseconds(), false
+	l.state.Format, l.state.Holder, l.state.SessionMS, l.state.Released = stateFormat, member+"@"+rand.Text()[:8], sessionTimeout.Milliseconds(), false
 	if seen.last.Holder != "" {
 		if err := c.unlock(ctx, q, group, seen.last.Holder); err != nil {
 			return nil, err
@@ -135,7 +135,7 @@ func (c *client) take(ctx context.Context, q queue, group, member string, sessio
 	defer cancel()
 	if err := l.renew(ctx); err != nil {
 		if l.unlock(); errors.Is(err, errOvertaken) {
-			err = spell.ErrTaken
+			err = session.ErrTaken
 		}
 		return nil, err
 	}

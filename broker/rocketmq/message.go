@@ -14,7 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/flat"
+	"github.com/weir/weir/broker/internal/flat"
 )
 
 // RocketMQ's own fields.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
 var roles = map[broker.Role]broker.Scope{
@@ -43,20 +44,20 @@ func (c *client) feedTopic(group string, feed broker.Feed) string {
 	return c.broker.names.Of(role, broker.Scope{Group: group}, helperName(group, "weir-"+string(role)))
 }
 
-// Plan implements broker.Planner.
-func (b *Broker) Plan(sub *broker.Subscription, _ int) (p broker.Plan) {
+// Plan implements ops.Planner.
+func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 	c := b.tools
 	subs, both := []string{"Sub"}, []string{"Pub", "Sub"}
 	consuming, letters := []broker.Use{broker.ForConsuming}, []broker.Use{broker.ForRenewal}
-	p.Add(broker.Resource{Kind: "group", Name: sub.Group, Uses: consuming, Member: subs, Operator: subs, Given: true})
+	p.Add(ops.Resource{Kind: "group", Name: sub.Group, Uses: consuming, Member: subs, Operator: subs, Given: true})
 	for _, t := range sub.Topics {
-		p.Add(broker.Resource{
+		p.Add(ops.Resource{
 			Kind: "topic", Name: t.Name, Of: t.Name, Uses: consuming, Member: subs, Operator: subs, Given: true,
 			Provide: func(ctx context.Context) error { _, err := c.route(ctx, t.Name); return named(err) },
 		})
 	}
-	mirror := func(role broker.Role, name, of string, uses []broker.Use, member, operator []string) broker.Resource {
-		return broker.Resource{
+	mirror := func(role broker.Role, name, of string, uses []broker.Use, member, operator []string) ops.Resource {
+		return ops.Resource{
 			Kind: "topic", Name: name, Role: role, Of: of, Uses: uses, Settings: []string{"queues: as " + of}, Member: member, Operator: operator,
 			Provide: func(ctx context.Context) error {
 				source, err := c.route(ctx, of)
@@ -68,7 +69,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p broker.Plan) {
 		}
 	}
 	for _, t := range sub.Topics {
-		p.Add(broker.Resource{
+		p.Add(ops.Resource{
 			Kind: "topic", Name: t.DeadLetter, Of: t.Name, Uses: []broker.Use{broker.ForDeadLetters}, Settings: []string{"queues: 1 on each broker of " + t.Name}, Member: both, Operator: subs,
 			Provide: func(ctx context.Context) error {
 				return b.Ensure(ctx, broker.Destination{Name: t.DeadLetter, DeadLettersOf: t.Name})
@@ -79,8 +80,8 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p broker.Plan) {
 			mirror(broker.RoleMarks, c.marksTopic(t.DeadLetter), t.DeadLetter, letters, both, both),
 		)
 	}
-	feed := func(feed broker.Feed, role broker.Role, use broker.Use, member, operator []string) broker.Resource {
-		return broker.Resource{
+	feed := func(feed broker.Feed, role broker.Role, use broker.Use, member, operator []string) ops.Resource {
+		return ops.Resource{
 			Kind: "topic", Name: c.feedTopic(sub.Group, feed), Role: role, Uses: []broker.Use{use}, Settings: []string{"queues: 2 on each of the first two brokers by name"}, Member: member, Operator: operator,
 			Provide: func(ctx context.Context) error {
 				control := b.newControl(sub.Group, "setup")
@@ -91,7 +92,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p broker.Plan) {
 	}
 	p.Add(
 		feed(broker.Heartbeats, broker.RoleHeartbeats, broker.ForHeartbeats, both, subs), feed(broker.Commands, broker.RoleCommands, broker.ForCommands, subs, both),
-		broker.Resource{Kind: "group", Name: toolGroup, Uses: letters, Member: subs, Operator: subs, Given: true},
+		ops.Resource{Kind: "group", Name: toolGroup, Uses: letters, Member: subs, Operator: subs, Given: true},
 	)
 	return p
 }

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
 	"github.com/weir/weir/internal/progress"
 )
@@ -87,7 +87,7 @@ func (c *client) commit(ctx context.Context, q queue, group string, offset int64
 }
 
 // saved returns what a group has finished of a queue. Progress counts only beside the offset that it was saved for.
-func saved(position int64, text string, s broker.Span) progress.Snapshot {
+func saved(position int64, text string, s ops.Span) progress.Snapshot {
 	if position == noPosition || position > s.To { // the queue is new, or has lost its end
 		return progress.Snapshot{Position: s.From, Through: s.From}
 	} else if m, ok := progress.Decode(text, position, 0); ok && m.Through <= s.To {

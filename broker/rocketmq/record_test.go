@@ -11,7 +11,7 @@ import (
 	"github.com/pierrec/lz4/v4"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func TestAnyHeaderSurvivesTheBrokersFields(t *testing.T) {

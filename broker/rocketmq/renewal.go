@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/tombstones"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
-	"github.com/weir/weir/internal/marks"
 )
 
 // The broker deletes every message after one retention, so members renew dead letters: they store a copy of an old one, and
@@ -20,7 +20,7 @@ import (
 // replaces. A reader that finds an announcement without its mark reads the copies, and so sees each letter once.
 // docs/formats.md describes the fields.
 const (
-	renewed marks.Action = "renewed"
+	renewed tombstones.Action = "renewed"
 
 	// These names are reserved, so no header of a message can pass for one.
 	copyField  = "_SYS_WEIR_COPY"
@@ -120,11 +120,11 @@ func (c *client) readCopies(ctx context.Context, s *shelf) error {
 		return err
 	}
 	s.span.To = now.To
-	return c.scan(ctx, s.queue, toolGroup, broker.Span{From: max(s.copiesFrom, now.From), To: now.To}, func(r *record) error {
+	return c.scan(ctx, s.queue, toolGroup, ops.Span{From: max(s.copiesFrom, now.From), To: now.To}, func(r *record) error {
 		if l, isCopy := lineageOf(r); isCopy {
-			receipt := marks.Receipt(int32(s.id), l.replaces)
+			receipt := tombstones.Receipt(int32(s.id), l.replaces)
 			s.replaced = append(s.replaced, receipt)
-			return s.marks.Add("", marks.Record("", renewed, []int64{receipt}))
+			return s.marks.Add("", tombstones.Record("", renewed, []int64{receipt}))
 		}
 		return nil
 	})
@@ -132,7 +132,7 @@ func (c *client) readCopies(ctx context.Context, s *shelf) error {
 
 // finishRenewal marks the letters that have been copied.
 func (h *hold) finishRenewal(ctx context.Context, s *shelf, end int64) error {
-	err := h.appendMark(ctx, s.node, record{body: marks.Record("", renewed, s.replaced), fields: boundary(endField, s.queue, end)})
+	err := h.appendMark(ctx, s.node, record{body: tombstones.Record("", renewed, s.replaced), fields: boundary(endField, s.queue, end)})
 	if err == nil {
 		s.renewing, s.replaced = false, nil
 	}
@@ -154,10 +154,10 @@ func (h *hold) renew(ctx context.Context, s *shelf, before time.Time) (count int
 	}
 	errYoung := errors.New("the rest is younger")
 	from := s.marks.FirstUnmarked(int32(s.id), s.span.From, s.span.To)
-	err = h.scan(ctx, s.queue, toolGroup, broker.Span{From: from, To: s.span.To}, func(r *record) error {
+	err = h.scan(ctx, s.queue, toolGroup, ops.Span{From: from, To: s.span.To}, func(r *record) error {
 		if !r.stored.Before(before) {
 			return errYoung
-		} else if s.marks.Has(marks.Receipt(int32(s.id), r.offset)) {
+		} else if s.marks.Has(tombstones.Receipt(int32(s.id), r.offset)) {
 			return nil
 		}
 		batch, bytes = append(batch, *r), bytes+len(r.body)
@@ -192,7 +192,7 @@ func (h *hold) renewBatch(ctx context.Context, s *shelf, letters []record) error
 	if err != nil {
 		return err
 	}
-	if err := h.appendMark(ctx, s.node, record{body: marks.Record("", renewed, nil), fields: boundary(beginField, s.queue, stored.To)}); err != nil {
+	if err := h.appendMark(ctx, s.node, record{body: tombstones.Record("", renewed, nil), fields: boundary(beginField, s.queue, stored.To)}); err != nil {
 		return err
 	}
 	end := stored.To
@@ -205,7 +205,7 @@ func (h *hold) renewBatch(ctx context.Context, s *shelf, letters []record) error
 			h.inDoubt = true
 			return err
 		}
-		s.replaced, end = append(s.replaced, marks.Receipt(int32(s.id), letters[i].offset)), offset+1
+		s.replaced, end = append(s.replaced, tombstones.Receipt(int32(s.id), letters[i].offset)), offset+1
 	}
 	// The broker shows the copies to readers a moment later.
 	if _, err := h.pull(ctx, s.queue, pull{group: toolGroup, from: end - 1, count: 1, wait: longPoll}); err != nil {

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
 )
 
@@ -124,7 +124,7 @@ func (c *client) offset(ctx context.Context, code int, q queue, more ...string) 
 	return f.Fields.Int("offset"), nil
 }
 
-func (c *client) span(ctx context.Context, q queue) (s broker.Span, err error) {
+func (c *client) span(ctx context.Context, q queue) (s ops.Span, err error) {
 	if s.From, err = c.offset(ctx, getMinOffset, q); err == nil {
 		s.To, err = c.offset(ctx, getMaxOffset, q)
 	}
@@ -196,7 +196,7 @@ type pull struct {
 type pulled struct {
 	records []record
 	next    int64
-	span    broker.Span
+	span    ops.Span
 
 	// reset says that an administrator has moved the group to next. The broker says so only once.
 	reset bool
@@ -218,7 +218,7 @@ func (c *client) pull(ctx context.Context, q queue, p pull) (got pulled, err err
 	if code := remoting.CodeOf(err); err != nil && code != codeNothingNew && code != codePullAgain && code != codeOffsetMoved {
 		return got, classify(err)
 	}
-	got.next, got.span = f.Fields.Int("nextBeginOffset"), broker.Span{From: f.Fields.Int("minOffset"), To: f.Fields.Int("maxOffset")}
+	got.next, got.span = f.Fields.Int("nextBeginOffset"), ops.Span{From: f.Fields.Int("minOffset"), To: f.Fields.Int("maxOffset")}
 	got.reset = f.Code == codeOffsetMoved && f.Remark == "OFFSET_RESET"
 	got.records, err = decodeRecords(f.Body)
 	return got, err
@@ -240,7 +240,7 @@ func filterOf(tags []string) string {
 }
 
 // scan reads the records of a span.
-func (c *client) scan(ctx context.Context, q queue, group string, s broker.Span, each func(*record) error) error {
+func (c *client) scan(ctx context.Context, q queue, group string, s ops.Span, each func(*record) error) error {
 	for s.From < s.To {
 		got, err := c.pull(ctx, q, pull{group: group, from: s.From, count: int(min(s.To-s.From, pullSize))})
 		for i := 0; err == nil && i < len(got.records) && got.records[i].offset < s.To; i++ {

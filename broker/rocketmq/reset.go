@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // An administrator can move a group while it runs, as with mqadmin resetOffsetByTime. A member hears of that in one
@@ -113,14 +113,14 @@ func (m *member) applyPushedReset(ctx context.Context, q queue, seen *sighting) 
 		return false, nil
 	case seen.isFree():
 		err := m.moveLease(ctx, q, m.sub.Group, reset.offset, *seen)
-		if errors.Is(err, spell.ErrTaken) { // by another member, which was sent the same
+		if errors.Is(err, session.ErrTaken) { // by another member, which was sent the same
 			err = nil
 		}
 		if err == nil {
 			m.resets.take(q)
 		}
 		return true, err
-	case seen.since.Sub(reset.at) > spell.MaxWait: // its holder is alive, and was sent the same
+	case seen.since.Sub(reset.at) > session.MaxWait: // its holder is alive, and was sent the same
 		m.resets.take(q)
 	}
 	return false, nil

@@ -17,7 +17,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 // A Broker is a RocketMQ cluster.

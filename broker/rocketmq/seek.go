@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 )
 
-// Locate implements broker.Seeker, by the time at which the broker stored each message.
+// Locate implements ops.Seeker, by the time at which the broker stored each message.
 func (b *Broker) Locate(ctx context.Context, topic string, t time.Time) (map[int32]int64, error) {
 	r, err := b.tools.route(ctx, topic)
 	offsets := map[int32]int64{}
@@ -20,15 +20,15 @@ func (b *Broker) Locate(ctx context.Context, topic string, t time.Time) (map[int
 	return offsets, ofTopic(topic, err)
 }
 
-// Seek implements broker.Seeker. It holds each queue's lease while it moves it.
-func (b *Broker) Seek(ctx context.Context, group string, to []broker.Position) error {
+// Seek implements ops.Seeker. It holds each queue's lease while it moves it.
+func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) error {
 	c, routes := b.tools, map[string]route{}
 	for _, p := range to {
 		if _, known := routes[p.Topic]; known {
 			continue
 		}
-		s, err := b.Survey(ctx, group, []string{p.Topic})
-		if i := slices.IndexFunc(s.Consumers, func(c broker.Consumer) bool { return !c.Idle }); i >= 0 {
+		s, err := b.DescribeGroup(ctx, group, []string{p.Topic})
+		if i := slices.IndexFunc(s.Consumers, func(c ops.Consumer) bool { return !c.Idle }); i >= 0 {
 			return named(fmt.Errorf("consumer %q of group %q has or asks for partitions; stop or drain it first", s.Consumers[i].ID, group))
 		} else if err != nil {
 			return err

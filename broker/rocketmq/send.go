@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 const (
@@ -91,7 +91,7 @@ func (c *client) send(ctx context.Context, q queue, records ...record) (offset i
 		case whyNotDurable[code] != "":
 			c.unconfirmed.Store(q.node, true)
 			return f.Fields.Int("queueOffset"), fmt.Errorf("broker %s: %w, since %s (code %d)", q.name, errNotDurable, whyNotDurable[code], code)
-		case code != codeBusy || try == busyTries || !pause.For(ctx, spell.MinWait):
+		case code != codeBusy || try == busyTries || !pause.For(ctx, session.MinWait):
 			return 0, classify(err)
 		}
 	}

@@ -9,8 +9,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/spell"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // awaitRoute returns the topic's route. To the name server, a topic whose brokers are down is the same as one that is
@@ -42,7 +43,7 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 	case err != nil || len(fresh) == 0:
 		return err
 	case isNew && start.From == broker.FromNone:
-		return spell.Final(fmt.Errorf("group %q has no position on it, and the start is none", group))
+		return session.Final(fmt.Errorf("group %q has no position on it, and the start is none", group))
 	}
 
 	// Another member that saw only some of the commits would take the other queues for later ones.
@@ -100,7 +101,7 @@ func (m *member) awaitLock(ctx context.Context, q queue, holder string) error {
 		if mine, err := m.lock(ctx, q, m.sub.Group, holder); err != nil || mine {
 			return err
 		}
-		if time.Now().After(deadline) || !pause.For(ctx, spell.MinWait/4) {
+		if time.Now().After(deadline) || !pause.For(ctx, session.MinWait/4) {
 			return errors.New("another member is setting the group's start")
 		}
 	}
@@ -128,7 +129,7 @@ func (m *member) laterStart(ctx context.Context, queues []queue) (broker.Start, 
 	if began.IsZero() {
 		return broker.Start{}, nil
 	}
-	began = began.Add(-broker.MaxSkew) // it is by another broker's clock
+	began = began.Add(-ops.MaxSkew) // it is by another broker's clock
 	if start.From == broker.FromTime && start.Time.Before(began) {
 		return start, nil
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/weir/weir/admin"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 // serveMembers does nothing without an address. A named subscription has its dashboard at /NAME/.

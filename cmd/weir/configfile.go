@@ -13,7 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/base/suggest"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/dashboard"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 const defaultListen = "localhost:8470"

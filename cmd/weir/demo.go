@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/demo"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/status"
+	"github.com/weir/weir/internal/verify/demo"
 )
 
 func demoCommand() *cobra.Command {

@@ -14,9 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/dlq"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 // listPatience is how long a list reads, unless it is to read all.

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/broker/rabbitmq"
-	"github.com/weir/weir/internal/doctor"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/doctor"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 func doctorCommand() *cobra.Command {
@@ -41,7 +41,7 @@ The exit code is 1 if there is a problem.`, "doctor GROUP",
 			defer m.Close()
 			ctx, cancel := context.WithTimeout(cmd.Context(), groupTimeout)
 			defer cancel()
-			return failed(printFindings(cmd.OutOrStdout(), doctor.Examine(ctx, m, cfg), o.asJSON))
+			return failed(printFindings(cmd.OutOrStdout(), doctor.Diagnose(ctx, m, cfg), o.asJSON))
 		})
 	flags := cmd.Flags()
 	flags.StringSliceVar(&binds, "bind", nil, "RabbitMQ: an `EXCHANGE:PATTERN` that the queue should have; repeatable")
@@ -56,13 +56,13 @@ The exit code is 1 if there is a problem.`, "doctor GROUP",
 	return cmd
 }
 
-func printFindings(out io.Writer, findings broker.Findings, asJSON bool) (err error) {
+func printFindings(out io.Writer, findings ops.Findings, asJSON bool) (err error) {
 	if asJSON {
-		err = plain.JSON(out, map[string]broker.Findings{"findings": findings})
+		err = plain.JSON(out, map[string]ops.Findings{"findings": findings})
 	} else {
 		_, err = io.WriteString(out, doctor.Text(findings))
 	}
-	if problems := slices.DeleteFunc(findings, func(f broker.Finding) bool { return f.Level != broker.Problem }); err == nil && len(problems) > 0 {
+	if problems := slices.DeleteFunc(findings, func(f ops.Finding) bool { return f.Level != ops.Problem }); err == nil && len(problems) > 0 {
 		return fmt.Errorf("found %s", plain.Count(len(problems), "problem"))
 	}
 	return err

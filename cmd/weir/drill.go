@@ -16,8 +16,8 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
-	"github.com/weir/weir/internal/drill"
-	"github.com/weir/weir/internal/embedded"
+	"github.com/weir/weir/internal/verify/drill"
+	"github.com/weir/weir/internal/verify/embedded"
 )
 
 type drillFlags struct {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/handler"
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 // setHandlers returns the check that the stable handler is there.

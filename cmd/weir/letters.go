@@ -10,8 +10,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/weir/weir/internal/dlq"
-	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/dlq"
 )
 
 const shownKinds = 20

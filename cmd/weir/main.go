@@ -14,8 +14,8 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
 )
 
 const (

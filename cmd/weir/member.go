@@ -16,7 +16,7 @@ import (
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/dedupe"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // A member is one subscription of weir run, with all that it has opened.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 func membersCommand() *cobra.Command {

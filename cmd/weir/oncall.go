@@ -13,10 +13,11 @@ import (
 	"golang.org/x/term"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/broker/rabbitmq"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/status"
-	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/suggest"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 // oncallFlags are those of the commands that look into a group.
@@ -95,7 +96,7 @@ func inTime[T any](ctx context.Context, ask func(context.Context) (T, error)) (T
 // groupsOf is a line that helps to find the group, or nothing.
 func groupsOf(ctx context.Context, t status.Target) string {
 	const most = 20
-	surveyor, ok := t.Broker.(broker.Surveyor)
+	surveyor, ok := t.Broker.(ops.GroupDescriber)
 	if !ok {
 		return ""
 	}

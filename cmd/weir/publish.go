@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/rabbitmq"
-	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/internal/base/plain"
 )
 
 // publishTimeout limits the wait for one batch's confirms.

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/incident"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/incident"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 const reportTimeout = 90 * time.Second

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/weir/weir/internal/child"
-	"github.com/weir/weir/internal/drill"
+	"github.com/weir/weir/internal/base/child"
+	"github.com/weir/weir/internal/verify/drill"
 )
 
 func runCommand() *cobra.Command {

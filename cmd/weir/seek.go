@@ -16,10 +16,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/seek"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/seek"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 type seekFlags struct {
@@ -100,10 +101,10 @@ type seekResult struct {
 }
 
 // plan also returns how many members are in the way.
-func (s *seekFlags) plan(ctx context.Context, b broker.Seeker) (r seekResult, members, busy int, err error) {
+func (s *seekFlags) plan(ctx context.Context, b ops.Seeker) (r seekResult, members, busy int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, groupTimeout)
 	defer cancel()
-	survey, err := b.Survey(ctx, s.group, s.topics)
+	survey, err := b.DescribeGroup(ctx, s.group, s.topics)
 	switch {
 	case err != nil:
 	case len(survey.Unreadable) > 0:
@@ -124,7 +125,7 @@ func (s *seekFlags) plan(ctx context.Context, b broker.Seeker) (r seekResult, me
 		r.Undo = append(r.Undo, fmt.Sprintf("weir seek %s --topic %s --to %s --yes", s.typed(), plain.Word(topic), strings.Join(back[topic], ",")))
 	}
 	members = len(survey.Consumers)
-	return r, members, len(slices.DeleteFunc(survey.Consumers, func(c broker.Consumer) bool { return c.Idle })), err
+	return r, members, len(slices.DeleteFunc(survey.Consumers, func(c ops.Consumer) bool { return c.Idle })), err
 }
 
 // typed names the group as a person would, but for a password.
@@ -140,7 +141,7 @@ func (s *seekFlags) typed() string {
 }
 
 func (s *seekFlags) run(ctx context.Context, cmd *cobra.Command, m *status.Monitor) error {
-	b, ok := m.Broker.(broker.Seeker)
+	b, ok := m.Broker.(ops.Seeker)
 	if !ok {
 		return errors.New("a queue forgets a message once it is done, so it has no position to move; weir dlq replay sends dead letters back")
 	}

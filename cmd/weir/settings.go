@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/base/suggest"
 )
 
 // Every flag can also be set in the environment and in a YAML file. A flag wins

@@ -16,8 +16,9 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/plain"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
 )
 
 const (
@@ -70,13 +71,13 @@ It takes all the flags and the config file of weir run. Give it the same.`,
 
 // A site is one broker, with what all subscriptions need of it.
 type site struct {
-	Broker    string            `json:"broker"`
-	Resources []broker.Resource `json:"resources"`
-	Member    [][]string        `json:"grant_member,omitempty"`
-	Operator  [][]string        `json:"grant_operator,omitempty"`
-	Shield    [][]string        `json:"shield,omitempty"`
+	Broker    string         `json:"broker"`
+	Resources []ops.Resource `json:"resources"`
+	Member    [][]string     `json:"grant_member,omitempty"`
+	Operator  [][]string     `json:"grant_operator,omitempty"`
+	Shield    [][]string     `json:"shield,omitempty"`
 
-	plan broker.Plan
+	plan ops.Plan
 }
 
 func (s *setupFlags) run(cmd *cobra.Command, all []*runFlags) error {
@@ -89,7 +90,7 @@ func (s *setupFlags) run(cmd *cobra.Command, all []*runFlags) error {
 			r.url = brokerurl.Describe(r.url) // the files that it names may be on another machine
 		}
 		err := r.openBroker()
-		var plan broker.Plan
+		var plan ops.Plan
 		if err == nil {
 			defer func() { _ = r.cfg.Broker.Close() }()
 			plan, err = r.cfg.Plan(cmp.Or(s.members, defaultMembers))
@@ -111,8 +112,8 @@ func (s *setupFlags) run(cmd *cobra.Command, all []*runFlags) error {
 	out := cmd.OutOrStdout()
 	for _, at := range sites {
 		if at.Resources = at.plan.Resources; at.plan.Grant != nil {
-			at.Member = at.plan.Grant(cmp.Or(s.member, "MEMBER"), at.Resources, func(r *broker.Resource) []string { return r.Member })
-			at.Operator = at.plan.Grant(cmp.Or(s.operator, "OPERATOR"), at.Resources, func(r *broker.Resource) []string { return r.Operator })
+			at.Member = at.plan.Grant(cmp.Or(s.member, "MEMBER"), at.Resources, func(r *ops.Resource) []string { return r.Member })
+			at.Operator = at.plan.Grant(cmp.Or(s.operator, "OPERATOR"), at.Resources, func(r *ops.Resource) []string { return r.Operator })
 		}
 		if at.plan.Shield != nil {
 			at.Shield = at.plan.Shield(at.Resources)
@@ -144,7 +145,7 @@ func (s *site) provide(ctx context.Context, out io.Writer) error {
 			}
 		}
 	}
-	err := s.plan.Provide(ctx, func(r *broker.Resource, err error) {
+	err := s.plan.Provide(ctx, func(r *ops.Resource, err error) {
 		switch name := plain.Text(r.String()); {
 		case err == nil && r.Given:
 			say(out, "found   "+name)
@@ -164,17 +165,17 @@ func (s *site) provide(ctx context.Context, out io.Writer) error {
 
 // checkDeadLetters is for a destination that was there already, and is left as it is.
 func checkDeadLetters(ctx context.Context, out io.Writer, cfg *weir.Config) error {
-	examiner, ok := cfg.Broker.(broker.Examiner)
+	examiner, ok := cfg.Broker.(ops.Diagnoser)
 	if !ok {
 		return nil
 	}
-	patient := broker.Patient{Group: cfg.Group, Timeout: weir.DefaultTimeout}
+	patient := ops.Target{Group: cfg.Group, Timeout: weir.DefaultTimeout}
 	for _, topic := range cfg.Topics {
 		patient.Topics = append(patient.Topics, broker.Topic{Name: topic, DeadLetter: cfg.Broker.Traits().DeadLettersOf(topic, cfg.Group, cfg.DeadLetter)})
 	}
-	findings, err := inTime(ctx, func(ctx context.Context) (broker.Findings, error) { return examiner.Examine(ctx, patient) })
-	findings = slices.DeleteFunc(findings, func(f broker.Finding) bool {
-		return f.Check != broker.CheckDeadLetters || f.Level == broker.OK || f.Level == broker.Unknown
+	findings, err := inTime(ctx, func(ctx context.Context) (ops.Findings, error) { return examiner.Diagnose(ctx, patient) })
+	findings = slices.DeleteFunc(findings, func(f ops.Finding) bool {
+		return f.Check != ops.CheckDeadLetters || f.Level == ops.OK || f.Level == ops.Unknown
 	})
 	if err != nil || len(findings) == 0 {
 		return err

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 // skipPatience covers the time that a message has to fail before its member calls it stuck.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/status"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/status"
 )
 
 const (

@@ -12,9 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/suggest"
 )
 
 // drainWait is how long members get to finish a drain.
@@ -174,11 +175,11 @@ func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobr
 }
 
 func (s *steerFlags) hasUnheard(ctx context.Context) bool {
-	surveyor, ok := s.broker.(broker.Surveyor)
+	surveyor, ok := s.broker.(ops.GroupDescriber)
 	if !ok {
 		return false
 	}
-	survey, _ := surveyor.Survey(ctx, s.group, s.topics) // without the right to, there is nothing to add
+	survey, _ := surveyor.DescribeGroup(ctx, s.group, s.topics) // without the right to, there is nothing to add
 	return len(survey.Consumers) > 0
 }
 

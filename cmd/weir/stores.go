@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/dedupe"
-	"github.com/weir/weir/internal/brokerurl"
+	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/store"
 )

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/plain"
-	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/suggest"
 )
 
 // A config file may have several subscriptions. For each, a flag wins over its own keys,

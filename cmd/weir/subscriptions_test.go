@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weir/weir/internal/embedded"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/embedded"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func TestSubscriptionsRunInOneProcess(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/broker/kafka"
 	"github.com/weir/weir/broker/rabbitmq"
-	"github.com/weir/weir/internal/logqueue"
-	"github.com/weir/weir/internal/proxy"
+	"github.com/weir/weir/internal/base/logqueue"
+	"github.com/weir/weir/internal/verify/proxy"
 )
 
 const schemes = "kafka://, amqp[s]://, rocketmq://, pulsar[+ssl]:// or activemq[s]://"

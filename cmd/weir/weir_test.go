@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/internal/embedded"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/embedded"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // TestMain keeps the settings of whoever runs the tests out of them. For the tests

@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/dedupe"
-	"github.com/weir/weir/internal/refusal/rediserr"
+	"github.com/weir/weir/internal/stores/refusal/rediserr"
 )
 
 // A value is its format's version, the owner and the content.

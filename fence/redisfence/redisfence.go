@@ -11,8 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/weir/weir/internal/gate"
-	"github.com/weir/weir/internal/refusal/rediserr"
+	"github.com/weir/weir/fence/internal/gate"
+	"github.com/weir/weir/internal/stores/refusal/rediserr"
 	"github.com/weir/weir/lease"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weir/weir/internal/child"
+	"github.com/weir/weir/internal/base/child"
 )
 
 // The guard is a second process, which starts the program and kills its group when

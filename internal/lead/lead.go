@@ -10,7 +10,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/weir/weir/internal/child"
+	"github.com/weir/weir/internal/base/child"
 	"github.com/weir/weir/lease"
 )
 

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/weir/weir/internal/child"
+	"github.com/weir/weir/internal/base/child"
 	"github.com/weir/weir/lease"
 )
 

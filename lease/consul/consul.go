@@ -19,10 +19,10 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/refusal"
-	"github.com/weir/weir/internal/rotor"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/stores/refusal"
 	"github.com/weir/weir/lease"
+	"github.com/weir/weir/lease/internal/failover"
 )
 
 // minTTL is the default of the server's session_ttl_min.
@@ -34,7 +34,7 @@ type Store struct {
 	config api.Config
 	tls    *tls.Config
 	dial   broker.Dialer
-	agents *rotor.Rotor[agent]
+	agents *failover.Rotor[agent]
 
 	mu   sync.Mutex
 	seen map[string]sighting // the beat of each lease
@@ -70,7 +70,7 @@ func Open(url string, opts ...Option) (*Store, error) {
 	for _, opt := range opts {
 		opt(s)
 	}
-	s.agents = rotor.New(u.Hosts, s.connect)
+	s.agents = failover.New(u.Hosts, s.connect)
 	return s, nil
 }
 

@@ -19,10 +19,10 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/refusal"
-	"github.com/weir/weir/internal/rotor"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/stores/refusal"
 	"github.com/weir/weir/lease"
+	"github.com/weir/weir/lease/internal/failover"
 )
 
 // minTTL is etcd's, under its default election timeout.
@@ -33,7 +33,7 @@ type Store struct {
 	prefix  string
 	config  clientv3.Config
 	dial    broker.Dialer
-	clients *rotor.Rotor[*clientv3.Client]
+	clients *failover.Rotor[*clientv3.Client]
 }
 
 // An Option changes what Open returns.
@@ -66,7 +66,7 @@ func Open(url string, opts ...Option) (*Store, error) {
 	for _, opt := range opts {
 		opt(s)
 	}
-	s.clients = rotor.New(u.Hosts, s.connect)
+	s.clients = failover.New(u.Hosts, s.connect)
 	return s, nil
 }
 

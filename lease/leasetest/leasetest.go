@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/proxy"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/proxy"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/lease"
 )
 

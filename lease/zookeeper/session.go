@@ -14,8 +14,8 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/stores/refusal"
 	"github.com/weir/weir/lease"
 )
 

@@ -15,10 +15,10 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/refusal"
-	"github.com/weir/weir/internal/rotor"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/stores/refusal"
 	"github.com/weir/weir/lease"
+	"github.com/weir/weir/lease/internal/failover"
 )
 
 // A Store is a ZooKeeper ensemble. It implements lease.Store.
@@ -30,7 +30,7 @@ type Store struct {
 	tls    brokerurl.TLS
 	dial   broker.Dialer
 
-	readers  *rotor.Rotor[*session]
+	readers  *failover.Rotor[*session]
 	honoured sync.Map // the TTLs that the server has agreed to
 }
 
@@ -62,7 +62,7 @@ func Open(url string, opts ...Option) (*Store, error) {
 	for _, opt := range opts {
 		opt(s)
 	}
-	s.readers = rotor.New(u.Hosts, func(ctx context.Context, host string) (*session, error) {
+	s.readers = failover.New(u.Hosts, func(ctx context.Context, host string) (*session, error) {
 		return s.connect(ctx, []string{host}, lease.DefaultTTL)
 	})
 	return s, nil

@@ -18,9 +18,10 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/activemq"
 	"github.com/weir/weir/broker/brokertest"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/oncall"
 	"github.com/weir/weir/rig/scenario"
@@ -39,7 +40,7 @@ func TestConformance(t *testing.T) {
 
 // column names the kind of server.
 func column(t *testing.T) string {
-	findings, err := scenario.Native.Open(t).(broker.Examiner).Examine(t.Context(), broker.Patient{})
+	findings, err := scenario.Native.Open(t).(ops.Diagnoser).Diagnose(t.Context(), ops.Target{})
 	testkit.Must(t, err)
 	if strings.Contains(findings[0].Text, "artemis") {
 		return "Artemis"
@@ -109,7 +110,7 @@ func TestABrokerAsItComes(t *testing.T) {
 	url := map[string]string{"Classic": "activemq://", "Artemis": "activemq://meek:rig-secret@"}[column(t)] + harness.Own(t, "RIG_STOCK")
 	tp := &scenario.Topic{T: t, Name: testkit.Name(), Broker: harness.Open(t, url)}
 	tp.Publish(testkit.Event("a", 0), testkit.Event("b", 0))
-	survey, err := tp.Broker.(broker.Surveyor).Survey(t.Context(), tp.Name, nil)
+	survey, err := tp.Broker.(ops.GroupDescriber).DescribeGroup(t.Context(), tp.Name, nil)
 	testkit.Must(t, err)
 	testkit.Equal(t, "lag, and what is not known", fmt.Sprint(survey.Parts[0].Lag, len(survey.Unknown)), "2 1")
 	tp.FailAndReplay(2)
@@ -137,7 +138,7 @@ func TestOldCommandsHoldAndTakeNoRoom(t *testing.T) {
 	mode, failure := fleet.ModeOf(t.Context(), control)
 	testkit.Must(t, err, failure)
 	testkit.Equal(t, "the first command", mode, fleet.Pause)
-	records, err := tp.Broker.(broker.Archivist).CountDeadLetters(t.Context(), tp.Name+".weir.commands")
+	records, err := tp.Broker.(ops.DeadLetterStore).CountDeadLetters(t.Context(), tp.Name+".weir.commands")
 	testkit.Must(t, err)
 	testkit.Equal(t, "some records are dropped", records < 12, true)
 }

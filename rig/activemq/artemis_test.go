@@ -10,7 +10,8 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -65,14 +66,14 @@ func unprivileged(tp *scenario.Topic) *scenario.Topic {
 }
 
 func count(tp *scenario.Topic, queue string) int64 {
-	n, err := tp.Broker.(broker.Archivist).CountDeadLetters(context.Background(), queue)
+	n, err := tp.Broker.(ops.DeadLetterStore).CountDeadLetters(context.Background(), queue)
 	testkit.Must(tp.T, err)
 	return n
 }
 
 func findings(tp *scenario.Topic) string {
-	patient := broker.Patient{Group: tp.Name, Topics: []broker.Topic{{Name: tp.Name, DeadLetter: tp.Name + ".dlq"}}}
-	all, err := tp.Broker.(broker.Examiner).Examine(tp.T.Context(), patient)
+	patient := ops.Target{Group: tp.Name, Topics: []broker.Topic{{Name: tp.Name, DeadLetter: tp.Name + ".dlq"}}}
+	all, err := tp.Broker.(ops.Diagnoser).Diagnose(tp.T.Context(), patient)
 	testkit.Must(tp.T, err)
 	return fmt.Sprint(all)
 }

@@ -9,9 +9,10 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/proxy"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/proxy"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -99,7 +100,7 @@ func TestKilledReadingsCostNoDeadLetter(t *testing.T) {
 	tp, link := scenario.NewTopic(t, 1), startProxy(t)
 	tp.Publish(testkit.Event("a", 0))
 	for range 12 {
-		reader := tp.Via("activemq://meek:rig-secret@" + link.Addr()).Broker.(broker.Archivist)
+		reader := tp.Via("activemq://meek:rig-secret@" + link.Addr()).Broker.(ops.DeadLetterStore)
 		read := 0
 		_ = reader.ReadDeadLetters(t.Context(), tp.Name, func(*broker.Message) error { // it fails, as its connection does
 			read++

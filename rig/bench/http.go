@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

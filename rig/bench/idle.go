@@ -8,7 +8,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
-	"github.com/weir/weir/internal/pause"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func TestTheMeterCanFail(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
-	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/bare"
 )
 
@@ -40,7 +40,7 @@ func nativeWorkloads(url string) ([]workload, func(), error) {
 		{Name: "weir, Concurrency 256", Contender: useWeir, Concurrency: workers, Sleep: sleep},
 	}
 	return []workload{{name + ", 10 ms handler", trials, prepare}}, func() {
-		_ = b.(broker.Remover).Remove(context.Background(), topic, topic) // Classic cannot
+		_ = b.(ops.Remover).Remove(context.Background(), topic, topic) // Classic cannot
 		_ = b.Close()
 	}, nil
 }

@@ -20,8 +20,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weir/weir/admin"
-	"github.com/weir/weir/internal/embedded"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/embedded"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

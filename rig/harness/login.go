@@ -11,8 +11,8 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
-	"github.com/weir/weir/internal/brokerurl"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // File returns the path of a new file.

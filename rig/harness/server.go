@@ -13,7 +13,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // URL is the server that the tests use.

@@ -7,8 +7,8 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // A Service is an HTTP handler that records what it is sent. A member names

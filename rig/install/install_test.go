@@ -9,7 +9,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -78,8 +78,8 @@ func TestRightsToTheControlPlane(t *testing.T) {
 	t.Parallel()
 	url := "kafka://weir:rig-secret@" + harness.Own(t, "RIG_SASL") + "?sasl=plain&" + harness.CertParams(t, false)
 	// A topic that has any ACL is closed to all others.
-	allow := func(t *testing.T, topic *topic, user, suffix string, ops ...kadm.ACLOperation) {
-		acl := kadm.NewACLs().Topics(topic.name + suffix).Allow("User:" + user).Operations(ops...).ResourcePatternType(kadm.ACLPatternLiteral)
+	allow := func(t *testing.T, topic *topic, user, suffix string, operations ...kadm.ACLOperation) {
+		acl := kadm.NewACLs().Topics(topic.name + suffix).Allow("User:" + user).Operations(operations...).ResourcePatternType(kadm.ACLPatternLiteral)
 		_, err := topic.admin.CreateACLs(t.Context(), acl)
 		testkit.Must(t, err)
 		testkit.Wait(t, "the ACL", func() bool {

@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/brokertest"
 	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/manual"
 	"github.com/weir/weir/rig/scenario"

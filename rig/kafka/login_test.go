@@ -26,7 +26,8 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/kafka"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -133,7 +134,7 @@ func setPassword(t *testing.T, user, password string) {
 	// The client's own options, and a tls.Config, make this login.
 	b := openURL(t, "kafka://"+harness.Own(t, "RIG_SASL"), kafka.WithTLS(harness.TLS(t)), kafka.WithClientOptions(kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism())))
 	testkit.Wait(t, "the password", func() bool {
-		_, err := b.(broker.Examiner).Examine(t.Context(), broker.Patient{})
+		_, err := b.(ops.Diagnoser).Diagnose(t.Context(), ops.Target{})
 		return err == nil
 	})
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/dlq"
-	"github.com/weir/weir/internal/status"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/ops/status"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/oncall"
 )
@@ -170,8 +170,8 @@ func TestRightsOnCallAreAsInTheDocs(t *testing.T) {
 	s.Publish(oncall.Orders(10, 10, oncall.Order{Status: 422})...)
 	s.Member("one")
 	s.AwaitDeadLetters(10)
-	allow := func(acl *kadm.ACLBuilder, pattern kadm.ACLPattern, user string, ops ...kadm.ACLOperation) {
-		_, err := tp.admin.CreateACLs(t.Context(), acl.Allow("User:"+user).Operations(ops...).ResourcePatternType(pattern))
+	allow := func(acl *kadm.ACLBuilder, pattern kadm.ACLPattern, user string, operations ...kadm.ACLOperation) {
+		_, err := tp.admin.CreateACLs(t.Context(), acl.Allow("User:"+user).Operations(operations...).ResourcePatternType(pattern))
 		testkit.Must(t, err)
 	}
 	as := " --broker kafka://weir:rig-secret@" + harness.Own(t, "RIG_SASL") + "?sasl=plain&" + harness.CertParams(t, false)

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -34,13 +34,13 @@ func grant(t *testing.T, command []string) {
 	}
 	acls := kadm.NewACLs().Allow(values["--allow-principal"]...).ResourcePatternType(kadm.ACLPatternLiteral).
 		MaybeTopics(values["--topic"]...).MaybeGroups(values["--group"]...).MaybeTransactionalIDs(values["--transactional-id"]...)
-	var ops []kadm.ACLOperation
+	var operations []kadm.ACLOperation
 	for _, name := range values["--operation"] {
 		op, err := kmsg.ParseACLOperation(name)
 		testkit.Must(t, err)
-		ops = append(ops, op)
+		operations = append(operations, op)
 	}
-	createACLs(t, acls.Operations(ops...))
+	createACLs(t, acls.Operations(operations...))
 }
 
 var locked = scenario.Locked{

@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/kafka"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -142,7 +142,7 @@ func TestWhatANodeTakesWithItIsReported(t *testing.T) {
 	c.publish(topic, 30)
 	bringBack := c.takeAway("freeze", c.leader(topic+".weir.commands", 0))
 
-	survey, err := harness.Open(t, harness.URL()).(broker.Surveyor).Survey(t.Context(), topic, []string{topic, unreplicated})
+	survey, err := harness.Open(t, harness.URL()).(ops.GroupDescriber).DescribeGroup(t.Context(), topic, []string{topic, unreplicated})
 	testkit.Must(t, err)
 	testkit.Equal(t, "partitions that were read", len(survey.Parts), 5)
 	testkit.Equal(t, "partitions that were not", len(survey.Unreadable), 1)

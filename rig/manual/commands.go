@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

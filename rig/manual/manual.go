@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

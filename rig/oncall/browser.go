@@ -13,8 +13,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/weir/weir/internal/status"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/ops/status"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // A Browser is headless Chromium, which can reach only loopback.

@@ -16,10 +16,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weir/weir/internal/dlq"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/status"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/ops/status"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 // CheckListingKeeps lists n dead letters 25 times, which is past a quorum queue's delivery limit.

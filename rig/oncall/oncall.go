@@ -17,9 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/status"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/ops/status"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/dlq"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/weir/weir/internal/embedded"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/embedded"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

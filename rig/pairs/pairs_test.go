@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )

@@ -11,9 +11,9 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/bare"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
@@ -54,7 +54,7 @@ func event(key string, seq int) *pulsar.ProducerMessage {
 func batch(msgs ...*pulsar.ProducerMessage) []*pulsar.ProducerMessage { return msgs }
 
 func lag(tp *scenario.Topic) int64 {
-	s, err := tp.Broker.(broker.Surveyor).Survey(tp.T.Context(), tp.Name, []string{tp.Name})
+	s, err := tp.Broker.(ops.GroupDescriber).DescribeGroup(tp.T.Context(), tp.Name, []string{tp.Name})
 	testkit.Must(tp.T, err)
 	return s.Parts[0].Lag
 }

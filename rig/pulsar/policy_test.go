@@ -12,7 +12,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -43,9 +44,9 @@ func deadLettersOf(tp *scenario.Topic) string {
 }
 
 // findings returns what weir doctor says under one check.
-func findings(tp *scenario.Topic, check broker.Check) string {
-	patient := broker.Patient{Group: tp.Name, Topics: []broker.Topic{{Name: tp.Name, DeadLetter: deadLettersOf(tp)}}}
-	all, err := tp.Broker.(broker.Examiner).Examine(tp.T.Context(), patient)
+func findings(tp *scenario.Topic, check ops.Check) string {
+	patient := ops.Target{Group: tp.Name, Topics: []broker.Topic{{Name: tp.Name, DeadLetter: deadLettersOf(tp)}}}
+	all, err := tp.Broker.(ops.Diagnoser).Diagnose(tp.T.Context(), patient)
 	testkit.Must(tp.T, err)
 	var text strings.Builder
 	for _, f := range all {
@@ -68,14 +69,14 @@ func TestSubscriptionExpirySparesWhatWeirStores(t *testing.T) {
 	letters := deadLettersOf(tp)
 	admin(t, path(letters), "-X", "PUT")
 	admin(t, path(letters)+"/subscription/weir-dlq", "-X", "PUT")
-	testkit.Contains(t, findings(tp, broker.CheckDeadLetters), "problem: ", "deletes the subscription")
+	testkit.Contains(t, findings(tp, ops.CheckDeadLetters), "problem: ", "deletes the subscription")
 
 	tp.Publish(testkit.Event("a", 0))
 	m := testkit.Start(t, asMember(tp, namespace).Config(reject))
 	testkit.Wait(t, "the dead letter", func() bool { return m.DeadLetters() == 1 && m.Stats().Fleet.Connected })
 	m.Stop()
-	testkit.Contains(t, findings(tp, broker.CheckRetention), "warning: ", "deletes the subscription")
-	testkit.Contains(t, findings(tp, broker.CheckDeadLetters), "ok: ")
+	testkit.Contains(t, findings(tp, ops.CheckRetention), "warning: ", "deletes the subscription")
+	testkit.Contains(t, findings(tp, ops.CheckDeadLetters), "ok: ")
 
 	if harness.Scaled(1, 0) == 1 {
 		admin(t, path(letters)+"/subscription/idle", "-X", "PUT")
@@ -83,10 +84,10 @@ func TestSubscriptionExpirySparesWhatWeirStores(t *testing.T) {
 			return !strings.Contains(admin(t, path(letters)+"/subscriptions"), `"idle"`)
 		})
 	}
-	count, err := tp.Broker.(broker.Archivist).CountDeadLetters(t.Context(), letters)
+	count, err := tp.Broker.(ops.DeadLetterStore).CountDeadLetters(t.Context(), letters)
 	testkit.Must(t, err)
 	testkit.Equal(t, "dead letters", count, 1)
-	testkit.Must(t, tp.Broker.(broker.Archivist).ReadDeadLetters(t.Context(), letters, func(*broker.Message) error { return nil }))
+	testkit.Must(t, tp.Broker.(ops.DeadLetterStore).ReadDeadLetters(t.Context(), letters, func(*broker.Message) error { return nil }))
 	for _, topic := range []string{letters, tp.Name + "." + tp.Name + ".weir.state", tp.Name + ".weir.commands"} {
 		testkit.Contains(t, admin(t, path(topic)+"/stats"), `"isReplicated":true`)
 	}
@@ -101,7 +102,7 @@ func TestDeadLettersKeepTheirSchemaWhereThatIsEnforced(t *testing.T) {
 	url := func(topic string) string { return "persistent://" + namespace + "/" + topic }
 	audit, err := client.Subscribe(pulsar.ConsumerOptions{Topic: url(deadLettersOf(tp)), SubscriptionName: "audit", Schema: schema})
 	testkit.Must(t, err)
-	testkit.Contains(t, findings(tp, broker.CheckDeadLetters), "problem: ", "enforces a schema")
+	testkit.Contains(t, findings(tp, ops.CheckDeadLetters), "problem: ", "enforces a schema")
 
 	type order struct {
 		ID int `json:"id"`
@@ -110,7 +111,7 @@ func TestDeadLettersKeepTheirSchemaWhereThatIsEnforced(t *testing.T) {
 	testkit.Must(t, err)
 	_, err = p.Send(t.Context(), &pulsar.ProducerMessage{Key: "a", Value: order{ID: 7}})
 	testkit.Must(t, err)
-	testkit.Contains(t, findings(tp, broker.CheckDeadLetters), "ok: ")
+	testkit.Contains(t, findings(tp, ops.CheckDeadLetters), "ok: ")
 	_, again := asMember(tp, namespace).FailAndReplay(1)
 	testkit.Equal(t, "the replayed body", string(again["a"].Value), `{"id":7}`)
 

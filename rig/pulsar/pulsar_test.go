@@ -9,10 +9,10 @@ import (
 
 	client "github.com/apache/pulsar-client-go/pulsar"
 
-	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/brokertest"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/broker/pulsar"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/oncall"
 	"github.com/weir/weir/rig/scenario"
@@ -58,7 +58,7 @@ func TestLogins(t *testing.T) {
 	testkit.Must(t, err)
 	scenario.Carries(t, b)
 	for _, port := range []string{"8080", "6651"} {
-		_, err := harness.Open(t, "pulsar://127.0.0.1:"+port).(broker.Examiner).Examine(t.Context(), broker.Patient{})
+		_, err := harness.Open(t, "pulsar://127.0.0.1:"+port).(ops.Diagnoser).Diagnose(t.Context(), ops.Target{})
 		testkit.Contains(t, fmt.Sprint(err), "no answer in Pulsar's protocol")
 	}
 	tp := scenario.NewTopic(t, 0).Via(plain + "?tokenfile=" + file)

@@ -11,9 +11,9 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 
@@ -122,7 +122,7 @@ func TestPoliciesAreKeptOffWeirsQueues(t *testing.T) {
 	cfg := q.config(testkit.Succeed)
 	cfg.DeadLetter = q.name + ".dead"
 	plan, err := cfg.Plan(1)
-	testkit.Must(t, err, plan.Provide(t.Context(), func(*broker.Resource, error) {}))
+	testkit.Must(t, err, plan.Provide(t.Context(), func(*ops.Resource, error) {}))
 	for n := range 2 {
 		send(n, "")
 		m := testkit.Start(t, cfg)

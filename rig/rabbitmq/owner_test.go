@@ -14,8 +14,9 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/brokertest"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 
@@ -75,7 +76,7 @@ func TestMarkersOfFormat1AreTakenOver(t *testing.T) {
 			})
 			if c.bySetup {
 				plan, err := cfg.Plan(1)
-				testkit.Must(t, err, plan.Provide(t.Context(), func(*broker.Resource, error) {}))
+				testkit.Must(t, err, plan.Provide(t.Context(), func(*ops.Resource, error) {}))
 				deleteQueues(t, marker)
 			}
 			testkit.Equal(t, "the marker", string(brokertest.MarkerOf(t, q.broker, q.name, c.ordered)), "\x01kept\xff")
@@ -136,7 +137,7 @@ func TestASlowQueueIsNotTakenForAnEmptyOne(t *testing.T) {
 	resume()
 
 	resume = suspend(t, q.name)
-	survey, err := q.broker.(broker.Surveyor).Survey(t.Context(), q.name, nil)
+	survey, err := q.broker.(ops.GroupDescriber).DescribeGroup(t.Context(), q.name, nil)
 	resume()
 	testkit.Must(t, err)
 	testkit.Equal(t, "queues that were read", len(survey.Parts), 0)

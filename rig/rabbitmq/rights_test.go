@@ -11,9 +11,9 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/broker/rabbitmq"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -117,7 +117,7 @@ func TestMembersWithAndWithoutTheRightToConfigureShareALock(t *testing.T) {
 	full := testkit.Start(t, cfg)
 	testkit.Wait(t, "a claim", func() bool { return len(full.Stats().Claims) == 1 })
 	plan, err := cfg.Plan(1)
-	testkit.Must(t, err, plan.Provide(t.Context(), func(*broker.Resource, error) {}))
+	testkit.Must(t, err, plan.Provide(t.Context(), func(*ops.Resource, error) {}))
 	cfg.Broker = openURL(t, urlOfUser(t, "^$", ".*", ".*"))
 	bare := testkit.Start(t, cfg)
 	testkit.Wait(t, "a standby", func() bool { return bare.Log.Has("standing by") })

@@ -10,8 +10,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -32,7 +32,7 @@ func declare(t *testing.T, node int, args amqp.Table) string {
 	_, err = ch.QueueDeclare(name, true, false, false, false, args)
 	testkit.Must(t, err)
 	b := harness.Open(t, harness.URL())
-	t.Cleanup(func() { testkit.Must(t, b.(broker.Remover).Remove(context.Background(), name, name)) })
+	t.Cleanup(func() { testkit.Must(t, b.(ops.Remover).Remove(context.Background(), name, name)) })
 	return name
 }
 

@@ -9,8 +9,9 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -87,7 +88,7 @@ func TestASeekOverridesAnEarlierReset(t *testing.T) {
 	// With no lag left, no survey pulls, so a 5.x broker keeps this reset for the group's next pull.
 	reset(tp, "-1")
 	testkit.Wait(t, "the seek", func() bool {
-		return tp.Broker.(broker.Seeker).Seek(t.Context(), tp.Name, []broker.Position{{Topic: tp.Name, Offset: 1}}) == nil
+		return tp.Broker.(ops.Seeker).Seek(t.Context(), tp.Name, []ops.Position{{Topic: tp.Name, Offset: 1}}) == nil
 	})
 	testkit.Equal(t, "position", position(tp), 1)
 }
@@ -103,7 +104,7 @@ func TestDoctorsAdviceEmptiesTheRetryTopic(t *testing.T) {
 		return tp.Broker.Publish(t.Context(), retry, []broker.Message{testkit.Event("a", 0)}) == nil
 	})
 	advice := func() string {
-		findings, err := tp.Broker.(broker.Examiner).Examine(t.Context(), broker.Patient{Group: tp.Name})
+		findings, err := tp.Broker.(ops.Diagnoser).Diagnose(t.Context(), ops.Target{Group: tp.Name})
 		testkit.Must(t, err)
 		return fmt.Sprint(findings)
 	}

@@ -19,7 +19,8 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/bare"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
@@ -44,7 +45,7 @@ func sendFromGo(tp *scenario.Topic, msgs ...*primitive.Message) {
 }
 
 func position(tp *scenario.Topic) int64 {
-	s, err := tp.Broker.(broker.Surveyor).Survey(tp.T.Context(), tp.Name, []string{tp.Name})
+	s, err := tp.Broker.(ops.GroupDescriber).DescribeGroup(tp.T.Context(), tp.Name, []string{tp.Name})
 	testkit.Must(tp.T, err)
 	return s.Parts[0].Position
 }
@@ -182,7 +183,7 @@ func TestAnotherProgramInTheGroupIsWaitedFor(t *testing.T) {
 		return consumer.ConsumeSuccess, nil
 	}), other.Start())
 	testkit.Wait(t, "the other program", func() bool {
-		s, err := tp.Broker.(broker.Surveyor).Survey(t.Context(), tp.Name, []string{tp.Name})
+		s, err := tp.Broker.(ops.GroupDescriber).DescribeGroup(t.Context(), tp.Name, []string{tp.Name})
 		return err == nil && len(s.Consumers) == 1
 	})
 	m := testkit.Start(t, tp.Config(testkit.Succeed))

@@ -14,9 +14,10 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/broker/rocketmq"
-	"github.com/weir/weir/internal/dlq"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -56,7 +57,7 @@ func (a *archive) letters() []string {
 	for _, l := range listing.Latest {
 		letters = append(letters, l.Key+" "+l.ID)
 	}
-	count, err := a.Broker.(broker.Archivist).CountDeadLetters(a.T.Context(), a.destination())
+	count, err := a.Broker.(ops.DeadLetterStore).CountDeadLetters(a.T.Context(), a.destination())
 	testkit.Must(a.T, err)
 	testkit.Equal(a.T, "the count", int(count), len(letters))
 	return slices.Sorted(slices.Values(letters))
@@ -173,7 +174,7 @@ func lettersOutliveTheirFile(t *testing.T) {
 	testkit.Wait(t, "the age at which letters are renewed", func() bool { return time.Since(filled) > 10*time.Second })
 	harness.Control(t, "admin", "deleteExpiredCommitLog", "-c", "DefaultCluster")
 	testkit.WaitUpTo(t, 2*time.Minute, "the first file to go", func() bool {
-		survey, err := filler.Broker.(broker.Surveyor).Survey(t.Context(), filler.Name, []string{filler.Name})
+		survey, err := filler.Broker.(ops.GroupDescriber).DescribeGroup(t.Context(), filler.Name, []string{filler.Name})
 		return err == nil && survey.Parts[0].Start > 0
 	})
 	a.expect("letters that are left", want)

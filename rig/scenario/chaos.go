@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

@@ -12,8 +12,8 @@ import (
 	cehttp "github.com/cloudevents/sdk-go/v2/protocol/http"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

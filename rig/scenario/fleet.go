@@ -11,8 +11,8 @@ import (
 
 	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/drill"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/drill"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

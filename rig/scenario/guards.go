@@ -13,10 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/proxy"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/proxy"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

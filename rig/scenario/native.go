@@ -12,8 +12,9 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
-	"github.com/weir/weir/internal/dlq"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 
@@ -65,7 +66,7 @@ func Remove(t *testing.T, topic string) {
 	}
 	b := harness.Open(t, harness.URL())
 	for _, name := range []string{topic, b.Traits().DeadLetterName(topic, topic)} {
-		_ = b.(broker.Remover).Remove(context.Background(), name, topic) // Classic cannot
+		_ = b.(ops.Remover).Remove(context.Background(), name, topic) // Classic cannot
 	}
 }
 

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 )
 
 func TestLongestStall(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/drill"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/drill"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

@@ -18,10 +18,10 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/drill"
-	"github.com/weir/weir/internal/history"
-	"github.com/weir/weir/internal/pause"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/drill"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/weir/weir/internal/embedded"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/embedded"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

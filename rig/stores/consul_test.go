@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/store"

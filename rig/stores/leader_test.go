@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/drill"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/drill"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/weir/weir/dedupe/redisdedupe"
 	"github.com/weir/weir/fence/redisfence"
-	"github.com/weir/weir/internal/storetest"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/storetest"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/store"

@@ -13,8 +13,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/inbox"
-	"github.com/weir/weir/internal/storetest"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/storetest"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/lease/sqllease"
 	"github.com/weir/weir/rig/harness"

@@ -12,8 +12,9 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -76,8 +77,8 @@ func awaitSlave(t *testing.T) {
 	})
 }
 
-func survey(tp *scenario.Topic) (broker.Survey, error) {
-	return tp.Broker.(broker.Surveyor).Survey(tp.T.Context(), tp.Name, []string{tp.Name})
+func survey(tp *scenario.Topic) (ops.GroupDescription, error) {
+	return tp.Broker.(ops.GroupDescriber).DescribeGroup(tp.T.Context(), tp.Name, []string{tp.Name})
 }
 
 // awaitLag waits until a survey shows this much on all the queues that it can read.
@@ -94,9 +95,9 @@ func awaitLag(tp *scenario.Topic, want int64) {
 }
 
 // examine returns doctor's findings of one level, as text.
-func examine(tp *scenario.Topic, level broker.Level) string {
-	patient := broker.Patient{Group: tp.Name, Topics: []broker.Topic{{Name: tp.Name, DeadLetter: tp.Broker.Traits().DeadLetterName(tp.Name, tp.Name)}}}
-	findings, err := tp.Broker.(broker.Examiner).Examine(tp.T.Context(), patient)
+func examine(tp *scenario.Topic, level ops.Level) string {
+	patient := ops.Target{Group: tp.Name, Topics: []broker.Topic{{Name: tp.Name, DeadLetter: tp.Broker.Traits().DeadLetterName(tp.Name, tp.Name)}}}
+	findings, err := tp.Broker.(ops.Diagnoser).Diagnose(tp.T.Context(), patient)
 	testkit.Must(tp.T, err)
 	var text strings.Builder
 	for _, f := range findings {

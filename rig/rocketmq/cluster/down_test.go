@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -68,7 +69,7 @@ func checkSurvey(tp scenario.Topic, lost string, readable int32) {
 	testkit.Equal(t, "the readable partition and its lag", fmt.Sprint(s.Parts[0].Partition, s.Parts[0].Lag), fmt.Sprint(readable, 1))
 	testkit.Contains(t, s.Unreadable[0], lost, fmt.Sprint("partition ", 1-readable))
 
-	err = tp.Broker.(broker.Seeker).Seek(t.Context(), tp.Name, []broker.Position{{Topic: tp.Name, Partition: readable}})
+	err = tp.Broker.(ops.Seeker).Seek(t.Context(), tp.Name, []ops.Position{{Topic: tp.Name, Partition: readable}})
 	testkit.Contains(t, fmt.Sprint(err), lost)
 
 	status := harness.Weir(t, "status", "--group", tp.Name)
@@ -99,9 +100,9 @@ func TestTheLatestStartSkipsWhatALostBrokerHad(t *testing.T) {
 	onlyThere, partlyThere := topicOn(t, addressB), topicOnBoth(t)
 	onlyThere.Publish(testkit.Event("old", 0))
 	partlyThere.Publish(testkit.Event(keyOnA, 0), testkit.Event(keyOnB, 0))
-	// A queue that comes late is read from broker.MaxSkew before the group began.
+	// A queue that comes late is read from ops.MaxSkew before the group began.
 	published := time.Now()
-	testkit.Wait(t, "the messages to be old", func() bool { return time.Since(published) > broker.MaxSkew })
+	testkit.Wait(t, "the messages to be old", func() bool { return time.Since(published) > ops.MaxSkew })
 	bringBack := lose(t, "kill", masterB)
 
 	start := func(tp *scenario.Topic, inbox *testkit.Inbox) *testkit.Member {

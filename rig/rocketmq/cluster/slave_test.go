@@ -11,7 +11,8 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
-	"github.com/weir/weir/internal/testkit"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
@@ -31,13 +32,13 @@ func TestAMissingSlaveHoldsOnlyDeadLetters(t *testing.T) {
 			awaitLag(tp, 1)
 			testkit.Equal(t, "its heartbeats arrive", m.Stats().Fleet.Connected, true)
 			if action == "kill" {
-				testkit.Contains(t, examine(tp, broker.Problem), "broker-a", "slave")
+				testkit.Contains(t, examine(tp, ops.Problem), "broker-a", "slave")
 			}
 
 			bringBack()
 			awaitLag(tp, 0)
 			testkit.Equal(t, "handled", m.Count(weir.OutcomeDone), 2)
-			letters, err := tp.Broker.(broker.Archivist).CountDeadLetters(t.Context(), tp.Broker.Traits().DeadLetterName(tp.Name, tp.Name))
+			letters, err := tp.Broker.(ops.DeadLetterStore).CountDeadLetters(t.Context(), tp.Broker.Traits().DeadLetterName(tp.Name, tp.Name))
 			testkit.Must(t, err)
 			testkit.Equal(t, "copies: the one that was not confirmed, and the one that was", letters, 2)
 		})
@@ -114,7 +115,7 @@ func TestDoctorKnowsWhichBrokerIsDurable(t *testing.T) {
 	}
 	setRole("SYNC_MASTER")
 	defer setRole("ASYNC_MASTER")
-	flagged := examine(tp, broker.Warning) + examine(tp, broker.Problem)
+	flagged := examine(tp, ops.Warning) + examine(tp, ops.Problem)
 	testkit.Equal(t, "broker-b, which has no slave, is flagged", strings.Contains(flagged, "broker-b"), true)
 	testkit.Equal(t, "broker-a, which waits for its slave, is flagged", strings.Contains(flagged, "broker-a"), false)
 }

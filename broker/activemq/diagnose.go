@@ -1,0 +1,111 @@
+package activemq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
+)
+
+type exam struct {
+	ops.Findings
+	broker *Broker
+	conn   *connection
+}
+
+// Diagnose implements ops.Diagnoser.
+func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, error) {
+	conn, err := b.dial(ctx, "weir-doctor")
+	if err != nil {
+		return nil, named(cmp.Or(misconfigured(err), err))
+	}
+	defer conn.close()
+	e := &exam{broker: b, conn: conn}
+	e.Add(ops.CheckConnection, ops.OK, fmt.Sprintf("logged in to %v %v at %s", conn.Properties()["product"], conn.Properties()["version"], conn.host), "")
+	if p.Group == "" {
+		return e.Findings, nil
+	}
+	if why := slowTakeover(conn, cmp.Or(p.SessionTimeout, takeoverLimit)); why != "" {
+		e.Add(ops.CheckTimeouts, ops.Warning, why, idleSetting(conn, cmp.Or(p.SessionTimeout, 6*time.Second)))
+	}
+	if conn.classic {
+		e.transformer(ctx)
+	}
+	for _, t := range p.Topics {
+		e.queue(ctx, t)
+	}
+	return e.Findings, nil
+}
+
+func (e *exam) queue(ctx context.Context, t broker.Topic) {
+	state, err := e.broker.look(ctx, t.Name)
+	if isBlind(err) {
+		e.Add(ops.CheckPermissions, ops.Warning, "weir cannot see lag, nor whether a queue exists, so a mistyped name creates one", err.Error())
+		return // a link might create it
+	} else if err != nil {
+		e.Add(ops.CheckConnection, ops.Problem, ofQueue(t.Name, err).Error(), "check the name, or create the queue")
+		return
+	}
+	if r, err := e.conn.receiver(ctx, state.addressOf(t.Name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
+		leave(r)
+	} else {
+		e.Add(ops.CheckPermissions, ops.Problem, ofQueue(t.Name, err).Error(), "grant this user the right to consume it")
+	}
+	e.settings(ctx, ops.CheckRetention, t.Name, state.flags)
+
+	switch letters, err := e.broker.look(ctx, t.DeadLetter); {
+	case errors.Is(err, broker.ErrNoDestination):
+		e.Add(ops.CheckDeadLetters, ops.Unknown, fmt.Sprintf("queue %q does not exist yet", t.DeadLetter), "a member creates it at its start, if this user may")
+	case err == nil:
+		if s, err := e.conn.sender(ctx, letters.addressOf(t.DeadLetter)); err == nil {
+			_ = detach(s) // nothing was sent
+		} else {
+			e.Add(ops.CheckDeadLetters, ops.Problem, ofQueue(t.DeadLetter, err).Error(), "grant this user the right to send to it")
+		}
+		e.settings(ctx, ops.CheckDeadLetters, t.DeadLetter, letters.flags)
+	}
+	e.Pass(ops.CheckPermissions, "this user may consume, and see the queues' counts")
+	e.Pass(ops.CheckDeadLetters, "dead letters can be stored, and stay")
+	if !e.conn.classic {
+		e.Pass(ops.CheckRetention, "no setting of the queue drops a message")
+	}
+}
+
+// settings are Artemis's. Classic shows none.
+func (e *exam) settings(ctx context.Context, check ops.Check, queue string, f *queueFlags) {
+	if f == nil {
+		return
+	}
+	s, err := e.broker.settingsOf(ctx, f.Address)
+	if err != nil {
+		e.Add(check, ops.Unknown, ofQueue(queue, err).Error(), "read the address settings in the broker's console")
+	}
+	for _, one := range []struct {
+		found     bool
+		level     ops.Level
+		text, fix string
+	}{
+		{!f.Durable, ops.Problem, "is not durable, so a restart of the broker empties it", "make it again as a durable queue"},
+		{f.Paused, ops.Problem, "is paused", "resume it in the broker's console"},
+		{f.Purges, ops.Problem, "is emptied whenever it has no consumer", "set purge-on-no-consumers to false"},
+		{f.RingSize >= 0, ops.Problem, fmt.Sprintf("keeps only its last %d messages", f.RingSize), "set ring-size to -1"},
+		{s.FullPolicy == "DROP", ops.Problem, "drops messages when it is full, and confirms them all the same", "set address-full-policy to PAGE, BLOCK or FAIL"},
+		{s.Limit != nil && *s.Limit == 1, ops.Problem, "gives a message up when one connection is lost", "run weir setup, or set max-delivery-attempts to -1 for its address"},
+		{f.Filter != "" && check == ops.CheckDeadLetters, ops.Problem, "has a filter, and drops the dead letters that do not match", "remove the filter"},
+		{s.RedeliveryDelay > 0 && check != ops.CheckDeadLetters, ops.Warning, "delays the messages that a member leaves, so later ones of their keys pass them", "set redelivery-delay to 0 for its address"},
+		{f.LastValue, ops.Warning, "replaces a message with a later one of the same last-value key", "unset last-value, unless that is meant"},
+		{max(s.ExpiryDelay, s.MaxExpiryDelay) > 0, ops.Warning, "expires messages", "unset expiry-delay and max-expiry-delay for its address"},
+		{s.SlowPolicy == "KILL" && s.SlowThreshold > 0, ops.Warning, "disconnects a consumer that waits out an outage", "set slow-consumer-policy to NOTIFY"},
+		{f.movesGroups() && e.broker.shareGroups, ops.Warning, "moves message groups between consumers, so only one member at a time works on it", "set group-rebalance-pause-dispatch, and group-buckets to other than 0"},
+	} {
+		if one.found {
+			e.Add(check, one.level, fmt.Sprintf("queue %q %s", queue, one.text), one.fix)
+		}
+	}
+}

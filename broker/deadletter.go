@@ -1,0 +1,47 @@
+package broker
+
+// DeadLettersOf returns where a group's dead letters of a topic go. given may be empty, or have placeholders.
+func (t Traits) DeadLettersOf(topic, group, given string) string {
+	if given == "" {
+		return t.DeadLetterName(topic, group)
+	}
+	return t.Spell(Scope{Topic: topic, Group: group}.Fill(given))
+}
+
+// DeadLetterName is where they go by default.
+func (t Traits) DeadLetterName(topic, group string) string {
+	if t.DeadLetterStem != nil {
+		topic = t.DeadLetterStem(topic)
+	}
+	if t.Log {
+		return t.Join(topic, group, "dlq")
+	}
+	return t.Join(topic, "dlq")
+}
+
+// The headers that tell a dead letter's story. docs/formats.md describes them.
+const (
+	HeaderFormat    = "weir-format"
+	HeaderReason    = "weir-reason"
+	HeaderError     = "weir-error"
+	HeaderAttempts  = "weir-attempts"
+	HeaderFailedAt  = "weir-failed-at"
+	HeaderGroup     = "weir-group"
+	HeaderTopic     = "weir-topic"
+	HeaderPartition = "weir-partition"
+	HeaderOffset    = "weir-offset"
+	HeaderTime      = "weir-time"
+	HeaderID        = "weir-id"
+	HeaderOrderKey  = "weir-order-key"
+	HeaderRenamed   = "weir-renamed"
+)
+
+// The headers that a replayed message gains, and keeps if it fails again.
+const (
+	HeaderReplays       = "weir-replays"
+	HeaderFirstFailedAt = "weir-first-failed-at"
+)
+
+// HeaderMovedAt is on a dead letter that a reading has moved to the end of its queue, and says when that first
+// happened. Of letters that failed at the same time, those that have it came first, in its order.
+const HeaderMovedAt = "weir-moved-at"

@@ -1,0 +1,231 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/tombstones"
+	"github.com/weir/weir/broker/ops"
+)
+
+// transactionTimeout is how long a replay that was killed can hold up the others' messages.
+const transactionTimeout = 20 * time.Second
+
+// counted keeps the marks of each destination, so that counting again reads only the new ones.
+type counted struct {
+	mu    sync.Mutex
+	marks map[string]*markList
+}
+
+// An archive is a topic of dead letters, as it was when it was opened.
+type archive struct {
+	*topicLog
+	spans map[partitionID]span
+	marks *markList
+
+	// newest is the latest timestamp of the dead letters that have been read.
+	newest time.Time
+}
+
+func (b *Broker) openArchive(ctx context.Context, destination string, m *markList, exact bool) (*archive, error) {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	a := &archive{marks: m}
+	m.topic = b.marksTopic(destination)
+	if a.topicLog, err = openLog(ctx, client, destination); err != nil {
+		return nil, err
+	}
+	if a.spans, err = spansOf(ctx, client, destination); err != nil {
+		return nil, a.explain(err)
+	}
+	return a, m.catchUp(ctx, a.topicLog, exact)
+}
+
+func (a *archive) each(ctx context.Context, fn func(*broker.Message) error) error {
+	for i := range a.leaders {
+		partition := int32(i)
+		s := a.spans[partitionID{a.name, partition}]
+		s.from = a.marks.FirstUnmarked(partition, s.from, s.to)
+		var m broker.Message
+		err := a.scan(ctx, partition, s, func(r *kgo.Record) error {
+			receipt := tombstones.Receipt(partition, r.Offset)
+			if a.marks.Has(receipt) {
+				return nil
+			}
+			if r.Timestamp.After(a.newest) {
+				a.newest = r.Timestamp
+			}
+			m = messageOf(r, "")
+			m.Receipt = receipt
+			return fn(&m)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CountDeadLetters implements ops.DeadLetterStore.
+func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n int64, err error) {
+	c := &b.counted
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.marks[destination] == nil {
+		c.marks[destination] = new(markList)
+	}
+	a, err := b.openArchive(ctx, destination, c.marks[destination], false)
+	if err != nil {
+		return 0, named(err)
+	}
+	for id, s := range a.spans {
+		n += a.marks.Unmarked(id.partition, s.from, s.to)
+	}
+	return n, nil
+}
+
+// ReadDeadLetters implements ops.DeadLetterStore.
+func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error {
+	a, err := b.openArchive(ctx, destination, new(markList), false)
+	if err != nil {
+		return named(err)
+	}
+	return named(a.each(ctx, each))
+}
+
+// A hold writes each batch of replays and its marks in one transaction. All holds on a
+// destination have one transactional id, so the broker lets only the newest write.
+type hold struct {
+	*archive
+	broker  *Broker
+	writer  *kgo.Client
+	retries map[string]int // the partitions of each source topic whose retry topic is ready
+	purged  bool
+}
+
+// TakeDeadLetters implements ops.DeadLetterStore.
+func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
+	h := &hold{broker: b, retries: map[string]int{}}
+	err := h.open(ctx, destination)
+	if err == nil {
+		err = h.each(ctx, each)
+	}
+	if err == nil {
+		return h, nil
+	}
+	if h.writer != nil {
+		h.writer.Close()
+	}
+	return nil, named(err)
+}
+
+func (h *hold) open(ctx context.Context, destination string) error {
+	client, err := h.broker.client(ctx, false)
+	if err != nil {
+		return err
+	}
+	if _, err := openLog(ctx, client, destination); err != nil {
+		return err
+	}
+	if err := h.broker.ensureMarks(ctx, destination); err != nil {
+		return err
+	}
+	list := h.broker.marksTopic(destination)
+	h.writer, err = h.broker.newClient(
+		kgo.TransactionalID(list), kgo.TransactionTimeout(transactionTimeout), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchMaxBytes(h.broker.limits.requestBytes),
+	)
+	if err != nil {
+		return err
+	}
+	// This shuts the last holder out, so the marks that are read next are all that it made.
+	if _, _, err := h.writer.ProducerID(ctx); err != nil {
+		return fmt.Errorf("starting a transaction with the id %q: %w", list, classify(err))
+	}
+	h.archive, err = h.broker.openArchive(ctx, destination, new(markList), true)
+	return err
+}
+
+func (h *hold) write(ctx context.Context, records []*kgo.Record) error {
+	err := h.writer.BeginTransaction()
+	// The broker's limit on size is for a batch, so a large record goes alone.
+	for err == nil && len(records) > 0 {
+		n, size := 1, sizeOf(records[0])
+		for ; n < len(records) && size+sizeOf(records[n]) < largeMessage; n++ {
+			size += sizeOf(records[n])
+		}
+		err, records = h.writer.ProduceSync(ctx, records[:n]...).FirstErr(), records[n:]
+	}
+	if err == nil {
+		err = h.writer.EndTransaction(ctx, kgo.TryCommit)
+	} else {
+		_ = h.writer.EndTransaction(ctx, kgo.TryAbort) // or the broker does, after the timeout
+	}
+	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
+		err = fmt.Errorf("another replay or purge of %q has taken over (%w)", h.name, err)
+	} else if isDenial(err) {
+		return fmt.Errorf("kafka: this takes Write on the topic %q, and for a replay on the group's retry topic: %w", h.marks.topic, classify(err))
+	}
+	return named(classify(err))
+}
+
+func sizeOf(r *kgo.Record) int {
+	n := 32 + len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		n += 8 + len(h.Key) + len(h.Value)
+	}
+	return n
+}
+
+func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (int, error) {
+	if h.retries[topic] == 0 {
+		n, err := h.broker.prepareRetry(ctx, topic, group)
+		if err != nil {
+			return 0, named(err)
+		}
+		h.retries[topic] = n
+	}
+	records, receipts := make([]*kgo.Record, len(msgs)), make([]int64, len(msgs))
+	for i := range msgs {
+		records[i], receipts[i] = retryRecordOf(h.broker.retryTopic(topic, group), h.retries[topic], &msgs[i]), msgs[i].Receipt
+	}
+	if err := h.write(ctx, append(records, h.markRecord(tombstones.Replayed, receipts))); err != nil {
+		return 0, err
+	}
+	return len(msgs), nil
+}
+
+func (h *hold) Purge(ctx context.Context, receipts []int64) error {
+	h.purged = true
+	return h.write(ctx, []*kgo.Record{h.markRecord(tombstones.Purged, receipts)})
+}
+
+// Close waits until readers can see the last transaction. After a purge it deletes each
+// partition's records up to the first that is still a dead letter.
+func (h *hold) Close() error {
+	h.writer.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+	defer cancel()
+	if err := h.marks.catchUp(ctx, h.topicLog, true); err != nil || !h.purged {
+		return nil // what was written stands
+	}
+	var before kadm.Offsets
+	for id, s := range h.spans {
+		before.AddOffset(id.topic, id.partition, h.marks.FirstUnmarked(id.partition, s.from, s.to), -1)
+	}
+	deleted, err := kadm.NewClient(h.client).DeleteRecords(ctx, before)
+	if err = errors.Join(err, deleted.Error()); err != nil {
+		return fmt.Errorf("kafka: they are marked as purged, but their records stay in topic %q: %w", h.name, classify(err))
+	}
+	return nil
+}

@@ -1,0 +1,276 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/progress"
+)
+
+// Groups implements ops.GroupDescriber.
+func (b *Broker) Groups(ctx context.Context) ([]string, error) {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return nil, named(err)
+	}
+	groups, err := kadm.NewClient(client).ListGroups(ctx)
+	return groups.Groups(), named(err)
+}
+
+// DescribeGroup implements ops.GroupDescriber.
+func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []string) (ops.GroupDescription, error) {
+	client, err := b.client(ctx, false)
+	if err != nil {
+		return ops.GroupDescription{}, named(err)
+	}
+	if err := b.refreshNodes(ctx, client); err != nil {
+		return ops.GroupDescription{}, named(b.unreachable(err))
+	}
+	s := b.newSurvey(client, group)
+	err = s.take(ctx, topics)
+	return s.GroupDescription, named(classify(err))
+}
+
+// coordinatorPatience is how long a survey waits for the group's coordinator. A cluster that has
+// had no group yet takes a moment to make one.
+const coordinatorPatience = 8 * time.Second
+
+func (b *Broker) newSurvey(client *kgo.Client, group string) *survey {
+	return &survey{broker: b, client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
+}
+
+type survey struct {
+	ops.GroupDescription
+	broker  *Broker
+	client  *kgo.Client
+	group   string
+	commits kadm.OffsetResponses
+	ids     map[string]kadm.TopicID // of the topics that exist
+	owners  map[partitionID]string
+}
+
+// readGroup reads the members and the positions, and returns the topics that the members ask for.
+func (s *survey) readGroup(ctx context.Context) (wanted []string, err error) {
+	s.Consumers = nil
+	if wanted, err = s.readMembers(ctx); err != nil {
+		return nil, fmt.Errorf("describing group %q: %w", s.group, err)
+	}
+	// Positions come after the members, so an idle one's last commit is among them, and before the ends
+	// of the logs, so none is past its end.
+	if s.commits, err = kadm.NewClient(s.client).FetchOffsets(ctx, s.group); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, fmt.Errorf("reading the positions of group %q: %w", s.group, err)
+	}
+	return wanted, nil
+}
+
+// awaitGroup is readGroup with patience for a coordinator that moves.
+func (s *survey) awaitGroup(ctx context.Context) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, coordinatorPatience)
+	defer cancel()
+	for {
+		wanted, err := s.readGroup(ctx)
+		if !kerr.IsRetriable(err) || !pause.For(ctx, retryInterval/2) {
+			return wanted, err
+		}
+	}
+}
+
+// isFinal reports whether an error is a broker's answer that would be the same next time.
+func isFinal(err error) bool {
+	answer, ok := errors.AsType[*kerr.Error](err)
+	return ok && !answer.Retriable
+}
+
+func (s *survey) take(ctx context.Context, topics []string) error {
+	wanted, err := s.awaitGroup(ctx)
+	if err != nil && (isFinal(err) || ctx.Err() != nil) {
+		return err
+	} else if err != nil {
+		s.Unreadable = append(s.Unreadable, fmt.Sprintf("the positions of group %q cannot be read, since its coordinator does not answer (%v)", s.group, err))
+		return nil
+	}
+	if len(topics) == 0 {
+		all := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(wanted), maps.Keys(s.commits)))))
+		topics = slices.DeleteFunc(slices.Clone(all), func(name string) bool {
+			return !slices.Contains(wanted, name) && slices.ContainsFunc(all, func(source string) bool { return name == s.broker.retryTopic(source, s.group) })
+		})
+	}
+	if err := s.findTopics(ctx, topics); err != nil || len(s.ids) == 0 {
+		return err
+	}
+	report, err := readSpans(ctx, s.client, slices.Collect(maps.Keys(s.ids))...)
+	if err != nil {
+		return err
+	}
+	for _, id := range report.failedPartitions() {
+		s.Unreadable = append(s.Unreadable, fmt.Sprintf("partition %d of topic %q cannot be read: %v", id.partition, id.topic, report.failures[id]))
+	}
+	spans := report.spans
+	for id, at := range spans {
+		if slices.Contains(topics, id.topic) {
+			s.Parts = append(s.Parts, s.partOf(id, at, spans))
+		}
+	}
+	slices.SortFunc(s.Parts, func(a, b ops.PartitionLag) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	s.countReplays(ctx, spans)
+	s.dateWorst(ctx)
+	return nil
+}
+
+// readMembers returns the topics that they ask for.
+func (s *survey) readMembers(ctx context.Context) (topics []string, err error) {
+	admin := kadm.NewClient(s.client)
+	groups, err := admin.DescribeGroups(ctx, s.group)
+	group := groups[s.group]
+	if errors.Is(group.Err, kerr.GroupIDNotFound) || err == nil && group.State == "Dead" {
+		// A group of the newer protocol does not answer to the older request.
+		newer, _ := admin.DescribeConsumerGroups(ctx, s.group) // nor an older broker to this one
+		for _, m := range newer[s.group].Members {
+			topics = append(topics, m.SubscribedTopics...)
+			s.addMember(ops.Consumer{ID: m.MemberID, Host: m.ClientHost}, m.Assignment)
+		}
+		return topics, nil
+	}
+	for _, m := range group.Members {
+		c, owned := ops.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == cmp.Or(s.broker.settings.ClientID, clientID) || group.Protocol == weightedProtocol}, kadm.TopicsSet{}
+		if join, ok := m.Join.AsConsumer(); ok {
+			if topics, c.Idle = append(topics, join.Topics...), len(join.Topics)+len(join.OwnedPartitions) == 0 && group.State == "Stable"; group.Protocol == weightedProtocol {
+				c.ID = cmp.Or(bidOf(join).Member, c.ID)
+			}
+		}
+		if assigned, ok := m.Assigned.AsConsumer(); ok {
+			for _, t := range assigned.Topics {
+				owned.Add(t.Topic, t.Partitions...)
+			}
+		}
+		s.addMember(c, owned)
+	}
+	return topics, cmp.Or(err, group.Err)
+}
+
+func (s *survey) addMember(c ops.Consumer, owned kadm.TopicsSet) {
+	c.Host = strings.TrimPrefix(c.Host, "/")
+	s.Consumers = append(s.Consumers, c)
+	owned.Each(func(topic string, partition int32) { s.owners[partitionID{topic, partition}] = c.ID })
+}
+
+// findTopics also finds their retry topics.
+func (s *survey) findTopics(ctx context.Context, topics []string) error {
+	if len(topics) == 0 {
+		return nil
+	}
+	names := slices.Clone(topics)
+	for _, topic := range topics {
+		if retry := s.broker.retryTopic(topic, s.group); !slices.Contains(names, retry) {
+			names = append(names, retry)
+		}
+	}
+	resp, err := readMetadata(ctx, s.client, names...)
+	if err != nil {
+		return err
+	}
+	for _, t := range resp.Topics {
+		switch err := kerr.ErrorForCode(t.ErrorCode); {
+		case err == nil:
+			s.ids[*t.Topic] = t.TopicID
+		case !slices.Contains(topics, *t.Topic):
+		case errors.Is(err, kerr.UnknownTopicOrPartition):
+			s.Missing = append(s.Missing, *t.Topic)
+		default:
+			return fmt.Errorf("topic %q: %w", *t.Topic, err)
+		}
+	}
+	return nil
+}
+
+func (s *survey) partOf(id partitionID, at span, spans map[partitionID]span) ops.PartitionLag {
+	start := startOf(id, s.commits, s.ids[id.topic])
+	p := ops.PartitionLag{
+		Topic: id.topic, Partition: id.partition, Start: at.from, End: at.to, Owner: s.owners[id],
+		Position: start.saved.Position, Through: start.saved.Through, Unfinished: start.saved.Unfinished,
+	}
+	if start.fresh {
+		p.Position, p.Through = -1, -1
+	}
+	retry := partitionID{s.broker.retryTopic(id.topic, s.group), id.partition}
+	p.Replays = unfinished(startOf(retry, s.commits, s.ids[retry.topic]).saved, spans[retry])
+	p.Lag = unfinished(start.saved, at) + p.Replays
+	return p
+}
+
+func unfinished(saved progress.Snapshot, at span) int64 {
+	ledger := progress.NewLedger(saved.CutAt(at.to))
+	ledger.SkipTo(at.from)
+	return ledger.Unread(at.to)
+}
+
+// Replays are read to be counted, as far as this goes, since each batch of them ends in a marker that takes an offset.
+const (
+	maxCounted   = 10_000
+	countingTime = 300 * time.Millisecond
+)
+
+func (s *survey) countReplays(ctx context.Context, spans map[partitionID]span) {
+	ctx, cancel := context.WithTimeout(ctx, countingTime)
+	defer cancel()
+	for i := range s.Parts {
+		p := &s.Parts[i]
+		if p.Replays == 0 || p.Replays > maxCounted || ctx.Err() != nil {
+			continue
+		}
+		id := partitionID{s.broker.retryTopic(p.Topic, s.group), p.Partition}
+		ledger := progress.NewLedger(startOf(id, s.commits, s.ids[id.topic]).saved)
+		log, err := openLog(ctx, s.client, id.topic)
+		if err == nil {
+			err = log.scan(ctx, id.partition, span{max(ledger.Next(), spans[id].from), spans[id].to}, func(r *kgo.Record) error {
+				ledger.Read(r.Offset)
+				return nil
+			})
+		}
+		if n := int64(ledger.Unfinished()); err == nil {
+			p.Lag, p.Replays = p.Lag-p.Replays+n, n
+		}
+	}
+}
+
+func (s *survey) dateWorst(ctx context.Context) {
+	var worst *ops.PartitionLag
+	for i := range s.Parts {
+		if p := &s.Parts[i]; p.Lag > p.Replays && (worst == nil || p.Lag > worst.Lag) {
+			worst = p
+		}
+	}
+	if worst != nil {
+		worst.Oldest = oldestOf(ctx, s.client, worst)
+	}
+}
+
+// oldestOf is zero where that cannot be read, as without the right to.
+func oldestOf(ctx context.Context, client *kgo.Client, p *ops.PartitionLag) time.Time {
+	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
+	defer cancel()
+	log, err := openLog(ctx, client, p.Topic)
+	if err != nil {
+		return time.Time{}
+	}
+	log.size = 1 // one batch
+	records, _, _ := log.fetch(ctx, p.Partition, max(p.Start, p.Position))
+	if len(records) == 0 {
+		return time.Time{}
+	}
+	return messageOf(records[0], "").Time
+}

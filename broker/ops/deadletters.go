@@ -1,0 +1,45 @@
+package ops
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weir/weir/broker"
+)
+
+// ErrUncounted is wrapped by the error of a count that the broker does not give.
+var ErrUncounted = errors.New("the broker gives no count")
+
+// A DeadLetterStore is a Broker whose dead letters can be read and sent back. Its methods
+// pass over those that have been replayed or purged, and return ErrNoDestination for a
+// destination that does not exist.
+type DeadLetterStore interface {
+	CountDeadLetters(ctx context.Context, destination string) (int64, error)
+
+	// ReadDeadLetters calls each for those that are there when it starts, in any order, until
+	// that returns an error. The message is valid during the call. However often they are
+	// read, none is lost.
+	ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error
+
+	// TakeDeadLetters is ReadDeadLetters for a caller that goes on to replay or purge. No
+	// two DeadLetterLocks on a destination can do that at once.
+	TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (DeadLetterLock, error)
+}
+
+// A DeadLetterLock is the right to replay or purge the dead letters that were read under it, which it
+// knows by their Receipts. Its calls must not overlap.
+type DeadLetterLock interface {
+	// Replay sends up to MaxReplay messages of one topic to one group, and to no other. They arrive in
+	// order, as they are given here: with their Partition, Offset, ID and Time, and with BrokerKey as
+	// the broker's key. It returns how many are sent, and are dead letters no more.
+	Replay(ctx context.Context, group, topic string, msgs []broker.Message) (int, error)
+
+	// Purge drops up to MaxReplay dead letters.
+	Purge(ctx context.Context, receipts []int64) error
+
+	// Close leaves the others where they were.
+	Close() error
+}
+
+// MaxReplay is the most dead letters in one call on a DeadLetterLock.
+const MaxReplay = 1000

@@ -1,0 +1,94 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/broker"
+)
+
+// A Diagnoser is a Broker that can look for settings that lose or hold up messages.
+type Diagnoser interface {
+	// Diagnose takes no message. It returns an error only if it cannot log in, which is all
+	// that it tries without a Group.
+	Diagnose(ctx context.Context, p Target) (Findings, error)
+}
+
+// A Target is a group as it is run, or is going to be.
+type Target struct {
+	Group  string
+	Topics []broker.Topic
+
+	Timeout        time.Duration // of one attempt
+	SessionTimeout time.Duration // zero for the driver's own
+}
+
+// A Check is what a Finding is about.
+type Check string
+
+// The checks.
+const (
+	CheckConnection  Check = "connection"
+	CheckPermissions Check = "permissions"
+	CheckDeadLetters Check = "dead-letters"
+	CheckRetention   Check = "retention"
+	CheckBindings    Check = "bindings"
+	CheckSettings    Check = "settings"
+	CheckTimeouts    Check = "timeouts"
+	CheckClocks      Check = "clocks"
+)
+
+// A Level is how bad a Finding is.
+type Level string
+
+// The levels.
+const (
+	OK      Level = "ok"
+	Unknown Level = "unknown"
+	Warning Level = "warning" // a promise is reduced, or may come to be
+	Problem Level = "problem" // messages are lost, or held up
+)
+
+// A Finding is one result of a check. Unless it is OK, it has a Fix.
+type Finding struct {
+	Check Check  `json:"check"`
+	Level Level  `json:"level"`
+	Text  string `json:"text"`
+	Fix   string `json:"fix,omitempty"`
+}
+
+// Findings are in any order.
+type Findings []Finding
+
+// Add adds one.
+func (f *Findings) Add(check Check, level Level, text, fix string) {
+	*f = append(*f, Finding{check, level, text, fix})
+}
+
+// Pass says that all is well, unless the check has a finding already.
+func (f *Findings) Pass(check Check, text string) {
+	for _, one := range *f {
+		if one.Check == check {
+			return
+		}
+	}
+	f.Add(check, OK, text, "")
+}
+
+// MaxSkew is how far apart two clocks may be before that is flagged.
+const MaxSkew = 5 * time.Second
+
+// CompareClocks takes how far one clock is ahead of another.
+func (f *Findings) CompareClocks(one, other string, ahead time.Duration) {
+	if ahead.Abs() <= MaxSkew {
+		f.Add(CheckClocks, OK, fmt.Sprintf("the clocks of %s and %s agree within %v", one, other, MaxSkew), "")
+		return
+	}
+	side := "ahead of"
+	if ahead < 0 {
+		side = "behind"
+	}
+	f.Add(CheckClocks, Warning, fmt.Sprintf("the clock of %s is %v %s that of %s, so ages and times mislead", one, ahead.Abs().Round(time.Second), side, other),
+		"run NTP on both machines")
+}

@@ -1,0 +1,181 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
+)
+
+// subscriptions returns the topics of each subscription in the URL's namespace, but for weir's own.
+func (b *Broker) subscriptions(ctx context.Context) (map[string][]string, error) {
+	urls, err := get[[]string](ctx, b, "persistent/"+b.namespace)
+	if errors.Is(err, broker.ErrDenied) || errors.Is(err, broker.ErrNoDestination) {
+		return nil, fmt.Errorf("cannot list the namespace %s; name the topics, or put their namespace into the URL: %w", b.namespace, err)
+	} else if err != nil {
+		return nil, err
+	}
+	var mu sync.Mutex
+	topics := map[string][]string{}
+	var asking errgroup.Group
+	asking.SetLimit(8)
+	for _, url := range urls {
+		name, partition, _ := strings.Cut(url[strings.LastIndex(url, "/")+1:], partitionTag)
+		if partition != "" && partition != "0" || checkName(name) != nil || strings.Contains(name, ".weir.") {
+			continue
+		}
+		asking.Go(func() error {
+			names, _ := get[[]string](ctx, b, b.resolve(url).path("/subscriptions")) // it may be gone, or not this user's
+			mu.Lock()
+			defer mu.Unlock()
+			for _, group := range names {
+				if group != letterKeeper && group != noteKeeper && !strings.HasPrefix(group, "partition.") {
+					topics[group] = append(topics[group], name)
+				}
+			}
+			return ctx.Err()
+		})
+	}
+	err = asking.Wait()
+	for group, names := range topics {
+		topics[group] = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+			return strings.HasSuffix(name, "."+group+".retry") || slices.ContainsFunc(names, func(source string) bool { return name == b.retryTopic(source, group) })
+		})
+	}
+	maps.DeleteFunc(topics, func(_ string, names []string) bool { return len(names) == 0 })
+	return topics, err
+}
+
+// Groups implements ops.GroupDescriber.
+func (b *Broker) Groups(ctx context.Context) ([]string, error) {
+	topics, err := b.subscriptions(ctx)
+	return slices.Sorted(maps.Keys(topics)), named(err)
+}
+
+// DescribeGroup implements ops.GroupDescriber. Its lag counts a producer's batch as one.
+func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []string) (s ops.GroupDescription, err error) {
+	if len(topics) == 0 {
+		all, err := b.subscriptions(ctx)
+		if err != nil {
+			return s, named(err)
+		}
+		topics = all[group]
+	}
+	consumers := map[string]ops.Consumer{}
+	meet := func(c consumerStats, weir, idle bool) {
+		host, _, _ := net.SplitHostPort(strings.TrimPrefix(c.Address, "/"))
+		consumers[c.member()] = ops.Consumer{ID: c.member(), Host: host, Weir: weir, Idle: idle}
+	}
+	present, _ := b.present(ctx, group) // without the right to, members show only by their partitions
+	for _, c := range present {
+		meet(c, true, true)
+	}
+	for _, name := range slices.Sorted(slices.Values(topics)) {
+		parts, err := b.surveyTopic(ctx, name, group, func(c consumerStats) { meet(c, c.Metadata[sliceField] != "", false) })
+		if errors.Is(err, broker.ErrNoDestination) {
+			s.Missing = append(s.Missing, name)
+		} else if err != nil {
+			return s, ofTopic(name, err)
+		}
+		s.Parts = append(s.Parts, parts...)
+	}
+	for _, id := range slices.Sorted(maps.Keys(consumers)) {
+		s.Consumers = append(s.Consumers, consumers[id])
+	}
+	return s, nil
+}
+
+func (b *Broker) surveyTopic(ctx context.Context, name, group string, meet func(consumerStats)) (parts []ops.PartitionLag, err error) {
+	t, all, err := b.statsOf(ctx, name, "getEarliestTimeInBacklog=true")
+	if err != nil {
+		return nil, err
+	}
+	logs, err := ofParts[internalStats](ctx, b, t, "internalStats", "")
+	if err != nil {
+		return nil, err
+	}
+	_, retries, _ := b.statsOf(ctx, b.retryTopic(name, group), "") // there is none before a replay
+	for i := range logs {
+		p := logs[i].part(group)
+		p.Topic, p.Partition, p.Replays = name, int32(i), backlogOf(retries, i, group)
+		p.Lag = p.Count(ops.Span{From: p.Start, To: p.End})
+		if s := all[i].Subscriptions[group]; s != nil {
+			if p.Lag = s.MsgBacklog + p.Replays; s.MsgBacklog > 0 && s.EarliestMsgPublishTimeInBacklog > 0 {
+				p.Oldest = time.UnixMilli(s.EarliestMsgPublishTimeInBacklog)
+			}
+			for _, c := range s.Consumers {
+				if meet(c); p.Owner == "" || p.Owner == c.member() {
+					p.Owner = c.member()
+				} else {
+					p.Owner = "several"
+				}
+			}
+		}
+		parts = append(parts, p)
+	}
+	return parts, nil
+}
+
+// Seek implements ops.Seeker.
+func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) error {
+	topics := map[string]topic{}
+	for _, p := range to {
+		if _, known := topics[p.Topic]; known {
+			continue
+		}
+		t, parts, err := b.statsOf(ctx, p.Topic, "")
+		if topics[p.Topic] = t; err != nil {
+			return ofTopic(p.Topic, err)
+		}
+		for _, part := range parts {
+			if s := part.Subscriptions[group]; s != nil && len(s.Consumers) > 0 {
+				return named(fmt.Errorf("consumer %q of group %q has or asks for partitions; stop or drain it first", s.Consumers[0].ConsumerName, group))
+			}
+		}
+	}
+	if err := b.forgetProgress(ctx, group, to); err != nil {
+		return named(err)
+	}
+	for _, p := range to {
+		part := topics[p.Topic].part(int(p.Partition))
+		err := send(ctx, b, http.MethodPost, part.subscription(group, "/resetcursor"), positionOf(p.Offset))
+		if errors.Is(err, broker.ErrNoDestination) {
+			err = b.subscribeAt(ctx, part, group, positionOf(p.Offset))
+		}
+		if err != nil {
+			return ofTopic(part.name, err)
+		}
+	}
+	return nil
+}
+
+// forgetProgress covers the slices of a partition, however many the members had.
+func (b *Broker) forgetProgress(ctx context.Context, group string, to []ops.Position) error {
+	for _, p := range to {
+		t := b.resolve(b.stateTopic(p.Topic, group))
+		names, err := get[[]string](ctx, b, t.path("/subscriptions"))
+		if err != nil && !errors.Is(err, broker.ErrNoDestination) {
+			return err
+		}
+		for _, name := range names {
+			if !strings.HasPrefix(name+".", fmt.Sprint("partition.", p.Partition, ".")) {
+				continue
+			}
+			if err := send(ctx, b, http.MethodPut, t.subscription(name, "/properties"), stateFields{}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

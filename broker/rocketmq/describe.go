@@ -1,0 +1,204 @@
+package rocketmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/broker/rocketmq/internal/remoting"
+	"github.com/weir/weir/internal/progress"
+)
+
+var systemGroup = regexp.MustCompile(`^(CID_ONS|CID_RMQ_SYS_|CID_SYS_RMQ_)|^(TOOLS_CONSUMER|FILTERSRV_CONSUMER|SELF_TEST_C_GROUP)$`)
+
+// Groups implements ops.GroupDescriber.
+func (b *Broker) Groups(ctx context.Context) (groups []string, err error) {
+	nodes, _, err := b.tools.masters(ctx)
+	if err != nil {
+		return nil, named(err)
+	}
+	var mu sync.Mutex
+	_, _, err = askEach(ctx, nodes, func(ctx context.Context, n node) error {
+		all, err := remoting.Decode[struct{ SubscriptionGroupTable map[string]struct{} }](b.tools.call(ctx, n, getAllGroups, nil))
+		mu.Lock()
+		defer mu.Unlock()
+		groups = slices.AppendSeq(groups, maps.Keys(all.SubscriptionGroupTable))
+		return err
+	})
+	slices.Sort(groups)
+	return slices.DeleteFunc(slices.Compact(groups), systemGroup.MatchString), named(err)
+}
+
+// members returns the ids of a group's consumers, and is otherwise as askEach for all masters.
+func (c *client) members(ctx context.Context, group string) (ids []string, answered []node, failures map[string]error, err error) {
+	nodes, _, err := c.masters(ctx)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	var mu sync.Mutex
+	answered, failures, err = askEach(ctx, nodes, func(ctx context.Context, n node) error {
+		more, err := c.consumers(ctx, n, group)
+		mu.Lock()
+		defer mu.Unlock()
+		ids = append(ids, more...)
+		return err
+	})
+	slices.Sort(ids)
+	return slices.Compact(ids), answered, failures, err
+}
+
+// A surveyor makes one Survey.
+type surveyor struct {
+	*positionReader
+	ops.GroupDescription
+	group     string
+	consumers []string
+	failures  map[string]error // of the masters that are listed and do not answer, by name
+}
+
+func (s *surveyor) topics(ctx context.Context, nodes []node) (topics []string, err error) {
+	for _, n := range nodes {
+		more, err := s.topicsOn(ctx, n, s.group)
+		if err != nil {
+			return nil, err
+		}
+		topics = append(topics, more...)
+	}
+	all := slices.Clone(topics)
+	return slices.DeleteFunc(topics, func(name string) bool {
+		return name == retryPrefix+s.group || slices.ContainsFunc(all, func(source string) bool { return name == s.retryTopic(source, s.group) })
+	}), nil
+}
+
+// DescribeGroup implements ops.GroupDescriber.
+func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []string) (ops.GroupDescription, error) {
+	ids, answered, failures, err := b.tools.members(ctx, group)
+	s := &surveyor{positionReader: b.tools.newPositionReader(), group: group, consumers: ids, failures: failures}
+	if err == nil && len(topics) == 0 {
+		topics, err = s.topics(ctx, answered)
+	}
+	if err != nil {
+		return ops.GroupDescription{}, named(err)
+	}
+	for _, topic := range slices.Compact(slices.Sorted(slices.Values(topics))) {
+		if err := s.addTopic(ctx, topic); err != nil {
+			return s.GroupDescription, ofTopic(topic, err)
+		}
+	}
+	if len(topics) == 0 {
+		s.addSilentBrokers(ctx)
+	}
+	for _, id := range ids {
+		member, ours := strings.CutPrefix(id, clientPrefix)
+		one := ops.Consumer{ID: member, Weir: ours, Idle: ours && !slices.ContainsFunc(s.Parts, func(p ops.PartitionLag) bool { return p.Owner == member })}
+		if host, _, has := strings.Cut(id, "@"); has && !ours {
+			one.Host = host
+		}
+		s.Consumers = append(s.Consumers, one)
+	}
+	return s.GroupDescription, nil
+}
+
+func (s *surveyor) addTopic(ctx context.Context, topic string) error {
+	listed, err := s.route(ctx, topic)
+	if errors.Is(err, broker.ErrNoDestination) {
+		s.Missing = append(s.Missing, topic)
+		return nil
+	} else if err != nil && len(listed.masterless) == 0 {
+		return err
+	}
+	live := listed
+	live.nodes = slices.DeleteFunc(slices.Clone(listed.nodes), func(n node) bool { return s.failures[n.name] != nil })
+	queues := s.layoutOf(ctx, &listed, s.storedLayout(ctx, &live, s.group)).queues(topic, live.nodes)
+
+	first := len(s.Parts)
+	for i, q := range queues {
+		var p ops.PartitionLag
+		err := s.failures[q.name]
+		if err == nil && q.address == "" {
+			err = fmt.Errorf("%w on broker %s", errNoMaster, q.name)
+		}
+		if err == nil {
+			p, err = s.surveyQueue(ctx, q, s.group)
+			if ctx.Err() != nil || remoting.CodeOf(err) != 0 { // a refusal is no outage
+				return cmp.Or(err, ctx.Err())
+			} else if err != nil {
+				s.failures[q.name] = err
+			}
+		}
+		if err != nil {
+			s.Unreadable = append(s.Unreadable, fmt.Sprintf("partition %d of %q (queue %s) cannot be read: %v", i, topic, q, err))
+			continue
+		}
+		p.Partition = int32(i)
+		if !slices.Contains(s.consumers, clientPrefix+p.Owner) {
+			p.Owner = ""
+		}
+		s.Parts = append(s.Parts, p)
+	}
+	s.dateOldest(ctx, queues, s.Parts[first:], s.group)
+	return nil
+}
+
+// addSilentBrokers is for a group of which the other brokers know no topic.
+func (s *surveyor) addSilentBrokers(ctx context.Context) {
+	brokers, _ := s.cluster(ctx) // it has just answered
+	for _, d := range brokers {
+		err := s.failures[d.BrokerName]
+		if _, live := d.master(); !live && s.isOurs(&d) {
+			err = fmt.Errorf("%w on broker %s", errNoMaster, d.BrokerName)
+		}
+		if err != nil {
+			s.Unreadable = append(s.Unreadable, fmt.Sprintf("the group's queues on one broker, if it has any, cannot be read: %v", err))
+		}
+	}
+}
+
+func (r *positionReader) surveyQueue(ctx context.Context, q queue, group string) (p ops.PartitionLag, err error) {
+	var seen sighting
+	if r.sight(ctx, q, group, &seen, true) != nil { // a group that is not weir's has no state
+		seen.last = &state{Released: true}
+	}
+	lag := func(q queue, text string) (position int64, s ops.Span, done progress.Snapshot, n int64, err error) {
+		if position, err = r.position(ctx, q, group); err == nil {
+			s, err = r.span(ctx, q)
+		}
+		done = saved(position, text, s)
+		ledger := progress.NewLedger(done)
+		ledger.SkipTo(s.From)
+		return position, s, done, ledger.Unread(s.To), err
+	}
+	position, s, done, n, err := lag(q, seen.last.Progress)
+	p = ops.PartitionLag{Topic: q.topic, Start: s.From, End: s.To, Position: position, Through: position, Lag: n}
+	if position == done.Position {
+		p.Through, p.Unfinished = done.Through, done.Unfinished
+	}
+	if !seen.last.Released {
+		p.Owner = seen.last.member()
+	}
+	if _, _, _, n, failure := lag(q.in(r.retryTopic(q.topic, group)), seen.last.Replays); failure == nil {
+		p.Lag, p.Replays = p.Lag+n, n
+	}
+	return p, err
+}
+
+func (c *client) dateOldest(ctx context.Context, queues []queue, parts []ops.PartitionLag, group string) {
+	if len(parts) == 0 {
+		return
+	}
+	worst := slices.MaxFunc(parts, func(a, b ops.PartitionLag) int { return cmp.Compare(a.Lag, b.Lag) }).Partition
+	p := &parts[slices.IndexFunc(parts, func(p ops.PartitionLag) bool { return p.Partition == worst })]
+	if p.Lag > 0 && p.Position != noPosition {
+		if r, _ := c.recordAt(ctx, queues[p.Partition], group, max(p.Position, p.Start)); r != nil { // it is only a hint
+			p.Oldest = r.stored
+		}
+	}
+}

@@ -1,0 +1,78 @@
+// Package mask takes secrets, and what a handler has repeated of a message, out of text.
+package mask
+
+import (
+	"bytes"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/brokerurl"
+)
+
+// Sign stands for what is left out.
+const Sign = "***"
+
+var (
+	word = regexp.MustCompile(`[\pL\pN]+`)
+
+	credential = regexp.MustCompile(`(?i)\b((?:bearer|basic) +|[\w-]*(?:password|passwd|secret|token|api[-_]?key)[\w-]*\\?["']? *[=:] *\\?["']?(?:bearer +)?)[^\s"'&,;\\]+`)
+)
+
+// Status returns how weir itself has begun the error of an HTTP service or a command, as in "HTTP 500".
+func Status(text string) string {
+	rest := strings.TrimPrefix(text, "skipped by command, after: ")
+	for _, prefix := range []string{"HTTP ", "exit status "} {
+		if code, ok := strings.CutPrefix(rest, prefix); ok {
+			if digits := len(code) - len(strings.TrimLeft(code, "0123456789")); digits <= 3 {
+				return text[:len(text)-len(code)+digits]
+			}
+		}
+	}
+	return ""
+}
+
+// Secrets masks the logins of URLs, and values that are named as credentials.
+func Secrets(text string) string {
+	return credential.ReplaceAllString(brokerurl.Redact(text), "${1}"+Sign)
+}
+
+// Message masks Secrets, and each word of an error that is also in the message's body or in a header's value.
+func Message(text string, m *broker.Message) string {
+	body := m.Value
+	if len(m.Headers) > 0 {
+		body = bytes.Clone(body)
+	}
+	for _, h := range m.Headers {
+		body = append(append(body, ' '), h.Value...)
+	}
+	own := Status(text)
+	text = Secrets(text[len(own):])
+	shared := map[string]bool{}
+	for _, w := range word.FindAllString(text, -1) {
+		shared[w] = false
+	}
+	for w := range bytes.FieldsFuncSeq(body, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsNumber(r) }) {
+		if _, has := shared[string(w)]; has {
+			shared[string(w)] = true
+		}
+	}
+	// An error that was cut short may end within a word.
+	whole := strings.TrimSuffix(text, "...")
+	if words := word.FindAllString(whole, -1); len(words) > 0 {
+		last := words[len(words)-1]
+		shared[last] = shared[last] || len(last) > 3 && bytes.Contains(body, []byte(last))
+	}
+	return own + word.ReplaceAllStringFunc(text, func(w string) string {
+		if shared[w] {
+			return Sign
+		}
+		return w
+	})
+}
+
+// All keeps only what weir itself has said, for an error whose message is not at hand.
+func All(text string) string {
+	return strings.TrimPrefix(Status(text)+": "+Sign, ": ")
+}

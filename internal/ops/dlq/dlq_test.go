@@ -1,0 +1,135 @@
+package dlq
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
+)
+
+func TestSorterKeepsEachParcelWhole(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 1))
+	some := func() []byte { return [][]byte{nil, {}, []byte("x")}[r.IntN(3)] }
+	s := &sorter{limit: 20_000}
+	defer s.close()
+	var want []broker.Message
+	for i, offset := range r.Perm(500) {
+		m := broker.Message{Offset: int64(offset), Receipt: int64(i), BrokerKey: some(), Value: some(), Headers: []broker.Header{{Name: "h", Value: some()}}}
+		want = append(want, m)
+		if err := s.add(&parcel{Message: m.Clone()}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	slices.SortFunc(want, func(a, b broker.Message) int { return int(a.Offset - b.Offset) })
+	var got []broker.Message
+	for p, err := range s.sorted() {
+		if err != nil {
+			t.Fatal(err)
+		}
+		got = append(got, p.Message)
+	}
+	if len(s.files) < 10 || !reflect.DeepEqual(got, want) {
+		t.Errorf("through %d files, the messages have changed", len(s.files))
+	}
+}
+
+// A shelf is a DeadLetterStore of a log, whose letters are KEY@OFFSET, of group "g" unless /GROUP follows. =BODY or +HEADER may come last.
+type shelf struct {
+	letters []string
+	log     []string
+}
+
+func (s *shelf) CountDeadLetters(context.Context, string) (int64, error) {
+	return int64(len(s.letters)), nil
+}
+func (s *shelf) Close() error { return nil }
+
+func (s *shelf) ReadDeadLetters(_ context.Context, _ string, each func(*broker.Message) error) error {
+	for i, letter := range s.letters {
+		letter, body, _ := strings.Cut(letter, "=")
+		letter, header, _ := strings.Cut(letter, "+")
+		name, group, _ := strings.Cut(letter+"/g", "/")
+		key, offset, _ := strings.Cut(name, "@")
+		m := broker.Message{Key: []byte(key), Value: []byte(body), Receipt: int64(i), Headers: []broker.Header{{Name: "theirs", Value: []byte(header)}}}
+		for header, value := range map[string]string{
+			broker.HeaderFormat: "1", broker.HeaderGroup: group[:1], broker.HeaderTopic: "t", broker.HeaderPartition: "0", broker.HeaderOffset: offset, broker.HeaderID: name,
+			broker.HeaderError: fmt.Sprintf("HTTP 500: %s has no item %s\nat line 3", key, offset), broker.HeaderFailedAt: time.Unix(int64(i), 0).Format(time.RFC3339),
+		} {
+			m.Headers = append(m.Headers, broker.Header{Name: header, Value: []byte(value)})
+		}
+		if err := each(&m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *shelf) TakeDeadLetters(ctx context.Context, name string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
+	return s, s.ReadDeadLetters(ctx, name, each)
+}
+
+func (s *shelf) Replay(_ context.Context, _, _ string, msgs []broker.Message) (int, error) {
+	for _, m := range msgs {
+		s.log = append(s.log, "replay "+m.ID)
+	}
+	return len(msgs), nil
+}
+
+func (s *shelf) Purge(_ context.Context, receipts []int64) error {
+	for _, i := range receipts {
+		s.log = append(s.log, "purge "+s.letters[i])
+	}
+	return nil
+}
+
+func (s *shelf) box() *Box {
+	return &Box{archivist: s, log: true, group: "g", topics: []broker.Topic{{Name: "t", DeadLetter: "d"}}}
+}
+
+func TestReplayGoesByTheSourceAndSendsTwinsOnce(t *testing.T) {
+	s := &shelf{letters: []string{"ann@7", "bob@5", "ann@2", "ann@3/other", "ann@7"}}
+	r, err := s.box().Replay(t.Context(), Filter{Key: new("ann")}, func(Listing) {})
+	if got := fmt.Sprint(s.log, r.Done, r.Twins, err); got != "[purge ann@7 replay ann@2 replay ann@7] 3 1 <nil>" {
+		t.Error(got)
+	}
+}
+
+func TestLettersThatOnlyShareAnIDAreAllReplayed(t *testing.T) {
+	s := &shelf{letters: []string{"ann@7=paid", "ann@7=paid", "ann@7=shipped", "ann@7+urgent=shipped"}}
+	r, err := s.box().Replay(t.Context(), Filter{}, func(Listing) {})
+	if got := fmt.Sprint(s.log, r.Done, r.Twins, err); got != "[purge ann@7=paid replay ann@7 replay ann@7 replay ann@7] 4 1 <nil>" {
+		t.Error(got)
+	}
+}
+
+func TestListGroupsAndFilters(t *testing.T) {
+	s := &shelf{}
+	for i := range 100 {
+		s.letters = append(s.letters, fmt.Sprint([]string{"ann", "bob"}[i%2], "@", i))
+	}
+	l, err := s.box().List(t.Context(), Filter{Error: "NO ITEM #", Since: time.Unix(10, 0), Until: time.Unix(89, 0)}, ListOptions{Latest: 3})
+	got := fmt.Sprintln(len(l.Kinds), l.Kinds[0].Count, l.Kinds[0].Pattern, l.Latest[0].Offset, l.Latest[2].Offset, l.Reach, err)
+	if got != "1 80 HTTP 500: # has no item # 89 87 {100 100 true} <nil>\n" {
+		t.Error(got)
+	}
+}
+
+func TestSpringsLettersStayWithTheirGroup(t *testing.T) {
+	box := &Box{log: true, group: "g", topics: []broker.Topic{{Name: "t", DeadLetter: "dlt"}, {Name: "u", DeadLetter: "dlt"}}}
+	for group, want := range map[string]bool{"g": true, "g-retry-1000": true, "other": false} {
+		l := parse(&broker.Message{Headers: []broker.Header{
+			{Name: "kafka_dlt-original-topic", Value: []byte("u")}, {Name: "kafka_dlt-original-consumer-group", Value: []byte(group)},
+			{Name: "kafka_dlt-exception-message", Value: []byte("declined")},
+		}})
+		if box.owns(&l, "dlt") != want || l.Topic != "u" || l.Error != "declined" {
+			t.Errorf("group %s: %+v", group, l)
+		}
+	}
+}

@@ -1,0 +1,161 @@
+// Package doctor looks for what will lose or hold up a group's messages. It adds the checks
+// that are the same on every broker to the driver's own.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/status"
+)
+
+// loginPatience is how long a broker gets to answer at all.
+const loginPatience = 10 * time.Second
+
+var (
+	checks = []ops.Check{
+		ops.CheckConnection, ops.CheckPermissions, ops.CheckDeadLetters, ops.CheckRetention,
+		ops.CheckBindings, ops.CheckSettings, ops.CheckTimeouts, ops.CheckClocks,
+	}
+	levels = []ops.Level{ops.Problem, ops.Warning, ops.Unknown, ops.OK}
+)
+
+// Diagnose returns the findings, the worst first. It takes the timeouts from given, then from
+// a member, and then from the defaults.
+func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) (f ops.Findings) {
+	examiner, ok := m.Broker.(ops.Diagnoser)
+	if !ok {
+		f.Add(ops.CheckConnection, ops.Unknown, "the driver for "+m.Broker.Traits().Name+" has no checks", "use the broker's own tools")
+		return f
+	}
+	brief, cancel := context.WithTimeout(ctx, loginPatience)
+	defer cancel()
+	f, err := examiner.Diagnose(brief, ops.Target{})
+	if err != nil {
+		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "check the host, port and login in --broker, and that the broker is up")
+		return f
+	}
+	if m.Group == "" {
+		f.Add(ops.CheckPermissions, ops.Unknown, "the other checks are of a group", "add --group and --topic, or on RabbitMQ and ActiveMQ --queue")
+		return f
+	}
+
+	topics, err := m.Discover(ctx)
+	if err != nil {
+		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "check the group's name and rights, or name its topics with --topic")
+		return sorted(f)
+	}
+	if _, err := m.Peers(ctx); err == nil {
+		pause.For(ctx, status.Listen) // a clock shows only in a heartbeat that is heard as it is sent
+	}
+	peers, _ := m.Peers(ctx) // the driver finds out why there are none
+	given.Broker, given.Group = m.Broker, m.Group
+	cfg := settingsOf(peers, given)
+	if f, err = examiner.Diagnose(ctx, ops.Target{Group: m.Group, Topics: topics, Timeout: cfg.Timeout, SessionTimeout: cfg.SessionTimeout}); err != nil {
+		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "try again")
+	}
+	for _, t := range topics {
+		cfg.Topics = append(cfg.Topics, t.Name)
+	}
+	timeouts(&f, cfg, peers)
+	clocks(&f, peers)
+	return sorted(f)
+}
+
+func sorted(f ops.Findings) ops.Findings {
+	slices.SortStableFunc(f, func(a, b ops.Finding) int {
+		return cmp.Or(slices.Index(levels, a.Level)-slices.Index(levels, b.Level), slices.Index(checks, a.Check)-slices.Index(checks, b.Check))
+	})
+	return slices.Compact(f)
+}
+
+func settingsOf(peers []fleet.Peer, c weir.Config) weir.Config {
+	var s fleet.Settings
+	for _, p := range peers {
+		if p.Insight != nil && (p.Verdict == fleet.Alive || s.Timeout == 0) {
+			s = p.Insight.Settings
+		}
+	}
+	// A member's drain may only follow its timeout, so it says nothing of the drain under another.
+	if c.Timeout == 0 || c.Timeout == s.Timeout {
+		c.DrainTimeout = cmp.Or(c.DrainTimeout, s.DrainTimeout)
+	}
+	c.Timeout = cmp.Or(c.Timeout, s.Timeout, weir.DefaultTimeout)
+	c.MaxWait = cmp.Or(c.MaxWait, s.MaxWait, weir.DefaultMaxWait)
+	if c.Network == "" && c.Broker.Traits().SessionTimeout == 0 {
+		c.SessionTimeout = cmp.Or(c.SessionTimeout, s.Session)
+	}
+	return c
+}
+
+func timeouts(f *ops.Findings, c weir.Config, peers []fleet.Peer) {
+	c.Handler = func(context.Context, *weir.Message) error { return nil }
+	c, err := c.Resolve()
+	if problem, ok := errors.AsType[*weir.ConfigError](err); ok {
+		f.Add(ops.CheckTimeouts, ops.Problem, "no member would start: "+problem.Field+" "+problem.Problem, "change that setting")
+	}
+	var slowest time.Duration
+	for _, p := range peers {
+		for _, pace := range p.Paces {
+			slowest = max(slowest, time.Duration(pace.LatencyMS*float64(time.Millisecond)).Round(time.Millisecond))
+		}
+	}
+	if overruns := status.OverrunsOf(peers, ""); overruns.Count > 0 {
+		f.Add(ops.CheckTimeouts, ops.Warning, overruns.String(), overruns.Advice())
+	} else if slowest > c.Timeout/2 {
+		f.Add(ops.CheckTimeouts, ops.Warning, fmt.Sprintf("the handler usually takes %v, so slower calls run into --timeout %v", slowest, c.Timeout),
+			fmt.Sprintf("set --timeout %v", (4*slowest).Round(time.Second)+time.Second))
+	}
+	if c.Timeout > c.DrainTimeout {
+		f.Add(ops.CheckTimeouts, ops.Warning, fmt.Sprintf("an attempt may take %v and a drain only %v, so a deploy cuts long ones short and repeats them", c.Timeout, c.DrainTimeout),
+			fmt.Sprintf("leave --drain-timeout out, so that it follows --timeout, and have the process manager wait %v", c.Timeout+15*time.Second))
+	}
+	if c.MaxWait < c.Timeout {
+		f.Add(ops.CheckTimeouts, ops.Warning, fmt.Sprintf("a message that is too early waits %v, and the one that it waits for may take %v", c.MaxWait, c.Timeout),
+			fmt.Sprintf("set --max-wait %v or more", 10*c.Timeout))
+	}
+	f.Pass(ops.CheckTimeouts, fmt.Sprintf("--timeout %v and --drain-timeout %v fit each other, and the broker", c.Timeout, c.DrainTimeout))
+}
+
+func clocks(f *ops.Findings, peers []fleet.Peer) {
+	live := 0
+	for _, p := range peers {
+		if p.Verdict != fleet.Alive {
+			continue
+		}
+		if live++; p.Skew != 0 {
+			f.CompareClocks("member "+p.ID+" on "+plain.Name(p.Host), "this machine, or of most members", p.Skew)
+		}
+	}
+	if live > 0 {
+		f.Pass(ops.CheckClocks, fmt.Sprintf("the clocks of %s agree within %v", plain.Count(live, "member"), ops.MaxSkew))
+	} else if !slices.ContainsFunc(*f, func(one ops.Finding) bool { return one.Check == ops.CheckClocks }) {
+		f.Add(ops.CheckClocks, ops.Unknown, "no member is running, so there is no clock to compare", "run this again once one is")
+	}
+}
+
+// Text is the findings for a terminal.
+func Text(findings ops.Findings) string {
+	var b strings.Builder
+	for _, f := range findings {
+		level := string(f.Level)
+		if f.Level == ops.Problem || f.Level == ops.Warning {
+			level = strings.ToUpper(level)
+		}
+		fmt.Fprintf(&b, "%-8s %-13s %s\n", level, f.Check, plain.Text(f.Text))
+		if f.Fix != "" {
+			fmt.Fprintf(&b, "%22s fix: %s\n", "", plain.Text(f.Fix))
+		}
+	}
+	return b.String()
+}

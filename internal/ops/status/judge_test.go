@@ -1,0 +1,141 @@
+package status
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/fleet"
+)
+
+// A scene is two members with two partitions each, which finish 100 messages a second each.
+type scene struct {
+	facts
+	paces    [2]fleet.Pace
+	insights [2]fleet.Insight
+	lag      int64
+	arrivals int64
+	owner    string
+}
+
+func (s *scene) topic(member int) *fleet.TopicInsight { return &s.insights[member].Topics[0] }
+
+// others has another program run the group.
+func (s *scene) others() {
+	s.peers, s.owner, s.survey.Consumers = nil, "java-1", []ops.Consumer{{ID: "java-1"}}
+}
+
+func judgeScene(change func(*scene)) Status {
+	now := time.Unix(1e9, 0)
+	s := &scene{facts: facts{at: now, log: true, topics: []broker.Topic{{Name: "t"}}, history: &history{}}, lag: 50, arrivals: 200, owner: "m0"}
+	for i := range 2 {
+		s.paces[i] = fleet.Pace{Status: fleet.Working, Claims: 2, Rate: 100, Buffered: 1000}
+		s.insights[i] = fleet.Insight{Settings: fleet.Settings{Order: "key", Concurrency: 8, Batch: 1}, Topics: []fleet.TopicInsight{{Topic: "t", Motion: &fleet.Motion{Active: []int32{0}}}}}
+		s.peers = append(s.peers, fleet.Peer{ID: fmt.Sprint("m", i), Verdict: fleet.Alive, Weight: 1, LastSeen: now, Insight: &s.insights[i]})
+	}
+	change(s)
+	for i := range s.peers {
+		s.peers[i].Status, s.peers[i].Paces = s.paces[i].Status, map[string]fleet.Pace{"t": s.paces[i]}
+	}
+	var works []*work
+	for _, back := range []int64{14, 0} {
+		s.survey.Parts = []ops.PartitionLag{{Topic: "t", Owner: s.owner, Lag: s.lag, End: 1e6 - back*s.arrivals, Position: 1e6 - back*s.arrivals - s.lag}}
+		s.at = now.Add(-time.Duration(back) * time.Second)
+		works = s.record()
+	}
+	return s.judge(works)
+}
+
+func TestVerdicts(t *testing.T) {
+	both := func(s *scene, status fleet.Status) { s.paces[0].Status, s.paces[1].Status = status, status }
+	for want, change := range map[string]func(*scene){
+		"healthy//keeps up/": func(*scene) {},
+		"no members/no-members/m0, died/m": func(s *scene) {
+			s.peers = s.peers[:1]
+			s.peers[0].Verdict = fleet.Dead
+		},
+		"unknown/silent-member/still has them/": func(s *scene) {
+			s.peers[0].Verdict, s.peers[1].Verdict = fleet.Suspect, fleet.Suspect
+			s.survey.Consumers = []ops.Consumer{{ID: "m0"}, {ID: "m1"}}
+		},
+		"paused/paused/the group is paused/": func(s *scene) { both(s, fleet.Paused) },
+		"paused/paused/member m1 is paused/": func(s *scene) { s.paces[1].Status = fleet.Paused },
+		"stuck/not-ready/does not exist/":    func(s *scene) { both(s, fleet.Starting); s.topic(0).Away = "does not exist" },
+		"outage/outage/HTTP 503/": func(s *scene) {
+			both(s, fleet.Failing)
+			s.topic(0).Error.Text = "HTTP 503"
+		},
+		"outage/outage/connection refused/": func(s *scene) {
+			both(s, fleet.Idle)
+			s.topic(0).Faults, s.topic(0).Error.Text = 1, "the handler is away: connection refused"
+		},
+		"outage/outage/its calls hang/": func(s *scene) {
+			both(s, fleet.Idle)
+			s.paces[0].LatencyMS, s.insights[0].Stuck = 20, slices.Repeat([]fleet.Stuck{{Topic: "t", Since: s.at, State: fleet.Running}}, 8)
+		},
+		"falling behind/backlog/none has finished/": func(s *scene) {
+			both(s, fleet.Idle)
+			s.lag, s.topic(0).Saturated, s.paces[0].Rate, s.paces[1].Rate = 5000, true, 0, 0
+		},
+		"healthy/health-check/works on/": func(s *scene) {
+			s.peers, s.paces[0].Status, s.insights[0].Sickness = s.peers[:1], fleet.Failing, "no answer"
+		},
+		"healthy//at work on 1,000/": func(s *scene) {
+			s.lag, s.paces[0].LatencyMS, s.insights[0].Hot = 1000, 10, []fleet.HotKey{{Topic: "t", Key: "a", Waiting: 50}}
+		},
+		"no members/no-members/consumes other/": func(s *scene) { s.topics = append(s.topics, broker.Topic{Name: "other"}) },
+		"unknown/unseen/may be stuck/":          func(s *scene) { s.others(); s.log, s.lag = false, 0 },
+		"healthy//at work on 5 messages/": func(s *scene) { // a long job, on the last of a partition's four slices
+			s.lag, s.arrivals, s.paces[0].Rate, s.paces[1].Rate = 5, 0, 0, 0
+			s.topic(0).Motion, s.topic(1).Motion = &fleet.Motion{Shards: 4, Active: []int32{3}}, &fleet.Motion{Shards: 4}
+		},
+		"healthy/ghost/m1 is a ghost/": func(s *scene) { s.paces[1].Status = fleet.Ghost },
+		"stuck/ghost/m1 is turning ghost/": func(s *scene) {
+			s.paces[1].Status, s.topic(1).Faults, s.insights[1].Stuck = fleet.Failing, 20, []fleet.Stuck{{Topic: "t", Since: s.at}}
+		},
+		"stuck/stuck-key/key cart-81 has held partition 3 for 12 minutes: attempt 6, HTTP 500/": func(s *scene) {
+			s.lag, s.insights[0].Hot = 5000, []fleet.HotKey{{Topic: "t", Partition: 3, Key: "cart-81", Waiting: 4990}}
+			s.insights[0].Stuck = []fleet.Stuck{{Topic: "t", Partition: 3, Key: "cart-81", Since: s.at.Add(-12 * time.Minute), Attempt: 6, Behind: 4989, Error: fleet.Excuse{Text: "HTTP 500\nmore"}}}
+		},
+		"falling behind/hot-key/key a is hot/": func(s *scene) { s.lag, s.insights[0].Hot = 5000, []fleet.HotKey{{Topic: "t", Key: "a", Waiting: 900}} },
+		"falling behind/partition-order/one at a time/p": func(s *scene) {
+			s.lag, s.insights[0].Hot = 5000, []fleet.HotKey{{Topic: "t", Whole: true, Waiting: 900}}
+		},
+		"falling behind/concurrency/grows by 100/mc": func(s *scene) { s.lag, s.arrivals, s.topic(0).Saturated = 5000, 300, true },
+		"healthy/concurrency/done in 25 seconds/cp":  func(s *scene) { s.lag, s.arrivals, s.topic(0).Saturated, s.paces[0].Claims = 5000, 0, true, 1 },
+		"falling behind/rate-limit/limited to 100/m": func(s *scene) { s.lag, s.insights[0].Settings.Rate = 5000, 100 },
+		"falling behind/overload/holds it to 3/":     func(s *scene) { s.lag, s.topic(0).Throttled = 5000, 3 },
+		"falling behind/overload/95% load/m":         func(s *scene) { s.lag, s.topic(0).Saturated, s.peers[0].Load = 5000, true, 0.95 },
+		"healthy//at work on 2,000/":                 func(s *scene) { s.others(); s.lag = 2000 },
+		"falling behind/backlog/not shrinking/p":     func(s *scene) { s.others(); s.lag = 50_000 },
+		"stuck/no-commits/at least 14 seconds/":      func(s *scene) { s.others(); s.arrivals = 0 },
+	} {
+		s, parts := judgeScene(change), strings.Split(want, "/")
+		help := ""
+		for i, helps := range []bool{s.WouldHelp.Members, s.WouldHelp.Concurrency, s.WouldHelp.Partitions} {
+			if helps {
+				help += "mcp"[i : i+1]
+			}
+		}
+		if string(s.Verdict) != parts[0] || string(s.Cause) != parts[1] || !strings.Contains(s.Summary, parts[2]) || help != parts[3] || len(s.Findings) > 1 {
+			t.Errorf("want %s, got cause %q, help %q and\n%s", want, s.Cause, help, s.Text())
+		}
+	}
+}
+
+func TestWrongTimestampDoesNotHideABacklog(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	for name, stamp := range map[string]time.Time{
+		"a day ahead": now.Add(24 * time.Hour), "microseconds": time.UnixMilli(now.UnixMicro()), "seconds": time.UnixMilli(now.Unix()),
+	} {
+		j := judge{facts: &facts{at: now, log: true}}
+		j.othersBacklog(&work{lag: 5000, parts: []ops.PartitionLag{{Lag: 5000, Oldest: stamp}}})
+		if len(j.Findings) != 1 || j.Findings[0].Verdict != FallingBehind || strings.Contains(j.Findings[0].Text, "the oldest is") {
+			t.Errorf("%s: %+v", name, j.Findings)
+		}
+	}
+}

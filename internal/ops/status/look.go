@@ -1,0 +1,119 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/pause"
+)
+
+const (
+	// decideInterval is the time between the further looks of LookUntilDecided.
+	decideInterval = 500 * time.Millisecond
+
+	// decidePatience ends those looks where new standstills keep taking the place of old ones.
+	decidePatience = stalledAfter + 4*time.Second
+)
+
+// Look returns the group's Status. Rates that the broker has to show need two looks.
+//
+// A source that fails or hangs is named in the Status. Look fails only when it has nothing
+// to show, or when the group's name, a topic's name or the caller's rights are wrong.
+func (m *Monitor) Look(ctx context.Context) (Status, error) {
+	peers, err := m.Peers(ctx)
+	f := &facts{peers: peers, log: m.Broker.Traits().Log, masked: m.Masked, mode: fleet.Run, history: &m.history}
+	heard := err == nil
+	if !heard && !errors.Is(err, broker.ErrNoDestination) {
+		f.lack("what the members say of themselves: " + describeError(err))
+	}
+	if err := m.addSurvey(ctx, f); err != nil {
+		return Status{}, err
+	}
+
+	var modeErr error
+	var modeReader sync.WaitGroup
+	if heard && !slices.ContainsFunc(peers, isLive) {
+		modeReader.Go(func() {
+			f.mode, modeErr = m.modes.read(ctx, func(ctx context.Context) (fleet.Mode, error) { return fleet.ModeOf(ctx, m.control) })
+		})
+	}
+	m.addLetters(ctx, f, heard && len(peers) == 0)
+	modeReader.Wait()
+	if modeErr != nil && !errors.Is(modeErr, broker.ErrNoDestination) {
+		f.lack("whether the group is paused: " + describeError(modeErr))
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := f.judge(f.record())
+	s.Group, s.Broker = m.Group, m.Broker.Traits().Name
+	return s, ctx.Err()
+}
+
+func describeError(err error) string { return brokerurl.Redact(err.Error()) }
+
+// addSurvey adds the broker's view and the topics to f.
+func (m *Monitor) addSurvey(ctx context.Context, f *facts) error {
+	survey, err := m.surveys.read(ctx, m.survey)
+	f.at = time.Now()
+	if err != nil {
+		isMistake := errors.Is(err, ErrNoGroup) || errors.Is(err, broker.ErrDenied) || errors.Is(err, errors.ErrUnsupported)
+		if isMistake || len(f.peers) == 0 {
+			return err
+		}
+		f.unsurveyed, f.topics = true, m.withDeadLetters(m.knownTopics())
+		f.lack("the broker's view of the group: " + describeError(err))
+		return nil
+	}
+
+	f.survey, f.topics = survey, m.withDeadLetters(m.topicsOf(&survey))
+	f.unknown = append(f.unknown, survey.Unknown...)
+	for _, sentence := range survey.Unreadable {
+		f.lack("a part of the backlog: " + brokerurl.Redact(sentence))
+	}
+	for _, topic := range survey.Missing {
+		// A member that waits for it is the better answer.
+		awaited := slices.ContainsFunc(f.peers, func(p fleet.Peer) bool { _, has := p.Paces[topic]; return has && isLive(p) })
+		if !awaited && (len(m.Topics) > 0 || len(survey.Parts)+len(survey.Unreadable) == 0) {
+			return fmt.Errorf("%q: %w; check the name", topic, broker.ErrNoDestination)
+		}
+	}
+	return nil
+}
+
+// LookTwice is Look for a caller that needs the broker's rates at once.
+func (m *Monitor) LookTwice(ctx context.Context) (Status, error) {
+	first, err := m.Look(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	return m.lookAgain(ctx, Listen, first)
+}
+
+// LookUntilDecided is LookTwice for a caller that looks no more. Where messages wait and nothing
+// is seen to move, it goes on looking until something does, or the standstill counts as stuck.
+func (m *Monitor) LookUntilDecided(ctx context.Context) (Status, error) {
+	s, err := m.LookTwice(ctx)
+	for end := time.Now().Add(decidePatience); err == nil && s.undecided && time.Now().Before(end); {
+		s, err = m.lookAgain(ctx, decideInterval, s)
+	}
+	return s, err
+}
+
+// lookAgain returns last if ctx's deadline cuts the look short.
+func (m *Monitor) lookAgain(ctx context.Context, after time.Duration, last Status) (Status, error) {
+	pause.For(ctx, after)
+	s, err := m.Look(ctx)
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		last.undecided = false
+		return last, nil
+	}
+	return s, err
+}

@@ -1,0 +1,260 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/fleet"
+)
+
+const (
+	// oldBeatsPatience is how long the search for members that have gone may take.
+	oldBeatsPatience = time.Second
+
+	// rewatchAfter is how soon heartbeats that could not be read are tried again.
+	rewatchAfter = 5 * time.Second
+
+	// absentPatience is how long the broker gets to say which of the silent members it has lost.
+	absentPatience = 2 * time.Second
+
+	// surveyTimeout is longer than a driver waits for one node, so that it can answer with the rest.
+	surveyTimeout = 10 * time.Second
+
+	// closePatience is how long Close waits for a driver that does not let go.
+	closePatience = 2 * time.Second
+
+	// Listen is long enough to hear each member once on a LAN, and to see a backlog move.
+	Listen = 1200 * time.Millisecond
+)
+
+// A Target names a group.
+type Target struct {
+	Broker broker.Broker
+	Group  string
+
+	// Without these, they are what the members or the broker say.
+	Topics     []string
+	DeadLetter string
+}
+
+// A Monitor follows a group. Its methods may be called concurrently.
+type Monitor struct {
+	Target
+
+	// Masked keeps what handlers repeat of a body out of the errors that it shows.
+	Masked bool
+
+	life    context.Context
+	end     context.CancelFunc
+	closing sync.Once
+	control broker.Control // nil without a control plane
+
+	heartbeats source[[]fleet.Peer]
+	surveys    source[ops.GroupDescription]
+	modes      source[fleet.Mode]
+	letters    source[letterCounts]
+
+	// Only the one read of the heartbeats that is under way uses these.
+	watchErr error
+	tried    time.Time
+
+	mu      sync.Mutex // is never held during I/O
+	watcher *fleet.Watcher
+	named   map[string]string // each topic that a member has had, and where its dead letters go
+	history history
+}
+
+// Open does no I/O.
+func Open(t Target) *Monitor {
+	m := &Monitor{Target: t, named: map[string]string{}}
+	m.life, m.end = context.WithCancel(context.Background())
+	// Reading the heartbeats of a large group takes time, so it goes on while a look does without them.
+	m.heartbeats.init(m.life, 5*time.Second, 30*time.Second)
+	// A driver may answer with a part of the survey once its deadline has passed.
+	m.surveys.init(m.life, surveyTimeout+time.Second, surveyTimeout)
+	m.modes.init(m.life, 3*time.Second, 10*time.Second)
+	m.letters.init(m.life, 5*time.Second, 30*time.Second)
+	if controller, ok := t.Broker.(broker.Controller); ok {
+		m.control = controller.Control(t.Group, "")
+	}
+	return m
+}
+
+// Close leaves the Broker open, and may be called again.
+func (m *Monitor) Close() {
+	m.end()
+	m.closing.Do(func() {
+		closed := make(chan struct{})
+		go func() {
+			defer close(closed)
+			m.setWatcher(nil)
+			if m.control != nil {
+				m.control.Close()
+			}
+		}()
+		select {
+		case <-closed:
+		case <-time.After(closePatience):
+		}
+	})
+}
+
+// setWatcher closes the watcher that it replaces.
+func (m *Monitor) setWatcher(w *fleet.Watcher) {
+	m.mu.Lock()
+	old := m.watcher
+	m.watcher = w
+	m.mu.Unlock()
+	if old != nil {
+		old.Close()
+	}
+}
+
+// currentWatcher returns nil while the heartbeats are not followed.
+func (m *Monitor) currentWatcher() *fleet.Watcher {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.watcher
+}
+
+// Peers returns the live members, or if there are none, those of the last 10 minutes. It returns
+// broker.ErrNoDestination if none has ever run with a control plane.
+func (m *Monitor) Peers(ctx context.Context) ([]fleet.Peer, error) {
+	if m.control == nil {
+		return nil, broker.ErrNoDestination
+	}
+	peers, err := m.heartbeats.read(ctx, m.readPeers)
+	return slices.Clone(peers), err // callers may share one read
+}
+
+func (m *Monitor) readPeers(ctx context.Context) ([]fleet.Peer, error) {
+	if m.currentWatcher() == nil && time.Since(m.tried) > rewatchAfter {
+		m.watchErr = m.startWatching(ctx)
+		m.tried = time.Now()
+	}
+	w := m.currentWatcher()
+	if w == nil {
+		return nil, cmp.Or(m.watchErr, m.life.Err())
+	}
+	// When this deadline passes, silent members only stay suspects.
+	brief, cancel := context.WithTimeout(ctx, absentPatience)
+	defer cancel()
+	peers, err := w.Peers(brief)
+	if err != nil && brief.Err() == nil {
+		m.watchErr = err
+		m.setWatcher(nil)
+		return nil, err
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range peers {
+		for _, t := range cmp.Or(p.Insight, &fleet.Insight{}).Topics {
+			m.named[t.Topic] = t.DeadLetter
+		}
+		for topic := range p.Paces {
+			m.named[topic] += ""
+		}
+	}
+	return peers, nil
+}
+
+// startWatching looks further back if no member has been heard lately.
+func (m *Monitor) startWatching(ctx context.Context) error {
+	w, err := m.watch(ctx, fleet.Recent)
+	if err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	m.setWatcher(w)
+	if w.Empty() {
+		brief, cancel := context.WithTimeout(ctx, oldBeatsPatience)
+		defer cancel()
+		if older, err := m.watch(brief, broker.HeartbeatHistory); err == nil {
+			m.setWatcher(older)
+		}
+	}
+	return nil
+}
+
+// watch gives up when ctx ends, but once it has started lasts as long as the Monitor.
+func (m *Monitor) watch(ctx context.Context, back time.Duration) (*fleet.Watcher, error) {
+	life, end := context.WithCancel(m.life)
+	defer context.AfterFunc(ctx, end)()
+	w, err := fleet.Watch(life, m.control, m.Group, back)
+	if err != nil {
+		end()
+	}
+	return w, err
+}
+
+// ErrNoGroup is wrapped by the error for a group of which nothing is known.
+var ErrNoGroup = errors.New("it has no position and no member")
+
+// Discover returns the group's topics, and where their dead letters go.
+func (m *Monitor) Discover(ctx context.Context) ([]broker.Topic, error) {
+	_, _ = m.Peers(ctx) // without them, the broker and the defaults have to do
+	names := m.knownTopics()
+	if len(m.Topics) == 0 {
+		survey, err := m.survey(ctx)
+		if err != nil {
+			return nil, err
+		}
+		names = m.topicsOf(&survey)
+	}
+	return m.withDeadLetters(names), nil
+}
+
+func (m *Monitor) knownTopics() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.Topics) > 0 {
+		return m.Topics
+	}
+	return slices.Sorted(maps.Keys(m.named))
+}
+
+func (m *Monitor) withDeadLetters(names []string) (topics []broker.Topic) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, name := range names {
+		topics = append(topics, broker.Topic{Name: name, DeadLetter: m.Broker.Traits().DeadLettersOf(name, m.Group, cmp.Or(m.DeadLetter, m.named[name]))})
+	}
+	return topics
+}
+
+// topicsOf returns the topics of a survey, and those of which it may have been unable to read any partition.
+func (m *Monitor) topicsOf(s *ops.GroupDescription) (names []string) {
+	for _, p := range s.Parts {
+		names = append(names, p.Topic)
+	}
+	names = append(slices.Compact(names), s.Missing...)
+	if len(s.Unreadable) == 0 {
+		return names
+	}
+	for _, name := range m.knownTopics() {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (m *Monitor) survey(ctx context.Context) (ops.GroupDescription, error) {
+	surveyor, ok := m.Broker.(ops.GroupDescriber)
+	if !ok {
+		return ops.GroupDescription{}, fmt.Errorf("%s cannot tell how far a group has come: %w", m.Broker.Traits().Name, errors.ErrUnsupported)
+	}
+	s, err := surveyor.DescribeGroup(ctx, m.Group, m.knownTopics())
+	if err == nil && len(s.Parts)+len(s.Missing)+len(s.Consumers)+len(s.Unreadable) == 0 {
+		err = fmt.Errorf("group %q: %w", m.Group, ErrNoGroup)
+	}
+	return s, err
+}

@@ -1,0 +1,126 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/weir/weir/internal/base/plain"
+)
+
+// maxRows is how many rows of a table are shown to a person.
+const maxRows = 12
+
+func orUnknown[N int64 | float64](n *N, show func(N) string) string {
+	if n == nil {
+		return "unknown"
+	}
+	return show(*n)
+}
+
+// Text is the Status for a terminal.
+func (s *Status) Text() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s: %s\n", strings.ToUpper(string(s.Verdict)), plain.Text(s.Summary))
+	for i, f := range s.Findings {
+		if i > 0 {
+			fmt.Fprintf(&b, "Also: %s\n", plain.Text(f.Text))
+		}
+		fmt.Fprintf(&b, "  %s\n", plain.Text(f.Advice))
+	}
+	s.writeFigures(&b)
+	s.writeTables(&b)
+	for _, what := range s.Unknown {
+		fmt.Fprintf(&b, "\nCannot read %s\n", plain.Text(what))
+	}
+	return b.String()
+}
+
+func (s *Status) writeFigures(b *strings.Builder) {
+	var topics, remedies []string
+	for _, t := range s.Topics {
+		topics = append(topics, t.Topic)
+	}
+	drain := "never, at this rate"
+	if d := s.SecondsToDrain; d != nil {
+		drain = plain.Span(time.Duration(*d) * time.Second)
+	}
+	backlog := plain.Count(s.Lag, "message")
+	if s.Partial {
+		backlog, drain = "at least "+backlog, "unknown"
+	}
+	rows := [][]string{
+		{"Group", s.Group + ", on " + strings.Join(topics, ", ")},
+		{"Backlog", backlog},
+		{"Arriving", orUnknown(s.Arrivals, plain.Rate)},
+		{"Finishing", orUnknown(s.Completions, plain.Rate)},
+		{"Time to drain", drain},
+		{"Dead letters", orUnknown(s.DeadLetters, humanize.Comma)},
+	}
+	parts := "partitions"
+	if !s.Log {
+		parts, rows = "shards", append(rows, []string{"Unacknowledged", orUnknown(s.Unacknowledged, humanize.Comma)})
+	}
+	for i, helps := range []bool{s.WouldHelp.Members, s.WouldHelp.Concurrency, s.WouldHelp.Partitions} {
+		if helps {
+			remedies = append(remedies, []string{"more members", "more concurrency", "more " + parts}[i])
+		}
+	}
+	if len(remedies) > 0 {
+		rows = append(rows, []string{"Would help", strings.Join(remedies, ", ")})
+	} else if s.Verdict != Healthy && s.Verdict != Unknown {
+		rows = append(rows, []string{"Would not help", "more members, concurrency or " + parts})
+	}
+	table(b, nil, rows)
+}
+
+func (s *Status) writeTables(b *strings.Builder) {
+	offset := func(n int64) string {
+		if n < 0 {
+			return ""
+		}
+		return fmt.Sprint(n)
+	}
+	var stuck, hot, members, parts [][]string
+	for _, m := range s.Stuck {
+		stuck = append(stuck, []string{
+			plain.Cut(m.Key, 40), m.Topic, fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
+			string(m.State), fmt.Sprint(m.Attempt), humanize.Comma(int64(m.Behind)), plain.Cut(said(m.Error), 60),
+		})
+	}
+	for _, h := range s.HotKeys {
+		hot = append(hot, []string{plain.Cut(h.Key, 40), h.Topic, fmt.Sprint(h.Partition), humanize.Comma(int64(h.Waiting))})
+	}
+	for _, m := range s.Members {
+		row := []string{m.ID, string(m.Status), m.Role, m.Host, fmt.Sprint(m.Claims), "", "", "", ""}
+		if m.Heartbeat != nil {
+			copy(row[5:], []string{fmt.Sprint(m.Weight), fmt.Sprintf("%.2f", m.Load), plain.Rate(m.Rate), fmt.Sprintf("%.1fs ago", *m.Heartbeat)})
+		}
+		members = append(members, row)
+	}
+	byLag := slices.Clone(s.Partitions)
+	if len(byLag) > maxRows {
+		slices.SortStableFunc(byLag, func(a, b Partition) int { return cmp.Compare(b.Lag, a.Lag) })
+	}
+	for _, p := range byLag {
+		parts = append(parts, []string{p.Topic, fmt.Sprint(p.Partition), humanize.Comma(p.Lag), offset(p.Position), offset(p.End), p.Owner})
+	}
+	table(b, []string{"STUCK KEY", "TOPIC", "PARTITION", "OFFSET", "FOR", "STATE", "ATTEMPT", "BEHIND IT", "ERROR"}, stuck)
+	table(b, []string{"HOTTEST KEY", "TOPIC", "PARTITION", "WAITING"}, hot)
+	table(b, []string{"MEMBER", "STATUS", "ROLE", "HOST", "CLAIMS", "WEIGHT", "LOAD", "RATE", "HEARTBEAT"}, members)
+	table(b, []string{"TOPIC", "PARTITION", "BACKLOG", "POSITION", "END", "OWNER"}, parts)
+}
+
+func table(b *strings.Builder, head []string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	b.WriteString("\n" + plain.Table(head, rows[:min(len(rows), maxRows)]))
+	if len(rows) > maxRows {
+		fmt.Fprintf(b, "and %d more, which --json has\n", len(rows)-maxRows)
+	}
+}

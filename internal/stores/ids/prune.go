@@ -1,0 +1,66 @@
+package ids
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/base/logqueue"
+	"github.com/weir/weir/sqldb"
+)
+
+const (
+	pruneRows     = 1000
+	pruneInterval = 10 * time.Second
+	pruneTimeout  = 5 * time.Second
+	pruneRetry    = 5 * time.Minute
+)
+
+// A Pruner deletes the rows that have expired. It runs between other work, so it
+// needs no goroutine, and keeps pace with whatever adds rows.
+type Pruner struct {
+	db    sqldb.Database
+	table sqldb.Table
+	log   *slog.Logger
+
+	mu  sync.Mutex
+	due time.Time
+}
+
+// NewPruner returns a Pruner that is due at once.
+func NewPruner(db sqldb.Database, table sqldb.Table, log *slog.Logger) *Pruner {
+	return &Pruner{db: db, table: table, log: logqueue.New(log.Handler()).Logger()}
+}
+
+// Step deletes a few rows if it is time to, and no other call is at it.
+func (p *Pruner) Step(ctx context.Context) {
+	if !p.mu.TryLock() {
+		return
+	}
+	defer p.mu.Unlock()
+	if time.Now().Before(p.due) {
+		return
+	}
+	limited, cancel := context.WithTimeout(ctx, pruneTimeout)
+	defer cancel()
+	switch n, err := p.db.Exec(limited, p.statement()); {
+	case ctx.Err() != nil:
+	case err != nil:
+		p.due = time.Now().Add(pruneRetry)
+		p.log.Warn("cannot prune old ids", "table", p.table, "error", err)
+	case n < pruneRows:
+		p.due = time.Now().Add(pruneInterval)
+	}
+}
+
+func (p *Pruner) statement() string {
+	d := p.db.Dialect()
+	expired := fmt.Sprintf("FROM %s WHERE expires_ms < %s", p.table, d.Now())
+	oldest := fmt.Sprint(expired, " ORDER BY expires_ms LIMIT ", pruneRows)
+	if d == sqldb.DialectMySQL {
+		return "DELETE " + oldest
+	}
+	return "DELETE " + expired + " AND (grp, id) IN (SELECT grp, id " + oldest + ")"
+}

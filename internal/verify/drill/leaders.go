@@ -1,0 +1,257 @@
+package drill
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/lease"
+	"github.com/weir/weir/sqldb"
+	"github.com/weir/weir/store"
+)
+
+// LeaseConfig describes the leader faults.
+type LeaseConfig struct {
+	URL string
+	TTL time.Duration
+
+	// Candidate is the program that calls the function Candidate with the arguments after these.
+	Candidate []string
+
+	// Journal defaults to a scratch SQLite file, behind a fence unless Unfenced.
+	Journal  Journal
+	Unfenced bool
+}
+
+var leaderFaults = []struct {
+	name, story string
+	strike      func(*election, context.Context, *member) (heal func(), err error)
+	writesLate  bool
+}{
+	{"leader-kill", "the leader is killed", (*election).kill, false},
+	{"leader-freeze", "the leader is frozen just before a write, and woken after the takeover", (*election).freeze, true},
+	{"leader-cut", "the leader's link to the lease's store goes silent", (*election).cut, false},
+	{"leader-resign", "the leader is stopped, and resigns", (*election).resign, false},
+}
+
+// LeaderFaults names the faults that need a lease, in the order in which they are staged.
+func LeaderFaults() (names []string) {
+	for _, f := range leaderFaults {
+		names = append(names, f.name)
+	}
+	return names
+}
+
+// An election is the drill's stage for the promise one-leader.
+type election struct {
+	*drill
+	ttl        time.Duration
+	witness    *witness
+	candidates map[string]*member
+}
+
+func (d *drill) runLeaders(ctx context.Context) error {
+	d.report.Lease = brokerurl.Scheme(d.Lease.URL)
+	d.report.expect("one-leader")
+	e := &election{
+		drill: d, ttl: cmp.Or(d.Lease.TTL, lease.DefaultTTL), candidates: map[string]*member{},
+		witness: &witness{journal: d.Lease.Journal, now: d.service.Now, standby: map[string]time.Duration{}},
+	}
+	if e.witness.journal == nil {
+		dir, err := os.MkdirTemp("", d.topic)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(dir) }()
+		db, err := store.OpenSQL("sqlite://" + filepath.Join(dir, "journal.db"))
+		if err != nil {
+			return err
+		}
+		defer func() { _ = db.Pool.Close() }()
+		if e.witness.journal, err = NewSQLJournal(ctx, db, d.topic, !d.Lease.Unfenced); err != nil {
+			return err
+		}
+	}
+	s, err := store.OpenLease(d.Lease.URL)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = s.Close() }()
+	asking, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
+	defer cancel()
+	if _, err := s.Leader(asking, d.topic); err != nil {
+		return err
+	}
+	defer e.remove(ctx, s)
+	if err := e.run(ctx); err != nil {
+		return err
+	}
+	return e.judge(ctx)
+}
+
+func (e *election) remove(ctx context.Context, s lease.Store) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if remover, ok := s.(lease.Remover); ok {
+		if err := remover.Remove(ctx, e.topic); err != nil {
+			e.Say(fmt.Sprintf("could not remove the lease %s: %v", e.topic, err))
+		}
+	}
+}
+
+func (e *election) run(ctx context.Context) error {
+	server, url, err := serve(e.witness.handler())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = server.Shutdown(ctx) }() // it waits for the last write
+	running, stop := context.WithCancelCause(ctx)
+	var supervisors sync.WaitGroup
+	defer supervisors.Wait()
+	defer stop(nil)
+	for i := range memberCount {
+		name := string(rune('a' + i))
+		m, err := newMember(name, "WEIR_LEASE="+e.Lease.URL, slices.Concat(e.Lease.Candidate, []string{e.topic, e.ttl.String(), url + name}))
+		if err != nil {
+			return err
+		}
+		e.candidates[name] = m
+		supervisors.Go(func() { stop(m.supervise(running)) })
+	}
+	if err := e.awaitCandidates(running); err != nil {
+		return err
+	}
+	if err := e.stage(running); err != nil {
+		e.report.Stopped = err.Error()
+	}
+	return context.Cause(running)
+}
+
+// await allows for a store that takes twice the TTL, as Consul may.
+func (e *election) await(ctx context.Context, what string, cond func() bool) error {
+	return awaitUpTo(ctx, patience+2*e.ttl, what, cond)
+}
+
+func (e *election) awaitCandidates(ctx context.Context) error {
+	since := e.service.Now()
+	return e.await(ctx, "one candidate to lead and the others to stand by", func() bool {
+		leader := e.witness.look().leader
+		for name := range e.candidates {
+			if name != leader && !e.witness.standsBy(name, since) {
+				return false
+			}
+		}
+		return leader != ""
+	})
+}
+
+func (e *election) stage(ctx context.Context) error {
+	for _, f := range leaderFaults {
+		if !e.isStaged(f.name) {
+			continue
+		}
+		e.Say(fmt.Sprintf("%-13s %s", f.name, f.story))
+		before, staged := e.witness.look(), Fault{Name: f.name, From: e.service.Now()}
+		heal, err := f.strike(e, ctx, e.candidates[before.leader])
+		if err == nil {
+			err = e.await(ctx, "a new leader", func() bool { return e.witness.look().token > before.token })
+		}
+		if heal(); err != nil {
+			return err
+		}
+		staged.Recovery = e.witness.look().since - staged.From
+		if f.writesLate {
+			err = e.await(ctx, "the old leader's write", func() bool { return e.witness.look().late > before.late })
+		}
+		if staged.Bit = err == nil; err == nil {
+			err = e.awaitCandidates(ctx)
+		}
+		staged.To = e.service.Now()
+		if e.report.Faults = append(e.report.Faults, staged); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stopWith holds the candidate back, so that it is another who takes over.
+func stopWith(m *member, sig syscall.Signal) (heal func(), err error) {
+	m.hold(true)
+	m.signal(sig)
+	return func() { m.hold(false) }, nil
+}
+
+func (*election) kill(_ context.Context, m *member) (func(), error) {
+	return stopWith(m, syscall.SIGKILL)
+}
+
+func (*election) resign(_ context.Context, m *member) (func(), error) {
+	return stopWith(m, syscall.SIGTERM)
+}
+
+func (*election) cut(_ context.Context, m *member) (func(), error) {
+	m.link.Silence()
+	return func() { m.link.Drop(); m.link.Restore() }, nil
+}
+
+// freeze strikes after the leader has checked its term, where only a fence can help.
+func (e *election) freeze(ctx context.Context, m *member) (func(), error) {
+	frozen := make(chan error, 1)
+	e.witness.setTrap(m.name, func() {
+		frozen <- e.withFileLock(ctx, func() {
+			m.signal(syscall.SIGSTOP)
+			pause.For(ctx, 4*writeInterval) // the signal takes a moment
+		})
+	})
+	heal := func() { m.signal(syscall.SIGCONT) }
+	if err := e.await(ctx, "the leader's next write", func() bool { return len(frozen) > 0 }); err != nil {
+		return heal, err
+	}
+	return heal, <-frozen
+}
+
+// withFileLock keeps a candidate from being frozen with SQLite's one write lock,
+// for which every other would wait until it woke.
+func (e *election) withFileLock(ctx context.Context, fn func()) error {
+	if !isFile(e.Lease.URL) {
+		fn()
+		return nil
+	}
+	db, err := store.OpenSQL(e.Lease.URL)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = db.Pool.Close() }()
+	return db.Transact(ctx, sqldb.Limits{}, func(*sql.Tx, sqldb.Querier) error { fn(); return nil })
+}
+
+func (e *election) judge(ctx context.Context) error {
+	w := e.witness
+	accepted, err := w.journal.Tokens(ctx)
+	if err := errors.Join(err, w.failure); err != nil {
+		return fmt.Errorf("the drill's own journal: %w", err)
+	}
+	var violations []error
+	if err := history.OneLeader(accepted); err != nil {
+		violations = append(violations, fmt.Errorf("split brain: of the accepted writes, %w", err))
+	}
+	if err := history.OneLeader(w.prepared); err != nil {
+		violations = append(violations, fmt.Errorf("two candidates led at once: of the writes that they began, %w", err))
+	}
+	r := &e.report
+	r.attempts = w.writes
+	r.decide("one-leader", r.Stopped == "" && len(r.Faults) == len(leaderFaults), errors.Join(violations...),
+		fmt.Sprintf("%d writes of %d leaders were accepted in order, and the fence refused %d", len(accepted), len(slices.Compact(slices.Clone(accepted))), w.seen.late))
+	return nil
+}

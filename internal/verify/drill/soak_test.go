@@ -1,0 +1,29 @@
+package drill
+
+import (
+	"math"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
+)
+
+func TestGrowthCatchesALeak(t *testing.T) {
+	gauges := []Gauge{{Name: "goroutines", Slack: 0.05}}
+	for last, missed := range map[float64]bool{90: false, 105: false, 106: true, 0: true, math.NaN(): true} {
+		testkit.Equal(t, "missed", growth(gauges, []float64{100}, []float64{last}).missed, missed)
+	}
+}
+
+func TestTailAllowsOneSlowMessageInTenThousand(t *testing.T) {
+	latencies := map[history.Message]time.Duration{}
+	testkit.Equal(t, "missed with none", tail(latencies).missed, true)
+	for seq := range 10_000 {
+		latencies[history.Message{Seq: seq}] = time.Millisecond
+	}
+	for seq, missed := range []bool{false, true} {
+		latencies[history.Message{Seq: seq}] = 2 * latencyMark
+		testkit.Equal(t, "missed", tail(latencies).missed, missed)
+	}
+}

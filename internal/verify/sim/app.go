@@ -1,0 +1,270 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/sched"
+	"github.com/weir/weir/internal/verify/history"
+)
+
+// A nature is how the handler takes a message.
+type nature uint8
+
+const (
+	good nature = iota
+	poison
+	malformed
+	keyless      // it lacks its id, and never reaches the handler
+	killsProcess // the member's own
+	killsService // the one that all members share
+	early        // it needs the next message of its key first
+)
+
+type record struct {
+	history.Message
+	lane   sched.LaneID
+	nature nature
+	next   *record // of its key
+
+	done   bool // the handler has succeeded
+	flaked int
+}
+
+// An outageKind says which calls an outage fails, and how.
+type outageKind uint8
+
+const (
+	failsAtTheEnd outageKind = iota // those that end during it
+	refuses                         // those that begin during it, at once; earlier ones still succeed
+	hangs                           // those that begin during it, when the wait for a reply is over
+)
+
+// app is the handler, and what it depends on.
+type app struct {
+	records            map[string]*record // by id
+	outageFrom, outage time.Duration
+	outageKind         outageKind
+	serviceBack        time.Duration
+	calls              []*call
+}
+
+// A call is a job in the handler.
+type call struct {
+	process  *process
+	job      *sched.Job
+	attempts []int // in the history
+	began    time.Duration
+	overdue  bool // the scheduler has been told
+	reported bool // its result, by a consumer that RetriesAtTimeout
+	over     bool
+}
+
+var errHandler = errors.New("the handler failed")
+
+// publish keeps the bad messages within the budget, or they could be held for ever.
+func (w *world) publish() {
+	for i := range 1 + w.rand.IntN(3) {
+		w.partitions = append(w.partitions, &partition{index: int32(i)})
+	}
+	w.app.records = map[string]*record{}
+	keys, bad := 1+w.rand.IntN(40), w.rand.IntN(4)
+	last := map[int]*record{}
+	count := 20 + w.rand.IntN(150)
+	for range count {
+		k := w.rand.IntN(keys)
+		key := fmt.Sprint("k", k)
+		r := &record{Message: history.Message{Key: key, Seq: w.history.Published[key]}, lane: sched.FirstKeyLane + sched.LaneID(k)}
+		w.history.Published[key]++
+		if bad > 0 && w.oneIn(count/4) {
+			bad--
+			if r.nature = nature(1 + w.rand.IntN(int(early))); w.gentle && r.nature == killsProcess {
+				r.nature = poison
+			}
+		}
+		if last[k] != nil {
+			last[k].next = r
+		}
+		last[k], w.app.records[r.String()] = r, r
+
+		p := w.partitions[k%len(w.partitions)]
+		p.log, p.left = append(p.log, r), p.left+1
+		p.visibleAt = append(p.visibleAt, stormLength*time.Duration(len(w.app.records))/time.Duration(count)*time.Duration(keys%2))
+	}
+	// Only without bad messages is each dead letter the outage's.
+	if w.oneIn(2) && w.badMessages() == 0 {
+		w.app.outageKind = outageKind(w.rand.IntN(int(hangs) + 1))
+		w.app.outageFrom, w.app.outage = w.upTo(stormLength/4), w.upTo(5*time.Minute)
+	}
+}
+
+func (w *world) badMessages() (n int) {
+	for _, r := range w.app.records {
+		if r.nature != good {
+			n++
+		}
+	}
+	return n
+}
+
+func (w *world) inOutage() bool {
+	return w.now >= w.app.outageFrom && w.now < w.app.outageFrom+w.app.outage
+}
+
+func (w *world) recordOf(m *broker.Message) *record { return w.app.records[m.ID] }
+
+// begin starts the handler. The history has a batch's messages only once it has
+// ended, since a handler that fails one of a run does not touch the rest.
+func (w *world) begin(p *process, job *sched.Job) {
+	c := &call{process: p, job: job, began: w.now}
+	w.app.calls = append(w.app.calls, c)
+	p.calls = append(p.calls, c)
+	c.attempts = []int{w.note(w.recordOf(job.Items[0].Message))}
+	if w.now < w.app.serviceBack {
+		w.after(time.Millisecond, func() { c.end(sched.Result{Outcome: sched.Postponed, Err: errHandler}) })
+		return
+	}
+	took, conclude := w.upTo(100*time.Millisecond), func() { w.conclude(c) }
+	switch {
+	case w.inOutage() && w.app.outageKind == refuses:
+		took, conclude = time.Millisecond, c.fail
+	case w.inOutage() && w.app.outageKind == hangs:
+		took, conclude = longestCall, c.fail
+	case w.oneIn(30):
+		took = w.upTo(longestCall)
+	}
+	w.after(took, conclude)
+	if took > handlerTimeout {
+		p.later(handlerTimeout, c.timeOut)
+	}
+}
+
+// timeOut frees the worker of a call that still runs, as the engine's watchdog does.
+func (c *call) timeOut() {
+	p := c.process
+	switch {
+	case c.over:
+	case p.world.flaw == RetriesAtTimeout:
+		job := c.job
+		c.job, c.reported, c.overdue = &sched.Job{Claim: job.Claim, Items: slices.Clone(job.Items)}, true, true
+		job.Result = sched.Result{Outcome: sched.Failed, Err: errHandler}
+		p.step(&sched.Inputs{Jobs: []*sched.Job{job}})
+	default:
+		c.overdue = true
+		p.event(sched.Event{Kind: sched.Overdue, Job: c.job})
+	}
+}
+
+func (c *call) fail() {
+	outcome := sched.Failed
+	if c.process.world.flaw == BlamesMessages {
+		outcome = sched.Permanent
+	}
+	c.end(sched.Result{Outcome: outcome, Err: errHandler})
+}
+
+func (w *world) note(r *record) int {
+	w.history.Attempts = append(w.history.Attempts, history.Attempt{Message: r.Message, Start: w.now, End: w.now, Early: r.nature == early})
+	return len(w.history.Attempts) - 1
+}
+
+func (w *world) conclude(c *call) {
+	if c.over {
+		return
+	}
+	for _, item := range c.job.Items {
+		switch w.recordOf(item.Message).nature {
+		case killsProcess:
+			c.process.die()
+			return
+		case killsService:
+			w.app.serviceBack = w.now + w.upTo(time.Second)
+			for _, other := range w.app.calls {
+				other.end(sched.Result{Outcome: sched.Crashed, Err: errHandler})
+			}
+			w.app.calls = nil
+			return
+		default:
+		}
+	}
+	if w.inOutage() && w.app.outageKind == failsAtTheEnd {
+		c.fail()
+		return
+	}
+
+	c.job.Itemized = true
+	for i := range c.job.Items {
+		item := &c.job.Items[i]
+		r := w.recordOf(item.Message)
+		if i > 0 {
+			c.attempts = append(c.attempts, w.note(r))
+		}
+		item.Result = w.handle(r)
+		w.history.Attempts[c.attempts[i]].OK = item.Result.Outcome == sched.Done
+		if item.Result.Outcome == sched.Done {
+			c.process.lastSuccess = max(c.process.lastSuccess, c.began)
+		}
+		if w.wholeOrder && item.Result.Outcome != sched.Done {
+			break
+		}
+	}
+	c.end(sched.Result{})
+}
+
+func (w *world) handle(r *record) sched.Result {
+	switch {
+	case r.nature == poison:
+		return sched.Result{Outcome: sched.Failed, Err: errHandler}
+	case r.nature == malformed:
+		return sched.Result{Outcome: sched.Permanent, Err: errHandler}
+	case r.nature == early && (r.next == nil || !r.next.done):
+		return sched.Result{Outcome: sched.NotYet, Err: errHandler}
+	case w.app.outage == 0 && r.flaked < w.cfg.Attempts-1 && w.oneIn(10):
+		r.flaked++
+		return sched.Result{Outcome: sched.Failed, Err: errHandler}
+	case w.oneIn(20):
+		return sched.Result{Outcome: sched.Postponed, Delay: time.Duration(w.rand.IntN(2)) * time.Second, Err: errHandler}
+	}
+	r.done = true
+	return sched.Result{}
+}
+
+// abandon ends the attempt, without telling the scheduler.
+func (c *call) abandon() {
+	if !c.over {
+		w := c.process.world
+		c.over, w.history.Attempts[c.attempts[0]].End = true, w.now
+	}
+}
+
+func (c *call) end(result sched.Result) {
+	if c.over {
+		return
+	}
+	c.abandon()
+	if !c.reported {
+		c.job.Result = result
+		c.process.input(func(in *sched.Inputs) { in.Jobs = append(in.Jobs, c.job) })
+	}
+}
+
+// bury checks the promises poison and outage as a dead letter is stored.
+func (w *world) bury(p *process, letter *sched.Letter) {
+	r := w.recordOf(letter.Message)
+	w.history.DeadLetters = append(w.history.DeadLetters, r.Message)
+	if letter.Reason == sched.ReasonSkipped {
+		return
+	}
+	switch {
+	case r.nature != good:
+	case w.app.outage == 0:
+		w.fail("poison: the good message %v became a dead letter ("+string(letter.Reason)+")", r)
+	case p.hasBuried:
+		w.fail("outage: %v is one dead letter too many", r)
+	default:
+		p.hasBuried = true
+	}
+}

@@ -1,0 +1,221 @@
+// Package sim runs the real scheduler against a model broker, under seeded
+// crashes, freezes, lost claims, failed commits and handler faults. It has no
+// goroutine or clock, so a seed replays a run exactly.
+package sim
+
+import (
+	"container/heap"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/weir/weir/internal/sched"
+	"github.com/weir/weir/internal/verify/history"
+)
+
+// A Flaw breaks the consumer on purpose, to show that the checks can fail.
+type Flaw string
+
+// The flaws.
+const (
+	Sound            Flaw = ""
+	CommitsFirst     Flaw = "commits before handling"
+	IgnoresKeys      Flaw = "ignores keys"
+	SettlesAfterLoss Flaw = "settles after a lost claim"
+	BlamesMessages   Flaw = "takes each failure for the message's fault"
+	RetriesAtTimeout Flaw = "retries a job at its timeout, while it still runs"
+)
+
+const (
+	// Faults come during the first part of a run. After that the work must end.
+	stormLength = 40 * time.Second
+	timeLimit   = 2 * time.Hour
+	stepLimit   = 2_000_000
+
+	session        = 3 * time.Second
+	commitInterval = 200 * time.Millisecond
+	handlerTimeout = time.Second
+	longestCall    = 2 * handlerTimeout // a reply may come late
+	drainTimeout   = 2 * time.Second
+)
+
+type world struct {
+	rand   *rand.Rand
+	flaw   Flaw
+	now    time.Duration
+	agenda agenda
+	serial int
+
+	cfg        sched.Config
+	wholeOrder bool
+	isQueue    bool // receipts are numbered for each claim, and settle at once
+	ackTimeout time.Duration
+	gentle     bool // members only stop, start and rebalance
+
+	partitions []*partition
+	members    []*member
+	app        app
+	history    history.History
+	broken     error
+}
+
+// Run plays one seed, and returns the promises that it broke.
+func Run(seed uint64, flaw Flaw) error {
+	r := rand.New(rand.NewPCG(seed, 0))
+	w := &world{
+		rand: r, flaw: flaw, wholeOrder: r.IntN(5) == 0, isQueue: r.IntN(2) == 0, gentle: r.IntN(4) == 0,
+		history: history.History{Published: map[string]int{}},
+		cfg: sched.Config{
+			Concurrency: 1 + r.IntN(12), BatchSize: max(1, r.IntN(8)-3), Attempts: 1 + r.IntN(4),
+			Backoff: 100 * time.Millisecond, Timeout: handlerTimeout, MaxWait: 20 * time.Second,
+			Rate: []float64{0, 0, 50}[r.IntN(3)], MaxMessages: 8 + r.IntN(200), MaxBytes: 20_000 + r.IntN(100_000),
+		},
+	}
+	if w.isQueue && r.IntN(2) == 0 {
+		w.ackTimeout = 20 * time.Second
+	}
+	w.publish()
+	for range 1 + r.IntN(3) {
+		m := &member{world: w}
+		w.members = append(w.members, m)
+		m.start()
+	}
+	for range r.IntN(8) {
+		w.after(w.upTo(stormLength), w.strike)
+	}
+	for range r.IntN(4) {
+		w.after(w.upTo(stormLength), w.steer)
+	}
+	for range r.IntN(6) {
+		w.after(w.upTo(stormLength), w.skip)
+	}
+
+	w.after(operatorPatience, w.operate)
+
+	for steps := 0; !w.finished() && w.broken == nil; steps++ {
+		if w.now > timeLimit || steps > stepLimit {
+			return fmt.Errorf("seed %d: progress: the backlog has not drained after %v and %d steps", seed, w.now, steps)
+		}
+		next := heap.Pop(&w.agenda).(appointment)
+		w.now = next.at
+		next.do()
+	}
+	if err := w.judge(); err != nil {
+		return fmt.Errorf("seed %d: %w", seed, err)
+	}
+	return nil
+}
+
+func (w *world) upTo(d time.Duration) time.Duration {
+	return time.Duration(1 + w.rand.Int64N(int64(d)))
+}
+func (w *world) oneIn(n int) bool { return w.rand.IntN(n) == 0 }
+func (w *world) stormy() bool     { return !w.gentle && w.now < stormLength }
+
+func (w *world) fail(format string, about fmt.Stringer) {
+	w.broken = errors.Join(w.broken, fmt.Errorf("at %v, "+format, w.now, about))
+}
+
+func (w *world) strike() {
+	m := w.members[w.rand.IntN(len(w.members))]
+	if m.process == nil {
+		return
+	}
+	switch fault := w.rand.IntN(4); {
+	case w.gentle || fault == 0:
+		m.process.stop()
+	case fault == 1:
+		m.process.die()
+	case fault == 2:
+		m.process.freeze(w.upTo(3 * session))
+	default:
+		m.process.disconnect()
+	}
+}
+
+// steer pauses, slows or guards a member for a while, as its fleet may.
+func (w *world) steer() {
+	p := w.members[w.rand.IntN(len(w.members))].process
+	if p == nil {
+		return
+	}
+	odd := sched.Steering{
+		Paused: w.oneIn(3), Concurrency: 1 + w.rand.IntN(w.cfg.Concurrency), Rate: float64(20 * w.rand.IntN(2)),
+		Topics: []sched.TopicSteering{{Guard: sched.Guard(w.rand.IntN(4)), Part: 1 - w.rand.Float64(), Away: w.oneIn(3)}},
+	}
+	usual := sched.Steering{Concurrency: w.cfg.Concurrency, Rate: w.cfg.Rate, Topics: []sched.TopicSteering{{Part: 1}}}
+	p.later(0, func() {
+		p.event(sched.Event{Kind: sched.Steer, Steering: &odd})
+		p.later(w.upTo(stormLength), func() { p.event(sched.Event{Kind: sched.Steer, Steering: &usual}) })
+	})
+}
+
+// skip skips a message that is in trouble, or whichever has some serial, wherever it is.
+func (w *world) skip() {
+	p := w.members[w.rand.IntN(len(w.members))].process
+	if p == nil {
+		return
+	}
+	p.later(0, func() {
+		serial := w.rand.Int64N(200)
+		if troubles := p.sched.Troubles(); len(troubles) > 0 && !w.oneIn(4) {
+			serial = troubles[w.rand.IntN(len(troubles))].Serial + w.rand.Int64N(2)
+		}
+		p.event(sched.Event{Kind: sched.Skip, Serial: serial})
+	})
+}
+
+func (w *world) finished() bool {
+	for _, p := range w.partitions {
+		if p.left > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (w *world) judge() error {
+	if w.broken != nil {
+		return w.broken
+	}
+	h := &w.history
+	promises := map[string]error{"no-loss": h.NoLoss(), "key-order": errors.Join(h.KeyOrder(), h.NoOverlap())}
+	if w.gentle {
+		promises["clean-stop"] = h.NoRepeats()
+	}
+	var errs []error
+	for _, name := range []string{"no-loss", "key-order", "clean-stop"} {
+		if err := promises[name]; err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", name, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+type appointment struct {
+	at     time.Duration
+	serial int
+	do     func()
+}
+
+func (w *world) after(d time.Duration, do func()) {
+	w.serial++
+	heap.Push(&w.agenda, appointment{w.now + d, w.serial, do})
+}
+
+type agenda []appointment
+
+func (a agenda) Len() int      { return len(a) }
+func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a *agenda) Push(x any)   { *a = append(*a, x.(appointment)) }
+
+func (a agenda) Less(i, j int) bool {
+	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].serial < a[j].serial
+}
+
+func (a *agenda) Pop() any {
+	last := (*a)[len(*a)-1]
+	*a = (*a)[:len(*a)-1]
+	return last
+}
