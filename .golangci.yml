@@ -20,19 +20,29 @@ linters:
           allow:
             - $gostd
             - github.com/weir/weir/broker$
-            - github.com/weir/weir/fleet
+            - github.com/weir/weir/broker/ops$
+            - github.com/weir/weir/fleet$
             - github.com/weir/weir/lease$
-            - github.com/weir/weir/internal/engine/batches
-            - github.com/weir/weir/internal/member/canary
-            - github.com/weir/weir/internal/engine/late
-            - github.com/weir/weir/internal/base/logqueue
-            - github.com/weir/weir/internal/base/mask
-            - github.com/weir/weir/internal/base/pause
-            - github.com/weir/weir/internal/base/plain
-            - github.com/weir/weir/internal/sched
-            - github.com/weir/weir/internal/base/timestamp
+            - github.com/weir/weir/internal/base/
+            - github.com/weir/weir/internal/engine
+            - github.com/weir/weir/internal/member
+            - github.com/weir/weir/internal/sched$
             - github.com/tidwall/gjson
             - golang.org/x/time
+        # The engine does not know the root, which hands it checked settings.
+        engine:
+          list-mode: lax
+          files: ["${config-path}/internal/engine/**", "!${config-path}/internal/engine/batches/**", "!$test"]
+          deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
+          allow:
+            - github.com/weir/weir/broker$
+            - github.com/weir/weir/broker/ops$
+            - github.com/weir/weir/fleet$
+            - github.com/weir/weir/lease$
+            - github.com/weir/weir/internal/base/
+            - github.com/weir/weir/internal/engine/
+            - github.com/weir/weir/internal/member
+            - github.com/weir/weir/internal/sched$
         # The scheduler has no I/O and no lock.
         scheduler:
           list-mode: strict
@@ -48,65 +58,70 @@ linters:
             - slices
             - time
             - github.com/weir/weir/broker$
-        # Drivers and the fleet know only the contract.
-        drivers:
+        # A member knows only the contract.
+        member:
           list-mode: lax
-          files: ["${config-path}/broker/**", "${config-path}/fleet/**", "!${config-path}/broker/brokertest/**", "!${config-path}/broker/drivers/**", "!$test"]
+          files: ["${config-path}/internal/member/**", "${config-path}/fleet/**", "!$test"]
           deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
           allow:
             - github.com/weir/weir/broker$
-            - github.com/weir/weir/broker/rocketmq/internal
-            - github.com/weir/weir/internal/base/apportion
-            - github.com/weir/weir/internal/base/brokerurl
-            - github.com/weir/weir/broker/internal/commandlog
-            - github.com/weir/weir/broker/internal/flat
-            - github.com/weir/weir/broker/internal/tombstones
-            - github.com/weir/weir/internal/base/pause
-            - github.com/weir/weir/internal/base/plain
-            - github.com/weir/weir/internal/progress
-            - github.com/weir/weir/broker/internal/replayed
-            - github.com/weir/weir/broker/internal/session
-            - github.com/weir/weir/internal/base/suggest
+            - github.com/weir/weir/broker/ops$
+            - github.com/weir/weir/fleet$
+            - github.com/weir/weir/internal/base/
+            - github.com/weir/weir/internal/member/
+        # So does a driver.
+        drivers:
+          list-mode: lax
+          files: ["${config-path}/broker/**", "!${config-path}/broker/brokertest/**", "!${config-path}/broker/drivers/**", "!$test"]
+          deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
+          allow:
+            - github.com/weir/weir/broker$
+            - github.com/weir/weir/broker/ops$
+            - github.com/weir/weir/broker/internal/
+            - github.com/weir/weir/broker/rocketmq/internal/
+            - github.com/weir/weir/internal/base/
+            - github.com/weir/weir/internal/progress$
         # Leases, fences and SQL know nothing of a Consumer.
         stores:
           list-mode: lax
           files: ["${config-path}/lease/**", "${config-path}/fence/**", "${config-path}/sqldb/**", "!${config-path}/lease/leasetest/**", "!$test"]
           deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
           allow:
-            - github.com/weir/weir/internal/base/logqueue
             - github.com/weir/weir/broker$
+            - github.com/weir/weir/fence/internal/
             - github.com/weir/weir/lease$
+            - github.com/weir/weir/lease/internal/
             - github.com/weir/weir/sqldb$
-            - github.com/weir/weir/internal/base/brokerurl
-            - github.com/weir/weir/fence/internal/gate
-            - github.com/weir/weir/internal/base/pause
+            - github.com/weir/weir/internal/base/
             - github.com/weir/weir/internal/stores/refusal
-            - github.com/weir/weir/lease/internal/failover
+        # The small helpers stand on nothing but the contract.
+        base:
+          list-mode: lax
+          files: ["${config-path}/internal/base/**", "!$test"]
+          deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
+          allow:
+            - github.com/weir/weir/broker$
+            - github.com/weir/weir/internal/base/
         # What stands on the root links no driver and no back end.
         above:
           list-mode: lax
-          files: ["${config-path}/admin/**", "${config-path}/dashboard/**", "${config-path}/dedupe/**", "${config-path}/handler/**", "${config-path}/inbox/**", "${config-path}/tracing/**", "!$test"]
+          files: ["${config-path}/admin/**", "${config-path}/dashboard/**", "${config-path}/dedupe/**", "${config-path}/handler/**", "${config-path}/inbox/**", "${config-path}/tracing/**", "${config-path}/internal/ops/**", "!$test"]
           deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
           allow:
             - github.com/weir/weir$
             - github.com/weir/weir/broker$
+            - github.com/weir/weir/broker/ops$
             - github.com/weir/weir/dedupe$
-            - github.com/weir/weir/fleet
+            - github.com/weir/weir/handler$
+            - github.com/weir/weir/fleet$
             - github.com/weir/weir/lease$
             - github.com/weir/weir/sqldb$
-            - github.com/weir/weir/internal/engine/batches
-            - github.com/weir/weir/internal/base/logqueue
-            - github.com/weir/weir/internal/base/brokerurl
-            - github.com/weir/weir/internal/base/child
-            - github.com/weir/weir/internal/ops/dlq
-            - github.com/weir/weir/internal/stores/ids
-            - github.com/weir/weir/internal/engine/late
-            - github.com/weir/weir/internal/base/mask
-            - github.com/weir/weir/internal/base/pause
-            - github.com/weir/weir/internal/base/plain
-            - github.com/weir/weir/internal/stores/refusal
-            - github.com/weir/weir/internal/ops/status
-            - github.com/weir/weir/internal/base/suggest
+            - github.com/weir/weir/internal/base/
+            - github.com/weir/weir/internal/engine/batches$
+            - github.com/weir/weir/internal/engine/late$
+            - github.com/weir/weir/internal/member$
+            - github.com/weir/weir/internal/ops/
+            - github.com/weir/weir/internal/stores/
     revive:
       rules:
         - name: exported

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/member/canary"
 	"github.com/weir/weir/internal/sched"
 )
@@ -71,7 +72,7 @@ func newTrial(cfg *Config, log *slog.Logger) *trial {
 	return &trial{cfg: cfg, log: log}
 }
 
-func (t *trial) follow(plan *fleet.Plan) {
+func (t *trial) follow(plan *member.Plan) {
 	if t == nil {
 		return
 	}

@@ -13,15 +13,15 @@ import (
 	"sync"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/mask"
+	"github.com/weir/weir/internal/member"
 )
 
 const (
 	maxEvents    = 200
 	maxEventText = 1000
 
-	// maxDossier leaves room for base64, and for the rest of an Insight.
+	// maxDossier leaves room for base64, and for the rest of a Report.
 	maxDossier = broker.MaxNote / 2
 )
 
@@ -75,7 +75,7 @@ func (e *engine) dossier() []byte {
 	var stacks strings.Builder
 	_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1) // a Builder takes all; this form has no arguments
 	e.diary.mu.Lock()
-	d := fleet.Dossier{Go: runtime.Version(), Events: slices.Clone(e.diary.lines), Stacks: stacks.String()}
+	d := member.DebugBundle{Go: runtime.Version(), Events: slices.Clone(e.diary.lines), Stacks: stacks.String()}
 	e.diary.mu.Unlock()
 	for {
 		var packed bytes.Buffer

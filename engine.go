@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/logqueue"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
 )
@@ -38,7 +38,7 @@ type engine struct {
 
 	workers *workers
 	letters *deadLetters
-	member  *fleet.Member
+	member  *member.Member
 	shares  shares
 	canary  *trial
 	diary   *diary
@@ -52,7 +52,7 @@ type engine struct {
 
 	mu       sync.Mutex
 	phase    phase
-	plan     fleet.Plan
+	plan     member.Plan
 	term     *lease.Term // nil without a lease, and while standing by
 	sched    *sched.Scheduler
 	in       sched.Inputs
@@ -120,7 +120,7 @@ func newEngine(cfg Config) *engine {
 	e.letters = newDeadLetters(&e.cfg, e.noisy)
 	e.shares.topics, e.shares.changed = map[string]broker.Share{}, make(chan struct{})
 	e.member, e.canary = e.newMember(), newTrial(&e.cfg, lockedLog)
-	e.diary, e.excuses.ofTopic, e.hookTurns = diary, map[string]fleet.Excuse{}, map[Claim]chan struct{}{}
+	e.diary, e.excuses.ofTopic, e.hookTurns = diary, map[string]member.LastError{}, map[Claim]chan struct{}{}
 	return e
 }
 
@@ -240,7 +240,7 @@ func (e *engine) store(c *claim, letter *sched.Letter) {
 		defer e.mu.Unlock()
 		if letter.StoreErr == nil && letter.Reason != sched.ReasonCanary {
 			if c.totals.deadLetters[string(letter.Reason)]++; letter.Reason == sched.ReasonSkipped {
-				e.skipped = append(e.skipped[max(0, len(e.skipped)-fleet.MaxStuck):], letter.Serial)
+				e.skipped = append(e.skipped[max(0, len(e.skipped)-member.MaxStuck):], letter.Serial)
 			}
 		} else if letter.StoreErr != nil && c.ctx.Err() == nil {
 			c.totals.storeFailures++

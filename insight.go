@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/mask"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -28,38 +28,38 @@ const (
 
 // excuses remember what has been masked, since that reads the whole body, which is not always at hand.
 type excuses struct {
-	ofSerial map[int64]fleet.Excuse
-	ofTopic  map[string]fleet.Excuse // the last, which outlasts a ghost's claims
+	ofSerial map[int64]member.LastError
+	ofTopic  map[string]member.LastError // the last, which outlasts a ghost's claims
 }
 
 func (x *excuses) update(troubles []sched.Trouble) {
-	known := map[int64]fleet.Excuse{}
+	known := map[int64]member.LastError{}
 	for _, t := range troubles {
 		text, last := cut(errorText(t.Cause), maxExcuseText), x.ofSerial[t.Serial]
 		switch {
 		case last.Text == text && last.Masked != mask.All(text):
 		case t.Message == nil:
-			last = fleet.Excuse{Text: mask.Secrets(text), Masked: mask.All(text)}
+			last = member.LastError{Text: mask.Secrets(text), Masked: mask.All(text)}
 		default:
-			last = fleet.Excuse{Text: mask.Secrets(text), Masked: mask.Message(text, t.Message)}
+			last = member.LastError{Text: mask.Secrets(text), Masked: mask.Message(text, t.Message)}
 		}
 		known[t.Serial] = last
 	}
 	x.ofSerial = known
 }
 
-func (e *engine) insight(withDossier bool) (in fleet.Insight) {
+func (e *engine) insight(withDossier bool) (in member.Report) {
 	if withDossier {
-		in.Dossier = e.dossier()
+		in.DebugBundle = e.dossier()
 	}
 	state := e.member.State()
-	if state.Sickness != nil {
-		in.Sickness = mask.Secrets(cut(state.Sickness.Error(), maxExcuseText))
+	if state.HealthError != nil {
+		in.HealthError = mask.Secrets(cut(state.HealthError.Error(), maxExcuseText))
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	c := &e.cfg
-	in.Settings = fleet.Settings{
+	in.Settings = member.Settings{
 		Order: string(c.Order), Concurrency: e.concurrency(), Rate: cmp.Or(e.plan.Rate, c.Rate), Batch: c.BatchSize, Attempts: c.Attempts,
 		OnExhausted: string(c.OnExhausted), Backoff: c.Backoff, Timeout: c.Timeout, DrainTimeout: c.DrainTimeout, MaxWait: c.MaxWait,
 		Session: c.SessionTimeout, BufferBytes: c.MaxBufferedBytes, Lease: c.Lease != nil,
@@ -75,14 +75,14 @@ func (e *engine) insight(withDossier bool) (in fleet.Insight) {
 	in.Topics, in.Stuck, in.Skipped = e.topicInsights(state.KeptOut), e.stuckMessages(troubles), slices.Clone(e.skipped)
 	for _, q := range e.sched.LongestQueues(maxHot) {
 		at := e.claims[q.Claim].info
-		in.Hot = append(in.Hot, fleet.HotKey{Topic: at.Topic, Partition: at.Partition, Key: cut(q.Key, maxKeyText), Whole: q.Whole, Waiting: q.Size})
+		in.Hot = append(in.Hot, member.HotKey{Topic: at.Topic, Partition: at.Partition, Key: cut(q.Key, maxKeyText), Whole: q.Whole, Waiting: q.Size})
 	}
 	return in
 }
 
 // topicInsights takes the reason why the member takes no work at all, if there is one.
-func (e *engine) topicInsights(keptOut string) []fleet.TopicInsight {
-	topics, running := make([]fleet.TopicInsight, len(e.cfg.Topics)), 0
+func (e *engine) topicInsights(keptOut string) []member.TopicReport {
+	topics, running := make([]member.TopicReport, len(e.cfg.Topics)), 0
 	claims := e.sched.Stats()
 	for _, s := range claims {
 		at := e.claims[s.Claim].info
@@ -103,7 +103,7 @@ func (e *engine) topicInsights(keptOut string) []fleet.TopicInsight {
 			t.Error = e.excuses.ofTopic[topic]
 		}
 		if s.Timeouts.Count > 0 && e.now()-s.Timeouts.Last < timeoutsShownFor {
-			t.Timeouts = fleet.Timeouts{Count: s.Timeouts.Count, Longest: s.Timeouts.Longest.Round(time.Millisecond)}
+			t.Timeouts = member.Timeouts{Count: s.Timeouts.Count, Longest: s.Timeouts.Longest.Round(time.Millisecond)}
 		}
 		if s.Limit < s.Ceiling {
 			t.Throttled = s.Limit
@@ -124,11 +124,11 @@ func (e *engine) topicInsights(keptOut string) []fleet.TopicInsight {
 	return topics
 }
 
-func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []fleet.Stuck) {
+func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []member.Stuck) {
 	now := e.now()
-	add := func(t sched.Trouble, state fleet.Plight) {
+	add := func(t sched.Trouble, state member.StuckState) {
 		if c := e.claims[t.Claim]; c != nil && len(stuck) < maxCandidates {
-			stuck = append(stuck, fleet.Stuck{
+			stuck = append(stuck, member.Stuck{
 				Topic: c.info.Topic, Partition: c.info.Partition, Offset: t.Offset, Key: cut(t.Key, maxKeyText), ID: cut(t.ID, maxKeyText), Serial: t.Serial,
 				State: state, Since: e.epoch.Add(t.Since).UTC(), Attempt: t.Attempt, Behind: t.Behind, Error: e.excuses.ofSerial[t.Serial],
 				SingledOut: t.SingledOut,
@@ -138,15 +138,15 @@ func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []fleet.Stuck) {
 	for _, t := range troubles {
 		switch age := now - t.Since; {
 		case t.Unstored:
-			add(t, fleet.Unstored)
+			add(t, member.Unstored)
 		case t.Held:
-			add(t, fleet.Held)
+			add(t, member.Held)
 		case t.Outcome == sched.Postponed && age >= waitingPatience:
-			add(t, fleet.Postponed)
+			add(t, member.Postponed)
 		case t.Outcome == sched.NotYet && age >= waitingPatience:
-			add(t, fleet.TooEarly)
+			add(t, member.TooEarly)
 		case t.Outcome != sched.Postponed && t.Outcome != sched.NotYet && age >= failingPatience:
-			add(t, fleet.Retrying)
+			add(t, member.Retrying)
 		}
 	}
 
@@ -155,38 +155,38 @@ func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []fleet.Stuck) {
 		if s := e.sched.TopicStats(one.task.claim.info.Topic); s.Jobs > 0 {
 			usual = s.Busy / time.Duration(s.Jobs)
 		}
-		state := fleet.Running
+		state := member.Running
 		switch age := now - one.task.job.Trouble(0).Since; {
 		case one.task.ctx.isStuck(now):
-			state = fleet.Hung
+			state = member.Hung
 		case age > e.cfg.Timeout+stuckAfter:
-			state = fleet.Late
+			state = member.Late
 		case age <= max(waitingPatience, 10*usual):
 			return
 		}
 		for i := range one.originals.msgs {
 			t, m := one.task.job.Trouble(i), &one.originals.msgs[i]
 			t.Key, t.ID, t.Offset = string(m.Key[:min(len(m.Key), 2*maxKeyText)]), m.ID, m.Offset
-			if at := slices.IndexFunc(stuck, func(s fleet.Stuck) bool { return s.Serial == t.Serial }); at >= 0 {
+			if at := slices.IndexFunc(stuck, func(s member.Stuck) bool { return s.Serial == t.Serial }); at >= 0 {
 				stuck[at].State, stuck[at].Attempt = state, t.Attempt
 			} else {
 				add(t, state)
 			}
 		}
 	})
-	slices.SortFunc(stuck, func(a, b fleet.Stuck) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Serial, b.Serial)) })
+	slices.SortFunc(stuck, func(a, b member.Stuck) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Serial, b.Serial)) })
 	return mostTelling(stuck)
 }
 
 // mostTelling cuts a list of stuck messages, the oldest first, to its limit. Those that are singled
 // out stay before all others, so that messages which a handler has put off on purpose cannot hide them.
-func mostTelling(stuck []fleet.Stuck) []fleet.Stuck {
-	for i := len(stuck) - 1; i >= 0 && len(stuck) > fleet.MaxStuck; i-- {
+func mostTelling(stuck []member.Stuck) []member.Stuck {
+	for i := len(stuck) - 1; i >= 0 && len(stuck) > member.MaxStuck; i-- {
 		if !stuck[i].SingledOut {
 			stuck = slices.Delete(stuck, i, i+1)
 		}
 	}
-	return stuck[:min(len(stuck), fleet.MaxStuck)]
+	return stuck[:min(len(stuck), member.MaxStuck)]
 }
 
 // skip also cancels the message's handler, if that is running.

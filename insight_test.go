@@ -13,12 +13,13 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
-func onlyPeer(t *testing.T, b *memory.Broker, after func(broker.Control)) fleet.Peer {
+func onlyPeer(t *testing.T, b *memory.Broker, after func(broker.Control)) member.Peer {
 	control := b.Control("g", "")
-	w, err := fleet.Watch(t.Context(), control, "g", time.Minute)
+	w, err := member.Watch(t.Context(), control, "g", time.Minute)
 	testkit.Must(t, err)
 	defer w.Close()
 	after(control)
@@ -29,11 +30,11 @@ func onlyPeer(t *testing.T, b *memory.Broker, after func(broker.Control)) fleet.
 }
 
 func TestWhatIsStuckCanBeSkipped(t *testing.T) {
-	for state, handler := range map[fleet.Plight]weir.Handler{
-		fleet.Retrying:  func(context.Context, *weir.Message) error { return errors.New("boom") },
-		fleet.Postponed: func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) },
-		fleet.TooEarly:  func(context.Context, *weir.Message) error { return weir.NotYet },
-		fleet.Running:   testkit.Hang,
+	for state, handler := range map[member.StuckState]weir.Handler{
+		member.Retrying:  func(context.Context, *weir.Message) error { return errors.New("boom") },
+		member.Postponed: func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) },
+		member.TooEarly:  func(context.Context, *weir.Message) error { return weir.NotYet },
+		member.Running:   testkit.Hang,
 	} {
 		t.Run(string(state), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -41,17 +42,17 @@ func TestWhatIsStuckCanBeSkipped(t *testing.T) {
 				cfg.Handler = handler
 				testkit.Start(t, cfg)
 				pass(time.Second)
-				testkit.Equal(t, "stuck within seconds", len(onlyPeer(t, b, func(broker.Control) {}).Insight.Stuck), 0)
+				testkit.Equal(t, "stuck within seconds", len(onlyPeer(t, b, func(broker.Control) {}).Report.Stuck), 0)
 				pass(15 * time.Second)
 				p := onlyPeer(t, b, func(broker.Control) {})
-				stuck := p.Insight.Stuck[0]
+				stuck := p.Report.Stuck[0]
 				testkit.Equal(t, "what is stuck", fmt.Sprint(stuck.Key, " ", stuck.State), "a "+string(state))
 
 				p = onlyPeer(t, b, func(control broker.Control) {
 					_, err := fleet.Send(t.Context(), control, fleet.Command{Member: p.ID, Skip: stuck.Serial})
 					testkit.Must(t, err)
 				})
-				testkit.Equal(t, "afterwards", fmt.Sprint(p.Insight.Stuck, p.Insight.Skipped), fmt.Sprint("[] [", stuck.Serial, "]"))
+				testkit.Equal(t, "afterwards", fmt.Sprint(p.Report.Stuck, p.Report.Skipped), fmt.Sprint("[] [", stuck.Serial, "]"))
 				testkit.Equal(t, "reason", testkit.Header(&b.Messages(dlq)[0], broker.HeaderReason), "skipped")
 			})
 		})
@@ -67,9 +68,9 @@ func TestDossierHasNoBody(t *testing.T) {
 		m := testkit.Start(t, cfg)
 		pass(time.Minute)
 		d := onlyPeer(t, b, func(control broker.Control) {
-			_, err := fleet.Send(t.Context(), control, fleet.Command{Dossiers: []string{m.Stats().Fleet.ID}})
+			_, err := fleet.Send(t.Context(), control, fleet.Command{DebugBundles: []string{m.Stats().Fleet.ID}})
 			testkit.Must(t, err)
-		}).Dossier
+		}).DebugBundle
 		events := strings.Join(d.Events, "\n")
 		testkit.Contains(t, events+d.Stacks, "handler failed", "dead letter stored", "refused {", "weir.(*engine).watch")
 		testkit.Equal(t, "it has the body or a secret", strings.Contains(events, "4111") || strings.Contains(events, "hunter2"), false)
@@ -89,6 +90,6 @@ func TestErrorThatPanicsCostsOnlyItsAttempt(t *testing.T) {
 		cfg.Handler = func(context.Context, *weir.Message) error { return (*wordless)(nil) }
 		testkit.Start(t, cfg)
 		pass(10 * time.Second)
-		testkit.Contains(t, onlyPeer(t, b, func(broker.Control) {}).Insight.Stuck[0].Error.Text, "panic")
+		testkit.Contains(t, onlyPeer(t, b, func(broker.Control) {}).Report.Stuck[0].Error.Text, "panic")
 	})
 }

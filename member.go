@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -39,17 +39,17 @@ func (s *shares) set(topic string, share broker.Share) {
 	}
 }
 
-func (e *engine) newMember() *fleet.Member {
+func (e *engine) newMember() *member.Member {
 	c := &e.cfg
 	var health func(context.Context) error
 	if c.Health != nil {
 		health = e.health
 	}
-	return fleet.New(fleet.Config{
+	return member.New(member.Config{
 		Broker: c.Broker, Group: c.Group, Topics: c.Topics, Shared: !e.isLog && !e.ordered,
 		Env: c.Env, Service: c.Service, Version: c.AppVersion, Canary: c.CanaryFleet, Weight: c.Weight,
 		Interval: c.HeartbeatInterval, GhostAfter: c.GhostAfter, Health: health, Load: e.load,
-		Work: e.work, Steer: e.steer, Insight: e.insight, Skip: e.skip, Denied: e.lacksFeed, Logger: e.lockedLog,
+		Work: e.work, Steer: e.steer, Report: e.insight, Skip: e.skip, Denied: e.lacksFeed, Logger: e.lockedLog,
 	})
 }
 
@@ -63,16 +63,16 @@ func (e *engine) admit(ctx context.Context) bool {
 	}
 }
 
-func (e *engine) work() fleet.Work {
+func (e *engine) work() member.Work {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	w := fleet.Work{
+	w := member.Work{
 		Concurrency: e.concurrency(), Stopping: e.phase > running, Standby: e.cfg.Lease != nil && e.term == nil,
 		Stuck: len(e.stuck) > 0 && e.healthy() != nil, CanaryFailed: e.canary.failed(), HasCanary: e.cfg.Canary != nil,
 	}
 	for _, topic := range e.cfg.Topics {
 		s, t := e.sched.TopicStats(topic), e.totals.topics[topic]
-		w.Topics = append(w.Topics, fleet.TopicWork{
+		w.Topics = append(w.Topics, member.TopicWork{
 			Ready: t.waiting == nil, Shards: t.shards, Successes: s.Successes, Failures: s.Setbacks,
 			Jobs: s.Jobs, Busy: s.Busy, Faults: s.Faults, Withheld: s.Withheld,
 		})
@@ -89,10 +89,10 @@ func (e *engine) work() fleet.Work {
 func (e *engine) concurrency() int { return cmp.Or(e.plan.Concurrency, e.cfg.Concurrency) }
 
 var guards = [...]sched.Guard{
-	fleet.GuardNone: sched.GuardNone, fleet.GuardRuns: sched.GuardRuns, fleet.GuardAlone: sched.GuardAlone, fleet.GuardAll: sched.GuardAll,
+	member.GuardNone: sched.GuardNone, member.GuardRuns: sched.GuardRuns, member.GuardAlone: sched.GuardAlone, member.GuardAll: sched.GuardAll,
 }
 
-func (e *engine) steer(plan fleet.Plan) {
+func (e *engine) steer(plan member.Plan) {
 	e.mu.Lock()
 	e.plan = plan
 	e.canary.follow(&plan)

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/sched"
 )
 
 // activeFor is how long a claim is reported as active after its last work. It is longer
 // than any interval between heartbeats, so that one of them tells of each piece of work.
-const activeFor = fleet.MaxInterval + time.Second
+const activeFor = member.MaxInterval + time.Second
 
 // A motion records whether a claim's messages move. The engine's lock guards it.
 type motion struct {
@@ -77,17 +78,17 @@ func (e *engine) rateGap() time.Duration {
 }
 
 // motionOn returns what "weir status" needs to know of the claims on a topic. It needs the engine's lock.
-func (e *engine) motionOn(topic string, claims []sched.ClaimStats) *fleet.Motion {
-	now, report := e.now(), &fleet.Motion{Shards: e.totals.topics[topic].shards}
+func (e *engine) motionOn(topic string, claims []sched.ClaimStats) *member.Motion {
+	now, report := e.now(), &member.Motion{Shards: e.totals.topics[topic].shards}
 	for _, s := range claims {
 		c := e.claims[s.Claim]
 		switch {
 		case c.info.Topic != topic:
 		case now < c.motion.activeUntil:
 			report.Active = append(report.Active, c.info.Partition)
-		case c.motion.stalledSince != 0 && len(report.Stalled) < fleet.MaxStuck:
+		case c.motion.stalledSince != 0 && len(report.Stalled) < member.MaxStuck:
 			since := e.epoch.Add(c.motion.stalledSince).UTC()
-			report.Stalled = append(report.Stalled, fleet.Stall{Partition: c.info.Partition, Since: since, Reason: e.stallReason(c, s)})
+			report.Stalled = append(report.Stalled, member.Stall{Partition: c.info.Partition, Since: since, Reason: e.stallReason(c, s)})
 		}
 	}
 	slices.Sort(report.Active)

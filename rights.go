@@ -66,8 +66,8 @@ type lack struct {
 	of  string
 }
 
-// Lacks says each thing once.
-func (s sink) Lacks(use broker.Use, of string, cause error) {
+// PermissionMissing says each thing once.
+func (s sink) PermissionMissing(use broker.Use, of string, cause error) {
 	if cause == nil {
 		s.lacks.Delete(lack{use, of})
 		return
@@ -89,7 +89,7 @@ func (e *engine) lacksFeed(feed broker.Feed, cause error) {
 	if feed == broker.Commands {
 		use = broker.ForCommands
 	}
-	sink{e}.Lacks(use, "", cause)
+	sink{e}.PermissionMissing(use, "", cause)
 }
 
 // prepareDeadLetters is called once for each topic.
@@ -101,7 +101,7 @@ func (e *engine) prepareDeadLetters(topic string) {
 		}
 	}
 	if errors.Is(err, broker.ErrDenied) {
-		sink{e}.Lacks(broker.ForDeadLetters, topic, err)
+		sink{e}.PermissionMissing(broker.ForDeadLetters, topic, err)
 	} else if err != nil && e.ctx.Err() == nil {
 		e.log.Error("cannot create the destination for dead letters; a message that needs it will be held until it exists",
 			"topic", topic, "destination", e.cfg.deadLetterOf(topic), "error", err)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -118,7 +119,7 @@ type topicTotals struct {
 	complained sched.Time // when waiting was last logged
 }
 
-var errConnecting = errors.New(fleet.Connecting)
+var errConnecting = errors.New(member.Connecting)
 
 func newTotals(topics []string) totals {
 	t := totals{topics: map[string]*topicTotals{}}
@@ -187,8 +188,8 @@ func (c *Consumer) Stats() Stats {
 // Otherwise it says what is lacking.
 func (c *Consumer) Ready() error {
 	e := c.engine
-	if s := e.member.State(); s.Sickness != nil {
-		return s.Sickness
+	if s := e.member.State(); s.HealthError != nil {
+		return s.HealthError
 	} else if s.KeptOut != "" {
 		return errors.New(s.KeptOut)
 	}

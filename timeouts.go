@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 )
 
 // A Network picks timeouts that fit together.
@@ -43,7 +44,7 @@ func (c *Config) resolveTimeouts(p *problems) {
 	switch c.Network = cmp.Or(c.Network, NetworkLAN); c.Network {
 	case NetworkLAN:
 	case NetworkWAN:
-		if interval = fleet.MaxInterval; ofURL == 0 {
+		if interval = member.MaxInterval; ofURL == 0 {
 			c.SessionTimeout = cmp.Or(c.SessionTimeout, wanSession)
 		}
 	default:
@@ -52,8 +53,8 @@ func (c *Config) resolveTimeouts(p *problems) {
 
 	session := cmp.Or(ofURL, c.SessionTimeout, lanSession)
 	switch c.HeartbeatInterval = cmp.Or(c.HeartbeatInterval, min(interval, session/beatsInSession)); {
-	case c.HeartbeatInterval < minHeartbeat || c.HeartbeatInterval > fleet.MaxInterval:
-		p.add("HeartbeatInterval", fmt.Sprintf("is %v; use %v to %v", c.HeartbeatInterval, minHeartbeat, fleet.MaxInterval))
+	case c.HeartbeatInterval < minHeartbeat || c.HeartbeatInterval > member.MaxInterval:
+		p.add("HeartbeatInterval", fmt.Sprintf("is %v; use %v to %v", c.HeartbeatInterval, minHeartbeat, member.MaxInterval))
 		return
 	case beatsInSession*c.HeartbeatInterval > session:
 		p.add("HeartbeatInterval", fmt.Sprintf("is %v, so the broker would drop a member (after %v) before it has missed %d; lower it, or raise the session timeout",
@@ -66,14 +67,14 @@ func (c *Config) resolveTimeouts(p *problems) {
 }
 
 func (c *Config) resolveMember(p *problems) {
-	c.Env, c.Service = cmp.Or(c.Env, DefaultEnv), cmp.Or(c.Service, fleet.ServiceOf(c.Group))
+	c.Env, c.Service = cmp.Or(c.Env, DefaultEnv), cmp.Or(c.Service, member.ServiceOf(c.Group))
 	for _, name := range [][2]string{{"Env", c.Env}, {"Service", c.Service}} {
-		if err := fleet.CheckName(name[1]); err != nil {
+		if err := member.CheckName(name[1]); err != nil {
 			p.add(name[0], fmt.Sprintf("is %.80q; %v", name[1], err))
 		}
 	}
-	if len(c.AppVersion) > fleet.MaxText {
-		p.add("AppVersion", fmt.Sprintf("has more than %d bytes", fleet.MaxText))
+	if len(c.AppVersion) > member.MaxText {
+		p.add("AppVersion", fmt.Sprintf("has more than %d bytes", member.MaxText))
 	}
 	if c.Weight = cmp.Or(c.Weight, 1); !(c.Weight >= fleet.MinWeight && c.Weight <= fleet.MaxWeight) {
 		p.add("Weight", fmt.Sprintf("is %v; use %v to %v", c.Weight, fleet.MinWeight, fleet.MaxWeight))

@@ -3,6 +3,7 @@ package admin
 import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 )
 
 var (
@@ -49,9 +50,9 @@ func collectFleet(stats *weir.Stats, put func(f figure, value float64, labels ..
 	}
 
 	if s := f.Summary; s != nil {
-		put(members, float64(s.Alive), string(fleet.Alive))
-		put(members, float64(s.Suspect), string(fleet.Suspect))
-		put(members, float64(s.Dead), string(fleet.Dead))
+		put(members, float64(s.Alive), string(member.Alive))
+		put(members, float64(s.Suspect), string(member.Suspect))
+		put(members, float64(s.Dead), string(member.Dead))
 		put(ghosts, float64(s.Ghosts))
 		put(skewed, float64(s.Skewed))
 		put(restarting, float64(len(s.Restarting)))

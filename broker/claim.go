@@ -27,8 +27,8 @@ type Sink interface {
 	// Began says that the group had no position on a log, and how many messages lie beyond the one that it now has.
 	Began(topic string, start Start, old int64)
 
-	// Lacks says that the driver goes on without something, for want of a right, or with nil that it has that now. of is a Resource.Of, or "".
-	Lacks(use Use, of string, cause error)
+	// PermissionMissing says that the driver goes on without something, for want of a right, or with nil that it has that now. of is a Resource.Of, or "".
+	PermissionMissing(use Use, of string, cause error)
 
 	// EmptyPoll counts a wait for messages that brought none.
 	EmptyPoll()

@@ -70,9 +70,9 @@ type Note struct {
 	Group   string
 	Goodbye bool
 
-	// Insight, of at most MaxNote bytes, goes with a heartbeat. It has keys and errors, so it
+	// Report, of at most MaxNote bytes, goes with a heartbeat. It has keys and errors, so it
 	// reaches only readers of this group's feed. It may arrive in a Note of its own, with no Body.
-	Insight []byte
+	Report []byte
 }
 
 // A Reader takes what Follow reads. Calls do not overlap.

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/member/feed"
 )
 
 // A Command changes a group's members, or one. It holds until a later one changes
@@ -39,8 +39,8 @@ type Command struct {
 	// Skip has Member make a dead letter of the message with this Stuck.Serial.
 	Skip int64 `json:"skip,omitzero"`
 
-	// Dossiers has these members each send a Dossier.
-	Dossiers []string `json:"dossiers,omitempty"`
+	// DebugBundles has these members each send a DebugBundle.
+	DebugBundles []string `json:"dossiers,omitempty"`
 }
 
 // A Mode says whether members work.
@@ -94,62 +94,33 @@ func (c *Command) Check() error {
 		return errors.New("a skip is for one member")
 	case c.Canary != nil:
 		return c.Canary.Check()
-	case c.Mode == "" && c.Weight == nil && c.Rate == nil && c.Concurrency == nil && c.Skip == 0 && len(c.Dossiers) == 0:
+	case c.Mode == "" && c.Weight == nil && c.Rate == nil && c.Concurrency == nil && c.Skip == 0 && len(c.DebugBundles) == 0:
 		return errors.New("the command changes nothing")
 	}
 	return nil
 }
 
-// orders are what all commands so far come to, for one member.
-type orders struct {
-	seq          int64
-	mode         Mode
-	weight, rate float64
-	concurrency  int
-	canary       Canary
-	canarySeq    int64
-	errands      []Command // which are done once
-}
+// commandFormat is the version of a stored command. docs/formats.md describes it.
+const commandFormat = 1
 
 // maxSeq leaves room above any number that a faulty sender can jump to.
 const maxSeq = 1 << 53
 
-func (o *orders) read(n broker.Note, member, version string) Fault {
+// ReadCommand decodes a note of a group's command feed, or says why members ignore it.
+// lastSeq is the Seq of the last command before it that had no Fault.
+func ReadCommand(n broker.Note, lastSeq int64) (Command, Fault) {
 	var c Command
-	if fault := decode(n, &c); fault != "" {
-		return fault
+	switch {
+	case len(n.Body)+len(n.Detail) > broker.MaxNote:
+		return c, Huge
+	case json.Unmarshal(n.Body, &c) != nil:
+		return c, Malformed
+	case c.Format != commandFormat || c.Check() != nil || c.Seq > max(maxSeq, lastSeq+1):
+		return c, Malformed
+	case c.Seq <= lastSeq:
+		return c, Stale
 	}
-	if c.Format != format || c.Check() != nil || c.Seq > max(maxSeq, o.seq+1) {
-		return Malformed
-	}
-	if c.Seq <= o.seq {
-		return Stale
-	}
-	if o.seq = c.Seq; c.Member != "" && c.Member != member {
-		return ""
-	}
-	if c.Skip != 0 || slices.Contains(c.Dossiers, member) {
-		o.errands = append(o.errands, c)
-	}
-	if c.Mode != "" {
-		o.mode = c.Mode
-	}
-	take(&o.weight, c.Weight)
-	take(&o.rate, c.Rate)
-	take(&o.concurrency, c.Concurrency)
-	if c.Canary != nil {
-		o.canary, o.canarySeq = *c.Canary, c.Seq
-		if len(c.Versions) > 0 && !slices.Contains(c.Versions, version) {
-			o.canary = Canary{}
-		}
-	}
-	return ""
-}
-
-func take[T int | float64](into, value *T) {
-	if value != nil {
-		*into = *value
-	}
+	return c, ""
 }
 
 // maxUnseenPosts is how often Send posts a command that it then does not find among the stored ones.
@@ -161,13 +132,16 @@ func Send(ctx context.Context, control broker.Control, c Command) (int64, error)
 	if err := c.Check(); err != nil {
 		return 0, err
 	}
-	c.Format = format
+	c.Format = commandFormat
 	var body []byte // as last posted
 	for unseen := 0; ; {
-		var o orders
+		var lastSeq int64
 		seen, accepted := false, false
-		err := replay(ctx, control, func(n broker.Note) {
-			fault := o.read(n, "", "")
+		err := feed.ReadStored(ctx, control, broker.Commands, func(n broker.Note) {
+			stored, fault := ReadCommand(n, lastSeq)
+			if fault == "" {
+				lastSeq = stored.Seq
+			}
 			if body != nil && bytes.Equal(n.Body, body) {
 				seen, accepted = true, accepted || fault == ""
 			}
@@ -183,7 +157,7 @@ func Send(ctx context.Context, control broker.Control, c Command) (int64, error)
 		}
 
 		// Another sender may take this number first, which the next reading shows.
-		c.Seq = max(o.seq+1, time.Now().UnixMilli())
+		c.Seq = max(lastSeq+1, time.Now().UnixMilli())
 		body, _ = json.Marshal(c) // Check has seen that its numbers are finite
 		if len(body) > broker.MaxNote {
 			return 0, fmt.Errorf("the command has %d bytes, and members ignore one of more than %d; name fewer members or versions in it", len(body), broker.MaxNote)
@@ -193,28 +167,3 @@ func Send(ctx context.Context, control broker.Control, c Command) (int64, error)
 		}
 	}
 }
-
-// ModeOf returns the mode in which a new member of the group would start.
-func ModeOf(ctx context.Context, control broker.Control) (Mode, error) {
-	o := orders{mode: Run}
-	err := replay(ctx, control, func(n broker.Note) { o.read(n, "", "") })
-	return o.mode, err
-}
-
-func replay(ctx context.Context, control broker.Control, note func(broker.Note)) error {
-	reading, stop := context.WithCancel(ctx)
-	defer stop()
-	err := control.Follow(reading, broker.Commands, 0, reader{note, stop})
-	if reading.Err() != nil {
-		return ctx.Err()
-	}
-	return err
-}
-
-type reader struct {
-	note    func(broker.Note)
-	current func()
-}
-
-func (r reader) Note(n broker.Note) { r.note(n) }
-func (r reader) Current()           { r.current() }

@@ -42,7 +42,7 @@ func (f *commandFeed) Follow(_ context.Context, _ broker.Feed, _ time.Duration, 
 
 func TestSendRefusesAnOversizedCommand(t *testing.T) {
 	var feed commandFeed
-	_, err := Send(t.Context(), &feed, Command{Dossiers: []string{strings.Repeat("m", broker.MaxNote)}})
+	_, err := Send(t.Context(), &feed, Command{DebugBundles: []string{strings.Repeat("m", broker.MaxNote)}})
 	if err == nil || feed.posts > 0 {
 		t.Errorf("%d posts, and the error %v", feed.posts, err)
 	}

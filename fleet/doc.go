@@ -1,12 +1,5 @@
-// Package fleet is what the members of a group know of each other, and how people
-// steer them. It all travels over the broker.
+// Package fleet is how a program steers a running group, and reads what its members know of each other.
 //
-// Each [Member] sends heartbeats. One of them at a time also reads them all, and
-// sends everyone a [Summary], so traffic grows no faster than the group. From
-// that a member decides about itself: whether it is a ghost, and how much work to
-// ask for. No member decides about another, and every decision goes by the local
-// monotonic clock.
-//
-// A Consumer runs a Member by itself. Tools use [Send] and [Watch], through which each
-// member's [Insight] reaches people.
+// [Send] stores a [Command], such as a pause, which every member obeys. A Consumer's Stats carry
+// its [State], with the [Summary] of the whole group. [ProcessLoad] is the default measure of a member's load.
 package fleet

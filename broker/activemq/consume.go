@@ -88,7 +88,7 @@ func (q *queue) connect(ctx context.Context) error {
 	if c.sole {
 		c.seat, err = q.awaitLock(ctx, conn)
 	} else if c.seat, err = q.findSeat(ctx, conn); errors.Is(classify(err), broker.ErrDenied) {
-		q.sink.Lacks(broker.ForQuarantine, q.name, err)
+		q.sink.PermissionMissing(broker.ForQuarantine, q.name, err)
 		c.seat, err = nil, nil
 	}
 	if err != nil {

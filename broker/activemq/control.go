@@ -89,15 +89,15 @@ func (c *control) send(ctx context.Context, conn *connection, to address, m *amq
 }
 
 func noteMessage(n broker.Note) *amqp.Message {
-	return &amqp.Message{Data: [][]byte{n.Body}, ApplicationProperties: map[string]any{kindField: noteKind, detailField: n.Detail, insightField: n.Insight}}
+	return &amqp.Message{Data: [][]byte{n.Body}, ApplicationProperties: map[string]any{kindField: noteKind, detailField: n.Detail, insightField: n.Report}}
 }
 
 func (c *control) noteOf(m *amqp.Message) broker.Note {
 	n := broker.Note{Group: c.group}
 	n.Body, _ = bodyOf(m)
 	n.Detail, _ = m.ApplicationProperties[detailField].([]byte)
-	if n.Insight, _ = m.ApplicationProperties[insightField].([]byte); len(n.Insight) == 0 {
-		n.Insight = nil
+	if n.Report, _ = m.ApplicationProperties[insightField].([]byte); len(n.Report) == 0 {
+		n.Report = nil
 	}
 	return n
 }

@@ -112,14 +112,14 @@ func (c *claim) protect(ctx context.Context, deliveries []delivery, limit delive
 	if err := c.prepareToCopy(ctx); err != nil {
 		c.unprotected = true
 		if errors.Is(classify(err), broker.ErrDenied) {
-			c.queue.sink.Lacks(broker.ForDeliveryLimit, c.queue.name, err)
+			c.queue.sink.PermissionMissing(broker.ForDeliveryLimit, c.queue.name, err)
 		}
 		if slices.ContainsFunc(worn, func(d *delivery) bool { return limit.isAtRisk(d.settles) }) {
 			return nil, fmt.Errorf("%w: %w", errAtLimit, err)
 		}
 		return deliveries, nil
 	}
-	c.queue.sink.Lacks(broker.ForDeliveryLimit, c.queue.name, nil)
+	c.queue.sink.PermissionMissing(broker.ForDeliveryLimit, c.queue.name, nil)
 	c.queue.log.Info("copying messages that lost connections have returned often, before Artemis gives them up", "messages", len(worn))
 	if c.sole {
 		return deliveries, c.shelf.exchange(ctx, worn)

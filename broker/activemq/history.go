@@ -28,10 +28,10 @@ func (c *control) keepLatest(ctx context.Context, conn *connection, n broker.Not
 	h, queue, id := &c.history, queueAt(c.broker.helperName(c.group, broker.RoleHistory)), hex.EncodeToString([]byte(c.member))
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if n.Insight == nil {
-		n.Insight = h.insight
+	if n.Report == nil {
+		n.Report = h.insight
 	}
-	if h.insight = n.Insight; h.conn != conn {
+	if h.insight = n.Report; h.conn != conn {
 		older, err := conn.receiver(ctx, queue, amqp.ReceiverOptions{
 			Credit: manualCredit, Filters: []amqp.LinkFilter{amqp.NewSelectorFilter(memberField + " = '" + id + "'")},
 		})

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/verify/history"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -57,16 +58,16 @@ func membersAreSeen(t *testing.T, f *fixture) {
 	body := fmt.Appendf(nil, `{"timestamp":%d,"instanceId":%q}`, time.Now().UnixMilli(), dies)
 	testkit.Must(t, f.control(t, dies).Post(t.Context(), broker.Heartbeats, broker.Note{Body: body, Detail: []byte(`{"format":1,"seq":1,"every":100}`)}))
 
-	w, err := fleet.Watch(t.Context(), f.control(t, ""), f.topic, broker.HeartbeatHistory)
+	w, err := member.Watch(t.Context(), f.control(t, ""), f.topic, broker.HeartbeatHistory)
 	testkit.Must(t, err)
 	defer w.Close()
 	testkit.Wait(t, "one alive, one gone and one dead", func() bool {
 		peers, err := w.Peers(t.Context())
 		testkit.Must(t, err)
-		has := func(id, version string, v fleet.Verdict) bool {
-			return slices.ContainsFunc(peers, func(p fleet.Peer) bool { return p.ID == id && p.Version == version && p.Verdict == v })
+		has := func(id, version string, v member.Verdict) bool {
+			return slices.ContainsFunc(peers, func(p member.Peer) bool { return p.ID == id && p.Version == version && p.Verdict == v })
 		}
-		return len(peers) == 3 && has(stays.Stats().Fleet.ID, "1.2", fleet.Alive) && has(leaves.Stats().Fleet.ID, "1.2", fleet.Left) && has(dies, "", fleet.Dead)
+		return len(peers) == 3 && has(stays.Stats().Fleet.ID, "1.2", member.Alive) && has(leaves.Stats().Fleet.ID, "1.2", member.Left) && has(dies, "", member.Dead)
 	})
 	absent, err := f.control(t, "").Absent(t.Context(), []string{stays.Stats().Fleet.ID})
 	testkit.Must(t, err)

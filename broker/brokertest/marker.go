@@ -21,13 +21,13 @@ func (b bystander) Open(info broker.ClaimInfo, source broker.Source) broker.Clai
 	return c
 }
 
-func (bystander) Waiting(string, error)             {}
-func (bystander) Shards(string, int)                {}
-func (bystander) Began(string, broker.Start, int64) {}
-func (bystander) Lacks(broker.Use, string, error)   {}
-func (bystander) EmptyPoll()                        {}
-func (bystander) Rebalanced()                       {}
-func (bystander) Missed(string, int32, int64)       {}
+func (bystander) Waiting(string, error)                       {}
+func (bystander) Shards(string, int)                          {}
+func (bystander) Began(string, broker.Start, int64)           {}
+func (bystander) PermissionMissing(broker.Use, string, error) {}
+func (bystander) EmptyPoll()                                  {}
+func (bystander) Rebalanced()                                 {}
+func (bystander) Missed(string, int32, int64)                 {}
 
 type idleClaim struct {
 	info   broker.ClaimInfo

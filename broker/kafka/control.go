@@ -227,8 +227,8 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	if n.Detail != nil {
 		record.Headers = []kgo.RecordHeader{{Key: detailHeader, Value: n.Detail}}
 	}
-	if n.Insight != nil {
-		record.Headers = append(record.Headers, kgo.RecordHeader{Key: insightHeader, Value: n.Insight})
+	if n.Report != nil {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: insightHeader, Value: n.Report})
 	}
 	done := make(chan error, 1)
 	client.Produce(ctx, record, func(_ *kgo.Record, err error) { done <- err })

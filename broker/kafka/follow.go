@@ -61,7 +61,7 @@ func (c *control) noteOf(record *kgo.Record) broker.Note {
 		case detailHeader:
 			n.Detail = h.Value
 		case insightHeader:
-			n.Insight = h.Value
+			n.Report = h.Value
 		}
 	}
 	return n

@@ -49,12 +49,12 @@ func (s *session) replayLoop(ctx context.Context) {
 				continue
 			}
 			if err := s.findReplays(ctx, topic); errors.Is(err, broker.ErrDenied) {
-				s.sink.Lacks(broker.ForReplays, topic, err)
+				s.sink.PermissionMissing(broker.ForReplays, topic, err)
 				denied[topic] = time.Now()
 			} else if err != nil {
 				s.log.Debug("cannot look for replayed dead letters", "topic", topic, "error", err)
 			} else {
-				s.sink.Lacks(broker.ForReplays, topic, nil)
+				s.sink.PermissionMissing(broker.ForReplays, topic, nil)
 			}
 		}
 		for until := time.Now().Add(5 * replayInterval); time.Now().Before(until); {

@@ -74,8 +74,8 @@ func (m *member) hold(ctx context.Context, shard int) error {
 		info.KeepsMarker, info.Marker = true, c.state.marker()
 		c.source.load(c.state.fields.Progress)
 	case errors.Is(classify(err), broker.ErrDenied):
-		m.sink.Lacks(broker.ForQuarantine, m.name, err)
-		m.sink.Lacks(broker.ForProgress, m.name, err)
+		m.sink.PermissionMissing(broker.ForQuarantine, m.name, err)
+		m.sink.PermissionMissing(broker.ForProgress, m.name, err)
 		c.state = nil
 	default:
 		within(closeTimeout, c.source.Close)

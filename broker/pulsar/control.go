@@ -76,7 +76,7 @@ func (c *control) post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	}
 
 	fields := map[string]string{}
-	for name, value := range map[string][]byte{detailField: n.Detail, insightField: n.Insight} {
+	for name, value := range map[string][]byte{detailField: n.Detail, insightField: n.Report} {
 		if value != nil {
 			fields[name] = string(value)
 		}
@@ -157,7 +157,7 @@ func (c *control) follow(ctx context.Context, feed broker.Feed, back time.Durati
 		}
 		n, fields := broker.Note{Body: m.Payload(), Group: c.group}, m.Properties()
 		if n.Detail = []byte(fields[detailField]); fields[insightField] != "" {
-			n.Insight = []byte(fields[insightField])
+			n.Report = []byte(fields[insightField])
 		}
 		r.Note(n)
 		next = offsetOf(m.ID()) + 1

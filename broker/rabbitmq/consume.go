@@ -137,7 +137,7 @@ func (c *claim) prepare(life context.Context) error {
 	err := c.conn.ensure(q.shelfName(), nil)
 	c.hasShelf = err == nil
 	if q.unshelved = hasCode(err, amqp.AccessRefused); q.unshelved {
-		q.sink.Lacks(broker.ForDeliveryLimit, q.name, err)
+		q.sink.PermissionMissing(broker.ForDeliveryLimit, q.name, err)
 	} else if err != nil {
 		return err
 	}
@@ -155,7 +155,7 @@ func (c *claim) prepare(life context.Context) error {
 	case err == nil:
 		c.help(func() error { return c.lock.hold(life, idleProofInterval) })
 	case errors.Is(err, broker.ErrDenied):
-		q.sink.Lacks(broker.ForQuarantine, q.name, err)
+		q.sink.PermissionMissing(broker.ForQuarantine, q.name, err)
 	case c.conn.IsClosed() || life.Err() != nil:
 		return err
 	default:

@@ -163,8 +163,8 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 			c.doubt(feed, err)
 			return cmp.Or(lacking, err)
 		}
-		if n.Insight != nil { // not through the exchange, which all groups may read
-			insight := amqp.Publishing{Headers: amqp.Table{insightHeader: string(n.Insight)}}
+		if n.Report != nil { // not through the exchange, which all groups may read
+			insight := amqp.Publishing{Headers: amqp.Table{insightHeader: string(n.Report)}}
 			_ = conn.publish(ctx, "", c.stream(broker.RoleHeartbeats), []amqp.Publishing{insight}) // the heartbeat counts without it
 		}
 		return nil

@@ -190,7 +190,7 @@ func (r feedReader) readStream(ctx context.Context, stream, exchange, from strin
 				return errCancelled
 			}
 			if insight, ok := d.Headers[insightHeader].(string); ok && len(d.Body) == 0 {
-				r.pass(func(to broker.Reader) { to.Note(broker.Note{Insight: []byte(insight)}) })
+				r.pass(func(to broker.Reader) { to.Note(broker.Note{Report: []byte(insight)}) })
 			} else if len(d.Body) > 0 {
 				r.pass(func(to broker.Reader) { to.Note(noteOf(&d, exchange)) })
 			}

@@ -126,8 +126,8 @@ func (c *claim) Mark(ctx context.Context, marker []byte) {
 			return
 		}
 		if hasCode(err, amqp.AccessRefused) {
-			c.queue.sink.Lacks(broker.ForQuarantine, c.queue.name, err)
-			c.queue.sink.Lacks(broker.ForDeliveryLimit, c.queue.name, err)
+			c.queue.sink.PermissionMissing(broker.ForQuarantine, c.queue.name, err)
+			c.queue.sink.PermissionMissing(broker.ForDeliveryLimit, c.queue.name, err)
 			return
 		}
 		if !warned {

@@ -51,7 +51,7 @@ func (c *claim) mayShelve(ctx context.Context) bool {
 	}
 	q.blockedUntil = time.Now().Add(blockedFor)
 	if q.unshelved = hasCode(err, amqp.AccessRefused); q.unshelved {
-		q.sink.Lacks(broker.ForDeliveryLimit, q.name, err)
+		q.sink.PermissionMissing(broker.ForDeliveryLimit, q.name, err)
 	} else {
 		q.log.Warn("cannot publish, so messages that were returned often stay under the queue's delivery limit", "error", err)
 	}

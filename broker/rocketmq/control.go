@@ -13,9 +13,9 @@ import (
 
 // A note's parts would not fit into a message's fields.
 type note struct {
-	Body    []byte `json:"body"`
-	Detail  []byte `json:"detail,omitempty"`
-	Insight []byte `json:"insight,omitempty"`
+	Body   []byte `json:"body"`
+	Detail []byte `json:"detail,omitempty"`
+	Report []byte `json:"insight,omitempty"`
 }
 
 // A control has connections of its own.
@@ -39,7 +39,7 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 		if feed == broker.Commands {
 			return c.postCommand(ctx, queues, n.Body)
 		}
-		body, _ := json.Marshal(note{n.Body, n.Detail, n.Insight}) // it has only bytes
+		body, _ := json.Marshal(note{n.Body, n.Detail, n.Report}) // it has only bytes
 		// A heartbeat that waited for a missing slave would make its member look dead.
 		_, err := c.send(ctx, queues[0], record{body: body, fields: noWait})
 		return err
@@ -84,7 +84,7 @@ func (c *control) followNotes(ctx context.Context, q queue, feed broker.Feed, ba
 		for i := range got.records {
 			var n note
 			_ = json.Unmarshal(got.records[i].body, &n) // another program's is empty
-			r.Note(broker.Note{Body: n.Body, Detail: n.Detail, Insight: n.Insight, Group: c.group})
+			r.Note(broker.Note{Body: n.Body, Detail: n.Detail, Report: n.Report, Group: c.group})
 		}
 		next = got.next
 	}

@@ -24,11 +24,11 @@ func (m *member) keepLetters(ctx context.Context, destination string) {
 		switch {
 		case ctx.Err() != nil:
 		case errors.Is(err, broker.ErrDenied):
-			m.sink.Lacks(broker.ForRenewal, "", err)
+			m.sink.PermissionMissing(broker.ForRenewal, "", err)
 		case err != nil:
 			m.log.Warn("cannot renew dead letters, which RocketMQ deletes after its fileReservedTime; weir will try again", "destination", destination, "error", err)
 		default:
-			m.sink.Lacks(broker.ForRenewal, "", nil)
+			m.sink.PermissionMissing(broker.ForRenewal, "", nil)
 		}
 		if !pause.For(ctx, min(age/4, 10*time.Minute)) {
 			return

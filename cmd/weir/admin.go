@@ -18,7 +18,7 @@ import (
 )
 
 // serveMembers does nothing without an address. A named subscription has its dashboard at /NAME/.
-func serveMembers(address string, token dashboardToken, members []*member, log *slog.Logger) (stop func(), err error) {
+func serveMembers(address string, token dashboardToken, members []*runner, log *slog.Logger) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil
 	}

@@ -19,8 +19,8 @@ import (
 	"github.com/weir/weir/internal/base/pause"
 )
 
-// A member is one subscription of weir run, with all that it has opened.
-type member struct {
+// A runner is one subscription of weir run, with all that it has opened.
+type runner struct {
 	*runFlags
 	stores       stores
 	log          *slog.Logger
@@ -47,7 +47,7 @@ func (r *runFlags) openBroker() error {
 }
 
 // prepare does no I/O. The member is to be closed even if it fails.
-func (m *member) prepare(cmd *cobra.Command, measured bool) (err error) {
+func (m *runner) prepare(cmd *cobra.Command, measured bool) (err error) {
 	if m.cfg.Logger, m.metrics = m.log, admin.NewMetrics(); measured {
 		m.cfg.OnAttempt = m.metrics.Observe
 	}
@@ -69,7 +69,7 @@ func (m *member) prepare(cmd *cobra.Command, measured bool) (err error) {
 	return err
 }
 
-func (m *member) close() {
+func (m *runner) close() {
 	if m.stopTracing != nil {
 		m.stopTracing()
 	}
@@ -78,7 +78,7 @@ func (m *member) close() {
 	}
 }
 
-func (m *member) register(reg prometheus.Registerer) error {
+func (m *runner) register(reg prometheus.Registerer) error {
 	if m.subscription != "" {
 		reg = prometheus.WrapRegistererWith(prometheus.Labels{"subscription": m.subscription}, reg)
 	}
@@ -89,11 +89,11 @@ func (m *member) register(reg prometheus.Registerer) error {
 	return err
 }
 
-func (m *member) ready(ctx context.Context) error {
+func (m *runner) ready(ctx context.Context) error {
 	return m.explain(errors.Join(m.checkHandler(ctx), m.stores.check(ctx)))
 }
 
-func (m *member) run(ctx context.Context) error {
+func (m *runner) run(ctx context.Context) error {
 	if err := await(ctx, "the store for dedupe", m.stores.check, m.log); err != nil || ctx.Err() != nil {
 		return err
 	}

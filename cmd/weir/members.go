@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/status"
 )
 
@@ -32,7 +33,7 @@ dead (and the broker has lost it too) or left. The status is about its work.`,
 		Args:                  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return g.withControl(cmd.Context(), groupTimeout, func(ctx context.Context, control broker.Control) error {
-				w, err := fleet.Watch(ctx, control, g.group, broker.HeartbeatHistory)
+				w, err := member.Watch(ctx, control, g.group, broker.HeartbeatHistory)
 				if err != nil {
 					return err
 				}
@@ -43,7 +44,7 @@ dead (and the broker has lost it too) or left. The status is about its work.`,
 				case err != nil:
 					return err
 				case asJSON:
-					return plain.JSON(cmd.OutOrStdout(), map[string][]fleet.Peer{"members": peers})
+					return plain.JSON(cmd.OutOrStdout(), map[string][]member.Peer{"members": peers})
 				case len(peers) == 0:
 					say(cmd.ErrOrStderr(), fmt.Sprintf("no member of group %q has been heard in the last 10 minutes", g.group))
 					return nil
@@ -57,17 +58,17 @@ dead (and the broker has lost it too) or left. The status is about its work.`,
 	return cmd
 }
 
-func printMembers(out io.Writer, peers []fleet.Peer) error {
+func printMembers(out io.Writer, peers []member.Peer) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	say(table, "ID\tVERDICT\tSTATUS\tHOST\tVERSION\tWEIGHT\tLOAD\tCLAIMS\tMSG/S\tSTARTED\tLAST SEEN")
 	for _, p := range peers {
 		work, seen := "-\t-\t-\t-", p.LastSeen.Format(time.TimeOnly)
-		if p.Verdict == fleet.Alive && p.Weight > 0 {
+		if p.Verdict == member.Alive && p.Weight > 0 {
 			work = fmt.Sprintf("%g\t%.2f\t%d\t%.0f", p.Weight, p.Load, p.Claims, p.Rate)
-		} else if p.Verdict == fleet.Alive {
+		} else if p.Verdict == member.Alive {
 			work = fmt.Sprintf("-\t%.2f\t-\t-", p.Load)
 		}
-		if p.Verdict == fleet.Dead || p.Verdict == fleet.Left {
+		if p.Verdict == member.Dead || p.Verdict == member.Left {
 			p.Status = ""
 		} else if p.RolledBack && p.Status != fleet.RolledBack {
 			p.Status += " (canary rolled back)"

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/incident"
 	"github.com/weir/weir/internal/ops/status"
 )
@@ -37,7 +37,7 @@ keys, but no secret and no message's body: in an error, the body's words are mas
 				for _, what := range report.Missing {
 					say(cmd.ErrOrStderr(), "left out: "+what)
 				}
-				return writeReport(cmd, report, "weir-report-"+fleet.ServiceOf(o.group)+time.Now().Format("-20060102-150405"), path)
+				return writeReport(cmd, report, "weir-report-"+member.ServiceOf(o.group)+time.Now().Format("-20060102-150405"), path)
 			})
 		})
 	cmd.Flags().StringVarP(&path, "output", "o", "", "the `file` to write, or - for standard output (default weir-report-GROUP-TIME.tar.gz)")

@@ -65,9 +65,9 @@ func checkArgs(cmd *cobra.Command, args []string) error {
 // run takes from r what holds for the whole process. When one subscription fails, the others drain.
 func (r *runFlags) run(cmd *cobra.Command, all []*runFlags) (err error) {
 	log := r.logger(cmd.ErrOrStderr())
-	members := make([]*member, len(all))
+	members := make([]*runner, len(all))
 	for i, one := range all {
-		m := &member{runFlags: one, log: log}
+		m := &runner{runFlags: one, log: log}
 		if members[i] = m; one.subscription != "" {
 			m.log = log.With("subscription", one.subscription)
 		}

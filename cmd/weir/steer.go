@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/base/suggest"
+	"github.com/weir/weir/internal/member"
 )
 
 // drainWait is how long members get to finish a drain.
@@ -132,14 +133,14 @@ are running now.`, " --percent 25",
 }
 
 func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobra.Command) error {
-	w, err := fleet.Watch(ctx, control, s.group, fleet.Recent)
+	w, err := member.Watch(ctx, control, s.group, member.Recent)
 	if err != nil {
 		return err
 	}
 	defer w.Close()
 	peers, err := w.Peers(ctx)
 	if err == nil {
-		err = s.aim(slices.DeleteFunc(peers, func(p fleet.Peer) bool { return !obeys(p) }))
+		err = s.aim(slices.DeleteFunc(peers, func(p member.Peer) bool { return !obeys(p) }))
 	}
 	if err != nil {
 		return err
@@ -149,13 +150,13 @@ func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobr
 		return err
 	}
 
-	wait := fleet.AnswerWait
+	wait := member.AnswerWait
 	if s.command.Mode == fleet.Drain {
 		wait = drainWait
 	}
 	var confirmed int
 	var late []string
-	_, err = w.Await(ctx, wait, func(peers []fleet.Peer) bool {
+	_, err = w.Await(ctx, wait, func(peers []member.Peer) bool {
 		confirmed, late = s.answers(peers, seq)
 		return len(late) == 0
 	})
@@ -184,12 +185,12 @@ func (s *steerFlags) hasUnheard(ctx context.Context) bool {
 }
 
 // obeys is false of other programs, which have no weight. A suspect may yet wake and go on.
-func obeys(p fleet.Peer) bool {
-	return (p.Verdict == fleet.Alive || p.Verdict == fleet.Suspect) && p.Weight > 0
+func obeys(p member.Peer) bool {
+	return (p.Verdict == member.Alive || p.Verdict == member.Suspect) && p.Weight > 0
 }
 
 // aim refuses a command that the running members could do nothing with.
-func (s *steerFlags) aim(peers []fleet.Peer) error {
+func (s *steerFlags) aim(peers []member.Peer) error {
 	c := &s.command
 	var ids, kinds, versions []string
 	for _, p := range peers {
@@ -210,7 +211,7 @@ func (s *steerFlags) aim(peers []fleet.Peer) error {
 	return nil
 }
 
-func (s *steerFlags) answers(peers []fleet.Peer, seq int64) (confirmed int, late []string) {
+func (s *steerFlags) answers(peers []member.Peer, seq int64) (confirmed int, late []string) {
 	for _, p := range peers {
 		switch {
 		case !obeys(p) || s.command.Member != "" && p.ID != s.command.Member:

@@ -20,6 +20,7 @@ import (
 	"github.com/weir/weir/broker/brokertest"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/verify/history"
 	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
@@ -135,7 +136,7 @@ func TestOldCommandsHoldAndTakeNoRoom(t *testing.T) {
 	for n := 1; err == nil && n < 12; n++ {
 		_, err = fleet.Send(t.Context(), control, fleet.Command{Concurrency: &n})
 	}
-	mode, failure := fleet.ModeOf(t.Context(), control)
+	mode, failure := member.ModeOf(t.Context(), control)
 	testkit.Must(t, err, failure)
 	testkit.Equal(t, "the first command", mode, fleet.Pause)
 	records, err := tp.Broker.(ops.DeadLetterStore).CountDeadLetters(t.Context(), tp.Name+".weir.commands")

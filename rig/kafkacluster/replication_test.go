@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
@@ -93,7 +94,7 @@ func TestTopicsOfTheFirstReleaseAreMended(t *testing.T) {
 
 	control := harness.Open(t, harness.URL()).(broker.Controller).Control(topic, "")
 	defer control.Close()
-	mode, err := fleet.ModeOf(t.Context(), control)
+	mode, err := member.ModeOf(t.Context(), control)
 	testkit.Must(t, err)
 	testkit.Equal(t, "the stored command", mode, fleet.Pause)
 }

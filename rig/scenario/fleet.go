@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/drivers"
-	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/verify/drill"
 	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
@@ -54,11 +54,11 @@ func (g Target) Steering(t *testing.T) {
 	weir(1, "pause").Await(t, "check the name")
 
 	service := harness.Serve(t, ok)
-	member := g.Run(t, topic, "--http", service.URL, "--canary-http", service.URL, "--env", "prod", "--service", "billing", "--app-version", "1.2\x1b[2J")
-	id := member.Await(t, `member=(prod-billing-[0-9a-f]{12})\b`)
+	running := g.Run(t, topic, "--http", service.URL, "--canary-http", service.URL, "--env", "prod", "--service", "billing", "--app-version", "1.2\x1b[2J")
+	id := running.Await(t, `member=(prod-billing-[0-9a-f]{12})\b`)
 	becomes := func(metric string, want int) {
 		t.Helper()
-		testkit.Wait(t, metric, func() bool { return member.Metric(t, metric) == want })
+		testkit.Wait(t, metric, func() bool { return running.Metric(t, metric) == want })
 	}
 	becomes("weir_group_members_wanted", 1)
 	weir(0, "members").Await(t, id+` +alive .* 1\.2\\x1b\[2J`)
@@ -78,8 +78,8 @@ func (g Target) Steering(t *testing.T) {
 	weir(0, "canary", "--percent", "12%")
 	becomes("weir_canary_percent", 12)
 
-	member.Stop(t)
-	var list struct{ Members []fleet.Peer }
+	running.Stop(t)
+	var list struct{ Members []member.Peer }
 	testkit.Must(t, json.Unmarshal([]byte(weir(0, "members", "--json").Await(t, `(?m)^(\{.*)$`)), &list))
-	testkit.Equal(t, "it has left", len(list.Members) == 1 && list.Members[0].ID == id && list.Members[0].Verdict == fleet.Left, true)
+	testkit.Equal(t, "it has left", len(list.Members) == 1 && list.Members[0].ID == id && list.Members[0].Verdict == member.Left, true)
 }

@@ -13,9 +13,9 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker/ops"
-	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/status"
 )
 
@@ -79,11 +79,11 @@ func sorted(f ops.Findings) ops.Findings {
 	return slices.Compact(f)
 }
 
-func settingsOf(peers []fleet.Peer, c weir.Config) weir.Config {
-	var s fleet.Settings
+func settingsOf(peers []member.Peer, c weir.Config) weir.Config {
+	var s member.Settings
 	for _, p := range peers {
-		if p.Insight != nil && (p.Verdict == fleet.Alive || s.Timeout == 0) {
-			s = p.Insight.Settings
+		if p.Report != nil && (p.Verdict == member.Alive || s.Timeout == 0) {
+			s = p.Report.Settings
 		}
 	}
 	// A member's drain may only follow its timeout, so it says nothing of the drain under another.
@@ -98,7 +98,7 @@ func settingsOf(peers []fleet.Peer, c weir.Config) weir.Config {
 	return c
 }
 
-func timeouts(f *ops.Findings, c weir.Config, peers []fleet.Peer) {
+func timeouts(f *ops.Findings, c weir.Config, peers []member.Peer) {
 	c.Handler = func(context.Context, *weir.Message) error { return nil }
 	c, err := c.Resolve()
 	if problem, ok := errors.AsType[*weir.ConfigError](err); ok {
@@ -127,10 +127,10 @@ func timeouts(f *ops.Findings, c weir.Config, peers []fleet.Peer) {
 	f.Pass(ops.CheckTimeouts, fmt.Sprintf("--timeout %v and --drain-timeout %v fit each other, and the broker", c.Timeout, c.DrainTimeout))
 }
 
-func clocks(f *ops.Findings, peers []fleet.Peer) {
+func clocks(f *ops.Findings, peers []member.Peer) {
 	live := 0
 	for _, p := range peers {
-		if p.Verdict != fleet.Alive {
+		if p.Verdict != member.Alive {
 			continue
 		}
 		if live++; p.Skew != 0 {

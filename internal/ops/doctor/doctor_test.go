@@ -8,22 +8,22 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/broker/ops"
-	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 )
 
 func TestTimeouts(t *testing.T) {
 	for want, c := range map[string]struct {
 		given    weir.Config
-		timeouts fleet.Timeouts
+		timeouts member.Timeouts
 	}{
 		"--timeout 30s and --drain-timeout 30s fit":   {},
 		"--timeout 5m0s and --drain-timeout 5m0s fit": {given: weir.Config{Timeout: 5 * time.Minute}},
 		"may take 30s and a drain only 25s":           {given: weir.Config{DrainTimeout: 25 * time.Second}},
-		"jobs outlast the timeout: 3 jobs":            {timeouts: fleet.Timeouts{Count: 3, Longest: 45 * time.Second}},
+		"jobs outlast the timeout: 3 jobs":            {timeouts: member.Timeouts{Count: 3, Longest: 45 * time.Second}},
 	} {
-		peers := []fleet.Peer{{Verdict: fleet.Alive, Insight: &fleet.Insight{
-			Settings: fleet.Settings{Timeout: weir.DefaultTimeout, DrainTimeout: weir.DefaultDrainTimeout},
-			Topics:   []fleet.TopicInsight{{Topic: "t", Timeouts: c.timeouts}},
+		peers := []member.Peer{{Verdict: member.Alive, Report: &member.Report{
+			Settings: member.Settings{Timeout: weir.DefaultTimeout, DrainTimeout: weir.DefaultDrainTimeout},
+			Topics:   []member.TopicReport{{Topic: "t", Timeouts: c.timeouts}},
 		}}}
 		c.given.Broker, c.given.Group, c.given.Topics = memory.New(), "g", []string{"t"}
 		var findings ops.Findings

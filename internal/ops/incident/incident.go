@@ -19,6 +19,7 @@ import (
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/mask"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/dlq"
 	"github.com/weir/weir/internal/ops/doctor"
 	"github.com/weir/weir/internal/ops/status"
@@ -98,16 +99,16 @@ func (r *Report) letters(ctx context.Context, m *status.Monitor) error {
 // members asks those that are in trouble first.
 func (r *Report) members(ctx context.Context, m *status.Monitor, s *status.Status) {
 	peers, _ := m.Peers(ctx) // the status says why there are none
-	addJSON(r, "members.json", append([]fleet.Peer{}, peers...))
+	addJSON(r, "members.json", append([]member.Peer{}, peers...))
 	var troubled, others []string
 	for _, p := range peers {
-		if p.Insight == nil {
+		if p.Report == nil {
 			continue
 		}
-		addJSON(r, "members/"+p.ID+"/settings.json", p.Insight.Settings)
+		addJSON(r, "members/"+p.ID+"/settings.json", p.Report.Settings)
 		switch {
-		case p.Verdict != fleet.Alive:
-		case len(p.Insight.Stuck) > 0 || p.Status != fleet.Working && p.Status != fleet.Idle:
+		case p.Verdict != member.Alive:
+		case len(p.Report.Stuck) > 0 || p.Status != fleet.Working && p.Status != fleet.Idle:
 			troubled = append(troubled, p.ID)
 		default:
 			others = append(others, p.ID)
@@ -121,10 +122,10 @@ func (r *Report) members(ctx context.Context, m *status.Monitor, s *status.Statu
 		asked = asked[:maxDossiers]
 		r.lack("events and stacks", fmt.Errorf("only %d of the %d members were asked", maxDossiers, len(s.Members)))
 	}
-	owes := func(p fleet.Peer) bool { return p.Dossier == nil && slices.Contains(asked, p.ID) }
-	_, err := m.Send(ctx, fleet.Command{Dossiers: asked})
+	owes := func(p member.Peer) bool { return p.DebugBundle == nil && slices.Contains(asked, p.ID) }
+	_, err := m.Send(ctx, fleet.Command{DebugBundles: asked})
 	if err == nil {
-		peers, err = m.Await(ctx, func(peers []fleet.Peer) bool { return !slices.ContainsFunc(peers, owes) })
+		peers, err = m.Await(ctx, func(peers []member.Peer) bool { return !slices.ContainsFunc(peers, owes) })
 	}
 	if err != nil {
 		r.lack("events and stacks, which take the right to send commands", err)
@@ -133,7 +134,7 @@ func (r *Report) members(ctx context.Context, m *status.Monitor, s *status.Statu
 	for _, p := range peers {
 		if owes(p) {
 			r.lack("the events and stacks of "+p.ID, errors.New("it has not answered"))
-		} else if d := p.Dossier; d != nil {
+		} else if d := p.DebugBundle; d != nil {
 			r.add("members/"+p.ID+"/events.log", plain.Lines(strings.Join(d.Events, "\n"))+"\n")
 			r.add("members/"+p.ID+"/stacks.txt", plain.Lines(strings.ReplaceAll(d.Go+"\n"+d.Stacks, "\t", "  ")))
 		}

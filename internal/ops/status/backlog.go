@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/base/timestamp"
+	"github.com/weir/weir/internal/member"
 )
 
 const (
@@ -45,7 +45,7 @@ func (j *judge) backlog(w *work, held int64) {
 	if busiest == nil || float64(lag) <= passingThrough**w.completions {
 		return
 	}
-	hot := slices.DeleteFunc(slices.Clone(busiest.hot), func(h fleet.HotKey) bool { return h.Waiting < longQueue || j.isStuck(h) })
+	hot := slices.DeleteFunc(slices.Clone(busiest.hot), func(h member.HotKey) bool { return h.Waiting < longQueue || j.isStuck(h) })
 	if len(hot) == 0 && (lag <= int64(slots) || held > 0 && !busiest.Saturated) {
 		return
 	}
@@ -58,7 +58,7 @@ func (j *judge) backlog(w *work, held int64) {
 }
 
 // isBurst goes by the handler's speed, since the rate has not yet caught up with a backlog that has just come.
-func (w *worker) isBurst(hot []fleet.HotKey) bool {
+func (w *worker) isBurst(hot []member.HotKey) bool {
 	turns := float64(w.Waiting+w.Pace.Buffered) / float64(max(1, w.settings.Concurrency*w.settings.Batch))
 	if len(hot) > 0 {
 		turns = max(turns, float64(hot[0].Waiting))
@@ -80,7 +80,7 @@ func (j *judge) trendOf(w *work) (Verdict, string) {
 }
 
 // bottleneck says what limits the member with the most to do.
-func (j *judge) bottleneck(w *work, m *worker, hot []fleet.HotKey) (cause Cause, why, advice string) {
+func (j *judge) bottleneck(w *work, m *worker, hot []member.HotKey) (cause Cause, why, advice string) {
 	help, s := &j.WouldHelp, m.settings
 	parts, shared := "partitions", !j.log && s.Order == "none"
 	if !j.log {
@@ -98,7 +98,7 @@ func (j *judge) bottleneck(w *work, m *worker, hot []fleet.HotKey) (cause Cause,
 	dominant := len(hot) > 0 && 2*int64(hot[0].Waiting) >= m.Pace.Buffered
 
 	switch {
-	case m.Insight == nil:
+	case m.Report == nil:
 		return CauseBacklog, "member " + m.ID + " has not said what it waits for", "Its metrics and its log have that."
 	case m.Pace.Rate == 0 && m.Saturated && s.Rate == 0 && (m.LatencyMS == 0 || m.Steady > time.Duration(3*m.LatencyMS)*time.Millisecond+time.Second):
 		return CauseBacklog, "every worker is busy, and none has finished lately", "Jobs are long, or the handler hangs. Add no load until some finish; after 10 s, weir status names those that do not."

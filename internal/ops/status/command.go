@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 )
 
 // Send stores a command for the group, and returns its Seq.
@@ -21,40 +22,40 @@ func (m *Monitor) Send(ctx context.Context, c fleet.Command) (int64, error) {
 }
 
 // Await returns the peers once done holds for them, or members have had their time.
-func (m *Monitor) Await(ctx context.Context, done func([]fleet.Peer) bool) ([]fleet.Peer, error) {
+func (m *Monitor) Await(ctx context.Context, done func([]member.Peer) bool) ([]member.Peer, error) {
 	_, err := m.Peers(ctx)
 	w := m.currentWatcher()
 	if w == nil {
 		return nil, cmp.Or(err, errors.New("the members' heartbeats cannot be read"))
 	}
-	return w.Await(ctx, fleet.AnswerWait, done)
+	return w.Await(ctx, member.AnswerWait, done)
 }
 
 // goneAfter is how long a skipped message may be neither stuck nor stored.
 const goneAfter = 3 * time.Second
 
 // Skip returns once a stuck message is a dead letter.
-func (m *Monitor) Skip(ctx context.Context, member string, serial int64) error {
-	seq, err := m.Send(ctx, fleet.Command{Member: member, Skip: serial})
+func (m *Monitor) Skip(ctx context.Context, memberID string, serial int64) error {
+	seq, err := m.Send(ctx, fleet.Command{Member: memberID, Skip: serial})
 	if err != nil {
 		return err
 	}
-	result, seen := fmt.Errorf("member %s has not answered; weir status shows whether the message is still stuck, and where", member), time.Now()
-	_, err = m.Await(ctx, func(peers []fleet.Peer) bool {
-		i := slices.IndexFunc(peers, func(p fleet.Peer) bool { return p.ID == member && p.Command >= seq && p.Insight != nil })
+	result, seen := fmt.Errorf("member %s has not answered; weir status shows whether the message is still stuck, and where", memberID), time.Now()
+	_, err = m.Await(ctx, func(peers []member.Peer) bool {
+		i := slices.IndexFunc(peers, func(p member.Peer) bool { return p.ID == memberID && p.Command >= seq && p.Report != nil })
 		if i < 0 {
 			seen = time.Now()
 			return false
 		}
-		in := peers[i].Insight
-		switch at := slices.IndexFunc(in.Stuck, func(s fleet.Stuck) bool { return s.Serial == serial }); {
+		in := peers[i].Report
+		switch at := slices.IndexFunc(in.Stuck, func(s member.Stuck) bool { return s.Serial == serial }); {
 		case slices.Contains(in.Skipped, serial):
 			result = nil
 			return true
 		case at < 0:
 			result = errors.New("nothing was skipped: the message has succeeded meanwhile, or moved to another member; see weir status")
 			return time.Since(seen) > goneAfter
-		case in.Stuck[at].State == fleet.Unstored:
+		case in.Stuck[at].State == member.Unstored:
 			result = fmt.Errorf("the broker refuses its dead letter: %s", in.Stuck[at].Error.Text)
 		default:
 			result = errors.New("it is not a dead letter yet, and becomes one when its cancelled handler returns and the broker has stored it; if the handler never does, restart the member")

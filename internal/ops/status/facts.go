@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 )
 
 const (
@@ -24,7 +25,7 @@ type facts struct {
 	log, masked bool
 	topics      []broker.Topic
 	survey      ops.GroupDescription
-	peers       []fleet.Peer
+	peers       []member.Peer
 	mode        fleet.Mode
 	letters     map[string]*int64 // by destination
 	mayShare    bool              // their counts may have other groups' letters
@@ -60,15 +61,15 @@ func (f *facts) record() (works []*work) {
 	return works
 }
 
-func isLive(p fleet.Peer) bool { return p.Verdict == fleet.Alive }
+func isLive(p member.Peer) bool { return p.Verdict == member.Alive }
 
 // A worker is a live member of weir's, on one topic.
 type worker struct {
-	*fleet.Peer
-	fleet.Pace
-	fleet.TopicInsight
-	settings fleet.Settings
-	hot      []fleet.HotKey
+	*member.Peer
+	member.Pace
+	member.TopicReport
+	settings member.Settings
+	hot      []member.HotKey
 }
 
 func (w worker) status() fleet.Status { return w.Pace.Status }
@@ -96,12 +97,12 @@ func (f *facts) workOn(topic string) *work {
 		if !has || !isLive(*p) {
 			continue
 		}
-		in := cmp.Or(p.Insight, &fleet.Insight{})
+		in := cmp.Or(p.Report, &member.Report{})
 		one := worker{Peer: p, Pace: pace, settings: in.Settings}
-		if i := slices.IndexFunc(in.Topics, func(t fleet.TopicInsight) bool { return t.Topic == topic }); i >= 0 {
-			one.TopicInsight = in.Topics[i]
+		if i := slices.IndexFunc(in.Topics, func(t member.TopicReport) bool { return t.Topic == topic }); i >= 0 {
+			one.TopicReport = in.Topics[i]
 		}
-		one.hot = slices.DeleteFunc(slices.Clone(in.Hot), func(h fleet.HotKey) bool { return h.Topic != topic })
+		one.hot = slices.DeleteFunc(slices.Clone(in.Hot), func(h member.HotKey) bool { return h.Topic != topic })
 		// Members that share a queue each see all of its growth.
 		if w.workers, rate = append(w.workers, one), rate+pace.Rate; in.Settings.Order != "none" {
 			growth += pace.Growth
@@ -162,7 +163,7 @@ func (w *work) reportedLag() int64 {
 func (w *work) addTaken(p *ops.PartitionLag) {
 	var taken int64
 	for _, one := range w.workers {
-		if n, has := one.TopicInsight.Buffered[p.Partition]; has {
+		if n, has := one.TopicReport.Buffered[p.Partition]; has {
 			if taken += int64(n); p.Owner != "" {
 				p.Owner = several
 			} else {
@@ -244,7 +245,7 @@ func (f *facts) describe(works []*work) Status {
 }
 
 // isStuck tells a key whose messages wait for one bad one from a key that has too many.
-func (s *Status) isStuck(h fleet.HotKey) bool {
+func (s *Status) isStuck(h member.HotKey) bool {
 	return slices.ContainsFunc(s.Stuck, func(m Message) bool {
 		return m.Topic == h.Topic && m.Partition == h.Partition && (m.Key == h.Key || h.Whole)
 	})
@@ -253,7 +254,7 @@ func (s *Status) isStuck(h fleet.HotKey) bool {
 func (f *facts) members() []Member {
 	members, known := []Member{}, map[string]bool{}
 	for _, p := range f.peers {
-		if known[p.ID] = true; !isLive(p) && p.Verdict != fleet.Suspect {
+		if known[p.ID] = true; !isLive(p) && p.Verdict != member.Suspect {
 			continue
 		}
 		m := Member{
@@ -263,7 +264,7 @@ func (f *facts) members() []Member {
 		for _, pace := range p.Paces {
 			m.Rate = *rounded(new(m.Rate + pace.Rate))
 		}
-		switch in := p.Insight; {
+		switch in := p.Report; {
 		case p.Weight == 0:
 			m.Role = "other"
 		case p.Canary == "fleet":
@@ -273,8 +274,8 @@ func (f *facts) members() []Member {
 		case p.Claims == 0:
 			m.Role = "standby"
 		}
-		if p.Insight != nil {
-			m.Concurrency = p.Insight.Settings.Concurrency
+		if p.Report != nil {
+			m.Concurrency = p.Report.Settings.Concurrency
 		}
 		if !isLive(p) {
 			m.Status, m.Rate = suspect, 0
@@ -298,9 +299,9 @@ func (f *facts) members() []Member {
 	return members
 }
 
-func (f *facts) silence(p *fleet.Peer) time.Duration { return max(0, f.at.Sub(p.LastSeen)+p.Skew) }
+func (f *facts) silence(p *member.Peer) time.Duration { return max(0, f.at.Sub(p.LastSeen)+p.Skew) }
 
-func (f *facts) excuse(e fleet.Excuse) string {
+func (f *facts) excuse(e member.LastError) string {
 	if f.masked {
 		return e.Masked
 	}
@@ -310,10 +311,10 @@ func (f *facts) excuse(e fleet.Excuse) string {
 func (f *facts) stuck() []Message {
 	stuck := []Message{}
 	for _, p := range f.peers {
-		if !isLive(p) || p.Insight == nil {
+		if !isLive(p) || p.Report == nil {
 			continue
 		}
-		for _, m := range p.Insight.Stuck {
+		for _, m := range p.Report.Stuck {
 			if slices.ContainsFunc(f.topics, func(t broker.Topic) bool { return t.Name == m.Topic }) {
 				stuck = append(stuck, Message{
 					Topic: m.Topic, Partition: m.Partition, Offset: m.Offset, Key: m.Key, ID: m.ID, Member: p.ID, Serial: m.Serial, State: m.State,

@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/handler"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/member"
 )
 
 const (
@@ -118,8 +119,8 @@ func (j *judge) presence() bool {
 	}
 	text, advice := "no member is running, and "+waiting(j.Lag), "Start a member. If they were running, their logs say why they stopped."
 	if len(j.peers) > 0 {
-		last := slices.MaxFunc(j.peers, func(a, b fleet.Peer) int { return a.LastSeen.Compare(b.LastSeen) })
-		how := map[fleet.Verdict]string{fleet.Left: "stopped in good order", fleet.Dead: "died", fleet.Suspect: "fell silent"}[last.Verdict]
+		last := slices.MaxFunc(j.peers, func(a, b member.Peer) int { return a.LastSeen.Compare(b.LastSeen) })
+		how := map[member.Verdict]string{member.Left: "stopped in good order", member.Dead: "died", member.Suspect: "fell silent"}[last.Verdict]
 		text += fmt.Sprintf("; the last member, %s, %s %s ago", last.ID, how, plain.Span(j.silence(&last)))
 	}
 	if j.mode == fleet.Pause || j.mode == fleet.Drain {
@@ -163,7 +164,7 @@ func (w *work) isKeptAway(one worker) bool {
 	switch one.Away {
 	case "":
 		return false
-	case fleet.Connecting:
+	case member.Connecting:
 		return hasSettled && !one.settings.Lease // a leader connects anew at each term
 	default:
 		return hasSettled || len(w.parts) == 0 // a topic that is missing is no passing trouble
@@ -183,7 +184,7 @@ func (j *judge) unattended(w *work) bool {
 	if j.isPartial() {
 		return false
 	}
-	ours := slices.ContainsFunc(j.peers, func(p fleet.Peer) bool { return isLive(p) && len(p.Paces) > 0 })
+	ours := slices.ContainsFunc(j.peers, func(p member.Peer) bool { return isLive(p) && len(p.Paces) > 0 })
 	if slices.ContainsFunc(w.parts, func(p ops.PartitionLag) bool { return p.Owner != "" || p.Position >= 0 && !ours }) || !j.log && !ours {
 		return false
 	}
@@ -191,7 +192,7 @@ func (j *judge) unattended(w *work) bool {
 	return true
 }
 
-func (w worker) sickness() string { return cmp.Or(w.Insight, &fleet.Insight{}).Sickness }
+func (w worker) sickness() string { return cmp.Or(w.Report, &member.Report{}).HealthError }
 
 // outage reports whether nothing succeeds anywhere.
 func (j *judge) outage(w *work, failing []worker) bool {
@@ -222,7 +223,7 @@ func (j *judge) outage(w *work, failing []worker) bool {
 	return true
 }
 
-func (w *work) settings() fleet.Settings { return w.workers[0].settings }
+func (w *work) settings() member.Settings { return w.workers[0].settings }
 
 func (j *judge) stuckOn(w *work) []Message {
 	return slices.DeleteFunc(slices.Clone(j.Stuck), func(m Message) bool { return m.Topic != w.topic })
@@ -261,24 +262,24 @@ func (j *judge) stuckKeys(w *work, ghosts []string) (held int64) {
 	}
 	m := stuck[max(0, slices.IndexFunc(stuck, func(m Message) bool { return m.SingledOut }))]
 	text := j.Describe(&m)
-	if len(stuck) >= fleet.MaxStuck {
+	if len(stuck) >= member.MaxStuck {
 		text += fmt.Sprintf(" (and at least %d more)", len(stuck)-1)
 	} else if len(stuck) > 1 {
 		text += fmt.Sprintf(" (and %d more)", len(stuck)-1)
 	}
 	advice := "Mend what it fails on, and it goes on by itself. Or weir skip makes it a dead letter now, to be replayed later; its key then goes on without it."
 	switch m.State {
-	case fleet.Unstored:
+	case member.Unstored:
 		advice = "weir doctor checks the dead-letter destination. The message stays until that takes it."
-	case fleet.Running:
+	case member.Running:
 		advice = "Unless jobs take this long, the handler hangs. Without a reply the attempt fails after --timeout, or weir skip cancels it and makes it a dead letter now."
-	case fleet.Late:
+	case member.Late:
 		advice = "A late success counts. If jobs take this long, raise --timeout, so that a deploy waits for them too. weir skip makes it a dead letter now."
-	case fleet.Hung:
+	case member.Hung:
 		advice = "Restart member " + m.Member + "; weir report saves its stacks first."
-	case fleet.TooEarly:
+	case member.TooEarly:
 		advice = "See why the message that it waits for has not come. After --max-wait it becomes a dead letter, or now with weir skip."
-	case fleet.Postponed:
+	case member.Postponed:
 		if m.SingledOut {
 			advice = "A proxy also answers 503 when a message kills the service behind it, so look at the service's log. " + advice
 		}
@@ -301,15 +302,15 @@ func (s *Status) Describe(m *Message) string {
 	} else if s.Log {
 		where = fmt.Sprint("partition ", m.Partition)
 	}
-	how := map[fleet.Plight]string{
-		fleet.Postponed: "postponed", fleet.TooEarly: "it came too early", fleet.Unstored: "its dead letter is refused",
-		fleet.Running: "its handler is still running", fleet.Hung: "its handler ignores its timeout",
-		fleet.Late: "its job outlasts the timeout, and weir waits for the reply",
+	how := map[member.StuckState]string{
+		member.Postponed: "postponed", member.TooEarly: "it came too early", member.Unstored: "its dead letter is refused",
+		member.Running: "its handler is still running", member.Hung: "its handler ignores its timeout",
+		member.Late: "its job outlasts the timeout, and weir waits for the reply",
 	}[m.State]
-	if how = cmp.Or(how, fmt.Sprint("attempt ", m.Attempt)); m.State == fleet.Held {
+	if how = cmp.Or(how, fmt.Sprint("attempt ", m.Attempt)); m.State == member.Held {
 		how = fmt.Sprintf("attempt %d, held", m.Attempt)
 	}
-	if m.SingledOut && m.State == fleet.Postponed {
+	if m.SingledOut && m.State == member.Postponed {
 		how = "postponed again and again while others succeed"
 	}
 	if m.isRunning() && m.Error != "" {

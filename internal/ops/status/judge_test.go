@@ -10,19 +10,20 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 )
 
 // A scene is two members with two partitions each, which finish 100 messages a second each.
 type scene struct {
 	facts
-	paces    [2]fleet.Pace
-	insights [2]fleet.Insight
+	paces    [2]member.Pace
+	insights [2]member.Report
 	lag      int64
 	arrivals int64
 	owner    string
 }
 
-func (s *scene) topic(member int) *fleet.TopicInsight { return &s.insights[member].Topics[0] }
+func (s *scene) topic(member int) *member.TopicReport { return &s.insights[member].Topics[0] }
 
 // others has another program run the group.
 func (s *scene) others() {
@@ -33,13 +34,13 @@ func judgeScene(change func(*scene)) Status {
 	now := time.Unix(1e9, 0)
 	s := &scene{facts: facts{at: now, log: true, topics: []broker.Topic{{Name: "t"}}, history: &history{}}, lag: 50, arrivals: 200, owner: "m0"}
 	for i := range 2 {
-		s.paces[i] = fleet.Pace{Status: fleet.Working, Claims: 2, Rate: 100, Buffered: 1000}
-		s.insights[i] = fleet.Insight{Settings: fleet.Settings{Order: "key", Concurrency: 8, Batch: 1}, Topics: []fleet.TopicInsight{{Topic: "t", Motion: &fleet.Motion{Active: []int32{0}}}}}
-		s.peers = append(s.peers, fleet.Peer{ID: fmt.Sprint("m", i), Verdict: fleet.Alive, Weight: 1, LastSeen: now, Insight: &s.insights[i]})
+		s.paces[i] = member.Pace{Status: fleet.Working, Claims: 2, Rate: 100, Buffered: 1000}
+		s.insights[i] = member.Report{Settings: member.Settings{Order: "key", Concurrency: 8, Batch: 1}, Topics: []member.TopicReport{{Topic: "t", Motion: &member.Motion{Active: []int32{0}}}}}
+		s.peers = append(s.peers, member.Peer{ID: fmt.Sprint("m", i), Verdict: member.Alive, Weight: 1, LastSeen: now, Report: &s.insights[i]})
 	}
 	change(s)
 	for i := range s.peers {
-		s.peers[i].Status, s.peers[i].Paces = s.paces[i].Status, map[string]fleet.Pace{"t": s.paces[i]}
+		s.peers[i].Status, s.peers[i].Paces = s.paces[i].Status, map[string]member.Pace{"t": s.paces[i]}
 	}
 	var works []*work
 	for _, back := range []int64{14, 0} {
@@ -56,10 +57,10 @@ func TestVerdicts(t *testing.T) {
 		"healthy//keeps up/": func(*scene) {},
 		"no members/no-members/m0, died/m": func(s *scene) {
 			s.peers = s.peers[:1]
-			s.peers[0].Verdict = fleet.Dead
+			s.peers[0].Verdict = member.Dead
 		},
 		"unknown/silent-member/still has them/": func(s *scene) {
-			s.peers[0].Verdict, s.peers[1].Verdict = fleet.Suspect, fleet.Suspect
+			s.peers[0].Verdict, s.peers[1].Verdict = member.Suspect, member.Suspect
 			s.survey.Consumers = []ops.Consumer{{ID: "m0"}, {ID: "m1"}}
 		},
 		"paused/paused/the group is paused/": func(s *scene) { both(s, fleet.Paused) },
@@ -75,35 +76,35 @@ func TestVerdicts(t *testing.T) {
 		},
 		"outage/outage/its calls hang/": func(s *scene) {
 			both(s, fleet.Idle)
-			s.paces[0].LatencyMS, s.insights[0].Stuck = 20, slices.Repeat([]fleet.Stuck{{Topic: "t", Since: s.at, State: fleet.Running}}, 8)
+			s.paces[0].LatencyMS, s.insights[0].Stuck = 20, slices.Repeat([]member.Stuck{{Topic: "t", Since: s.at, State: member.Running}}, 8)
 		},
 		"falling behind/backlog/none has finished/": func(s *scene) {
 			both(s, fleet.Idle)
 			s.lag, s.topic(0).Saturated, s.paces[0].Rate, s.paces[1].Rate = 5000, true, 0, 0
 		},
 		"healthy/health-check/works on/": func(s *scene) {
-			s.peers, s.paces[0].Status, s.insights[0].Sickness = s.peers[:1], fleet.Failing, "no answer"
+			s.peers, s.paces[0].Status, s.insights[0].HealthError = s.peers[:1], fleet.Failing, "no answer"
 		},
 		"healthy//at work on 1,000/": func(s *scene) {
-			s.lag, s.paces[0].LatencyMS, s.insights[0].Hot = 1000, 10, []fleet.HotKey{{Topic: "t", Key: "a", Waiting: 50}}
+			s.lag, s.paces[0].LatencyMS, s.insights[0].Hot = 1000, 10, []member.HotKey{{Topic: "t", Key: "a", Waiting: 50}}
 		},
 		"no members/no-members/consumes other/": func(s *scene) { s.topics = append(s.topics, broker.Topic{Name: "other"}) },
 		"unknown/unseen/may be stuck/":          func(s *scene) { s.others(); s.log, s.lag = false, 0 },
 		"healthy//at work on 5 messages/": func(s *scene) { // a long job, on the last of a partition's four slices
 			s.lag, s.arrivals, s.paces[0].Rate, s.paces[1].Rate = 5, 0, 0, 0
-			s.topic(0).Motion, s.topic(1).Motion = &fleet.Motion{Shards: 4, Active: []int32{3}}, &fleet.Motion{Shards: 4}
+			s.topic(0).Motion, s.topic(1).Motion = &member.Motion{Shards: 4, Active: []int32{3}}, &member.Motion{Shards: 4}
 		},
 		"healthy/ghost/m1 is a ghost/": func(s *scene) { s.paces[1].Status = fleet.Ghost },
 		"stuck/ghost/m1 is turning ghost/": func(s *scene) {
-			s.paces[1].Status, s.topic(1).Faults, s.insights[1].Stuck = fleet.Failing, 20, []fleet.Stuck{{Topic: "t", Since: s.at}}
+			s.paces[1].Status, s.topic(1).Faults, s.insights[1].Stuck = fleet.Failing, 20, []member.Stuck{{Topic: "t", Since: s.at}}
 		},
 		"stuck/stuck-key/key cart-81 has held partition 3 for 12 minutes: attempt 6, HTTP 500/": func(s *scene) {
-			s.lag, s.insights[0].Hot = 5000, []fleet.HotKey{{Topic: "t", Partition: 3, Key: "cart-81", Waiting: 4990}}
-			s.insights[0].Stuck = []fleet.Stuck{{Topic: "t", Partition: 3, Key: "cart-81", Since: s.at.Add(-12 * time.Minute), Attempt: 6, Behind: 4989, Error: fleet.Excuse{Text: "HTTP 500\nmore"}}}
+			s.lag, s.insights[0].Hot = 5000, []member.HotKey{{Topic: "t", Partition: 3, Key: "cart-81", Waiting: 4990}}
+			s.insights[0].Stuck = []member.Stuck{{Topic: "t", Partition: 3, Key: "cart-81", Since: s.at.Add(-12 * time.Minute), Attempt: 6, Behind: 4989, Error: member.LastError{Text: "HTTP 500\nmore"}}}
 		},
-		"falling behind/hot-key/key a is hot/": func(s *scene) { s.lag, s.insights[0].Hot = 5000, []fleet.HotKey{{Topic: "t", Key: "a", Waiting: 900}} },
+		"falling behind/hot-key/key a is hot/": func(s *scene) { s.lag, s.insights[0].Hot = 5000, []member.HotKey{{Topic: "t", Key: "a", Waiting: 900}} },
 		"falling behind/partition-order/one at a time/p": func(s *scene) {
-			s.lag, s.insights[0].Hot = 5000, []fleet.HotKey{{Topic: "t", Whole: true, Waiting: 900}}
+			s.lag, s.insights[0].Hot = 5000, []member.HotKey{{Topic: "t", Whole: true, Waiting: 900}}
 		},
 		"falling behind/concurrency/grows by 100/mc": func(s *scene) { s.lag, s.arrivals, s.topic(0).Saturated = 5000, 300, true },
 		"healthy/concurrency/done in 25 seconds/cp":  func(s *scene) { s.lag, s.arrivals, s.topic(0).Saturated, s.paces[0].Claims = 5000, 0, true, 1 },

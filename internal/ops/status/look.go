@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/member"
 )
 
 const (
@@ -41,7 +42,7 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 	var modeReader sync.WaitGroup
 	if heard && !slices.ContainsFunc(peers, isLive) {
 		modeReader.Go(func() {
-			f.mode, modeErr = m.modes.read(ctx, func(ctx context.Context) (fleet.Mode, error) { return fleet.ModeOf(ctx, m.control) })
+			f.mode, modeErr = m.modes.read(ctx, func(ctx context.Context) (fleet.Mode, error) { return member.ModeOf(ctx, m.control) })
 		})
 	}
 	m.addLetters(ctx, f, heard && len(peers) == 0)
@@ -80,7 +81,7 @@ func (m *Monitor) addSurvey(ctx context.Context, f *facts) error {
 	}
 	for _, topic := range survey.Missing {
 		// A member that waits for it is the better answer.
-		awaited := slices.ContainsFunc(f.peers, func(p fleet.Peer) bool { _, has := p.Paces[topic]; return has && isLive(p) })
+		awaited := slices.ContainsFunc(f.peers, func(p member.Peer) bool { _, has := p.Paces[topic]; return has && isLive(p) })
 		if !awaited && (len(m.Topics) > 0 || len(survey.Parts)+len(survey.Unreadable) == 0) {
 			return fmt.Errorf("%q: %w; check the name", topic, broker.ErrNoDestination)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 )
 
 const (
@@ -57,7 +58,7 @@ type Monitor struct {
 	closing sync.Once
 	control broker.Control // nil without a control plane
 
-	heartbeats source[[]fleet.Peer]
+	heartbeats source[[]member.Peer]
 	surveys    source[ops.GroupDescription]
 	modes      source[fleet.Mode]
 	letters    source[letterCounts]
@@ -67,7 +68,7 @@ type Monitor struct {
 	tried    time.Time
 
 	mu      sync.Mutex // is never held during I/O
-	watcher *fleet.Watcher
+	watcher *member.Watcher
 	named   map[string]string // each topic that a member has had, and where its dead letters go
 	history history
 }
@@ -108,7 +109,7 @@ func (m *Monitor) Close() {
 }
 
 // setWatcher closes the watcher that it replaces.
-func (m *Monitor) setWatcher(w *fleet.Watcher) {
+func (m *Monitor) setWatcher(w *member.Watcher) {
 	m.mu.Lock()
 	old := m.watcher
 	m.watcher = w
@@ -119,7 +120,7 @@ func (m *Monitor) setWatcher(w *fleet.Watcher) {
 }
 
 // currentWatcher returns nil while the heartbeats are not followed.
-func (m *Monitor) currentWatcher() *fleet.Watcher {
+func (m *Monitor) currentWatcher() *member.Watcher {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.watcher
@@ -127,7 +128,7 @@ func (m *Monitor) currentWatcher() *fleet.Watcher {
 
 // Peers returns the live members, or if there are none, those of the last 10 minutes. It returns
 // broker.ErrNoDestination if none has ever run with a control plane.
-func (m *Monitor) Peers(ctx context.Context) ([]fleet.Peer, error) {
+func (m *Monitor) Peers(ctx context.Context) ([]member.Peer, error) {
 	if m.control == nil {
 		return nil, broker.ErrNoDestination
 	}
@@ -135,7 +136,7 @@ func (m *Monitor) Peers(ctx context.Context) ([]fleet.Peer, error) {
 	return slices.Clone(peers), err // callers may share one read
 }
 
-func (m *Monitor) readPeers(ctx context.Context) ([]fleet.Peer, error) {
+func (m *Monitor) readPeers(ctx context.Context) ([]member.Peer, error) {
 	if m.currentWatcher() == nil && time.Since(m.tried) > rewatchAfter {
 		m.watchErr = m.startWatching(ctx)
 		m.tried = time.Now()
@@ -157,7 +158,7 @@ func (m *Monitor) readPeers(ctx context.Context) ([]fleet.Peer, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, p := range peers {
-		for _, t := range cmp.Or(p.Insight, &fleet.Insight{}).Topics {
+		for _, t := range cmp.Or(p.Report, &member.Report{}).Topics {
 			m.named[t.Topic] = t.DeadLetter
 		}
 		for topic := range p.Paces {
@@ -169,7 +170,7 @@ func (m *Monitor) readPeers(ctx context.Context) ([]fleet.Peer, error) {
 
 // startWatching looks further back if no member has been heard lately.
 func (m *Monitor) startWatching(ctx context.Context) error {
-	w, err := m.watch(ctx, fleet.Recent)
+	w, err := m.watch(ctx, member.Recent)
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
@@ -185,10 +186,10 @@ func (m *Monitor) startWatching(ctx context.Context) error {
 }
 
 // watch gives up when ctx ends, but once it has started lasts as long as the Monitor.
-func (m *Monitor) watch(ctx context.Context, back time.Duration) (*fleet.Watcher, error) {
+func (m *Monitor) watch(ctx context.Context, back time.Duration) (*member.Watcher, error) {
 	life, end := context.WithCancel(m.life)
 	defer context.AfterFunc(ctx, end)()
-	w, err := fleet.Watch(life, m.control, m.Group, back)
+	w, err := member.Watch(life, m.control, m.Group, back)
 	if err != nil {
 		end()
 	}

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/member"
 )
 
 // Overruns are the jobs that have outlasted the timeout, on the live members where one has lately.
@@ -16,15 +16,15 @@ type Overruns struct {
 }
 
 // OverrunsOf adds up what the members say of a topic, or with "" of all their topics.
-func OverrunsOf(peers []fleet.Peer, topic string) (o Overruns) {
+func OverrunsOf(peers []member.Peer, topic string) (o Overruns) {
 	for _, p := range peers {
-		if !isLive(p) || p.Insight == nil {
+		if !isLive(p) || p.Report == nil {
 			continue
 		}
-		for _, t := range p.Insight.Topics {
+		for _, t := range p.Report.Topics {
 			if t.Timeouts.Count > 0 && (topic == "" || t.Topic == topic) {
 				o.Count += t.Timeouts.Count
-				o.Timeout = max(o.Timeout, p.Insight.Settings.Timeout)
+				o.Timeout = max(o.Timeout, p.Report.Settings.Timeout)
 				o.Longest = max(o.Longest, t.Timeouts.Longest)
 			}
 		}

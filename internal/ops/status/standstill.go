@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/ops"
-	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/member"
 )
 
 // stalledAfter is how long a backlog may stand still before it is stuck. It is longer than a start,
@@ -37,7 +37,7 @@ func (w *work) hasBacklog(p *ops.PartitionLag, log bool) bool {
 }
 
 // partitionOf returns the partition that a member's claim is on. On Pulsar a partition may be several claims.
-func (w *work) partitionOf(m *fleet.Motion, claim int32) int32 {
+func (w *work) partitionOf(m *member.Motion, claim int32) int32 {
 	if !w.hasAllPartitions || m.Shards <= len(w.parts) {
 		return claim
 	}
@@ -67,15 +67,15 @@ func (w *work) hasAdvanced(was, is *ops.PartitionLag, log bool) bool {
 }
 
 // stallOn returns what a member says of its stalled claim on a partition, and for how long that has lasted.
-func (j *judge) stallOn(w *work, p *ops.PartitionLag) (member *worker, stall fleet.Stall, lasted time.Duration) {
+func (j *judge) stallOn(w *work, p *ops.PartitionLag) (owner *worker, stall member.Stall, lasted time.Duration) {
 	for i, one := range w.workers {
-		for _, s := range cmp.Or(one.Motion, &fleet.Motion{}).Stalled {
+		for _, s := range cmp.Or(one.Motion, &member.Motion{}).Stalled {
 			if w.partitionOf(one.Motion, s.Partition) == p.Partition {
 				return &w.workers[i], s, one.LastSeen.Sub(s.Since)
 			}
 		}
 	}
-	return nil, fleet.Stall{}, 0
+	return nil, member.Stall{}, 0
 }
 
 // standstills looks for partitions that have a backlog, and on which nothing runs or finishes,

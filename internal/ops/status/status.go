@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 )
 
 // A Verdict is a group's state in a word or two.
@@ -138,25 +139,25 @@ const (
 
 // A Message is one that is stuck.
 type Message struct {
-	Topic     string       `json:"topic"`
-	Partition int32        `json:"partition"`
-	Offset    int64        `json:"offset"`
-	Key       string       `json:"key"`
-	ID        string       `json:"id"`
-	Member    string       `json:"member"`
-	Serial    int64        `json:"serial"`
-	State     fleet.Plight `json:"state"`
-	Seconds   float64      `json:"seconds"`
-	Attempt   int          `json:"attempt"`
-	Behind    int          `json:"behind"`
-	Error     string       `json:"error"`
+	Topic     string            `json:"topic"`
+	Partition int32             `json:"partition"`
+	Offset    int64             `json:"offset"`
+	Key       string            `json:"key"`
+	ID        string            `json:"id"`
+	Member    string            `json:"member"`
+	Serial    int64             `json:"serial"`
+	State     member.StuckState `json:"state"`
+	Seconds   float64           `json:"seconds"`
+	Attempt   int               `json:"attempt"`
+	Behind    int               `json:"behind"`
+	Error     string            `json:"error"`
 
 	// SingledOut says that it is postponed again and again while other messages succeed.
 	SingledOut bool `json:"singled_out"`
 }
 
 func (m *Message) isRunning() bool {
-	return m.State == fleet.Running || m.State == fleet.Late || m.State == fleet.Hung
+	return m.State == member.Running || m.State == member.Late || m.State == member.Hung
 }
 
 // A HotKey has many messages waiting in a member's memory.

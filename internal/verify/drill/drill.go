@@ -75,7 +75,7 @@ type drill struct {
 	set     set
 	router  *rabbitmq.Broker // where messages go by an exchange
 	service *service
-	members []*member
+	members []*process
 	report  Report
 
 	mu         sync.Mutex

@@ -94,7 +94,7 @@ func (d *drill) deploy(ctx context.Context, f *Fault) error {
 }
 
 // keysOf returns the ordinary keys that a member has worked on just now.
-func (d *drill) keysOf(m *member) (keys []string) {
+func (d *drill) keysOf(m *process) (keys []string) {
 	for _, a := range d.service.Since(d.service.Now() - slowTime - 2*publishInterval) {
 		if a.Member == m.name && !isStuck(a.Key) {
 			keys = append(keys, a.Key)
@@ -103,13 +103,13 @@ func (d *drill) keysOf(m *member) (keys []string) {
 	return keys
 }
 
-func (d *drill) lastAtWork() *member {
+func (d *drill) lastAtWork() *process {
 	recent := d.service.Since(d.service.Now() - patience)
 	return d.member(recent[len(recent)-1].Member)
 }
 
 // disable strikes a member once it has a backlog in hand, and times how long its keys stand still.
-func (d *drill) disable(ctx context.Context, f *Fault, victim *member, strike, heal func(*member)) error {
+func (d *drill) disable(ctx context.Context, f *Fault, victim *process, strike, heal func(*process)) error {
 	d.service.set(mood{slowFor: victim.name})
 	// Halfway through the slow attempts, none is just starting or ending.
 	pause.For(ctx, slowTime+slowTime/2+publishInterval/2)
@@ -143,16 +143,16 @@ func (d *drill) killOne(ctx context.Context, f *Fault) error {
 	return d.killMember(ctx, f, d.lastAtWork())
 }
 
-func (d *drill) killMember(ctx context.Context, f *Fault, victim *member) error {
-	return d.disable(ctx, f, victim, func(m *member) { m.hold(true); m.signal(syscall.SIGKILL) }, func(m *member) { m.hold(false) })
+func (d *drill) killMember(ctx context.Context, f *Fault, victim *process) error {
+	return d.disable(ctx, f, victim, func(m *process) { m.hold(true); m.signal(syscall.SIGKILL) }, func(m *process) { m.hold(false) })
 }
 
 func (d *drill) freeze(ctx context.Context, f *Fault) error {
-	return d.disable(ctx, f, d.lastAtWork(), func(m *member) { m.signal(syscall.SIGSTOP) }, func(m *member) { m.signal(syscall.SIGCONT) })
+	return d.disable(ctx, f, d.lastAtWork(), func(m *process) { m.signal(syscall.SIGSTOP) }, func(m *process) { m.signal(syscall.SIGCONT) })
 }
 
 func (d *drill) cut(ctx context.Context, f *Fault) error {
-	return d.disable(ctx, f, d.lastAtWork(), func(m *member) { m.link.Silence() }, func(m *member) { m.link.Drop(); m.link.Restore() })
+	return d.disable(ctx, f, d.lastAtWork(), func(m *process) { m.link.Silence() }, func(m *process) { m.link.Drop(); m.link.Restore() })
 }
 
 func (d *drill) totalStarts() (n int) {

@@ -36,7 +36,7 @@ type LeaseConfig struct {
 
 var leaderFaults = []struct {
 	name, story string
-	strike      func(*election, context.Context, *member) (heal func(), err error)
+	strike      func(*election, context.Context, *process) (heal func(), err error)
 	writesLate  bool
 }{
 	{"leader-kill", "the leader is killed", (*election).kill, false},
@@ -58,14 +58,14 @@ type election struct {
 	*drill
 	ttl        time.Duration
 	witness    *witness
-	candidates map[string]*member
+	candidates map[string]*process
 }
 
 func (d *drill) runLeaders(ctx context.Context) error {
 	d.report.Lease = brokerurl.Scheme(d.Lease.URL)
 	d.report.expect("one-leader")
 	e := &election{
-		drill: d, ttl: cmp.Or(d.Lease.TTL, lease.DefaultTTL), candidates: map[string]*member{},
+		drill: d, ttl: cmp.Or(d.Lease.TTL, lease.DefaultTTL), candidates: map[string]*process{},
 		witness: &witness{journal: d.Lease.Journal, now: d.service.Now, standby: map[string]time.Duration{}},
 	}
 	if e.witness.journal == nil {
@@ -186,27 +186,27 @@ func (e *election) stage(ctx context.Context) error {
 }
 
 // stopWith holds the candidate back, so that it is another who takes over.
-func stopWith(m *member, sig syscall.Signal) (heal func(), err error) {
+func stopWith(m *process, sig syscall.Signal) (heal func(), err error) {
 	m.hold(true)
 	m.signal(sig)
 	return func() { m.hold(false) }, nil
 }
 
-func (*election) kill(_ context.Context, m *member) (func(), error) {
+func (*election) kill(_ context.Context, m *process) (func(), error) {
 	return stopWith(m, syscall.SIGKILL)
 }
 
-func (*election) resign(_ context.Context, m *member) (func(), error) {
+func (*election) resign(_ context.Context, m *process) (func(), error) {
 	return stopWith(m, syscall.SIGTERM)
 }
 
-func (*election) cut(_ context.Context, m *member) (func(), error) {
+func (*election) cut(_ context.Context, m *process) (func(), error) {
 	m.link.Silence()
 	return func() { m.link.Drop(); m.link.Restore() }, nil
 }
 
 // freeze strikes after the leader has checked its term, where only a fence can help.
-func (e *election) freeze(ctx context.Context, m *member) (func(), error) {
+func (e *election) freeze(ctx context.Context, m *process) (func(), error) {
 	frozen := make(chan error, 1)
 	e.witness.setTrap(m.name, func() {
 		frozen <- e.withFileLock(ctx, func() {

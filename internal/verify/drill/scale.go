@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/member"
 )
 
 // Scale is the scenario of many members. It opens thousands of connections, so it is
@@ -36,7 +36,7 @@ type crowd struct {
 	broker  broker.Broker
 	group   string
 	bytes   atomic.Int64
-	members []*fleet.Member
+	members []*member.Member
 	stops   map[string]context.CancelFunc
 	running sync.WaitGroup
 }
@@ -67,16 +67,16 @@ func (c *crowd) dial(ctx context.Context, network, address string) (net.Conn, er
 }
 
 func (c *crowd) add(ctx context.Context) {
-	work := fleet.TopicWork{Ready: true, Claims: 1, Waiting: 1234, Buffered: 256}
-	m := fleet.New(fleet.Config{
+	work := member.TopicWork{Ready: true, Claims: 1, Waiting: 1234, Buffered: 256}
+	m := member.New(member.Config{
 		// Each is of its own service, or two of so many might have the same id.
 		Broker: c.broker, Group: c.group, Topics: []string{"orders"}, Env: "drill", Service: fmt.Sprint("s", len(c.members)), Version: "1.0.0",
 		Weight: 1, Interval: time.Second, GhostAfter: takeoverLimit, Load: func() float64 { return 0.5 },
-		Work: func() fleet.Work {
+		Work: func() member.Work {
 			work.Successes, work.Jobs, work.Busy = work.Successes+100, work.Jobs+100, work.Busy+time.Second
-			return fleet.Work{Topics: []fleet.TopicWork{work}, Concurrency: 64}
+			return member.Work{Topics: []member.TopicWork{work}, Concurrency: 64}
 		},
-		Steer: func(fleet.Plan) {}, Logger: slog.New(slog.DiscardHandler),
+		Steer: func(member.Plan) {}, Logger: slog.New(slog.DiscardHandler),
 	})
 	ctx, stop := context.WithCancel(ctx)
 	c.members, c.stops[m.ID()] = append(c.members, m), stop
@@ -114,7 +114,7 @@ func (c *crowd) replaceObserver(ctx context.Context) (time.Duration, error) {
 	}
 	began := time.Now()
 	c.stops[id]()
-	c.members = slices.DeleteFunc(c.members, func(m *fleet.Member) bool { return m.ID() == id })
+	c.members = slices.DeleteFunc(c.members, func(m *member.Member) bool { return m.ID() == id })
 	err := await(ctx, "another observer", func() bool { return c.observer() != "" && c.observer() != id })
 	return time.Since(began), err
 }

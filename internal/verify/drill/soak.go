@@ -54,19 +54,19 @@ func RunSoak(ctx context.Context, cfg Config, more ...Gauge) (*Report, error) {
 	return &d.report, nil
 }
 
-func (d *drill) mortal() *member { return d.members[memberCount-1] }
+func (d *drill) mortal() *process { return d.members[memberCount-1] }
 
 func (d *drill) gauges() []Gauge {
-	sum := func(of func(*member) float64) func() float64 {
+	sum := func(of func(*process) float64) func() float64 {
 		return func() float64 { return of(d.members[0]) + of(d.members[1]) }
 	}
 	metric := func(name string, unit float64) func() float64 {
-		return sum(func(m *member) float64 { return m.metric(name) / unit })
+		return sum(func(m *process) float64 { return m.metric(name) / unit })
 	}
 	return []Gauge{
 		{Name: "goroutines", Read: metric("go_goroutines", 1), Slack: 0.05},
 		{Name: "file descriptors", Read: metric("process_open_fds", 1), Slack: 0.05},
-		{Name: "connections", Read: sum(func(m *member) float64 { return float64(m.link.Connections()) }), Slack: 0.1},
+		{Name: "connections", Read: sum(func(m *process) float64 { return float64(m.link.Connections()) }), Slack: 0.1},
 		{Name: "MB of heap", Read: metric("go_memstats_next_gc_bytes", 1e6), Slack: 0.25},
 		{Name: "MB resident", Read: metric("process_resident_memory_bytes", 1e6), Slack: 0.25},
 	}

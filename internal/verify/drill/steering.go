@@ -35,14 +35,14 @@ func (d *drill) command(ctx context.Context, c fleet.Command) error {
 	return err
 }
 
-func (d *drill) awaitAll(ctx context.Context, members []*member, metric string, value float64) error {
+func (d *drill) awaitAll(ctx context.Context, members []*process, metric string, value float64) error {
 	return await(ctx, fmt.Sprintf("%s to be %v", metric, value), func() bool {
-		return !slices.ContainsFunc(members, func(m *member) bool { return m.metric(metric) != value })
+		return !slices.ContainsFunc(members, func(m *process) bool { return m.metric(metric) != value })
 	})
 }
 
 // spoil lets a canary do well, then has it fail everything, and times until its last call.
-func (d *drill) spoil(judges []*member, isCanary func(history.Attempt) bool, names ...string) func(context.Context, *Fault) error {
+func (d *drill) spoil(judges []*process, isCanary func(history.Attempt) bool, names ...string) func(context.Context, *Fault) error {
 	return func(ctx context.Context, f *Fault) error {
 		calls := func(since time.Duration) []history.Attempt {
 			return slices.DeleteFunc(d.service.Since(since), func(a history.Attempt) bool { return !isCanary(a) })
@@ -121,7 +121,7 @@ func (d *drill) pause(ctx context.Context) error {
 	}
 	d.report.Faults = append(d.report.Faults, Fault{Name: "pause", Bit: true, From: from, To: d.service.Now()})
 
-	var busy *member
+	var busy *process
 	steps = []func() error{
 		func() error { return d.command(ctx, fleet.Command{Mode: fleet.Run}) },
 		func() error { return d.catchUp(ctx) },
@@ -129,7 +129,7 @@ func (d *drill) pause(ctx context.Context) error {
 			busy = d.lastAtWork()
 			return d.command(ctx, fleet.Command{Mode: fleet.Drain, Member: busy.id()})
 		},
-		func() error { return d.awaitAll(ctx, []*member{busy}, "weir_claims", 0) },
+		func() error { return d.awaitAll(ctx, []*process{busy}, "weir_claims", 0) },
 		func() error { return d.catchUp(ctx) },
 	}
 	err := run()

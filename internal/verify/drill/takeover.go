@@ -67,8 +67,8 @@ func (d *drill) takeovers(ctx context.Context) error {
 // haunt turns a busy member into a ghost, and sees it come back by itself.
 func (d *drill) haunt(how ailment) func(context.Context, *Fault) error {
 	return func(ctx context.Context, f *Fault) error {
-		var victim *member
-		err := d.disable(ctx, f, d.lastAtWork(), func(m *member) { victim = m; d.service.afflict(m.name, how) }, func(m *member) { d.service.afflict(m.name, well) })
+		var victim *process
+		err := d.disable(ctx, f, d.lastAtWork(), func(m *process) { victim = m; d.service.afflict(m.name, how) }, func(m *process) { d.service.afflict(m.name, well) })
 		if err == nil {
 			err = await(ctx, "the ghost to come back", func() bool { return victim.metric("weir_ghost") == 0 })
 		}
@@ -81,7 +81,7 @@ func (d *drill) haunt(how ailment) func(context.Context, *Fault) error {
 }
 
 // replace stops a member, and returns when all are ready again.
-func (d *drill) replace(ctx context.Context, m *member) error {
+func (d *drill) replace(ctx context.Context, m *process) error {
 	starts := m.signal(syscall.SIGTERM)
 	if err := await(ctx, "member "+m.name+" to stop", func() bool { return m.startCount() > starts }); err != nil {
 		return err
@@ -132,7 +132,7 @@ func (d *drill) shards(ctx context.Context) error {
 	var f figures
 	even := func() error {
 		return await(ctx, "the shards to be shared out evenly", func() bool {
-			return !slices.ContainsFunc(d.members, func(m *member) bool { return m.metric("weir_claims") != shardCount/float64(len(d.members)) })
+			return !slices.ContainsFunc(d.members, func(m *process) bool { return m.metric("weir_claims") != shardCount/float64(len(d.members)) })
 		})
 	}
 	evenly := func(stage func(context.Context, *Fault) error) func(context.Context, *Fault) error {

@@ -25,7 +25,7 @@ const (
 var adminLine = regexp.MustCompile(`admin pages" address=(\S+)\n`)
 
 // Write takes the process's log.
-func (m *member) Write(p []byte) (int, error) {
+func (m *process) Write(p []byte) (int, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	read := bytes.LastIndexByte(m.log, '\n') + 1
@@ -41,7 +41,7 @@ func (m *member) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (m *member) seen(s sighting) int {
+func (m *process) seen(s sighting) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.sightings[s]
@@ -55,7 +55,7 @@ func (d *drill) sightings(s sighting) (n int) {
 }
 
 // page returns an admin page, or "" unless it answers 200.
-func (m *member) page(path string) string {
+func (m *process) page(path string) string {
 	m.mu.Lock()
 	address := m.admin
 	m.mu.Unlock()
@@ -75,7 +75,7 @@ func (m *member) page(path string) string {
 }
 
 // metric adds up all that have the name. It is NaN if the member does not answer.
-func (m *member) metric(name string) (total float64) {
+func (m *process) metric(name string) (total float64) {
 	page := m.page("/metrics")
 	if page == "" {
 		return math.NaN()
@@ -91,4 +91,4 @@ func (m *member) metric(name string) (total float64) {
 
 var idLabel = regexp.MustCompile(`member="([^"]+)"|$`)
 
-func (m *member) id() string { return idLabel.FindStringSubmatch(m.page("/metrics"))[1] }
+func (m *process) id() string { return idLabel.FindStringSubmatch(m.page("/metrics"))[1] }

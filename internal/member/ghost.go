@@ -1,6 +1,10 @@
-package fleet
+package member
 
-import "time"
+import (
+	"time"
+
+	"github.com/weir/weir/fleet"
+)
 
 // Is the handler down here, or everywhere? A member that fails while a peer
 // succeeds steps aside. Where no peer has work to show it by, the member hands over
@@ -60,7 +64,7 @@ func (s *standing) tried() bool   { return !s.triedAt.IsZero() }
 
 // peers is what the last summary says of the others.
 type peers struct {
-	TopicSummary
+	fleet.TopicSummary
 	heard   time.Time
 	company bool // there are others, or may be
 }

@@ -1,4 +1,4 @@
-package fleet
+package member
 
 // A member's weight falls while it is overloaded and a peer has room, and comes
 // back once it has room itself. Both go by steps, with a dead band between them.

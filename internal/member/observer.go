@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"cmp"
@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/member/feed"
 )
 
 const (
@@ -52,7 +54,7 @@ func (m *Member) vacancy() (vacant bool, members int) {
 	}
 	// One that cannot be heard itself would never get past its doubt.
 	up := func(name string) bool { return m.links[name] != nil && m.links[name].err == nil }
-	return up(listening) && up(beating) && m.vacant(time.Now()) && m.beat.Status != Stopping, members
+	return up(listening) && up(beating) && m.vacant(time.Now()) && m.beat.Status != fleet.Stopping, members
 }
 
 // An observer reads all heartbeats, for one spell.
@@ -82,20 +84,20 @@ func (o *observer) run(ctx context.Context) {
 		delete(o.links, summarizing)
 	}()
 	began := time.Now()
-	if !o.post(ctx, &Summary{Format: format, Offer: true}) || !pause.For(ctx, o.cfg.Interval/4) || o.superseded() {
+	if !o.post(ctx, &fleet.Summary{Format: format, Offer: true}) || !pause.For(ctx, o.cfg.Interval/4) || o.superseded() {
 		return
 	}
 	back := min(maxLookBack, o.cfg.Interval*maxLookedBack/time.Duration(max(1, o.size)))
 	loops.Go(func() { o.follow(spell, observing, broker.Heartbeats, back, o.newReader) })
 	loops.Go(func() { o.askBroker(spell) })
 
-	var last *Summary
+	var last *fleet.Summary
 	for offered := began; pause.For(ctx, o.cfg.Interval/10) && !o.superseded(); {
 		s, ok := o.look(time.Now())
 		if !ok {
 			if last == nil && time.Since(offered) > o.cfg.Interval && time.Since(began) < warmUp*o.cfg.Interval {
 				offered = time.Now()
-				o.post(ctx, &Summary{Format: format, Offer: true})
+				o.post(ctx, &fleet.Summary{Format: format, Offer: true})
 			}
 			continue
 		}
@@ -109,14 +111,14 @@ func (o *observer) run(ctx context.Context) {
 		}
 	}
 	if ctx.Err() != nil {
-		last = cmp.Or(last, &Summary{Format: format, Offer: true})
+		last = cmp.Or(last, &fleet.Summary{Format: format, Offer: true})
 		last.Last = true
 		o.postLast(ctx, broker.Summaries, o.seal(last))
 	}
 }
 
 // post returns false if ctx has ended while the link was silent.
-func (o *observer) post(ctx context.Context, s *Summary) bool {
+func (o *observer) post(ctx context.Context, s *fleet.Summary) bool {
 	tried := time.Now()
 	err := o.control.Post(ctx, broker.Summaries, o.seal(s))
 	if ctx.Err() == nil {
@@ -125,7 +127,7 @@ func (o *observer) post(ctx context.Context, s *Summary) bool {
 	return ctx.Err() == nil || time.Since(tried) < o.cfg.Interval
 }
 
-func (o *observer) seal(s *Summary) broker.Note {
+func (o *observer) seal(s *fleet.Summary) broker.Note {
 	*o.seq++
 	s.Observer, s.Since, s.Seq = o.id, o.started.UnixMilli(), *o.seq
 	body, _ := json.Marshal(s) // its figures are finite
@@ -138,11 +140,11 @@ func (o *observer) superseded() bool {
 	return !o.vacant(time.Now()) && o.view.word.Observer != o.id
 }
 
-func (o *observer) newReader() reader {
+func (o *observer) newReader() feed.Reader {
 	o.rosterMu.Lock()
 	defer o.rosterMu.Unlock()
 	o.roster, o.since, o.upTo = newRoster(o.cfg.Group), time.Time{}, time.Time{}
-	return reader{o.hear, func() {
+	return feed.Reader{OnNote: o.hear, OnCurrent: func() {
 		o.rosterMu.Lock()
 		defer o.rosterMu.Unlock()
 		o.since = time.Now()
@@ -173,11 +175,11 @@ func (o *observer) hear(n broker.Note) {
 
 // look says nothing while the observer's own heartbeats are slow to reach it, or
 // before it could have heard everyone. Then it is the one in doubt.
-func (o *observer) look(now time.Time) (Summary, bool) {
+func (o *observer) look(now time.Time) (fleet.Summary, bool) {
 	o.rosterMu.Lock()
 	defer o.rosterMu.Unlock()
 	if o.since.IsZero() || now.Sub(o.since) < o.cfg.Interval*5/4 || now.Sub(o.upTo) > (misses+1)*o.cfg.Interval {
-		return Summary{}, false
+		return fleet.Summary{}, false
 	}
 	for _, p := range o.roster.judge(o.upTo) {
 		if p.live {

@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"cmp"
@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/member/feed"
 )
 
 // These count intervals.
@@ -22,13 +24,13 @@ const maxObservers = 1024
 
 // A view is the last summary, and the last word of the observer, which may be only an offer.
 type view struct {
-	summary, word *Summary
+	summary, word *fleet.Summary
 	heard, spoke  time.Time
 	seqs          map[string]int64 // the last of each observer
 }
 
 // summary needs the lock.
-func (m *Member) summary(now time.Time) *Summary {
+func (m *Member) summary(now time.Time) *fleet.Summary {
 	if now.Sub(m.view.heard) > summaryLife*m.cfg.Interval {
 		return nil
 	}
@@ -40,16 +42,16 @@ func (m *Member) vacant(now time.Time) bool {
 	return m.view.word == nil || m.view.word.Last || now.Sub(m.view.spoke) > vacantAfter*m.cfg.Interval
 }
 
-func (s *Summary) isSeniorTo(since int64, id string) bool {
+func isSenior(s *fleet.Summary, since int64, id string) bool {
 	return cmp.Or(cmp.Compare(s.Since, since), cmp.Compare(s.Observer, id)) < 0
 }
 
 func (m *Member) summaryLoop(ctx context.Context) {
-	m.follow(ctx, listening, broker.Summaries, 0, func() reader { return reader{m.hearSummary, func() {}} })
+	m.follow(ctx, listening, broker.Summaries, 0, func() feed.Reader { return feed.Reader{OnNote: m.hearSummary, OnCurrent: func() {}} })
 }
 
 func (m *Member) hearSummary(n broker.Note) {
-	s := new(Summary)
+	s := new(fleet.Summary)
 	fault := decode(n, s)
 	now := time.Now()
 	m.mu.Lock()
@@ -58,16 +60,16 @@ func (m *Member) hearSummary(n broker.Note) {
 	switch {
 	case fault != "":
 		m.ignore(fault, "summary")
-	case !s.valid():
-		m.ignore(Malformed, "summary")
+	case !validSummary(s):
+		m.ignore(fleet.Malformed, "summary")
 	case s.Seq <= v.seqs[s.Observer]:
-		m.ignore(Stale, "summary")
+		m.ignore(fleet.Stale, "summary")
 	default:
 		if len(v.seqs) >= maxObservers {
 			clear(v.seqs)
 		}
 		v.seqs[s.Observer] = s.Seq
-		if !m.vacant(now) && v.word.isSeniorTo(s.Since, s.Observer) {
+		if !m.vacant(now) && isSenior(v.word, s.Since, s.Observer) {
 			return
 		}
 		if v.word, v.spoke = s, now; !s.Offer {

@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"encoding/json"
@@ -9,14 +9,15 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 )
 
 var epoch = time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 
 func beatOf(id string, seq int64, clock time.Time) broker.Note {
 	h := heartbeat{
-		Timestamp: stamp(clock.UnixMilli()), InstanceID: id, Version: "1.4.2", Status: Working, Load: 0.42, Host: "web-12",
-		detail: detail{Format: format, Seq: seq, IntervalMS: 1000, Weight: 1, Workers: 64, Topics: map[string]report{"t": {Status: Working, Claims: 1}}},
+		Timestamp: stamp(clock.UnixMilli()), InstanceID: id, Version: "1.4.2", Status: fleet.Working, Load: 0.42, Host: "web-12",
+		detail: detail{Format: format, Seq: seq, IntervalMS: 1000, Weight: 1, Workers: 64, Topics: map[string]report{"t": {Status: fleet.Working, Claims: 1}}},
 	}
 	n := h.note()
 	n.Group = "g"
@@ -107,17 +108,17 @@ func TestBadHeartbeats(t *testing.T) {
 	const good = `{"timestamp":1772323200000,"instanceId":"b"}`
 	for name, c := range map[string]struct {
 		note broker.Note
-		want Fault
+		want fleet.Fault
 	}{
-		"empty":           {with("", ""), Malformed},
-		"no id":           {with(`{"timestamp":1}`, ""), Malformed},
-		"escape in an id": {with(`{"timestamp":1,"instanceId":"\u001b[2J"}`, ""), Malformed},
-		"deep":            {with(strings.Repeat("[", 60_000), ""), Malformed},
-		"bad detail":      {with(good, "{"), Malformed},
-		"absurd figure":   {with(good, `{"format":1,"topics":{"t":{"rate":1e308}}}`), Malformed},
-		"huge":            {with(good+strings.Repeat(" ", broker.MaxNote), ""), Huge},
-		"replayed":        {beatOf("a", 5, epoch), Stale},
-		"older":           {beatOf("a", 4, epoch.Add(time.Hour)), Stale},
+		"empty":           {with("", ""), fleet.Malformed},
+		"no id":           {with(`{"timestamp":1}`, ""), fleet.Malformed},
+		"escape in an id": {with(`{"timestamp":1,"instanceId":"\u001b[2J"}`, ""), fleet.Malformed},
+		"deep":            {with(strings.Repeat("[", 60_000), ""), fleet.Malformed},
+		"bad detail":      {with(good, "{"), fleet.Malformed},
+		"absurd figure":   {with(good, `{"format":1,"topics":{"t":{"rate":1e308}}}`), fleet.Malformed},
+		"huge":            {with(good+strings.Repeat(" ", broker.MaxNote), ""), fleet.Huge},
+		"replayed":        {beatOf("a", 5, epoch), fleet.Stale},
+		"older":           {beatOf("a", 4, epoch.Add(time.Hour)), fleet.Stale},
 	} {
 		_, _, fault := r.hear(c.note, epoch, true)
 		equal(t, name, fault, c.want)
@@ -143,19 +144,19 @@ func TestBadCommands(t *testing.T) {
 	var o orders
 	for _, c := range []struct {
 		body string
-		want Fault
-		mode Mode
+		want fleet.Fault
+		mode fleet.Mode
 	}{
-		{`{"format":1,"seq":10,"mode":"pause"}`, "", Pause},
-		{`{"format":1,"seq":20,"mode":"run"}`, "", Run},
-		{`{"format":1,"seq":10,"mode":"pause"}`, Stale, Run},
-		{`{"format":1,"seq":30,"mode":"pause","member":"other"}`, "", Run},
-		{`{"format":2,"seq":40,"mode":"pause"}`, Malformed, Run},
-		{`{"format":1,"seq":40,"mode":"explode"}`, Malformed, Run},
-		{`{"format":1,"seq":40,"mode":"pause","concurrency":-1}`, Malformed, Run},
-		{`{"format":1,"seq":9223372036854775807,"mode":"pause"}`, Malformed, Run},
-		{`{"format":1,"seq":40,"mode":"pause"}` + strings.Repeat(" ", broker.MaxNote), Huge, Run},
-		{`{"format":1,"seq":40,"mode":"drain","member":"me"}`, "", Drain},
+		{`{"format":1,"seq":10,"mode":"pause"}`, "", fleet.Pause},
+		{`{"format":1,"seq":20,"mode":"run"}`, "", fleet.Run},
+		{`{"format":1,"seq":10,"mode":"pause"}`, fleet.Stale, fleet.Run},
+		{`{"format":1,"seq":30,"mode":"pause","member":"other"}`, "", fleet.Run},
+		{`{"format":2,"seq":40,"mode":"pause"}`, fleet.Malformed, fleet.Run},
+		{`{"format":1,"seq":40,"mode":"explode"}`, fleet.Malformed, fleet.Run},
+		{`{"format":1,"seq":40,"mode":"pause","concurrency":-1}`, fleet.Malformed, fleet.Run},
+		{`{"format":1,"seq":9223372036854775807,"mode":"pause"}`, fleet.Malformed, fleet.Run},
+		{`{"format":1,"seq":40,"mode":"pause"}` + strings.Repeat(" ", broker.MaxNote), fleet.Huge, fleet.Run},
+		{`{"format":1,"seq":40,"mode":"drain","member":"me"}`, "", fleet.Drain},
 	} {
 		fault := o.read(broker.Note{Body: []byte(c.body)}, "me", "")
 		equal(t, fmt.Sprintf("%.70s", c.body), fmt.Sprint(fault, o.mode), fmt.Sprint(c.want, c.mode))

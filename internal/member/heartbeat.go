@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"crypto/rand"
@@ -10,40 +10,24 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 )
 
 // format is the version of a heartbeat's detail, a summary and a command.
 // docs/formats.md describes them.
 const format = 1
 
-// A Status is what a member says that it is doing. Other programs may have other words.
-type Status string
-
-// The statuses, of a member and of each of its topics.
-const (
-	Starting   Status = "starting" // or otherwise not able to consume
-	Working    Status = "working"  // its handler has just succeeded
-	Idle       Status = "idle"
-	Failing    Status = "failing" // it is alive and does no useful work
-	Ghost      Status = "ghost"   // so it has handed its work back
-	Paused     Status = "paused"
-	Drained    Status = "drained"
-	RolledBack Status = "rolled-back" // of a canary fleet
-	Stopping   Status = "stopping"
-	Offline    Status = "offline"
-)
-
 // statuses are in the order in which one topic's stands for the whole member.
-var statuses = []Status{Stopping, Ghost, Failing, RolledBack, Drained, Paused, Working, Starting, Idle}
+var statuses = []fleet.Status{fleet.Stopping, fleet.Ghost, fleet.Failing, fleet.RolledBack, fleet.Drained, fleet.Paused, fleet.Working, fleet.Starting, fleet.Idle}
 
 // A heartbeat is the body that a consumer in any language can send.
 type heartbeat struct {
-	Timestamp  stamp   `json:"timestamp"`
-	InstanceID string  `json:"instanceId"`
-	Version    string  `json:"version"`
-	Status     Status  `json:"status"`
-	Load       float64 `json:"load"`
-	Host       string  `json:"host,omitempty"`
+	Timestamp  stamp        `json:"timestamp"`
+	InstanceID string       `json:"instanceId"`
+	Version    string       `json:"version"`
+	Status     fleet.Status `json:"status"`
+	Load       float64      `json:"load"`
+	Host       string       `json:"host,omitempty"`
 
 	detail  detail // zero from another program
 	goodbye bool
@@ -70,17 +54,17 @@ const maxShards = 1 << 16
 
 // A report is a member's word on one topic.
 type report struct {
-	Status    Status  `json:"status"`
-	Tried     bool    `json:"tried,omitzero"` // it has handed over, to no avail so far
-	Claims    int     `json:"claims,omitzero"`
-	Shards    int     `json:"shards,omitzero"` // that the members share out
-	Waiting   int64   `json:"waiting,omitzero"`
-	Buffered  int64   `json:"buffered,omitzero"`
-	Rate      float64 `json:"rate,omitzero"`
-	Errors    float64 `json:"errors,omitzero"`
-	LatencyMS float64 `json:"latency,omitzero"`
-	Busy      float64 `json:"busy,omitzero"`  // workers
-	Spare     bool    `json:"spare,omitzero"` // more workers would find work
+	Status    fleet.Status `json:"status"`
+	Tried     bool         `json:"tried,omitzero"` // it has handed over, to no avail so far
+	Claims    int          `json:"claims,omitzero"`
+	Shards    int          `json:"shards,omitzero"` // that the members share out
+	Waiting   int64        `json:"waiting,omitzero"`
+	Buffered  int64        `json:"buffered,omitzero"`
+	Rate      float64      `json:"rate,omitzero"`
+	Errors    float64      `json:"errors,omitzero"`
+	LatencyMS float64      `json:"latency,omitzero"`
+	Busy      float64      `json:"busy,omitzero"`  // workers
+	Spare     bool         `json:"spare,omitzero"` // more workers would find work
 }
 
 // A stamp is Unix milliseconds. It is also read from seconds, and from RFC 3339.
@@ -149,38 +133,25 @@ func (h *heartbeat) note() broker.Note {
 	return broker.Note{Body: body, Detail: detail, Goodbye: h.goodbye}
 }
 
-// A Fault is a reason to ignore a control message.
-type Fault string
-
-// The faults.
-const (
-	Malformed Fault = "malformed"
-	Huge      Fault = "huge"
-	Stale     Fault = "stale" // or replayed
-)
-
-// Faults lists them.
-var Faults = [...]Fault{Malformed, Huge, Stale}
-
-func decode[T heartbeat | Summary | Command](n broker.Note, into *T) Fault {
+func decode[T heartbeat | fleet.Summary](n broker.Note, into *T) fleet.Fault {
 	switch {
 	case len(n.Body)+len(n.Detail) > broker.MaxNote:
-		return Huge
+		return fleet.Huge
 	case json.Unmarshal(n.Body, into) != nil:
-		return Malformed
+		return fleet.Malformed
 	}
 	return ""
 }
 
-func decodeHeartbeat(n broker.Note) (h heartbeat, fault Fault) {
+func decodeHeartbeat(n broker.Note) (h heartbeat, fault fleet.Fault) {
 	if fault = decode(n, &h); fault != "" {
 		return h, fault
 	}
 	if len(h.InstanceID) > maxID || len(h.Version) > MaxText || len(h.Status) > MaxText || len(h.Host) > 255 {
-		return h, Huge
+		return h, fleet.Huge
 	}
 	if !idPattern.MatchString(h.InstanceID) || h.Timestamp <= 0 || len(n.Detail) > 0 && (json.Unmarshal(n.Detail, &h.detail) != nil || !h.detail.valid()) {
-		return h, Malformed
+		return h, fleet.Malformed
 	}
 	if h.detail.Format != format {
 		h.detail = detail{}
@@ -188,7 +159,7 @@ func decodeHeartbeat(n broker.Note) (h heartbeat, fault Fault) {
 	if h.Load > 1 { // another program's, as a percentage
 		h.Load = min(1, h.Load/100)
 	}
-	h.goodbye = n.Goodbye || h.Status == Offline
+	h.goodbye = n.Goodbye || h.Status == fleet.Offline
 	return h, ""
 }
 

@@ -28,8 +28,8 @@ const (
 	slowTime    = timeout / 2
 )
 
-// A member is a process that is started again whenever it ends.
-type member struct {
+// A process is a process that is started again whenever it ends.
+type process struct {
 	name string
 	args []string
 	env  []string
@@ -47,21 +47,21 @@ type member struct {
 }
 
 // newMember passes a URL in the environment, where other users cannot read its password.
-func newMember(name, urlVariable string, args []string) (*member, error) {
+func newMember(name, urlVariable string, args []string) (*process, error) {
 	link, via, err := proxy.StartRelay()
 	if err != nil {
 		return nil, err
 	}
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") })
-	return &member{name: name, link: link, sightings: map[sighting]int{}, args: args, env: append(env, urlVariable, "WEIR_VIA="+via)}, nil
+	return &process{name: name, link: link, sightings: map[sighting]int{}, args: args, env: append(env, urlVariable, "WEIR_VIA="+via)}, nil
 }
 
-func (d *drill) newConsumer(name string) (*member, error) {
+func (d *drill) newConsumer(name string) (*process, error) {
 	return newMember(name, "WEIR_BROKER="+d.URL, slices.Concat(d.Member, d.flagsOf(name)))
 }
 
 // supervise returns an error if the member fails by itself.
-func (m *member) supervise(ctx context.Context) error {
+func (m *process) supervise(ctx context.Context) error {
 	defer m.link.Close()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -94,7 +94,7 @@ func (m *member) supervise(ctx context.Context) error {
 }
 
 // signal returns how often the member has been started.
-func (m *member) signal(sig syscall.Signal) int {
+func (m *process) signal(sig syscall.Signal) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.process != nil {
@@ -103,41 +103,41 @@ func (m *member) signal(sig syscall.Signal) int {
 	return m.starts
 }
 
-func (m *member) startCount() int { return m.signal(0) }
+func (m *process) startCount() int { return m.signal(0) }
 
-func (m *member) hold(held bool) {
+func (m *process) hold(held bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.held = held
 }
 
-func (m *member) stopped() bool {
+func (m *process) stopped() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.process == nil
 }
 
-func (m *member) age() time.Duration {
+func (m *process) age() time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return time.Since(m.startedAt)
 }
 
 // keepService makes its next starts count as restarts. Otherwise each is of a new service.
-func (m *member) keepService() {
+func (m *process) keepService() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.service = "drill-" + m.name
 }
 
-func (d *drill) member(name string) *member {
-	return d.members[slices.IndexFunc(d.members, func(m *member) bool { return m.name == name })]
+func (d *drill) member(name string) *process {
+	return d.members[slices.IndexFunc(d.members, func(m *process) bool { return m.name == name })]
 }
 
 func (d *drill) kill(name string) { d.member(name).signal(syscall.SIGKILL) }
 
 func (d *drill) awaitMembers(ctx context.Context) error {
 	return await(ctx, "every member to be ready", func() bool {
-		return !slices.ContainsFunc(d.members, func(m *member) bool { return m.page("/readyz") == "" })
+		return !slices.ContainsFunc(d.members, func(m *process) bool { return m.page("/readyz") == "" })
 	})
 }

@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/fleet"
 )
 
 const (
@@ -44,12 +45,12 @@ type Peer struct {
 	Verdict Verdict `json:"verdict"`
 
 	// These are from its last heartbeat.
-	Status  Status  `json:"status"`
-	Load    float64 `json:"load"`
-	Weight  float64 `json:"weight"`
-	Claims  int     `json:"claims"`
-	Rate    float64 `json:"rate"` // successes a second
-	Command int64   `json:"-"`    // the Seq of the last that it has read
+	Status  fleet.Status `json:"status"`
+	Load    float64      `json:"load"`
+	Weight  float64      `json:"weight"`
+	Claims  int          `json:"claims"`
+	Rate    float64      `json:"rate"` // successes a second
+	Command int64        `json:"-"`    // the Seq of the last that it has read
 
 	// Canary is "handler" or "fleet" for a member that has or is one, and RolledBack its fate.
 	Canary     string `json:"canary,omitempty"`
@@ -65,10 +66,10 @@ type Peer struct {
 	// Standby is true of a member that waits for a lease.
 	Standby bool `json:"-"`
 
-	// A Watcher adds these. Insight is nil for another program, and must not be changed.
-	Paces   map[string]Pace `json:"-"`
-	Insight *Insight        `json:"-"`
-	Dossier *Dossier        `json:"-"`
+	// A Watcher adds these. Report is nil for another program, and must not be changed.
+	Paces       map[string]Pace `json:"-"`
+	Report      *Report         `json:"-"`
+	DebugBundle *DebugBundle    `json:"-"`
 }
 
 // A roster is the failure detector. It has no clock of its own.
@@ -90,16 +91,16 @@ type peer struct {
 
 	// Only a Watcher keeps these.
 	track   track
-	insight *Insight
-	dossier *Dossier
+	insight *Report
+	dossier *DebugBundle
 }
 
 func newRoster(group string) *roster { return &roster{group: group, peers: map[string]*peer{}} }
 
 // hear returns the peer, or nil for a note that is ignored. It also says whether
 // the others should learn of it at once.
-func (r *roster) hear(n broker.Note, now time.Time, live bool) (p *peer, news bool, fault Fault) {
-	if n.Group != "" && n.Group != r.group || len(n.Body) == 0 && n.Insight != nil {
+func (r *roster) hear(n broker.Note, now time.Time, live bool) (p *peer, news bool, fault fleet.Fault) {
+	if n.Group != "" && n.Group != r.group || len(n.Body) == 0 && n.Report != nil {
 		return nil, false, ""
 	}
 	h, fault := decodeHeartbeat(n)
@@ -112,12 +113,12 @@ func (r *roster) hear(n broker.Note, now time.Time, live bool) (p *peer, news bo
 
 	switch p = r.peers[h.InstanceID]; {
 	case p == nil && len(r.peers) >= maxRoster:
-		return nil, false, Huge
+		return nil, false, fleet.Huge
 	case p == nil:
 		p = &peer{first: h.Timestamp - stamp(h.detail.UptimeMS)}
 		r.peers[h.InstanceID] = p
 	case !p.precedes(&h, now):
-		return nil, false, Stale
+		return nil, false, fleet.Stale
 	}
 	news = !p.live || h.goodbye || p.verdict != Alive || matters(p.detail, h.detail)
 
@@ -155,7 +156,7 @@ func matters(was, is detail) bool {
 	})
 }
 
-func (r report) available() bool { return r.Status == Working || r.Status == Idle }
+func (r report) available() bool { return r.Status == fleet.Working || r.Status == fleet.Idle }
 
 func (p *peer) interval() time.Duration {
 	return cmp.Or(time.Duration(p.detail.IntervalMS)*time.Millisecond, MaxInterval)

@@ -1,13 +1,15 @@
-package fleet
+package member
 
 import (
 	"slices"
 	"time"
+
+	"github.com/weir/weir/fleet"
 )
 
 // A Pace is a member's work on one topic, over its last few heartbeats.
 type Pace struct {
-	Status            Status
+	Status            fleet.Status
 	Claims            int
 	Waiting, Buffered int64 // at the broker, and in memory
 

@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"bytes"
@@ -10,28 +10,28 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-// insightLife is the longest that an Insight which has not changed goes unsent.
+// insightLife is the longest that a Report which has not changed goes unsent.
 const insightLife = 10 * time.Second
 
 // MaxStuck is how many stuck messages a member tells of: the oldest.
 const MaxStuck = 10
 
-// An Insight is what a member tells people of its work. Other members have no use for it.
-type Insight struct {
+// A Report is what a member tells people of its work. Other members have no use for it.
+type Report struct {
 	Format int    `json:"format"`
 	Member string `json:"member"`
 
-	Settings Settings       `json:"settings"`
-	Topics   []TopicInsight `json:"topics"`
-	Stuck    []Stuck        `json:"stuck,omitempty"`
-	Hot      []HotKey       `json:"hot,omitempty"`
-	Sickness string         `json:"sickness,omitempty"`
+	Settings    Settings      `json:"settings"`
+	Topics      []TopicReport `json:"topics"`
+	Stuck       []Stuck       `json:"stuck,omitempty"`
+	Hot         []HotKey      `json:"hot,omitempty"`
+	HealthError string        `json:"sickness,omitempty"`
 
 	// Skipped has the serials of the last few messages that a Command has made dead letters of.
 	Skipped []int64 `json:"skipped,omitempty"`
 
-	// Dossier answers a Command's Dossiers, once. It is gzipped JSON.
-	Dossier []byte `json:"dossier,omitempty"`
+	// DebugBundle answers a Command's DebugBundles, once. It is gzipped JSON.
+	DebugBundle []byte `json:"dossier,omitempty"`
 }
 
 // Settings are those in force. None is a secret.
@@ -51,8 +51,8 @@ type Settings struct {
 	Lease        bool          `json:"lease"`
 }
 
-// A TopicInsight is the part of an Insight that is about one topic.
-type TopicInsight struct {
+// A TopicReport is the part of a Report that is about one topic.
+type TopicReport struct {
 	Topic      string `json:"topic"`
 	DeadLetter string `json:"dead_letter"`
 
@@ -65,8 +65,8 @@ type TopicInsight struct {
 	Outage bool `json:"outage,omitempty"`
 
 	// Faults is how many different messages have failed since the last success, and Error the last error of one.
-	Faults int    `json:"faults,omitempty"`
-	Error  Excuse `json:"error,omitzero"`
+	Faults int       `json:"faults,omitempty"`
+	Error  LastError `json:"error,omitzero"`
 
 	// Throttled is the limit on concurrency while the handler says that it is busy.
 	Throttled int `json:"throttled,omitempty"`
@@ -114,43 +114,43 @@ type Stall struct {
 	Reason    string    `json:"reason"`
 }
 
-// An Excuse is a handler's error. It may repeat the message's body, so it comes also with those words masked.
-type Excuse struct {
+// A LastError is a handler's error. It may repeat the message's body, so it comes also with those words masked.
+type LastError struct {
 	Text   string `json:"text"`
 	Masked string `json:"masked"`
 }
 
 // Stuck is a message that has held its key up for a while.
 type Stuck struct {
-	Topic     string    `json:"topic"`
-	Partition int32     `json:"partition"`
-	Offset    int64     `json:"offset"`
-	Key       string    `json:"key"`
-	ID        string    `json:"id"`
-	Serial    int64     `json:"serial"` // names it in a Command's Skip
-	State     Plight    `json:"state"`
-	Since     time.Time `json:"since"`
-	Attempt   int       `json:"attempt"`
-	Behind    int       `json:"behind"`
-	Error     Excuse    `json:"error"`
+	Topic     string     `json:"topic"`
+	Partition int32      `json:"partition"`
+	Offset    int64      `json:"offset"`
+	Key       string     `json:"key"`
+	ID        string     `json:"id"`
+	Serial    int64      `json:"serial"` // names it in a Command's Skip
+	State     StuckState `json:"state"`
+	Since     time.Time  `json:"since"`
+	Attempt   int        `json:"attempt"`
+	Behind    int        `json:"behind"`
+	Error     LastError  `json:"error"`
 
 	// SingledOut says that it is postponed again and again while other messages succeed.
 	SingledOut bool `json:"singled_out,omitempty"`
 }
 
-// A Plight is the way in which a message is stuck.
-type Plight string
+// A StuckState is the way in which a message is stuck.
+type StuckState string
 
 // The plights.
 const (
-	Retrying  Plight = "retrying"
-	Held      Plight = "held" // it has used its attempts
-	Postponed Plight = "postponed"
-	TooEarly  Plight = "too-early"
-	Running   Plight = "running"
-	Late      Plight = "late"     // its handler waits for a reply past its timeout
-	Hung      Plight = "hung"     // its handler ignores its timeout
-	Unstored  Plight = "unstored" // the broker refuses its dead letter
+	Retrying  StuckState = "retrying"
+	Held      StuckState = "held" // it has used its attempts
+	Postponed StuckState = "postponed"
+	TooEarly  StuckState = "too-early"
+	Running   StuckState = "running"
+	Late      StuckState = "late"     // its handler waits for a reply past its timeout
+	Hung      StuckState = "hung"     // its handler ignores its timeout
+	Unstored  StuckState = "unstored" // the broker refuses its dead letter
 )
 
 // A HotKey has many messages waiting in memory. Whole stands for a partition that runs in its own order.
@@ -170,10 +170,10 @@ type insightSender struct {
 
 // next returns nil while there is nothing new to say.
 func (s *insightSender) next(m *Member) []byte {
-	if m.cfg.Insight == nil {
+	if m.cfg.Report == nil {
 		return nil
 	}
-	insight := m.cfg.Insight(m.wantsDossier.Swap(false))
+	insight := m.cfg.Report(m.wantsDossier.Swap(false))
 	insight.Format, insight.Member = format, m.id
 	text, _ := json.Marshal(insight) // its figures are finite
 	if len(text) > broker.MaxNote || bytes.Equal(text, s.last) && time.Since(s.at) < insightLife {
@@ -183,13 +183,13 @@ func (s *insightSender) next(m *Member) []byte {
 	return text
 }
 
-func decodeInsight(text []byte) (*Insight, bool) {
-	insight := new(Insight)
+func decodeReport(text []byte) (*Report, bool) {
+	insight := new(Report)
 	return insight, len(text) <= broker.MaxNote && json.Unmarshal(text, insight) == nil && insight.Format == format
 }
 
-// A Dossier is a member's part of an incident report. It has no secret, and no message's body.
-type Dossier struct {
+// A DebugBundle is a member's part of an incident report. It has no secret, and no message's body.
+type DebugBundle struct {
 	Go     string   `json:"go"`
 	Events []string `json:"events"` // the last lines of its log
 	Stacks string   `json:"stacks"`
@@ -198,8 +198,8 @@ type Dossier struct {
 const maxDossierText = 16 << 20
 
 // decodeDossier returns nil for one that is damaged.
-func decodeDossier(packed []byte) *Dossier {
-	d := new(Dossier)
+func decodeDossier(packed []byte) *DebugBundle {
+	d := new(DebugBundle)
 	r, err := gzip.NewReader(bytes.NewReader(packed))
 	if err != nil || json.NewDecoder(io.LimitReader(r, maxDossierText)).Decode(d) != nil {
 		return nil

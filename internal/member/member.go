@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 )
 
 // Config describes a Member. It has no defaults.
@@ -34,9 +35,9 @@ type Config struct {
 	Work  func() Work
 	Steer func(Plan)
 
-	// Insight is called for each heartbeat, and Skip for a Command's. Either may be nil.
-	Insight func(withDossier bool) Insight
-	Skip    func(serial int64)
+	// Report is called for each heartbeat, and Skip for a Command's. Either may be nil.
+	Report func(withDossier bool) Report
+	Skip   func(serial int64)
 
 	// Denied, if set, hears each time that the broker refuses a feed. It must not call the Member.
 	Denied func(feed broker.Feed, cause error)
@@ -81,10 +82,10 @@ type Plan struct {
 	Concurrency int
 	Topics      []TopicPlan
 
-	Canary     Canary
+	Canary     fleet.Canary
 	Epoch      string // names one try of a canary
 	RolledBack bool
-	Stable     TopicSummary // for a canary fleet to compare itself with, on its first topic
+	Stable     fleet.TopicSummary // for a canary fleet to compare itself with, on its first topic
 }
 
 // A TopicPlan is the part of a Plan that is about one topic.
@@ -115,7 +116,7 @@ type Member struct {
 	view     view
 	sickness error
 	checked  bool // health, at least once
-	ignored  map[Fault]int64
+	ignored  map[fleet.Fault]int64
 	beat     heartbeat
 	sent     map[int64]time.Time // the last few heartbeats, by Seq
 	keptOut  string              // why it has not joined yet
@@ -129,13 +130,13 @@ func New(cfg Config) *Member {
 	m := &Member{
 		cfg: cfg, host: host, started: time.Now(), log: cfg.Logger, checked: cfg.Health == nil,
 		admitted: make(chan struct{}), rethink: make(chan struct{}, 1), beatNow: make(chan struct{}, 1),
-		links: map[string]*link{}, ignored: map[Fault]int64{}, sent: map[int64]time.Time{},
+		links: map[string]*link{}, ignored: map[fleet.Fault]int64{}, sent: map[int64]time.Time{},
 		view: view{seqs: map[string]int64{}},
 		mind: mind{topics: make([]topicMind, len(cfg.Topics))},
 	}
 	m.id = newID(cfg.Env, cfg.Service)
-	m.beat = heartbeat{InstanceID: m.id, Version: cfg.Version, Host: host, Status: Starting, detail: detail{Weight: cfg.Weight}}
-	for _, fault := range Faults {
+	m.beat = heartbeat{InstanceID: m.id, Version: cfg.Version, Host: host, Status: fleet.Starting, detail: detail{Weight: cfg.Weight}}
+	for _, fault := range fleet.Faults {
 		m.ignored[fault] = 0
 	}
 	return m
@@ -171,35 +172,13 @@ func (m *Member) Run(ctx context.Context) {
 	wg.Wait()
 }
 
-// State is what a Member knows at one moment.
-type State struct {
-	ID      string
-	Status  Status
-	Topics  map[string]Status
-	Weight  float64 // after any fall under load
-	Load    float64
-	Ignored map[Fault]int64
-
-	// Connected says that heartbeats and commands get through.
-	Connected bool
-
-	// KeptOut says why the member has not joined yet, if it has a reason.
-	KeptOut string
-
-	// Sickness is the error of the health check, while that fails.
-	Sickness error
-
-	// Summary is nil without a recent one. It must not be changed.
-	Summary *Summary
-}
-
 // State may be called at any time, from any goroutine.
-func (m *Member) State() State {
+func (m *Member) State() fleet.State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s := State{
-		ID: m.id, Status: m.beat.Status, Topics: map[string]Status{}, Weight: m.beat.detail.Weight, Load: m.beat.Load,
-		Ignored: maps.Clone(m.ignored), Connected: m.informed && m.allLinksUp(), KeptOut: m.whyKeptOut(), Sickness: m.sickness, Summary: m.summary(time.Now()),
+	s := fleet.State{
+		ID: m.id, Status: m.beat.Status, Topics: map[string]fleet.Status{}, Weight: m.beat.detail.Weight, Load: m.beat.Load,
+		Ignored: maps.Clone(m.ignored), Connected: m.informed && m.allLinksUp(), KeptOut: m.whyKeptOut(), HealthError: m.sickness, Summary: m.summary(time.Now()),
 	}
 	for topic, r := range m.beat.detail.Topics {
 		s.Topics[topic] = r.Status
@@ -208,7 +187,7 @@ func (m *Member) State() State {
 }
 
 // ignore needs the lock.
-func (m *Member) ignore(fault Fault, what string) {
+func (m *Member) ignore(fault fleet.Fault, what string) {
 	if m.ignored[fault]++; m.ignored[fault] == 1 {
 		m.log.Warn("ignoring a control message; more like it are only counted", "kind", what, "fault", fault)
 	}

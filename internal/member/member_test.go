@@ -1,4 +1,4 @@
-package fleet_test
+package member_test
 
 import (
 	"context"

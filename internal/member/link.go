@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"cmp"
@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/member/feed"
 )
 
 const (
@@ -87,12 +89,12 @@ func (m *Member) note(name string, tried time.Time, err error) {
 }
 
 // follow reads a feed until ctx ends. newReader is called for each attempt.
-func (m *Member) follow(ctx context.Context, name string, feed broker.Feed, back time.Duration, newReader func() reader) {
+func (m *Member) follow(ctx context.Context, name string, from broker.Feed, back time.Duration, newReader func() feed.Reader) {
 	for wait := minRetryWait; ; wait = min(2*wait, maxRetryWait) {
 		tried, r := time.Now(), newReader()
-		err := m.control.Follow(ctx, feed, back, reader{r.note, func() {
+		err := m.control.Follow(ctx, from, back, feed.Reader{OnNote: r.OnNote, OnCurrent: func() {
 			wait = minRetryWait
-			r.current()
+			r.OnCurrent()
 			m.note(name, tried, nil)
 		}})
 		if ctx.Err() != nil {
@@ -122,7 +124,7 @@ func (m *Member) isReady() bool {
 // commandLoop reads all commands at each reconnect, and applies them together.
 func (m *Member) commandLoop(ctx context.Context) {
 	counted := 0
-	m.follow(ctx, obeying, broker.Commands, 0, func() reader {
+	m.follow(ctx, obeying, broker.Commands, 0, func() feed.Reader {
 		var o orders
 		read, current := 0, false
 		adopt := func() {
@@ -132,7 +134,7 @@ func (m *Member) commandLoop(ctx context.Context) {
 			m.orders, m.informed, current = o, true, true
 			pause.Nudge(m.rethink)
 		}
-		return reader{func(n broker.Note) {
+		return feed.Reader{OnNote: func(n broker.Note) {
 			fault := o.read(n, m.id, m.cfg.Version)
 			if read++; read > counted && fault != "" {
 				m.mu.Lock()
@@ -142,7 +144,7 @@ func (m *Member) commandLoop(ctx context.Context) {
 			if counted = max(counted, read); current {
 				adopt()
 			}
-		}, adopt}
+		}, OnCurrent: adopt}
 	})
 }
 
@@ -153,7 +155,7 @@ func (m *Member) runErrands(o *orders) {
 		if errand.Seq <= m.orders.seq {
 			continue
 		}
-		if len(errand.Dossiers) > 0 {
+		if len(errand.DebugBundles) > 0 {
 			m.wantsDossier.Store(true)
 		}
 		if errand.Skip != 0 && m.cfg.Skip != nil {
@@ -176,7 +178,7 @@ func (m *Member) beatLoop(ctx context.Context) {
 	var insights insightSender
 	for ctx.Err() == nil {
 		tried, beat := time.Now(), m.nextBeat(false)
-		beat.Insight = insights.next(m)
+		beat.Report = insights.next(m)
 		err := m.control.Post(ctx, broker.Heartbeats, beat)
 		if ctx.Err() != nil {
 			// A stop does not wait for a link that has gone silent.
@@ -221,7 +223,7 @@ func (m *Member) nextBeat(goodbye bool) broker.Note {
 	h.detail.Seq++
 	h.Timestamp, h.detail.UptimeMS = stamp(now.UnixMilli()), now.Sub(m.started).Milliseconds()
 	if h.goodbye = goodbye; goodbye {
-		h.Status = Offline
+		h.Status = fleet.Offline
 	}
 	m.sent[h.detail.Seq] = now
 	delete(m.sent, h.detail.Seq-keptBeats)

@@ -1,9 +1,11 @@
-package fleet
+package member
 
 import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/weir/weir/fleet"
 )
 
 // A member keeps restarting when this many lives in a row, of its service on its
@@ -21,14 +23,8 @@ const (
 	maxRestarting = 64
 )
 
-// A Restarts describes the last lives of a service on a host.
-type Restarts struct {
-	LongestMS int64 `json:"longest"`
-	EndedMS   int64 `json:"ended"` // by that host's clock
-}
-
 // wait is how long a member that started at this time stays out.
-func (r Restarts) wait(started time.Time) time.Duration {
+func restartWait(r fleet.Restarts, started time.Time) time.Duration {
 	if started.Sub(time.UnixMilli(r.EndedMS)).Abs() > maxRestartGap {
 		return 0
 	}
@@ -37,7 +33,7 @@ func (r Restarts) wait(started time.Time) time.Duration {
 }
 
 // restarting compares only times from one host, so from one clock.
-func (r *roster) restarting() map[string]Restarts {
+func (r *roster) restarting() map[string]fleet.Restarts {
 	slots := map[string][]*peer{}
 	for id, p := range r.peers {
 		if p.detail.Format != 0 {
@@ -45,7 +41,7 @@ func (r *roster) restarting() map[string]Restarts {
 			slots[slot] = append(slots[slot], p)
 		}
 	}
-	found := map[string]Restarts{}
+	found := map[string]fleet.Restarts{}
 	for slot, lives := range slots {
 		slices.SortFunc(lives, func(a, b *peer) int { return cmp.Compare(b.Timestamp, a.Timestamp) })
 		newest := slices.MaxFunc(lives, func(a, b *peer) int { return cmp.Compare(a.first, b.first) })
@@ -61,7 +57,7 @@ func (r *roster) restarting() map[string]Restarts {
 
 // livesBefore counts the short lives that lead up to p. They are sorted by their
 // ends, the latest first.
-func livesBefore(p *peer, lives []*peer, under time.Duration) (n int, r Restarts) {
+func livesBefore(p *peer, lives []*peer, under time.Duration) (n int, r fleet.Restarts) {
 	for _, life := range lives {
 		if life == p || life.Timestamp > p.first || life.detail.UptimeMS >= under.Milliseconds() {
 			continue

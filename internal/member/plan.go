@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 )
 
 // These count intervals.
@@ -19,10 +20,10 @@ const (
 	echoTime = 3
 )
 
-func (m *Member) makePlan(now time.Time, work *Work, summary *Summary) Plan {
+func (m *Member) makePlan(now time.Time, work *Work, summary *fleet.Summary) Plan {
 	o := &m.orders
 	plan := Plan{
-		Paused: m.awaitsCommands(now) || o.mode == Pause, Rate: o.rate, Concurrency: o.concurrency, Canary: o.canary,
+		Paused: m.awaitsCommands(now) || o.mode == fleet.Pause, Rate: o.rate, Concurrency: o.concurrency, Canary: o.canary,
 		Epoch: fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, o.canarySeq, m.cfg.Canary, m.cfg.Version))),
 	}
 	if work.CanaryFailed == plan.Epoch || slices.Contains(summary.RolledBack, plan.Epoch) {
@@ -32,7 +33,7 @@ func (m *Member) makePlan(now time.Time, work *Work, summary *Summary) Plan {
 	if m.cfg.Canary {
 		plan.Stable = summary.Topics[m.cfg.Topics[0]]
 	}
-	drained := o.mode == Drain || m.cfg.Canary && (plan.RolledBack || o.canary.Off)
+	drained := o.mode == fleet.Drain || m.cfg.Canary && (plan.RolledBack || o.canary.Off)
 
 	for i, w := range work.Topics {
 		t, group := &m.mind.topics[i], summary.Topics[m.cfg.Topics[i]]
@@ -58,43 +59,43 @@ func (m *Member) makePlan(now time.Time, work *Work, summary *Summary) Plan {
 
 		switch r := &t.report; {
 		case work.Stopping:
-			r.Status = Stopping
+			r.Status = fleet.Stopping
 		case t.away:
-			r.Status = Ghost
-		case drained && o.mode != Drain && plan.RolledBack:
-			r.Status = RolledBack
+			r.Status = fleet.Ghost
+		case drained && o.mode != fleet.Drain && plan.RolledBack:
+			r.Status = fleet.RolledBack
 		case drained:
-			r.Status = Drained
-		case o.mode == Pause:
-			r.Status = Paused
+			r.Status = fleet.Drained
+		case o.mode == fleet.Pause:
+			r.Status = fleet.Paused
 		case !m.mind.admitted || m.mind.commandsErr != nil || !w.Ready && !work.Standby:
-			r.Status = Starting
+			r.Status = fleet.Starting
 		case t.failing():
-			r.Status = Failing
+			r.Status = fleet.Failing
 		case now.Sub(t.lastGood) <= workingFor*m.cfg.Interval:
-			r.Status = Working
+			r.Status = fleet.Working
 		default:
-			r.Status = Idle
+			r.Status = fleet.Idle
 		}
 	}
 	return plan
 }
 
 // othersOf takes the member itself out of a summary, as it may have been counted there.
-func (m *Member) othersOf(t *topicMind, group TopicSummary, now time.Time) peers {
+func (m *Member) othersOf(t *topicMind, group fleet.TopicSummary, now time.Time) peers {
 	if t.said == nil {
-		t.said = map[Status]time.Time{}
+		t.said = map[fleet.Status]time.Time{}
 	}
 	t.said[t.report.Status] = now
 	if m.cfg.Canary { // which summaries leave out
 		return peers{TopicSummary: group, heard: m.view.heard}
 	}
 	// Its latest word first. Each earlier one counts only if the summary cannot have the later.
-	counts := map[Status]*int{Working: &group.Working, Idle: &group.Idle, Failing: &group.Failing}
-	words := []Status{Working, Idle, Failing}
-	slices.SortFunc(words, func(a, b Status) int { return t.said[b].Compare(t.said[a]) })
+	counts := map[fleet.Status]*int{fleet.Working: &group.Working, fleet.Idle: &group.Idle, fleet.Failing: &group.Failing}
+	words := []fleet.Status{fleet.Working, fleet.Idle, fleet.Failing}
+	slices.SortFunc(words, func(a, b fleet.Status) int { return t.said[b].Compare(t.said[a]) })
 	for _, word := range words {
-		if *counts[word] > 0 && m.view.heard.Sub(t.said[word]) < echoTime*m.cfg.Interval && (word != Idle || !t.tried()) {
+		if *counts[word] > 0 && m.view.heard.Sub(t.said[word]) < echoTime*m.cfg.Interval && (word != fleet.Idle || !t.tried()) {
 			*counts[word]--
 			break
 		}
@@ -103,7 +104,7 @@ func (m *Member) othersOf(t *topicMind, group TopicSummary, now time.Time) peers
 }
 
 // divide works out the share of a queue or of a topic's shards, where the broker has no weights.
-func (m *Member) divide(p *TopicPlan, group TopicSummary) {
+func (m *Member) divide(p *TopicPlan, group fleet.TopicSummary) {
 	if m.cfg.Shared && group.Heaviest > group.Lightest && !m.cfg.Canary {
 		p.Part = min(1, m.weight()/group.Heaviest)
 		p.Share.Turns = max(1, int(math.Round(p.Part*broker.MaxTurns)))

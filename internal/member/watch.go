@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/member/feed"
 )
 
 // A Watcher follows a group's heartbeats, from outside the group.
@@ -29,7 +30,7 @@ func Watch(ctx context.Context, control broker.Control, group string, back time.
 	current := make(chan struct{})
 	go func() {
 		defer close(w.done)
-		w.err = control.Follow(ctx, broker.Heartbeats, back, reader{w.hear, func() {
+		w.err = control.Follow(ctx, broker.Heartbeats, back, feed.Reader{OnNote: w.hear, OnCurrent: func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.live = true
@@ -51,12 +52,12 @@ func (w *Watcher) hear(n broker.Note) {
 	if p, _, _ := w.roster.hear(n, time.Now(), w.live); p != nil {
 		p.track = p.track.add(p.heartbeat)
 	}
-	insight, ok := decodeInsight(n.Insight)
+	insight, ok := decodeReport(n.Report)
 	if p := w.roster.peers[insight.Member]; ok && p != nil {
-		if w.live && insight.Dossier != nil {
-			p.dossier = decodeDossier(insight.Dossier)
+		if w.live && insight.DebugBundle != nil {
+			p.dossier = decodeDossier(insight.DebugBundle)
 		}
-		p.insight, insight.Dossier = insight, nil
+		p.insight, insight.DebugBundle = insight, nil
 	}
 }
 
@@ -83,13 +84,13 @@ func (w *Watcher) Peers(ctx context.Context) ([]Peer, error) {
 	peers := w.roster.list()
 	for i := range peers {
 		p := w.roster.peers[peers[i].ID]
-		peers[i].Paces, peers[i].Insight, peers[i].Dossier = p.track.paces(), p.insight, p.dossier
+		peers[i].Paces, peers[i].Report, peers[i].DebugBundle = p.track.paces(), p.insight, p.dossier
 	}
 	return peers, ctx.Err()
 }
 
 const (
-	// Recent reaches the last heartbeat, and the last Insight, of each live member.
+	// Recent reaches the last heartbeat, and the last Report, of each live member.
 	Recent = 20 * time.Second
 
 	// AnswerWait is how long members get to carry out a command.

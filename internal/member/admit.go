@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 )
 
 // commandPatience is for how many intervals a member waits in silence for the stored commands, once the
@@ -14,7 +15,7 @@ import (
 const commandPatience = 20
 
 // mayJoin gives a starting member a moment to learn that it should stay out.
-func (m *Member) mayJoin(now time.Time, summary *Summary) bool {
+func (m *Member) mayJoin(now time.Time, summary *fleet.Summary) bool {
 	age := now.Sub(m.started)
 	if m.control != nil && age < misses*m.cfg.Interval {
 		l := m.links[beating]
@@ -25,8 +26,8 @@ func (m *Member) mayJoin(now time.Time, summary *Summary) bool {
 	}
 	covered := !slices.ContainsFunc(m.cfg.Topics, func(topic string) bool { return summary.Topics[topic].Working+summary.Topics[topic].Idle == 0 })
 	why := ""
-	if restarts, ok := summary.Restarting[slotOf(m.id, m.host)]; covered && ok && age < restarts.wait(m.started) {
-		why = fmt.Sprintf("this service keeps restarting on this host, so it joins once it has run for %v", restarts.wait(m.started).Round(time.Second))
+	if restarts, ok := summary.Restarting[slotOf(m.id, m.host)]; covered && ok && age < restartWait(restarts, m.started) {
+		why = fmt.Sprintf("this service keeps restarting on this host, so it joins once it has run for %v", restartWait(restarts, m.started).Round(time.Second))
 	} else if covered && m.sickness != nil {
 		why = "the health check fails, so it joins once that passes"
 	}

@@ -1,9 +1,11 @@
-package fleet
+package member
 
 import (
 	"cmp"
 	"math"
 	"time"
+
+	"github.com/weir/weir/fleet"
 )
 
 const (
@@ -13,36 +15,6 @@ const (
 	// drainTarget is the time in which the members wanted would clear the backlog.
 	drainTarget = time.Minute
 )
-
-// Demand says whether a group keeps up with a topic.
-type Demand struct {
-	Backlog int64 `json:"backlog,omitzero"`
-
-	// Messages a second.
-	Arrivals    float64 `json:"arrivals,omitzero"`
-	Completions float64 `json:"completions,omitzero"`
-
-	// Wanted is how many members would keep up, and clear the backlog in a minute. It
-	// is no more than partitions and keys can use, and stands still while nothing succeeds.
-	Wanted int `json:"wanted,omitzero"`
-}
-
-// Ratio is arrivals to completions: 1 when neither happens, and infinite when only the first does.
-func (d Demand) Ratio() float64 {
-	if d.Arrivals == d.Completions {
-		return 1
-	}
-	return d.Arrivals / d.Completions
-}
-
-// SecondsToDrain is infinite for a backlog that is not shrinking.
-func (d Demand) SecondsToDrain() float64 {
-	// Messages that are passing through are no backlog.
-	if float64(d.Backlog) <= d.Completions {
-		return 0
-	}
-	return float64(d.Backlog) / max(0, d.Completions-d.Arrivals)
-}
 
 // totals add up the reports on a topic.
 type totals struct {
@@ -71,7 +43,7 @@ type trend struct {
 	growth, rate, busy float64
 }
 
-func (t *trend) update(sum totals, shared bool, now time.Time) Demand {
+func (t *trend) update(sum totals, shared bool, now time.Time) fleet.Demand {
 	elapsed, backlog := now.Sub(t.at), sum.waiting+sum.buffered
 	// A claim that is changing hands takes its backlog out of sight.
 	if !t.at.IsZero() && elapsed > 0 && sum.claims == t.claims {
@@ -83,7 +55,7 @@ func (t *trend) update(sum totals, shared bool, now time.Time) Demand {
 	}
 	t.at, t.claims, t.backlog = now, sum.claims, backlog
 
-	d := Demand{Backlog: backlog, Completions: round(t.rate), Arrivals: round(max(0, t.rate+t.growth)), Wanted: cmp.Or(t.wanted, sum.members)}
+	d := fleet.Demand{Backlog: backlog, Completions: round(t.rate), Arrivals: round(max(0, t.rate+t.growth)), Wanted: cmp.Or(t.wanted, sum.members)}
 	switch {
 	case sum.rate > 0 && t.rate > 0:
 		need := t.busy * (d.Arrivals + float64(backlog)/drainTarget.Seconds()) / t.rate

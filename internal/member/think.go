@@ -1,4 +1,4 @@
-package fleet
+package member
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/pause"
 )
 
@@ -18,7 +19,7 @@ type mind struct {
 	measured   time.Time
 	rolledBack string
 	plan       Plan
-	mode       Mode
+	mode       fleet.Mode
 	admitted   bool
 	unwaiting  bool // for the stored commands
 	ready      bool
@@ -35,7 +36,7 @@ type topicMind struct {
 	lastGood  time.Time
 	sample    TopicWork // at the last measurement
 	report    report
-	said      map[Status]time.Time // when it last had each
+	said      map[fleet.Status]time.Time // when it last had each
 }
 
 func (m *Member) thinkLoop(ctx context.Context) {
@@ -63,7 +64,7 @@ func (m *Member) think(now time.Time) {
 	}
 
 	m.mu.Lock()
-	summary := cmp.Or(m.summary(now), &Summary{LowestLoad: 1})
+	summary := cmp.Or(m.summary(now), &fleet.Summary{LowestLoad: 1})
 	if measuring {
 		m.measure(now, &work, load, summary)
 	}
@@ -96,7 +97,7 @@ func (m *Member) think(now time.Time) {
 	}
 }
 
-func (m *Member) measure(now time.Time, work *Work, load float64, summary *Summary) {
+func (m *Member) measure(now time.Time, work *Work, load float64, summary *fleet.Summary) {
 	elapsed, slowness := now.Sub(m.mind.measured), 0.0
 	m.mind.measured = now
 	for i, w := range work.Topics {
@@ -127,7 +128,7 @@ func (m *Member) measure(now time.Time, work *Work, load float64, summary *Summa
 }
 
 func (m *Member) weight() float64 {
-	return max(MinWeight, round(cmp.Or(m.orders.weight, m.cfg.Weight)*m.mind.damper.factor()))
+	return max(fleet.MinWeight, round(cmp.Or(m.orders.weight, m.cfg.Weight)*m.mind.damper.factor()))
 }
 
 // describe makes the next heartbeat.
@@ -152,10 +153,10 @@ func (m *Member) describe(work *Work, plan *Plan) {
 
 // announce logs what people should know of a change of plan.
 func (m *Member) announce(was, is *Plan) {
-	if mode := cmp.Or(m.orders.mode, Run); mode != cmp.Or(m.mind.mode, Run) {
+	if mode := cmp.Or(m.orders.mode, fleet.Run); mode != cmp.Or(m.mind.mode, fleet.Run) {
 		m.mind.mode = mode
-		m.log.Warn(map[Mode]string{
-			Run: "resumed by command", Pause: "paused by command, until weir resume", Drain: "drained by command, until weir resume",
+		m.log.Warn(map[fleet.Mode]string{
+			fleet.Run: "resumed by command", fleet.Pause: "paused by command, until weir resume", fleet.Drain: "drained by command, until weir resume",
 		}[mode])
 	}
 	if was.Rate != is.Rate || was.Concurrency != is.Concurrency {
