@@ -44,10 +44,10 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	for _, topic := range sub.Topics {
 		q := &queue{broker: b, name: topic.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", topic.Name), reached: &reached, said: map[string]bool{}}
 		group.Go(func() error {
-			return ofQueue(q.name, session.Keep(ctx, q.waiting, func(ctx context.Context) error {
-				err := session.WishFor(&sub, q.name).While(ctx, func() { q.waiting(nil) }, q.connect)
+			return ofQueue(q.name, session.Reconnect(ctx, q.waiting, func(ctx context.Context) error {
+				err := session.TopicWanted(&sub, q.name).While(ctx, func() { q.waiting(nil) }, q.connect)
 				if fix := misconfigured(err); fix != nil && !reached.Load() {
-					return session.Final(fix)
+					return session.Fatal(fix)
 				}
 				return classify(err)
 			}))
@@ -130,7 +130,7 @@ func (q *queue) checkTimeout(conn *connection) error {
 			q.sayOnce(slog.LevelWarn, why+"; for a takeover within 10 s, "+idleSetting(conn, 6*time.Second))
 		}
 	} else if why := slowTakeover(conn, asked); why != "" {
-		return session.Final(fmt.Errorf("the session timeout is %v, but %s; raise --session-timeout, or %s", asked, why, idleSetting(conn, asked)))
+		return session.Fatal(fmt.Errorf("the session timeout is %v, but %s; raise --session-timeout, or %s", asked, why, idleSetting(conn, asked)))
 	}
 	return nil
 }

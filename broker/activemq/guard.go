@@ -99,7 +99,7 @@ func (c *claim) protect(ctx context.Context, deliveries []delivery, limit delive
 	var worn []*delivery
 	for i := range deliveries {
 		if c.shared && closesGroup(deliveries[i].message) {
-			return nil, session.Final(errClosedGroup)
+			return nil, session.Fatal(errClosedGroup)
 		} else if limit.isWorn(deliveries[i].settles) {
 			worn = append(worn, &deliveries[i])
 		}

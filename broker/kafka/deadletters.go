@@ -55,7 +55,7 @@ func (a *archive) each(ctx context.Context, fn func(*broker.Message) error) erro
 	for i := range a.leaders {
 		partition := int32(i)
 		s := a.spans[partitionID{a.name, partition}]
-		s.from = a.marks.FirstUnmarked(partition, s.from, s.to)
+		s.from = a.marks.FirstLive(partition, s.from, s.to)
 		var m broker.Message
 		err := a.scan(ctx, partition, s, func(r *kgo.Record) error {
 			receipt := tombstones.Receipt(partition, r.Offset)
@@ -89,7 +89,7 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n in
 		return 0, named(err)
 	}
 	for id, s := range a.spans {
-		n += a.marks.Unmarked(id.partition, s.from, s.to)
+		n += a.marks.CountLive(id.partition, s.from, s.to)
 	}
 	return n, nil
 }
@@ -221,7 +221,7 @@ func (h *hold) Close() error {
 	}
 	var before kadm.Offsets
 	for id, s := range h.spans {
-		before.AddOffset(id.topic, id.partition, h.marks.FirstUnmarked(id.partition, s.from, s.to), -1)
+		before.AddOffset(id.topic, id.partition, h.marks.FirstLive(id.partition, s.from, s.to), -1)
 	}
 	deleted, err := kadm.NewClient(h.client).DeleteRecords(ctx, before)
 	if err = errors.Join(err, deleted.Error()); err != nil {

@@ -224,7 +224,7 @@ func (c *claim) admit(f *feed, in incoming) (m broker.Message, wanted bool, err 
 	if e != continues {
 		e.key = keyOf(in)
 	} else if shared && e.key != keyOf(in) {
-		return m, false, session.Final(fmt.Errorf("producer %q puts several keys into one batch, which the broker shares out as one, so key_shared cannot keep their order; "+
+		return m, false, session.Fatal(fmt.Errorf("producer %q puts several keys into one batch, which the broker shares out as one, so key_shared cannot keep their order; "+
 			"drop key_shared from the URL, or have the producer batch by key", in.ProducerName()))
 	}
 	if wanted && !ours {

@@ -44,7 +44,7 @@ type member struct {
 	log     *slog.Logger
 	reached *atomic.Bool // a login has succeeded
 
-	// Only the dealer's look touches these.
+	// Only the assigner's look touches these.
 	awaited bool // the topic was made after the member began
 	pulses  map[int]pulse
 	expired map[int]int64
@@ -80,8 +80,8 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 			broker: b, client: client, name: t.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", t.Name), reached: &reached,
 			pulses: map[int]pulse{}, expired: map[int]int64{},
 		}
-		dealer := &session.Dealer{Sub: &sub, Sink: sink, Topic: t.Name, Look: m.look, Hold: m.hold}
-		group.Go(func() error { return ofTopic(t.Name, dealer.Run(ctx)) })
+		assigner := &session.ShardAssigner{Sub: &sub, Sink: sink, Topic: t.Name, FindFree: m.look, Hold: m.hold}
+		group.Go(func() error { return ofTopic(t.Name, assigner.Run(ctx)) })
 	}
 	return group.Wait()
 }
@@ -94,11 +94,11 @@ func (m *member) sayOnce(level slog.Level, text string, args ...slog.Attr) {
 
 func (b *Broker) shardsInPartition() int { return max(1, b.slices) }
 
-func (m *member) look(ctx context.Context, _ *session.Hand) (free []bool, err error) {
+func (m *member) look(ctx context.Context, _ *session.ShardSet) (free []bool, err error) {
 	v := &view{asked: time.Now()}
 	v.topic, v.parts, err = m.broker.statsOf(ctx, m.name, "subscriptionBacklogSize=true")
 	if misconfigured(err) != nil && !m.reached.Load() {
-		return nil, session.Final(err)
+		return nil, session.Fatal(err)
 	} else if m.awaited = m.awaited || errors.Is(err, broker.ErrNoDestination); err != nil {
 		return nil, err
 	}
@@ -178,7 +178,7 @@ func (m *member) begin(ctx context.Context, v *view, i int) error {
 	opts := pulsar.ConsumerOptions{Topic: part.url(), SubscriptionName: m.sub.Group, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: 1}
 	switch {
 	case start.From == broker.FromNone:
-		return session.Final(fmt.Errorf("group %q has no position on it, and the start is none", m.sub.Group))
+		return session.Fatal(fmt.Errorf("group %q has no position on it, and the start is none", m.sub.Group))
 	case m.awaited:
 	case start.From == broker.FromLatest:
 		opts.SubscriptionInitialPosition = pulsar.SubscriptionPositionLatest

@@ -134,7 +134,7 @@ type fetched struct {
 
 func (b *Broker) rescue(ctx context.Context, part topic, h hole) (incoming, error) {
 	if h.encrypted {
-		return nil, session.Final(errors.New("it has a message that its producer has encrypted, and weir has no key"))
+		return nil, session.Fatal(errors.New("it has a message that its producer has encrypted, and weir has no key"))
 	}
 	reply, err := b.request(ctx, http.MethodGet, part.path(fmt.Sprintf("/ledger/%d/entry/%d", h.at.Ledger, h.at.Entry)), nil)
 	if err == nil && (len(reply.body) > 0 || reply.header.Get("X-Pulsar-num-batch-message") != "") {

@@ -15,7 +15,7 @@ import (
 func (q *queue) keepShards(ctx context.Context, shards []*queue) error {
 	q.sink.Shards(q.topic.Name, len(shards))
 	// The shards outlive the connection that looks for free ones.
-	hand := &session.Hand{Hold: func(ctx context.Context, i int) error {
+	hand := &session.ShardSet{Hold: func(ctx context.Context, i int) error {
 		err := shards[i].connect(ctx)
 		if errors.Is(err, errLocked) || ctx.Err() != nil {
 			shards[i].waiting(nil)
@@ -24,14 +24,14 @@ func (q *queue) keepShards(ctx context.Context, shards []*queue) error {
 		}
 		return err
 	}}
-	defer hand.Fold()
+	defer hand.ReleaseAll()
 	return q.keep(ctx, q.connected(func(conn *connection) error {
 		return conn.holdChannel(func(ch *amqp.Channel) error { return q.playShards(ctx, conn, ch, shards, hand) })
 	}))
 }
 
 // playShards takes and lets go of shards until ctx ends or ch fails.
-func (q *queue) playShards(ctx context.Context, conn *connection, ch *amqp.Channel, shards []*queue, hand *session.Hand) error {
+func (q *queue) playShards(ctx context.Context, conn *connection, ch *amqp.Channel, shards []*queue, hand *session.ShardSet) error {
 	for {
 		free := make([]bool, len(shards))
 		for i, s := range shards {
@@ -47,7 +47,7 @@ func (q *queue) playShards(ctx context.Context, conn *connection, ch *amqp.Chann
 			}
 		}
 		share, changed := q.sub.Share(q.topic.Name)
-		hand.Play(ctx, share, free)
+		hand.Rebalance(ctx, share, free)
 		q.sink.Waiting(q.topic.Name, missingRight(shards))
 		select {
 		case <-time.After(standbyInterval):

@@ -60,13 +60,13 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 
 // keep calls try again and again, until ctx ends or waiting cannot help.
 func (q *queue) keep(ctx context.Context, try func(context.Context) error) error {
-	return session.Keep(ctx, q.waiting, func(ctx context.Context) error {
+	return session.Reconnect(ctx, q.waiting, func(ctx context.Context) error {
 		err := try(ctx)
 		if fix := misconfigured(err); fix != nil && !q.reached.Load() {
-			return session.Final(fmt.Errorf("rabbitmq: %w", fix))
+			return session.Fatal(fmt.Errorf("rabbitmq: %w", fix))
 		}
 		if errors.Is(err, errConflict) {
-			return session.Final(fmt.Errorf("rabbitmq: queue %q: %w", q.topic.Name, err))
+			return session.Fatal(fmt.Errorf("rabbitmq: queue %q: %w", q.topic.Name, err))
 		}
 		return err
 	})
@@ -98,7 +98,7 @@ func (q *queue) connected(fn func(*connection) error) func(context.Context) erro
 
 // whileWanted is a spell that waits until the member wants the queue, and consumes it for as long as that lasts.
 func (q *queue) whileWanted(ctx context.Context) error {
-	return session.Wish(func() (bool, <-chan struct{}) {
+	return session.WantedFunc(func() (bool, <-chan struct{}) {
 		share, changed := q.sub.Share(q.topic.Name)
 		leftToFleet := q.name == q.broker.names.side(q.topic.Name, broker.RoleCanary) && share.Canary && !q.sub.Canary
 		return share.Weight > 0 && !leftToFleet, changed

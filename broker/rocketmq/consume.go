@@ -31,7 +31,7 @@ type member struct {
 	reached *atomic.Bool // a login has succeeded
 	resets  *pushedResets
 
-	// Only the dealer's look touches these.
+	// Only the assigner's look touches these.
 	route    route
 	surveyed time.Time
 	prepared []queue
@@ -60,8 +60,8 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	var reached atomic.Bool
 	for _, t := range sub.Topics {
 		m := &member{client: c, name: t.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", t.Name), reached: &reached, resets: resets, lacking: map[string]bool{}}
-		dealer := &session.Dealer{Sub: &sub, Sink: sink, Topic: t.Name, Look: m.look, Hold: m.hold}
-		group.Go(func() error { return ofTopic(t.Name, dealer.Run(ctx)) })
+		assigner := &session.ShardAssigner{Sub: &sub, Sink: sink, Topic: t.Name, FindFree: m.look, Hold: m.hold}
+		group.Go(func() error { return ofTopic(t.Name, assigner.Run(ctx)) })
 		if t.DeadLetter != "" {
 			group.Go(func() error { m.keepLetters(ctx, t.DeadLetter); return nil })
 		}
@@ -69,10 +69,10 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	return group.Wait()
 }
 
-func (m *member) look(ctx context.Context, hand *session.Hand) (free []bool, err error) {
+func (m *member) look(ctx context.Context, hand *session.ShardSet) (free []bool, err error) {
 	if time.Since(m.surveyed) > surveyInterval {
 		if err := m.survey(ctx, hand); misconfigured(err) != nil && !m.reached.Load() {
-			return nil, session.Final(err)
+			return nil, session.Fatal(err)
 		} else if err != nil {
 			m.prepared = nil
 			return nil, err
@@ -118,7 +118,7 @@ func (m *member) look(ctx context.Context, hand *session.Hand) (free []bool, err
 // patience is how long a look waits for a broker. It has to get back to the route, which may name a new master.
 func (m *member) patience() time.Duration { return max(probeTimeout, m.sub.SessionTimeout/2) }
 
-func (m *member) survey(ctx context.Context, hand *session.Hand) error {
+func (m *member) survey(ctx context.Context, hand *session.ShardSet) error {
 	r, err := m.awaitRoute(ctx)
 	if err != nil {
 		return err
@@ -144,7 +144,7 @@ func (m *member) survey(ctx context.Context, hand *session.Hand) error {
 	r.readable = slices.DeleteFunc(slices.Clone(r.readable), func(q queue) bool { return !slices.Contains(r.nodes, q.node) })
 	if foreign && !m.foreign {
 		m.log.Warn("standing by: another program consumes in this group, and would not keep off weir's queues")
-		hand.Fold()
+		hand.ReleaseAll()
 	}
 	m.foreign = foreign
 	remembered := m.currentLayout()
@@ -169,7 +169,7 @@ func (m *member) currentLayout() layout {
 }
 
 // adopt lets go of all queues if a new one changes their numbers.
-func (m *member) adopt(r route, l layout, hand *session.Hand) {
+func (m *member) adopt(r route, l layout, hand *session.ShardSet) {
 	if n := len(r.readable); n < len(m.route.readable) {
 		m.log.Warn("some of the topic's queues are gone, or their broker is down; the others are consumed meanwhile", "queues", n, "before", len(m.route.readable))
 	}
@@ -180,7 +180,7 @@ func (m *member) adopt(r route, l layout, hand *session.Hand) {
 	for _, q := range l.queues(m.name, r.nodes) {
 		i, known := slices.BinarySearchFunc(m.shards, q, func(s *shard, q queue) int { return cmp.Or(cmp.Compare(s.name, q.name), s.id-q.id) })
 		if !known && i < len(m.shards) {
-			hand.Fold()
+			hand.ReleaseAll()
 		}
 		m.mu.Lock()
 		if !known {

@@ -76,7 +76,7 @@ func (c *client) readMarks(ctx context.Context, s *shelf) error {
 
 func (c *client) eachLetter(ctx context.Context, shelves []shelf, each func(*broker.Message) error) error {
 	for i, s := range shelves {
-		s.span.From = s.marks.FirstUnmarked(int32(s.id), s.span.From, s.span.To)
+		s.span.From = s.marks.FirstLive(int32(s.id), s.span.From, s.span.To)
 		err := c.scan(ctx, s.queue, toolGroup, s.span, func(r *record) error {
 			if s.marks.Has(tombstones.Receipt(int32(s.id), r.offset)) {
 				return nil
@@ -99,7 +99,7 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n in
 	}
 	shelves, err := b.tools.openArchive(ctx, destination)
 	for _, s := range shelves {
-		n += s.marks.Unmarked(int32(s.id), s.span.From, s.span.To)
+		n += s.marks.CountLive(int32(s.id), s.span.From, s.span.To)
 	}
 	return n, ofTopic(destination, err)
 }
@@ -191,7 +191,7 @@ func (h *hold) relock(ctx context.Context) error {
 func (h *hold) mark(ctx context.Context, action tombstones.Action, receipts []int64) error {
 	byNode := map[node][]int64{}
 	for _, receipt := range receipts {
-		i, offset := tombstones.Place(receipt)
+		i, offset := tombstones.Unpack(receipt)
 		s := &h.shelves[i]
 		byNode[s.node] = append(byNode[s.node], tombstones.Receipt(int32(s.id), offset))
 	}

@@ -153,7 +153,7 @@ func (h *hold) renew(ctx context.Context, s *shelf, before time.Time) (count int
 		return err
 	}
 	errYoung := errors.New("the rest is younger")
-	from := s.marks.FirstUnmarked(int32(s.id), s.span.From, s.span.To)
+	from := s.marks.FirstLive(int32(s.id), s.span.From, s.span.To)
 	err = h.scan(ctx, s.queue, toolGroup, ops.Span{From: from, To: s.span.To}, func(r *record) error {
 		if !r.stored.Before(before) {
 			return errYoung

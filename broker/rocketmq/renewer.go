@@ -81,7 +81,7 @@ func (c *client) hasLetterBefore(ctx context.Context, r route, t time.Time) (boo
 		return false, err
 	}
 	for _, s := range shelves {
-		oldest := s.marks.FirstUnmarked(int32(s.id), s.span.From, s.span.To)
+		oldest := s.marks.FirstLive(int32(s.id), s.span.From, s.span.To)
 		if oldest == s.span.To {
 			continue
 		}

@@ -43,7 +43,7 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 	case err != nil || len(fresh) == 0:
 		return err
 	case isNew && start.From == broker.FromNone:
-		return session.Final(fmt.Errorf("group %q has no position on it, and the start is none", group))
+		return session.Fatal(fmt.Errorf("group %q has no position on it, and the start is none", group))
 	}
 
 	// Another member that saw only some of the commits would take the other queues for later ones.

@@ -1,6 +1,6 @@
-// Package commandlog keeps a group's commands for good on a broker that keeps messages for a time, or shows
-// only so many. A record holds any number of commands, so a newer one can restate the older.
-// docs/formats.md describes it.
+// Package commandlog stores a group's commands for good on a broker that expires messages, or lets a
+// reader see only so many. A record holds any number of commands, so a new record can be a snapshot
+// of all earlier ones, which may then expire. docs/formats.md describes the records.
 package commandlog
 
 import (
@@ -22,15 +22,15 @@ type entry struct {
 	Body []byte `json:"body"`
 }
 
-// A Log is the commands that have been read, each once. Its zero value is empty.
+// A Log holds the commands that have been read, each once. Its zero value is empty.
 type Log struct {
 	seen    map[string]bool
 	entries []entry
 }
 
-// Read returns the commands of a record that are new, and whether the record restates all that came before
-// it. A record that is not weir's counts as one empty command, under the id that the broker has for it.
-func (l *Log) Read(id string, value []byte) (fresh []broker.Note, whole bool) {
+// Read returns the commands of a record that are new, and whether the record is a snapshot of the snapshot
+// log. A record that weir did not write counts as one empty command, under the broker's id for it.
+func (l *Log) Read(id string, value []byte) (fresh []broker.Note, snapshot bool) {
 	var r record
 	if json.Unmarshal(value, &r) != nil || r.Format != format {
 		r.Notes = []entry{{ID: id}}
@@ -40,17 +40,19 @@ func (l *Log) Read(id string, value []byte) (fresh []broker.Note, whole bool) {
 	}
 	for _, e := range r.Notes {
 		if !l.seen[e.ID] {
-			l.seen[e.ID], l.entries, fresh = true, append(l.entries, e), append(fresh, broker.Note{Body: e.Body})
+			l.seen[e.ID] = true
+			l.entries = append(l.entries, e)
+			fresh = append(fresh, broker.Note{Body: e.Body})
 		}
 	}
-	whole = len(r.Notes) == len(l.entries)
-	for i := 0; whole && i < len(r.Notes); i++ {
-		whole = r.Notes[i].ID == l.entries[i].ID
+	snapshot = len(r.Notes) == len(l.entries)
+	for i := 0; snapshot && i < len(r.Notes); i++ {
+		snapshot = r.Notes[i].ID == l.entries[i].ID
 	}
-	return fresh, whole
+	return fresh, snapshot
 }
 
-// Record restates what has been read, and adds a command for each body.
+// Record encodes a snapshot of the log, followed by a new command for each body.
 func (l *Log) Record(bodies ...[]byte) []byte {
 	r := record{Format: format, Notes: append([]entry{}, l.entries...)}
 	for _, body := range bodies {

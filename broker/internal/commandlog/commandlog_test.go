@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestARestatementRepeatsNothingAndStandsAlone(t *testing.T) {
+func TestASnapshotRepeatsNothingAndStandsAlone(t *testing.T) {
 	var reader, late Log
 	read := func(l *Log, record []byte) string {
 		fresh, whole := l.Read("foreign", record)

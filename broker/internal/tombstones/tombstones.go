@@ -1,5 +1,5 @@
-// Package tombstones lists the dead letters that have been replayed or purged, for a log that
-// cannot drop single messages. docs/formats.md describes the records.
+// Package tombstones records which dead letters have been replayed or purged. A log cannot delete
+// single messages, so readers skip those that have a tombstone. docs/formats.md describes the records.
 package tombstones
 
 import (
@@ -24,26 +24,28 @@ const (
 
 type record struct {
 	Format int        `json:"format"`
-	Life   string     `json:"life"`
+	LogID  string     `json:"life"`
 	Action Action     `json:"action"`
 	Runs   [][3]int64 `json:"runs"` // partition, first offset, count
 }
 
 const offsetBits = 44
 
-// Receipt is a dead letter's partition, above its offset.
+// Receipt packs a dead letter's partition and offset into one number.
 func Receipt(partition int32, offset int64) int64 { return int64(partition)<<offsetBits | offset }
 
-// Place is the reverse of Receipt.
-func Place(receipt int64) (partition int32, offset int64) {
+// Unpack returns the partition and offset of a Receipt.
+func Unpack(receipt int64) (partition int32, offset int64) {
 	return int32(receipt >> offsetBits), receipt % (1 << offsetBits)
 }
 
-// Record marks up to ops.MaxReplay receipts. life tells their log from an earlier one of the same name.
-func Record(life string, action Action, receipts []int64) []byte {
-	r, last := record{Format: format, Life: life, Action: action}, int64(-2)
+// Record encodes the tombstones of up to ops.MaxReplay dead letters. logID, such as a Kafka topic id,
+// tells their log from an earlier one of the same name.
+func Record(logID string, action Action, receipts []int64) []byte {
+	r := record{Format: format, LogID: logID, Action: action}
+	last := int64(-2) // so that the first receipt starts a run
 	for _, receipt := range slices.Sorted(slices.Values(receipts)) {
-		if partition, offset := Place(receipt); receipt != last+1 {
+		if partition, offset := Unpack(receipt); receipt != last+1 {
 			r.Runs = append(r.Runs, [3]int64{int64(partition), offset, 0})
 		}
 		r.Runs[len(r.Runs)-1][2]++
@@ -53,14 +55,14 @@ func Record(life string, action Action, receipts []int64) []byte {
 	return value
 }
 
-// A Set is receipts, at a bit for each.
+// A Set holds tombstones by receipt, as a sparse bitmap.
 type Set map[int64]uint64
 
-// Has reports whether a dead letter is marked.
+// Has reports whether a dead letter has a tombstone.
 func (s Set) Has(receipt int64) bool { return s[receipt/64]&(1<<(receipt%64)) != 0 }
 
-// Add reads a Record. It passes over one that is not weir's, or is of another life.
-func (s Set) Add(life string, value []byte) error {
+// Add adds the tombstones of a Record. It skips one that weir did not write, or that is for another log.
+func (s Set) Add(logID string, value []byte) error {
 	var r record
 	if err := json.Unmarshal(value, &r); err != nil || r.Format < format {
 		return nil
@@ -68,7 +70,7 @@ func (s Set) Add(life string, value []byte) error {
 	if r.Format > format {
 		return fmt.Errorf("the list of replayed dead letters has format %d, which needs a newer weir", r.Format)
 	}
-	if r.Life != life {
+	if r.LogID != logID {
 		return nil
 	}
 	for _, run := range r.Runs {
@@ -81,17 +83,18 @@ func (s Set) Add(life string, value []byte) error {
 	return nil
 }
 
-// FirstUnmarked returns to if all offsets up to there are marked.
-func (s Set) FirstUnmarked(partition int32, from, to int64) int64 {
+// FirstLive returns the first offset in [from, to) that has no tombstone, or else to.
+func (s Set) FirstLive(partition int32, from, to int64) int64 {
 	for from < to && s.Has(Receipt(partition, from)) {
 		from++
 	}
 	return from
 }
 
-// Unmarked counts among the offsets from from up to to.
-func (s Set) Unmarked(partition int32, from, to int64) int64 {
-	n, end := to-from, Receipt(partition, to)
+// CountLive counts the offsets in [from, to) that have no tombstone.
+func (s Set) CountLive(partition int32, from, to int64) int64 {
+	n := to - from
+	end := Receipt(partition, to)
 	for at := Receipt(partition, from); at < end; at += 64 - at%64 {
 		word := s[at/64] >> (at % 64)
 		if end-at < 64 {

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestMarksAreASet(t *testing.T) {
+func TestTombstonesAreASet(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	for range 200 {
 		m, marked := Set{}, map[int64]bool{}
@@ -14,8 +14,8 @@ func TestMarksAreASet(t *testing.T) {
 			receipt := Receipt(int32(i%2), int64(i/2))
 			receipts, marked[receipt] = append(receipts, receipt), true
 		}
-		earlierLife := Record("old", Purged, []int64{0, 1, 2})
-		if m.Add("new", Record("new", Replayed, receipts)) != nil || m.Add("new", earlierLife) != nil {
+		earlierLog := Record("old", Purged, []int64{0, 1, 2})
+		if m.Add("new", Record("new", Replayed, receipts)) != nil || m.Add("new", earlierLog) != nil {
 			t.Fatal("a record was refused")
 		}
 		from, to, partition, want := r.Int64N(150), 150+r.Int64N(200), r.Int32N(2), int64(0)
@@ -26,7 +26,7 @@ func TestMarksAreASet(t *testing.T) {
 				want++
 			}
 		}
-		if got := m.Unmarked(partition, from, to); got != want {
+		if got := m.CountLive(partition, from, to); got != want {
 			t.Fatalf("%d to %d has %d unmarked, not %d", from, to, got, want)
 		}
 	}

@@ -10,16 +10,16 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-func TestAHandFollowsItsShare(t *testing.T) {
+func TestAShardSetFollowsItsShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var held atomic.Int32
-		hand := &Hand{Hold: func(ctx context.Context, _ int) error {
+		set := &ShardSet{Hold: func(ctx context.Context, _ int) error {
 			held.Add(1)
 			defer held.Add(-1)
 			<-ctx.Done()
 			return nil
 		}}
-		defer hand.Fold()
+		defer set.ReleaseAll()
 		for _, step := range []struct {
 			what  string
 			after time.Duration
@@ -33,8 +33,9 @@ func TestAHandFollowsItsShare(t *testing.T) {
 			{"none at no weight", 2 * orphanAfter, broker.Share{Want: 2, Max: 2}, 0},
 		} {
 			time.Sleep(step.after)
-			hand.Play(t.Context(), step.share, []bool{true, false, true, true})
-			if synctest.Wait(); held.Load() != step.want {
+			set.Rebalance(t.Context(), step.share, []bool{true, false, true, true})
+			synctest.Wait()
+			if held.Load() != step.want {
 				t.Errorf("%s: it holds %d", step.what, held.Load())
 			}
 		}
