@@ -46,10 +46,11 @@ type claim struct {
 	lastReceipt   int64
 	msgs          []broker.Message // scratch space
 
-	takeover   takeover
-	ordering   ordering
-	pool       pool
-	nextResize time.Time
+	confirmation confirmation
+	takeover     takeover
+	ordering     ordering
+	pool         pool
+	nextResize   time.Time
 
 	backlog      atomic.Int64 // at the broker
 	pendingCount atomic.Int64
@@ -65,7 +66,8 @@ func newClaim(q *queue, conn *connection, fail context.CancelCauseFunc) *claim {
 	limit := spoolMemory / len(q.broker.declare.queuesOf(q.topic.Name))
 	return &claim{
 		queue: q, conn: conn, fail: fail, wake: make(chan struct{}, 1), held: map[int64]holding{},
-		spool: newSpool(limit, &conn.filter.pause, q.log),
+		confirmation: confirmation{gotWork: make(chan struct{}, 1)},
+		spool:        newSpool(limit, &conn.filter.pause, q.log),
 	}
 }
 
@@ -77,9 +79,6 @@ func (c *claim) help(fn func() error) {
 		}
 	})
 }
-
-// lease is how long a round trip confirms the claim. The broker keeps a connection for at least two heartbeat intervals after any traffic.
-func (c *claim) lease() time.Duration { return c.conn.Config.Heartbeat * 3 / 2 }
 
 func (c *claim) lookInterval() time.Duration { return min(time.Second, c.conn.Config.Heartbeat/3) }
 
@@ -131,7 +130,7 @@ func (c *claim) start(life context.Context) error {
 	prefetch := min(c.currentCredit().Want, firstPrefetch)
 	var err error
 	if q.sub.Ordered {
-		c.lock.watch(func(at time.Time) { c.Confirm(at.Add(c.lease())) })
+		c.lock.watch(c.renewLease)
 		err = c.attachFirst(life, prefetch)
 	} else {
 		err = c.attachShared(c.capped(prefetch))
@@ -145,6 +144,7 @@ func (c *claim) start(life context.Context) error {
 	q.waiting(nil)
 	q.sink.Rebalanced()
 	c.help(func() error { return c.watchQueue(life) })
+	c.help(func() error { return c.keepConfirmed(life) })
 	return nil
 }
 
@@ -280,7 +280,7 @@ func (c *claim) currentCredit() broker.Credit {
 	return c.credit
 }
 
-// watchQueue reports the backlog. On an unordered queue each answer also confirms the claim,
+// watchQueue reports the backlog. On an unordered queue each answer also renews the lease,
 // since it shows that the broker had the connection when the question arrived.
 func (c *claim) watchQueue(ctx context.Context) error {
 	ch, err := c.conn.openChannel()
@@ -291,7 +291,7 @@ func (c *claim) watchQueue(ctx context.Context) error {
 			break
 		}
 		if !c.queue.sub.Ordered {
-			c.Confirm(sent.Add(c.lease()))
+			c.renewLease(sent)
 		}
 		if found.certain() {
 			c.backlog.Store(int64(found.ready))

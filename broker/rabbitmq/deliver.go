@@ -78,6 +78,7 @@ func (c *claim) handOver() error {
 			msgs = append(msgs, m)
 			bytes += len(m.Value)
 		}
+		c.expectWork()
 		c.Deliver(msgs)
 		clear(msgs)
 		c.msgs = msgs
@@ -147,6 +148,9 @@ func (c *claim) takeSettled() broker.Credit {
 		}
 	}
 	c.settled = c.settled[:0]
+	if len(c.held) == 0 {
+		c.confirmation.hasWork.Store(false)
+	}
 	return c.credit
 }
 

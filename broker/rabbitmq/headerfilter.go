@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // The client drops the whole connection when it cannot read a message's
@@ -43,6 +44,8 @@ type headerFilter struct {
 	// traffic counts the bytes in both directions.
 	traffic atomic.Int64
 
+	socket *timedReader
+
 	// pause stops the reading of frames while it is locked. The client buffers all that it reads, without limit.
 	pause sync.Mutex
 
@@ -53,9 +56,30 @@ type headerFilter struct {
 }
 
 func newHeaderFilter(conn net.Conn) *headerFilter {
-	f := &headerFilter{Conn: conn, in: bufio.NewReaderSize(conn, 64<<10)}
+	socket := &timedReader{Reader: conn, began: time.Now()}
+	f := &headerFilter{Conn: conn, socket: socket, in: bufio.NewReaderSize(socket, 64<<10)}
 	f.frameSize.Store(maxFrame)
 	return f
+}
+
+// heardAt is when the broker last sent anything.
+func (f *headerFilter) heardAt() time.Time {
+	return f.socket.began.Add(time.Duration(f.socket.lastRead.Load()))
+}
+
+// A timedReader notes when it last read a byte.
+type timedReader struct {
+	io.Reader
+	began    time.Time
+	lastRead atomic.Int64 // the time.Duration since began, which keeps it on the monotonic clock
+}
+
+func (r *timedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if n > 0 {
+		r.lastRead.Store(int64(time.Since(r.began)))
+	}
+	return n, err
 }
 
 func (f *headerFilter) Read(p []byte) (int, error) {

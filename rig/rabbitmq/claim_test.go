@@ -103,6 +103,35 @@ func TestSilentLinkEndsTheClaimAndTheStop(t *testing.T) {
 	m.Stop()
 }
 
+// Whatever finishes after the link has fallen silent is never acknowledged, and is repeated.
+func TestSilentLinkSoonStartsNoHandler(t *testing.T) {
+	t.Parallel()
+	const workers, slowCall = 4, 50 * time.Millisecond
+	msgs, _ := testkit.Events(50, 400)
+	q := newQueue(t, kinds["quorum"], msgs...)
+	var silent atomic.Bool
+	var wasted atomic.Int64
+	cfg := q.config(func(context.Context, *weir.Message) error {
+		if !silent.Load() {
+			time.Sleep(5 * time.Millisecond) // quick calls make the prefetch large
+			return nil
+		}
+		wasted.Add(1)
+		time.Sleep(slowCall)
+		return nil
+	})
+	b, link := openProxied(t)
+	cfg.Broker, cfg.Concurrency = b, workers
+	m := testkit.Start(t, cfg)
+	testkit.Wait(t, "several seconds of slow work in hand", func() bool { return m.Sum().Buffered > 300 })
+	link.Silence()
+	silent.Store(true)
+	testkit.Wait(t, "the claim to be lost", func() bool { return m.Log.Has("claim lost") })
+	if most := int64(workers * 2 * time.Second / slowCall); wasted.Load() > most {
+		t.Errorf("%d handlers started on a silent link, and 2 s of work is %d", wasted.Load(), most)
+	}
+}
+
 func TestDeletedQueueIsWaitedFor(t *testing.T) {
 	eachKind(t, func(t *testing.T, args amqp.Table) {
 		q := newQueue(t, args, testkit.Event("a", 0))
