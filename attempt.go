@@ -35,8 +35,7 @@ type task struct {
 	claim *claim
 	ctx   *attemptContext
 
-	canary bool    // has it
-	sprint *sprint // has no job, unless the scheduler adopts one
+	canary bool // has it
 }
 
 var errGoexit = errors.New("the handler called runtime.Goexit")
@@ -44,10 +43,6 @@ var errGoexit = errors.New("the handler called runtime.Goexit")
 // attempt runs a task's handler, and records the results in its job.
 func (e *engine) attempt(w *worker) {
 	t := &w.task
-	if t.sprint != nil {
-		e.runSprint(w)
-		return
-	}
 	start := e.now()
 	if !t.claim.mayStart(start) {
 		t.job.Result.Outcome = sched.Unstarted
@@ -86,9 +81,6 @@ func (e *engine) attempt(w *worker) {
 	}
 	returned = true
 	e.observe(t, originals.msgs, start)
-	if w.attempts++; w.attempts%timeEvery == 0 {
-		t.claim.totals.speed.note(e.now() - start)
-	}
 }
 
 // callBatch returns either the errors of single items, or one for all of them.

@@ -132,12 +132,9 @@ type claim struct {
 	confirmed atomic.Int64 // a sched.Time; zero once lost
 	backlog   atomic.Int64
 
-	// Deliver's scratch space, and its rest from sprints.
-	arrivals  []sched.Arrival
-	invalid   []error // of each message, where Config names fields
-	done      []int64
-	restFor   time.Duration
-	restUntil sched.Time
+	// Deliver's scratch space.
+	arrivals []sched.Arrival
+	invalid  []error // of each message, where Config names fields
 }
 
 // mayStart goes by the clock, since the process may have been frozen since the scheduler last looked.
@@ -149,9 +146,7 @@ func (c *claim) Deliver(msgs []Message) {
 			c.invalid = append(c.invalid, c.engine.takeFields(&msgs[i]))
 		}
 	}
-	if !c.sprint(msgs) {
-		c.engine.step(sched.Event{Kind: sched.Deliver, Claim: c.id, Arrivals: c.arrive(msgs, 0)})
-	}
+	c.engine.step(sched.Event{Kind: sched.Deliver, Claim: c.id, Arrivals: c.arrive(msgs)})
 	clear(c.arrivals)
 }
 
@@ -174,10 +169,10 @@ func (e *engine) takeFields(m *Message) (invalid error) {
 	return invalid
 }
 
-// arrive copies the messages from an index on, and chooses their lanes.
-func (c *claim) arrive(msgs []Message, from int) []sched.Arrival {
+// arrive copies the messages, and chooses their lanes.
+func (c *claim) arrive(msgs []Message) []sched.Arrival {
 	c.arrivals = c.arrivals[:0]
-	for from < len(msgs) {
+	for from := 0; from < len(msgs); {
 		slab := copySlab(msgs[from:])
 		for i := range slab {
 			m := &slab[i]

@@ -64,7 +64,6 @@ type engine struct {
 	claims   map[sched.ClaimID]*claim
 	lastID   sched.ClaimID
 	totals   totals
-	headroom headroom
 	excuses  excuses
 	skipped  []int64  // the last few serials
 	stuck    []*claim // of each handler that ignores its timeout

@@ -112,7 +112,6 @@ type topicTotals struct {
 	storeFailures int64
 	missed        int64
 
-	speed      speed
 	shards     int
 	claimed    bool
 	waiting    error

@@ -52,7 +52,6 @@ func (e *engine) watch() {
 		e.mu.Lock()
 		e.stuck = claims
 		e.freeOverdueWorkers()
-		e.headroom.expire()
 		e.mu.Unlock()
 		e.sampleMotion()
 		if tick%retireEvery == 0 {

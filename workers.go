@@ -42,15 +42,13 @@ type worker struct {
 	task      task
 	originals backup
 	deadline  atomic.Int64 // a sched.Time
-	attempts  int
-	reported  bool // by the watchdog
+	reported  bool         // by the watchdog
 }
 
 // finish needs the pool's lock.
 func (w *workers) finish(one *worker) {
-	if w.busy--; one.task.job != nil {
-		w.finished = append(w.finished, one.task.job)
-	}
+	w.busy--
+	w.finished = append(w.finished, one.task.job)
 	one.originals.reset()
 	one.deadline = atomic.Int64{}
 	one.task, one.reported = task{}, false
@@ -66,23 +64,6 @@ func (w *workers) add(tasks []task) {
 	if !w.reporting {
 		w.wakeOne()
 	}
-}
-
-// rush adds a task for a caller that holds the engine's lock, which a worker that reports is waiting for.
-func (w *workers) rush(t task) {
-	w.add([]task{t})
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.wakeOne()
-}
-
-// adopt gives a sprinting worker the job of the message that its handler has.
-func (w *workers) adopt(one *worker, job *sched.Job, original *Message) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	original.Attempt, one.task.job = 1, job
-	one.originals.add(original)
-	one.deadline.Store(int64(one.task.ctx.deadline))
 }
 
 // eachRunning calls fn, under the pool's lock, for each worker that is in a handler.

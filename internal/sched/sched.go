@@ -151,9 +151,7 @@ func (s *Scheduler) apply(ev *Event) {
 	}
 	switch ev.Kind {
 	case Deliver:
-		if s.deliver(c, ev.Arrivals); ev.Sprint != nil {
-			s.finishSprint(c, ev.Sprint)
-		}
+		s.deliver(c, ev.Arrivals)
 	case Confirm:
 		c.confirmed = max(c.confirmed, ev.Until)
 		s.offerTurn(c)

@@ -411,12 +411,3 @@ func TestCrashLoopCostsOneDeadLetter(t *testing.T) {
 		t.Errorf("%d dead letters", 30-len(names))
 	}
 }
-
-func TestASprintShowsHowLargeMessagesAre(t *testing.T) {
-	sc := play(t, defaults(), "open 0 =>")
-	var fx Effects
-	sc.s.Step(0, &Inputs{Events: []Event{{Kind: Deliver, Claim: sc.claim, Sprint: &Sprint{Done: []int64{0}, Size: 1 << 12}}}}, &fx)
-	if got, want := fx.Updates[0].Credit.Max, defaults().MaxBytes>>12-defaults().Concurrency; got != want {
-		t.Errorf("room for %d messages, want %d", got, want)
-	}
-}

@@ -58,7 +58,6 @@ type Event struct {
 
 	Info     broker.ClaimInfo // Open
 	Arrivals []Arrival        // Deliver; copied during the Step
-	Sprint   *Sprint          // Deliver, after one
 	Until    Time             // Confirm, Revoke and Stop
 	Steering *Steering        // Steer
 	Serial   int64            // Skip

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -28,6 +30,7 @@ type data struct {
 
 	Zipf   bool // with the exponent 1.1
 	Packed bool // in compressed batches that open to largeBatch
+	JSON   bool // each value is an order in JSON, which the handler decodes
 }
 
 func (d data) keys() int { return cmp.Or(d.Keys, keys) }
@@ -48,16 +51,68 @@ func stampOf(value []byte) stamp {
 	return stamp{binary.BigEndian.Uint32(value), binary.BigEndian.Uint32(value[4:]), binary.BigEndian.Uint32(value[8:])}
 }
 
-// generate makes the messages. Unless they are Packed, they do not compress.
+// An order is the value of a message whose data is JSON. Its first three fields are its stamp.
+type order struct {
+	Customer uint32      `json:"customer"`
+	Seq      uint32      `json:"seq"`
+	ID       uint32      `json:"id"`
+	Status   string      `json:"status"`
+	Currency string      `json:"currency"`
+	Total    float64     `json:"total"`
+	Items    []orderItem `json:"items"`
+	Note     string      `json:"note"`
+}
+
+type orderItem struct {
+	SKU      string  `json:"sku"`
+	Quantity int     `json:"quantity"`
+	Price    float64 `json:"price"`
+}
+
+// encodeOrder returns the JSON of an order, whose note fills it up to size bytes.
+func encodeOrder(s stamp, size int) []byte {
+	o := order{
+		Customer: s.key, Seq: s.seq, ID: s.index, Status: "paid", Currency: "EUR", Total: 54.48,
+		Items: []orderItem{{"A-1001", 2, 19.99}, {"B-2002", 1, 14.5}},
+	}
+	short, _ := json.Marshal(o) // an order has nothing that JSON cannot hold
+	o.Note = strings.Repeat("x", size-len(short))
+	value, _ := json.Marshal(o)
+	return value
+}
+
+// decodeOrder decodes the whole order, and returns its stamp.
+func decodeOrder(value []byte) (stamp, error) {
+	var o order
+	err := json.Unmarshal(value, &o)
+	return stamp{o.Customer, o.Seq, o.ID}, err
+}
+
+// value returns the value of one message. Unless it is JSON or Packed, it does not compress.
+func (d data) value(s stamp, size int, noise *rand.ChaCha8) []byte {
+	if d.JSON {
+		return encodeOrder(s, size)
+	}
+	value := make([]byte, size)
+	if !d.Packed {
+		_, _ = noise.Read(value)
+	}
+	binary.BigEndian.PutUint32(value, s.key)
+	binary.BigEndian.PutUint32(value[4:], s.seq)
+	binary.BigEndian.PutUint32(value[8:], s.index)
+	return value
+}
+
+// generate makes the messages, and publishes them in chunks.
 func (d data) generate(publish func([]broker.Message) error) error {
-	noise, keyOf, next, size := rand.NewChaCha8([32]byte{}), d.keyOf(), make([]uint32, d.keys()), cmp.Or(d.Size, valueSize)
+	noise := rand.NewChaCha8([32]byte{})
+	keyOf := d.keyOf()
+	next := make([]uint32, d.keys())
+	size := cmp.Or(d.Size, valueSize)
 	var msgs []broker.Message
 	for i := range d.Messages {
-		key, value := keyOf(i), make([]byte, size)
-		if !d.Packed {
-			_, _ = noise.Read(value)
-		}
-		binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(value[:0], uint32(key)), next[key]), uint32(i))
+		key := keyOf(i)
+		value := d.value(stamp{uint32(key), next[key], uint32(i)}, size, noise)
 		next[key]++
 		msgs = append(msgs, broker.Message{Key: fmt.Appendf(nil, "key-%d", key), Value: value})
 		if full := len(msgs)*size >= d.chunk(); full || i == d.Messages-1 {

@@ -121,7 +121,7 @@ func runInbox(ctx context.Context, m *meter) error {
 		if err != nil {
 			return err
 		}
-		c, err := weir.New(weir.Config{
+		c, err := newConsumer(weir.Config{
 			Broker: b, Topics: []string{"bench"}, Group: "bench", Concurrency: m.Concurrency, Logger: slog.New(slog.DiscardHandler),
 			Handler: func(ctx context.Context, msg *weir.Message) error {
 				err := box.Handle(ctx, msg)

@@ -66,9 +66,11 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 	scaled := func(name string, d data) trial { return trial{Name: name, Contender: useWeir, data: d} }
 	return []workload{
 		{"Kafka, empty handler", with(trial{data: data{Messages: 3 * million}},
-			append([]trial{franz, weir, {Name: "weir, with OnAttempt", Contender: useWeir, Scheduled: true}}, peers(0)...)...), prepare},
+			append([]trial{franz, weir}, peers(0)...)...), prepare},
 		{"Kafka, 10 ms handler", with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: workers},
 			append([]trial{sleepers, weir, java, {Name: "the same, with a small heap", Contender: useJava, HeapMB: 192}}, peers(600)...)...), prepare},
+		{"Kafka, JSON handler", with(trial{data: data{Messages: million, JSON: true}},
+			append([]trial{franz, weir}, peers(0)...)...), prepare},
 		{"Kafka, 1% of calls take 500 ms", with(trial{data: data{Messages: million}, Sleep: sleep, Tail: true, Concurrency: workers}, sleepers, weir, java), prepare},
 		{"Kafka, Zipf keys", with(trial{data: data{Messages: 5000, Zipf: true}, Sleep: sleep, Concurrency: workers},
 			trial{Name: "the hottest key alone", Contender: useHottest}, weir), prepare},
@@ -81,9 +83,6 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 			scaled("ten times the backlog", data{Messages: 10 * million}),
 			scaled("ten times the keys", data{Messages: million, Keys: 10 * keys}),
 			scaled("ten times the partitions", data{Messages: million, Partitions: 10 * partitions}),
-			{Name: "1 million, with OnAttempt", Contender: useWeir, data: data{Messages: million}, Scheduled: true},
-			{Name: "the same, ten times the keys", Contender: useWeir, data: data{Messages: million, Keys: 10 * keys}, Scheduled: true},
-			{Name: "the same, ten times the partitions", Contender: useWeir, data: data{Messages: million, Partitions: 10 * partitions}, Scheduled: true},
 			scaled("messages of 1 MB", data{Messages: 1000, Size: million}),
 			{Name: "the same, with a 200 ms handler", Contender: useWeir, data: data{Messages: 1000, Size: million}, Sleep: 20 * sleep},
 			scaled("batches that open to 16 MB", data{Messages: million, Size: 1024, Packed: true}),

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"log"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -55,6 +56,13 @@ func (m *meter) handle(value []byte) {
 		m.arrived <- time.Now()
 	}
 	s := stampOf(value)
+	if m.JSON {
+		var err error
+		s, err = decodeOrder(value)
+		if err != nil {
+			log.Fatalf("a message is not the order that was published: %v", err)
+		}
+	}
 	if m.Sleep > 0 {
 		time.Sleep(m.delay(s.index))
 	}

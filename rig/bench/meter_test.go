@@ -27,3 +27,17 @@ func TestTheMeterCanFail(t *testing.T) {
 		testkit.Contains(t, fmt.Sprint(m.verdict()), c.want)
 	}
 }
+
+func TestTheMeterDecodesOrders(t *testing.T) {
+	d := data{Messages: 4, Keys: 2, JSON: true}
+	var msgs []broker.Message
+	testkit.Must(t, d.generate(func(chunk []broker.Message) error { msgs = chunk; return nil }))
+	for want, order := range map[string][]int{"<nil>": {1, 3, 0, 2}, "out of order": {2, 0, 1, 3}} {
+		m := newMeter(trial{data: d}, func() {})
+		for _, i := range order {
+			testkit.Equal(t, "bytes", len(msgs[i].Value), valueSize)
+			m.handle(msgs[i].Value)
+		}
+		testkit.Contains(t, fmt.Sprint(m.verdict()), want)
+	}
+}

@@ -17,7 +17,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/weir/weir"
+	"github.com/weir/weir/admin"
 	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -67,7 +70,6 @@ type trial struct {
 	Headers     bool // send as many as weir does
 	InRuns      bool // acknowledge several messages at once
 	Buffer      bool // keep the buffer full
-	Scheduled   bool // do without sprints
 	Ceiling     bool // the others cannot be faster
 }
 
@@ -151,18 +153,26 @@ func runWeir(ctx context.Context, m *meter) error {
 	if b.Traits().Name == "rabbitmq" {
 		cfg.Key = weir.HeaderField("weir-key")
 	}
-	if m.Scheduled || m.Buffer {
-		cfg.OnAttempt = func(weir.Attempt) {}
-	}
 	if m.Buffer {
 		// With a few dozen lanes and a worker for each, weir reads ahead as far as it may.
 		cfg.Key = func(msg *weir.Message) ([]byte, error) { return msg.Key[len(msg.Key)-1:], nil }
 	}
-	c, err := weir.New(cfg)
+	c, err := newConsumer(cfg)
 	if err != nil {
 		return err
 	}
 	return errors.Join(c.Run(ctx), b.Close())
+}
+
+// newConsumer returns a Consumer with its metrics on, as users run it.
+func newConsumer(cfg weir.Config) (*weir.Consumer, error) {
+	metrics := admin.NewMetrics()
+	cfg.OnAttempt = metrics.Observe
+	c, err := weir.New(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return c, metrics.Register(prometheus.NewRegistry(), c)
 }
 
 // runSleepers is the most that the machine's timers allow: goroutines that only sleep.
