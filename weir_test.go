@@ -81,7 +81,7 @@ func TestHandlerContext(t *testing.T) {
 				return nil
 			}
 			deadline, _ := ctx.Deadline()
-			testkit.Equal(t, "deadline", deadline.Sub(start), time.Hour)
+			testkit.Equal(t, "deadline", time.Until(deadline), time.Hour)
 			testkit.Equal(t, "a value of Run's context", fmt.Sprint(ctx.Value(contextKey{})), "kept")
 			<-ctx.Done()
 			endedAfter = time.Since(start)
@@ -115,6 +115,7 @@ func TestConcurrencyAndRate(t *testing.T) {
 			}
 			change(&cfg)
 			m := testkit.Start(t, cfg)
+			m.WaitReady(t)
 			pass(10*time.Second + time.Millisecond)
 			testkit.Equal(t, "done in 10 s", m.Count(weir.OutcomeDone), want)
 		})

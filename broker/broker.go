@@ -61,9 +61,6 @@ type Traits struct {
 	// NoDots says that a name cannot have a dot, so Join uses a dash.
 	NoDots bool
 
-	// InProcess says that all members are in this process, so none waits to hear of the others.
-	InProcess bool
-
 	// SessionTimeout is how long the broker keeps a silent member, if the driver's
 	// URL has set that.
 	SessionTimeout time.Duration

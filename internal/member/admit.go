@@ -20,7 +20,7 @@ func (m *Member) mayJoin(now time.Time, summary *fleet.Summary) bool {
 	if m.control != nil && age < misses*m.cfg.Interval {
 		l := m.links[beating]
 		answerDue := l == nil || l.err == nil && m.view.summary == nil && now.Sub(l.since) < m.cfg.Interval/4
-		if !m.checked || m.links[obeying] == nil || m.links[listening] == nil || answerDue && !m.cfg.Broker.Traits().InProcess {
+		if !m.checked || m.links[obeying] == nil || m.links[listening] == nil || answerDue {
 			return false
 		}
 	}

@@ -43,7 +43,7 @@ func (m *Member) makePlan(now time.Time, work *Work, summary *fleet.Summary) Pla
 		}
 		sym.failed, t.failures = w.Failures > t.failures, w.Failures
 		others := m.othersOf(t, group, now)
-		others.company = summary.Alive > 1 || summary.Alive == 0 && m.control != nil && m.allLinksUp() && !m.cfg.Broker.Traits().InProcess
+		others.company = summary.Alive > 1 || summary.Alive == 0 && m.control != nil && m.allLinksUp()
 		if resting := plan.Paused || drained || !m.mind.admitted; !resting || t.away {
 			t.update(now, sym, others, m.cfg.GhostAfter)
 		} else {
