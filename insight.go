@@ -43,6 +43,7 @@ func (x *excuses) update(troubles []sched.Trouble) {
 		default:
 			last = member.LastError{Text: mask.Secrets(text), Masked: mask.Message(text, t.Message)}
 		}
+		last.Kind = member.KindOf(t.Cause)
 		known[t.Serial] = last
 	}
 	x.ofSerial = known
@@ -118,6 +119,7 @@ func (e *engine) topicInsights(keptOut string) []member.TopicReport {
 		away := keptOut
 		if away == "" && cause != nil {
 			away = cause.Error()
+			t.AwayKind = member.KindOf(cause)
 		}
 		t.Away = mask.Secrets(cut(away, maxExcuseText))
 	}

@@ -118,7 +118,7 @@ type topicTotals struct {
 	complained sched.Time // when waiting was last logged
 }
 
-var errConnecting = errors.New(member.Connecting)
+var errConnecting = member.ErrConnecting
 
 func newTotals(topics []string) totals {
 	t := totals{topics: map[string]*topicTotals{}}

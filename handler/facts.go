@@ -13,14 +13,15 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/lease"
 )
 
 // DefaultContentType is that of a message which names none.
 const DefaultContentType = "application/json"
 
-// ErrAway begins the error of an attempt that did not reach the service.
-var ErrAway = errors.New("the handler is away")
+// ErrAway is wrapped by the error of an attempt that did not reach the service.
+var ErrAway = member.ErrHandlerAway
 
 // maxExplanation is how much of a failing program's words goes into the error.
 const maxExplanation = 1024

@@ -56,8 +56,9 @@ type TopicReport struct {
 	Topic      string `json:"topic"`
 	DeadLetter string `json:"dead_letter"`
 
-	// Away says why it cannot be consumed.
-	Away string `json:"away,omitempty"`
+	// Away says why the member cannot consume the topic, and AwayKind is the kind of that error.
+	Away     string    `json:"away,omitempty"`
+	AwayKind ErrorKind `json:"away_kind,omitempty"`
 
 	// NoReplays says that the member may not read replayed dead letters.
 	NoReplays bool `json:"no_replays,omitempty"`
@@ -90,9 +91,6 @@ type Timeouts struct {
 	Longest time.Duration `json:"longest_ns,omitempty"` // of those that succeeded all the same
 }
 
-// Connecting is the Away of a member that has not yet had the broker's first answer.
-const Connecting = "connecting to the broker"
-
 // Motion says on which of a member's claims messages move. A claim with nothing to do is in neither list.
 type Motion struct {
 	// Shards is the number of parts that the members share out, or zero. Where a log has more of
@@ -116,8 +114,9 @@ type Stall struct {
 
 // A LastError is a handler's error. It may repeat the message's body, so it comes also with those words masked.
 type LastError struct {
-	Text   string `json:"text"`
-	Masked string `json:"masked"`
+	Text   string    `json:"text"`
+	Masked string    `json:"masked"`
+	Kind   ErrorKind `json:"kind,omitempty"`
 }
 
 // Stuck is a message that has held its key up for a while.
@@ -136,6 +135,9 @@ type Stuck struct {
 
 	// SingledOut says that it is postponed again and again while other messages succeed.
 	SingledOut bool `json:"singled_out,omitempty"`
+
+	// Unordered says that no other message waits for this one: it has no key, or the order is none.
+	Unordered bool `json:"unordered,omitempty"`
 }
 
 // A StuckState is the way in which a message is stuck.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/handler"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/member"
 )
@@ -161,10 +160,10 @@ func (j *judge) halted(w *work) bool {
 // isKeptAway reports whether a member says why it cannot consume, and is not merely starting.
 func (w *work) isKeptAway(one worker) bool {
 	hasSettled := one.LastSeen.Sub(one.Started) >= stalledAfter
-	switch one.Away {
-	case "":
+	switch {
+	case one.Away == "":
 		return false
-	case member.Connecting:
+	case one.AwayKind == member.Connecting:
 		return hasSettled && !one.settings.Lease // a leader connects anew at each term
 	default:
 		return hasSettled || len(w.parts) == 0 // a topic that is missing is no passing trouble
@@ -206,7 +205,7 @@ func (j *judge) outage(w *work, failing []worker) bool {
 		if one.sickness() != "" && one.Faults == 0 && (one.Pace.Rate > 0 || w.lag == 0) && one.Pace.Claims > 0 {
 			return false
 		}
-		away := strings.HasPrefix(one.Error.Text, handler.ErrAway.Error()) && len(hanging) == 0
+		away := one.Error.Kind == member.HandlerAway && len(hanging) == 0
 		faults, down, known = faults+one.Faults, down || one.Outage || away, known || one.LatencyMS > 0
 		cause = cmp.Or(cause, j.excuse(one.Error), one.sickness())
 	}
@@ -316,7 +315,7 @@ func (s *Status) Describe(m *Message) string {
 	if m.isRunning() && m.Error != "" {
 		how += "; an earlier attempt ended in: " + said(m.Error)
 	} else if m.Error != "" {
-		how += ", " + said(strings.TrimPrefix(m.Error, string(m.State)+", "))
+		how += ", " + said(m.Error)
 	}
 	return fmt.Sprintf("%s has held %s for %s: %s", who, where, plain.Span(time.Duration(m.Seconds)*time.Second), how)
 }

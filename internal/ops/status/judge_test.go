@@ -72,7 +72,8 @@ func TestVerdicts(t *testing.T) {
 		},
 		"outage/outage/connection refused/": func(s *scene) {
 			both(s, fleet.Idle)
-			s.topic(0).Faults, s.topic(0).Error.Text = 1, "the handler is away: connection refused"
+			s.topic(0).Faults = 1
+			s.topic(0).Error = member.LastError{Text: "the handler is away: connection refused", Kind: member.HandlerAway}
 		},
 		"outage/outage/its calls hang/": func(s *scene) {
 			both(s, fleet.Idle)
