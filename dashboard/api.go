@@ -67,17 +67,17 @@ func (d *Dashboard) routes() http.Handler {
 		at, _ := strconv.ParseInt(r.URL.Query().Get("since"), 10, 64) // without it, all
 		reply(w, d.recorder.since(at), nil)
 	})
-	mux.Handle("POST /api/letters", withBox(d, func(c call, box *dlq.Box) (dlq.Listing, error) {
-		return box.List(c.ctx, c.filter(), dlq.ListOptions{Latest: latestLetters, Patience: lettersPatience})
+	mux.Handle("POST /api/letters", withBox(d, func(c call, box *dlq.Client) (dlq.Listing, error) {
+		return box.List(c.ctx, c.filter(), dlq.ListOptions{Latest: latestLetters, TimeLimit: lettersPatience})
 	}))
-	mux.Handle("POST /api/letter", withBox(d, func(c call, box *dlq.Box) (dlq.Whole, error) {
+	mux.Handle("POST /api/letter", withBox(d, func(c call, box *dlq.Client) (dlq.Detail, error) {
 		w, err := box.Show(c.ctx, c.ID)
 		if w.BodyBase64 = w.BodyBase64[:min(len(w.BodyBase64), maxShownBody)]; w.Body != nil {
 			w.Body = new(plain.Cut(*w.Body, maxShownBody))
 		}
 		return w, err
 	}))
-	mux.Handle("POST /api/replay", withBox(d, func(c call, box *dlq.Box) (dlq.Result, error) {
+	mux.Handle("POST /api/replay", withBox(d, func(c call, box *dlq.Client) (dlq.Result, error) {
 		r, err := box.Replay(c.ctx, c.filter(), func(dlq.Listing) {})
 		if err != nil {
 			err = fmt.Errorf("stopped after %s: %w", plain.Count(r.Done, "dead letter"), err)
@@ -122,7 +122,7 @@ func command(d *Dashboard, fn func(call) error) http.HandlerFunc {
 	})
 }
 
-func withBox[T any](d *Dashboard, fn func(call, *dlq.Box) (T, error)) http.HandlerFunc {
+func withBox[T any](d *Dashboard, fn func(call, *dlq.Client) (T, error)) http.HandlerFunc {
 	return handle(d, func(c call) (result T, err error) {
 		if err := d.reading.Acquire(c.ctx, 1); err != nil {
 			return result, err

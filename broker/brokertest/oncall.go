@@ -19,13 +19,13 @@ import (
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
-func (f *fixture) box(t *testing.T) *dlq.Box {
+func (f *fixture) box(t *testing.T) *dlq.Client {
 	box, err := dlq.Open(f.broker, f.topic, []broker.Topic{{Name: f.topic, DeadLetter: f.broker.Traits().DeadLetterName(f.topic, f.topic)}})
 	testkit.Must(t, err)
 	return box
 }
 
-func replay(ctx context.Context, box *dlq.Box, filter dlq.Filter) (int, error) {
+func replay(ctx context.Context, box *dlq.Client, filter dlq.Filter) (int, error) {
 	r, err := box.Replay(ctx, filter, func(dlq.Listing) {})
 	return int(r.Done), err
 }

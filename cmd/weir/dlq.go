@@ -41,7 +41,7 @@ func dlqCommand() *cobra.Command {
 var letterID = regexp.MustCompile(`^[0-9a-fA-F]{6,12}$`)
 
 // newCommand takes ids for arguments.
-func (d *dlqFlags) newCommand(use, short, long, example string, run func(context.Context, *cobra.Command, *dlq.Box) error) *cobra.Command {
+func (d *dlqFlags) newCommand(use, short, long, example string, run func(context.Context, *cobra.Command, *dlq.Client) error) *cobra.Command {
 	cmd := d.oncallFlags.newCommand(use, short, long, "dlq "+example, func(cmd *cobra.Command, ids []string) error {
 		if i := slices.IndexFunc(ids, func(id string) bool { return !letterID.MatchString(id) }); i >= 0 {
 			return fmt.Errorf("%.60q is not a dead letter's id, as weir dlq list shows it; a key goes after --key", ids[i])
@@ -95,9 +95,9 @@ func listCommand() *cobra.Command {
 	cmd := d.newCommand("list [flags]", "Group the dead letters by error, and list the latest",
 		`Group the dead letters by error, and list the latest. Those that have been replayed
 or purged are left out. After 5 s it shows what it has read so far, and says so.`, "list GROUP --since 2h",
-		func(ctx context.Context, cmd *cobra.Command, box *dlq.Box) error {
+		func(ctx context.Context, cmd *cobra.Command, box *dlq.Client) error {
 			if !all {
-				opts.Patience = listPatience
+				opts.TimeLimit = listPatience
 			}
 			listing, err := box.List(ctx, d.filter, opts)
 			if d.bar.clear(); err != nil {
@@ -120,7 +120,7 @@ or purged are left out. After 5 s it shows what it has read so far, and says so.
 func showCommand() *cobra.Command {
 	var d dlqFlags
 	cmd := d.newCommand("show ID [flags]", "Show one dead letter, with its body", "Show one dead letter, with its body. weir dlq list has the ids.", "show GROUP 3fa85f6457b1",
-		func(ctx context.Context, cmd *cobra.Command, box *dlq.Box) error {
+		func(ctx context.Context, cmd *cobra.Command, box *dlq.Client) error {
 			letter, err := box.Show(ctx, d.filter.IDs[0])
 			if d.bar.clear(); err != nil {
 				return err
@@ -147,7 +147,7 @@ func exportCommand() *cobra.Command {
 	cmd := d.newCommand("export [ID...] [flags] > FILE", "Write dead letters to standard output",
 		`Write dead letters to standard output, and leave them where they are. JSON has one on
 each line, whole. CSV is for a spreadsheet: no cell is a formula, and it has no headers.`, "export GROUP --reason permanent > letters.jsonl",
-		func(ctx context.Context, cmd *cobra.Command, box *dlq.Box) error {
+		func(ctx context.Context, cmd *cobra.Command, box *dlq.Client) error {
 			out, export := bufio.NewWriter(cmd.OutOrStdout()), box.ExportJSON
 			if format == "csv" {
 				export = box.ExportCSV
@@ -170,16 +170,16 @@ func replayCommand() *cobra.Command {
 	return changeCommand("replay", "replayed", "Send dead letters back to their group",
 		`Send dead letters back to the group that failed, and to no other, each key's in their
 order. One that has been replayed is a dead letter no more, so after an interruption
-the same command goes on with the rest.`, (*dlq.Box).Replay)
+the same command goes on with the rest.`, (*dlq.Client).Replay)
 }
 
 func purgeCommand() *cobra.Command {
-	return changeCommand("purge", "purged", "Drop dead letters for good", "Drop dead letters for good. weir dlq export can save them first.", (*dlq.Box).Purge)
+	return changeCommand("purge", "purged", "Drop dead letters for good", "Drop dead letters for good. weir dlq export can save them first.", (*dlq.Client).Purge)
 }
 
-func changeCommand(verb, past, short, long string, change func(*dlq.Box, context.Context, dlq.Filter, func(dlq.Listing)) (dlq.Result, error)) *cobra.Command {
+func changeCommand(verb, past, short, long string, change func(*dlq.Client, context.Context, dlq.Filter, func(dlq.Listing)) (dlq.Result, error)) *cobra.Command {
 	var d dlqFlags
-	cmd := d.newCommand(verb+" [ID...] [flags]", short, long, verb+" GROUP --error 'HTTP 500'", func(ctx context.Context, cmd *cobra.Command, box *dlq.Box) error {
+	cmd := d.newCommand(verb+" [ID...] [flags]", short, long, verb+" GROUP --error 'HTTP 500'", func(ctx context.Context, cmd *cobra.Command, box *dlq.Client) error {
 		var r dlq.Result
 		out := cmd.OutOrStdout()
 		if d.asJSON {
@@ -201,7 +201,7 @@ func changeCommand(verb, past, short, long string, change func(*dlq.Box, context
 				return nil
 			}
 			// What has failed since the preview was not agreed to.
-			d.filter.Until, preview = slices.MaxFunc(r.Kinds, func(a, b dlq.Kind) int { return a.Last.Compare(b.Last) }).Last, func(dlq.Listing) {}
+			d.filter.Until, preview = slices.MaxFunc(r.Errors, func(a, b dlq.ErrorGroup) int { return a.Last.Compare(b.Last) }).Last, func(dlq.Listing) {}
 		}
 		r, err = change(box, ctx, d.filter, preview)
 		d.bar.clear()
@@ -224,8 +224,8 @@ func reportChange(out io.Writer, past string, r *dlq.Result, err error) error {
 	if err == nil || r.Done > 0 {
 		say(out, past+" "+plain.Count(r.Done, "dead letter"))
 	}
-	if r.Twins > 0 {
-		say(out, fmt.Sprintf("%d of them were a second letter of one message, which was sent once", r.Twins))
+	if r.Duplicates > 0 {
+		say(out, fmt.Sprintf("%d of them were a second letter of one message, which was sent once", r.Duplicates))
 	}
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")

@@ -23,7 +23,7 @@ func localTime(t time.Time) string {
 	return t.Local().Format(time.DateTime)
 }
 
-func printListing(out io.Writer, box *dlq.Box, l *dlq.Listing) {
+func printListing(out io.Writer, box *dlq.Client, l *dlq.Listing) {
 	head := plain.Count(l.Count, "dead letter") + " in " + plain.Text(strings.Join(box.Destinations(), ", "))
 	if !l.Complete {
 		head += fmt.Sprintf(", among the first %s of %s; --all reads the rest", humanize.Comma(l.Read), humanize.Comma(l.Total))
@@ -34,12 +34,12 @@ func printListing(out io.Writer, box *dlq.Box, l *dlq.Listing) {
 		return
 	}
 	var kinds, latest [][]string
-	for _, k := range l.Kinds[:min(len(l.Kinds), shownKinds)] {
+	for _, k := range l.Errors[:min(len(l.Errors), shownKinds)] {
 		kinds = append(kinds, []string{humanize.Comma(k.Count), k.Reason, localTime(k.First), localTime(k.Last), k.Pattern})
 	}
 	say(out, "\n"+plain.Table([]string{"COUNT", "REASON", "FIRST", "LAST", "ERROR"}, kinds))
-	if len(l.Kinds) > shownKinds {
-		say(out, fmt.Sprintf("and %d rarer errors, which --json has\n", len(l.Kinds)-shownKinds))
+	if len(l.Errors) > shownKinds {
+		say(out, fmt.Sprintf("and %d rarer errors, which --json has\n", len(l.Errors)-shownKinds))
 	}
 	for _, one := range l.Latest {
 		line, _, _ := strings.Cut(one.Error, "\n")
@@ -50,7 +50,7 @@ func printListing(out io.Writer, box *dlq.Box, l *dlq.Listing) {
 	}
 }
 
-func printLetter(out io.Writer, l *dlq.Whole) {
+func printLetter(out io.Writer, l *dlq.Detail) {
 	from := l.Topic
 	if l.Offset >= 0 {
 		from += fmt.Sprintf(", partition %d, offset %d", l.Partition, l.Offset)

@@ -75,7 +75,7 @@ func hostileText(s *Shop) {
 	s.Publish(Order{Key: hostile, Status: 422, Note: hostile}, Order{Key: hostile + "2", Status: 500, Note: hostile}, Order{Key: "good"})
 	s.Member("one", "--attempts", "1000")
 	now := s.AwaitStatus("the stuck key", func(now *status.Status) bool { return len(now.Stuck) == 1 && *now.DeadLetters == 1 })
-	letter := JSON[dlq.Whole](s, "dlq", "show", JSON[dlq.Listing](s, "dlq", "list").Latest[0].ID)
+	letter := JSON[dlq.Detail](s, "dlq", "show", JSON[dlq.Listing](s, "dlq", "list").Latest[0].ID)
 	var order Order
 	testkit.Must(s.T, json.Unmarshal([]byte(*letter.Body), &order))
 	testkit.Equal(s.T, "the keys and the body, in JSON", [3]string{now.Stuck[0].Key, letter.Key, order.Note}, [3]string{hostile + "2", hostile, hostile})

@@ -61,7 +61,7 @@ func (s *Shop) ManyDeadLetters() {
 	first := measure[dlq.Listing](s, "dlq list")
 	t.Logf("it read %d of %d", first.Read, first.Total)
 	all := measure[dlq.Listing](s, "dlq list --all")
-	testkit.Equal(t, "letters, and kinds of error", fmt.Sprint(first.Total, all.Count, len(all.Kinds)), fmt.Sprint(n, n, 3))
+	testkit.Equal(t, "letters, and kinds of error", fmt.Sprint(first.Total, all.Count, len(all.Errors)), fmt.Sprint(n, n, 3))
 	testkit.Equal(t, "replayed", measure[dlq.Result](s, "dlq replay --yes").Done, int64(n))
 	testkit.Equal(t, "replayed again", measure[dlq.Result](s, "dlq replay --yes").Done, 0)
 }

@@ -27,7 +27,7 @@ const renewedLine = "renewed dead letters"
 // An archive is a topic with a dead letter for each of the keys a, b and c.
 type archive struct {
 	*scenario.Topic
-	box   *dlq.Box
+	box   *dlq.Client
 	inbox testkit.Inbox // what is handled after a replay
 }
 

@@ -14,16 +14,16 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-func TestSorterKeepsEachParcelWhole(t *testing.T) {
+func TestSortingThroughFilesChangesNoMessage(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	some := func() []byte { return [][]byte{nil, {}, []byte("x")}[r.IntN(3)] }
-	s := &sorter{limit: 20_000}
+	s := &externalSort{maxBytes: 20_000}
 	defer s.close()
 	var want []broker.Message
 	for i, offset := range r.Perm(500) {
 		m := broker.Message{Offset: int64(offset), Receipt: int64(i), BrokerKey: some(), Value: some(), Headers: []broker.Header{{Name: "h", Value: some()}}}
 		want = append(want, m)
-		if err := s.add(&parcel{Message: m.Clone()}); err != nil {
+		if err := s.add(&replayItem{Message: m.Clone()}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -40,18 +40,18 @@ func TestSorterKeepsEachParcelWhole(t *testing.T) {
 	}
 }
 
-// A shelf is a DeadLetterStore of a log, whose letters are KEY@OFFSET, of group "g" unless /GROUP follows. =BODY or +HEADER may come last.
-type shelf struct {
+// A fakeStore is a DeadLetterStore of a log, whose letters are KEY@OFFSET, of group "g" unless /GROUP follows. =BODY or +HEADER may come last.
+type fakeStore struct {
 	letters []string
 	log     []string
 }
 
-func (s *shelf) CountDeadLetters(context.Context, string) (int64, error) {
+func (s *fakeStore) CountDeadLetters(context.Context, string) (int64, error) {
 	return int64(len(s.letters)), nil
 }
-func (s *shelf) Close() error { return nil }
+func (s *fakeStore) Close() error { return nil }
 
-func (s *shelf) ReadDeadLetters(_ context.Context, _ string, each func(*broker.Message) error) error {
+func (s *fakeStore) ReadDeadLetters(_ context.Context, _ string, each func(*broker.Message) error) error {
 	for i, letter := range s.letters {
 		letter, body, _ := strings.Cut(letter, "=")
 		letter, header, _ := strings.Cut(letter, "+")
@@ -71,65 +71,76 @@ func (s *shelf) ReadDeadLetters(_ context.Context, _ string, each func(*broker.M
 	return nil
 }
 
-func (s *shelf) TakeDeadLetters(ctx context.Context, name string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
+func (s *fakeStore) TakeDeadLetters(ctx context.Context, name string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
 	return s, s.ReadDeadLetters(ctx, name, each)
 }
 
-func (s *shelf) Replay(_ context.Context, _, _ string, msgs []broker.Message) (int, error) {
+func (s *fakeStore) Replay(_ context.Context, _, _ string, msgs []broker.Message) (int, error) {
 	for _, m := range msgs {
 		s.log = append(s.log, "replay "+m.ID)
 	}
 	return len(msgs), nil
 }
 
-func (s *shelf) Purge(_ context.Context, receipts []int64) error {
+func (s *fakeStore) Purge(_ context.Context, receipts []int64) error {
 	for _, i := range receipts {
 		s.log = append(s.log, "purge "+s.letters[i])
 	}
 	return nil
 }
 
-func (s *shelf) box() *Box {
-	return &Box{archivist: s, log: true, group: "g", topics: []broker.Topic{{Name: "t", DeadLetter: "d"}}}
+func (s *fakeStore) client() *Client {
+	return &Client{store: s, isLog: true, group: "g", topics: []broker.Topic{{Name: "t", DeadLetter: "d"}}}
 }
 
-func TestReplayGoesByTheSourceAndSendsTwinsOnce(t *testing.T) {
-	s := &shelf{letters: []string{"ann@7", "bob@5", "ann@2", "ann@3/other", "ann@7"}}
-	r, err := s.box().Replay(t.Context(), Filter{Key: new("ann")}, func(Listing) {})
-	if got := fmt.Sprint(s.log, r.Done, r.Twins, err); got != "[purge ann@7 replay ann@2 replay ann@7] 3 1 <nil>" {
+func TestReplayGoesByTheSourceAndSendsDuplicatesOnce(t *testing.T) {
+	s := &fakeStore{letters: []string{"ann@7", "bob@5", "ann@2", "ann@3/other", "ann@7"}}
+	r, err := s.client().Replay(t.Context(), Filter{Key: new("ann")}, func(Listing) {})
+	if got := fmt.Sprint(s.log, r.Done, r.Duplicates, err); got != "[purge ann@7 replay ann@2 replay ann@7] 3 1 <nil>" {
 		t.Error(got)
 	}
 }
 
 func TestLettersThatOnlyShareAnIDAreAllReplayed(t *testing.T) {
-	s := &shelf{letters: []string{"ann@7=paid", "ann@7=paid", "ann@7=shipped", "ann@7+urgent=shipped"}}
-	r, err := s.box().Replay(t.Context(), Filter{}, func(Listing) {})
-	if got := fmt.Sprint(s.log, r.Done, r.Twins, err); got != "[purge ann@7=paid replay ann@7 replay ann@7 replay ann@7] 4 1 <nil>" {
+	s := &fakeStore{letters: []string{"ann@7=paid", "ann@7=paid", "ann@7=shipped", "ann@7+urgent=shipped"}}
+	r, err := s.client().Replay(t.Context(), Filter{}, func(Listing) {})
+	if got := fmt.Sprint(s.log, r.Done, r.Duplicates, err); got != "[purge ann@7=paid replay ann@7 replay ann@7 replay ann@7] 4 1 <nil>" {
 		t.Error(got)
 	}
 }
 
 func TestListGroupsAndFilters(t *testing.T) {
-	s := &shelf{}
+	s := &fakeStore{}
 	for i := range 100 {
 		s.letters = append(s.letters, fmt.Sprint([]string{"ann", "bob"}[i%2], "@", i))
 	}
-	l, err := s.box().List(t.Context(), Filter{Error: "NO ITEM #", Since: time.Unix(10, 0), Until: time.Unix(89, 0)}, ListOptions{Latest: 3})
-	got := fmt.Sprintln(len(l.Kinds), l.Kinds[0].Count, l.Kinds[0].Pattern, l.Latest[0].Offset, l.Latest[2].Offset, l.Reach, err)
+	l, err := s.client().List(t.Context(), Filter{Error: "NO ITEM #", Since: time.Unix(10, 0), Until: time.Unix(89, 0)}, ListOptions{Latest: 3})
+	got := fmt.Sprintln(len(l.Errors), l.Errors[0].Count, l.Errors[0].Pattern, l.Latest[0].Offset, l.Latest[2].Offset, l.Coverage, err)
 	if got != "1 80 HTTP 500: # has no item # 89 87 {100 100 true} <nil>\n" {
 		t.Error(got)
 	}
 }
 
 func TestSpringsLettersStayWithTheirGroup(t *testing.T) {
-	box := &Box{log: true, group: "g", topics: []broker.Topic{{Name: "t", DeadLetter: "dlt"}, {Name: "u", DeadLetter: "dlt"}}}
+	client := &Client{isLog: true, group: "g", topics: []broker.Topic{{Name: "t", DeadLetter: "dlt"}, {Name: "u", DeadLetter: "dlt"}}}
 	for group, want := range map[string]bool{"g": true, "g-retry-1000": true, "other": false} {
-		l := parse(&broker.Message{Headers: []broker.Header{
+		l := parseLetter(&broker.Message{Headers: []broker.Header{
 			{Name: "kafka_dlt-original-topic", Value: []byte("u")}, {Name: "kafka_dlt-original-consumer-group", Value: []byte(group)},
 			{Name: "kafka_dlt-exception-message", Value: []byte("declined")},
 		}})
-		if box.owns(&l, "dlt") != want || l.Topic != "u" || l.Error != "declined" {
+		if client.owns(&l, "dlt") != want || l.Topic != "u" || l.Error != "declined" {
 			t.Errorf("group %s: %+v", group, l)
+		}
+	}
+}
+
+func TestALetterWithNoTopicGetsTheOnlyOneThatFits(t *testing.T) {
+	client := &Client{topics: []broker.Topic{{Name: "t", DeadLetter: "shared"}, {Name: "u", DeadLetter: "shared"}, {Name: "v", DeadLetter: "own"}}}
+	for destination, want := range map[string]string{"shared": "", "own": "v"} {
+		var l Letter
+		client.inferTopic(&l, destination)
+		if l.Topic != want {
+			t.Errorf("in %s: got topic %q, want %q", destination, l.Topic, want)
 		}
 	}
 }

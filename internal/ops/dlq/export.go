@@ -15,14 +15,14 @@ import (
 	"github.com/weir/weir/internal/base/plain"
 )
 
-// A Whole is a dead letter with its message. Bytes that are not UTF-8 are in base64.
-type Whole struct {
+// A Detail is a dead letter together with its message. Bytes that are not UTF-8 are in the fields named Base64.
+type Detail struct {
 	Letter
 	KeyBase64  []byte     `json:"key_base64,omitempty"`
 	Time       *time.Time `json:"time"`
 	Headers    []Field    `json:"headers"`
 	Properties []Field    `json:"properties"`
-	Body       *string    `json:"body"` // null for a tombstone too
+	Body       *string    `json:"body"` // null for a binary body, and for a tombstone
 	BodyBase64 []byte     `json:"body_base64,omitempty"`
 }
 
@@ -33,7 +33,8 @@ type Field struct {
 	ValueBase64 []byte  `json:"value_base64,omitempty"`
 }
 
-func spell(b []byte) (text *string, binary []byte) {
+// textOrBinary returns b as text if it is UTF-8, and otherwise a copy of its bytes. For nil it returns neither.
+func textOrBinary(b []byte) (text *string, binary []byte) {
 	if b == nil || !utf8.Valid(b) {
 		return nil, bytes.Clone(b)
 	}
@@ -44,31 +45,34 @@ func fieldsOf(headers []broker.Header) []Field {
 	fields := make([]Field, len(headers))
 	for i, h := range headers {
 		fields[i].Name = h.Name
-		fields[i].Value, fields[i].ValueBase64 = spell(h.Value)
+		fields[i].Value, fields[i].ValueBase64 = textOrBinary(h.Value)
 	}
 	return fields
 }
 
-func (l *Letter) whole() Whole {
-	l.identify()
+// detail copies the letter and its message, so that they can be kept after the scan.
+func (l *Letter) detail() Detail {
+	l.ensureID()
 	m := l.original()
-	w := Whole{Letter: *l, Headers: fieldsOf(m.Headers), Properties: fieldsOf(m.Properties)}
-	w.Body, w.BodyBase64 = spell(m.Value)
-	if _, w.KeyBase64 = spell(m.Key); !m.Time.IsZero() && m.Time.Year() <= 9999 {
-		w.Time = &m.Time
+	d := Detail{Letter: *l, Headers: fieldsOf(m.Headers), Properties: fieldsOf(m.Properties)}
+	d.stored = nil
+	d.Body, d.BodyBase64 = textOrBinary(m.Value)
+	_, d.KeyBase64 = textOrBinary(m.Key)
+	if !m.Time.IsZero() && m.Time.Year() <= 9999 {
+		d.Time = &m.Time
 	}
-	w.stored = nil
-	return w
+	return d
 }
 
 // Show returns the letter whose id starts with id.
-func (b *Box) Show(ctx context.Context, id string) (found Whole, err error) {
-	_, err = b.read(ctx, Filter{IDs: []string{id}}, 0, func(l *Letter) error {
+func (c *Client) Show(ctx context.Context, id string) (found Detail, err error) {
+	_, err = c.browse(ctx, Filter{IDs: []string{id}}, 0, func(l *Letter) error {
 		if found.ID != "" && found.ID != l.ID {
 			return fmt.Errorf("several dead letters have an id that starts with %q; give more of it", id)
 		}
-		if found = l.whole(); len(id) == idLength {
-			return errEnough
+		found = l.detail()
+		if len(id) == idLength {
+			return errStopScan
 		}
 		return nil
 	})
@@ -78,33 +82,35 @@ func (b *Box) Show(ctx context.Context, id string) (found Whole, err error) {
 	return found, err
 }
 
-// ExportJSON writes each letter as a Whole on a line, and returns their number.
-func (b *Box) ExportJSON(ctx context.Context, f Filter, out io.Writer) (n int64, err error) {
-	_, err = b.read(ctx, f, 0, func(l *Letter) error {
+// ExportJSON writes each letter as a Detail on a line, and returns their number.
+func (c *Client) ExportJSON(ctx context.Context, f Filter, out io.Writer) (n int64, err error) {
+	_, err = c.browse(ctx, f, 0, func(l *Letter) error {
 		n++
-		return plain.JSON(out, l.whole())
+		return plain.JSON(out, l.detail())
 	})
 	return n, err
 }
 
-// ExportCSV is for a spreadsheet, so it has no headers, and its text is made harmless.
-func (b *Box) ExportCSV(ctx context.Context, f Filter, out io.Writer) (n int64, err error) {
+// ExportCSV writes a row for each letter, and returns their number. It is meant for a spreadsheet,
+// so it leaves out the messages' headers, and escapes each cell that would be taken for a formula.
+func (c *Client) ExportCSV(ctx context.Context, f Filter, out io.Writer) (n int64, err error) {
 	w := csv.NewWriter(out)
 	if err := w.Write([]string{"id", "failed_at", "topic", "partition", "offset", "key", "reason", "attempts", "replays", "error", "body", "body_base64"}); err != nil {
 		return 0, err
 	}
-	_, err = b.read(ctx, f, 0, func(l *Letter) error {
+	_, err = c.browse(ctx, f, 0, func(l *Letter) error {
 		n++
-		text, binary := spell(l.stored.Value)
+		text, binary := textOrBinary(l.stored.Value)
 		if text == nil {
 			text = new("")
 		}
-		place := []string{"", ""}
+		var partition, offset string
 		if l.Offset >= 0 {
-			place = []string{strconv.Itoa(int(l.Partition)), strconv.FormatInt(l.Offset, 10)}
+			partition = strconv.Itoa(int(l.Partition))
+			offset = strconv.FormatInt(l.Offset, 10)
 		}
 		row := []string{
-			l.identify(), l.FailedAt.UTC().Format(time.RFC3339), l.Topic, place[0], place[1], l.Key, l.Reason,
+			l.ensureID(), l.FailedAt.UTC().Format(time.RFC3339), l.Topic, partition, offset, l.Key, l.Reason,
 			strconv.Itoa(l.Attempts), strconv.Itoa(l.Replays), l.Error, *text, base64.StdEncoding.EncodeToString(binary),
 		}
 		for i := range row {
@@ -112,7 +118,8 @@ func (b *Box) ExportCSV(ctx context.Context, f Filter, out io.Writer) (n int64, 
 		}
 		return w.Write(row)
 	})
-	if w.Flush(); err == nil {
+	w.Flush()
+	if err == nil {
 		err = w.Error()
 	}
 	return n, err

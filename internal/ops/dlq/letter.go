@@ -1,4 +1,3 @@
-// Package dlq lists, exports, replays and purges a group's dead letters, on any ops.DeadLetterStore.
 package dlq
 
 import (
@@ -7,21 +6,18 @@ import (
 	"encoding/hex"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/base/mask"
-	"github.com/weir/weir/internal/base/plain"
 )
 
-// idLength is in hexadecimal digits.
+// idLength is the length of a letter's id, in hexadecimal digits.
 const idLength = 12
 
-// A Letter is a dead letter's story. Another program's has little of one.
+// A Letter describes a dead letter: where its message came from, and why it failed.
+// One that another program stored has only some of these fields.
 type Letter struct {
-	ID        string    `json:"id"` // of the letter; see identify
+	ID        string    `json:"id"` // of the letter; see ensureID
 	Topic     string    `json:"topic"`
 	Partition int32     `json:"partition"`
 	Offset    int64     `json:"offset"`
@@ -33,32 +29,33 @@ type Letter struct {
 	Replays   int       `json:"replays"`
 	FailedAt  time.Time `json:"failed_at"`
 
-	ours          bool
+	fromWeir      bool // weir stored it, and not the broker or another program
 	group         string
-	renamed       string
+	renames       string // the --rename of the member that stored it
 	firstFailedAt time.Time
-	movedAt       time.Time
-	stamp         string
-	stored        *broker.Message // valid while it is being read
+	movedAt       time.Time       // when weir first had to put it back at the end of its queue
+	timeHeader    string          // the original message's time
+	stored        *broker.Message // valid only during the scan's callback
 }
 
-// story are the headers that a replayed message does not keep.
-var story = []string{
+// deadLetterHeaders are the headers that weir adds to a dead letter. They are not part of the original message.
+var deadLetterHeaders = []string{
 	broker.HeaderFormat, broker.HeaderReason, broker.HeaderError, broker.HeaderAttempts, broker.HeaderFailedAt, broker.HeaderGroup, broker.HeaderTopic,
 	broker.HeaderPartition, broker.HeaderOffset, broker.HeaderTime, broker.HeaderID, broker.HeaderOrderKey, broker.HeaderReplays, broker.HeaderFirstFailedAt,
 	broker.HeaderRenamed, broker.HeaderMovedAt,
 }
 
-func parse(m *broker.Message) Letter {
+// parseLetter reads a dead letter's headers. A damaged header leaves its field at zero.
+func parseLetter(m *broker.Message) Letter {
 	l := Letter{Partition: -1, Offset: -1, Key: string(m.Key), MessageID: m.ID, Reason: "unknown", FailedAt: m.Time, stored: m}
 	number := func(text []byte) int64 {
-		n, _ := strconv.ParseInt(string(text), 10, 64) // zero for anything else
+		n, _ := strconv.ParseInt(string(text), 10, 64)
 		return n
 	}
 	for _, h := range m.Headers {
 		switch h.Name {
 		case broker.HeaderFormat:
-			l.ours = true
+			l.fromWeir = true
 		case broker.HeaderReason:
 			l.Reason = string(h.Value)
 		case broker.HeaderError:
@@ -66,7 +63,7 @@ func parse(m *broker.Message) Letter {
 		case broker.HeaderAttempts:
 			l.Attempts = int(number(h.Value))
 		case broker.HeaderFailedAt:
-			_ = l.FailedAt.UnmarshalText(h.Value) // zero if it is damaged
+			_ = l.FailedAt.UnmarshalText(h.Value)
 		case broker.HeaderFirstFailedAt:
 			_ = l.firstFailedAt.UnmarshalText(h.Value)
 		case broker.HeaderMovedAt:
@@ -74,7 +71,7 @@ func parse(m *broker.Message) Letter {
 		case broker.HeaderGroup:
 			l.group = string(h.Value)
 		case broker.HeaderRenamed:
-			l.renamed = string(h.Value)
+			l.renames = string(h.Value)
 		case broker.HeaderTopic:
 			l.Topic = string(h.Value)
 		case broker.HeaderPartition:
@@ -82,7 +79,7 @@ func parse(m *broker.Message) Letter {
 		case broker.HeaderOffset:
 			l.Offset = number(h.Value)
 		case broker.HeaderTime:
-			l.stamp = string(h.Value)
+			l.timeHeader = string(h.Value)
 		case broker.HeaderID:
 			l.MessageID = string(h.Value)
 		case broker.HeaderOrderKey:
@@ -91,10 +88,10 @@ func parse(m *broker.Message) Letter {
 			l.Replays = int(number(h.Value))
 		}
 	}
-	if !l.ours {
-		l.readSpring()
+	if !l.fromWeir {
+		l.readSpringHeaders()
 	}
-	if l.FailedAt.Year() > 9999 { // which JSON cannot spell
+	if l.FailedAt.Year() > 9999 { // JSON cannot encode such a time.
 		l.FailedAt = time.Time{}
 	}
 	if l.firstFailedAt.IsZero() {
@@ -103,9 +100,10 @@ func parse(m *broker.Message) Letter {
 	return l
 }
 
-// readSpring keeps a replay from taking other groups' letters out of a topic that Spring shares among them.
-// After Spring's retry topics a header is there several times, and the first is the source's.
-func (l *Letter) readSpring() {
+// readSpringHeaders reads the headers of a dead letter of Spring Kafka's. Spring shares one topic among groups, so without
+// them a replay would take other groups' letters. After Spring's retry topics a header is there several times, and the
+// first is about the source.
+func (l *Letter) readSpringHeaders() {
 	for _, h := range l.stored.Headers {
 		switch h.Name {
 		case "kafka_dlt-original-topic":
@@ -118,8 +116,9 @@ func (l *Letter) readSpring() {
 	}
 }
 
-// identify goes by what a letter holds, since a queue gives it no place that lasts.
-func (l *Letter) identify() string {
+// ensureID computes the letter's id on first use, and returns it.
+// The id is a hash of the content, because a letter in a queue has no lasting position.
+func (l *Letter) ensureID() string {
 	if l.ID == "" {
 		sum := sha256.New()
 		for _, part := range []string{l.Topic, l.MessageID, l.Key, l.FailedAt.UTC().Format(time.RFC3339Nano), strconv.FormatInt(l.stored.Offset, 10)} {
@@ -131,40 +130,18 @@ func (l *Letter) identify() string {
 	return l.ID
 }
 
-// original is the message as it first came, and shares its bytes with the stored one.
+// original returns the message as it was before it failed. It shares its bytes with the stored one.
 func (l *Letter) original() broker.Message {
 	m := *l.stored
-	m.Topic, m.Partition, m.Offset, m.ID = l.Topic, l.Partition, l.Offset, l.MessageID
-	m.Key, m.BrokerKey = []byte(l.Key), l.stored.Key
-	if m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h broker.Header) bool { return slices.Contains(story, h.Name) }); l.ours {
-		m.Time, _ = time.Parse(time.RFC3339Nano, l.stamp) // zero if it had none
+	m.Topic = l.Topic
+	m.Partition = l.Partition
+	m.Offset = l.Offset
+	m.ID = l.MessageID
+	m.Key = []byte(l.Key)
+	m.BrokerKey = l.stored.Key
+	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h broker.Header) bool { return slices.Contains(deadLetterHeaders, h.Name) })
+	if l.fromWeir {
+		m.Time, _ = time.Parse(time.RFC3339Nano, l.timeHeader) // zero if it had none
 	}
 	return m
-}
-
-const maxPattern = 120
-
-// patternOf is an error's first line, without the key and the numbers that set it apart from its like.
-func patternOf(text, key string) string {
-	line, _, _ := strings.Cut(text, "\n")
-	own := mask.Status(line)
-	line = plain.Cut(line[len(own):], 2*maxPattern)
-	var b strings.Builder
-	b.WriteString(own)
-	inWord := func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) || r == '-' || r == '_' }
-	for line != "" && b.Len() < maxPattern {
-		end := strings.IndexFunc(line, func(r rune) bool { return !inWord(r) })
-		if end == 0 {
-			end = strings.IndexFunc(line, inWord)
-		}
-		if end < 0 {
-			end = len(line)
-		}
-		word := line[:end]
-		if line = line[end:]; word == key && len(key) > 2 || strings.ContainsAny(word, "0123456789") && !strings.HasSuffix(b.String(), "SQLSTATE ") {
-			word = "#"
-		}
-		b.WriteString(word)
-	}
-	return plain.Cut(b.String(), maxPattern)
 }

@@ -3,7 +3,6 @@ package dlq
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -11,23 +10,34 @@ import (
 	"github.com/weir/weir/internal/base/plain"
 )
 
-// maxKinds bounds a Listing. The errors beyond it are one kind for each reason.
 const (
-	maxKinds    = 1000
-	otherErrors = "(other errors)"
-	maxKeyText  = 256
+	// maxErrorGroups bounds a Listing. Further errors are counted as otherErrors, under their reason.
+	maxErrorGroups = 1000
+	otherErrors    = "(other errors)"
+
+	maxListedKeyLength = 256
 )
 
-// A Listing sums up the dead letters that a Filter picks.
+// A Listing sums up the dead letters that match a Filter.
 type Listing struct {
-	Count  int64    `json:"count"`
-	Kinds  []Kind   `json:"errors"`  // the commonest first
-	Latest []Letter `json:"letters"` // the newest first
-	Reach
+	Count  int64        `json:"count"`
+	Errors []ErrorGroup `json:"errors"`  // the commonest first
+	Latest []Letter     `json:"letters"` // the newest first
+	Coverage
 }
 
-// A Kind is the letters that failed alike.
-type Kind struct {
+// LastFailure returns when the newest of the letters failed, or zero if there is none.
+func (l *Listing) LastFailure() (last time.Time) {
+	for _, group := range l.Errors {
+		if group.Last.After(last) {
+			last = group.Last
+		}
+	}
+	return last
+}
+
+// An ErrorGroup counts the letters that have the same reason, and the same error but for keys and numbers.
+type ErrorGroup struct {
 	Reason  string    `json:"reason"`
 	Pattern string    `json:"error"`
 	Count   int64     `json:"count"`
@@ -37,80 +47,102 @@ type Kind struct {
 
 // ListOptions say how much a Listing has.
 type ListOptions struct {
+	// Latest is how many of the newest letters to list one by one.
 	Latest int
 
-	// Patience is how long to read. Zero reads all.
-	Patience time.Duration
+	// TimeLimit is how long to read. Zero reads all.
+	TimeLimit time.Duration
 
-	// Masked keeps what errors repeat of a body out.
+	// Masked hides the words of a message's body that its error repeats.
 	Masked bool
 }
 
-type tally struct {
-	ListOptions
-	kinds  map[[2]string]*Kind
-	latest []Letter
-	cutoff time.Time // a letter before it is not among the latest
+// List sums up the letters that match f. Its memory does not grow with their number.
+func (c *Client) List(ctx context.Context, f Filter, opts ListOptions) (Listing, error) {
+	builder := newListBuilder(opts)
+	coverage, err := c.browse(ctx, f, opts.TimeLimit, func(l *Letter) error {
+		builder.add(l)
+		return nil
+	})
+	return builder.listing(coverage), err
+}
+
+// A listBuilder builds a Listing, one letter at a time.
+type listBuilder struct {
+	opts   ListOptions
 	count  int64
+	groups map[groupKey]*ErrorGroup
+	latest []Letter
+	cutoff time.Time // a letter that failed before it cannot be among the latest
 }
 
-func newTally(opts ListOptions) *tally {
-	return &tally{ListOptions: opts, kinds: map[[2]string]*Kind{}}
+type groupKey struct{ reason, pattern string }
+
+func newListBuilder(opts ListOptions) *listBuilder {
+	return &listBuilder{opts: opts, groups: map[groupKey]*ErrorGroup{}}
 }
 
-func (t *tally) add(l *Letter) error {
-	if t.count++; t.Masked {
+func (b *listBuilder) add(l *Letter) {
+	b.count++
+	if b.opts.Masked {
 		l.Error = mask.Message(l.Error, new(l.original()))
 	}
-	id := [2]string{plain.Cut(l.Reason, maxPattern), patternOf(l.Error, l.Key)}
-	if t.kinds[id] == nil && len(t.kinds) >= maxKinds {
-		if id[1] = otherErrors; len(t.kinds) >= 2*maxKinds {
-			id[0] = "unknown"
-		}
-	}
-	k := t.kinds[id]
-	if k == nil {
-		k = &Kind{Reason: id[0], Pattern: id[1], First: l.FailedAt, Last: l.FailedAt}
-		t.kinds[id] = k
-	}
-	if k.Count++; l.FailedAt.Before(k.First) {
-		k.First = l.FailedAt
-	} else if l.FailedAt.After(k.Last) {
-		k.Last = l.FailedAt
+
+	group := b.groupOf(l)
+	group.Count++
+	if l.FailedAt.Before(group.First) {
+		group.First = l.FailedAt
+	} else if l.FailedAt.After(group.Last) {
+		group.Last = l.FailedAt
 	}
 
-	if t.Latest > 0 && !l.FailedAt.Before(t.cutoff) {
-		l.identify()
-		kept := *l
-		kept.Key, kept.stored = plain.Cut(l.Key, maxKeyText), nil
-		if t.latest = append(t.latest, kept); len(t.latest) >= 2*t.Latest {
-			t.trim()
-			t.cutoff = t.latest[t.Latest-1].FailedAt
-		}
+	if b.opts.Latest > 0 && !l.FailedAt.Before(b.cutoff) {
+		b.addToLatest(l)
 	}
-	return nil
 }
 
-func (t *tally) trim() {
-	slices.SortFunc(t.latest, func(a, b Letter) int { return b.FailedAt.Compare(a.FailedAt) })
-	t.latest = t.latest[:min(len(t.latest), t.Latest)]
+// groupOf returns a letter's ErrorGroup, which it creates if need be.
+func (b *listBuilder) groupOf(l *Letter) *ErrorGroup {
+	key := groupKey{reason: plain.Cut(l.Reason, maxPatternLength), pattern: errorPattern(l.Error, l.Key)}
+	if b.groups[key] == nil && len(b.groups) >= maxErrorGroups {
+		key.pattern = otherErrors
+		if len(b.groups) >= 2*maxErrorGroups { // Another program's letters can have any number of reasons.
+			key.reason = "unknown"
+		}
+	}
+	if b.groups[key] == nil {
+		b.groups[key] = &ErrorGroup{Reason: key.reason, Pattern: key.pattern, First: l.FailedAt, Last: l.FailedAt}
+	}
+	return b.groups[key]
 }
 
-func (t *tally) listing(r Reach) Listing {
-	t.trim()
-	l := Listing{Count: t.count, Kinds: []Kind{}, Latest: append([]Letter{}, t.latest...), Reach: r}
-	for k := range maps.Values(t.kinds) {
-		l.Kinds = append(l.Kinds, *k)
+// addToLatest keeps a copy of a letter. It collects twice as many as are wanted before it trims them, so that it seldom sorts.
+func (b *listBuilder) addToLatest(l *Letter) {
+	l.ensureID()
+	kept := *l
+	kept.Key = plain.Cut(l.Key, maxListedKeyLength)
+	kept.stored = nil
+	b.latest = append(b.latest, kept)
+	if len(b.latest) >= 2*b.opts.Latest {
+		b.trimLatest()
+		b.cutoff = b.latest[len(b.latest)-1].FailedAt
 	}
-	slices.SortFunc(l.Kinds, func(a, b Kind) int {
-		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Pattern, b.Pattern), cmp.Compare(a.Reason, b.Reason))
+}
+
+func (b *listBuilder) trimLatest() {
+	slices.SortFunc(b.latest, func(x, y Letter) int { return y.FailedAt.Compare(x.FailedAt) })
+	b.latest = b.latest[:min(len(b.latest), b.opts.Latest)]
+}
+
+// listing returns the result. Its slices are never nil, so that JSON shows them as [].
+func (b *listBuilder) listing(coverage Coverage) Listing {
+	b.trimLatest()
+	l := Listing{Count: b.count, Errors: []ErrorGroup{}, Latest: append([]Letter{}, b.latest...), Coverage: coverage}
+	for _, group := range b.groups {
+		l.Errors = append(l.Errors, *group)
+	}
+	slices.SortFunc(l.Errors, func(x, y ErrorGroup) int {
+		return cmp.Or(cmp.Compare(y.Count, x.Count), cmp.Compare(x.Pattern, y.Pattern), cmp.Compare(x.Reason, y.Reason))
 	})
 	return l
-}
-
-// List takes memory that does not grow with the number of letters.
-func (b *Box) List(ctx context.Context, f Filter, opts ListOptions) (Listing, error) {
-	t := newTally(opts)
-	reach, err := b.read(ctx, f, opts.Patience, t.add)
-	return t.listing(reach), err
 }

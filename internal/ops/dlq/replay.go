@@ -1,11 +1,11 @@
 package dlq
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -16,117 +16,108 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-const (
-	// batchBytes bounds a batch beside ops.MaxReplay.
-	batchBytes = 4 << 20
+// maxBatchBytes bounds the size of a batch, as ops.MaxReplay bounds its count.
+const maxBatchBytes = 4 << 20
 
-	// batchTimeout is for a batch that has begun, which an interruption lets finish.
-	batchTimeout = time.Minute
-)
-
-// A selection is dead letters that nobody else can replay or purge meanwhile.
-type selection struct {
-	box   *Box
-	holds []ops.DeadLetterLock
-	tally *tally
-}
-
-func (b *Box) take(ctx context.Context, f Filter, each func(l *Letter, hold int) error) (*selection, error) {
-	s := &selection{box: b, tally: newTally(ListOptions{})}
-	// On a log, taking them creates a topic, so wrong names must show before that.
-	if b.log {
-		if _, err := b.read(ctx, Filter{}, time.Nanosecond, func(*Letter) error { return errEnough }); err != nil {
-			return s, err
-		}
-	}
-	_, err := b.visit(ctx, f, 0, func(destination string, each func(*broker.Message) error) error {
-		hold, err := b.archivist.TakeDeadLetters(ctx, destination, each)
-		if err == nil {
-			s.holds = append(s.holds, hold)
-		}
-		return err
-	}, func(l *Letter) error { return errors.Join(s.tally.add(l), each(l, len(s.holds))) })
-	return s, err
-}
-
-func (s *selection) close() (err error) {
-	for _, hold := range s.holds {
-		err = errors.Join(err, hold.Close())
-	}
-	return err
-}
-
-// A Result is what a replay or a purge did.
-type Result struct {
-	Listing
-
-	// Done is how many are dead letters no more. Twins is the part of them that was not sent,
-	// because they were a second letter of one message.
-	Done  int64 `json:"done"`
-	Twins int64 `json:"twins"`
-}
-
-// Replay sends letters back to their group, in the order of their messages. If ctx ends it finishes
-// the batch that is under way, so another call goes on from there.
-func (b *Box) Replay(ctx context.Context, f Filter, preview func(Listing)) (r Result, err error) {
-	sorter := &sorter{limit: runBytes}
-	defer sorter.close()
+// Replay sends the letters that match f back to their group, in the order of their messages. It calls preview with what
+// it has selected, before it sends any. If ctx ends it finishes the batch that is under way, so another call goes on from there.
+//
+// It has to sort the letters, because a destination does not keep them in that order: it has other partitions than
+// their source, a queue reorders what is put back, and a replayed letter may fail again.
+func (c *Client) Replay(ctx context.Context, f Filter, preview func(Listing)) (_ Result, err error) {
+	items := &externalSort{maxBytes: sortMemory}
+	defer items.close()
 	var serial int64
-	s, err := b.take(ctx, f, func(l *Letter, hold int) error {
+	s, err := c.selectLetters(ctx, f, func(l *Letter, lockIndex int) error {
 		if l.Topic == "" {
 			return errors.New("a dead letter does not say which topic it is from; name one with --topic")
 		}
 		serial++
-		return sorter.add(b.parcelOf(l, hold, serial))
+		return items.add(c.newReplayItem(l, lockIndex, serial))
 	})
-	defer func() { err = errors.Join(err, s.close()) }()
-	if r.Listing = s.tally.listing(Reach{Complete: true}); err != nil {
-		return r, err
+	defer func() { err = errors.Join(err, s.unlock()) }()
+	if err != nil {
+		return s.result, err
 	}
-	preview(r.Listing)
+	preview(s.result.Listing)
 
-	var next batch
-	for p, err := range sorter.sorted() {
-		if err == nil && !next.fits(p) {
-			err = s.send(ctx, &next, &r)
-		}
+	var pending batch
+	for item, err := range items.sorted() {
 		if err != nil {
-			return r, err
+			return s.result, err
 		}
-		next.add(p)
+		if !pending.fits(item) {
+			if err := s.replay(ctx, &pending); err != nil {
+				return s.result, err
+			}
+			pending = batch{}
+		}
+		pending.add(item)
 	}
-	return r, s.send(ctx, &next, &r)
+	err = s.replay(ctx, &pending)
+	return s.result, err
 }
 
-func (b *Box) parcelOf(l *Letter, hold int, serial int64) *parcel {
+// A replayItem is a message that is about to be replayed, with what decides its order. Its fields are exported for gob.
+type replayItem struct {
+	Message   broker.Message
+	LockIndex int // in selection.locks
+
+	// Messages from a log are ordered by their offsets. A queue has none, so its messages are ordered by FirstFailedAt.
+	// RabbitMQ's own dead letters have that only in whole seconds. MovedAt and Serial, which is the order of
+	// reading, then give the order in which they first stood in the dead-letter queue.
+	FirstFailedAt, MovedAt, Serial int64
+
+	// Fingerprint is the same for two letters of one message. It is empty for another program's letter.
+	Fingerprint string
+
+	// EmptyFields are the indexes in byteFields of those that are empty and not nil, which gob cannot tell apart.
+	EmptyFields []int
+}
+
+func (c *Client) newReplayItem(l *Letter, lockIndex int, serial int64) *replayItem {
 	m := l.original()
 	m.Headers = append(m.Headers,
 		broker.Header{Name: broker.HeaderReplays, Value: strconv.AppendInt(nil, int64(l.Replays+1), 10)},
 		broker.Header{Name: broker.HeaderFirstFailedAt, Value: []byte(l.firstFailedAt.UTC().Format(time.RFC3339Nano))},
 	)
-	p := &parcel{Message: m.Clone(), Hold: hold, Failed: l.firstFailedAt.UnixNano(), Moved: math.MaxInt64, Serial: serial}
+	item := &replayItem{Message: m.Clone(), LockIndex: lockIndex, FirstFailedAt: l.firstFailedAt.UnixNano(), MovedAt: math.MaxInt64, Serial: serial}
 	if !l.movedAt.IsZero() {
-		p.Moved = l.movedAt.UnixNano()
+		item.MovedAt = l.movedAt.UnixNano()
 	}
 	switch {
-	case !l.ours:
-		if p.Message.ID == "" && b.log {
-			p.Message.ID = l.identify()
+	case !l.fromWeir:
+		if item.Message.ID == "" && c.isLog {
+			item.Message.ID = l.ensureID()
 		}
-	case b.log && l.MessageID != "":
-		p.Name = l.MessageID + contentOf(&m)
+	case c.isLog && l.MessageID != "":
+		item.Fingerprint = l.MessageID + contentDigest(&m)
 	default:
-		p.Name = l.identify() + contentOf(&m)
+		item.Fingerprint = l.ensureID() + contentDigest(&m)
 	}
-	return p
+	return item
 }
 
-// contentOf is a digest of what a handler gets of a message. A producer may give two messages one id, and a log one offset.
-func contentOf(m *broker.Message) string {
+// compare gives the order of a replay. It puts the letters of one message next to each other.
+func (a *replayItem) compare(b *replayItem) int {
+	return cmp.Or(
+		cmp.Compare(a.Message.Topic, b.Message.Topic),
+		cmp.Compare(a.Message.Partition, b.Message.Partition),
+		cmp.Compare(a.Message.Offset, b.Message.Offset),
+		cmp.Compare(a.FirstFailedAt, b.FirstFailedAt),
+		cmp.Compare(a.Fingerprint, b.Fingerprint),
+		cmp.Compare(a.MovedAt, b.MovedAt),
+		cmp.Compare(a.Serial, b.Serial),
+	)
+}
+
+// contentDigest returns a hash of the key, body and headers that a handler gets. An id alone does not prove that two
+// letters are of one message: a producer may give two messages one id, and a log may use an offset twice.
+func contentDigest(m *broker.Message) string {
 	parts := [][]byte{m.BrokerKey, m.Value}
 	byName := func(a, b broker.Header) int { return strings.Compare(a.Name, b.Name) }
 	for _, h := range slices.SortedStableFunc(slices.Values(m.Headers), byName) {
-		if !slices.Contains(story, h.Name) {
+		if !slices.Contains(deadLetterHeaders, h.Name) {
 			parts = append(parts, []byte(h.Name), h.Value)
 		}
 	}
@@ -138,92 +129,61 @@ func contentOf(m *broker.Message) string {
 	return string(sum.Sum(nil))
 }
 
+// A batch is messages that are replayed in one call. They are of one topic, and from one destination.
 type batch struct {
-	msgs  []broker.Message
-	twins []int64
-	bytes int
-	last  *parcel
+	msgs       []broker.Message
+	bytes      int
+	duplicates []int64 // the receipts of further letters of those messages
+	last       *replayItem
 }
 
-func (b *batch) isTwin(p *parcel) bool {
-	return b.last != nil && p.Name != "" && p.Name == b.last.Name && p.Hold == b.last.Hold && p.Message.Topic == b.last.Message.Topic &&
-		p.Message.Partition == b.last.Message.Partition && p.Message.Offset == b.last.Message.Offset
+// isDuplicate reports whether item is another letter of the batch's last message.
+func (b *batch) isDuplicate(item *replayItem) bool {
+	return b.last != nil && b.sameRoute(item) &&
+		item.Fingerprint != "" && item.Fingerprint == b.last.Fingerprint &&
+		item.Message.Partition == b.last.Message.Partition && item.Message.Offset == b.last.Message.Offset
 }
 
-func (b *batch) fits(p *parcel) bool {
-	return b.last == nil || b.isTwin(p) ||
-		p.Hold == b.last.Hold && p.Message.Topic == b.last.Message.Topic && len(b.msgs) < ops.MaxReplay && b.bytes < batchBytes
+// sameRoute reports whether item goes from the same destination to the same topic as the batch, which must not be empty.
+func (b *batch) sameRoute(item *replayItem) bool {
+	return item.LockIndex == b.last.LockIndex && item.Message.Topic == b.last.Message.Topic
 }
 
-func (b *batch) add(p *parcel) {
-	if b.isTwin(p) {
-		b.twins = append(b.twins, p.Message.Receipt)
+func (b *batch) fits(item *replayItem) bool {
+	if b.last == nil || b.isDuplicate(item) {
+		return true
+	}
+	return b.sameRoute(item) && len(b.msgs) < ops.MaxReplay && b.bytes < maxBatchBytes
+}
+
+func (b *batch) add(item *replayItem) {
+	if b.isDuplicate(item) {
+		b.duplicates = append(b.duplicates, item.Message.Receipt)
 		return
 	}
-	b.msgs, b.bytes, b.last = append(b.msgs, p.Message), b.bytes+p.Message.Size(), p
+	b.msgs = append(b.msgs, item.Message)
+	b.bytes += item.Message.Size()
+	b.last = item
 }
 
-// send drops the twins first. If it stops there, their messages still have a letter each.
-func (s *selection) send(ctx context.Context, b *batch, r *Result) error {
+// replay drops a batch's duplicates, and then sends its messages. If it stops between the two,
+// each message still has one letter, and the next replay sends it once.
+func (s *selection) replay(ctx context.Context, b *batch) error {
 	if b.last == nil {
 		return nil
 	}
-	hold, before := s.holds[b.last.Hold], r.Done
-	err := s.purge(ctx, hold, b.twins, r, "replaying")
-	if r.Twins += r.Done - before; err != nil {
+	lock := s.locks[b.last.LockIndex]
+	doneBefore := s.result.Done
+	err := s.drop(ctx, lock, b.duplicates, "replaying")
+	s.result.Duplicates += s.result.Done - doneBefore
+	if err != nil {
 		return err
 	}
-	err = whole(ctx, func(ctx context.Context) error {
-		n, err := hold.Replay(ctx, s.box.group, b.last.Message.Topic, b.msgs)
-		r.Done += int64(n)
+	err = runBatch(ctx, func(ctx context.Context) error {
+		sent, err := lock.Replay(ctx, s.client.group, b.last.Message.Topic, b.msgs)
+		s.result.Done += int64(sent)
 		return err
 	})
-	s.box.report("replaying", r.Done, r.Count)
-	*b = batch{}
+	s.client.reportProgress("replaying", s.result.Done, s.result.Count)
 	return err
-}
-
-// whole runs fn to its end, unless ctx has ended already.
-func whole(ctx context.Context, fn func(context.Context) error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), batchTimeout)
-	defer cancel()
-	err := fn(ctx)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("the broker did not confirm a batch within %v", batchTimeout)
-	}
-	return err
-}
-
-func (s *selection) purge(ctx context.Context, hold ops.DeadLetterLock, receipts []int64, r *Result, stage string) error {
-	for chunk := range slices.Chunk(receipts, ops.MaxReplay) {
-		if err := whole(ctx, func(ctx context.Context) error { return hold.Purge(ctx, chunk) }); err != nil {
-			return err
-		}
-		r.Done += int64(len(chunk))
-		s.box.report(stage, r.Done, r.Count)
-	}
-	return nil
-}
-
-// Purge drops letters for good.
-func (b *Box) Purge(ctx context.Context, f Filter, preview func(Listing)) (r Result, err error) {
-	receipts := map[int][]int64{}
-	s, err := b.take(ctx, f, func(l *Letter, hold int) error {
-		receipts[hold] = append(receipts[hold], l.stored.Receipt)
-		return nil
-	})
-	defer func() { err = errors.Join(err, s.close()) }()
-	if r.Listing = s.tally.listing(Reach{Complete: true}); err != nil {
-		return r, err
-	}
-	preview(r.Listing)
-	for i, hold := range s.holds {
-		if err := s.purge(ctx, hold, receipts[i], &r, "purging"); err != nil {
-			return r, err
-		}
-	}
-	return r, nil
 }

@@ -89,7 +89,7 @@ func (r *Report) letters(ctx context.Context, m *status.Monitor) error {
 	if err != nil {
 		return err
 	}
-	listing, err := box.List(ctx, dlq.Filter{}, dlq.ListOptions{Latest: latestLetters, Patience: lettersPatience, Masked: true})
+	listing, err := box.List(ctx, dlq.Filter{}, dlq.ListOptions{Latest: latestLetters, TimeLimit: lettersPatience, Masked: true})
 	if err == nil {
 		addJSON(r, "dead-letters.json", listing)
 	}

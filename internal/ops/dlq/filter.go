@@ -1,0 +1,44 @@
+package dlq
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Filter selects the dead letters that match all of its fields. Its zero value selects every letter.
+type Filter struct {
+	IDs          []string  // ids, or their first digits
+	Key          *string   // nil matches any key, and "" only a letter with none
+	Reason       string    // in any letter case
+	Error        string    // a part of the error or of its pattern, in any letter case
+	Pattern      string    // the whole Pattern of an ErrorGroup
+	Since, Until time.Time // when it failed, both inclusive
+}
+
+func (f *Filter) matches(l *Letter) bool {
+	switch {
+	case f.Key != nil && l.Key != *f.Key,
+		f.Reason != "" && !strings.EqualFold(l.Reason, f.Reason),
+		l.FailedAt.Before(f.Since),
+		!f.Until.IsZero() && l.FailedAt.After(f.Until),
+		f.Error != "" && !f.matchesError(l),
+		f.Pattern != "" && errorPattern(l.Error, l.Key) != f.Pattern,
+		len(f.IDs) > 0 && !f.matchesID(l):
+		return false
+	}
+	return true
+}
+
+// matchesError also accepts text that was copied from a listing, where "#" stands for a number and "..." ends a long line.
+func (f *Filter) matchesError(l *Letter) bool {
+	want := strings.ToLower(strings.TrimSuffix(f.Error, "..."))
+	if strings.Contains(strings.ToLower(l.Error), want) {
+		return true
+	}
+	return strings.Contains(want, "#") && strings.Contains(strings.ToLower(errorPattern(l.Error, l.Key)), want)
+}
+
+func (f *Filter) matchesID(l *Letter) bool {
+	return slices.ContainsFunc(f.IDs, func(id string) bool { return strings.HasPrefix(l.ensureID(), strings.ToLower(id)) })
+}
