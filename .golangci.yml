@@ -101,6 +101,7 @@ linters:
           deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
           allow:
             - github.com/weir/weir/broker$
+            - github.com/weir/weir/broker/ops$
             - github.com/weir/weir/internal/base/
         # What stands on the root links no driver and no back end.
         above:

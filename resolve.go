@@ -105,7 +105,7 @@ func (c *Config) resolveNames(p *problems) {
 	traits := c.Broker.Traits()
 	c.Topics = slices.Clone(c.Topics)
 	for i, topic := range c.Topics {
-		c.Topics[i] = traits.Spell(topic)
+		c.Topics[i] = traits.Canonical(topic)
 	}
 	if len(c.Topics) == 0 {
 		p.add("Topics", "is missing; name a topic or queue to consume")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/advice"
 )
 
 // Plan returns all that c uses at its broker, with the least rights to each, for a group of up to
@@ -75,7 +76,7 @@ func (s sink) PermissionMissing(use broker.Use, of string, cause error) {
 	if _, said := s.lacks.LoadOrStore(lack{use, of}, true); said {
 		return
 	}
-	reduced, effect := use.Loss()
+	reduced, effect := advice.WithoutPermission(use)
 	attrs := []slog.Attr{slog.String("reduced", reduced), slog.String("effect", effect)}
 	if needs := s.cfg.plan(1).Needs(use, of); needs != "" {
 		attrs = append(attrs, slog.String("grant", needs))

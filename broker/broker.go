@@ -3,8 +3,24 @@
 //
 // A driver only translates. It hands over messages under a claim, takes
 // settlements and credit, and offers a confirmed publish. Order, retries, dead
-// letters and drains are decided above it, once, for every broker. Package
-// brokertest holds the suite that every driver passes.
+// letters and drains are decided above it, once, for every broker.
+//
+// A claim is one member's exclusive hold on a partition, or its share of a queue.
+// To settle a message is to tell the driver that it is finished. Credit is how many
+// unsettled messages a claim should have.
+//
+// # Adding a broker
+//
+// Package memory is the smallest driver, and a good one to read first.
+//
+//  1. Implement Broker in a new package beside this one. Its Consume opens a Claim on the Sink
+//     for each partition or queue that it gets, and is that claim's Source.
+//  2. Take what drivers share from broker/internal: session reconnects and assigns shards,
+//     logclaim tracks a claim on a log, hosts skips silent hosts, and settings holds TLS and names.
+//  3. Implement Controller, which carries heartbeats and commands, and the interfaces of package
+//     ops, which stand behind weir status, dlq, seek, doctor and setup. All of them are optional.
+//  4. Add the URL's scheme to package drivers.
+//  5. Run brokertest.Run, the suite that every driver passes, against a real server from rig/.
 package broker
 
 import (
@@ -68,31 +84,31 @@ type Traits struct {
 	// Exchanges says that a destination may begin with ExchangePrefix.
 	Exchanges bool
 
-	// Names are those that take the place of the driver's own.
+	// Names replace the default names of the topics and queues that weir creates.
 	Names Names
 
 	// CheckName says why the broker would refuse a topic's name, or returns nil.
 	CheckName func(name string) error
 
-	// Respell, if set, gives the one spelling of a name that has several.
-	Respell func(name string) string
+	// CanonicalName, if set, returns the one spelling of a topic's name that has several.
+	CanonicalName func(name string) string
 
-	// DeadLetterStem, if set, gives what stands for a topic in the default name of its dead letters.
+	// DeadLetterStem, if set, returns what stands for a topic in the default name of its dead letters.
 	DeadLetterStem func(topic string) string
 
-	// Refuse, if set, names a promise that a subscription's settings would break on this broker, or returns nil.
+	// Refuse, if set, returns an error for a subscription whose settings would break a promise on this broker.
 	Refuse func(*Subscription) error
 }
 
-// Spell is Respell on any broker.
-func (t Traits) Spell(name string) string {
-	if t.Respell == nil {
+// Canonical returns the one spelling of a topic's name. On most brokers that is the name itself.
+func (t Traits) Canonical(name string) string {
+	if t.CanonicalName == nil {
 		return name
 	}
-	return t.Respell(name)
+	return t.CanonicalName(name)
 }
 
-// Join makes one name of several.
+// Join joins the parts of a name with the separator that the broker allows.
 func (t Traits) Join(parts ...string) string {
 	if t.NoDots {
 		return strings.Join(parts, "-")
@@ -127,7 +143,7 @@ type Subscription struct {
 	// queue while this one has a claim on it, and that they arrive in order.
 	Ordered bool
 
-	// ByKey says that only messages with the same key of the broker's own need that. A
+	// ByKey says that order matters only among messages with the same broker key. A
 	// driver may then share a partition or queue among members, key by key.
 	ByKey bool
 

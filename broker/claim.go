@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-// MaxMarker is the size of the largest marker.
+// MaxMarker is the size of the largest marker. A marker is a few bytes that the Consumer stores with
+// a claim, so that the next owner can tell which messages may have crashed the process.
 const MaxMarker = 600
 
 // A Sink is the Consumer as a driver sees it. Its methods may be called
@@ -20,14 +21,16 @@ type Sink interface {
 	// topic is waiting until the driver says otherwise.
 	Waiting(topic string, cause error)
 
-	// Shards says into how many parts the driver divides a topic, which members then share
-	// out as their Shares say. Where the broker shares a topic out, it is not called.
+	// Shards reports how many shards a topic has, where the driver assigns them to members by their
+	// Shares. It is not called where the broker assigns partitions.
 	Shards(topic string, n int)
 
-	// Began says that the group had no position on a log, and how many messages lie beyond the one that it now has.
+	// Began reports that the group had no position on a log, and now starts at start. old is how
+	// many messages were already stored from there on.
 	Began(topic string, start Start, old int64)
 
-	// PermissionMissing says that the driver goes on without something, for want of a right, or with nil that it has that now. of is a Resource.Of, or "".
+	// PermissionMissing reports a feature that is off because a permission is missing. A nil cause
+	// clears it. of names the topic or destination that is affected, or is empty for all.
 	PermissionMissing(use Use, of string, cause error)
 
 	// EmptyPoll counts a wait for messages that brought none.
@@ -40,7 +43,7 @@ type Sink interface {
 	Missed(topic string, partition int32, n int64)
 }
 
-// ClaimInfo names what a claim is on.
+// ClaimInfo says which partition or queue a claim is on, and what the driver supports there.
 type ClaimInfo struct {
 	Topic     string
 	Partition int32
@@ -56,7 +59,7 @@ type ClaimInfo struct {
 	AckTimeout time.Duration
 }
 
-// A Claim is this member's right to a partition or queue, for one spell. The
+// A Claim is this member's hold on a partition or queue, from Sink.Open until it ends. The
 // driver ends it with Revoke or Lose. Calls on an ended claim do nothing.
 type Claim interface {
 	// Deliver hands over the next messages, in the broker's order. It may
@@ -115,7 +118,8 @@ type Credit struct {
 	// many, up to Max, and may pass it where that is cheaper.
 	Want int
 
-	// Need is Want without the work in hand that covers a slow fetch. It is for a driver to which more comes at a price.
+	// Need is Want without the reserve that covers a slow fetch. It is for a driver on which each
+	// prefetched message has a cost.
 	Need int
 
 	// Max is the claim's share of the buffer. A driver passes it by no more

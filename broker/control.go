@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// ErrDenied is wrapped by the error of a call that lacks a right.
+// ErrDenied is wrapped by the error of a call that lacks a permission.
 var ErrDenied = errors.New("the broker denies it")
 
 // MaxNote is the size of the largest Note, Body and Detail together.
@@ -14,11 +14,11 @@ const MaxNote = 64 << 10
 
 // A Controller is a Broker that can carry a group's heartbeats and commands.
 type Controller interface {
-	// Control does no I/O. member is empty for a tool that is not one.
+	// Control returns a link to a group's feeds, without any I/O. member is empty for a tool, such as weir status.
 	Control(group, member string) Control
 }
 
-// A TopicController is a Controller whose feeds take their replication from the topics that the group consumes.
+// A TopicController is a Controller that replicates its feeds as safely as the topics that the group consumes.
 type TopicController interface {
 	Controller
 
@@ -27,8 +27,8 @@ type TopicController interface {
 }
 
 // A Control is one member's link to the others, apart from its claims. Its
-// methods may be called concurrently. A member's creates what is missing at the
-// broker; a tool's returns ErrNoDestination.
+// methods may be called concurrently. A member's Control creates the feeds that are
+// missing at the broker. A tool's Control returns ErrNoDestination instead.
 type Control interface {
 	// Post returns once the broker has the note. It keeps nothing to send later.
 	Post(ctx context.Context, feed Feed, n Note) error
@@ -54,7 +54,7 @@ type Feed uint8
 const (
 	Heartbeats Feed = iota // from all members; kept for HeartbeatHistory
 	Summaries              // from one member to all; not kept
-	Commands               // from people, under a right of its own; kept for good
+	Commands               // from operators, under a permission of their own; kept for good
 )
 
 // HeartbeatHistory is how long heartbeats are kept, at least.
@@ -64,7 +64,7 @@ const HeartbeatHistory = 10 * time.Minute
 type Note struct {
 	Body []byte
 
-	// These are a heartbeat's. Group is empty where heartbeats of all groups travel
+	// Only a heartbeat has these fields. Group is empty where heartbeats of all groups travel
 	// together and the sender named none; Post ignores it.
 	Detail  []byte
 	Group   string
@@ -77,7 +77,7 @@ type Note struct {
 
 // A Reader takes what Follow reads. Calls do not overlap.
 type Reader interface {
-	// Note gets an empty one in place of any that came by a way that is not allowed.
+	// Note takes the next note. One that reached the feed by a route that is not allowed arrives empty.
 	Note(n Note)
 
 	// Current is called once, when all that was stored at the start has been passed.
@@ -94,7 +94,7 @@ type Share struct {
 	// MaxTurns, this one takes in each round of deliveries.
 	Turns int
 
-	// Want and Max are for Sink.Shards. The driver takes free shards until it has
+	// Want and Max apply where the driver assigns shards. The driver takes free shards until it has
 	// Want, and lets go of those beyond Max. It also takes any that nobody wants.
 	Want, Max int
 

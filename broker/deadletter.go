@@ -1,14 +1,15 @@
 package broker
 
-// DeadLettersOf returns where a group's dead letters of a topic go. given may be empty, or have placeholders.
+// DeadLettersOf returns where a group's dead letters of a topic go. given is the user's choice, which may have
+// placeholders, or is empty for the default.
 func (t Traits) DeadLettersOf(topic, group, given string) string {
 	if given == "" {
 		return t.DeadLetterName(topic, group)
 	}
-	return t.Spell(Scope{Topic: topic, Group: group}.Fill(given))
+	return t.Canonical(Scope{Topic: topic, Group: group}.Fill(given))
 }
 
-// DeadLetterName is where they go by default.
+// DeadLetterName returns the default destination of a group's dead letters of a topic.
 func (t Traits) DeadLetterName(topic, group string) string {
 	if t.DeadLetterStem != nil {
 		topic = t.DeadLetterStem(topic)
@@ -19,7 +20,7 @@ func (t Traits) DeadLetterName(topic, group string) string {
 	return t.Join(topic, "dlq")
 }
 
-// The headers that tell a dead letter's story. docs/formats.md describes them.
+// The headers that say where a dead letter came from and why it failed. docs/formats.md describes them.
 const (
 	HeaderFormat    = "weir-format"
 	HeaderReason    = "weir-reason"

@@ -15,7 +15,8 @@ import (
 // A Role is what one of weir's own topics, queues or exchanges is for. Each driver has some of these.
 type Role string
 
-// The roles. docs/setup.md says which broker has which.
+// The roles, as users write them. docs/setup.md says which broker has which. RoleMarks holds the
+// tombstones of dead letters, and RoleSeat is a lock on ActiveMQ.
 const (
 	RoleHeartbeats        Role = "heartbeats"
 	RoleSummaries         Role = "summaries"
@@ -39,12 +40,13 @@ const (
 	RoleRouting           Role = "routing"
 )
 
-// Names take the place of a driver's own, such as {"retry": "payments.{topic}.retry"}. A name may have
-// the placeholders {topic} or {queue}, {group} and {dead-letter}, where its role has those.
-// All members of a group, and the tools that look into it, need the same Names.
+// Names replace a driver's default names, as in {"retry": "payments.{topic}.retry"}. A name may have the
+// placeholders {topic} or {queue}, {group} and {dead-letter}, where its role has those. All members of a
+// group, and the tools that look into it, need the same Names.
 type Names map[Role]string
 
-// A Scope is what a name belongs to.
+// A Scope is the topic, group or dead-letter destination that a name belongs to. It fills the name's
+// placeholders.
 type Scope struct{ Topic, Group, DeadLetter string }
 
 // The scopes that a role can have, for Names.Check.
@@ -70,7 +72,7 @@ func (s Scope) valueOf(placeholder string) string {
 	return ""
 }
 
-// Fill leaves as it is a placeholder that s has no value for.
+// Fill replaces the placeholders in template. It leaves alone any that s has no value for.
 func (s Scope) Fill(template string) string {
 	if !strings.Contains(template, "{") {
 		return template
@@ -83,7 +85,8 @@ func (n Names) Of(role Role, s Scope, standard string) string {
 	return cmp.Or(s.Fill(n[role]), standard)
 }
 
-// Check takes the roles that a driver has, and its check of a name.
+// Check returns an error for each name that has an unknown role or placeholder, or that the broker would
+// refuse. It takes the roles that a driver has, and the driver's check of a name.
 func (n Names) Check(roles map[Role]Scope, checkName func(string) error) error {
 	var known []string
 	for _, role := range slices.Sorted(maps.Keys(roles)) {
@@ -107,7 +110,8 @@ func (n Names) Check(roles map[Role]Scope, checkName func(string) error) error {
 	return errors.Join(errs...)
 }
 
-// ReplayRoles are those for which a replay under another name would go astray, or be made twice.
+// ReplayRoles are the roles on which a replay must agree with the members. Under other names it would go
+// astray, or be made twice.
 var ReplayRoles = []Role{RoleMarks, RoleRetry}
 
 // ExchangePrefix begins a destination for dead letters that is an exchange: exchange:NAME[/KEY].

@@ -35,7 +35,8 @@ type Options struct {
 // Open checks a URL and returns its Broker, without connecting.
 func Open(url string) (broker.Broker, error) { return OpenWith(url, Options{}) }
 
-// TakesDialer is false for Pulsar, whose client makes its own connections.
+// TakesDialer reports whether a URL's driver can use Options.Dialer. Pulsar's cannot, since its client makes
+// its own connections.
 func TakesDialer(url string) bool { return Kind(url) != "pulsar" }
 
 // Kind returns the Traits.Name of a URL's broker, or "" if it names none.
@@ -68,7 +69,7 @@ func OpenWith(url string, o Options) (broker.Broker, error) {
 	return nil, errors.New("the broker's URL must start with kafka://, amqp[s]://, rocketmq://, pulsar[+ssl]:// or activemq[s]://")
 }
 
-// common adds to opts those that every driver has.
+// common appends to opts the options that every driver has.
 func common[Option any](o *Options, withTLS func(*tls.Config) Option, withNames func(broker.Names) Option, opts ...Option) []Option {
 	if o.TLS != nil {
 		opts = append(opts, withTLS(o.TLS))
@@ -76,7 +77,7 @@ func common[Option any](o *Options, withTLS func(*tls.Config) Option, withNames 
 	return append(opts, withNames(o.Names))
 }
 
-// opened keeps a nil pointer out of the interface.
+// opened returns a nil interface beside an error, where the driver's Open gave a nil pointer.
 func opened(b broker.Broker, err error) (broker.Broker, error) {
 	if err != nil {
 		return nil, err

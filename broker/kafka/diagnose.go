@@ -17,6 +17,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/advice"
 )
 
 // maxDated is how many partitions of a topic have the age of their backlog looked up.
@@ -307,7 +308,7 @@ func (e *exam) clock(ctx context.Context, heartbeats string) {
 			InstanceID string
 		}
 		if json.Unmarshal(r.Value, &beat) == nil && r.Attrs.TimestampType() == 1 && len(r.Headers) > 0 {
-			e.CompareClocks("the broker", "member "+beat.InstanceID, r.Timestamp.Sub(time.UnixMilli(beat.Timestamp)))
+			e.Findings = append(e.Findings, advice.CompareClocks("the broker", "member "+beat.InstanceID, r.Timestamp.Sub(time.UnixMilli(beat.Timestamp))))
 		}
 		return nil
 	})

@@ -11,12 +11,13 @@ import (
 var ErrUncounted = errors.New("the broker gives no count")
 
 // A DeadLetterStore is a Broker whose dead letters can be read and sent back. Its methods
-// pass over those that have been replayed or purged, and return ErrNoDestination for a
+// skip those that have been replayed or purged, and return ErrNoDestination for a
 // destination that does not exist.
 type DeadLetterStore interface {
+	// CountDeadLetters returns how many dead letters a destination has.
 	CountDeadLetters(ctx context.Context, destination string) (int64, error)
 
-	// ReadDeadLetters calls each for those that are there when it starts, in any order, until
+	// ReadDeadLetters calls each for the dead letters that are there when it starts, in any order, until
 	// that returns an error. The message is valid during the call. However often they are
 	// read, none is lost.
 	ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error
@@ -26,8 +27,8 @@ type DeadLetterStore interface {
 	TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (DeadLetterLock, error)
 }
 
-// A DeadLetterLock is the right to replay or purge the dead letters that were read under it, which it
-// knows by their Receipts. Its calls must not overlap.
+// A DeadLetterLock lets its holder replay or purge the dead letters that were read under it. It identifies
+// them by their Receipts. Its calls must not overlap.
 type DeadLetterLock interface {
 	// Replay sends up to MaxReplay messages of one topic to one group, and to no other. They arrive in
 	// order, as they are given here: with their Partition, Offset, ID and Time, and with BrokerKey as
@@ -37,7 +38,7 @@ type DeadLetterLock interface {
 	// Purge drops up to MaxReplay dead letters.
 	Purge(ctx context.Context, receipts []int64) error
 
-	// Close leaves the others where they were.
+	// Close releases the lock, and leaves the other dead letters where they were.
 	Close() error
 }
 

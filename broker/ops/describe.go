@@ -7,7 +7,7 @@ import (
 
 // A GroupDescriber is a Broker that can tell how far a group has come, whoever runs it.
 type GroupDescriber interface {
-	// DescribeGroup changes nothing. With no topics it covers those on which the group has a
+	// DescribeGroup reads a group's lag and consumers. With no topics it covers those on which the group has a
 	// position or a member.
 	DescribeGroup(ctx context.Context, group string, topics []string) (GroupDescription, error)
 
@@ -18,7 +18,7 @@ type GroupDescriber interface {
 // A GroupDescription is the broker's view of a group.
 type GroupDescription struct {
 	Parts     []PartitionLag // by topic and partition
-	Missing   []string
+	Missing   []string       // the topics that do not exist
 	Consumers []Consumer
 
 	// Unknown says what the broker does not tell, and how to change that.
@@ -29,7 +29,7 @@ type GroupDescription struct {
 	Unreadable []string
 }
 
-// A PartitionLag is a partition, or a queue.
+// A PartitionLag says how far a group has come in one partition or queue.
 type PartitionLag struct {
 	Topic     string
 	Partition int32
@@ -40,7 +40,7 @@ type PartitionLag struct {
 	// Unacknowledged counts those that a queue's consumers have, or is nil if that is not known.
 	Unacknowledged *int64
 
-	// The rest is a log's. Position is -1 where the group has none. Offsets from there up
+	// The remaining fields are for a log. Position is -1 where the group has none. Offsets from there up
 	// to Through are finished too, except those in Unfinished.
 	Start, End        int64
 	Position, Through int64
@@ -54,7 +54,7 @@ type PartitionLag struct {
 	// Replays is the part of Lag that is replayed dead letters.
 	Replays int64
 
-	// Oldest is the timestamp at Position, of the part with the most lag.
+	// Oldest is the timestamp at Position, which is read only for the partition with the most lag.
 	Oldest time.Time
 
 	Owner string // the ID of a Consumer
@@ -72,12 +72,13 @@ func (p *PartitionLag) Count(s Span) int64 {
 	return n
 }
 
-// A Consumer is one that the broker knows. A queue knows only how many it has.
+// A Consumer is one of the group's consumers, as the broker sees it. On a queue only their number is known,
+// and the fields are empty.
 type Consumer struct {
 	ID   string // the member's own, where the broker has that
 	Host string
 
-	// Weir says that it is a member of weir's, whatever its ID.
+	// Weir says that the consumer runs weir, whatever its ID.
 	Weir bool
 
 	// Idle says that it has no partition and asks for none, as when its drain is over.

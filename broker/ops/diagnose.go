@@ -2,7 +2,7 @@ package ops
 
 import (
 	"context"
-	"fmt"
+
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -10,9 +10,9 @@ import (
 
 // A Diagnoser is a Broker that can look for settings that lose or hold up messages.
 type Diagnoser interface {
-	// Diagnose takes no message. It returns an error only if it cannot log in, which is all
-	// that it tries without a Group.
-	Diagnose(ctx context.Context, p Target) (Findings, error)
+	// Diagnose checks the broker's settings for a target, and consumes no message. It returns an
+	// error only if it cannot log in. For a target with no Group it checks only the login.
+	Diagnose(ctx context.Context, target Target) (Findings, error)
 }
 
 // A Target is a group as it is run, or is going to be.
@@ -58,15 +58,15 @@ type Finding struct {
 	Fix   string `json:"fix,omitempty"`
 }
 
-// Findings are in any order.
+// Findings are the results of a diagnosis, in any order.
 type Findings []Finding
 
-// Add adds one.
+// Add appends a finding.
 func (f *Findings) Add(check Check, level Level, text, fix string) {
 	*f = append(*f, Finding{check, level, text, fix})
 }
 
-// Pass says that all is well, unless the check has a finding already.
+// Pass adds an OK finding, unless the check has a finding already.
 func (f *Findings) Pass(check Check, text string) {
 	for _, one := range *f {
 		if one.Check == check {
@@ -78,17 +78,3 @@ func (f *Findings) Pass(check Check, text string) {
 
 // MaxSkew is how far apart two clocks may be before that is flagged.
 const MaxSkew = 5 * time.Second
-
-// CompareClocks takes how far one clock is ahead of another.
-func (f *Findings) CompareClocks(one, other string, ahead time.Duration) {
-	if ahead.Abs() <= MaxSkew {
-		f.Add(CheckClocks, OK, fmt.Sprintf("the clocks of %s and %s agree within %v", one, other, MaxSkew), "")
-		return
-	}
-	side := "ahead of"
-	if ahead < 0 {
-		side = "behind"
-	}
-	f.Add(CheckClocks, Warning, fmt.Sprintf("the clock of %s is %v %s that of %s, so ages and times mislead", one, ahead.Abs().Round(time.Second), side, other),
-		"run NTP on both machines")
-}

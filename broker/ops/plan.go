@@ -11,13 +11,15 @@ import (
 
 // A Planner is a Broker that can say what a subscription needs of it.
 type Planner interface {
-	// Plan does no I/O. members is how many may run at once, where each needs something of its own.
+	// Plan lists what sub uses at the broker, without any I/O. members is how many members may run at
+	// once, for brokers on which each needs a queue of its own.
 	Plan(sub *broker.Subscription, members int) Plan
 }
 
-// A Prober is a Broker that can find a missing right to publish, without publishing.
+// A Prober is a Broker that can check the permission to publish, without publishing.
 type Prober interface {
-	// MayPublish wraps ErrDenied if it may not. Any other error says nothing of the right.
+	// MayPublish returns an error that wraps broker.ErrDenied if the permission is missing. Any other
+	// error says nothing about the permission.
 	MayPublish(ctx context.Context, destination string) error
 }
 
@@ -26,10 +28,12 @@ type Plan struct {
 	// Resources are in an order in which they can be created.
 	Resources []Resource
 
-	// Grant, if set, returns the broker's own commands that give a user the rights to resources, which may be of several plans.
-	Grant func(user string, resources []Resource, rights func(*Resource) []string) [][]string
+	// Grant, if set, returns the broker's own commands that give a user permissions on resources.
+	// The resources may come from several plans.
+	Grant func(user string, resources []Resource, permissions func(*Resource) []string) [][]string
 
-	// Shield, if set, returns those that keep the broker's general settings from deleting what weir stores.
+	// Shield, if set, returns the broker's own commands that exempt resources from policies which
+	// would delete what weir stores.
 	Shield func(resources []Resource) [][]string
 }
 
@@ -38,28 +42,28 @@ type Resource struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
 
-	// Role is empty where Names do not name it. Of is the topic or destination that it belongs to, if any.
+	// Role is empty for a resource that Names cannot rename. Of is the topic or destination that it belongs to, if any.
 	Role broker.Role `json:"role,omitempty"`
 	Of   string      `json:"of,omitempty"`
 
 	Uses     []broker.Use `json:"uses"`
 	Settings []string     `json:"settings,omitempty"`
 
-	// Member and Operator are the least rights, in the broker's words, once it exists. An
+	// Member and Operator are the least permissions, in the broker's words, once it exists. An
 	// operator runs all commands but weir run, doctor, publish, drill and setup.
 	Member   []string `json:"member,omitempty"`
 	Operator []string `json:"operator,omitempty"`
 
-	// Provide creates it unless it exists. For one that is not weir's, it only looks, or is nil.
+	// Provide creates the resource unless it exists. For a Given one it only checks that it exists, or is nil.
 	Provide func(context.Context) error `json:"-"`
 
-	// Given says that it is not weir's to create.
+	// Given says that the user provides the resource, and weir never creates it.
 	Given bool `json:"given"`
 }
 
 func (r *Resource) String() string { return r.Kind + " " + r.Name }
 
-// Needs says what a member must be granted for a use, on one topic or with "" on all.
+// Needs lists the permissions that a member needs for a use. of narrows that to one topic, unless it is empty.
 func (p Plan) Needs(use broker.Use, of string) string {
 	var needs []string
 	for _, r := range p.Resources {
@@ -70,7 +74,8 @@ func (p Plan) Needs(use broker.Use, of string) string {
 	return strings.Join(needs, ", ")
 }
 
-// Add passes over a resource that it has for the same role and owner, as when topics share their dead letters.
+// Add appends resources. It skips one that the plan has already for the same role and owner, as when topics
+// share a dead-letter destination.
 func (p *Plan) Add(resources ...Resource) {
 	for _, r := range resources {
 		i := slices.IndexFunc(p.Resources, func(has Resource) bool {
@@ -84,8 +89,8 @@ func (p *Plan) Add(resources ...Resource) {
 	}
 }
 
-// Provide goes on after a failure, unless something is missing that is given, whose name may be mistyped.
-// done hears of each resource that has a Provide.
+// Provide creates the resources in order, and tells done the result for each. It goes on after a failure,
+// unless a Given resource is missing, since that name may be mistyped.
 func (p Plan) Provide(ctx context.Context, done func(*Resource, error)) error {
 	failures := 0
 	for i := range p.Resources {
@@ -94,9 +99,11 @@ func (p Plan) Provide(ctx context.Context, done func(*Resource, error)) error {
 			continue
 		}
 		err := r.Provide(ctx)
-		if done(r, err); err != nil && (r.Given || ctx.Err() != nil) {
+		done(r, err)
+		if err != nil && (r.Given || ctx.Err() != nil) {
 			return fmt.Errorf("stopped at %s: %w", r, err)
-		} else if err != nil {
+		}
+		if err != nil {
 			failures++
 		}
 	}

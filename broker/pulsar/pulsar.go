@@ -147,7 +147,7 @@ func adminsOf(u *brokerurl.URL) (admins []string, err error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Names: b.names, Respell: b.respell, Refuse: b.refuse}
+	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Names: b.names, CanonicalName: b.respell, Refuse: b.refuse}
 }
 
 func (b *Broker) refuse(sub *broker.Subscription) error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/advice"
 	"github.com/weir/weir/internal/base/pause"
 )
 
@@ -212,7 +213,7 @@ func (e *exam) managed(ctx context.Context, topic string, places []place) {
 	e.Pass(ops.CheckSettings, fmt.Sprintf("no setting of %q drops messages", topic))
 	e.Pass(ops.CheckRetention, fmt.Sprintf("%q deletes no message for its age or its backlog", topic))
 	e.bindings(ctx, topic, places)
-	e.CompareClocks("the broker", "this machine", time.Duration(e.management.ahead.Load()))
+	e.Findings = append(e.Findings, advice.CompareClocks("the broker", "this machine", time.Duration(e.management.ahead.Load())))
 }
 
 func (e *exam) ackTimeouts(queue string, limit time.Duration) {

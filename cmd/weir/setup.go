@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/advice"
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/plain"
 )
@@ -191,7 +192,7 @@ func (s *site) print(out io.Writer) {
 		var uses []string
 		for _, use := range r.Uses {
 			if uses = append(uses, string(use)); len(r.Member) > 0 && !slices.Contains(seen, use) {
-				reduced, effect := use.Loss()
+				reduced, effect := advice.WithoutPermission(use)
 				seen, losses = append(seen, use), append(losses, []string{string(use), reduced, effect})
 			}
 		}

@@ -56,7 +56,7 @@ func (t *target) open(amqpOpts ...rabbitmq.Option) (broker.Broker, error) {
 	}
 	b, err := t.openWith(dial, amqpOpts...)
 	for i := 0; err == nil && i < len(t.topics); i++ {
-		t.topics[i] = b.Traits().Spell(t.topics[i])
+		t.topics[i] = b.Traits().Canonical(t.topics[i])
 	}
 	return b, err
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/advice"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/member"
@@ -134,7 +135,7 @@ func clocks(f *ops.Findings, peers []member.Peer) {
 			continue
 		}
 		if live++; p.Skew != 0 {
-			f.CompareClocks("member "+p.ID+" on "+plain.Name(p.Host), "this machine, or of most members", p.Skew)
+			*f = append(*f, advice.CompareClocks("member "+p.ID+" on "+plain.Name(p.Host), "this machine, or of most members", p.Skew))
 		}
 	}
 	if live > 0 {
