@@ -14,6 +14,9 @@ import (
 	"github.com/weir/weir/rig/harness"
 )
 
+// TestMain builds weir. These tests need no server, so any scheme will do.
+func TestMain(m *testing.M) { harness.Main(m, "", "") }
+
 var function = regexp.MustCompile(`(?m)^func .*\}\n|^func (?s:.*?)\n\}\n`)
 
 // compile puts snippets after testdata/prelude.go.txt, which has what they take for granted, and returns what is wrong with them.
@@ -32,21 +35,34 @@ func compile(t *testing.T, snippets []passage) []string {
 
 func TestGoSnippetsCompile(t *testing.T) {
 	t.Parallel()
-	complaints := compile(t, append(blocks(t, "go"), passage{"wrong.md", "cfg.Workers = 1"}))
-	if len(complaints) != 1 || !strings.Contains(complaints[0], "cfg.Workers undefined") {
-		t.Errorf("only the wrong snippet should fail:\n%s", strings.Join(complaints, ""))
+	for _, e := range editions(t) {
+		complaints := compile(t, append(e.blocks(t, "go"), passage{"wrong.md", "cfg.Workers = 1"}))
+		if len(complaints) != 1 || !strings.Contains(complaints[0], "cfg.Workers undefined") {
+			t.Errorf("%s: only the wrong snippet should fail:\n%s", e.name, strings.Join(complaints, ""))
+		}
 	}
+}
+
+// TestReleasedExamplesWork builds the first release's programs, and runs its Example functions, which check their output.
+func TestReleasedExamplesWork(t *testing.T) {
+	t.Parallel()
+	dir := "./testdata/" + firstRelease
+	harness.Run(t, "", "go", "build", "-o", t.TempDir(), dir+"/examples/go", dir+"/examples/ledger")
+	out := harness.Run(t, "", "go", "test", "-count=1", "-v", dir, dir+"/fence", dir+"/inbox")
+	testkit.Equal(t, "the examples that passed", strings.Count(out, "--- PASS: Example"), 9)
 }
 
 func TestConfigFilesAreRead(t *testing.T) {
 	t.Parallel()
-	weir, secret := harness.Build(t, ".", "./cmd/weir"), harness.File(t, "secret")
-	for _, block := range blocks(t, "yaml") {
-		text := strings.ReplaceAll(block.text, "/run/secrets/kafka", secret)
-		if !strings.Contains(text, "broker:") {
-			text += "broker: kafka://kafka\ntopic: orders\ngroup: billing\n"
+	secret := harness.File(t, "secret")
+	for _, e := range editions(t) {
+		for _, block := range e.blocks(t, "yaml") {
+			text := strings.ReplaceAll(block.text, "/run/secrets/kafka", secret)
+			if !strings.Contains(text, "broker:") {
+				text += "broker: kafka://kafka\ntopic: orders\ngroup: billing\n"
+			}
+			testkit.Contains(t, harness.Run(t, "", harness.Binary(), "setup", "--print", "-c", harness.File(t, text)), "billing")
 		}
-		testkit.Contains(t, harness.Run(t, "", weir, "setup", "--print", "-c", harness.File(t, text)), "billing")
 	}
 }
 
@@ -57,7 +73,7 @@ var (
 )
 
 func TestLinksLeadSomewhere(t *testing.T) {
-	for _, p := range pages(t) {
+	for _, p := range today(t).pages {
 		for _, match := range link.FindAllStringSubmatch(p.text, -1) {
 			target := p.page
 			if match[1] != "" {
