@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/internal/sched"
 )
 
-// deadLetterFormat is the version of the headers below. docs/formats.md
+// deadLetterFormat is the version of the headers below. docs/reference/formats.md
 // describes them.
 const deadLetterFormat = "1"
 

@@ -23,7 +23,7 @@ type Claim struct {
 type DeadLetter struct {
 	Message     *Message // as the handler first got it; the hook's to keep
 	Destination string
-	Reason      string // its weir-reason, which docs/formats.md lists
+	Reason      string // its weir-reason, which docs/reference/formats.md lists
 	Err         error
 	Attempts    int
 }

@@ -20,7 +20,7 @@ func (t Traits) DeadLetterName(topic, group string) string {
 	return t.Join(topic, "dlq")
 }
 
-// The headers that say where a dead letter came from and why it failed. docs/formats.md describes them.
+// The headers that say where a dead letter came from and why it failed. docs/reference/formats.md describes them.
 const (
 	HeaderFormat    = "weir-format"
 	HeaderReason    = "weir-reason"

@@ -15,7 +15,7 @@ import (
 // A Role is what one of weir's own topics, queues or exchanges is for. Each driver has some of these.
 type Role string
 
-// The roles, as users write them. docs/setup.md says which broker has which. RoleMarks holds the
+// The roles, as users write them. docs/guides/setup.md says which broker has which. RoleMarks holds the
 // tombstones of dead letters, and RoleSeat is a lock on ActiveMQ.
 const (
 	RoleHeartbeats        Role = "heartbeats"

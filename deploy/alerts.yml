@@ -1,4 +1,4 @@
-# Prometheus alert rules for weir. docs/runbook.md has an entry for each, under its name.
+# Prometheus alert rules for weir. docs/guides/runbook.md has an entry for each, under its name.
 # The thresholds are a start: set those of the first three to what your service promises.
 groups:
   - name: weir
@@ -9,7 +9,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanize }} messages of {{ $labels.topic }} wait for {{ $labels.group }}"
-          runbook: docs/runbook.md#weirbackloghigh
+          runbook: docs/guides/runbook.md#weirbackloghigh
 
       - alert: WeirLatencyHigh
         expr: histogram_quantile(0.99, sum by (group, topic, le) (rate(weir_end_to_end_duration_seconds_bucket[5m]))) > 60
@@ -17,7 +17,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} finishes 1 in 100 messages of {{ $labels.topic }} more than a minute after they were sent"
-          runbook: docs/runbook.md#weirlatencyhigh
+          runbook: docs/guides/runbook.md#weirlatencyhigh
 
       - alert: WeirMessageStuck
         expr: max by (group, topic) (weir_oldest_unfinished_age_seconds) > 900
@@ -25,7 +25,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A message of {{ $labels.topic }} has been unfinished in {{ $labels.group }} for {{ $value | humanizeDuration }}"
-          runbook: docs/runbook.md#weirmessagestuck
+          runbook: docs/guides/runbook.md#weirmessagestuck
 
       - alert: WeirMessagePostponed
         expr: sum by (group, topic) (weir_postponed_messages) > 0
@@ -33,7 +33,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A message of {{ $labels.topic }} is postponed again and again in {{ $labels.group }}, while others succeed"
-          runbook: docs/runbook.md#weirmessagepostponed
+          runbook: docs/guides/runbook.md#weirmessagepostponed
 
       # On a quiet topic this is how an outage shows, since too few messages fail for WeirOutage.
       - alert: WeirMessagesHeld
@@ -42,7 +42,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Messages of {{ $labels.topic }} have used their attempts in {{ $labels.group }}, and hold their keys"
-          runbook: docs/runbook.md#weirmessagesheld
+          runbook: docs/guides/runbook.md#weirmessagesheld
 
       - alert: WeirOutage
         expr: max by (group, topic) (weir_outage) == 1
@@ -50,7 +50,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The handler of {{ $labels.group }} fails everything on {{ $labels.topic }}"
-          runbook: docs/runbook.md#weiroutage
+          runbook: docs/guides/runbook.md#weiroutage
 
       # The first part is one claim that stands still. Members that share a queue have each a claim on it, hence min.
       # The second is a topic whose claims never last long enough to tell.
@@ -67,7 +67,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Messages of {{ $labels.topic }} wait for {{ $labels.group }}, and nothing runs or finishes"
-          runbook: docs/runbook.md#weirstalled
+          runbook: docs/guides/runbook.md#weirstalled
 
       # A member reports a backlog for each of its claims and for nothing else, so these look for series that are missing:
       # all of a topic's, some of its shards', or that of a partition which had one.
@@ -89,7 +89,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No member of {{ $labels.group }} has a claim on {{ $labels.topic }}, or on a part of it"
-          runbook: docs/runbook.md#weirunclaimed
+          runbook: docs/guides/runbook.md#weirunclaimed
 
       - alert: WeirPaused
         expr: |
@@ -99,7 +99,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }}, or a member that has work, has been paused or drained for 30 minutes"
-          runbook: docs/runbook.md#weirpaused
+          runbook: docs/guides/runbook.md#weirpaused
 
       # This needs "weir dashboard" among the targets. It is the one rule that sees consumers which are not weir's.
       - alert: WeirNotHealthy
@@ -108,7 +108,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "weir status finds {{ $labels.group }} stuck, failing, without members or out of sight"
-          runbook: docs/runbook.md#weirnothealthy
+          runbook: docs/guides/runbook.md#weirnothealthy
 
       - alert: WeirEmptyPolls
         expr: |
@@ -118,7 +118,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} was busy, and has found no message for 15 minutes"
-          runbook: docs/runbook.md#weiremptypolls
+          runbook: docs/guides/runbook.md#weiremptypolls
 
       - alert: WeirMembersFalling
         expr: |
@@ -128,7 +128,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} is down to {{ $value }} members, under 70% of what it had"
-          runbook: docs/runbook.md#weirmembersfalling
+          runbook: docs/guides/runbook.md#weirmembersfalling
 
       - alert: WeirNoMembers
         expr: count by (group) (last_over_time(weir_ready[6h])) unless count by (group) (weir_ready == 1)
@@ -136,7 +136,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No member of {{ $labels.group }} is ready"
-          runbook: docs/runbook.md#weirnomembers
+          runbook: docs/guides/runbook.md#weirnomembers
 
       - alert: WeirRestartChurn
         expr: |
@@ -146,7 +146,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A member of {{ $labels.group }} keeps restarting"
-          runbook: docs/runbook.md#weirrestartchurn
+          runbook: docs/guides/runbook.md#weirrestartchurn
 
       - alert: WeirArrivalsOutpaceCompletions
         expr: max by (group, topic) (weir_group_arrival_ratio) > 1.5
@@ -154,14 +154,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Messages of {{ $labels.topic }} arrive over 1.5 times as fast as {{ $labels.group }} finishes them"
-          runbook: docs/runbook.md#weirarrivalsoutpacecompletions
+          runbook: docs/guides/runbook.md#weirarrivalsoutpacecompletions
 
       - alert: WeirDeadLetters
         expr: sum by (group, topic) (increase(weir_dead_letters_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} has made dead letters of {{ $labels.topic }}"
-          runbook: docs/runbook.md#weirdeadletters
+          runbook: docs/guides/runbook.md#weirdeadletters
 
       - alert: WeirDeadLettersRefused
         expr: sum by (group, topic) (increase(weir_dead_letter_failures_total[5m])) > 0
@@ -169,14 +169,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.group }} cannot store its dead letters of {{ $labels.topic }}"
-          runbook: docs/runbook.md#weirdeadlettersrefused
+          runbook: docs/guides/runbook.md#weirdeadlettersrefused
 
       - alert: WeirMessagesMissed
         expr: sum by (group, topic) (increase(weir_missed_messages_total[15m])) > 0
         labels: {severity: critical}
         annotations:
           summary: "The broker has deleted messages of {{ $labels.topic }} before {{ $labels.group }} read them"
-          runbook: docs/runbook.md#weirmessagesmissed
+          runbook: docs/guides/runbook.md#weirmessagesmissed
 
       - alert: WeirMissedHeartbeats
         expr: max by (group) (weir_group_members{verdict="suspect"}) > 0
@@ -184,7 +184,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A member of {{ $labels.group }} has missed its heartbeats"
-          runbook: docs/runbook.md#weirmissedheartbeats
+          runbook: docs/guides/runbook.md#weirmissedheartbeats
 
       - alert: WeirGhost
         expr: max by (group) (max_over_time(weir_group_ghosts[1m])) > 0
@@ -192,7 +192,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A member of {{ $labels.group }} is up, and cannot do its work"
-          runbook: docs/runbook.md#weirghost
+          runbook: docs/guides/runbook.md#weirghost
 
       - alert: WeirNoLeader
         expr: |
@@ -202,7 +202,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Nobody holds the lease {{ $labels.lease }}"
-          runbook: docs/runbook.md#weirnoleader
+          runbook: docs/guides/runbook.md#weirnoleader
 
       # Two scrapes on either side of a handover can show two leaders, so it has to last.
       - alert: WeirTwoLeaders
@@ -211,18 +211,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} candidates believe that they hold the lease {{ $labels.lease }}"
-          runbook: docs/runbook.md#weirtwoleaders
+          runbook: docs/guides/runbook.md#weirtwoleaders
 
       - alert: WeirLeaseRenewalsFailing
         expr: sum by (lease) (increase(weir_lease_failed_renewals_total[5m])) >= 3
         labels: {severity: warning}
         annotations:
           summary: "Renewals of the lease {{ $labels.lease }} are failing"
-          runbook: docs/runbook.md#weirleaserenewalsfailing
+          runbook: docs/guides/runbook.md#weirleaserenewalsfailing
 
       - alert: WeirFenceRefusals
         expr: sum by (fence) (increase(weir_fence_refusals_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "The fence {{ $labels.fence }} has refused an old leader's write"
-          runbook: docs/runbook.md#weirfencerefusals
+          runbook: docs/guides/runbook.md#weirfencerefusals

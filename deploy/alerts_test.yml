@@ -13,7 +13,7 @@ tests:
         eval_time: 35m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: warning}
-            exp_annotations: {summary: "20k messages of orders wait for billing", runbook: "docs/runbook.md#weirbackloghigh"}
+            exp_annotations: {summary: "20k messages of orders wait for billing", runbook: "docs/guides/runbook.md#weirbackloghigh"}
 
   - name: messages turn slow
     interval: 1m
@@ -27,7 +27,7 @@ tests:
         eval_time: 40m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: warning}
-            exp_annotations: {summary: "billing finishes 1 in 100 messages of orders more than a minute after they were sent", runbook: "docs/runbook.md#weirlatencyhigh"}
+            exp_annotations: {summary: "billing finishes 1 in 100 messages of orders more than a minute after they were sent", runbook: "docs/guides/runbook.md#weirlatencyhigh"}
 
   - name: one message grows old
     interval: 1m
@@ -39,7 +39,7 @@ tests:
         eval_time: 25m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "A message of orders has been unfinished in billing for 25m 0s", runbook: "docs/runbook.md#weirmessagestuck"}
+            exp_annotations: {summary: "A message of orders has been unfinished in billing for 25m 0s", runbook: "docs/guides/runbook.md#weirmessagestuck"}
 
   - name: a message is postponed for a moment, and then one for good
     interval: 1m
@@ -51,7 +51,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: warning}
-            exp_annotations: {summary: "A message of orders is postponed again and again in billing, while others succeed", runbook: "docs/runbook.md#weirmessagepostponed"}
+            exp_annotations: {summary: "A message of orders is postponed again and again in billing, while others succeed", runbook: "docs/guides/runbook.md#weirmessagepostponed"}
 
   - name: messages are held, until so many fail that it is an outage
     interval: 1m
@@ -64,7 +64,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "Messages of orders have used their attempts in billing, and hold their keys", runbook: "docs/runbook.md#weirmessagesheld"}
+            exp_annotations: {summary: "Messages of orders have used their attempts in billing, and hold their keys", runbook: "docs/guides/runbook.md#weirmessagesheld"}
       - {alertname: WeirMessagesHeld, eval_time: 20m}
 
   - name: a blip, and then an outage
@@ -77,7 +77,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "The handler of billing fails everything on orders", runbook: "docs/runbook.md#weiroutage"}
+            exp_annotations: {summary: "The handler of billing fails everything on orders", runbook: "docs/guides/runbook.md#weiroutage"}
 
   - name: one claim stalls for a moment, and then for good, while another moves
     interval: 1m
@@ -91,7 +91,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/runbook.md#weirstalled"}
+            exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/guides/runbook.md#weirstalled"}
 
   - name: one member of a shared queue gets nothing, and later neither does
     interval: 1m
@@ -104,7 +104,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/runbook.md#weirstalled"}
+            exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/guides/runbook.md#weirstalled"}
 
   - name: a job of an hour, and then claims that come and go with no work
     interval: 1m
@@ -118,7 +118,7 @@ tests:
         eval_time: 85m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/runbook.md#weirstalled"}
+            exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/guides/runbook.md#weirstalled"}
 
   - name: a rate limit of one message in 10 minutes, a pause, and then no work
     interval: 1m
@@ -133,7 +133,7 @@ tests:
         eval_time: 70m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/runbook.md#weirstalled"}
+            exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/guides/runbook.md#weirstalled"}
 
   - name: a start, work, a drain, and then all members stand by and report no backlog
     interval: 1m
@@ -149,7 +149,7 @@ tests:
         eval_time: 50m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "No member of billing has a claim on orders, or on a part of it", runbook: "docs/runbook.md#weirunclaimed"}
+            exp_annotations: {summary: "No member of billing has a claim on orders, or on a part of it", runbook: "docs/guides/runbook.md#weirunclaimed"}
 
   - name: no member has ever had a claim
     interval: 1m
@@ -161,7 +161,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "No member of billing has a claim on orders, or on a part of it", runbook: "docs/runbook.md#weirunclaimed"}
+            exp_annotations: {summary: "No member of billing has a claim on orders, or on a part of it", runbook: "docs/guides/runbook.md#weirunclaimed"}
 
   - name: a partition changes hands, and then has no owner while the other moves
     interval: 1m
@@ -176,7 +176,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "No member of billing has a claim on orders, or on a part of it", runbook: "docs/runbook.md#weirunclaimed"}
+            exp_annotations: {summary: "No member of billing has a claim on orders, or on a part of it", runbook: "docs/guides/runbook.md#weirunclaimed"}
 
   - name: the shards become fewer, and then there is one that nobody takes
     interval: 1m
@@ -190,7 +190,7 @@ tests:
         eval_time: 40m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "No member of billing has a claim on orders, or on a part of it", runbook: "docs/runbook.md#weirunclaimed"}
+            exp_annotations: {summary: "No member of billing has a claim on orders, or on a part of it", runbook: "docs/guides/runbook.md#weirunclaimed"}
 
   - name: one member is drained, and then the whole group
     interval: 1m
@@ -205,7 +205,7 @@ tests:
         eval_time: 75m
         exp_alerts:
           - exp_labels: {group: billing, severity: warning}
-            exp_annotations: {summary: "billing, or a member that has work, has been paused or drained for 30 minutes", runbook: "docs/runbook.md#weirpaused"}
+            exp_annotations: {summary: "billing, or a member that has work, has been paused or drained for 30 minutes", runbook: "docs/guides/runbook.md#weirpaused"}
 
   - name: a member is paused, and keeps its claims
     interval: 1m
@@ -219,7 +219,7 @@ tests:
         eval_time: 35m
         exp_alerts:
           - exp_labels: {group: billing, severity: warning}
-            exp_annotations: {summary: "billing, or a member that has work, has been paused or drained for 30 minutes", runbook: "docs/runbook.md#weirpaused"}
+            exp_annotations: {summary: "billing, or a member that has work, has been paused or drained for 30 minutes", runbook: "docs/guides/runbook.md#weirpaused"}
 
   - name: another program's consumers stand still
     interval: 1m
@@ -233,7 +233,7 @@ tests:
         eval_time: 17m
         exp_alerts:
           - exp_labels: {group: billing, severity: warning}
-            exp_annotations: {summary: "weir status finds billing stuck, failing, without members or out of sight", runbook: "docs/runbook.md#weirnothealthy"}
+            exp_annotations: {summary: "weir status finds billing stuck, failing, without members or out of sight", runbook: "docs/guides/runbook.md#weirnothealthy"}
 
   - name: a busy topic dries up, beside one that is always quiet
     interval: 1m
@@ -248,7 +248,7 @@ tests:
         eval_time: 80m
         exp_alerts:
           - exp_labels: {group: billing, severity: warning}
-            exp_annotations: {summary: "billing was busy, and has found no message for 15 minutes", runbook: "docs/runbook.md#weiremptypolls"}
+            exp_annotations: {summary: "billing was busy, and has found no message for 15 minutes", runbook: "docs/guides/runbook.md#weiremptypolls"}
 
   - name: one of four goes, and then another
     interval: 1m
@@ -263,7 +263,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {group: billing, severity: warning}
-            exp_annotations: {summary: "billing is down to 2 members, under 70% of what it had", runbook: "docs/runbook.md#weirmembersfalling"}
+            exp_annotations: {summary: "billing is down to 2 members, under 70% of what it had", runbook: "docs/guides/runbook.md#weirmembersfalling"}
 
   - name: the last member takes its metrics with it
     interval: 1m
@@ -275,7 +275,7 @@ tests:
         eval_time: 60m
         exp_alerts:
           - exp_labels: {group: billing, severity: critical}
-            exp_annotations: {summary: "No member of billing is ready", runbook: "docs/runbook.md#weirnomembers"}
+            exp_annotations: {summary: "No member of billing is ready", runbook: "docs/guides/runbook.md#weirnomembers"}
 
   - name: one restart, and then three
     interval: 1m
@@ -288,7 +288,7 @@ tests:
         eval_time: 31m
         exp_alerts:
           - exp_labels: {group: billing, severity: warning}
-            exp_annotations: {summary: "A member of billing keeps restarting", runbook: "docs/runbook.md#weirrestartchurn"}
+            exp_annotations: {summary: "A member of billing keeps restarting", runbook: "docs/guides/runbook.md#weirrestartchurn"}
 
   - name: the other members see the restarts
     interval: 1m
@@ -300,7 +300,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {group: billing, severity: warning}
-            exp_annotations: {summary: "A member of billing keeps restarting", runbook: "docs/runbook.md#weirrestartchurn"}
+            exp_annotations: {summary: "A member of billing keeps restarting", runbook: "docs/guides/runbook.md#weirrestartchurn"}
 
   - name: 1.4 times, and then 1.6
     interval: 1m
@@ -312,7 +312,7 @@ tests:
         eval_time: 18m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: warning}
-            exp_annotations: {summary: "Messages of orders arrive over 1.5 times as fast as billing finishes them", runbook: "docs/runbook.md#weirarrivalsoutpacecompletions"}
+            exp_annotations: {summary: "Messages of orders arrive over 1.5 times as fast as billing finishes them", runbook: "docs/guides/runbook.md#weirarrivalsoutpacecompletions"}
 
   - name: old ones, and then a new one
     interval: 1m
@@ -324,7 +324,7 @@ tests:
         eval_time: 23m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: warning}
-            exp_annotations: {summary: "billing has made dead letters of orders", runbook: "docs/runbook.md#weirdeadletters"}
+            exp_annotations: {summary: "billing has made dead letters of orders", runbook: "docs/guides/runbook.md#weirdeadletters"}
 
   - name: one refusal, and then a run
     interval: 1m
@@ -336,7 +336,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "billing cannot store its dead letters of orders", runbook: "docs/runbook.md#weirdeadlettersrefused"}
+            exp_annotations: {summary: "billing cannot store its dead letters of orders", runbook: "docs/guides/runbook.md#weirdeadlettersrefused"}
 
   - name: retention passes the group
     interval: 1m
@@ -348,7 +348,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
-            exp_annotations: {summary: "The broker has deleted messages of orders before billing read them", runbook: "docs/runbook.md#weirmessagesmissed"}
+            exp_annotations: {summary: "The broker has deleted messages of orders before billing read them", runbook: "docs/guides/runbook.md#weirmessagesmissed"}
 
   - name: a member turns suspect
     interval: 1m
@@ -361,7 +361,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {group: billing, severity: warning}
-            exp_annotations: {summary: "A member of billing has missed its heartbeats", runbook: "docs/runbook.md#weirmissedheartbeats"}
+            exp_annotations: {summary: "A member of billing has missed its heartbeats", runbook: "docs/guides/runbook.md#weirmissedheartbeats"}
 
   - name: a ghost stays one
     interval: 1m
@@ -373,7 +373,7 @@ tests:
         eval_time: 13m
         exp_alerts:
           - exp_labels: {group: billing, severity: warning}
-            exp_annotations: {summary: "A member of billing is up, and cannot do its work", runbook: "docs/runbook.md#weirghost"}
+            exp_annotations: {summary: "A member of billing is up, and cannot do its work", runbook: "docs/guides/runbook.md#weirghost"}
 
   - name: both stand by
     interval: 1m
@@ -386,7 +386,7 @@ tests:
         eval_time: 9m
         exp_alerts:
           - exp_labels: {lease: job, severity: critical}
-            exp_annotations: {summary: "Nobody holds the lease job", runbook: "docs/runbook.md#weirnoleader"}
+            exp_annotations: {summary: "Nobody holds the lease job", runbook: "docs/guides/runbook.md#weirnoleader"}
 
   - name: the only candidate is gone
     interval: 1m
@@ -398,7 +398,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {lease: job, severity: critical}
-            exp_annotations: {summary: "Nobody holds the lease job", runbook: "docs/runbook.md#weirnoleader"}
+            exp_annotations: {summary: "Nobody holds the lease job", runbook: "docs/guides/runbook.md#weirnoleader"}
 
   - name: a handover, and then two for good
     interval: 1m
@@ -411,7 +411,7 @@ tests:
         eval_time: 7m
         exp_alerts:
           - exp_labels: {lease: job, severity: critical}
-            exp_annotations: {summary: "2 candidates believe that they hold the lease job", runbook: "docs/runbook.md#weirtwoleaders"}
+            exp_annotations: {summary: "2 candidates believe that they hold the lease job", runbook: "docs/guides/runbook.md#weirtwoleaders"}
 
   - name: one fails, and then many
     interval: 1m
@@ -423,7 +423,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {lease: job, severity: warning}
-            exp_annotations: {summary: "Renewals of the lease job are failing", runbook: "docs/runbook.md#weirleaserenewalsfailing"}
+            exp_annotations: {summary: "Renewals of the lease job are failing", runbook: "docs/guides/runbook.md#weirleaserenewalsfailing"}
 
   - name: an old leader writes
     interval: 1m
@@ -435,4 +435,4 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {fence: ledger, severity: warning}
-            exp_annotations: {summary: "The fence ledger has refused an old leader's write", runbook: "docs/runbook.md#weirfencerefusals"}
+            exp_annotations: {summary: "The fence ledger has refused an old leader's write", runbook: "docs/guides/runbook.md#weirfencerefusals"}

@@ -100,7 +100,7 @@ func (c *Command) Check() error {
 	return nil
 }
 
-// commandFormat is the version of a stored command. docs/formats.md describes it.
+// commandFormat is the version of a stored command. docs/reference/formats.md describes it.
 const commandFormat = 1
 
 // maxSeq leaves room above any number that a faulty sender can jump to.

@@ -1,5 +1,5 @@
 // Package handler has the handlers that pass messages to another program: an
-// HTTP service, or a command. docs/handlers.md is their contract.
+// HTTP service, or a command. docs/reference/handlers.md is their contract.
 package handler
 
 import (

@@ -10,7 +10,7 @@ import (
 	"github.com/weir/weir/internal/stores/refusal"
 )
 
-// version is that of each table below. docs/formats.md describes them.
+// version is that of each table below. docs/reference/formats.md describes them.
 const version = 1
 
 // A Table is one of weir's.

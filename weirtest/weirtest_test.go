@@ -39,7 +39,7 @@ func bodies(msgs []weir.Message) string {
 	return strings.Join(all, " ")
 }
 
-// docs/go.md has this test.
+// docs/guides/go.md has this test.
 func TestPoison(t *testing.T) {
 	r := weirtest.Run(t, weir.Config{Handler: charge},
 		weirtest.JSON("A-1", order{ID: "A-1", Cents: -1}),

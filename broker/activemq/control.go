@@ -14,7 +14,7 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-// Heartbeats and summaries go to topics, which keep nothing. docs/formats.md describes them.
+// Heartbeats and summaries go to topics, which keep nothing. docs/reference/formats.md describes them.
 const (
 	detailField  = "weirDetail"
 	insightField = "weirInsight"

@@ -17,7 +17,7 @@ import (
 
 // A shelf is a queue for the copies of messages that were nearing the delivery limit of an ordered queue. Each claim
 // takes all of it before the queue itself, so the order holds. The shelf has a limit too, and a copy that nears that is
-// copied again. A copy therefore has a place, by which the shelf is sorted. docs/formats.md describes it.
+// copied again. A copy therefore has a place, by which the shelf is sorted. docs/reference/formats.md describes it.
 type shelf struct {
 	broker   *Broker
 	conn     *connection

@@ -24,7 +24,7 @@ type Harness struct {
 	// Exclusive says that Create makes queues that serve one member at a time.
 	Exclusive bool
 
-	// Stated is the driver's column of the table in docs/brokers.md, by row. It may be nil.
+	// Stated is the driver's column of the table in docs/reference/brokers.md, by row. It may be nil.
 	Stated map[string]string
 }
 

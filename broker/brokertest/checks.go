@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-// A check is evidence for one row of the table in docs/brokers.md.
+// A check is evidence for one row of the table in docs/reference/brokers.md.
 type check struct {
 	row, name string
 	run       func(*testing.T, *fixture)

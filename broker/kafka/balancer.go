@@ -17,7 +17,7 @@ import (
 // Beside it weir offers cooperative-sticky, so other consumers can share the group.
 const weightedProtocol = "weir-weighted"
 
-// A bid is the user data of a member's subscription. docs/formats.md describes it.
+// A bid is the user data of a member's subscription. docs/reference/formats.md describes it.
 type bid struct {
 	Format int     `json:"format"`
 	Member string  `json:"member"`

@@ -54,7 +54,7 @@ type Broker struct {
 //
 //	kafka://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][?PARAMS]
 //
-// docs/kafka.md lists the parameters, which are for TLS, the login and the session timeout.
+// docs/reference/kafka.md lists the parameters, which are for TLS, the login and the session timeout.
 func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
 	if err != nil {

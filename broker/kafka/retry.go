@@ -15,7 +15,7 @@ import (
 )
 
 // Replayed dead letters go through a topic that only their group reads, in the partition
-// that has the number of their source's. docs/formats.md describes it.
+// that has the number of their source's. docs/reference/formats.md describes it.
 
 // prepareRetry makes the retry topic fit its source, and returns the source's partitions.
 func (b *Broker) prepareRetry(ctx context.Context, topic, group string) (int, error) {

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// serviceLimits are the limits of a kind of cluster that its protocol does not tell. docs/hosted.md has their sources.
+// serviceLimits are the limits of a kind of cluster that its protocol does not tell. docs/reference/hosted.md has their sources.
 type serviceLimits struct {
 	codecs       []kgo.CompressionCodec // for what weir publishes, by preference
 	requestBytes int32

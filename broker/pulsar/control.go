@@ -15,7 +15,7 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-// docs/formats.md describes the feeds' topics.
+// docs/reference/formats.md describes the feeds' topics.
 const (
 	detailField  = "weir-detail"
 	insightField = "weir-insight"

@@ -12,7 +12,7 @@ import (
 )
 
 // A state is a claim's marker and saved progress. They are the properties of a subscription
-// to a topic that has no messages, so no retention ends them. docs/formats.md describes them.
+// to a topic that has no messages, so no retention ends them. docs/reference/formats.md describes them.
 type state struct {
 	broker *Broker
 	topic  topic

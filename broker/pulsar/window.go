@@ -100,7 +100,7 @@ func (w *window) forgetPassed() {
 	}
 }
 
-// docs/formats.md describes the saved progress.
+// docs/reference/formats.md describes the saved progress.
 const (
 	progressFormat = 1
 	maxProgress    = 48 << 10

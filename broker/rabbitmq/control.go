@@ -15,7 +15,7 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-// docs/formats.md describes these.
+// docs/reference/formats.md describes these.
 const (
 	heartbeatExchange = "system.heartbeat"
 	sortingSuffix     = ".groups"

@@ -13,7 +13,7 @@ const (
 	stateInterval = 10 * time.Second
 )
 
-// A lockState is what the holder of a lock tells the next. docs/formats.md describes it.
+// A lockState is what the holder of a lock tells the next. docs/reference/formats.md describes it.
 type lockState struct {
 	Format int `json:"format"`
 

@@ -78,7 +78,7 @@ func WithClientOptions(change func(*amqp.Config)) Option {
 	}
 }
 
-// WithNames is the Option that renames weir's own queues and exchanges. docs/setup.md has their roles.
+// WithNames is the Option that renames weir's own queues and exchanges. docs/guides/setup.md has their roles.
 func WithNames(given broker.Names) Option {
 	return func(b *Broker) error {
 		b.names = names(maps.Clone(given))

@@ -23,7 +23,7 @@ const (
 	// parkAfter leaves the other half of the default limit to other members, and to restarts.
 	parkAfter = 10
 
-	// shelfHeader keeps what a copy cannot. docs/formats.md describes it.
+	// shelfHeader keeps what a copy cannot. docs/reference/formats.md describes it.
 	shelfHeader = "weir-shelf"
 	shelfFormat = int32(2)
 

@@ -25,7 +25,7 @@ import (
 // Only a release waits for the disk and the slaves, or a missing slave would stop all consuming. So a master that a
 // slave has replaced may still take an append, and the holder also asks the name server which node is the master.
 //
-// docs/formats.md describes a state.
+// docs/reference/formats.md describes a state.
 const (
 	stateFormat    = 1
 	defaultSession = 6 * time.Second

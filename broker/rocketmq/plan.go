@@ -35,7 +35,7 @@ func (c *client) marksTopic(destination string) string {
 	return c.broker.names.Of(broker.RoleMarks, broker.Scope{DeadLetter: destination}, helperName(destination, "weir-marks"))
 }
 
-// Heartbeats and summaries are the two queues of one topic. docs/formats.md describes them.
+// Heartbeats and summaries are the two queues of one topic. docs/reference/formats.md describes them.
 func (c *client) feedTopic(group string, feed broker.Feed) string {
 	role := broker.RoleHeartbeats
 	if feed == broker.Commands {

@@ -18,7 +18,7 @@ import (
 //
 // A copy and a mark cannot be stored together. So each batch is announced first, and each copy names the letter that it
 // replaces. A reader that finds an announcement without its mark reads the copies, and so sees each letter once.
-// docs/formats.md describes the fields.
+// docs/reference/formats.md describes the fields.
 const (
 	renewed tombstones.Action = "renewed"
 

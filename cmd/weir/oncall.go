@@ -77,7 +77,7 @@ func (o *oncallFlags) withMonitor(cmd *cobra.Command, fn func(context.Context, *
 	case errors.Is(err, status.ErrNoGroup):
 		err = fmt.Errorf("%w; check the name, or add --topic%s", err, groupsOf(ctx, t))
 	case errors.Is(err, broker.ErrDenied):
-		err = fmt.Errorf("%w\ndocs/oncall.md lists the rights that this needs", err)
+		err = fmt.Errorf("%w\ndocs/guides/oncall.md lists the rights that this needs", err)
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("the broker did not answer within %v", groupTimeout)
 	case errors.Is(err, context.Canceled) && ctx.Err() != nil:

@@ -14,7 +14,7 @@ import (
 )
 
 // format is the version of a heartbeat's detail, a summary and a command.
-// docs/formats.md describes them.
+// docs/reference/formats.md describes them.
 const format = 1
 
 // statuses are in the order in which one topic's stands for the whole member.

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// prefix marks metadata as weir's, and gives its version. docs/formats.md
+// prefix marks metadata as weir's, and gives its version. docs/reference/formats.md
 // describes the format.
 const prefix = "weir1:"
 

@@ -6,7 +6,7 @@ import (
 	"math"
 )
 
-// docs/formats.md describes a marker's bytes.
+// docs/reference/formats.md describes a marker's bytes.
 const (
 	markerVersion = 1
 	markerHead    = 9 // version, flags, holder, crashes, budget, the wave's length

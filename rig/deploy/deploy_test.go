@@ -42,7 +42,7 @@ func TestEachAlertIsTestedAndHasARunbookEntry(t *testing.T) {
 	harness.Run(t, "", "promtool", "test", "rules", harness.Root("deploy", "alerts_test.yml"))
 	for _, alert := range find(`alert: (\w+)`, read(t, "deploy", "alerts.yml")) {
 		testkit.Contains(t, read(t, "deploy", "alerts_test.yml"), "alertname: "+alert+"\n", "runbook.md#"+strings.ToLower(alert))
-		testkit.Contains(t, read(t, "docs", "runbook.md"), "\n## "+alert+"\n")
+		testkit.Contains(t, read(t, "docs", "guides", "runbook.md"), "\n## "+alert+"\n")
 	}
 }
 

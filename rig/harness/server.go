@@ -47,7 +47,7 @@ func DeadLetters(topic string) string { return Traits().Join(topic, "dlq") }
 
 // Stated returns a broker's column of the table of promises, by row.
 func Stated(t *testing.T, column string) map[string]string {
-	text, err := os.ReadFile(Root("docs", "brokers.md"))
+	text, err := os.ReadFile(Root("docs", "reference", "brokers.md"))
 	testkit.Must(t, err)
 	_, table, _ := strings.Cut(string(text), "| Promise |")
 	table, _, _ = strings.Cut(table, "\n\n")

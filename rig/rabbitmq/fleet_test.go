@@ -63,7 +63,7 @@ func TestConsumerInAnotherLanguageIsSeen(t *testing.T) {
 	t.Parallel()
 	q := newQueue(t, kinds["classic"])
 	m := startConnected(t, q)
-	page, err := os.ReadFile(harness.Root("docs", "formats.md"))
+	page, err := os.ReadFile(harness.Root("docs", "reference", "formats.md"))
 	testkit.Must(t, err)
 	script := regexp.MustCompile("(?s)```python\n(.*?)```").FindStringSubmatch(string(page))[1]
 	connect := fmt.Sprintf("import pika\nchannel = pika.BlockingConnection(pika.URLParameters(%q)).channel()\nchannel.confirm_delivery()\n", strings.TrimSuffix(harness.URL(), "/"))

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Shared by the ActiveMQ scripts. RIG_STOCK has the broker's default settings, where
-# WEIR_BROKER has those that docs/activemq.md recommends.
+# WEIR_BROKER has those that docs/reference/activemq.md recommends.
 # shellcheck source=rig/servers/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -12,9 +12,9 @@ import (
 	"github.com/weir/weir/store"
 )
 
-// documented returns the block of docs/leases.md that starts with this comment.
+// documented returns the block of docs/guides/leases.md that starts with this comment.
 func documented(t *testing.T, title string) string {
-	page, err := os.ReadFile(harness.Root("docs", "leases.md"))
+	page, err := os.ReadFile(harness.Root("docs", "guides", "leases.md"))
 	testkit.Must(t, err)
 	_, rest, _ := strings.Cut(string(page), "\n-- "+title)
 	block, _, _ := strings.Cut(rest, "```")

@@ -1,6 +1,6 @@
 // Package commandlog stores a group's commands for good on a broker that expires messages, or lets a
 // reader see only so many. A record holds any number of commands, so a new record can be a snapshot
-// of all earlier ones, which may then expire. docs/formats.md describes the records.
+// of all earlier ones, which may then expire. docs/reference/formats.md describes the records.
 package commandlog
 
 import (

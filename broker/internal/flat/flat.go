@@ -1,5 +1,5 @@
 // Package flat fits a message's headers and properties into a broker's one map of text.
-// docs/formats.md describes how.
+// docs/reference/formats.md describes how.
 package flat
 
 import (

@@ -1,5 +1,5 @@
 // Package replayed carries a dead letter's first offset, time and id through a log's retry
-// topic. docs/formats.md describes the headers.
+// topic. docs/reference/formats.md describes the headers.
 package replayed
 
 import (

@@ -1,5 +1,5 @@
 // Package tombstones records which dead letters have been replayed or purged. A log cannot delete
-// single messages, so readers skip those that have a tombstone. docs/formats.md describes the records.
+// single messages, so readers skip those that have a tombstone. docs/reference/formats.md describes the records.
 package tombstones
 
 import (

@@ -31,7 +31,7 @@ var verdicts = []Verdict{NoMembers, Paused, Outage, Stuck, FallingBehind, Unknow
 // A Cause names the kind of a Finding.
 type Cause string
 
-// The causes. docs/oncall.md explains them.
+// The causes. docs/guides/oncall.md explains them.
 const (
 	CauseNoMembers   Cause = "no-members"
 	CausePaused      Cause = "paused"

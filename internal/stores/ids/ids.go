@@ -25,7 +25,7 @@ const (
 	minRetention = time.Minute
 )
 
-// An ID names a message within a group. docs/formats.md describes it.
+// An ID names a message within a group. docs/reference/formats.md describes it.
 type ID struct {
 	Hash [sha256.Size]byte
 
