@@ -132,7 +132,7 @@ func (t *trial) pick(job *sched.Job) bool {
 			n++
 		}
 	}
-	job.Skipped = len(items) - n
+	job.LeftOut = len(items) - n
 	return side
 }
 
@@ -144,7 +144,7 @@ func (t *trial) review(job *sched.Job, isCanary bool, took time.Duration) {
 		r := job.ResultOf(i)
 		switch ok := r.Outcome == sched.Done; {
 		case r.Outcome == sched.NotYet:
-		case !isCanary && item.Route == sched.Rescue && ok:
+		case !isCanary && item.Route == sched.Fallback && ok:
 			t.judge.Blame()
 		case !isCanary && item.Route == sched.Either && item.Attempt == 1 && r.Outcome != sched.Postponed:
 			t.judge.Stable(ok, took)

@@ -193,7 +193,7 @@ func (e *engine) laneOf(m *Message, valid bool) sched.LaneID {
 	case !e.ordered:
 		return sched.Unordered
 	case e.cfg.Order == OrderPartition, len(m.Key) == 0 && valid && (e.isLog || e.cfg.Key != nil):
-		return sched.Whole
+		return sched.PartitionLane
 	case len(m.Key) == 0:
 		return sched.Unordered
 	}

@@ -47,7 +47,7 @@ func (d *deadLetters) prepare(ctx context.Context, topic string) error {
 }
 
 // store returns nil once the broker has confirmed the dead letter.
-func (d *deadLetters) store(ctx context.Context, letter *sched.Letter) error {
+func (d *deadLetters) store(ctx context.Context, letter *sched.DeadLetter) error {
 	if letter.Reason == sched.ReasonCanary {
 		return d.passOn(ctx, letter.Message)
 	}
@@ -92,7 +92,7 @@ func (d *deadLetters) passOn(ctx context.Context, m *Message) error {
 // compose returns the original message, with headers that say what happened.
 // Its timestamp goes into a header, or a destination that expires messages
 // could drop an old one on arrival.
-func (d *deadLetters) compose(letter *sched.Letter) Message {
+func (d *deadLetters) compose(letter *sched.DeadLetter) Message {
 	m := letter.Message
 	var added []Header
 	add := func(name, value string) {

@@ -184,8 +184,8 @@ func (e *engine) stepLocked(events ...sched.Event) {
 		e.perform(now)
 	}
 	clear(e.in.Events)
-	clear(e.in.Letters)
-	e.in = sched.Inputs{Events: e.in.Events[:0], Jobs: e.in.Jobs[:0], Letters: e.in.Letters[:0]}
+	clear(e.in.DeadLetters)
+	e.in = sched.Inputs{Events: e.in.Events[:0], Jobs: e.in.Jobs[:0], DeadLetters: e.in.DeadLetters[:0]}
 }
 
 func (e *engine) perform(now sched.Time) {
@@ -206,7 +206,7 @@ func (e *engine) perform(now sched.Time) {
 			e.step(sched.Event{Kind: sched.Marked, Claim: c.id})
 		})
 	}
-	for _, letter := range fx.Letters {
+	for _, letter := range fx.DeadLetters {
 		e.store(e.claims[letter.Claim], letter)
 	}
 	if len(fx.Start) > 0 {
@@ -230,7 +230,7 @@ func (e *engine) perform(now sched.Time) {
 	}
 }
 
-func (e *engine) store(c *claim, letter *sched.Letter) {
+func (e *engine) store(c *claim, letter *sched.DeadLetter) {
 	e.background.Go(func() {
 		if letter.StoreErr = e.letters.store(c.ctx, letter); letter.StoreErr == nil {
 			e.afterStoring(c.ctx, letter)
@@ -244,7 +244,7 @@ func (e *engine) store(c *claim, letter *sched.Letter) {
 		} else if letter.StoreErr != nil && c.ctx.Err() == nil {
 			c.totals.storeFailures++
 		}
-		e.in.Letters = append(e.in.Letters, letter)
+		e.in.DeadLetters = append(e.in.DeadLetters, letter)
 		e.stepLocked()
 	})
 }

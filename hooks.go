@@ -147,7 +147,7 @@ func (c *claim) letGo() {
 }
 
 // afterStoring comes before the message is settled, so a crash repeats the hook rather than leaving it out.
-func (e *engine) afterStoring(ctx context.Context, letter *sched.Letter) {
+func (e *engine) afterStoring(ctx context.Context, letter *sched.DeadLetter) {
 	if e.cfg.OnDeadLetter == nil || letter.Reason == sched.ReasonCanary {
 		return
 	}

@@ -32,7 +32,7 @@ type excuses struct {
 	ofTopic  map[string]member.LastError // the last, which outlasts a ghost's claims
 }
 
-func (x *excuses) update(troubles []sched.Trouble) {
+func (x *excuses) update(troubles []sched.Problem) {
 	known := map[int64]member.LastError{}
 	for _, t := range troubles {
 		text, last := cut(errorText(t.Cause), maxExcuseText), x.ofSerial[t.Serial]
@@ -68,15 +68,15 @@ func (e *engine) insight(withDossier bool) (in member.Report) {
 	if !e.ordered {
 		in.Settings.Order = string(OrderNone)
 	}
-	troubles := e.sched.Troubles()
+	troubles := e.sched.Problems()
 	e.excuses.update(troubles)
 	for _, t := range troubles {
 		e.excuses.ofTopic[e.claims[t.Claim].info.Topic] = e.excuses.ofSerial[t.Serial]
 	}
 	in.Topics, in.Stuck, in.Skipped = e.topicInsights(state.KeptOut), e.stuckMessages(troubles), slices.Clone(e.skipped)
-	for _, q := range e.sched.LongestQueues(maxHot) {
+	for _, q := range e.sched.LongestLanes(maxHot) {
 		at := e.claims[q.Claim].info
-		in.Hot = append(in.Hot, member.HotKey{Topic: at.Topic, Partition: at.Partition, Key: cut(q.Key, maxKeyText), Whole: q.Whole, Waiting: q.Size})
+		in.Hot = append(in.Hot, member.HotKey{Topic: at.Topic, Partition: at.Partition, Key: cut(q.Key, maxKeyText), Whole: q.IsPartition, Waiting: q.Size})
 	}
 	return in
 }
@@ -88,13 +88,13 @@ func (e *engine) topicInsights(keptOut string) []member.TopicReport {
 	for _, s := range claims {
 		at := e.claims[s.Claim].info
 		t := &topics[slices.Index(e.cfg.Topics, at.Topic)]
-		if t.Saturated, running = t.Saturated || s.Spare, running+s.Running; e.isLog {
+		if t.Saturated, running = t.Saturated || s.AwaitsWorker, running+s.Running; e.isLog {
 			continue
 		}
 		if t.Buffered == nil {
 			t.Buffered = map[int32]int{}
 		}
-		t.Buffered[at.Partition] = s.Held
+		t.Buffered[at.Partition] = s.Buffered
 	}
 	for i, topic := range e.cfg.Topics {
 		t, s := &topics[i], e.sched.TopicStats(topic)
@@ -106,7 +106,7 @@ func (e *engine) topicInsights(keptOut string) []member.TopicReport {
 		if s.Timeouts.Count > 0 && e.now()-s.Timeouts.Last < timeoutsShownFor {
 			t.Timeouts = member.Timeouts{Count: s.Timeouts.Count, Longest: s.Timeouts.Longest.Round(time.Millisecond)}
 		}
-		if s.Limit < s.Ceiling {
+		if s.Limit < s.MaxLimit {
 			t.Throttled = s.Limit
 		}
 		// A queue gives a slow handler only what can start at once, so nothing waits here.
@@ -126,9 +126,9 @@ func (e *engine) topicInsights(keptOut string) []member.TopicReport {
 	return topics
 }
 
-func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []member.Stuck) {
+func (e *engine) stuckMessages(troubles []sched.Problem) (stuck []member.Stuck) {
 	now := e.now()
-	add := func(t sched.Trouble, state member.StuckState) {
+	add := func(t sched.Problem, state member.StuckState) {
 		if c := e.claims[t.Claim]; c != nil && len(stuck) < maxCandidates {
 			stuck = append(stuck, member.Stuck{
 				Topic: c.info.Topic, Partition: c.info.Partition, Offset: t.Offset, Key: cut(t.Key, maxKeyText), ID: cut(t.ID, maxKeyText), Serial: t.Serial,
@@ -158,7 +158,7 @@ func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []member.Stuck) 
 			usual = s.Busy / time.Duration(s.Jobs)
 		}
 		state := member.Running
-		switch age := now - one.task.job.Trouble(0).Since; {
+		switch age := now - one.task.job.Describe(0).Since; {
 		case one.task.ctx.isStuck(now):
 			state = member.Hung
 		case age > e.cfg.Timeout+stuckAfter:
@@ -167,7 +167,7 @@ func (e *engine) stuckMessages(troubles []sched.Trouble) (stuck []member.Stuck) 
 			return
 		}
 		for i := range one.originals.msgs {
-			t, m := one.task.job.Trouble(i), &one.originals.msgs[i]
+			t, m := one.task.job.Describe(i), &one.originals.msgs[i]
 			t.Key, t.ID, t.Offset = string(m.Key[:min(len(m.Key), 2*maxKeyText)]), m.ID, m.Offset
 			if at := slices.IndexFunc(stuck, func(s member.Stuck) bool { return s.Serial == t.Serial }); at >= 0 {
 				stuck[at].State, stuck[at].Attempt = state, t.Attempt
@@ -198,7 +198,7 @@ func (e *engine) skip(serial int64) {
 	e.stepLocked(sched.Event{Kind: sched.Skip, Serial: serial})
 	e.workers.eachRunning(func(one *worker) {
 		for i := range one.originals.msgs {
-			if one.task.job.Trouble(i).Serial == serial {
+			if one.task.job.Describe(i).Serial == serial {
 				one.task.ctx.abort()
 			}
 		}

@@ -116,7 +116,7 @@ func (e *engine) announce(n sched.Notice) {
 			where(n.Message), "error", echo{errorText(n.Cause), n.Message})
 	case sched.KeyHeld:
 		e.notices.Error("a message cannot be handled, so its key is held", where(n.Message), "error", echo{errorText(n.Cause), n.Message})
-	case sched.FieldInDoubt:
+	case sched.FieldNeverFound:
 		e.notices.Error("no message so far has the field that --key or --id names, so they are held until one does; check its spelling",
 			where(n.Message), "error", echo{errorText(n.Cause), n.Message})
 	case sched.QuarantineBegan:

@@ -80,8 +80,8 @@ func (e *engine) work() member.Work {
 	for _, s := range e.sched.Stats() {
 		c := e.claims[s.Claim]
 		t := &w.Topics[slices.Index(e.cfg.Topics, c.info.Topic)]
-		t.Claims, t.Running, t.Spare = t.Claims+1, t.Running+s.Running-s.Overdue, t.Spare || s.Spare || s.Running >= w.Concurrency/2
-		t.Waiting, t.Buffered = t.Waiting+c.backlog.Load(), t.Buffered+int64(s.Held)
+		t.Claims, t.Running, t.Spare = t.Claims+1, t.Running+s.Running-s.Overdue, t.Spare || s.AwaitsWorker || s.Running >= w.Concurrency/2
+		t.Waiting, t.Buffered = t.Waiting+c.backlog.Load(), t.Buffered+int64(s.Buffered)
 	}
 	return w
 }

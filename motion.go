@@ -54,11 +54,11 @@ func (e *engine) sampleMotion() {
 		m := &c.motion
 		// A claim that only waits for its turn at a worker, or at the rate limit, is in good order.
 		workersBusy := running >= e.concurrency() || runningOn[c.info.Topic] >= max(1, e.sched.TopicStats(c.info.Topic).Limit)
-		awaitsTurn := s.Held > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil)
+		awaitsTurn := s.Buffered > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil)
 		switch {
 		case m.worked || s.Running > 0 || awaitsTurn:
 			*m = motion{activeUntil: now + activeFor}
-		case paused || s.Held == 0 && c.backlog.Load() == 0:
+		case paused || s.Buffered == 0 && c.backlog.Load() == 0:
 			m.stalledSince = 0
 		case m.stalledSince == 0:
 			m.stalledSince = now
@@ -102,9 +102,9 @@ func (e *engine) stallReason(c *claim, s sched.ClaimStats) string {
 		return "the broker has not confirmed its claim"
 	case e.plan.Paused:
 		return "it has not yet read whether the group is paused"
-	case s.Held == 0:
+	case s.Buffered == 0:
 		return "the broker delivers no message"
-	case s.Careful:
+	case s.Quarantined:
 		return "it cannot store the marker that quarantine needs"
 	default:
 		return "each message that it holds waits for a later attempt, or behind one that does"

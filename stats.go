@@ -170,11 +170,11 @@ func (c *Consumer) Stats() Stats {
 	for _, s := range e.sched.Stats() {
 		cl := e.claims[s.Claim]
 		claim := ClaimStats{
-			Topic: cl.info.Topic, Partition: cl.info.Partition, Backlog: cl.backlog.Load() + int64(s.Held),
-			Buffered: s.Held, BufferedBytes: s.Bytes, Running: s.Running,
-			Stuck: e.stuckOn(cl), Held: s.Spent, Postponed: s.SingledOut, Early: s.Early, Quarantine: s.Careful, Stalled: cl.motion.stalledFor(e.now()),
+			Topic: cl.info.Topic, Partition: cl.info.Partition, Backlog: cl.backlog.Load() + int64(s.Buffered),
+			Buffered: s.Buffered, BufferedBytes: s.Bytes, Running: s.Running,
+			Stuck: e.stuckOn(cl), Held: s.Held, Postponed: s.SingledOut, Early: s.Early, Quarantine: s.Quarantined, Stalled: cl.motion.stalledFor(e.now()),
 		}
-		if s.Held > 0 {
+		if s.Buffered > 0 {
 			claim.OldestAge = age(s.OldestStamp, e.now()-s.OldestArrived)
 		}
 		stats.Claims = append(stats.Claims, claim)

@@ -1,39 +1,41 @@
 package sched
 
-// buffer counts what all claims hold together.
+// buffer counts the buffered messages of all claims together.
 type buffer struct {
-	held, bytes int
-	wasFull     bool
+	messages, bytes int
+	wasFull         bool
 
-	received    int64 // bytes, ever
+	received    int64 // all the bytes that have ever arrived
 	sharedBytes int   // of the entries that are not detached
 	swept       int64 // received, at the last search for stragglers
 }
 
+// add counts a message that has arrived.
 func (b *buffer) add(size int) {
 	b.received += int64(size)
-	b.held++
+	b.messages++
 	b.bytes += size
 	b.sharedBytes += size
 }
 
 // drop takes out messages that are not detached.
 func (b *buffer) drop(count, bytes int) {
-	b.held -= count
+	b.messages -= count
 	b.bytes -= bytes
 	b.sharedBytes -= bytes
 }
 
+// remove takes out one entry.
 func (b *buffer) remove(e *entry) {
-	if b.drop(1, e.Size); e.detached {
+	b.drop(1, e.Size)
+	if e.detached {
 		b.sharedBytes += e.Size
 	}
 }
 
-// detachStragglers keeps the limit in bytes honest. A message shares its
-// allocations with its neighbours, and keeps them alive, so stuck ones could
-// pin many times their own size. Once the finished messages that came after
-// one outweigh a sixteenth of the buffer, it gets a copy of its own bytes.
+// detachStragglers gives a message a copy of its own bytes, once the finished messages that came after it
+// outweigh a sixteenth of the buffer. A message shares its allocations with its neighbours and keeps them
+// alive, so without this, slow ones could pin many times the limit in bytes.
 func (s *Scheduler) detachStragglers() {
 	b := &s.buffer
 	slack := int64(s.cfg.MaxBytes / 16)
@@ -43,12 +45,13 @@ func (s *Scheduler) detachStragglers() {
 	b.swept = b.received
 	horizon := b.received - int64(b.sharedBytes) - slack
 	for _, c := range s.claims {
-		for c.incoming.len() > 0 && c.incoming.first().mark < horizon {
+		for c.incoming.len() > 0 && c.incoming.first().position < horizon {
 			s.admit(c)
 		}
-		for ; c.shared != nil && c.shared.mark < horizon; c.shared = c.shared.newer {
-			e := c.shared
-			if e.detached = true; !e.running {
+		for ; c.oldestShared != nil && c.oldestShared.position < horizon; c.oldestShared = c.oldestShared.newer {
+			e := c.oldestShared
+			e.detached = true
+			if !e.running {
 				e.Message = new(e.Message.Clone())
 			}
 			b.sharedBytes -= e.Size

@@ -16,8 +16,8 @@ type partitionID struct {
 	partition int32
 }
 
-// A partition outlives its claims: a handler that is still running from an old
-// claim keeps its lane, and so its key, against the next one.
+// A partition has the lanes of one partition or queue. It outlives its claims, so a handler that is still
+// running from an old claim keeps its lane, and so its key, against the next one.
 type partition struct {
 	id    partitionID
 	lanes map[LaneID]*lane
@@ -33,82 +33,92 @@ const (
 	ended
 )
 
+// A claim is this member's ownership of a partition, with the messages that were delivered under it.
 type claim struct {
 	id        ClaimID
 	topic     *topic
 	partition *partition
 	state     claimState
-	confirmed Time
+	confirmed Time // jobs may start before this
 	deadline  Time // of the draining or cancelled state
 
-	incoming       incoming
-	oldest, newest *entry // those in lanes, in order of arrival
-	shared         *entry // the oldest that is not detached
-	held, bytes    int    // of all its unfinished messages
+	// Its buffered messages are either incoming, or entries in lanes.
+	incoming        incoming
+	oldest, newest  *entry // the ends of the list of entries, by arrival
+	oldestShared    *entry // the oldest that is not detached
+	buffered, bytes int
 
-	ready        readyQueue
-	hasTurn      bool // it is in Scheduler.turns
-	jobs         int
-	overdueJobs  int // those of them that have given up their workers
-	overdue      int // messages in those
-	letters      int // being stored, or waiting to be
-	sleeping     int
-	spent, early int  // entries with those flags
-	singledOut   int  // entries that are postponed while others succeed
-	probeReach   int  // how many to hold in an outage
-	crowded      bool // the driver has said so, and nothing has arrived since
+	ready   readyQueue
+	hasTurn bool // it is in Scheduler.turns, or in its topic's throttled
+
+	jobs            int
+	overdueJobs     int // those of them that have given up their workers
+	overdueMessages int // the messages in those
+	deadLetters     int // being stored, or waiting to be
+	sleeping        int // its lanes in Scheduler.sleepers
+	held            int // messages that have used their attempts, and stay
+	early           int // messages that came too early
+	singledOut      int // messages that are postponed while others succeed
 
 	quarantine quarantine
+
+	// These are for handback.go.
 	ackTimeout time.Duration
 	handedBack bool
-	carried    map[uint32]carried
+	carried    map[uint32]carried // by fingerprint
 
-	settled []int64
-	touched bool
-	pace    pace
+	// These are for the claim's next Update.
+	touched      bool    // it is in Scheduler.touched
+	settled      []int64 // receipts
+	traffic      traffic
+	outageCredit int  // how many messages to buffer in an outage
+	crowded      bool // the driver can take no more messages, and none has arrived since it said so
 }
 
+// open starts a claim, and ends any earlier one on the same partition.
 func (s *Scheduler) open(id ClaimID, info broker.ClaimInfo) {
 	pid := partitionID{info.Topic, info.Partition}
 	p := s.partitions[pid]
 	if p == nil {
 		p = &partition{id: pid, lanes: map[LaneID]*lane{}}
-		s.partitions[pid] = p
 	}
 	if p.claim != nil {
 		s.end(p.claim)
-		s.partitions[pid] = p
 	}
+	s.partitions[pid] = p
 	c := &claim{id: id, topic: s.topicOf(info.Topic), partition: p, ackTimeout: info.AckTimeout, carried: s.carried[pid]}
 	delete(s.carried, pid)
 	p.claim = c
 	s.claims = append(s.claims, c)
 	s.byID[id] = c
 	s.touch(c)
-	s.inherit(c, info)
+	s.readMarker(c, info)
 	if s.stopBy != Never {
 		s.revoke(c, s.stopBy)
 	}
 }
 
-func (s *Scheduler) revoke(c *claim, by Time) {
+// revoke starts a claim's drain, or brings its deadline forward.
+func (s *Scheduler) revoke(c *claim, deadline Time) {
 	switch c.state {
 	case active:
-		c.state, c.deadline = draining, by
+		c.state = draining
+		c.deadline = deadline
 		s.draining++
 		s.dropPending(c)
 		s.touch(c)
 	case draining:
-		c.deadline = min(c.deadline, by)
+		c.deadline = min(c.deadline, deadline)
 	default:
 	}
 }
 
+// advanceDrains calls advanceDrain for each claim that is revoked.
 func (s *Scheduler) advanceDrains() {
 	if s.draining == 0 {
 		return
 	}
-	// Backwards, since ending a claim takes it out of the list.
+	// It goes backwards, since ending a claim takes it out of the list.
 	for i := len(s.claims) - 1; i >= 0; i-- {
 		c := s.claims[i]
 		if c.state != active {
@@ -117,59 +127,80 @@ func (s *Scheduler) advanceDrains() {
 	}
 }
 
+// advanceDrain takes a revoked claim through its last steps: its work finishes or is cancelled, its
+// last marker is stored, and it ends.
 func (s *Scheduler) advanceDrain(c *claim) {
-	q := &c.quarantine
+	marker := &c.quarantine.marker
 	late := s.now >= c.deadline
 	switch {
-	case q.closing:
-		if late || !q.dirty && !q.writing {
+	case marker.closing:
+		if late || marker.isStored() {
 			s.end(c)
 			return
 		}
-	case c.jobs+c.letters == 0, c.state == cancelled && late:
-		if !q.enabled {
+	case c.jobs+c.deadLetters == 0, c.state == cancelled && late:
+		if !marker.enabled {
 			s.end(c)
 			return
 		}
-		q.closing, c.state, c.deadline = true, cancelled, s.now+closePatience
+		marker.closing = true
+		c.state = cancelled
+		c.deadline = s.now + closePatience
 		s.markSoon(c)
 	case late:
-		c.state, c.deadline = cancelled, s.now+cancelGrace
+		c.state = cancelled
+		c.deadline = s.now + cancelGrace
 		s.fx.Cancel = append(s.fx.Cancel, c.id)
 	}
 	s.wakeBy(c.deadline)
 }
 
-// end forgets a claim and frees what it had buffered. Its entries and idle
-// lanes go to the garbage collector rather than the pools, because jobs and
-// queues may still point to them.
+// end forgets a claim, and frees what it had buffered.
 func (s *Scheduler) end(c *claim) {
 	if c.state != active {
 		s.draining--
 	}
 	c.state = ended
 	if c.handedBack || c.topic.away {
-		s.remember(c)
+		s.saveCarried(c)
 	}
-	c.topic.parked.removeIf(func(l *lane) bool { return l.head.claim == c })
-	c.topic.doubted.removeIf(func(l *lane) bool { return l.head.claim == c })
-	c.topic.withheld = slices.DeleteFunc(c.topic.withheld, func(v verdict) bool { return v.lane.head.claim == c })
+	s.dropWaitingLanes(c)
+	s.dropMessages(c)
+	s.dropPending(c)
+	c.partition.claim = nil
+	s.forgetIfUnused(c.partition)
+	s.claims = slices.DeleteFunc(s.claims, func(other *claim) bool { return other == c })
+	delete(s.byID, c.id)
+	s.fx.Ended = append(s.fx.Ended, c.id)
+}
+
+// dropWaitingLanes takes an ended claim's lanes out of the queues that it shares with other claims.
+func (s *Scheduler) dropWaitingLanes(c *claim) {
+	ofClaim := func(l *lane) bool { return l.head.claim == c }
+	c.topic.suspended.removeIf(ofClaim)
+	c.topic.fields.held.removeIf(ofClaim)
+	c.topic.withheld = slices.DeleteFunc(c.topic.withheld, func(w withheld) bool { return ofClaim(w.lane) })
 	if c.sleeping > 0 {
-		s.sleepers.removeIf(func(l *lane) bool { return l.head.claim == c })
+		s.sleepers.removeIf(ofClaim)
 	}
-	if c.letters > 0 {
-		s.unstored.removeIf(func(l *lane) bool { return l.head.claim == c })
+	if c.deadLetters > 0 {
+		s.unstored.removeIf(ofClaim)
 	}
+}
+
+// dropMessages forgets an ended claim's messages. Its entries and idle lanes go to the garbage collector
+// rather than the pools, because jobs and queues may still point to them.
+func (s *Scheduler) dropMessages(c *claim) {
 	for e := c.oldest; e != nil; {
 		s.buffer.remove(e)
 		l := e.lane
 		s.withdrawFailure(c.topic, e)
-		if !l.busy { // else its dead letter may yet be stored
-			s.annul(c.topic, e)
+		if !l.busy { // otherwise its dead letter may yet be stored
+			s.cancelApproval(c.topic, e)
 		}
-		c.topic.expectAgain(e)
-		c.topic.forget(e)
-		s.unlist(e)
+		c.topic.expectRedelivery(e)
+		c.topic.forgetSetback(e)
+		s.forgetProblem(e)
 		*l = lane{id: l.id, busy: l.busy}
 		if !l.busy {
 			delete(c.partition.lanes, l.id)
@@ -179,16 +210,12 @@ func (s *Scheduler) end(c *claim) {
 		e = next
 	}
 	s.buffer.drop(c.incoming.len(), c.incoming.bytes)
-	c.oldest, c.newest, c.shared, c.ready, c.incoming = nil, nil, nil, readyQueue{}, incoming{}
-
-	s.dropPending(c)
-	c.partition.claim = nil
-	s.forgetIfUnused(c.partition)
-	s.claims = slices.DeleteFunc(s.claims, func(other *claim) bool { return other == c })
-	delete(s.byID, c.id)
-	s.fx.Ended = append(s.fx.Ended, c.id)
+	c.oldest, c.newest, c.oldestShared = nil, nil, nil
+	c.ready = readyQueue{}
+	c.incoming = incoming{}
 }
 
+// forgetIfUnused forgets a partition that has no claim, and no handler left from an earlier one.
 func (s *Scheduler) forgetIfUnused(p *partition) {
 	if p.claim == nil && len(p.lanes) == 0 && s.partitions[p.id] == p {
 		delete(s.partitions, p.id)

@@ -5,6 +5,7 @@ import "slices"
 // These containers are on the path of every message. They exist because the
 // standard ones box their elements, which costs an allocation for each.
 
+// A fifo is a queue in a slice.
 type fifo[T comparable] struct {
 	items []T
 	start int
@@ -24,8 +25,10 @@ func (q *fifo[T]) pop() T {
 	var zero T
 	v := q.items[q.start]
 	q.items[q.start] = zero
-	if q.start++; q.start == len(q.items) {
-		q.items, q.start = q.items[:0], 0
+	q.start++
+	if q.start == len(q.items) {
+		q.items = q.items[:0]
+		q.start = 0
 	}
 	return v
 }
@@ -37,8 +40,10 @@ func (q *fifo[T]) take(i int) T {
 	return v
 }
 
+// compact moves the values to the start of the slice.
 func (q *fifo[T]) compact() {
-	q.items, q.start = slices.Delete(q.items, 0, q.start), 0
+	q.items = slices.Delete(q.items, 0, q.start)
+	q.start = 0
 }
 
 func (q *fifo[T]) removeIf(drop func(T) bool) {
@@ -58,7 +63,7 @@ func (h *heap[T]) len() int         { return len(h.items) }
 func (h *heap[T]) first() T         { return h.items[0].value }
 func (h *heap[T]) firstRank() int64 { return h.items[0].rank }
 
-// due is the first rank as a time, or Never.
+// due returns the first rank as a time, or Never.
 func (h *heap[T]) due() Time {
 	if len(h.items) == 0 {
 		return Never
@@ -76,7 +81,8 @@ func (h *heap[T]) push(rank int64, v T) {
 }
 
 func (h *heap[T]) pop() T {
-	top, n := h.items[0].value, len(h.items)-1
+	top := h.items[0].value
+	n := len(h.items) - 1
 	last := h.items[n]
 	h.items[n] = ranked[T]{}
 	h.items = h.items[:n]
@@ -91,7 +97,8 @@ func (h *heap[T]) pop() T {
 		if h.items[child].rank >= last.rank {
 			break
 		}
-		h.items[i], i = h.items[child], child
+		h.items[i] = h.items[child]
+		i = child
 	}
 	h.items[i] = last
 	return top

@@ -8,24 +8,24 @@ import (
 
 const (
 	// tick is how often rates are measured and all credit is worked out anew,
-	// while anything is held.
+	// while anything is buffered.
 	tick = 100 * time.Millisecond
 
-	// lookahead is how much work a claim keeps in hand, at its measured rate,
+	// lookahead is how much work a claim keeps buffered, at its measured rate,
 	// to cover the time that the next fetch may take.
 	lookahead = time.Second
 )
 
-// pace is what a claim's traffic looks like.
-type pace struct {
-	finished int     // since the last tick
+// traffic is the measured rate and size of a claim's messages.
+type traffic struct {
+	finished int     // messages since the last tick
 	rate     float64 // messages a second
 	size     int     // of a typical message
 }
 
-// observe follows a rise in size faster than a fall, since a guess that is too
+// observe updates the typical size. It follows a rise faster than a fall, since a guess that is too
 // small is the one that costs memory.
-func (p *pace) observe(size int) {
+func (p *traffic) observe(size int) {
 	switch {
 	case p.size == 0:
 		p.size = size
@@ -36,12 +36,14 @@ func (p *pace) observe(size int) {
 	}
 }
 
-func (p *pace) measure(elapsed time.Duration) {
+// measure updates the rate at a tick.
+func (p *traffic) measure(elapsed time.Duration) {
 	weight := min(1, elapsed.Seconds()/(3*tick).Seconds())
 	p.rate += weight * (float64(p.finished)/elapsed.Seconds() - p.rate)
 	p.finished = 0
 }
 
+// touch has an Update sent for the claim at the end of this Step.
 func (s *Scheduler) touch(c *claim) {
 	if !c.touched {
 		c.touched = true
@@ -49,8 +51,10 @@ func (s *Scheduler) touch(c *claim) {
 	}
 }
 
-func (s *Scheduler) updateCredit() {
-	if full := s.buffer.held >= s.cfg.MaxMessages || s.buffer.bytes >= s.cfg.MaxBytes; full != s.buffer.wasFull {
+// sendUpdates tells the driver, for each touched claim, what is settled and what credit it has.
+func (s *Scheduler) sendUpdates() {
+	full := s.buffer.messages >= s.cfg.MaxMessages || s.buffer.bytes >= s.cfg.MaxBytes
+	if full != s.buffer.wasFull {
 		s.buffer.wasFull = full
 		for _, c := range s.claims {
 			s.touch(c)
@@ -58,55 +62,63 @@ func (s *Scheduler) updateCredit() {
 	}
 	for _, c := range s.touched {
 		s.fx.Updates = append(s.fx.Updates, Update{Claim: c.id, Settled: c.settled, Credit: s.credit(c)})
-		c.settled, c.touched = c.settled[:0], false
+		c.settled = c.settled[:0]
+		c.touched = false
 	}
 	clear(s.touched)
 	s.touched = s.touched[:0]
 }
 
+// credit works out how many messages a claim needs to keep the workers busy, wants to cover the next fetch,
+// and may buffer at most.
 func (s *Scheduler) credit(c *claim) broker.Credit {
 	if c.state != active {
 		return broker.Credit{}
 	}
-	need, limit := c.topic.ceiling*s.cfg.BatchSize+c.overdue, s.share(c)
+	need := c.topic.maxRunning*s.cfg.BatchSize + c.overdueMessages
+	limit := s.capacity(c)
 	want := need
-	if !c.holdsOnlyWhatRuns() {
-		// Work in hand beyond what covers a fetch only costs memory, and keeps
+	if !c.buffersOnlyWhatRuns() {
+		// To buffer more than covers a fetch only costs memory, and keeps
 		// messages from other members.
 		n := len(s.claims)
-		want += min(int(c.pace.rate*lookahead.Seconds()), s.cfg.MaxMessages/(4*n), s.cfg.MaxBytes/(4*n*s.sizeOf(c)))
+		want += min(int(c.traffic.rate*lookahead.Seconds()), s.cfg.MaxMessages/(4*n), s.cfg.MaxBytes/(4*n*s.sizeOf(c)))
 	}
 	switch {
-	case s.starved(c) && c.held > c.jobs:
-		need = max(need, 2*c.held)
-	case c.topic.down:
-		need = max(need, c.probeReach)
-	case c.holdsOnlyWhatRuns():
-		limit = min(limit, max(want, c.held))
+	case s.starved(c) && c.buffered > c.jobs:
+		need = max(need, 2*c.buffered)
+	case c.topic.outage:
+		need = max(need, c.outageCredit)
+	case c.buffersOnlyWhatRuns():
+		limit = min(limit, max(want, c.buffered))
 	}
 	return broker.Credit{Want: max(want, need), Need: need, Max: limit, Full: s.isFull(c)}
 }
 
+// sizeOf returns the size to assume for a claim's next messages.
 func (s *Scheduler) sizeOf(c *claim) int {
-	if c.pace.size == 0 {
+	if c.traffic.size == 0 {
 		return s.cfg.MaxBytes // so one message comes first, to learn from
 	}
-	return c.pace.size
+	return c.traffic.size
 }
 
-// isFull leaves room for the backups of the messages that wait for a worker, since all workers may come free at once.
+// isFull reports whether a claim has reached its limit in bytes. It leaves room for the backups of the
+// messages that wait for a worker, since all workers may come free at once.
 func (s *Scheduler) isFull(c *claim) bool {
-	backups := min(c.incoming.bytes, s.cfg.Concurrency*s.cfg.BatchSize*c.pace.size)
+	backups := min(c.incoming.bytes, s.cfg.Concurrency*s.cfg.BatchSize*c.traffic.size)
 	return s.byteRoom(c) <= backups
 }
 
+// byteRoom returns how many more bytes a claim may buffer.
 func (s *Scheduler) byteRoom(c *claim) int {
 	return room(s.cfg.MaxBytes, s.buffer.bytes, c.bytes, len(s.claims))
 }
 
-// share is how many messages the buffer lets c hold.
-func (s *Scheduler) share(c *claim) int {
-	n, size := len(s.claims), s.sizeOf(c)
+// capacity returns how many messages a claim may have buffered, including those that it has.
+func (s *Scheduler) capacity(c *claim) int {
+	n := len(s.claims)
+	size := s.sizeOf(c)
 	byteRoom := s.byteRoom(c)
 	if byteRoom > 0 {
 		// A message that finds a worker counts twice at once, for its backup.
@@ -114,21 +126,22 @@ func (s *Scheduler) share(c *claim) int {
 		byteRoom -= min(byteRoom/2, min(idle, byteRoom/size+1)*size)
 		byteRoom += size - 1 // any room admits a message, however large
 	}
-	share := max(0, c.held+min(room(s.cfg.MaxMessages, s.buffer.held, c.held, n), byteRoom/size))
+	capacity := max(0, c.buffered+min(room(s.cfg.MaxMessages, s.buffer.messages, c.buffered, n), byteRoom/size))
 	if s.cfg.Prefetch > 0 {
-		return min(share, s.cfg.Prefetch)
+		return min(capacity, s.cfg.Prefetch)
 	}
-	return share
+	return capacity
 }
 
 // starved reports whether workers are idle because c's messages wait for their
 // keys, where later messages might not have to.
 func (s *Scheduler) starved(c *claim) bool {
-	return c.ready.len()+c.incoming.len() == 0 && s.running < s.cfg.Concurrency && c.topic.running < c.topic.ceiling &&
-		(c.incoming.lastLane != Whole || c.early > 0 || c.topic.doubted.len() > 0)
+	workerIsFree := s.running < s.cfg.Concurrency && c.topic.running < c.topic.maxRunning
+	laterOnesMayRun := c.incoming.lastLane != PartitionLane || c.early > 0 || c.topic.fields.held.len() > 0
+	return !c.awaitsWorker() && workerIsFree && laterOnesMayRun
 }
 
-// room is how much more one of n claims may take of a resource with this
+// room returns how much more one of n claims may take of a resource with this
 // limit, when all of them use total and it uses own. Half of the limit is kept
 // in equal shares, so that no claim can starve another; the rest goes to
 // whichever needs it.

@@ -5,12 +5,12 @@ import "time"
 // rateSlack is how far the rate limit lets starts catch up after a late timer.
 const rateSlack = 10 * time.Millisecond
 
+// mayStart reports whether a claim has messages that wait for a worker, and is allowed to start them.
 func (s *Scheduler) mayStart(c *claim) bool {
-	q := &c.quarantine
-	return c.state == active && s.now < c.confirmed && c.ready.len()+c.incoming.len() > 0 &&
-		q.began && (q.names < maxNames || !q.careful())
+	return c.state == active && s.now < c.confirmed && c.awaitsWorker() && c.quarantine.allowsStart()
 }
 
+// offerTurn queues a claim for a worker, if it can use one and is not queued yet.
 func (s *Scheduler) offerTurn(c *claim) {
 	if !c.hasTurn && s.mayStart(c) {
 		c.hasTurn = true
@@ -20,74 +20,89 @@ func (s *Scheduler) offerTurn(c *claim) {
 
 // startJobs gives the free workers to the claims in turn.
 func (s *Scheduler) startJobs() {
-	for !s.paused && (s.solo.claim == nil || !s.tendSolo()) && s.running < s.cfg.Concurrency && s.turns.len() > 0 {
-		if s.now < s.nextRate {
-			s.wakeBy(s.nextRate)
+	for !s.paused {
+		if s.isolation.claim != nil {
+			s.advanceIsolation()
+		}
+		if s.isolation.claim != nil || s.running >= s.cfg.Concurrency || s.turns.len() == 0 {
+			return
+		}
+		if s.now < s.nextStart {
+			s.wakeBy(s.nextStart)
 			return
 		}
 		c := s.turns.pop()
 		if s.mayStart(c) {
-			if t := c.topic; !t.isOpen(s.now) {
-				t.gated.push(c)
+			if !c.topic.allowsStart(s.now) {
+				c.topic.throttled.push(c)
 				continue
 			}
 			s.touch(c)
-			s.takeTurn(c) // under hasTurn, so that it is not offered another meanwhile
+			s.takeTurn(c) // hasTurn is still set, so the claim is not queued again meanwhile
 		}
 		c.hasTurn = false
 		s.offerTurn(c)
 	}
 }
 
+// takeTurn picks one of a claim's ready lanes, and starts a job on it.
 func (s *Scheduler) takeTurn(c *claim) {
-	if !s.hasReady(c) {
+	if !s.admitUntilReady(c) {
 		return
 	}
 	var l *lane
 	size := s.cfg.BatchSize
-	switch t := c.topic; {
-	case t.down:
-		l, size = s.takeProbe(c), 1
-	case t.ramp.recovering:
+	switch {
+	case c.topic.outage:
+		l = s.takeProbe(c)
+		size = 1
+	case c.topic.ramp.recovering:
 		l = s.takeVaried(c)
 	default:
 		l = c.ready.pop()
 	}
-	if l.head.suspect {
-		s.solo = solo{claim: c, lane: l, until: s.now + s.cfg.Timeout + cancelGrace}
+	if l.head.mustRunAlone() {
+		s.isolate(c, l)
 		return
 	}
-	if q := &c.quarantine; q.careful() {
-		size = min(size, maxNames-q.names)
+	if q := &c.quarantine; q.inForce() {
+		size = min(size, maxFingerprints-q.recordedMessages)
 	}
-	s.launch(s.takeJob(c, l, size))
+	s.launch(s.newJob(c, l, size))
 }
 
-// takeJob makes a job of a lane's head and, for a batch, of what may run beside
-// it: the rest of a Whole lane, or else the heads of other lanes.
-func (s *Scheduler) takeJob(c *claim, l *lane, size int) *Job {
+// newJob makes a job of a lane's head. A batch also gets what may run beside that, up to size
+// messages: the rest of a PartitionLane, or else the heads of other lanes.
+func (s *Scheduler) newJob(c *claim, l *lane, size int) *Job {
 	s.running++
 	c.jobs++
 	c.topic.running++
 	job := s.jobs.get()
-	job.Claim, job.claim, job.run, job.level = c.id, c, l.id == Whole, c.topic.running
+	job.Claim = c.id
+	job.claim = c
+	job.run = l.id == PartitionLane
+	job.concurrency = c.topic.running
 	for e := l.head; e != nil; e = s.nextInBatch(job, size) {
 		size = min(size, int(e.maxBatch))
-		e.lane.busy, e.running = true, true
-		job.copied += e.Size
+		e.lane.busy = true
+		e.running = true
+		job.backupBytes += e.Size
 		job.Items = append(job.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, Route: e.route, entry: e})
 	}
 
-	s.buffer.bytes += job.copied
+	s.buffer.bytes += job.backupBytes
 	if s.cfg.Rate > 0 {
 		cost := time.Duration(float64(len(job.Items)) * float64(time.Second) / s.cfg.Rate)
-		s.nextRate = max(s.nextRate, s.now-rateSlack) + cost
+		s.nextStart = max(s.nextStart, s.now-rateSlack) + cost
 	}
 	return job
 }
 
-func (s *Scheduler) nextInBatch(job *Job, size int) (e *entry) {
-	c, n := job.claim, len(job.Items)
+// nextInBatch takes the next message that may join a job of at most size messages, or returns nil.
+func (s *Scheduler) nextInBatch(job *Job, size int) *entry {
+	c := job.claim
+	n := len(job.Items)
+	var e *entry
 	switch {
 	case n >= size:
 	case job.run:
@@ -96,10 +111,10 @@ func (s *Scheduler) nextInBatch(job *Job, size int) (e *entry) {
 			s.admit(c)
 		}
 		e = last.next
-	case s.hasReady(c) && c.ready.first().id != Whole:
+	case s.admitUntilReady(c) && c.ready.first().id != PartitionLane:
 		e = c.ready.first().head
 	}
-	if e == nil || e.letter != nil || e.Invalid != nil || e.suspect || int(e.maxBatch) <= n {
+	if e == nil || e.deadLetter != nil || e.Invalid != nil || e.mustRunAlone() || int(e.maxBatch) <= n {
 		return nil
 	}
 	if !job.run {
@@ -108,6 +123,7 @@ func (s *Scheduler) nextInBatch(job *Job, size int) (e *entry) {
 	return e
 }
 
+// start hands a job to the caller.
 func (s *Scheduler) start(job *Job) {
 	job.started = s.now
 	s.fx.Start = append(s.fx.Start, job)

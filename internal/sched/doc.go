@@ -9,12 +9,37 @@
 //		s.Step(now, &in, &fx)
 //		settle fx.Updates and pass on their credit
 //		cancel the handlers of fx.Cancel, then let go of fx.Ended
-//		run fx.Start, and store fx.Letters and fx.Marks; each comes back once, as an input
+//		run fx.Start, and store fx.DeadLetters and fx.Marks; each comes back once, as an input
 //	}
 //
-// Messages that must run one at a time share a lane, which is a FIFO. Only the
-// head of a lane can run, and a lane is in one place at a time: its claim's
-// ready queue, a job, the sleepers' heap, its topic's parked lanes, or a dead
-// letter being stored. So a message that waits for a retry holds its key, and
-// no worker.
+// # Words
+//
+//   - A claim is this member's ownership of one partition or queue.
+//   - A message is buffered from its delivery until it is settled, which tells the broker that it is finished.
+//   - A lane is a FIFO of the messages that must run one at a time, usually those of one key.
+//   - A job is one call of the handler, with one message or a batch.
+//   - A setback is an attempt that failed or was postponed.
+//   - A message is held if it has used its attempts and yet is not made a dead letter. Its key waits with it.
+//   - Credit tells the driver how many messages to fetch.
+//
+// Only the head of a lane can run, and a lane is in one place at a time: its claim's ready queue, a job,
+// the sleepers' heap, one of its topic's queues, or a dead letter being stored. So a message that waits
+// for a retry holds up its key, and no worker.
+//
+// # Where things are
+//
+// A message passes through incoming.go, lane.go, dispatch.go and result.go.
+//
+// The retry rules are in retry.go: applyResult has a case for each outcome, and retryOrGiveUp a case for
+// each rule on a failure. A new rule goes there, with a script in TestScripts. Those rules draw on:
+//
+//	poison.go      whether a message that has used its attempts is to blame, or the handler
+//	budget.go      how many dead letters a topic may make
+//	outage.go      probing a handler that fails everything
+//	guard.go       leaving a message to another member that may be able to handle it
+//	postponed.go   messages that the handler asks to get later
+//	early.go       messages that came before one they depend on
+//	invalid.go     messages that lack their key or id
+//	isolation.go   messages that may have killed a process, and so run alone
+//	quarantine.go  finding those, across restarts of this process
 package sched

@@ -2,8 +2,8 @@ package sched
 
 import "time"
 
-// A Guard keeps a member from making dead letters of messages that another
-// member may be able to handle.
+// A Guard keeps a member from making dead letters of messages that another member may be able to handle.
+// It says when the dead letter of a message that has used its attempts is withheld.
 type Guard uint8
 
 // The guards. Each withholds what the one before does.
@@ -11,51 +11,68 @@ const (
 	GuardNone  Guard = iota
 	GuardRuns        // when several messages have failed, with no success between them
 	GuardAlone       // when nothing has succeeded since the message first failed
-	GuardAll
+	GuardAll         // always
 )
 
-// loneWait is how long a lone message waits to see whether it is the first of a run.
+// loneWait is how long a lone failure is withheld under GuardRuns, to see whether others follow it.
 const loneWait = time.Second
 
-// A verdict is that of a message that has used its attempts. The message is not run
-// again while the guard keeps the verdict back.
-type verdict struct {
+// withheld is a dead letter that the guard keeps back. Its message is not run meanwhile.
+type withheld struct {
 	lane   *lane
 	reason Reason
 	cause  error
 	since  Time
-	mark   Time // a job that starts after this and succeeds shows that the handler is well
-	inRun  bool
+
+	// proofAfter is the time after which a job must start for its success to show that the handler is well.
+	proofAfter Time
+
+	// amongOthers says that other messages failed too, with no success between.
+	amongOthers bool
 }
 
-// withhold reports whether the guard has taken e's lane. A job that was running
-// when e first failed says nothing of the handler since then, even if it succeeds.
+// withhold lets the guard take the lane of a message that has used its attempts, and reports whether it did.
 func (s *Scheduler) withhold(e *entry, reason Reason, cause error) bool {
-	switch t := e.claim.topic; {
+	t := e.claim.topic
+	// A job that was already running when e first failed says nothing of the handler since then.
+	wellSince := t.lastSuccessStart > e.setback.at
+	switch {
 	case t.guard == GuardAll:
-		s.park(e.lane)
-	case t.guard == GuardNone, t.faults < 2 && (e.vouched || t.wellAt > e.failedAt):
+		s.suspend(e.lane)
+	case t.guard == GuardNone, t.faults < 2 && (e.redelivered || wellSince):
 		return false
 	default:
 		e.lane.busy = false
-		t.withheld = append(t.withheld, verdict{e.lane, reason, cause, s.now, max(e.failedAt, t.wellAt), t.faults > 1})
+		t.withheld = append(t.withheld, withheld{
+			lane: e.lane, reason: reason, cause: cause, since: s.now,
+			proofAfter: max(e.setback.at, t.lastSuccessStart), amongOthers: t.faults > 1,
+		})
 	}
 	return true
 }
 
-// tendWithheld relies on the tick, which goes on while anything is held.
-func (s *Scheduler) tendWithheld(t *topic) {
-	kept, several := t.withheld[:0], len(t.withheld) > 1
-	for _, v := range t.withheld {
-		quiet := t.wellAt <= v.mark
-		v.inRun = v.inRun || quiet && (several || t.faults > 1)
+// reviewWithheld lets go of the withheld dead letters that the guard no longer covers. It needs no timer,
+// since the tick goes on while anything is buffered.
+func (s *Scheduler) reviewWithheld(t *topic) {
+	kept := t.withheld[:0]
+	several := len(t.withheld) > 1 || t.faults > 1
+	for _, w := range t.withheld {
+		well := t.lastSuccessStart > w.proofAfter
+		if several && !well {
+			w.amongOthers = true
+		}
+		guarded := t.guard == GuardAlone || t.guard == GuardRuns && (w.amongOthers || s.now < w.since+loneWait)
 		switch {
-		case t.down || t.guard == GuardAll:
-			s.park(v.lane)
-		case quiet && (t.guard == GuardAlone || t.guard == GuardRuns && (v.inRun || s.now < v.since+loneWait)):
-			kept = append(kept, v)
-		case v.inRun && !quiet, !s.exhaust(v.lane.head, v.reason, v.cause): // after a run, the handler may have been unwell
-			s.advance(v.lane)
+		case t.outage || t.guard == GuardAll:
+			s.suspend(w.lane)
+		case guarded && !well:
+			kept = append(kept, w)
+		case w.amongOthers && well:
+			s.advance(w.lane) // the handler may have been unwell, so the message runs again
+		default:
+			if waits := s.giveUpIfPoison(w.lane.head, w.reason, w.cause); !waits {
+				s.advance(w.lane)
+			}
 		}
 	}
 	clear(t.withheld[len(kept):])

@@ -2,37 +2,42 @@ package sched
 
 import "time"
 
-// Some brokers take a claim away when any of its messages has been unsettled for
-// too long, and with it the work of every running handler. So a claim holds no
-// more than it can start at once when jobs are slow. And when a message has
-// waited so long all the same that it might not finish in time, the claim is
-// handed back in good order; the next one starts the clocks anew.
+// Some brokers take a claim away when any of its messages has been unsettled for too long, and with it the
+// work of every running handler. Under such an acknowledgement timeout, a claim with slow jobs buffers no
+// more than it can start at once. And when a message has all the same waited so long that it might not
+// finish in time, the claim is handed back in good order; the next claim starts the broker's clocks anew.
 
 // slowJob is the time from which nothing is fetched ahead for such a broker.
 const slowJob = 250 * time.Millisecond
 
-// carried is what a message keeps through a hand-back.
+// carried is the state that a message keeps from one of this member's claims to the next.
 type carried struct {
-	attempt int
-	early   time.Duration // how long it has been too early
-	held    time.Duration // how long this member has had it
-	deaths  uint8
-	vouched bool
+	attempt       int
+	early         time.Duration // how long it has been too early
+	buffered      time.Duration // how long this member has had it
+	serviceDeaths uint8
+	redelivered   bool
 }
 
-func (t *topic) measure(took time.Duration) {
+// jobTime is how long a topic's jobs take. It is kept only under an acknowledgement timeout, and is zero until one has succeeded.
+type jobTime struct{ mean, longest time.Duration }
+
+func (j *jobTime) add(took time.Duration) {
 	took = max(took, 1)
-	if t.took == 0 {
-		t.took = took
+	if j.mean == 0 {
+		j.mean = took
 	}
-	t.took += (took - t.took) / 16
-	t.longest = max(t.longest, took)
+	j.mean += (took - j.mean) / 16
+	j.longest = max(j.longest, took)
 }
 
-func (c *claim) holdsOnlyWhatRuns() bool {
-	return c.ackTimeout > 0 && (c.topic.took == 0 || c.topic.took >= slowJob)
+// buffersOnlyWhatRuns reports whether the claim fetches nothing ahead, since its jobs are or may be slow.
+func (c *claim) buffersOnlyWhatRuns() bool {
+	mean := c.topic.jobTime.mean
+	return c.ackTimeout > 0 && (mean == 0 || mean >= slowJob)
 }
 
+// handBackIfLate revokes a claim whose oldest message might no longer finish within the acknowledgement timeout.
 func (s *Scheduler) handBackIfLate(c *claim) {
 	if c.ackTimeout == 0 || c.state != active {
 		return
@@ -55,43 +60,53 @@ func (s *Scheduler) handBackIfLate(c *claim) {
 	}
 
 	margin := c.ackTimeout/20 + tick
-	job := min(drain, max(c.ackTimeout/2, c.topic.longest+c.topic.longest/5))
-	if s.now-since > max(margin, c.ackTimeout-job-margin) {
+	longest := c.topic.jobTime.longest
+	timeToFinish := min(drain, max(c.ackTimeout/2, longest+longest/5))
+	if s.now-since > max(margin, c.ackTimeout-timeToFinish-margin) {
 		c.handedBack = true
 		s.notify(Notice{Kind: HandedBack, Topic: c.topic.name})
 		s.revoke(c, s.now+drain)
 	}
 }
 
-// remember keeps what would otherwise start again with each hand-back, so that a
-// message with long attempts still runs out of them.
+// saveCarried keeps the state of an ending claim's messages for the next claim on its partition.
 //
-// It also notes what has failed, as does a member that goes away. If that comes back, the fault was
-// the message's, which must not pass from member to member for good.
-func (s *Scheduler) remember(c *claim) {
+// After a hand-back, that lets a message with long attempts still run out of them. After a member has left
+// a topic to the others, it tells which messages had failed. If one of those comes back, the fault was the
+// message's, and it must not pass from member to member for good.
+func (s *Scheduler) saveCarried(c *claim) {
 	kept := map[uint32]carried{}
 	for e := c.oldest; e != nil; e = e.newer {
-		state := carried{attempt: 1, deaths: e.deaths, vouched: e.vouched || e.troubled}
-		if c.handedBack || e.troubled && c.topic.troubled == 1 {
-			if state.attempt = e.attempt; e.early {
-				state.early = c.topic.clock(s.now) - e.earlySince
+		state := carried{attempt: 1, serviceDeaths: e.crashes.serviceDeaths, redelivered: e.redelivered || e.hadSetback()}
+		isOnlySetback := e.hadSetback() && c.topic.retrying == 1
+		if c.handedBack || isOnlySetback {
+			state.attempt = e.attempt
+			if e.early.happened {
+				state.early = c.topic.clock.read(s.now) - e.early.since
 			}
 		}
-		if c.handedBack && (e.troubled || e.early) {
-			state.held = e.heldBefore + s.now - e.arrived
+		if c.handedBack && (e.hadSetback() || e.early.happened) {
+			state.buffered = e.bufferedBefore + s.now - e.arrived
 		}
 		if !e.running && state != (carried{attempt: 1}) {
-			e.identify()
-			kept[e.name] = state
+			e.takeFingerprint()
+			kept[e.crashes.fingerprint] = state
 		}
 	}
 	s.carried[c.partition.id] = kept
 }
 
-func (c *claim) recall(e *entry) {
-	if state, ok := c.carried[e.name]; ok {
-		e.attempt, e.earlySince, e.heldBefore = state.attempt, -state.early, state.held
-		e.deaths, e.suspect, e.vouched = state.deaths, e.suspect || state.deaths >= suspectDeaths, state.vouched
-		delete(c.carried, e.name)
+// restoreCarried gives a newly admitted message the state that saveCarried kept for it, if any.
+func (c *claim) restoreCarried(e *entry) {
+	state, ok := c.carried[e.crashes.fingerprint]
+	if !ok {
+		return
 	}
+	delete(c.carried, e.crashes.fingerprint)
+	e.attempt = state.attempt
+	e.early.since = -state.early
+	e.bufferedBefore = state.buffered
+	e.redelivered = state.redelivered
+	e.crashes.serviceDeaths = state.serviceDeaths
+	e.crashes.suspectIfServiceDied()
 }

@@ -1,21 +1,23 @@
 package sched
 
-// Delivered messages first wait in a plain queue, and are admitted to their
-// lanes only when a worker needs one. They are younger than any message in a
-// lane, so that changes no decision. But it keeps the linked structures down to
-// about the size of the worker pool, which fits in the processor's cache.
+// incoming is the queue in which a claim's delivered messages wait until a worker needs one. Only then
+// are they admitted to their lanes. They are younger than any message in a lane, so the delay changes no
+// decision. But it keeps the linked structures down to about the size of the worker pool, which fits in
+// the processor's cache.
 type incoming struct {
-	fifo[waiting]
+	fifo[delivery]
 	bytes    int
-	lastLane LaneID
+	lastLane LaneID // of the latest message
 }
 
-type waiting struct {
+// A delivery is an Arrival, and when it came.
+type delivery struct {
 	Arrival
-	arrived Time
-	mark    int64 // buffer.received when it arrived
+	arrived  Time
+	position int64 // buffer.received when it arrived
 }
 
+// deliver buffers the messages that have arrived on a claim.
 func (s *Scheduler) deliver(c *claim, arrivals []Arrival) {
 	if c.state != active {
 		return
@@ -23,46 +25,55 @@ func (s *Scheduler) deliver(c *claim, arrivals []Arrival) {
 	c.crowded = false
 	q := &c.incoming
 	for _, a := range arrivals {
-		q.push(waiting{a, s.now, s.buffer.received})
-		q.bytes, q.lastLane = q.bytes+a.Size, a.Lane
-		c.held, c.bytes = c.held+1, c.bytes+a.Size
-		c.pace.observe(a.Size)
+		q.push(delivery{a, s.now, s.buffer.received})
+		q.bytes += a.Size
+		q.lastLane = a.Lane
+		c.buffered++
+		c.bytes += a.Size
+		c.traffic.observe(a.Size)
 		s.buffer.add(a.Size)
 	}
 	s.touch(c)
 	s.offerTurn(c)
 }
 
-// hasReady admits messages until a lane is ready, and reports whether one is.
-func (s *Scheduler) hasReady(c *claim) bool {
+// awaitsWorker reports whether the claim has messages that may be able to start, and not only ones that wait for their keys.
+func (c *claim) awaitsWorker() bool { return c.ready.len()+c.incoming.len() > 0 }
+
+// admitUntilReady admits messages until a lane is ready, and reports whether one is.
+func (s *Scheduler) admitUntilReady(c *claim) bool {
 	for c.ready.len() == 0 && c.incoming.len() > 0 {
 		s.admit(c)
 	}
 	return c.ready.len() > 0
 }
 
-// admit moves the oldest waiting message to its lane.
+// admit moves the oldest incoming message to its lane.
 func (s *Scheduler) admit(c *claim) {
-	s.admitted++
+	s.lastSerial++
 	e := s.entries.get()
-	e.waiting = c.incoming.pop()
+	e.delivery = c.incoming.pop()
 	c.incoming.bytes -= e.Size
-	e.claim, e.seq, e.attempt, e.maxBatch = c, s.admitted, 1, int32(s.cfg.BatchSize)
+	e.claim = c
+	e.serial = s.lastSerial
+	e.attempt = 1
+	e.maxBatch = int32(s.cfg.BatchSize)
 	if len(c.quarantine.suspects)+len(c.carried) > 0 {
-		e.identify()
+		e.takeFingerprint()
 		c.quarantine.screen(e)
-		c.recall(e)
+		c.restoreCarried(e)
 	}
 	c.add(e)
-	if t := c.topic; !t.fieldsFound && e.Invalid == nil {
-		s.endDoubt(t)
+	if !c.topic.fields.found && e.Invalid == nil {
+		s.confirmFields(c.topic)
 	}
 
 	l := s.laneFor(c.partition, e.Lane)
 	e.lane = l
 	l.size++
 	if l.head != nil {
-		l.tail.next, l.tail = e, e
+		l.tail.next = e
+		l.tail = e
 		return
 	}
 	l.head, l.tail = e, e

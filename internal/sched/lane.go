@@ -1,72 +1,23 @@
 package sched
 
-// An entry is an unfinished message that is in a lane.
-type entry struct {
-	waiting
-
-	claim        *claim
-	lane         *lane
-	next         *entry // in the lane
-	older, newer *entry // in the claim
-
-	seq       int64 // order of arrival
-	attempt   int
-	maxBatch  int32 // the largest batch it may join; halved when one fails whole
-	postponed int32
-	letter    *Letter // set once it is to be a dead letter
-
-	route    Route
-	running  bool
-	detached bool // it no longer counts as sharing memory with its neighbours
-	troubled bool // it has failed or been postponed
-	vouched  bool // this member has handed it back, and no other has finished it
-	excused  bool // an attempt that an outage may have spoilt has been repeated
-	blocks   bool // it counts for the messages behind it
-	spent    bool // it has used its attempts, and is held
-	early    bool // it has stepped aside
-	listed   bool // in Scheduler.troubles
-
-	suspect       bool  // it must run alone
-	convicted     bool  // of killing the process
-	benched       bool  // it would be convicted, but too little has succeeded
-	deaths        uint8 // of the handler's service
-	spareAttempts uint8 // see maxSpareAttempts
-	hasName       bool
-	name          uint32
-
-	failure       failure
-	postponements postponements
-
-	troubledAt int64 // its topic's successes when it first failed
-	failedAt   Time  // first
-	earlySince Time  // on its topic's clock
-	heldBefore Time  // under this member's earlier claims
-	lastTook   Time  // until the last death
-}
-
-// identify must not be called while a handler has the message.
-func (e *entry) identify() {
-	if !e.hasName {
-		e.name, e.hasName = nameOf(e.Message), true
-	}
-}
+import "time"
 
 // A lane is the FIFO of the messages that share a LaneID.
 type lane struct {
 	id         LaneID
 	head, tail *entry
-	size       int32 // with those that have stepped aside
+	size       int32 // includes the early messages
 
-	// busy is true while the caller has a job or letter of this lane, even one
-	// of an ended claim.
+	// busy is true while the caller has a job or dead letter of this lane, even one of an ended claim.
 	busy bool
 
-	// The messages that have stepped aside, which are older than head.
-	aside, asideTail *entry
-	asideAt          Time // when they are next retried
-	retryAside       bool // as soon as the lane is released
+	// The messages that came too early wait in a list of their own. They are older than head.
+	earlyHead, earlyTail *entry
+	earlyRetryAt         Time // when they are next retried; zero if no timer is set
+	retryEarly           bool // they are retried as soon as the lane is released
 }
 
+// laneFor returns the lane of p with this id, and makes it if there is none.
 func (s *Scheduler) laneFor(p *partition, id LaneID) *lane {
 	if id == Unordered {
 		return s.lanes.get()
@@ -80,46 +31,57 @@ func (s *Scheduler) laneFor(p *partition, id LaneID) *lane {
 	return l
 }
 
-// advance puts a lane that has a head, and is nowhere else, where the head
-// goes next.
+// popHead unlinks the lane's first message.
+func (l *lane) popHead() {
+	e := l.head
+	l.head = e.next
+	e.next = nil
+	if l.head == nil {
+		l.tail = nil
+	}
+}
+
+// advance sends a lane to where its head goes next: usually the ready queue, or else the queue of
+// dead letters or a wait. The lane must have a head, and be in no other place.
 func (s *Scheduler) advance(l *lane) {
 	e := l.head
 	c := e.claim
 	switch {
-	case e.letter != nil:
+	case e.deadLetter != nil:
 	case e.Invalid != nil:
-		if s.doubt(l) || s.giveUp(e, ReasonInvalid, e.Invalid) {
+		if s.holdIfFieldMistyped(l) || s.giveUp(e, ReasonInvalid, e.Invalid) {
 			return
 		}
-	case e.convicted:
+	case e.crashes.suspicion == convicted:
 		if s.giveUp(e, ReasonCrash, errKillsProcess) {
 			return
 		}
-	case e.benched:
-		// Meanwhile the others can earn the budget, or show an outage.
-		e.benched = false
+	case e.crashes.suspicion == awaitingBudget:
+		// While it sleeps, the other messages can earn the budget, or show an outage.
+		e.crashes.suspicion = suspected
 		s.hold(e, MayBeOutage, errKillsProcess)
-		s.sleep(l, s.calm()/2)
+		s.sleep(l, s.crashWindow()/2)
 		return
 	default:
 		c.ready.push(l)
 		s.offerTurn(c)
 		return
 	}
-	c.letters++
+	c.deadLetters++
 	s.unstored.push(l)
 }
 
-// release frees a lane of p that was busy.
+// release lets a lane of p go on after a job or dead letter, and frees it if it is empty.
 func (s *Scheduler) release(l *lane, p *partition) {
-	if l.retryAside && l.aside != nil {
-		l.bringBack()
+	if l.retryEarly && l.earlyHead != nil {
+		l.restoreEarly()
 	}
-	l.busy, l.retryAside = false, false
+	l.busy = false
+	l.retryEarly = false
 	if l.head != nil {
 		s.advance(l)
 	}
-	if l.head != nil || l.aside != nil {
+	if l.head != nil || l.earlyHead != nil {
 		return
 	}
 	if l.id != Unordered {
@@ -130,88 +92,46 @@ func (s *Scheduler) release(l *lane, p *partition) {
 	s.lanes.put(l)
 }
 
-// settle finishes the head of a lane.
-func (s *Scheduler) settle(e *entry) {
-	c, l := e.claim, e.lane
-	if l.head = e.next; l.head == nil {
-		l.tail = nil
-	}
-	c.settled = append(c.settled, e.Receipt)
-	c.pace.finished++
-	if e.convicted {
-		s.acquit(e)
-	}
-	l.size--
-	s.unlist(e)
-	s.withdrawFailure(c.topic, e)
-	c.remove(e)
-	s.buffer.remove(e)
-	*e = entry{}
-	s.entries.put(e)
+// sleep makes a lane wait for d, which may be Never.
+func (s *Scheduler) sleep(l *lane, d time.Duration) {
+	l.busy = false
+	l.head.claim.sleeping++
+	s.sleepers.push(int64(s.now+min(d, Never-s.now)), l)
 }
 
-func (c *claim) add(e *entry) {
-	if e.older = c.newest; e.older != nil {
-		e.older.newer = e
-	} else {
-		c.oldest = e
-	}
-	c.newest = e
-	if c.shared == nil {
-		c.shared = e
+// wakeSleepers advances the lanes whose wait is over.
+func (s *Scheduler) wakeSleepers() {
+	for s.sleepers.due() <= s.now {
+		l := s.sleepers.pop()
+		l.head.claim.sleeping--
+		s.advance(l)
 	}
 }
 
-func (c *claim) remove(e *entry) {
-	if e.older != nil {
-		e.older.newer = e.newer
-	} else {
-		c.oldest = e.newer
-	}
-	if e.newer != nil {
-		e.newer.older = e.older
-	} else {
-		c.newest = e.older
-	}
-	if c.shared == e {
-		c.shared = e.newer
-	}
-	c.topic.forget(e)
-	if e.spent {
-		c.spent--
-	}
-	if e.early {
-		c.early--
-	}
-	if e.postponements.singledOut {
-		c.singledOut--
-	}
-	c.held--
-	c.bytes -= e.Size
-}
-
-// A readyQueue yields the lane with the oldest head first. That keeps the
-// unfinished messages close together, and lets a busy key go on at once. Most
-// lanes become ready in order of arrival, and need no heap.
+// A readyQueue has the lanes whose heads can run, and yields the one with the oldest head first. That keeps
+// the unfinished messages close together, and lets a busy key go on at once. Most lanes become ready in
+// order of arrival, and need no heap.
 type readyQueue struct {
-	inOrder fifo[*lane]
-	lastSeq int64
-	others  heap[*lane]
+	inOrder    fifo[*lane]
+	lastSerial int64 // of the head of the last lane in inOrder
+	others     heap[*lane]
 }
 
 func (q *readyQueue) len() int { return q.inOrder.len() + q.others.len() }
 
 func (q *readyQueue) push(l *lane) {
-	if seq := l.head.seq; seq > q.lastSeq || q.inOrder.len() == 0 {
-		q.lastSeq = seq
+	serial := l.head.serial
+	if serial > q.lastSerial || q.inOrder.len() == 0 {
+		q.lastSerial = serial
 		q.inOrder.push(l)
 	} else {
-		q.others.push(seq, l)
+		q.others.push(serial, l)
 	}
 }
 
+// heapIsFirst reports whether the oldest head is in others.
 func (q *readyQueue) heapIsFirst() bool {
-	return q.others.len() > 0 && (q.inOrder.len() == 0 || q.others.firstRank() < q.inOrder.first().head.seq)
+	return q.others.len() > 0 && (q.inOrder.len() == 0 || q.others.firstRank() < q.inOrder.first().head.serial)
 }
 
 func (q *readyQueue) first() *lane {

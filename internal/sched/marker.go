@@ -9,7 +9,7 @@ import (
 // docs/reference/formats.md describes a marker's bytes.
 const (
 	markerVersion = 1
-	markerHead    = 9 // version, flags, holder, crashes, budget, the wave's length
+	markerHead    = 9 // version, flags, owner, crashes, budget, the count of running messages
 
 	flagClosed    = 1
 	flagAlone     = 2
@@ -18,22 +18,24 @@ const (
 	flagConvicted = 0x80
 )
 
+// A marker is what the broker keeps for a claim, so that the next owner can tell a crash from a clean end.
 type marker struct {
-	holder    uint32
-	closed    bool // its holder let go in good order
-	alone     bool // the wave was all that ran in the process
-	succeeded bool // some message has, since the first of these crashes
+	owner     uint32
+	closed    bool // its owner let go in good order
+	alone     bool // the running messages were all that ran in the process
+	succeeded bool // some message has succeeded since the first of these crashes
 	unproven  bool // see evidence
-	crashes   int  // in a row, before this holder
+	crashes   int  // in a row, before this owner
 	budget    int
-	wave      []uint32
+	running   []uint32 // the fingerprints of the messages that were running, during a quarantine
 	suspects  []suspect
 }
 
+// A suspect is a message that was running at a crash.
 type suspect struct {
-	name      uint32
-	strikes   int // deaths alone
-	convicted bool
+	fingerprint uint32
+	strikes     int // crashes while it ran alone
+	convicted   bool
 }
 
 func flag(set bool, bit byte) byte {
@@ -46,18 +48,18 @@ func flag(set bool, bit byte) byte {
 func (m *marker) encode() []byte {
 	flags := flag(m.closed, flagClosed) | flag(m.alone, flagAlone) | flag(m.succeeded, flagSucceeded) | flag(m.unproven, flagUnproven)
 	b := []byte{markerVersion, flags}
-	b = binary.BigEndian.AppendUint32(b, m.holder)
-	b = append(b, byte(min(m.crashes, math.MaxUint8)), byte(m.budget), byte(len(m.wave)))
-	for _, name := range m.wave {
-		b = binary.BigEndian.AppendUint32(b, name)
+	b = binary.BigEndian.AppendUint32(b, m.owner)
+	b = append(b, byte(min(m.crashes, math.MaxUint8)), byte(m.budget), byte(len(m.running)))
+	for _, fingerprint := range m.running {
+		b = binary.BigEndian.AppendUint32(b, fingerprint)
 	}
 	for _, s := range m.suspects {
-		b = append(binary.BigEndian.AppendUint32(b, s.name), byte(s.strikes)|flag(s.convicted, flagConvicted))
+		b = append(binary.BigEndian.AppendUint32(b, s.fingerprint), byte(s.strikes)|flag(s.convicted, flagConvicted))
 	}
 	return binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
 }
 
-// decodeMarker returns false for one that is missing, damaged or of another
+// decodeMarker reads a marker. It returns false for one that is missing, damaged or of another
 // version, which then counts as no marker.
 func decodeMarker(b []byte) (marker, bool) {
 	body := len(b) - crc32.Size
@@ -65,16 +67,19 @@ func decodeMarker(b []byte) (marker, bool) {
 		return marker{}, false
 	}
 	m := marker{
-		closed: b[1]&flagClosed != 0, alone: b[1]&flagAlone != 0, holder: binary.BigEndian.Uint32(b[2:]),
+		closed: b[1]&flagClosed != 0, alone: b[1]&flagAlone != 0, owner: binary.BigEndian.Uint32(b[2:]),
 		succeeded: b[1]&flagSucceeded != 0, unproven: b[1]&flagUnproven != 0,
 		crashes: int(b[6]), budget: int(b[7]),
 	}
-	names, rest := int(b[8]), b[markerHead:body]
-	if left := len(rest) - 4*names; names > maxNames || left < 0 || left%5 != 0 || left/5 > maxNames || m.budget > fullBudget {
+	running := int(b[8])
+	rest := b[markerHead:body]
+	suspectBytes := len(rest) - 4*running
+	if running > maxFingerprints || suspectBytes < 0 || suspectBytes%5 != 0 || suspectBytes/5 > maxFingerprints || m.budget > fullBudget {
 		return marker{}, false
 	}
-	for ; names > 0; names, rest = names-1, rest[4:] {
-		m.wave = append(m.wave, binary.BigEndian.Uint32(rest))
+	for range running {
+		m.running = append(m.running, binary.BigEndian.Uint32(rest))
+		rest = rest[4:]
 	}
 	for ; len(rest) > 0; rest = rest[5:] {
 		m.suspects = append(m.suspects, suspect{binary.BigEndian.Uint32(rest), int(rest[4] &^ flagConvicted), rest[4]&flagConvicted != 0})

@@ -22,7 +22,7 @@ func (s *Scheduler) freeWorker(job *Job) {
 	job.overdue = true
 	s.overdue++
 	c.overdueJobs++
-	c.overdue += len(job.Items)
+	c.overdueMessages += len(job.Items)
 	s.running--
 	c.topic.running--
 	c.topic.timeouts.Count++
@@ -34,10 +34,10 @@ func (s *Scheduler) freeWorker(job *Job) {
 		return
 	}
 	c.topic.setbacks++ // so that the member sees a failure while its peers succeed
-	if e := job.Items[0].entry; e.troubled || e.vouched {
+	if e := job.Items[0].entry; e.hadSetback() || e.redelivered {
 		return // it has been counted
 	}
-	if s.countTowardsOutage(c.topic) {
+	if began := s.countTowardsOutage(c.topic); began {
 		s.notify(Notice{Kind: HandlerHangs, Topic: c.topic.name, Count: s.overdue})
 	}
 }
@@ -47,25 +47,26 @@ func (s *Scheduler) freeWorker(job *Job) {
 // The earlier half does not count, since the last jobs before a hang finish after the first that hang.
 func (s *Scheduler) mayHang(job *Job) bool {
 	t := job.claim.topic
-	return t.jobs > 0 && t.timeouts.Longest == 0 && t.succeededAt <= job.started+s.cfg.Timeout/2
+	return t.jobs > 0 && t.timeouts.Longest == 0 && t.lastSuccessAt <= job.started+s.cfg.Timeout/2
 }
 
 // IsOverdue reports whether the job has given up its worker.
 func (j *Job) IsOverdue() bool { return j.overdue }
 
-// returnWorker accounts for a job that has returned.
+// returnWorker frees the worker of a job that has returned, and counts the job if it outlasted the timeout.
 func (s *Scheduler) returnWorker(job *Job) {
 	t := job.claim.topic
 	if job.overdue {
 		s.overdue--
 		job.claim.overdueJobs--
-		job.claim.overdue -= len(job.Items)
+		job.claim.overdueMessages -= len(job.Items)
 	} else {
 		s.running--
 		t.running--
 	}
 
-	took, outcome := s.now-job.started, job.ResultOf(0).Outcome
+	took := s.now - job.started
+	outcome := job.ResultOf(0).Outcome
 	if took < s.cfg.Timeout || outcome == Unstarted {
 		return
 	}

@@ -2,32 +2,59 @@ package sched
 
 import "time"
 
+// maxPostpone caps the backoff of a message that was postponed with no delay. It is short, so that a
+// handler that comes back is soon noticed.
+const maxPostpone = 4 * time.Second
+
+// A message is singled out when it is postponed again and again while other messages succeed.
+//
 // A postponement costs no attempt, so a message that is always postponed never becomes a dead letter. That
 // is right while the handler is busy or away. But a proxy also answers 503 for a message that kills the
-// service behind it. What tells the two apart is that other messages succeed meanwhile.
+// service behind it, and people must hear of that one.
 const (
 	singledOutAfter    = 3 // postponements, each with a success since the one before
 	singledOutPatience = 10 * time.Second
 )
 
-// postponements is what a message's postponements have shown.
+// postponements is the record of how a message has been postponed.
 type postponements struct {
-	successes  int64 // of its topic, at the last one
+	successes  int64 // its topic's count of successes at the last one
+	count      int32 // includes the times that it came too early, which share the backoff
 	overtaken  int32 // how many had a success since the one before
 	singledOut bool
 }
 
-func (s *Scheduler) notePostponement(e *entry, r *Result) {
-	c, p := e.claim, &e.postponements
-	if e.postponed > 1 && c.topic.successes > p.successes {
+// postpone puts a message to sleep for the delay that the handler asked for, or else for a short backoff.
+func (s *Scheduler) postpone(job *Job, e *entry, r *Result) {
+	t := e.claim.topic
+	if first := s.recordSetback(t, e, r); first {
+		t.ramp.postponed(s.now, job.concurrency)
+	}
+	e.postponements.count++
+	s.checkSingledOut(e, r)
+	switch {
+	case r.Delay > 0:
+		s.sleep(e.lane, r.Delay)
+	case e.crashes.serviceDeaths >= deathsToSuspect:
+		s.sleep(e.lane, s.suspectWait(e))
+	default:
+		s.sleep(e.lane, s.backoff(int(e.postponements.count), maxPostpone))
+	}
+}
+
+// checkSingledOut gives notice, once, of a message that is singled out.
+func (s *Scheduler) checkSingledOut(e *entry, r *Result) {
+	c := e.claim
+	p := &e.postponements
+	if p.count > 1 && c.topic.successes > p.successes {
 		p.overtaken++
 	}
 	p.successes = c.topic.successes
-	if p.singledOut || p.overtaken < singledOutAfter || s.now-e.failedAt < singledOutPatience {
+	if p.singledOut || p.overtaken < singledOutAfter || s.now-e.setback.at < singledOutPatience {
 		return
 	}
 	p.singledOut = true
 	c.singledOut++
-	s.list(e, Postponed, r.Err)
-	s.notify(Notice{Kind: SingledOut, Topic: c.topic.name, Message: e.Message, Cause: r.Err, Count: int(e.postponed)})
+	s.recordProblem(e, Postponed, r.Err)
+	s.notify(Notice{Kind: SingledOut, Topic: c.topic.name, Message: e.Message, Cause: r.Err, Count: int(p.count), Unordered: e.Lane == Unordered})
 }

@@ -3,7 +3,7 @@ package sched
 import "time"
 
 const (
-	// rampStep is how much one success raises a limit that has been refused.
+	// rampStep is how much one success raises a limit that a postponement has lowered.
 	rampStep = 0.1
 
 	// rampInterval is how often a limit rises by itself, so that a few slow
@@ -20,36 +20,44 @@ const (
 // with load leave it where it is.
 type ramp struct {
 	limit      float64
-	refused    bool // since the last restart
+	lowered    bool // by a postponement, since it last rose by itself
 	recovering bool // from an outage, and not yet at full concurrency
 	changed    Time
 }
 
-// restart lets the limit double with each round of successes.
+// restart drops the limit to one, from where it doubles with each round of successes.
 func (r *ramp) restart(now Time) { *r = ramp{limit: 1, recovering: true, changed: now} }
 
-func (r *ramp) succeeded(level, ceiling int) {
-	if r.limit >= float64(ceiling) && !r.recovering {
+// succeeded raises the limit, up to most, for a job that started at this concurrency.
+func (r *ramp) succeeded(concurrency, most int) {
+	if r.limit >= float64(most) && !r.recovering {
 		return
 	}
 	step := 1.0
-	if r.refused {
+	if r.lowered {
 		step = rampStep
 	}
-	r.limit = min(max(r.limit+step, float64(level)), float64(ceiling))
-	r.recovering = r.recovering && !r.refused && r.limit < float64(ceiling)
+	r.limit = min(max(r.limit+step, float64(concurrency)), float64(most))
+	r.recovering = r.recovering && !r.lowered && r.limit < float64(most)
 }
 
-func (r *ramp) postponed(now Time, level int) {
-	r.limit, r.refused, r.changed = max(1, min(r.limit, float64(level-1))), true, now
+// postponed lowers the limit below the concurrency at which a postponed job started.
+func (r *ramp) postponed(now Time, concurrency int) {
+	r.limit = max(1, min(r.limit, float64(concurrency-1)))
+	r.lowered = true
+	r.changed = now
 }
 
-func (r *ramp) pass(now Time, ceiling int) {
-	if now-r.changed >= rampInterval {
-		// A second with no refusal earns one step, and the next a doubling.
-		if r.limit++; !r.refused {
-			r.limit *= 2
-		}
-		r.limit, r.refused, r.changed = min(r.limit, float64(ceiling)), false, now
+// riseWithTime raises the limit, up to most. One interval with no postponement adds one, and each further one also doubles it.
+func (r *ramp) riseWithTime(now Time, most int) {
+	if now-r.changed < rampInterval {
+		return
 	}
+	r.limit++
+	if !r.lowered {
+		r.limit *= 2
+	}
+	r.limit = min(r.limit, float64(most))
+	r.lowered = false
+	r.changed = now
 }

@@ -2,11 +2,11 @@ package sched
 
 import "math/rand/v2"
 
-// A Scheduler holds every unfinished message of one member.
+// A Scheduler keeps every unfinished message of one member.
 type Scheduler struct {
 	cfg    Config
 	jitter *rand.Rand
-	holder uint32 // names this member in markers
+	owner  uint32 // names this member in markers
 	now    Time
 	fx     *Effects
 
@@ -21,20 +21,20 @@ type Scheduler struct {
 	stopBy     Time     // Never until a Stop
 	paused     bool
 
-	turns    fifo[*claim] // claims with a ready lane, served in turn
-	sleepers heap[*lane]  // by when they wake
-	asides   heap[*lane]  // by when their early messages are retried
-	solo     solo
-	unstored fifo[*lane] // lanes whose dead letter waits for a free store
-	running  int         // jobs that have a worker
-	overdue  int         // jobs that run past their timeout, and have given theirs up
-	storing  int         // letters
-	nextRate Time        // when the rate limit has been paid up
+	turns       fifo[*claim] // claims with a ready lane, served in turn
+	sleepers    heap[*lane]  // by when they wake
+	earlyTimers heap[*lane]  // by when their early messages are retried
+	isolation   isolation
+	unstored    fifo[*lane] // lanes whose dead letter waits for a free store
+	running     int         // jobs that have a worker
+	overdue     int         // jobs that run past their timeout, and have given theirs up
+	storing     int         // dead letters that the caller is storing
+	nextStart   Time        // the rate limit allows no job before this
 
-	troubles []Trouble // the oldest first
-	buffer   buffer
-	admitted int64 // numbers the entries
-	nextTick Time
+	problems   []Problem // the oldest first
+	buffer     buffer
+	lastSerial int64 // of the newest entry
+	nextTick   Time
 
 	entries pool[entry]
 	lanes   pool[lane]
@@ -46,7 +46,7 @@ func New(cfg Config) *Scheduler {
 	return &Scheduler{
 		cfg:        cfg,
 		jitter:     rand.New(rand.NewPCG(cfg.Seed, 0)),
-		holder:     rand.New(rand.NewPCG(cfg.Seed, 1)).Uint32(),
+		owner:      rand.New(rand.NewPCG(cfg.Seed, 1)).Uint32(),
 		carried:    map[partitionID]map[uint32]carried{},
 		byID:       map[ClaimID]*claim{},
 		partitions: map[partitionID]*partition{},
@@ -58,9 +58,10 @@ func New(cfg Config) *Scheduler {
 func (s *Scheduler) Step(now Time, in *Inputs, fx *Effects) {
 	*fx = Effects{
 		Updates: fx.Updates[:0], Cancel: fx.Cancel[:0], Ended: fx.Ended[:0],
-		Start: fx.Start[:0], Letters: fx.Letters[:0], Marks: fx.Marks[:0], Notices: fx.Notices[:0], Wake: Never,
+		Start: fx.Start[:0], DeadLetters: fx.DeadLetters[:0], Marks: fx.Marks[:0], Notices: fx.Notices[:0], Wake: Never,
 	}
-	s.now, s.fx = now, fx
+	s.now = now
+	s.fx = fx
 
 	// Events come first, so that a result never settles a claim that was lost
 	// in the same Step.
@@ -70,33 +71,33 @@ func (s *Scheduler) Step(now Time, in *Inputs, fx *Effects) {
 	for _, job := range in.Jobs {
 		s.finishJob(job)
 	}
-	for _, letter := range in.Letters {
-		s.finishLetter(letter)
+	for _, letter := range in.DeadLetters {
+		s.finishDeadLetter(letter)
 	}
 	s.wakeSleepers()
-	s.wakeAsides()
+	s.wakeEarly()
 	s.detachStragglers()
-	s.tendQuarantines()
-	s.tendTopics()
+	s.advanceQuarantines()
+	s.advanceTopics()
 	ticked := s.tick()
 	s.startJobs()
 	for _, c := range s.touched {
-		s.makeRoom(c, false)
+		s.evictEarly(c, false)
 	}
-	s.startLetters()
+	s.startDeadLetters()
 	s.advanceDrains()
 	s.writeMarkers()
-	s.updateCredit()
+	s.sendUpdates()
 	s.setTimer(ticked)
 }
 
-// tick does what need not be done at every Step, and reports whether it was time.
+// tick measures each claim's traffic and checks its acknowledgement timeout, if that is due, and reports whether it was.
 func (s *Scheduler) tick() bool {
 	if s.now < s.nextTick {
 		return false
 	}
 	for _, c := range s.claims {
-		c.pace.measure(s.now - s.nextTick + tick)
+		c.traffic.measure(s.now - s.nextTick + tick)
 		s.handBackIfLate(c)
 		s.touch(c)
 	}
@@ -104,22 +105,22 @@ func (s *Scheduler) tick() bool {
 	return true
 }
 
-// setTimer covers the waits that did not ask for themselves. Those that need
-// not be exact are left to the tick.
+// setTimer asks for a Step at the next retry, probe or tick. Waits that need not be exact are left to the tick.
 func (s *Scheduler) setTimer(ticked bool) {
-	s.wakeBy(min(s.sleepers.due(), s.asides.due()))
+	s.wakeBy(min(s.sleepers.due(), s.earlyTimers.due()))
 	for _, t := range s.topics {
-		if t.nextProbe > s.now && (t.down || t.parked.len() > 0) {
+		if t.nextProbe > s.now && (t.outage || t.suspended.len() > 0) {
 			s.wakeBy(t.nextProbe)
 		}
 	}
 	// One more tick after the last message, so that every claim learns of the
 	// room that it left.
-	if s.buffer.held > 0 || !ticked {
+	if s.buffer.messages > 0 || !ticked {
 		s.wakeBy(s.nextTick)
 	}
 }
 
+// apply acts on one event.
 func (s *Scheduler) apply(ev *Event) {
 	switch ev.Kind {
 	case Open:
@@ -158,10 +159,10 @@ func (s *Scheduler) apply(ev *Event) {
 	case Revoke:
 		s.revoke(c, ev.Until)
 	case Marked:
-		s.marked(c)
+		s.markerStored(c)
 	case Crowded:
 		c.crowded = true
-		s.makeRoom(c, c.letters == 0)
+		s.evictEarly(c, c.deadLetters == 0)
 	case Lose:
 		c.settled = c.settled[:0]
 		s.end(c)
@@ -169,6 +170,7 @@ func (s *Scheduler) apply(ev *Event) {
 	}
 }
 
+// wakeBy asks for another Step no later than t.
 func (s *Scheduler) wakeBy(t Time) { s.fx.Wake = min(s.fx.Wake, t) }
 
 func (s *Scheduler) notify(n Notice) { s.fx.Notices = append(s.fx.Notices, n) }

@@ -25,7 +25,7 @@ type script struct {
 	claim   ClaimID
 	names   []string
 	jobs    map[string]*Job
-	letters map[string]*Letter
+	letters map[string]*DeadLetter
 	credit  map[ClaimID]broker.Credit
 }
 
@@ -34,7 +34,7 @@ func defaults() Config {
 }
 
 func newScript(t *testing.T, cfg Config) *script {
-	return &script{t: t, s: New(cfg), jobs: map[string]*Job{}, letters: map[string]*Letter{}, credit: map[ClaimID]broker.Credit{}}
+	return &script{t: t, s: New(cfg), jobs: map[string]*Job{}, letters: map[string]*DeadLetter{}, credit: map[ClaimID]broker.Credit{}}
 }
 
 func play(t *testing.T, cfg Config, lines string) *script {
@@ -108,7 +108,7 @@ func (sc *script) read(in *Inputs, verb string, args []string) {
 		if verb == "refused" {
 			letter.StoreErr = errors.New(verb)
 		}
-		in.Letters = append(in.Letters, letter)
+		in.DeadLetters = append(in.DeadLetters, letter)
 	case "each": // each JOB OUTCOME...
 		job := sc.jobs[args[0]]
 		job.Itemized = true
@@ -132,7 +132,7 @@ func (sc *script) delivery(names []string) Event {
 		a := Arrival{Lane: LaneID(name[0])}
 		switch name[0] {
 		case '_':
-			a.Lane = Whole
+			a.Lane = PartitionLane
 		case 'u':
 			a.Lane = Unordered
 		}
@@ -155,7 +155,7 @@ func (sc *script) describe(fx *Effects) string {
 			out = append(out, "settle "+sc.names[receipt])
 		}
 	}
-	for _, l := range fx.Letters {
+	for _, l := range fx.DeadLetters {
 		sc.letters[l.Message.ID] = l
 		out = append(out, fmt.Sprintf("store %s %s %d", l.Message.ID, l.Reason, l.Attempts))
 	}
@@ -347,7 +347,7 @@ func TestStragglersLetGoOfTheirNeighbours(t *testing.T) {
 }
 
 func FuzzMarker(f *testing.F) {
-	whole := (&marker{holder: 1, alone: true, crashes: 4, budget: 3, wave: []uint32{7}, suspects: []suspect{{7, 1, false}, {8, 2, true}}}).encode()
+	whole := (&marker{owner: 1, alone: true, crashes: 4, budget: 3, running: []uint32{7}, suspects: []suspect{{7, 1, false}, {8, 2, true}}}).encode()
 	f.Add(whole[:len(whole)-crc32.Size])
 	f.Fuzz(func(t *testing.T, body []byte) {
 		decodeMarker(body)
@@ -365,7 +365,7 @@ func FuzzMarker(f *testing.F) {
 }
 
 func TestMarkersThatAreNotOursCountAsNone(t *testing.T) {
-	whole := (&marker{crashes: 2, wave: []uint32{7, 8}}).encode()
+	whole := (&marker{crashes: 2, running: []uint32{7, 8}}).encode()
 	newer := append([]byte{markerVersion + 1}, whole[1:len(whole)-crc32.Size]...)
 	bad := [][]byte{[]byte("some other program's"), binary.BigEndian.AppendUint32(newer, crc32.ChecksumIEEE(newer))}
 	for i := range whole {
@@ -385,15 +385,15 @@ func TestCrashLoopCostsOneDeadLetter(t *testing.T) {
 	for i := range 30 {
 		names = append(names, fmt.Sprint("u", i))
 	}
-	for life := range uint64(200) {
+	for restart := range uint64(200) {
 		cfg := defaults()
-		cfg.Seed = life
+		cfg.Seed = restart
 		sc := newScript(t, cfg)
 		in := Inputs{Events: []Event{
 			{Kind: Open, Info: broker.ClaimInfo{KeepsMarker: true, Marker: stored}}, {Kind: Confirm, Until: Never}, sc.delivery(names),
 		}}
 		for fx := (Effects{}); len(fx.Start) == 0; {
-			if len(in.Events)+len(in.Letters) == 0 {
+			if len(in.Events)+len(in.DeadLetters) == 0 {
 				sc.now = fx.Wake
 			}
 			sc.s.Step(sc.now, &in, &fx)
@@ -401,9 +401,9 @@ func TestCrashLoopCostsOneDeadLetter(t *testing.T) {
 			for _, mark := range fx.Marks {
 				stored, in.Events = mark.Marker, []Event{{Kind: Marked}}
 			}
-			for _, letter := range fx.Letters {
+			for _, letter := range fx.DeadLetters {
 				names = slices.DeleteFunc(names, func(name string) bool { return name == letter.Message.ID })
-				in.Letters = append(in.Letters, letter)
+				in.DeadLetters = append(in.DeadLetters, letter)
 			}
 		}
 	}

@@ -4,23 +4,22 @@ import "time"
 
 // ClaimStats describe a live claim.
 type ClaimStats struct {
-	Claim       ClaimID
-	Held, Bytes int
-	Running     int  // jobs
-	Overdue     int  // those of them that run past their timeout, and have no worker
-	SingledOut  int  // messages that are postponed again and again while others succeed
-	Spent       int  // messages that have used their attempts and are held
-	Early       int  // messages that have stepped aside
-	Careful     bool // in quarantine
+	Claim           ClaimID
+	Buffered, Bytes int // its unfinished messages
+	Running         int // jobs
+	Overdue         int // those of them that run past their timeout, and have no worker
+	SingledOut      int // messages that are postponed again and again while others succeed
+	Held            int // messages that have used their attempts, and stay
+	Early           int // messages that came too early
+	Quarantined     bool
 
-	// Spare says that messages wait for a worker, and not only for their keys.
-	Spare bool
+	// AwaitsWorker says that messages wait for a worker, and not only for their keys.
+	AwaitsWorker bool
 
-	// Blocked says that nothing can start until something that it holds is finished.
+	// Blocked says that nothing can start until one of its buffered messages is finished.
 	Blocked bool
 
-	// OldestStamp and OldestArrived are those of the oldest unfinished message,
-	// if Held is not zero.
+	// OldestStamp and OldestArrived are those of the oldest buffered message, if there is one.
 	OldestStamp   int64
 	OldestArrived Time
 }
@@ -29,36 +28,49 @@ type ClaimStats struct {
 func (s *Scheduler) Stats() []ClaimStats {
 	stats := make([]ClaimStats, len(s.claims))
 	for i, c := range s.claims {
-		stats[i] = ClaimStats{Claim: c.id, Held: c.held, Bytes: c.bytes, Running: c.jobs, Spent: c.spent, Early: c.early, Careful: c.quarantine.careful()}
-		stats[i].Overdue, stats[i].SingledOut = c.overdueJobs, c.singledOut
-		stats[i].Spare = c.ready.len()+c.incoming.len() > 0
-		idle := c.held > 0 && !stats[i].Spare
-		stats[i].Blocked = idle && (c.crowded || c.incoming.lastLane == Whole || s.share(c) <= c.held+c.held/8)
-		if e := c.oldest; e != nil {
-			stats[i].OldestStamp, stats[i].OldestArrived = e.Stamp, e.arrived-e.heldBefore
-		} else if c.incoming.len() > 0 {
-			w := c.incoming.first()
-			stats[i].OldestStamp, stats[i].OldestArrived = w.Stamp, w.arrived
-		}
+		stats[i] = s.claimStats(c)
+	}
+	return stats
+}
+
+func (s *Scheduler) claimStats(c *claim) ClaimStats {
+	stats := ClaimStats{
+		Claim: c.id, Buffered: c.buffered, Bytes: c.bytes, Running: c.jobs, Overdue: c.overdueJobs,
+		SingledOut: c.singledOut, Held: c.held, Early: c.early,
+		Quarantined: c.quarantine.inForce(), AwaitsWorker: c.awaitsWorker(),
+	}
+	if c.buffered > 0 && !stats.AwaitsWorker {
+		nearlyFull := s.capacity(c) <= c.buffered+c.buffered/8
+		stats.Blocked = c.crowded || c.incoming.lastLane == PartitionLane || nearlyFull
+	}
+	if e := c.oldest; e != nil {
+		stats.OldestStamp = e.Stamp
+		stats.OldestArrived = e.arrived - e.bufferedBefore
+	} else if c.incoming.len() > 0 {
+		first := c.incoming.first()
+		stats.OldestStamp = first.Stamp
+		stats.OldestArrived = first.arrived
 	}
 	return stats
 }
 
 // TopicStats are what the scheduler has learnt of the handler on one topic.
 type TopicStats struct {
-	Outage         bool
-	Budget         int // dead letters that it may still make
-	Limit, Ceiling int // on concurrency: now, and when all is well
+	Outage   bool
+	Budget   int // dead letters that it may still make
+	Limit    int // on concurrency, now
+	MaxLimit int // the same when all is well
 
 	Setbacks  int64         // attempts that failed or were postponed
-	Successes int64         // messages
-	Jobs      int64         // that succeeded
-	Busy      time.Duration // in those
+	Successes int64         // messages that are done
+	Jobs      int64         // jobs that succeeded
+	Busy      time.Duration // the time spent in those
 	Timeouts  Timeouts
 
-	// Faults is how many different messages have failed since the last success, and
-	// zero once none of them is left. Withheld says that the Guard holds one.
-	Faults   int
+	// Faults is how many different messages have failed since the last success, and zero once none of them is left.
+	Faults int
+
+	// Withheld says that the Guard keeps back the dead letter of one.
 	Withheld bool
 }
 
@@ -66,12 +78,14 @@ type TopicStats struct {
 func (s *Scheduler) TopicStats(name string) TopicStats {
 	t := s.topicOf(name)
 	stats := TopicStats{
-		Outage: t.down, Budget: t.budget + t.surplus, Limit: int(t.ramp.limit), Ceiling: t.ceiling,
+		Outage: t.outage, Budget: t.budget.total(), Limit: int(t.ramp.limit), MaxLimit: t.maxRunning,
 		Setbacks: t.setbacks, Successes: t.successes, Jobs: t.jobs, Busy: t.busy, Timeouts: t.timeouts,
 	}
-	if t.troubled > 0 || t.down && s.overdue > 0 {
-		if stats.Faults, stats.Withheld = t.faults, len(t.withheld) > 0; t.down {
-			stats.Faults = t.fresh
+	if t.retrying > 0 || t.outage && s.overdue > 0 {
+		stats.Withheld = len(t.withheld) > 0
+		stats.Faults = t.faults
+		if t.outage {
+			stats.Faults = t.newSetbacks
 		}
 	}
 	return stats

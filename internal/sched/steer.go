@@ -21,35 +21,32 @@ type TopicSteering struct {
 	Away bool
 }
 
+// steer puts new Steering into force.
 func (s *Scheduler) steer(st *Steering) {
-	s.paused, s.cfg.Concurrency = st.Paused, st.Concurrency
+	s.paused = st.Paused
+	s.cfg.Concurrency = st.Concurrency
 	if s.cfg.Rate != st.Rate {
-		s.cfg.Rate, s.nextRate = st.Rate, 0
+		s.cfg.Rate = st.Rate
+		s.nextStart = 0
 	}
 	for _, ts := range st.Topics {
 		t := s.topicOf(ts.Topic)
 		if t.away && !ts.Away {
-			t.fresh, t.faults, t.down = 0, 0, false
-			t.ramp = ramp{limit: float64(t.ceiling)}
-			s.unpark(t, t.parked.len())
+			t.newSetbacks, t.faults = 0, 0
+			t.outage = false
+			t.ramp = ramp{limit: float64(t.maxRunning)}
+			s.resume(t, t.suspended.len())
 		}
-		t.guard, t.away = ts.Guard, ts.Away
-		ceiling := max(1, int(ts.Part*float64(st.Concurrency)+0.5))
-		if int(t.ramp.limit) >= min(t.ceiling, ceiling) {
-			t.ramp.limit = float64(ceiling)
+		t.guard = ts.Guard
+		t.away = ts.Away
+		maxRunning := max(1, int(ts.Part*float64(st.Concurrency)+0.5))
+		if int(t.ramp.limit) >= min(t.maxRunning, maxRunning) {
+			t.ramp.limit = float64(maxRunning)
 		}
-		t.ceiling = ceiling
-		s.setClock(t)
+		t.maxRunning = maxRunning
+		s.updateClock(t)
 	}
 	for _, c := range s.claims {
 		s.touch(c)
-	}
-}
-
-// divert answers a failure of the canary, which says nothing of the message.
-func (s *Scheduler) divert(e *entry, r *Result) {
-	e.route = Rescue
-	if s.cfg.PassOn {
-		e.letter = &Letter{Reason: ReasonCanary, Cause: r.Err}
 	}
 }

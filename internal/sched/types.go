@@ -22,11 +22,11 @@ type Config struct {
 	Timeout     time.Duration // of a job; the caller enforces it
 	MaxWait     time.Duration // for a message that came too early
 	Hold        bool          // keep a key waiting rather than make a dead letter
-	PassOn      bool          // a Diverted message becomes a Letter, for another member
+	PassOn      bool          // a Diverted message becomes a DeadLetter, for another member
 	Rate        float64       // messages a second; zero is no limit
 	MaxMessages int
 	MaxBytes    int
-	Prefetch    int    // messages that one claim holds; zero is no limit
+	Prefetch    int    // messages that one claim buffers; zero is no limit
 	Seed        uint64 // for jitter; no two members have the same
 }
 
@@ -37,18 +37,18 @@ type ClaimID uint64
 // hash of their key, so a collision costs parallelism and never order.
 type LaneID uint64
 
-// Lanes that are no key's.
+// The lanes that do not stand for a key. FirstKeyLane is the lowest id of one that does.
 const (
-	Unordered LaneID = iota // each message has a lane to itself
-	Whole                   // the partition's own order; a batch may be a run of it
+	Unordered     LaneID = iota // each message has a lane to itself
+	PartitionLane               // the partition's own order; a batch may be a run of it
 	FirstKeyLane
 )
 
 // Inputs are what has happened since the last Step.
 type Inputs struct {
-	Events  []Event // in order
-	Jobs    []*Job  // finished, with their results
-	Letters []*Letter
+	Events      []Event // in order
+	Jobs        []*Job  // finished, with their results
+	DeadLetters []*DeadLetter
 }
 
 // An Event is news about a claim.
@@ -69,17 +69,17 @@ type EventKind uint8
 
 // The kinds of event.
 const (
-	Open    EventKind = iota
-	Deliver           // messages have arrived
-	Confirm           // handlers may start before Until
-	Revoke            // drain the claim, and cancel what still runs at Until
-	Lose              // end the claim now
-	Marked            // the claim's last Mark is stored
-	Crowded           // the driver can take no more messages until some are settled
-	Stop              // revoke every claim, and each one that opens later
-	Steer             // of no claim
-	Skip              // make a dead letter of a message, whatever its claim
-	Overdue           // a job still runs after its timeout, and another may have its worker
+	Open    EventKind = iota // a claim begins
+	Deliver                  // messages have arrived
+	Confirm                  // handlers may start before Until
+	Revoke                   // drain the claim, and cancel what still runs at Until
+	Lose                     // end the claim now
+	Marked                   // the claim's last Mark is stored
+	Crowded                  // the driver can take no more messages until some are settled
+	Stop                     // revoke every claim, and each one that opens later
+	Steer                    // put new Steering into force
+	Skip                     // make a dead letter of a message, whatever its claim
+	Overdue                  // a job still runs after its timeout, and another may have its worker
 )
 
 // An Arrival is a delivered message, with all that the scheduler needs to know
@@ -106,11 +106,11 @@ const (
 	Postponed
 	NotYet
 	Crashed   // the service that the handler calls has died
-	Unstarted // the handler was not called, because the claim was in doubt
+	Unstarted // the handler was not called, because the claim was no longer confirmed
 	Diverted  // the canary failed, so it is for the stable handler at once
 )
 
-// A Result is an outcome and its particulars.
+// A Result is an outcome, with its error and delay.
 type Result struct {
 	Outcome Outcome
 	Delay   time.Duration // for Postponed; zero asks for a backoff
@@ -128,18 +128,18 @@ type Job struct {
 	Itemized bool
 	Result   Result
 
-	// Skipped is how many of the last Items the caller did not run. Unless the job
+	// LeftOut is how many of the last Items the caller did not run. Unless the job
 	// IsRun, it may reorder them for that.
-	Skipped int
+	LeftOut int
 
-	claim   *claim
-	run     bool // the items are a run of one lane
-	alone   bool // nothing else runs
-	named   bool // it is in its claim's wave
-	overdue bool // it has given up its worker
-	level   int  // the topic's jobs when it was made, itself included
-	copied  int  // bytes of the caller's backups, which count against the buffer
-	started Time
+	claim       *claim
+	run         bool // the items are a run of one lane
+	alone       bool // nothing else runs
+	recorded    bool // its claim's marker lists it
+	overdue     bool // it has given up its worker
+	concurrency int  // the topic's jobs when it was made, itself included
+	backupBytes int  // the size of the caller's copies of the messages, which count against the buffer
+	started     Time
 }
 
 // An Item is one message of a Job.
@@ -160,9 +160,9 @@ type Route uint8
 
 // The routes.
 const (
-	Either Route = iota
-	Rescue       // the stable one, right after the canary has failed
-	Stable
+	Either   Route = iota // the canary or the stable one
+	Fallback              // the stable one, right after the canary has failed
+	Stable                // the stable one, from then on
 )
 
 // A Reason says why a message became a dead letter.
@@ -182,9 +182,9 @@ const (
 // Reasons lists those of dead letters.
 var Reasons = [...]Reason{ReasonExhausted, ReasonPermanent, ReasonInvalid, ReasonCrash, ReasonTooEarly, ReasonSkipped}
 
-// A Letter asks the caller to store a dead letter. The caller sets StoreErr
-// and returns it in Inputs.Letters.
-type Letter struct {
+// A DeadLetter asks the caller to store a dead letter. The caller sets StoreErr
+// and returns it in Inputs.DeadLetters.
+type DeadLetter struct {
 	Claim    ClaimID
 	Message  *broker.Message // read only
 	Reason   Reason
@@ -194,21 +194,21 @@ type Letter struct {
 
 	StoreErr error
 
-	entry *entry
-	tries int
+	entry    *entry
+	refusals int // how often the broker has refused it
 }
 
 // Effects are what the caller must do after a Step. They are valid until the
 // next one.
 type Effects struct {
-	Updates []Update
-	Cancel  []ClaimID // the drain has timed out
-	Ended   []ClaimID // nothing more will be said of these
-	Start   []*Job
-	Letters []*Letter
-	Marks   []Mark
-	Notices []Notice
-	Wake    Time // Step again by then
+	Updates     []Update
+	Cancel      []ClaimID // the drain has timed out
+	Ended       []ClaimID // nothing more will be said of these
+	Start       []*Job
+	DeadLetters []*DeadLetter
+	Marks       []Mark
+	Notices     []Notice
+	Wake        Time // Step again by then
 }
 
 // An Update is news for the driver about one claim.
@@ -231,6 +231,9 @@ type Notice struct {
 	Message *broker.Message // read it before any job starts
 	Cause   error
 	Count   int
+
+	// Unordered says that no other message can wait for Message.
+	Unordered bool
 }
 
 // A NoticeKind says which fields of a Notice are set, beside the topic.
@@ -241,12 +244,12 @@ const (
 	OutageBegan NoticeKind = iota // Message, Cause
 	OutageEnded
 	HandlerHangs    // an outage has begun; Count, of jobs past their timeout
-	MayBeOutage     // Message, Cause
-	NoBudget        // Message, Cause
+	MayBeOutage     // a message is held, since others fail too; Message, Cause
+	NoBudget        // a message is held, since the budget is used up; Message, Cause
 	SingledOut      // Message, Cause; Count, of its postponements
-	KeyHeld         // Message, Cause
-	FieldInDoubt    // Message, Cause
+	KeyHeld         // a message is held under Config.Hold; Message, Cause
+	FieldNeverFound // a message is held, since none has been valid; Message, Cause
 	QuarantineBegan // Count, of crashes
 	QuarantineEnded
-	HandedBack
+	HandedBack // a claim is given back before the broker's acknowledgement timeout
 )

@@ -252,7 +252,7 @@ func (c *call) end(result sched.Result) {
 }
 
 // bury checks the promises poison and outage as a dead letter is stored.
-func (w *world) bury(p *process, letter *sched.Letter) {
+func (w *world) bury(p *process, letter *sched.DeadLetter) {
 	r := w.recordOf(letter.Message)
 	w.history.DeadLetters = append(w.history.DeadLetters, r.Message)
 	if letter.Reason == sched.ReasonSkipped {

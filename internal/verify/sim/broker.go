@@ -138,7 +138,7 @@ func (c *claim) arrival(offset int64) sched.Arrival {
 	case w.flaw == IgnoresKeys:
 		a.Lane = sched.Unordered
 	case w.wholeOrder:
-		a.Lane = sched.Whole
+		a.Lane = sched.PartitionLane
 	}
 	if r.nature == keyless {
 		a.Invalid = errHandler

@@ -28,7 +28,7 @@ func (w *world) operate() {
 // unless it is the only one that has failed.
 func (p *process) skipWhatLooksLikeAnOutage() {
 	w := p.world
-	for _, t := range p.sched.Troubles() {
+	for _, t := range p.sched.Problems() {
 		r := w.app.records[t.ID]
 		if !t.Held || r.nature == good || p.lastSuccess > t.Since {
 			continue

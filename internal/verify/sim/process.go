@@ -164,7 +164,7 @@ func (p *process) step(in *sched.Inputs) {
 	for _, mark := range fx.Marks {
 		p.mark(p.claim(mark.Claim), mark.Marker)
 	}
-	for _, letter := range fx.Letters {
+	for _, letter := range fx.DeadLetters {
 		p.store(letter)
 	}
 	for _, job := range fx.Start {
@@ -232,7 +232,7 @@ func (p *process) mark(c *claim, marker []byte) {
 	})
 }
 
-func (p *process) store(letter *sched.Letter) {
+func (p *process) store(letter *sched.DeadLetter) {
 	w := p.world
 	p.later(w.upTo(50*time.Millisecond), func() {
 		if w.stormy() && w.oneIn(3) {
@@ -240,7 +240,7 @@ func (p *process) store(letter *sched.Letter) {
 		} else {
 			w.bury(p, letter)
 		}
-		p.step(&sched.Inputs{Letters: []*sched.Letter{letter}})
+		p.step(&sched.Inputs{DeadLetters: []*sched.DeadLetter{letter}})
 	})
 }
 
@@ -255,7 +255,7 @@ func (p *process) checkBounds() {
 		}
 	}
 	for _, c := range p.sched.Stats() {
-		held += c.Held
+		held += c.Buffered
 	}
 	if w.flaw == Sound && held > w.cfg.MaxMessages+w.cfg.MaxMessages/2*len(w.partitions) || working > w.cfg.Concurrency {
 		w.fail("bounded: a member that began at %v holds or runs too much", p.heard)

@@ -159,8 +159,8 @@ func (w *world) skip() {
 	}
 	p.later(0, func() {
 		serial := w.rand.Int64N(200)
-		if troubles := p.sched.Troubles(); len(troubles) > 0 && !w.oneIn(4) {
-			serial = troubles[w.rand.IntN(len(troubles))].Serial + w.rand.Int64N(2)
+		if problems := p.sched.Problems(); len(problems) > 0 && !w.oneIn(4) {
+			serial = problems[w.rand.IntN(len(problems))].Serial + w.rand.Int64N(2)
 		}
 		p.event(sched.Event{Kind: sched.Skip, Serial: serial})
 	})

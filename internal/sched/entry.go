@@ -1,0 +1,105 @@
+package sched
+
+// An entry is a buffered message that has been put in its lane.
+type entry struct {
+	delivery
+
+	claim        *claim
+	lane         *lane
+	next         *entry // the next in its lane
+	older, newer *entry // its neighbours in its claim, by arrival
+
+	serial   int64 // numbers the entries in order of arrival
+	attempt  int   // the number of the attempt that is running, or comes next
+	maxBatch int32 // the largest batch it may join; halved when one fails as a whole
+	route    Route
+
+	running   bool // a job has it, so its Message must not be read
+	detached  bool // it no longer counts as sharing memory with its neighbours
+	isProblem bool // it is in Scheduler.problems
+
+	// deadLetter is set once the message is to become a dead letter.
+	deadLetter *DeadLetter
+
+	// held says that it has used its attempts, and stays all the same.
+	held bool
+
+	// redelivered says that this member gave it back after a setback, and no other member finished it.
+	// That points to the message, so its further setbacks do not count against this member.
+	redelivered bool
+
+	// These are the attempts that it gets beyond Config.Attempts; see retryOrGiveUp.
+	extraAttempts uint8
+	repeatedLast  bool
+
+	// Each of these belongs to one set of rules, and is declared beside them.
+	setback       setback       // outage.go
+	failure       failure       // poison.go
+	postponements postponements // postponed.go
+	early         earliness     // early.go
+	crashes       crashHistory  // isolation.go
+
+	// bufferedBefore is how long this member had the message under its earlier claims.
+	bufferedBefore Time
+}
+
+// add appends e to the claim's list of entries.
+func (c *claim) add(e *entry) {
+	e.older = c.newest
+	if e.older != nil {
+		e.older.newer = e
+	} else {
+		c.oldest = e
+	}
+	c.newest = e
+	if c.oldestShared == nil {
+		c.oldestShared = e
+	}
+}
+
+// remove takes e out of the claim's list of entries, and out of its counts.
+func (c *claim) remove(e *entry) {
+	if e.older != nil {
+		e.older.newer = e.newer
+	} else {
+		c.oldest = e.newer
+	}
+	if e.newer != nil {
+		e.newer.older = e.older
+	} else {
+		c.newest = e.older
+	}
+	if c.oldestShared == e {
+		c.oldestShared = e.newer
+	}
+	c.topic.forgetSetback(e)
+	if e.held {
+		c.held--
+	}
+	if e.early.happened {
+		c.early--
+	}
+	if e.postponements.singledOut {
+		c.singledOut--
+	}
+	c.buffered--
+	c.bytes -= e.Size
+}
+
+// settle finishes e, which is the head of its lane, and has the driver told of that.
+func (s *Scheduler) settle(e *entry) {
+	c := e.claim
+	e.lane.popHead()
+	e.lane.size--
+	c.settled = append(c.settled, e.Receipt)
+	c.traffic.finished++
+	if e.crashes.suspicion == convicted {
+		s.clearSuspicion(e)
+	}
+	s.forgetProblem(e)
+	s.withdrawFailure(c.topic, e)
+	c.remove(e)
+	s.buffer.remove(e)
+	*e = entry{}
+	s.entries.put(e)
+}

@@ -1,0 +1,191 @@
+package sched
+
+import "time"
+
+// This file has the retry rules: what happens to a message after each attempt.
+//
+// A function that returns waits reports whether it has put the message's lane somewhere to wait. If it
+// has not, the caller releases the lane, whose head then runs again or becomes a dead letter.
+
+const (
+	// maxBackoff caps the wait after a failure.
+	maxBackoff = time.Minute
+
+	// freePermanents is how many permanent results in a row become dead letters with no further check.
+	// There is a limit because some frameworks give that answer to everything after a bad deploy.
+	freePermanents = 100
+)
+
+// applyResult acts on the result of a job's item i.
+func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
+	c := job.claim
+	e := job.Items[i].entry
+	r := job.ResultOf(i)
+	done := r.Outcome == Done
+	switch {
+	case c.state == ended, r.Outcome == Unstarted:
+		return false
+	case !done && c.state == cancelled: // the cancellation may be why it failed
+		return false
+	case !done && e.deadLetter != nil: // it was skipped while it ran
+		return false
+	case r.Outcome == Diverted:
+		s.divert(e, r)
+		return false
+	}
+
+	if e.route == Fallback {
+		e.route = Stable
+	}
+	if e.mustRunAlone() && e.isClearedBy(r.Outcome) {
+		s.clearSuspicion(e)
+	}
+	if !done {
+		s.recordProblem(e, r.Outcome, r.Err)
+	}
+
+	switch {
+	case done:
+		s.recordSuccess(job, e)
+		e.lane.retryEarly = e.lane.earlyHead != nil
+		s.settle(e)
+		return false
+	case r.Outcome == Postponed:
+		s.postpone(job, e, r)
+		return true
+	case r.Outcome == Crashed:
+		return s.retryAfterCrash(job, e, r)
+	case !job.Itemized && len(job.Ran()) > 1:
+		job.halve(i)
+		return false
+	case r.Outcome == NotYet:
+		s.deferEarly(e, r)
+		return false
+	default:
+		return s.retryOrGiveUp(job, e, r)
+	}
+}
+
+// retryOrGiveUp decides what follows a Failed or Permanent result. The first rule that fits applies.
+func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
+	t := e.claim.topic
+	retryable := r.Outcome != Permanent
+	reason := ReasonExhausted
+	if !retryable {
+		reason = ReasonPermanent
+		t.permanents++
+		if t.permanents <= freePermanents {
+			return s.giveUp(e, reason, r.Err)
+		}
+	}
+	s.recordSetback(t, e, r)
+	s.recordFailure(job, e)
+
+	switch {
+	case t.outage:
+		// An attempt during an outage is not counted.
+		s.suspend(e.lane)
+		return true
+
+	case retryable && e.attempt < s.cfg.Attempts:
+		// It has attempts left.
+		s.sleep(e.lane, s.backoff(e.attempt, maxBackoff))
+		e.attempt++
+		return true
+
+	case retryable && e.extraAttempts > 0 && t.othersSucceed(e):
+		// An outage used up its attempts, and is over.
+		e.extraAttempts--
+		s.sleep(e.lane, s.backoff(s.extraAttempts()-int(e.extraAttempts), maxBackoff))
+		return true
+
+	case s.cfg.Hold:
+		// The user wants no dead letters, so its key waits.
+		return s.giveUp(e, reason, r.Err)
+
+	case !e.repeatedLast && job.started < t.recoveredAt:
+		// Its last attempt began before the handler recovered, and is repeated at once. That is granted
+		// once, or a slow poison message would be retried for as long as others keep failing.
+		e.repeatedLast = true
+		return false
+
+	case s.withhold(e, reason, r.Err):
+		// The fault may be this member's, and then another can handle it.
+		return true
+
+	default:
+		return s.giveUpIfPoison(e, reason, r.Err)
+	}
+}
+
+// giveUpIfPoison gives up on a message that has used its attempts. If the fault may be the
+// handler's, the message is held instead, and retried from time to time.
+func (s *Scheduler) giveUpIfPoison(e *entry, reason Reason, cause error) (waits bool) {
+	if s.cfg.Hold || s.approveDeadLetter(e, cause) {
+		return s.giveUp(e, reason, cause)
+	}
+	s.suspend(e.lane)
+	return true
+}
+
+// giveUp makes a dead letter of e, which is the head of its lane. Under Config.Hold it holds e instead,
+// unless e is invalid and no other message waits for it.
+func (s *Scheduler) giveUp(e *entry, reason Reason, cause error) (waits bool) {
+	if !s.cfg.Hold || reason == ReasonInvalid && e.Lane == Unordered {
+		e.deadLetter = &DeadLetter{Reason: reason, Cause: cause, Attempts: e.attempt}
+		if reason == ReasonInvalid {
+			e.deadLetter.Attempts = 0
+		}
+		return false
+	}
+	s.hold(e, KeyHeld, cause)
+	if reason == ReasonCrash || reason == ReasonInvalid {
+		s.sleep(e.lane, Never) // another attempt cannot help, or would kill the process
+	} else {
+		s.suspend(e.lane)
+	}
+	return true
+}
+
+// hold records that e has used its attempts and stays all the same, and gives notice the first time.
+func (s *Scheduler) hold(e *entry, why NoticeKind, cause error) {
+	if e.held {
+		return
+	}
+	e.held = true
+	e.claim.held++
+	s.recordProblem(e, Failed, cause)
+	s.notify(Notice{Kind: why, Topic: e.claim.topic.name, Message: e.Message, Cause: cause, Unordered: e.Lane == Unordered})
+}
+
+// halve makes item i come back in a batch of half the size. It answers the failure of a whole batch,
+// which says nothing of any one message, so none is charged an attempt.
+func (j *Job) halve(i int) {
+	items := j.Items[i : i+1]
+	if j.run {
+		items = j.Items
+	}
+	for _, item := range items {
+		item.entry.maxBatch = int32(len(j.Ran())+1) / 2
+	}
+}
+
+// divert sends a message to the stable handler after the canary has failed it. That costs no attempt,
+// since the failure says nothing of the message.
+func (s *Scheduler) divert(e *entry, r *Result) {
+	e.route = Fallback
+	if s.cfg.PassOn {
+		e.deadLetter = &DeadLetter{Reason: ReasonCanary, Cause: r.Err}
+	}
+}
+
+// backoff returns the wait after the nth failure. It doubles up to limit, and jitter takes off up to a quarter.
+func (s *Scheduler) backoff(n int, limit time.Duration) time.Duration {
+	limit = max(limit, s.cfg.Backoff)
+	d := s.cfg.Backoff
+	for ; n > 1 && d < limit; n-- {
+		d *= 2
+	}
+	d = min(d, limit)
+	return d - time.Duration(s.jitter.Int64N(int64(d/4)+1))
+}
