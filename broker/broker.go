@@ -15,8 +15,9 @@
 //
 //  1. Implement Broker in a new package beside this one. Its Consume opens a Claim on the Sink
 //     for each partition or queue that it gets, and is that claim's Source.
-//  2. Take what drivers share from broker/internal: session reconnects and assigns shards,
-//     logclaim tracks a claim on a log, hosts skips silent hosts, and settings holds TLS and names.
+//  2. Take what drivers share from broker/internal: session runs the topics, reconnects and
+//     assigns shards; logclaim tracks a claim on a log; options holds TLS and names; hosts skips
+//     silent hosts; and deadletters counts and locks dead letters.
 //  3. Implement Controller, which carries heartbeats and commands, and the interfaces of package
 //     ops, which stand behind weir status, dlq, seek, doctor and setup. All of them are optional.
 //  4. Add the URL's scheme to package drivers.

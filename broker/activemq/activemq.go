@@ -9,8 +9,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
-	"net"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,32 +18,32 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/hosts"
+	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 // A Broker is an ActiveMQ broker, or the brokers of a failover pair.
 type Broker struct {
-	hosts     []string
-	tls       brokerurl.TLS
-	names     broker.Names
+	hosts     *hosts.List
+	common    options.Common
 	login     func() (amqp.SASLType, error)
 	configure func(*amqp.ConnOptions)
-	dialer    broker.Dialer
 
 	shareGroups bool
 
 	// A full queue may hold up a whole connection, so questions have their own.
 	publishing, asking *line
 
-	found  sync.Map // each queue's last sighting
-	silent sync.Map // when each host last let a dial wait in vain
+	found sync.Map // each queue's last sighting
+
 }
 
 // An Option changes what Open returns.
 type Option func(*Broker)
 
 // WithDialer is the Option that makes every connection with dial. TLS goes on top.
-func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer = dial } }
+func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.common.Dialer = dial } }
 
 // WithClientOptions is the Option that lets change edit go-amqp's settings before each login, as for another
 // SASLType. weir keeps its own ContainerID and timeouts, and makes the connection itself.
@@ -54,10 +52,10 @@ func WithClientOptions(change func(*amqp.ConnOptions)) Option {
 }
 
 // WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
-func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.tls = brokerurl.Fixed(cfg) } }
+func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.common.SetTLS(cfg) } }
 
 // WithNames is the Option that renames the queues and topics with the roles heartbeats, summaries, history, commands, seat and shelf.
-func WithNames(names broker.Names) Option { return func(b *Broker) { b.names = maps.Clone(names) } }
+func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.SetNames(names) } }
 
 // Open checks a URL and returns its Broker, without connecting.
 //
@@ -73,7 +71,7 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	for _, opt := range opts {
 		opt(b)
 	}
-	if err := b.names.Check(roles, checkName); err != nil {
+	if err := b.common.Names.Check(roles, checkName); err != nil {
 		return nil, named(err)
 	}
 	return b, nil
@@ -87,9 +85,9 @@ func open(raw string) (*Broker, error) {
 	if u.Path != "" {
 		return nil, errors.New("the URL takes no path; name the queue apart from it")
 	}
-	b := &Broker{hosts: u.Hosts, dialer: new(net.Dialer).DialContext}
+	b := &Broker{hosts: hosts.NewList(u.Hosts, silentFor)}
 	b.publishing, b.asking = b.newLine("weir-publish"), b.newLine("weir-ask")
-	if b.tls, err = u.SchemeTLS("activemqs"); err != nil {
+	if b.common.TLS, err = u.SchemeTLS("activemqs"); err != nil {
 		return nil, err
 	}
 	if b.shareGroups, err = strconv.ParseBool(cmp.Or(u.Params.Get("share_groups"), "false")); err != nil {
@@ -120,7 +118,7 @@ func loginOf(u *brokerurl.URL) (func() (amqp.SASLType, error), error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "activemq", KeyedQueue: true, CheckName: checkName, Names: b.names}
+	return broker.Traits{Name: "activemq", KeyedQueue: true, CheckName: checkName, Names: b.common.Names}
 }
 
 const maxName = 200
@@ -139,49 +137,4 @@ func (b *Broker) Close() error {
 	b.publishing.hangUp()
 	b.asking.hangUp()
 	return nil
-}
-
-// misconfigured adds the fix to an error that only other settings can cure, and returns nil for any other.
-func misconfigured(err error) error {
-	if fix := brokerurl.ExplainTLS(err); fix != nil || err == nil {
-		return fix
-	}
-	// The client has no types for these.
-	switch text := err.Error(); {
-	case strings.Contains(text, "auth failed"), errors.Is(err, errLogin):
-		return fmt.Errorf("check the user and password in the URL: %w", err)
-	case strings.Contains(text, "no supported auth mechanism"):
-		return fmt.Errorf("check the URL's user and sasl against this listener: %w", err)
-	}
-	return nil
-}
-
-var errLogin = errors.New("the broker refuses the login")
-
-// classify gives an error the meaning that it has on every broker.
-func classify(err error) error {
-	remote, ok := errors.AsType[*amqp.Error](err)
-	switch {
-	case !ok, errors.Is(err, broker.ErrDenied), errors.Is(err, broker.ErrNoDestination):
-		return err
-	case remote.Condition == amqp.ErrCondUnauthorizedAccess:
-		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
-	case remote.Condition == amqp.ErrCondNotFound:
-		return fmt.Errorf("%w: %w", broker.ErrNoDestination, err)
-	}
-	return err
-}
-
-func named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("activemq: %w", classify(err))
-}
-
-func ofQueue(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return named(fmt.Errorf("queue %q: %w", name, err))
 }

@@ -3,7 +3,6 @@ package activemq
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/Azure/go-amqp"
@@ -75,8 +74,10 @@ func (c *connection) guessAddress(ctx context.Context, queue string) (address, e
 		return detach(r)
 	}
 	anycast, multicast := queueAt(queue+"::"+queue), topicAt(queue+"::"+queue)
-	switch err := attach(anycast); {
-	case errors.Is(err, broker.ErrNoDestination) && strings.Contains(err.Error(), "does not exist for address"):
+	err := attach(anycast)
+	_, wrongAddress := errors.AsType[wrongAddressError](err)
+	switch {
+	case wrongAddress:
 		return address{}, errOtherAddress
 	case errors.Is(err, broker.ErrDenied):
 		return anycast, nil
@@ -84,7 +85,7 @@ func (c *connection) guessAddress(ctx context.Context, queue string) (address, e
 		return address{}, err
 	}
 	// The first link passes for a multicast queue too, which would then get no message.
-	err := attach(multicast)
+	err = attach(multicast)
 	if _, refused := errors.AsType[*amqp.Error](err); refused {
 		return anycast, nil
 	}

@@ -59,7 +59,7 @@ func (c *claim) run(ctx context.Context) (err error) {
 		return err
 	}
 	c.news, c.unsettled = make(chan struct{}, 1), map[int64]*amqp.Message{}
-	info, sink := broker.ClaimInfo{Topic: c.queue.name}, c.queue.sink
+	info, sink := broker.ClaimInfo{Topic: c.queue.Name}, c.queue.Sink
 	if c.seat != nil {
 		info.KeepsMarker, info.Marker = true, c.seat.found[markerSubject]
 	}
@@ -69,7 +69,7 @@ func (c *claim) run(ctx context.Context) (err error) {
 	c.Claim = sink.Open(info, c)
 	sink.Rebalanced()
 	defer sink.Rebalanced()
-	c.queue.waiting(nil)
+	c.queue.Waiting(nil)
 
 	live, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	var loops sync.WaitGroup
@@ -111,7 +111,7 @@ func (c *claim) run(ctx context.Context) (err error) {
 
 // attach opens the claim's links, and returns its first messages.
 func (c *claim) attach(ctx context.Context) (first []delivery, err error) {
-	b, name := c.queue.broker, c.queue.name
+	b, name := c.queue.broker, c.queue.Name
 	state, unseen := b.look(ctx, name)
 	c.limit = b.limitOf(ctx, c.conn, state)
 	c.shelf = &shelf{broker: b, conn: c.conn, name: b.helperName(name, broker.RoleShelf)}
@@ -142,7 +142,7 @@ func (c *claim) refused() error {
 func (c *claim) handBack(ctx context.Context) error {
 	err := cmp.Or(c.tighten(ctx), c.shelf.close(), detach(c.receiver))
 	if err != nil {
-		c.queue.log.Warn("the broker did not confirm the last acknowledgements, so some finished messages may be repeated", "error", err)
+		c.queue.Log.Warn("the broker did not confirm the last acknowledgements, so some finished messages may be repeated", "error", err)
 	}
 	return err
 }
@@ -163,7 +163,7 @@ func (c *claim) receive(ctx context.Context, first []delivery) error {
 			}
 			return err
 		} else if m == nil {
-			c.queue.sink.EmptyPoll()
+			c.queue.Sink.EmptyPoll()
 			continue
 		}
 		for arrived = arrived[:0]; m != nil; {
@@ -185,7 +185,7 @@ func (c *claim) receive(ctx context.Context, first []delivery) error {
 // deliver hands messages over, for which the broker has used some credit. It returns batch for the next call.
 func (c *claim) deliver(batch []broker.Message, deliveries []delivery, used int) []broker.Message {
 	for _, d := range deliveries {
-		batch = append(batch, messageOf(c.queue.name, d.message))
+		batch = append(batch, messageOf(c.queue.Name, d.message))
 	}
 	c.mu.Lock()
 	c.window -= used
@@ -254,7 +254,7 @@ func (c *claim) confirm(ctx context.Context) error {
 func (c *claim) watch(ctx context.Context) {
 	var woken int64
 	for ok := true; ok; ok = pause.For(ctx, backlogInterval) {
-		state, err := c.queue.broker.look(ctx, c.queue.name)
+		state, err := c.queue.broker.look(ctx, c.queue.Name)
 		c.mu.Lock()
 		held, arrived, owed := int64(len(c.unsettled)+len(c.finished)), c.receipt, c.window > 0
 		c.mu.Unlock()
@@ -268,7 +268,7 @@ func (c *claim) watch(ctx context.Context) {
 			c.Revoke()
 		case state.consumers == 1:
 			c.Backlog(max(0, state.messages-held))
-		case c.queue.sub.Ordered: // members with their own keys each report a part
+		case c.queue.Sub.Ordered: // members with their own keys each report a part
 			c.Backlog(state.waiting() / int64(max(1, state.consumers)))
 		default:
 			c.Backlog(state.waiting())
@@ -278,7 +278,7 @@ func (c *claim) watch(ctx context.Context) {
 
 // wake has Classic read its next page, for credit that reaches beyond one while nothing is settled.
 func (c *claim) wake(ctx context.Context) {
-	if r, err := c.conn.receiver(ctx, queueAt(c.queue.name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
+	if r, err := c.conn.receiver(ctx, queueAt(c.queue.Name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
 		_ = r.Close(ctx) // it has taken nothing
 	}
 }
@@ -286,7 +286,7 @@ func (c *claim) wake(ctx context.Context) {
 // Mark implements broker.Source. If it fails, the seat's links have, and the claim ends.
 func (c *claim) Mark(ctx context.Context, marker []byte) {
 	for c.seat.put(ctx, markerSubject, marker) != nil && pause.For(ctx, knockInterval) {
-		c.queue.log.Debug("cannot store the marker for crash quarantine")
+		c.queue.Log.Debug("cannot store the marker for crash quarantine")
 	}
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/Azure/go-amqp"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
@@ -48,28 +47,15 @@ const (
 	silentFor   = time.Minute
 )
 
-// hostsInTurn returns the URL's hosts in order, with those that were lately silent at the end.
-func (b *Broker) hostsInTurn() []string {
-	var first, last []string
-	for _, host := range b.hosts {
-		if since, has := b.silent.Load(host); has && time.Since(since.(time.Time)) < silentFor {
-			last = append(last, host)
-		} else {
-			first = append(first, host)
-		}
-	}
-	return append(first, last...)
-}
-
 // dial tries the hosts in turn. name begins the client id, which must not be in use.
 func (b *Broker) dial(ctx context.Context, name string) (conn *connection, err error) {
-	for _, host := range b.hostsInTurn() {
+	for _, host := range b.hosts.InOrder() {
 		began := time.Now()
 		conn, err = b.dialHost(ctx, host, name)
 		if err == nil {
-			b.silent.Delete(host)
+			b.hosts.Answered(host)
 		} else if time.Since(began) > silentAfter {
-			b.silent.Store(host, time.Now())
+			b.hosts.Failed(host)
 		}
 		if err == nil || misconfigured(err) != nil || ctx.Err() != nil {
 			break
@@ -89,9 +75,9 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	}
 	opts.ContainerID, opts.IdleTimeout, opts.WriteTimeout = name+" "+rand.Text()[:8], silenceLimit, blockedLimit
 
-	socket, err := brokerurl.Dial(ctx, b.dialer, host, b.tls)
+	socket, err := b.common.Dial(ctx, host)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the broker: %w", err)
+		return nil, err
 	}
 	c := &connection{socket: &cork{Conn: socket}, host: host, inquiry: inquiry{turn: semaphore.NewWeighted(1)}}
 	ctx, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
@@ -101,14 +87,13 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	if err == nil {
 		c.session, err = c.NewSession(ctx, nil)
 	}
-	switch {
-	case err == nil:
+	if err == nil {
 		product, _ := c.Properties()["product"].(string)
 		c.classic = !strings.Contains(strings.ToLower(product), "artemis")
 		return c, nil
-	case errors.Is(classify(err), broker.ErrDenied):
-		err = errLogin
-	case misconfigured(err) == nil:
+	}
+	err = classifyLogin(err)
+	if misconfigured(err) == nil {
 		err = fmt.Errorf("no answer in AMQP 1.0 from %s; if the broker is up, check that this is its AMQP port, and whether that needs activemqs:// (%w)", host, err)
 	}
 	c.cut()

@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strconv"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/session"
@@ -28,67 +25,48 @@ const (
 
 // A queue is one queue of a subscription, from one connection to the next.
 type queue struct {
-	broker  *Broker
-	name    string
-	sub     *broker.Subscription
-	sink    broker.Sink
-	log     *slog.Logger
-	reached *atomic.Bool // a login has succeeded
-	said    map[string]bool
+	*session.Topic
+	broker *Broker
 }
 
 // Consume implements broker.Broker. Each queue has a connection of its own.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
-	group, ctx := errgroup.WithContext(ctx)
-	var reached atomic.Bool
-	for _, topic := range sub.Topics {
-		q := &queue{broker: b, name: topic.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", topic.Name), reached: &reached, said: map[string]bool{}}
-		group.Go(func() error {
-			return ofQueue(q.name, session.Reconnect(ctx, q.waiting, func(ctx context.Context) error {
-				err := session.TopicWanted(&sub, q.name).While(ctx, func() { q.waiting(nil) }, q.connect)
-				if fix := misconfigured(err); fix != nil && !reached.Load() {
-					return session.Fatal(fix)
-				}
-				return classify(err)
-			}))
-		})
-	}
-	return group.Wait()
+	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
+		q := &queue{Topic: t, broker: b}
+		return ofQueue(q.Name, q.Reconnect(ctx, q.whileWanted))
+	})
 }
 
-func (q *queue) waiting(cause error) { q.sink.Waiting(q.name, cause) }
-
-func (q *queue) sayOnce(level slog.Level, text string) {
-	if !q.said[text] {
-		q.said[text] = true
-		q.log.Log(context.Background(), level, text)
-	}
+// whileWanted is one session. It waits until the member wants the queue, and consumes it for as long as that lasts.
+func (q *queue) whileWanted(ctx context.Context) error {
+	idle := func() { q.Waiting(nil) }
+	return classify(session.TopicWanted(q.Sub, q.Name).While(ctx, idle, q.connect))
 }
 
 // connect serves the queue over one connection, until that or the claim ends.
 func (q *queue) connect(ctx context.Context) error {
-	conn, err := q.broker.dial(ctx, "weir "+q.sub.Member)
+	conn, err := q.broker.dial(ctx, "weir "+q.Sub.Member)
 	if err != nil {
 		return err
 	}
 	defer conn.close()
-	q.reached.Store(true)
+	q.Login.Succeeded()
 	if err := q.checkTimeout(conn); err != nil {
 		return err
 	}
-	state, err := q.broker.look(ctx, q.name)
+	state, err := q.broker.look(ctx, q.Name)
 	if isBlind(err) {
-		q.sayOnce(slog.LevelWarn, "weir cannot see the queue's backlog or settings, nor whether it exists or has other consumers: "+err.Error())
+		q.LogOnce(slog.LevelWarn, "weir cannot see the queue's backlog or settings, nor whether it exists or has other consumers: "+err.Error())
 	} else if err != nil {
 		return err
 	}
 
-	c := &claim{queue: q, conn: conn, from: state.addressOf(q.name), shared: q.sharesGroups(conn, state)}
-	c.sole = q.sub.Ordered && !c.shared
+	c := &claim{queue: q, conn: conn, from: state.addressOf(q.Name), shared: q.sharesGroups(conn, state)}
+	c.sole = q.Sub.Ordered && !c.shared
 	if c.sole {
 		c.seat, err = q.awaitLock(ctx, conn)
 	} else if c.seat, err = q.findSeat(ctx, conn); errors.Is(classify(err), broker.ErrDenied) {
-		q.sink.PermissionMissing(broker.ForQuarantine, q.name, err)
+		q.Sink.PermissionMissing(broker.ForQuarantine, q.Name, err)
 		c.seat, err = nil, nil
 	}
 	if err != nil {
@@ -96,8 +74,8 @@ func (q *queue) connect(ctx context.Context) error {
 	}
 	err = c.run(ctx)
 	if errors.Is(err, errAtLimit) {
-		q.sayOnce(slog.LevelError, err.Error())
-		q.waiting(err)
+		q.LogOnce(slog.LevelError, err.Error())
+		q.Waiting(err)
 		pause.For(ctx, atLimitInterval)
 	}
 	return err
@@ -125,9 +103,9 @@ func slowTakeover(conn *connection, limit time.Duration) string {
 
 // checkTimeout can only compare, since a client cannot ask to be dropped sooner.
 func (q *queue) checkTimeout(conn *connection) error {
-	if asked := q.sub.SessionTimeout; asked == 0 {
+	if asked := q.Sub.SessionTimeout; asked == 0 {
 		if why := slowTakeover(conn, takeoverLimit); why != "" {
-			q.sayOnce(slog.LevelWarn, why+"; for a takeover within 10 s, "+idleSetting(conn, 6*time.Second))
+			q.LogOnce(slog.LevelWarn, why+"; for a takeover within 10 s, "+idleSetting(conn, 6*time.Second))
 		}
 	} else if why := slowTakeover(conn, asked); why != "" {
 		return session.Fatal(fmt.Errorf("the session timeout is %v, but %s; raise --session-timeout, or %s", asked, why, idleSetting(conn, asked)))
@@ -138,11 +116,11 @@ func (q *queue) checkTimeout(conn *connection) error {
 // sharesGroups reports whether the broker is left to keep each key with one member. Classic
 // remembers only 1,024 groups by default, and reorders what several consumers leave.
 func (q *queue) sharesGroups(conn *connection, state queueState) bool {
-	if !q.broker.shareGroups || !q.sub.ByKey || conn.classic {
+	if !q.broker.shareGroups || !q.Sub.ByKey || conn.classic {
 		return false
 	}
 	if state.flags.movesGroups() {
-		q.sayOnce(slog.LevelInfo, "one member at a time has the queue, since its group-rebalance or group-buckets would break key order")
+		q.LogOnce(slog.LevelInfo, "one member at a time has the queue, since its group-rebalance or group-buckets would break key order")
 	}
 	return !state.flags.movesGroups()
 }
@@ -151,10 +129,10 @@ func (q *queue) sharesGroups(conn *connection, state queueState) bool {
 // the last holder's messages are back, so the queue must also show no consumer.
 func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) {
 	standBy := func() {
-		q.waiting(nil)
-		q.sayOnce(slog.LevelInfo, "standing by: order needs one consumer at a time, and the queue has another")
+		q.Waiting(nil)
+		q.LogOnce(slog.LevelInfo, "standing by: order needs one consumer at a time, and the queue has another")
 	}
-	name := q.broker.seatName(q.name, lockSeat)
+	name := q.broker.seatName(q.Name, lockSeat)
 	s, err := q.openSeat(ctx, conn, name)
 	for mine := false; err == nil && !mine; {
 		if mine, err = s.knock(ctx, conn, knockInterval); err == nil && !mine {
@@ -165,7 +143,7 @@ func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) 
 		return nil, fmt.Errorf("taking the lock %q: %w", name, err)
 	}
 	for {
-		state, err := q.broker.look(ctx, q.name)
+		state, err := q.broker.look(ctx, q.Name)
 		if isBlind(err) {
 			pause.For(ctx, 2*standbyInterval)
 			return s, ctx.Err()
@@ -185,7 +163,7 @@ func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) 
 // findSeat takes the lowest free one, so a member that restarts finds what the dead one left.
 func (q *queue) findSeat(ctx context.Context, conn *connection) (*seat, error) {
 	for n := 1; ; n++ {
-		name := q.broker.seatName(q.name, strconv.Itoa(n))
+		name := q.broker.seatName(q.Name, strconv.Itoa(n))
 		if state, _ := q.broker.look(ctx, name); state.consumers > 0 { // the knock decides in any case
 			continue
 		}

@@ -2,23 +2,19 @@ package activemq
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"sync"
-	"time"
 
 	"github.com/Azure/go-amqp"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/deadletters"
 	"github.com/weir/weir/broker/ops"
 )
 
 // A browser does not see all of a long queue. So dead letters are read by taking them without settling,
 // one reader at a time. Neither broker counts a reading that ends in good order against a message.
-
-// readerPatience is how long one reader waits for another.
-const readerPatience = 15 * time.Second
 
 // CountDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (int64, error) {
@@ -28,11 +24,7 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (int6
 
 // ReadDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error {
-	h, err := b.TakeDeadLetters(ctx, destination, each)
-	if err != nil {
-		return err
-	}
-	return h.Close()
+	return deadletters.ReadByTaking(ctx, b, destination, each)
 }
 
 // A hold is a connection that has the dead letters in hand. Their receipts are their places in taken.
@@ -67,21 +59,24 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	return h, nil
 }
 
+// lock takes the lock that lets one reader at a time have the dead letters.
 func (h *hold) lock(ctx context.Context) error {
 	s, err := h.conn.openSeat(ctx, h.broker.seatName(h.name, readerSeat))
-	for mine, began := false, time.Now(); err == nil && !mine; {
-		if time.Since(began) > readerPatience {
-			return errors.New("somebody else is reading or replaying these dead letters; try again when that is done")
-		}
-		mine, err = s.knock(ctx, h.conn, 2*quietTime)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		tending, stop := context.WithCancel(context.WithoutCancel(ctx))
-		var tender sync.WaitGroup
-		tender.Go(func() { _ = s.tend(tending) }) // the letters go with the same connection
-		h.stopTending = func() { stop(); tender.Wait() }
+	err = deadletters.AwaitLock(func() (bool, error) { return s.knock(ctx, h.conn, 2*quietTime) })
+	if err != nil {
+		return err
 	}
-	return err
+	tending, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var tender sync.WaitGroup
+	tender.Go(func() { _ = s.tend(tending) }) // If the lock is lost, so is the connection that has the letters.
+	h.stopTending = func() {
+		stop()
+		tender.Wait()
+	}
+	return nil
 }
 
 func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error {

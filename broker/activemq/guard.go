@@ -71,7 +71,7 @@ func (c *claim) emptyShelf(ctx context.Context, shelved []delivery) error {
 	if len(shelved) > 0 && c.shared {
 		return errors.New("its messages come before the queue's; run a member without share_groups until they are done")
 	} else if len(shelved) > 0 {
-		if err := c.queue.broker.requeue(ctx, c.conn, c.shelf.receiver, c.queue.name, shelved...); err != nil {
+		if err := c.queue.broker.requeue(ctx, c.conn, c.shelf.receiver, c.queue.Name, shelved...); err != nil {
 			return err
 		}
 	}
@@ -112,15 +112,15 @@ func (c *claim) protect(ctx context.Context, deliveries []delivery, limit delive
 	if err := c.prepareToCopy(ctx); err != nil {
 		c.unprotected = true
 		if errors.Is(classify(err), broker.ErrDenied) {
-			c.queue.sink.PermissionMissing(broker.ForDeliveryLimit, c.queue.name, err)
+			c.queue.Sink.PermissionMissing(broker.ForDeliveryLimit, c.queue.Name, err)
 		}
 		if slices.ContainsFunc(worn, func(d *delivery) bool { return limit.isAtRisk(d.settles) }) {
 			return nil, fmt.Errorf("%w: %w", errAtLimit, err)
 		}
 		return deliveries, nil
 	}
-	c.queue.sink.PermissionMissing(broker.ForDeliveryLimit, c.queue.name, nil)
-	c.queue.log.Info("copying messages that lost connections have returned often, before Artemis gives them up", "messages", len(worn))
+	c.queue.Sink.PermissionMissing(broker.ForDeliveryLimit, c.queue.Name, nil)
+	c.queue.Log.Info("copying messages that lost connections have returned often, before Artemis gives them up", "messages", len(worn))
 	if c.sole {
 		return deliveries, c.shelf.exchange(ctx, worn)
 	}
@@ -128,7 +128,7 @@ func (c *claim) protect(ctx context.Context, deliveries []delivery, limit delive
 	for _, d := range worn {
 		originals = append(originals, *d)
 	}
-	err := c.queue.broker.requeue(ctx, c.conn, c.receiver, c.queue.name, originals...)
+	err := c.queue.broker.requeue(ctx, c.conn, c.receiver, c.queue.Name, originals...)
 	return slices.DeleteFunc(deliveries, func(d delivery) bool { return limit.isWorn(d.settles) }), err
 }
 
@@ -144,7 +144,7 @@ func (c *claim) prepareToCopy(ctx context.Context) error {
 	case c.shared:
 		return errShared
 	default:
-		_, err := c.queue.broker.sendTo(ctx, c.queue.name, nil)
+		_, err := c.queue.broker.sendTo(ctx, c.queue.Name, nil)
 		return err
 	}
 }

@@ -2,11 +2,10 @@ package activemq
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"strconv"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/broker/ops"
 )
 
@@ -19,9 +18,9 @@ var roles = map[broker.Role]broker.Scope{
 func (b *Broker) helperName(owner string, role broker.Role) string {
 	base := owner
 	if checkName(base) != nil {
-		base = fmt.Sprintf("%.8x", sha256.Sum256([]byte(base)))
+		base = options.Digest(base)
 	}
-	return b.names.Of(role, broker.Scope{Topic: owner, Group: owner}, base+".weir."+string(role))
+	return b.common.Names.Of(role, broker.Scope{Topic: owner, Group: owner}, base+".weir."+string(role))
 }
 
 func (b *Broker) seatName(queue, seat string) string {

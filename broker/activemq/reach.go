@@ -31,7 +31,7 @@ func (c *claim) takeWhatWasLeft(ctx context.Context) error {
 	}
 	c.reach = c.seat.reach()
 	c.window = c.reach
-	if state, err := c.queue.broker.look(ctx, c.queue.name); err == nil {
+	if state, err := c.queue.broker.look(ctx, c.queue.Name); err == nil {
 		c.window = int(max(0, min(int64(c.reach), state.messages)))
 	}
 	if c.window == 0 {

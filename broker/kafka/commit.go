@@ -30,9 +30,13 @@ const (
 	defaultMetadataSize = 4096
 )
 
+// commitLoop commits at each interval, or sooner when commitSoon asks. It wakes at least every
+// commitInterval to report crowded claims, however long the user's own interval is.
 func (s *session) commitLoop(ctx context.Context) {
 	interval := cmp.Or(s.broker.settings.CommitInterval, commitInterval)
-	for quiet, due := time.Now(), time.Now().Add(interval); ; {
+	quietSince := time.Now() // the last success or warning
+	due := time.Now().Add(interval)
+	for {
 		select {
 		case <-time.After(min(commitInterval, time.Until(due))):
 		case <-s.commitNow:
@@ -48,10 +52,14 @@ func (s *session) commitLoop(ctx context.Context) {
 			continue
 		}
 		err := s.commit(ctx, claims)
-		if due = time.Now().Add(min(interval, commitInterval)); err == nil {
-			quiet, due = time.Now(), time.Now().Add(interval)
-		} else if time.Since(quiet) > interval+commitPatience && ctx.Err() == nil {
-			quiet = time.Now()
+		if err == nil {
+			quietSince = time.Now()
+			due = time.Now().Add(interval)
+			continue
+		}
+		due = time.Now().Add(min(interval, commitInterval))
+		if time.Since(quietSince) > interval+commitPatience && ctx.Err() == nil {
+			quietSince = time.Now()
 			s.log.Warn("commits are failing; consuming goes on, and they are tried again", "error", err)
 		}
 	}
@@ -93,14 +101,14 @@ func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 	req := s.newCommit()
 	versions := map[*claim]uint64{}
 	for _, c := range claims {
-		c.mu.Lock()
-		if c.version == c.committed || c.lost.Load() {
-			c.mu.Unlock()
+		c.Mu.Lock()
+		if !c.Source.Unsaved() || c.lost.Load() {
+			c.Mu.Unlock()
 			continue
 		}
-		versions[c] = c.version
-		m := progress.Metadata{Snapshot: c.ledger.Snapshot(), Life: lifeOf(c.topicID), Epoch: c.epoch, Marker: c.marker}
-		c.mu.Unlock()
+		versions[c] = c.Source.Version()
+		m := progress.Metadata{Snapshot: c.Source.Snapshot(), Life: shortID(c.topicID), Epoch: c.epoch, Marker: c.Marker}
+		c.Mu.Unlock()
 
 		if c.memberID != req.MemberID {
 			return kerr.UnknownMemberID
@@ -121,12 +129,7 @@ func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 		return err
 	}
 	for c, version := range versions {
-		c.mu.Lock()
-		if c.committed = version; c.markStored != nil && version >= c.markVersion {
-			close(c.markStored)
-			c.markStored = nil
-		}
-		c.mu.Unlock()
+		c.Saved(c.Source, version)
 	}
 	return nil
 }

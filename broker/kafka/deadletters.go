@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/deadletters"
 	"github.com/weir/weir/broker/internal/tombstones"
 	"github.com/weir/weir/broker/ops"
 )
@@ -51,22 +52,27 @@ func (b *Broker) openArchive(ctx context.Context, destination string, m *markLis
 	return a, m.catchUp(ctx, a.topicLog, exact)
 }
 
+// partition returns one partition with its tombstones.
+func (a *archive) partition(id int32) deadletters.Partition {
+	stored := a.spans[partitionID{a.name, id}]
+	return deadletters.Partition{ID: id, Stored: ops.Span{From: stored.from, To: stored.to}, Tombstones: a.marks.Set}
+}
+
+// each calls fn for the dead letters that have no tombstone.
 func (a *archive) each(ctx context.Context, fn func(*broker.Message) error) error {
 	for i := range a.leaders {
-		partition := int32(i)
-		s := a.spans[partitionID{a.name, partition}]
-		s.from = a.marks.FirstLive(partition, s.from, s.to)
+		p := a.partition(int32(i))
+		live := p.Live()
 		var m broker.Message
-		err := a.scan(ctx, partition, s, func(r *kgo.Record) error {
-			receipt := tombstones.Receipt(partition, r.Offset)
-			if a.marks.Has(receipt) {
+		err := a.scan(ctx, p.ID, span{live.From, live.To}, func(r *kgo.Record) error {
+			if !p.IsLive(r.Offset) {
 				return nil
 			}
 			if r.Timestamp.After(a.newest) {
 				a.newest = r.Timestamp
 			}
 			m = messageOf(r, "")
-			m.Receipt = receipt
+			m.Receipt = tombstones.Receipt(p.ID, r.Offset)
 			return fn(&m)
 		})
 		if err != nil {
@@ -88,8 +94,8 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n in
 	if err != nil {
 		return 0, named(err)
 	}
-	for id, s := range a.spans {
-		n += a.marks.CountLive(id.partition, s.from, s.to)
+	for id := range a.spans {
+		n += deadletters.Count(a.partition(id.partition))
 	}
 	return n, nil
 }
@@ -220,8 +226,8 @@ func (h *hold) Close() error {
 		return nil // what was written stands
 	}
 	var before kadm.Offsets
-	for id, s := range h.spans {
-		before.AddOffset(id.topic, id.partition, h.marks.FirstLive(id.partition, s.from, s.to), -1)
+	for id := range h.spans {
+		before.AddOffset(id.topic, id.partition, h.partition(id.partition).Live().From, -1)
 	}
 	deleted, err := kadm.NewClient(h.client).DeleteRecords(ctx, before)
 	if err = errors.Join(err, deleted.Error()); err != nil {

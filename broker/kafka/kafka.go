@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
@@ -34,12 +35,11 @@ const (
 
 // A Broker is a Kafka cluster.
 type Broker struct {
-	opts           []kgo.Opt
-	hosts          string
-	tls            brokerurl.TLS
-	names          broker.Names
-	settings       Settings
-	dialer         broker.Dialer
+	opts     []kgo.Opt
+	hosts    string
+	common   options.Common
+	settings Settings
+
 	sessionTimeout time.Duration // zero unless the URL has it
 	limits         serviceLimits
 	nodes          nodeSet
@@ -63,7 +63,7 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	for _, opt := range opts {
 		opt(b)
 	}
-	if err := errors.Join(b.settings.check(), b.names.Check(roles, checkName)); err != nil {
+	if err := errors.Join(b.settings.check(), b.common.Names.Check(roles, checkName)); err != nil {
 		return nil, named(err)
 	}
 	if b.settings.ClientID != "" {
@@ -85,9 +85,9 @@ func open(raw string) (*Broker, error) {
 	if u.Path != "" {
 		return nil, errors.New("the URL takes no path; name the topic apart from it")
 	}
-	b := &Broker{hosts: strings.Join(u.Hosts, ","), dialer: new(net.Dialer).DialContext}
+	b := &Broker{hosts: strings.Join(u.Hosts, ",")}
 	var tlsErr, sessionErr error
-	b.tls, tlsErr = u.OptionalTLS()
+	b.common.TLS, tlsErr = u.OptionalTLS()
 	mechanisms, saslErr := b.mechanismsOf(u)
 	if b.sessionTimeout, sessionErr = u.Duration("session_timeout", 0); b.sessionTimeout > 0 && b.sessionTimeout < time.Second {
 		sessionErr = errors.New("the URL's session_timeout must be at least 1s")
@@ -114,7 +114,7 @@ func open(raw string) (*Broker, error) {
 }
 
 func (b *Broker) dial(ctx context.Context, _, address string) (net.Conn, error) {
-	return brokerurl.Dial(ctx, b.nodes.guard(b.dialer), address, b.tls)
+	return brokerurl.Dial(ctx, b.nodes.guard(b.common.DialPlain), address, b.common.TLS)
 }
 
 // unreachable explains an error of a request that any node could have answered.
@@ -141,7 +141,7 @@ func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName, Names: b.names, SessionTimeout: b.sessionTimeout}
+	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName, Names: b.common.Names, SessionTimeout: b.sessionTimeout}
 }
 
 // misconfigured adds the fix to an error that only other settings can cure, and

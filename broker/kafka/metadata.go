@@ -3,12 +3,12 @@ package kafka
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weir/weir/broker/internal/hosts"
 	"github.com/weir/weir/internal/base/pause"
 )
 
@@ -40,19 +40,18 @@ func metadataRequest(topics ...string) *kmsg.MetadataRequest {
 
 // An answer is the result of one of several requests for the same metadata.
 type answer struct {
-	index int
-	resp  *kmsg.MetadataResponse
-	err   error
+	resp *kmsg.MetadataResponse
+	err  error
 }
 
 // send runs a request in the background. The end of ctx does not cancel it, since that would close
 // a connection that other requests share. It ends with its timeout or its client.
-func send(ctx context.Context, to kmsg.Requestor, req *kmsg.MetadataRequest, index int, answers chan<- answer) {
+func send(ctx context.Context, to kmsg.Requestor, req *kmsg.MetadataRequest, answers chan<- answer) {
 	go func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
 		defer cancel()
 		resp, err := req.RequestWith(ctx, to)
-		answers <- answer{index, resp, err}
+		answers <- answer{resp, err}
 	}()
 }
 
@@ -61,7 +60,7 @@ func readMetadata(ctx context.Context, client *kgo.Client, topics ...string) (*k
 	answers := make(chan answer, maxHedges)
 	for sent := 0; ; sent++ {
 		if sent < maxHedges {
-			send(ctx, client, metadataRequest(topics...), sent, answers)
+			send(ctx, client, metadataRequest(topics...), answers)
 		}
 		select {
 		case a := <-answers:
@@ -78,28 +77,21 @@ func readMetadata(ctx context.Context, client *kgo.Client, topics ...string) (*k
 func (b *Broker) ping(ctx context.Context, client *kgo.Client) error {
 	seeds := client.SeedBrokers()
 	addresses, _ := client.OptValue(kgo.SeedBrokers).([]string)
-	answers := make(chan answer, len(seeds))
-	var failed []string
-	for sent := 0; ; sent++ {
-		if sent < len(seeds) {
-			send(ctx, seeds[sent], metadataRequest(), sent, answers)
-		}
+	outcome, err := hosts.Race(ctx, addresses, hedgeDelay, func(ctx context.Context, i int) (*kmsg.MetadataResponse, error) {
+		answers := make(chan answer, 1)
+		send(ctx, seeds[i], metadataRequest(), answers)
 		select {
 		case a := <-answers:
-			if a.err == nil {
-				silent := slices.DeleteFunc(slices.Clone(addresses[:a.index]), func(address string) bool { return slices.Contains(failed, address) })
-				b.nodes.update(a.resp.Brokers, silent...)
-				return nil
-			}
-			failed = append(failed, addresses[a.index])
-			if len(failed) == len(seeds) {
-				return a.err
-			}
-		case <-time.After(hedgeDelay):
+			return a.resp, a.err
 		case <-ctx.Done():
-			return ctx.Err()
+			return nil, ctx.Err()
 		}
+	}, nil)
+	if err != nil {
+		return err
 	}
+	b.nodes.update(outcome.Value.Brokers, outcome.Silent...)
+	return nil
 }
 
 // refreshNodes learns which nodes the cluster has now.

@@ -1,12 +1,11 @@
 package kafka
 
 import (
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"regexp"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/options"
 )
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
@@ -22,20 +21,17 @@ var roles = map[broker.Role]broker.Scope{
 	broker.RoleHeartbeats: broker.OfGroup, broker.RoleCommands: broker.OfGroup, broker.RoleRetry: broker.OfBoth, broker.RoleMarks: broker.OfDeadLetter,
 }
 
-// helperName starts with the user's name, so that permissions by prefix cover it.
+// helperName returns the default name of one of weir's own topics.
 func helperName(base string, role broker.Role) string {
-	if name := base + ".weir." + string(role); checkName(name) == nil {
-		return name
-	}
-	return fmt.Sprintf("%.8x.weir.%s", sha256.Sum256([]byte(base)), role)
+	return options.HelperName(base, ".weir."+string(role), func(name string) bool { return checkName(name) == nil })
 }
 
 func (b *Broker) controlTopic(group string, role broker.Role) string {
-	return b.names.Of(role, broker.Scope{Group: group}, helperName(group, role))
+	return b.common.Names.Of(role, broker.Scope{Group: group}, helperName(group, role))
 }
 
 func (b *Broker) marksTopic(destination string) string {
-	return b.names.Of(broker.RoleMarks, broker.Scope{DeadLetter: destination}, helperName(destination, broker.RoleMarks))
+	return b.common.Names.Of(broker.RoleMarks, broker.Scope{DeadLetter: destination}, helperName(destination, broker.RoleMarks))
 }
 
 func (b *Broker) retryTopic(topic, group string) string {
@@ -43,5 +39,5 @@ func (b *Broker) retryTopic(topic, group string) string {
 	if checkName(name) != nil {
 		name = helperName(topic+"."+group, broker.RoleRetry)
 	}
-	return b.names.Of(broker.RoleRetry, broker.Scope{Topic: topic, Group: group}, name)
+	return b.common.Names.Of(broker.RoleRetry, broker.Scope{Topic: topic, Group: group}, name)
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -63,9 +62,7 @@ func (b *Broker) tokensOf(u *brokerurl.URL, secret brokerurl.Secret) (func(conte
 		return nil, errors.New("the URL's token_url must look like https://HOST/PATH")
 	}
 	secure, err := brokerurl.TLSFiles{CA: u.Params.Get("token_cacertfile")}.Open("the URL's ", [3]string{"token_cacertfile"})
-	transport := brokerurl.Transport(func(ctx context.Context, network, address string) (net.Conn, error) {
-		return b.dialer(ctx, network, address)
-	}, secure)
+	transport := brokerurl.Transport(b.common.DialPlain, secure)
 	transport.DisableKeepAlives = true
 	i := &issuer{
 		secret: secret, turn: semaphore.NewWeighted(1), client: &http.Client{Transport: transport, CheckRedirect: brokerurl.NoRedirects},

@@ -4,24 +4,22 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 // An Option changes what Open returns.
 type Option func(*Broker)
 
 // WithDialer is the Option that makes every connection with dial. TLS goes on top.
-func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer = dial } }
+func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.common.Dialer = dial } }
 
 // WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
-func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.tls = brokerurl.Fixed(cfg) } }
+func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.common.SetTLS(cfg) } }
 
 // WithClientOptions is the Option that passes franz-go's own to each client, such as kgo.SASL with the
 // mechanism for MSK's IAM, or kgo.WithHooks. They must not start a consumer or a transaction. Those
@@ -31,7 +29,7 @@ func WithClientOptions(opts ...kgo.Opt) Option {
 }
 
 // WithNames is the Option that renames the topics with the roles heartbeats, commands, retry and marks.
-func WithNames(names broker.Names) Option { return func(b *Broker) { b.names = maps.Clone(names) } }
+func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.SetNames(names) } }
 
 // WithSettings is the Option that applies s.
 func WithSettings(s Settings) Option { return func(b *Broker) { b.settings = s } }

@@ -18,9 +18,9 @@ const (
 	// pollSize is the most records that are delivered between two looks at credit.
 	pollSize = 1024
 
-	// swiftPollSize is for when each delivery is finished as soon as it is made. Taking
+	// wholeFetchSize is for when each delivery is finished as soon as it is made. Taking
 	// a whole fetch lets the client start on the next, so two are in memory.
-	swiftPollSize = 16 * pollSize
+	wholeFetchSize = 16 * pollSize
 
 	// fetchMaxWait is how long the broker holds a fetch that finds nothing. A
 	// partition that is resumed may have to wait that out.
@@ -49,7 +49,9 @@ type poller struct {
 	msgs    []broker.Message
 	ids     idWriter
 	warned  time.Time
-	swift   bool // the last delivery was finished at once, and nothing else is unfinished
+
+	// takeWholeFetch says that the last delivery was finished at once, and nothing else is unfinished.
+	takeWholeFetch bool
 
 	mu        sync.Mutex
 	interrupt context.CancelFunc
@@ -134,8 +136,8 @@ func (p *poller) pollOnce(ctx context.Context) {
 	}
 	pollCtx, cancel := context.WithTimeout(ctx, 2*fetchMaxWait)
 	size := pollSize
-	if p.swift && !p.size.oversized.Load() {
-		size = swiftPollSize
+	if p.takeWholeFetch && !p.size.oversized.Load() {
+		size = wholeFetchSize
 	}
 	fetches := p.s.client.PollRecords(pollCtx, size)
 	cancel()
@@ -162,54 +164,67 @@ func (p *poller) pollOnce(ctx context.Context) {
 // regulate pauses the claims that are out of credit and resumes the others. It
 // returns how long to wait for credit instead of polling.
 func (p *poller) regulate() (wait time.Duration) {
-	var pause, resume map[string][]int32
-	var closed []*claim
+	var starved []*claim
+	var resume map[string][]int32
 	now := time.Now()
 	for _, c := range p.claims {
-		c.mu.Lock()
-		c.closed = !c.hasCredit(c.midFetch)
-		isClosed, busy := c.closed, c.credit.Want < 2*c.ledger.Unfinished()
-		p.swift = p.swift && c.ledger.IsClear(swiftPollSize, c.listSize())
-		c.mu.Unlock()
+		c.Mu.Lock()
+		c.starved = !c.hasCredit(c.midFetch)
+		isStarved := c.starved
+		isBusy := c.LastCredit().Want < 2*c.Source.Unfinished()
+		p.takeWholeFetch = p.takeWholeFetch && c.Source.IsClear(wholeFetchSize, c.listSize())
+		c.Mu.Unlock()
 
 		if c.tooLarge != nil && now.Sub(c.reportedAt) > reportInterval {
 			p.reportTooLarge(c)
 		}
-		if isClosed {
-			if c.closedAt.IsZero() {
-				c.closedAt = now
+		if isStarved {
+			starved = append(starved, c)
+			if c.starvedSince.IsZero() {
+				c.starvedSince = now
 			}
-			if closed = append(closed, c); c.brief && busy && !c.paused {
-				wait = max(wait, briefWait-now.Sub(c.closedAt))
+			// Its credit is likely to be back soon, so waiting costs less than a pause.
+			if c.recoversFast && isBusy && !c.paused {
+				wait = max(wait, briefWait-now.Sub(c.starvedSince))
 			}
 			continue
 		}
-		if !c.closedAt.IsZero() {
-			c.brief, c.closedAt = now.Sub(c.closedAt) < briefWait, time.Time{}
+		if !c.starvedSince.IsZero() {
+			c.recoversFast = now.Sub(c.starvedSince) < briefWait
+			c.starvedSince = time.Time{}
 		}
 		if c.paused {
-			c.paused, resume = false, with(resume, c)
+			c.paused = false
+			resume = addPartition(resume, c)
 			p.recoverRefusal(c)
 		}
 	}
 	if resume != nil {
 		p.s.client.ResumeFetchPartitions(resume)
 	}
-	if len(closed) > 0 && len(closed) == len(p.claims) {
-		return time.Hour
+	if len(starved) > 0 && len(starved) == len(p.claims) {
+		return time.Hour // New credit ends the wait, and nothing needs a pause meanwhile.
 	}
 	if wait > 0 {
 		return wait
 	}
-	for _, c := range closed {
+	p.pauseFetching(starved)
+	return 0
+}
+
+// pauseFetching has the client stop fetching these partitions. It discards what it has buffered for them.
+func (p *poller) pauseFetching(claims []*claim) {
+	var partitions map[string][]int32
+	for _, c := range claims {
 		if !c.paused {
-			c.paused, c.midFetch, pause = true, false, with(pause, c)
+			c.paused = true
+			c.midFetch = false
+			partitions = addPartition(partitions, c)
 		}
 	}
-	if pause != nil {
-		p.s.client.PauseFetchPartitions(pause)
+	if partitions != nil {
+		p.s.client.PauseFetchPartitions(partitions)
 	}
-	return 0
 }
 
 // recoverRefusal is for a claim that is resumed. The client drops a paused partition's error, but fetches it no
@@ -220,9 +235,9 @@ func (p *poller) recoverRefusal(c *claim) {
 		return
 	}
 	c.refusals = refusals
-	c.mu.Lock()
-	next, fresh := c.ledger.Next(), c.fresh
-	c.mu.Unlock()
+	c.Mu.Lock()
+	next, fresh := c.Source.Next(), c.Source.Fresh
+	c.Mu.Unlock()
 	if !fresh {
 		p.seek(c, next)
 	}
@@ -235,7 +250,7 @@ func (p *poller) reportTooLarge(c *claim) {
 		"topic", c.topic, "partition", c.partition, "offset", c.tooLarge.Offset, "next_offset", c.tooLarge.NextOffset, "limit_bytes", p.opener.batchLimit)
 }
 
-func with(partitions map[string][]int32, c *claim) map[string][]int32 {
+func addPartition(partitions map[string][]int32, c *claim) map[string][]int32 {
 	if partitions == nil {
 		partitions = map[string][]int32{}
 	}
@@ -247,47 +262,47 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 	c.midFetch = false
 	first := part.Records[0].Offset
 
-	c.mu.Lock()
-	wentBack := first < c.ledger.Next()
-	c.mu.Unlock()
+	c.Mu.Lock()
+	wentBack := first < c.Source.Next()
+	c.Mu.Unlock()
 	if wentBack {
 		p.rewind(c, first)
 		return
 	}
-	c.observe(min(part.LogStartOffset, first), part.HighWatermark)
+	c.Observe(c.Source, min(part.LogStartOffset, first), part.HighWatermark)
 
 	for records := range slices.Chunk(part.Records, pollSize) {
 		p.deliverRecords(c, records)
 	}
 	clear(p.msgs[:min(cap(p.msgs), len(part.Records))])
-	c.mu.Lock()
-	next, wanted := c.ledger.Next(), c.ledger.Wanted()
+	c.Mu.Lock()
+	next, wanted := c.Source.Next(), c.Source.Wanted()
 	if wanted-next >= farSeek {
-		c.ledger.SkipTo(wanted)
-		c.version++
+		c.Source.SkipTo(wanted)
+		c.Source.Changed()
 	}
-	p.swift = c.credit.Max >= swiftPollSize && c.ledger.Unfinished() == 0
-	c.mu.Unlock()
+	p.takeWholeFetch = c.LastCredit().Max >= wholeFetchSize && c.Source.Unfinished() == 0
+	c.Mu.Unlock()
 	if wanted-next >= farSeek {
 		p.seek(c, wanted)
 	}
 }
 
 func (p *poller) deliverRecords(c *claim, records []*kgo.Record) {
-	c.mu.Lock()
-	c.fresh = false
+	c.Mu.Lock()
+	c.Source.Fresh = false
 	for _, r := range records {
 		c.epoch = max(c.epoch, r.LeaderEpoch)
 		if r.Attrs.IsControl() {
-			c.ledger.SkipTo(r.Offset + 1)
-		} else if c.ledger.Read(r.Offset) {
+			c.Source.SkipTo(r.Offset + 1)
+		} else if c.Source.Read(r.Offset) {
 			p.msgs = append(p.msgs, messageOf(r, p.ids.next(c.idPrefix, r)))
 		}
 		r.Recycle()
 	}
-	c.version++
-	c.reportBacklog()
-	c.mu.Unlock()
+	c.Source.Changed()
+	c.ReportBacklog()
+	c.Mu.Unlock()
 
 	c.Deliver(p.msgs)
 	p.msgs = p.msgs[:0]
@@ -296,7 +311,7 @@ func (p *poller) deliverRecords(c *claim, records []*kgo.Record) {
 // emptied moves a claim to the end of a log that has no records left, unless
 // the client may still hold some that it fetched in time.
 func (p *poller) emptied(c *claim, end int64) {
-	if p.claims[c.partitionID] == c && p.s.client.BufferedFetchRecords() == 0 && c.observe(end, end) {
+	if p.claims[c.partitionID] == c && p.s.client.BufferedFetchRecords() == 0 && c.Observe(c.Source, end, end) {
 		p.seek(c, end)
 	}
 }
@@ -308,9 +323,9 @@ func (p *poller) seek(c *claim, offset int64) {
 // rewind follows a log that has lost its end: the offsets from there on now
 // name other records, so nothing that the claim knows of them holds.
 func (p *poller) rewind(old *claim, to int64) {
-	old.mu.Lock()
-	position, next := min(to, old.ledger.Position()), old.ledger.Next()
-	old.mu.Unlock()
+	old.Mu.Lock()
+	position, next := min(to, old.Source.Position()), old.Source.Next()
+	old.Mu.Unlock()
 	p.s.log.Error("the broker's log is shorter than it was; records past its end are gone, and their offsets will be used again",
 		"topic", old.topic, "partition", old.partition, "was", next, "is", to)
 

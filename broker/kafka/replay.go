@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/logclaim"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/progress"
 )
@@ -19,8 +20,6 @@ import (
 // The owner of a partition also reads that partition of the retry topic, and delivers what it
 // finds under the same claim. So a replayed message takes its turn in its key's lane.
 const (
-	// replayReceipts is added to the offsets of the retry topic.
-	replayReceipts = 1 << 62
 
 	// How often the retry topics are looked at: usually, while replays wait for room, and when that is denied.
 	replayInterval = time.Second
@@ -31,14 +30,11 @@ const (
 	recommitAfter = time.Hour
 )
 
-// A replay is a claim's progress on the retry topic. It is under the claim's lock.
+// A replay is a claim's retry feed, with the topic that it reads. The claim's lock guards it.
 type replay struct {
-	log    *topicLog
-	ledger *progress.Ledger
-	end    int64
-
-	version, committed uint64
-	committedAt        time.Time
+	*logclaim.Feed
+	log         *topicLog
+	committedAt time.Time
 }
 
 func (s *session) replayLoop(ctx context.Context) {
@@ -107,7 +103,7 @@ func (s *session) findReplays(ctx context.Context, topic string) error {
 			}
 		}
 		saved := startOf(partitionID{log.name, c.partition}, commits, log.id).saved
-		c.setReplay(&replay{log: log, ledger: progress.NewLedger(saved), end: at.to})
+		c.setReplay(&replay{Feed: logclaim.NewFeed(saved, at.to), log: log})
 		c.extendReplay(log, at)
 	}
 	return nil
@@ -125,44 +121,60 @@ func (s *session) mayReplay(ctx context.Context, log *topicLog) error {
 	return err
 }
 
+// setReplay replaces the retry feed, or with nil removes it. It leaves one that has unfinished messages,
+// since their receipts must not settle messages of the next.
 func (c *claim) setReplay(r *replay) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// Receipts of one log must not settle those of the next.
-	if c.replay == nil || c.replay.ledger.Unfinished() == 0 {
-		c.replay = r
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	if c.replay != nil && c.replay.Unfinished() > 0 {
+		return
 	}
+	c.replay = r
+	c.Retry = nil
+	if r != nil {
+		c.Retry = r.Feed
+	}
+}
+
+// nextReplays returns the retry feed if it has unread messages, the offset to read from, and how many
+// to deliver now. Each read is a fetch of its own, so it waits until half of the window is free.
+func (c *claim) nextReplays() (r *replay, from int64, room int) {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	r = c.replay
+	if r == nil || r.Next() >= r.End {
+		return nil, 0, 0
+	}
+	window := logclaim.RetryWindow(c.LastCredit())
+	if r.Unfinished() > window/2 || !r.CanTrack(window, c.listSize()) {
+		return r, 0, 0
+	}
+	return r, r.Next(), c.RetryRoom()
 }
 
 // extendReplay reports whether the claim follows this log already.
 func (c *claim) extendReplay(log *topicLog, at span) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	r := c.replay
 	if r == nil || isRecreated(r.log.id, log.id) {
 		return false
 	}
-	if r.end = at.to; r.ledger.Next() < at.from || time.Since(r.committedAt) > recommitAfter {
-		r.ledger.SkipTo(at.from)
-		r.version++
+	if r.End = at.to; r.Next() < at.from || time.Since(r.committedAt) > recommitAfter {
+		r.SkipTo(at.from)
+		r.Changed()
 	}
-	c.reportBacklog()
+	c.ReportBacklog()
 	return true
 }
 
 // deliverReplays reports whether any are left.
 func (s *session) deliverReplays(ctx context.Context) (left bool) {
 	for _, c := range s.held() {
-		c.mu.Lock()
-		r, from, room := c.replay, int64(0), 0
-		if r != nil && r.ledger.Next() < r.end {
-			// They have room of their own, or a backlog that fills the buffer would keep them out.
-			window := min(max(1, c.credit.Max/8), pollSize)
-			if left, from = true, r.ledger.Next(); r.ledger.Unfinished() <= window/2 && c.credit.Want > 0 && r.ledger.HasRoom(window, c.listSize()) {
-				room = window - r.ledger.Unfinished()
-			}
+		r, from, room := c.nextReplays()
+		if r != nil {
+			left = true
 		}
-		c.mu.Unlock()
 		if room == 0 {
 			continue
 		}
@@ -187,44 +199,48 @@ func (s *session) deliverReplays(ctx context.Context) (left bool) {
 }
 
 func (c *claim) readReplays(r *replay, records []*kgo.Record, next int64) (msgs []broker.Message) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	for _, record := range records {
-		if m, ours := replayOf(record, c.topic); ours && r.ledger.Read(record.Offset) {
+		if m, ours := replayOf(record, c.topic); ours && r.Read(record.Offset) {
 			msgs = append(msgs, m)
 		}
 	}
-	r.ledger.SkipTo(next)
-	r.version++
-	c.reportBacklog()
+	r.SkipTo(next)
+	r.Changed()
+	c.ReportBacklog()
 	return msgs
 }
 
 // commitReplays is a request of its own, so that trouble with a retry topic holds up no other commit.
 func (s *session) commitReplays(ctx context.Context, claims []*claim) error {
 	req := s.newCommit()
-	var saved []func()
-	for _, c := range claims {
-		c.mu.Lock()
-		if r := c.replay; r != nil && r.version != r.committed && !c.lost.Load() && c.memberID == req.MemberID {
-			m, version := progress.Metadata{Snapshot: r.ledger.Snapshot(), Life: lifeOf(r.log.id), Epoch: -1}, r.version
-			addCommit(req, partitionID{r.log.name, c.partition}, r.log.id, m.Position, -1, m.Encode(int(s.metadataSize.Load())))
-			saved = append(saved, func() {
-				c.mu.Lock()
-				defer c.mu.Unlock()
-				r.committed, r.committedAt = version, time.Now()
-			})
-		}
-		c.mu.Unlock()
+	type pending struct {
+		claim   *claim
+		replay  *replay
+		version uint64
 	}
-	if len(saved) == 0 {
+	var sent []pending
+	for _, c := range claims {
+		c.Mu.Lock()
+		if r := c.replay; r != nil && r.Unsaved() && !c.lost.Load() && c.memberID == req.MemberID {
+			m := progress.Metadata{Snapshot: r.Snapshot(), Life: shortID(r.log.id), Epoch: -1}
+			addCommit(req, partitionID{r.log.name, c.partition}, r.log.id, m.Position, -1, m.Encode(int(s.metadataSize.Load())))
+			sent = append(sent, pending{c, r, r.Version()})
+		}
+		c.Mu.Unlock()
+	}
+	if len(sent) == 0 {
 		return nil
 	}
 	if err := s.sendCommit(ctx, req); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) && !errors.Is(err, kerr.UnknownTopicID) {
 		return err
 	}
-	for _, note := range saved {
-		note()
+	for _, p := range sent {
+		p.claim.Saved(p.replay.Feed, p.version)
+		p.claim.Mu.Lock()
+		p.replay.committedAt = time.Now()
+		p.claim.Mu.Unlock()
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/logclaim"
 	"github.com/weir/weir/broker/internal/replayed"
 	"github.com/weir/weir/internal/base/pause"
 )
@@ -71,7 +72,7 @@ func retryRecordOf(topic string, partitions int, m *broker.Message) *kgo.Record 
 // replayOf returns the message as it first came, or false for a record that is not weir's.
 func replayOf(r *kgo.Record, topic string) (broker.Message, bool) {
 	m := messageOf(r, "")
-	m.Topic, m.Receipt = topic, replayReceipts+r.Offset
+	m.Topic, m.Receipt = topic, logclaim.RetryReceipt(r.Offset)
 	ours := replayed.Restore(&m)
 	return m, ours
 }

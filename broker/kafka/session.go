@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/login"
 )
 
 const (
@@ -40,6 +41,7 @@ var errStartOver = errors.New("starting over")
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
 	m := &member{broker: b, sub: sub, sink: sink, log: sub.Logger, timeout: cmp.Or(sub.SessionTimeout, b.sessionTimeout, defaultSessionTimeout)}
 	m.topics = namesOf(sub.Topics)
+	m.login.Misconfigured = misconfigured
 	for ctx.Err() == nil {
 		err := m.runSession(ctx)
 		if errors.Is(err, errStartOver) {
@@ -60,9 +62,9 @@ type member struct {
 	topics  []string
 	timeout time.Duration // of a session
 
-	reached  atomic.Bool // the broker has answered at least once
-	newborn  sync.Map    // topics that were created while this member ran
-	readable sync.Map    // retry topics
+	login    login.Rule
+	newborn  sync.Map // topics that were created while this member ran
+	readable sync.Map // retry topics
 }
 
 // A session is one client's time in the group.

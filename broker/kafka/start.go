@@ -79,9 +79,9 @@ func startOf(id partitionID, commits kadm.OffsetResponses, life kadm.TopicID) cl
 		return start
 	}
 	start.saved, start.epoch = progress.Snapshot{Position: commit.At, Through: commit.At}, commit.LeaderEpoch
-	m, ok := progress.Decode(commit.Metadata, commit.At, lifeOf(life))
+	m, ok := progress.Decode(commit.Metadata, commit.At, shortID(life))
 	if !ok { // it may have been saved before the topic had an id
-		m, ok = progress.Decode(commit.Metadata, commit.At, lifeOf(noTopicID))
+		m, ok = progress.Decode(commit.Metadata, commit.At, shortID(noTopicID))
 	}
 	if ok {
 		start.saved, start.epoch, start.marker = m.Snapshot, m.Epoch, m.Marker

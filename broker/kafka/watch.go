@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/weir/weir/broker/internal/logclaim"
 	"github.com/weir/weir/internal/base/pause"
 )
 
@@ -29,7 +30,7 @@ func (s *session) watch(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if fix := misconfigured(err); fix != nil && !s.reached.Load() {
+		if fix := s.login.Fatal(err); fix != nil {
 			s.end(fix)
 			return
 		}
@@ -110,7 +111,7 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]err
 	if err != nil {
 		return nil, err
 	}
-	s.reached.Store(true)
+	s.login.Succeeded()
 	s.broker.nodes.update(resp.Brokers)
 
 	errs := map[string]error{}
@@ -153,12 +154,12 @@ func (s *session) observeLogs(ctx context.Context) {
 		if !ok || end.Err != nil {
 			continue
 		}
-		c.observe(-1, end.Offset)
+		c.Observe(c.Source, logclaim.UnknownStart, end.Offset)
 		// No fetch tells of a log that retention has emptied.
 		if start, ok := starts.Lookup(c.topic, c.partition); ok && start.Err == nil && start.Offset == end.Offset {
-			c.mu.Lock()
-			behind := c.ledger.Next() < end.Offset
-			c.mu.Unlock()
+			c.Mu.Lock()
+			behind := c.Source.Next() < end.Offset
+			c.Mu.Unlock()
 			if behind {
 				s.poller.do(func() { s.poller.emptied(c, end.Offset) })
 			}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -26,10 +25,10 @@ const maxReply = 256 << 20
 var errExists = errors.New("it exists")
 
 func (b *Broker) newHTTPClient() *http.Client {
-	transport := brokerurl.Transport(new(net.Dialer).DialContext, b.tls)
+	transport := brokerurl.Transport(b.common.DialPlain, b.common.TLS)
 	transport.MaxIdleConnsPerHost = 8
 	return &http.Client{
-		Transport: &watchedTransport{Transport: transport, hasOthers: len(b.admins) > 1},
+		Transport: &watchedTransport{Transport: transport, hasOthers: len(b.admins.All()) > 1},
 		// A broker sends a request on to the one that has the topic, which needs the token too.
 		CheckRedirect: func(req *http.Request, via []*http.Request) error {
 			if len(via) > 10 || via[0].URL.Scheme == "https" && req.URL.Scheme != "https" {
@@ -72,10 +71,7 @@ type reply struct {
 
 // request tries the hosts in turn, and asks one that has failed last from then on.
 func (b *Broker) request(ctx context.Context, method, path string, body []byte) (r reply, err error) {
-	first := int(b.firstAdmin.Load())
-	for turn := range b.admins {
-		i := (first + turn) % len(b.admins)
-		admin := b.admins[i]
+	for _, admin := range b.admins.InOrder() {
 		if r, err = b.requestAt(ctx, method, admin+"/admin/v2/"+path, body); err == nil {
 			return r, errorOf(r.status, r.body)
 		} else if ctx.Err() != nil {
@@ -85,7 +81,7 @@ func (b *Broker) request(ctx context.Context, method, path string, body []byte) 
 		if failed, ok := errors.AsType[*url.Error](err); ok && !strings.HasPrefix(failed.URL, admin+"/") {
 			return r, fmt.Errorf("cannot reach the broker that has the topic, to which %s redirects: %w", admin, failed.Err)
 		}
-		b.firstAdmin.CompareAndSwap(int32(i), int32((i+1)%len(b.admins)))
+		b.admins.Failed(admin)
 		err = fmt.Errorf("cannot reach the admin API at %s; if the broker is up, name it with the URL's admin: %w", admin, cmp.Or(errors.Unwrap(err), err))
 	}
 	return r, err

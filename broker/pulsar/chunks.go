@@ -48,12 +48,12 @@ func (k *keeper) guardChunks() {
 		if f.tap == nil {
 			continue
 		}
-		if c, listed := consumerIn(parts, k.partition, k.member.sub.Group, k.member.consumerName(k.slice)); listed {
+		if c, listed := consumerIn(parts, k.partition, k.member.topic.Sub.Group, k.member.consumerName(k.slice)); listed {
 			f.chunks.observe(v.asked, c, f.received())
 		}
 		if f.chunks.isOverdue(time.Now()) && !k.handingBack {
 			k.handingBack = true
-			k.member.log.Info("taking a partition anew, since a chunked message may have waited half read for a long time", "partition", k.partition)
+			k.member.topic.Log.Info("taking a partition anew, since a chunked message may have waited half read for a long time", "partition", k.partition)
 			k.Revoke()
 		}
 	}

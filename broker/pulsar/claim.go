@@ -13,6 +13,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/logclaim"
 	"github.com/weir/weir/broker/internal/replayed"
 	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/internal/base/pause"
@@ -64,26 +65,26 @@ func (m *member) hold(ctx context.Context, shard int) error {
 		c.source.tap, err = openTap(ctx, m.client, opts)
 	}
 	if err != nil {
-		return classify(err)
+		return err
 	}
 
-	info := broker.ClaimInfo{Topic: m.name, Partition: int32(shard)}
-	c.state = m.broker.stateOf(m.name, m.sub.Group, c.partition, c.slice)
+	info := broker.ClaimInfo{Topic: m.topic.Name, Partition: int32(shard)}
+	c.state = m.broker.stateOf(m.topic.Name, m.topic.Sub.Group, c.partition, c.slice)
 	switch err := c.state.load(ctx); {
 	case err == nil:
 		info.KeepsMarker, info.Marker = true, c.state.marker()
 		c.source.load(c.state.fields.Progress)
-	case errors.Is(classify(err), broker.ErrDenied):
-		m.sink.PermissionMissing(broker.ForQuarantine, m.name, err)
-		m.sink.PermissionMissing(broker.ForProgress, m.name, err)
+	case errors.Is(err, broker.ErrDenied):
+		m.topic.Sink.PermissionMissing(broker.ForQuarantine, m.topic.Name, err)
+		m.topic.Sink.PermissionMissing(broker.ForProgress, m.topic.Name, err)
 		c.state = nil
 	default:
 		within(closeTimeout, c.source.Close)
 		return err
 	}
-	c.Claim = m.sink.Open(info, c)
-	m.sink.Rebalanced()
-	defer m.sink.Rebalanced()
+	c.Claim = m.topic.Sink.Open(info, c)
+	m.topic.Sink.Rebalanced()
+	defer m.topic.Sink.Rebalanced()
 	return c.run(ctx)
 }
 
@@ -119,7 +120,7 @@ func (c *claim) run(ctx context.Context) (err error) {
 		if err = context.Cause(live); errors.Is(err, errHandedBack) {
 			return nil
 		}
-		c.member.log.Warn("the broker did not confirm the last acknowledgements, so some finished messages will be repeated", "error", cmp.Or(err, context.DeadlineExceeded))
+		c.member.topic.Log.Warn("the broker did not confirm the last acknowledgements, so some finished messages will be repeated", "error", cmp.Or(err, context.DeadlineExceeded))
 	}
 	return err
 }
@@ -131,17 +132,19 @@ func (c *claim) closeTaps() {
 	c.source.Close()
 }
 
-// room is how many more messages each feed may deliver. Replays have room of their own, or a full buffer would keep them out.
+// room returns how many more messages each feed may deliver, and the retry feed's channel if that has room.
 func (c *claim) room() (source, retry int, retries <-chan pulsar.ConsumerMessage) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if source = min(c.credit.Want, c.credit.Max) - c.source.held; c.source.withheld >= maxWithheld {
-		source = 0
+	// The client has prefetched the messages, so taking more than is wanted would save nothing.
+	if c.source.withheld < maxWithheld {
+		source = logclaim.SourceRoom(c.credit, c.source.held).Want
 	}
-	if c.retry.tap != nil && c.credit.Want > 0 {
-		if retry = max(1, c.credit.Max/8) - c.retry.held; retry > 0 {
-			retries = c.retry.Chan()
-		}
+	if c.retry.tap != nil {
+		retry = logclaim.RetryRoom(c.credit, c.retry.held)
+	}
+	if retry > 0 {
+		retries = c.retry.Chan()
 	}
 	return source, retry, retries
 }
@@ -165,7 +168,7 @@ func (c *claim) pump(ctx context.Context) (err error) {
 			batch, err = c.take(ctx, batch[:0], &c.retry, first.Message, retryRoom)
 		case <-idle.C:
 			if quiet && room > 0 {
-				c.member.sink.EmptyPoll()
+				c.member.topic.Sink.EmptyPoll()
 			}
 			quiet = true
 			continue
@@ -210,11 +213,11 @@ func (c *claim) take(ctx context.Context, batch []broker.Message, f *feed, next 
 }
 
 func (c *claim) admit(f *feed, in incoming) (m broker.Message, wanted bool, err error) {
-	m = messageOf(c.member.name, int32(c.partition), in)
+	m = messageOf(c.member.topic.Name, int32(c.partition), in)
 	ours := f == &c.source || replayed.Restore(&m)
-	shared := c.member.broker.slices > 0 && c.member.sub.Ordered
+	shared := c.member.broker.slices > 0 && c.member.topic.Sub.Ordered
 	if shared && len(m.Key) == 0 && c.member.broker.slices > 1 {
-		c.member.sayOnce(slog.LevelWarn, "a message has no key; with key_shared such messages are not kept in their partition's order")
+		c.member.topic.LogOnce(slog.LevelWarn, "a message has no key; with key_shared such messages are not kept in their partition's order")
 	}
 
 	c.mu.Lock()
@@ -244,7 +247,7 @@ func (c *claim) Mark(ctx context.Context, marker []byte) {
 		if err == nil || ctx.Err() != nil {
 			return
 		}
-		c.member.sayOnce(slog.LevelWarn, "cannot store the marker for crash quarantine; consuming goes on", slog.Any("error", err))
+		c.member.topic.LogOnce(slog.LevelWarn, "cannot store the marker for crash quarantine; consuming goes on", slog.Any("error", err))
 		if errors.Is(err, broker.ErrDenied) || !pause.For(ctx, session.MaxWait) {
 			return
 		}

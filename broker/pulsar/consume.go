@@ -7,12 +7,10 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/session"
@@ -36,13 +34,9 @@ const (
 
 // A member is one topic of a subscription.
 type member struct {
-	broker  *Broker
-	client  *client
-	name    string
-	sub     *broker.Subscription
-	sink    broker.Sink
-	log     *slog.Logger
-	reached *atomic.Bool // a login has succeeded
+	broker *Broker
+	client *client
+	topic  *session.Topic
 
 	// Only the assigner's look touches these.
 	awaited bool // the topic was made after the member began
@@ -50,7 +44,6 @@ type member struct {
 	expired map[int]int64
 
 	view atomic.Pointer[view]
-	said sync.Map
 }
 
 // A pulse is when a shard's consumer was last seen to have acknowledged.
@@ -73,49 +66,38 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 		return named(err)
 	}
 	defer within(closeTimeout/4, client.Close)
-	group, ctx := errgroup.WithContext(ctx)
-	var reached atomic.Bool
-	for _, t := range sub.Topics {
-		m := &member{
-			broker: b, client: client, name: t.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", t.Name), reached: &reached,
-			pulses: map[int]pulse{}, expired: map[int]int64{},
-		}
-		assigner := &session.ShardAssigner{Sub: &sub, Sink: sink, Topic: t.Name, FindFree: m.look, Hold: m.hold}
-		group.Go(func() error { return ofTopic(t.Name, assigner.Run(ctx)) })
-	}
-	return group.Wait()
-}
-
-func (m *member) sayOnce(level slog.Level, text string, args ...slog.Attr) {
-	if _, said := m.said.LoadOrStore(text, true); !said {
-		m.log.LogAttrs(context.Background(), level, text, args...)
-	}
+	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
+		m := &member{broker: b, client: client, topic: t, pulses: map[int]pulse{}, expired: map[int]int64{}}
+		assigner := &session.ShardAssigner{Topic: t, FindFree: m.findFree, Hold: m.hold}
+		return ofTopic(t.Name, assigner.Run(ctx))
+	})
 }
 
 func (b *Broker) shardsInPartition() int { return max(1, b.slices) }
 
-func (m *member) look(ctx context.Context, _ *session.ShardSet) (free []bool, err error) {
+func (m *member) findFree(ctx context.Context, _ *session.ShardSet) (free []bool, err error) {
 	v := &view{asked: time.Now()}
-	v.topic, v.parts, err = m.broker.statsOf(ctx, m.name, "subscriptionBacklogSize=true")
-	if misconfigured(err) != nil && !m.reached.Load() {
-		return nil, session.Fatal(err)
-	} else if m.awaited = m.awaited || errors.Is(err, broker.ErrNoDestination); err != nil {
+	v.topic, v.parts, err = m.broker.statsOf(ctx, m.topic.Name, "subscriptionBacklogSize=true")
+	if errors.Is(err, broker.ErrNoDestination) {
+		m.awaited = true
+	}
+	if err != nil {
 		return nil, err
 	}
-	m.reached.Store(true)
+	m.topic.Login.Succeeded()
 	if err := m.checkClient(ctx); err != nil {
 		return nil, err
 	}
-	if v.retry, v.retries, err = m.broker.statsOf(ctx, m.broker.retryTopic(m.name, m.sub.Group), ""); err != nil {
+	if v.retry, v.retries, err = m.broker.statsOf(ctx, m.broker.retryTopic(m.topic.Name, m.topic.Sub.Group), ""); err != nil {
 		v.retries = nil
-	} else if expires(v.retries, m.sub.Group) {
-		m.broker.spare(ctx, v.retry, m.sub.Group)
+	} else if expires(v.retries, m.topic.Sub.Group) {
+		m.broker.spare(ctx, v.retry, m.topic.Sub.Group)
 	}
 	m.view.Store(v)
 
-	isNew := !slices.ContainsFunc(v.parts, func(part stats) bool { return part.Subscriptions[m.sub.Group] != nil })
+	isNew := !slices.ContainsFunc(v.parts, func(part stats) bool { return part.Subscriptions[m.topic.Sub.Group] != nil })
 	for i, part := range v.parts {
-		s := part.Subscriptions[m.sub.Group]
+		s := part.Subscriptions[m.topic.Sub.Group]
 		if s == nil {
 			if err := m.begin(ctx, v, i); err != nil {
 				return nil, err
@@ -123,7 +105,7 @@ func (m *member) look(ctx context.Context, _ *session.ShardSet) (free []bool, er
 			s = new(subscriptionStats)
 		}
 		if before, known := m.expired[i]; known && s.TotalMsgExpired > before && slices.ContainsFunc(s.Consumers, m.isFirstOf) {
-			m.sink.Missed(m.name, int32(i), s.TotalMsgExpired-before)
+			m.topic.Sink.Missed(m.topic.Name, int32(i), s.TotalMsgExpired-before)
 		}
 		m.expired[i] = s.TotalMsgExpired
 		for slice := range m.broker.shardsInPartition() {
@@ -138,31 +120,31 @@ func (m *member) look(ctx context.Context, _ *session.ShardSet) (free []bool, er
 
 // announce counts a new group's entries, of which a producer's batch is one.
 func (m *member) announce(ctx context.Context) {
-	_, parts, _ := m.broker.statsOf(ctx, m.name, "") // they are only for the count
-	start, old := m.sub.Start, int64(0)
+	_, parts, _ := m.broker.statsOf(ctx, m.topic.Name, "") // they are only for the count
+	start, old := m.topic.Sub.Start, int64(0)
 	for _, part := range parts {
-		if s := part.Subscriptions[m.sub.Group]; s != nil && (m.awaited || start.From != broker.FromLatest) {
+		if s := part.Subscriptions[m.topic.Sub.Group]; s != nil && (m.awaited || start.From != broker.FromLatest) {
 			old += s.MsgBacklog
 		}
 	}
 	if m.awaited {
 		start = broker.Start{}
 	}
-	m.sink.Began(m.name, start, old)
+	m.topic.Sink.Began(m.topic.Name, start, old)
 }
 
 func (m *member) isFirstOf(c consumerStats) bool {
 	return c.ConsumerName == m.consumerName(0)
 }
 
-func (m *member) consumerName(slice int) string { return fmt.Sprint(m.sub.Member, "#", slice) }
+func (m *member) consumerName(slice int) string { return fmt.Sprint(m.topic.Sub.Member, "#", slice) }
 
 func (m *member) isFree(shard, slice int, consumers []consumerStats) bool {
 	i := slices.IndexFunc(consumers, func(c consumerStats) bool { return c.Metadata[sliceField] == strconv.Itoa(slice) })
 	if i < 0 {
 		foreign := slices.ContainsFunc(consumers, func(c consumerStats) bool { return c.Metadata[sliceField] == "" })
 		if foreign {
-			m.sayOnce(slog.LevelInfo, "standing by: another program consumes this subscription")
+			m.topic.LogOnce(slog.LevelInfo, "standing by: another program consumes this subscription")
 		}
 		return !foreign
 	}
@@ -174,11 +156,11 @@ func (m *member) isFree(shard, slice int, consumers []consumerStats) bool {
 
 // begin gives a partition the subscription. The broker does that itself for one that is added later.
 func (m *member) begin(ctx context.Context, v *view, i int) error {
-	part, start := v.topic.part(i), m.sub.Start
-	opts := pulsar.ConsumerOptions{Topic: part.url(), SubscriptionName: m.sub.Group, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: 1}
+	part, start := v.topic.part(i), m.topic.Sub.Start
+	opts := pulsar.ConsumerOptions{Topic: part.url(), SubscriptionName: m.topic.Sub.Group, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: 1}
 	switch {
 	case start.From == broker.FromNone:
-		return session.Fatal(fmt.Errorf("group %q has no position on it, and the start is none", m.sub.Group))
+		return session.Fatal(fmt.Errorf("group %q has no position on it, and the start is none", m.topic.Sub.Group))
 	case m.awaited:
 	case start.From == broker.FromLatest:
 		opts.SubscriptionInitialPosition = pulsar.SubscriptionPositionLatest
@@ -193,7 +175,7 @@ func (m *member) begin(ctx context.Context, v *view, i int) error {
 		if err != nil {
 			return err
 		}
-		return m.broker.subscribeAt(ctx, part, m.sub.Group, positionOf(offset))
+		return m.broker.subscribeAt(ctx, part, m.topic.Sub.Group, positionOf(offset))
 	}
 	// The admin API would begin at the end and then move back, which another member could see.
 	t, err := openTap(ctx, m.client, opts)
@@ -202,15 +184,15 @@ func (m *member) begin(ctx context.Context, v *view, i int) error {
 	} else if errors.Is(err, session.ErrTaken) {
 		return nil
 	}
-	return classify(err)
+	return err
 }
 
 // options are for a shard of the topic, or of its retry topic, whose keys have the same hashes.
 func (m *member) options(part topic, slice, prefetch int) (opts pulsar.ConsumerOptions, err error) {
 	opts = pulsar.ConsumerOptions{
-		Topic: part.url(), SubscriptionName: m.sub.Group, Name: m.consumerName(slice), Properties: map[string]string{sliceField: strconv.Itoa(slice)},
+		Topic: part.url(), SubscriptionName: m.topic.Sub.Group, Name: m.consumerName(slice), Properties: map[string]string{sliceField: strconv.Itoa(slice)},
 		SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: prefetch,
-		ExpireTimeOfIncompleteChunk: chunkExpiry(m.sub.DrainTimeout),
+		ExpireTimeOfIncompleteChunk: chunkExpiry(m.topic.Sub.DrainTimeout),
 	}
 	if n := m.broker.slices; n > 0 {
 		opts.Type = pulsar.KeyShared
@@ -222,7 +204,7 @@ func (m *member) options(part topic, slice, prefetch int) (opts pulsar.ConsumerO
 // prefetch is in messages, which is all that the client can limit.
 func (m *member) prefetch(v *view, partition int) int {
 	size, part := int64(16<<10), v.parts[partition]
-	if s := part.Subscriptions[m.sub.Group]; part.MsgInCounter > 0 {
+	if s := part.Subscriptions[m.topic.Sub.Group]; part.MsgInCounter > 0 {
 		size = part.BytesInCounter / part.MsgInCounter
 	} else if s != nil && s.MsgBacklog > 0 {
 		size = s.BacklogSize / s.MsgBacklog

@@ -153,7 +153,7 @@ func (c *control) follow(ctx context.Context, feed broker.Feed, back time.Durati
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if err != nil {
-			return err
+			return classify(err)
 		}
 		n, fields := broker.Note{Body: m.Payload(), Group: c.group}, m.Properties()
 		if n.Detail = []byte(fields[detailField]); fields[insightField] != "" {

@@ -11,6 +11,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/deadletters"
 	"github.com/weir/weir/broker/internal/replayed"
 	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/broker/ops"
@@ -19,12 +20,8 @@ import (
 
 // The dead letters are the backlog of a subscription, which one reader has at a time. To replay
 // or purge one is to acknowledge it.
-const (
-	readerPatience = 15 * time.Second
-
-	// lastLetterWait ends a reading whose count was too high, as it is for a letter in several chunks.
-	lastLetterWait = 5 * time.Second
-)
+// lastLetterWait ends a reading whose count was too high, as it is for a letter in several chunks.
+const lastLetterWait = 5 * time.Second
 
 // CountDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (int64, error) {
@@ -42,11 +39,7 @@ func (b *Broker) countLetters(ctx context.Context, destination string) (n int64,
 
 // ReadDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error {
-	h, err := b.TakeDeadLetters(ctx, destination, each)
-	if err != nil {
-		return err
-	}
-	return h.Close()
+	return deadletters.ReadByTaking(ctx, b, destination, each)
 }
 
 // A hold's receipts are places in taken.
@@ -79,20 +72,20 @@ func (h *hold) open(ctx context.Context) error {
 		return err
 	}
 	client, err := h.broker.producers.connect(h.broker)
-	for began := time.Now(); err == nil; {
+	if err != nil {
+		return err
+	}
+	return deadletters.AwaitLock(func() (locked bool, err error) {
 		h.tap, err = openTap(ctx, client, pulsar.ConsumerOptions{
 			Topic: t.url(), SubscriptionName: letterKeeper, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest,
 			ReceiverQueueSize: 100, EnableBatchIndexAcknowledgment: true,
 		})
-		if !errors.Is(err, session.ErrTaken) {
-			break
-		} else if time.Since(began) > readerPatience {
-			return errors.New("somebody else is reading or replaying these dead letters; try again when that is done")
+		if errors.Is(err, session.ErrTaken) {
+			pause.For(ctx, session.MaxWait/4)
+			return false, ctx.Err()
 		}
-		pause.For(ctx, session.MaxWait/4)
-		err = ctx.Err()
-	}
-	return err
+		return err == nil, err
+	})
 }
 
 func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error {

@@ -5,11 +5,10 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"net"
-	"sync"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/weir/weir/broker/internal/hosts"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
@@ -20,23 +19,13 @@ func (b *Broker) greet(ctx context.Context) error {
 		return nil
 	}
 	// The hosts are asked at once, so that a silent one holds nothing up.
-	ctx, cancel := context.WithCancel(ctx)
-	errs := make([]error, len(b.hosts))
-	var asking sync.WaitGroup
-	for i, host := range b.hosts {
-		asking.Go(func() {
-			if errs[i] = b.greetHost(ctx, host); errs[i] == nil {
-				b.greeted.Store(true)
-				cancel()
-			}
-		})
+	_, err := hosts.Race(ctx, b.hosts, 0, func(ctx context.Context, i int) (struct{}, error) {
+		return struct{}{}, b.greetHost(ctx, b.hosts[i])
+	}, nil)
+	if err == nil {
+		b.greeted.Store(true)
 	}
-	asking.Wait()
-	cancel()
-	if b.greeted.Load() {
-		return nil
-	}
-	return errs[len(errs)-1]
+	return err
 }
 
 func (b *Broker) greetHost(ctx context.Context, host string) error {
@@ -44,9 +33,9 @@ func (b *Broker) greetHost(ctx context.Context, host string) error {
 	if err != nil {
 		return err
 	}
-	conn, err := brokerurl.Dial(ctx, new(net.Dialer).DialContext, host, b.tls)
+	conn, err := b.common.Dial(ctx, host)
 	if err != nil {
-		return fmt.Errorf("cannot reach the broker: %w", err)
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -127,7 +127,7 @@ func (k *keeper) followRetries(ctx context.Context) error {
 		}
 	}
 	v := m.view.Load()
-	if backlogOf(v.retries, k.partition, m.sub.Group) == 0 || time.Since(k.triedRetry) < session.MaxWait {
+	if backlogOf(v.retries, k.partition, m.topic.Sub.Group) == 0 || time.Since(k.triedRetry) < session.MaxWait {
 		return nil
 	}
 	k.triedRetry = time.Now()
@@ -144,7 +144,7 @@ func (k *keeper) followRetries(ctx context.Context) error {
 		k.mu.Unlock()
 		pause.Nudge(k.news)
 	} else if !errors.Is(err, session.ErrTaken) && ctx.Err() == nil {
-		m.sayOnce(slog.LevelWarn, "cannot read the replayed dead letters; weir will try again", slog.Any("error", err))
+		m.topic.LogOnce(slog.LevelWarn, "cannot read the replayed dead letters; weir will try again", slog.Any("error", err))
 	}
 	return nil
 }
@@ -158,7 +158,7 @@ func backlogOf(parts []stats, partition int, subscription string) int64 {
 
 // report takes each slice of a partition to have an equal part of its backlog.
 func (k *keeper) report() {
-	v, group := k.member.view.Load(), k.member.sub.Group
+	v, group := k.member.view.Load(), k.member.topic.Sub.Group
 	backlog := (backlogOf(v.parts, k.partition, group) + backlogOf(v.retries, k.partition, group)) / int64(k.member.broker.shardsInPartition())
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -29,7 +29,7 @@ func tokenOf(u *brokerurl.URL) (brokerurl.Secret, error) {
 
 // clientOptions has the CAs of this moment, since the client keeps one tls.Config.
 func (b *Broker) clientOptions() (pulsar.ClientOptions, error) {
-	secure, err := brokerurl.Once(b.tls, nil)
+	secure, err := brokerurl.Once(b.common.TLS, nil)
 	opts := pulsar.ClientOptions{
 		URL: b.service, TLSConfig: secure, ConnectionTimeout: brokerurl.DialTimeout, OperationTimeout: requestTimeout, KeepAliveInterval: requestTimeout / 2,
 		MetricsRegisterer: prometheus.NewRegistry(), MetricsCardinality: pulsar.MetricsCardinalityNone,

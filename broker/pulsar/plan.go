@@ -2,11 +2,10 @@ package pulsar
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"strings"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/broker/ops"
 )
 
@@ -23,13 +22,13 @@ func helperName(base, group, role string) string {
 		return name
 	}
 	namespace := base[:strings.LastIndex(base, "/")+1]
-	return fmt.Sprintf("%s%.8x.%s", namespace, sha256.Sum256([]byte(base+group)), role)
+	return namespace + options.Digest(base+group) + "." + role
 }
 
 // nameOf gives {topic} the last part of its name. A name with no namespace is in the topic's.
 func (b *Broker) nameOf(role broker.Role, topic, group, standard string) string {
 	cut := strings.LastIndex(topic, "/") + 1
-	name := b.names.Of(role, broker.Scope{Topic: topic[cut:], Group: group}, standard)
+	name := b.common.Names.Of(role, broker.Scope{Topic: topic[cut:], Group: group}, standard)
 	if !strings.Contains(name, "/") {
 		name = topic[:cut] + name
 	}

@@ -47,25 +47,25 @@ func (m *member) checkClient(ctx context.Context) error {
 
 // probeClient uses the group's summaries, which nothing keeps, and whose readers pass over an empty one.
 func (m *member) probeClient(ctx context.Context) error {
-	t, err := m.broker.ensure(ctx, m.broker.feedTopic(m.sub.Group, broker.Summaries), 0, "")
+	t, err := m.broker.ensure(ctx, m.broker.feedTopic(m.topic.Sub.Group, broker.Summaries), 0, "")
 	if err != nil {
 		return err
 	}
 	part := t.part(0)
 	probe, err := openTap(ctx, m.client, pulsar.ConsumerOptions{
-		Topic: part.url(), Name: m.sub.Member, SubscriptionName: "weir-probe-" + rand.Text(), SubscriptionMode: pulsar.NonDurable, ReceiverQueueSize: 10,
+		Topic: part.url(), Name: m.topic.Sub.Member, SubscriptionName: "weir-probe-" + rand.Text(), SubscriptionMode: pulsar.NonDurable, ReceiverQueueSize: 10,
 	})
 	if err != nil {
-		return classify(err)
+		return err
 	}
 	defer within(closeTimeout, probe.Close)
 	var sent pulsar.MessageID
 	err = m.broker.producers.use(ctx, m.broker, part, nil, func(p *producer) (err error) {
 		sent, err = p.Send(ctx, &pulsar.ProducerMessage{Payload: []byte{}})
-		return err
+		return classify(err)
 	})
 	if err != nil {
-		return classify(err)
+		return err
 	}
 	return probe.awaitEntry(ctx, offsetOf(sent))
 }

@@ -121,7 +121,7 @@ func (p *producer) send(ctx context.Context, msgs []*pulsar.ProducerMessage) (co
 		results := make([]chan error, len(window))
 		for i, m := range window {
 			results[i] = make(chan error, 1)
-			p.SendAsync(ctx, m, func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) { results[i] <- err })
+			p.SendAsync(ctx, m, func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) { results[i] <- classify(err) })
 		}
 		for _, result := range results {
 			select {

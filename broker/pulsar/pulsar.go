@@ -10,7 +10,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -24,6 +23,8 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar/auth"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/hosts"
+	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
@@ -42,14 +43,13 @@ const (
 type Broker struct {
 	service   string
 	hosts     []string
-	admins    []string
+	admins    *hosts.List // the URLs of the admin API
 	namespace string
-	tls       brokerurl.TLS
+	common    options.Common   // has no Dialer, since the client takes none
 	token     brokerurl.Secret // nil without one
 	configure func(*pulsar.ClientOptions)
 	login     func() (auth.Provider, error) // for all but the client; it gives nil for none
-	names     broker.Names
-	slices    int // of each partition; zero unless the URL has key_shared
+	slices    int                           // of each partition; zero unless the URL has key_shared
 
 	http      *http.Client
 	producers producers
@@ -58,8 +58,6 @@ type Broker struct {
 	spared    sync.Map // when spare last dealt with each subscription
 
 	clientChecked atomic.Bool
-
-	firstAdmin atomic.Int32 // the index of the one to ask first
 }
 
 // An Option changes what Open returns.
@@ -72,10 +70,10 @@ func WithClientOptions(change func(*pulsar.ClientOptions)) Option {
 }
 
 // WithTLS is the Option that gives a pulsar+ssl URL cfg, in place of its own settings.
-func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.tls = brokerurl.Fixed(cfg) } }
+func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.common.SetTLS(cfg) } }
 
 // WithNames is the Option that renames the topics with the roles heartbeats, summaries, commands, state and retry.
-func WithNames(names broker.Names) Option { return func(b *Broker) { b.names = maps.Clone(names) } }
+func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.SetNames(names) } }
 
 // Open checks a URL and returns its Broker, without connecting.
 //
@@ -91,10 +89,10 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	for _, opt := range opts {
 		opt(b)
 	}
-	if (b.tls != nil) != strings.HasPrefix(b.service, "pulsar+ssl:") {
+	if (b.common.TLS != nil) != strings.HasPrefix(b.service, "pulsar+ssl:") {
 		return nil, errors.New("pulsar: a tls.Config and the scheme pulsar+ssl:// go together")
 	}
-	if err := b.names.Check(roles, checkName); err != nil {
+	if err := b.common.Names.Check(roles, checkName); err != nil {
 		return nil, named(err)
 	}
 	b.login, b.http = b.newLogin(), b.newHTTPClient()
@@ -115,13 +113,14 @@ func open(raw string) (*Broker, error) {
 			return nil, fmt.Errorf("the URL's key_shared is %q; give how many members may share a partition, from 1 to %d", u.Params.Get("key_shared"), maxSlices)
 		}
 	}
-	var tlsErr, tokenErr, adminErr error
-	b.tls, tlsErr = u.SchemeTLS("pulsar+ssl")
+	var tlsErr, tokenErr error
+	b.common.TLS, tlsErr = u.SchemeTLS("pulsar+ssl")
 	b.token, tokenErr = tokenOf(u)
-	b.admins, adminErr = adminsOf(u)
+	admins, adminErr := adminsOf(u)
 	if err := errors.Join(tlsErr, tokenErr, adminErr); err != nil {
 		return nil, err
 	}
+	b.admins = hosts.NewList(admins, hosts.Forever)
 	b.producers.open = map[string]*producer{}
 	return b, nil
 }
@@ -147,7 +146,7 @@ func adminsOf(u *brokerurl.URL) (admins []string, err error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Names: b.names, CanonicalName: b.respell, Refuse: b.refuse}
+	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Names: b.common.Names, CanonicalName: b.respell, Refuse: b.refuse}
 }
 
 func (b *Broker) refuse(sub *broker.Subscription) error {
@@ -179,7 +178,7 @@ func await[T interface{ Close() }](ctx context.Context, open func() (T, error)) 
 	}()
 	select {
 	case r := <-done:
-		return r.value, r.err
+		return r.value, classify(r.err)
 	case <-ctx.Done():
 		return *new(T), ctx.Err()
 	}
@@ -203,36 +202,4 @@ func (b *Broker) Close() error {
 	b.producers.close()
 	b.http.CloseIdleConnections()
 	return nil
-}
-
-var errLogin = errors.New("check the URL's token or certificate")
-
-// misconfigured adds the fix to an error that only other settings can cure, and returns nil for any other.
-func misconfigured(err error) error {
-	if errors.Is(err, errLogin) {
-		return err
-	}
-	return brokerurl.ExplainTLS(err)
-}
-
-// classify goes by the text, since the client gives the broker's errors no type.
-func classify(err error) error {
-	if err != nil && !errors.Is(err, broker.ErrDenied) && strings.Contains(err.Error(), "AuthorizationError") {
-		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
-	}
-	return err
-}
-
-func named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("pulsar: %w", classify(cmp.Or(misconfigured(err), err)))
-}
-
-func ofTopic(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return named(fmt.Errorf("topic %q: %w", name, err))
 }

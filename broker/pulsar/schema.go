@@ -33,11 +33,6 @@ type declaredSchema struct {
 // GetSchemaInfo implements pulsar.Schema.
 func (s *declaredSchema) GetSchemaInfo() *pulsar.SchemaInfo { return s.info }
 
-// isSchemaRefusal goes by the text, since the client gives the broker's errors no type.
-func isSchemaRefusal(err error) bool {
-	return err != nil && strings.Contains(err.Error(), "IncompatibleSchema")
-}
-
 // schemaAt returns a version of a topic's schema, or with "" the latest.
 func (b *Broker) schemaAt(ctx context.Context, t topic, version string) (*declaredSchema, error) {
 	path := strings.TrimSuffix("schemas/"+t.name+"/schema/"+version, "/")

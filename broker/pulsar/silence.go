@@ -83,12 +83,12 @@ func (b *Broker) answeringService() string {
 	if time.Since(b.silent.asked) > silenceMemory {
 		b.silent.hosts, b.silent.asked = b.findSilent(), time.Now()
 	}
-	hosts := slices.DeleteFunc(slices.Clone(b.hosts), func(host string) bool { return slices.Contains(b.silent.hosts, host) })
-	if len(hosts) == 0 {
+	answering := slices.DeleteFunc(slices.Clone(b.hosts), func(host string) bool { return slices.Contains(b.silent.hosts, host) })
+	if len(answering) == 0 {
 		return b.service
 	}
 	scheme, _, _ := strings.Cut(b.service, "://")
-	return scheme + "://" + strings.Join(hosts, ",")
+	return scheme + "://" + strings.Join(answering, ",")
 }
 
 func (b *Broker) findSilent() (silent []string) {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/weir/weir/broker/internal/hosts"
 )
 
 func serve(t *testing.T, handler http.HandlerFunc) string {
@@ -20,7 +22,7 @@ func withAdmins(t *testing.T, admins ...string) *Broker {
 	if err != nil {
 		t.Fatal(err)
 	}
-	b.admins = admins
+	b.admins = hosts.NewList(admins, hosts.Forever)
 	b.http = b.newHTTPClient()
 	t.Cleanup(b.http.CloseIdleConnections)
 	return b

@@ -4,14 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/apache/pulsar-client-go/pulsar/backoff"
-
-	"github.com/weir/weir/broker/internal/session"
 )
 
 // A tap is a consumer that does not connect again, since the broker may have given its messages to another meanwhile.
@@ -50,9 +47,7 @@ func openTap(ctx context.Context, client *client, opts pulsar.ConsumerOptions) (
 	opts.MaxPendingChunkedMessage = -1 // beyond a limit the client would forget the oldest
 	opts.MessageChannel = make(chan pulsar.ConsumerMessage, opts.ReceiverQueueSize/4)
 	t.Consumer, err = await(ctx, func() (pulsar.Consumer, error) { return client.Subscribe(opts) })
-	if err != nil && (strings.Contains(err.Error(), "ConsumerBusy") || strings.Contains(err.Error(), "ConsumerAssignError")) {
-		err = session.ErrTaken
-	}
+
 	if err != nil {
 		t.forget()
 	}
@@ -68,10 +63,10 @@ func (t *tap) acknowledge(ids []pulsar.MessageID) error {
 		err := t.AckIDList(chunk)
 		if each, ok := errors.AsType[pulsar.AckError](err); ok {
 			for _, err := range each { // it would list every id
-				return err
+				return classify(err)
 			}
 		} else if err != nil {
-			return err
+			return classify(err)
 		}
 	}
 	return nil

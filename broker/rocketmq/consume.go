@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -24,12 +23,8 @@ const surveyInterval = 2 * time.Second
 // A member is one topic of a subscription.
 type member struct {
 	*client
-	name    string
-	sub     *broker.Subscription
-	sink    broker.Sink
-	log     *slog.Logger
-	reached *atomic.Bool // a login has succeeded
-	resets  *pushedResets
+	topic  *session.Topic
+	resets *pushedResets
 
 	// Only the assigner's look touches these.
 	route    route
@@ -56,24 +51,29 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	if b.tags != nil {
 		sub.Logger.Info("only messages with these tags are handled, and the group passes the others for good", "tags", filterOf(b.tags))
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	var reached atomic.Bool
-	for _, t := range sub.Topics {
-		m := &member{client: c, name: t.Name, sub: &sub, sink: sink, log: sub.Logger.With("topic", t.Name), reached: &reached, resets: resets, lacking: map[string]bool{}}
-		assigner := &session.ShardAssigner{Sub: &sub, Sink: sink, Topic: t.Name, FindFree: m.look, Hold: m.hold}
-		group.Go(func() error { return ofTopic(t.Name, assigner.Run(ctx)) })
-		if t.DeadLetter != "" {
-			group.Go(func() error { m.keepLetters(ctx, t.DeadLetter); return nil })
-		}
-	}
-	return group.Wait()
+	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
+		m := &member{client: c, topic: t, resets: resets, lacking: map[string]bool{}}
+		return ofTopic(t.Name, m.run(ctx))
+	})
 }
 
-func (m *member) look(ctx context.Context, hand *session.ShardSet) (free []bool, err error) {
+// run consumes the member's share of the topic's queues, and renews its dead letters meanwhile.
+func (m *member) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var renewer sync.WaitGroup
+	defer renewer.Wait()
+	defer cancel()
+	if m.topic.DeadLetter != "" {
+		renewer.Go(func() { m.keepLetters(ctx, m.topic.DeadLetter) })
+	}
+	assigner := &session.ShardAssigner{Topic: m.topic, FindFree: m.findFree, Hold: m.hold}
+	return assigner.Run(ctx)
+}
+
+// findFree reads the lease of each queue that the member does not hold, and reports which are free.
+func (m *member) findFree(ctx context.Context, hand *session.ShardSet) (free []bool, err error) {
 	if time.Since(m.surveyed) > surveyInterval {
-		if err := m.survey(ctx, hand); misconfigured(err) != nil && !m.reached.Load() {
-			return nil, session.Fatal(err)
-		} else if err != nil {
+		if err := m.survey(ctx, hand); err != nil {
 			m.prepared = nil
 			return nil, err
 		}
@@ -84,15 +84,18 @@ func (m *member) look(ctx context.Context, hand *session.ShardSet) (free []bool,
 	looking.SetLimit(16)
 	var answered atomic.Bool
 	for i, s := range m.shards {
-		if m.foreign || hand.Has(i) || !slices.Contains(m.route.readable, s.queue) {
-			answered.Store(answered.Load() || hand.Has(i))
+		if hand.Has(i) {
+			answered.Store(true)
+			continue
+		}
+		if m.foreign || !slices.Contains(m.route.readable, s.queue) {
 			continue
 		}
 		looking.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, m.patience())
 			defer cancel()
 			seen := s.sighting
-			if err := m.sight(ctx, s.queue, m.sub.Group, &seen, false); err != nil {
+			if err := m.sight(ctx, s.queue, m.topic.Sub.Group, &seen, false); err != nil {
 				return err
 			}
 			if changed, err := m.applyPushedReset(ctx, s.queue, &seen); err != nil {
@@ -116,7 +119,7 @@ func (m *member) look(ctx context.Context, hand *session.ShardSet) (free []bool,
 }
 
 // patience is how long a look waits for a broker. It has to get back to the route, which may name a new master.
-func (m *member) patience() time.Duration { return max(probeTimeout, m.sub.SessionTimeout/2) }
+func (m *member) patience() time.Duration { return max(probeTimeout, m.topic.Sub.SessionTimeout/2) }
 
 func (m *member) survey(ctx context.Context, hand *session.ShardSet) error {
 	r, err := m.awaitRoute(ctx)
@@ -140,23 +143,23 @@ func (m *member) survey(ctx context.Context, hand *session.ShardSet) error {
 		return err
 	}
 	foreign := foreignSeen.Load()
-	m.reached.Store(true)
+	m.topic.Login.Succeeded()
 	r.readable = slices.DeleteFunc(slices.Clone(r.readable), func(q queue) bool { return !slices.Contains(r.nodes, q.node) })
 	if foreign && !m.foreign {
-		m.log.Warn("standing by: another program consumes in this group, and would not keep off weir's queues")
+		m.topic.Log.Warn("standing by: another program consumes in this group, and would not keep off weir's queues")
 		hand.ReleaseAll()
 	}
 	m.foreign = foreign
 	remembered := m.currentLayout()
 	if !foreign && !slices.Equal(r.readable, m.prepared) {
-		if err := cmp.Or(m.mirror(ctx, &r, m.stateTopic(m.name, m.sub.Group)), m.mirror(ctx, &r, m.retryTopic(m.name, m.sub.Group))); err != nil {
+		if err := cmp.Or(m.mirror(ctx, &r, m.stateTopic(m.topic.Name, m.topic.Sub.Group)), m.mirror(ctx, &r, m.retryTopic(m.topic.Name, m.topic.Sub.Group))); err != nil {
 			return err
 		}
 		if err := m.begin(ctx, r.readable); err != nil {
 			return err
 		}
 		m.prepared = r.readable
-		remembered = slices.Concat(remembered, m.storedLayout(ctx, &r, m.sub.Group))
+		remembered = slices.Concat(remembered, m.storedLayout(ctx, &r, m.topic.Sub.Group))
 	}
 	m.adopt(r, m.layoutOf(ctx, &listed, remembered), hand)
 	return nil
@@ -171,13 +174,13 @@ func (m *member) currentLayout() layout {
 // adopt lets go of all queues if a new one changes their numbers.
 func (m *member) adopt(r route, l layout, hand *session.ShardSet) {
 	if n := len(r.readable); n < len(m.route.readable) {
-		m.log.Warn("some of the topic's queues are gone, or their broker is down; the others are consumed meanwhile", "queues", n, "before", len(m.route.readable))
+		m.topic.Log.Warn("some of the topic's queues are gone, or their broker is down; the others are consumed meanwhile", "queues", n, "before", len(m.route.readable))
 	}
 	m.route = r
 	m.mu.Lock()
 	m.layout = l
 	m.mu.Unlock()
-	for _, q := range l.queues(m.name, r.nodes) {
+	for _, q := range l.queues(m.topic.Name, r.nodes) {
 		i, known := slices.BinarySearchFunc(m.shards, q, func(s *shard, q queue) int { return cmp.Or(cmp.Compare(s.name, q.name), s.id-q.id) })
 		if !known && i < len(m.shards) {
 			hand.ReleaseAll()
@@ -218,19 +221,19 @@ type heartbeatData struct {
 // join has a broker list the member in its group, unless other programs are there. Those would leave it
 // some queues by their own count, and consume the rest with no regard for its leases.
 func (m *member) join(ctx context.Context, n node) (foreign bool, err error) {
-	ids, err := m.consumers(ctx, n, m.sub.Group)
+	ids, err := m.consumers(ctx, n, m.topic.Sub.Group)
 	if err != nil {
 		return false, err
 	}
-	id := clientPrefix + m.sub.Member
+	id := clientPrefix + m.topic.Sub.Member
 	if slices.ContainsFunc(ids, func(id string) bool { return !strings.HasPrefix(id, clientPrefix) }) {
 		if slices.Contains(ids, id) {
-			_, err = m.call(ctx, n, unregisterClient, remoting.Fields{"clientID": id, "consumerGroup": m.sub.Group})
+			_, err = m.call(ctx, n, unregisterClient, remoting.Fields{"clientID": id, "consumerGroup": m.topic.Sub.Group})
 		}
 		return true, err
 	}
-	data := consumerData{Group: m.sub.Group, Type: "CONSUME_ACTIVELY", Model: "CLUSTERING", From: "CONSUME_FROM_FIRST_OFFSET"}
-	for _, t := range m.sub.Topics {
+	data := consumerData{Group: m.topic.Sub.Group, Type: "CONSUME_ACTIVELY", Model: "CLUSTERING", From: "CONSUME_FROM_FIRST_OFFSET"}
+	for _, t := range m.topic.Sub.Topics {
 		s := subscriptionData{Topic: t.Name, Filter: filterOf(m.broker.tags), Tags: []string{}, Hashes: []int32{}, Version: 1, Type: "TAG"}
 		for _, tag := range m.broker.tags {
 			s.Tags, s.Hashes = append(s.Tags, tag), append(s.Hashes, javaHash(tag))

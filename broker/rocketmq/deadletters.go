@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/deadletters"
 	"github.com/weir/weir/broker/internal/replayed"
 	"github.com/weir/weir/broker/internal/tombstones"
 	"github.com/weir/weir/broker/ops"
@@ -29,6 +30,11 @@ type shelf struct {
 	renewing             bool // it is under way, or was cut short
 	copiesFrom, copiesTo int64
 	replaced             []int64 // the receipts of letters that have a copy, and no mark yet
+}
+
+// partition returns the queue's dead letters. Its tombstones go by the queue's id.
+func (s *shelf) partition() deadletters.Partition {
+	return deadletters.Partition{ID: int32(s.id), Stored: s.span, Tombstones: s.marks}
 }
 
 func (c *client) openArchive(ctx context.Context, destination string) ([]shelf, error) {
@@ -76,9 +82,9 @@ func (c *client) readMarks(ctx context.Context, s *shelf) error {
 
 func (c *client) eachLetter(ctx context.Context, shelves []shelf, each func(*broker.Message) error) error {
 	for i, s := range shelves {
-		s.span.From = s.marks.FirstLive(int32(s.id), s.span.From, s.span.To)
-		err := c.scan(ctx, s.queue, toolGroup, s.span, func(r *record) error {
-			if s.marks.Has(tombstones.Receipt(int32(s.id), r.offset)) {
+		p := s.partition()
+		err := c.scan(ctx, s.queue, toolGroup, p.Live(), func(r *record) error {
+			if !p.IsLive(r.offset) {
 				return nil
 			}
 			m := messageOf(s.queue, int32(i), asFirstStored(r))
@@ -99,7 +105,7 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n in
 	}
 	shelves, err := b.tools.openArchive(ctx, destination)
 	for _, s := range shelves {
-		n += s.marks.CountLive(int32(s.id), s.span.From, s.span.To)
+		n += deadletters.Count(s.partition())
 	}
 	return n, ofTopic(destination, err)
 }

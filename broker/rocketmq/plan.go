@@ -2,10 +2,9 @@ package rocketmq
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/broker/ops"
 )
 
@@ -14,25 +13,22 @@ var roles = map[broker.Role]broker.Scope{
 	broker.RoleRetry: broker.OfBoth, broker.RoleState: broker.OfBoth, broker.RoleMarks: broker.OfDeadLetter,
 }
 
-// helperName starts with the user's names, so that permissions by prefix cover it. The broker
-// treats a name that starts with % as one of its own.
+// helperName returns the default name of one of weir's own topics. It never starts with %, since the
+// broker treats such a topic as one of its own.
 func helperName(base, role string) string {
-	if name := base + "-" + role; checkName(name) == nil && name[0] != '%' {
-		return name
-	}
-	return fmt.Sprintf("%.8x-%s", sha256.Sum256([]byte(base)), role)
+	return options.HelperName(base, "-"+role, func(name string) bool { return checkName(name) == nil && name[0] != '%' })
 }
 
 func (c *client) retryTopic(topic, group string) string {
-	return c.broker.names.Of(broker.RoleRetry, broker.Scope{Topic: topic, Group: group}, helperName(topic+"-"+group, "retry"))
+	return c.broker.common.Names.Of(broker.RoleRetry, broker.Scope{Topic: topic, Group: group}, helperName(topic+"-"+group, "retry"))
 }
 
 func (c *client) stateTopic(topic, group string) string {
-	return c.broker.names.Of(broker.RoleState, broker.Scope{Topic: topic, Group: group}, helperName(topic+"-"+group, "weir-state"))
+	return c.broker.common.Names.Of(broker.RoleState, broker.Scope{Topic: topic, Group: group}, helperName(topic+"-"+group, "weir-state"))
 }
 
 func (c *client) marksTopic(destination string) string {
-	return c.broker.names.Of(broker.RoleMarks, broker.Scope{DeadLetter: destination}, helperName(destination, "weir-marks"))
+	return c.broker.common.Names.Of(broker.RoleMarks, broker.Scope{DeadLetter: destination}, helperName(destination, "weir-marks"))
 }
 
 // Heartbeats and summaries are the two queues of one topic. docs/reference/formats.md describes them.
@@ -41,7 +37,7 @@ func (c *client) feedTopic(group string, feed broker.Feed) string {
 	if feed == broker.Commands {
 		role = broker.RoleCommands
 	}
-	return c.broker.names.Of(role, broker.Scope{Group: group}, helperName(group, "weir-"+string(role)))
+	return c.broker.common.Names.Of(role, broker.Scope{Group: group}, helperName(group, "weir-"+string(role)))
 }
 
 // Plan implements ops.Planner.

@@ -153,11 +153,11 @@ func (h *hold) renew(ctx context.Context, s *shelf, before time.Time) (count int
 		return err
 	}
 	errYoung := errors.New("the rest is younger")
-	from := s.marks.FirstLive(int32(s.id), s.span.From, s.span.To)
-	err = h.scan(ctx, s.queue, toolGroup, ops.Span{From: from, To: s.span.To}, func(r *record) error {
+	p := s.partition()
+	err = h.scan(ctx, s.queue, toolGroup, p.Live(), func(r *record) error {
 		if !r.stored.Before(before) {
 			return errYoung
-		} else if s.marks.Has(tombstones.Receipt(int32(s.id), r.offset)) {
+		} else if !p.IsLive(r.offset) {
 			return nil
 		}
 		batch, bytes = append(batch, *r), bytes+len(r.body)

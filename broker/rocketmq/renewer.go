@@ -24,11 +24,11 @@ func (m *member) keepLetters(ctx context.Context, destination string) {
 		switch {
 		case ctx.Err() != nil:
 		case errors.Is(err, broker.ErrDenied):
-			m.sink.PermissionMissing(broker.ForRenewal, "", err)
+			m.topic.Sink.PermissionMissing(broker.ForRenewal, "", err)
 		case err != nil:
-			m.log.Warn("cannot renew dead letters, which RocketMQ deletes after its fileReservedTime; weir will try again", "destination", destination, "error", err)
+			m.topic.Log.Warn("cannot renew dead letters, which RocketMQ deletes after its fileReservedTime; weir will try again", "destination", destination, "error", err)
 		default:
-			m.sink.PermissionMissing(broker.ForRenewal, "", nil)
+			m.topic.Sink.PermissionMissing(broker.ForRenewal, "", nil)
 		}
 		if !pause.For(ctx, min(age/4, 10*time.Minute)) {
 			return
@@ -66,11 +66,11 @@ func (m *member) renewAt(ctx context.Context, r route, destination string, age t
 	for i := 0; err == nil && i < len(h.shelves); i++ {
 		var count int
 		if count, err = h.renew(ctx, &h.shelves[i], time.Now().Add(-age*3/4)); count > 0 {
-			m.log.Info("renewed dead letters, so that the broker keeps them", "destination", destination, "letters", count)
+			m.topic.Log.Info("renewed dead letters, so that the broker keeps them", "destination", destination, "letters", count)
 		}
 	}
 	if h.refused > 0 {
-		m.log.Error("the broker refuses the copies of some dead letters as too large, and will delete those; replay or export them", "destination", destination, "letters", h.refused)
+		m.topic.Log.Error("the broker refuses the copies of some dead letters as too large, and will delete those; replay or export them", "destination", destination, "letters", h.refused)
 	}
 	return err
 }
@@ -81,7 +81,7 @@ func (c *client) hasLetterBefore(ctx context.Context, r route, t time.Time) (boo
 		return false, err
 	}
 	for _, s := range shelves {
-		oldest := s.marks.FirstLive(int32(s.id), s.span.From, s.span.To)
+		oldest := s.partition().Live().From
 		if oldest == s.span.To {
 			continue
 		}

@@ -3,12 +3,13 @@ package rocketmq
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/broker/internal/hosts"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
 )
@@ -72,9 +73,9 @@ type client struct {
 	remoting.Client
 	broker *Broker
 
-	firstNameServer atomic.Int32 // the index of the one to ask first
-	recentRoutes    sync.Map     // a *recentRoute for each topic that has a lease
-	unconfirmed     sync.Map     // the nodes whose last answer was that a message is not durable
+	nameServers  *hosts.List
+	recentRoutes sync.Map // a *recentRoute for each topic that has a lease
+	unconfirmed  sync.Map // the nodes whose last answer was that a message is not durable
 }
 
 // A node is the master of one of the cluster's brokers.
@@ -178,7 +179,7 @@ const clientPrefix = "weir@"
 
 func (c *client) consumers(ctx context.Context, n node, group string) ([]string, error) {
 	list, err := remoting.Decode[struct{ ConsumerIDList []string }](c.call(ctx, n, getConsumerList, remoting.Fields{"consumerGroup": group}))
-	if remoting.CodeOf(err) == codeSystemError && strings.Contains(err.Error(), "no consumer") {
+	if errors.Is(err, errNoConsumers) {
 		return nil, nil
 	}
 	return list.ConsumerIDList, err

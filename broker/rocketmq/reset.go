@@ -11,7 +11,6 @@ import (
 
 	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
-	"github.com/weir/weir/internal/base/pause"
 )
 
 // An administrator can move a group while it runs, as with mqadmin resetOffsetByTime. A member hears of that in one
@@ -25,14 +24,15 @@ import (
 
 // resetTo moves a feed to an offset, in place of all that its ledger knows.
 func (c *claim) resetTo(f *feed, offset int64) {
-	c.mu.Lock()
+	c.Mu.Lock()
 	repeated := f.reset != nil && *f.reset == offset
-	f.reset, c.changed = &offset, true
-	c.mu.Unlock()
+	f.reset = &offset
+	f.Changed()
+	c.Mu.Unlock()
 	if !repeated {
-		c.member.log.Warn("the group's offset was reset at the broker, and weir goes on from there", "queue", f.String(), "offset", offset)
+		c.member.topic.Log.Warn("the group's offset was reset at the broker, and weir goes on from there", "queue", f.String(), "offset", offset)
 	}
-	pause.Nudge(c.saveNow)
+	c.saveSoon()
 	c.Revoke()
 }
 
@@ -42,9 +42,9 @@ func (c *claim) noticeReset(ctx context.Context) error {
 	if pushed, has := m.resets.take(f.queue); has {
 		c.resetTo(f, pushed.offset)
 	}
-	position, certain, err := m.queryPosition(ctx, f.queue, m.sub.Group)
+	position, certain, err := m.queryPosition(ctx, f.queue, m.topic.Sub.Group)
 	if err == nil && !certain && position != f.committed {
-		position, err = m.newPositionReader().position(ctx, f.queue, m.sub.Group)
+		position, err = m.newPositionReader().position(ctx, f.queue, m.topic.Sub.Group)
 	}
 	if err != nil || position == f.committed {
 		return err
@@ -112,7 +112,7 @@ func (m *member) applyPushedReset(ctx context.Context, q queue, seen *sighting) 
 	case !has:
 		return false, nil
 	case seen.isFree():
-		err := m.moveLease(ctx, q, m.sub.Group, reset.offset, *seen)
+		err := m.moveLease(ctx, q, m.topic.Sub.Group, reset.offset, *seen)
 		if errors.Is(err, session.ErrTaken) { // by another member, which was sent the same
 			err = nil
 		}

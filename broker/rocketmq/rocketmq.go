@@ -5,17 +5,15 @@
 package rocketmq
 
 import (
-	"cmp"
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
-	"net"
 	"regexp"
 	"strings"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/hosts"
+	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
@@ -24,11 +22,9 @@ import (
 type Broker struct {
 	nameServers []string
 	cluster     string
-	tls         brokerurl.TLS
-	names       broker.Names
+	common      options.Common
 	login       func() (remoting.Login, error) // nil for none
-	dialer      broker.Dialer
-	tags        []string // none for all
+	tags        []string                       // none for all
 
 	tools *client // for all that is not a member's own
 }
@@ -37,13 +33,13 @@ type Broker struct {
 type Option func(*Broker)
 
 // WithDialer is the Option that makes every connection with dial. TLS goes on top.
-func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.dialer = dial } }
+func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.common.Dialer = dial } }
 
 // WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
-func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.tls = brokerurl.Fixed(cfg) } }
+func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.common.SetTLS(cfg) } }
 
 // WithNames is the Option that renames the topics with the roles heartbeats, commands, state, retry and marks.
-func WithNames(names broker.Names) Option { return func(b *Broker) { b.names = maps.Clone(names) } }
+func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.SetNames(names) } }
 
 // Open checks a URL and returns its Broker, without connecting.
 //
@@ -59,7 +55,7 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	for _, opt := range opts {
 		opt(b)
 	}
-	if err := b.names.Check(roles, checkName); err != nil {
+	if err := b.common.Names.Check(roles, checkName); err != nil {
 		return nil, named(err)
 	}
 	return b, nil
@@ -73,7 +69,7 @@ func open(raw string) (*Broker, error) {
 	if u.Path != "" {
 		return nil, errors.New("the URL takes no path; name the topic apart from it")
 	}
-	b := &Broker{nameServers: u.Hosts, cluster: u.Params.Get("cluster"), dialer: new(net.Dialer).DialContext}
+	b := &Broker{nameServers: u.Hosts, cluster: u.Params.Get("cluster")}
 	secret, err := u.Password()
 	if err != nil {
 		return nil, err
@@ -97,23 +93,22 @@ func open(raw string) (*Broker, error) {
 		}
 	}
 	b.tools = b.newClient()
-	b.tls, err = u.OptionalTLS()
+	b.common.TLS, err = u.OptionalTLS()
 	return b, err
 }
 
+// newClient returns a client with connections of its own. It does no I/O.
 func (b *Broker) newClient() *client {
-	return &client{broker: b, Client: remoting.Client{Login: b.login, Dial: func(ctx context.Context, address string) (net.Conn, error) {
-		conn, err := brokerurl.Dial(ctx, b.dialer, address, b.tls)
-		if err != nil {
-			err = fmt.Errorf("cannot reach the broker: %w", err)
-		}
-		return conn, err
-	}}}
+	return &client{
+		Client:      remoting.Client{Login: b.login, Dial: b.common.Dial},
+		broker:      b,
+		nameServers: hosts.NewList(b.nameServers, hosts.Forever),
+	}
 }
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "rocketmq", Log: true, NoDots: true, CheckName: checkName, Names: b.names, DeadLetterStem: deadLetterStem, Refuse: func(sub *broker.Subscription) error {
+	return broker.Traits{Name: "rocketmq", Log: true, NoDots: true, CheckName: checkName, Names: b.common.Names, DeadLetterStem: deadLetterStem, Refuse: func(sub *broker.Subscription) error {
 		if sub.Group != "" && checkName(sub.Group) != nil {
 			return fmt.Errorf("a RocketMQ group's name is %s", nameRule)
 		}
@@ -144,52 +139,4 @@ func checkName(name string) error {
 func (b *Broker) Close() error {
 	b.tools.Close()
 	return nil
-}
-
-// misconfigured adds the fix to an error that only other settings can cure, and returns nil for any other.
-func misconfigured(err error) error {
-	if errors.Is(err, errLogin) {
-		return err
-	}
-	return brokerurl.ExplainTLS(err)
-}
-
-var errLogin = errors.New("check the access key and secret in the URL")
-
-// wrongLogin matches the broker's words for one. RocketMQ 4.9 also names the access key where a right is missing.
-var wrongLogin = regexp.MustCompile(`(?i)signature|is not found|username|no accesskey|no acl config|no PlainAccessResource`)
-
-// classify gives an error the meaning that it has on every broker.
-func classify(err error) error {
-	code := remoting.CodeOf(err)
-	if code == codeSystemError && strings.Contains(err.Error(), "AclException") { // RocketMQ 4.9 has no code for a refusal
-		code = codeNoPermission
-	}
-	switch code {
-	case codeNoTopic:
-		return broker.ErrNoDestination
-	case codeNoGroup:
-		return fmt.Errorf("the broker does not create groups, so create this one with mqadmin updateSubGroup: %w", err)
-	case codeNoPermission:
-		// One code stands for a wrong login and for a missing right.
-		if wrongLogin.MatchString(err.Error()) {
-			return fmt.Errorf("%w: %w", errLogin, err)
-		}
-		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
-	}
-	return err
-}
-
-func named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("rocketmq: %w", cmp.Or(misconfigured(err), err))
-}
-
-func ofTopic(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return named(fmt.Errorf("topic %q: %w", name, err))
 }

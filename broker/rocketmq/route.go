@@ -48,13 +48,10 @@ type queueData struct {
 // just started may not know a topic yet.
 func (c *client) askNames(ctx context.Context, code int, fields remoting.Fields) (f *remoting.Frame, err error) {
 	var missing error
-	servers, first := c.broker.nameServers, int(c.firstNameServer.Load())
-	for turn := range servers {
-		i := (first + turn) % len(servers)
-		address := servers[i]
+	for _, address := range c.nameServers.InOrder() {
 		f, err = c.call(ctx, node{address: address}, code, fields)
 		if err != nil && f == nil {
-			c.firstNameServer.CompareAndSwap(int32(i), int32((i+1)%len(servers)))
+			c.nameServers.Failed(address)
 		}
 		if err == nil || ctx.Err() != nil {
 			return f, err

@@ -18,10 +18,10 @@ import (
 // still to come. So until there is a route, it notes which brokers are up: only on those will the topic be new.
 func (m *member) awaitRoute(ctx context.Context) (route, error) {
 	if m.shards != nil {
-		return m.client.route(ctx, m.name)
+		return m.client.route(ctx, m.topic.Name)
 	}
 	before, _ := m.cluster(ctx) // the route has the same error
-	r, err := m.client.route(ctx, m.name)
+	r, err := m.client.route(ctx, m.topic.Name)
 	if !errors.Is(err, broker.ErrNoDestination) {
 		return r, err
 	}
@@ -37,7 +37,7 @@ func (m *member) awaitRoute(ctx context.Context) (route, error) {
 
 // begin commits the subscription's start on the queues that the group has never been on.
 func (m *member) begin(ctx context.Context, queues []queue) error {
-	group, start := m.sub.Group, m.sub.Start
+	group, start := m.topic.Sub.Group, m.topic.Sub.Start
 	fresh, err := m.freshQueues(ctx, queues)
 	switch isNew := len(fresh) == len(queues); {
 	case err != nil || len(fresh) == 0:
@@ -47,7 +47,7 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 	}
 
 	// Another member that saw only some of the commits would take the other queues for later ones.
-	turn, holder := queues[0].in(m.stateTopic(m.name, group)), rand.Text()
+	turn, holder := queues[0].in(m.stateTopic(m.topic.Name, group)), rand.Text()
 	defer m.letGo(turn, group, holder)
 	if err := m.awaitLock(ctx, turn, holder); err != nil {
 		return err
@@ -70,7 +70,7 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 		old += n
 	}
 	if err == nil && isNew {
-		m.sink.Began(m.name, start, old)
+		m.topic.Sink.Began(m.topic.Name, start, old)
 	}
 	return err
 }
@@ -80,13 +80,13 @@ func (m *member) freshQueues(ctx context.Context, queues []queue) (fresh []queue
 	positions := m.newPositionReader()
 	for _, q := range queues {
 		// The broker saves offsets every few seconds, and so may have lost the first.
-		states, err := m.offset(ctx, getMaxOffset, q.in(m.stateTopic(m.name, m.sub.Group)))
+		states, err := m.offset(ctx, getMaxOffset, q.in(m.stateTopic(m.topic.Name, m.topic.Sub.Group)))
 		if err != nil {
 			return nil, err
 		} else if states > 0 {
 			continue
 		}
-		position, err := positions.position(ctx, q, m.sub.Group)
+		position, err := positions.position(ctx, q, m.topic.Sub.Group)
 		if err != nil {
 			return nil, err
 		} else if position == noPosition {
@@ -98,7 +98,7 @@ func (m *member) freshQueues(ctx context.Context, queues []queue) (fresh []queue
 
 func (m *member) awaitLock(ctx context.Context, q queue, holder string) error {
 	for deadline := time.Now().Add(lastWordTimeout); ; {
-		if mine, err := m.lock(ctx, q, m.sub.Group, holder); err != nil || mine {
+		if mine, err := m.lock(ctx, q, m.topic.Sub.Group, holder); err != nil || mine {
 			return err
 		}
 		if time.Now().After(deadline) || !pause.For(ctx, session.MinWait/4) {
@@ -111,14 +111,14 @@ func (m *member) awaitLock(ctx context.Context, q queue, holder string) error {
 // its broker may have been down when the group began. It skips only what is older than the group's first state,
 // and nothing once that has expired.
 func (m *member) laterStart(ctx context.Context, queues []queue) (broker.Start, error) {
-	start := m.sub.Start
+	start := m.topic.Sub.Start
 	if start.From != broker.FromLatest && start.From != broker.FromTime {
 		return broker.Start{}, nil
 	}
 	var began time.Time
 	for _, q := range queues {
-		chain := q.in(m.stateTopic(m.name, m.sub.Group))
-		got, err := m.pull(ctx, chain, pull{group: m.sub.Group, count: 1})
+		chain := q.in(m.stateTopic(m.topic.Name, m.topic.Sub.Group))
+		got, err := m.pull(ctx, chain, pull{group: m.topic.Sub.Group, count: 1})
 		if err != nil || got.span.From > 0 {
 			return broker.Start{}, err
 		}
@@ -147,7 +147,7 @@ func (m *member) commitStart(ctx context.Context, q queue, start broker.Start) (
 		s.From, err = m.locate(ctx, q, start.Time)
 	}
 	if err == nil {
-		err = m.commit(ctx, q, m.sub.Group, s.From)
+		err = m.commit(ctx, q, m.topic.Sub.Group, s.From)
 	}
 	return max(0, s.To-s.From), err
 }

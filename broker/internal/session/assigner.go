@@ -5,8 +5,6 @@ import (
 	"errors"
 	"sync"
 	"time"
-
-	"github.com/weir/weir/broker"
 )
 
 // lookInterval is how often a member looks for free shards.
@@ -18,9 +16,7 @@ var ErrTaken = errors.New("another member has it")
 // A ShardAssigner takes this member's share of a log's partitions, on a broker that has no
 // group protocol to assign them. Every member runs one for each topic.
 type ShardAssigner struct {
-	Sub   *broker.Subscription
-	Sink  broker.Sink
-	Topic string
+	Topic *Topic
 
 	// FindFree asks the broker which shards are worth trying to take. It returns one entry for each shard.
 	FindFree func(ctx context.Context, held *ShardSet) (free []bool, err error)
@@ -48,8 +44,7 @@ func (a *ShardAssigner) Run(ctx context.Context) error {
 	}}
 	defer held.ReleaseAll()
 
-	waiting := func(err error) { a.Sink.Waiting(a.Topic, err) }
-	err := Reconnect(running, waiting, func(ctx context.Context) error { return a.rebalance(ctx, held) })
+	err := a.Topic.Reconnect(running, func(ctx context.Context) error { return a.rebalance(ctx, held) })
 	if cause := context.Cause(running); IsFatal(cause) {
 		return cause
 	}
@@ -61,14 +56,14 @@ func (a *ShardAssigner) rebalance(ctx context.Context, held *ShardSet) error {
 	free, err := a.FindFree(ctx, held)
 	if err != nil {
 		// Nothing can be taken, but shards beyond the member's share are still released.
-		share, _ := a.Sub.Share(a.Topic)
+		share, _ := a.Topic.Sub.Share(a.Topic.Name)
 		held.Rebalance(ctx, share, make([]bool, len(held.shards)))
 		return err
 	}
-	a.Sink.Shards(a.Topic, len(free))
-	share, changed := a.Sub.Share(a.Topic)
+	a.Topic.Sink.Shards(a.Topic.Name, len(free))
+	share, changed := a.Topic.Sub.Share(a.Topic.Name)
 	held.Rebalance(ctx, share, free)
-	a.Sink.Waiting(a.Topic, a.recentError())
+	a.Topic.Waiting(a.recentError())
 	select {
 	case <-time.After(lookInterval):
 	case <-changed:

@@ -132,22 +132,35 @@ func (u *URL) OptionalTLS() (TLS, error) {
 	return u.TLS()
 }
 
-// ExplainTLS adds the fix to an error that a wrong TLS setting causes, and
-// returns nil for any other.
+// An explainedError is the error of a wrong TLS setting, with the fix for it.
+type explainedError struct {
+	cause error
+	fix   string
+}
+
+func (e *explainedError) Error() string { return e.cause.Error() + "; " + e.fix }
+func (e *explainedError) Unwrap() error { return e.cause }
+
+// ExplainTLS adds the fix to an error that a wrong TLS setting causes, unless it has that already.
+// It returns nil for any other error.
 func ExplainTLS(err error) error {
+	if _, ok := errors.AsType[*explainedError](err); ok {
+		return err
+	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Errorf("%w; name the server's CA with the URL's cacertfile, and connect by a name that its certificate has", err)
+		return &explainedError{err, "name the server's CA with the URL's cacertfile, and connect by a name that its certificate has"}
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return fmt.Errorf("%w; this port does not speak TLS", err)
+		return &explainedError{err, "this port does not speak TLS"}
 	}
 	if RefusesCertificate(err) {
-		return fmt.Errorf("%w; check the URL's certfile and keyfile", err)
+		return &explainedError{err, "check the URL's certfile and keyfile"}
 	}
 	return nil
 }
 
-// RefusesCertificate goes by the text. An alert from the other side has no type of its own, and clients flatten it.
+// RefusesCertificate reports whether the server has refused the client's certificate. It has to match the
+// error's text: an alert from the other side has no exported type, and clients pass on only its words.
 func RefusesCertificate(err error) bool {
 	return err != nil && strings.Contains(err.Error(), "remote error: tls:") && strings.Contains(err.Error(), "certificate")
 }
