@@ -7,8 +7,9 @@ import (
 	"time"
 )
 
+// cpuTime returns the CPU time that this process has used.
 func cpuTime() time.Duration {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on wrong arguments
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	var u syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &u) // it fails only on wrong arguments
+	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 }

@@ -13,15 +13,23 @@ const gcOverload = 0.3
 // the part of its CPUs that it used, or a like figure for garbage collection if that is higher.
 func ProcessLoad() func() float64 {
 	samples := []metrics.Sample{{Name: "/cpu/classes/gc/total:cpu-seconds"}, {Name: "/cpu/classes/gc/mark/idle:cpu-seconds"}}
-	read := func() (time.Time, time.Duration, float64) {
+	read := func() usage {
 		metrics.Read(samples)
-		return time.Now(), cpuTime(), samples[0].Value.Float64() - samples[1].Value.Float64()
+		return usage{at: time.Now(), cpu: cpuTime().Seconds(), gc: samples[0].Value.Float64() - samples[1].Value.Float64()}
 	}
-	at, cpu, gc := read()
+	last := read()
 	return func() float64 {
-		wasAt, wasCPU, wasGC := at, cpu, gc
-		at, cpu, gc = read()
-		available := max(at.Sub(wasAt).Seconds(), 0.001) * float64(runtime.GOMAXPROCS(0))
-		return min(1, max((cpu-wasCPU).Seconds(), (gc-wasGC)/gcOverload)/available)
+		now := read()
+		available := max(now.at.Sub(last.at).Seconds(), 0.001) * float64(runtime.GOMAXPROCS(0))
+		used := max(now.cpu-last.cpu, (now.gc-last.gc)/gcOverload)
+		last = now
+		return min(1, used/available)
 	}
+}
+
+// usage is the CPU time that the process has used up to a moment, in seconds.
+type usage struct {
+	at  time.Time
+	cpu float64
+	gc  float64 // the garbage collector's part, without what it took from idle CPUs
 }

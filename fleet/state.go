@@ -1,13 +1,13 @@
 package fleet
 
-// State is what a member knows at one moment.
+// State is what a member knows of itself and its group at one moment.
 type State struct {
 	ID      string
 	Status  Status
-	Topics  map[string]Status
-	Weight  float64 // after any fall under load
-	Load    float64
-	Ignored map[Fault]int64
+	Topics  map[string]Status // its status on each topic
+	Weight  float64           // after any reduction for overload
+	Load    float64           // from 0 to 1
+	Ignored map[Fault]int64   // counts the control messages that it could not use
 
 	// Connected says that heartbeats and commands get through.
 	Connected bool
@@ -18,7 +18,7 @@ type State struct {
 	// HealthError is the error of the health check, while that fails.
 	HealthError error
 
-	// Summary is nil without a recent one. It must not be changed.
+	// Summary describes the whole group. It is nil without a recent one, and must not be changed.
 	Summary *Summary
 }
 
@@ -27,27 +27,24 @@ type Status string
 
 // The statuses, of a member and of each of its topics.
 const (
-	Starting   Status = "starting" // or otherwise not able to consume
-	Working    Status = "working"  // its handler has just succeeded
-	Idle       Status = "idle"
-	Failing    Status = "failing" // it is alive and does no useful work
-	Ghost      Status = "ghost"   // so it has handed its work back
-	Paused     Status = "paused"
-	Drained    Status = "drained"
-	RolledBack Status = "rolled-back" // of a canary fleet
-	Stopping   Status = "stopping"
-	Offline    Status = "offline"
+	Starting   Status = "starting"    // it cannot consume yet, or cannot at the moment
+	Working    Status = "working"     // its handler has just succeeded
+	Idle       Status = "idle"        // it has had nothing to finish lately
+	Failing    Status = "failing"     // it is alive and does no useful work
+	Ghost      Status = "ghost"       // it does no useful work, and has handed its claims back
+	Paused     Status = "paused"      // by a Command
+	Drained    Status = "drained"     // by a Command
+	RolledBack Status = "rolled-back" // it belongs to a canary fleet that has done worse
+	Stopping   Status = "stopping"    // it is finishing what runs
+	Offline    Status = "offline"     // it has said goodbye
 )
 
-// A Fault is a reason to ignore a control message.
+// A Fault is a reason to ignore a control message: a heartbeat, a summary or a command.
 type Fault string
 
 // The faults.
 const (
 	Malformed Fault = "malformed"
 	Huge      Fault = "huge"
-	Stale     Fault = "stale" // or replayed
+	Stale     Fault = "stale" // it is a repeat, or older than one that was read
 )
-
-// Faults lists them.
-var Faults = [...]Fault{Malformed, Huge, Stale}

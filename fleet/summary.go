@@ -1,62 +1,66 @@
 package fleet
 
-// A Summary is what the observer tells all members. Its size does not grow with their number.
+// A Summary describes a whole group. One member, the observer, makes it from all heartbeats and sends it
+// to the others. Its size does not grow with their number.
 type Summary struct {
 	Format   int    `json:"format"`
-	Observer string `json:"observer"`
-	Since    int64  `json:"since"` // when it started; of two observers the older stays
+	Observer string `json:"observer"` // its id
+	Since    int64  `json:"since"`    // when it started, in Unix milliseconds; of two observers the older stays
 	Seq      int64  `json:"seq"`
-	Last     bool   `json:"last,omitzero"` // it is stopping
+	Last     bool   `json:"last,omitzero"` // the observer is stopping
 
-	// Offer says that it has nothing to tell yet, but that nobody else need start observing.
+	// Offer says that the sender has no figures yet, but that no other member need start observing.
 	Offer bool `json:"offer,omitzero"`
 
-	// Members by verdict; the dead are those of the last 10 minutes.
+	// These count members. A suspect has missed several heartbeats. A dead one has been lost by the
+	// broker too, within the last 10 minutes.
 	Alive   int `json:"alive"`
 	Suspect int `json:"suspect,omitzero"`
 	Dead    int `json:"dead,omitzero"`
 
-	// Of those that are alive.
+	// These count the live members that are ghosts, and those whose clocks are off.
 	Ghosts int `json:"ghosts,omitzero"`
 	Skewed int `json:"skewed,omitzero"`
 
-	LowestLoad float64                 `json:"lowestLoad,omitzero"`
-	RolledBack []string                `json:"rolledBack,omitzero"`
-	Restarting map[string]Restarts     `json:"restarting,omitempty"`
+	LowestLoad float64                 `json:"lowestLoad,omitzero"`  // of the members that can take work
+	RolledBack []string                `json:"rolledBack,omitzero"`  // names the tries of a canary that have failed
+	Restarting map[string]Restarts     `json:"restarting,omitempty"` // by ENV-SERVICE@HOST
 	Topics     map[string]TopicSummary `json:"topics"`
 }
 
-// A TopicSummary is the group's work on one topic. It leaves out a canary fleet.
+// A TopicSummary is the group's work on one topic. Only Canaries counts the members of a canary fleet.
 type TopicSummary struct {
-	// Members. Those that have Tried are not counted as Idle.
+	// These count members. One that has Tried has handed its work over, to see whether the handler
+	// fails elsewhere too. It does not count as Idle.
 	Working  int `json:"working,omitzero"`
 	Idle     int `json:"idle,omitzero"`
 	Failing  int `json:"failing,omitzero"`
 	Tried    int `json:"tried,omitzero"`
 	Canaries int `json:"canaries,omitzero"`
 
+	// These are the highest and the lowest weight among the members that take a share.
 	Heaviest float64 `json:"heaviest,omitzero"`
 	Lightest float64 `json:"lightest,omitzero"`
 
-	// Medians of the members that are working.
+	// These are medians over the members that are working. Errors is the part of the attempts that fail.
 	LatencyMS float64 `json:"latency,omitzero"`
 	Errors    float64 `json:"errors,omitzero"`
 
-	Shards map[string]Quota `json:"shards,omitempty"`
+	Shards map[string]Quota `json:"shards,omitempty"` // by member, where weir divides the topic
 	Demand Demand           `json:"demand,omitzero"`
 }
 
 // A Quota is a member's number of shards.
 type Quota struct {
 	Want int  `json:"want"`
-	Shed bool `json:"shed,omitzero"` // another is waiting for the rest
+	Shed bool `json:"shed,omitzero"` // it must let go of any beyond Want, since another member waits for them
 }
 
 // Demand says whether a group keeps up with a topic.
 type Demand struct {
 	Backlog int64 `json:"backlog,omitzero"`
 
-	// Messages a second.
+	// These are messages a second.
 	Arrivals    float64 `json:"arrivals,omitzero"`
 	Completions float64 `json:"completions,omitzero"`
 
@@ -65,7 +69,8 @@ type Demand struct {
 	Wanted int `json:"wanted,omitzero"`
 }
 
-// Ratio is arrivals to completions: 1 when neither happens, and infinite when only the first does.
+// Ratio returns arrivals divided by completions. It is 1 when both are zero, and infinite when
+// messages arrive and none is finished.
 func (d Demand) Ratio() float64 {
 	if d.Arrivals == d.Completions {
 		return 1
@@ -73,7 +78,7 @@ func (d Demand) Ratio() float64 {
 	return d.Arrivals / d.Completions
 }
 
-// SecondsToDrain is infinite for a backlog that is not shrinking.
+// SecondsToDrain returns how long the backlog will last. That is infinite if it is not shrinking.
 func (d Demand) SecondsToDrain() float64 {
 	// Messages that are passing through are no backlog.
 	if float64(d.Backlog) <= d.Completions {
@@ -82,8 +87,8 @@ func (d Demand) SecondsToDrain() float64 {
 	return float64(d.Backlog) / max(0, d.Completions-d.Arrivals)
 }
 
-// A Restarts describes the last lives of a service on a host.
+// Restarts describes the last few runs of a service that keeps restarting on a host.
 type Restarts struct {
-	LongestMS int64 `json:"longest"`
-	EndedMS   int64 `json:"ended"` // by that host's clock
+	LongestMS int64 `json:"longest"` // the longest of those runs
+	EndedMS   int64 `json:"ended"`   // when the last one ended, by that host's clock
 }

@@ -3,64 +3,90 @@ package member
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
 )
 
-// commandPatience is for how many intervals a member waits in silence for the stored commands, once the
-// broker is there and has reported no error.
-const commandPatience = 20
+// A starting member passes two checks, each of them once. It joins its group when mayJoin allows, and
+// it starts handlers when awaitsCommands no longer holds it back. All functions here need m.mu.
 
-// mayJoin gives a starting member a moment to learn that it should stay out.
+// commandTimeout is for how many intervals a member waits for the stored commands without a warning,
+// once the broker has answered it and has reported no error.
+const commandTimeout = 20
+
+// mayJoin reports whether a starting member may join its group. Joining costs a rebalance, so a member
+// that will probably be of no use stays out for as long as others can do the work.
 func (m *Member) mayJoin(now time.Time, summary *fleet.Summary) bool {
-	age := now.Sub(m.started)
-	if m.control != nil && age < misses*m.cfg.Interval {
-		l := m.links[beating]
-		answerDue := l == nil || l.err == nil && m.view.summary == nil && now.Sub(l.since) < m.cfg.Interval/4
-		if !m.checked || m.links[obeying] == nil || m.links[listening] == nil || answerDue {
-			return false
+	if m.awaitsFirstAnswers(now) {
+		return false
+	}
+	reason := m.reasonToStayOut(now, summary)
+	if reason != "" && m.state.keptOut == "" {
+		m.log.Warn("leaving the work to the other members: " + reason)
+	}
+	m.state.keptOut = reason
+	return reason == ""
+}
+
+// awaitsFirstAnswers reports whether a starting member has yet to hear from its health check or the
+// control plane. It waits for a few intervals at most.
+func (m *Member) awaitsFirstAnswers(now time.Time) bool {
+	if m.control == nil || now.Sub(m.started) >= misses*m.cfg.Interval {
+		return false
+	}
+	beats := m.links[sendingHeartbeats]
+	if !m.healthChecked || beats == nil || m.links[readingCommands] == nil || m.links[readingSummaries] == nil {
+		return true
+	}
+	// An observer answers a first heartbeat with a summary at once. If none comes, there is probably no observer.
+	return beats.err == nil && m.view.summary == nil && now.Sub(beats.since) < m.cfg.Interval/4
+}
+
+// reasonToStayOut says why a starting member should leave the work to the others, or returns "".
+func (m *Member) reasonToStayOut(now time.Time, summary *fleet.Summary) string {
+	for _, topic := range m.cfg.Topics {
+		if others := summary.Topics[topic]; others.Working+others.Idle == 0 {
+			return "" // nobody else would consume it
 		}
 	}
-	covered := !slices.ContainsFunc(m.cfg.Topics, func(topic string) bool { return summary.Topics[topic].Working+summary.Topics[topic].Idle == 0 })
-	why := ""
-	if restarts, ok := summary.Restarting[slotOf(m.id, m.host)]; covered && ok && age < restartWait(restarts, m.started) {
-		why = fmt.Sprintf("this service keeps restarting on this host, so it joins once it has run for %v", restartWait(restarts, m.started).Round(time.Second))
-	} else if covered && m.sickness != nil {
-		why = "the health check fails, so it joins once that passes"
+	if restarts, ok := summary.Restarting[slotOf(m.id, m.host)]; ok {
+		if wait := restartWait(restarts, m.started); now.Sub(m.started) < wait {
+			return fmt.Sprintf("this service keeps restarting on this host, so it joins once it has run for %v", wait.Round(time.Second))
+		}
 	}
-	if why != "" && m.keptOut == "" {
-		m.log.Warn("leaving the work to the other members: " + why)
+	if m.healthErr != nil {
+		return "the health check fails, so it joins once that passes"
 	}
-	m.keptOut = why
-	return why == ""
+	return ""
 }
 
 // awaitsCommands reports whether the member must start nothing, because the stored commands may hold a
 // pause and it has not read them yet. It waits for as long as that takes, unless there are none that
 // it could ever read: it lacks the permission, or the broker has no such feed.
 func (m *Member) awaitsCommands(now time.Time) bool {
-	mind, l := &m.mind, m.links[obeying]
-	if mind.unwaiting {
+	s := &m.state
+	if s.commandWaitOver {
 		return false
 	}
-	unavailable := l != nil && (errors.Is(l.err, broker.ErrDenied) || errors.Is(l.err, broker.ErrNoDestination))
-	if m.control == nil || m.informed || unavailable {
-		if mind.commandsErr != nil && m.informed {
+	reading := m.links[readingCommands]
+	unavailable := reading != nil && (errors.Is(reading.err, broker.ErrDenied) || errors.Is(reading.err, broker.ErrNoDestination))
+	if m.control == nil || m.commandsRead || unavailable {
+		if s.commandsErr != nil && m.commandsRead {
 			m.log.Info("the group's commands can be read again")
 		}
-		mind.unwaiting, mind.commandsErr = true, nil
+		s.commandWaitOver = true
+		s.commandsErr = nil
 		return false
 	}
 
-	// While the broker is away altogether, the driver says so.
 	switch {
-	case !mind.ready:
-	case l != nil && l.err != nil && l.tried.After(mind.readySince):
-		m.setCommandsErr(l.err)
-	case mind.commandsErr == nil && now.Sub(mind.readySince) > commandPatience*m.cfg.Interval:
+	case !s.ready:
+		// The whole broker is unreachable, and the driver logs that.
+	case reading != nil && reading.err != nil && reading.tried.After(s.readySince):
+		m.setCommandsErr(reading.err)
+	case s.commandsErr == nil && now.Sub(s.readySince) > commandTimeout*m.cfg.Interval:
 		m.setCommandsErr(errNoAnswer)
 	}
 	return true
@@ -70,17 +96,18 @@ var errNoAnswer = errors.New("no answer from the broker")
 
 const commandsUnreadable = "the group's commands cannot be read and may hold a pause, so this member takes no work until it has read them"
 
+// setCommandsErr records why the stored commands cannot be read, and logs the first such error.
 func (m *Member) setCommandsErr(err error) {
-	if m.mind.commandsErr == nil {
+	if m.state.commandsErr == nil {
 		m.log.Warn(commandsUnreadable, "error", err)
 	}
-	m.mind.commandsErr = err
+	m.state.commandsErr = err
 }
 
-// whyKeptOut is State.KeptOut. It needs the lock.
+// whyKeptOut says why the member takes no work yet, or returns "".
 func (m *Member) whyKeptOut() string {
-	if err := m.mind.commandsErr; err != nil {
+	if err := m.state.commandsErr; err != nil {
 		return commandsUnreadable + ": " + err.Error()
 	}
-	return m.keptOut
+	return m.state.keptOut
 }

@@ -12,40 +12,51 @@ const (
 	// trendTime is how far back rates look.
 	trendTime = 10 * time.Second
 
-	// drainTarget is the time in which the members wanted would clear the backlog.
+	// drainTarget is the time in which Demand.Wanted members would clear the backlog.
 	drainTarget = time.Minute
 )
 
-// totals add up the reports on a topic.
-type totals struct {
+// topicTotals add up what the members' heartbeats say of one topic.
+type topicTotals struct {
 	members, claims   int
-	waiting, buffered int64
-	rate              float64
-	busy              float64 // in members
-	spare             bool
+	waiting, buffered int64   // at the broker, and in members' memory
+	rate              float64 // successes a second
+	busy              float64 // how many members the work would keep fully busy
+	spare             bool    // more workers would find work
 }
 
-func (t *totals) add(r report, workers int, shared bool) {
-	t.members, t.claims = t.members+1, t.claims+r.Claims
-	if t.buffered += r.Buffered; shared {
-		t.waiting = max(t.waiting, r.Waiting)
+// add counts one member, which has so many workers. Members that share a queue each see its whole backlog.
+func (t *topicTotals) add(d topicDetail, workers int, shared bool) {
+	t.members++
+	t.claims += d.Claims
+	t.buffered += d.Buffered
+	if shared {
+		t.waiting = max(t.waiting, d.Waiting)
 	} else {
-		t.waiting += r.Waiting
+		t.waiting += d.Waiting
 	}
-	t.rate, t.busy, t.spare = t.rate+r.Rate, t.busy+r.Busy/float64(max(1, workers)), t.spare || r.Spare
+	t.rate += d.Rate
+	t.busy += d.Busy / float64(max(1, workers))
+	t.spare = t.spare || d.Spare
 }
 
+// A trend keeps moving averages of a topic's totals, from which the observer works out the Demand.
 type trend struct {
-	at                 time.Time
-	claims, wanted     int
-	backlog            int64
-	span               time.Duration // that the averages cover
+	// These are as of the last update.
+	at             time.Time
+	claims, wanted int
+	backlog        int64
+
+	// The averages cover span. growth is that of the backlog, in messages a second.
+	span               time.Duration
 	growth, rate, busy float64
 }
 
-func (t *trend) update(sum totals, shared bool, now time.Time) fleet.Demand {
-	elapsed, backlog := now.Sub(t.at), sum.waiting+sum.buffered
-	// A claim that is changing hands takes its backlog out of sight.
+// update takes the latest totals, and returns the Demand.
+func (t *trend) update(sum topicTotals, shared bool, now time.Time) fleet.Demand {
+	elapsed := now.Sub(t.at)
+	backlog := sum.waiting + sum.buffered
+	// Nobody reports the backlog of a claim that is changing hands, so totals with different claims do not compare.
 	if !t.at.IsZero() && elapsed > 0 && sum.claims == t.claims {
 		t.span = min(t.span+elapsed, trendTime)
 		weight := min(1, elapsed.Seconds()/t.span.Seconds())
@@ -53,23 +64,30 @@ func (t *trend) update(sum totals, shared bool, now time.Time) fleet.Demand {
 		t.rate += weight * (sum.rate - t.rate)
 		t.busy += weight * (sum.busy - t.busy)
 	}
-	t.at, t.claims, t.backlog = now, sum.claims, backlog
+	t.at = now
+	t.claims = sum.claims
+	t.backlog = backlog
 
-	d := fleet.Demand{Backlog: backlog, Completions: round(t.rate), Arrivals: round(max(0, t.rate+t.growth)), Wanted: cmp.Or(t.wanted, sum.members)}
+	arrivals := round(max(0, t.rate+t.growth))
+	t.wanted = t.membersWanted(sum, arrivals, shared)
+	return fleet.Demand{Backlog: backlog, Completions: round(t.rate), Arrivals: arrivals, Wanted: t.wanted}
+}
+
+// membersWanted returns how many members would keep up with the arrivals, and clear the backlog in drainTarget.
+func (t *trend) membersWanted(sum topicTotals, arrivals float64, shared bool) int {
+	wanted := cmp.Or(t.wanted, sum.members) // while nothing succeeds, there is nothing to go by
 	switch {
 	case sum.rate > 0 && t.rate > 0:
-		need := t.busy * (d.Arrivals + float64(backlog)/drainTarget.Seconds()) / t.rate
+		need := t.busy * (arrivals + float64(t.backlog)/drainTarget.Seconds()) / t.rate
 		if !sum.spare {
-			need = min(need, t.busy) // all keys are being served
+			need = min(need, t.busy) // every key with work has a worker already
 		}
-		d.Wanted = int(math.Ceil(min(need, maxRoster)))
-	case backlog == 0:
-		d.Wanted = 1
+		wanted = int(math.Ceil(min(need, maxRoster)))
+	case t.backlog == 0:
+		wanted = 1
 	}
 	if !shared && sum.claims > 0 {
-		d.Wanted = min(d.Wanted, sum.claims)
+		wanted = min(wanted, sum.claims)
 	}
-	d.Wanted = max(1, d.Wanted)
-	t.wanted = d.Wanted
-	return d
+	return max(1, wanted)
 }

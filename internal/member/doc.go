@@ -1,12 +1,16 @@
-// Package member is what the members of a group know of each other, and how people
-// steer them. It all travels over the broker.
+// Package member is a Consumer's membership of its group: heartbeats, failure detection, weights
+// and commands. All of that travels over the broker's control plane, which has three feeds.
 //
-// Each [Member] sends heartbeats. One of them at a time also reads them all, and
-// sends everyone a [Summary], so traffic grows no faster than the group. From
-// that a member decides about itself: whether it is a ghost, and how much work to
-// ask for. No member decides about another, and every decision goes by the local
-// monotonic clock.
+// Every [Member] posts heartbeats. One member at a time, the observer, reads them all and posts a
+// [fleet.Summary], which every member reads. So traffic grows no faster than the group. Every member
+// also reads the commands that people have stored, such as a pause.
 //
-// A Consumer runs a Member by itself. Tools use [Send] and [Watch], through which each
-// member's [Report] reaches people.
+// Several times in each heartbeat interval a member reconciles: from its own [Work], the last summary
+// and the commands, it makes a [Plan] for its engine. It decides only about itself, such as whether to
+// hand its work back and how much to ask for, and only by its own monotonic clock.
+//
+// Tools such as "weir status" are not members. They read the heartbeats with a [Watcher], which also
+// gives them each member's [Report]. Package fleet has what users' programs call.
+//
+// To read the code, start with Member.Run and reconcile.go.
 package member

@@ -1,26 +1,16 @@
 package member
 
 import (
-	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member/feed"
 )
 
-// format is the version of a heartbeat's detail, a summary and a command.
-// docs/reference/formats.md describes them.
-const format = 1
-
-// statuses are in the order in which one topic's stands for the whole member.
-var statuses = []fleet.Status{fleet.Stopping, fleet.Ghost, fleet.Failing, fleet.RolledBack, fleet.Drained, fleet.Paused, fleet.Working, fleet.Starting, fleet.Idle}
-
-// A heartbeat is the body that a consumer in any language can send.
+// A heartbeat says that a member is alive. Its JSON is the part that a consumer in any language can send.
 type heartbeat struct {
 	Timestamp  stamp        `json:"timestamp"`
 	InstanceID string       `json:"instanceId"`
@@ -30,46 +20,50 @@ type heartbeat struct {
 	Host       string       `json:"host,omitempty"`
 
 	detail  detail // zero from another program
-	goodbye bool
+	goodbye bool   // it is the member's last
 }
+
+// isWeirs reports whether the sender is a member of weir's, and not another program.
+func (h *heartbeat) isWeirs() bool { return h.detail.Format != 0 }
 
 // A detail is what weir adds to a heartbeat.
 type detail struct {
-	Format     int               `json:"format"`
-	Seq        int64             `json:"seq"`
-	UptimeMS   int64             `json:"up"`
-	IntervalMS int64             `json:"every"`
-	Weight     float64           `json:"weight"`
-	Workers    int               `json:"workers"`
-	Command    int64             `json:"command,omitzero"`
-	Standby    bool              `json:"standby,omitzero"`
-	Canary     bool              `json:"canary,omitzero"`
-	HasCanary  bool              `json:"hasCanary,omitzero"`
-	RolledBack string            `json:"rolledBack,omitzero"`
-	Topics     map[string]report `json:"topics"`
+	Format     int                    `json:"format"`
+	Seq        int64                  `json:"seq"`
+	UptimeMS   int64                  `json:"up"`
+	IntervalMS int64                  `json:"every"`
+	Weight     float64                `json:"weight"`
+	Workers    int                    `json:"workers"`
+	Command    int64                  `json:"command,omitzero"`    // the Seq of the last that it has read
+	Standby    bool                   `json:"standby,omitzero"`    // it waits for a lease
+	Canary     bool                   `json:"canary,omitzero"`     // it belongs to a canary fleet
+	HasCanary  bool                   `json:"hasCanary,omitzero"`  // it has a second handler as a canary
+	RolledBack string                 `json:"rolledBack,omitzero"` // the Plan.Epoch of a canary that has failed
+	Topics     map[string]topicDetail `json:"topics"`
 }
 
-// maxShards bounds what a faulty heartbeat can cost the observer.
-const maxShards = 1 << 16
-
-// A report is a member's word on one topic.
-type report struct {
+// A topicDetail is the part of a detail that is about one topic.
+type topicDetail struct {
 	Status    fleet.Status `json:"status"`
-	Tried     bool         `json:"tried,omitzero"` // it has handed over, to no avail so far
+	Tried     bool         `json:"tried,omitzero"` // it has made a trial handover, and no member has succeeded since
 	Claims    int          `json:"claims,omitzero"`
-	Shards    int          `json:"shards,omitzero"` // that the members share out
-	Waiting   int64        `json:"waiting,omitzero"`
-	Buffered  int64        `json:"buffered,omitzero"`
-	Rate      float64      `json:"rate,omitzero"`
-	Errors    float64      `json:"errors,omitzero"`
+	Shards    int          `json:"shards,omitzero"`   // that the members share out
+	Waiting   int64        `json:"waiting,omitzero"`  // at the broker
+	Buffered  int64        `json:"buffered,omitzero"` // in memory
+	Rate      float64      `json:"rate,omitzero"`     // successes a second
+	Errors    float64      `json:"errors,omitzero"`   // the part of the attempts that fail
 	LatencyMS float64      `json:"latency,omitzero"`
-	Busy      float64      `json:"busy,omitzero"`  // workers
+	Busy      float64      `json:"busy,omitzero"`  // workers, on average
 	Spare     bool         `json:"spare,omitzero"` // more workers would find work
 }
 
-// A stamp is Unix milliseconds. It is also read from seconds, and from RFC 3339.
+// isAvailable reports whether a member with this status can take work.
+func isAvailable(s fleet.Status) bool { return s == fleet.Working || s == fleet.Idle }
+
+// A stamp is a time in Unix milliseconds.
 type stamp int64
 
+// UnmarshalJSON also reads Unix seconds and RFC 3339, which other programs send.
 func (s *stamp) UnmarshalJSON(text []byte) error {
 	var n float64
 	if json.Unmarshal(text, &n) != nil {
@@ -78,7 +72,7 @@ func (s *stamp) UnmarshalJSON(text []byte) error {
 		*s = stamp(t.UnixMilli())
 		return err
 	}
-	if n < 1e11 {
+	if n < 1e11 { // as milliseconds, that would be before 1974
 		n *= 1000
 	}
 	if n > 1e14 {
@@ -90,91 +84,76 @@ func (s *stamp) UnmarshalJSON(text []byte) error {
 
 func (s stamp) time() time.Time { return time.UnixMilli(int64(s)) }
 
-// MaxText is the most bytes in a member's environment, service or version.
-const MaxText = 64
-
-// hashBytes makes the odds that two of 1,000 members share an id about one in 500 million.
-const hashBytes = 6
-
-const maxID = 2*MaxText + len("--") + 2*hashBytes
-
-var (
-	idPattern = regexp.MustCompile(`^[\w.:@-]+$`)
-	notInID   = regexp.MustCompile(`[^\w-]`)
-)
-
-// CheckName says why a name cannot be an environment or a service.
-func CheckName(name string) error {
-	if len(name) > MaxText || notInID.MatchString(name) {
-		return fmt.Errorf("use at most %d letters, digits, dashes and underscores", MaxText)
-	}
-	return nil
-}
-
-// ServiceOf returns the service that a group's members are of by default.
-func ServiceOf(group string) string {
-	name := notInID.ReplaceAllString(group, "_")
-	return name[:min(len(name), MaxText)]
-}
-
-// newID is random, since containers may share their host name, their process id and their start.
-func newID(env, service string) string {
-	var hash [hashBytes]byte
-	_, _ = rand.Read(hash[:]) // it never fails
-	return fmt.Sprintf("%s-%s-%x", env, service, hash)
-}
-
-// slotOf is what a member has in common with its restarts.
-func slotOf(id, host string) string { return id[:max(0, strings.LastIndex(id, "-"))] + "@" + host }
-
-func (h *heartbeat) note() broker.Note {
+// encode returns the heartbeat as a note.
+func (h *heartbeat) encode() broker.Note {
 	body, _ := json.Marshal(h) // neither has a value that JSON lacks
 	detail, _ := json.Marshal(h.detail)
 	return broker.Note{Body: body, Detail: detail, Goodbye: h.goodbye}
 }
 
-func decode[T heartbeat | fleet.Summary](n broker.Note, into *T) fleet.Fault {
+// decodeBody decodes a note's body, and returns why the note is ignored, or "".
+func decodeBody[T heartbeat | fleet.Summary](n broker.Note, into *T) fleet.Fault {
 	switch {
 	case len(n.Body)+len(n.Detail) > broker.MaxNote:
 		return fleet.Huge
 	case json.Unmarshal(n.Body, into) != nil:
 		return fleet.Malformed
+	default:
+		return ""
 	}
-	return ""
 }
 
-func decodeHeartbeat(n broker.Note) (h heartbeat, fault fleet.Fault) {
-	if fault = decode(n, &h); fault != "" {
+// These bound what a faulty heartbeat can cost the observer.
+const (
+	maxHost   = 255
+	maxShards = 1 << 16
+	maxFigure = 1e12
+)
+
+// decodeHeartbeat decodes and checks a note of the heartbeat feed. It returns why the note is ignored, or "".
+func decodeHeartbeat(n broker.Note) (heartbeat, fleet.Fault) {
+	var h heartbeat
+	if fault := decodeBody(n, &h); fault != "" {
 		return h, fault
 	}
-	if len(h.InstanceID) > maxID || len(h.Version) > MaxText || len(h.Status) > MaxText || len(h.Host) > 255 {
+	if len(h.InstanceID) > maxID || len(h.Version) > MaxText || len(h.Status) > MaxText || len(h.Host) > maxHost {
 		return h, fleet.Huge
 	}
-	if !idPattern.MatchString(h.InstanceID) || h.Timestamp <= 0 || len(n.Detail) > 0 && (json.Unmarshal(n.Detail, &h.detail) != nil || !h.detail.valid()) {
+	if !idPattern.MatchString(h.InstanceID) || h.Timestamp <= 0 {
 		return h, fleet.Malformed
 	}
-	if h.detail.Format != format {
+	if len(n.Detail) > 0 && (json.Unmarshal(n.Detail, &h.detail) != nil || !h.detail.isValid()) {
+		return h, fleet.Malformed
+	}
+	if h.detail.Format != feed.Format {
 		h.detail = detail{}
 	}
-	if h.Load > 1 { // another program's, as a percentage
+	if h.Load > 1 { // another program has sent a percentage
 		h.Load = min(1, h.Load/100)
 	}
 	h.goodbye = n.Goodbye || h.Status == fleet.Offline
 	return h, ""
 }
 
-// valid keeps sums and conversions of its figures in range.
-func (d *detail) valid() bool {
-	ok := d.Format != format || inRange(d.Weight, float64(d.UptimeMS), float64(d.Workers)) && d.IntervalMS >= 0 && d.IntervalMS <= MaxInterval.Milliseconds()
-	for _, r := range d.Topics {
-		ok = ok && r.Shards >= 0 && r.Shards <= maxShards && inRange(float64(r.Claims), float64(r.Waiting), float64(r.Buffered), r.Rate, r.Errors, r.LatencyMS, r.Busy)
+// isValid reports whether the figures are in a range in which their sums and conversions cannot overflow.
+func (d *detail) isValid() bool {
+	for _, t := range d.Topics {
+		if t.Shards < 0 || t.Shards > maxShards {
+			return false
+		}
+		if !inRange(float64(t.Claims), float64(t.Waiting), float64(t.Buffered), t.Rate, t.Errors, t.LatencyMS, t.Busy) {
+			return false
+		}
 	}
-	return ok
+	if d.Format != feed.Format {
+		return true // it is dropped
+	}
+	return inRange(d.Weight, float64(d.UptimeMS), float64(d.Workers)) && d.IntervalMS >= 0 && d.IntervalMS <= MaxInterval.Milliseconds()
 }
 
 func inRange(figures ...float64) bool {
 	for _, f := range figures {
-		if f < 0 || f > 1e12 {
+		if f < 0 || f > maxFigure {
 			return false
 		}
 	}

@@ -15,88 +15,90 @@ import (
 
 // Config describes a Member. It has no defaults.
 type Config struct {
-	Broker broker.Broker // without a control plane, the member is on its own
+	Broker broker.Broker // if it has no control plane, the member acts as if it were alone
 	Group  string
 	Topics []string
-	Shared bool // the members all take from one queue
+	Shared bool // the members all take from one queue, and do not divide partitions among them
 
 	Env, Service, Version string
-	Canary                bool // it is of a canary fleet
+	Canary                bool // the member belongs to a canary fleet
 	Weight                float64
 
 	Interval   time.Duration // between heartbeats
-	GhostAfter time.Duration
+	GhostAfter time.Duration // how long it may fail while a peer succeeds, before it hands its work back
 
 	Health func(context.Context) error // may be nil
-	Load   func() float64              // below zero, latency stands in for it
+	Load   func() float64              // from 0 to 1; below zero, the load is derived from the handler's latency
 
-	// Work and Steer are called from one goroutine: the first several times in each
-	// Interval, and the second when the Plan changes.
+	// Work asks the engine what it is doing, several times in each Interval. Steer gives the engine
+	// each new Plan. Both are called from one goroutine.
 	Work  func() Work
 	Steer func(Plan)
 
-	// Report is called for each heartbeat, and Skip for a Command's. Either may be nil.
-	Report func(withDossier bool) Report
-	Skip   func(serial int64)
+	// Report asks the engine for the Report that goes with a heartbeat. It may be nil.
+	Report func(withDebugBundle bool) Report
 
-	// Denied, if set, hears each time that the broker refuses a feed. It must not call the Member.
+	// Skip has the engine make a dead letter of the message with this Stuck.Serial. It may be nil.
+	Skip func(serial int64)
+
+	// Denied, if set, is called each time that the broker refuses a feed. It must not call the Member.
 	Denied func(feed broker.Feed, cause error)
 
 	Logger *slog.Logger
 }
 
-// Work is what a member's Consumer is doing.
+// Work is what a member's engine is doing.
 type Work struct {
 	Topics      []TopicWork // in the order of Config.Topics
 	Concurrency int
 	Stopping    bool
-	Standby     bool // for a lease
+	Standby     bool // it waits for a lease
 	Stuck       bool // handlers that ignore their timeout stop all progress
 
-	// CanaryFailed is the Epoch of a canary that has done clearly worse.
-	CanaryFailed string
-	HasCanary    bool // a second handler
+	HasCanary    bool   // it has a second handler as a canary
+	CanaryFailed string // the Plan.Epoch of a canary that has done clearly worse
 }
 
 // TopicWork is the part of Work that is about one topic.
 type TopicWork struct {
-	Ready             bool
-	Claims, Shards    int
-	Waiting, Buffered int64 // at the broker, and here
+	Ready             bool // the driver can consume the topic
+	Claims            int
+	Shards            int   // into which the driver divides the topic, or zero
+	Waiting, Buffered int64 // at the broker, and in memory
 	Running           int
 	Spare             bool // more workers would find work
 
-	// Since the start.
+	// These count from the start.
 	Successes, Failures int64
-	Jobs                int64 // that succeeded
-	Busy                time.Duration
+	Jobs                int64         // calls of the handler that succeeded
+	Busy                time.Duration // the time spent in the handler
 
 	Faults   int  // different messages that have failed since the last success
-	Withheld bool // the Guard holds a dead letter
+	Withheld bool // the Guard holds back a dead letter
 }
 
-// A Plan is what a member's Consumer should do. Zeros stand for its own settings.
+// A Plan is what a member's engine should do. A zero stands for the engine's own setting.
 type Plan struct {
 	Paused      bool
 	Rate        float64
 	Concurrency int
-	Topics      []TopicPlan
+	Topics      []TopicPlan // in the order of Config.Topics
 
 	Canary     fleet.Canary
-	Epoch      string // names one try of a canary
-	RolledBack bool
-	Stable     fleet.TopicSummary // for a canary fleet to compare itself with, on its first topic
+	Epoch      string             // names one try of a canary; a new canary command or app version starts another
+	RolledBack bool               // that try has failed, here or on another member
+	Stable     fleet.TopicSummary // the stable members on the first topic, for a canary fleet to compare itself with
 }
 
 // A TopicPlan is the part of a Plan that is about one topic.
 type TopicPlan struct {
 	Share broker.Share
-	Part  float64 // of the concurrency
-	Ghost bool
+	Part  float64 // the part of the concurrency to use, up to 1
+	Ghost bool    // the member hands the topic back
 	Guard Guard
 }
 
-// A Member is one Consumer's part in its fleet.
+// A Member is one Consumer's membership of its group.
 type Member struct {
 	cfg      Config
 	id, host string
@@ -104,53 +106,61 @@ type Member struct {
 	log      *slog.Logger
 	control  broker.Control // nil without a control plane
 	admitted chan struct{}
-	rethink  chan struct{}
-	beatNow  chan struct{}
 
-	wantsDossier atomic.Bool
+	reconcileNow chan struct{} // wakes reconcileLoop
+	beatNow      chan struct{} // wakes heartbeatLoop
+	bundleWanted atomic.Bool   // the next Report is to have a DebugBundle
 
-	mu       sync.Mutex
-	links    map[string]*link
-	orders   orders
-	informed bool // the stored commands have been read
-	view     view
-	sickness error
-	checked  bool // health, at least once
-	ignored  map[fleet.Fault]int64
-	beat     heartbeat
-	sent     map[int64]time.Time // the last few heartbeats, by Seq
-	keptOut  string              // why it has not joined yet
+	mu sync.Mutex
 
-	mind mind
+	// These are the inputs of reconcile, which the other loops keep up to date.
+	links         map[link]*linkState
+	commands      commandState
+	commandsRead  bool // the stored commands have been read to their end
+	view          view
+	healthErr     error
+	healthChecked bool // at least once
+
+	// These are its results. Only its goroutine changes state, so that may read it without the lock.
+	state state
+	beat  heartbeat // the next to be sent
+
+	sentAt  map[int64]time.Time   // of the last few heartbeats, by Seq
+	ignored map[fleet.Fault]int64 // counts the notes that were ignored
 }
 
-// New does no I/O.
+// New returns a Member that has not started. It does no I/O.
 func New(cfg Config) *Member {
 	host, _ := os.Hostname() // a member works without one
-	m := &Member{
-		cfg: cfg, host: host, started: time.Now(), log: cfg.Logger, checked: cfg.Health == nil,
-		admitted: make(chan struct{}), rethink: make(chan struct{}, 1), beatNow: make(chan struct{}, 1),
-		links: map[string]*link{}, ignored: map[fleet.Fault]int64{}, sent: map[int64]time.Time{},
-		view: view{seqs: map[string]int64{}},
-		mind: mind{topics: make([]topicMind, len(cfg.Topics))},
+	id := newID(cfg.Env, cfg.Service)
+	return &Member{
+		cfg:           cfg,
+		id:            id,
+		host:          host,
+		started:       time.Now(),
+		log:           cfg.Logger,
+		admitted:      make(chan struct{}),
+		reconcileNow:  make(chan struct{}, 1),
+		beatNow:       make(chan struct{}, 1),
+		links:         map[link]*linkState{},
+		view:          view{seqs: map[string]int64{}},
+		healthChecked: cfg.Health == nil,
+		state:         state{topics: make([]topicState, len(cfg.Topics))},
+		beat:          heartbeat{InstanceID: id, Version: cfg.Version, Host: host, Status: fleet.Starting, detail: detail{Weight: cfg.Weight}},
+		sentAt:        map[int64]time.Time{},
+		ignored:       map[fleet.Fault]int64{fleet.Malformed: 0, fleet.Huge: 0, fleet.Stale: 0},
 	}
-	m.id = newID(cfg.Env, cfg.Service)
-	m.beat = heartbeat{InstanceID: m.id, Version: cfg.Version, Host: host, Status: fleet.Starting, detail: detail{Weight: cfg.Weight}}
-	for _, fault := range fleet.Faults {
-		m.ignored[fault] = 0
-	}
-	return m
 }
 
-// ID is ENV-SERVICE-HASH, where HASH is 12 random hexadecimal digits.
+// ID returns ENV-SERVICE-HASH, where HASH is 12 random hexadecimal digits.
 func (m *Member) ID() string { return m.id }
 
-// Admitted is closed when the member may join its group.
+// Admitted returns a channel that is closed when the member may join its group.
 func (m *Member) Admitted() <-chan struct{} { return m.admitted }
 
-// Run returns after ctx has ended and the member has said goodbye.
+// Run runs the member's loops. It returns after ctx has ended and the member has said goodbye.
 func (m *Member) Run(ctx context.Context) {
-	loops := []func(context.Context){m.thinkLoop}
+	loops := []func(context.Context){m.reconcileLoop}
 	if m.cfg.Health != nil {
 		loops = append(loops, m.healthLoop)
 	}
@@ -162,9 +172,9 @@ func (m *Member) Run(ctx context.Context) {
 	}
 	if m.control != nil {
 		defer m.control.Close()
-		loops = append(loops, m.beatLoop, m.commandLoop, m.summaryLoop, m.observeLoop)
+		loops = append(loops, m.heartbeatLoop, m.commandLoop, m.summaryLoop, m.observeLoop)
 	}
-	m.think(time.Now())
+	m.reconcile(time.Now())
 	var wg sync.WaitGroup
 	for _, loop := range loops {
 		wg.Go(func() { loop(ctx) })
@@ -172,23 +182,33 @@ func (m *Member) Run(ctx context.Context) {
 	wg.Wait()
 }
 
-// State may be called at any time, from any goroutine.
+// State returns what the member knows now. It may be called at any time, from any goroutine.
 func (m *Member) State() fleet.State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := fleet.State{
-		ID: m.id, Status: m.beat.Status, Topics: map[string]fleet.Status{}, Weight: m.beat.detail.Weight, Load: m.beat.Load,
-		Ignored: maps.Clone(m.ignored), Connected: m.informed && m.allLinksUp(), KeptOut: m.whyKeptOut(), HealthError: m.sickness, Summary: m.summary(time.Now()),
+		ID:          m.id,
+		Status:      m.beat.Status,
+		Topics:      map[string]fleet.Status{},
+		Weight:      m.beat.detail.Weight,
+		Load:        m.beat.Load,
+		Ignored:     maps.Clone(m.ignored),
+		Connected:   m.commandsRead && m.noLinkIsDown(),
+		KeptOut:     m.whyKeptOut(),
+		HealthError: m.healthErr,
+		Summary:     m.recentSummary(time.Now()),
 	}
-	for topic, r := range m.beat.detail.Topics {
-		s.Topics[topic] = r.Status
+	for topic, d := range m.beat.detail.Topics {
+		s.Topics[topic] = d.Status
 	}
 	return s
 }
 
-// ignore needs the lock.
-func (m *Member) ignore(fault fleet.Fault, what string) {
-	if m.ignored[fault]++; m.ignored[fault] == 1 {
-		m.log.Warn("ignoring a control message; more like it are only counted", "kind", what, "fault", fault)
+// ignore counts a note that cannot be used, and logs the first with each fault. It needs m.mu.
+func (m *Member) ignore(fault fleet.Fault, kind string) {
+	m.ignored[fault]++
+	if m.ignored[fault] == 1 {
+		m.log.Warn("ignoring a control message that cannot be used; more like it are only counted, in weir_control_ignored_total",
+			"kind", kind, "fault", fault)
 	}
 }

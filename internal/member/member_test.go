@@ -49,7 +49,8 @@ func (c tappedControl) Post(ctx context.Context, feed broker.Feed, n broker.Note
 	if c.refusal != nil {
 		return c.refusal
 	}
-	if c.mu.Lock(); feed == broker.Heartbeats {
+	c.mu.Lock()
+	if feed == broker.Heartbeats {
 		c.beats = append(c.beats, time.Now())
 	}
 	c.mu.Unlock()
@@ -71,7 +72,8 @@ func (c tappedControl) Follow(ctx context.Context, feed broker.Feed, back time.D
 		c.followed.Store(true)
 	}
 	return c.Control.Follow(ctx, feed, back, tappedReader{r, func() {
-		for c.read.Add(1); feed == broker.Heartbeats && c.deaf.Load() && pause.For(ctx, 10*time.Millisecond); {
+		c.read.Add(1)
+		for feed == broker.Heartbeats && c.deaf.Load() && pause.For(ctx, 10*time.Millisecond) {
 		}
 	}})
 }

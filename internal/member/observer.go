@@ -14,94 +14,122 @@ import (
 	"github.com/weir/weir/internal/member/feed"
 )
 
+// The observer is the member that reads all heartbeats and posts the summaries. It needs no election,
+// since two at once do no harm. When summaries stop, each member waits for a random time and then posts
+// an offer. The first offer stops the others, and of several at once the oldest member's stands.
 const (
-	// offersASecond is about how many members would offer to observe in each second of a
-	// vacancy, however many there are. The first offer stops the others, and of several
-	// the oldest member's stands.
-	offersASecond = 50
+	// offersPerSecond is about how many members would make an offer in each second, whatever the group's size.
+	offersPerSecond = 50
 
-	// warmUp is for how many intervals an offer is kept up.
-	warmUp = 15
+	// maxOfferTime is for how many intervals a new observer repeats its offer, while it has no summary yet.
+	maxOfferTime = 15
 
-	// A new observer reads this much of the history, to know who keeps restarting.
-	maxLookBack   = broker.HeartbeatHistory
-	maxLookedBack = 20_000 // heartbeats
+	// A new observer reads old heartbeats, to learn who keeps restarting. These limit how many.
+	maxLookBack      = broker.HeartbeatHistory
+	maxOldHeartbeats = 20_000
 )
 
-// observeLoop observes whenever nobody else does. Two at once do no harm.
+// observeLoop makes this member the observer whenever the group has none.
 func (m *Member) observeLoop(ctx context.Context) {
-	var seq int64
+	var seq int64 // of this member's summaries, over all its turns as the observer
 	for pause.For(ctx, m.cfg.Interval/4) {
-		vacant, size := m.vacancy()
-		if !vacant || !pause.For(ctx, rand.N(m.cfg.Interval/2+time.Duration(size)*time.Second/offersASecond)) {
+		if !m.shouldObserve() {
 			continue
 		}
-		if vacant, _ = m.vacancy(); vacant {
-			o := &observer{
-				Member: m, seq: &seq, news: make(chan struct{}, 1), flagged: map[string]time.Duration{}, size: size,
-				summarizer: summarizer{shared: m.cfg.Shared, trends: map[string]*trend{}},
-			}
-			o.run(ctx)
+		size := m.groupSize()
+		spread := m.cfg.Interval/2 + time.Duration(size)*time.Second/offersPerSecond
+		if !pause.For(ctx, rand.N(spread)) || !m.shouldObserve() {
+			continue
 		}
+		o := &observer{
+			Member:     m,
+			summarizer: summarizer{shared: m.cfg.Shared, trends: map[string]*trend{}},
+			seq:        &seq,
+			lookBack:   min(maxLookBack, m.cfg.Interval*maxOldHeartbeats/time.Duration(max(1, size))),
+			news:       make(chan struct{}, 1),
+		}
+		o.run(ctx)
 	}
 }
 
-func (m *Member) vacancy() (vacant bool, members int) {
+// shouldObserve reports whether the group lacks an observer, and this member could be one. An observer
+// must hear its own heartbeats, so a member that cannot send them is of no use.
+func (m *Member) shouldObserve() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if s := m.view.summary; s != nil {
-		members = min(max(0, s.Alive), maxRoster)
-	}
-	// One that cannot be heard itself would never get past its doubt.
-	up := func(name string) bool { return m.links[name] != nil && m.links[name].err == nil }
-	return up(listening) && up(beating) && m.vacant(time.Now()) && m.beat.Status != fleet.Stopping, members
+	return m.lacksObserver(time.Now()) && m.isUp(readingSummaries) && m.isUp(sendingHeartbeats) && m.beat.Status != fleet.Stopping
 }
 
-// An observer reads all heartbeats, for one spell.
+// groupSize returns the number of members in the last summary, however old, or zero.
+func (m *Member) groupSize() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.view.summary == nil {
+		return 0
+	}
+	return min(max(0, m.view.summary.Alive), maxRoster)
+}
+
+// An observer is one turn of a member as the observer.
 type observer struct {
 	*Member
 	summarizer
-	seq     *int64
-	size    int
-	news    chan struct{}
-	flagged map[string]time.Duration
+	seq      *int64
+	lookBack time.Duration
+	news     chan struct{}            // asks for a summary ahead of time
+	skewed   map[string]time.Duration // the members whose wrong clocks are in the log
 
-	rosterMu sync.Mutex
-	roster   *roster
-	since    time.Time // when it had caught up
-	upTo     time.Time // when it sent the last heartbeat that has come back to it
+	rosterMu   sync.Mutex
+	roster     *roster
+	caughtUpAt time.Time // when it had read the old heartbeats, or zero
+
+	// readUpTo is when it sent the last of its own heartbeats that has come back to it. All readers
+	// see one order, so it has read every heartbeat that the broker had by then.
+	readUpTo time.Time
 }
 
+// run offers to observe, and observes until an older member does or ctx ends.
 func (o *observer) run(ctx context.Context) {
-	spell, end := context.WithCancel(ctx)
+	turn, endTurn := context.WithCancel(ctx)
 	var loops sync.WaitGroup
 	defer func() {
-		end()
+		endTurn()
 		loops.Wait()
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		delete(o.links, observing)
-		delete(o.links, summarizing)
+		delete(o.links, readingHeartbeats)
+		delete(o.links, sendingSummaries)
 	}()
 	began := time.Now()
-	if !o.post(ctx, &fleet.Summary{Format: format, Offer: true}) || !pause.For(ctx, o.cfg.Interval/4) || o.superseded() {
+	if !o.post(ctx, newOffer()) {
 		return
 	}
-	back := min(maxLookBack, o.cfg.Interval*maxLookedBack/time.Duration(max(1, o.size)))
-	loops.Go(func() { o.follow(spell, observing, broker.Heartbeats, back, o.newReader) })
-	loops.Go(func() { o.askBroker(spell) })
+	if !pause.For(ctx, o.cfg.Interval/4) || o.isSuperseded() {
+		return
+	}
+	loops.Go(func() { o.follow(turn, readingHeartbeats, o.lookBack, o.newReader) })
+	loops.Go(func() { o.checkSuspects(turn) })
+	o.postSummaries(ctx, began)
+}
 
+func newOffer() *fleet.Summary { return &fleet.Summary{Format: feed.Format, Offer: true} }
+
+// postSummaries posts a summary in each interval, or sooner when there is news. When ctx ends it says
+// so in a last one, and another member takes over at once.
+func (o *observer) postSummaries(ctx context.Context, began time.Time) {
 	var last *fleet.Summary
-	for offered := began; pause.For(ctx, o.cfg.Interval/10) && !o.superseded(); {
-		s, ok := o.look(time.Now())
-		if !ok {
-			if last == nil && time.Since(offered) > o.cfg.Interval && time.Since(began) < warmUp*o.cfg.Interval {
+	offered := began
+	for pause.For(ctx, o.cfg.Interval/10) && !o.isSuperseded() {
+		summary := o.nextSummary(time.Now())
+		if summary == nil {
+			if last == nil && time.Since(offered) > o.cfg.Interval && time.Since(began) < maxOfferTime*o.cfg.Interval {
 				offered = time.Now()
-				o.post(ctx, &fleet.Summary{Format: format, Offer: true})
+				o.post(ctx, newOffer())
 			}
 			continue
 		}
-		if last = &s; !o.post(ctx, last) {
+		last = summary
+		if !o.post(ctx, summary) {
 			return
 		}
 		select {
@@ -111,93 +139,107 @@ func (o *observer) run(ctx context.Context) {
 		}
 	}
 	if ctx.Err() != nil {
-		last = cmp.Or(last, &fleet.Summary{Format: format, Offer: true})
+		last = cmp.Or(last, newOffer())
 		last.Last = true
-		o.postLast(ctx, broker.Summaries, o.seal(last))
+		o.postGoodbye(ctx, broker.Summaries, o.encode(last))
 	}
 }
 
-// post returns false if ctx has ended while the link was silent.
+// post posts a summary or an offer. It returns false if ctx has ended while the link was silent, so
+// that a stop does not wait on that link again.
 func (o *observer) post(ctx context.Context, s *fleet.Summary) bool {
 	tried := time.Now()
-	err := o.control.Post(ctx, broker.Summaries, o.seal(s))
-	if ctx.Err() == nil {
-		o.note(summarizing, tried, err)
+	err := o.control.Post(ctx, broker.Summaries, o.encode(s))
+	if ctx.Err() != nil {
+		return time.Since(tried) < o.cfg.Interval
 	}
-	return ctx.Err() == nil || time.Since(tried) < o.cfg.Interval
+	o.recordLink(sendingSummaries, tried, err)
+	return true
 }
 
-func (o *observer) seal(s *fleet.Summary) broker.Note {
+// encode numbers a summary, names this member as its sender, and returns it as a note.
+func (o *observer) encode(s *fleet.Summary) broker.Note {
 	*o.seq++
-	s.Observer, s.Since, s.Seq = o.id, o.started.UnixMilli(), *o.seq
+	s.Seq = *o.seq
+	s.Observer = o.id
+	s.Since = o.started.UnixMilli()
 	body, _ := json.Marshal(s) // its figures are finite
 	return broker.Note{Body: body}
 }
 
-func (o *observer) superseded() bool {
+// isSuperseded reports whether another member is the observer now.
+func (o *observer) isSuperseded() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return !o.vacant(time.Now()) && o.view.word.Observer != o.id
+	return !o.lacksObserver(time.Now()) && o.view.latest.Observer != o.id
 }
 
+// newReader starts a new roster, for one attempt to follow the heartbeats.
 func (o *observer) newReader() feed.Reader {
 	o.rosterMu.Lock()
 	defer o.rosterMu.Unlock()
-	o.roster, o.since, o.upTo = newRoster(o.cfg.Group), time.Time{}, time.Time{}
-	return feed.Reader{OnNote: o.hear, OnCurrent: func() {
+	o.roster = newRoster(o.cfg.Group)
+	o.caughtUpAt = time.Time{}
+	o.readUpTo = time.Time{}
+	return feed.Reader{OnNote: o.onHeartbeat, OnCurrent: func() {
 		o.rosterMu.Lock()
 		defer o.rosterMu.Unlock()
-		o.since = time.Now()
+		o.caughtUpAt = time.Now()
 	}}
 }
 
-func (o *observer) hear(n broker.Note) {
+// onHeartbeat adds a note of the heartbeat feed to the roster.
+func (o *observer) onHeartbeat(n broker.Note) {
 	o.rosterMu.Lock()
 	defer o.rosterMu.Unlock()
-	live := !o.since.IsZero()
-	p, news, fault := o.roster.hear(n, time.Now(), live)
+	live := !o.caughtUpAt.IsZero()
+	sender, news, fault := o.roster.add(n, time.Now(), live)
 	if !live {
 		return
 	}
 	if news {
 		pause.Nudge(o.news)
 	}
-	if fault != "" || p != nil && p.InstanceID == o.id {
+	switch {
+	case fault != "":
 		o.mu.Lock()
-		defer o.mu.Unlock()
-		if fault != "" {
-			o.ignore(fault, "heartbeat")
-		} else {
-			o.upTo = o.sent[p.detail.Seq]
-		}
+		o.ignore(fault, "heartbeat")
+		o.mu.Unlock()
+	case sender != nil && sender.InstanceID == o.id:
+		o.mu.Lock()
+		o.readUpTo = o.sentAt[sender.detail.Seq]
+		o.mu.Unlock()
 	}
 }
 
-// look says nothing while the observer's own heartbeats are slow to reach it, or
-// before it could have heard everyone. Then it is the one in doubt.
-func (o *observer) look(now time.Time) (fleet.Summary, bool) {
+// nextSummary judges the members, and returns their summary. It returns nil until the observer could have
+// heard every member, and while its own heartbeats are slow to reach it. A silence may then be its own fault.
+func (o *observer) nextSummary(now time.Time) *fleet.Summary {
 	o.rosterMu.Lock()
 	defer o.rosterMu.Unlock()
-	if o.since.IsZero() || now.Sub(o.since) < o.cfg.Interval*5/4 || now.Sub(o.upTo) > (misses+1)*o.cfg.Interval {
-		return fleet.Summary{}, false
+	heardAll := !o.caughtUpAt.IsZero() && now.Sub(o.caughtUpAt) >= o.cfg.Interval*5/4
+	isBehind := now.Sub(o.readUpTo) > (misses+1)*o.cfg.Interval
+	if !heardAll || isBehind {
+		return nil
 	}
-	for _, p := range o.roster.judge(o.upTo) {
+	for _, p := range o.roster.suspectSilent(o.readUpTo) {
 		if p.live {
-			o.log.Warn("a member has missed several heartbeats", "member", p.InstanceID, "host", p.Host)
+			o.log.Warn("a member has missed several heartbeats; if it is dead or frozen, the broker moves its work to the others",
+				"member", p.InstanceID, "host", p.Host)
 		}
 	}
 	skews := o.roster.skews()
 	for id, skew := range skews {
-		if _, known := o.flagged[id]; !known {
+		if _, logged := o.skewed[id]; !logged {
 			o.log.Warn("a member's clock is off; that changes no decision, but its timestamps mislead", "member", id, "by", skew)
 		}
 	}
-	o.flagged = skews
-	return o.summarize(o.roster, now), true
+	o.skewed = skews
+	return new(o.summarize(o.roster, now))
 }
 
-// askBroker gets the second kind of evidence about suspects.
-func (o *observer) askBroker(ctx context.Context) {
+// checkSuspects asks the broker about the suspects, once in each interval. Silence alone never makes a member dead.
+func (o *observer) checkSuspects(ctx context.Context) {
 	for pause.For(ctx, o.cfg.Interval) {
 		o.rosterMu.Lock()
 		var suspects []string
@@ -210,7 +252,7 @@ func (o *observer) askBroker(ctx context.Context) {
 		}
 		absent, _ := o.control.Absent(ctx, suspects) // without an answer they stay suspects
 		o.rosterMu.Lock()
-		for _, p := range o.roster.bury(absent) {
+		for _, p := range o.roster.markDead(absent) {
 			if p.live {
 				o.log.Warn("a member is dead: it is silent, and the broker has lost it", "member", p.InstanceID, "host", p.Host)
 			}

@@ -7,57 +7,83 @@ import (
 	"github.com/weir/weir/fleet"
 )
 
-// A Pace is a member's work on one topic, over its last few heartbeats.
+// A Pace is how fast a member works on one topic, over its last few heartbeats.
 type Pace struct {
 	Status            fleet.Status
 	Claims            int
 	Waiting, Buffered int64 // at the broker, and in memory
 
 	Rate      float64 // successes a second
-	Growth    float64 // of those two together, a second
+	Growth    float64 // of Waiting and Buffered together, in messages a second
 	LatencyMS float64
 
-	// Steady is how long it has had these claims, and has had a backlog or none; at most 10 s.
+	// Steady is how long the member has had as many claims as now, without a backlog coming or going.
+	// It is at most 10 s.
 	Steady time.Duration
 }
 
-// A track is a member's recent heartbeats, the oldest first.
-type track []heartbeat
+// recentBeats are a member's heartbeats of the last trendTime, the oldest first.
+type recentBeats []heartbeat
 
-func (t track) add(h heartbeat) track {
-	return append(slices.DeleteFunc(t, func(old heartbeat) bool { return h.Timestamp.time().Sub(old.Timestamp.time()) > trendTime }), h)
+func (b recentBeats) add(h heartbeat) recentBeats {
+	b = slices.DeleteFunc(b, func(old heartbeat) bool { return h.since(&old) > trendTime })
+	return append(b, h)
 }
 
-func (t track) paces() map[string]Pace {
+// since returns the time between two heartbeats of one member.
+func (h *heartbeat) since(earlier *heartbeat) time.Duration {
+	return h.Timestamp.time().Sub(earlier.Timestamp.time())
+}
+
+// paces returns the Pace on each topic of the last heartbeat.
+func (b recentBeats) paces() map[string]Pace {
 	paces := map[string]Pace{}
-	if len(t) == 0 {
-		return paces
-	}
-	last := t[len(t)-1]
-	for topic, r := range last.detail.Topics {
-		p := Pace{Status: r.Status, Claims: r.Claims, Waiting: r.Waiting, Buffered: r.Buffered, Rate: r.Rate, LatencyMS: r.LatencyMS}
-		// Heartbeats compare only while the claims stay the same, and a backlog neither comes nor goes.
-		like := func(h *heartbeat) bool {
-			was := h.detail.Topics[topic]
-			return was.Claims == r.Claims && was.isBehind() == r.isBehind()
+	if len(b) > 0 {
+		for topic := range b[len(b)-1].detail.Topics {
+			paces[topic] = b.steadyOn(topic).paceOn(topic)
 		}
-		first := len(t) - 1
-		for first > 0 && like(&t[first-1]) {
-			first--
-		}
-		p.Steady = last.Timestamp.time().Sub(t[first].Timestamp.time())
-		// The first of them may have caught messages on their way, and counted them twice or not at all.
-		first = min(first+1, len(t)-1)
-		if span := last.Timestamp.time().Sub(t[first].Timestamp.time()).Seconds(); span > 0 {
-			was := t[first].detail.Topics[topic]
-			p.Growth, p.Rate = float64(r.Waiting+r.Buffered-was.Waiting-was.Buffered)/span, 0
-			for i := first + 1; i < len(t); i++ {
-				p.Rate += t[i].detail.Topics[topic].Rate * t[i].Timestamp.time().Sub(t[i-1].Timestamp.time()).Seconds() / span
-			}
-		}
-		paces[topic] = p
 	}
 	return paces
 }
 
-func (r report) isBehind() bool { return float64(r.Waiting+r.Buffered) > r.Rate+1 }
+// steadyOn returns the last heartbeats whose figures compare: those with the same number of claims,
+// which all have a backlog or all have none.
+func (b recentBeats) steadyOn(topic string) recentBeats {
+	first := len(b) - 1
+	now := b[first].detail.Topics[topic]
+	for ; first > 0; first-- {
+		was := b[first-1].detail.Topics[topic]
+		if was.Claims != now.Claims || was.hasBacklog() != now.hasBacklog() {
+			break
+		}
+	}
+	return b[first:]
+}
+
+// paceOn averages over heartbeats that compare.
+func (b recentBeats) paceOn(topic string) Pace {
+	last := &b[len(b)-1]
+	now := last.detail.Topics[topic]
+	p := Pace{
+		Status: now.Status, Claims: now.Claims, Waiting: now.Waiting, Buffered: now.Buffered,
+		Rate: now.Rate, LatencyMS: now.LatencyMS, Steady: last.since(&b[0]),
+	}
+	// The first heartbeat may have caught messages on their way, and counted them twice or not at all.
+	if len(b) > 1 {
+		b = b[1:]
+	}
+	span := last.since(&b[0]).Seconds()
+	if span <= 0 {
+		return p
+	}
+	was := b[0].detail.Topics[topic]
+	p.Growth = float64(now.Waiting+now.Buffered-was.Waiting-was.Buffered) / span
+	p.Rate = 0
+	for i := 1; i < len(b); i++ {
+		p.Rate += b[i].detail.Topics[topic].Rate * b[i].since(&b[i-1]).Seconds() / span
+	}
+	return p
+}
+
+// hasBacklog reports whether more messages wait than the member finishes in a second.
+func (d topicDetail) hasBacklog() bool { return float64(d.Waiting+d.Buffered) > d.Rate+1 }

@@ -11,106 +11,160 @@ import (
 	"github.com/weir/weir/fleet"
 )
 
-// These count intervals.
+// These count heartbeat intervals.
 const (
-	// workingFor is how long a success makes a member Working.
+	// workingFor is how long a member counts as Working after a success.
 	workingFor = 2
 
-	// echoTime is how long what a member has said may stay in summaries.
-	echoTime = 3
+	// summaryDelay is how long summaries may go on counting a member under a status that it has left.
+	summaryDelay = 3
 )
 
+// makePlan decides what the engine should do, and sets the member's status on each topic.
+// All methods here need m.mu.
 func (m *Member) makePlan(now time.Time, work *Work, summary *fleet.Summary) Plan {
-	o := &m.orders
+	c := &m.commands
 	plan := Plan{
-		Paused: m.awaitsCommands(now) || o.mode == fleet.Pause, Rate: o.rate, Concurrency: o.concurrency, Canary: o.canary,
-		Epoch: fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, o.canarySeq, m.cfg.Canary, m.cfg.Version))),
+		Paused:      m.awaitsCommands(now) || c.mode == fleet.Pause,
+		Rate:        c.rate,
+		Concurrency: c.concurrency,
+		Canary:      c.canary,
+		Epoch:       fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, c.canarySeq, m.cfg.Canary, m.cfg.Version))),
 	}
 	if work.CanaryFailed == plan.Epoch || slices.Contains(summary.RolledBack, plan.Epoch) {
-		m.mind.rolledBack = plan.Epoch
+		m.state.rolledBackEpoch = plan.Epoch
 	}
-	plan.RolledBack = m.mind.rolledBack == plan.Epoch
+	plan.RolledBack = m.state.rolledBackEpoch == plan.Epoch
 	if m.cfg.Canary {
 		plan.Stable = summary.Topics[m.cfg.Topics[0]]
 	}
-	drained := o.mode == fleet.Drain || m.cfg.Canary && (plan.RolledBack || o.canary.Off)
-
-	for i, w := range work.Topics {
-		t, group := &m.mind.topics[i], summary.Topics[m.cfg.Topics[i]]
-		sym := symptoms{faults: w.Faults, running: w.Running, withheld: w.Withheld, sick: m.sickness != nil || work.Stuck}
-		if sym.succeeded, t.successes = w.Successes > t.successes, w.Successes; sym.succeeded {
-			t.lastGood = now
-		}
-		sym.failed, t.failures = w.Failures > t.failures, w.Failures
-		others := m.othersOf(t, group, now)
-		others.company = summary.Alive > 1 || summary.Alive == 0 && m.control != nil && m.allLinksUp()
-		if resting := plan.Paused || drained || !m.mind.admitted; !resting || t.away {
-			t.update(now, sym, others, m.cfg.GhostAfter)
-		} else {
-			t.failingSince = time.Time{}
-		}
-
-		p := TopicPlan{Part: 1, Ghost: t.away, Guard: t.guard(now, sym, others, m.cfg.GhostAfter), Share: broker.Share{Turns: 1, Canary: group.Canaries > 0}}
-		if !t.away && !drained && m.mind.commandsErr == nil {
-			p.Share.Weight = m.weight()
-		}
-		m.divide(&p, group)
-		plan.Topics = append(plan.Topics, p)
-
-		switch r := &t.report; {
-		case work.Stopping:
-			r.Status = fleet.Stopping
-		case t.away:
-			r.Status = fleet.Ghost
-		case drained && o.mode != fleet.Drain && plan.RolledBack:
-			r.Status = fleet.RolledBack
-		case drained:
-			r.Status = fleet.Drained
-		case o.mode == fleet.Pause:
-			r.Status = fleet.Paused
-		case !m.mind.admitted || m.mind.commandsErr != nil || !w.Ready && !work.Standby:
-			r.Status = fleet.Starting
-		case t.failing():
-			r.Status = fleet.Failing
-		case now.Sub(t.lastGood) <= workingFor*m.cfg.Interval:
-			r.Status = fleet.Working
-		default:
-			r.Status = fleet.Idle
-		}
+	for i := range work.Topics {
+		plan.Topics = append(plan.Topics, m.planTopic(now, i, work, summary, &plan))
+		m.state.topics[i].detail.Status = m.statusOn(now, i, work, &plan)
 	}
 	return plan
 }
 
-// othersOf takes the member itself out of a summary, as it may have been counted there.
-func (m *Member) othersOf(t *topicMind, group fleet.TopicSummary, now time.Time) peers {
-	if t.said == nil {
-		t.said = map[fleet.Status]time.Time{}
+// isDrained reports whether the member is to hand back all its claims: by command, or because it
+// belongs to a canary fleet that is switched off or rolled back.
+func (m *Member) isDrained(plan *Plan) bool {
+	return m.commands.mode == fleet.Drain || m.cfg.Canary && (plan.RolledBack || m.commands.canary.Off)
+}
+
+// planTopic decides whether the member is a ghost on topic i, and how much of that topic it asks for.
+func (m *Member) planTopic(now time.Time, i int, work *Work, summary *fleet.Summary, plan *Plan) TopicPlan {
+	t := &m.state.topics[i]
+	group := summary.Topics[m.cfg.Topics[i]]
+	own := t.readOwnSigns(now, &work.Topics[i])
+	own.unhealthy = m.healthErr != nil || work.Stuck
+	peers := peerSigns{TopicSummary: m.withoutSelf(now, t, group), heard: m.view.summaryAt, mayExist: m.mayHavePeers(summary)}
+
+	takesNoWork := plan.Paused || m.isDrained(plan) || !m.state.admitted
+	if takesNoWork && !t.ghost.isAway() {
+		t.ghost.failingSince = time.Time{}
+	} else {
+		t.ghost.update(now, own, peers, m.cfg.GhostAfter)
 	}
-	t.said[t.report.Status] = now
-	if m.cfg.Canary { // which summaries leave out
-		return peers{TopicSummary: group, heard: m.view.heard}
+
+	p := TopicPlan{
+		Part:  1,
+		Ghost: t.ghost.isAway(),
+		Guard: t.ghost.guard(now, own, peers, m.cfg.GhostAfter),
+		Share: broker.Share{Turns: 1, Canary: group.Canaries > 0},
 	}
-	// Its latest word first. Each earlier one counts only if the summary cannot have the later.
+	if !p.Ghost && !m.isDrained(plan) && m.state.commandsErr == nil {
+		p.Share.Weight = m.weight()
+	}
+	m.applyWeight(&p, group)
+	return p
+}
+
+// readOwnSigns compares the engine's counts with those of the last reconcile.
+func (t *topicState) readOwnSigns(now time.Time, w *TopicWork) ownSigns {
+	own := ownSigns{
+		failedMessages: w.Faults,
+		running:        w.Running,
+		withheld:       w.Withheld,
+		succeeded:      w.Successes > t.successes,
+		failed:         w.Failures > t.failures,
+	}
+	t.successes = w.Successes
+	t.failures = w.Failures
+	if own.succeeded {
+		t.succeededAt = now
+	}
+	return own
+}
+
+// mayHavePeers reports whether the summary shows other members, or one that could is still to come.
+func (m *Member) mayHavePeers(summary *fleet.Summary) bool {
+	if summary.Alive == 0 {
+		return m.control != nil && m.noLinkIsDown()
+	}
+	return summary.Alive > 1
+}
+
+// withoutSelf takes this member out of a summary's counts, so that it does not take itself for a peer.
+// A summary names no members and is a little behind, so this goes by the statuses that it has had lately.
+func (m *Member) withoutSelf(now time.Time, t *topicState, group fleet.TopicSummary) fleet.TopicSummary {
+	if t.lastHad == nil {
+		t.lastHad = map[fleet.Status]time.Time{}
+	}
+	t.lastHad[t.detail.Status] = now
+	if m.cfg.Canary {
+		return group // summaries leave a canary fleet out
+	}
 	counts := map[fleet.Status]*int{fleet.Working: &group.Working, fleet.Idle: &group.Idle, fleet.Failing: &group.Failing}
-	words := []fleet.Status{fleet.Working, fleet.Idle, fleet.Failing}
-	slices.SortFunc(words, func(a, b fleet.Status) int { return t.said[b].Compare(t.said[a]) })
-	for _, word := range words {
-		if *counts[word] > 0 && m.view.heard.Sub(t.said[word]) < echoTime*m.cfg.Interval && (word != fleet.Idle || !t.tried()) {
-			*counts[word]--
+	latestFirst := []fleet.Status{fleet.Working, fleet.Idle, fleet.Failing}
+	slices.SortFunc(latestFirst, func(a, b fleet.Status) int { return t.lastHad[b].Compare(t.lastHad[a]) })
+	for _, status := range latestFirst {
+		isRecent := m.view.summaryAt.Sub(t.lastHad[status]) < summaryDelay*m.cfg.Interval
+		isCounted := status != fleet.Idle || !t.ghost.madeTrial() // after a trial it counts as Tried, and not as Idle
+		if isRecent && isCounted && *counts[status] > 0 {
+			*counts[status]--
 			break
 		}
 	}
-	return peers{TopicSummary: group, heard: m.view.heard}
+	return group
 }
 
-// divide works out the share of a queue or of a topic's shards, where the broker has no weights.
-func (m *Member) divide(p *TopicPlan, group fleet.TopicSummary) {
+// applyWeight turns the member's weight into its part of a shared queue, or its number of shards.
+// That is for the brokers that know nothing of weights.
+func (m *Member) applyWeight(p *TopicPlan, group fleet.TopicSummary) {
 	if m.cfg.Shared && group.Heaviest > group.Lightest && !m.cfg.Canary {
 		p.Part = min(1, m.weight()/group.Heaviest)
 		p.Share.Turns = max(1, int(math.Round(p.Part*broker.MaxTurns)))
 	}
 	quota := group.Shards[m.id]
-	if p.Share.Want, p.Share.Max = quota.Want, maxShards; quota.Shed {
+	p.Share.Want = quota.Want
+	p.Share.Max = maxShards
+	if quota.Shed {
 		p.Share.Max = quota.Want
+	}
+}
+
+// statusOn returns the member's status on topic i.
+func (m *Member) statusOn(now time.Time, i int, work *Work, plan *Plan) fleet.Status {
+	t := &m.state.topics[i]
+	canConsume := work.Topics[i].Ready || work.Standby
+	switch {
+	case work.Stopping:
+		return fleet.Stopping
+	case t.ghost.isAway():
+		return fleet.Ghost
+	case m.cfg.Canary && plan.RolledBack && m.commands.mode != fleet.Drain:
+		return fleet.RolledBack
+	case m.isDrained(plan):
+		return fleet.Drained
+	case m.commands.mode == fleet.Pause:
+		return fleet.Paused
+	case !m.state.admitted || m.state.commandsErr != nil || !canConsume:
+		return fleet.Starting
+	case t.ghost.isFailing():
+		return fleet.Failing
+	case now.Sub(t.succeededAt) <= workingFor*m.cfg.Interval:
+		return fleet.Working
+	default:
+		return fleet.Idle
 	}
 }

@@ -8,15 +8,14 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/member/feed"
 )
 
-// insightLife is the longest that a Report which has not changed goes unsent.
-const insightLife = 10 * time.Second
-
-// MaxStuck is how many stuck messages a member tells of: the oldest.
+// MaxStuck is the most stuck messages, and the most stalled claims of a topic, in a Report.
 const MaxStuck = 10
 
-// A Report is what a member tells people of its work. Other members have no use for it.
+// A Report is what a member tells tools such as "weir status" about its work. It travels with a
+// heartbeat, and other members do not read it.
 type Report struct {
 	Format int    `json:"format"`
 	Member string `json:"member"`
@@ -30,11 +29,11 @@ type Report struct {
 	// Skipped has the serials of the last few messages that a Command has made dead letters of.
 	Skipped []int64 `json:"skipped,omitempty"`
 
-	// DebugBundle answers a Command's DebugBundles, once. It is gzipped JSON.
+	// DebugBundle is a DebugBundle as gzipped JSON. It is sent once, when a Command asks for it.
 	DebugBundle []byte `json:"dossier,omitempty"`
 }
 
-// Settings are those in force. None is a secret.
+// Settings are a member's settings, after any commands. None is a secret.
 type Settings struct {
 	Order        string        `json:"order"`
 	Concurrency  int           `json:"concurrency"`
@@ -60,9 +59,10 @@ type TopicReport struct {
 	Away     string    `json:"away,omitempty"`
 	AwayKind ErrorKind `json:"away_kind,omitempty"`
 
-	// NoReplays says that the member may not read replayed dead letters.
+	// NoReplays says that the member lacks the permission to read replayed dead letters.
 	NoReplays bool `json:"no_replays,omitempty"`
 
+	// Outage says that the member takes its failures for an outage of the handler.
 	Outage bool `json:"outage,omitempty"`
 
 	// Faults is how many different messages have failed since the last success, and Error the last error of one.
@@ -78,7 +78,8 @@ type TopicReport struct {
 	// Timeouts is set while jobs have lately outlasted the timeout.
 	Timeouts Timeouts `json:"timeouts,omitzero"`
 
-	// Buffered is the messages in memory, for each queue that it has a claim on. A log needs none.
+	// Buffered counts the messages in memory, for each queue or shard that the member has a claim on.
+	// It is nil on a log, whose lag at the broker includes them.
 	Buffered map[int32]int `json:"buffered,omitempty"`
 
 	// Motion is nil from a member whose version does not report it.
@@ -93,8 +94,8 @@ type Timeouts struct {
 
 // Motion says on which of a member's claims messages move. A claim with nothing to do is in neither list.
 type Motion struct {
-	// Shards is the number of parts that the members share out, or zero. Where a log has more of
-	// those than partitions, the numbers below are theirs, and each partition has the next few.
+	// Shards is the number of parts that the members share out, or zero. A log may have several shards
+	// for each partition, numbered partition by partition. The lists below then hold shard numbers.
 	Shards int `json:"shards,omitempty"`
 
 	// Active has the partitions on which a handler runs or has just run, and those
@@ -112,14 +113,15 @@ type Stall struct {
 	Reason    string    `json:"reason"`
 }
 
-// A LastError is a handler's error. It may repeat the message's body, so it comes also with those words masked.
+// A LastError is the error of a message's last attempt. Its Text may repeat parts of the message's body,
+// and Masked is the same without those.
 type LastError struct {
 	Text   string    `json:"text"`
 	Masked string    `json:"masked"`
 	Kind   ErrorKind `json:"kind,omitempty"`
 }
 
-// Stuck is a message that has held its key up for a while.
+// Stuck is a message that has been unfinished for a while.
 type Stuck struct {
 	Topic     string     `json:"topic"`
 	Partition int32      `json:"partition"`
@@ -130,7 +132,7 @@ type Stuck struct {
 	State     StuckState `json:"state"`
 	Since     time.Time  `json:"since"`
 	Attempt   int        `json:"attempt"`
-	Behind    int        `json:"behind"`
+	Behind    int        `json:"behind"` // how many messages in memory wait for it
 	Error     LastError  `json:"error"`
 
 	// SingledOut says that it is postponed again and again while other messages succeed.
@@ -143,7 +145,7 @@ type Stuck struct {
 // A StuckState is the way in which a message is stuck.
 type StuckState string
 
-// The plights.
+// The stuck states.
 const (
 	Retrying  StuckState = "retrying"
 	Held      StuckState = "held" // it has used its attempts
@@ -155,7 +157,8 @@ const (
 	Unstored  StuckState = "unstored" // the broker refuses its dead letter
 )
 
-// A HotKey has many messages waiting in memory. Whole stands for a partition that runs in its own order.
+// A HotKey is a key with many messages waiting in memory. With Whole set it is no key, but a whole
+// partition whose messages run one at a time.
 type HotKey struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
@@ -164,30 +167,13 @@ type HotKey struct {
 	Waiting   int    `json:"waiting"`
 }
 
-// insightSender is the beat loop's.
-type insightSender struct {
-	last []byte
-	at   time.Time
-}
-
-// next returns nil while there is nothing new to say.
-func (s *insightSender) next(m *Member) []byte {
-	if m.cfg.Report == nil {
+// decodeReport returns nil for a Report that is missing, damaged or of another format.
+func decodeReport(encoded []byte) *Report {
+	report := new(Report)
+	if len(encoded) > broker.MaxNote || json.Unmarshal(encoded, report) != nil || report.Format != feed.Format {
 		return nil
 	}
-	insight := m.cfg.Report(m.wantsDossier.Swap(false))
-	insight.Format, insight.Member = format, m.id
-	text, _ := json.Marshal(insight) // its figures are finite
-	if len(text) > broker.MaxNote || bytes.Equal(text, s.last) && time.Since(s.at) < insightLife {
-		return nil
-	}
-	s.last, s.at = text, time.Now()
-	return text
-}
-
-func decodeReport(text []byte) (*Report, bool) {
-	insight := new(Report)
-	return insight, len(text) <= broker.MaxNote && json.Unmarshal(text, insight) == nil && insight.Format == format
+	return report
 }
 
 // A DebugBundle is a member's part of an incident report. It has no secret, and no message's body.
@@ -197,13 +183,14 @@ type DebugBundle struct {
 	Stacks string   `json:"stacks"`
 }
 
-const maxDossierText = 16 << 20
+// maxBundleBytes is the most that a DebugBundle may unpack to.
+const maxBundleBytes = 16 << 20
 
-// decodeDossier returns nil for one that is damaged.
-func decodeDossier(packed []byte) *DebugBundle {
+// decodeDebugBundle unpacks Report.DebugBundle. It returns nil for one that is damaged.
+func decodeDebugBundle(packed []byte) *DebugBundle {
 	d := new(DebugBundle)
 	r, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil || json.NewDecoder(io.LimitReader(r, maxDossierText)).Decode(d) != nil {
+	if err != nil || json.NewDecoder(io.LimitReader(r, maxBundleBytes)).Decode(d) != nil {
 		return nil
 	}
 	return d

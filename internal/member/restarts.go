@@ -8,22 +8,25 @@ import (
 	"github.com/weir/weir/fleet"
 )
 
-// A member keeps restarting when this many lives in a row, of its service on its
-// host, were each shorter than this. The next one then has to outlive them before it joins.
+// restartRules say when a service keeps restarting on a host: so many of its runs in a row were each
+// shorter than this. Its next process then stays out of the group until it has outlasted them, since
+// every start and every crash costs a rebalance.
 var restartRules = []struct {
-	lives int
+	runs  int
 	under time.Duration
 }{{3, 15 * time.Second}, {6, 2 * time.Minute}}
 
 const (
-	// maxRestartGap is the longest wait between two lives in a row.
+	// maxRestartGap is the longest time between two runs that count as in a row.
 	maxRestartGap = time.Minute
 
 	restartMargin = 5 * time.Second
+
+	// maxRestarting is the most services that a summary lists as restarting.
 	maxRestarting = 64
 )
 
-// wait is how long a member that started at this time stays out.
+// restartWait returns how long a member stays out, if it started at this time after those restarts.
 func restartWait(r fleet.Restarts, started time.Time) time.Duration {
 	if started.Sub(time.UnixMilli(r.EndedMS)).Abs() > maxRestartGap {
 		return 0
@@ -32,22 +35,24 @@ func restartWait(r fleet.Restarts, started time.Time) time.Duration {
 	return 2*time.Duration(longest)*time.Millisecond + restartMargin
 }
 
-// restarting compares only times from one host, so from one clock.
+// restarting returns the services that keep restarting, by slotOf. It compares only times from one
+// host, so wrong clocks do not matter.
 func (r *roster) restarting() map[string]fleet.Restarts {
 	slots := map[string][]*peer{}
 	for id, p := range r.peers {
-		if p.detail.Format != 0 {
+		if p.isWeirs() {
 			slot := slotOf(id, p.Host)
 			slots[slot] = append(slots[slot], p)
 		}
 	}
 	found := map[string]fleet.Restarts{}
-	for slot, lives := range slots {
-		slices.SortFunc(lives, func(a, b *peer) int { return cmp.Compare(b.Timestamp, a.Timestamp) })
-		newest := slices.MaxFunc(lives, func(a, b *peer) int { return cmp.Compare(a.first, b.first) })
+	for slot, runs := range slots {
+		slices.SortFunc(runs, func(a, b *peer) int { return cmp.Compare(b.Timestamp, a.Timestamp) })
+		newest := slices.MaxFunc(runs, func(a, b *peer) int { return cmp.Compare(a.started, b.started) })
 		for _, rule := range restartRules {
-			if n, last := livesBefore(newest, lives, rule.under); n >= rule.lives && len(found) < maxRestarting {
-				found[slot] = last
+			n, restarts := shortRunsBefore(newest, runs, rule.under)
+			if n >= rule.runs && len(found) < maxRestarting {
+				found[slot] = restarts
 				break
 			}
 		}
@@ -55,18 +60,21 @@ func (r *roster) restarting() map[string]fleet.Restarts {
 	return found
 }
 
-// livesBefore counts the short lives that lead up to p. They are sorted by their
-// ends, the latest first.
-func livesBefore(p *peer, lives []*peer, under time.Duration) (n int, r fleet.Restarts) {
-	for _, life := range lives {
-		if life == p || life.Timestamp > p.first || life.detail.UptimeMS >= under.Milliseconds() {
+// shortRunsBefore counts and describes the short runs in a row that lead up to next.
+// runs must be sorted by their ends, the latest first.
+func shortRunsBefore(next *peer, runs []*peer, under time.Duration) (n int, r fleet.Restarts) {
+	for _, run := range runs {
+		overlaps := run == next || run.Timestamp > next.started
+		if overlaps || run.detail.UptimeMS >= under.Milliseconds() {
 			continue
 		}
-		if p.first.time().Sub(life.Timestamp.time()) > maxRestartGap {
+		if next.started.time().Sub(run.Timestamp.time()) > maxRestartGap {
 			break
 		}
-		n, p = n+1, life
-		r.LongestMS, r.EndedMS = max(r.LongestMS, life.detail.UptimeMS), max(r.EndedMS, int64(life.Timestamp))
+		n++
+		r.LongestMS = max(r.LongestMS, run.detail.UptimeMS)
+		r.EndedMS = max(r.EndedMS, int64(run.Timestamp))
+		next = run
 	}
 	return n, r
 }

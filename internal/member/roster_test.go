@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member/feed"
 )
 
 var epoch = time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
@@ -17,9 +18,9 @@ var epoch = time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 func beatOf(id string, seq int64, clock time.Time) broker.Note {
 	h := heartbeat{
 		Timestamp: stamp(clock.UnixMilli()), InstanceID: id, Version: "1.4.2", Status: fleet.Working, Load: 0.42, Host: "web-12",
-		detail: detail{Format: format, Seq: seq, IntervalMS: 1000, Weight: 1, Workers: 64, Topics: map[string]report{"t": {Status: fleet.Working, Claims: 1}}},
+		detail: detail{Format: feed.Format, Seq: seq, IntervalMS: 1000, Weight: 1, Workers: 64, Topics: map[string]topicDetail{"t": {Status: fleet.Working, Claims: 1}}},
 	}
-	n := h.note()
+	n := h.encode()
 	n.Group = "g"
 	return n
 }
@@ -43,8 +44,8 @@ func hearLate(r *roster, seconds int64, delay func() time.Duration) (suspicions 
 		if at := sent.Add(delay()); at.After(last) {
 			last = at
 		}
-		suspicions += len(r.judge(last))
-		r.hear(beatOf("a", seq+1, sent), last, true)
+		suspicions += len(r.suspectSilent(last))
+		r.add(beatOf("a", seq+1, sent), last, true)
 	}
 	return suspicions, last
 }
@@ -56,24 +57,24 @@ func TestDetectorAdapts(t *testing.T) {
 		_, end := hearLate(calm, 300, func() time.Duration { return time.Millisecond })
 		suspicions, _ := hearLate(rough, 300, func() time.Duration { return time.Duration(random.Float64() * 2 * float64(time.Second)) })
 		equal(t, "suspicions under jitter", suspicions, 0)
-		equal(t, "more patience under jitter", rough.peers["a"].patience() > calm.peers["a"].patience()+time.Second/2, true)
-		equal(t, "suspects after two misses", len(calm.judge(end.Add(2900*time.Millisecond))), 0)
-		equal(t, "suspects after three", len(calm.judge(end.Add(3100*time.Millisecond))), 1)
+		equal(t, "more patience under jitter", rough.peers["a"].allowedSilence() > calm.peers["a"].allowedSilence()+time.Second/2, true)
+		equal(t, "suspects after two misses", len(calm.suspectSilent(end.Add(2900*time.Millisecond))), 0)
+		equal(t, "suspects after three", len(calm.suspectSilent(end.Add(3100*time.Millisecond))), 1)
 	}
 }
 
 func TestDeathTakesTwoKindsOfEvidence(t *testing.T) {
 	r := newRoster("g")
-	r.hear(beatOf("a", 1, epoch), epoch, true)
-	r.bury([]string{"a"})
+	r.add(beatOf("a", 1, epoch), epoch, true)
+	r.markDead([]string{"a"})
 	equal(t, "absent but heard", r.list()[0].Verdict, Alive)
-	r.judge(epoch.Add(time.Minute))
+	r.suspectSilent(epoch.Add(time.Minute))
 	equal(t, "silent but not absent", r.list()[0].Verdict, Suspect)
-	r.bury([]string{"a"})
+	r.markDead([]string{"a"})
 	equal(t, "both", r.list()[0].Verdict, Dead)
-	r.hear(beatOf("a", 2, epoch), epoch.Add(time.Minute), true)
+	r.add(beatOf("a", 2, epoch), epoch.Add(time.Minute), true)
 	equal(t, "heard again", r.list()[0].Verdict, Alive)
-	r.judge(epoch.Add(12 * time.Minute))
+	r.suspectSilent(epoch.Add(12 * time.Minute))
 	equal(t, "kept after 10 minutes", len(r.list()), 0)
 }
 
@@ -82,9 +83,9 @@ func TestWrongClockIsFlaggedAndDecidesNothing(t *testing.T) {
 	// The observer's own clock is an hour behind.
 	now := epoch.Add(-time.Hour)
 	for id, off := range map[string]time.Duration{"a": 0, "b": 4 * time.Second, "c": -time.Second, "early": 6 * time.Second, "late": -24 * time.Hour} {
-		r.hear(beatOf(id, 1, epoch.Add(off)), now, true)
+		r.add(beatOf(id, 1, epoch.Add(off)), now, true)
 	}
-	equal(t, "suspects", len(r.judge(now.Add(time.Second))), 0)
+	equal(t, "suspects", len(r.suspectSilent(now.Add(time.Second))), 0)
 	equal(t, "flagged", fmt.Sprint(r.skews()), "map[early:6s late:-24h0m0s]")
 }
 
@@ -92,7 +93,7 @@ func TestHeartbeatsOfOtherPrograms(t *testing.T) {
 	for _, when := range []string{"1772323200000", "1772323200", "1772323200.0", `"2026-03-01T01:00:00+01:00"`} {
 		r := newRoster("g")
 		for _, id := range []string{"prod-g-abc123", "prod-other-abc123"} {
-			r.hear(broker.Note{Body: fmt.Appendf(nil, `{"timestamp":%s,"instanceId":%q,"version":"1","status":"UP","load":0.5,"more":1}`, when, id)}, epoch, true)
+			r.add(broker.Note{Body: fmt.Appendf(nil, `{"timestamp":%s,"instanceId":%q,"version":"1","status":"UP","load":0.5,"more":1}`, when, id)}, epoch, true)
 		}
 		peers := r.list()
 		equal(t, when, len(peers) == 1 && peers[0].ID == "prod-g-abc123" && peers[0].LastSeen.Equal(epoch) && peers[0].Status == "UP", true)
@@ -101,7 +102,7 @@ func TestHeartbeatsOfOtherPrograms(t *testing.T) {
 
 func TestBadHeartbeats(t *testing.T) {
 	r := newRoster("g")
-	r.hear(beatOf("a", 5, epoch), epoch, true)
+	r.add(beatOf("a", 5, epoch), epoch, true)
 	with := func(body, detail string) broker.Note {
 		return broker.Note{Body: []byte(body), Detail: []byte(detail), Group: "g"}
 	}
@@ -120,7 +121,7 @@ func TestBadHeartbeats(t *testing.T) {
 		"replayed":        {beatOf("a", 5, epoch), fleet.Stale},
 		"older":           {beatOf("a", 4, epoch.Add(time.Hour)), fleet.Stale},
 	} {
-		_, _, fault := r.hear(c.note, epoch, true)
+		_, _, fault := r.add(c.note, epoch, true)
 		equal(t, name, fault, c.want)
 	}
 	equal(t, "members", len(r.list()), 1)
@@ -130,7 +131,7 @@ func TestSummaryDoesNotGrowWithTheGroup(t *testing.T) {
 	size := func(members int) int {
 		r := newRoster("g")
 		for i := range members {
-			r.hear(beatOf(fmt.Sprintf("p-g-%06d", i), 1, epoch), epoch, true)
+			r.add(beatOf(fmt.Sprintf("p-g-%06d", i), 1, epoch), epoch, true)
 		}
 		z := summarizer{trends: map[string]*trend{}}
 		body, err := json.Marshal(z.summarize(r, epoch))
@@ -141,7 +142,7 @@ func TestSummaryDoesNotGrowWithTheGroup(t *testing.T) {
 }
 
 func TestBadCommands(t *testing.T) {
-	var o orders
+	var o commandState
 	for _, c := range []struct {
 		body string
 		want fleet.Fault
@@ -158,7 +159,7 @@ func TestBadCommands(t *testing.T) {
 		{`{"format":1,"seq":40,"mode":"pause"}` + strings.Repeat(" ", broker.MaxNote), fleet.Huge, fleet.Run},
 		{`{"format":1,"seq":40,"mode":"drain","member":"me"}`, "", fleet.Drain},
 	} {
-		fault := o.read(broker.Note{Body: []byte(c.body)}, "me", "")
+		fault := o.apply(broker.Note{Body: []byte(c.body)}, "me", "")
 		equal(t, fmt.Sprintf("%.70s", c.body), fmt.Sprint(fault, o.mode), fmt.Sprint(c.want, c.mode))
 	}
 }
@@ -169,7 +170,12 @@ func TestWeightDoesNotFlap(t *testing.T) {
 	changes := 0
 	for range 3600 {
 		steps := d.steps
-		if d.update(map[bool]float64{true: 1, false: 0.5}[steps == 0], 0); d.steps != steps {
+		load := 0.5
+		if steps == 0 {
+			load = 1
+		}
+		d.update(load, 0)
+		if d.steps != steps {
 			changes++
 		}
 	}

@@ -7,57 +7,49 @@ import (
 
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/apportion"
+	"github.com/weir/weir/internal/member/feed"
 )
 
-func validSummary(s *fleet.Summary) bool {
-	ok := s.Format == format && s.Observer != "" && len(s.Observer) <= maxID
-	for _, t := range s.Topics {
-		ok = ok && inRange(float64(t.Working), float64(t.Idle), float64(t.Failing), t.Heaviest, t.Lightest, t.LatencyMS, t.Errors)
-		for _, q := range t.Shards {
-			ok = ok && q.Want >= 0
-		}
-	}
-	return ok
-}
+// These keep a summary within the size of a note.
+const (
+	maxTopics     = 100
+	maxTopicName  = 255
+	maxRolledBack = 16
+)
 
-const maxRolledBack = 16
-
-// A summarizer keeps what it takes to tell a trend.
+// A summarizer makes the observer's summaries. It keeps each topic's trend from one to the next.
 type summarizer struct {
-	shared bool
-	topics []string
+	shared bool     // as Config.Shared
+	topics []string // that any member has had; the members of a group need not have the same
 	trends map[string]*trend
 }
 
+// summarize returns the summary of a roster.
 func (z *summarizer) summarize(r *roster, now time.Time) fleet.Summary {
-	present := r.present()
+	alive := r.alive()
 	s := fleet.Summary{
-		Format: format, Alive: len(present), Skewed: len(r.skews()), LowestLoad: 1,
-		Restarting: r.restarting(), Topics: map[string]fleet.TopicSummary{},
+		Format:     feed.Format,
+		Alive:      len(alive),
+		Suspect:    r.count(Suspect),
+		Dead:       r.count(Dead),
+		Skewed:     len(r.skews()),
+		LowestLoad: 1,
+		Restarting: r.restarting(),
+		Topics:     map[string]fleet.TopicSummary{},
 	}
-	for _, p := range r.peers {
-		switch p.verdict {
-		case Suspect:
-			s.Suspect++
-		case Dead:
-			s.Dead++
-		default:
-		}
-	}
-	for _, p := range present {
+	for _, p := range alive {
 		if p.Status == fleet.Ghost {
 			s.Ghosts++
 		}
-		if p.detail.Format != 0 && (p.Status == fleet.Working || p.Status == fleet.Idle) && !p.detail.Canary {
+		if p.isWeirs() && isAvailable(p.Status) && !p.detail.Canary {
 			s.LowestLoad = min(s.LowestLoad, p.Load)
 		}
-		if epoch := p.detail.RolledBack; epoch != "" && len(epoch) <= MaxText && len(s.RolledBack) < maxRolledBack && !slices.Contains(s.RolledBack, epoch) {
-			s.RolledBack = append(s.RolledBack, epoch)
+		if epoch := p.detail.RolledBack; epoch != "" && len(epoch) <= MaxText {
+			s.RolledBack = addOnce(s.RolledBack, epoch, maxRolledBack)
 		}
-		// Members of a group need not have the same topics.
 		for topic := range p.detail.Topics {
-			if len(z.topics) < maxTopics && len(topic) <= 255 && !slices.Contains(z.topics, topic) {
-				z.topics = append(z.topics, topic)
+			if len(topic) <= maxTopicName {
+				z.topics = addOnce(z.topics, topic, maxTopics)
 			}
 		}
 	}
@@ -65,58 +57,77 @@ func (z *summarizer) summarize(r *roster, now time.Time) fleet.Summary {
 		if z.trends[topic] == nil {
 			z.trends[topic] = &trend{}
 		}
-		s.Topics[topic] = z.summarizeTopic(topic, present, now)
+		s.Topics[topic] = z.summarizeTopic(topic, alive, now)
 	}
 	return s
 }
 
-// maxTopics keeps a summary within the size of a note.
-const maxTopics = 100
+// addOnce appends item, unless the list has it or is full.
+func addOnce(list []string, item string, limit int) []string {
+	if len(list) >= limit || slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
 
-func (z *summarizer) summarizeTopic(topic string, present []*peer, now time.Time) (s fleet.TopicSummary) {
+// summarizeTopic returns the part of a summary that is about one topic.
+func (z *summarizer) summarizeTopic(topic string, alive []*peer, now time.Time) fleet.TopicSummary {
+	var s fleet.TopicSummary
+	var sum topicTotals
 	var takers []*peer
-	var latencies, errors []float64
-	var sum totals
+	var latencies, errorRates []float64
 	shards := 0
-	for _, p := range present {
-		r, has := p.detail.Topics[topic]
-		if p.detail.Canary && r.available() {
+	for _, p := range alive {
+		d, consumes := p.detail.Topics[topic]
+		if p.detail.Canary && isAvailable(d.Status) {
 			s.Canaries++
 		}
-		if !has || p.detail.Canary {
+		if !consumes || p.detail.Canary {
 			continue
 		}
-		shards = max(shards, r.Shards)
-		sum.add(r, p.detail.Workers, z.shared)
+		shards = max(shards, d.Shards)
+		sum.add(d, p.detail.Workers, z.shared)
 		switch {
-		case r.Status == fleet.Working:
-			if s.Working++; r.LatencyMS > 0 {
-				latencies = append(latencies, r.LatencyMS)
+		case d.Status == fleet.Working:
+			s.Working++
+			errorRates = append(errorRates, d.Errors)
+			if d.LatencyMS > 0 {
+				latencies = append(latencies, d.LatencyMS)
 			}
-			errors = append(errors, r.Errors)
-		case r.Status == fleet.Failing:
+		case d.Status == fleet.Failing:
 			s.Failing++
-		case r.Status == fleet.Idle && !r.Tried:
+		case d.Status == fleet.Idle && !d.Tried:
 			s.Idle++
 		}
-		if r.Tried {
+		if d.Tried {
 			s.Tried++
 		}
-		if (r.available() || r.Status == fleet.Failing || r.Status == fleet.Paused && !z.shared) && !p.detail.Standby {
-			if takers = append(takers, p); len(takers) == 1 {
-				s.Lightest = p.detail.Weight
-			}
-			s.Heaviest, s.Lightest = max(s.Heaviest, p.detail.Weight), min(s.Lightest, p.detail.Weight)
+		if z.takesShare(d.Status) && !p.detail.Standby {
+			takers = append(takers, p)
 		}
 	}
-	s.LatencyMS, s.Errors = lowMedian(latencies), lowMedian(errors)
+	for i, p := range takers {
+		s.Heaviest = max(s.Heaviest, p.detail.Weight)
+		if i == 0 || p.detail.Weight < s.Lightest {
+			s.Lightest = p.detail.Weight
+		}
+	}
+	s.LatencyMS = lowMedian(latencies)
+	s.Errors = lowMedian(errorRates)
 	s.Demand = z.trends[topic].update(sum, z.shared, now)
 	if shards > 0 {
-		s.Shards = dealShards(shards, topic, takers)
+		s.Shards = assignShards(shards, topic, takers)
 	}
 	return s
 }
 
+// takesShare reports whether a member with this status gets a share of a topic. A paused member keeps its
+// partitions or shards, but takes nothing from a shared queue.
+func (z *summarizer) takesShare(status fleet.Status) bool {
+	return isAvailable(status) || status == fleet.Failing || status == fleet.Paused && !z.shared
+}
+
+// lowMedian returns the median, or the lower of the two middle values, or zero if there are none.
 func lowMedian(values []float64) float64 {
 	if len(values) == 0 {
 		return 0
@@ -125,22 +136,26 @@ func lowMedian(values []float64) float64 {
 	return values[(len(values)-1)/2]
 }
 
-func dealShards(n int, topic string, takers []*peer) map[string]fleet.Quota {
+// assignShards divides n shards among the takers by weight. A member with too many is told to shed some
+// only while another has too few.
+func assignShards(n int, topic string, takers []*peer) map[string]fleet.Quota {
 	parties := make([]*apportion.Party, len(takers))
 	for i, p := range takers {
 		parties[i] = &apportion.Party{Weight: p.detail.Weight, Holds: p.detail.Topics[topic].Claims}
 	}
-	seats, short := apportion.Deal(n, parties), false
+	due := apportion.Deal(n, parties)
+	anyHasTooFew := false
 	for i, p := range parties {
-		short = short || p.Holds < seats[i]
+		anyHasTooFew = anyHasTooFew || p.Holds < due[i]
 	}
 	quotas := map[string]fleet.Quota{}
 	for i, p := range parties {
-		if seats[i] > 0 || p.Holds > 0 {
-			quotas[takers[i].InstanceID] = fleet.Quota{Want: seats[i], Shed: short && p.Holds > seats[i]}
+		if due[i] > 0 || p.Holds > 0 {
+			quotas[takers[i].InstanceID] = fleet.Quota{Want: due[i], Shed: anyHasTooFew && p.Holds > due[i]}
 		}
 	}
 	return quotas
 }
 
+// round keeps two decimals.
 func round(f float64) float64 { return math.Round(f*100) / 100 }

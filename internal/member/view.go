@@ -11,70 +11,97 @@ import (
 	"github.com/weir/weir/internal/member/feed"
 )
 
-// These count intervals.
+// These count heartbeat intervals.
 const (
-	// vacantAfter is the silence after which another member offers to observe.
-	vacantAfter = 3
+	// observerTimeout is how long the observer may be silent before another member offers to take over.
+	observerTimeout = 3
 
-	// summaryLife outlasts a change of observers.
-	summaryLife = 10
+	// summaryTTL is how long a member goes by a summary. It outlasts a change of observers.
+	summaryTTL = 10
 )
 
+// maxObservers bounds the memory that a flood of senders can take.
 const maxObservers = 1024
 
-// A view is the last summary, and the last word of the observer, which may be only an offer.
+// A view is what a member has read from the summary feed.
 type view struct {
-	summary, word *fleet.Summary
-	heard, spoke  time.Time
-	seqs          map[string]int64 // the last of each observer
+	summary   *fleet.Summary // the last one with figures
+	summaryAt time.Time
+
+	latest   *fleet.Summary // the observer's last note, which may be only an offer
+	latestAt time.Time
+
+	seqs map[string]int64 // the last Seq of each observer
 }
 
-// summary needs the lock.
-func (m *Member) summary(now time.Time) *fleet.Summary {
-	if now.Sub(m.view.heard) > summaryLife*m.cfg.Interval {
+// recentSummary returns the last summary, or nil if there is none or it is too old. It needs m.mu.
+func (m *Member) recentSummary(now time.Time) *fleet.Summary {
+	if now.Sub(m.view.summaryAt) > summaryTTL*m.cfg.Interval {
 		return nil
 	}
 	return m.view.summary
 }
 
-// vacant needs the lock.
-func (m *Member) vacant(now time.Time) bool {
-	return m.view.word == nil || m.view.word.Last || now.Sub(m.view.spoke) > vacantAfter*m.cfg.Interval
+// lacksObserver reports whether the observer has stopped or fallen silent, or there never was one. It needs m.mu.
+func (m *Member) lacksObserver(now time.Time) bool {
+	v := &m.view
+	return v.latest == nil || v.latest.Last || now.Sub(v.latestAt) > observerTimeout*m.cfg.Interval
 }
 
-func isSenior(s *fleet.Summary, since int64, id string) bool {
-	return cmp.Or(cmp.Compare(s.Since, since), cmp.Compare(s.Observer, id)) < 0
+// isFromOlder reports whether the sender of a started before that of b. Their ids break a tie.
+func isFromOlder(a, b *fleet.Summary) bool {
+	return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Observer, b.Observer)) < 0
 }
 
+// summaryLoop follows the summary feed.
 func (m *Member) summaryLoop(ctx context.Context) {
-	m.follow(ctx, listening, broker.Summaries, 0, func() feed.Reader { return feed.Reader{OnNote: m.hearSummary, OnCurrent: func() {}} })
+	m.follow(ctx, readingSummaries, 0, func() feed.Reader { return feed.Reader{OnNote: m.onSummary, OnCurrent: func() {}} })
 }
 
-func (m *Member) hearSummary(n broker.Note) {
+// onSummary adds a note of the summary feed to the view. While two members observe, the older one counts.
+func (m *Member) onSummary(n broker.Note) {
 	s := new(fleet.Summary)
-	fault := decode(n, s)
+	fault := decodeBody(n, s)
+	if fault == "" && !isValidSummary(s) {
+		fault = fleet.Malformed
+	}
 	now := time.Now()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	v := &m.view
-	switch {
-	case fault != "":
+	if fault == "" && s.Seq <= v.seqs[s.Observer] {
+		fault = fleet.Stale
+	}
+	if fault != "" {
 		m.ignore(fault, "summary")
-	case !validSummary(s):
-		m.ignore(fleet.Malformed, "summary")
-	case s.Seq <= v.seqs[s.Observer]:
-		m.ignore(fleet.Stale, "summary")
-	default:
-		if len(v.seqs) >= maxObservers {
-			clear(v.seqs)
+		return
+	}
+
+	if len(v.seqs) >= maxObservers {
+		clear(v.seqs)
+	}
+	v.seqs[s.Observer] = s.Seq
+	if !m.lacksObserver(now) && isFromOlder(v.latest, s) {
+		return
+	}
+	v.latest, v.latestAt = s, now
+	if !s.Offer {
+		v.summary, v.summaryAt = s, now
+		pause.Nudge(m.reconcileNow)
+	}
+}
+
+// isValidSummary reports whether a summary has this version's format, and figures that are in range.
+func isValidSummary(s *fleet.Summary) bool {
+	for _, t := range s.Topics {
+		if !inRange(float64(t.Working), float64(t.Idle), float64(t.Failing), t.Heaviest, t.Lightest, t.LatencyMS, t.Errors) {
+			return false
 		}
-		v.seqs[s.Observer] = s.Seq
-		if !m.vacant(now) && isSenior(v.word, s.Since, s.Observer) {
-			return
-		}
-		if v.word, v.spoke = s, now; !s.Offer {
-			v.summary, v.heard = s, now
-			pause.Nudge(m.rethink)
+		for _, quota := range t.Shards {
+			if quota.Want < 0 {
+				return false
+			}
 		}
 	}
+	return s.Format == feed.Format && s.Observer != "" && len(s.Observer) <= maxID
 }

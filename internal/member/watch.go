@@ -19,18 +19,18 @@ type Watcher struct {
 
 	mu     sync.Mutex
 	roster *roster
-	live   bool
+	live   bool // it has read the feed's history, and now reads heartbeats as they arrive
 }
 
-// Watch returns once it has read the heartbeats of the last back. It returns
-// broker.ErrNoDestination if the broker has never had any.
+// Watch starts a Watcher, and returns once that has read the heartbeats that are no older than back.
+// It returns broker.ErrNoDestination if the broker has never had any.
 func Watch(ctx context.Context, control broker.Control, group string, back time.Duration) (*Watcher, error) {
 	ctx, stop := context.WithCancel(ctx)
 	w := &Watcher{control: control, stop: stop, done: make(chan struct{}), roster: newRoster(group)}
 	current := make(chan struct{})
 	go func() {
 		defer close(w.done)
-		w.err = control.Follow(ctx, broker.Heartbeats, back, feed.Reader{OnNote: w.hear, OnCurrent: func() {
+		w.err = control.Follow(ctx, broker.Heartbeats, back, feed.Reader{OnNote: w.onNote, OnCurrent: func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.live = true
@@ -46,23 +46,28 @@ func Watch(ctx context.Context, control broker.Control, group string, back time.
 	}
 }
 
-func (w *Watcher) hear(n broker.Note) {
+// onNote records a note's heartbeat and its Report. A note may have either, or both.
+func (w *Watcher) onNote(n broker.Note) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if p, _, _ := w.roster.hear(n, time.Now(), w.live); p != nil {
-		p.track = p.track.add(p.heartbeat)
+	if sender, _, _ := w.roster.add(n, time.Now(), w.live); sender != nil {
+		sender.recent = sender.recent.add(sender.heartbeat)
 	}
-	insight, ok := decodeReport(n.Report)
-	if p := w.roster.peers[insight.Member]; ok && p != nil {
-		if w.live && insight.DebugBundle != nil {
-			p.dossier = decodeDossier(insight.DebugBundle)
-		}
-		p.insight, insight.DebugBundle = insight, nil
+	report := decodeReport(n.Report)
+	if report == nil || w.roster.peers[report.Member] == nil {
+		return
 	}
+	sender := w.roster.peers[report.Member]
+	// A bundle in the history answered an earlier command.
+	if w.live && report.DebugBundle != nil {
+		sender.bundle = decodeDebugBundle(report.DebugBundle)
+	}
+	report.DebugBundle = nil
+	sender.report = report
 }
 
-// Peers returns who has come and gone, the oldest first. Until it has heard a member
-// as it speaks, it goes by that member's clock.
+// Peers returns the members, present and past, in the order in which they started. Until a new heartbeat
+// of a member arrives, its verdict goes by that member's own clock.
 func (w *Watcher) Peers(ctx context.Context) ([]Peer, error) {
 	select {
 	case <-w.done:
@@ -70,7 +75,7 @@ func (w *Watcher) Peers(ctx context.Context) ([]Peer, error) {
 	default:
 	}
 	w.mu.Lock()
-	w.roster.judge(time.Now())
+	w.roster.suspectSilent(time.Now())
 	suspects := w.roster.suspects()
 	w.mu.Unlock()
 	var absent []string
@@ -80,17 +85,12 @@ func (w *Watcher) Peers(ctx context.Context) ([]Peer, error) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.roster.bury(absent)
-	peers := w.roster.list()
-	for i := range peers {
-		p := w.roster.peers[peers[i].ID]
-		peers[i].Paces, peers[i].Report, peers[i].DebugBundle = p.track.paces(), p.insight, p.dossier
-	}
-	return peers, ctx.Err()
+	w.roster.markDead(absent)
+	return w.roster.list(), ctx.Err()
 }
 
 const (
-	// Recent reaches the last heartbeat, and the last Report, of each live member.
+	// Recent is how far back Watch must read to find the last heartbeat and Report of each live member.
 	Recent = 20 * time.Second
 
 	// AnswerWait is how long members get to carry out a command.
@@ -106,7 +106,7 @@ func (w *Watcher) Await(ctx context.Context, wait time.Duration, done func([]Pee
 	}
 }
 
-// Empty reports whether it has heard of nobody.
+// Empty reports whether the Watcher has read no member's heartbeat.
 func (w *Watcher) Empty() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -14,8 +14,8 @@ type Choice struct {
 	Header  string // NAME, or NAME=VALUE
 }
 
-// Takes gives the same answer on every member. A key that it takes, it also takes
-// at any higher percentage.
+// Takes reports whether m goes to the canary. It goes by a hash of the key, so it gives the same
+// answer on every member, and a key that it takes it also takes at any higher percentage.
 func (c Choice) Takes(m *broker.Message) bool {
 	if name, want, exact := strings.Cut(c.Header, "="); name != "" {
 		if value, ok := m.Header(name); ok && (!exact || string(value) == want) {
@@ -27,9 +27,10 @@ func (c Choice) Takes(m *broker.Message) bool {
 	}
 	name := m.Key
 	if len(name) == 0 {
-		if name = []byte(m.ID); len(name) == 0 {
-			name = m.Value
-		}
+		name = []byte(m.ID)
+	}
+	if len(name) == 0 {
+		name = m.Value
 	}
 	sum := sha256.Sum256(name)
 	return float64(binary.BigEndian.Uint32(sum[:])) < c.Percent/100*(1<<32)

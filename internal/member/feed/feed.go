@@ -1,4 +1,4 @@
-// Package feed reads the feeds of a group's control plane.
+// Package feed reads the feeds of a group's control plane. It has what packages fleet and member both need.
 package feed
 
 import (
@@ -6,6 +6,10 @@ import (
 
 	"github.com/weir/weir/broker"
 )
+
+// Format is the version of a heartbeat's detail, a report, a summary and a command.
+// docs/reference/formats.md describes them.
+const Format = 1
 
 // A Reader is a broker.Reader that is made of two functions.
 type Reader struct {

@@ -20,7 +20,7 @@ func TestMemberIDsDoNotCollide(t *testing.T) {
 func TestLongestMemberIDIsRead(t *testing.T) {
 	name := strings.Repeat("n", MaxText)
 	beat := heartbeat{InstanceID: newID(name, name), Timestamp: stamp(time.Now().UnixMilli())}
-	if _, fault := decodeHeartbeat(beat.note()); fault != "" {
+	if _, fault := decodeHeartbeat(beat.encode()); fault != "" {
 		t.Errorf("its heartbeat is %s", fault)
 	}
 }
