@@ -75,7 +75,7 @@ func (m *Member) planTopic(now time.Time, i int, work *Work, summary *fleet.Summ
 	if !p.Ghost && !m.isDrained(plan) && m.state.commandsErr == nil {
 		p.Share.Weight = m.weight()
 	}
-	m.applyWeight(&p, group)
+	m.applyWeight(&p, t, group)
 	return p
 }
 
@@ -130,13 +130,18 @@ func (m *Member) withoutSelf(now time.Time, t *topicState, group fleet.TopicSumm
 
 // applyWeight turns the member's weight into its part of a shared queue, or its number of shards.
 // That is for the brokers that know nothing of weights.
-func (m *Member) applyWeight(p *TopicPlan, group fleet.TopicSummary) {
+func (m *Member) applyWeight(p *TopicPlan, t *topicState, group fleet.TopicSummary) {
 	if m.cfg.Shared && group.Heaviest > group.Lightest && !m.cfg.Canary {
 		p.Part = min(1, m.weight()/group.Heaviest)
 		p.Share.Turns = max(1, int(math.Round(p.Part*broker.MaxTurns)))
 	}
-	quota := group.Shards[m.id]
-	p.Share.Want = quota.Want
+	// Without a quota, as while a node of the broker is frozen, the member asks for as many shards as
+	// before. Otherwise free shards would wait until nobody has wanted them, and then all go to one member.
+	quota, hasQuota := group.Shards[m.id]
+	if hasQuota {
+		t.wantedShards = quota.Want
+	}
+	p.Share.Want = t.wantedShards
 	p.Share.Max = maxShards
 	if quota.Shed {
 		p.Share.Max = quota.Want

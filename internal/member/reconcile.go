@@ -39,6 +39,8 @@ type topicState struct {
 	ghost  ghostState
 	detail topicDetail // for the next heartbeat
 
+	wantedShards int // by its last quota
+
 	successes, failures int64 // at the last reconcile
 	succeededAt         time.Time
 	measured            TopicWork                  // at the last measurement
