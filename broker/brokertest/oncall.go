@@ -160,7 +160,7 @@ func stuckIsSeenAndSkipped(t *testing.T, f *fixture) {
 	m := f.holdOne(t)
 	testkit.Wait(t, "the control plane", func() bool { return m.Stats().Fleet.Summary != nil })
 	monitor, s := f.awaitStatus(t, "a stuck key, and a lag of only its messages", func(s *status.Status) bool { return s.Verdict == status.Stuck && s.Lag == 3 })
-	testkit.Contains(t, s.Summary, "key k0 has held", "attempt 1, held, no rule for it")
+	testkit.Contains(t, s.Summary, "key k0 on ", "has been stuck for", "attempt 1, held, no rule for it")
 	testkit.Must(t, monitor.Skip(t.Context(), s.Stuck[0].Member, s.Stuck[0].Serial))
 	f.awaitStatus(t, "health", func(s *status.Status) bool { return s.Verdict == status.Healthy && s.Lag == 0 && *s.DeadLetters == 1 })
 

@@ -43,7 +43,7 @@ var incidents = map[string]func(*Shop){
 	"a stuck key": func(s *Shop) {
 		s.Publish(append(Orders(60, 20, Order{}), Order{Key: "cart-81", Status: 500}, Order{Key: "cart-81", Seq: 1})...)
 		s.Member("one", "--attempts", "1000")
-		now := s.expect(status.Stuck, status.CauseStuckKey, status.Remedies{}, "key cart-81 has held", "attempt ", "HTTP 500: refused")
+		now := s.expect(status.Stuck, status.CauseStuckKey, status.Remedies{}, "key cart-81 on ", "has been stuck for", "attempt ", "HTTP 500: refused")
 		testkit.Equal(s.T, "lag, and messages behind it", fmt.Sprint(now.Lag, now.Stuck[0].Behind), "2 1")
 		testkit.Equal(s.T, "the text's start", strings.HasPrefix(s.Expect(0, "status", "weir skip"), "STUCK: key cart-81"), true)
 

@@ -2,7 +2,6 @@ package status
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/base/plain"
@@ -11,7 +10,8 @@ import (
 )
 
 const (
-	// passingThrough is the seconds of work that are no backlog. Other programs commit less often.
+	// passingThrough is how many seconds of work may wait before that counts as a backlog.
+	// passingThroughOther is the same for other programs, which commit less often.
 	passingThrough      = 3
 	passingThroughOther = 15
 
@@ -21,149 +21,187 @@ const (
 	// longQueue is how many messages must wait for a key before it is to blame.
 	longQueue = 10
 
+	// overloaded is the load from which a member can do no more.
 	overloaded = 0.9
 
-	onlyTheBrokersView = "These consumers send no heartbeats of weir's under this group's name, so only the broker's view is known."
+	adviceForOthers = "Look at the consumers' own logs. They send no heartbeats under this group's name, so weir knows only the broker's view of them."
 )
 
-// backlog leaves out the messages that wait for stuck keys.
-func (j *judge) backlog(w *work, held int64) {
-	if len(w.workers) == 0 {
-		j.othersBacklog(w)
+// checkBacklog looks for a backlog on a topic whose messages move, and says what limits the group's speed.
+// blocked is how many messages are stuck or wait for a stuck one. They have their own finding.
+func (j *judge) checkBacklog(v *topicView, blocked int64) {
+	if len(v.members) == 0 {
+		j.checkOthersBacklog(v)
 		return
 	}
-	lag, slots := w.lag-held, 0
-	var busiest *worker
-	for i, one := range w.workers {
-		if one.Pace.Claims == 0 {
+	lag := v.lag - blocked
+	busiest, slots := v.busiestMember()
+	if busiest == nil || float64(lag) <= passingThrough*(*v.completions) {
+		return
+	}
+	hot := filter(busiest.hot, func(h member.HotKey) bool { return h.Waiting >= longQueue && !j.isStuck(h) })
+	allRun := len(hot) == 0 && lag <= int64(slots)
+	// Members count only what waits in memory, so the rest of the lag may be that of the stuck keys too.
+	onlyStuckKeysWait := blocked > 0 && (len(hot) == 0 && !busiest.Saturated || busiest.Pace.Rate == 0)
+	if allRun || onlyStuckKeysWait || busiest.isBurst(hot) {
+		return
+	}
+	verdict, trend := j.trendOf(v)
+	cause, why, advice := j.bottleneck(v, busiest, hot)
+	j.add(verdict, cause, why+"; "+trend, advice)
+}
+
+// busiestMember returns the member with the largest backlog, or nil if none has a claim. It also returns
+// how many messages the members with claims can handle at once.
+func (v *topicView) busiestMember() (busiest *topicMember, slots int) {
+	for i, m := range v.members {
+		if m.Pace.Claims == 0 {
 			continue
 		}
-		if slots += one.settings.Concurrency * one.settings.Batch; busiest == nil || one.Waiting+one.Pace.Buffered > busiest.Waiting+busiest.Pace.Buffered {
-			busiest = &w.workers[i]
+		slots += m.slots()
+		if busiest == nil || m.backlog() > busiest.backlog() {
+			busiest = &v.members[i]
 		}
 	}
-	if busiest == nil || float64(lag) <= passingThrough**w.completions {
-		return
-	}
-	hot := slices.DeleteFunc(slices.Clone(busiest.hot), func(h member.HotKey) bool { return h.Waiting < longQueue || j.isStuck(h) })
-	if len(hot) == 0 && (lag <= int64(slots) || held > 0 && !busiest.Saturated) {
-		return
-	}
-	if busiest.isBurst(hot) || busiest.Pace.Rate == 0 && held > 0 {
-		return
-	}
-	verdict, trend := j.trendOf(w)
-	cause, why, advice := j.bottleneck(w, busiest, hot)
-	j.find(verdict, cause, why+"; "+trend, advice)
+	return busiest, slots
 }
 
-// isBurst goes by the handler's speed, since the rate has not yet caught up with a backlog that has just come.
-func (w *worker) isBurst(hot []member.HotKey) bool {
-	turns := float64(w.Waiting+w.Pace.Buffered) / float64(max(1, w.settings.Concurrency*w.settings.Batch))
+// isBurst reports whether a member's backlog has just come, and will be gone in a few seconds.
+// It goes by the handler's latency, since the measured rate has not caught up yet.
+func (m topicMember) isBurst(hot []member.HotKey) bool {
+	rounds := float64(m.backlog()) / float64(max(1, m.slots()))
 	if len(hot) > 0 {
-		turns = max(turns, float64(hot[0].Waiting))
+		rounds = max(rounds, float64(hot[0].Waiting))
 	}
-	return w.Steady < passingThrough*time.Second && w.LatencyMS > 0 && w.settings.Rate == 0 && turns*w.LatencyMS < 1000*passingThrough
+	isNew := m.Steady < passingThrough*time.Second
+	return isNew && m.LatencyMS > 0 && m.settings.Rate == 0 && rounds*m.LatencyMS < 1000*passingThrough
 }
 
-func (j *judge) trendOf(w *work) (Verdict, string) {
-	text := waiting(w.lag) + j.on(w.topic)
-	switch drain := w.secondsToDrain(); {
+// trendOf returns the verdict on a topic's backlog, and a clause that says where it is heading.
+func (j *judge) trendOf(v *topicView) (Verdict, string) {
+	text := waiting(v.lag) + j.onTopic(v.topic)
+	switch drain := v.secondsToDrain(); {
 	case drain != nil && *drain <= catchingUp:
 		return Healthy, text + ", and will be done in " + plain.Span(time.Duration(*drain)*time.Second)
 	case drain != nil:
 		return FallingBehind, text + ", which is " + plain.Span(time.Duration(*drain)*time.Second) + " of work"
-	case w.growth != nil && *w.growth > 0:
-		return FallingBehind, text + ", and that grows by " + plain.Rate(*w.growth)
+	case v.growth != nil && *v.growth > 0:
+		return FallingBehind, text + ", and that backlog grows by " + plain.Rate(*v.growth)
+	default:
+		return FallingBehind, text + ", and that backlog is not shrinking"
 	}
-	return FallingBehind, text + ", and that is not shrinking"
 }
 
-// bottleneck says what limits the member with the most to do.
-func (j *judge) bottleneck(w *work, m *worker, hot []member.HotKey) (cause Cause, why, advice string) {
-	help, s := &j.WouldHelp, m.settings
-	parts, shared := "partitions", !j.log && s.Order == "none"
-	if !j.log {
-		parts = "shards"
-	}
-	// Another member gets work only if this one has a partition to give.
-	spread := func() string {
-		if shared || m.Pace.Claims > 1 {
-			help.Members = true
-			return "More members would help"
-		}
-		help.Partitions = true
-		return "More members would help only with more " + parts
-	}
-	dominant := len(hot) > 0 && 2*int64(hot[0].Waiting) >= m.Pace.Buffered
-
+// bottleneck says what limits the member with the most to do, and records in WouldHelp what would ease that.
+// hot are that member's hot keys, the hottest first.
+func (j *judge) bottleneck(v *topicView, m *topicMember, hot []member.HotKey) (cause Cause, why, advice string) {
+	s := m.settings
+	oneKeyDominates := len(hot) > 0 && 2*int64(hot[0].Waiting) >= m.Pace.Buffered
 	switch {
 	case m.Report == nil:
-		return CauseBacklog, "member " + m.ID + " has not said what it waits for", "Its metrics and its log have that."
-	case m.Pace.Rate == 0 && m.Saturated && s.Rate == 0 && (m.LatencyMS == 0 || m.Steady > time.Duration(3*m.LatencyMS)*time.Millisecond+time.Second):
-		return CauseBacklog, "every worker is busy, and none has finished lately", "Jobs are long, or the handler hangs. Add no load until some finish; after 10 s, weir status names those that do not."
+		return CauseBacklog, "member " + m.ID + " has not said what limits it", "Look at that member's metrics and its log."
+
+	case m.finishesNothing():
+		return CauseBacklog, "every worker is busy, and none has finished lately",
+			"Either the jobs are long, or the handler hangs. Run weir status again in 10 s: it then names the messages that are still running."
+
 	case s.Rate > 0 && m.Pace.Rate >= 0.7*s.Rate:
-		return CauseRateLimit, "the rate is limited to " + plain.Rate(s.Rate) + " for each member", "Raise the limit with weir set --rate. " + spread() + "."
+		return CauseRateLimit, "the rate is limited to " + plain.Rate(s.Rate) + " for each member",
+			"Raise the limit with weir set --rate. " + j.adviseScalingOut(m)
+
 	case m.Throttled > 0:
-		return CauseOverload, fmt.Sprintf("the handler is busy or just back, so weir holds it to %d at a time", m.Throttled),
+		return CauseOverload,
+			"the handler is overloaded or has just recovered, so weir sends it only " + plain.Count(m.Throttled, "job") + " at a time",
 			"Give the handler more capacity. More concurrency would not help."
+
 	case len(hot) > 0 && hot[0].Whole, s.Order == "partition" && m.Pace.Claims <= s.Concurrency:
-		help.Partitions = true
+		j.WouldHelp.Partitions = true
 		return CauseOrder, "messages run one at a time, in the order of their partition or queue",
-			"Give them keys and use --order key, or have more " + parts + ". More members or concurrency would not help."
-	case dominant || len(hot) > 0 && !m.Saturated:
-		why = fmt.Sprintf("key %s is hot: %s for it in memory, and run one at a time", plain.Name(hot[0].Key), waiting(int64(hot[0].Waiting)))
-		if !dominant {
+			"Give the messages keys and use --order key, or add " + j.partsName() + ". More members or concurrency would not help."
+
+	case oneKeyDominates || len(hot) > 0 && !m.Saturated:
+		why = fmt.Sprintf("key %s is hot: %s of it wait in memory, and run one at a time", plain.Name(hot[0].Key), plain.Count(hot[0].Waiting, "message"))
+		if !oneKeyDominates {
 			why = "too few keys have work to keep the workers busy; " + why
 		}
-		return CauseHotKey, why, "Make the handler faster for that key, or give its messages a finer one. More members, concurrency or " + parts + " would not help."
+		return CauseHotKey, why,
+			"Make the handler faster for that key, or spread its messages over more keys. More members, concurrency or " + j.partsName() + " would not help."
+
 	case m.Load >= overloaded:
-		return CauseOverload, fmt.Sprintf("member %s is at %.0f%% load", m.ID, 100*m.Load), spread() + ". More concurrency would not."
+		return CauseOverload, fmt.Sprintf("member %s is at %.0f%% load", m.ID, 100*m.Load), j.adviseScalingOut(m) + " More concurrency would not help."
+
 	case m.Saturated:
-		help.Concurrency = true
-		more := 2 * s.Concurrency
-		if *w.completions > 0 {
-			more = max(more, min(int(float64(s.Concurrency)*(*w.arrivals+float64(w.lag)/catchingUp) / *w.completions)+1, 16*s.Concurrency))
-		}
+		j.WouldHelp.Concurrency = true
 		return CauseConcurrency, fmt.Sprintf("there is too little concurrency: at %d, every worker is busy", s.Concurrency),
-			fmt.Sprintf("More concurrency would help, if the handler can take it: weir set --concurrency %d. %s.", more, spread())
+			fmt.Sprintf("If the handler can take more, run weir set --concurrency %d. %s", v.concurrencyNeeded(s.Concurrency), j.adviseScalingOut(m))
+
+	default:
+		return CauseBacklog, "workers are free, so reading from the broker sets the pace", j.adviseScalingOut(m)
 	}
-	return CauseBacklog, "workers are free, so reading from the broker sets the pace", spread() + "."
+}
+
+// finishesNothing reports whether all the member's workers are busy, and none has finished in the time that a few jobs take.
+func (m topicMember) finishesNothing() bool {
+	isOverdue := m.LatencyMS == 0 || m.Steady > time.Duration(3*m.LatencyMS)*time.Millisecond+time.Second
+	return m.Saturated && m.Pace.Rate == 0 && m.settings.Rate == 0 && isOverdue
+}
+
+// adviseScalingOut says whether more members would take work off m, and records that in WouldHelp.
+// They would only if they share its queue, or it has a partition to give.
+func (j *judge) adviseScalingOut(m *topicMember) string {
+	if !j.log && m.isUnordered() || m.Pace.Claims > 1 {
+		j.WouldHelp.Members = true
+		return "More members would help."
+	}
+	j.WouldHelp.Partitions = true
+	return "More members would help only with more " + j.partsName() + "."
+}
+
+// concurrencyNeeded returns a concurrency that would keep up, and clear the backlog in catchingUp seconds.
+// It is from 2 to 16 times the present one.
+func (v *topicView) concurrencyNeeded(present int) int {
+	if *v.completions <= 0 {
+		return 2 * present
+	}
+	rateNeeded := *v.arrivals + float64(v.lag)/catchingUp
+	needed := int(float64(present)*rateNeeded/(*v.completions)) + 1
+	return max(2*present, min(needed, 16*present))
+}
+
+// checkOthersBacklog looks for a backlog on a topic that another program consumes, from the broker's view alone.
+func (j *judge) checkOthersBacklog(v *topicView) {
+	if !j.isOthersBacklog(v) {
+		return
+	}
+	verdict, text := j.trendOf(v)
+	if age := j.oldestAge(v); age > 0 {
+		text += "; the oldest is " + plain.Span(age) + " old"
+	}
+	j.WouldHelp.Members = !j.log || len(j.Members) < len(v.parts)
+	j.WouldHelp.Partitions = !j.WouldHelp.Members
+	j.add(verdict, CauseBacklog, text, adviceForOthers)
+}
+
+// isOthersBacklog reports whether more messages wait than another program would have on their way through.
+func (j *judge) isOthersBacklog(v *topicView) bool {
+	// Each partition may end in a transaction's marker, which some consumers never commit.
+	var markers int64
+	for _, p := range v.parts {
+		markers += min(p.Lag, 1)
+	}
+	age := j.oldestAge(v)
+	isYoung := age != 0 && age < passingThroughOther*time.Second
+	isPassing := v.completions != nil && float64(v.lag) <= passingThroughOther*(*v.completions)
+	return v.lag > max(markers, longQueue) && !isYoung && !isPassing
 }
 
 // oldestAge returns the age of the topic's oldest unfinished message, or zero if the broker
 // does not tell, or if its producer's clock is ahead or in the wrong unit.
-func (j *judge) oldestAge(w *work) (age time.Duration) {
-	for _, p := range w.parts {
+func (j *judge) oldestAge(v *topicView) (age time.Duration) {
+	for _, p := range v.parts {
 		if timestamp.IsPlausible(p.Oldest) {
 			age = max(age, j.at.Sub(p.Oldest))
 		}
 	}
 	return age
-}
-
-// isOthersBacklog reports whether more messages wait than another program would have on their way through.
-func (j *judge) isOthersBacklog(w *work) bool {
-	var markers int64
-	for _, p := range w.parts {
-		markers += min(p.Lag, 1)
-	}
-	age := j.oldestAge(w)
-	isYoung := age != 0 && age < passingThroughOther*time.Second
-	isPassing := w.completions != nil && float64(w.lag) <= passingThroughOther**w.completions
-	return w.lag > max(markers, longQueue) && !isYoung && !isPassing
-}
-
-// othersBacklog goes by the broker alone.
-func (j *judge) othersBacklog(w *work) {
-	if !j.isOthersBacklog(w) {
-		return
-	}
-	verdict, text := j.trendOf(w)
-	if age := j.oldestAge(w); age > 0 {
-		text += "; the oldest is " + plain.Span(age) + " old"
-	}
-	j.WouldHelp.Members = !j.log || len(j.Members) < len(w.parts)
-	j.WouldHelp.Partitions = !j.WouldHelp.Members
-	j.find(verdict, CauseBacklog, text, onlyTheBrokersView)
 }

@@ -2,7 +2,6 @@ package status
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -13,58 +12,66 @@ import (
 	"github.com/weir/weir/internal/member"
 )
 
-const (
-	format     = 1
-	maxStuck   = 50
-	maxHotKeys = 5
-)
-
-// facts are all that one look has found. Judging them needs no clock and no I/O.
+// facts are all that one look has read. Judging them needs no clock and no I/O.
 type facts struct {
-	at          time.Time
-	log, masked bool
-	topics      []broker.Topic
-	survey      ops.GroupDescription
-	peers       []member.Peer
-	mode        fleet.Mode
-	letters     map[string]*int64 // by destination
-	mayShare    bool              // their counts may have other groups' letters
-	history     *history
+	at      time.Time
+	log     bool // the broker is a partitioned log, and not a queue
+	masked  bool // as Monitor.Masked
+	topics  []broker.Topic
+	peers   []member.Peer
+	mode    fleet.Mode // read only while no member is alive
+	history *history
+
+	// described is the broker's view of the group. describeFailed says that it could not be read at
+	// all, so everything that is known comes from the members.
+	described      ops.GroupDescription
+	describeFailed bool
+
+	deadLetters       map[string]*int64 // by destination; nil where the number is not known
+	sharesDeadLetters bool              // those numbers may include other groups' dead letters
 
 	// unknown names all that could not be read. gaps are those of them that may hide a fault.
 	unknown, gaps []string
-
-	// unsurveyed says that the survey failed as a whole, so all that is known comes from the members.
-	unsurveyed bool
 }
 
-// lack records that something could not be read, and that the group cannot be called healthy without it.
-func (f *facts) lack(what string) {
+// addGap records that something could not be read, and that the group cannot be called healthy without it.
+func (f *facts) addGap(what string) {
 	f.unknown = append(f.unknown, what)
 	f.gaps = append(f.gaps, what)
 }
 
-// isPartial reports whether the survey lacks some partitions or queues.
-func (f *facts) isPartial() bool { return f.unsurveyed || len(f.survey.Unreadable) > 0 }
+// isPartial reports whether the broker's view lacks some partitions or queues.
+func (f *facts) isPartial() bool { return f.describeFailed || len(f.described.Unreadable) > 0 }
 
-// record adds the facts to their history, and returns the work on each topic.
-func (f *facts) record() (works []*work) {
-	if !f.unsurveyed {
-		f.history.add(f.at, f.survey.Parts)
+// silence returns the time since a member's last heartbeat, corrected for its clock.
+func (f *facts) silence(p *member.Peer) time.Duration { return max(0, f.at.Sub(p.LastSeen)+p.Skew) }
+
+// errorText returns the form of a handler's error that may be shown.
+func (f *facts) errorText(e member.LastError) string {
+	if f.masked {
+		return e.Masked
 	}
-	for _, t := range f.topics {
-		works = append(works, f.workOn(t.Name))
-	}
-	if !f.unsurveyed {
-		f.history.markStandstills(f.at, works, f.log)
-	}
-	return works
+	return e.Text
 }
 
 func isLive(p member.Peer) bool { return p.Verdict == member.Alive }
 
-// A worker is a live member of weir's, on one topic.
-type worker struct {
+// record adds the facts to their history, and returns the view of each topic.
+func (f *facts) record() (views []*topicView) {
+	if !f.describeFailed {
+		f.history.add(f.at, f.described.Parts)
+	}
+	for _, t := range f.topics {
+		views = append(views, f.viewOf(t.Name))
+	}
+	if !f.describeFailed {
+		f.history.markStandstills(f.at, views, f.log)
+	}
+	return views
+}
+
+// A topicMember is a live member of weir's, with what it says of one topic.
+type topicMember struct {
 	*member.Peer
 	member.Pace
 	member.TopicReport
@@ -72,258 +79,168 @@ type worker struct {
 	hot      []member.HotKey
 }
 
-func (w worker) status() fleet.Status { return w.Pace.Status }
+// status returns the member's status on the topic.
+func (m topicMember) status() fleet.Status { return m.Pace.Status }
 
-// A work is the group's work on one topic.
-type work struct {
+// backlog returns the messages of the member's claims, at the broker and in its memory.
+func (m topicMember) backlog() int64 { return m.Waiting + m.Pace.Buffered }
+
+// slots returns how many messages the member can handle at once.
+func (m topicMember) slots() int { return m.settings.Concurrency * m.settings.Batch }
+
+// isUnordered reports whether the member keeps no order. On a queue it then shares the whole backlog with its peers.
+func (m topicMember) isUnordered() bool { return m.settings.Order == "none" }
+
+// healthError returns the error of the member's health check, or "".
+func (m topicMember) healthError() string { return cmp.Or(m.Report, &member.Report{}).HealthError }
+
+// A topicView joins what the broker and the members say of one topic.
+type topicView struct {
 	topic   string
-	workers []worker
+	members []topicMember
 	parts   []ops.PartitionLag
 	lag     int64
 
 	// hasAllPartitions says that the topic is a log, and that none of its partitions is missing from parts.
 	hasAllPartitions bool
 
-	arrivals, completions *float64
-	growth                *float64
+	// These are messages a second, or nil where that is not known. growth is that of the lag.
+	arrivals, completions, growth *float64
 }
 
-func (f *facts) workOn(topic string) *work {
-	w := &work{topic: topic}
-	var rate, growth float64
-	for i := range f.peers {
-		p := &f.peers[i]
-		pace, has := p.Paces[topic]
-		if !has || !isLive(*p) {
-			continue
-		}
-		in := cmp.Or(p.Report, &member.Report{})
-		one := worker{Peer: p, Pace: pace, settings: in.Settings}
-		if i := slices.IndexFunc(in.Topics, func(t member.TopicReport) bool { return t.Topic == topic }); i >= 0 {
-			one.TopicReport = in.Topics[i]
-		}
-		one.hot = slices.DeleteFunc(slices.Clone(in.Hot), func(h member.HotKey) bool { return h.Topic != topic })
-		// Members that share a queue each see all of its growth.
-		if w.workers, rate = append(w.workers, one), rate+pace.Rate; in.Settings.Order != "none" {
-			growth += pace.Growth
-		} else if math.Abs(pace.Growth) > math.Abs(growth) {
-			growth = pace.Growth
-		}
-	}
-	for _, p := range f.survey.Parts {
+// membersWith returns the members that have one of the statuses on the topic.
+func (v *topicView) membersWith(statuses ...fleet.Status) []topicMember {
+	return filter(v.members, func(m topicMember) bool { return slices.Contains(statuses, m.status()) })
+}
+
+// filter returns a new slice with the items for which keep is true.
+func filter[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+}
+
+// viewOf picks out and joins the facts about one topic.
+func (f *facts) viewOf(topic string) *topicView {
+	v := &topicView{topic: topic, members: f.membersOn(topic)}
+	for _, p := range f.described.Parts {
 		if p.Topic != topic {
 			continue
 		}
 		if !f.log {
-			w.addTaken(&p)
+			v.addDelivered(&p)
 		}
-		w.parts, w.lag = append(w.parts, p), w.lag+p.Lag
+		v.parts = append(v.parts, p)
+		v.lag += p.Lag
 	}
-
-	w.hasAllPartitions = f.log && !f.isPartial() && len(w.parts) > 0
-	if f.isPartial() && len(w.parts) == 0 {
-		w.lag = w.reportedLag()
+	v.hasAllPartitions = f.log && !f.isPartial() && len(v.parts) > 0
+	if f.isPartial() && len(v.parts) == 0 {
+		v.lag = v.reportedLag()
 	}
-
-	arrivals, rise, known := f.history.trend(topic)
-	known = known && !f.isPartial()
-	switch ours := len(w.workers) > 0; {
-	case ours && (!f.log || !known):
-		arrivals = max(0, rate+growth)
-	case ours:
-	case !known:
-		return w
-	case f.log:
-		rate = max(0, arrivals-rise)
-	case len(f.survey.Consumers) == 0:
-		arrivals = max(0, rise)
-	default:
-		w.growth = &rise
-		return w
-	}
-	w.arrivals, w.completions, w.growth = &arrivals, &rate, new(arrivals-rate)
-	return w
+	f.setRates(v)
+	return v
 }
 
-// reportedLag returns the backlog of the members' claims, as they report it.
-func (w *work) reportedLag() int64 {
-	var waiting, buffered int64
-	for _, one := range w.workers {
-		buffered += one.Pace.Buffered
-		if one.settings.Order == "none" {
-			waiting = max(waiting, one.Waiting) // members that share a queue each see all of it
-		} else {
-			waiting += one.Waiting
-		}
-	}
-	return waiting + buffered
-}
-
-// addTaken adds the messages that a queue's consumers have. Members know that sooner than the broker's statistics do.
-func (w *work) addTaken(p *ops.PartitionLag) {
-	var taken int64
-	for _, one := range w.workers {
-		if n, has := one.TopicReport.Buffered[p.Partition]; has {
-			if taken += int64(n); p.Owner != "" {
-				p.Owner = several
-			} else {
-				p.Owner = one.ID
-			}
-		}
-	}
-	if p.Owner == "" && p.Unacknowledged != nil && len(w.workers) == 0 {
-		taken = *p.Unacknowledged
-	}
-	p.Lag += taken
-}
-
-// secondsToDrain is nil for a backlog that is not shrinking.
-func (w *work) secondsToDrain() *float64 {
-	switch {
-	case w.lag == 0 || w.completions != nil && float64(w.lag) <= *w.completions:
-		return new(0.0)
-	case w.growth == nil || *w.growth >= 0:
-		return nil
-	}
-	return new(math.Round(min(float64(w.lag)/-*w.growth, 1e9)))
-}
-
-// plus is nil if either is.
-func plus[N int64 | float64](a, b *N) *N {
-	if a == nil || b == nil {
-		return nil
-	}
-	return new(*a + *b)
-}
-
-func rounded(n *float64) *float64 {
-	if n == nil {
-		return nil
-	}
-	return new(math.Round(*n*100) / 100)
-}
-
-// describe fills in all but the verdict.
-func (f *facts) describe(works []*work) Status {
-	s := Status{
-		Format: format, At: f.at, Log: f.log, Partial: f.isPartial(), Members: f.members(), Stuck: f.stuck(), Unknown: append([]string{}, f.unknown...),
-		Findings: []Finding{}, HotKeys: []HotKey{}, Topics: []Topic{}, Partitions: []Partition{},
-		DeadLetters: new(int64(0)), Unacknowledged: new(int64(0)), Arrivals: new(0.0), Completions: new(0.0), SecondsToDrain: new(0.0),
-	}
-	for _, n := range f.letters {
-		s.DeadLetters = plus(s.DeadLetters, n)
-	}
-	for i, w := range works {
-		s.Lag, s.Arrivals, s.Completions = s.Lag+w.lag, rounded(plus(s.Arrivals, w.arrivals)), rounded(plus(s.Completions, w.completions))
-		if d := w.secondsToDrain(); d == nil || s.SecondsToDrain != nil && *d > *s.SecondsToDrain {
-			s.SecondsToDrain = d
-		}
-		s.Topics = append(s.Topics, Topic{w.topic, w.lag, f.topics[i].DeadLetter, f.letters[f.topics[i].DeadLetter]})
-		for _, p := range w.parts {
-			if s.Unacknowledged = plus(s.Unacknowledged, p.Unacknowledged); !f.log {
-				p.End = -1
-			}
-			s.Partitions = append(s.Partitions, Partition{p.Topic, p.Partition, p.Lag, p.Position, p.End, p.Owner})
-		}
-		for _, one := range w.workers {
-			for _, h := range one.hot {
-				if !h.Whole && !s.isStuck(h) {
-					s.HotKeys = append(s.HotKeys, HotKey{h.Topic, h.Partition, h.Key, h.Waiting})
-				}
-			}
-		}
-	}
-	if len(s.Stuck) > 0 || s.Partial {
-		s.SecondsToDrain = nil
-	}
-	if s.Partial {
-		s.Unacknowledged = nil
-	}
-	slices.SortStableFunc(s.HotKeys, func(a, b HotKey) int { return b.Waiting - a.Waiting })
-	s.HotKeys = s.HotKeys[:min(len(s.HotKeys), maxHotKeys)]
-	return s
-}
-
-// isStuck tells a key whose messages wait for one bad one from a key that has too many.
-func (s *Status) isStuck(h member.HotKey) bool {
-	return slices.ContainsFunc(s.Stuck, func(m Message) bool {
-		return m.Topic == h.Topic && m.Partition == h.Partition && (m.Key == h.Key || h.Whole)
-	})
-}
-
-func (f *facts) members() []Member {
-	members, known := []Member{}, map[string]bool{}
-	for _, p := range f.peers {
-		if known[p.ID] = true; !isLive(p) && p.Verdict != member.Suspect {
+// membersOn returns the live members of weir's that consume a topic.
+func (f *facts) membersOn(topic string) (members []topicMember) {
+	for i := range f.peers {
+		p := &f.peers[i]
+		pace, consumes := p.Paces[topic]
+		if !consumes || !isLive(*p) {
 			continue
 		}
-		m := Member{
-			ID: p.ID, Status: cmp.Or(p.Status, unknown), Role: "active", Host: p.Host, Version: p.Version, Weight: p.Weight, Load: p.Load, Claims: p.Claims,
-			Heartbeat: rounded(new(f.silence(&p).Seconds())),
+		report := cmp.Or(p.Report, &member.Report{})
+		m := topicMember{Peer: p, Pace: pace, settings: report.Settings}
+		if at := slices.IndexFunc(report.Topics, func(t member.TopicReport) bool { return t.Topic == topic }); at >= 0 {
+			m.TopicReport = report.Topics[at]
 		}
-		for _, pace := range p.Paces {
-			m.Rate = *rounded(new(m.Rate + pace.Rate))
-		}
-		switch in := p.Report; {
-		case p.Weight == 0:
-			m.Role = "other"
-		case p.Canary == "fleet":
-			m.Role = "canary"
-		case in != nil && in.Settings.Lease && !p.Standby:
-			m.Role = "leader"
-		case p.Claims == 0:
-			m.Role = "standby"
-		}
-		if p.Report != nil {
-			m.Concurrency = p.Report.Settings.Concurrency
-		}
-		if !isLive(p) {
-			m.Status, m.Rate = suspect, 0
-		}
-		members = append(members, m)
-	}
-
-	// The broker's consumers have weir's ids only where all of them are weir's, and on a queue one member may be several.
-	others := slices.DeleteFunc(slices.Clone(f.survey.Consumers), func(c ops.Consumer) bool {
-		return known[c.ID] || len(members) > 0 && (c.Weir || !f.log)
-	})
-	for i, c := range others {
-		m := Member{ID: cmp.Or(c.ID, fmt.Sprint("consumer-", i+1)), Status: unknown, Role: "other", Host: c.Host}
-		for _, p := range f.survey.Parts {
-			if c.ID != "" && p.Owner == c.ID {
-				m.Claims++
-			}
-		}
+		m.hot = filter(report.Hot, func(h member.HotKey) bool { return h.Topic == topic })
 		members = append(members, m)
 	}
 	return members
 }
 
-func (f *facts) silence(p *member.Peer) time.Duration { return max(0, f.at.Sub(p.LastSeen)+p.Skew) }
-
-func (f *facts) excuse(e member.LastError) string {
-	if f.masked {
-		return e.Masked
+// setRates fills in a topic's rates, from the best source that there is. Members know their completions.
+// The history of a log shows its arrivals, and that of a queue only how its backlog grows.
+func (f *facts) setRates(v *topicView) {
+	completions, reportedGrowth := v.reportedRates()
+	arrivals, growth, hasHistory := f.history.trend(v.topic)
+	hasHistory = hasHistory && !f.isPartial()
+	switch {
+	case len(v.members) > 0:
+		if !f.log || !hasHistory {
+			arrivals = max(0, completions+reportedGrowth)
+		}
+	case !hasHistory:
+		return
+	case f.log:
+		completions = max(0, arrivals-growth)
+	case len(f.described.Consumers) == 0:
+		arrivals = max(0, growth)
+	default:
+		v.growth = &growth
+		return
 	}
-	return e.Text
+	v.arrivals = &arrivals
+	v.completions = &completions
+	v.growth = new(arrivals - completions)
 }
 
-func (f *facts) stuck() []Message {
-	stuck := []Message{}
-	for _, p := range f.peers {
-		if !isLive(p) || p.Report == nil {
-			continue
-		}
-		for _, m := range p.Report.Stuck {
-			if slices.ContainsFunc(f.topics, func(t broker.Topic) bool { return t.Name == m.Topic }) {
-				stuck = append(stuck, Message{
-					Topic: m.Topic, Partition: m.Partition, Offset: m.Offset, Key: m.Key, ID: m.ID, Member: p.ID, Serial: m.Serial, State: m.State,
-					Seconds: math.Round(max(0, p.LastSeen.Sub(m.Since)+f.silence(&p)).Seconds()), Attempt: m.Attempt, Behind: m.Behind, Error: f.excuse(m.Error),
-					SingledOut: m.SingledOut,
-				})
-			}
+// reportedRates returns the completions and the growth of the backlog, as the members report them.
+func (v *topicView) reportedRates() (completions, growth float64) {
+	for _, m := range v.members {
+		completions += m.Pace.Rate
+		if !m.isUnordered() {
+			growth += m.Growth
+		} else if math.Abs(m.Growth) > math.Abs(growth) {
+			growth = m.Growth // members that share a queue each see all of its growth
 		}
 	}
-	slices.SortStableFunc(stuck, func(a, b Message) int { return cmp.Compare(b.Seconds, a.Seconds) })
-	return stuck[:min(len(stuck), maxStuck)]
+	return completions, growth
+}
+
+// reportedLag returns the backlog of the members' claims, as they report it.
+func (v *topicView) reportedLag() int64 {
+	var waiting, buffered int64
+	for _, m := range v.members {
+		buffered += m.Pace.Buffered
+		if m.isUnordered() {
+			waiting = max(waiting, m.Waiting) // members that share a queue each see all of it
+		} else {
+			waiting += m.Waiting
+		}
+	}
+	return waiting + buffered
+}
+
+// addDelivered adds to a queue's lag the messages that its consumers have and have not finished, and
+// names its owner. Members know that sooner than the broker's statistics do.
+func (v *topicView) addDelivered(p *ops.PartitionLag) {
+	var delivered int64
+	for _, m := range v.members {
+		n, hasClaim := m.TopicReport.Buffered[p.Partition]
+		if !hasClaim {
+			continue
+		}
+		delivered += int64(n)
+		if p.Owner == "" {
+			p.Owner = m.ID
+		} else {
+			p.Owner = severalOwners
+		}
+	}
+	if p.Owner == "" && p.Unacknowledged != nil && len(v.members) == 0 {
+		delivered = *p.Unacknowledged
+	}
+	p.Lag += delivered
+}
+
+// secondsToDrain returns how long the backlog will last, or nil if it is not shrinking.
+func (v *topicView) secondsToDrain() *float64 {
+	switch {
+	case v.lag == 0 || v.completions != nil && float64(v.lag) <= *v.completions:
+		return new(0.0)
+	case v.growth == nil || *v.growth >= 0:
+		return nil
+	default:
+		return new(math.Round(min(float64(v.lag)/-*v.growth, 1e9)))
+	}
 }

@@ -42,7 +42,7 @@ type faultyBroker struct {
 	// fault is called before each read of a tool's, with the name of the source.
 	fault atomic.Pointer[func(ctx context.Context, source string) error]
 
-	// unreadable says which partitions a survey cannot read.
+	// unreadable says which partitions DescribeGroup cannot read.
 	unreadable func(partition int32) bool
 }
 
@@ -115,7 +115,7 @@ func (b *faultyBroker) read(ctx context.Context, source string) error {
 }
 
 func (b *faultyBroker) DescribeGroup(ctx context.Context, group string, topics []string) (ops.GroupDescription, error) {
-	if err := b.read(ctx, "survey"); err != nil {
+	if err := b.read(ctx, "description"); err != nil {
 		return ops.GroupDescription{}, err
 	}
 	whole, err := b.Broker.DescribeGroup(ctx, group, topics)

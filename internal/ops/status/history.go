@@ -11,11 +11,11 @@ import (
 // trendTime is how far back the broker's rates look. It covers a few of another program's commits.
 const trendTime = 15 * time.Second
 
-// A history is what earlier surveys showed.
+// A history is what the broker showed at earlier looks. Rates and standstills come from comparing those.
 type history struct {
 	samples []sample
 
-	// These are as of the last survey.
+	// These are as of the last look.
 	parts       map[partID]ops.PartitionLag
 	standstills map[partID]standstill
 }
@@ -33,38 +33,46 @@ type standstill struct {
 	witnessed bool
 }
 
+// A sample is the totals of each topic at one look.
 type sample struct {
 	at     time.Time
-	topics map[string]level
+	topics map[string]totals
 }
 
-type level struct {
-	parts    int
-	end, lag int64
+// totals are sums over a topic's partitions.
+type totals struct {
+	parts int
+	end   int64 // rises with each message that arrives
+	lag   int64 // without replayed dead letters
 }
 
+// add takes a sample, and drops those older than trendTime.
 func (h *history) add(at time.Time, parts []ops.PartitionLag) {
-	now := sample{at, map[string]level{}}
+	now := sample{at, map[string]totals{}}
 	for _, p := range parts {
-		l := now.topics[p.Topic]
-		now.topics[p.Topic] = level{l.parts + 1, l.end + cmp.Or(p.Added, p.End), l.lag + p.Lag - p.Replays}
+		t := now.topics[p.Topic]
+		t.parts++
+		t.end += cmp.Or(p.Added, p.End)
+		t.lag += p.Lag - p.Replays
+		now.topics[p.Topic] = t
 	}
-	old := slices.IndexFunc(h.samples, func(s sample) bool { return at.Sub(s.at) <= trendTime })
-	if old < 0 {
-		old = len(h.samples)
+	firstKept := slices.IndexFunc(h.samples, func(s sample) bool { return at.Sub(s.at) <= trendTime })
+	if firstKept < 0 {
+		firstKept = len(h.samples)
 	}
-	h.samples = append(slices.Delete(h.samples, 0, old), now)
+	h.samples = append(slices.Delete(h.samples, 0, firstKept), now)
 }
 
-// markStandstills finds the partitions that have a backlog, and show no work since the last survey.
-func (h *history) markStandstills(at time.Time, works []*work, log bool) {
-	parts, standstills := map[partID]ops.PartitionLag{}, map[partID]standstill{}
-	for _, w := range works {
-		for _, p := range w.parts {
+// markStandstills finds the partitions that have a backlog, and show no work since the last look.
+func (h *history) markStandstills(at time.Time, views []*topicView, log bool) {
+	parts := map[partID]ops.PartitionLag{}
+	standstills := map[partID]standstill{}
+	for _, v := range views {
+		for _, p := range v.parts {
 			id := partID{p.Topic, p.Partition}
 			parts[id] = p
 			was, seen := h.parts[id]
-			if !w.hasBacklog(&p, log) || w.isActive(&p) || seen && w.hasAdvanced(&was, &p, log) {
+			if !v.hasBacklog(&p, log) || v.isActive(&p) || seen && v.hasAdvanced(&was, &p, log) {
 				continue
 			}
 			still, known := h.standstills[id]
@@ -74,17 +82,20 @@ func (h *history) markStandstills(at time.Time, works []*work, log bool) {
 			standstills[id] = still
 		}
 	}
-	h.parts, h.standstills = parts, standstills
+	h.parts = parts
+	h.standstills = standstills
 }
 
-// trend returns by how much a second a topic's end and its lag have risen.
+// trend returns a topic's arrivals and the growth of its lag, in messages a second. It compares the last
+// sample with the oldest that has as many partitions, if enough time lies between them.
 func (h *history) trend(topic string) (arrivals, growth float64, known bool) {
 	if len(h.samples) == 0 {
 		return 0, 0, false
 	}
 	last := h.samples[len(h.samples)-1]
 	for _, s := range h.samples {
-		was, is, span := s.topics[topic], last.topics[topic], last.at.Sub(s.at)
+		was, is := s.topics[topic], last.topics[topic]
+		span := last.at.Sub(s.at)
 		if was.parts == is.parts && span >= Listen/2 {
 			return max(0, float64(is.end-was.end)) / span.Seconds(), float64(is.lag-was.lag) / span.Seconds(), true
 		}

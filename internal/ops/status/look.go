@@ -26,18 +26,19 @@ const (
 // Look returns the group's Status. Rates that the broker has to show need two looks.
 //
 // A source that fails or hangs is named in the Status. Look fails only when it has nothing
-// to show, or when the group's name, a topic's name or the caller's rights are wrong.
+// to show, or when the group's name, a topic's name or the caller's permissions are wrong.
 func (m *Monitor) Look(ctx context.Context) (Status, error) {
 	peers, err := m.Peers(ctx)
 	f := &facts{peers: peers, log: m.Broker.Traits().Log, masked: m.Masked, mode: fleet.Run, history: &m.history}
 	heard := err == nil
 	if !heard && !errors.Is(err, broker.ErrNoDestination) {
-		f.lack("what the members say of themselves: " + describeError(err))
+		f.addGap("what the members say of themselves: " + describeError(err))
 	}
-	if err := m.addSurvey(ctx, f); err != nil {
+	if err := m.addBrokerView(ctx, f); err != nil {
 		return Status{}, err
 	}
 
+	// Live members say whether they are paused. Without any, only the stored commands do.
 	var modeErr error
 	var modeReader sync.WaitGroup
 	if heard && !slices.ContainsFunc(peers, isLive) {
@@ -45,44 +46,50 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 			f.mode, modeErr = m.modes.read(ctx, func(ctx context.Context) (fleet.Mode, error) { return member.ModeOf(ctx, m.control) })
 		})
 	}
-	m.addLetters(ctx, f, heard && len(peers) == 0)
+	m.addDeadLetters(ctx, f, heard && len(peers) == 0)
 	modeReader.Wait()
 	if modeErr != nil && !errors.Is(modeErr, broker.ErrNoDestination) {
-		f.lack("whether the group is paused: " + describeError(modeErr))
+		f.addGap("whether the group is paused: " + describeError(modeErr))
 	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := f.judge(f.record())
-	s.Group, s.Broker = m.Group, m.Broker.Traits().Name
+	s.Group = m.Group
+	s.Broker = m.Broker.Traits().Name
 	return s, ctx.Err()
 }
 
+// describeError returns an error's text, without any password.
 func describeError(err error) string { return brokerurl.Redact(err.Error()) }
 
-// addSurvey adds the broker's view and the topics to f.
-func (m *Monitor) addSurvey(ctx context.Context, f *facts) error {
-	survey, err := m.surveys.read(ctx, m.survey)
+// addBrokerView adds the broker's view of the group, and the topics, to f. Its error ends the look.
+func (m *Monitor) addBrokerView(ctx context.Context, f *facts) error {
+	described, err := m.descriptions.read(ctx, m.describeGroup)
 	f.at = time.Now()
 	if err != nil {
 		isMistake := errors.Is(err, ErrNoGroup) || errors.Is(err, broker.ErrDenied) || errors.Is(err, errors.ErrUnsupported)
 		if isMistake || len(f.peers) == 0 {
 			return err
 		}
-		f.unsurveyed, f.topics = true, m.withDeadLetters(m.knownTopics())
-		f.lack("the broker's view of the group: " + describeError(err))
+		f.describeFailed = true
+		f.topics = m.withDeadLetters(m.knownTopics())
+		f.addGap("the broker's view of the group: " + describeError(err))
 		return nil
 	}
 
-	f.survey, f.topics = survey, m.withDeadLetters(m.topicsOf(&survey))
-	f.unknown = append(f.unknown, survey.Unknown...)
-	for _, sentence := range survey.Unreadable {
-		f.lack("a part of the backlog: " + brokerurl.Redact(sentence))
+	f.described = described
+	f.topics = m.withDeadLetters(m.topicsOf(&described))
+	f.unknown = append(f.unknown, described.Unknown...)
+	for _, sentence := range described.Unreadable {
+		f.addGap("a part of the backlog: " + brokerurl.Redact(sentence))
 	}
-	for _, topic := range survey.Missing {
-		// A member that waits for it is the better answer.
-		awaited := slices.ContainsFunc(f.peers, func(p member.Peer) bool { _, has := p.Paces[topic]; return has && isLive(p) })
-		if !awaited && (len(m.Topics) > 0 || len(survey.Parts)+len(survey.Unreadable) == 0) {
+	// A missing topic is the caller's mistake if the caller named it, or if there is nothing else to
+	// show. But where a member waits for it, a finding says more than an error would.
+	namedByCaller := len(m.Topics) > 0
+	nothingToShow := len(described.Parts)+len(described.Unreadable) == 0
+	for _, topic := range described.Missing {
+		if len(f.membersOn(topic)) == 0 && (namedByCaller || nothingToShow) {
 			return fmt.Errorf("%q: %w; check the name", topic, broker.ErrNoDestination)
 		}
 	}
@@ -108,7 +115,7 @@ func (m *Monitor) LookUntilDecided(ctx context.Context) (Status, error) {
 	return s, err
 }
 
-// lookAgain returns last if ctx's deadline cuts the look short.
+// lookAgain waits, and then looks. It returns last if ctx's deadline cuts the look short.
 func (m *Monitor) lookAgain(ctx context.Context, after time.Duration, last Status) (Status, error) {
 	pause.For(ctx, after)
 	s, err := m.Look(ctx)

@@ -26,8 +26,9 @@ const (
 	// absentPatience is how long the broker gets to say which of the silent members it has lost.
 	absentPatience = 2 * time.Second
 
-	// surveyTimeout is longer than a driver waits for one node, so that it can answer with the rest.
-	surveyTimeout = 10 * time.Second
+	// describeTimeout is how long the broker's view may take. It is longer than a driver waits for one
+	// node, so that the driver can answer with the rest.
+	describeTimeout = 10 * time.Second
 
 	// closePatience is how long Close waits for a driver that does not let go.
 	closePatience = 2 * time.Second
@@ -53,19 +54,19 @@ type Monitor struct {
 	// Masked keeps what handlers repeat of a body out of the errors that it shows.
 	Masked bool
 
-	life    context.Context
-	end     context.CancelFunc
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
 	closing sync.Once
 	control broker.Control // nil without a control plane
 
-	heartbeats source[[]member.Peer]
-	surveys    source[ops.GroupDescription]
-	modes      source[fleet.Mode]
-	letters    source[letterCounts]
+	heartbeats   source[[]member.Peer]
+	descriptions source[ops.GroupDescription]
+	modes        source[fleet.Mode]
+	letters      source[letterCounts]
 
 	// Only the one read of the heartbeats that is under way uses these.
-	watchErr error
-	tried    time.Time
+	watchErr   error
+	watchTried time.Time
 
 	mu      sync.Mutex // is never held during I/O
 	watcher *member.Watcher
@@ -73,25 +74,25 @@ type Monitor struct {
 	history history
 }
 
-// Open does no I/O.
+// Open returns a Monitor of a group. It does no I/O.
 func Open(t Target) *Monitor {
 	m := &Monitor{Target: t, named: map[string]string{}}
-	m.life, m.end = context.WithCancel(context.Background())
+	m.ctx, m.cancel = context.WithCancel(context.Background())
 	// Reading the heartbeats of a large group takes time, so it goes on while a look does without them.
-	m.heartbeats.init(m.life, 5*time.Second, 30*time.Second)
-	// A driver may answer with a part of the survey once its deadline has passed.
-	m.surveys.init(m.life, surveyTimeout+time.Second, surveyTimeout)
-	m.modes.init(m.life, 3*time.Second, 10*time.Second)
-	m.letters.init(m.life, 5*time.Second, 30*time.Second)
+	m.heartbeats.init(m.ctx, 5*time.Second, 30*time.Second)
+	// A driver may answer with a part of its view once its deadline has passed.
+	m.descriptions.init(m.ctx, describeTimeout+time.Second, describeTimeout)
+	m.modes.init(m.ctx, 3*time.Second, 10*time.Second)
+	m.letters.init(m.ctx, 5*time.Second, 30*time.Second)
 	if controller, ok := t.Broker.(broker.Controller); ok {
 		m.control = controller.Control(t.Group, "")
 	}
 	return m
 }
 
-// Close leaves the Broker open, and may be called again.
+// Close stops following the group. It leaves the Broker open, and may be called again.
 func (m *Monitor) Close() {
-	m.end()
+	m.cancel()
 	m.closing.Do(func() {
 		closed := make(chan struct{})
 		go func() {
@@ -108,7 +109,7 @@ func (m *Monitor) Close() {
 	})
 }
 
-// setWatcher closes the watcher that it replaces.
+// setWatcher replaces the watcher, and closes the old one.
 func (m *Monitor) setWatcher(w *member.Watcher) {
 	m.mu.Lock()
 	old := m.watcher
@@ -136,14 +137,15 @@ func (m *Monitor) Peers(ctx context.Context) ([]member.Peer, error) {
 	return slices.Clone(peers), err // callers may share one read
 }
 
+// readPeers asks the watcher for the peers, and notes their topics. It starts a watcher if there is none.
 func (m *Monitor) readPeers(ctx context.Context) ([]member.Peer, error) {
-	if m.currentWatcher() == nil && time.Since(m.tried) > rewatchAfter {
+	if m.currentWatcher() == nil && time.Since(m.watchTried) > rewatchAfter {
 		m.watchErr = m.startWatching(ctx)
-		m.tried = time.Now()
+		m.watchTried = time.Now()
 	}
 	w := m.currentWatcher()
 	if w == nil {
-		return nil, cmp.Or(m.watchErr, m.life.Err())
+		return nil, cmp.Or(m.watchErr, m.ctx.Err())
 	}
 	// When this deadline passes, silent members only stay suspects.
 	brief, cancel := context.WithTimeout(ctx, absentPatience)
@@ -162,13 +164,15 @@ func (m *Monitor) readPeers(ctx context.Context) ([]member.Peer, error) {
 			m.named[t.Topic] = t.DeadLetter
 		}
 		for topic := range p.Paces {
-			m.named[topic] += ""
+			if _, known := m.named[topic]; !known {
+				m.named[topic] = ""
+			}
 		}
 	}
 	return peers, nil
 }
 
-// startWatching looks further back if no member has been heard lately.
+// startWatching starts a watcher. It reads further back if no member has been heard lately.
 func (m *Monitor) startWatching(ctx context.Context) error {
 	w, err := m.watch(ctx, member.Recent)
 	if err != nil {
@@ -185,13 +189,13 @@ func (m *Monitor) startWatching(ctx context.Context) error {
 	return nil
 }
 
-// watch gives up when ctx ends, but once it has started lasts as long as the Monitor.
+// watch returns a watcher that lasts as long as the Monitor. ctx limits only the time that it takes to start.
 func (m *Monitor) watch(ctx context.Context, back time.Duration) (*member.Watcher, error) {
-	life, end := context.WithCancel(m.life)
-	defer context.AfterFunc(ctx, end)()
-	w, err := member.Watch(life, m.control, m.Group, back)
+	watching, cancel := context.WithCancel(m.ctx)
+	defer context.AfterFunc(ctx, cancel)()
+	w, err := member.Watch(watching, m.control, m.Group, back)
 	if err != nil {
-		end()
+		cancel()
 	}
 	return w, err
 }
@@ -204,15 +208,16 @@ func (m *Monitor) Discover(ctx context.Context) ([]broker.Topic, error) {
 	_, _ = m.Peers(ctx) // without them, the broker and the defaults have to do
 	names := m.knownTopics()
 	if len(m.Topics) == 0 {
-		survey, err := m.survey(ctx)
+		described, err := m.describeGroup(ctx)
 		if err != nil {
 			return nil, err
 		}
-		names = m.topicsOf(&survey)
+		names = m.topicsOf(&described)
 	}
 	return m.withDeadLetters(names), nil
 }
 
+// knownTopics returns the topics that the caller has named, or else those that members have.
 func (m *Monitor) knownTopics() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -222,6 +227,7 @@ func (m *Monitor) knownTopics() []string {
 	return slices.Sorted(maps.Keys(m.named))
 }
 
+// withDeadLetters pairs each topic with the destination of its dead letters: the caller's, the members' or the default.
 func (m *Monitor) withDeadLetters(names []string) (topics []broker.Topic) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -231,7 +237,8 @@ func (m *Monitor) withDeadLetters(names []string) (topics []broker.Topic) {
 	return topics
 }
 
-// topicsOf returns the topics of a survey, and those of which it may have been unable to read any partition.
+// topicsOf returns the topics in the broker's view. If a part of that was unreadable, a whole topic may be
+// missing from it, so the known topics are added.
 func (m *Monitor) topicsOf(s *ops.GroupDescription) (names []string) {
 	for _, p := range s.Parts {
 		names = append(names, p.Topic)
@@ -248,12 +255,13 @@ func (m *Monitor) topicsOf(s *ops.GroupDescription) (names []string) {
 	return names
 }
 
-func (m *Monitor) survey(ctx context.Context) (ops.GroupDescription, error) {
-	surveyor, ok := m.Broker.(ops.GroupDescriber)
+// describeGroup reads the broker's view of the group.
+func (m *Monitor) describeGroup(ctx context.Context) (ops.GroupDescription, error) {
+	describer, ok := m.Broker.(ops.GroupDescriber)
 	if !ok {
 		return ops.GroupDescription{}, fmt.Errorf("%s cannot tell how far a group has come: %w", m.Broker.Traits().Name, errors.ErrUnsupported)
 	}
-	s, err := surveyor.DescribeGroup(ctx, m.Group, m.knownTopics())
+	s, err := describer.DescribeGroup(ctx, m.Group, m.knownTopics())
 	if err == nil && len(s.Parts)+len(s.Missing)+len(s.Consumers)+len(s.Unreadable) == 0 {
 		err = fmt.Errorf("group %q: %w", m.Group, ErrNoGroup)
 	}

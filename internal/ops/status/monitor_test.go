@@ -236,7 +236,7 @@ func TestASourceThatIsLostIsNamed(t *testing.T) {
 	}
 	for how, fail := range failures {
 		for source, want := range map[string]struct{ verdict, named, shown string }{
-			"survey":       {"unknown/unreadable", "Cannot read the broker's view", "HEARTBEAT"},
+			"description":  {"unknown/unreadable", "Cannot read the broker's view", "HEARTBEAT"},
 			"heartbeats":   {"unknown/unreadable", "Cannot read what the members say", "POSITION"},
 			"dead letters": {"unknown/unreadable", "Cannot read the number of dead letters", "s ago"},
 			"commands":     {"no members/no-members", "Cannot read whether the group is paused", "stopped in good order"},

@@ -32,6 +32,7 @@ func OverrunsOf(peers []member.Peer, topic string) (o Overruns) {
 	return o
 }
 
+// String describes them in a clause.
 func (o Overruns) String() string {
 	text := fmt.Sprintf("jobs outlast the timeout: %s ran past --timeout %v", plain.Count(o.Count, "job"), o.Timeout)
 	if o.Longest > 0 {
@@ -43,14 +44,14 @@ func (o Overruns) String() string {
 // Advice says what to do about them.
 func (o Overruns) Advice() string {
 	if o.Longest == 0 {
-		return "raise --timeout if jobs take this long, and otherwise see why the handler hangs"
+		return "raise --timeout if jobs take this long, and otherwise find out why the handler hangs"
 	}
 	return fmt.Sprintf("set --timeout %v; a late success counts, but a deploy waits only for the timeout", (2*o.Longest).Truncate(time.Second)+time.Second)
 }
 
-// overruns changes no verdict, since late jobs may well succeed.
-func (j *judge) overruns(w *work) {
-	if o := OverrunsOf(j.peers, w.topic); o.Count > 0 {
-		j.find(Healthy, CauseTimeouts, o.String()+j.on(w.topic), "To mend that, "+o.Advice()+".")
+// checkOverruns mentions jobs that outlast the timeout. That changes no verdict, since they may well succeed.
+func (j *judge) checkOverruns(v *topicView) {
+	if o := OverrunsOf(j.peers, v.topic); o.Count > 0 {
+		j.add(Healthy, CauseTimeouts, o.String()+j.onTopic(v.topic), "To fix that, "+o.Advice()+".")
 	}
 }

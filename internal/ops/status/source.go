@@ -25,7 +25,7 @@ func (noAnswer) Unwrap() error { return context.DeadlineExceeded }
 // hang while the others answer. So each read has a goroutine of its own, which a look can stop
 // waiting for. One read runs at a time, however many looks find it under way.
 type source[T any] struct {
-	life     context.Context // ends every read
+	ctx      context.Context // ends every read
 	patience time.Duration   // how long a look waits
 	timeout  time.Duration   // how long a read may run
 
@@ -42,8 +42,10 @@ type reading[T any] struct {
 	err   error
 }
 
-func (s *source[T]) init(life context.Context, patience, timeout time.Duration) {
-	s.life, s.patience, s.timeout = life, patience, timeout
+func (s *source[T]) init(ctx context.Context, patience, timeout time.Duration) {
+	s.ctx = ctx
+	s.patience = patience
+	s.timeout = timeout
 }
 
 // read returns the result of fn, or of an earlier call of it that was still under way.
@@ -52,7 +54,8 @@ func (s *source[T]) read(ctx context.Context, fn func(context.Context) (T, error
 	answered := false
 	select {
 	case <-r.done:
-		value, err, answered = r.value, r.err, true
+		value, err = r.value, r.err
+		answered = true
 	case <-time.After(patience):
 		err = noAnswer{}
 	case <-ctx.Done():
@@ -80,7 +83,7 @@ func (s *source[T]) join(fn func(context.Context) (T, error)) (*reading[T], time
 		s.pending = r
 		go func() {
 			defer close(r.done)
-			ctx, cancel := context.WithTimeout(s.life, s.timeout)
+			ctx, cancel := context.WithTimeout(s.ctx, s.timeout)
 			defer cancel()
 			r.value, r.err = fn(ctx)
 			r.ended = time.Now()
@@ -92,6 +95,7 @@ func (s *source[T]) join(fn func(context.Context) (T, error)) (*reading[T], time
 	return s.pending, s.patience
 }
 
+// isStale reports whether the read has ended, and too long ago for its result to be used.
 func (r *reading[T]) isStale() bool {
 	select {
 	case <-r.done:

@@ -1,8 +1,12 @@
-// Package status says how a group is doing, and why. It joins the broker's view with
-// what the members say of themselves, and works with either alone.
+// Package status says how a group is doing, and why. It is behind "weir status" and the dashboard.
+//
+// A [Monitor] reads the broker's view of the group and the members' heartbeats and reports, and works with
+// either alone. One reading is a look (look.go). Its facts are joined for each topic (facts.go), summed
+// up (figures.go), and then checked for each kind of trouble (judge.go). The result is a [Status].
 package status
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weir/weir/fleet"
@@ -25,8 +29,10 @@ const (
 	Unknown Verdict = "unknown"
 )
 
-// verdicts are in the order in which one finding's stands for the group.
-var verdicts = []Verdict{NoMembers, Paused, Outage, Stuck, FallingBehind, Unknown, Healthy}
+var gravestFirst = []Verdict{NoMembers, Paused, Outage, Stuck, FallingBehind, Unknown, Healthy}
+
+// rank is lower for a graver verdict.
+func (v Verdict) rank() int { return slices.Index(gravestFirst, v) }
 
 // A Cause names the kind of a Finding.
 type Cause string
@@ -89,7 +95,7 @@ type Status struct {
 	// Unknown says what could not be read.
 	Unknown []string `json:"unknown"`
 
-	// Log is false of a queue.
+	// Log is true of a partitioned log, and false of a queue.
 	Log bool `json:"log"`
 
 	// Partial says that some partitions or queues could not be read, so the backlog may be more than Lag.
@@ -114,7 +120,7 @@ type Remedies struct {
 	Partitions  bool `json:"partitions"`
 }
 
-// A Member is alive, or suspect.
+// A Member is a member that is alive or suspect, or a consumer that only the broker knows of.
 type Member struct {
 	ID          string       `json:"id"`
 	Status      fleet.Status `json:"status"` // "unknown" if only the broker knows of it
@@ -127,7 +133,7 @@ type Member struct {
 	Concurrency int          `json:"concurrency"`
 	Rate        float64      `json:"completions_per_second"`
 
-	// Heartbeat is the seconds since its last.
+	// Heartbeat is the seconds since its last heartbeat, or nil if it sends none.
 	Heartbeat *float64 `json:"heartbeat_seconds"`
 }
 
@@ -137,7 +143,7 @@ const (
 	suspect fleet.Status = "suspect"
 )
 
-// A Message is one that is stuck.
+// A Message is a stuck message.
 type Message struct {
 	Topic     string            `json:"topic"`
 	Partition int32             `json:"partition"`
@@ -154,8 +160,12 @@ type Message struct {
 
 	// SingledOut says that it is postponed again and again while other messages succeed.
 	SingledOut bool `json:"singled_out"`
+
+	// Unordered says that no other message waits for this one: it has no key, or the order is none.
+	Unordered bool `json:"unordered"`
 }
 
+// isRunning reports whether a handler has the message now.
 func (m *Message) isRunning() bool {
 	return m.State == member.Running || m.State == member.Late || m.State == member.Hung
 }
@@ -176,7 +186,8 @@ type Topic struct {
 	DeadLetters *int64 `json:"dead_letters"`
 }
 
-// A Partition is also a queue, or a shard. There Position and End are -1.
+// A Partition is a partition of a log, a queue, or a shard of a queue. Only a log has a Position and
+// an End; otherwise they are -1.
 type Partition struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`

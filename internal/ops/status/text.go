@@ -22,7 +22,15 @@ func orUnknown[N int64 | float64](n *N, show func(N) string) string {
 	return show(*n)
 }
 
-// Text is the Status for a terminal.
+// partsName returns what the broker divides a topic into.
+func (s *Status) partsName() string {
+	if s.Log {
+		return "partitions"
+	}
+	return "shards"
+}
+
+// Text returns the Status for a terminal: the findings, the figures, and then the tables.
 func (s *Status) Text() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s: %s\n", strings.ToUpper(string(s.Verdict)), plain.Text(s.Summary))
@@ -51,7 +59,8 @@ func (s *Status) writeFigures(b *strings.Builder) {
 	}
 	backlog := plain.Count(s.Lag, "message")
 	if s.Partial {
-		backlog, drain = "at least "+backlog, "unknown"
+		backlog = "at least " + backlog
+		drain = "unknown"
 	}
 	rows := [][]string{
 		{"Group", s.Group + ", on " + strings.Join(topics, ", ")},
@@ -61,19 +70,22 @@ func (s *Status) writeFigures(b *strings.Builder) {
 		{"Time to drain", drain},
 		{"Dead letters", orUnknown(s.DeadLetters, humanize.Comma)},
 	}
-	parts := "partitions"
 	if !s.Log {
-		parts, rows = "shards", append(rows, []string{"Unacknowledged", orUnknown(s.Unacknowledged, humanize.Comma)})
+		rows = append(rows, []string{"Unacknowledged", orUnknown(s.Unacknowledged, humanize.Comma)})
 	}
-	for i, helps := range []bool{s.WouldHelp.Members, s.WouldHelp.Concurrency, s.WouldHelp.Partitions} {
-		if helps {
-			remedies = append(remedies, []string{"more members", "more concurrency", "more " + parts}[i])
-		}
+	if s.WouldHelp.Members {
+		remedies = append(remedies, "more members")
+	}
+	if s.WouldHelp.Concurrency {
+		remedies = append(remedies, "more concurrency")
+	}
+	if s.WouldHelp.Partitions {
+		remedies = append(remedies, "more "+s.partsName())
 	}
 	if len(remedies) > 0 {
 		rows = append(rows, []string{"Would help", strings.Join(remedies, ", ")})
 	} else if s.Verdict != Healthy && s.Verdict != Unknown {
-		rows = append(rows, []string{"Would not help", "more members, concurrency or " + parts})
+		rows = append(rows, []string{"Would not help", "more members, concurrency or " + s.partsName()})
 	}
 	table(b, nil, rows)
 }
@@ -89,7 +101,7 @@ func (s *Status) writeTables(b *strings.Builder) {
 	for _, m := range s.Stuck {
 		stuck = append(stuck, []string{
 			plain.Cut(m.Key, 40), m.Topic, fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
-			string(m.State), fmt.Sprint(m.Attempt), humanize.Comma(int64(m.Behind)), plain.Cut(said(m.Error), 60),
+			string(m.State), fmt.Sprint(m.Attempt), humanize.Comma(int64(m.Behind)), plain.Cut(firstLine(m.Error), 60),
 		})
 	}
 	for _, h := range s.HotKeys {
@@ -115,12 +127,13 @@ func (s *Status) writeTables(b *strings.Builder) {
 	table(b, []string{"TOPIC", "PARTITION", "BACKLOG", "POSITION", "END", "OWNER"}, parts)
 }
 
+// table writes up to maxRows rows, or nothing if there are none.
 func table(b *strings.Builder, head []string, rows [][]string) {
 	if len(rows) == 0 {
 		return
 	}
 	b.WriteString("\n" + plain.Table(head, rows[:min(len(rows), maxRows)]))
 	if len(rows) > maxRows {
-		fmt.Fprintf(b, "and %d more, which --json has\n", len(rows)-maxRows)
+		fmt.Fprintf(b, "and %d more; add --json to see them all\n", len(rows)-maxRows)
 	}
 }

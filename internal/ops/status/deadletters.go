@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-// maxSorted is how many dead letters are read to tell a group's from the others'.
+// maxSorted is the most dead letters that are read to tell a group's from those of other groups.
 const maxSorted = 10_000
 
 // letterCounts are the numbers of dead letters, by destination.
@@ -23,14 +23,17 @@ type letterCount struct {
 	err      error
 }
 
-// addLetters takes a destination that does not exist to be empty, unless members have come and gone that would have made it.
-func (m *Monitor) addLetters(ctx context.Context, f *facts, hadMembers bool) {
+// addDeadLetters adds the number of dead letters in each destination to f.
+//
+// A destination that does not exist counts as empty, unless nameIsGuessed: members have run, but none
+// has lately said where its dead letters go, so they may have used another name.
+func (m *Monitor) addDeadLetters(ctx context.Context, f *facts, nameIsGuessed bool) {
 	const what = "the number of dead letters: "
-	f.letters = map[string]*int64{}
+	f.deadLetters = map[string]*int64{}
 	for _, t := range f.topics {
-		f.letters[t.DeadLetter] = nil
+		f.deadLetters[t.DeadLetter] = nil
 	}
-	archivist, ok := m.Broker.(ops.DeadLetterStore)
+	store, ok := m.Broker.(ops.DeadLetterStore)
 	if !ok {
 		return
 	}
@@ -39,38 +42,38 @@ func (m *Monitor) addLetters(ctx context.Context, f *facts, hadMembers bool) {
 		counts := letterCounts{}
 		for _, t := range topics {
 			if _, counted := counts[t.DeadLetter]; !counted {
-				counts[t.DeadLetter] = m.countLetters(ctx, archivist, t)
+				counts[t.DeadLetter] = m.countLetters(ctx, store, t)
 			}
 		}
 		return counts, ctx.Err()
 	})
 	if err != nil {
-		f.lack(what + describeError(err))
+		f.addGap(what + describeError(err))
 		counts = nil
 	}
 
-	for _, destination := range slices.Sorted(maps.Keys(f.letters)) {
+	for _, destination := range slices.Sorted(maps.Keys(f.deadLetters)) {
 		count, counted := counts[destination]
 		missing := errors.Is(count.err, broker.ErrNoDestination)
 		switch {
 		case !counted:
-		case missing && hadMembers:
-			f.unknown = append(f.unknown, fmt.Sprintf("%sthere is no %q; give the members' --dead-letter", what, destination))
+		case missing && nameIsGuessed:
+			f.unknown = append(f.unknown, fmt.Sprintf("%sthere is no %q; give this command the --dead-letter that the members use", what, destination))
 		case missing || count.err == nil:
-			f.letters[destination] = &count.n
-			f.mayShare = f.mayShare || count.mayShare
+			f.deadLetters[destination] = &count.n
+			f.sharesDeadLetters = f.sharesDeadLetters || count.mayShare
 		case errors.Is(count.err, ops.ErrUncounted) || errors.Is(count.err, broker.ErrDenied):
 			f.unknown = append(f.unknown, what+describeError(count.err)) // that is how it is set up, and no sign of a fault
 		default:
-			f.lack(what + describeError(count.err))
+			f.addGap(what + describeError(count.err))
 		}
 	}
 }
 
-// countLetters leaves out the letters of other groups, where it can tell them apart.
-func (m *Monitor) countLetters(ctx context.Context, archivist ops.DeadLetterStore, t broker.Topic) (count letterCount) {
+// countLetters counts a topic's dead letters. It leaves out those of other groups, where it can tell them apart.
+func (m *Monitor) countLetters(ctx context.Context, store ops.DeadLetterStore, t broker.Topic) (count letterCount) {
 	traits := m.Broker.Traits()
-	count.n, count.err = archivist.CountDeadLetters(ctx, t.DeadLetter)
+	count.n, count.err = store.CountDeadLetters(ctx, t.DeadLetter)
 	if count.n == 0 || t.DeadLetter == traits.DeadLetterName(t.Name, m.Group) {
 		return count
 	}
@@ -79,7 +82,7 @@ func (m *Monitor) countLetters(ctx context.Context, archivist ops.DeadLetterStor
 		return count
 	}
 	count.n = 0
-	count.err = archivist.ReadDeadLetters(ctx, t.DeadLetter, func(letter *broker.Message) error {
+	count.err = store.ReadDeadLetters(ctx, t.DeadLetter, func(letter *broker.Message) error {
 		if group, named := letter.Header(broker.HeaderGroup); !named || string(group) == m.Group {
 			count.n++
 		}

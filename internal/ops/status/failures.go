@@ -1,0 +1,207 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/member"
+)
+
+// The checks here look at a handler that fails: everywhere, on one member, or on single messages.
+
+// outageFailures is how many different messages must fail or hang, with no success anywhere, before
+// that is called an outage. A member itself waits for more.
+const outageFailures = 5
+
+// checkOutage reports whether the handler succeeds on no member, and fails too much for a few bad messages to be the cause.
+func (j *judge) checkOutage(v *topicView) bool {
+	if len(v.membersWith(fleet.Working)) > 0 {
+		return false
+	}
+	failing := v.membersWith(fleet.Failing, fleet.Ghost)
+	hanging := len(filter(j.stuckOn(v), func(m Message) bool { return m.isRunning() }))
+	var (
+		failedMessages int
+		isDown         bool // a member has seen enough by itself
+		knowsLatency   bool
+		cause          string
+	)
+	for _, m := range slices.Concat(failing, v.membersWith(fleet.Idle)) {
+		if m.failsOnlyHealthCheck(v) {
+			return false
+		}
+		unreachable := m.Error.Kind == member.HandlerAway && hanging == 0
+		failedMessages += m.Faults
+		isDown = isDown || m.Outage || unreachable
+		knowsLatency = knowsLatency || m.LatencyMS > 0
+		cause = cmp.Or(cause, j.errorText(m.Error), m.healthError())
+	}
+
+	var text string
+	switch where := j.onTopic(v.topic); {
+	// Jobs that run long show an outage only where they have been seen to be quick.
+	case knowsLatency && hanging >= outageFailures && v.members[0].settings.Batch <= 1:
+		text = fmt.Sprintf("the handler answers nothing%s, and %s: its calls hang", where, waiting(v.lag))
+	case isDown || failedMessages >= outageFailures || len(failing) >= max(2, len(v.members)):
+		text = fmt.Sprintf("the handler fails everything%s, and %s", where, waiting(v.lag))
+		if cause != "" {
+			text += ": " + firstLine(cause)
+		}
+	default:
+		return false
+	}
+	j.add(Outage, CauseOutage, text,
+		"Fix the handler, or what it depends on. Nothing is being lost: weir keeps trying, and goes on by itself once that succeeds. More members would not help.")
+	return true
+}
+
+// failsOnlyHealthCheck reports whether a member that calls itself failing handles its messages all the same.
+func (m topicMember) failsOnlyHealthCheck(v *topicView) bool {
+	return m.healthError() != "" && m.Faults == 0 && m.Pace.Claims > 0 && (m.Pace.Rate > 0 || v.lag == 0)
+}
+
+// checkGhosts looks for members that fail where others do not, and returns their ids. It also mentions a
+// member that works on with a failing health check.
+func (j *judge) checkGhosts(v *topicView) (ids []string) {
+	const advice = "Check that member's handler and host, or replace it. It takes work again by itself once it has recovered."
+	for _, m := range v.membersWith(fleet.Ghost, fleet.Failing) {
+		cause := firstLine(cmp.Or(m.healthError(), j.errorText(m.Error), "it does no useful work"))
+		switch where := j.onTopic(v.topic); {
+		case m.status() == fleet.Ghost:
+			j.add(Healthy, CauseGhost,
+				fmt.Sprintf("member %s is a ghost%s: it cannot handle messages, and has handed its work to the others: %s", m.ID, where, cause), advice)
+			ids = append(ids, m.ID)
+		case len(v.membersWith(fleet.Working)) > 0 && m.Faults > 1:
+			j.add(Stuck, CauseGhost,
+				fmt.Sprintf("member %s fails%s while the others succeed, and has not handed its work to them yet: %s", m.ID, where, cause), advice)
+			ids = append(ids, m.ID)
+		case m.healthError() != "":
+			j.add(Healthy, CauseUnhealthy,
+				fmt.Sprintf("the health check of member %s fails, and it works on until a healthy member can take over: %s", m.ID, cause),
+				"Fix what --health checks, or its URL. Until the check passes, no message on that member runs out of attempts.")
+		}
+	}
+	return ids
+}
+
+// stuckOn returns the stuck messages of a topic, the oldest first.
+func (j *judge) stuckOn(v *topicView) []Message {
+	return filter(j.Stuck, func(m Message) bool { return m.Topic == v.topic })
+}
+
+// checkStuck adds one finding for a topic's stuck messages, but for those of ghosts, where the member is
+// at fault. It returns how many messages are stuck or wait for a stuck one.
+func (j *judge) checkStuck(v *topicView, ghosts []string) (blocked int64) {
+	stuck := filter(j.stuckOn(v), func(m Message) bool { return !slices.Contains(ghosts, m.Member) })
+	if len(stuck) == 0 {
+		return 0
+	}
+	for _, m := range stuck {
+		blocked += int64(m.Behind) + 1
+	}
+	// The oldest may have been postponed on purpose, so one that is singled out comes first.
+	shown := &stuck[max(0, slices.IndexFunc(stuck, func(m Message) bool { return m.SingledOut }))]
+	text := j.Describe(shown)
+	switch more := len(stuck) - 1; {
+	case len(stuck) >= member.MaxStuck:
+		text += fmt.Sprintf(" (and at least %d more)", more)
+	case more > 0:
+		text += fmt.Sprintf(" (and %d more)", more)
+	}
+	j.add(Stuck, CauseStuckKey, text, shown.advice())
+	return blocked
+}
+
+// Describe says in a sentence which message is stuck, for how long, and why.
+func (s *Status) Describe(m *Message) string {
+	where := "queue " + plain.Name(m.Topic)
+	if s.Log {
+		where = fmt.Sprint("partition ", m.Partition)
+		if len(s.Topics) > 1 {
+			where += " of " + plain.Name(m.Topic)
+		}
+	}
+	age := plain.Span(time.Duration(m.Seconds) * time.Second)
+	if m.Unordered {
+		return fmt.Sprintf("%s on %s has been unfinished for %s, though no other message waits for it: %s", m.name(), where, age, m.reason())
+	}
+	return fmt.Sprintf("%s on %s has been stuck for %s: %s", m.name(), where, age, m.reason())
+}
+
+// name returns the subject of a sentence about m. That is its key, if the whole key waits with it.
+func (m *Message) name() string {
+	switch {
+	case m.Key != "" && m.Unordered:
+		return "a message with key " + plain.Name(m.Key)
+	case m.Key != "":
+		return "key " + plain.Name(m.Key)
+	case m.Offset >= 0:
+		return fmt.Sprint("the message at offset ", m.Offset)
+	default:
+		return "a message with no key"
+	}
+}
+
+// reason says in which way m is stuck, and gives its last error.
+func (m *Message) reason() string {
+	var how string
+	switch m.State {
+	case member.Held:
+		how = fmt.Sprintf("attempt %d, held", m.Attempt)
+	case member.Postponed:
+		how = "the handler has put it off"
+		if m.SingledOut {
+			how = "postponed again and again while others succeed"
+		}
+	case member.TooEarly:
+		how = "it came too early"
+	case member.Unstored:
+		how = "the broker refuses its dead letter"
+	case member.Running:
+		how = "its handler is still running"
+	case member.Late:
+		how = "its job outlasts the timeout, and weir waits for the reply"
+	case member.Hung:
+		how = "its handler ignores its timeout"
+	default:
+		how = fmt.Sprint("attempt ", m.Attempt)
+	}
+	switch {
+	case m.Error == "":
+		return how
+	case m.isRunning():
+		return how + "; an earlier attempt ended in: " + firstLine(m.Error)
+	default:
+		return how + ", " + firstLine(m.Error)
+	}
+}
+
+// advice says what to do about m.
+func (m *Message) advice() string {
+	switch m.State {
+	case member.Unstored:
+		return "Run weir doctor to check the dead-letter destination. The message stays unfinished until the broker stores its dead letter."
+	case member.Running:
+		return "Unless jobs take this long, the handler hangs. The attempt fails after --timeout. Or run weir skip to cancel it and make the message a dead letter now."
+	case member.Late:
+		return "A late success still counts. If jobs take this long, raise --timeout, so that a deploy waits for them too. " +
+			"Or run weir skip to make the message a dead letter now."
+	case member.Hung:
+		return "Run weir report to save the stacks of member " + m.Member + ", and then restart that member."
+	case member.TooEarly:
+		return "Find out why the message that it waits for has not come. It waits for up to --max-wait. Or run weir skip to make it a dead letter now."
+	default:
+	}
+	advice := "Fix what it fails on, and weir's next attempt finishes it. Or run weir skip to make it a dead letter now, which you can replay later"
+	if !m.Unordered {
+		advice += "; any messages that wait for it then go on"
+	}
+	if m.State == member.Postponed && m.SingledOut {
+		return "Look at the service's log: a proxy also answers 503 when a message kills the service behind it. " + advice + "."
+	}
+	return advice + "."
+}

@@ -1,0 +1,199 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/member"
+)
+
+const (
+	// format is the version of a Status's JSON.
+	format = 1
+
+	// These limit the lists of a Status.
+	maxStuck   = 50
+	maxHotKeys = 5
+)
+
+// figures returns a Status with its numbers and tables, but no verdict and no findings.
+// Its lists are never nil, so that JSON shows them as empty.
+func (f *facts) figures(views []*topicView) Status {
+	s := Status{
+		Format:     format,
+		At:         f.at,
+		Log:        f.log,
+		Partial:    f.isPartial(),
+		Members:    f.members(),
+		Stuck:      f.stuckMessages(),
+		Unknown:    append([]string{}, f.unknown...),
+		Findings:   []Finding{},
+		HotKeys:    []HotKey{},
+		Topics:     []Topic{},
+		Partitions: []Partition{},
+
+		// Each sum turns nil once a part of it is not known.
+		DeadLetters:    new(int64(0)),
+		Unacknowledged: new(int64(0)),
+		Arrivals:       new(0.0),
+		Completions:    new(0.0),
+		SecondsToDrain: new(0.0),
+	}
+	for _, n := range f.deadLetters {
+		s.DeadLetters = plus(s.DeadLetters, n)
+	}
+	for i, v := range views {
+		destination := f.topics[i].DeadLetter
+		s.Topics = append(s.Topics, Topic{Topic: v.topic, Lag: v.lag, DeadLetter: destination, DeadLetters: f.deadLetters[destination]})
+		s.addTopic(v)
+	}
+	if len(s.Stuck) > 0 || s.Partial {
+		s.SecondsToDrain = nil
+	}
+	if s.Partial {
+		s.Unacknowledged = nil
+	}
+	slices.SortStableFunc(s.HotKeys, func(a, b HotKey) int { return b.Waiting - a.Waiting })
+	s.HotKeys = s.HotKeys[:min(len(s.HotKeys), maxHotKeys)]
+	return s
+}
+
+// addTopic adds a topic's numbers to the group's, and its partitions and hot keys to their tables.
+func (s *Status) addTopic(v *topicView) {
+	s.Lag += v.lag
+	s.Arrivals = rounded(plus(s.Arrivals, v.arrivals))
+	s.Completions = rounded(plus(s.Completions, v.completions))
+	if d := v.secondsToDrain(); d == nil || s.SecondsToDrain != nil && *d > *s.SecondsToDrain {
+		s.SecondsToDrain = d
+	}
+	for _, p := range v.parts {
+		s.Unacknowledged = plus(s.Unacknowledged, p.Unacknowledged)
+		if !s.Log {
+			p.End = -1
+		}
+		s.Partitions = append(s.Partitions, Partition{p.Topic, p.Partition, p.Lag, p.Position, p.End, p.Owner})
+	}
+	for _, m := range v.members {
+		for _, h := range m.hot {
+			if !h.Whole && !s.isStuck(h) {
+				s.HotKeys = append(s.HotKeys, HotKey{h.Topic, h.Partition, h.Key, h.Waiting})
+			}
+		}
+	}
+}
+
+// isStuck reports whether a key's messages wait for a stuck one. Such a key does not count as hot.
+func (s *Status) isStuck(h member.HotKey) bool {
+	return slices.ContainsFunc(s.Stuck, func(m Message) bool {
+		return m.Topic == h.Topic && m.Partition == h.Partition && (m.Key == h.Key || h.Whole)
+	})
+}
+
+// members lists the members that are alive or suspect, and then the consumers that only the broker knows of.
+func (f *facts) members() []Member {
+	members := []Member{}
+	heard := map[string]bool{}
+	for _, p := range f.peers {
+		heard[p.ID] = true
+		if isLive(p) || p.Verdict == member.Suspect {
+			members = append(members, f.memberOf(&p))
+		}
+	}
+
+	// The broker does not always know a member by its id, and on a queue one member may be several
+	// consumers. So where heartbeats arrive, a consumer that may be one of their senders is left out.
+	others := filter(f.described.Consumers, func(c ops.Consumer) bool {
+		mayBeListed := len(members) > 0 && (c.Weir || !f.log)
+		return !heard[c.ID] && !mayBeListed
+	})
+	for i, c := range others {
+		m := Member{ID: cmp.Or(c.ID, fmt.Sprint("consumer-", i+1)), Status: unknown, Role: "other", Host: c.Host}
+		for _, p := range f.described.Parts {
+			if c.ID != "" && p.Owner == c.ID {
+				m.Claims++
+			}
+		}
+		members = append(members, m)
+	}
+	return members
+}
+
+// memberOf returns the row of a member whose heartbeats have been read.
+func (f *facts) memberOf(p *member.Peer) Member {
+	m := Member{
+		ID: p.ID, Status: cmp.Or(p.Status, unknown), Role: roleOf(p), Host: p.Host, Version: p.Version,
+		Weight: p.Weight, Load: p.Load, Claims: p.Claims, Heartbeat: new(round(f.silence(p).Seconds())),
+	}
+	if p.Report != nil {
+		m.Concurrency = p.Report.Settings.Concurrency
+	}
+	if !isLive(*p) {
+		m.Status = suspect
+		return m
+	}
+	for _, pace := range p.Paces {
+		m.Rate = round(m.Rate + pace.Rate)
+	}
+	return m
+}
+
+func roleOf(p *member.Peer) string {
+	switch {
+	case p.Weight == 0: // only weir's members have a weight
+		return "other"
+	case p.Canary == "fleet":
+		return "canary"
+	case p.Report != nil && p.Report.Settings.Lease && !p.Standby:
+		return "leader"
+	case p.Claims == 0:
+		return "standby"
+	default:
+		return "active"
+	}
+}
+
+// stuckMessages lists what the live members report as stuck on the group's topics, the oldest first.
+func (f *facts) stuckMessages() []Message {
+	stuck := []Message{}
+	for _, p := range f.peers {
+		if !isLive(p) || p.Report == nil {
+			continue
+		}
+		for _, m := range p.Report.Stuck {
+			if !slices.ContainsFunc(f.topics, func(t broker.Topic) bool { return t.Name == m.Topic }) {
+				continue
+			}
+			age := max(0, p.LastSeen.Sub(m.Since)+f.silence(&p)) // Since and LastSeen are both by the member's clock
+			stuck = append(stuck, Message{
+				Topic: m.Topic, Partition: m.Partition, Offset: m.Offset, Key: m.Key, ID: m.ID, Member: p.ID, Serial: m.Serial,
+				State: m.State, Seconds: math.Round(age.Seconds()), Attempt: m.Attempt, Behind: m.Behind, Error: f.errorText(m.Error),
+				SingledOut: m.SingledOut, Unordered: m.Unordered,
+			})
+		}
+	}
+	slices.SortStableFunc(stuck, func(a, b Message) int { return cmp.Compare(b.Seconds, a.Seconds) })
+	return stuck[:min(len(stuck), maxStuck)]
+}
+
+// plus returns the sum, or nil if either number is not known.
+func plus[N int64 | float64](a, b *N) *N {
+	if a == nil || b == nil {
+		return nil
+	}
+	return new(*a + *b)
+}
+
+// round keeps two decimals.
+func round(n float64) float64 { return math.Round(n*100) / 100 }
+
+// rounded is round for a number that may not be known.
+func rounded(n *float64) *float64 {
+	if n == nil {
+		return nil
+	}
+	return new(round(*n))
+}
