@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/weir/weir/internal/engine/field"
+	"github.com/weir/weir/internal/engine/logs"
 )
 
 // Middleware wraps a Handler. It runs once for each attempt, and what it returns is the outcome.
@@ -26,7 +29,7 @@ func Chain(h Handler, middleware ...Middleware) Handler {
 func JSON[T any](handle func(ctx context.Context, m *Message, value T) error) Handler {
 	return func(ctx context.Context, m *Message) error {
 		var value T
-		body, err := jsonOf(m.Value)
+		body, err := field.JSONOf(m.Value)
 		if err != nil {
 			return Permanent(err)
 		}
@@ -65,21 +68,22 @@ func ByHeader(name string, routes Routes) Handler {
 // ByField routes by any Field, such as JSONField("type") or RoutingKeyField.
 func ByField(field Field, routes Routes) Handler { return routes.by("the value", field) }
 
-func (r Routes) by(what string, field Field) Handler {
+// by returns a Handler that routes by the value which take finds. what names that value in an error.
+func (r Routes) by(what string, take Field) Handler {
 	r = maps.Clone(r)
-	respelled := Routes{}
+	byCanonical := Routes{}
 	for _, route := range slices.Sorted(maps.Keys(r)) {
 		h := r[route]
-		respelled[string(oneSpelling([]byte(route)))] = h
+		byCanonical[string(field.Canonical([]byte(route)))] = h
 		if h == nil {
 			panic(fmt.Sprintf("weir: the route %q has no handler; weir.Ignore is one that does nothing", route))
 		}
 	}
 	return func(ctx context.Context, m *Message) error {
-		value, err := field(m)
+		value, err := take(m)
 		h := r[string(value)]
 		if h == nil {
-			h = respelled[string(oneSpelling(value))]
+			h = byCanonical[string(field.Canonical(value))]
 		}
 		if h == nil || err != nil {
 			h = r[Otherwise]
@@ -90,6 +94,6 @@ func (r Routes) by(what string, field Field) Handler {
 		case err != nil:
 			return Permanent(fmt.Errorf("no route: %w", err))
 		}
-		return Permanent(fmt.Errorf("no route for %s %q", what, cut(string(value), maxKeyText)))
+		return Permanent(fmt.Errorf("no route for %s %q", what, logs.Cut(string(value), logs.MaxKey)))
 	}
 }

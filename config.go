@@ -120,8 +120,8 @@ type Config struct {
 	// HeartbeatInterval is at most 5s, and a third of the session timeout.
 	HeartbeatInterval time.Duration
 
-	// GhostAfter is how long a member fails before it may hand its work back. It is at
-	// least three heartbeats, which is the default.
+	// GhostAfter is how long a member must fail, while others succeed, before it hands its work to them.
+	// It is at least three heartbeats, which is the default.
 	GhostAfter time.Duration
 
 	// Canary, if set, gets some of the messages.
@@ -186,6 +186,29 @@ const (
 	ExhaustedDeadLetter Exhausted = "dead-letter" // and its key goes on
 	ExhaustedHold       Exhausted = "hold"        // its key waits, and the log and Stats say so
 )
+
+// A Network picks timeouts that fit together.
+type Network string
+
+// The networks.
+const (
+	NetworkLAN Network = "lan" // a heartbeat each second, and a takeover within 10 s
+	NetworkWAN Network = "wan" // a heartbeat each 5 s, and a session of 30 s
+)
+
+// A Canary is a second handler on trial. A message that it does not finish goes to
+// the stable handler at once, in its key's order and at no cost in attempts. When
+// it does clearly worse, the whole group stops using it.
+type Canary struct {
+	// Set the one of the same kind as the Config's.
+	Handler      Handler
+	BatchHandler BatchHandler
+
+	// It gets Percent of the keys, and the messages that have Header, which is NAME or
+	// NAME=VALUE. With neither it gets none, until "weir canary" says so.
+	Percent float64
+	Header  string
+}
 
 // Start is where a group with no position begins on a log.
 type Start = broker.Start

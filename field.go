@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/engine/field"
 )
 
 // A Field takes a key or an id from a message, which it must not change. An
@@ -23,7 +24,8 @@ type Field func(m *Message) ([]byte, error)
 // ParseField returns the Field for "header:NAME", "json:PATH" or "routing-key".
 func ParseField(spec string) (Field, error) {
 	kind, arg, _ := strings.Cut(spec, ":")
-	kind, arg = strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(arg)
+	kind = strings.ToLower(strings.TrimSpace(kind))
+	arg = strings.TrimSpace(arg)
 	switch {
 	case kind == "header" && arg != "":
 		return HeaderField(arg), nil
@@ -71,7 +73,7 @@ func JSONField(path string) Field {
 	query := strings.Join(steps, ".")
 
 	return func(m *Message) ([]byte, error) {
-		body, err := jsonOf(m.Value)
+		body, err := field.JSONOf(m.Value)
 		if err != nil {
 			return nil, err
 		}
@@ -90,14 +92,4 @@ func JSONField(path string) Field {
 		}
 		return nil, fmt.Errorf("the body is not JSON, so it has no field %q", path)
 	}
-}
-
-// take calls f, which is the user's code.
-func (f Field) take(m *Message) (value []byte, err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("panic: %v", r)
-		}
-	}()
-	return f(m)
 }

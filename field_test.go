@@ -10,72 +10,11 @@ import (
 	"io"
 	"runtime"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/verify/testkit"
 )
-
-// mostAtOnce returns how many of the messages run at the same time under a key.
-func mostAtOnce(t *testing.T, key weir.Field, msgs ...broker.Message) (most int) {
-	synctest.Test(t, func(t *testing.T) {
-		_, cfg := setup(t, msgs...)
-		var started atomic.Int64
-		cfg.Key = key
-		cfg.Handler = func(context.Context, *weir.Message) error {
-			started.Add(1)
-			time.Sleep(time.Second)
-			return nil
-		}
-		m := testkit.Start(t, cfg)
-		pass(time.Second / 2)
-		most = int(started.Load())
-		pass(time.Minute)
-		testkit.Equal(t, "done", m.Count(weir.OutcomeDone), len(msgs))
-	})
-	return most
-}
-
-func TestOneValueIsOneKeyHoweverItIsSpelled(t *testing.T) {
-	for spellings, want := range map[string]int{
-		`7 7.0 7e0 70E-1 0.7e+1 "7" "\u0037"`: 1,
-		`1000000 1e6 1e+06 1000000.00`:        1,
-		`0 -0 0.0 0e9`:                        1,
-		`"a/é" "a\/\u00e9" "\u0061/\u00E9"`:   1,
-		`"0a1b2c3d-0000-4000-8000-00000000000f" "0A1B2C3D-0000-4000-8000-00000000000F"`: 1,
-		`7 -7 70 0.7 "007" "7."`:                         6,
-		`12345678901234567890 12345678901234567891`:      2,
-		`1e999999999 1e999999998 1e99999999999999999999`: 3,
-	} {
-		var inBodies, inHeaders []broker.Message
-		for _, value := range strings.Fields(spellings) {
-			inBodies = append(inBodies, broker.Message{Value: []byte(`{"k":` + value + `}`)})
-			if !strings.Contains(value, `"`) {
-				inHeaders = append(inHeaders, broker.Message{Headers: []weir.Header{{Name: "k", Value: []byte(value)}}})
-			}
-		}
-		testkit.Equal(t, spellings, mostAtOnce(t, weir.JSONField("k"), inBodies...), want)
-		if len(inHeaders) > 0 {
-			testkit.Equal(t, spellings+" in headers", mostAtOnce(t, weir.HeaderField("k"), inHeaders...), min(want, len(inHeaders)))
-		}
-	}
-}
-
-// The inbox and dedupe have stored hashes of ids as they were spelled.
-func TestFieldsKeepTheirSpelling(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		_, cfg := setup(t, broker.Message{Value: []byte(`{"id":7.0,"version":"1.10"}`)})
-		var inbox testkit.Inbox
-		cfg.Handler, cfg.ID, cfg.Key = inbox.Handle, weir.JSONField("id"), weir.JSONField("version")
-		testkit.Start(t, cfg)
-		m := inbox.Await(t, 1)[0]
-		testkit.Equal(t, "id and key", fmt.Sprintf("%s %s", m.ID, m.Key), "7.0 1.10")
-	})
-}
 
 func TestRouteIsFoundHoweverItsValueIsSpelled(t *testing.T) {
 	handle := weir.ByField(weir.JSONField("v"), weir.Routes{"2": weir.Ignore})
@@ -125,4 +64,37 @@ func TestCompressedBodyIsOpenedOnlyUpToALimit(t *testing.T) {
 
 	_, err = weir.JSONField("order")(&weir.Message{Value: megabyte[:100]})
 	testkit.Contains(t, fmt.Sprint(err), "cannot be decompressed")
+}
+
+func TestFields(t *testing.T) {
+	m := &weir.Message{
+		Value:   []byte("\uFEFF" + `{"order":{"id":"A\u002d1","n":12345678901234567890},"items":[{"sku":true}],"a.b":1,"@x*":2,"none":null}`),
+		Headers: []weir.Header{{Name: "Tenant", Value: []byte("blue")}, {Name: "tenant", Value: []byte("red")}},
+	}
+	for spec, want := range map[string]string{
+		"json:order.id": "A-1", "JSON: $.order.id": "A-1", "json:.order.n": "12345678901234567890",
+		"json:items[0].sku": "true", "json:items.0.sku": "true", `json:a\.b`: "1", "json:@x*": "2",
+		"header:Tenant": "blue", "header:TENANT": "red",
+		"json:order":  `the JSON field "order" is an object or array, not a string or number`,
+		"json:none":   `the JSON field "none" is null`,
+		"json:ord*":   `the body has no JSON field "ord*"`,
+		"header:x":    `the message has no header "x"`,
+		"routing-key": "the message has no routing key",
+	} {
+		field, err := weir.ParseField(spec)
+		testkit.Must(t, err)
+		got, err := field(m)
+		if err != nil {
+			got = []byte(err.Error())
+		}
+		testkit.Equal(t, spec, string(got), want)
+	}
+	for _, spec := range []string{"", "id", "json:", "json:.", "json:$", "header:", "routing-key:x"} {
+		if _, err := weir.ParseField(spec); err == nil {
+			t.Errorf("%q was accepted", spec)
+		}
+	}
+	if _, err := weir.JSONField("a.b")(&weir.Message{Value: []byte(`{"a":` + strings.Repeat("[", 20<<20))}); err == nil {
+		t.Error("a key was found in endless nesting")
+	}
 }

@@ -23,6 +23,7 @@ const (
 	OutcomeCrashed   Outcome = "crashed"
 )
 
+// outcomes translates the scheduler's outcomes.
 var outcomes = [...]Outcome{
 	sched.Done:      OutcomeDone,
 	sched.Failed:    OutcomeFailed,
@@ -63,7 +64,7 @@ func (e postponeError) Error() string {
 }
 
 // NotYet says that the message came too early, as "shipped" may before "paid".
-// It steps aside for the later messages of its key, and is retried after each of
+// The later messages of its key go on, and it is retried after each of
 // them. It costs no attempt, and after Config.MaxWait is a dead letter.
 var NotYet = errors.New("too early") //nolint:staticcheck // an outcome, read as "return weir.NotYet"
 
@@ -96,6 +97,7 @@ func (e BatchError) Error() string {
 	return fmt.Sprintf("%d of the batch failed; message %d: %v", len(e), first, e[first])
 }
 
+// resultOf turns a handler's error into the scheduler's result.
 func resultOf(err error) sched.Result {
 	if err == nil {
 		return sched.Result{Outcome: sched.Done}
@@ -104,7 +106,8 @@ func resultOf(err error) sched.Result {
 		return sched.Result{Outcome: sched.Permanent, Err: err}
 	}
 	if d, ok := errors.AsType[postponeError](err); ok {
-		return sched.Result{Outcome: sched.Postponed, Delay: time.Duration(d), Err: err}
+		_, bare := err.(postponeError) //nolint:errorlint // a wrapped one has a cause to show
+		return sched.Result{Outcome: sched.Postponed, NoCause: bare, Delay: time.Duration(d), Err: err}
 	}
 	if _, ok := errors.AsType[*crashError](err); ok {
 		return sched.Result{Outcome: sched.Crashed, Err: err}
@@ -113,12 +116,4 @@ func resultOf(err error) sched.Result {
 		return sched.Result{Outcome: sched.NotYet, Err: err}
 	}
 	return sched.Result{Outcome: sched.Failed, Err: err}
-}
-
-// setResults records what a handler returned for job: an error for all of it, or those of single messages.
-func setResults(job *sched.Job, singles BatchError, whole error) {
-	job.Result, job.Itemized = resultOf(whole), len(singles) > 0
-	for i, err := range singles {
-		job.Items[i].Result = resultOf(err)
-	}
 }

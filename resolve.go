@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/member"
 )
 
 // Limits that keep the arithmetic on counts and times from overflowing.
@@ -33,10 +35,12 @@ type ConfigError struct {
 
 func (e *ConfigError) Error() string { return "Config." + e.Field + " " + e.Problem }
 
+// problems collects a ConfigError for each thing that is wrong.
 type problems []error
 
 func (p *problems) add(field, problem string) { *p = append(*p, &ConfigError{field, problem}) }
 
+// setting checks that a field is between zero and limit, and replaces zero with fallback.
 func setting[T int | time.Duration](p *problems, field string, value *T, fallback, limit T) {
 	if *value < 0 || *value > limit {
 		p.add(field, fmt.Sprintf("is %v; it must be positive and at most %v", *value, limit))
@@ -74,10 +78,12 @@ func (c Config) Resolve() (Config, error) {
 	default:
 		c.BatchSize = 1
 	}
-	if c.Order = cmp.Or(c.Order, OrderKey); !slices.Contains([]Order{OrderKey, OrderPartition, OrderNone}, c.Order) {
+	c.Order = cmp.Or(c.Order, OrderKey)
+	if !slices.Contains([]Order{OrderKey, OrderPartition, OrderNone}, c.Order) {
 		p.add("Order", fmt.Sprintf("is %q; use key, partition or none", c.Order))
 	}
-	if c.OnExhausted = cmp.Or(c.OnExhausted, ExhaustedDeadLetter); c.OnExhausted != ExhaustedDeadLetter && c.OnExhausted != ExhaustedHold {
+	c.OnExhausted = cmp.Or(c.OnExhausted, ExhaustedDeadLetter)
+	if c.OnExhausted != ExhaustedDeadLetter && c.OnExhausted != ExhaustedHold {
 		p.add("OnExhausted", fmt.Sprintf("is %q; use dead-letter or hold", c.OnExhausted))
 	}
 	if c.Rate != 0 && !(c.Rate >= minRate) {
@@ -99,8 +105,32 @@ func (c Config) Resolve() (Config, error) {
 	return c, errors.Join(p...)
 }
 
+// Plan returns all that c uses at its broker, with the least permissions on each, for a group of up to
+// so many members. It does no I/O, and needs no handler. The error is as that of New.
+func (c Config) Plan(members int) (ops.Plan, error) {
+	c.Handler = Ignore
+	c.BatchHandler = nil
+	c.BatchSize = 0
+	c.Canary = nil
+	c, err := c.Resolve()
+	if err != nil {
+		return ops.Plan{}, err
+	}
+	return c.plan(members), nil
+}
+
+// plan returns the driver's plan, or an empty one if the driver makes none.
+func (c *Config) plan(members int) ops.Plan {
+	if planner, ok := c.Broker.(ops.Planner); ok {
+		return planner.Plan(new(c.subscription()), members)
+	}
+	return ops.Plan{}
+}
+
+// unfilled matches a placeholder that is left in a name.
 var unfilled = regexp.MustCompile(`\{.*\}`)
 
+// resolveNames checks the names of the topics, the group and the destinations of dead letters.
 func (c *Config) resolveNames(p *problems) {
 	traits := c.Broker.Traits()
 	c.Topics = slices.Clone(c.Topics)
@@ -141,10 +171,129 @@ func (c *Config) resolveNames(p *problems) {
 	}
 }
 
+// checkRenamed refuses names under which one topic's replays or locks would be another's.
+func (c *Config) checkRenamed(p *problems) {
+	traits := c.Broker.Traits()
+	if len(traits.Names) == 0 || len(*p) > 0 {
+		return
+	}
+	seen := map[string]ops.Resource{}
+	for _, r := range c.plan(1).Resources {
+		other, twice := seen[r.String()]
+		err := traits.CheckName(r.Name)
+		switch {
+		case err != nil && traits.Names[r.Role] != "":
+			p.add("Names", fmt.Sprintf("makes %s %q: %v", r.Role, r.Name, err))
+		case twice && other.Role == r.Role && r.Role != "":
+			p.add("Names", fmt.Sprintf("gives %q and %q the same %s, %q; put a placeholder such as {topic} into that name", other.Of, r.Of, r.Role, r.Name))
+		case twice && other.Role != r.Role:
+			p.add("Names", fmt.Sprintf("would use %s both for %s and for %s; give each a name of its own", &r, other.Uses[0], r.Uses[0]))
+		}
+		seen[r.String()] = r
+	}
+}
+
+const (
+	// lanSession is the shortest of the drivers' own defaults.
+	lanSession = 6 * time.Second
+	wanSession = 30 * time.Second
+
+	minHeartbeat = 100 * time.Millisecond
+	minSession   = time.Second
+	maxSession   = 30 * time.Minute
+
+	// These are the fewest heartbeats in a session, and in GhostAfter. It takes two for a
+	// member to learn that the others fail too.
+	beatsInSession = 3
+	beatsToGhost   = 3
+)
+
+// resolveTimeouts fills in the session timeout, the heartbeat interval and GhostAfter, and checks that they fit together.
+func (c *Config) resolveTimeouts(p *problems) {
+	ofURL := c.Broker.Traits().SessionTimeout
+	interval := time.Second
+	if c.SessionTimeout != 0 && ofURL != 0 {
+		p.add("SessionTimeout", "is also set by the broker's URL; keep one")
+	} else if c.SessionTimeout != 0 && (c.SessionTimeout < minSession || c.SessionTimeout > maxSession) {
+		p.add("SessionTimeout", fmt.Sprintf("is %v; use %v to %v", c.SessionTimeout, minSession, maxSession))
+		return
+	}
+	c.Network = cmp.Or(c.Network, NetworkLAN)
+	switch c.Network {
+	case NetworkLAN:
+	case NetworkWAN:
+		interval = member.MaxInterval
+		if ofURL == 0 {
+			c.SessionTimeout = cmp.Or(c.SessionTimeout, wanSession)
+		}
+	default:
+		p.add("Network", fmt.Sprintf("is %q; use lan or wan", c.Network))
+	}
+
+	session := cmp.Or(ofURL, c.SessionTimeout, lanSession)
+	c.HeartbeatInterval = cmp.Or(c.HeartbeatInterval, min(interval, session/beatsInSession))
+	switch {
+	case c.HeartbeatInterval < minHeartbeat || c.HeartbeatInterval > member.MaxInterval:
+		p.add("HeartbeatInterval", fmt.Sprintf("is %v; use %v to %v", c.HeartbeatInterval, minHeartbeat, member.MaxInterval))
+		return
+	case beatsInSession*c.HeartbeatInterval > session:
+		p.add("HeartbeatInterval", fmt.Sprintf("is %v, so the broker would drop a member (after %v) before it has missed %d; lower it, or raise the session timeout",
+			c.HeartbeatInterval, session, beatsInSession))
+	}
+	least := beatsToGhost * c.HeartbeatInterval
+	c.GhostAfter = cmp.Or(c.GhostAfter, least)
+	if c.GhostAfter < least {
+		p.add("GhostAfter", fmt.Sprintf("is %v, too soon to know whether the others fail too; use at least %v, or lower the heartbeat interval", c.GhostAfter, least))
+	}
+}
+
+// resolveMember fills in and checks what the member tells its group.
+func (c *Config) resolveMember(p *problems) {
+	c.Env = cmp.Or(c.Env, DefaultEnv)
+	c.Service = cmp.Or(c.Service, member.ServiceOf(c.Group))
+	for _, name := range [][2]string{{"Env", c.Env}, {"Service", c.Service}} {
+		if err := member.CheckName(name[1]); err != nil {
+			p.add(name[0], fmt.Sprintf("is %.80q; %v", name[1], err))
+		}
+	}
+	if len(c.AppVersion) > member.MaxText {
+		p.add("AppVersion", fmt.Sprintf("has more than %d bytes", member.MaxText))
+	}
+	c.Weight = cmp.Or(c.Weight, 1)
+	if !(c.Weight >= fleet.MinWeight && c.Weight <= fleet.MaxWeight) {
+		p.add("Weight", fmt.Sprintf("is %v; use %v to %v", c.Weight, fleet.MinWeight, fleet.MaxWeight))
+	}
+	if c.Load == nil {
+		c.Load = fleet.ProcessLoad()
+	}
+	c.resolveTimeouts(p)
+}
+
+// resolveCanary checks the canary's settings.
+func (c *Config) resolveCanary(p *problems) {
+	k := c.Canary
+	switch {
+	case c.CanaryFleet && k != nil:
+		p.add("CanaryFleet", "makes the handler itself the canary, so it takes no second one")
+	case c.CanaryFleet && (c.Broker.Traits().Log || c.Broker.Traits().KeyedQueue):
+		p.add("CanaryFleet", "needs a broker that routes messages to queues; on "+c.Broker.Traits().Name+", use a canary handler")
+	case k == nil:
+	case (k.Handler == nil) != (c.Handler == nil) || (k.BatchHandler == nil) != (c.BatchHandler == nil):
+		p.add("Canary", "needs the same kind of handler as the stable one")
+	default:
+		c.Canary = new(*k)
+		if err := (fleet.Canary{Percent: k.Percent, Header: k.Header}).Check(); err != nil {
+			p.add("Canary", "is wrong: "+err.Error())
+		}
+	}
+}
+
+// deadLetterOf returns the destination of a topic's dead letters.
 func (c *Config) deadLetterOf(topic string) string {
 	return c.Broker.Traits().DeadLettersOf(topic, c.Group, c.DeadLetter)
 }
 
+// subscription returns what the driver is asked to consume.
 func (c *Config) subscription() broker.Subscription {
 	traits := c.Broker.Traits()
 	keyed := c.Key != nil || traits.Log || traits.KeyedQueue

@@ -1,14 +1,9 @@
 package weir
 
 import (
-	"errors"
-	"fmt"
-	"maps"
 	"time"
 
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/member"
-	"github.com/weir/weir/internal/sched"
 )
 
 // Stats are a Consumer's figures at one moment. Counts run from its start.
@@ -45,8 +40,8 @@ type TopicStats struct {
 	// Outage is true while nothing succeeds, and the handler is only probed.
 	Outage bool
 
-	// Budget is how many more messages may become dead letters for failing,
-	// before successes have to earn more.
+	// Budget is how many more messages may become dead letters for failing. It starts
+	// at 10, each such dead letter takes one, and every 10 successes give one back.
 	Budget int
 
 	// Limit is the present limit on concurrency. It is below Config.Concurrency
@@ -83,7 +78,7 @@ type ClaimStats struct {
 	// Postponed counts messages that are postponed again and again while others succeed.
 	Postponed int
 
-	// Early counts messages that have stepped aside.
+	// Early counts messages that came too early, and wait while later ones of their key go on; see NotYet.
 	Early int
 
 	// Quarantine is true while weir looks for a message that kills the process.
@@ -97,114 +92,34 @@ type ClaimStats struct {
 	Stalled time.Duration
 }
 
-type totals struct {
-	topics     map[string]*topicTotals
-	emptyPolls int64
-	rebalances int64
-
-	// rateLimitedUntil is up to when the rate limit explains that no handler starts.
-	rateLimitedUntil sched.Time
+// CanaryStats describe a member's canary.
+type CanaryStats struct {
+	Percent      float64
+	Header       string
+	RolledBack   bool
+	Done, Failed int64
 }
 
-type topicTotals struct {
-	attempts      [len(outcomes)]int64
-	deadLetters   map[string]int64
-	storeFailures int64
-	missed        int64
-
-	shards     int
-	claimed    bool
-	waiting    error
-	complained sched.Time // when waiting was last logged
-}
-
-var errConnecting = member.ErrConnecting
-
-func newTotals(topics []string) totals {
-	t := totals{topics: map[string]*topicTotals{}}
-	for _, topic := range topics {
-		t.topics[topic] = &topicTotals{waiting: errConnecting, deadLetters: map[string]int64{}}
-		for _, reason := range sched.Reasons {
-			t.topics[topic].deadLetters[string(reason)] = 0
-		}
-	}
-	return t
-}
-
-// count leaves out the jobs of ended claims, whose results are dropped.
-func (e *engine) count(jobs []*sched.Job) {
-	for _, job := range jobs {
-		c := e.claims[job.Claim]
-		if c == nil {
-			continue
-		}
-		for i := range job.Items {
-			if o := job.ResultOf(i).Outcome; o != sched.Unstarted && o != sched.Diverted {
-				c.totals.attempts[o]++
-				c.motion.worked = true
-			}
-		}
-	}
-}
-
-// Stats may be called at any time, from any goroutine.
+// Stats returns the Consumer's figures. It may be called at any time, from any goroutine.
 func (c *Consumer) Stats() Stats {
-	e := c.engine
-	stats := Stats{Group: e.cfg.Group, Fleet: e.member.State(), Canary: e.canary.stats()}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	stats.EmptyPolls, stats.Rebalances = e.totals.emptyPolls, e.totals.rebalances
-	for _, topic := range e.cfg.Topics {
-		t := e.totals.topics[topic]
+	s := c.engine.Stats()
+	stats := Stats{Group: s.Group, EmptyPolls: s.EmptyPolls, Rebalances: s.Rebalances, Fleet: s.Fleet, Canary: (*CanaryStats)(s.Canary)}
+	for _, t := range s.Topics {
 		attempts := map[Outcome]int64{}
 		for i, outcome := range outcomes {
-			attempts[outcome] = t.attempts[i]
+			attempts[outcome] = t.Attempts[i]
 		}
-		health := e.sched.TopicStats(topic)
 		stats.Topics = append(stats.Topics, TopicStats{
-			Topic: topic, Attempts: attempts, DeadLetters: maps.Clone(t.deadLetters),
-			StoreFailures: t.storeFailures, Missed: t.missed, Timeouts: health.Timeouts.Count,
-			Outage: health.Outage, Budget: health.Budget, Limit: health.Limit, Shards: t.shards,
+			Topic: t.Topic, Attempts: attempts, DeadLetters: t.DeadLetters, StoreFailures: t.StoreFailures,
+			Timeouts: t.Timeouts.Count, Missed: t.Missed, Outage: t.Outage, Budget: t.Budget, Limit: t.Limit, Shards: t.Shards,
 		})
 	}
-	for _, s := range e.sched.Stats() {
-		cl := e.claims[s.Claim]
-		claim := ClaimStats{
-			Topic: cl.info.Topic, Partition: cl.info.Partition, Backlog: cl.backlog.Load() + int64(s.Buffered),
-			Buffered: s.Buffered, BufferedBytes: s.Bytes, Running: s.Running,
-			Stuck: e.stuckOn(cl), Held: s.Held, Postponed: s.SingledOut, Early: s.Early, Quarantine: s.Quarantined, Stalled: cl.motion.stalledFor(e.now()),
-		}
-		if s.Buffered > 0 {
-			claim.OldestAge = age(s.OldestStamp, e.now()-s.OldestArrived)
-		}
-		stats.Claims = append(stats.Claims, claim)
+	for _, cl := range s.Claims {
+		stats.Claims = append(stats.Claims, ClaimStats{
+			Topic: cl.Topic, Partition: cl.Partition, Backlog: cl.Backlog, Buffered: cl.Buffered, BufferedBytes: cl.Bytes,
+			Running: cl.Running, Stuck: cl.Stuck, Held: cl.Held, Postponed: cl.SingledOut, Early: cl.Early,
+			Quarantine: cl.Quarantined, OldestAge: cl.OldestAge, Stalled: cl.Stalled,
+		})
 	}
 	return stats
-}
-
-// Ready returns nil while the Consumer runs, is connected, and has found all
-// its topics, or stands by for a lease whose store answers, and Config.Health passes.
-// Otherwise it says what is lacking.
-func (c *Consumer) Ready() error {
-	e := c.engine
-	if s := e.member.State(); s.HealthError != nil {
-		return s.HealthError
-	} else if s.KeptOut != "" {
-		return errors.New(s.KeptOut)
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.phase != running {
-		return errors.New("the consumer is not running")
-	}
-	if e.cfg.Lease != nil && e.term == nil {
-		return e.cfg.Lease.Ready()
-	}
-	var errs []error
-	for _, topic := range e.cfg.Topics {
-		if cause := e.totals.topics[topic].waiting; cause != nil {
-			errs = append(errs, fmt.Errorf("waiting for %q: %w", topic, cause))
-		}
-	}
-	return errors.Join(errs...)
 }

@@ -10,10 +10,10 @@ package weir
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/engine"
 )
 
 // A Message is one message, with all that the broker knows of it. Each attempt
@@ -41,7 +41,7 @@ type BatchHandler func(ctx context.Context, batch []*Message) error
 
 // A Consumer is one member of a group.
 type Consumer struct {
-	engine  *engine
+	engine  *engine.Engine
 	started atomic.Bool
 }
 
@@ -52,7 +52,7 @@ func New(cfg Config) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Consumer{engine: newEngine(cfg)}, nil
+	return &Consumer{engine: engine.New(cfg.engineConfig())}, nil
 }
 
 // Run consumes until ctx ends. It then lets running handlers finish, saves its
@@ -64,29 +64,15 @@ func (c *Consumer) Run(ctx context.Context) error {
 	if c.started.Swap(true) {
 		return errors.New("weir: Run was called twice; make a new Consumer")
 	}
-	e := c.engine
-	sub := e.cfg.subscription()
-	sub.Member, sub.Share = e.member.ID(), e.shares.of
-	if e.cfg.Order == OrderKey && !sub.Ordered {
-		e.log.Warn("messages are unordered, because this broker's queues have no key; " +
-			"name one with --key (Config.Key), or use --order partition")
-	} else if sub.ByKey && !e.isLog {
-		e.log.Info("messages are ordered by their message group, and those without one are unordered")
-	}
-
-	if !e.isLog && !slices.Contains(e.cfg.Topics, e.cfg.Group) {
-		e.log.Info("a queue has no groups: all its consumers split its messages, whatever their group is called")
-	}
-
-	e.begin(ctx)
-	defer e.logQueue.Flush()
-	defer e.log.Info("stopped")
-	defer e.end()
-	if !e.admit(ctx) {
-		return nil
-	}
-	if e.cfg.Lease != nil {
-		return e.consumeAsLeader(ctx, sub)
-	}
-	return e.cfg.Broker.Consume(ctx, sub, sink{e})
+	return c.engine.Run(ctx)
 }
+
+// Ready returns nil while the Consumer runs, is connected, and has found all
+// its topics, or stands by for a lease whose store answers, and Config.Health passes.
+// Otherwise it says what is lacking.
+func (c *Consumer) Ready() error { return c.engine.Ready() }
+
+// Healthy returns an error when handlers that ignore their timeout keep the
+// Consumer from making any progress, which only a restart can cure. A broker or
+// handler that is away is a matter for Ready.
+func (c *Consumer) Healthy() error { return c.engine.Healthy() }

@@ -127,7 +127,7 @@ func TestReasonOfARefusalIsPassedOn(t *testing.T) {
 	testkit.Must(t, b.Publish(t.Context(), "t", []broker.Message{testkit.Event("a", 0)}))
 	m := testkit.Start(t, config(b, testkit.Succeed))
 	testkit.Wait(t, "the message and the reason", func() bool { return m.Count(weir.OutcomeDone) == 1 && m.Log.Has(reason) })
-	testkit.Equal(t, "the log blames a right", m.Log.Has("right is missing"), false)
+	testkit.Equal(t, "the log blames a right", m.Log.Has("permission is missing"), false)
 }
 
 // codecOf returns the compression with which a driver publishes.

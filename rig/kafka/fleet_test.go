@@ -102,7 +102,7 @@ func TestRightsToTheControlPlane(t *testing.T) {
 		allow(t, topic, "other", ".weir.commands", kadm.OpRead)
 		m := run(t, topic)
 		m.Stop()
-		testkit.Equal(t, "lines about it", strings.Count(m.Log.String(), "right is missing"), 2)
+		testkit.Equal(t, "lines about it", strings.Count(m.Log.String(), "permission is missing"), 2)
 	})
 	t.Run("a member's, as in the docs", func(t *testing.T) {
 		topic := newTopic(t, 1)

@@ -114,7 +114,7 @@ func report(s *Shop) {
 	}
 	for name, part := range map[string]string{
 		"status.txt": "HTTP 500: refused ***", "status.json": `"verdict": "stuck"`, "doctor.txt": "connection", "dead-letters.json": "HTTP 422: refused ***",
-		"events.log": "handler failed", "stacks.txt": "weir.(*engine).watch", "settings.json": `"attempts": 1000`, "members.json": "default-one-",
+		"events.log": "handler failed", "stacks.txt": "engine.(*watchdog).run", "settings.json": `"attempts": 1000`, "members.json": "default-one-",
 	} {
 		testkit.Contains(s.T, files[name], part)
 	}

@@ -109,7 +109,7 @@ func TestRightsToTheControlPlane(t *testing.T) {
 		m := run(t, q, urlOfUser(t, own, own+`|^amq\.default$`, own))
 		testkit.Wait(t, "the warnings", func() bool { return m.Log.Has("reduced=takeover") && m.Log.Has("reduced=commands") })
 		m.Stop()
-		testkit.Equal(t, "lines about it", strings.Count(m.Log.String(), "right is missing"), 2)
+		testkit.Equal(t, "lines about it", strings.Count(m.Log.String(), "permission is missing"), 2)
 	})
 	t.Run("a member's, as in the docs", func(t *testing.T) {
 		q := newQueue(t, kinds["classic"])

@@ -124,7 +124,7 @@ func TestMembersWithAndWithoutTheRightToConfigureShareALock(t *testing.T) {
 	full.Stop()
 	q.publish(testkit.Event("a", 0))
 	testkit.Wait(t, "the takeover", func() bool { return bare.Count(weir.OutcomeDone) == 1 })
-	testkit.Equal(t, "it lacks a right", bare.Log.Has("right is missing"), false)
+	testkit.Equal(t, "it lacks a right", bare.Log.Has("permission is missing"), false)
 }
 
 func TestDoctorFindsRightsThatLackTheLock(t *testing.T) {

@@ -134,7 +134,7 @@ func (c *clinic) treat(member *harness.Process, url string) {
 	c.awaitDone(clinicMessages)
 	weir(0, "dlq list", c.flags).Await(t, "0 dead letters")
 	member.Stop(t)
-	testkit.Equal(t, "the member lacks a right", member.Log.Has("right is missing"), false)
+	testkit.Equal(t, "the member lacks a right", member.Log.Has("permission is missing"), false)
 }
 
 // Renamed sets a group up with other names for all its roles, and uses each.
@@ -172,7 +172,7 @@ func (l Locked) FewRights(t *testing.T) {
 	}
 	member := c.member(url, flags)
 	for use, grant := range l.Reduced {
-		testkit.Contains(t, member.Await(t, `right is missing for `+use+`;.* reduced=\S+ effect=".*" grant="([^"]*)"`), strings.ReplaceAll(grant, "@", c.topic))
+		testkit.Contains(t, member.Await(t, `permission is missing for `+use+`;.* reduced=\S+ effect=".*" grant="([^"]*)"`), strings.ReplaceAll(grant, "@", c.topic))
 	}
 	if harness.Traits().Log {
 		member.Await(t, `NEW GROUP.* 30 old messages`)
@@ -181,7 +181,7 @@ func (l Locked) FewRights(t *testing.T) {
 	c.awaitDone(clinicMessages - blocked)
 	harness.Weir(t, slices.Concat([]string{"status"}, c.flags)...).Await(t, "is unknown|STUCK")
 	member.Stop(t)
-	testkit.Equal(t, "lines about rights", strings.Count(member.Log.String(), "right is missing"), len(l.Reduced))
+	testkit.Equal(t, "lines about rights", strings.Count(member.Log.String(), "permission is missing"), len(l.Reduced))
 	refused := harness.Weir(t, slices.Concat([]string{"setup", "--broker", url}, c.flags, l.Flags)...)
 	testkit.Equal(t, "setup as that user", refused.Wait(t), 1)
 

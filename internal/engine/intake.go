@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"fmt"
+	"hash/maphash"
+	"slices"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/timestamp"
+	"github.com/weir/weir/internal/engine/field"
+	"github.com/weir/weir/internal/sched"
+)
+
+// intake turns a driver's messages into the scheduler's arrivals. It never changes, so it needs no lock.
+type intake struct {
+	key, id Field
+	seed    maphash.Seed
+
+	ordered     bool
+	byPartition bool
+
+	// keylessInOrder says that the messages with no key run in order among themselves.
+	keylessInOrder bool
+}
+
+func newIntake(cfg *Config) *intake {
+	return &intake{
+		key: cfg.Key, id: cfg.ID, seed: maphash.MakeSeed(),
+		ordered:        cfg.Subscription.Ordered,
+		byPartition:    cfg.Order == orderPartition,
+		keylessInOrder: cfg.isLog() || cfg.Key != nil,
+	}
+}
+
+// prepare returns an arrival for each of msgs, with a copy of the message. It reuses the memory
+// of arrivals, whose elements must be zero.
+func (in *intake) prepare(arrivals []sched.Arrival, msgs []broker.Message) []sched.Arrival {
+	arrivals = slices.Grow(arrivals[:0], len(msgs))[:len(msgs)]
+	if in.id != nil || in.key != nil {
+		for i := range msgs {
+			arrivals[i].Invalid = in.takeFields(&msgs[i])
+		}
+	}
+	for first := 0; first < len(msgs); {
+		slab := copySlab(msgs[first:])
+		for i := range slab {
+			m, a := &slab[i], &arrivals[first+i]
+			a.Message = m
+			a.Receipt = m.Receipt
+			a.Stamp = stampOf(m)
+			a.Size = m.Size()
+			a.Lane = in.laneOf(m, a.Invalid == nil)
+		}
+		first += len(slab)
+	}
+	return arrivals
+}
+
+// takeFields gives m the key and id that the user's fields find in it, or says which it lacks.
+func (in *intake) takeFields(m *broker.Message) (invalid error) {
+	if in.id != nil {
+		id, err := in.id.take(m)
+		if err != nil {
+			invalid = fmt.Errorf("no id: %w", err)
+		} else {
+			m.ID = string(id)
+		}
+	}
+	if in.key != nil {
+		key, err := in.key.take(m)
+		if err != nil {
+			key = nil
+			invalid = fmt.Errorf("no key: %w", err)
+		}
+		m.BrokerKey = m.Key
+		m.Key = key
+	}
+	return invalid
+}
+
+// take calls f, and turns a panic into an error.
+func (f Field) take(m *broker.Message) (value []byte, err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("panic: %v", r)
+		}
+	}()
+	return f(m)
+}
+
+// laneOf returns the lane in which a message waits for those that must run before it.
+func (in *intake) laneOf(m *broker.Message, valid bool) sched.LaneID {
+	switch {
+	case !in.ordered:
+		return sched.Unordered
+	case in.byPartition, len(m.Key) == 0 && valid && in.keylessInOrder:
+		return sched.PartitionLane
+	case len(m.Key) == 0:
+		return sched.Unordered
+	}
+	key := m.Key
+	if in.key != nil { // the broker's own key is compared as bytes, as the broker has done
+		key = field.Canonical(key)
+	}
+	return max(sched.FirstKeyLane, sched.LaneID(maphash.Bytes(in.seed, key)))
+}
+
+// stampOf returns a message's time in Unix milliseconds, or 0 if it has none that can be true.
+func stampOf(m *broker.Message) int64 {
+	if !timestamp.IsPlausible(m.Time) {
+		return 0
+	}
+	return m.Time.UnixMilli()
+}

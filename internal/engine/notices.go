@@ -1,0 +1,54 @@
+package engine
+
+import (
+	"log/slog"
+
+	"github.com/weir/weir/internal/engine/logs"
+	"github.com/weir/weir/internal/sched"
+)
+
+// logNotice logs a decision of the scheduler.
+func logNotice(log *slog.Logger, n sched.Notice) {
+	// byOrder picks the words that are true of the message: an unordered one holds up no other.
+	byOrder := func(ordered, unordered string) string {
+		if n.Unordered {
+			return unordered
+		}
+		return ordered
+	}
+	aboutMessage := func(text string) {
+		log.Error(text, logs.Where(n.Message), "error", logs.ErrorAbout(n.Message, n.Cause))
+	}
+	retried := byOrder("it is held with its key, and retried", "it is held and retried, and no other message waits for it")
+
+	switch n.Kind {
+	case sched.OutageBegan:
+		log.Error("outage: nothing succeeds, so attempts are not counted, and one message at a time is tried until the handler is back",
+			"topic", n.Topic, "error", logs.ErrorAbout(n.Message, n.Cause))
+	case sched.HandlerHangs:
+		log.Error("outage: jobs outlast the timeout and nothing succeeds, so one message at a time is tried until the handler is back",
+			"topic", n.Topic, "jobs", n.Count)
+	case sched.OutageEnded:
+		log.Info("the handler succeeds again; concurrency ramps up", "topic", n.Topic)
+	case sched.MayBeOutage:
+		aboutMessage("a message has used its attempts, but no recent success shows that the handler works, so this may be an outage; " + retried)
+	case sched.NoBudget:
+		aboutMessage("a message has used its attempts, but so few others succeed that no more dead letters are made for now; " + retried)
+	case sched.KeyHeld:
+		aboutMessage("a message cannot be handled, and --on-exhausted is hold, so " +
+			byOrder("its key is held", "it is held, and no other message waits for it") + "; mend the handler, or use weir skip")
+	case sched.FieldNeverFound:
+		aboutMessage("no message so far has the field that --key or --id names, so they are held until one does; check its spelling")
+	case sched.SingledOut:
+		log.Error("a message is postponed again and again while others succeed; "+
+			byOrder("it holds its key", "it stays unfinished")+" until it succeeds or is skipped",
+			logs.Where(n.Message), "postponements", n.Count, "cause", logs.ErrorAbout(n.Message, n.Cause))
+	case sched.QuarantineBegan:
+		log.Warn("quarantine: the last members died one after another, so each message is recorded at the broker before it runs, to find one that kills the process",
+			"topic", n.Topic, "crashes", n.Count)
+	case sched.QuarantineEnded:
+		log.Info("the quarantine is over", "topic", n.Topic)
+	case sched.HandedBack:
+		log.Info("handing messages back and taking them again, before the broker's acknowledgement timeout", "topic", n.Topic)
+	}
+}

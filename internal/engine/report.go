@@ -1,0 +1,280 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/mask"
+	"github.com/weir/weir/internal/engine/bundle"
+	"github.com/weir/weir/internal/engine/logs"
+	"github.com/weir/weir/internal/member"
+	"github.com/weir/weir/internal/sched"
+)
+
+// These are how long a message must be unfinished before it is reported as stuck.
+const (
+	failingPatience = 5 * time.Second
+	waitingPatience = 10 * time.Second // postponed, too early or running
+)
+
+// timeoutsShownFor is how long it is reported that a job has outlasted the timeout.
+const timeoutsShownFor = 10 * time.Minute
+
+const (
+	maxStuckCandidates = 1024
+	maxHotKeys         = 5
+	maxReportedError   = 300 // bytes
+)
+
+// A reporter makes the member's report, which "weir status" and the dashboard show. Its methods,
+// other than report, need the engine's lock.
+type reporter struct {
+	engine *Engine
+	recent *bundle.RecentLog
+
+	// These keep the errors that have been masked, since masking reads the whole body, which is not always at hand.
+	errorOfSerial map[int64]member.LastError
+	errorOfTopic  map[string]member.LastError // the last one, which outlasts a ghost's claims
+
+	skipped []int64 // the serials of the last few messages that were skipped
+}
+
+func newReporter(e *Engine, recent *bundle.RecentLog) reporter {
+	return reporter{engine: e, recent: recent, errorOfTopic: map[string]member.LastError{}}
+}
+
+// addSkipped records that a skipped message has become a dead letter.
+func (r *reporter) addSkipped(serial int64) {
+	old := max(0, len(r.skipped)-member.MaxStuck)
+	r.skipped = append(r.skipped[old:], serial)
+}
+
+// report returns the member's report at this moment.
+func (r *reporter) report(withDebugBundle bool) member.Report {
+	e := r.engine
+	var report member.Report
+	if withDebugBundle {
+		report.DebugBundle = bundle.Pack(r.recent)
+	}
+	state := e.membership.member.State()
+	if state.HealthError != nil {
+		report.HealthError = mask.Secrets(logs.Cut(state.HealthError.Error(), maxReportedError))
+	}
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	problems := e.loop.sched.Problems()
+	r.updateErrors(problems)
+	report.Settings = r.settings()
+	report.Topics = r.topics(state.KeptOut)
+	report.Stuck = r.stuckMessages(problems)
+	report.Hot = r.hotKeys()
+	report.Skipped = slices.Clone(r.skipped)
+	return report
+}
+
+// settings returns the settings in force.
+func (r *reporter) settings() member.Settings {
+	e := r.engine
+	s, sub := &e.cfg.Scheduler, &e.cfg.Subscription
+	settings := member.Settings{
+		Order: string(e.cfg.Order), Concurrency: e.membership.concurrency(), Rate: e.membership.rate(), Batch: s.BatchSize,
+		Attempts: s.Attempts, OnExhausted: "dead-letter", Backoff: s.Backoff, Timeout: s.Timeout, MaxWait: s.MaxWait,
+		DrainTimeout: sub.DrainTimeout, Session: sub.SessionTimeout, BufferBytes: s.MaxBytes, Lease: e.cfg.Lease != nil,
+	}
+	if !sub.Ordered {
+		settings.Order = string(orderNone)
+	}
+	if s.Hold {
+		settings.OnExhausted = "hold"
+	}
+	return settings
+}
+
+// updateErrors masks the errors of the present problems, and forgets those of other messages.
+func (r *reporter) updateErrors(problems []sched.Problem) {
+	known := map[int64]member.LastError{}
+	for _, p := range problems {
+		text := logs.Cut(logs.ErrorText(p.Cause), maxReportedError)
+		last := r.errorOfSerial[p.Serial]
+		switch {
+		case last.Text == text && last.Masked != mask.All(text):
+			// It has been masked by its message's body already.
+		case p.Message == nil:
+			last = member.LastError{Text: mask.Secrets(text), Masked: mask.All(text)}
+		default:
+			last = member.LastError{Text: mask.Secrets(text), Masked: mask.Message(text, p.Message)}
+		}
+		last.Kind = member.KindOf(p.Cause)
+		known[p.Serial] = last
+		r.errorOfTopic[r.engine.claims.byID[p.Claim].info.Topic] = last
+	}
+	r.errorOfSerial = known
+}
+
+// hotKeys returns the keys with the most buffered messages.
+func (r *reporter) hotKeys() (hot []member.HotKey) {
+	for _, l := range r.engine.loop.sched.LongestLanes(maxHotKeys) {
+		info := r.engine.claims.byID[l.Claim].info
+		hot = append(hot, member.HotKey{
+			Topic: info.Topic, Partition: info.Partition, Key: logs.Cut(l.Key, logs.MaxKey), Whole: l.IsPartition, Waiting: l.Size,
+		})
+	}
+	return hot
+}
+
+// topics reports on each topic. keptOut is the reason why the member takes no work at all, if there is one.
+func (r *reporter) topics(keptOut string) []member.TopicReport {
+	e := r.engine
+	claims := e.loop.sched.Stats()
+	topics := make([]member.TopicReport, len(e.cfg.Topics))
+	for i, topic := range e.cfg.Topics {
+		topics[i] = r.topic(i, keptOut)
+		topics[i].Motion = e.motionOn(topic, claims)
+	}
+
+	running := 0
+	for _, s := range claims {
+		running += s.Running
+		info := e.claims.byID[s.Claim].info
+		t := &topics[slices.Index(e.cfg.Topics, info.Topic)]
+		t.Saturated = t.Saturated || s.AwaitsWorker
+		if !e.cfg.isLog() {
+			if t.Buffered == nil {
+				t.Buffered = map[int32]int{}
+			}
+			t.Buffered[info.Partition] = s.Buffered
+		}
+	}
+	// Nearly all workers being busy counts too. A queue gives a slow handler only what can start at once, so nothing waits here.
+	if concurrency := e.membership.concurrency(); running >= concurrency-concurrency/8 {
+		for i := range topics {
+			topics[i].Saturated = true
+		}
+	}
+	return topics
+}
+
+// topic returns the part of the report on topic i that does not depend on its claims.
+func (r *reporter) topic(i int, keptOut string) member.TopicReport {
+	e := r.engine
+	name := e.cfg.Topics[i]
+	s := e.loop.sched.TopicStats(name)
+	t := member.TopicReport{
+		Topic: name, DeadLetter: e.cfg.DeadLetterOf(name), Outage: s.Outage && s.Faults > 0, Faults: s.Faults,
+		NoReplays: e.permissions.IsMissing(broker.ForReplays, name),
+	}
+	if s.Faults > 0 || e.membership.plan.Topics[i].Ghost {
+		t.Error = r.errorOfTopic[name]
+	}
+	if s.Timeouts.Count > 0 && e.clock.now()-s.Timeouts.Last < timeoutsShownFor {
+		t.Timeouts = member.Timeouts{Count: s.Timeouts.Count, Longest: s.Timeouts.Longest.Round(time.Millisecond)}
+	}
+	if s.Limit < s.MaxLimit {
+		t.Throttled = s.Limit
+	}
+
+	cause := e.totals.topics[name].waiting
+	if e.leader.standsBy() {
+		cause = e.cfg.Lease.Ready()
+	}
+	away := keptOut
+	if away == "" && cause != nil {
+		away = cause.Error()
+		t.AwayKind = member.KindOf(cause)
+	}
+	t.Away = mask.Secrets(logs.Cut(away, maxReportedError))
+	return t
+}
+
+// stuckMessages returns the messages that have waited or run for too long, the oldest first.
+func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck) {
+	e := r.engine
+	now := e.clock.now()
+	add := func(p sched.Problem, state member.StuckState) {
+		c := e.claims.byID[p.Claim]
+		if c == nil || len(stuck) >= maxStuckCandidates {
+			return
+		}
+		stuck = append(stuck, member.Stuck{
+			Topic: c.info.Topic, Partition: c.info.Partition, Offset: p.Offset, Serial: p.Serial,
+			Key: logs.Cut(p.Key, logs.MaxKey), ID: logs.Cut(p.ID, logs.MaxKey),
+			State: state, Since: e.clock.wallTime(p.Since).UTC(), Attempt: p.Attempt, Error: r.errorOfSerial[p.Serial],
+			Behind: p.Behind, SingledOut: p.SingledOut, Unordered: p.Unordered,
+		})
+	}
+	for _, p := range problems {
+		if state, isStuck := stateOfProblem(&p, now); isStuck {
+			add(p, state)
+		}
+	}
+	e.workers.eachRunning(func(w *worker) {
+		state, isStuck := r.stateOfTask(&w.task, now)
+		if !isStuck {
+			return
+		}
+		for i := range w.originals.msgs {
+			p := w.task.job.Describe(i)
+			// A message that has failed before may be listed already.
+			if at := slices.IndexFunc(stuck, func(s member.Stuck) bool { return s.Serial == p.Serial }); at >= 0 {
+				stuck[at].State = state
+				stuck[at].Attempt = p.Attempt
+				continue
+			}
+			m := &w.originals.msgs[i]
+			p.Key = string(m.Key[:min(len(m.Key), 2*logs.MaxKey)])
+			p.ID = m.ID
+			p.Offset = m.Offset
+			add(p, state)
+		}
+	})
+	slices.SortFunc(stuck, func(a, b member.Stuck) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Serial, b.Serial)) })
+	return trimStuck(stuck)
+}
+
+// stateOfProblem returns the way in which a message that has not succeeded is stuck, if it is.
+func stateOfProblem(p *sched.Problem, now sched.Time) (state member.StuckState, isStuck bool) {
+	age := now - p.Since
+	switch {
+	case p.Unstored:
+		return member.Unstored, true
+	case p.Held:
+		return member.Held, true
+	case p.Outcome == sched.Postponed:
+		return member.Postponed, age >= waitingPatience
+	case p.Outcome == sched.NotYet:
+		return member.TooEarly, age >= waitingPatience
+	default:
+		return member.Retrying, age >= failingPatience
+	}
+}
+
+// stateOfTask returns the way in which a running job is stuck, if it is. Within its timeout,
+// it must have taken ten times as long as its topic's jobs usually do.
+func (r *reporter) stateOfTask(t *task, now sched.Time) (state member.StuckState, isStuck bool) {
+	age := now - t.job.Describe(0).Since
+	switch {
+	case t.ctx.isStuck(now):
+		return member.Hung, true
+	case age > r.engine.cfg.Scheduler.Timeout+stuckAfter:
+		return member.Late, true
+	}
+	var usual time.Duration
+	if s := r.engine.loop.sched.TopicStats(t.claim.info.Topic); s.Jobs > 0 {
+		usual = s.Busy / time.Duration(s.Jobs)
+	}
+	return member.Running, age > max(waitingPatience, 10*usual)
+}
+
+// trimStuck cuts a list of stuck messages, the oldest first, to its limit. Those that are singled
+// out stay before all others, so that messages which a handler has put off on purpose cannot hide them.
+func trimStuck(stuck []member.Stuck) []member.Stuck {
+	for i := len(stuck) - 1; i >= 0 && len(stuck) > member.MaxStuck; i-- {
+		if !stuck[i].SingledOut {
+			stuck = slices.Delete(stuck, i, i+1)
+		}
+	}
+	return stuck[:min(len(stuck), member.MaxStuck)]
+}

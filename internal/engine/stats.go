@@ -1,0 +1,156 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/engine/trial"
+	"github.com/weir/weir/internal/member"
+	"github.com/weir/weir/internal/sched"
+)
+
+// Stats are the figures from which weir.Stats is made. That type says what each means.
+type Stats struct {
+	Group                  string
+	Topics                 []TopicStats
+	Claims                 []ClaimStats
+	EmptyPolls, Rebalances int64
+	Fleet                  fleet.State
+	Canary                 *trial.Stats
+}
+
+// TopicStats are the scheduler's figures for a topic, and the engine's own.
+type TopicStats struct {
+	Topic string
+	sched.TopicStats
+	TopicCounts
+}
+
+// TopicCounts are what the engine itself counts of a topic.
+type TopicCounts struct {
+	Attempts      [sched.Crashed + 1]int64 // by sched.Outcome; the later outcomes are no attempts
+	DeadLetters   map[string]int64         // by reason
+	StoreFailures int64
+	Missed        int64
+	Shards        int
+}
+
+// ClaimStats are the scheduler's figures for a claim, and the engine's own.
+type ClaimStats struct {
+	Topic     string
+	Partition int32
+	sched.ClaimStats
+	Backlog            int64
+	Stuck              int
+	OldestAge, Stalled time.Duration
+}
+
+// totals are what the engine keeps beyond the life of a claim.
+type totals struct {
+	topics     map[string]*topicTotals
+	emptyPolls int64
+	rebalances int64
+
+	// rateLimitedUntil is up to when the rate limit explains that no handler starts.
+	rateLimitedUntil sched.Time
+}
+
+type topicTotals struct {
+	TopicCounts
+	claimed  bool       // the member has had a claim on it
+	waiting  error      // why the driver cannot consume it, or nil
+	warnedAt sched.Time // when that was last logged
+}
+
+func newTotals(topics []string) totals {
+	all := totals{topics: map[string]*topicTotals{}}
+	for _, topic := range topics {
+		t := &topicTotals{waiting: member.ErrConnecting}
+		t.DeadLetters = map[string]int64{}
+		for _, reason := range sched.Reasons {
+			t.DeadLetters[string(reason)] = 0
+		}
+		all.topics[topic] = t
+	}
+	return all
+}
+
+// countAttempts counts the outcomes of finished jobs. It leaves out the jobs of ended claims, whose
+// results are dropped. It needs the lock.
+func (e *Engine) countAttempts(jobs []*sched.Job) {
+	for _, job := range jobs {
+		c := e.claims.byID[job.Claim]
+		if c == nil {
+			continue
+		}
+		for i := range job.Items {
+			if o := job.ResultOf(i).Outcome; o != sched.Unstarted && o != sched.Diverted {
+				c.totals.Attempts[o]++
+				c.motion.worked = true
+			}
+		}
+	}
+}
+
+// Stats returns the engine's figures at this moment.
+func (e *Engine) Stats() Stats {
+	stats := Stats{Group: e.cfg.Subscription.Group, Fleet: e.membership.member.State(), Canary: e.canary.Stats()}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	stats.EmptyPolls = e.totals.emptyPolls
+	stats.Rebalances = e.totals.rebalances
+	for _, topic := range e.cfg.Topics {
+		counts := e.totals.topics[topic].TopicCounts
+		counts.DeadLetters = maps.Clone(counts.DeadLetters)
+		stats.Topics = append(stats.Topics, TopicStats{topic, e.loop.sched.TopicStats(topic), counts})
+	}
+	now := e.clock.now()
+	for _, s := range e.loop.sched.Stats() {
+		c := e.claims.byID[s.Claim]
+		one := ClaimStats{
+			Topic: c.info.Topic, Partition: c.info.Partition, ClaimStats: s,
+			Backlog: c.backlog.Load() + int64(s.Buffered), Stuck: e.watchdog.stuckOn(c), Stalled: c.motion.stalledFor(now),
+		}
+		if s.Buffered > 0 {
+			one.OldestAge = age(s.OldestStamp, now-s.OldestArrived)
+		}
+		stats.Claims = append(stats.Claims, one)
+	}
+	return stats
+}
+
+// Ready returns nil while the engine consumes all its topics or stands by for a lease. Otherwise it says what is lacking.
+func (e *Engine) Ready() error {
+	state := e.membership.member.State()
+	if state.HealthError != nil {
+		return state.HealthError
+	}
+	if state.KeptOut != "" {
+		return errors.New(state.KeptOut)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.phase != running {
+		return errors.New("the consumer is not running")
+	}
+	if e.leader.standsBy() {
+		return e.cfg.Lease.Ready()
+	}
+	var errs []error
+	for _, topic := range e.cfg.Topics {
+		if cause := e.totals.topics[topic].waiting; cause != nil {
+			errs = append(errs, fmt.Errorf("waiting for %q: %w", topic, cause))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Healthy returns an error if handlers that ignore their timeout stop all progress.
+func (e *Engine) Healthy() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.watchdog.healthError()
+}
