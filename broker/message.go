@@ -91,15 +91,19 @@ func lookup(headers []Header, name string) (value []byte, found bool) {
 func (m *Message) Clone() Message {
 	c := *m
 	c.ID = strings.Clone(m.ID)
-	c.Key, c.BrokerKey, c.Value = bytes.Clone(m.Key), bytes.Clone(m.BrokerKey), bytes.Clone(m.Value)
-	c.Headers, c.Properties = cloneHeaders(m.Headers), cloneHeaders(m.Properties)
+	c.Key = bytes.Clone(m.Key)
+	c.BrokerKey = bytes.Clone(m.BrokerKey)
+	c.Value = bytes.Clone(m.Value)
+	c.Headers = cloneHeaders(m.Headers)
+	c.Properties = cloneHeaders(m.Properties)
 	return c
 }
 
 func cloneHeaders(headers []Header) []Header {
 	c := slices.Clone(headers)
 	for i := range c {
-		c[i].Name, c[i].Value = strings.Clone(c[i].Name), bytes.Clone(c[i].Value)
+		c[i].Name = strings.Clone(c[i].Name)
+		c[i].Value = bytes.Clone(c[i].Value)
 	}
 	return c
 }

@@ -43,7 +43,8 @@ func (b *Broker) locate(ctx context.Context, queue string) (address, error) {
 		return last.(sighting).address, nil
 	}
 	state, err := b.look(ctx, queue)
-	to, lasts := state.addressOf(queue), foundFor
+	to := state.addressOf(queue)
+	lasts := foundFor
 	if isBlind(err) {
 		lasts = guessedFor
 		err = b.publishing.use(ctx, func(c *connection) (err error) {
@@ -73,7 +74,8 @@ func (c *connection) guessAddress(ctx context.Context, queue string) (address, e
 		}
 		return detach(r)
 	}
-	anycast, multicast := queueAt(queue+"::"+queue), topicAt(queue+"::"+queue)
+	anycast := queueAt(queue + "::" + queue)
+	multicast := topicAt(queue + "::" + queue)
 	err := attach(anycast)
 	_, wrongAddress := errors.AsType[wrongAddressError](err)
 	switch {

@@ -83,7 +83,8 @@ func (c *connection) describeQueue(ctx context.Context, queue string) (queueStat
 	rows, err := list[queueRow](ctx, c, "listQueues", "name", queue)
 	if err != nil {
 		return queueState{}, err
-	} else if len(rows) == 0 {
+	}
+	if len(rows) == 0 {
 		return queueState{}, broker.ErrNoDestination
 	}
 	r := &rows[0]

@@ -58,10 +58,13 @@ func (c *claim) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	c.news, c.unsettled = make(chan struct{}, 1), map[int64]*amqp.Message{}
-	info, sink := broker.ClaimInfo{Topic: c.queue.Name}, c.queue.Sink
+	c.news = make(chan struct{}, 1)
+	c.unsettled = map[int64]*amqp.Message{}
+	info := broker.ClaimInfo{Topic: c.queue.Name}
+	sink := c.queue.Sink
 	if c.seat != nil {
-		info.KeepsMarker, info.Marker = true, c.seat.found[markerSubject]
+		info.KeepsMarker = true
+		info.Marker = c.seat.found[markerSubject]
 	}
 	if err := c.takeWhatWasLeft(ctx); err != nil {
 		return err
@@ -98,7 +101,8 @@ func (c *claim) run(ctx context.Context) (err error) {
 		case <-c.news:
 			err = c.flush(live)
 		case <-c.Ended():
-			if err = cmp.Or(context.Cause(live), c.flush(live)); err == nil {
+			err = cmp.Or(context.Cause(live), c.flush(live))
+			if err == nil {
 				return cmp.Or(c.handBack(live), c.refused())
 			}
 		case <-live.Done():
@@ -162,13 +166,15 @@ func (c *claim) receive(ctx context.Context, first []delivery) error {
 			default:
 			}
 			return err
-		} else if m == nil {
+		}
+		if m == nil {
 			c.queue.Sink.EmptyPoll()
 			continue
 		}
 		for arrived = arrived[:0]; m != nil; {
 			arrived = append(arrived, deliveryOf(m))
-			if m = nil; len(arrived) < maxBatch {
+			m = nil
+			if len(arrived) < maxBatch {
 				m = c.receiver.Prefetched()
 			}
 		}
@@ -191,7 +197,8 @@ func (c *claim) deliver(batch []broker.Message, deliveries []delivery, used int)
 	c.window -= used
 	for i, d := range deliveries {
 		c.receipt++
-		batch[i].Receipt, c.unsettled[c.receipt] = c.receipt, shell(d.settles)
+		batch[i].Receipt = c.receipt
+		c.unsettled[c.receipt] = shell(d.settles)
 	}
 	c.mu.Unlock()
 	if len(batch) < used { // no settlement will ask for more in place of the others
@@ -240,7 +247,8 @@ func (c *claim) confirm(ctx context.Context) error {
 		sent := time.Now()
 		asking, cancel := context.WithTimeout(ctx, 2*horizon)
 		err := c.conn.roundTrip(asking)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return err
 		}
 		c.Confirm(sent.Add(horizon))
@@ -256,7 +264,9 @@ func (c *claim) watch(ctx context.Context) {
 	for ok := true; ok; ok = pause.For(ctx, backlogInterval) {
 		state, err := c.queue.broker.look(ctx, c.queue.Name)
 		c.mu.Lock()
-		held, arrived, owed := int64(len(c.unsettled)+len(c.finished)), c.receipt, c.window > 0
+		held := int64(len(c.unsettled) + len(c.finished))
+		arrived := c.receipt
+		owed := c.window > 0
 		c.mu.Unlock()
 		if c.conn.classic && owed && (state.waiting() > 0 || isBlind(err) && arrived > woken) {
 			woken = arrived

@@ -32,7 +32,8 @@ func (c *connection) askPlugin(ctx context.Context, a address) (all []statistics
 	}
 	for err == nil {
 		var reply *amqp.Message
-		if reply, err = next(); err != nil || reply.Value == "end" {
+		reply, err = next()
+		if err != nil || reply.Value == "end" {
 			break
 		}
 		fields, _ := reply.Value.(map[string]any)

@@ -32,7 +32,8 @@ func (c *control) readCommands(ctx context.Context, conn *connection, log *comma
 	state, err := c.broker.look(ctx, queue)
 	if errors.Is(err, broker.ErrNoDestination) {
 		return nil, c.broker.Ensure(ctx, broker.Destination{Name: queue})
-	} else if err == nil && state.messages == 0 {
+	}
+	if err == nil && state.messages == 0 {
 		return nil, nil
 	}
 	msgs, err := conn.browse(ctx, queue, state.messages)

@@ -70,10 +70,13 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 		return nil, err
 	}
 	opts := &amqp.ConnOptions{SASLType: login}
-	if opts.HostName, _, _ = net.SplitHostPort(host); b.configure != nil {
+	opts.HostName, _, _ = net.SplitHostPort(host)
+	if b.configure != nil {
 		b.configure(opts)
 	}
-	opts.ContainerID, opts.IdleTimeout, opts.WriteTimeout = name+" "+rand.Text()[:8], silenceLimit, blockedLimit
+	opts.ContainerID = name + " " + rand.Text()[:8]
+	opts.IdleTimeout = silenceLimit
+	opts.WriteTimeout = blockedLimit
 
 	socket, err := b.common.Dial(ctx, host)
 	if err != nil {
@@ -193,7 +196,8 @@ const quietTime = 150 * time.Millisecond
 func (c *connection) receiveIfAny(ctx context.Context, r *amqp.Receiver, wait time.Duration) (*amqp.Message, error) {
 	m, err := receiveWithin(ctx, r, wait/2)
 	if m == nil && err == nil {
-		if err = c.roundTrip(ctx); err == nil {
+		err = c.roundTrip(ctx)
+		if err == nil {
 			return receiveWithin(ctx, r, wait/2)
 		}
 	}

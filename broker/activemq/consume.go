@@ -67,7 +67,8 @@ func (q *queue) connect(ctx context.Context) error {
 		c.seat, err = q.awaitLock(ctx, conn)
 	} else if c.seat, err = q.findSeat(ctx, conn); errors.Is(classify(err), broker.ErrDenied) {
 		q.Sink.PermissionMissing(broker.ForQuarantine, q.Name, err)
-		c.seat, err = nil, nil
+		c.seat = nil
+		err = nil
 	}
 	if err != nil {
 		return err
@@ -135,7 +136,8 @@ func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) 
 	name := q.broker.seatName(q.Name, lockSeat)
 	s, err := q.openSeat(ctx, conn, name)
 	for mine := false; err == nil && !mine; {
-		if mine, err = s.knock(ctx, conn, knockInterval); err == nil && !mine {
+		mine, err = s.knock(ctx, conn, knockInterval)
+		if err == nil && !mine {
 			standBy()
 		}
 	}
@@ -147,7 +149,8 @@ func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) 
 		if isBlind(err) {
 			pause.For(ctx, 2*standbyInterval)
 			return s, ctx.Err()
-		} else if err != nil || state.consumers == 0 {
+		}
+		if err != nil || state.consumers == 0 {
 			return s, err
 		}
 		standBy()

@@ -65,7 +65,8 @@ func (c *control) use(ctx context.Context, fn func(*connection) error) error {
 func (c *control) send(ctx context.Context, conn *connection, to address, m *amqp.Message) (err error) {
 	c.mu.Lock()
 	if c.conn != conn {
-		c.conn, c.senders = conn, map[address]*amqp.Sender{}
+		c.conn = conn
+		c.senders = map[address]*amqp.Sender{}
 	}
 	senders := c.senders
 	sender := senders[to]
@@ -77,7 +78,8 @@ func (c *control) send(ctx context.Context, conn *connection, to address, m *amq
 			return err
 		}
 	}
-	if _, err = send(ctx, sender, m); err == nil {
+	_, err = send(ctx, sender, m)
+	if err == nil {
 		c.mu.Lock()
 		sender, senders[to] = senders[to], sender
 		c.mu.Unlock()
@@ -96,7 +98,8 @@ func (c *control) noteOf(m *amqp.Message) broker.Note {
 	n := broker.Note{Group: c.group}
 	n.Body, _ = bodyOf(m)
 	n.Detail, _ = m.ApplicationProperties[detailField].([]byte)
-	if n.Report, _ = m.ApplicationProperties[insightField].([]byte); len(n.Report) == 0 {
+	n.Report, _ = m.ApplicationProperties[insightField].([]byte)
+	if len(n.Report) == 0 {
 		n.Report = nil
 	}
 	return n
@@ -164,7 +167,8 @@ func (c *control) Absent(ctx context.Context, members []string) ([]string, error
 	ids, err := c.broker.clientIDs(ctx, c.topic(broker.Summaries).name)
 	if isBlind(err) || errors.Is(err, errUnlisted) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, cmp.Or(ctx.Err(), named(err))
 	}
 	return slices.DeleteFunc(slices.Clone(members), func(member string) bool {

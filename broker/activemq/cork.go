@@ -34,7 +34,9 @@ func (c *cork) together(fn func() error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	_, failure := c.Conn.Write(c.kept)
-	if c.corked, c.kept = false, c.kept[:0]; failure != nil {
+	c.corked = false
+	c.kept = c.kept[:0]
+	if failure != nil {
 		_ = c.Close() // the client believes that they were written
 		return failure
 	}

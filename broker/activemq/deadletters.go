@@ -49,7 +49,8 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	if h.conn, err = b.dial(ctx, "weir-dlq"); err != nil {
 		return nil, named(err)
 	}
-	if err = h.lock(ctx); err == nil {
+	err = h.lock(ctx)
+	if err == nil {
 		err = h.read(ctx, each)
 	}
 	if err != nil {
@@ -81,9 +82,11 @@ func (h *hold) lock(ctx context.Context) error {
 
 func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error {
 	state, err := h.broker.look(ctx, h.name)
-	count, wait := state.messages, 20*quietTime
+	count := state.messages
+	wait := 20 * quietTime
 	if isBlind(err) {
-		count, wait = math.MaxInt64, 4*quietTime
+		count = math.MaxInt64
+		wait = 4 * quietTime
 	} else if err != nil {
 		return err
 	}
@@ -112,7 +115,8 @@ func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error
 			continue
 		}
 		m := messageOf(h.name, in)
-		m.Receipt, h.taken = n, append(h.taken, shell(in))
+		m.Receipt = n
+		h.taken = append(h.taken, shell(in))
 		if err := each(&m); err != nil {
 			return err
 		}
@@ -128,10 +132,12 @@ func (h *hold) Replay(ctx context.Context, _, queue string, msgs []broker.Messag
 	if err := h.checkTypesSurvive(ctx, queue); err != nil {
 		return 0, ofQueue(queue, err)
 	}
-	copies, receipts := make([]broker.Message, len(msgs)), make([]int64, len(msgs))
+	copies := make([]broker.Message, len(msgs))
+	receipts := make([]int64, len(msgs))
 	for i, m := range msgs {
 		m.Key = m.BrokerKey
-		copies[i], receipts[i] = m, m.Receipt
+		copies[i] = m
+		receipts[i] = m.Receipt
 	}
 	n, err := h.broker.publish(ctx, queue, copies)
 	if err := h.Purge(ctx, receipts[:n]); err != nil {

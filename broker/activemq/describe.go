@@ -47,13 +47,16 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, queues []strin
 		if errors.Is(err, broker.ErrNoDestination) {
 			s.Missing = append(s.Missing, queue)
 			continue
-		} else if err != nil && !isBlind(err) {
+		}
+		if err != nil && !isBlind(err) {
 			return s, ofQueue(queue, err)
 		}
 		shelved, _ := b.look(ctx, b.helperName(queue, broker.RoleShelf)) // most queues have none
-		state.messages, state.delivering = state.messages+shelved.messages, state.delivering+shelved.delivering
+		state.messages = state.messages + shelved.messages
+		state.delivering = state.delivering + shelved.delivering
 		part.Lag = state.waiting()
-		s.Parts, consumers = append(s.Parts, part), max(consumers, state.consumers)
+		s.Parts = append(s.Parts, part)
+		consumers = max(consumers, state.consumers)
 	}
 	s.Consumers = slices.Repeat([]ops.Consumer{{}}, consumers)
 	return s, nil

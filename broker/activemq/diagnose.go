@@ -48,7 +48,8 @@ func (e *exam) queue(ctx context.Context, t broker.Topic) {
 	if isBlind(err) {
 		e.Add(ops.CheckPermissions, ops.Warning, "weir cannot see lag, nor whether a queue exists, so a mistyped name creates one", err.Error())
 		return // a link might create it
-	} else if err != nil {
+	}
+	if err != nil {
 		e.Add(ops.CheckConnection, ops.Problem, ofQueue(t.Name, err).Error(), "check the name, or create the queue")
 		return
 	}

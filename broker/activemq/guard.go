@@ -70,7 +70,8 @@ func (c *claim) takeFirst(ctx context.Context, waiting bool) ([]delivery, error)
 func (c *claim) emptyShelf(ctx context.Context, shelved []delivery) error {
 	if len(shelved) > 0 && c.shared {
 		return errors.New("its messages come before the queue's; run a member without share_groups until they are done")
-	} else if len(shelved) > 0 {
+	}
+	if len(shelved) > 0 {
 		if err := c.queue.broker.requeue(ctx, c.conn, c.shelf.receiver, c.queue.Name, shelved...); err != nil {
 			return err
 		}
@@ -100,7 +101,8 @@ func (c *claim) protect(ctx context.Context, deliveries []delivery, limit delive
 	for i := range deliveries {
 		if c.shared && closesGroup(deliveries[i].message) {
 			return nil, session.Fatal(errClosedGroup)
-		} else if limit.isWorn(deliveries[i].settles) {
+		}
+		if limit.isWorn(deliveries[i].settles) {
 			worn = append(worn, &deliveries[i])
 		}
 	}

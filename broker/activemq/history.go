@@ -25,23 +25,30 @@ type history struct {
 
 // keepLatest may fail. The heartbeat counts without it.
 func (c *control) keepLatest(ctx context.Context, conn *connection, n broker.Note) {
-	h, queue, id := &c.history, queueAt(c.broker.helperName(c.group, broker.RoleHistory)), hex.EncodeToString([]byte(c.member))
+	h := &c.history
+	queue := queueAt(c.broker.helperName(c.group, broker.RoleHistory))
+	id := hex.EncodeToString([]byte(c.member))
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if n.Report == nil {
 		n.Report = h.insight
 	}
-	if h.insight = n.Report; h.conn != conn {
+	h.insight = n.Report
+	if h.conn != conn {
 		older, err := conn.receiver(ctx, queue, amqp.ReceiverOptions{
 			Credit: manualCredit, Filters: []amqp.LinkFilter{amqp.NewSelectorFilter(memberField + " = '" + id + "'")},
 		})
 		if err != nil {
 			return
 		}
-		h.conn, h.older, h.stored, h.asked = conn, older, 0, false
+		h.conn = conn
+		h.older = older
+		h.stored = 0
+		h.asked = false
 	}
 
-	if h.trim(ctx); h.stored > 2 {
+	h.trim(ctx)
+	if h.stored > 2 {
 		return
 	}
 	m := noteMessage(n)

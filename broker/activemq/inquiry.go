@@ -87,7 +87,8 @@ func (c *connection) openInquiry(ctx context.Context) (err error) {
 		q.sender, err = c.session.NewSender(ctx, managementAddress, nil)
 		return err
 	}
-	if q.sender, err = c.session.NewSender(ctx, "", nil); err == nil {
+	q.sender, err = c.session.NewSender(ctx, "", nil)
+	if err == nil {
 		if err = c.findPlugin(ctx); err != nil {
 			q.sender = nil
 		}
@@ -97,8 +98,11 @@ func (c *connection) openInquiry(ctx context.Context) (err error) {
 
 // request sends m, and returns what reads its replies.
 func (c *connection) request(ctx context.Context, m *amqp.Message) (next func() (*amqp.Message, error), err error) {
-	q, id := &c.inquiry, rand.Text()
-	m.Properties.ReplyTo, m.Properties.MessageID, m.Properties.CorrelationID = new(q.replies.Address()), id, id
+	q := &c.inquiry
+	id := rand.Text()
+	m.Properties.ReplyTo = new(q.replies.Address())
+	m.Properties.MessageID = id
+	m.Properties.CorrelationID = id
 	return func() (*amqp.Message, error) {
 		for {
 			reply, err := q.replies.Receive(ctx, nil)

@@ -45,7 +45,8 @@ func (l deliveryLimit) isAtRisk(m *amqp.Message) bool {
 func (b *Broker) limitOf(ctx context.Context, conn *connection, state queueState) deliveryLimit {
 	if conn.classic {
 		return noLimit
-	} else if state.flags == nil {
+	}
+	if state.flags == nil {
 		return defaultLimit
 	}
 	settings, err := b.settingsOf(ctx, state.flags.Address)

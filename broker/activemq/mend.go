@@ -83,7 +83,8 @@ func (m *mender) nextFrame() ([]byte, error) {
 	if before := m.partial[link]; before != nil {
 		payload = append(before, payload...)
 	}
-	switch delete(m.partial, link); {
+	delete(m.partial, link)
+	switch {
 	case isTrue(fieldOf(performative, abortedField)):
 	case isTrue(fieldOf(performative, moreField)):
 		m.partial[link] = payload
@@ -106,18 +107,21 @@ func isPlain(encoded []byte) bool {
 	}
 	for len(encoded) > 0 {
 		var section, item []byte
-		if section, encoded = cutValue(encoded); len(section) < 4 || codeOf(section) == 0 || section[1] != 0x53 {
+		section, encoded = cutValue(encoded)
+		if len(section) < 4 || codeOf(section) == 0 || section[1] != 0x53 {
 			return false
 		}
 		value := section[3:]
 		if isSimple(value[0]) {
 			continue
-		} else if value[0]&0xee != 0xc0 || len(value) > 1<<16 {
+		}
+		if value[0]&0xee != 0xc0 || len(value) > 1<<16 {
 			return false
 		}
 		isMap := value[0]&1 == 1
 		for i, items := 0, itemsOf(value); len(items) > 0; i++ {
-			if item, items = cutValue(items); !isSimple(item[0]) || isMap && i%2 == 0 && item[0]&0xed != 0xa1 {
+			item, items = cutValue(items)
+			if !isSimple(item[0]) || isMap && i%2 == 0 && item[0]&0xed != 0xa1 {
 				return false
 			}
 		}
@@ -145,7 +149,8 @@ func mendMessage(encoded []byte) (mended []byte) {
 	if decodes(body) {
 		mended = append(mended, body...)
 	} else {
-		rest.Data, rest.Footer[rawBodyKey] = [][]byte{body}, true
+		rest.Data = [][]byte{body}
+		rest.Footer[rawBodyKey] = true
 	}
 	more, _ := rest.MarshalBinary() // it has only bytes
 	return append(mended, more...)

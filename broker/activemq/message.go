@@ -66,7 +66,8 @@ func headerOf(name string, value any) broker.Header {
 	case string:
 		return broker.Header{Name: name, Value: []byte(v)}
 	case []byte:
-		if text = string(v); !utf8.Valid(v) {
+		text = string(v)
+		if !utf8.Valid(v) {
 			return broker.Header{Name: name, Value: v}
 		}
 	case time.Time:
@@ -98,22 +99,28 @@ func bodyOf(m *amqp.Message) (body []byte, kind broker.Header) {
 	kind = broker.Header{Name: bodyType, Value: []byte(bytesBody)}
 	switch v := m.Value.(type) {
 	case string:
-		body, kind.Value = []byte(v), []byte(textBody)
+		body = []byte(v)
+		kind.Value = []byte(textBody)
 	case []byte:
 		body = v
 	case nil:
 		switch {
 		case m.Footer[rawBodyKey] == true:
-			body, kind.Value = m.GetData(), []byte(rawBody)
+			body = m.GetData()
+			kind.Value = []byte(rawBody)
 		case m.Sequence != nil:
-			body, kind.Value, kind.Typed = asJSON(slices.Concat(m.Sequence...)), []byte(sequenceBody), typed(sequenceBody, &amqp.Message{Sequence: m.Sequence})
+			body = asJSON(slices.Concat(m.Sequence...))
+			kind.Value = []byte(sequenceBody)
+			kind.Typed = typed(sequenceBody, &amqp.Message{Sequence: m.Sequence})
 		case len(m.Data) == 1:
 			body = m.Data[0]
 		default:
 			body = bytes.Join(m.Data, nil)
 		}
 	default:
-		body, kind.Value, kind.Typed = asJSON(v), []byte(valueBody), typed(valueBody, &amqp.Message{Value: v})
+		body = asJSON(v)
+		kind.Value = []byte(valueBody)
+		kind.Typed = typed(valueBody, &amqp.Message{Value: v})
 	}
 	return body, kind
 }
@@ -199,10 +206,12 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 	out := &amqp.Message{Header: &amqp.MessageHeader{Durable: true, Priority: defaultPriority}, Properties: p, ApplicationProperties: map[string]any{}}
 	if !utf8.Valid(m.Key) {
 		return nil, errors.New("a message's key is not UTF-8, which a message group must be")
-	} else if len(m.Key) > 0 {
+	}
+	if len(m.Key) > 0 {
 		p.GroupID = new(string(m.Key))
 	}
-	kind, isCopy := broker.Header{}, false
+	kind := broker.Header{}
+	isCopy := false
 	for _, h := range m.Properties {
 		number, _ := strconv.Atoi(string(h.Value))
 		switch name, annotation := strings.CutPrefix(h.Name, annotationPrefix); {
@@ -243,7 +252,8 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 	// JMS programs mostly expect text.
 	if w, ok := kind.Typed.(wire); ok {
 		body := w.decode()
-		out.Value, out.Sequence = body.Value, body.Sequence
+		out.Value = body.Value
+		out.Sequence = body.Sequence
 	} else if (!isCopy || string(kind.Value) == textBody) && utf8.Valid(m.Value) {
 		out.Value = string(m.Value)
 	} else {
@@ -254,7 +264,14 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 
 // shell drops all but what settles a delivery.
 func shell(m *amqp.Message) *amqp.Message {
-	m.Header, m.Properties, m.Annotations, m.DeliveryAnnotations, m.Footer = nil, nil, nil, nil, nil
-	m.ApplicationProperties, m.Data, m.Value, m.Sequence = nil, nil, nil, nil
+	m.Header = nil
+	m.Properties = nil
+	m.Annotations = nil
+	m.DeliveryAnnotations = nil
+	m.Footer = nil
+	m.ApplicationProperties = nil
+	m.Data = nil
+	m.Value = nil
+	m.Sequence = nil
 	return m
 }

@@ -29,7 +29,8 @@ func (b *Broker) seatName(queue, seat string) string {
 
 // Plan implements ops.Planner. What members use depends on the kind of broker, so it covers both.
 func (b *Broker) Plan(sub *broker.Subscription, members int) (p ops.Plan) {
-	both, all := []string{"send", "consume"}, []string{"send", "consume", "browse"}
+	both := []string{"send", "consume"}
+	all := []string{"send", "consume", "browse"}
 	queue := func(role broker.Role, name, of string, use broker.Use, member, operator []string) ops.Resource {
 		return ops.Resource{
 			Kind: "queue", Name: name, Role: role, Of: of, Uses: []broker.Use{use}, Member: member, Operator: operator,
@@ -38,7 +39,8 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) (p ops.Plan) {
 	}
 	for _, t := range sub.Topics {
 		source := queue("", t.Name, t.Name, broker.ForConsuming, []string{"consume"}, []string{"send", "browse"})
-		source.Given, source.Provide = true, func(ctx context.Context) error { return ofQueue(t.Name, b.need(ctx, t.Name)) }
+		source.Given = true
+		source.Provide = func(ctx context.Context) error { return ofQueue(t.Name, b.need(ctx, t.Name)) }
 		p.Add(source)
 	}
 	for _, t := range sub.Topics {
@@ -57,7 +59,8 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) (p ops.Plan) {
 	}
 	for _, role := range []broker.Role{broker.RoleHeartbeats, broker.RoleSummaries} {
 		r := queue(role, b.helperName(sub.Group, role), "", broker.ForHeartbeats, append(both, "create a subscription"), append(both, "create a subscription"))
-		r.Kind, r.Provide = "topic", func(ctx context.Context) error { return named(b.touch(ctx, topicAt(r.Name))) }
+		r.Kind = "topic"
+		r.Provide = func(ctx context.Context) error { return named(b.touch(ctx, topicAt(r.Name))) }
 		p.Add(r)
 	}
 	p.Add(

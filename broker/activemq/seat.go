@@ -31,7 +31,8 @@ const (
 
 func (c *connection) openSeat(ctx context.Context, name string) (s *seat, err error) {
 	s = &seat{held: map[string]*amqp.Message{}, found: map[string][]byte{}}
-	if s.receiver, err = c.receiver(ctx, queueAt(name), amqp.ReceiverOptions{Credit: 64}); err == nil {
+	s.receiver, err = c.receiver(ctx, queueAt(name), amqp.ReceiverOptions{Credit: 64})
+	if err == nil {
 		s.sender, err = c.sender(ctx, queueAt(name))
 	}
 	return s, err
@@ -64,14 +65,16 @@ func (s *seat) knock(ctx context.Context, c *connection, wait time.Duration) (bo
 	knock = rand.Text()
 	for err = s.put(ctx, knock, nil); err == nil; {
 		last := subjectOf(m) == knock
-		if err = s.take(ctx, m); err == nil && last {
+		err = s.take(ctx, m)
+		if err == nil && last {
 			for subject, m := range s.held {
 				if body, _ := bodyOf(m); len(body) > 0 {
 					s.found[subject] = body
 				}
 			}
 			return true, nil
-		} else if err == nil {
+		}
+		if err == nil {
 			m, err = s.receiver.Receive(ctx, nil)
 		}
 	}
@@ -81,7 +84,8 @@ func (s *seat) knock(ctx context.Context, c *connection, wait time.Duration) (bo
 // take keeps a marker or a reach in place of the one before, and drops a knock.
 func (s *seat) take(ctx context.Context, m *amqp.Message) error {
 	if subject := subjectOf(m); subject == markerSubject || subject == reachSubject {
-		if m, s.held[subject] = s.held[subject], m; m == nil {
+		m, s.held[subject] = s.held[subject], m
+		if m == nil {
 			return nil
 		}
 	}

@@ -76,7 +76,8 @@ func openEnvelope(m *amqp.Message) (delivery, error) {
 	format, _ := m.ApplicationProperties[shelfHeader].(int64)
 	if format > shelfFormat {
 		return delivery{}, fmt.Errorf("it has a message of format %d, which needs a newer weir", format)
-	} else if format < shelfFormat || !decodes(m.GetData()) {
+	}
+	if format < shelfFormat || !decodes(m.GetData()) {
 		return deliveryOf(m), nil
 	}
 	d := delivery{message: new(amqp.Message), settles: m}
@@ -87,10 +88,12 @@ func openEnvelope(m *amqp.Message) (delivery, error) {
 // takeAll returns what earlier claims have left, in order. A sole consumer must have all of it.
 func (s *shelf) takeAll(ctx context.Context, sole bool) (all []delivery, err error) {
 	state, err := s.broker.look(ctx, s.name)
-	count, wait := state.waiting(), 20*quietTime
+	count := state.waiting()
+	wait := 20 * quietTime
 	switch blind := isBlind(err); {
 	case blind:
-		count, wait = math.MaxInt64, 4*quietTime
+		count = math.MaxInt64
+		wait = 4 * quietTime
 	case errors.Is(err, broker.ErrNoDestination), err == nil && state.messages == 0:
 		return nil, nil
 	case err != nil:
@@ -107,14 +110,16 @@ func (s *shelf) takeAll(ctx context.Context, sole bool) (all []delivery, err err
 		m, err := s.next(ctx, wait)
 		if err != nil {
 			return nil, err
-		} else if m == nil {
+		}
+		if m == nil {
 			break
 		}
 		d, err := openEnvelope(m)
 		if err != nil {
 			return nil, err
 		}
-		all, s.last = append(all, d), max(s.last, d.place)
+		all = append(all, d)
+		s.last = max(s.last, d.place)
 	}
 	if sole && int64(len(all)) < state.messages {
 		return nil, fmt.Errorf("the broker handed over %d of its %d messages; another consumer has the rest", len(all), state.messages)
@@ -192,7 +197,9 @@ func (s *shelf) exchange(ctx context.Context, deliveries []*delivery) error {
 		if err != nil {
 			return err
 		}
-		envelopes, originals, awaited[d.place] = append(envelopes, m), append(originals, d.settles), d
+		envelopes = append(envelopes, m)
+		originals = append(originals, d.settles)
+		awaited[d.place] = d
 	}
 	if _, err := send(ctx, s.sender, envelopes...); err != nil {
 		return err

@@ -19,7 +19,8 @@ type check struct {
 }
 
 func checksOf(b broker.Broker, h Harness) []check {
-	log, keyed := b.Traits().Log, hasKeys(b)
+	log := b.Traits().Log
+	keyed := hasKeys(b)
 	_, archivist := b.(ops.DeadLetterStore)
 	_, surveyor := b.(ops.GroupDescriber)
 	_, seeker := b.(ops.Seeker)

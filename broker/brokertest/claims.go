@@ -28,7 +28,8 @@ func stopLeavesUnfinished(t *testing.T, f *fixture) {
 	msgs, _ := testkit.Events(5, 3)
 	f.fill(t, 1, msgs...)
 	cfg := f.config(hangOn("k1"))
-	cfg.DrainTimeout, cfg.Attempts = 50*time.Millisecond, 1
+	cfg.DrainTimeout = 50 * time.Millisecond
+	cfg.Attempts = 1
 	m := testkit.Start(t, cfg)
 	testkit.Wait(t, "the other keys", func() bool { return m.Count(weir.OutcomeDone) == 12 })
 	testkit.Wait(t, "a backlog of 3", func() bool { return m.Sum().Backlog == 3 })
@@ -64,7 +65,8 @@ func stuckKeyBlocksNothing(t *testing.T, f *fixture) {
 	others, _ := testkit.Events(50, 20)
 	f.fill(t, 1, append(msgs, others...)...)
 	cfg := f.config(hangOn("stuck"))
-	cfg.DrainTimeout, cfg.Timeout = time.Millisecond, time.Hour
+	cfg.DrainTimeout = time.Millisecond
+	cfg.Timeout = time.Hour
 	m := testkit.Start(t, cfg)
 	testkit.Wait(t, "the other keys", func() bool { return m.Count(weir.OutcomeDone) == len(others) })
 	testkit.Equal(t, "buffered", m.Sum().Buffered, len(msgs))
@@ -109,7 +111,8 @@ func peakOf(t *testing.T, f *fixture, cfg weir.Config, count, padding int) (peak
 			return nil
 		}
 		now := member.Load().Sum()
-		peak.Buffered, peak.BufferedBytes = max(peak.Buffered, now.Buffered), max(peak.BufferedBytes, now.BufferedBytes)
+		peak.Buffered = max(peak.Buffered, now.Buffered)
+		peak.BufferedBytes = max(peak.BufferedBytes, now.BufferedBytes)
 		return nil
 	}
 	m := testkit.Start(t, cfg)
@@ -140,7 +143,8 @@ func membersComeAndGo(t *testing.T, f *fixture) {
 		}
 		return nil
 	}))
-	cfg.Backoff, cfg.Attempts = time.Millisecond, 100
+	cfg.Backoff = time.Millisecond
+	cfg.Attempts = 100
 
 	members := []*testkit.Member{testkit.Start(t, cfg), testkit.Start(t, cfg)}
 	for i := range 3 {
@@ -164,7 +168,8 @@ func partialTakesKeepOrder(t *testing.T, f *fixture) {
 	f.fill(t, 1, msgs...)
 	for _, buffer := range []int{200, 20, 5} {
 		cfg := f.config(testkit.Hang)
-		cfg.MaxBufferedMessages, cfg.DrainTimeout = buffer, time.Millisecond
+		cfg.MaxBufferedMessages = buffer
+		cfg.DrainTimeout = time.Millisecond
 		m := testkit.Start(t, cfg)
 		testkit.Wait(t, "a full buffer", func() bool { return m.Sum().Buffered >= buffer*9/10 })
 		m.Stop()
@@ -181,11 +186,14 @@ func partialTakesKeepOrder(t *testing.T, f *fixture) {
 func unorderedShare(t *testing.T, f *fixture) {
 	f.fill(t, 1)
 	cfg := f.config(testkit.Hang)
-	cfg.Key, cfg.Concurrency, cfg.DrainTimeout = nil, 8, time.Millisecond
+	cfg.Key = nil
+	cfg.Concurrency = 8
+	cfg.DrainTimeout = time.Millisecond
 	if hasKeys(f.broker) {
 		cfg.Order = weir.OrderNone
 	}
-	a, b := testkit.Start(t, cfg), testkit.Start(t, cfg)
+	a := testkit.Start(t, cfg)
+	b := testkit.Start(t, cfg)
 	testkit.Wait(t, "two claims", func() bool { return len(a.Stats().Claims)+len(b.Stats().Claims) == 2 })
 	msgs, _ := testkit.Events(200, 1)
 	f.publish(t, msgs...)
@@ -201,7 +209,8 @@ func outageIsWaitedOut(t *testing.T, f *fixture) {
 	cfg := f.config(testkit.Record(recorder, func(context.Context, *weir.Message) error {
 		return map[bool]error{false: errors.New("the database is away")}[over.Load()]
 	}))
-	cfg.Attempts, cfg.Backoff = 2, time.Millisecond
+	cfg.Attempts = 2
+	cfg.Backoff = time.Millisecond
 	m := testkit.Start(t, cfg)
 	testkit.Wait(t, "the outage to be seen", func() bool { return m.Log.Has("outage: nothing succeeds") })
 	over.Store(true)

@@ -49,7 +49,8 @@ func membersAreSeen(t *testing.T, f *fixture) {
 	f.fill(t, 2)
 	cfg := f.config(testkit.Succeed)
 	cfg.AppVersion = "1.2"
-	stays, leaves := testkit.Start(t, cfg), testkit.Start(t, cfg)
+	stays := testkit.Start(t, cfg)
+	leaves := testkit.Start(t, cfg)
 	awaitSummary(t, stays, "both members", func(s *fleet.Summary) bool { return s.Alive == 2 })
 	leaves.Stop()
 
@@ -110,7 +111,9 @@ func ghostKeepsItsOtherTopic(t *testing.T, f *fixture) {
 	cfg := f.config(testkit.Record(record, func(context.Context, *weir.Message) error {
 		return map[bool]error{true: errors.New("the pool is dead")}[dead.Load()]
 	}))
-	cfg.Topics, cfg.Attempts, cfg.Backoff = []string{f.topic, other}, 2, time.Millisecond
+	cfg.Topics = []string{f.topic, other}
+	cfg.Attempts = 2
+	cfg.Backoff = time.Millisecond
 	ghost := testkit.Start(t, cfg)
 	testkit.Wait(t, "both claims", func() bool { return len(ghost.Stats().Claims) == 2 })
 	// Where members share a topic key by key, this gives it the keys.

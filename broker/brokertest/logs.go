@@ -30,7 +30,8 @@ func starts(t *testing.T, f *fixture) {
 		"new#0":                weir.StartLatest(),
 	} {
 		cfg := f.config(func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) })
-		cfg.Start, cfg.Group = start, testkit.Name()
+		cfg.Start = start
+		cfg.Group = testkit.Name()
 		m := testkit.Start(t, cfg)
 		m.WaitReady(t)
 		m.Stop()
@@ -40,7 +41,9 @@ func starts(t *testing.T, f *fixture) {
 	for group, want := range wants {
 		var inbox testkit.Inbox
 		cfg := f.config(inbox.Handle)
-		cfg.Start, cfg.Group, cfg.Order = weir.StartNone(), group, weir.OrderPartition
+		cfg.Start = weir.StartNone()
+		cfg.Group = group
+		cfg.Order = weir.OrderPartition
 		testkit.Start(t, cfg)
 		testkit.Wait(t, "the new message", func() bool {
 			got := inbox.Messages()

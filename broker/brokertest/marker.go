@@ -47,7 +47,8 @@ func (c *idleClaim) Ended() <-chan struct{} { return c.ended }
 // claimIdly takes a claim on a topic. The function that it returns lets go of that.
 func claimIdly(t *testing.T, b broker.Broker, topic string, ordered bool) (c *idleClaim, letGo func()) {
 	ctx, stop := context.WithCancel(t.Context())
-	sink, result := bystander{make(chan *idleClaim, 8)}, make(chan error, 1)
+	sink := bystander{make(chan *idleClaim, 8)}
+	result := make(chan error, 1)
 	go func() {
 		result <- b.Consume(ctx, broker.Subscription{
 			Group: topic, Member: testkit.Name(), Topics: []broker.Topic{{Name: topic}}, Ordered: ordered, DrainTimeout: time.Second,

@@ -123,7 +123,9 @@ func deadLetterIsFaithful(t *testing.T, f *fixture) {
 		clear(m.Headers[0].Value)
 		return errors.New("no such customer")
 	})
-	cfg.Attempts, cfg.Backoff, cfg.DeadLetter = 3, time.Millisecond, f.broker.Traits().Join(f.topic, "dlq")
+	cfg.Attempts = 3
+	cfg.Backoff = time.Millisecond
+	cfg.DeadLetter = f.broker.Traits().Join(f.topic, "dlq")
 	m := testkit.Start(t, cfg)
 	testkit.Equal(t, "attempts", testkit.Names(seen.Await(t, 4)), "a#0 a#0 a#0 a#1")
 	m.Stop()

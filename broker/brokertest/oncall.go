@@ -38,12 +38,14 @@ func replayIsFaithful(t *testing.T, f *fixture) {
 	f.fill(t, 3, original)
 	var inbox testkit.Inbox
 	cfg := f.config(func(ctx context.Context, m *weir.Message) error {
-		if _ = inbox.Handle(ctx, m); testkit.Header(m, broker.HeaderReplays) != "2" {
+		_ = inbox.Handle(ctx, m)
+		if testkit.Header(m, broker.HeaderReplays) != "2" {
 			return weir.Permanent(errors.New("not yet"))
 		}
 		return nil
 	})
-	m, box := testkit.Start(t, cfg), f.box(t)
+	m := testkit.Start(t, cfg)
+	box := f.box(t)
 	for round := 1; round <= 2; round++ {
 		testkit.Wait(t, "the dead letter", func() bool { return m.DeadLetters() == round })
 		n, err := replay(t.Context(), box, dlq.Filter{})
@@ -81,7 +83,8 @@ func replayResumes(t *testing.T, f *fixture) {
 	cfg := f.config(func(ctx context.Context, m *weir.Message) error {
 		if testkit.Header(m, broker.HeaderReplays) != "" {
 			return succeed(ctx, m)
-		} else if testkit.Parse(m.Value).Seq < 0 {
+		}
+		if testkit.Parse(m.Value).Seq < 0 {
 			return nil
 		}
 		return weir.Permanent(errors.New("no"))
@@ -112,7 +115,8 @@ func replayResumes(t *testing.T, f *fixture) {
 	}
 	sent, err := replay(interrupted, box, dlq.Filter{})
 	testkit.Equal(t, "it was interrupted part of the way", errors.Is(err, context.Canceled) && sent > 0 && sent < len(msgs), true)
-	box.Progress, cfg.Concurrency = nil, 0
+	box.Progress = nil
+	cfg.Concurrency = 0
 
 	second := testkit.Start(t, cfg)
 	testkit.Wait(t, "the first part", func() bool { return record.Done() == sent })
@@ -138,7 +142,8 @@ func (f *fixture) holdOne(t *testing.T) *testkit.Member {
 		}
 		return nil
 	})
-	cfg.Attempts, cfg.OnExhausted = 1, weir.ExhaustedHold
+	cfg.Attempts = 1
+	cfg.OnExhausted = weir.ExhaustedHold
 	return testkit.Start(t, cfg)
 }
 
@@ -172,7 +177,8 @@ func stuckIsSeenAndSkipped(t *testing.T, f *fixture) {
 }
 
 func seekClearsProgress(t *testing.T, f *fixture) {
-	m, seeker := f.holdOne(t), f.broker.(ops.Seeker)
+	m := f.holdOne(t)
+	seeker := f.broker.(ops.Seeker)
 	testkit.Wait(t, "the other keys", func() bool { return m.Count(weir.OutcomeDone) == 27 && m.Stats().Fleet.Connected })
 	to := []ops.Position{{Topic: f.topic, Offset: 5}}
 	testkit.Contains(t, fmt.Sprint(seeker.Seek(t.Context(), f.topic, to)), "asks for partitions")

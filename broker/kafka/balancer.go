@@ -44,7 +44,8 @@ func (m *member) wish() (w wish, changed <-chan struct{}) {
 			changed = next
 		}
 		if share.Weight > 0 {
-			w.weight, w.topics = max(w.weight, share.Weight), append(w.topics, topic)
+			w.weight = max(w.weight, share.Weight)
+			w.topics = append(w.topics, topic)
 		}
 	}
 	return w, changed
@@ -57,7 +58,8 @@ func (s *session) rejoinLoop(ctx context.Context) {
 		is, changed := s.wish()
 		var again <-chan time.Time
 		if was := s.asked.Load(); was == nil || was.weight != is.weight || !slices.Equal(was.topics, is.topics) {
-			if again = time.After(watchInterval); was != nil {
+			again = time.After(watchInterval)
+			if was != nil {
 				s.client.ForceRebalance()
 			}
 		}
@@ -134,7 +136,8 @@ func (w weighted) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.Gr
 		if len(meta.Topics) > 0 {
 			weights[bidOf(meta).Weight] = true
 		}
-		one, owned := *member, map[string][]int32{}
+		one := *member
+		owned := map[string][]int32{}
 		for _, t := range meta.OwnedPartitions {
 			owned[t.Topic] = t.Partitions
 		}
@@ -162,7 +165,8 @@ func (weighted) Balance(b *kgo.ConsumerBalancer, topics map[string]int32) kgo.In
 		index := map[string]int{}
 		b.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
 			if id := member.MemberID; slices.Contains(meta.Topics, topic) {
-				index[id], members = len(members), append(members, member)
+				index[id] = len(members)
+				members = append(members, member)
 				parties = append(parties, &apportion.Party{Weight: bidOf(meta).Weight, Holds: holds[id], Owed: owed[id]})
 			}
 		})
@@ -179,7 +183,8 @@ func (weighted) Balance(b *kgo.ConsumerBalancer, topics map[string]int32) kgo.In
 		}
 		for i, member := range members {
 			plan.AddPartitions(member, topic, free[:seats[i]])
-			free, owed[member.MemberID] = free[seats[i]:], parties[i].Owed
+			free = free[seats[i]:]
+			owed[member.MemberID] = parties[i].Owed
 		}
 	}
 	plan.AdjustCooperative(b)
@@ -188,12 +193,14 @@ func (weighted) Balance(b *kgo.ConsumerBalancer, topics map[string]int32) kgo.In
 
 // ownersOf believes the newest generation, where two members claim one partition.
 func ownersOf(b *kgo.ConsumerBalancer, topic string, partitions int32) []string {
-	owners, generations := make([]string, partitions), make([]int32, partitions)
+	owners := make([]string, partitions)
+	generations := make([]int32, partitions)
 	b.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
 		for _, owned := range meta.OwnedPartitions {
 			for _, p := range owned.Partitions {
 				if owned.Topic == topic && p >= 0 && p < partitions && (owners[p] == "" || meta.Generation > generations[p]) {
-					owners[p], generations[p] = member.MemberID, meta.Generation
+					owners[p] = member.MemberID
+					generations[p] = meta.Generation
 				}
 			}
 		}

@@ -138,14 +138,18 @@ func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 // which can take as long as another member's drain.
 func (s *session) newCommit() *kmsg.OffsetCommitRequest {
 	req := kmsg.NewPtrOffsetCommitRequest()
-	req.Group, req.InstanceID = s.sub.Group, s.broker.settings.instance()
+	req.Group = s.sub.Group
+	req.InstanceID = s.broker.settings.instance()
 	req.MemberID, req.Generation = s.client.GroupMetadata()
 	return req
 }
 
 func addCommit(req *kmsg.OffsetCommitRequest, id partitionID, topicID kadm.TopicID, offset int64, epoch int32, metadata string) {
 	p := kmsg.NewOffsetCommitRequestTopicPartition()
-	p.Partition, p.Offset, p.LeaderEpoch, p.Metadata = id.partition, offset, epoch, &metadata
+	p.Partition = id.partition
+	p.Offset = offset
+	p.LeaderEpoch = epoch
+	p.Metadata = &metadata
 	for i := range req.Topics {
 		if t := &req.Topics[i]; t.Topic == id.topic {
 			t.Partitions = append(t.Partitions, p)
@@ -153,7 +157,9 @@ func addCommit(req *kmsg.OffsetCommitRequest, id partitionID, topicID kadm.Topic
 		}
 	}
 	t := kmsg.NewOffsetCommitRequestTopic()
-	t.Topic, t.TopicID, t.Partitions = id.topic, topicID, []kmsg.OffsetCommitRequestTopicPartition{p}
+	t.Topic = id.topic
+	t.TopicID = topicID
+	t.Partitions = []kmsg.OffsetCommitRequestTopicPartition{p}
 	req.Topics = append(req.Topics, t)
 }
 

@@ -18,7 +18,8 @@ func (s *session) heartbeatInterval() time.Duration {
 
 func (s *session) confirmLoop(ctx context.Context) {
 	for wait := s.heartbeatInterval(); pause.For(ctx, wait); {
-		if wait = s.heartbeatInterval(); !s.confirm(ctx) {
+		wait = s.heartbeatInterval()
+		if !s.confirm(ctx) {
 			wait /= 5
 		}
 	}
@@ -29,7 +30,8 @@ func (s *session) confirmLoop(ctx context.Context) {
 // timeout from when it got the request, which is after it was sent.
 func (s *session) confirm(ctx context.Context) bool {
 	req := kmsg.NewPtrHeartbeatRequest()
-	req.Group, req.InstanceID = s.sub.Group, s.broker.settings.instance()
+	req.Group = s.sub.Group
+	req.InstanceID = s.broker.settings.instance()
 	claims := s.held()
 	req.MemberID, req.Generation = s.client.GroupMetadata()
 	if len(claims) == 0 {

@@ -185,7 +185,8 @@ func partitionsOf(ctx context.Context, client *kgo.Client, topic string) (int, e
 	if err != nil || len(resp.Topics) == 0 {
 		return 0, err
 	}
-	if err = kerr.ErrorForCode(resp.Topics[0].ErrorCode); kerr.IsRetriable(err) {
+	err = kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+	if kerr.IsRetriable(err) {
 		return 0, nil
 	}
 	return len(resp.Topics[0].Partitions), err
@@ -209,7 +210,8 @@ func (c *control) explain(feed broker.Feed, err error) error {
 
 func (c *control) forget(topic string) {
 	c.mu.Lock()
-	client, known := c.client, c.ready[topic]
+	client := c.client
+	known := c.ready[topic]
 	delete(c.ready, topic)
 	c.mu.Unlock()
 	if known {

@@ -47,7 +47,8 @@ func (t topicSpec) validate(ctx context.Context, client *kgo.Client) error {
 type createFunc func(ctx context.Context, partitions int32, replicas int16, configs map[string]*string, topics ...string) (kadm.CreateTopicResponses, error)
 
 func (t topicSpec) request(ctx context.Context, create createFunc) error {
-	configs, fallbacks := maps.Clone(t.configs), slices.Clone(t.fallbacks)
+	configs := maps.Clone(t.configs)
+	fallbacks := slices.Clone(t.fallbacks)
 	for {
 		results, err := create(ctx, t.partitions, t.replicas, configs, t.name)
 		if err != nil {

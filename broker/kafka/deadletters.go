@@ -166,11 +166,13 @@ func (h *hold) write(ctx context.Context, records []*kgo.Record) error {
 	err := h.writer.BeginTransaction()
 	// The broker's limit on size is for a batch, so a large record goes alone.
 	for err == nil && len(records) > 0 {
-		n, size := 1, sizeOf(records[0])
+		n := 1
+		size := sizeOf(records[0])
 		for ; n < len(records) && size+sizeOf(records[n]) < largeMessage; n++ {
 			size += sizeOf(records[n])
 		}
-		err, records = h.writer.ProduceSync(ctx, records[:n]...).FirstErr(), records[n:]
+		err = h.writer.ProduceSync(ctx, records[:n]...).FirstErr()
+		records = records[n:]
 	}
 	if err == nil {
 		err = h.writer.EndTransaction(ctx, kgo.TryCommit)
@@ -201,9 +203,11 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 		}
 		h.retries[topic] = n
 	}
-	records, receipts := make([]*kgo.Record, len(msgs)), make([]int64, len(msgs))
+	records := make([]*kgo.Record, len(msgs))
+	receipts := make([]int64, len(msgs))
 	for i := range msgs {
-		records[i], receipts[i] = retryRecordOf(h.broker.retryTopic(topic, group), h.retries[topic], &msgs[i]), msgs[i].Receipt
+		records[i] = retryRecordOf(h.broker.retryTopic(topic, group), h.retries[topic], &msgs[i])
+		receipts[i] = msgs[i].Receipt
 	}
 	if err := h.write(ctx, append(records, h.markRecord(tombstones.Replayed, receipts))); err != nil {
 		return 0, err

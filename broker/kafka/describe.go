@@ -69,7 +69,8 @@ func (s *survey) readGroup(ctx context.Context) (wanted []string, err error) {
 	}
 	// Positions come after the members, so an idle one's last commit is among them, and before the ends
 	// of the logs, so none is past its end.
-	if s.commits, err = kadm.NewClient(s.client).FetchOffsets(ctx, s.group); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+	s.commits, err = kadm.NewClient(s.client).FetchOffsets(ctx, s.group)
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, fmt.Errorf("reading the positions of group %q: %w", s.group, err)
 	}
 	return wanted, nil
@@ -97,7 +98,8 @@ func (s *survey) take(ctx context.Context, topics []string) error {
 	wanted, err := s.awaitGroup(ctx)
 	if err != nil && (isFinal(err) || ctx.Err() != nil) {
 		return err
-	} else if err != nil {
+	}
+	if err != nil {
 		s.Unreadable = append(s.Unreadable, fmt.Sprintf("the positions of group %q cannot be read, since its coordinator does not answer (%v)", s.group, err))
 		return nil
 	}
@@ -146,9 +148,12 @@ func (s *survey) readMembers(ctx context.Context) (topics []string, err error) {
 		return topics, nil
 	}
 	for _, m := range group.Members {
-		c, owned := ops.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == cmp.Or(s.broker.settings.ClientID, clientID) || group.Protocol == weightedProtocol}, kadm.TopicsSet{}
+		c := ops.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == cmp.Or(s.broker.settings.ClientID, clientID) || group.Protocol == weightedProtocol}
+		owned := kadm.TopicsSet{}
 		if join, ok := m.Join.AsConsumer(); ok {
-			if topics, c.Idle = append(topics, join.Topics...), len(join.Topics)+len(join.OwnedPartitions) == 0 && group.State == "Stable"; group.Protocol == weightedProtocol {
+			topics = append(topics, join.Topics...)
+			c.Idle = len(join.Topics)+len(join.OwnedPartitions) == 0 && group.State == "Stable"
+			if group.Protocol == weightedProtocol {
 				c.ID = cmp.Or(bidOf(join).Member, c.ID)
 			}
 		}
@@ -204,7 +209,8 @@ func (s *survey) partOf(id partitionID, at span, spans map[partitionID]span) ops
 		Position: start.saved.Position, Through: start.saved.Through, Unfinished: start.saved.Unfinished,
 	}
 	if start.fresh {
-		p.Position, p.Through = -1, -1
+		p.Position = -1
+		p.Through = -1
 	}
 	retry := partitionID{s.broker.retryTopic(id.topic, s.group), id.partition}
 	p.Replays = unfinished(startOf(retry, s.commits, s.ids[retry.topic]).saved, spans[retry])
@@ -242,7 +248,8 @@ func (s *survey) countReplays(ctx context.Context, spans map[partitionID]span) {
 			})
 		}
 		if n := int64(ledger.Unfinished()); err == nil {
-			p.Lag, p.Replays = p.Lag-p.Replays+n, n
+			p.Lag = p.Lag - p.Replays + n
+			p.Replays = n
 		}
 	}
 }

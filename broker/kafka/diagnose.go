@@ -68,7 +68,8 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 
 func (e *exam) groupRights(ctx context.Context) {
 	req := kmsg.NewPtrDescribeGroupsRequest()
-	req.Groups, req.IncludeAuthorizedOperations = []string{e.Group}, true
+	req.Groups = []string{e.Group}
+	req.IncludeAuthorizedOperations = true
 	resp, err := req.RequestWith(ctx, e.client)
 	if err != nil || len(resp.Groups) == 0 {
 		return
@@ -163,7 +164,8 @@ func (e *exam) retention(ctx context.Context, topic string, s settings, parts []
 			fullest = max(fullest, float64(p.End-max(p.Start, p.Position))/float64(p.End-p.Start))
 		}
 	}
-	kept, deletes := s.duration("retention.ms"), strings.Contains(s["cleanup.policy"], "delete")
+	kept := s.duration("retention.ms")
+	deletes := strings.Contains(s["cleanup.policy"], "delete")
 	switch longer := "work the backlog off (weir status says what would help), and meanwhile keep messages longer: "; {
 	case gone > 0:
 		e.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("topic %q has deleted %d messages that the group had not read", topic, gone),
@@ -200,7 +202,8 @@ func (e *exam) durability(topic string, s settings) {
 }
 
 func (e *exam) deadLetters(ctx context.Context, topic broker.Topic, source settings) {
-	name, before := topic.DeadLetter, len(e.Findings)
+	name := topic.DeadLetter
+	before := len(e.Findings)
 	if !e.needs(ctx, name, ops.Problem, "storing dead letters", kmsg.ACLOperationWrite) {
 		e.missingDeadLetters(ctx, topic)
 		return
@@ -263,7 +266,8 @@ func (e *exam) replication(ctx context.Context, check ops.Check, advice, topic s
 
 // ownTopics checks the replication of the topics that weir setup mends.
 func (e *exam) ownTopics(ctx context.Context, b *Broker) {
-	sources, short := namesOf(e.Topics), false
+	sources := namesOf(e.Topics)
+	short := false
 	check := func(topic string, sources ...string) {
 		short = e.replication(ctx, ops.CheckSettings, "run weir setup as an administrator, or: ", topic, sources...) || short
 	}
@@ -281,7 +285,8 @@ func (e *exam) ownTopics(ctx context.Context, b *Broker) {
 func (e *exam) session(ctx context.Context, session time.Duration) {
 	coordinator := e.admin.FindGroupCoordinators(ctx, e.Group)[e.Group]
 	s := settingsIn(e.admin.DescribeBrokerConfigs(ctx, coordinator.NodeID))
-	least, most := s.duration("group.min.session.timeout.ms"), s.duration("group.max.session.timeout.ms")
+	least := s.duration("group.min.session.timeout.ms")
+	most := s.duration("group.max.session.timeout.ms")
 	switch {
 	case least < 0 || most < 0:
 		e.Add(ops.CheckTimeouts, ops.Unknown, "the broker's limits on the session timeout cannot be read", "grant DescribeConfigs on the cluster; a member with a wrong one says so at its start")

@@ -26,7 +26,8 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 	next, end, err := boundsOf(ctx, shared, at, feed, back)
 	if errors.Is(err, broker.ErrDenied) {
 		return named(err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return c.explain(feed, err)
 	}
 	client, err := c.broker.newClient(
@@ -45,7 +46,8 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 		}
 		fetches := client.PollFetches(ctx)
 		for record := range fetches.RecordsAll() {
-			if next = record.Offset + 1; !record.Attrs.IsControl() {
+			next = record.Offset + 1
+			if !record.Attrs.IsControl() {
 				r.Note(c.noteOf(record))
 			}
 		}

@@ -89,7 +89,8 @@ func open(raw string) (*Broker, error) {
 	var tlsErr, sessionErr error
 	b.common.TLS, tlsErr = u.OptionalTLS()
 	mechanisms, saslErr := b.mechanismsOf(u)
-	if b.sessionTimeout, sessionErr = u.Duration("session_timeout", 0); b.sessionTimeout > 0 && b.sessionTimeout < time.Second {
+	b.sessionTimeout, sessionErr = u.Duration("session_timeout", 0)
+	if b.sessionTimeout > 0 && b.sessionTimeout < time.Second {
 		sessionErr = errors.New("the URL's session_timeout must be at least 1s")
 	}
 	if err := errors.Join(tlsErr, saslErr, sessionErr); err != nil {
@@ -98,7 +99,8 @@ func open(raw string) (*Broker, error) {
 
 	b.counted.marks = map[string]*markList{}
 	b.limits = limitsAt(u.Hosts[0])
-	b.nodes.configured, b.nodes.nodes = u.Hosts, map[string]*node{}
+	b.nodes.configured = u.Hosts
+	b.nodes.nodes = map[string]*node{}
 	b.opts = []kgo.Opt{
 		kgo.ClientID(clientID),
 		kgo.Dialer(b.dial),

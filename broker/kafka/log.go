@@ -84,11 +84,18 @@ func (l *topicLog) read(ctx context.Context, partition int32, from int64) (recor
 
 func (l *topicLog) fetch(ctx context.Context, partition int32, from int64) ([]*kgo.Record, int64, error) {
 	p := kmsg.NewFetchRequestTopicPartition()
-	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, from, l.size
+	p.Partition = partition
+	p.FetchOffset = from
+	p.PartitionMaxBytes = l.size
 	t := kmsg.NewFetchRequestTopic()
-	t.Topic, t.TopicID, t.Partitions = l.name, l.id, []kmsg.FetchRequestTopicPartition{p}
+	t.Topic = l.name
+	t.TopicID = l.id
+	t.Partitions = []kmsg.FetchRequestTopicPartition{p}
 	req := kmsg.NewPtrFetchRequest()
-	req.MaxBytes, req.IsolationLevel, req.SessionEpoch, req.Topics = l.size, 1, -1, []kmsg.FetchRequestTopic{t}
+	req.MaxBytes = l.size
+	req.IsolationLevel = 1
+	req.SessionEpoch = -1
+	req.Topics = []kmsg.FetchRequestTopic{t}
 	resp, err := l.send(ctx, partition, req)
 	if err != nil {
 		return nil, 0, err

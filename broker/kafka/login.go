@@ -17,7 +17,8 @@ import (
 // mechanismsOf returns none for a URL with no login. Each reads its secret for each connection.
 func (b *Broker) mechanismsOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {
 	const choices = "use sasl=plain, sasl=scram-sha-256, sasl=scram-sha-512 or sasl=oauthbearer"
-	name, user := strings.ToLower(u.Params.Get("sasl")), u.User.Username()
+	name := strings.ToLower(u.Params.Get("sasl"))
+	user := u.User.Username()
 	password, err := u.Password()
 	scramAuth := func(context.Context) (scram.Auth, error) {
 		pass, err := password()

@@ -85,7 +85,8 @@ func (m *markList) catchUp(ctx context.Context, letters *topicLog, exact bool) e
 	}
 	if errors.Is(err, broker.ErrNoDestination) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	spans, err := spansOf(ctx, list.client, list.name)
@@ -101,7 +102,8 @@ func (m *markList) catchUp(ctx context.Context, letters *topicLog, exact bool) e
 		s.to = stable[list.name][0].Offset
 	}
 	add := func(r *kgo.Record) error { return m.add(ctx, letters, r) }
-	if err = list.scan(ctx, 0, span{max(s.from, m.next), s.to}, add); err == nil {
+	err = list.scan(ctx, 0, span{max(s.from, m.next), s.to}, add)
+	if err == nil {
 		m.next = max(m.next, s.to)
 	}
 	return err

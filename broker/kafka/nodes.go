@@ -111,7 +111,8 @@ func (s *nodeSet) update(brokers []kmsg.MetadataResponseBroker, silent ...string
 	}
 	for _, address := range s.listed {
 		n := s.at(address)
-		n.wasListed, n.avoidedUntil = true, time.Time{}
+		n.wasListed = true
+		n.avoidedUntil = time.Time{}
 	}
 }
 
@@ -133,7 +134,8 @@ func (s *nodeSet) guard(dial broker.Dialer) broker.Dialer {
 		conn, err := dial(ctx, network, address)
 		if err != nil && n.connections.Err() != nil {
 			return nil, dropped
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		unguard := context.AfterFunc(n.connections, func() { _ = conn.Close() }) // its user gets the error

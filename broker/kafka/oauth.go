@@ -103,7 +103,8 @@ func (i *issuer) token(ctx context.Context) (string, error) {
 	}
 	defer i.turn.Release(1)
 	if !time.Now().Before(i.renew) {
-		if i.failure = i.request(ctx); i.failure != nil {
+		i.failure = i.request(ctx)
+		if i.failure != nil {
 			i.renew = time.Now().Add(issuerRest)
 		}
 	}
@@ -141,7 +142,9 @@ func (i *issuer) request(ctx context.Context) (err error) {
 	if !token.Expiry.IsZero() {
 		life = time.Until(token.Expiry)
 	}
-	i.current, i.renew, i.expiry = token.AccessToken, time.Now().Add(life/2), time.Now().Add(life)
+	i.current = token.AccessToken
+	i.renew = time.Now().Add(life / 2)
+	i.expiry = time.Now().Add(life)
 	return nil
 }
 

@@ -39,7 +39,8 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) ops.Plan {
 	}
 	for _, t := range sub.Topics {
 		kept := append(configText(keptForever), "max.message.bytes=1 MiB more than "+t.Name+"'s", replicatedAs(t.Name))
-		marks, replays := b.marksTopic(t.DeadLetter), []broker.Use{broker.ForReplays}
+		marks := b.marksTopic(t.DeadLetter)
+		replays := []broker.Use{broker.ForReplays}
 		p.Add(ops.Resource{
 			Kind: "topic", Name: t.DeadLetter, Of: t.Name, Uses: []broker.Use{broker.ForDeadLetters}, Settings: kept,
 			Member: []string{write}, Operator: []string{read, remove},
@@ -88,7 +89,8 @@ func (b *Broker) feedResource(group string, feed broker.Feed, sources []string) 
 		r.Role, r.Uses, r.Member, r.Operator = broker.RoleCommands, []broker.Use{broker.ForCommands}, r.Operator, r.Member
 	}
 	spec := feedSpec(feed)
-	r.Name, r.Settings = b.controlTopic(group, r.Role), append([]string{fmt.Sprint("partitions: ", spec.partitions), replicatedAs(sources...)}, configText(spec.configs)...)
+	r.Name = b.controlTopic(group, r.Role)
+	r.Settings = append([]string{fmt.Sprint("partitions: ", spec.partitions), replicatedAs(sources...)}, configText(spec.configs)...)
 	r.Provide = func(ctx context.Context) error {
 		c := b.newControl(group, "setup", sources)
 		defer c.Close()
@@ -120,7 +122,8 @@ func (b *Broker) grants(user string, resources []ops.Resource, rights func(*ops.
 			for _, right := range rights(&r) {
 				command = append(command, "--operation", right)
 			}
-			index[set], commands = len(commands), append(commands, command)
+			index[set] = len(commands)
+			commands = append(commands, command)
 		}
 		if set != "" {
 			commands[index[set]] = append(commands[index[set]], "--"+r.Kind, r.Name)
@@ -146,7 +149,8 @@ func may(ctx context.Context, client kmsg.Requestor, topic string, op kmsg.ACLOp
 	if err != nil || len(resp.Topics) == 0 {
 		return err
 	}
-	if err = kerr.ErrorForCode(resp.Topics[0].ErrorCode); err == nil && lacks(resp.Topics[0].AuthorizedOperations, op) {
+	err = kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+	if err == nil && lacks(resp.Topics[0].AuthorizedOperations, op) {
 		err = kerr.TopicAuthorizationFailed
 	}
 	if err != nil {

@@ -75,7 +75,10 @@ func (p *poller) nudge() {
 func (p *poller) do(fn func()) {
 	done := make(chan struct{})
 	select {
-	case p.calls <- func() { fn(); close(done) }:
+	case p.calls <- func() {
+		fn()
+		close(done)
+	}:
 		p.nudge()
 	case <-p.stopped:
 	}
@@ -236,7 +239,8 @@ func (p *poller) recoverRefusal(c *claim) {
 	}
 	c.refusals = refusals
 	c.Mu.Lock()
-	next, fresh := c.Source.Next(), c.Source.Fresh
+	next := c.Source.Next()
+	fresh := c.Source.Fresh
 	c.Mu.Unlock()
 	if !fresh {
 		p.seek(c, next)
@@ -276,7 +280,8 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 	}
 	clear(p.msgs[:min(cap(p.msgs), len(part.Records))])
 	c.Mu.Lock()
-	next, wanted := c.Source.Next(), c.Source.Wanted()
+	next := c.Source.Next()
+	wanted := c.Source.Wanted()
 	if wanted-next >= farSeek {
 		c.Source.SkipTo(wanted)
 		c.Source.Changed()
@@ -324,7 +329,8 @@ func (p *poller) seek(c *claim, offset int64) {
 // name other records, so nothing that the claim knows of them holds.
 func (p *poller) rewind(old *claim, to int64) {
 	old.Mu.Lock()
-	position, next := min(to, old.Source.Position()), old.Source.Next()
+	position := min(to, old.Source.Position())
+	next := old.Source.Next()
 	old.Mu.Unlock()
 	p.s.log.Error("the broker's log is shorter than it was; records past its end are gone, and their offsets will be used again",
 		"topic", old.topic, "partition", old.partition, "was", next, "is", to)

@@ -29,9 +29,11 @@ type producer struct {
 
 func (b *Broker) client(ctx context.Context, large bool) (*kgo.Client, error) {
 	p := &b.producer
-	slot, batchBytes := &p.usual, int32(1_000_000)
+	slot := &p.usual
+	batchBytes := int32(1_000_000)
 	if large {
-		slot, batchBytes = &p.single, b.limits.requestBytes
+		slot = &p.single
+		batchBytes = b.limits.requestBytes
 	}
 	p.mu.Lock()
 	existing := *slot
@@ -177,6 +179,7 @@ func (b *Broker) Close() error {
 			client.Close()
 		}
 	}
-	p.usual, p.single = nil, nil
+	p.usual = nil
+	p.single = nil
 	return nil
 }

@@ -57,7 +57,9 @@ func (w *idWriter) next(prefix string, r *kgo.Record) string {
 		w.last[w.offsetEnd-1]++
 	} else {
 		w.last = strconv.AppendInt(append(w.last[:0], prefix...), r.Offset, 10)
-		w.offsetEnd, w.prefix, w.epoch = len(w.last), prefix, r.LeaderEpoch
+		w.offsetEnd = len(w.last)
+		w.prefix = prefix
+		w.epoch = r.LeaderEpoch
 		w.last = strconv.AppendInt(append(w.last, ':'), int64(r.LeaderEpoch), 10)
 	}
 	w.offset = r.Offset

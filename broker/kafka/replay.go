@@ -80,7 +80,8 @@ func (s *session) findReplays(ctx context.Context, topic string) error {
 			c.setReplay(nil)
 		}
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if err := s.mayReplay(ctx, log); err != nil {
@@ -160,7 +161,8 @@ func (c *claim) extendReplay(log *topicLog, at span) bool {
 	if r == nil || isRecreated(r.log.id, log.id) {
 		return false
 	}
-	if r.End = at.to; r.Next() < at.from || time.Since(r.committedAt) > recommitAfter {
+	r.End = at.to
+	if r.Next() < at.from || time.Since(r.committedAt) > recommitAfter {
 		r.SkipTo(at.from)
 		r.Changed()
 	}

@@ -42,7 +42,8 @@ func replicationOf(ctx context.Context, client *kgo.Client, topics ...string) (r
 		r.replicas = max(r.replicas, len(fewest.Replicas))
 		n, inherited := minInSyncOf(ctx, client, *t.Topic)
 		if n > r.minInSync || n == r.minInSync && inherited {
-			r.minInSync, r.inherited = n, inherited
+			r.minInSync = n
+			r.inherited = inherited
 		}
 	}
 	r.minInSync = min(r.minInSync, r.replicas)

@@ -28,7 +28,9 @@ func (b *Broker) prepareRetry(ctx context.Context, topic, group string) (int, er
 	if err != nil {
 		return 0, err
 	}
-	name, n, admin := b.retryTopic(topic, group), len(source.leaders), kadm.NewClient(client)
+	name := b.retryTopic(topic, group)
+	n := len(source.leaders)
+	admin := kadm.NewClient(client)
 	if err := b.ensure(ctx, broker.Destination{Name: name, Partitions: n, DeadLettersOf: topic}); err != nil {
 		return 0, fmt.Errorf("creating topic %q: %w", name, classify(err))
 	}
@@ -59,7 +61,9 @@ func (b *Broker) prepareRetry(ctx context.Context, topic, group string) (int, er
 
 func retryRecordOf(topic string, partitions int, m *broker.Message) *kgo.Record {
 	r := recordOf(topic, m)
-	r.Key, r.Timestamp, r.Partition = m.BrokerKey, time.Time{}, m.Partition%int32(partitions)
+	r.Key = m.BrokerKey
+	r.Timestamp = time.Time{}
+	r.Partition = m.Partition % int32(partitions)
 	if m.Partition < 0 { // another program's dead letter
 		r.Partition = int32(kgo.StickyKeyPartitioner(nil).ForTopic(topic).Partition(&kgo.Record{Key: append([]byte{}, r.Key...)}, partitions))
 	}
@@ -72,7 +76,8 @@ func retryRecordOf(topic string, partitions int, m *broker.Message) *kgo.Record 
 // replayOf returns the message as it first came, or false for a record that is not weir's.
 func replayOf(r *kgo.Record, topic string) (broker.Message, bool) {
 	m := messageOf(r, "")
-	m.Topic, m.Receipt = topic, logclaim.RetryReceipt(r.Offset)
+	m.Topic = topic
+	m.Receipt = logclaim.RetryReceipt(r.Offset)
 	ours := replayed.Restore(&m)
 	return m, ours
 }

@@ -48,12 +48,14 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 		return named(classify(err))
 	}
 	req := kmsg.NewPtrOffsetCommitRequest()
-	req.Group, req.Generation = group, -1
+	req.Group = group
+	req.Generation = -1
 	for _, p := range to {
 		addCommit(req, partitionID{p.Topic, p.Partition}, s.ids[p.Topic], p.Offset, -1, "")
 	}
 
-	if err = s.checkIdle(ctx); err == nil && len(s.Consumers) > 0 {
+	err = s.checkIdle(ctx)
+	if err == nil && len(s.Consumers) > 0 {
 		req.MemberID, req.Generation, err = visit(ctx, client, group, cmp.Or(b.sessionTimeout, defaultSessionTimeout))
 		defer leave(ctx, client, group, req.MemberID)
 		if err == nil {
@@ -82,8 +84,10 @@ func (s *survey) checkIdle(ctx context.Context) error {
 func visit(ctx context.Context, client *kgo.Client, group string, session time.Duration) (member string, generation int32, err error) {
 	nothing := kmsg.NewConsumerMemberMetadata()
 	join := kmsg.NewPtrJoinGroupRequest()
-	join.Group, join.ProtocolType = group, "consumer"
-	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = int32(session.Milliseconds()), int32(minRebalanceTimeout.Milliseconds())
+	join.Group = group
+	join.ProtocolType = "consumer"
+	join.SessionTimeoutMillis = int32(session.Milliseconds())
+	join.RebalanceTimeoutMillis = int32(minRebalanceTimeout.Milliseconds())
 	for _, name := range []Assignor{weightedProtocol, AssignorCooperativeSticky, AssignorRange, AssignorRoundRobin, AssignorSticky} {
 		join.Protocols = append(join.Protocols, kmsg.JoinGroupRequestProtocol{Name: string(name), Metadata: nothing.AppendTo(nil)})
 	}
@@ -96,7 +100,11 @@ func visit(ctx context.Context, client *kgo.Client, group string, session time.D
 		return join.MemberID, 0, cmp.Or(err, kerr.ErrorForCode(cmp.Or(joined, new(kmsg.JoinGroupResponse)).ErrorCode))
 	}
 	sync := kmsg.NewPtrSyncGroupRequest()
-	sync.Group, sync.MemberID, sync.Generation, sync.ProtocolType, sync.Protocol = group, joined.MemberID, joined.Generation, joined.ProtocolType, joined.Protocol
+	sync.Group = group
+	sync.MemberID = joined.MemberID
+	sync.Generation = joined.Generation
+	sync.ProtocolType = joined.ProtocolType
+	sync.Protocol = joined.Protocol
 	synced, err := sync.RequestWith(ctx, client)
 	if err == nil {
 		err = kerr.ErrorForCode(synced.ErrorCode)
@@ -108,6 +116,8 @@ func leave(ctx context.Context, client *kgo.Client, group, member string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
 	req := kmsg.NewPtrLeaveGroupRequest()
-	req.Group, req.MemberID, req.Members = group, member, []kmsg.LeaveGroupRequestMember{{MemberID: member}}
+	req.Group = group
+	req.MemberID = member
+	req.Members = []kmsg.LeaveGroupRequestMember{{MemberID: member}}
 	_, _ = req.RequestWith(ctx, client) // or the broker times it out
 }

@@ -137,7 +137,8 @@ func listOffsets(ctx context.Context, leader kmsg.Requestor, partitions []partit
 			req.Topics = append(req.Topics, t)
 		}
 		p := kmsg.NewListOffsetsRequestTopicPartition()
-		p.Partition, p.Timestamp = id.partition, timestamp
+		p.Partition = id.partition
+		p.Timestamp = timestamp
 		t := &req.Topics[len(req.Topics)-1]
 		t.Partitions = append(t.Partitions, p)
 	}

@@ -78,13 +78,16 @@ func startOf(id partitionID, commits kadm.OffsetResponses, life kadm.TopicID) cl
 		start.fresh = true
 		return start
 	}
-	start.saved, start.epoch = progress.Snapshot{Position: commit.At, Through: commit.At}, commit.LeaderEpoch
+	start.saved = progress.Snapshot{Position: commit.At, Through: commit.At}
+	start.epoch = commit.LeaderEpoch
 	m, ok := progress.Decode(commit.Metadata, commit.At, shortID(life))
 	if !ok { // it may have been saved before the topic had an id
 		m, ok = progress.Decode(commit.Metadata, commit.At, shortID(noTopicID))
 	}
 	if ok {
-		start.saved, start.epoch, start.marker = m.Snapshot, m.Epoch, m.Marker
+		start.saved = m.Snapshot
+		start.epoch = m.Epoch
+		start.marker = m.Marker
 	}
 	return start
 }
@@ -112,7 +115,8 @@ func (s *session) checkSaved(ctx context.Context, starts []claimStart) {
 		if end, ok := ends[start.topic][start.partition]; ok && end.Err == nil {
 			valid = end.EndOffset
 		}
-		if starts[i].saved = start.saved.CutAt(valid); valid < start.saved.Through {
+		starts[i].saved = start.saved.CutAt(valid)
+		if valid < start.saved.Through {
 			s.log.Warn("cannot trust all of the saved progress, so some finished messages will be repeated",
 				"topic", start.topic, "partition", start.partition)
 		}
@@ -184,7 +188,8 @@ func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm
 	if start.From == broker.FromLatest {
 		old = 0 // what has come since is new
 	}
-	if err = s.sendCommit(ctx, req); err == nil {
+	err = s.sendCommit(ctx, req)
+	if err == nil {
 		s.sink.Began(topic, start, old)
 	}
 	return commits, err

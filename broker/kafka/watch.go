@@ -117,7 +117,8 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]err
 	errs := map[string]error{}
 	for _, t := range resp.Topics {
 		topic := *t.Topic
-		if errs[topic] = kerr.ErrorForCode(t.ErrorCode); errs[topic] != nil {
+		errs[topic] = kerr.ErrorForCode(t.ErrorCode)
+		if errs[topic] != nil {
 			if errors.Is(errs[topic], kerr.UnknownTopicOrPartition) {
 				s.newborn.Store(topic, true)
 			}

@@ -72,9 +72,11 @@ type reply struct {
 // request tries the hosts in turn, and asks one that has failed last from then on.
 func (b *Broker) request(ctx context.Context, method, path string, body []byte) (r reply, err error) {
 	for _, admin := range b.admins.InOrder() {
-		if r, err = b.requestAt(ctx, method, admin+"/admin/v2/"+path, body); err == nil {
+		r, err = b.requestAt(ctx, method, admin+"/admin/v2/"+path, body)
+		if err == nil {
 			return r, errorOf(r.status, r.body)
-		} else if ctx.Err() != nil {
+		}
+		if ctx.Err() != nil {
 			return r, ctx.Err()
 		}
 		// Each host would redirect to the same owner, until the cluster has replaced that.

@@ -57,7 +57,8 @@ type slot struct {
 
 // hold returns nil once the claim has been handed back.
 func (m *member) hold(ctx context.Context, shard int) error {
-	v, n := m.view.Load(), m.broker.shardsInPartition()
+	v := m.view.Load()
+	n := m.broker.shardsInPartition()
 	c := &claim{member: m, partition: shard / n, slice: shard % n, news: make(chan struct{}, 1), slots: map[int64]slot{}}
 	c.source.part = v.topic.part(c.partition)
 	opts, err := m.options(c.source.part, c.slice, m.prefetch(v, min(c.partition, len(v.parts)-1)))
@@ -72,7 +73,8 @@ func (m *member) hold(ctx context.Context, shard int) error {
 	c.state = m.broker.stateOf(m.topic.Name, m.topic.Sub.Group, c.partition, c.slice)
 	switch err := c.state.load(ctx); {
 	case err == nil:
-		info.KeepsMarker, info.Marker = true, c.state.marker()
+		info.KeepsMarker = true
+		info.Marker = c.state.marker()
 		c.source.load(c.state.fields.Progress)
 	case errors.Is(err, broker.ErrDenied):
 		m.topic.Sink.PermissionMissing(broker.ForQuarantine, m.topic.Name, err)
@@ -109,7 +111,8 @@ func (c *claim) run(ctx context.Context) (err error) {
 		fail(errDisconnected)
 	case <-live.Done():
 	}
-	if err = context.Cause(live); err != nil && !errors.Is(err, errHandedBack) {
+	err = context.Cause(live)
+	if err != nil && !errors.Is(err, errHandedBack) {
 		c.Lose(err)
 	}
 	select {
@@ -117,7 +120,8 @@ func (c *claim) run(ctx context.Context) (err error) {
 	case <-time.After(2 * closeTimeout):
 	}
 	if err == nil || errors.Is(err, errHandedBack) {
-		if err = context.Cause(live); errors.Is(err, errHandedBack) {
+		err = context.Cause(live)
+		if errors.Is(err, errHandedBack) {
 			return nil
 		}
 		c.member.topic.Log.Warn("the broker did not confirm the last acknowledgements, so some finished messages will be repeated", "error", cmp.Or(err, context.DeadlineExceeded))
@@ -177,7 +181,8 @@ func (c *claim) pump(ctx context.Context) (err error) {
 		case <-ctx.Done():
 			return nil
 		}
-		if quiet = false; err != nil {
+		quiet = false
+		if err != nil {
 			return err
 		}
 		c.Deliver(batch)
@@ -199,7 +204,8 @@ func (c *claim) take(ctx context.Context, batch []broker.Message, f *feed, next 
 		m, wanted, err := c.admit(f, in)
 		if err != nil {
 			return nil, err
-		} else if wanted {
+		}
+		if wanted {
 			batch = append(batch, m)
 		}
 		if next == nil && len(batch) < min(room, maxBatch) {
@@ -234,7 +240,8 @@ func (c *claim) admit(f *feed, in incoming) (m broker.Message, wanted bool, err 
 		e.finish(index)
 	} else if wanted {
 		c.receipt++
-		m.Receipt, c.slots[c.receipt] = c.receipt, slot{f, e, index}
+		m.Receipt = c.receipt
+		c.slots[c.receipt] = slot{f, e, index}
 		f.held++
 	}
 	return m, wanted && ours, nil

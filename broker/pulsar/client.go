@@ -31,7 +31,8 @@ func (c *client) through(service string) (pulsar.Client, error) {
 	defer c.mu.Unlock()
 	if c.clients == nil {
 		return nil, errors.New("the client is closed")
-	} else if made := c.clients[service]; made != nil {
+	}
+	if made := c.clients[service]; made != nil {
 		return made, nil
 	}
 	opts, err := c.broker.clientOptions()

@@ -121,7 +121,8 @@ func (m *member) findFree(ctx context.Context, _ *session.ShardSet) (free []bool
 // announce counts a new group's entries, of which a producer's batch is one.
 func (m *member) announce(ctx context.Context) {
 	_, parts, _ := m.broker.statsOf(ctx, m.topic.Name, "") // they are only for the count
-	start, old := m.topic.Sub.Start, int64(0)
+	start := m.topic.Sub.Start
+	old := int64(0)
 	for _, part := range parts {
 		if s := part.Subscriptions[m.topic.Sub.Group]; s != nil && (m.awaited || start.From != broker.FromLatest) {
 			old += s.MsgBacklog
@@ -156,7 +157,8 @@ func (m *member) isFree(shard, slice int, consumers []consumerStats) bool {
 
 // begin gives a partition the subscription. The broker does that itself for one that is added later.
 func (m *member) begin(ctx context.Context, v *view, i int) error {
-	part, start := v.topic.part(i), m.topic.Sub.Start
+	part := v.topic.part(i)
+	start := m.topic.Sub.Start
 	opts := pulsar.ConsumerOptions{Topic: part.url(), SubscriptionName: m.topic.Sub.Group, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: 1}
 	switch {
 	case start.From == broker.FromNone:
@@ -168,7 +170,8 @@ func (m *member) begin(ctx context.Context, v *view, i int) error {
 		log, err := get[internalStats](ctx, m.broker, part.path("/internalStats"))
 		if errors.Is(err, broker.ErrNoDestination) { // the partition has no message
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		offset, err := m.broker.locate(ctx, part, &log, start.Time)
@@ -203,7 +206,8 @@ func (m *member) options(part topic, slice, prefetch int) (opts pulsar.ConsumerO
 
 // prefetch is in messages, which is all that the client can limit.
 func (m *member) prefetch(v *view, partition int) int {
-	size, part := int64(16<<10), v.parts[partition]
+	size := int64(16 << 10)
+	part := v.parts[partition]
 	if s := part.Subscriptions[m.topic.Sub.Group]; part.MsgInCounter > 0 {
 		size = part.BytesInCounter / part.MsgInCounter
 	} else if s != nil && s.MsgBacklog > 0 {

@@ -60,8 +60,10 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 
 func (c *control) post(ctx context.Context, feed broker.Feed, n broker.Note) error {
 	c.mu.Lock()
-	p, trim := c.idle[feed], feed == broker.Heartbeats && time.Since(c.trimmed) > trimInterval
-	if c.idle[feed] = nil; trim {
+	p := c.idle[feed]
+	trim := feed == broker.Heartbeats && time.Since(c.trimmed) > trimInterval
+	c.idle[feed] = nil
+	if trim {
 		c.trimmed = time.Now()
 	}
 	c.mu.Unlock()
@@ -107,7 +109,8 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 func (c *control) stored(ctx context.Context, t topic, feed broker.Feed, back time.Duration) (s ops.Span, err error) {
 	log, err := get[internalStats](ctx, c.broker, t.path("/internalStats"))
 	part := log.part("")
-	if s = (ops.Span{From: part.Start, To: part.End}); err == nil && feed == broker.Heartbeats {
+	s = (ops.Span{From: part.Start, To: part.End})
+	if err == nil && feed == broker.Heartbeats {
 		s.From, err = c.broker.locate(ctx, t, &log, time.Now().Add(-back))
 	} else if feed == broker.Summaries {
 		s.From = s.To
@@ -124,7 +127,8 @@ func (c *control) follow(ctx context.Context, feed broker.Feed, back time.Durati
 	if err != nil {
 		return err
 	}
-	from, broken := positionOf(stored.From), make(chan struct{})
+	from := positionOf(stored.From)
+	broken := make(chan struct{})
 	reader, err := await(ctx, func() (pulsar.Reader, error) {
 		return client.CreateReader(pulsar.ReaderOptions{
 			Topic: t.url(), Name: c.member, StartMessageID: pulsar.NewMessageID(from.Ledger, from.Entry-1, -1, 0), BackoffPolicyFunc: onBreak(broken),
@@ -152,11 +156,14 @@ func (c *control) follow(ctx context.Context, feed broker.Feed, back time.Durati
 		m, err := reader.Next(ctx)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
-		} else if err != nil {
+		}
+		if err != nil {
 			return classify(err)
 		}
-		n, fields := broker.Note{Body: m.Payload(), Group: c.group}, m.Properties()
-		if n.Detail = []byte(fields[detailField]); fields[insightField] != "" {
+		n := broker.Note{Body: m.Payload(), Group: c.group}
+		fields := m.Properties()
+		n.Detail = []byte(fields[detailField])
+		if fields[insightField] != "" {
 			n.Report = []byte(fields[insightField])
 		}
 		r.Note(n)
@@ -169,7 +176,8 @@ func (b *Broker) present(ctx context.Context, group string) (members []consumerS
 	_, parts, err := b.statsOf(ctx, b.feedTopic(group, broker.Summaries), "")
 	if errors.Is(err, broker.ErrNoDestination) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	for _, s := range parts[0].Subscriptions {

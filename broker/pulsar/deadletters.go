@@ -95,11 +95,13 @@ func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error
 	for ; err == nil && entries > 0; quiet.Reset(lastLetterWait) {
 		select {
 		case in := <-h.Chan():
-			id, m := in.ID(), messageOf(h.name, in.ID().PartitionIdx(), in.Message)
+			id := in.ID()
+			m := messageOf(h.name, in.ID().PartitionIdx(), in.Message)
 			if id.BatchIdx()+1 >= id.BatchSize() {
 				entries--
 			}
-			m.Receipt, h.taken = int64(len(h.taken)), append(h.taken, id)
+			m.Receipt = int64(len(h.taken))
+			h.taken = append(h.taken, id)
 			// The client would drop a letter of which it has only some chunks, if the reading stood still for long enough.
 			stalled := time.AfterFunc(chunkPatience, h.tap.Close)
 			err = each(&m)
@@ -155,11 +157,14 @@ func (h *hold) Replay(ctx context.Context, group, name string, msgs []broker.Mes
 		partition := partitionOf(&msgs[sent])
 		for i := sent; i < len(msgs) && partitionOf(&msgs[i]) == partition; i++ {
 			m := &msgs[i]
-			out, receipts = append(out, outgoing(m, m.BrokerKey, time.Time{}, replayed.Headers(m)...)), append(receipts, m.Receipt)
+			out = append(out, outgoing(m, m.BrokerKey, time.Time{}, replayed.Headers(m)...))
+			receipts = append(receipts, m.Receipt)
 		}
 		n, failure := h.broker.publish(ctx, retry.part(partition), nil, out)
-		if err = h.Purge(ctx, receipts[:n]); err == nil {
-			sent, err = sent+n, ofTopic(retry.name, failure)
+		err = h.Purge(ctx, receipts[:n])
+		if err == nil {
+			sent = sent + n
+			err = ofTopic(retry.name, failure)
 		}
 	}
 	return sent, err

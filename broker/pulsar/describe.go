@@ -23,7 +23,8 @@ func (b *Broker) subscriptions(ctx context.Context) (map[string][]string, error)
 	urls, err := get[[]string](ctx, b, "persistent/"+b.namespace)
 	if errors.Is(err, broker.ErrDenied) || errors.Is(err, broker.ErrNoDestination) {
 		return nil, fmt.Errorf("cannot list the namespace %s; name the topics, or put their namespace into the URL: %w", b.namespace, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	var mu sync.Mutex
@@ -108,14 +109,18 @@ func (b *Broker) surveyTopic(ctx context.Context, name, group string, meet func(
 	_, retries, _ := b.statsOf(ctx, b.retryTopic(name, group), "") // there is none before a replay
 	for i := range logs {
 		p := logs[i].part(group)
-		p.Topic, p.Partition, p.Replays = name, int32(i), backlogOf(retries, i, group)
+		p.Topic = name
+		p.Partition = int32(i)
+		p.Replays = backlogOf(retries, i, group)
 		p.Lag = p.Count(ops.Span{From: p.Start, To: p.End})
 		if s := all[i].Subscriptions[group]; s != nil {
-			if p.Lag = s.MsgBacklog + p.Replays; s.MsgBacklog > 0 && s.EarliestMsgPublishTimeInBacklog > 0 {
+			p.Lag = s.MsgBacklog + p.Replays
+			if s.MsgBacklog > 0 && s.EarliestMsgPublishTimeInBacklog > 0 {
 				p.Oldest = time.UnixMilli(s.EarliestMsgPublishTimeInBacklog)
 			}
 			for _, c := range s.Consumers {
-				if meet(c); p.Owner == "" || p.Owner == c.member() {
+				meet(c)
+				if p.Owner == "" || p.Owner == c.member() {
 					p.Owner = c.member()
 				} else {
 					p.Owner = "several"
@@ -135,7 +140,8 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 			continue
 		}
 		t, parts, err := b.statsOf(ctx, p.Topic, "")
-		if topics[p.Topic] = t; err != nil {
+		topics[p.Topic] = t
+		if err != nil {
 			return ofTopic(p.Topic, err)
 		}
 		for _, part := range parts {

@@ -41,7 +41,8 @@ func (b *Broker) greetHost(ctx context.Context, host string) error {
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	var size [4]byte
-	if _, err = conn.Write(hello); err == nil {
+	_, err = conn.Write(hello)
+	if err == nil {
 		_, err = io.ReadFull(conn, size[:])
 	}
 	if fix := brokerurl.ExplainTLS(err); fix != nil {

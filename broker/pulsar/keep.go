@@ -76,7 +76,8 @@ func (k *keeper) flush(ctx context.Context, last bool) error {
 	}
 	progress := k.saved
 	if k.state != nil && (last || time.Since(k.clear) > saveAfter || k.saved != "" && !k.source.hasProgress()) {
-		progress, k.clear = k.source.save(), time.Now()
+		progress = k.source.save()
+		k.clear = time.Now()
 	}
 	k.mu.Unlock()
 	if progress == k.saved {
@@ -140,7 +141,8 @@ func (k *keeper) followRetries(ctx context.Context) error {
 	t, err := openTap(ctx, m.client, opts)
 	if err == nil {
 		k.mu.Lock()
-		k.retry.tap, k.retry.part = t, v.retry.part(k.partition)
+		k.retry.tap = t
+		k.retry.part = v.retry.part(k.partition)
 		k.mu.Unlock()
 		pause.Nudge(k.news)
 	} else if !errors.Is(err, session.ErrTaken) && ctx.Err() == nil {
@@ -158,7 +160,8 @@ func backlogOf(parts []stats, partition int, subscription string) int64 {
 
 // report takes each slice of a partition to have an equal part of its backlog.
 func (k *keeper) report() {
-	v, group := k.member.view.Load(), k.member.topic.Sub.Group
+	v := k.member.view.Load()
+	group := k.member.topic.Sub.Group
 	backlog := (backlogOf(v.parts, k.partition, group) + backlogOf(v.retries, k.partition, group)) / int64(k.member.broker.shardsInPartition())
 	k.mu.Lock()
 	defer k.mu.Unlock()

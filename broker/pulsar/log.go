@@ -73,7 +73,8 @@ const maxListed = 200_000
 
 // part describes the log, and how far a subscription has come in it.
 func (s *internalStats) part(subscription string) ops.PartitionLag {
-	p, spans := ops.PartitionLag{Position: -1, Through: -1, Added: s.EntriesAddedCounter}, s.spans()
+	p := ops.PartitionLag{Position: -1, Through: -1, Added: s.EntriesAddedCounter}
+	spans := s.spans()
 	for i, span := range spans {
 		if i == 0 {
 			p.Start = span.From
@@ -92,7 +93,8 @@ func (s *internalStats) part(subscription string) ops.PartitionLag {
 	// Each acknowledged range is (FROM..TO].
 	for ends := range slices.Chunk(positionsIn(cursor.IndividuallyDeletedMessages), 2) {
 		for at := firstFrom(spans, p.Through, p.End); at <= ends[0].offset() && at < p.End; at = firstFrom(spans, at+1, p.End) {
-			if p.Unfinished = append(p.Unfinished, at); len(p.Unfinished) > maxListed {
+			p.Unfinished = append(p.Unfinished, at)
+			if len(p.Unfinished) > maxListed {
 				p.Through = at + 1
 				return p
 			}

@@ -58,7 +58,8 @@ func (b *Broker) newLogin() func() (auth.Provider, error) {
 			return login, nil
 		}
 		opts, err := b.clientOptions()
-		if login, _ = opts.Authentication.(auth.Provider); login != nil && err == nil {
+		login, _ = opts.Authentication.(auth.Provider)
+		if login != nil && err == nil {
 			err = login.Init()
 		}
 		made = err == nil

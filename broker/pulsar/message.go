@@ -47,7 +47,8 @@ type incoming interface {
 func keyOf(in incoming) string { return cmp.Or(in.OrderingKey(), in.Key()) }
 
 func messageOf(topic string, partition int32, in incoming) broker.Message {
-	id, published := in.ID(), in.PublishTime()
+	id := in.ID()
+	published := in.PublishTime()
 	m := broker.Message{Topic: topic, Partition: partition, Offset: offsetOf(id), Value: in.Payload(), Time: published}
 	// A cluster never uses a ledger's id twice, but a new cluster starts again.
 	text := strconv.AppendInt(make([]byte, 0, 48), id.LedgerID(), 10)
@@ -65,7 +66,8 @@ func messageOf(topic string, partition int32, in incoming) broker.Message {
 			m.Properties = append(m.Properties, broker.Header{Name: name, Value: []byte(value)})
 		}
 	}
-	if add(orderingKey, in.OrderingKey()); in.OrderingKey() != "" {
+	add(orderingKey, in.OrderingKey())
+	if in.OrderingKey() != "" {
 		add(partitionKey, in.Key())
 	}
 	add(producerName, in.ProducerName())
@@ -79,7 +81,8 @@ func outgoing(m *broker.Message, key []byte, stamp time.Time, more ...broker.Hea
 	out := &pulsar.ProducerMessage{Payload: m.Value, Key: string(key), EventTime: stamp, Properties: map[string]string{}}
 	if ordering, ok := m.Property(orderingKey); ok {
 		own, _ := m.Property(partitionKey)
-		out.OrderingKey, out.Key = string(ordering), string(own)
+		out.OrderingKey = string(ordering)
+		out.Key = string(own)
 	}
 	flat.Pack(out.Properties, slices.Concat(m.Headers, more), m.Properties, func(broker.Header) bool { return true })
 	return out

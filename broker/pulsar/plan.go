@@ -49,11 +49,15 @@ func (b *Broker) feedTopic(group string, feed broker.Feed) string {
 
 // Plan implements ops.Planner.
 func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
-	consume, both := []string{"consume"}, []string{"produce", "consume"}
+	consume := []string{"consume"}
+	both := []string{"produce", "consume"}
 	own := func(role broker.Role, name, of, keeper string, uses ...broker.Use) ops.Resource {
 		r := ops.Resource{
 			Kind: "topic", Name: name, Role: role, Of: of, Uses: uses, Member: both, Operator: both,
-			Provide: func(ctx context.Context) error { _, err := b.ensure(ctx, name, 0, keeper); return named(err) },
+			Provide: func(ctx context.Context) error {
+				_, err := b.ensure(ctx, name, 0, keeper)
+				return named(err)
+			},
 		}
 		if keeper != "" {
 			r.Settings = []string{"replicated subscription: " + keeper, "no message TTL"}
@@ -63,13 +67,20 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 	for _, t := range sub.Topics {
 		p.Add(ops.Resource{
 			Kind: "topic", Name: t.Name, Of: t.Name, Uses: []broker.Use{broker.ForConsuming}, Member: consume, Operator: consume, Given: true,
-			Provide: func(ctx context.Context) error { _, err := b.find(ctx, t.Name); return named(err) },
+			Provide: func(ctx context.Context) error {
+				_, err := b.find(ctx, t.Name)
+				return named(err)
+			},
 		})
 	}
 	for _, t := range sub.Topics {
 		retry := own(broker.RoleRetry, b.retryTopic(t.Name, sub.Group), t.Name, sub.Group, broker.ForReplays)
-		retry.Member, retry.Settings = consume, append(retry.Settings, "partitions: as "+t.Name)
-		retry.Provide = func(ctx context.Context) error { _, err := b.prepareRetry(ctx, t.Name, sub.Group); return err }
+		retry.Member = consume
+		retry.Settings = append(retry.Settings, "partitions: as "+t.Name)
+		retry.Provide = func(ctx context.Context) error {
+			_, err := b.prepareRetry(ctx, t.Name, sub.Group)
+			return err
+		}
 		p.Add(
 			own("", t.DeadLetter, t.Name, letterKeeper, broker.ForDeadLetters), retry,
 			own(broker.RoleState, b.stateTopic(t.Name, sub.Group), t.Name, "", broker.ForQuarantine, broker.ForProgress),

@@ -89,7 +89,8 @@ func (p *producers) use(ctx context.Context, b *Broker, t topic, schema *declare
 func (p *producers) release(key string, one *producer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if one.users--; one.idle != nil {
+	one.users--
+	if one.idle != nil {
 		one.idle.Reset(producerLife)
 		return
 	}
@@ -99,7 +100,8 @@ func (p *producers) release(key string, one *producer) {
 		if unused && p.open[key] == one {
 			delete(p.open, key)
 		}
-		if p.mu.Unlock(); unused {
+		p.mu.Unlock()
+		if unused {
 			one.Close()
 		}
 	})
@@ -108,7 +110,8 @@ func (p *producers) release(key string, one *producer) {
 func (p *producers) close() {
 	p.mu.Lock()
 	client := p.client
-	p.client, p.open = nil, map[string]*producer{}
+	p.client = nil
+	p.open = map[string]*producer{}
 	p.mu.Unlock()
 	if client != nil {
 		within(closeTimeout/4, client.Close)

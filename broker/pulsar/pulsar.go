@@ -109,7 +109,8 @@ func open(raw string) (*Broker, error) {
 		return nil, errors.New("the URL's path is TENANT/NAMESPACE; name the topic apart from it")
 	}
 	if u.Params.Has("key_shared") {
-		if b.slices, err = strconv.Atoi(u.Params.Get("key_shared")); err != nil || b.slices < 1 || b.slices > maxSlices {
+		b.slices, err = strconv.Atoi(u.Params.Get("key_shared"))
+		if err != nil || b.slices < 1 || b.slices > maxSlices {
 			return nil, fmt.Errorf("the URL's key_shared is %q; give how many members may share a partition, from 1 to %d", u.Params.Get("key_shared"), maxSlices)
 		}
 	}

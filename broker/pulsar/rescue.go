@@ -118,8 +118,10 @@ func (l *listener) hasHoleAt(offset int64) bool {
 func (l *listener) next(hasMessage bool) (h hole, found bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if found = len(l.holes) > 0 && l.holes[0].after <= l.taken; found {
-		h, l.holes = l.holes[0], l.holes[1:]
+	found = len(l.holes) > 0 && l.holes[0].after <= l.taken
+	if found {
+		h = l.holes[0]
+		l.holes = l.holes[1:]
 	} else if hasMessage {
 		l.taken++
 	}

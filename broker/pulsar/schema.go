@@ -42,7 +42,8 @@ func (b *Broker) schemaAt(ctx context.Context, t topic, version string) (*declar
 	}](ctx, b, path)
 	if errors.Is(err, broker.ErrNoDestination) {
 		return nil, fmt.Errorf("topic %q has no schema", t.name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("the schema of topic %q cannot be read: %w", t.name, err)
 	}
 	kind, known := schemaTypes[stored.Type]
@@ -93,7 +94,8 @@ func (b *Broker) checkCompatible(ctx context.Context, source, t topic) error {
 	}
 	if err != nil {
 		return fmt.Errorf("the schema of topic %q may not be compatible with it: %w", source.name, err)
-	} else if !answer.Compatibility && !answer.IsCompatibility {
+	}
+	if !answer.Compatibility && !answer.IsCompatibility {
 		return fmt.Errorf("the schema of topic %q is not compatible with it", source.name)
 	}
 	return nil

@@ -81,7 +81,8 @@ func (b *Broker) answeringService() string {
 	b.silent.mu.Lock()
 	defer b.silent.mu.Unlock()
 	if time.Since(b.silent.asked) > silenceMemory {
-		b.silent.hosts, b.silent.asked = b.findSilent(), time.Now()
+		b.silent.hosts = b.findSilent()
+		b.silent.asked = time.Now()
 	}
 	answering := slices.DeleteFunc(slices.Clone(b.hosts), func(host string) bool { return slices.Contains(b.silent.hosts, host) })
 	if len(answering) == 0 {

@@ -39,7 +39,8 @@ func (s *state) load(ctx context.Context) (err error) {
 	s.fields, err = get[stateFields](ctx, s.broker, s.topic.subscription(s.name, "/properties"))
 	if errors.Is(err, broker.ErrNoDestination) {
 		return s.create(ctx)
-	} else if err == nil {
+	}
+	if err == nil {
 		s.broker.spare(ctx, s.topic, s.name)
 	}
 	return err
@@ -67,7 +68,8 @@ func (s *state) update(ctx context.Context, change func(*stateFields)) error {
 	change(&s.fields)
 	err := send(ctx, s.broker, http.MethodPut, s.topic.subscription(s.name, "/properties"), s.fields)
 	if errors.Is(err, broker.ErrNoDestination) {
-		if err = s.create(ctx); err == nil {
+		err = s.create(ctx)
+		if err == nil {
 			err = send(ctx, s.broker, http.MethodPut, s.topic.subscription(s.name, "/properties"), s.fields)
 		}
 	}

@@ -41,8 +41,11 @@ func openTap(ctx context.Context, client *client, opts pulsar.ConsumerOptions) (
 	t.chunks.whole = time.Now()
 	key := listenerKey{opts.Topic, opts.Name}
 	client.listeners.Store(key, &t.listener)
-	t.forget, opts.Interceptors = func() { client.listeners.CompareAndDelete(key, &t.listener) }, pulsar.ConsumerInterceptors{&t.listener}
-	opts.MaxReconnectToBroker, opts.BackOffPolicyFunc, opts.AckWithResponse = new(uint(0)), onBreak(t.broken), true
+	t.forget = func() { client.listeners.CompareAndDelete(key, &t.listener) }
+	opts.Interceptors = pulsar.ConsumerInterceptors{&t.listener}
+	opts.MaxReconnectToBroker = new(uint(0))
+	opts.BackOffPolicyFunc = onBreak(t.broken)
+	opts.AckWithResponse = true
 	opts.ExpireTimeOfIncompleteChunk = max(opts.ExpireTimeOfIncompleteChunk, chunkExpiry(0))
 	opts.MaxPendingChunkedMessage = -1 // beyond a limit the client would forget the oldest
 	opts.MessageChannel = make(chan pulsar.ConsumerMessage, opts.ReceiverQueueSize/4)

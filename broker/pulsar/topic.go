@@ -35,7 +35,8 @@ type topic struct {
 }
 
 func (b *Broker) resolve(name string) topic {
-	if name = strings.TrimPrefix(name, persistent); !strings.Contains(name, "/") {
+	name = strings.TrimPrefix(name, persistent)
+	if !strings.Contains(name, "/") {
 		name = b.namespace + "/" + name
 	}
 	return topic{name: name}
@@ -95,8 +96,10 @@ func ofParts[T any](ctx context.Context, b *Broker, t topic, page, query string)
 	for i := 0; err == nil && i < len(parts); i++ {
 		// The list leaves out a partition that is away, and one that is not made yet or was deleted for being idle.
 		var listed bool
-		if parts[i], listed = all.Partitions[t.part(i).url()]; !listed {
-			if parts[i], err = get[T](ctx, b, t.part(i).path("/"+page+"?"+query)); errors.Is(err, broker.ErrNoDestination) {
+		parts[i], listed = all.Partitions[t.part(i).url()]
+		if !listed {
+			parts[i], err = get[T](ctx, b, t.part(i).path("/"+page+"?"+query))
+			if errors.Is(err, broker.ErrNoDestination) {
 				err = nil
 			}
 		}
@@ -174,7 +177,8 @@ func (b *Broker) ensure(ctx context.Context, name string, partitions int, keeper
 	t, err := b.find(ctx, name)
 	missing := errors.Is(err, broker.ErrNoDestination)
 	if missing {
-		if err = unlessExists(b.create(ctx, t, partitions)); err == nil {
+		err = unlessExists(b.create(ctx, t, partitions))
+		if err == nil {
 			t, err = b.find(ctx, name)
 		}
 	}

@@ -36,8 +36,10 @@ type entry struct {
 
 // arrive returns the entry of a message, and whether the message needs handling.
 func (w *window) arrive(id pulsar.MessageID) (e *entry, index int, wanted bool) {
-	offset, index := offsetOf(id), int(max(0, id.BatchIdx()))
-	if e = w.open; e == nil || e.offset != offset {
+	offset := offsetOf(id)
+	index = int(max(0, id.BatchIdx()))
+	e = w.open
+	if e == nil || e.offset != offset {
 		if offset < w.from { // the subscription has been moved back
 			w.inherited = nil
 		}
@@ -51,10 +53,12 @@ func (w *window) arrive(id pulsar.MessageID) (e *entry, index int, wanted bool) 
 		}
 		w.entries = append(w.entries, e)
 	}
-	if w.open = e; index+1 >= int(id.BatchSize()) {
+	w.open = e
+	if index+1 >= int(id.BatchSize()) {
 		w.open = nil
 	}
-	if wanted = e.done.Bit(index) == 0; wanted {
+	wanted = e.done.Bit(index) == 0
+	if wanted {
 		e.pending++
 	}
 	return e, index, wanted
@@ -62,7 +66,8 @@ func (w *window) arrive(id pulsar.MessageID) (e *entry, index int, wanted bool) 
 
 func (e *entry) finish(index int) {
 	e.done.SetBit(&e.done, index, 1)
-	e.pending, e.unsaved = e.pending-1, true
+	e.pending = e.pending - 1
+	e.unsaved = true
 }
 
 func (w *window) complete(e *entry) bool { return e.pending == 0 && e != w.open }
@@ -115,16 +120,19 @@ func (w *window) save() string {
 	if len(w.entries) > 0 {
 		from = w.entries[0].offset
 	}
-	b, last := binary.AppendVarint([]byte{progressFormat}, from), from
+	b := binary.AppendVarint([]byte{progressFormat}, from)
+	last := from
 	add := func(offset int64, done *big.Int) bool {
 		bits := done.Bytes()
-		b, last = append(binary.AppendUvarint(binary.AppendVarint(b, offset-last), uint64(len(bits))), bits...), offset
+		b = append(binary.AppendUvarint(binary.AppendVarint(b, offset-last), uint64(len(bits))), bits...)
+		last = offset
 		return len(b) < maxProgress
 	}
 	fits := true
 	for _, e := range w.entries {
 		if e.done.Sign() != 0 {
-			if e.unsaved = !fits; fits {
+			e.unsaved = !fits
+			if fits {
 				fits = add(e.offset, &e.done)
 			}
 		}
@@ -142,18 +150,23 @@ func (w *window) load(text string) {
 		return
 	}
 	from, n := binary.Varint(b[1:])
-	inherited, offset := map[int64]*big.Int{}, from
+	inherited := map[int64]*big.Int{}
+	offset := from
 	for b = b[1+max(0, n):]; n > 0 && len(b) > 0; {
 		var step int64
-		if step, n = binary.Varint(b); n <= 0 {
+		step, n = binary.Varint(b)
+		if n <= 0 {
 			return
 		}
 		size, m := binary.Uvarint(b[n:])
 		if m <= 0 || size > uint64(len(b)-n-m) {
 			return
 		}
-		offset, b = offset+step, b[n+m:]
-		inherited[offset], b = new(big.Int).SetBytes(b[:size]), b[size:]
+		offset = offset + step
+		b = b[n+m:]
+		inherited[offset] = new(big.Int).SetBytes(b[:size])
+		b = b[size:]
 	}
-	w.inherited, w.from = inherited, from
+	w.inherited = inherited
+	w.from = from
 }

@@ -63,10 +63,12 @@ func (l *commandLog) readCopy(ctx context.Context, c *control, q queue) (records
 	stored, err := c.span(ctx, q)
 	if err != nil {
 		return nil, err
-	} else if read.next > stored.To {
+	}
+	if read.next > stored.To {
 		return nil, errShortened
 	}
-	stored.From, read.next = max(stored.From, read.next), stored.To
+	stored.From = max(stored.From, read.next)
+	read.next = stored.To
 	err = c.scan(ctx, q, c.group, stored, func(one *record) error {
 		notes, _ := read.Read(text(one.physical), one.body)
 		read.count += len(notes)
@@ -97,7 +99,8 @@ func inSendingOrder(lists [][]record) (merged []record) {
 	most := 1
 	for _, one := range merged {
 		if notes, _ := new(commandlog.Log).Read("", one.body); len(notes) > most {
-			longest, most = []record{one}, len(notes)
+			longest = []record{one}
+			most = len(notes)
 		}
 	}
 	return append(longest, merged...)
@@ -155,7 +158,8 @@ func (c *control) postCommand(ctx context.Context, queues []queue, body []byte) 
 
 // followCommands waits at the home for the next command, and reads all copies after each wait.
 func (c *control) followCommands(ctx context.Context, home queue, r broker.Reader) error {
-	log, current := newCommandLog(), sync.OnceFunc(r.Current)
+	log := newCommandLog()
+	current := sync.OnceFunc(r.Current)
 	for {
 		nodes, err := c.nodesOf(ctx, home.topic, 5*homeInterval)
 		if err != nil {

@@ -75,8 +75,10 @@ func (c *claim) save(ctx context.Context) error {
 	}
 	s := &c.lease.state
 	c.Mu.Lock()
-	source, sourceVersion := c.source.snapshot(), c.Source.Version()
-	retry, retryVersion := c.retry.snapshot(), c.Retry.Version()
+	source := c.source.snapshot()
+	sourceVersion := c.Source.Version()
+	retry := c.retry.snapshot()
+	retryVersion := c.Retry.Version()
 	s.Marker = c.Marker
 	c.Mu.Unlock()
 

@@ -45,7 +45,8 @@ type shard struct {
 
 // Consume implements broker.Broker.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
-	c, resets := b.newClient(), new(pushedResets)
+	c := b.newClient()
+	resets := new(pushedResets)
 	c.Notified = resets.receive
 	defer c.Close() // which also takes the member out of its group
 	if b.tags != nil {
@@ -105,7 +106,8 @@ func (m *member) findFree(ctx context.Context, hand *session.ShardSet) (free []b
 			}
 			m.mu.Lock()
 			defer m.mu.Unlock()
-			s.sighting, free[i] = seen, seen.isFree()
+			s.sighting = seen
+			free[i] = seen.isFree()
 			answered.Store(true)
 			return nil
 		})
@@ -125,7 +127,8 @@ func (m *member) survey(ctx context.Context, hand *session.ShardSet) error {
 	r, err := m.awaitRoute(ctx)
 	if err != nil {
 		return err
-	} else if len(r.readable) == 0 {
+	}
+	if len(r.readable) == 0 {
 		return fmt.Errorf("%w: it has no queue that may be read", broker.ErrDenied)
 	}
 	listed := r
@@ -236,7 +239,8 @@ func (m *member) join(ctx context.Context, n node) (foreign bool, err error) {
 	for _, t := range m.topic.Sub.Topics {
 		s := subscriptionData{Topic: t.Name, Filter: filterOf(m.broker.tags), Tags: []string{}, Hashes: []int32{}, Version: 1, Type: "TAG"}
 		for _, tag := range m.broker.tags {
-			s.Tags, s.Hashes = append(s.Tags, tag), append(s.Hashes, javaHash(tag))
+			s.Tags = append(s.Tags, tag)
+			s.Hashes = append(s.Hashes, javaHash(tag))
 		}
 		data.Subscriptions = append(data.Subscriptions, s)
 	}

@@ -36,7 +36,8 @@ func (c *client) provide(ctx context.Context, n node, topic string, queues int, 
 	has, err := c.topicConfig(ctx, n, topic)
 	if err == nil && (!grow || has.ReadQueueNums >= queues) {
 		return nil
-	} else if err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, broker.ErrDenied) && remoting.CodeOf(err) != codeSystemError {
+	}
+	if err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, broker.ErrDenied) && remoting.CodeOf(err) != codeSystemError {
 		return err
 	}
 	count := strconv.Itoa(queues)

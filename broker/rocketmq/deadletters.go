@@ -48,7 +48,8 @@ func (c *client) openArchive(ctx context.Context, destination string) ([]shelf, 
 func (c *client) openShelves(ctx context.Context, r route) (shelves []shelf, err error) {
 	for i := 0; err == nil && i < len(r.readable); i++ {
 		s := shelf{queue: r.readable[i], marks: tombstones.Set{}}
-		if s.span, err = c.span(ctx, s.queue); err == nil && s.span.From < s.span.To {
+		s.span, err = c.span(ctx, s.queue)
+		if err == nil && s.span.From < s.span.To {
 			err = c.readMarks(ctx, &s)
 		}
 		shelves = append(shelves, s)
@@ -175,7 +176,10 @@ func (h *hold) open(ctx context.Context, r route, patience time.Duration) (err e
 			_ = h.relock(renewing) // each batch checks it too
 		}
 	})
-	h.stop = func() { stop(); renewer.Wait() }
+	h.stop = func() {
+		stop()
+		renewer.Wait()
+	}
 	h.shelves, err = h.openShelves(ctx, r)
 	for i := 0; err == nil && i < len(h.shelves); i++ {
 		if s := &h.shelves[i]; s.renewing {
@@ -233,7 +237,8 @@ func homeOf(m *broker.Message, source *route) (queue, error) {
 func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (sent int, err error) {
 	source, ready := h.sources[topic]
 	if !ready {
-		if source, err = h.route(ctx, topic); err == nil {
+		source, err = h.route(ctx, topic)
+		if err == nil {
 			err = h.mirror(ctx, &source, h.retryTopic(topic, group))
 		}
 		h.sources[topic] = source
@@ -242,17 +247,20 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 		return 0, ofTopic(topic, err)
 	}
 	var homes []queue
-	records, receipts := map[queue][]record{}, map[queue][]int64{}
+	records := map[queue][]record{}
+	receipts := map[queue][]int64{}
 	for i := range msgs {
 		m := &msgs[i]
 		q, err := homeOf(m, &source)
 		one, tooLarge := recordOf(m, m.BrokerKey, time.Time{}, replayed.Headers(m)...)
 		if err = cmp.Or(err, tooLarge); err != nil {
 			return 0, ofTopic(topic, err)
-		} else if records[q] == nil {
+		}
+		if records[q] == nil {
 			homes = append(homes, q)
 		}
-		records[q], receipts[q] = append(records[q], one), append(receipts[q], m.Receipt)
+		records[q] = append(records[q], one)
+		receipts[q] = append(receipts[q], m.Receipt)
 	}
 	// A copy that is not confirmed would run, and leave its letter to be replayed again.
 	for _, q := range homes {
@@ -265,7 +273,8 @@ func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Me
 		if err := h.mark(ctx, tombstones.Replayed, receipts[q][:n]); err != nil {
 			return sent, err
 		}
-		if sent += n; failure != nil {
+		sent += n
+		if failure != nil {
 			return sent, ofTopic(h.retryTopic(topic, group), failure)
 		}
 	}

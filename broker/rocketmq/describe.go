@@ -112,7 +112,8 @@ func (s *surveyor) addTopic(ctx context.Context, topic string) error {
 	if errors.Is(err, broker.ErrNoDestination) {
 		s.Missing = append(s.Missing, topic)
 		return nil
-	} else if err != nil && len(listed.masterless) == 0 {
+	}
+	if err != nil && len(listed.masterless) == 0 {
 		return err
 	}
 	live := listed
@@ -130,7 +131,8 @@ func (s *surveyor) addTopic(ctx context.Context, topic string) error {
 			p, err = s.surveyQueue(ctx, q, s.group)
 			if ctx.Err() != nil || remoting.CodeOf(err) != 0 { // a refusal is no outage
 				return cmp.Or(err, ctx.Err())
-			} else if err != nil {
+			}
+			if err != nil {
 				s.failures[q.name] = err
 			}
 		}
@@ -168,7 +170,8 @@ func (r *positionReader) surveyQueue(ctx context.Context, q queue, group string)
 		seen.last = &state{Released: true}
 	}
 	lag := func(q queue, text string) (position int64, s ops.Span, done progress.Snapshot, n int64, err error) {
-		if position, err = r.position(ctx, q, group); err == nil {
+		position, err = r.position(ctx, q, group)
+		if err == nil {
 			s, err = r.span(ctx, q)
 		}
 		done = saved(position, text, s)
@@ -179,13 +182,15 @@ func (r *positionReader) surveyQueue(ctx context.Context, q queue, group string)
 	position, s, done, n, err := lag(q, seen.last.Progress)
 	p = ops.PartitionLag{Topic: q.topic, Start: s.From, End: s.To, Position: position, Through: position, Lag: n}
 	if position == done.Position {
-		p.Through, p.Unfinished = done.Through, done.Unfinished
+		p.Through = done.Through
+		p.Unfinished = done.Unfinished
 	}
 	if !seen.last.Released {
 		p.Owner = seen.last.member()
 	}
 	if _, _, _, n, failure := lag(q.in(r.retryTopic(q.topic, group)), seen.last.Replays); failure == nil {
-		p.Lag, p.Replays = p.Lag+n, n
+		p.Lag = p.Lag + n
+		p.Replays = n
 	}
 	return p, err
 }

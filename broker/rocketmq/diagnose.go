@@ -108,7 +108,8 @@ func (e *exam) topic(ctx context.Context, t broker.Topic) {
 	if errors.Is(err, errNoMaster) {
 		e.Add(ops.CheckConnection, ops.Problem, ofTopic(t.Name, err).Error(), "bring that master back")
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		e.Add(ops.CheckConnection, ops.Problem, ofTopic(t.Name, err).Error(), "check the name, or create the topic")
 		return
 	}
@@ -133,7 +134,8 @@ func (e *exam) topic(ctx context.Context, t broker.Topic) {
 		if err != nil {
 			e.Add(ops.CheckPermissions, ops.Problem, ofTopic(t.Name, err).Error(), fmt.Sprintf("grant Sub on the topic %q and on the group %q", t.Name, e.group))
 			return
-		} else if oldest != nil {
+		}
+		if oldest != nil {
 			age = max(age, time.Since(oldest.stored))
 		}
 	}

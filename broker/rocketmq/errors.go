@@ -27,7 +27,8 @@ func classify(err error) error {
 	if !ok {
 		return err
 	}
-	code, text := refusal.Code, refusal.Error()
+	code := refusal.Code
+	text := refusal.Error()
 	// RocketMQ 4.9 has no code for a missing permission.
 	forbidden := code == codeNoPermission || code == codeSystemError && strings.Contains(text, "AclException")
 	switch {

@@ -34,7 +34,8 @@ type home struct {
 
 // use gives fn the feed's queue on each broker that has it and answers, the home first.
 func (c *control) use(ctx context.Context, feed broker.Feed, fn func([]queue) error) error {
-	topic, id := c.feedTopic(c.group, feed), 0
+	topic := c.feedTopic(c.group, feed)
+	id := 0
 	if feed == broker.Summaries {
 		id = 1
 	}
@@ -78,7 +79,8 @@ func (c *control) nodesOf(ctx context.Context, topic string, maxAge time.Duratio
 		h.provided = time.Now()
 		r.nodes, err = c.provideCopies(ctx, topic, &r)
 	case err != nil && !isMissing && !errors.Is(err, errNoMaster) && h.nodes != nil && ctx.Err() == nil:
-		r.nodes, err = h.nodes, nil // the name server is away
+		r.nodes = h.nodes
+		err = nil // the name server is away
 	}
 	if err == nil && len(r.nodes) > 1 {
 		r.nodes, _, err = c.answering(ctx, r.nodes, topic)
@@ -86,7 +88,8 @@ func (c *control) nodesOf(ctx context.Context, topic string, maxAge time.Duratio
 	if err != nil {
 		return nil, err
 	}
-	h.nodes, h.found = r.nodes, time.Now()
+	h.nodes = r.nodes
+	h.found = time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.homes[topic] = h
@@ -111,7 +114,8 @@ func (c *control) provideCopies(ctx context.Context, topic string, has *route) (
 	}
 	if len(nodes) == 0 && remoting.CodeOf(err) != 0 && !errors.Is(err, broker.ErrDenied) && misconfigured(err) == nil {
 		return nil, fmt.Errorf("%w: %w", broker.ErrNoDestination, err) // the broker refuses to create it
-	} else if len(nodes) == 0 {
+	}
+	if len(nodes) == 0 {
 		return nil, err
 	}
 	slices.SortFunc(nodes, func(a, b node) int { return cmp.Compare(a.name, b.name) })

@@ -74,7 +74,8 @@ func (c *client) sight(ctx context.Context, q queue, group string, s *sighting, 
 		return err
 	}
 	if first := s.since.IsZero(); first || end != s.end {
-		if *s = (sighting{end: end, since: time.Now()}); !first && !now {
+		*s = (sighting{end: end, since: time.Now()})
+		if !first && !now {
 			return nil
 		}
 	}
@@ -88,13 +89,15 @@ func (c *client) sight(ctx context.Context, q queue, group string, s *sighting, 
 	last := &state{Released: true} // there is none, or it has expired
 	if r != nil {
 		s.stored = r.stored
-		if last.Released = false; json.Unmarshal(r.body, last) != nil || last.Format < stateFormat {
+		last.Released = false
+		if json.Unmarshal(r.body, last) != nil || last.Format < stateFormat {
 			last = &state{SessionMS: defaultSession.Milliseconds()}
 		} else if last.Format > stateFormat {
 			return fmt.Errorf("topic %q has format %d, which needs a newer weir", chain.topic, last.Format)
 		}
 	}
-	s.last, s.failedOver = last, last.Master != "" && last.Master != q.address
+	s.last = last
+	s.failedOver = last.Master != "" && last.Master != q.address
 	return nil
 }
 
@@ -124,7 +127,10 @@ func (c *client) take(ctx context.Context, q queue, group, member string, sessio
 		return nil, session.ErrTaken
 	}
 	l := &lease{client: c, queue: q, group: group, state: *seen.last, next: seen.end}
-	l.state.Format, l.state.Holder, l.state.SessionMS, l.state.Released = stateFormat, member+"@"+rand.Text()[:8], sessionTimeout.Milliseconds(), false
+	l.state.Format = stateFormat
+	l.state.Holder = member + "@" + rand.Text()[:8]
+	l.state.SessionMS = sessionTimeout.Milliseconds()
+	l.state.Released = false
 	if seen.last.Holder != "" {
 		if err := c.unlock(ctx, q, group, seen.last.Holder); err != nil {
 			return nil, err
@@ -134,7 +140,8 @@ func (c *client) take(ctx context.Context, q queue, group, member string, sessio
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWordTimeout)
 	defer cancel()
 	if err := l.renew(ctx); err != nil {
-		if l.unlock(); errors.Is(err, errOvertaken) {
+		l.unlock()
+		if errors.Is(err, errOvertaken) {
 			err = session.ErrTaken
 		}
 		return nil, err
@@ -171,7 +178,8 @@ func (l *lease) renew(ctx context.Context) error {
 	}
 	if err != nil {
 		return err
-	} else if offset != l.next {
+	}
+	if offset != l.next {
 		return errOvertaken
 	}
 	l.next++

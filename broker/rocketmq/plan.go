@@ -43,13 +43,18 @@ func (c *client) feedTopic(group string, feed broker.Feed) string {
 // Plan implements ops.Planner.
 func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 	c := b.tools
-	subs, both := []string{"Sub"}, []string{"Pub", "Sub"}
-	consuming, letters := []broker.Use{broker.ForConsuming}, []broker.Use{broker.ForRenewal}
+	subs := []string{"Sub"}
+	both := []string{"Pub", "Sub"}
+	consuming := []broker.Use{broker.ForConsuming}
+	letters := []broker.Use{broker.ForRenewal}
 	p.Add(ops.Resource{Kind: "group", Name: sub.Group, Uses: consuming, Member: subs, Operator: subs, Given: true})
 	for _, t := range sub.Topics {
 		p.Add(ops.Resource{
 			Kind: "topic", Name: t.Name, Of: t.Name, Uses: consuming, Member: subs, Operator: subs, Given: true,
-			Provide: func(ctx context.Context) error { _, err := c.route(ctx, t.Name); return named(err) },
+			Provide: func(ctx context.Context) error {
+				_, err := c.route(ctx, t.Name)
+				return named(err)
+			},
 		})
 	}
 	mirror := func(role broker.Role, name, of string, uses []broker.Use, member, operator []string) ops.Resource {

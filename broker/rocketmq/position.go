@@ -47,7 +47,8 @@ func (c *client) queryPosition(ctx context.Context, q queue, group string) (offs
 	f, err := c.call(ctx, q.node, queryOffset, q.fields("consumerGroup", group, "setZeroIfNotFound", "false"))
 	if remoting.CodeOf(err) == codeNotFound {
 		return noPosition, true, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, false, err
 	}
 	offset = f.Fields.Int("offset")
@@ -90,7 +91,8 @@ func (c *client) commit(ctx context.Context, q queue, group string, offset int64
 func saved(position int64, text string, s ops.Span) progress.Snapshot {
 	if position == noPosition || position > s.To { // the queue is new, or has lost its end
 		return progress.Snapshot{Position: s.From, Through: s.From}
-	} else if m, ok := progress.Decode(text, position, 0); ok && m.Through <= s.To {
+	}
+	if m, ok := progress.Decode(text, position, 0); ok && m.Through <= s.To {
 		return m.Snapshot
 	}
 	return progress.Snapshot{Position: position, Through: position}

@@ -15,12 +15,15 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Messag
 	r, err := b.tools.route(ctx, topic)
 	if err != nil {
 		return ofTopic(topic, err)
-	} else if len(r.writable) == 0 {
+	}
+	if len(r.writable) == 0 {
 		return ofTopic(topic, fmt.Errorf("%w: it has no queue that may be written to", broker.ErrDenied))
 	}
-	byQueue, keyless := map[queue][]record{}, r.writable[rand.IntN(len(r.writable))]
+	byQueue := map[queue][]record{}
+	keyless := r.writable[rand.IntN(len(r.writable))]
 	for i := range msgs {
-		m, q := &msgs[i], keyless
+		m := &msgs[i]
+		q := keyless
 		if len(m.Key) > 0 {
 			q = queueOf(m.Key, r.writable)
 		}

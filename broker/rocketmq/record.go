@@ -59,8 +59,11 @@ func decodeRecords(b cryptobyte.String) (records []record, err error) {
 		if !ok {
 			return nil, errDamaged
 		}
-		r.offset, r.physical, r.fields = int64(offset), int64(physical), string(fields)
-		r.born, r.stored = time.UnixMilli(int64(born)), time.UnixMilli(int64(stored))
+		r.offset = int64(offset)
+		r.physical = int64(physical)
+		r.fields = string(fields)
+		r.born = time.UnixMilli(int64(born))
+		r.stored = time.UnixMilli(int64(stored))
 		records = append(records, r)
 	}
 	return records, nil
@@ -90,7 +93,8 @@ func (r *record) value() (value []byte, err error) {
 			return nil, err
 		}
 	}
-	if value, err = io.ReadAll(io.LimitReader(in, maxInflated+1)); len(value) > maxInflated {
+	value, err = io.ReadAll(io.LimitReader(in, maxInflated+1))
+	if len(value) > maxInflated {
 		return nil, errors.New("it is larger than 64 MiB")
 	}
 	return value, err

@@ -67,9 +67,13 @@ func asFirstStored(r *record) *record {
 	if !isCopy {
 		return r
 	}
-	first, fields := *r, decodeFields(r.fields)
+	first := *r
+	fields := decodeFields(r.fields)
 	delete(fields, copyField)
-	first.offset, first.physical, first.stored, first.fields = l.offset, l.physical, time.UnixMilli(l.storedMilli), encodeFields(fields)
+	first.offset = l.offset
+	first.physical = l.physical
+	first.stored = time.UnixMilli(l.storedMilli)
+	first.fields = encodeFields(fields)
 	return &first
 }
 
@@ -102,10 +106,12 @@ func (s *shelf) noteRenewal(r *record) {
 		return offset, err == nil && format == renewalFormat && id == s.id
 	}
 	if begin, ok := offsetIn(beginField); ok {
-		s.renewing, s.copiesFrom = true, begin
+		s.renewing = true
+		s.copiesFrom = begin
 	}
 	if end, ok := offsetIn(endField); ok { // the copies may be newer than the span
-		s.renewing, s.copiesTo = false, end
+		s.renewing = false
+		s.copiesTo = end
 	}
 }
 
@@ -134,7 +140,8 @@ func (c *client) readCopies(ctx context.Context, s *shelf) error {
 func (h *hold) finishRenewal(ctx context.Context, s *shelf, end int64) error {
 	err := h.appendMark(ctx, s.node, record{body: tombstones.Record("", renewed, s.replaced), fields: boundary(endField, s.queue, end)})
 	if err == nil {
-		s.renewing, s.replaced = false, nil
+		s.renewing = false
+		s.replaced = nil
 	}
 	return err
 }
@@ -157,10 +164,12 @@ func (h *hold) renew(ctx context.Context, s *shelf, before time.Time) (count int
 	err = h.scan(ctx, s.queue, toolGroup, p.Live(), func(r *record) error {
 		if !r.stored.Before(before) {
 			return errYoung
-		} else if !p.IsLive(r.offset) {
+		}
+		if !p.IsLive(r.offset) {
 			return nil
 		}
-		batch, bytes = append(batch, *r), bytes+len(r.body)
+		batch = append(batch, *r)
+		bytes = bytes + len(r.body)
 		if len(batch) < renewalBatch && bytes < 16*batchBytes {
 			return nil
 		}
@@ -201,11 +210,13 @@ func (h *hold) renewBatch(ctx context.Context, s *shelf, letters []record) error
 		if remoting.CodeOf(err) == codeIllegalMessage {
 			h.refused++
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			h.inDoubt = true
 			return err
 		}
-		s.replaced, end = append(s.replaced, tombstones.Receipt(int32(s.id), letters[i].offset)), offset+1
+		s.replaced = append(s.replaced, tombstones.Receipt(int32(s.id), letters[i].offset))
+		end = offset + 1
 	}
 	// The broker shows the copies to readers a moment later.
 	if _, err := h.pull(ctx, s.queue, pull{group: toolGroup, from: end - 1, count: 1, wait: longPoll}); err != nil {

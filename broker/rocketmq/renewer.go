@@ -65,7 +65,8 @@ func (m *member) renewAt(ctx context.Context, r route, destination string, age t
 	}
 	for i := 0; err == nil && i < len(h.shelves); i++ {
 		var count int
-		if count, err = h.renew(ctx, &h.shelves[i], time.Now().Add(-age*3/4)); count > 0 {
+		count, err = h.renew(ctx, &h.shelves[i], time.Now().Add(-age*3/4))
+		if count > 0 {
 			m.topic.Log.Info("renewed dead letters, so that the broker keeps them", "destination", destination, "letters", count)
 		}
 	}

@@ -126,7 +126,8 @@ func (c *client) offset(ctx context.Context, code int, q queue, more ...string) 
 }
 
 func (c *client) span(ctx context.Context, q queue) (s ops.Span, err error) {
-	if s.From, err = c.offset(ctx, getMinOffset, q); err == nil {
+	s.From, err = c.offset(ctx, getMinOffset, q)
+	if err == nil {
 		s.To, err = c.offset(ctx, getMaxOffset, q)
 	}
 	s.From = max(0, s.From)
@@ -219,7 +220,8 @@ func (c *client) pull(ctx context.Context, q queue, p pull) (got pulled, err err
 	if code := remoting.CodeOf(err); err != nil && code != codeNothingNew && code != codePullAgain && code != codeOffsetMoved {
 		return got, classify(err)
 	}
-	got.next, got.span = f.Fields.Int("nextBeginOffset"), ops.Span{From: f.Fields.Int("minOffset"), To: f.Fields.Int("maxOffset")}
+	got.next = f.Fields.Int("nextBeginOffset")
+	got.span = ops.Span{From: f.Fields.Int("minOffset"), To: f.Fields.Int("maxOffset")}
 	got.reset = f.Code == codeOffsetMoved && f.Remark == "OFFSET_RESET"
 	got.records, err = decodeRecords(f.Body)
 	return got, err

@@ -38,7 +38,8 @@ func (c *claim) resetTo(f *feed, offset int64) {
 
 // noticeReset looks for a reset that no pull has brought. It runs before each commit, which would overwrite one.
 func (c *claim) noticeReset(ctx context.Context) error {
-	m, f := c.member, &c.source
+	m := c.member
+	f := &c.source
 	if pushed, has := m.resets.take(f.queue); has {
 		c.resetTo(f, pushed.offset)
 	}

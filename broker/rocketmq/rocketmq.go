@@ -86,7 +86,8 @@ func open(raw string) (*Broker, error) {
 	// A filter passes messages over for good, so one that is not plain is refused.
 	if given := strings.Join(u.Params["tags"], ","); u.Params.Has("tags") && strings.TrimSpace(given) != "*" {
 		for tag := range strings.SplitSeq(strings.ReplaceAll(given, "||", ","), ",") {
-			if tag = strings.TrimSpace(tag); tag == "" || strings.ContainsAny(tag, "|*") {
+			tag = strings.TrimSpace(tag)
+			if tag == "" || strings.ContainsAny(tag, "|*") {
 				return nil, fmt.Errorf("the URL's tags is %q; give whole tags with commas or || between them, or * for all", given)
 			}
 			b.tags = append(b.tags, tag)

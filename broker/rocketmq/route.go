@@ -55,7 +55,8 @@ func (c *client) askNames(ctx context.Context, code int, fields remoting.Fields)
 		}
 		if err == nil || ctx.Err() != nil {
 			return f, err
-		} else if errors.Is(err, broker.ErrNoDestination) {
+		}
+		if errors.Is(err, broker.ErrNoDestination) {
 			missing = err
 		} else if code := remoting.CodeOf(err); code != 0 || errors.Is(err, remoting.ErrProtocol) {
 			err = fmt.Errorf("%s does not answer as a name server; give its port, 9876 by default, and not a broker's or a proxy's (%s)", address, err.Error())
@@ -203,7 +204,8 @@ func (c *client) checkWhole(ctx context.Context, topic string) error {
 	r, err := c.route(ctx, topic)
 	if err != nil {
 		return err
-	} else if len(r.masterless) > 0 {
+	}
+	if len(r.masterless) > 0 {
 		return fmt.Errorf("%w on its broker %s", errNoMaster, r.masterless[0].Broker)
 	}
 	_, failures, _ := c.answering(ctx, r.nodes, topic) // the failures have that error too

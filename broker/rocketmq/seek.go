@@ -22,7 +22,8 @@ func (b *Broker) Locate(ctx context.Context, topic string, t time.Time) (map[int
 
 // Seek implements ops.Seeker. It holds each queue's lease while it moves it.
 func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) error {
-	c, routes := b.tools, map[string]route{}
+	c := b.tools
+	routes := map[string]route{}
 	for _, p := range to {
 		if _, known := routes[p.Topic]; known {
 			continue
@@ -36,7 +37,8 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 			return named(fmt.Errorf("a seek needs all of a topic's brokers, and %s", s.Unreadable[0]))
 		}
 		r, err := c.route(ctx, p.Topic)
-		if routes[p.Topic] = r; err != nil {
+		routes[p.Topic] = r
+		if err != nil {
 			return ofTopic(p.Topic, err)
 		}
 	}
@@ -70,7 +72,9 @@ func (c *client) move(ctx context.Context, q queue, group string, offset int64) 
 // moveLease commits an offset under a lease of its own, and forgets what was finished beyond it.
 func (c *client) moveLease(ctx context.Context, q queue, group string, offset int64, seen sighting) error {
 	moved := *seen.last
-	moved.Progress, moved.Master, moved.Position = "", q.address, offset
+	moved.Progress = ""
+	moved.Master = q.address
+	moved.Position = offset
 	seen.last = &moved
 	l, err := c.take(ctx, q, group, "weir-seek", defaultSession, seen)
 	if err != nil {

@@ -47,7 +47,8 @@ func (c *client) sendAll(ctx context.Context, q queue, records []record) (confir
 		n, size := 0, 0
 		// A batch has one timestamp.
 		for n < len(rest) && rest[n].born.Equal(rest[0].born) {
-			if size += len(rest[n].body) + len(rest[n].fields) + 256; n > 0 && size > batchBytes {
+			size += len(rest[n].body) + len(rest[n].fields) + 256
+			if n > 0 && size > batchBytes {
 				break
 			}
 			n++

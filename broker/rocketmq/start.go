@@ -37,7 +37,8 @@ func (m *member) awaitRoute(ctx context.Context) (route, error) {
 
 // begin commits the subscription's start on the queues that the group has never been on.
 func (m *member) begin(ctx context.Context, queues []queue) error {
-	group, start := m.topic.Sub.Group, m.topic.Sub.Start
+	group := m.topic.Sub.Group
+	start := m.topic.Sub.Start
 	fresh, err := m.freshQueues(ctx, queues)
 	switch isNew := len(fresh) == len(queues); {
 	case err != nil || len(fresh) == 0:
@@ -47,7 +48,8 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 	}
 
 	// Another member that saw only some of the commits would take the other queues for later ones.
-	turn, holder := queues[0].in(m.stateTopic(m.topic.Name, group)), rand.Text()
+	turn := queues[0].in(m.stateTopic(m.topic.Name, group))
+	holder := rand.Text()
 	defer m.letGo(turn, group, holder)
 	if err := m.awaitLock(ctx, turn, holder); err != nil {
 		return err
@@ -83,13 +85,15 @@ func (m *member) freshQueues(ctx context.Context, queues []queue) (fresh []queue
 		states, err := m.offset(ctx, getMaxOffset, q.in(m.stateTopic(m.topic.Name, m.topic.Sub.Group)))
 		if err != nil {
 			return nil, err
-		} else if states > 0 {
+		}
+		if states > 0 {
 			continue
 		}
 		position, err := positions.position(ctx, q, m.topic.Sub.Group)
 		if err != nil {
 			return nil, err
-		} else if position == noPosition {
+		}
+		if position == noPosition {
 			fresh = append(fresh, q)
 		}
 	}

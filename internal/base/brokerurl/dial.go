@@ -32,7 +32,8 @@ func Dial(ctx context.Context, dial broker.Dialer, address string, secure TLS) (
 	}
 	conn := tls.Client(socket, cfg)
 	if err := conn.HandshakeContext(ctx); err != nil {
-		if _ = socket.Close(); errors.Is(err, context.DeadlineExceeded) {
+		_ = socket.Close()
+		if errors.Is(err, context.DeadlineExceeded) {
 			return nil, fmt.Errorf("no answer in TLS from %s; check that this port speaks it", address)
 		}
 		return nil, fmt.Errorf("TLS with %s: %w", address, err)

@@ -82,7 +82,8 @@ func (f TLSFiles) Open(owner string, names [3]string) (TLS, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s%s: %w", owner, names[0], err)
 		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+		cfg.RootCAs = x509.NewCertPool()
+		if !cfg.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("%s%s %s holds no PEM certificate", owner, names[0], f.CA)
 		}
 		return cfg, nil
@@ -106,7 +107,8 @@ func (u *URL) TLS() (TLS, error) {
 func (u *URL) SchemeTLS(secure string) (TLS, error) {
 	if u.Scheme == secure {
 		return u.TLS()
-	} else if u.HasTLSParams() {
+	}
+	if u.HasTLSParams() {
 		return nil, fmt.Errorf("the URL has TLS settings, which need %s://", secure)
 	}
 	return nil, nil

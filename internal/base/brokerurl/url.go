@@ -78,7 +78,8 @@ func Parse(raw string, ports map[string]int, params []string) (*URL, error) {
 	if err != nil || strings.ContainsAny(tail, "@#") {
 		return nil, ErrEncoding
 	}
-	u.User, u.Path = rest.User, strings.TrimPrefix(rest.Path, "/")
+	u.User = rest.User
+	u.Path = strings.TrimPrefix(rest.Path, "/")
 
 	for name := range u.Params {
 		if !slices.Contains(params, name) {

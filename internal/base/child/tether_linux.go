@@ -25,7 +25,8 @@ func (t tether) tie(group int) { t.set(unix.F_SETOWN, -group) }
 
 func (t tether) untie() {
 	t.set(unix.F_SETOWN, 0)
-	_, _ = unix.Close(t[0]), unix.Close(t[1])
+	_ = unix.Close(t[0])
+	_ = unix.Close(t[1])
 }
 
 func (t tether) set(command, value int) {

@@ -177,7 +177,8 @@ func (q *queue) pop() *line {
 		return &line{ctx: context.Background(), next: func() slog.Handler { return q.root }, record: r, written: make(chan struct{})}
 	default:
 		close(q.drained)
-		q.drained, q.behind = nil, false
+		q.drained = nil
+		q.behind = false
 		return nil
 	}
 }

@@ -45,7 +45,8 @@ func Lines(s string) string {
 func Cut(s string, limit int) string {
 	n := 0
 	for i := range s {
-		if n++; n > limit {
+		n++
+		if n > limit {
 			return s[:i] + "..."
 		}
 	}
@@ -98,7 +99,8 @@ func Word(s string) string {
 
 // Field keeps a spreadsheet from taking s for a formula.
 func Field(s string) string {
-	if s = Text(s); strings.IndexAny(strings.TrimSpace(s), "=+-@＝＋－＠") == 0 {
+	s = Text(s)
+	if strings.IndexAny(strings.TrimSpace(s), "=+-@＝＋－＠") == 0 {
 		return "'" + s
 	}
 	return s

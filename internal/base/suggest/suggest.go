@@ -11,7 +11,8 @@ import (
 // Closest returns the known name that is most like name, or "" if none is close.
 func Closest(name string, known []string) string {
 	name = strings.ToLower(name[:min(len(name), 64)])
-	best, bestDistance := "", len(name)/4+2
+	best := ""
+	bestDistance := len(name)/4 + 2
 	for _, candidate := range known {
 		distance := levenshtein.ComputeDistance(name, strings.ToLower(candidate))
 		if len(name) > 1 && strings.HasPrefix(strings.ToLower(candidate), name) {

@@ -86,7 +86,8 @@ func (c *Client) connect(ctx context.Context, address string) (*conn, error) {
 	fresh.broken, fresh.fail = context.WithCancelCause(context.Background())
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s.conn = fresh; c.servers[address] != s {
+	s.conn = fresh
+	if c.servers[address] != s {
 		fresh.close(net.ErrClosed)
 	} else {
 		c.readers.Go(func() { fresh.read(c.Notified) })
@@ -137,8 +138,10 @@ func (c *Client) Call(ctx context.Context, address string, req Request) (*Frame,
 	if err != nil {
 		return nil, err
 	}
-	f, reply := &Frame{Code: req.Code, Language: "GO", Version: version, Fields: Fields{}, Body: req.Body}, make(chan *Frame, 1)
-	if maps.Copy(f.Fields, req.Fields); c.Login != nil {
+	f := &Frame{Code: req.Code, Language: "GO", Version: version, Fields: Fields{}, Body: req.Body}
+	reply := make(chan *Frame, 1)
+	maps.Copy(f.Fields, req.Fields)
+	if c.Login != nil {
 		login, err := c.Login()
 		if err != nil {
 			return nil, err

@@ -69,7 +69,8 @@ func readFrame(r io.Reader) (*Frame, error) {
 	if _, err := io.ReadFull(r, head[:]); err != nil {
 		return nil, err
 	}
-	size, headerSize := binary.BigEndian.Uint32(head[:]), binary.BigEndian.Uint32(head[4:])&0xffffff
+	size := binary.BigEndian.Uint32(head[:])
+	headerSize := binary.BigEndian.Uint32(head[4:]) & 0xffffff
 	if size > maxFrame || size < 4+headerSize {
 		return nil, ErrProtocol
 	}
