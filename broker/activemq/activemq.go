@@ -33,9 +33,9 @@ type Broker struct {
 	shareGroups bool
 
 	// A full queue may hold up a whole connection, so questions have their own.
-	publishing, asking *line
+	publishing, asking *lazyConn
 
-	found sync.Map // each queue's last sighting
+	addresses sync.Map // a cachedAddress for each queue
 
 }
 
@@ -86,7 +86,7 @@ func open(raw string) (*Broker, error) {
 		return nil, errors.New("the URL takes no path; name the queue apart from it")
 	}
 	b := &Broker{hosts: hosts.NewList(u.Hosts, silentFor)}
-	b.publishing, b.asking = b.newLine("weir-publish"), b.newLine("weir-ask")
+	b.publishing, b.asking = b.newLazyConn("weir-publish"), b.newLazyConn("weir-ask")
 	if b.common.TLS, err = u.SchemeTLS("activemqs"); err != nil {
 		return nil, err
 	}
@@ -134,7 +134,7 @@ func checkName(name string) error {
 
 // Close implements broker.Broker.
 func (b *Broker) Close() error {
-	b.publishing.hangUp()
-	b.asking.hangUp()
+	b.publishing.close()
+	b.asking.close()
 	return nil
 }

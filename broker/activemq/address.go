@@ -15,12 +15,12 @@ import (
 
 // A queue is believed to stay where it was for a while, since questions go one at a time, and dead letters many at once.
 const (
-	foundFor   = 2 * time.Second
-	guessedFor = time.Minute
+	addressTTL        = 2 * time.Second
+	guessedAddressTTL = time.Minute
 )
 
-// A sighting is where a queue was, and until when that is believed.
-type sighting struct {
+// A cachedAddress is where a queue was, and until when that is believed.
+type cachedAddress struct {
 	address
 	until time.Time
 }
@@ -39,21 +39,21 @@ func (s *queueState) addressOf(queue string) address {
 
 // locate returns where to send to a queue. It returns broker.ErrNoDestination for one that is known not to exist.
 func (b *Broker) locate(ctx context.Context, queue string) (address, error) {
-	if last, ok := b.found.Load(queue); ok && time.Now().Before(last.(sighting).until) {
-		return last.(sighting).address, nil
+	if last, ok := b.addresses.Load(queue); ok && time.Now().Before(last.(cachedAddress).until) {
+		return last.(cachedAddress).address, nil
 	}
-	state, err := b.look(ctx, queue)
+	state, err := b.queueStats(ctx, queue)
 	to := state.addressOf(queue)
-	lasts := foundFor
-	if isBlind(err) {
-		lasts = guessedFor
+	lasts := addressTTL
+	if lacksManagement(err) {
+		lasts = guessedAddressTTL
 		err = b.publishing.use(ctx, func(c *connection) (err error) {
 			to, err = c.guessAddress(ctx, queue)
 			return err
 		})
 	}
 	if err == nil {
-		b.found.Store(queue, sighting{to, time.Now().Add(lasts)})
+		b.addresses.Store(queue, cachedAddress{to, time.Now().Add(lasts)})
 	}
 	return to, err
 }

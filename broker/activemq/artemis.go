@@ -112,7 +112,7 @@ type addressSettings struct {
 }
 
 func (b *Broker) settingsOf(ctx context.Context, address string) (s addressSettings, err error) {
-	err = b.inquire(ctx, func(ctx context.Context, c *connection) (err error) {
+	err = b.withManagement(ctx, func(ctx context.Context, c *connection) (err error) {
 		s, err = addressSettingsOf[addressSettings](ctx, c, address)
 		return err
 	})

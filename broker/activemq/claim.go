@@ -28,17 +28,17 @@ const (
 // A claim is the driver's side of a claim on a queue.
 type claim struct {
 	broker.Claim
-	queue    *queue
-	conn     *connection
-	seat     *seat // nil without the right to one
-	from     address
-	sole     bool // it is the only consumer of an ordered queue
-	shared   bool // it has some of the groups of an ordered queue
-	limit    deliveryLimit
-	shelf    *shelf
-	reach    int // as it is stored
-	receiver *amqp.Receiver
-	news     chan struct{}
+	queue     *queue
+	conn      *connection
+	lock      *lock // nil without the right to one
+	from      address
+	exclusive bool // it is the only consumer of an ordered queue
+	shared    bool // it has some of the groups of an ordered queue
+	limit     deliveryLimit
+	shelf     *shelf
+	bound     int // as it is stored
+	receiver  *amqp.Receiver
+	wake      chan struct{}
 
 	unprotected bool // a worn message could not be copied
 
@@ -58,15 +58,15 @@ func (c *claim) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	c.news = make(chan struct{}, 1)
+	c.wake = make(chan struct{}, 1)
 	c.unsettled = map[int64]*amqp.Message{}
 	info := broker.ClaimInfo{Topic: c.queue.Name}
 	sink := c.queue.Sink
-	if c.seat != nil {
+	if c.lock != nil {
 		info.KeepsMarker = true
-		info.Marker = c.seat.found[markerSubject]
+		info.Marker = c.lock.found[markerSubject]
 	}
-	if err := c.takeWhatWasLeft(ctx); err != nil {
+	if err := c.requestLeftovers(ctx); err != nil {
 		return err
 	}
 	c.Claim = sink.Open(info, c)
@@ -81,8 +81,8 @@ func (c *claim) run(ctx context.Context) (err error) {
 	loops.Go(func() { fail(c.receive(live, first)) })
 	loops.Go(func() { fail(c.confirm(live)) })
 	loops.Go(func() { c.watch(live) })
-	if c.seat != nil {
-		loops.Go(func() { fail(c.seat.tend(live)) })
+	if c.lock != nil {
+		loops.Go(func() { fail(c.lock.maintain(live)) })
 	}
 	defer context.AfterFunc(ctx, c.Revoke)()
 	// Accepts wait for the socket, which only closing it can interrupt.
@@ -93,12 +93,12 @@ func (c *claim) run(ctx context.Context) (err error) {
 		case <-live.Done():
 			c.Lose(context.Cause(live))
 		}
-		c.conn.cut()
+		c.conn.closeSocket()
 	})
 
 	for err == nil {
 		select {
-		case <-c.news:
+		case <-c.wake:
 			err = c.flush(live)
 		case <-c.Ended():
 			err = cmp.Or(context.Cause(live), c.flush(live))
@@ -116,13 +116,13 @@ func (c *claim) run(ctx context.Context) (err error) {
 // attach opens the claim's links, and returns its first messages.
 func (c *claim) attach(ctx context.Context) (first []delivery, err error) {
 	b, name := c.queue.broker, c.queue.Name
-	state, unseen := b.look(ctx, name)
+	state, statsErr := b.queueStats(ctx, name)
 	c.limit = b.limitOf(ctx, c.conn, state)
 	c.shelf = &shelf{broker: b, conn: c.conn, name: b.helperName(name, broker.RoleShelf)}
 	if c.receiver, err = c.conn.receiver(ctx, c.from, amqp.ReceiverOptions{Credit: manualCredit}); err != nil {
 		return nil, err
 	}
-	if first, err = c.takeFirst(ctx, unseen != nil || state.waiting() > 0); err != nil {
+	if first, err = c.takeFirst(ctx, statsErr != nil || state.waiting() > 0); err != nil {
 		_ = cmp.Or(c.shelf.close(), detach(c.receiver)) // the connection is closed next
 	}
 	return first, err
@@ -144,7 +144,7 @@ func (c *claim) refused() error {
 
 // handBack has the broker confirm the accepts, and take the rest back, before the seat is free.
 func (c *claim) handBack(ctx context.Context) error {
-	err := cmp.Or(c.tighten(ctx), c.shelf.close(), detach(c.receiver))
+	err := cmp.Or(c.shrinkBound(ctx), c.shelf.close(), detach(c.receiver))
 	if err != nil {
 		c.queue.Log.Warn("the broker did not confirm the last acknowledgements, so some finished messages may be repeated", "error", err)
 	}
@@ -198,11 +198,11 @@ func (c *claim) deliver(batch []broker.Message, deliveries []delivery, used int)
 	for i, d := range deliveries {
 		c.receipt++
 		batch[i].Receipt = c.receipt
-		c.unsettled[c.receipt] = shell(d.settles)
+		c.unsettled[c.receipt] = stripped(d.settles)
 	}
 	c.mu.Unlock()
 	if len(batch) < used { // no settlement will ask for more in place of the others
-		pause.Nudge(c.news)
+		pause.Nudge(c.wake)
 	}
 	if len(batch) > 0 {
 		c.Deliver(batch)
@@ -230,7 +230,7 @@ func (c *claim) flush(ctx context.Context) error {
 	c.mu.Unlock()
 
 	if room > 0 {
-		if err := c.stretch(ctx, need); err != nil {
+		if err := c.adjustBound(ctx, need); err != nil {
 			return err
 		}
 		if err := c.receiver.IssueCredit(uint32(room)); err != nil {
@@ -262,19 +262,19 @@ func (c *claim) confirm(ctx context.Context) error {
 func (c *claim) watch(ctx context.Context) {
 	var woken int64
 	for ok := true; ok; ok = pause.For(ctx, backlogInterval) {
-		state, err := c.queue.broker.look(ctx, c.queue.Name)
+		state, err := c.queue.broker.queueStats(ctx, c.queue.Name)
 		c.mu.Lock()
 		held := int64(len(c.unsettled) + len(c.finished))
 		arrived := c.receipt
 		owed := c.window > 0
 		c.mu.Unlock()
-		if c.conn.classic && owed && (state.waiting() > 0 || isBlind(err) && arrived > woken) {
+		if c.conn.classic && owed && (state.waiting() > 0 || lacksManagement(err) && arrived > woken) {
 			woken = arrived
-			c.wake(ctx)
+			c.wakeClassic(ctx)
 		}
 		switch {
 		case err != nil:
-		case c.sole && state.consumers > 1:
+		case c.exclusive && state.consumers > 1:
 			c.Revoke()
 		case state.consumers == 1:
 			c.Backlog(max(0, state.messages-held))
@@ -286,8 +286,8 @@ func (c *claim) watch(ctx context.Context) {
 	}
 }
 
-// wake has Classic read its next page, for credit that reaches beyond one while nothing is settled.
-func (c *claim) wake(ctx context.Context) {
+// wakeClassic has Classic read its next page, for credit that reaches beyond one while nothing is settled.
+func (c *claim) wakeClassic(ctx context.Context) {
 	if r, err := c.conn.receiver(ctx, queueAt(c.queue.Name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
 		_ = r.Close(ctx) // it has taken nothing
 	}
@@ -295,7 +295,7 @@ func (c *claim) wake(ctx context.Context) {
 
 // Mark implements broker.Source. If it fails, the seat's links have, and the claim ends.
 func (c *claim) Mark(ctx context.Context, marker []byte) {
-	for c.seat.put(ctx, markerSubject, marker) != nil && pause.For(ctx, knockInterval) {
+	for c.lock.put(ctx, markerSubject, marker) != nil && pause.For(ctx, probeInterval) {
 		c.queue.Log.Debug("cannot store the marker for crash quarantine")
 	}
 }
@@ -315,5 +315,5 @@ func (c *claim) Credit(credit broker.Credit) {
 	c.mu.Lock()
 	c.credit = credit
 	c.mu.Unlock()
-	pause.Nudge(c.news)
+	pause.Nudge(c.wake)
 }

@@ -24,11 +24,11 @@ func (s statistics) number(name string) int64 {
 // askPlugin sends a message of its own to the reply queue after the question. The plugin answers
 // before the question is confirmed, so that marks the end, also where no answer comes.
 func (c *connection) askPlugin(ctx context.Context, a address) (all []statistics, err error) {
-	question := &amqp.Message{Value: "", Properties: &amqp.MessageProperties{To: new(c.spell(a))}}
+	question := &amqp.Message{Value: "", Properties: &amqp.MessageProperties{To: new(c.addressText(a))}}
 	next, err := c.request(ctx, question)
 	if err == nil {
 		end := &amqp.MessageProperties{To: question.Properties.ReplyTo, CorrelationID: question.Properties.CorrelationID}
-		err = c.inquiry.sender.Send(ctx, &amqp.Message{Value: "end", Properties: end}, nil)
+		err = c.management.sender.Send(ctx, &amqp.Message{Value: "end", Properties: end}, nil)
 	}
 	for err == nil {
 		var reply *amqp.Message
@@ -58,7 +58,7 @@ func (c *connection) findPlugin(ctx context.Context) error {
 func (c *connection) statisticsOf(ctx context.Context, queue string) (queueState, error) {
 	all, err := c.askPlugin(ctx, queueAt(statisticsPrefix+"Destination."+queue))
 	for _, s := range all {
-		if s["destinationName"] == c.spell(queueAt(queue)) {
+		if s["destinationName"] == c.addressText(queueAt(queue)) {
 			return queueState{messages: s.number("size"), delivering: s.number("inflightCount"), consumers: int(s.number("consumerCount"))}, err
 		}
 	}

@@ -23,13 +23,13 @@ const (
 
 // A record is one that was browsed. It is whole if it restates all before it.
 type record struct {
-	id    string
-	whole bool
+	id         string
+	isSnapshot bool
 }
 
 func (c *control) readCommands(ctx context.Context, conn *connection, log *commandlog.Log, each func(broker.Note)) (records []record, err error) {
 	queue := c.broker.helperName(c.group, broker.RoleCommands)
-	state, err := c.broker.look(ctx, queue)
+	state, err := c.broker.queueStats(ctx, queue)
 	if errors.Is(err, broker.ErrNoDestination) {
 		return nil, c.broker.Ensure(ctx, broker.Destination{Name: queue})
 	}
@@ -40,11 +40,11 @@ func (c *control) readCommands(ctx context.Context, conn *connection, log *comma
 	for _, m := range msgs {
 		id, _ := m.ApplicationProperties[recordField].(string)
 		body, _ := bodyOf(m)
-		fresh, whole := log.Read(id, body)
+		fresh, isSnapshot := log.Read(id, body)
 		for _, n := range fresh {
 			each(n)
 		}
-		records = append(records, record{id, whole})
+		records = append(records, record{id, isSnapshot})
 	}
 	return records, err
 }
@@ -89,14 +89,14 @@ func (c *control) postCommand(ctx context.Context, conn *connection, body []byte
 	// Readers that miss the nudge read it later, and the next sender drops what this one leaves.
 	_ = c.send(ctx, conn, c.topic(broker.Summaries), &amqp.Message{Data: [][]byte{nil}, ApplicationProperties: map[string]any{kindField: nudgeKind}})
 	if len(records) > keptRecords {
-		_ = dropRestated(ctx, conn, queue, records)
+		_ = dropSuperseded(ctx, conn, queue, records)
 	}
 	return nil
 }
 
-// dropRestated takes the records before the last whole one off the front of the queue.
-func dropRestated(ctx context.Context, conn *connection, queue address, records []record) error {
-	for len(records) > 0 && !records[len(records)-1].whole {
+// dropSuperseded takes the records before the last whole one off the front of the queue.
+func dropSuperseded(ctx context.Context, conn *connection, queue address, records []record) error {
+	for len(records) > 0 && !records[len(records)-1].isSnapshot {
 		records = records[:len(records)-1]
 	}
 	r, err := conn.receiver(ctx, queue, amqp.ReceiverOptions{Credit: manualCredit})
@@ -104,7 +104,7 @@ func dropRestated(ctx context.Context, conn *connection, queue address, records 
 		return err
 	}
 	defer leave(r)
-	for restated := records[:max(0, len(records)-1)]; len(restated) > 0 && err == nil; restated = restated[1:] {
+	for superseded := records[:max(0, len(records)-1)]; len(superseded) > 0 && err == nil; superseded = superseded[1:] {
 		if err := r.IssueCredit(1); err != nil {
 			return err
 		}
@@ -113,7 +113,7 @@ func dropRestated(ctx context.Context, conn *connection, queue address, records 
 			return failure
 		}
 		// Another sender may be at it too.
-		if id, _ := m.ApplicationProperties[recordField].(string); !slices.ContainsFunc(restated, func(one record) bool { return one.id == id }) {
+		if id, _ := m.ApplicationProperties[recordField].(string); !slices.ContainsFunc(superseded, func(one record) bool { return one.id == id }) {
 			return nil
 		}
 		err = r.AcceptMessage(ctx, m)

@@ -38,7 +38,7 @@ type connection struct {
 	host    string
 	classic bool
 
-	inquiry inquiry
+	management management
 }
 
 // A host that has let a dial wait for silentAfter in vain, as one does whose machine is gone, is tried last for silentFor.
@@ -82,11 +82,11 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{socket: &cork{Conn: socket}, host: host, inquiry: inquiry{turn: semaphore.NewWeighted(1)}}
+	c := &connection{socket: &cork{Conn: socket}, host: host, management: management{turn: semaphore.NewWeighted(1)}}
 	ctx, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, c.cut)()
-	c.Conn, err = amqp.NewConn(context.WithoutCancel(ctx), mend(c.socket), opts)
+	defer context.AfterFunc(ctx, c.closeSocket)()
+	c.Conn, err = amqp.NewConn(context.WithoutCancel(ctx), newRepairingConn(c.socket), opts)
 	if err == nil {
 		c.session, err = c.NewSession(ctx, nil)
 	}
@@ -99,14 +99,14 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	if misconfigured(err) == nil {
 		err = fmt.Errorf("no answer in AMQP 1.0 from %s; if the broker is up, check that this is its AMQP port, and whether that needs activemqs:// (%w)", host, err)
 	}
-	c.cut()
+	c.closeSocket()
 	return nil, err
 }
 
-func (c *connection) cut() { _ = c.socket.Close() }
+func (c *connection) closeSocket() { _ = c.socket.Close() }
 
 func (c *connection) close() {
-	defer time.AfterFunc(closeTimeout/8, c.cut).Stop()
+	defer time.AfterFunc(closeTimeout/8, c.closeSocket).Stop()
 	_ = c.Close() // what had to be confirmed has been
 }
 
@@ -147,8 +147,8 @@ type address struct{ kind, name string }
 func queueAt(name string) address { return address{"queue", name} }
 func topicAt(name string) address { return address{"topic", name} }
 
-// spell gives Classic its prefix. Artemis goes by the link's capability.
-func (c *connection) spell(a address) string {
+// addressText gives Classic its prefix. Artemis goes by the link's capability.
+func (c *connection) addressText(a address) string {
 	if c.classic {
 		return a.kind + "://" + a.name
 	}
@@ -157,12 +157,12 @@ func (c *connection) spell(a address) string {
 
 // sender and receiver create what is missing, if the broker's settings allow.
 func (c *connection) sender(ctx context.Context, a address) (*amqp.Sender, error) {
-	return c.session.NewSender(ctx, c.spell(a), &amqp.SenderOptions{TargetCapabilities: []string{a.kind}})
+	return c.session.NewSender(ctx, c.addressText(a), &amqp.SenderOptions{TargetCapabilities: []string{a.kind}})
 }
 
 func (c *connection) receiver(ctx context.Context, a address, opts amqp.ReceiverOptions) (*amqp.Receiver, error) {
 	opts.SourceCapabilities = []string{a.kind}
-	return c.session.NewReceiver(ctx, c.spell(a), &opts)
+	return c.session.NewReceiver(ctx, c.addressText(a), &opts)
 }
 
 const manualCredit = -1
@@ -228,8 +228,8 @@ func (c *connection) browse(ctx context.Context, queue string, expected int64) (
 	return msgs, nil
 }
 
-// A line is a connection that is opened on first use, and again once it has failed.
-type line struct {
+// A lazyConn is a connection that is opened on first use, and again once it has failed.
+type lazyConn struct {
 	broker  *Broker
 	name    string
 	dialing *semaphore.Weighted
@@ -238,11 +238,11 @@ type line struct {
 	conn *connection
 }
 
-func (b *Broker) newLine(name string) *line {
-	return &line{broker: b, name: name, dialing: semaphore.NewWeighted(1)}
+func (b *Broker) newLazyConn(name string) *lazyConn {
+	return &lazyConn{broker: b, name: name, dialing: semaphore.NewWeighted(1)}
 }
 
-func (l *line) get(ctx context.Context) (*connection, error) {
+func (l *lazyConn) get(ctx context.Context) (*connection, error) {
 	if err := l.dialing.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -265,7 +265,7 @@ func (l *line) get(ctx context.Context) (*connection, error) {
 }
 
 // use also drops a connection whose session has ended, which no later link could use.
-func (l *line) use(ctx context.Context, fn func(*connection) error) error {
+func (l *lazyConn) use(ctx context.Context, fn func(*connection) error) error {
 	conn, err := l.get(ctx)
 	if err != nil {
 		return err
@@ -277,7 +277,7 @@ func (l *line) use(ctx context.Context, fn func(*connection) error) error {
 	return err
 }
 
-func (l *line) hangUp() {
+func (l *lazyConn) close() {
 	l.mu.Lock()
 	conn := l.conn
 	l.conn = nil

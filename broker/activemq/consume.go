@@ -54,20 +54,20 @@ func (q *queue) connect(ctx context.Context) error {
 	if err := q.checkTimeout(conn); err != nil {
 		return err
 	}
-	state, err := q.broker.look(ctx, q.Name)
-	if isBlind(err) {
+	state, err := q.broker.queueStats(ctx, q.Name)
+	if lacksManagement(err) {
 		q.LogOnce(slog.LevelWarn, "weir cannot see the queue's backlog or settings, nor whether it exists or has other consumers: "+err.Error())
 	} else if err != nil {
 		return err
 	}
 
 	c := &claim{queue: q, conn: conn, from: state.addressOf(q.Name), shared: q.sharesGroups(conn, state)}
-	c.sole = q.Sub.Ordered && !c.shared
-	if c.sole {
-		c.seat, err = q.awaitLock(ctx, conn)
-	} else if c.seat, err = q.findSeat(ctx, conn); errors.Is(classify(err), broker.ErrDenied) {
+	c.exclusive = q.Sub.Ordered && !c.shared
+	if c.exclusive {
+		c.lock, err = q.awaitOrderLock(ctx, conn)
+	} else if c.lock, err = q.takeMemberLock(ctx, conn); errors.Is(classify(err), broker.ErrDenied) {
 		q.Sink.PermissionMissing(broker.ForQuarantine, q.Name, err)
-		c.seat = nil
+		c.lock = nil
 		err = nil
 	}
 	if err != nil {
@@ -126,17 +126,17 @@ func (q *queue) sharesGroups(conn *connection, state queueState) bool {
 	return !state.flags.movesGroups()
 }
 
-// awaitLock makes this member the queue's only consumer. The lock can come free before
+// awaitOrderLock makes this member the queue's only consumer. The lock can come free before
 // the last holder's messages are back, so the queue must also show no consumer.
-func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) {
+func (q *queue) awaitOrderLock(ctx context.Context, conn *connection) (*lock, error) {
 	standBy := func() {
 		q.Waiting(nil)
 		q.LogOnce(slog.LevelInfo, "standing by: order needs one consumer at a time, and the queue has another")
 	}
-	name := q.broker.seatName(q.Name, lockSeat)
-	s, err := q.openSeat(ctx, conn, name)
+	name := q.broker.lockName(q.Name, orderLock)
+	s, err := q.openLock(ctx, conn, name)
 	for mine := false; err == nil && !mine; {
-		mine, err = s.knock(ctx, conn, knockInterval)
+		mine, err = s.tryAcquire(ctx, conn, probeInterval)
 		if err == nil && !mine {
 			standBy()
 		}
@@ -145,8 +145,8 @@ func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) 
 		return nil, fmt.Errorf("taking the lock %q: %w", name, err)
 	}
 	for {
-		state, err := q.broker.look(ctx, q.Name)
-		if isBlind(err) {
+		state, err := q.broker.queueStats(ctx, q.Name)
+		if lacksManagement(err) {
 			pause.For(ctx, 2*standbyInterval)
 			return s, ctx.Err()
 		}
@@ -163,27 +163,27 @@ func (q *queue) awaitLock(ctx context.Context, conn *connection) (*seat, error) 
 	}
 }
 
-// findSeat takes the lowest free one, so a member that restarts finds what the dead one left.
-func (q *queue) findSeat(ctx context.Context, conn *connection) (*seat, error) {
+// takeMemberLock takes the lowest free one, so a member that restarts finds what the dead one left.
+func (q *queue) takeMemberLock(ctx context.Context, conn *connection) (*lock, error) {
 	for n := 1; ; n++ {
-		name := q.broker.seatName(q.Name, strconv.Itoa(n))
-		if state, _ := q.broker.look(ctx, name); state.consumers > 0 { // the knock decides in any case
+		name := q.broker.lockName(q.Name, strconv.Itoa(n))
+		if state, _ := q.broker.queueStats(ctx, name); state.consumers > 0 { // the knock decides in any case
 			continue
 		}
-		s, err := q.openSeat(ctx, conn, name)
+		s, err := q.openLock(ctx, conn, name)
 		if err != nil {
 			return nil, err
 		}
-		if mine, err := s.knock(ctx, conn, 2*quietTime); mine || err != nil {
+		if mine, err := s.tryAcquire(ctx, conn, 2*quietTime); mine || err != nil {
 			return s, err
 		}
 		s.leave()
 	}
 }
 
-func (q *queue) openSeat(ctx context.Context, conn *connection, name string) (*seat, error) {
+func (q *queue) openLock(ctx context.Context, conn *connection, name string) (*lock, error) {
 	if err := q.broker.Ensure(ctx, broker.Destination{Name: name}); err != nil {
 		return nil, err
 	}
-	return conn.openSeat(ctx, name)
+	return conn.openLock(ctx, name)
 }

@@ -16,10 +16,10 @@ import (
 
 // Heartbeats and summaries go to topics, which keep nothing. docs/reference/formats.md describes them.
 const (
-	detailField  = "weirDetail"
-	insightField = "weirInsight"
-	memberField  = "weirMember"
-	kindField    = "weirKind"
+	detailField = "weirDetail"
+	reportField = "weirInsight"
+	memberField = "weirMember"
+	kindField   = "weirKind"
 
 	noteKind  = "note"
 	nudgeKind = "nudge"
@@ -29,7 +29,7 @@ const (
 type control struct {
 	broker        *Broker
 	group, member string
-	line          *line
+	lazyConn      *lazyConn
 
 	mu      sync.Mutex
 	conn    *connection // that the senders are on
@@ -40,7 +40,7 @@ type control struct {
 
 // Control implements broker.Controller.
 func (b *Broker) Control(group, member string) broker.Control {
-	return &control{broker: b, group: group, member: member, line: b.newLine(clientName(member))}
+	return &control{broker: b, group: group, member: member, lazyConn: b.newLazyConn(clientName(member))}
 }
 
 func clientName(member string) string { return "weir-control " + member }
@@ -55,11 +55,11 @@ func (c *control) topic(feed broker.Feed) address {
 // use keeps a tool from creating the queues of a group that has never run.
 func (c *control) use(ctx context.Context, fn func(*connection) error) error {
 	if queue := c.broker.helperName(c.group, broker.RoleCommands); c.member == "" {
-		if err := c.broker.need(ctx, queue); err != nil {
+		if err := c.broker.checkExists(ctx, queue); err != nil {
 			return ofQueue(queue, err)
 		}
 	}
-	return named(c.line.use(ctx, fn))
+	return named(c.lazyConn.use(ctx, fn))
 }
 
 func (c *control) send(ctx context.Context, conn *connection, to address, m *amqp.Message) (err error) {
@@ -91,14 +91,14 @@ func (c *control) send(ctx context.Context, conn *connection, to address, m *amq
 }
 
 func noteMessage(n broker.Note) *amqp.Message {
-	return &amqp.Message{Data: [][]byte{n.Body}, ApplicationProperties: map[string]any{kindField: noteKind, detailField: n.Detail, insightField: n.Report}}
+	return &amqp.Message{Data: [][]byte{n.Body}, ApplicationProperties: map[string]any{kindField: noteKind, detailField: n.Detail, reportField: n.Report}}
 }
 
 func (c *control) noteOf(m *amqp.Message) broker.Note {
 	n := broker.Note{Group: c.group}
 	n.Body, _ = bodyOf(m)
 	n.Detail, _ = m.ApplicationProperties[detailField].([]byte)
-	n.Report, _ = m.ApplicationProperties[insightField].([]byte)
+	n.Report, _ = m.ApplicationProperties[reportField].([]byte)
 	if len(n.Report) == 0 {
 		n.Report = nil
 	}
@@ -165,7 +165,7 @@ func leave(r *amqp.Receiver) {
 // Absent goes by who listens to the summaries. A broker that does not tell leaves them all suspects.
 func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
 	ids, err := c.broker.clientIDs(ctx, c.topic(broker.Summaries).name)
-	if isBlind(err) || errors.Is(err, errUnlisted) {
+	if lacksManagement(err) || errors.Is(err, errUnlisted) {
 		return nil, nil
 	}
 	if err != nil {
@@ -176,4 +176,4 @@ func (c *control) Absent(ctx context.Context, members []string) ([]string, error
 	}), nil
 }
 
-func (c *control) Close() { c.line.hangUp() }
+func (c *control) Close() { c.lazyConn.close() }

@@ -18,7 +18,7 @@ import (
 
 // CountDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (int64, error) {
-	state, err := b.measure(ctx, destination)
+	state, err := b.statsOrCount(ctx, destination)
 	return state.messages, ofQueue(destination, err)
 }
 
@@ -27,8 +27,8 @@ func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each f
 	return deadletters.ReadByTaking(ctx, b, destination, each)
 }
 
-// A hold is a connection that has the dead letters in hand. Their receipts are their places in taken.
-type hold struct {
+// A deadLetterLock is a connection that has the dead letters in hand. Their receipts are their places in taken.
+type deadLetterLock struct {
 	broker   *Broker
 	name     string
 	conn     *connection
@@ -36,20 +36,20 @@ type hold struct {
 	taken    []*amqp.Message
 	withheld int64
 
-	stopTending func()
+	stopMaintaining func()
 }
 
 // TakeDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
-	err := b.need(ctx, destination)
+	err := b.checkExists(ctx, destination)
 	if err != nil {
 		return nil, ofQueue(destination, err)
 	}
-	h := &hold{broker: b, name: destination, stopTending: func() {}}
+	h := &deadLetterLock{broker: b, name: destination, stopMaintaining: func() {}}
 	if h.conn, err = b.dial(ctx, "weir-dlq"); err != nil {
 		return nil, named(err)
 	}
-	err = h.lock(ctx)
+	err = h.acquire(ctx)
 	if err == nil {
 		err = h.read(ctx, each)
 	}
@@ -60,63 +60,63 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	return h, nil
 }
 
-// lock takes the lock that lets one reader at a time have the dead letters.
-func (h *hold) lock(ctx context.Context) error {
-	s, err := h.conn.openSeat(ctx, h.broker.seatName(h.name, readerSeat))
+// acquire takes the lock that lets one reader at a time have the dead letters.
+func (l *deadLetterLock) acquire(ctx context.Context) error {
+	s, err := l.conn.openLock(ctx, l.broker.lockName(l.name, readerLock))
 	if err != nil {
 		return err
 	}
-	err = deadletters.AwaitLock(func() (bool, error) { return s.knock(ctx, h.conn, 2*quietTime) })
+	err = deadletters.AwaitLock(func() (bool, error) { return s.tryAcquire(ctx, l.conn, 2*quietTime) })
 	if err != nil {
 		return err
 	}
-	tending, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var tender sync.WaitGroup
-	tender.Go(func() { _ = s.tend(tending) }) // If the lock is lost, so is the connection that has the letters.
-	h.stopTending = func() {
+	maintaining, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var maintainer sync.WaitGroup
+	maintainer.Go(func() { _ = s.maintain(maintaining) }) // If the lock is lost, so is the connection that has the letters.
+	l.stopMaintaining = func() {
 		stop()
-		tender.Wait()
+		maintainer.Wait()
 	}
 	return nil
 }
 
-func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error {
-	state, err := h.broker.look(ctx, h.name)
+func (l *deadLetterLock) read(ctx context.Context, each func(*broker.Message) error) error {
+	state, err := l.broker.queueStats(ctx, l.name)
 	count := state.messages
 	wait := 20 * quietTime
-	if isBlind(err) {
+	if lacksManagement(err) {
 		count = math.MaxInt64
 		wait = 4 * quietTime
 	} else if err != nil {
 		return err
 	}
-	if h.receiver, err = h.conn.receiver(ctx, state.addressOf(h.name), amqp.ReceiverOptions{Credit: manualCredit}); err != nil {
+	if l.receiver, err = l.conn.receiver(ctx, state.addressOf(l.name), amqp.ReceiverOptions{Credit: manualCredit}); err != nil {
 		return err
 	}
-	limit := h.broker.limitOf(ctx, h.conn, state)
-	for credit := int64(0); int64(len(h.taken)) < count; credit-- {
-		n := int64(len(h.taken))
+	limit := l.broker.limitOf(ctx, l.conn, state)
+	for credit := int64(0); int64(len(l.taken)) < count; credit-- {
+		n := int64(len(l.taken))
 		if credit == 0 {
 			credit = min(readWindow, count-n)
-			if err := h.receiver.IssueCredit(uint32(credit)); err != nil {
+			if err := l.receiver.IssueCredit(uint32(credit)); err != nil {
 				return err
 			}
 		}
-		in, err := h.conn.receiveIfAny(ctx, h.receiver, wait)
+		in, err := l.conn.receiveIfAny(ctx, l.receiver, wait)
 		if in == nil {
-			h.withheld = max(0, state.messages-n)
+			l.withheld = max(0, state.messages-n)
 			return err
 		}
 		// Readings that were killed have returned it often. Its copy comes later in this reading.
-		if limit.isWorn(in) {
-			if err := h.broker.requeue(ctx, h.conn, h.receiver, h.name, deliveryOf(in)); err != nil {
+		if limit.isNearLimit(in) {
+			if err := l.broker.requeue(ctx, l.conn, l.receiver, l.name, deliveryOf(in)); err != nil {
 				return fmt.Errorf("copying a dead letter that Artemis would soon give up: %w", err)
 			}
 			continue
 		}
-		m := messageOf(h.name, in)
+		m := messageOf(l.name, in)
 		m.Receipt = n
-		h.taken = append(h.taken, shell(in))
+		l.taken = append(l.taken, stripped(in))
 		if err := each(&m); err != nil {
 			return err
 		}
@@ -124,12 +124,12 @@ func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error
 	return nil
 }
 
-func (h *hold) Replay(ctx context.Context, _, queue string, msgs []broker.Message) (int, error) {
+func (l *deadLetterLock) Replay(ctx context.Context, _, queue string, msgs []broker.Message) (int, error) {
 	// Letters that have gone back to their queue must not be sent as well.
-	if err := h.conn.roundTrip(ctx); err != nil {
-		return 0, ofQueue(h.name, err)
+	if err := l.conn.roundTrip(ctx); err != nil {
+		return 0, ofQueue(l.name, err)
 	}
-	if err := h.checkTypesSurvive(ctx, queue); err != nil {
+	if err := l.checkTypesSurvive(ctx, queue); err != nil {
 		return 0, ofQueue(queue, err)
 	}
 	copies := make([]broker.Message, len(msgs))
@@ -139,36 +139,36 @@ func (h *hold) Replay(ctx context.Context, _, queue string, msgs []broker.Messag
 		copies[i] = m
 		receipts[i] = m.Receipt
 	}
-	n, err := h.broker.publish(ctx, queue, copies)
-	if err := h.Purge(ctx, receipts[:n]); err != nil {
+	n, err := l.broker.publish(ctx, queue, copies)
+	if err := l.Purge(ctx, receipts[:n]); err != nil {
 		return 0, err
 	}
 	return n, ofQueue(queue, err)
 }
 
-func (h *hold) Purge(ctx context.Context, receipts []int64) error {
+func (l *deadLetterLock) Purge(ctx context.Context, receipts []int64) error {
 	msgs := make([]*amqp.Message, len(receipts))
 	for i, receipt := range receipts {
-		msgs[i] = h.taken[receipt]
+		msgs[i] = l.taken[receipt]
 	}
-	if err := h.conn.accept(ctx, h.receiver, msgs); err != nil {
-		return ofQueue(h.name, err)
+	if err := l.conn.accept(ctx, l.receiver, msgs); err != nil {
+		return ofQueue(l.name, err)
 	}
-	return ofQueue(h.name, h.conn.roundTrip(ctx))
+	return ofQueue(l.name, l.conn.roundTrip(ctx))
 }
 
-func (h *hold) Close() error {
-	defer h.conn.close()
-	h.stopTending()
-	if h.receiver != nil {
+func (l *deadLetterLock) Close() error {
+	defer l.conn.close()
+	l.stopMaintaining()
+	if l.receiver != nil {
 		// The lock must last until the letters are back, which takes longer the more there are.
 		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 		defer cancel()
-		_ = h.receiver.Close(ctx) // or they go back with the connection
+		_ = l.receiver.Close(ctx) // or they go back with the connection
 	}
-	if h.withheld > 0 {
-		return ofQueue(h.name, fmt.Errorf("the broker handed over only the first %d dead letters, and kept %d back: another consumer has them, or they do not fit in its memory at once",
-			len(h.taken), h.withheld))
+	if l.withheld > 0 {
+		return ofQueue(l.name, fmt.Errorf("the broker handed over only the first %d dead letters, and kept %d back: another consumer has them, or they do not fit in its memory at once",
+			len(l.taken), l.withheld))
 	}
 	return nil
 }

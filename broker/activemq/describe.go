@@ -10,11 +10,11 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-// measure is look, but where the driver is blind it counts what a browser sees. If that may not be all, it says so.
-func (b *Broker) measure(ctx context.Context, queue string) (queueState, error) {
-	state, blind := b.look(ctx, queue)
-	if !isBlind(blind) {
-		return state, blind
+// statsOrCount is look, but where the driver is blind it counts what a browser sees. If that may not be all, it says so.
+func (b *Broker) statsOrCount(ctx context.Context, queue string) (queueState, error) {
+	state, unavailable := b.queueStats(ctx, queue)
+	if !lacksManagement(unavailable) {
+		return state, unavailable
 	}
 	err := b.asking.use(ctx, func(c *connection) error {
 		msgs, err := c.browse(ctx, queue, 0)
@@ -22,7 +22,7 @@ func (b *Broker) measure(ctx context.Context, queue string) (queueState, error) 
 		return err
 	})
 	if err == nil && state.messages >= browseLimit/2 { // Classic's own page may be half of that
-		err = fmt.Errorf("it has at least %d messages, and %w", state.messages, blind)
+		err = fmt.Errorf("it has at least %d messages, and %w", state.messages, unavailable)
 	}
 	return state, err
 }
@@ -37,21 +37,21 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, queues []strin
 	}
 	consumers := 0
 	for _, queue := range queues {
-		state, err := b.look(ctx, queue)
+		state, err := b.queueStats(ctx, queue)
 		part := ops.PartitionLag{Topic: queue, Position: -1, Through: -1, Unacknowledged: &state.delivering}
-		if isBlind(err) {
+		if lacksManagement(err) {
 			s.Unknown = append(s.Unknown, fmt.Sprintf("the lag of %q beyond a few hundred, and its other consumers: %v", queue, err))
-			state, err = b.measure(ctx, queue)
+			state, err = b.statsOrCount(ctx, queue)
 			part.Unacknowledged = nil
 		}
 		if errors.Is(err, broker.ErrNoDestination) {
 			s.Missing = append(s.Missing, queue)
 			continue
 		}
-		if err != nil && !isBlind(err) {
+		if err != nil && !lacksManagement(err) {
 			return s, ofQueue(queue, err)
 		}
-		shelved, _ := b.look(ctx, b.helperName(queue, broker.RoleShelf)) // most queues have none
+		shelved, _ := b.queueStats(ctx, b.helperName(queue, broker.RoleShelf)) // most queues have none
 		state.messages = state.messages + shelved.messages
 		state.delivering = state.delivering + shelved.delivering
 		part.Lag = state.waiting()

@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-type exam struct {
+type diagnosis struct {
 	ops.Findings
 	broker *Broker
 	conn   *connection
@@ -26,66 +26,66 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 		return nil, named(cmp.Or(misconfigured(err), err))
 	}
 	defer conn.close()
-	e := &exam{broker: b, conn: conn}
-	e.Add(ops.CheckConnection, ops.OK, fmt.Sprintf("logged in to %v %v at %s", conn.Properties()["product"], conn.Properties()["version"], conn.host), "")
+	d := &diagnosis{broker: b, conn: conn}
+	d.Add(ops.CheckConnection, ops.OK, fmt.Sprintf("logged in to %v %v at %s", conn.Properties()["product"], conn.Properties()["version"], conn.host), "")
 	if p.Group == "" {
-		return e.Findings, nil
+		return d.Findings, nil
 	}
 	if why := slowTakeover(conn, cmp.Or(p.SessionTimeout, takeoverLimit)); why != "" {
-		e.Add(ops.CheckTimeouts, ops.Warning, why, idleSetting(conn, cmp.Or(p.SessionTimeout, 6*time.Second)))
+		d.Add(ops.CheckTimeouts, ops.Warning, why, idleSetting(conn, cmp.Or(p.SessionTimeout, 6*time.Second)))
 	}
 	if conn.classic {
-		e.transformer(ctx)
+		d.transformer(ctx)
 	}
 	for _, t := range p.Topics {
-		e.queue(ctx, t)
+		d.queue(ctx, t)
 	}
-	return e.Findings, nil
+	return d.Findings, nil
 }
 
-func (e *exam) queue(ctx context.Context, t broker.Topic) {
-	state, err := e.broker.look(ctx, t.Name)
-	if isBlind(err) {
-		e.Add(ops.CheckPermissions, ops.Warning, "weir cannot see lag, nor whether a queue exists, so a mistyped name creates one", err.Error())
+func (d *diagnosis) queue(ctx context.Context, t broker.Topic) {
+	state, err := d.broker.queueStats(ctx, t.Name)
+	if lacksManagement(err) {
+		d.Add(ops.CheckPermissions, ops.Warning, "weir cannot see lag, nor whether a queue exists, so a mistyped name creates one", err.Error())
 		return // a link might create it
 	}
 	if err != nil {
-		e.Add(ops.CheckConnection, ops.Problem, ofQueue(t.Name, err).Error(), "check the name, or create the queue")
+		d.Add(ops.CheckConnection, ops.Problem, ofQueue(t.Name, err).Error(), "check the name, or create the queue")
 		return
 	}
-	if r, err := e.conn.receiver(ctx, state.addressOf(t.Name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
+	if r, err := d.conn.receiver(ctx, state.addressOf(t.Name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
 		leave(r)
 	} else {
-		e.Add(ops.CheckPermissions, ops.Problem, ofQueue(t.Name, err).Error(), "grant this user the right to consume it")
+		d.Add(ops.CheckPermissions, ops.Problem, ofQueue(t.Name, err).Error(), "grant this user the right to consume it")
 	}
-	e.settings(ctx, ops.CheckRetention, t.Name, state.flags)
+	d.settings(ctx, ops.CheckRetention, t.Name, state.flags)
 
-	switch letters, err := e.broker.look(ctx, t.DeadLetter); {
+	switch letters, err := d.broker.queueStats(ctx, t.DeadLetter); {
 	case errors.Is(err, broker.ErrNoDestination):
-		e.Add(ops.CheckDeadLetters, ops.Unknown, fmt.Sprintf("queue %q does not exist yet", t.DeadLetter), "a member creates it at its start, if this user may")
+		d.Add(ops.CheckDeadLetters, ops.Unknown, fmt.Sprintf("queue %q does not exist yet", t.DeadLetter), "a member creates it at its start, if this user may")
 	case err == nil:
-		if s, err := e.conn.sender(ctx, letters.addressOf(t.DeadLetter)); err == nil {
+		if s, err := d.conn.sender(ctx, letters.addressOf(t.DeadLetter)); err == nil {
 			_ = detach(s) // nothing was sent
 		} else {
-			e.Add(ops.CheckDeadLetters, ops.Problem, ofQueue(t.DeadLetter, err).Error(), "grant this user the right to send to it")
+			d.Add(ops.CheckDeadLetters, ops.Problem, ofQueue(t.DeadLetter, err).Error(), "grant this user the right to send to it")
 		}
-		e.settings(ctx, ops.CheckDeadLetters, t.DeadLetter, letters.flags)
+		d.settings(ctx, ops.CheckDeadLetters, t.DeadLetter, letters.flags)
 	}
-	e.Pass(ops.CheckPermissions, "this user may consume, and see the queues' counts")
-	e.Pass(ops.CheckDeadLetters, "dead letters can be stored, and stay")
-	if !e.conn.classic {
-		e.Pass(ops.CheckRetention, "no setting of the queue drops a message")
+	d.Pass(ops.CheckPermissions, "this user may consume, and see the queues' counts")
+	d.Pass(ops.CheckDeadLetters, "dead letters can be stored, and stay")
+	if !d.conn.classic {
+		d.Pass(ops.CheckRetention, "no setting of the queue drops a message")
 	}
 }
 
 // settings are Artemis's. Classic shows none.
-func (e *exam) settings(ctx context.Context, check ops.Check, queue string, f *queueFlags) {
+func (d *diagnosis) settings(ctx context.Context, check ops.Check, queue string, f *queueFlags) {
 	if f == nil {
 		return
 	}
-	s, err := e.broker.settingsOf(ctx, f.Address)
+	s, err := d.broker.settingsOf(ctx, f.Address)
 	if err != nil {
-		e.Add(check, ops.Unknown, ofQueue(queue, err).Error(), "read the address settings in the broker's console")
+		d.Add(check, ops.Unknown, ofQueue(queue, err).Error(), "read the address settings in the broker's console")
 	}
 	for _, one := range []struct {
 		found     bool
@@ -103,10 +103,10 @@ func (e *exam) settings(ctx context.Context, check ops.Check, queue string, f *q
 		{f.LastValue, ops.Warning, "replaces a message with a later one of the same last-value key", "unset last-value, unless that is meant"},
 		{max(s.ExpiryDelay, s.MaxExpiryDelay) > 0, ops.Warning, "expires messages", "unset expiry-delay and max-expiry-delay for its address"},
 		{s.SlowPolicy == "KILL" && s.SlowThreshold > 0, ops.Warning, "disconnects a consumer that waits out an outage", "set slow-consumer-policy to NOTIFY"},
-		{f.movesGroups() && e.broker.shareGroups, ops.Warning, "moves message groups between consumers, so only one member at a time works on it", "set group-rebalance-pause-dispatch, and group-buckets to other than 0"},
+		{f.movesGroups() && d.broker.shareGroups, ops.Warning, "moves message groups between consumers, so only one member at a time works on it", "set group-rebalance-pause-dispatch, and group-buckets to other than 0"},
 	} {
 		if one.found {
-			e.Add(check, one.level, fmt.Sprintf("queue %q %s", queue, one.text), one.fix)
+			d.Add(check, one.level, fmt.Sprintf("queue %q %s", queue, one.text), one.fix)
 		}
 	}
 }

@@ -15,12 +15,12 @@ import (
 // A history keeps a member's latest heartbeat in a queue, for those who come to look later. More
 // would be of no use, since Classic shows a browser only the oldest few hundred.
 type history struct {
-	mu      sync.Mutex
-	conn    *connection
-	older   *amqp.Receiver // of this member's own
-	stored  int
-	asked   bool // for the oldest
-	insight []byte
+	mu     sync.Mutex
+	conn   *connection
+	older  *amqp.Receiver // of this member's own
+	stored int
+	asked  bool // for the oldest
+	report []byte
 }
 
 // keepLatest may fail. The heartbeat counts without it.
@@ -31,9 +31,9 @@ func (c *control) keepLatest(ctx context.Context, conn *connection, n broker.Not
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if n.Report == nil {
-		n.Report = h.insight
+		n.Report = h.report
 	}
-	h.insight = n.Report
+	h.report = n.Report
 	if h.conn != conn {
 		older, err := conn.receiver(ctx, queue, amqp.ReceiverOptions{
 			Credit: manualCredit, Filters: []amqp.LinkFilter{amqp.NewSelectorFilter(memberField + " = '" + id + "'")},
@@ -76,7 +76,7 @@ func (h *history) trim(ctx context.Context) {
 // readHistory returns the bodies that it has passed on, which the topic may bring again.
 func (c *control) readHistory(ctx context.Context, conn *connection, back time.Duration, r broker.Reader) (map[string]bool, error) {
 	queue := c.broker.helperName(c.group, broker.RoleHistory)
-	state, _ := c.broker.look(ctx, queue) // it only says how long to wait
+	state, _ := c.broker.queueStats(ctx, queue) // it only says how long to wait
 	msgs, err := conn.browse(ctx, queue, min(1, state.messages))
 	passed := map[string]bool{}
 	for _, m := range msgs {

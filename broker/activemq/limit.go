@@ -24,21 +24,21 @@ const (
 // A deliveryLimit is an address's max-delivery-attempts.
 type deliveryLimit int64
 
-func returnsOf(m *amqp.Message) int64 {
+func deliveryCount(m *amqp.Message) int64 {
 	if m.Header == nil {
 		return 0
 	}
 	return int64(m.Header.DeliveryCount)
 }
 
-// isWorn reports whether a message should be replaced. Crash quarantine has dealt with a poisonous one before that.
-func (l deliveryLimit) isWorn(m *amqp.Message) bool {
-	return l > 0 && returnsOf(m) >= max(1, int64(l)*6/10)
+// isNearLimit reports whether a message should be replaced. Crash quarantine has dealt with a poisonous one before that.
+func (l deliveryLimit) isNearLimit(m *amqp.Message) bool {
+	return l > 0 && deliveryCount(m) >= max(1, int64(l)*6/10)
 }
 
 // isAtRisk reports whether a message that cannot be replaced must not be kept in hand.
 func (l deliveryLimit) isAtRisk(m *amqp.Message) bool {
-	return l.isWorn(m) && returnsOf(m) >= int64(l)-2
+	return l.isNearLimit(m) && deliveryCount(m) >= int64(l)-2
 }
 
 // limitOf returns the limit of a queue, or the default one if the broker does not tell.
@@ -58,7 +58,7 @@ func (b *Broker) limitOf(ctx context.Context, conn *connection, state queueState
 
 // liftLimit is for weir setup. It leaves an address alone that has other queues too, whose consumers may rely on the limit.
 func (b *Broker) liftLimit(ctx context.Context, queue string) error {
-	err := b.inquire(ctx, func(ctx context.Context, c *connection) error {
+	err := b.withManagement(ctx, func(ctx context.Context, c *connection) error {
 		if c.classic {
 			return nil
 		}
@@ -72,7 +72,7 @@ func (b *Broker) liftLimit(ctx context.Context, queue string) error {
 		}
 		return c.liftLimitOf(ctx, state.flags.Address)
 	})
-	if isBlind(err) { // members protect the messages all the same
+	if lacksManagement(err) { // members protect the messages all the same
 		return nil
 	}
 	return err

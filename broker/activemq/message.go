@@ -195,7 +195,7 @@ func messageOf(queue string, in *amqp.Message) broker.Message {
 
 // orders are the headers and annotations that the broker acts on. A copy with one of them would be
 // dropped as a duplicate, replace another, or be scheduled again.
-var orders = []string{
+var brokerDirectives = []string{
 	"_AMQ_DUPL_ID", "_AMQ_LVQ_NAME", "_AMQ_SCHED_DELIVERY", "AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON",
 	annotationPrefix + "x-opt-delivery-time", annotationPrefix + "x-opt-delivery-delay",
 }
@@ -215,7 +215,7 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 	for _, h := range m.Properties {
 		number, _ := strconv.Atoi(string(h.Value))
 		switch name, annotation := strings.CutPrefix(h.Name, annotationPrefix); {
-		case slices.Contains(orders, h.Name):
+		case slices.Contains(brokerDirectives, h.Name):
 		case annotation:
 			if out.Annotations == nil {
 				out.Annotations = amqp.Annotations{}
@@ -243,7 +243,7 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 		p.MessageID = cmp.Or(m.ID, rand.Text())
 	}
 	for _, h := range m.Headers {
-		if isCopy && slices.Contains(orders, h.Name) {
+		if isCopy && slices.Contains(brokerDirectives, h.Name) {
 			h.Name = "weir-was-" + h.Name
 		}
 		out.ApplicationProperties[h.Name] = valueOf(h)
@@ -262,8 +262,8 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 	return out, nil
 }
 
-// shell drops all but what settles a delivery.
-func shell(m *amqp.Message) *amqp.Message {
+// stripped drops all but what settles a delivery.
+func stripped(m *amqp.Message) *amqp.Message {
 	m.Header = nil
 	m.Properties = nil
 	m.Annotations = nil

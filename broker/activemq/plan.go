@@ -23,8 +23,8 @@ func (b *Broker) helperName(owner string, role broker.Role) string {
 	return b.common.Names.Of(role, broker.Scope{Topic: owner, Group: owner}, base+".weir."+string(role))
 }
 
-func (b *Broker) seatName(queue, seat string) string {
-	return b.helperName(queue, broker.RoleSeat) + "." + seat
+func (b *Broker) lockName(queue, lock string) string {
+	return b.helperName(queue, broker.RoleSeat) + "." + lock
 }
 
 // Plan implements ops.Planner. What members use depends on the kind of broker, so it covers both.
@@ -40,27 +40,27 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) (p ops.Plan) {
 	for _, t := range sub.Topics {
 		source := queue("", t.Name, t.Name, broker.ForConsuming, []string{"consume"}, []string{"send", "browse"})
 		source.Given = true
-		source.Provide = func(ctx context.Context) error { return ofQueue(t.Name, b.need(ctx, t.Name)) }
+		source.Provide = func(ctx context.Context) error { return ofQueue(t.Name, b.checkExists(ctx, t.Name)) }
 		p.Add(source)
 	}
 	for _, t := range sub.Topics {
 		p.Add(
 			queue("", t.DeadLetter, t.Name, broker.ForDeadLetters, []string{"send"}, all),
-			queue(broker.RoleSeat, b.seatName(t.DeadLetter, readerSeat), t.DeadLetter, broker.ForReplays, nil, both),
+			queue(broker.RoleSeat, b.lockName(t.DeadLetter, readerLock), t.DeadLetter, broker.ForReplays, nil, both),
 		)
 		if sub.Ordered {
-			p.Add(queue(broker.RoleSeat, b.seatName(t.Name, lockSeat), t.Name, broker.ForConsuming, both, nil))
+			p.Add(queue(broker.RoleSeat, b.lockName(t.Name, orderLock), t.Name, broker.ForConsuming, both, nil))
 			p.Add(queue(broker.RoleShelf, b.helperName(t.Name, broker.RoleShelf), t.Name, broker.ForDeliveryLimit, both, nil))
 		}
 		p.Add(b.limitResource(t.Name, sub.Ordered))
 		for n := 1; n <= members && (!sub.Ordered || sub.ByKey); n++ {
-			p.Add(queue(broker.RoleSeat, b.seatName(t.Name, strconv.Itoa(n)), t.Name, broker.ForQuarantine, both, nil))
+			p.Add(queue(broker.RoleSeat, b.lockName(t.Name, strconv.Itoa(n)), t.Name, broker.ForQuarantine, both, nil))
 		}
 	}
 	for _, role := range []broker.Role{broker.RoleHeartbeats, broker.RoleSummaries} {
 		r := queue(role, b.helperName(sub.Group, role), "", broker.ForHeartbeats, append(both, "create a subscription"), append(both, "create a subscription"))
 		r.Kind = "topic"
-		r.Provide = func(ctx context.Context) error { return named(b.touch(ctx, topicAt(r.Name))) }
+		r.Provide = func(ctx context.Context) error { return named(b.autoCreate(ctx, topicAt(r.Name))) }
 		p.Add(r)
 	}
 	p.Add(

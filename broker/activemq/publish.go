@@ -76,10 +76,10 @@ func send(ctx context.Context, sender *amqp.Sender, msgs ...*amqp.Message) (conf
 
 // Ensure implements broker.Broker.
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
-	if _, err := b.look(ctx, d.Name); err == nil {
+	if _, err := b.queueStats(ctx, d.Name); err == nil {
 		return nil
 	}
-	err := b.inquire(ctx, func(ctx context.Context, c *connection) error {
+	err := b.withManagement(ctx, func(ctx context.Context, c *connection) error {
 		if c.classic {
 			return errors.ErrUnsupported
 		}
@@ -91,11 +91,11 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	if err == nil {
 		return nil
 	}
-	return ofQueue(d.Name, b.touch(ctx, queueAt(d.Name)))
+	return ofQueue(d.Name, b.autoCreate(ctx, queueAt(d.Name)))
 }
 
-// touch has the broker create an address, if its settings allow that.
-func (b *Broker) touch(ctx context.Context, a address) error {
+// autoCreate has the broker create an address, if its settings allow that.
+func (b *Broker) autoCreate(ctx context.Context, a address) error {
 	return b.publishing.use(ctx, func(c *connection) error {
 		sender, err := c.sender(ctx, a)
 		if err != nil {
@@ -114,11 +114,11 @@ func asQueueConfig(name string) string {
 
 // Remove implements ops.Remover. Over AMQP, Classic cannot delete a queue.
 func (b *Broker) Remove(ctx context.Context, queue, group string) error {
-	return named(b.inquire(ctx, func(ctx context.Context, c *connection) error {
+	return named(b.withManagement(ctx, func(ctx context.Context, c *connection) error {
 		if c.classic {
 			return errors.New("ActiveMQ Classic deletes a queue only through its console")
 		}
-		names := []string{queue, b.seatName(queue, readerSeat), b.seatName(queue, lockSeat), b.helperName(queue, broker.RoleShelf)}
+		names := []string{queue, b.lockName(queue, readerLock), b.lockName(queue, orderLock), b.helperName(queue, broker.RoleShelf)}
 		for _, role := range []broker.Role{broker.RoleCommands, broker.RoleHistory, broker.RoleHeartbeats, broker.RoleSummaries} {
 			names = append(names, b.helperName(group, role))
 		}
@@ -127,7 +127,7 @@ func (b *Broker) Remove(ctx context.Context, queue, group string) error {
 			_, _ = c.manage(ctx, "deleteAddress", name, withQueues) // it may never have been made
 		}
 		for n := 1; ; n++ {
-			if _, err := c.manage(ctx, "deleteAddress", b.seatName(queue, fmt.Sprint(n)), withQueues); err != nil {
+			if _, err := c.manage(ctx, "deleteAddress", b.lockName(queue, fmt.Sprint(n)), withQueues); err != nil {
 				return ctx.Err()
 			}
 		}

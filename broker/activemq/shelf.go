@@ -86,12 +86,12 @@ func openEnvelope(m *amqp.Message) (delivery, error) {
 }
 
 // takeAll returns what earlier claims have left, in order. A sole consumer must have all of it.
-func (s *shelf) takeAll(ctx context.Context, sole bool) (all []delivery, err error) {
-	state, err := s.broker.look(ctx, s.name)
+func (s *shelf) takeAll(ctx context.Context, exclusive bool) (all []delivery, err error) {
+	state, err := s.broker.queueStats(ctx, s.name)
 	count := state.waiting()
 	wait := 20 * quietTime
-	switch blind := isBlind(err); {
-	case blind:
+	switch unavailable := lacksManagement(err); {
+	case unavailable:
 		count = math.MaxInt64
 		wait = 4 * quietTime
 	case errors.Is(err, broker.ErrNoDestination), err == nil && state.messages == 0:
@@ -121,7 +121,7 @@ func (s *shelf) takeAll(ctx context.Context, sole bool) (all []delivery, err err
 		all = append(all, d)
 		s.last = max(s.last, d.place)
 	}
-	if sole && int64(len(all)) < state.messages {
+	if exclusive && int64(len(all)) < state.messages {
 		return nil, fmt.Errorf("the broker handed over %d of its %d messages; another consumer has the rest", len(all), state.messages)
 	}
 	return s.sort(ctx, all)
@@ -134,15 +134,15 @@ func isUnavailable(err error) bool {
 // sort also drops the second copy of a place, which is left when a member dies before it has settled the first.
 func (s *shelf) sort(ctx context.Context, all []delivery) (sorted []delivery, err error) {
 	slices.SortStableFunc(all, func(a, b delivery) int { return cmp.Compare(a.place, b.place) })
-	var twins []*amqp.Message
+	var duplicates []*amqp.Message
 	for i, d := range all {
 		if d.place != 0 && i+1 < len(all) && all[i+1].place == d.place && bytes.Equal(all[i+1].settles.GetData(), d.settles.GetData()) {
-			twins = append(twins, d.settles)
+			duplicates = append(duplicates, d.settles)
 		} else {
 			sorted = append(sorted, d)
 		}
 	}
-	return sorted, s.conn.accept(ctx, s.receiver, twins)
+	return sorted, s.conn.accept(ctx, s.receiver, duplicates)
 }
 
 func (s *shelf) attach(ctx context.Context) (err error) {
@@ -213,7 +213,7 @@ func (s *shelf) exchange(ctx context.Context, deliveries []*delivery) error {
 		if awaited[place] == nil {
 			return errors.New("it has a message that was not there when the claim began")
 		}
-		awaited[place].settles = shell(m)
+		awaited[place].settles = stripped(m)
 		delete(awaited, place)
 	}
 	return s.conn.accept(ctx, s.receiver, originals)

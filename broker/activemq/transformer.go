@@ -42,22 +42,22 @@ func (c *connection) mapsToJMS(ctx context.Context) (bool, error) {
 }
 
 // checkTypesSurvive returns errWouldBeBytes if a replay is seen to put messages at risk of being misread.
-func (h *hold) checkTypesSurvive(ctx context.Context, queue string) error {
-	if !h.conn.classic {
+func (l *deadLetterLock) checkTypesSurvive(ctx context.Context, queue string) error {
+	if !l.conn.classic {
 		return nil
 	}
-	ids, _ := h.broker.clientIDs(ctx, queue) // without the plugin none is seen
+	ids, _ := l.broker.clientIDs(ctx, queue) // without the plugin none is seen
 	if !slices.ContainsFunc(ids, func(id string) bool { return !strings.HasPrefix(id, "weir") }) {
 		return nil
 	}
-	if maps, err := h.conn.mapsToJMS(ctx); err != nil || maps {
+	if maps, err := l.conn.mapsToJMS(ctx); err != nil || maps {
 		return err
 	}
 	return errWouldBeBytes
 }
 
-func (e *exam) transformer(ctx context.Context) {
-	if maps, err := e.conn.mapsToJMS(ctx); err == nil && !maps {
-		e.Add(ops.CheckSettings, ops.Warning, "a consumer on OpenWire or STOMP gets what weir publishes, replays or dead-letters as bytes, and not as a text or a map", transformerFix)
+func (d *diagnosis) transformer(ctx context.Context) {
+	if maps, err := d.conn.mapsToJMS(ctx); err == nil && !maps {
+		d.Add(ops.CheckSettings, ops.Warning, "a consumer on OpenWire or STOMP gets what weir publishes, replays or dead-letters as bytes, and not as a text or a map", transformerFix)
 	}
 }

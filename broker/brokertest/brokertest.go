@@ -32,8 +32,8 @@ type Harness struct {
 func Run(t *testing.T, h Harness) {
 	checks := checksOf(h.Open(t), h)
 	if h.Stated != nil {
-		for _, untruth := range untruths(h.Stated, checks) {
-			t.Error(untruth)
+		for _, mismatch := range mismatches(h.Stated, checks) {
+			t.Error(mismatch)
 		}
 	}
 	for _, c := range checks {

@@ -21,10 +21,10 @@ type check struct {
 func checksOf(b broker.Broker, h Harness) []check {
 	log := b.Traits().Log
 	keyed := hasKeys(b)
-	_, archivist := b.(ops.DeadLetterStore)
-	_, surveyor := b.(ops.GroupDescriber)
-	_, seeker := b.(ops.Seeker)
-	_, examiner := b.(ops.Diagnoser)
+	_, storesLetters := b.(ops.DeadLetterStore)
+	_, describes := b.(ops.GroupDescriber)
+	_, seeks := b.(ops.Seeker)
+	_, diagnoses := b.(ops.Diagnoser)
 	return []check{
 		{"no-loss", "a message arrives whole", arrivesWhole, true},
 		{"no-loss", "publishing never creates a topic", publishNeedsTopic, true},
@@ -49,18 +49,18 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"groups and start", "groups keep their own positions", groupsAreApart, log},
 		{"heartbeats and commands", "members are seen to come, go and die", membersAreSeen, true},
 		{"heartbeats and commands", "a pause outlives members and bad commands", pauseOutlivesMembersAndNoise, true},
-		{"status", "a stuck message is seen, counted and skipped", stuckIsSeenAndSkipped, surveyor && archivist},
-		{"dlq", "a replayed message is the original, and reaches only its group", replayIsFaithful, archivist},
-		{"dlq", "a replay that is interrupted goes on, in order and once", replayResumes, archivist},
-		{"seek", "a seek waits for a drain, and clears saved progress", seekClearsProgress, seeker},
-		{"doctor", "a group that is well has no problem, and a missing topic is one", examinationTells, examiner},
+		{"status", "a stuck message is seen, counted and skipped", stuckIsSeenAndSkipped, describes && storesLetters},
+		{"dlq", "a replayed message is the original, and reaches only its group", replayIsFaithful, storesLetters},
+		{"dlq", "a replay that is interrupted goes on, in order and once", replayResumes, storesLetters},
+		{"seek", "a seek waits for a drain, and clears saved progress", seekClearsProgress, seeks},
+		{"doctor", "a group that is well has no problem, and a missing topic is one", diagnosisFindsProblems, diagnoses},
 	}
 }
 
 func hasKeys(b broker.Broker) bool { return b.Traits().Log || b.Traits().KeyedQueue }
 
-// untruths compares a column of the table with the checks that run. A cell starts with "yes" if its row has one, and else with "no".
-func untruths(stated map[string]string, checks []check) (found []string) {
+// mismatches compares a column of the table with the checks that run. A cell starts with "yes" if its row has one, and else with "no".
+func mismatches(stated map[string]string, checks []check) (found []string) {
 	words := map[string]string{}
 	for _, c := range checks {
 		if c.applies {

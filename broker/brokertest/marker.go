@@ -11,23 +11,23 @@ import (
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
-// A bystander is a Sink that takes claims, and no messages.
-type bystander struct{ opened chan *idleClaim }
+// A idleSink is a Sink that takes claims, and no messages.
+type idleSink struct{ opened chan *idleClaim }
 
-func (b bystander) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
+func (s idleSink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
 	c := &idleClaim{info: info, source: source, ended: make(chan struct{})}
 	source.Credit(broker.Credit{})
-	b.opened <- c
+	s.opened <- c
 	return c
 }
 
-func (bystander) Waiting(string, error)                       {}
-func (bystander) Shards(string, int)                          {}
-func (bystander) Began(string, broker.Start, int64)           {}
-func (bystander) PermissionMissing(broker.Use, string, error) {}
-func (bystander) EmptyPoll()                                  {}
-func (bystander) Rebalanced()                                 {}
-func (bystander) Missed(string, int32, int64)                 {}
+func (idleSink) Waiting(string, error)                       {}
+func (idleSink) Shards(string, int)                          {}
+func (idleSink) Began(string, broker.Start, int64)           {}
+func (idleSink) PermissionMissing(broker.Use, string, error) {}
+func (idleSink) EmptyPoll()                                  {}
+func (idleSink) Rebalanced()                                 {}
+func (idleSink) Missed(string, int32, int64)                 {}
 
 type idleClaim struct {
 	info   broker.ClaimInfo
@@ -45,9 +45,9 @@ func (c *idleClaim) Lose(error)             { c.Revoke() }
 func (c *idleClaim) Ended() <-chan struct{} { return c.ended }
 
 // claimIdly takes a claim on a topic. The function that it returns lets go of that.
-func claimIdly(t *testing.T, b broker.Broker, topic string, ordered bool) (c *idleClaim, letGo func()) {
+func claimIdly(t *testing.T, b broker.Broker, topic string, ordered bool) (c *idleClaim, release func()) {
 	ctx, stop := context.WithCancel(t.Context())
-	sink := bystander{make(chan *idleClaim, 8)}
+	sink := idleSink{make(chan *idleClaim, 8)}
 	result := make(chan error, 1)
 	go func() {
 		result <- b.Consume(ctx, broker.Subscription{
@@ -67,8 +67,8 @@ func claimIdly(t *testing.T, b broker.Broker, topic string, ordered bool) (c *id
 
 // MarkerOf returns the marker that a member finds on a topic, in the group of the same name. It is for a driver's tests of stored formats.
 func MarkerOf(t *testing.T, b broker.Broker, topic string, ordered bool) []byte {
-	c, letGo := claimIdly(t, b, topic, ordered)
-	letGo()
+	c, release := claimIdly(t, b, topic, ordered)
+	release()
 	return c.info.Marker
 }
 
@@ -76,12 +76,12 @@ func markerOutlivesClaim(t *testing.T, f *fixture) {
 	f.fill(t, 1, testkit.Event("a", 0))
 	var want []byte
 	for _, next := range [][]byte{noise(broker.MaxMarker), nil, nil} {
-		c, letGo := claimIdly(t, f.broker, f.topic, true)
+		c, release := claimIdly(t, f.broker, f.topic, true)
 		testkit.Equal(t, "it keeps a marker", c.info.KeepsMarker, true)
 		testkit.Equal(t, "the marker", string(c.info.Marker), string(want))
 		c.source.Mark(t.Context(), []byte("one that is replaced"))
 		c.source.Mark(t.Context(), next)
 		want = next
-		letGo()
+		release()
 	}
 }

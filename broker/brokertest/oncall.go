@@ -178,26 +178,26 @@ func stuckIsSeenAndSkipped(t *testing.T, f *fixture) {
 
 func seekClearsProgress(t *testing.T, f *fixture) {
 	m := f.holdOne(t)
-	seeker := f.broker.(ops.Seeker)
+	seeks := f.broker.(ops.Seeker)
 	testkit.Wait(t, "the other keys", func() bool { return m.Count(weir.OutcomeDone) == 27 && m.Stats().Fleet.Connected })
 	to := []ops.Position{{Topic: f.topic, Offset: 5}}
-	testkit.Contains(t, fmt.Sprint(seeker.Seek(t.Context(), f.topic, to)), "asks for partitions")
+	testkit.Contains(t, fmt.Sprint(seeks.Seek(t.Context(), f.topic, to)), "asks for partitions")
 
 	f.send(t, fleet.Command{Mode: fleet.Drain})
 	var s ops.GroupDescription
 	testkit.Wait(t, "an idle member", func() bool {
-		s, _ = seeker.DescribeGroup(t.Context(), f.topic, nil)
+		s, _ = seeks.DescribeGroup(t.Context(), f.topic, nil)
 		return len(s.Consumers) == 1 && s.Consumers[0].Idle
 	})
 	first := s.Parts[0].Start
-	moves, err := seek.Plan(t.Context(), seeker, s.Parts, seek.Goal{Offsets: map[int32]int64{0: first + 5}}, nil)
-	testkit.Must(t, err, seek.Apply(t.Context(), seeker, f.topic, moves))
+	moves, err := seek.Plan(t.Context(), seeks, s.Parts, seek.Goal{Offsets: map[int32]int64{0: first + 5}}, nil)
+	testkit.Must(t, err, seek.Apply(t.Context(), seeks, f.topic, moves))
 	testkit.Equal(t, "the move", moves[0], seek.Move{Topic: f.topic, From: first, To: first + 5, Repeated: 23, Skipped: 1, Forgotten: 27})
 	f.send(t, fleet.Command{Mode: fleet.Run})
 	testkit.Wait(t, "all from offset 5", func() bool { return m.Count(weir.OutcomeDone) == 27+25 && m.Sum().Backlog == 0 })
 }
 
-func examinationTells(t *testing.T, f *fixture) {
+func diagnosisFindsProblems(t *testing.T, f *fixture) {
 	f.fill(t, 1, testkit.Event("a", 0))
 	m := testkit.Start(t, f.config(testkit.Succeed))
 	testkit.Wait(t, "a member at work", func() bool { return m.Count(weir.OutcomeDone) == 1 && m.Stats().Fleet.Connected })

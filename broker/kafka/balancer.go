@@ -17,27 +17,27 @@ import (
 // Beside it weir offers cooperative-sticky, so other consumers can share the group.
 const weightedProtocol = "weir-weighted"
 
-// A bid is the user data of a member's subscription. docs/reference/formats.md describes it.
-type bid struct {
+// A userData is the user data of a member's subscription. docs/reference/formats.md describes it.
+type userData struct {
 	Format int     `json:"format"`
 	Member string  `json:"member"`
 	Weight float64 `json:"weight"`
 }
 
-func bidOf(meta *kmsg.ConsumerMemberMetadata) (b bid) {
+func userDataOf(meta *kmsg.ConsumerMemberMetadata) (b userData) {
 	if json.Unmarshal(meta.UserData, &b) != nil || !(b.Weight > 0 && b.Weight < 1e6) {
 		b.Weight = 1
 	}
 	return b
 }
 
-// A wish is what a member asks the group for.
-type wish struct {
+// A interest is what a member asks the group for.
+type interest struct {
 	weight float64
 	topics []string
 }
 
-func (m *member) wish() (w wish, changed <-chan struct{}) {
+func (m *member) interest() (w interest, changed <-chan struct{}) {
 	for _, topic := range m.topics {
 		share, next := m.sub.Share(topic)
 		if changed == nil {
@@ -55,7 +55,7 @@ func (m *member) wish() (w wish, changed <-chan struct{}) {
 // join under way can be lost, so it looks again after a while.
 func (s *session) rejoinLoop(ctx context.Context) {
 	for {
-		is, changed := s.wish()
+		is, changed := s.interest()
 		var again <-chan time.Time
 		if was := s.asked.Load(); was == nil || was.weight != is.weight || !slices.Equal(was.topics, is.topics) {
 			again = time.After(watchInterval)
@@ -75,7 +75,7 @@ func (s *session) rejoinLoop(ctx context.Context) {
 // checkInherited is for a static member, whose first partitions are those of the last process
 // with its id. That may have been drained, or this one may be.
 func (s *session) checkInherited(assigned map[string][]int32) {
-	w, _ := s.wish()
+	w, _ := s.interest()
 	if s.broker.settings.InstanceID != "" && !slices.Equal(slices.Sorted(maps.Keys(assigned)), slices.Sorted(slices.Values(w.topics))) {
 		s.client.ForceRebalance()
 	}
@@ -103,7 +103,7 @@ type balancer struct {
 func (b balancer) IsCooperative() bool { return !b.eager && b.GroupBalancer.IsCooperative() }
 
 func (b balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
-	w, _ := b.session.wish()
+	w, _ := b.session.interest()
 	b.session.asked.Store(&w)
 	wanted := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !slices.Contains(w.topics, topic) })
 	if b.eager {
@@ -120,7 +120,7 @@ func (weighted) ProtocolName() string { return weightedProtocol }
 func (w weighted) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
 	meta := kmsg.NewConsumerMemberMetadata()
 	_ = meta.ReadFrom(w.balancer.JoinGroupMetadata(topics, owned, generation)) // the client has just written it
-	meta.UserData, _ = json.Marshal(bid{Format: 1, Member: w.session.sub.Member, Weight: w.session.asked.Load().weight})
+	meta.UserData, _ = json.Marshal(userData{Format: 1, Member: w.session.sub.Member, Weight: w.session.asked.Load().weight})
 	return meta.AppendTo(nil)
 }
 
@@ -134,7 +134,7 @@ func (w weighted) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.Gr
 	var plain []kmsg.JoinGroupResponseMember
 	b.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
 		if len(meta.Topics) > 0 {
-			weights[bidOf(meta).Weight] = true
+			weights[userDataOf(meta).Weight] = true
 		}
 		one := *member
 		owned := map[string][]int32{}
@@ -167,23 +167,23 @@ func (weighted) Balance(b *kgo.ConsumerBalancer, topics map[string]int32) kgo.In
 			if id := member.MemberID; slices.Contains(meta.Topics, topic) {
 				index[id] = len(members)
 				members = append(members, member)
-				parties = append(parties, &apportion.Party{Weight: bidOf(meta).Weight, Holds: holds[id], Owed: owed[id]})
+				parties = append(parties, &apportion.Party{Weight: userDataOf(meta).Weight, Holds: holds[id], Owed: owed[id]})
 			}
 		})
 
-		seats := apportion.Deal(len(owners), parties)
+		counts := apportion.Deal(len(owners), parties)
 		var free []int32
 		for partition, owner := range owners {
-			if i, ok := index[owner]; ok && seats[i] > 0 {
+			if i, ok := index[owner]; ok && counts[i] > 0 {
 				plan.AddPartition(members[i], topic, int32(partition))
-				seats[i]--
+				counts[i]--
 			} else {
 				free = append(free, int32(partition))
 			}
 		}
 		for i, member := range members {
-			plan.AddPartitions(member, topic, free[:seats[i]])
-			free = free[seats[i]:]
+			plan.AddPartitions(member, topic, free[:counts[i]])
+			free = free[counts[i]:]
 			owed[member.MemberID] = parties[i].Owed
 		}
 	}

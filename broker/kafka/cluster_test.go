@@ -79,10 +79,10 @@ func TestSurveyReturnsWhatItCanRead(t *testing.T) {
 		resp.Topics = []kmsg.ListOffsetsResponseTopic{{Topic: "t", Partitions: []kmsg.ListOffsetsResponseTopicPartition{{Partition: 1, ErrorCode: kerr.NotLeaderForPartition.Code}}}}
 		return resp, nil, server.CurrentNode() == 1
 	})
-	survey, err := b.DescribeGroup(t.Context(), "g", []string{"t"})
+	describer, err := b.DescribeGroup(t.Context(), "g", []string{"t"})
 	testkit.Must(t, err)
-	testkit.Equal(t, "only partition 0 was read", len(survey.Parts) == 1 && survey.Parts[0].Partition == 0, true)
-	testkit.Contains(t, fmt.Sprint(survey.Unreadable), `partition 1 of topic "t"`)
+	testkit.Equal(t, "only partition 0 was read", len(describer.Parts) == 1 && describer.Parts[0].Partition == 0, true)
+	testkit.Contains(t, fmt.Sprint(describer.Unreadable), `partition 1 of topic "t"`)
 }
 
 func TestSurveyWithoutTheCoordinator(t *testing.T) {
@@ -92,10 +92,10 @@ func TestSurveyWithoutTheCoordinator(t *testing.T) {
 		server.KeepControl()
 		return nil, net.ErrClosed, true
 	})
-	survey, err := b.DescribeGroup(t.Context(), "g", []string{"t"})
+	describer, err := b.DescribeGroup(t.Context(), "g", []string{"t"})
 	testkit.Must(t, err)
-	testkit.Equal(t, "partitions, whose lag is not known", len(survey.Parts), 0)
-	testkit.Contains(t, fmt.Sprint(survey.Unreadable), `group "g"`, "coordinator")
+	testkit.Equal(t, "partitions, whose lag is not known", len(describer.Parts), 0)
+	testkit.Contains(t, fmt.Sprint(describer.Unreadable), `group "g"`, "coordinator")
 }
 
 // Before Kafka 2.8 a topic has no id that tells it from an earlier one of its name.

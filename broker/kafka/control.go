@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	detailHeader  = "weir-detail"
-	insightHeader = "weir-insight"
+	detailHeader = "weir-detail"
+	reportHeader = "weir-insight"
 )
 
 // A control has a client of its own, which it opens on first use.
@@ -230,7 +230,7 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 		record.Headers = []kgo.RecordHeader{{Key: detailHeader, Value: n.Detail}}
 	}
 	if n.Report != nil {
-		record.Headers = append(record.Headers, kgo.RecordHeader{Key: insightHeader, Value: n.Report})
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: reportHeader, Value: n.Report})
 	}
 	done := make(chan error, 1)
 	client.Produce(ctx, record, func(_ *kgo.Record, err error) { done <- err })
@@ -264,7 +264,7 @@ func (c *control) Absent(ctx context.Context, members []string) ([]string, error
 		if group.Protocol != weightedProtocol || meta.ReadFrom(member.ProtocolMetadata) != nil {
 			return nil, nil // as during a rebalance
 		}
-		present[bidOf(&meta).Member] = true
+		present[userDataOf(&meta).Member] = true
 	}
 	return slices.DeleteFunc(slices.Clone(members), func(id string) bool { return present[id] }), nil
 }

@@ -20,29 +20,29 @@ import (
 // transactionTimeout is how long a replay that was killed can hold up the others' messages.
 const transactionTimeout = 20 * time.Second
 
-// counted keeps the marks of each destination, so that counting again reads only the new ones.
-type counted struct {
-	mu    sync.Mutex
-	marks map[string]*markList
+// tombstoneCache keeps the marks of each destination, so that counting again reads only the new ones.
+type tombstoneCache struct {
+	mu         sync.Mutex
+	tombstones map[string]*tombstoneList
 }
 
-// An archive is a topic of dead letters, as it was when it was opened.
-type archive struct {
+// An deadLetterLog is a topic of dead letters, as it was when it was opened.
+type deadLetterLog struct {
 	*topicLog
-	spans map[partitionID]span
-	marks *markList
+	spans      map[partitionID]span
+	tombstones *tombstoneList
 
 	// newest is the latest timestamp of the dead letters that have been read.
 	newest time.Time
 }
 
-func (b *Broker) openArchive(ctx context.Context, destination string, m *markList, exact bool) (*archive, error) {
+func (b *Broker) openDeadLetters(ctx context.Context, destination string, m *tombstoneList, exact bool) (*deadLetterLog, error) {
 	client, err := b.client(ctx, false)
 	if err != nil {
 		return nil, err
 	}
-	a := &archive{marks: m}
-	m.topic = b.marksTopic(destination)
+	a := &deadLetterLog{tombstones: m}
+	m.topic = b.tombstoneTopic(destination)
 	if a.topicLog, err = openLog(ctx, client, destination); err != nil {
 		return nil, err
 	}
@@ -53,23 +53,23 @@ func (b *Broker) openArchive(ctx context.Context, destination string, m *markLis
 }
 
 // partition returns one partition with its tombstones.
-func (a *archive) partition(id int32) deadletters.Partition {
-	stored := a.spans[partitionID{a.name, id}]
-	return deadletters.Partition{ID: id, Stored: ops.Span{From: stored.from, To: stored.to}, Tombstones: a.marks.Set}
+func (l *deadLetterLog) partition(id int32) deadletters.Partition {
+	stored := l.spans[partitionID{l.name, id}]
+	return deadletters.Partition{ID: id, Stored: ops.Span{From: stored.from, To: stored.to}, Tombstones: l.tombstones.Set}
 }
 
 // each calls fn for the dead letters that have no tombstone.
-func (a *archive) each(ctx context.Context, fn func(*broker.Message) error) error {
-	for i := range a.leaders {
-		p := a.partition(int32(i))
+func (l *deadLetterLog) each(ctx context.Context, fn func(*broker.Message) error) error {
+	for i := range l.leaders {
+		p := l.partition(int32(i))
 		live := p.Live()
 		var m broker.Message
-		err := a.scan(ctx, p.ID, span{live.From, live.To}, func(r *kgo.Record) error {
+		err := l.scan(ctx, p.ID, span{live.From, live.To}, func(r *kgo.Record) error {
 			if !p.IsLive(r.Offset) {
 				return nil
 			}
-			if r.Timestamp.After(a.newest) {
-				a.newest = r.Timestamp
+			if r.Timestamp.After(l.newest) {
+				l.newest = r.Timestamp
 			}
 			m = messageOf(r, "")
 			m.Receipt = tombstones.Receipt(p.ID, r.Offset)
@@ -84,13 +84,13 @@ func (a *archive) each(ctx context.Context, fn func(*broker.Message) error) erro
 
 // CountDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n int64, err error) {
-	c := &b.counted
+	c := &b.tombstoneCache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.marks[destination] == nil {
-		c.marks[destination] = new(markList)
+	if c.tombstones[destination] == nil {
+		c.tombstones[destination] = new(tombstoneList)
 	}
-	a, err := b.openArchive(ctx, destination, c.marks[destination], false)
+	a, err := b.openDeadLetters(ctx, destination, c.tombstones[destination], false)
 	if err != nil {
 		return 0, named(err)
 	}
@@ -102,17 +102,17 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n in
 
 // ReadDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error {
-	a, err := b.openArchive(ctx, destination, new(markList), false)
+	a, err := b.openDeadLetters(ctx, destination, new(tombstoneList), false)
 	if err != nil {
 		return named(err)
 	}
 	return named(a.each(ctx, each))
 }
 
-// A hold writes each batch of replays and its marks in one transaction. All holds on a
+// A deadLetterLock writes each batch of replays and its marks in one transaction. All holds on a
 // destination have one transactional id, so the broker lets only the newest write.
-type hold struct {
-	*archive
+type deadLetterLock struct {
+	*deadLetterLog
 	broker  *Broker
 	writer  *kgo.Client
 	retries map[string]int // the partitions of each source topic whose retry topic is ready
@@ -121,7 +121,7 @@ type hold struct {
 
 // TakeDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
-	h := &hold{broker: b, retries: map[string]int{}}
+	h := &deadLetterLock{broker: b, retries: map[string]int{}}
 	err := h.open(ctx, destination)
 	if err == nil {
 		err = h.each(ctx, each)
@@ -135,35 +135,35 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	return nil, named(err)
 }
 
-func (h *hold) open(ctx context.Context, destination string) error {
-	client, err := h.broker.client(ctx, false)
+func (l *deadLetterLock) open(ctx context.Context, destination string) error {
+	client, err := l.broker.client(ctx, false)
 	if err != nil {
 		return err
 	}
 	if _, err := openLog(ctx, client, destination); err != nil {
 		return err
 	}
-	if err := h.broker.ensureMarks(ctx, destination); err != nil {
+	if err := l.broker.ensureTombstoneTopic(ctx, destination); err != nil {
 		return err
 	}
-	list := h.broker.marksTopic(destination)
-	h.writer, err = h.broker.newClient(
+	list := l.broker.tombstoneTopic(destination)
+	l.writer, err = l.broker.newClient(
 		kgo.TransactionalID(list), kgo.TransactionTimeout(transactionTimeout), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchMaxBytes(h.broker.limits.requestBytes),
+		kgo.ProducerBatchMaxBytes(l.broker.limits.requestBytes),
 	)
 	if err != nil {
 		return err
 	}
 	// This shuts the last holder out, so the marks that are read next are all that it made.
-	if _, _, err := h.writer.ProducerID(ctx); err != nil {
+	if _, _, err := l.writer.ProducerID(ctx); err != nil {
 		return fmt.Errorf("starting a transaction with the id %q: %w", list, classify(err))
 	}
-	h.archive, err = h.broker.openArchive(ctx, destination, new(markList), true)
+	l.deadLetterLog, err = l.broker.openDeadLetters(ctx, destination, new(tombstoneList), true)
 	return err
 }
 
-func (h *hold) write(ctx context.Context, records []*kgo.Record) error {
-	err := h.writer.BeginTransaction()
+func (l *deadLetterLock) write(ctx context.Context, records []*kgo.Record) error {
+	err := l.writer.BeginTransaction()
 	// The broker's limit on size is for a batch, so a large record goes alone.
 	for err == nil && len(records) > 0 {
 		n := 1
@@ -171,18 +171,18 @@ func (h *hold) write(ctx context.Context, records []*kgo.Record) error {
 		for ; n < len(records) && size+sizeOf(records[n]) < largeMessage; n++ {
 			size += sizeOf(records[n])
 		}
-		err = h.writer.ProduceSync(ctx, records[:n]...).FirstErr()
+		err = l.writer.ProduceSync(ctx, records[:n]...).FirstErr()
 		records = records[n:]
 	}
 	if err == nil {
-		err = h.writer.EndTransaction(ctx, kgo.TryCommit)
+		err = l.writer.EndTransaction(ctx, kgo.TryCommit)
 	} else {
-		_ = h.writer.EndTransaction(ctx, kgo.TryAbort) // or the broker does, after the timeout
+		_ = l.writer.EndTransaction(ctx, kgo.TryAbort) // or the broker does, after the timeout
 	}
 	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
-		err = fmt.Errorf("another replay or purge of %q has taken over (%w)", h.name, err)
+		err = fmt.Errorf("another replay or purge of %q has taken over (%w)", l.name, err)
 	} else if isDenial(err) {
-		return fmt.Errorf("kafka: this takes Write on the topic %q, and for a replay on the group's retry topic: %w", h.marks.topic, classify(err))
+		return fmt.Errorf("kafka: this takes Write on the topic %q, and for a replay on the group's retry topic: %w", l.tombstones.topic, classify(err))
 	}
 	return named(classify(err))
 }
@@ -195,47 +195,47 @@ func sizeOf(r *kgo.Record) int {
 	return n
 }
 
-func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (int, error) {
-	if h.retries[topic] == 0 {
-		n, err := h.broker.prepareRetry(ctx, topic, group)
+func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (int, error) {
+	if l.retries[topic] == 0 {
+		n, err := l.broker.prepareRetry(ctx, topic, group)
 		if err != nil {
 			return 0, named(err)
 		}
-		h.retries[topic] = n
+		l.retries[topic] = n
 	}
 	records := make([]*kgo.Record, len(msgs))
 	receipts := make([]int64, len(msgs))
 	for i := range msgs {
-		records[i] = retryRecordOf(h.broker.retryTopic(topic, group), h.retries[topic], &msgs[i])
+		records[i] = retryRecordOf(l.broker.retryTopic(topic, group), l.retries[topic], &msgs[i])
 		receipts[i] = msgs[i].Receipt
 	}
-	if err := h.write(ctx, append(records, h.markRecord(tombstones.Replayed, receipts))); err != nil {
+	if err := l.write(ctx, append(records, l.tombstoneRecord(tombstones.Replayed, receipts))); err != nil {
 		return 0, err
 	}
 	return len(msgs), nil
 }
 
-func (h *hold) Purge(ctx context.Context, receipts []int64) error {
-	h.purged = true
-	return h.write(ctx, []*kgo.Record{h.markRecord(tombstones.Purged, receipts)})
+func (l *deadLetterLock) Purge(ctx context.Context, receipts []int64) error {
+	l.purged = true
+	return l.write(ctx, []*kgo.Record{l.tombstoneRecord(tombstones.Purged, receipts)})
 }
 
 // Close waits until readers can see the last transaction. After a purge it deletes each
 // partition's records up to the first that is still a dead letter.
-func (h *hold) Close() error {
-	h.writer.Close()
+func (l *deadLetterLock) Close() error {
+	l.writer.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
-	if err := h.marks.catchUp(ctx, h.topicLog, true); err != nil || !h.purged {
+	if err := l.tombstones.catchUp(ctx, l.topicLog, true); err != nil || !l.purged {
 		return nil // what was written stands
 	}
 	var before kadm.Offsets
-	for id := range h.spans {
-		before.AddOffset(id.topic, id.partition, h.partition(id.partition).Live().From, -1)
+	for id := range l.spans {
+		before.AddOffset(id.topic, id.partition, l.partition(id.partition).Live().From, -1)
 	}
-	deleted, err := kadm.NewClient(h.client).DeleteRecords(ctx, before)
+	deleted, err := kadm.NewClient(l.client).DeleteRecords(ctx, before)
 	if err = errors.Join(err, deleted.Error()); err != nil {
-		return fmt.Errorf("kafka: they are marked as purged, but their records stay in topic %q: %w", h.name, classify(err))
+		return fmt.Errorf("kafka: they are marked as purged, but their records stay in topic %q: %w", l.name, classify(err))
 	}
 	return nil
 }

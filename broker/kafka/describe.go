@@ -38,8 +38,8 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	if err := b.refreshNodes(ctx, client); err != nil {
 		return ops.GroupDescription{}, named(b.unreachable(err))
 	}
-	s := b.newSurvey(client, group)
-	err = s.take(ctx, topics)
+	s := b.newDescriber(client, group)
+	err = s.describe(ctx, topics)
 	return s.GroupDescription, named(classify(err))
 }
 
@@ -47,11 +47,11 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 // had no group yet takes a moment to make one.
 const coordinatorPatience = 8 * time.Second
 
-func (b *Broker) newSurvey(client *kgo.Client, group string) *survey {
-	return &survey{broker: b, client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
+func (b *Broker) newDescriber(client *kgo.Client, group string) *describer {
+	return &describer{broker: b, client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
 }
 
-type survey struct {
+type describer struct {
 	ops.GroupDescription
 	broker  *Broker
 	client  *kgo.Client
@@ -62,99 +62,99 @@ type survey struct {
 }
 
 // readGroup reads the members and the positions, and returns the topics that the members ask for.
-func (s *survey) readGroup(ctx context.Context) (wanted []string, err error) {
-	s.Consumers = nil
-	if wanted, err = s.readMembers(ctx); err != nil {
-		return nil, fmt.Errorf("describing group %q: %w", s.group, err)
+func (d *describer) readGroup(ctx context.Context) (wanted []string, err error) {
+	d.Consumers = nil
+	if wanted, err = d.readMembers(ctx); err != nil {
+		return nil, fmt.Errorf("describing group %q: %w", d.group, err)
 	}
 	// Positions come after the members, so an idle one's last commit is among them, and before the ends
 	// of the logs, so none is past its end.
-	s.commits, err = kadm.NewClient(s.client).FetchOffsets(ctx, s.group)
+	d.commits, err = kadm.NewClient(d.client).FetchOffsets(ctx, d.group)
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, fmt.Errorf("reading the positions of group %q: %w", s.group, err)
+		return nil, fmt.Errorf("reading the positions of group %q: %w", d.group, err)
 	}
 	return wanted, nil
 }
 
 // awaitGroup is readGroup with patience for a coordinator that moves.
-func (s *survey) awaitGroup(ctx context.Context) ([]string, error) {
+func (d *describer) awaitGroup(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, coordinatorPatience)
 	defer cancel()
 	for {
-		wanted, err := s.readGroup(ctx)
+		wanted, err := d.readGroup(ctx)
 		if !kerr.IsRetriable(err) || !pause.For(ctx, retryInterval/2) {
 			return wanted, err
 		}
 	}
 }
 
-// isFinal reports whether an error is a broker's answer that would be the same next time.
-func isFinal(err error) bool {
+// isPermanent reports whether an error is a broker's answer that would be the same next time.
+func isPermanent(err error) bool {
 	answer, ok := errors.AsType[*kerr.Error](err)
 	return ok && !answer.Retriable
 }
 
-func (s *survey) take(ctx context.Context, topics []string) error {
-	wanted, err := s.awaitGroup(ctx)
-	if err != nil && (isFinal(err) || ctx.Err() != nil) {
+func (d *describer) describe(ctx context.Context, topics []string) error {
+	wanted, err := d.awaitGroup(ctx)
+	if err != nil && (isPermanent(err) || ctx.Err() != nil) {
 		return err
 	}
 	if err != nil {
-		s.Unreadable = append(s.Unreadable, fmt.Sprintf("the positions of group %q cannot be read, since its coordinator does not answer (%v)", s.group, err))
+		d.Unreadable = append(d.Unreadable, fmt.Sprintf("the positions of group %q cannot be read, since its coordinator does not answer (%v)", d.group, err))
 		return nil
 	}
 	if len(topics) == 0 {
-		all := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(wanted), maps.Keys(s.commits)))))
+		all := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(wanted), maps.Keys(d.commits)))))
 		topics = slices.DeleteFunc(slices.Clone(all), func(name string) bool {
-			return !slices.Contains(wanted, name) && slices.ContainsFunc(all, func(source string) bool { return name == s.broker.retryTopic(source, s.group) })
+			return !slices.Contains(wanted, name) && slices.ContainsFunc(all, func(source string) bool { return name == d.broker.retryTopic(source, d.group) })
 		})
 	}
-	if err := s.findTopics(ctx, topics); err != nil || len(s.ids) == 0 {
+	if err := d.findTopics(ctx, topics); err != nil || len(d.ids) == 0 {
 		return err
 	}
-	report, err := readSpans(ctx, s.client, slices.Collect(maps.Keys(s.ids))...)
+	report, err := readSpans(ctx, d.client, slices.Collect(maps.Keys(d.ids))...)
 	if err != nil {
 		return err
 	}
 	for _, id := range report.failedPartitions() {
-		s.Unreadable = append(s.Unreadable, fmt.Sprintf("partition %d of topic %q cannot be read: %v", id.partition, id.topic, report.failures[id]))
+		d.Unreadable = append(d.Unreadable, fmt.Sprintf("partition %d of topic %q cannot be read: %v", id.partition, id.topic, report.failures[id]))
 	}
 	spans := report.spans
 	for id, at := range spans {
 		if slices.Contains(topics, id.topic) {
-			s.Parts = append(s.Parts, s.partOf(id, at, spans))
+			d.Parts = append(d.Parts, d.lagOf(id, at, spans))
 		}
 	}
-	slices.SortFunc(s.Parts, func(a, b ops.PartitionLag) int {
+	slices.SortFunc(d.Parts, func(a, b ops.PartitionLag) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
-	s.countReplays(ctx, spans)
-	s.dateWorst(ctx)
+	d.countReplays(ctx, spans)
+	d.findOldestMessage(ctx)
 	return nil
 }
 
 // readMembers returns the topics that they ask for.
-func (s *survey) readMembers(ctx context.Context) (topics []string, err error) {
-	admin := kadm.NewClient(s.client)
-	groups, err := admin.DescribeGroups(ctx, s.group)
-	group := groups[s.group]
+func (d *describer) readMembers(ctx context.Context) (topics []string, err error) {
+	admin := kadm.NewClient(d.client)
+	groups, err := admin.DescribeGroups(ctx, d.group)
+	group := groups[d.group]
 	if errors.Is(group.Err, kerr.GroupIDNotFound) || err == nil && group.State == "Dead" {
 		// A group of the newer protocol does not answer to the older request.
-		newer, _ := admin.DescribeConsumerGroups(ctx, s.group) // nor an older broker to this one
-		for _, m := range newer[s.group].Members {
+		newer, _ := admin.DescribeConsumerGroups(ctx, d.group) // nor an older broker to this one
+		for _, m := range newer[d.group].Members {
 			topics = append(topics, m.SubscribedTopics...)
-			s.addMember(ops.Consumer{ID: m.MemberID, Host: m.ClientHost}, m.Assignment)
+			d.addMember(ops.Consumer{ID: m.MemberID, Host: m.ClientHost}, m.Assignment)
 		}
 		return topics, nil
 	}
 	for _, m := range group.Members {
-		c := ops.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == cmp.Or(s.broker.settings.ClientID, clientID) || group.Protocol == weightedProtocol}
+		c := ops.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == cmp.Or(d.broker.settings.ClientID, clientID) || group.Protocol == weightedProtocol}
 		owned := kadm.TopicsSet{}
 		if join, ok := m.Join.AsConsumer(); ok {
 			topics = append(topics, join.Topics...)
 			c.Idle = len(join.Topics)+len(join.OwnedPartitions) == 0 && group.State == "Stable"
 			if group.Protocol == weightedProtocol {
-				c.ID = cmp.Or(bidOf(join).Member, c.ID)
+				c.ID = cmp.Or(userDataOf(join).Member, c.ID)
 			}
 		}
 		if assigned, ok := m.Assigned.AsConsumer(); ok {
@@ -162,39 +162,39 @@ func (s *survey) readMembers(ctx context.Context) (topics []string, err error) {
 				owned.Add(t.Topic, t.Partitions...)
 			}
 		}
-		s.addMember(c, owned)
+		d.addMember(c, owned)
 	}
 	return topics, cmp.Or(err, group.Err)
 }
 
-func (s *survey) addMember(c ops.Consumer, owned kadm.TopicsSet) {
+func (d *describer) addMember(c ops.Consumer, owned kadm.TopicsSet) {
 	c.Host = strings.TrimPrefix(c.Host, "/")
-	s.Consumers = append(s.Consumers, c)
-	owned.Each(func(topic string, partition int32) { s.owners[partitionID{topic, partition}] = c.ID })
+	d.Consumers = append(d.Consumers, c)
+	owned.Each(func(topic string, partition int32) { d.owners[partitionID{topic, partition}] = c.ID })
 }
 
 // findTopics also finds their retry topics.
-func (s *survey) findTopics(ctx context.Context, topics []string) error {
+func (d *describer) findTopics(ctx context.Context, topics []string) error {
 	if len(topics) == 0 {
 		return nil
 	}
 	names := slices.Clone(topics)
 	for _, topic := range topics {
-		if retry := s.broker.retryTopic(topic, s.group); !slices.Contains(names, retry) {
+		if retry := d.broker.retryTopic(topic, d.group); !slices.Contains(names, retry) {
 			names = append(names, retry)
 		}
 	}
-	resp, err := readMetadata(ctx, s.client, names...)
+	resp, err := readMetadata(ctx, d.client, names...)
 	if err != nil {
 		return err
 	}
 	for _, t := range resp.Topics {
 		switch err := kerr.ErrorForCode(t.ErrorCode); {
 		case err == nil:
-			s.ids[*t.Topic] = t.TopicID
+			d.ids[*t.Topic] = t.TopicID
 		case !slices.Contains(topics, *t.Topic):
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
-			s.Missing = append(s.Missing, *t.Topic)
+			d.Missing = append(d.Missing, *t.Topic)
 		default:
 			return fmt.Errorf("topic %q: %w", *t.Topic, err)
 		}
@@ -202,18 +202,18 @@ func (s *survey) findTopics(ctx context.Context, topics []string) error {
 	return nil
 }
 
-func (s *survey) partOf(id partitionID, at span, spans map[partitionID]span) ops.PartitionLag {
-	start := startOf(id, s.commits, s.ids[id.topic])
+func (d *describer) lagOf(id partitionID, at span, spans map[partitionID]span) ops.PartitionLag {
+	start := startOf(id, d.commits, d.ids[id.topic])
 	p := ops.PartitionLag{
-		Topic: id.topic, Partition: id.partition, Start: at.from, End: at.to, Owner: s.owners[id],
+		Topic: id.topic, Partition: id.partition, Start: at.from, End: at.to, Owner: d.owners[id],
 		Position: start.saved.Position, Through: start.saved.Through, Unfinished: start.saved.Unfinished,
 	}
 	if start.fresh {
 		p.Position = -1
 		p.Through = -1
 	}
-	retry := partitionID{s.broker.retryTopic(id.topic, s.group), id.partition}
-	p.Replays = unfinished(startOf(retry, s.commits, s.ids[retry.topic]).saved, spans[retry])
+	retry := partitionID{d.broker.retryTopic(id.topic, d.group), id.partition}
+	p.Replays = unfinished(startOf(retry, d.commits, d.ids[retry.topic]).saved, spans[retry])
 	p.Lag = unfinished(start.saved, at) + p.Replays
 	return p
 }
@@ -230,17 +230,17 @@ const (
 	countingTime = 300 * time.Millisecond
 )
 
-func (s *survey) countReplays(ctx context.Context, spans map[partitionID]span) {
+func (d *describer) countReplays(ctx context.Context, spans map[partitionID]span) {
 	ctx, cancel := context.WithTimeout(ctx, countingTime)
 	defer cancel()
-	for i := range s.Parts {
-		p := &s.Parts[i]
+	for i := range d.Parts {
+		p := &d.Parts[i]
 		if p.Replays == 0 || p.Replays > maxCounted || ctx.Err() != nil {
 			continue
 		}
-		id := partitionID{s.broker.retryTopic(p.Topic, s.group), p.Partition}
-		ledger := progress.NewLedger(startOf(id, s.commits, s.ids[id.topic]).saved)
-		log, err := openLog(ctx, s.client, id.topic)
+		id := partitionID{d.broker.retryTopic(p.Topic, d.group), p.Partition}
+		ledger := progress.NewLedger(startOf(id, d.commits, d.ids[id.topic]).saved)
+		log, err := openLog(ctx, d.client, id.topic)
 		if err == nil {
 			err = log.scan(ctx, id.partition, span{max(ledger.Next(), spans[id].from), spans[id].to}, func(r *kgo.Record) error {
 				ledger.Read(r.Offset)
@@ -254,15 +254,15 @@ func (s *survey) countReplays(ctx context.Context, spans map[partitionID]span) {
 	}
 }
 
-func (s *survey) dateWorst(ctx context.Context) {
+func (d *describer) findOldestMessage(ctx context.Context) {
 	var worst *ops.PartitionLag
-	for i := range s.Parts {
-		if p := &s.Parts[i]; p.Lag > p.Replays && (worst == nil || p.Lag > worst.Lag) {
+	for i := range d.Parts {
+		if p := &d.Parts[i]; p.Lag > p.Replays && (worst == nil || p.Lag > worst.Lag) {
 			worst = p
 		}
 	}
 	if worst != nil {
-		worst.Oldest = oldestOf(ctx, s.client, worst)
+		worst.Oldest = oldestOf(ctx, d.client, worst)
 	}
 }
 

@@ -23,7 +23,7 @@ import (
 // maxDated is how many partitions of a topic have the age of their backlog looked up.
 const maxDated = 16
 
-type exam struct {
+type diagnosis struct {
 	ops.Target
 	ops.Findings
 	client *kgo.Client
@@ -37,58 +37,60 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 	if err != nil {
 		return nil, named(err)
 	}
-	e := &exam{Target: p, client: client, admin: kadm.NewClient(client), hosts: b.hosts}
-	e.Add(ops.CheckConnection, ops.OK, "logged in to Kafka at "+b.hosts, "")
+	d := &diagnosis{Target: p, client: client, admin: kadm.NewClient(client), hosts: b.hosts}
+	d.Add(ops.CheckConnection, ops.OK, "logged in to Kafka at "+b.hosts, "")
 	if p.Group == "" {
-		return e.Findings, nil
+		return d.Findings, nil
 	}
-	e.groupRights(ctx)
+	d.groupPermissions(ctx)
 	for _, topic := range p.Topics {
-		if !e.needs(ctx, topic.Name, ops.Problem, "consuming", kmsg.ACLOperationRead) {
+		if !d.needs(ctx, topic.Name, ops.Problem, "consuming", kmsg.ACLOperationRead) {
 			continue
 		}
-		settings := e.settingsOf(ctx, topic.Name)
-		survey, _ := b.DescribeGroup(ctx, p.Group, []string{topic.Name}) // what fails here has been found above
-		for _, what := range survey.Unreadable {
-			e.Add(ops.CheckConnection, ops.Problem, what, "bring the node back; if the cluster is replacing it just now, ask again in a moment")
+		settings := d.settingsOf(ctx, topic.Name)
+		group, _ := b.DescribeGroup(ctx, p.Group, []string{topic.Name}) // what fails here has been found above
+		for _, what := range group.Unreadable {
+			d.Add(ops.CheckConnection, ops.Problem, what, "bring the node back; if the cluster is replacing it just now, ask again in a moment")
 		}
-		e.retention(ctx, topic.Name, settings, survey.Parts)
-		e.durability(topic.Name, settings)
-		e.deadLetters(ctx, topic, settings)
-		e.needs(ctx, b.retryTopic(topic.Name, p.Group), ops.Warning, "handling replayed dead letters", kmsg.ACLOperationRead)
+		d.retention(ctx, topic.Name, settings, group.Parts)
+		d.durability(topic.Name, settings)
+		d.deadLetters(ctx, topic, settings)
+		d.needs(ctx, b.retryTopic(topic.Name, p.Group), ops.Warning, "handling replayed dead letters", kmsg.ACLOperationRead)
 	}
-	e.needs(ctx, b.controlTopic(p.Group, broker.RoleHeartbeats), ops.Warning, "finding ghosts, and weir status", kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
-	e.needs(ctx, b.controlTopic(p.Group, broker.RoleCommands), ops.Warning, "obeying commands", kmsg.ACLOperationRead)
-	e.ownTopics(ctx, b)
-	e.Pass(ops.CheckPermissions, "this user may do all that a member does")
-	e.session(ctx, cmp.Or(p.SessionTimeout, b.sessionTimeout, defaultSessionTimeout))
-	e.clock(ctx, b.controlTopic(p.Group, broker.RoleHeartbeats))
-	return e.Findings, nil
+	d.needs(ctx, b.controlTopic(p.Group, broker.RoleHeartbeats), ops.Warning, "finding ghosts, and weir status", kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
+	d.needs(ctx, b.controlTopic(p.Group, broker.RoleCommands), ops.Warning, "obeying commands", kmsg.ACLOperationRead)
+	d.ownTopics(ctx, b)
+	d.Pass(ops.CheckPermissions, "this user may do all that a member does")
+	d.session(ctx, cmp.Or(p.SessionTimeout, b.sessionTimeout, defaultSessionTimeout))
+	d.clock(ctx, b.controlTopic(p.Group, broker.RoleHeartbeats))
+	return d.Findings, nil
 }
 
-func (e *exam) groupRights(ctx context.Context) {
+func (d *diagnosis) groupPermissions(ctx context.Context) {
 	req := kmsg.NewPtrDescribeGroupsRequest()
-	req.Groups = []string{e.Group}
+	req.Groups = []string{d.Group}
 	req.IncludeAuthorizedOperations = true
-	resp, err := req.RequestWith(ctx, e.client)
+	resp, err := req.RequestWith(ctx, d.client)
 	if err != nil || len(resp.Groups) == 0 {
 		return
 	}
 	if g := resp.Groups[0]; isDenial(kerr.ErrorForCode(g.ErrorCode)) || lacks(g.AuthorizedOperations, kmsg.ACLOperationRead) {
-		e.Add(ops.CheckPermissions, ops.Problem, fmt.Sprintf("this user may not join group %q", e.Group), fmt.Sprintf("grant Read on the group %q", e.Group))
+		d.Add(ops.CheckPermissions, ops.Problem, fmt.Sprintf("this user may not join group %q", d.Group), fmt.Sprintf("grant Read on the group %q", d.Group))
 	}
 }
 
 // lacks takes a broker that names no rights to grant all.
-func lacks(rights int32, op kmsg.ACLOperation) bool { return rights > 0 && rights&(1<<op) == 0 }
+func lacks(permissions int32, op kmsg.ACLOperation) bool {
+	return permissions > 0 && permissions&(1<<op) == 0
+}
 
 // needs reports whether the topic exists and can be described.
-func (e *exam) needs(ctx context.Context, topic string, level ops.Level, purpose string, operations ...kmsg.ACLOperation) bool {
+func (d *diagnosis) needs(ctx context.Context, topic string, level ops.Level, purpose string, operations ...kmsg.ACLOperation) bool {
 	req := metadataRequest(topic)
 	req.IncludeTopicAuthorizedOperations = true
-	resp, err := req.RequestWith(ctx, e.client)
+	resp, err := req.RequestWith(ctx, d.client)
 	if err != nil || len(resp.Topics) == 0 {
-		e.Add(ops.CheckConnection, ops.Problem, fmt.Sprintf("topic %q cannot be described: %v", topic, err), "check the broker's health, and its advertised listeners")
+		d.Add(ops.CheckConnection, ops.Problem, fmt.Sprintf("topic %q cannot be described: %v", topic, err), "check the broker's health, and its advertised listeners")
 		return false
 	}
 	t := resp.Topics[0]
@@ -99,11 +101,11 @@ func (e *exam) needs(ctx context.Context, topic string, level ops.Level, purpose
 			lacking = append(lacking, op.String()[:1]+strings.ToLower(op.String()[1:]))
 		}
 	}
-	if rights := strings.Join(lacking, " and "); rights != "" {
-		e.Add(ops.CheckPermissions, level, fmt.Sprintf("this user lacks %s on topic %q, which is needed for %s", rights, topic, purpose),
-			fmt.Sprintf("grant %s on the topic %q", rights, topic))
-	} else if err != nil && slices.ContainsFunc(e.Topics, func(t broker.Topic) bool { return t.Name == topic }) {
-		e.Add(ops.CheckConnection, ops.Problem, fmt.Sprintf("topic %q: %v", topic, classify(err)), "check the name, or create the topic")
+	if permissions := strings.Join(lacking, " and "); permissions != "" {
+		d.Add(ops.CheckPermissions, level, fmt.Sprintf("this user lacks %s on topic %q, which is needed for %s", permissions, topic, purpose),
+			fmt.Sprintf("grant %s on the topic %q", permissions, topic))
+	} else if err != nil && slices.ContainsFunc(d.Topics, func(t broker.Topic) bool { return t.Name == topic }) {
+		d.Add(ops.CheckConnection, ops.Problem, fmt.Sprintf("topic %q: %v", topic, classify(err)), "check the name, or create the topic")
 	}
 	return err == nil
 }
@@ -133,19 +135,19 @@ func settingsIn(described kadm.ResourceConfigs, _ error) settings {
 	return s
 }
 
-func (e *exam) settingsOf(ctx context.Context, topic string) settings {
-	return settingsIn(e.admin.DescribeTopicConfigs(ctx, topic))
+func (d *diagnosis) settingsOf(ctx context.Context, topic string) settings {
+	return settingsIn(d.admin.DescribeTopicConfigs(ctx, topic))
 }
 
-func (e *exam) unreadable(check ops.Check, topic string) {
-	e.Add(check, ops.Unknown, fmt.Sprintf("the settings of topic %q cannot be read", topic), fmt.Sprintf("grant DescribeConfigs on the topic %q", topic))
+func (d *diagnosis) unreadable(check ops.Check, topic string) {
+	d.Add(check, ops.Unknown, fmt.Sprintf("the settings of topic %q cannot be read", topic), fmt.Sprintf("grant DescribeConfigs on the topic %q", topic))
 }
 
 func alter(topic, config string) string {
 	return fmt.Sprintf("kafka-configs --alter --topic %s --add-config %s", topic, config)
 }
 
-func (e *exam) retention(ctx context.Context, topic string, s settings, parts []ops.PartitionLag) {
+func (d *diagnosis) retention(ctx context.Context, topic string, s settings, parts []ops.PartitionLag) {
 	var gone int64
 	var age time.Duration
 	var fullest float64
@@ -157,7 +159,7 @@ func (e *exam) retention(ctx context.Context, topic string, s settings, parts []
 		if p.Lag == p.Replays || i >= maxDated {
 			continue
 		}
-		if oldest := oldestOf(ctx, e.client, &p); !oldest.IsZero() {
+		if oldest := oldestOf(ctx, d.client, &p); !oldest.IsZero() {
 			age = max(age, time.Since(oldest))
 		}
 		if p.Start > 0 { // so the log has reached its size
@@ -168,91 +170,91 @@ func (e *exam) retention(ctx context.Context, topic string, s settings, parts []
 	deletes := strings.Contains(s["cleanup.policy"], "delete")
 	switch longer := "work the backlog off (weir status says what would help), and meanwhile keep messages longer: "; {
 	case gone > 0:
-		e.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("topic %q has deleted %d messages that the group had not read", topic, gone),
+		d.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("topic %q has deleted %d messages that the group had not read", topic, gone),
 			"have their producer send them again; "+longer+alter(topic, "retention.ms=MORE"))
 	case len(s) == 0:
-		e.unreadable(ops.CheckRetention, topic)
+		d.unreadable(ops.CheckRetention, topic)
 	case deletes && kept >= 0 && age > kept/2:
-		e.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("the oldest unfinished message of %q is %v old, and the topic deletes messages after %v", topic, age.Round(time.Second), kept),
+		d.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("the oldest unfinished message of %q is %v old, and the topic deletes messages after %v", topic, age.Round(time.Second), kept),
 			longer+alter(topic, fmt.Sprint("retention.ms=", max(4*kept, 4*age, 24*time.Hour).Milliseconds())))
 	case deletes && s.number("retention.bytes") > 0 && fullest > 0.5:
-		e.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("%.0f%% of a partition of %q is unfinished, and the topic deletes by size", 100*fullest, topic),
+		d.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("%.0f%% of a partition of %q is unfinished, and the topic deletes by size", 100*fullest, topic),
 			longer+alter(topic, fmt.Sprint("retention.bytes=", 4*s.number("retention.bytes"))))
 	case deletes && kept >= 0 && kept < time.Hour:
-		e.Add(ops.CheckRetention, ops.Warning, fmt.Sprintf("topic %q deletes messages after %v, so an outage that long loses some", topic, kept), alter(topic, "retention.ms=604800000"))
+		d.Add(ops.CheckRetention, ops.Warning, fmt.Sprintf("topic %q deletes messages after %v, so an outage that long loses some", topic, kept), alter(topic, "retention.ms=604800000"))
 	case deletes && kept >= 0:
-		e.Add(ops.CheckRetention, ops.OK, fmt.Sprintf("topic %q keeps messages for %v, and the backlog is %v old", topic, kept, age.Round(time.Second)), "")
+		d.Add(ops.CheckRetention, ops.OK, fmt.Sprintf("topic %q keeps messages for %v, and the backlog is %v old", topic, kept, age.Round(time.Second)), "")
 	default:
-		e.Add(ops.CheckRetention, ops.OK, fmt.Sprintf("topic %q deletes no message for its age", topic), "")
+		d.Add(ops.CheckRetention, ops.OK, fmt.Sprintf("topic %q deletes no message for its age", topic), "")
 	}
 }
 
-func (e *exam) durability(topic string, s settings) {
+func (d *diagnosis) durability(topic string, s settings) {
 	if len(s) == 0 {
 		return
 	}
 	if s["unclean.leader.election.enable"] == "true" {
-		e.Add(ops.CheckSettings, ops.Warning, fmt.Sprintf("topic %q may elect a leader that lacks its newest messages", topic), alter(topic, "unclean.leader.election.enable=false"))
+		d.Add(ops.CheckSettings, ops.Warning, fmt.Sprintf("topic %q may elect a leader that lacks its newest messages", topic), alter(topic, "unclean.leader.election.enable=false"))
 	}
 	if strings.Contains(s["cleanup.policy"], "compact") && s.duration("min.compaction.lag.ms") < time.Hour {
-		e.Add(ops.CheckSettings, ops.Warning, fmt.Sprintf("topic %q is compacted, so a group that is behind sees only a key's last message", topic),
+		d.Add(ops.CheckSettings, ops.Warning, fmt.Sprintf("topic %q is compacted, so a group that is behind sees only a key's last message", topic),
 			"if each message matters: "+alter(topic, "min.compaction.lag.ms=604800000"))
 	}
-	e.Pass(ops.CheckSettings, fmt.Sprintf("no setting of topic %q drops messages", topic))
+	d.Pass(ops.CheckSettings, fmt.Sprintf("no setting of topic %q drops messages", topic))
 }
 
-func (e *exam) deadLetters(ctx context.Context, topic broker.Topic, source settings) {
+func (d *diagnosis) deadLetters(ctx context.Context, topic broker.Topic, source settings) {
 	name := topic.DeadLetter
-	before := len(e.Findings)
-	if !e.needs(ctx, name, ops.Problem, "storing dead letters", kmsg.ACLOperationWrite) {
-		e.missingDeadLetters(ctx, topic)
+	before := len(d.Findings)
+	if !d.needs(ctx, name, ops.Problem, "storing dead letters", kmsg.ACLOperationWrite) {
+		d.missingDeadLetters(ctx, topic)
 		return
 	}
-	e.replication(ctx, ops.CheckDeadLetters, "", name, topic.Name)
-	s := e.settingsOf(ctx, name)
+	d.replication(ctx, ops.CheckDeadLetters, "", name, topic.Name)
+	s := d.settingsOf(ctx, name)
 	if len(s) == 0 {
-		e.unreadable(ops.CheckDeadLetters, name)
+		d.unreadable(ops.CheckDeadLetters, name)
 		return
 	}
 	if strings.Contains(s["cleanup.policy"], "compact") {
-		e.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q is compacted, so it keeps only one dead letter of each key, and refuses those with none", name), alter(name, "cleanup.policy=delete"))
+		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q is compacted, so it keeps only one dead letter of each key, and refuses those with none", name), alter(name, "cleanup.policy=delete"))
 	}
 	if s.number("retention.ms") >= 0 || s.number("retention.bytes") >= 0 {
-		e.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q deletes dead letters in time (retention.ms=%s, retention.bytes=%s)", name, s["retention.ms"], s["retention.bytes"]),
+		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q deletes dead letters in time (retention.ms=%s, retention.bytes=%s)", name, s["retention.ms"], s["retention.bytes"]),
 			alter(name, "retention.ms=-1,retention.bytes=-1"))
 	}
 	if size := source.number("max.message.bytes"); s.number("max.message.bytes") <= size {
-		e.Add(ops.CheckDeadLetters, ops.Warning, fmt.Sprintf("the largest message of %q would not fit in %q with its story, and would hold its key", topic.Name, name),
+		d.Add(ops.CheckDeadLetters, ops.Warning, fmt.Sprintf("the largest message of %q would not fit in %q with its story, and would hold its key", topic.Name, name),
 			alter(name, fmt.Sprint("max.message.bytes=", size+deadLetterHeadroom)))
 	}
-	if len(e.Findings) == before {
-		e.Add(ops.CheckDeadLetters, ops.OK, fmt.Sprintf("topic %q takes dead letters, and keeps them", name), "")
+	if len(d.Findings) == before {
+		d.Add(ops.CheckDeadLetters, ops.OK, fmt.Sprintf("topic %q takes dead letters, and keeps them", name), "")
 	}
 }
 
 // missingDeadLetters asks the broker whether it would create the topic as a member asks for it.
-func (e *exam) missingDeadLetters(ctx context.Context, topic broker.Topic) {
+func (d *diagnosis) missingDeadLetters(ctx context.Context, topic broker.Topic) {
 	name := topic.DeadLetter
-	spec, err := deadLetterSpec(ctx, e.client, name, -1, topic.Name)
+	spec, err := deadLetterSpec(ctx, d.client, name, -1, topic.Name)
 	if err == nil {
-		err = spec.validate(ctx, e.client)
+		err = spec.validate(ctx, d.client)
 	}
 	switch {
 	case err == nil:
-		e.Add(ops.CheckDeadLetters, ops.OK, fmt.Sprintf("topic %q does not exist yet; a member will create it", name), "")
+		d.Add(ops.CheckDeadLetters, ops.OK, fmt.Sprintf("topic %q does not exist yet; a member will create it", name), "")
 	case isDenial(err):
-		e.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q is not there for this user, who may not create it; a failed message would hold its key", name),
+		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q is not there for this user, who may not create it; a failed message would hold its key", name),
 			fmt.Sprintf("create the topic %q with retention.ms=-1 and grant Write on it, or grant Create too", name))
 	default:
-		e.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q does not exist, so a failed message would hold its key: %v", name, err),
+		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q does not exist, so a failed message would hold its key: %v", name, err),
 			fmt.Sprintf("create the topic %q yourself, with the longest retention that the broker allows", name))
 	}
 }
 
 // replication finds a topic that is stored less safely than its sources, and reports whether it did.
 // The fix begins with advice, if there is any.
-func (e *exam) replication(ctx context.Context, check ops.Check, advice, topic string, sources ...string) bool {
-	s, _ := shortfallOf(ctx, e.client, topic, sources...) // a cluster that does not answer has been reported
+func (d *diagnosis) replication(ctx context.Context, check ops.Check, advice, topic string, sources ...string) bool {
+	s, _ := shortfallOf(ctx, d.client, topic, sources...) // a cluster that does not answer has been reported
 	if s == nil {
 		return false
 	}
@@ -260,49 +262,49 @@ func (e *exam) replication(ctx context.Context, check ops.Check, advice, topic s
 	if s.has.replicas == 1 {
 		level = ops.Problem
 	}
-	e.Add(check, level, s.String(), advice+s.commands(e.hosts))
+	d.Add(check, level, s.String(), advice+s.commands(d.hosts))
 	return true
 }
 
 // ownTopics checks the replication of the topics that weir setup mends.
-func (e *exam) ownTopics(ctx context.Context, b *Broker) {
-	sources := namesOf(e.Topics)
+func (d *diagnosis) ownTopics(ctx context.Context, b *Broker) {
+	sources := topicNames(d.Topics)
 	short := false
 	check := func(topic string, sources ...string) {
-		short = e.replication(ctx, ops.CheckSettings, "run weir setup as an administrator, or: ", topic, sources...) || short
+		short = d.replication(ctx, ops.CheckSettings, "run weir setup as an administrator, or: ", topic, sources...) || short
 	}
-	check(b.controlTopic(e.Group, broker.RoleCommands), sources...)
-	check(b.controlTopic(e.Group, broker.RoleHeartbeats), sources...)
-	for _, t := range e.Topics {
-		check(b.retryTopic(t.Name, e.Group), t.Name)
-		check(b.marksTopic(t.DeadLetter), t.Name)
+	check(b.controlTopic(d.Group, broker.RoleCommands), sources...)
+	check(b.controlTopic(d.Group, broker.RoleHeartbeats), sources...)
+	for _, t := range d.Topics {
+		check(b.retryTopic(t.Name, d.Group), t.Name)
+		check(b.tombstoneTopic(t.DeadLetter), t.Name)
 	}
-	if r, _, _ := replicationOf(ctx, e.client, sources...); r.replicas > 1 && !short {
-		e.Add(ops.CheckSettings, ops.OK, "weir's own topics have as many replicas as their source", "")
+	if r, _, _ := replicationOf(ctx, d.client, sources...); r.replicas > 1 && !short {
+		d.Add(ops.CheckSettings, ops.OK, "weir's own topics have as many replicas as their source", "")
 	}
 }
 
-func (e *exam) session(ctx context.Context, session time.Duration) {
-	coordinator := e.admin.FindGroupCoordinators(ctx, e.Group)[e.Group]
-	s := settingsIn(e.admin.DescribeBrokerConfigs(ctx, coordinator.NodeID))
+func (d *diagnosis) session(ctx context.Context, session time.Duration) {
+	coordinator := d.admin.FindGroupCoordinators(ctx, d.Group)[d.Group]
+	s := settingsIn(d.admin.DescribeBrokerConfigs(ctx, coordinator.NodeID))
 	least := s.duration("group.min.session.timeout.ms")
 	most := s.duration("group.max.session.timeout.ms")
 	switch {
 	case least < 0 || most < 0:
-		e.Add(ops.CheckTimeouts, ops.Unknown, "the broker's limits on the session timeout cannot be read", "grant DescribeConfigs on the cluster; a member with a wrong one says so at its start")
+		d.Add(ops.CheckTimeouts, ops.Unknown, "the broker's limits on the session timeout cannot be read", "grant DescribeConfigs on the cluster; a member with a wrong one says so at its start")
 	case session < least || session > most:
-		e.Add(ops.CheckTimeouts, ops.Problem, fmt.Sprintf("the session timeout is %v, and the broker takes only %v to %v, so no member can join", session, least, most),
+		d.Add(ops.CheckTimeouts, ops.Problem, fmt.Sprintf("the session timeout is %v, and the broker takes only %v to %v, so no member can join", session, least, most),
 			fmt.Sprintf("set --session-timeout %v", min(max(session, least), most)))
 	}
 }
 
 // clock goes by the last heartbeat, which has its sender's time and the broker's.
-func (e *exam) clock(ctx context.Context, heartbeats string) {
-	log, err := openLog(ctx, e.client, heartbeats)
+func (d *diagnosis) clock(ctx context.Context, heartbeats string) {
+	log, err := openLog(ctx, d.client, heartbeats)
 	if err != nil {
 		return
 	}
-	spans, err := spansOf(ctx, e.client, log.name)
+	spans, err := spansOf(ctx, d.client, log.name)
 	s := spans[partitionID{log.name, 0}]
 	if err != nil || s.from == s.to {
 		return
@@ -313,7 +315,7 @@ func (e *exam) clock(ctx context.Context, heartbeats string) {
 			InstanceID string
 		}
 		if json.Unmarshal(r.Value, &beat) == nil && r.Attrs.TimestampType() == 1 && len(r.Headers) > 0 {
-			e.Findings = append(e.Findings, advice.CompareClocks("the broker", "member "+beat.InstanceID, r.Timestamp.Sub(time.UnixMilli(beat.Timestamp))))
+			d.Findings = append(d.Findings, advice.CompareClocks("the broker", "member "+beat.InstanceID, r.Timestamp.Sub(time.UnixMilli(beat.Timestamp))))
 		}
 		return nil
 	})

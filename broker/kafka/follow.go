@@ -62,7 +62,7 @@ func (c *control) noteOf(record *kgo.Record) broker.Note {
 		switch h.Key {
 		case detailHeader:
 			n.Detail = h.Value
-		case insightHeader:
+		case reportHeader:
 			n.Report = h.Value
 		}
 	}
@@ -74,7 +74,7 @@ func boundsOf(ctx context.Context, client *kgo.Client, at partitionID, feed brok
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	// An empty feed would seem to be readable until its first fetch.
-	if err := may(ctx, client, at.topic, kmsg.ACLOperationRead); errors.Is(err, broker.ErrDenied) {
+	if err := checkPermission(ctx, client, at.topic, kmsg.ACLOperationRead); errors.Is(err, broker.ErrDenied) {
 		return 0, 0, err
 	}
 	report, err := readSpans(ctx, client, at.topic)

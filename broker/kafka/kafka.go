@@ -44,7 +44,7 @@ type Broker struct {
 	limits         serviceLimits
 	nodes          nodeSet
 	producer       producer
-	counted        counted
+	tombstoneCache tombstoneCache
 
 	// opening lets one client be made at a time, because franz-go writes to the list of codecs in their shared options.
 	opening sync.Mutex
@@ -97,7 +97,7 @@ func open(raw string) (*Broker, error) {
 		return nil, err
 	}
 
-	b.counted.marks = map[string]*markList{}
+	b.tombstoneCache.tombstones = map[string]*tombstoneList{}
 	b.limits = limitsAt(u.Hosts[0])
 	b.nodes.configured = u.Hosts
 	b.nodes.nodes = map[string]*node{}

@@ -103,7 +103,7 @@ func (l *topicLog) fetch(ctx context.Context, partition int32, from int64) ([]*k
 	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
 		return nil, from, err
 	}
-	var o readOpener
+	var o readDecompressor
 	opts := kgo.ProcessFetchPartitionOpts{Offset: from, IsolationLevel: kgo.ReadCommitted(), Topic: l.name, Partition: partition}
 	part, next := kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], &o, o.count)
 	if o.opened > 0 {

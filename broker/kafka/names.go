@@ -30,7 +30,7 @@ func (b *Broker) controlTopic(group string, role broker.Role) string {
 	return b.common.Names.Of(role, broker.Scope{Group: group}, helperName(group, role))
 }
 
-func (b *Broker) marksTopic(destination string) string {
+func (b *Broker) tombstoneTopic(destination string) string {
 	return b.common.Names.Of(broker.RoleMarks, broker.Scope{DeadLetter: destination}, helperName(destination, broker.RoleMarks))
 }
 

@@ -88,11 +88,11 @@ type issuer struct {
 
 const (
 	// issuerPatience is short, since a connection's login waits for it.
-	issuerPatience = 2 * time.Second
-	issuerRest     = time.Second
+	issuerPatience  = 2 * time.Second
+	issuerRetryWait = time.Second
 
-	// unstatedLife is for a token that comes without one.
-	unstatedLife = time.Minute
+	// defaultTokenLifetime is for a token that comes without one.
+	defaultTokenLifetime = time.Minute
 )
 
 // token renews at half of a token's life. The client logs in again shortly before that life ends,
@@ -105,7 +105,7 @@ func (i *issuer) token(ctx context.Context) (string, error) {
 	if !time.Now().Before(i.renew) {
 		i.failure = i.request(ctx)
 		if i.failure != nil {
-			i.renew = time.Now().Add(issuerRest)
+			i.renew = time.Now().Add(issuerRetryWait)
 		}
 	}
 	if i.failure != nil && !time.Now().Before(i.expiry) {
@@ -138,13 +138,13 @@ func (i *issuer) request(ctx context.Context) (err error) {
 	} else if err != nil {
 		return &issuerError{errors.New("no token from the token_url: " + err.Error())}
 	}
-	life := unstatedLife
+	lifetime := defaultTokenLifetime
 	if !token.Expiry.IsZero() {
-		life = time.Until(token.Expiry)
+		lifetime = time.Until(token.Expiry)
 	}
 	i.current = token.AccessToken
-	i.renew = time.Now().Add(life / 2)
-	i.expiry = time.Now().Add(life)
+	i.renew = time.Now().Add(lifetime / 2)
+	i.expiry = time.Now().Add(lifetime)
 	return nil
 }
 

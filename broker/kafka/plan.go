@@ -39,7 +39,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) ops.Plan {
 	}
 	for _, t := range sub.Topics {
 		kept := append(configText(keptForever), "max.message.bytes=1 MiB more than "+t.Name+"'s", replicatedAs(t.Name))
-		marks := b.marksTopic(t.DeadLetter)
+		tombstones := b.tombstoneTopic(t.DeadLetter)
 		replays := []broker.Use{broker.ForReplays}
 		p.Add(ops.Resource{
 			Kind: "topic", Name: t.DeadLetter, Of: t.Name, Uses: []broker.Use{broker.ForDeadLetters}, Settings: kept,
@@ -54,25 +54,25 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) ops.Plan {
 				if _, err := b.prepareRetry(ctx, t.Name, sub.Group); err != nil {
 					return err
 				}
-				return b.mend(ctx, b.retryTopic(t.Name, sub.Group), t.Name)
+				return b.repairReplication(ctx, b.retryTopic(t.Name, sub.Group), t.Name)
 			},
 		}, ops.Resource{
-			Kind: "topic", Name: marks, Role: broker.RoleMarks, Of: t.DeadLetter, Uses: replays,
+			Kind: "topic", Name: tombstones, Role: broker.RoleMarks, Of: t.DeadLetter, Uses: replays,
 			Settings: append([]string{"partitions: 1", replicatedAs(t.Name)}, configText(keptForever)...), Operator: []string{read, write},
 			Provide: func(ctx context.Context) error {
-				if err := b.ensureMarks(ctx, t.DeadLetter); err != nil {
+				if err := b.ensureTombstoneTopic(ctx, t.DeadLetter); err != nil {
 					return err
 				}
-				return b.mend(ctx, marks, t.Name)
+				return b.repairReplication(ctx, tombstones, t.Name)
 			},
-		}, ops.Resource{Kind: "transactional-id", Name: marks, Of: t.DeadLetter, Uses: replays, Operator: []string{write}, Given: true})
+		}, ops.Resource{Kind: "transactional-id", Name: tombstones, Of: t.DeadLetter, Uses: replays, Operator: []string{write}, Given: true})
 	}
-	sources := namesOf(sub.Topics)
+	sources := topicNames(sub.Topics)
 	p.Add(b.feedResource(sub.Group, broker.Heartbeats, sources), b.feedResource(sub.Group, broker.Commands, sources))
 	return p
 }
 
-func namesOf(topics []broker.Topic) (names []string) {
+func topicNames(topics []broker.Topic) (names []string) {
 	for _, t := range topics {
 		names = append(names, t.Name)
 	}
@@ -97,7 +97,7 @@ func (b *Broker) feedResource(group string, feed broker.Feed, sources []string) 
 		if _, err := c.prepare(ctx, feed); err != nil {
 			return c.explain(feed, err)
 		}
-		return b.mend(ctx, r.Name, sources...)
+		return b.repairReplication(ctx, r.Name, sources...)
 	}
 	return r
 }
@@ -110,17 +110,17 @@ func configText(configs map[string]*string) (lines []string) {
 }
 
 // grants has one command for each set of rights.
-func (b *Broker) grants(user string, resources []ops.Resource, rights func(*ops.Resource) []string) (commands [][]string) {
+func (b *Broker) grants(user string, resources []ops.Resource, permissions func(*ops.Resource) []string) (commands [][]string) {
 	if !strings.HasPrefix(user, "User:") && !strings.HasPrefix(user, "Group:") {
 		user = "User:" + user
 	}
 	index := map[string]int{}
 	for _, r := range resources {
-		set := strings.Join(rights(&r), ",")
+		set := strings.Join(permissions(&r), ",")
 		if _, has := index[set]; !has && set != "" {
 			command := []string{"kafka-acls.sh", "--bootstrap-server", b.hosts, "--add", "--allow-principal", user}
-			for _, right := range rights(&r) {
-				command = append(command, "--operation", right)
+			for _, permission := range permissions(&r) {
+				command = append(command, "--operation", permission)
 			}
 			index[set] = len(commands)
 			commands = append(commands, command)
@@ -138,11 +138,11 @@ func (b *Broker) MayPublish(ctx context.Context, topic string) error {
 	if err != nil {
 		return named(err)
 	}
-	return named(may(ctx, client, topic, kmsg.ACLOperationWrite))
+	return named(checkPermission(ctx, client, topic, kmsg.ACLOperationWrite))
 }
 
-// may goes by what the broker says that this user may do with a topic.
-func may(ctx context.Context, client kmsg.Requestor, topic string, op kmsg.ACLOperation) error {
+// checkPermission goes by what the broker says that this user may do with a topic.
+func checkPermission(ctx context.Context, client kmsg.Requestor, topic string, op kmsg.ACLOperation) error {
 	req := metadataRequest(topic)
 	req.IncludeTopicAuthorizedOperations = true
 	resp, err := req.RequestWith(ctx, client)

@@ -40,15 +40,15 @@ const (
 // The poller is the one goroutine that fetches. Changes to the set of claims
 // run on it too, so a record can never reach a claim it was not fetched for.
 type poller struct {
-	s       *session
-	size    fetchSize
-	opener  *opener
-	claims  map[partitionID]*claim
-	calls   chan func()
-	stopped chan struct{}
-	msgs    []broker.Message
-	ids     idWriter
-	warned  time.Time
+	s            *session
+	size         fetchSize
+	decompressor *decompressor
+	claims       map[partitionID]*claim
+	calls        chan func()
+	stopped      chan struct{}
+	msgs         []broker.Message
+	ids          idWriter
+	warned       time.Time
 
 	// takeWholeFetch says that the last delivery was finished at once, and nothing else is unfinished.
 	takeWholeFetch bool
@@ -57,9 +57,9 @@ type poller struct {
 	interrupt context.CancelFunc
 }
 
-func newPoller(s *session, opener *opener) *poller {
+func newPoller(s *session, decompressor *decompressor) *poller {
 	return &poller{
-		s: s, opener: opener, claims: map[partitionID]*claim{},
+		s: s, decompressor: decompressor, claims: map[partitionID]*claim{},
 		calls: make(chan func(), 1), stopped: make(chan struct{}), interrupt: func() {},
 	}
 }
@@ -144,7 +144,7 @@ func (p *poller) pollOnce(ctx context.Context) {
 	}
 	fetches := p.s.client.PollRecords(pollCtx, size)
 	cancel()
-	p.opener.full.Store(false)
+	p.decompressor.full.Store(false)
 
 	var last *claim
 	fetches.EachPartition(func(part kgo.FetchTopicPartition) {
@@ -233,7 +233,7 @@ func (p *poller) pauseFetching(claims []*claim) {
 // recoverRefusal is for a claim that is resumed. The client drops a paused partition's error, but fetches it no
 // more if that was of a batch that is too large. So after any such batch the claim is read again from where it is.
 func (p *poller) recoverRefusal(c *claim) {
-	refusals := p.opener.refusals.Load()
+	refusals := p.decompressor.refusals.Load()
 	if refusals == c.refusals || c.tooLarge != nil {
 		return
 	}
@@ -251,7 +251,7 @@ func (p *poller) reportTooLarge(c *claim) {
 	c.reportedAt = time.Now()
 	p.s.log.Error("a producer's batch opens to more than the limit, so its partition stands still; "+
 		"raise the limit with --fetch-max-bytes, or pass over the batch with weir seek to next_offset",
-		"topic", c.topic, "partition", c.partition, "offset", c.tooLarge.Offset, "next_offset", c.tooLarge.NextOffset, "limit_bytes", p.opener.batchLimit)
+		"topic", c.topic, "partition", c.partition, "offset", c.tooLarge.Offset, "next_offset", c.tooLarge.NextOffset, "limit_bytes", p.decompressor.batchLimit)
 }
 
 func addPartition(partitions map[string][]int32, c *claim) map[string][]int32 {
@@ -313,9 +313,9 @@ func (p *poller) deliverRecords(c *claim, records []*kgo.Record) {
 	p.msgs = p.msgs[:0]
 }
 
-// emptied moves a claim to the end of a log that has no records left, unless
+// skipEmptiedLog moves a claim to the end of a log that has no records left, unless
 // the client may still hold some that it fetched in time.
-func (p *poller) emptied(c *claim, end int64) {
+func (p *poller) skipEmptiedLog(c *claim, end int64) {
 	if p.claims[c.partitionID] == c && p.s.client.BufferedFetchRecords() == 0 && c.Observe(c.Source, end, end) {
 		p.seek(c, end)
 	}

@@ -115,7 +115,7 @@ func (s *session) mayReplay(ctx context.Context, log *topicLog) error {
 	if _, checked := s.readable.Load(log.name); checked {
 		return nil
 	}
-	err := may(ctx, log.client, log.name, kmsg.ACLOperationRead)
+	err := checkPermission(ctx, log.client, log.name, kmsg.ACLOperationRead)
 	if err == nil {
 		s.readable.Store(log.name, true)
 	}

@@ -39,7 +39,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 	if err != nil {
 		return named(err)
 	}
-	s := b.newSurvey(client, group)
+	s := b.newDescriber(client, group)
 	var topics []string
 	for _, p := range to {
 		topics = append(topics, p.Topic)
@@ -56,7 +56,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 
 	err = s.checkIdle(ctx)
 	if err == nil && len(s.Consumers) > 0 {
-		req.MemberID, req.Generation, err = visit(ctx, client, group, cmp.Or(b.sessionTimeout, defaultSessionTimeout))
+		req.MemberID, req.Generation, err = joinIdle(ctx, client, group, cmp.Or(b.sessionTimeout, defaultSessionTimeout))
 		defer leave(ctx, client, group, req.MemberID)
 		if err == nil {
 			err = s.checkIdle(ctx)
@@ -71,17 +71,17 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 	return named(classify(err))
 }
 
-func (s *survey) checkIdle(ctx context.Context) error {
-	s.Consumers = nil
-	_, err := s.readMembers(ctx)
-	if err == nil && slices.ContainsFunc(s.Consumers, func(c ops.Consumer) bool { return !c.Idle }) {
+func (d *describer) checkIdle(ctx context.Context) error {
+	d.Consumers = nil
+	_, err := d.readMembers(ctx)
+	if err == nil && slices.ContainsFunc(d.Consumers, func(c ops.Consumer) bool { return !c.Idle }) {
 		return errBusyGroup
 	}
 	return err
 }
 
-// visit joins a group, and asks for nothing.
-func visit(ctx context.Context, client *kgo.Client, group string, session time.Duration) (member string, generation int32, err error) {
+// joinIdle joins a group, and asks for nothing.
+func joinIdle(ctx context.Context, client *kgo.Client, group string, session time.Duration) (member string, generation int32, err error) {
 	nothing := kmsg.NewConsumerMemberMetadata()
 	join := kmsg.NewPtrJoinGroupRequest()
 	join.Group = group

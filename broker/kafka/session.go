@@ -40,7 +40,7 @@ var errStartOver = errors.New("starting over")
 // Consume implements broker.Broker.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
 	m := &member{broker: b, sub: sub, sink: sink, log: sub.Logger, timeout: cmp.Or(sub.SessionTimeout, b.sessionTimeout, defaultSessionTimeout)}
-	m.topics = namesOf(sub.Topics)
+	m.topics = topicNames(sub.Topics)
 	m.login.Misconfigured = misconfigured
 	for ctx.Err() == nil {
 		err := m.runSession(ctx)
@@ -62,9 +62,9 @@ type member struct {
 	topics  []string
 	timeout time.Duration // of a session
 
-	login    login.Rule
-	newborn  sync.Map // topics that were created while this member ran
-	readable sync.Map // retry topics
+	login        login.Rule
+	createdLater sync.Map // topics that were created while this member ran
+	readable     sync.Map // retry topics
 }
 
 // A session is one client's time in the group.
@@ -82,7 +82,7 @@ type session struct {
 	commitNow    chan struct{}
 	committer    committer
 	metadataSize atomic.Int64
-	asked        atomic.Pointer[wish] // at the last join
+	asked        atomic.Pointer[interest] // at the last join
 	firstJoin    sync.Once
 
 	mu       sync.Mutex
@@ -100,11 +100,11 @@ func (m *member) runSession(ctx context.Context) error {
 		topicIDs: map[string]kadm.TopicID{}, groupErr: errJoining, commitTurn: semaphore.NewWeighted(1), commitNow: make(chan struct{}, 1),
 	}
 	s.metadataSize.Store(m.broker.limits.metadataSize)
-	opener, err := newOpener(&m.broker.settings)
+	decompressor, err := newDecompressor(&m.broker.settings)
 	if err != nil {
 		return err
 	}
-	s.poller = newPoller(s, opener)
+	s.poller = newPoller(s, decompressor)
 	running, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	s.end = end
@@ -147,8 +147,8 @@ func (s *session) options(ctx context.Context) []kgo.Opt {
 	fetchBytes := int32(cmp.Or(settings.FetchMaxBytes, max(firstFetchBytes, settings.FetchMinBytes)))
 	opts := []kgo.Opt{
 		kgo.WithContext(ctx),
-		kgo.WithHooks(s, &s.poller.size, s.poller.opener),
-		kgo.WithDecompressor(s.poller.opener),
+		kgo.WithHooks(s, &s.poller.size, s.poller.decompressor),
+		kgo.WithDecompressor(s.poller.decompressor),
 		// This is how soon the group notices a new partition.
 		kgo.MetadataMaxAge(10 * time.Second),
 		kgo.WithPools(new(recordPool)),

@@ -40,7 +40,7 @@ func (s *session) openClaims(ctx context.Context, assigned assignment) (assignme
 			added[topic] = append(added[topic], partition)
 		}
 	}
-	s.checkSaved(ctx, starts)
+	s.cutTruncated(ctx, starts)
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
@@ -71,7 +71,7 @@ type claimStart struct {
 	marker []byte
 }
 
-func startOf(id partitionID, commits kadm.OffsetResponses, life kadm.TopicID) claimStart {
+func startOf(id partitionID, commits kadm.OffsetResponses, topicID kadm.TopicID) claimStart {
 	start := claimStart{partitionID: id, epoch: -1}
 	commit, ok := commits.Lookup(id.topic, id.partition)
 	if !ok || commit.At < 0 {
@@ -80,7 +80,7 @@ func startOf(id partitionID, commits kadm.OffsetResponses, life kadm.TopicID) cl
 	}
 	start.saved = progress.Snapshot{Position: commit.At, Through: commit.At}
 	start.epoch = commit.LeaderEpoch
-	m, ok := progress.Decode(commit.Metadata, commit.At, shortID(life))
+	m, ok := progress.Decode(commit.Metadata, commit.At, shortID(topicID))
 	if !ok { // it may have been saved before the topic had an id
 		m, ok = progress.Decode(commit.Metadata, commit.At, shortID(noTopicID))
 	}
@@ -92,9 +92,9 @@ func startOf(id partitionID, commits kadm.OffsetResponses, life kadm.TopicID) cl
 	return start
 }
 
-// checkSaved cuts saved progress down to the part of the log that has not been
+// cutTruncated cuts saved progress down to the part of the log that has not been
 // truncated since, because new records take the offsets of truncated ones.
-func (s *session) checkSaved(ctx context.Context, starts []claimStart) {
+func (s *session) cutTruncated(ctx context.Context, starts []claimStart) {
 	var req kadm.OffsetForLeaderEpochRequest
 	for _, start := range starts {
 		if start.saved.Finished() > 0 && start.epoch >= 0 {
@@ -154,7 +154,7 @@ func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm
 	var listed kadm.ListedOffsets
 	var err error
 	start := s.sub.Start
-	if _, newborn := s.newborn.Load(topic); newborn && start.From == broker.FromLatest {
+	if _, createdLater := s.createdLater.Load(topic); createdLater && start.From == broker.FromLatest {
 		start.From = broker.FromEarliest
 	}
 	switch start.From {

@@ -120,7 +120,7 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]err
 		errs[topic] = kerr.ErrorForCode(t.ErrorCode)
 		if errs[topic] != nil {
 			if errors.Is(errs[topic], kerr.UnknownTopicOrPartition) {
-				s.newborn.Store(topic, true)
+				s.createdLater.Store(topic, true)
 			}
 			continue
 		}
@@ -131,7 +131,7 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]err
 		}
 		s.mu.Unlock()
 		if isRecreated(old, t.TopicID) {
-			s.newborn.Store(topic, true)
+			s.createdLater.Store(topic, true)
 			err := fmt.Errorf("topic %q was deleted and made again", topic)
 			s.startOver(slices.DeleteFunc(s.held(), func(c *claim) bool { return c.topic != topic }), err)
 			return nil, err
@@ -162,7 +162,7 @@ func (s *session) observeLogs(ctx context.Context) {
 			behind := c.Source.Next() < end.Offset
 			c.Mu.Unlock()
 			if behind {
-				s.poller.do(func() { s.poller.emptied(c, end.Offset) })
+				s.poller.do(func() { s.poller.skipEmptiedLog(c, end.Offset) })
 			}
 		}
 	}

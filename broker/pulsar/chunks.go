@@ -42,19 +42,19 @@ func (w *chunkWatch) isOverdue(now time.Time) bool {
 }
 
 // guardChunks hands the claim back before the client would drop a chunked message.
-func (k *keeper) guardChunks() {
-	v := k.member.view.Load()
-	for f, parts := range map[*feed][]stats{&k.source: v.parts, &k.retry: v.retries} {
-		if f.tap == nil {
+func (a *acker) guardChunks() {
+	v := a.member.view.Load()
+	for f, parts := range map[*feed][]stats{&a.source: v.parts, &a.retry: v.retries} {
+		if f.consumer == nil {
 			continue
 		}
-		if c, listed := consumerIn(parts, k.partition, k.member.topic.Sub.Group, k.member.consumerName(k.slice)); listed {
+		if c, listed := consumerIn(parts, a.partition, a.member.topic.Sub.Group, a.member.consumerName(a.slice)); listed {
 			f.chunks.observe(v.asked, c, f.received())
 		}
-		if f.chunks.isOverdue(time.Now()) && !k.handingBack {
-			k.handingBack = true
-			k.member.topic.Log.Info("taking a partition anew, since a chunked message may have waited half read for a long time", "partition", k.partition)
-			k.Revoke()
+		if f.chunks.isOverdue(time.Now()) && !a.handingBack {
+			a.handingBack = true
+			a.member.topic.Log.Info("taking a partition anew, since a chunked message may have waited half read for a long time", "partition", a.partition)
+			a.Revoke()
 		}
 	}
 }

@@ -31,25 +31,25 @@ type claim struct {
 	member           *member
 	partition, slice int
 	state            *state // nil without the right to one
-	news             chan struct{}
+	wake             chan struct{}
 
-	mu      sync.Mutex
-	source  feed
-	retry   feed // its tap is nil until a dead letter has been replayed
-	slots   map[int64]slot
-	receipt int64
-	credit  broker.Credit
+	mu         sync.Mutex
+	source     feed
+	retry      feed // its tap is nil until a dead letter has been replayed
+	deliveries map[int64]delivery
+	receipt    int64
+	credit     broker.Credit
 }
 
 type feed struct {
-	*tap
+	*consumer
 	window
 	part     topic
 	held     int // messages that are delivered and not settled
 	withheld int // entries that are done and cannot be acknowledged yet
 }
 
-type slot struct {
+type delivery struct {
 	feed  *feed
 	entry *entry
 	index int
@@ -59,11 +59,11 @@ type slot struct {
 func (m *member) hold(ctx context.Context, shard int) error {
 	v := m.view.Load()
 	n := m.broker.shardsInPartition()
-	c := &claim{member: m, partition: shard / n, slice: shard % n, news: make(chan struct{}, 1), slots: map[int64]slot{}}
+	c := &claim{member: m, partition: shard / n, slice: shard % n, wake: make(chan struct{}, 1), deliveries: map[int64]delivery{}}
 	c.source.part = v.topic.part(c.partition)
 	opts, err := m.options(c.source.part, c.slice, m.prefetch(v, min(c.partition, len(v.parts)-1)))
 	if err == nil {
-		c.source.tap, err = openTap(ctx, m.client, opts)
+		c.source.consumer, err = openConsumer(ctx, m.client, opts)
 	}
 	if err != nil {
 		return err
@@ -81,7 +81,7 @@ func (m *member) hold(ctx context.Context, shard int) error {
 		m.topic.Sink.PermissionMissing(broker.ForProgress, m.topic.Name, err)
 		c.state = nil
 	default:
-		within(closeTimeout, c.source.Close)
+		runWithin(closeTimeout, c.source.Close)
 		return err
 	}
 	c.Claim = m.topic.Sink.Open(info, c)
@@ -92,18 +92,18 @@ func (m *member) hold(ctx context.Context, shard int) error {
 
 func (c *claim) run(ctx context.Context) (err error) {
 	live, fail := context.WithCancelCause(context.WithoutCancel(ctx))
-	var pump sync.WaitGroup
-	defer pump.Wait()
+	var receiveLoop sync.WaitGroup
+	defer receiveLoop.Wait()
 	defer fail(nil)
-	pump.Go(func() { fail(c.pump(live)) })
+	receiveLoop.Go(func() { fail(c.receiveLoop(live)) })
 	defer context.AfterFunc(ctx, c.Revoke)()
 
 	// The client's calls hang if they cross Close, and take no context. So one goroutine makes them all, and may outlast the claim.
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
-		fail(c.keep(live))
-		c.closeTaps()
+		fail(c.ackLoop(live))
+		c.closeConsumers()
 	}()
 	select {
 	case <-c.Ended():
@@ -129,8 +129,8 @@ func (c *claim) run(ctx context.Context) (err error) {
 	return err
 }
 
-func (c *claim) closeTaps() {
-	if c.retry.tap != nil {
+func (c *claim) closeConsumers() {
+	if c.retry.consumer != nil {
 		c.retry.Close()
 	}
 	c.source.Close()
@@ -144,7 +144,7 @@ func (c *claim) room() (source, retry int, retries <-chan pulsar.ConsumerMessage
 	if c.source.withheld < maxWithheld {
 		source = logclaim.SourceRoom(c.credit, c.source.held).Want
 	}
-	if c.retry.tap != nil {
+	if c.retry.consumer != nil {
 		retry = logclaim.RetryRoom(c.credit, c.retry.held)
 	}
 	if retry > 0 {
@@ -153,7 +153,7 @@ func (c *claim) room() (source, retry int, retries <-chan pulsar.ConsumerMessage
 	return source, retry, retries
 }
 
-func (c *claim) pump(ctx context.Context) (err error) {
+func (c *claim) receiveLoop(ctx context.Context) (err error) {
 	var batch []broker.Message
 	idle := time.NewTicker(emptyPollTime)
 	defer idle.Stop()
@@ -166,7 +166,7 @@ func (c *claim) pump(ctx context.Context) (err error) {
 		select {
 		case first := <-sources:
 			batch, err = c.take(ctx, batch[:0], &c.source, first.Message, room)
-		case <-c.source.news:
+		case <-c.source.wake:
 			batch, err = c.take(ctx, batch[:0], &c.source, nil, 0)
 		case first := <-retries:
 			batch, err = c.take(ctx, batch[:0], &c.retry, first.Message, retryRoom)
@@ -176,7 +176,7 @@ func (c *claim) pump(ctx context.Context) (err error) {
 			}
 			quiet = true
 			continue
-		case <-c.news:
+		case <-c.wake:
 			continue
 		case <-ctx.Done():
 			return nil
@@ -195,7 +195,7 @@ func (c *claim) take(ctx context.Context, batch []broker.Message, f *feed, next 
 	for {
 		in := next
 		if h, found := f.next(next != nil); found {
-			if in, err = c.member.broker.rescue(ctx, f.part, h); err != nil {
+			if in, err = c.member.broker.fetchDropped(ctx, f.part, h); err != nil {
 				return nil, err
 			}
 		} else if next = nil; in == nil {
@@ -241,7 +241,7 @@ func (c *claim) admit(f *feed, in incoming) (m broker.Message, wanted bool, err 
 	} else if wanted {
 		c.receipt++
 		m.Receipt = c.receipt
-		c.slots[c.receipt] = slot{f, e, index}
+		c.deliveries[c.receipt] = delivery{f, e, index}
 		f.held++
 	}
 	return m, wanted && ours, nil
@@ -266,8 +266,8 @@ func (c *claim) Settle(receipts []int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, receipt := range receipts {
-		s := c.slots[receipt]
-		delete(c.slots, receipt)
+		s := c.deliveries[receipt]
+		delete(c.deliveries, receipt)
 		s.entry.finish(s.index)
 		s.feed.held--
 	}
@@ -278,5 +278,5 @@ func (c *claim) Credit(credit broker.Credit) {
 	c.mu.Lock()
 	c.credit = credit
 	c.mu.Unlock()
-	pause.Nudge(c.news)
+	pause.Nudge(c.wake)
 }

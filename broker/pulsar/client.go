@@ -12,8 +12,8 @@ import (
 // A client opens consumers, producers and readers through the hosts that answer. Pulsar's own client looks topics up at
 // each of its hosts in turn, silent or not, and cannot be given others. So there is one of those for each set of hosts.
 type client struct {
-	broker    *Broker
-	listeners sync.Map // of its taps, by topic and consumer's name
+	broker       *Broker
+	dropTrackers sync.Map // of its taps, by topic and consumer's name
 
 	mu      sync.Mutex
 	clients map[string]pulsar.Client // by service URL; nil once it is closed
@@ -22,11 +22,11 @@ type client struct {
 // newClient does no I/O.
 func (b *Broker) newClient() (*client, error) {
 	c := &client{broker: b, clients: map[string]pulsar.Client{}}
-	_, err := c.through(b.service)
+	_, err := c.forService(b.service)
 	return c, err
 }
 
-func (c *client) through(service string) (pulsar.Client, error) {
+func (c *client) forService(service string) (pulsar.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.clients == nil {
@@ -42,7 +42,7 @@ func (c *client) through(service string) (pulsar.Client, error) {
 	if opts.URL == c.broker.service { // unless the user's own options name another
 		opts.URL = service
 	}
-	opts.Logger = log.NewLoggerWithSlog(slog.New(ear{client: c}))
+	opts.Logger = log.NewLoggerWithSlog(slog.New(logWatcher{client: c}))
 	made, err := pulsar.NewClient(opts)
 	if err == nil {
 		c.clients[service] = made
@@ -51,7 +51,7 @@ func (c *client) through(service string) (pulsar.Client, error) {
 }
 
 func (c *client) Subscribe(opts pulsar.ConsumerOptions) (pulsar.Consumer, error) {
-	answering, err := c.through(c.broker.answeringService())
+	answering, err := c.forService(c.broker.answeringService())
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func (c *client) Subscribe(opts pulsar.ConsumerOptions) (pulsar.Consumer, error)
 }
 
 func (c *client) CreateProducer(opts pulsar.ProducerOptions) (pulsar.Producer, error) {
-	answering, err := c.through(c.broker.answeringService())
+	answering, err := c.forService(c.broker.answeringService())
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (c *client) CreateProducer(opts pulsar.ProducerOptions) (pulsar.Producer, e
 }
 
 func (c *client) CreateReader(opts pulsar.ReaderOptions) (pulsar.Reader, error) {
-	answering, err := c.through(c.broker.answeringService())
+	answering, err := c.forService(c.broker.answeringService())
 	if err != nil {
 		return nil, err
 	}

@@ -39,15 +39,15 @@ type member struct {
 	topic  *session.Topic
 
 	// Only the assigner's look touches these.
-	awaited bool // the topic was made after the member began
-	pulses  map[int]pulse
-	expired map[int]int64
+	createdLater bool // the topic was made after the member began
+	lastAcks     map[int]lastAck
+	expired      map[int]int64
 
 	view atomic.Pointer[view]
 }
 
-// A pulse is when a shard's consumer was last seen to have acknowledged.
-type pulse struct {
+// A lastAck is when a shard's consumer was last seen to have acknowledged.
+type lastAck struct {
 	acked int64
 	seen  time.Time
 }
@@ -65,9 +65,9 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	if err != nil {
 		return named(err)
 	}
-	defer within(closeTimeout/4, client.Close)
+	defer runWithin(closeTimeout/4, client.Close)
 	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
-		m := &member{broker: b, client: client, topic: t, pulses: map[int]pulse{}, expired: map[int]int64{}}
+		m := &member{broker: b, client: client, topic: t, lastAcks: map[int]lastAck{}, expired: map[int]int64{}}
 		assigner := &session.ShardAssigner{Topic: t, FindFree: m.findFree, Hold: m.hold}
 		return ofTopic(t.Name, assigner.Run(ctx))
 	})
@@ -79,7 +79,7 @@ func (m *member) findFree(ctx context.Context, _ *session.ShardSet) (free []bool
 	v := &view{asked: time.Now()}
 	v.topic, v.parts, err = m.broker.statsOf(ctx, m.topic.Name, "subscriptionBacklogSize=true")
 	if errors.Is(err, broker.ErrNoDestination) {
-		m.awaited = true
+		m.createdLater = true
 	}
 	if err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func (m *member) findFree(ctx context.Context, _ *session.ShardSet) (free []bool
 	if v.retry, v.retries, err = m.broker.statsOf(ctx, m.broker.retryTopic(m.topic.Name, m.topic.Sub.Group), ""); err != nil {
 		v.retries = nil
 	} else if expires(v.retries, m.topic.Sub.Group) {
-		m.broker.spare(ctx, v.retry, m.topic.Sub.Group)
+		m.broker.exemptFromExpiry(ctx, v.retry, m.topic.Sub.Group)
 	}
 	m.view.Store(v)
 
@@ -99,7 +99,7 @@ func (m *member) findFree(ctx context.Context, _ *session.ShardSet) (free []bool
 	for i, part := range v.parts {
 		s := part.Subscriptions[m.topic.Sub.Group]
 		if s == nil {
-			if err := m.begin(ctx, v, i); err != nil {
+			if err := m.subscribeAtStart(ctx, v, i); err != nil {
 				return nil, err
 			}
 			s = new(subscriptionStats)
@@ -113,22 +113,22 @@ func (m *member) findFree(ctx context.Context, _ *session.ShardSet) (free []bool
 		}
 	}
 	if isNew {
-		m.announce(ctx)
+		m.reportStart(ctx)
 	}
 	return free, nil
 }
 
-// announce counts a new group's entries, of which a producer's batch is one.
-func (m *member) announce(ctx context.Context) {
+// reportStart counts a new group's entries, of which a producer's batch is one.
+func (m *member) reportStart(ctx context.Context) {
 	_, parts, _ := m.broker.statsOf(ctx, m.topic.Name, "") // they are only for the count
 	start := m.topic.Sub.Start
 	old := int64(0)
 	for _, part := range parts {
-		if s := part.Subscriptions[m.topic.Sub.Group]; s != nil && (m.awaited || start.From != broker.FromLatest) {
+		if s := part.Subscriptions[m.topic.Sub.Group]; s != nil && (m.createdLater || start.From != broker.FromLatest) {
 			old += s.MsgBacklog
 		}
 	}
-	if m.awaited {
+	if m.createdLater {
 		start = broker.Start{}
 	}
 	m.topic.Sink.Began(m.topic.Name, start, old)
@@ -149,21 +149,21 @@ func (m *member) isFree(shard, slice int, consumers []consumerStats) bool {
 		}
 		return !foreign
 	}
-	if acked := consumers[i].LastAckedTimestamp; m.pulses[shard].acked != acked || m.pulses[shard].seen.IsZero() {
-		m.pulses[shard] = pulse{acked, time.Now()}
+	if acked := consumers[i].LastAckedTimestamp; m.lastAcks[shard].acked != acked || m.lastAcks[shard].seen.IsZero() {
+		m.lastAcks[shard] = lastAck{acked, time.Now()}
 	}
-	return time.Since(m.pulses[shard].seen) > suspectAfter
+	return time.Since(m.lastAcks[shard].seen) > suspectAfter
 }
 
-// begin gives a partition the subscription. The broker does that itself for one that is added later.
-func (m *member) begin(ctx context.Context, v *view, i int) error {
+// subscribeAtStart gives a partition the subscription. The broker does that itself for one that is added later.
+func (m *member) subscribeAtStart(ctx context.Context, v *view, i int) error {
 	part := v.topic.part(i)
 	start := m.topic.Sub.Start
 	opts := pulsar.ConsumerOptions{Topic: part.url(), SubscriptionName: m.topic.Sub.Group, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: 1}
 	switch {
 	case start.From == broker.FromNone:
 		return session.Fatal(fmt.Errorf("group %q has no position on it, and the start is none", m.topic.Sub.Group))
-	case m.awaited:
+	case m.createdLater:
 	case start.From == broker.FromLatest:
 		opts.SubscriptionInitialPosition = pulsar.SubscriptionPositionLatest
 	case start.From == broker.FromTime:
@@ -181,9 +181,9 @@ func (m *member) begin(ctx context.Context, v *view, i int) error {
 		return m.broker.subscribeAt(ctx, part, m.topic.Sub.Group, positionOf(offset))
 	}
 	// The admin API would begin at the end and then move back, which another member could see.
-	t, err := openTap(ctx, m.client, opts)
+	t, err := openConsumer(ctx, m.client, opts)
 	if err == nil {
-		within(closeTimeout, t.Close)
+		runWithin(closeTimeout, t.Close)
 	} else if errors.Is(err, session.ErrTaken) {
 		return nil
 	}

@@ -17,8 +17,8 @@ import (
 
 // docs/reference/formats.md describes the feeds' topics.
 const (
-	detailField  = "weir-detail"
-	insightField = "weir-insight"
+	detailField = "weir-detail"
+	reportField = "weir-insight"
 
 	trimInterval = time.Minute
 )
@@ -46,7 +46,7 @@ func (c *control) prepare(ctx context.Context, feed broker.Feed) (client *client
 	case feed == broker.Summaries:
 		t, err = c.broker.ensure(ctx, name, 0, "")
 	default:
-		t, err = c.broker.ensure(ctx, name, 0, noteKeeper)
+		t, err = c.broker.ensure(ctx, name, 0, feedSubscription)
 	}
 	if err == nil {
 		client, err = c.client()
@@ -78,7 +78,7 @@ func (c *control) post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	}
 
 	fields := map[string]string{}
-	for name, value := range map[string][]byte{detailField: n.Detail, insightField: n.Report} {
+	for name, value := range map[string][]byte{detailField: n.Detail, reportField: n.Report} {
 		if value != nil {
 			fields[name] = string(value)
 		}
@@ -90,12 +90,12 @@ func (c *control) post(ctx context.Context, feed broker.Feed, n broker.Note) err
 		c.mu.Unlock()
 	}
 	if p != nil { // after a failure it must not send the note later
-		within(closeTimeout/8, p.Close)
+		runWithin(closeTimeout/8, p.Close)
 	}
 	if err == nil && trim {
 		brief, cancel := context.WithTimeout(ctx, closeTimeout/2)
 		defer cancel()
-		path := c.broker.resolve(c.broker.feedTopic(c.group, feed)).subscription(noteKeeper, fmt.Sprint("/expireMessages/", broker.HeartbeatHistory.Seconds()))
+		path := c.broker.resolve(c.broker.feedTopic(c.group, feed)).subscription(feedSubscription, fmt.Sprint("/expireMessages/", broker.HeartbeatHistory.Seconds()))
 		_, _ = c.broker.call(brief, http.MethodPost, path, nil) // another member may be at it
 	}
 	return err
@@ -137,7 +137,7 @@ func (c *control) follow(ctx context.Context, feed broker.Feed, back time.Durati
 	if err != nil {
 		return err
 	}
-	defer within(closeTimeout/8, reader.Close)
+	defer runWithin(closeTimeout/8, reader.Close)
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	go func() {
@@ -163,8 +163,8 @@ func (c *control) follow(ctx context.Context, feed broker.Feed, back time.Durati
 		n := broker.Note{Body: m.Payload(), Group: c.group}
 		fields := m.Properties()
 		n.Detail = []byte(fields[detailField])
-		if fields[insightField] != "" {
-			n.Report = []byte(fields[insightField])
+		if fields[reportField] != "" {
+			n.Report = []byte(fields[reportField])
 		}
 		r.Note(n)
 		next = offsetOf(m.ID()) + 1
@@ -198,6 +198,6 @@ func (c *control) Absent(ctx context.Context, members []string) ([]string, error
 
 func (c *control) Close() {
 	if client, err := c.client(); err == nil {
-		within(closeTimeout/8, client.Close)
+		runWithin(closeTimeout/8, client.Close)
 	}
 }

@@ -32,7 +32,7 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (int6
 func (b *Broker) countLetters(ctx context.Context, destination string) (n int64, err error) {
 	_, parts, err := b.statsOf(ctx, destination, "")
 	for i := range parts {
-		n += backlogOf(parts, i, letterKeeper)
+		n += backlogOf(parts, i, deadLetterSubscription)
 	}
 	return n, err
 }
@@ -42,9 +42,9 @@ func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each f
 	return deadletters.ReadByTaking(ctx, b, destination, each)
 }
 
-// A hold's receipts are places in taken.
-type hold struct {
-	*tap
+// A deadLetterLock's receipts are places in taken.
+type deadLetterLock struct {
+	*consumer
 	broker  *Broker
 	name    string
 	taken   []pulsar.MessageID
@@ -53,7 +53,7 @@ type hold struct {
 
 // TakeDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
-	h := &hold{broker: b, name: destination, retries: map[string]topic{}}
+	h := &deadLetterLock{broker: b, name: destination, retries: map[string]topic{}}
 	if err := h.open(ctx); err != nil {
 		return nil, ofTopic(destination, err)
 	}
@@ -63,21 +63,21 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	return h, nil
 }
 
-func (h *hold) open(ctx context.Context) error {
-	t, err := h.broker.find(ctx, h.name)
+func (l *deadLetterLock) open(ctx context.Context) error {
+	t, err := l.broker.find(ctx, l.name)
 	if err != nil {
 		return err
 	}
-	if err := h.broker.subscribeForGood(ctx, t, letterKeeper); err != nil {
+	if err := l.broker.subscribeDurably(ctx, t, deadLetterSubscription); err != nil {
 		return err
 	}
-	client, err := h.broker.producers.connect(h.broker)
+	client, err := l.broker.producers.connect(l.broker)
 	if err != nil {
 		return err
 	}
 	return deadletters.AwaitLock(func() (locked bool, err error) {
-		h.tap, err = openTap(ctx, client, pulsar.ConsumerOptions{
-			Topic: t.url(), SubscriptionName: letterKeeper, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest,
+		l.consumer, err = openConsumer(ctx, client, pulsar.ConsumerOptions{
+			Topic: t.url(), SubscriptionName: deadLetterSubscription, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest,
 			ReceiverQueueSize: 100, EnableBatchIndexAcknowledgment: true,
 		})
 		if errors.Is(err, session.ErrTaken) {
@@ -88,29 +88,29 @@ func (h *hold) open(ctx context.Context) error {
 	})
 }
 
-func (h *hold) read(ctx context.Context, each func(*broker.Message) error) error {
-	entries, err := h.broker.countLetters(ctx, h.name)
+func (l *deadLetterLock) read(ctx context.Context, each func(*broker.Message) error) error {
+	entries, err := l.broker.countLetters(ctx, l.name)
 	quiet := time.NewTimer(lastLetterWait)
 	defer quiet.Stop()
 	for ; err == nil && entries > 0; quiet.Reset(lastLetterWait) {
 		select {
-		case in := <-h.Chan():
+		case in := <-l.Chan():
 			id := in.ID()
-			m := messageOf(h.name, in.ID().PartitionIdx(), in.Message)
+			m := messageOf(l.name, in.ID().PartitionIdx(), in.Message)
 			if id.BatchIdx()+1 >= id.BatchSize() {
 				entries--
 			}
-			m.Receipt = int64(len(h.taken))
-			h.taken = append(h.taken, id)
+			m.Receipt = int64(len(l.taken))
+			l.taken = append(l.taken, id)
 			// The client would drop a letter of which it has only some chunks, if the reading stood still for long enough.
-			stalled := time.AfterFunc(chunkPatience, h.tap.Close)
+			stalled := time.AfterFunc(chunkPatience, l.consumer.Close)
 			err = each(&m)
 			if !stalled.Stop() {
 				return fmt.Errorf("the reading stood still for over %v; run it again", chunkPatience)
 			}
 		case <-quiet.C:
-			return h.acknowledge(nil)
-		case <-h.broken:
+			return l.acknowledge(nil)
+		case <-l.broken:
 			return errDisconnected
 		case <-ctx.Done():
 			return ctx.Err()
@@ -136,13 +136,13 @@ func (b *Broker) prepareRetry(ctx context.Context, name, group string) (topic, e
 	return t, ofTopic(name, err)
 }
 
-func (h *hold) Replay(ctx context.Context, group, name string, msgs []broker.Message) (sent int, err error) {
-	retry, ready := h.retries[name]
+func (l *deadLetterLock) Replay(ctx context.Context, group, name string, msgs []broker.Message) (sent int, err error) {
+	retry, ready := l.retries[name]
 	if !ready {
-		if retry, err = h.broker.prepareRetry(ctx, name, group); err != nil {
+		if retry, err = l.broker.prepareRetry(ctx, name, group); err != nil {
 			return 0, err
 		}
-		h.retries[name] = retry
+		l.retries[name] = retry
 	}
 	partitionOf := func(m *broker.Message) int {
 		if m.Partition < 0 { // another program's dead letter
@@ -151,7 +151,7 @@ func (h *hold) Replay(ctx context.Context, group, name string, msgs []broker.Mes
 		return int(m.Partition) % retry.count()
 	}
 	// Letters that another reader may have by now must not be sent as well.
-	for err = ofTopic(h.name, h.acknowledge(nil)); err == nil && sent < len(msgs); {
+	for err = ofTopic(l.name, l.acknowledge(nil)); err == nil && sent < len(msgs); {
 		var out []*pulsar.ProducerMessage
 		var receipts []int64
 		partition := partitionOf(&msgs[sent])
@@ -160,8 +160,8 @@ func (h *hold) Replay(ctx context.Context, group, name string, msgs []broker.Mes
 			out = append(out, outgoing(m, m.BrokerKey, time.Time{}, replayed.Headers(m)...))
 			receipts = append(receipts, m.Receipt)
 		}
-		n, failure := h.broker.publish(ctx, retry.part(partition), nil, out)
-		err = h.Purge(ctx, receipts[:n])
+		n, failure := l.broker.publish(ctx, retry.part(partition), nil, out)
+		err = l.Purge(ctx, receipts[:n])
 		if err == nil {
 			sent = sent + n
 			err = ofTopic(retry.name, failure)
@@ -170,15 +170,15 @@ func (h *hold) Replay(ctx context.Context, group, name string, msgs []broker.Mes
 	return sent, err
 }
 
-func (h *hold) Purge(_ context.Context, receipts []int64) error {
+func (l *deadLetterLock) Purge(_ context.Context, receipts []int64) error {
 	ids := make([]pulsar.MessageID, len(receipts))
 	for i, receipt := range receipts {
-		ids[i] = h.taken[receipt]
+		ids[i] = l.taken[receipt]
 	}
-	return ofTopic(h.name, h.acknowledge(ids))
+	return ofTopic(l.name, l.acknowledge(ids))
 }
 
-func (h *hold) Close() error {
-	within(closeTimeout, h.tap.Close)
+func (l *deadLetterLock) Close() error {
+	runWithin(closeTimeout, l.consumer.Close)
 	return nil
 }

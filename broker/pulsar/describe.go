@@ -41,7 +41,7 @@ func (b *Broker) subscriptions(ctx context.Context) (map[string][]string, error)
 			mu.Lock()
 			defer mu.Unlock()
 			for _, group := range names {
-				if group != letterKeeper && group != noteKeeper && !strings.HasPrefix(group, "partition.") {
+				if group != deadLetterSubscription && group != feedSubscription && !strings.HasPrefix(group, "partition.") {
 					topics[group] = append(topics[group], name)
 				}
 			}
@@ -74,16 +74,16 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 		topics = all[group]
 	}
 	consumers := map[string]ops.Consumer{}
-	meet := func(c consumerStats, weir, idle bool) {
+	addConsumer := func(c consumerStats, weir, idle bool) {
 		host, _, _ := net.SplitHostPort(strings.TrimPrefix(c.Address, "/"))
 		consumers[c.member()] = ops.Consumer{ID: c.member(), Host: host, Weir: weir, Idle: idle}
 	}
 	present, _ := b.present(ctx, group) // without the right to, members show only by their partitions
 	for _, c := range present {
-		meet(c, true, true)
+		addConsumer(c, true, true)
 	}
 	for _, name := range slices.Sorted(slices.Values(topics)) {
-		parts, err := b.surveyTopic(ctx, name, group, func(c consumerStats) { meet(c, c.Metadata[sliceField] != "", false) })
+		parts, err := b.describeTopic(ctx, name, group, func(c consumerStats) { addConsumer(c, c.Metadata[sliceField] != "", false) })
 		if errors.Is(err, broker.ErrNoDestination) {
 			s.Missing = append(s.Missing, name)
 		} else if err != nil {
@@ -97,12 +97,12 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	return s, nil
 }
 
-func (b *Broker) surveyTopic(ctx context.Context, name, group string, meet func(consumerStats)) (parts []ops.PartitionLag, err error) {
+func (b *Broker) describeTopic(ctx context.Context, name, group string, addConsumer func(consumerStats)) (parts []ops.PartitionLag, err error) {
 	t, all, err := b.statsOf(ctx, name, "getEarliestTimeInBacklog=true")
 	if err != nil {
 		return nil, err
 	}
-	logs, err := ofParts[internalStats](ctx, b, t, "internalStats", "")
+	logs, err := getEachPartition[internalStats](ctx, b, t, "internalStats", "")
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (b *Broker) surveyTopic(ctx context.Context, name, group string, meet func(
 				p.Oldest = time.UnixMilli(s.EarliestMsgPublishTimeInBacklog)
 			}
 			for _, c := range s.Consumers {
-				meet(c)
+				addConsumer(c)
 				if p.Owner == "" || p.Owner == c.member() {
 					p.Owner = c.member()
 				} else {

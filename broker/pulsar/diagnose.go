@@ -10,7 +10,7 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-type exam struct {
+type diagnosis struct {
 	ops.Findings
 	broker *Broker
 	group  string
@@ -23,94 +23,94 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 	if _, err := b.find(ctx, probe.name); err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, broker.ErrDenied) {
 		return nil, named(err)
 	}
-	e := &exam{broker: b, group: p.Group}
-	e.Add(ops.CheckConnection, ops.OK, fmt.Sprintf("reached Pulsar at %s, and logged in to its admin API", b.service), "")
+	d := &diagnosis{broker: b, group: p.Group}
+	d.Add(ops.CheckConnection, ops.OK, fmt.Sprintf("reached Pulsar at %s, and logged in to its admin API", b.service), "")
 	if p.Group == "" {
-		return e.Findings, nil
+		return d.Findings, nil
 	}
 	for _, t := range p.Topics {
-		e.topic(ctx, t)
+		d.topic(ctx, t)
 	}
-	e.needs(ctx, probe.name, ops.Warning, "heartbeats and commands")
-	e.Pass(ops.CheckPermissions, "this user may see the topics that a member needs")
-	return e.Findings, nil
+	d.needs(ctx, probe.name, ops.Warning, "heartbeats and commands")
+	d.Pass(ops.CheckPermissions, "this user may see the topics that a member needs")
+	return d.Findings, nil
 }
 
 // needs reports whether the topic exists and can be seen.
-func (e *exam) needs(ctx context.Context, name string, level ops.Level, purpose string) (topic, []stats, bool) {
-	t, parts, err := e.broker.statsOf(ctx, name, "getEarliestTimeInBacklog=true")
+func (d *diagnosis) needs(ctx context.Context, name string, level ops.Level, purpose string) (topic, []stats, bool) {
+	t, parts, err := d.broker.statsOf(ctx, name, "getEarliestTimeInBacklog=true")
 	if errors.Is(err, broker.ErrDenied) {
-		e.Add(ops.CheckPermissions, level, fmt.Sprintf("this user has no right on topic %q, which is needed for %s", name, purpose), "grant produce and consume on its namespace")
+		d.Add(ops.CheckPermissions, level, fmt.Sprintf("this user has no right on topic %q, which is needed for %s", name, purpose), "grant produce and consume on its namespace")
 	} else if err != nil && (purpose == consuming || !errors.Is(err, broker.ErrNoDestination)) {
-		e.Add(ops.CheckConnection, ops.Problem, ofTopic(name, err).Error(), "check the name, or create the topic")
+		d.Add(ops.CheckConnection, ops.Problem, ofTopic(name, err).Error(), "check the name, or create the topic")
 	}
 	return t, parts, err == nil
 }
 
 const consuming = "consuming"
 
-func (e *exam) topic(ctx context.Context, of broker.Topic) {
-	t, parts, ok := e.needs(ctx, of.Name, ops.Problem, consuming)
+func (d *diagnosis) topic(ctx context.Context, of broker.Topic) {
+	t, parts, ok := d.needs(ctx, of.Name, ops.Problem, consuming)
 	if !ok {
 		return
 	}
 	var age time.Duration
 	for i, part := range parts {
-		if s := part.Subscriptions[e.group]; s == nil {
-			e.Add(ops.CheckRetention, ops.Warning, fmt.Sprintf("group %q has no subscription on %q yet, so Pulsar keeps no message for it", e.group, t.part(i).name),
+		if s := part.Subscriptions[d.group]; s == nil {
+			d.Add(ops.CheckRetention, ops.Warning, fmt.Sprintf("group %q has no subscription on %q yet, so Pulsar keeps no message for it", d.group, t.part(i).name),
 				"start a member, or give the namespace a retention")
 			break
 		} else if s.MsgBacklog > 0 && s.EarliestMsgPublishTimeInBacklog > 0 {
 			age = max(age, time.Since(time.UnixMilli(s.EarliestMsgPublishTimeInBacklog)))
 		}
 	}
-	if ttl, known := e.limits(ctx, ops.CheckRetention, t); known && ttl > 0 {
+	if ttl, known := d.limits(ctx, ops.CheckRetention, t); known && ttl > 0 {
 		level := ops.Warning
 		if age > ttl/2 {
 			level = ops.Problem
 		}
-		e.Add(ops.CheckRetention, level, fmt.Sprintf("topic %q drops a message that has waited %v, and the oldest has waited %v", of.Name, ttl, age.Round(time.Second)), "remove or raise its message TTL")
+		d.Add(ops.CheckRetention, level, fmt.Sprintf("topic %q drops a message that has waited %v, and the oldest has waited %v", of.Name, ttl, age.Round(time.Second)), "remove or raise its message TTL")
 	}
-	if expiry := e.expiry(ctx, ops.CheckRetention, t, parts, e.group); expiry > 0 {
-		e.Add(ops.CheckRetention, ops.Warning, fmt.Sprintf("topic %q deletes the subscription of group %q, with its backlog, once that has had no member for %v", of.Name, e.group, expiry), expiryFix)
+	if expiry := d.expiry(ctx, ops.CheckRetention, t, parts, d.group); expiry > 0 {
+		d.Add(ops.CheckRetention, ops.Warning, fmt.Sprintf("topic %q deletes the subscription of group %q, with its backlog, once that has had no member for %v", of.Name, d.group, expiry), expiryFix)
 	}
-	e.Pass(ops.CheckRetention, "the broker keeps each message until the group has finished it")
+	d.Pass(ops.CheckRetention, "the broker keeps each message until the group has finished it")
 
-	e.deadLetters(ctx, t, of.DeadLetter)
-	e.Pass(ops.CheckDeadLetters, "dead letters can be stored, and do not expire")
-	e.needs(ctx, e.broker.stateTopic(of.Name, e.group), ops.Warning, "crash quarantine")
+	d.deadLetters(ctx, t, of.DeadLetter)
+	d.Pass(ops.CheckDeadLetters, "dead letters can be stored, and do not expire")
+	d.needs(ctx, d.broker.stateTopic(of.Name, d.group), ops.Warning, "crash quarantine")
 }
 
-func (e *exam) deadLetters(ctx context.Context, source topic, name string) {
-	t, parts, ok := e.needs(ctx, name, ops.Problem, "storing dead letters")
+func (d *diagnosis) deadLetters(ctx context.Context, source topic, name string) {
+	t, parts, ok := d.needs(ctx, name, ops.Problem, "storing dead letters")
 	if !ok {
-		e.Add(ops.CheckDeadLetters, ops.Unknown, fmt.Sprintf("topic %q does not exist yet, or cannot be seen", name), "a member creates it at its start, if this user may")
+		d.Add(ops.CheckDeadLetters, ops.Unknown, fmt.Sprintf("topic %q does not exist yet, or cannot be seen", name), "a member creates it at its start, if this user may")
 		return
 	}
-	if ttl, _ := e.limits(ctx, ops.CheckDeadLetters, t); ttl > 0 {
-		e.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q drops a dead letter after %v", name, ttl), "pulsar-admin topicPolicies set-message-ttl -t 0 "+t.url())
+	if ttl, _ := d.limits(ctx, ops.CheckDeadLetters, t); ttl > 0 {
+		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q drops a dead letter after %v", name, ttl), "pulsar-admin topicPolicies set-message-ttl -t 0 "+t.url())
 	}
-	if expiry := e.expiry(ctx, ops.CheckDeadLetters, t, parts, letterKeeper); expiry > 0 {
-		e.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q deletes the subscription that keeps its dead letters, once nobody has read them for %v", name, expiry),
+	if expiry := d.expiry(ctx, ops.CheckDeadLetters, t, parts, deadLetterSubscription); expiry > 0 {
+		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q deletes the subscription that keeps its dead letters, once nobody has read them for %v", name, expiry),
 			"run weir setup; if the broker has enableReplicatedSubscriptions=false, "+expiryFix)
 	}
-	if err := e.tryProducer(ctx, source, t); err != nil {
+	if err := d.tryProducer(ctx, source, t); err != nil {
 		fix := "see that this user may produce to it"
 		if isSchemaRefusal(err) {
 			fix = schemaFix(t)
 		}
-		e.Add(ops.CheckDeadLetters, ops.Problem, ofTopic(name, err).Error(), fix)
+		d.Add(ops.CheckDeadLetters, ops.Problem, ofTopic(name, err).Error(), fix)
 	}
 }
 
 // tryProducer connects a producer as a dead letter of source would, and sends nothing.
-func (e *exam) tryProducer(ctx context.Context, source, t topic) error {
-	refusal := e.broker.producers.use(ctx, e.broker, t, nil, func(*producer) error { return nil })
+func (d *diagnosis) tryProducer(ctx context.Context, source, t topic) error {
+	refusal := d.broker.producers.use(ctx, d.broker, t, nil, func(*producer) error { return nil })
 	if !isSchemaRefusal(refusal) {
 		return refusal
 	}
 	// A producer would add a new schema to the topic, so the broker is only asked.
-	if err := e.broker.checkCompatible(ctx, source, t); err != nil {
+	if err := d.broker.checkCompatible(ctx, source, t); err != nil {
 		return fmt.Errorf("it enforces a schema, so a message that fails is held, since %w: %w", err, refusal)
 	}
 	return nil
@@ -119,32 +119,32 @@ func (e *exam) tryProducer(ctx context.Context, source, t topic) error {
 const expiryFix = "remove the subscription expiration time from the namespace"
 
 // expiry returns after how long without a consumer the broker deletes a subscription, or zero if it does not.
-func (e *exam) expiry(ctx context.Context, check ops.Check, t topic, parts []stats, subscription string) time.Duration {
+func (d *diagnosis) expiry(ctx context.Context, check ops.Check, t topic, parts []stats, subscription string) time.Duration {
 	if !expires(parts, subscription) {
 		return 0
 	}
-	expiry, err := e.broker.subscriptionExpiry(ctx, t)
+	expiry, err := d.broker.subscriptionExpiry(ctx, t)
 	if err != nil {
-		e.Add(check, ops.Unknown, fmt.Sprintf("whether subscriptions of %q expire cannot be read: %v", t.name, err), "run this as an administrator of the tenant")
+		d.Add(check, ops.Unknown, fmt.Sprintf("whether subscriptions of %q expire cannot be read: %v", t.name, err), "run this as an administrator of the tenant")
 	}
 	return expiry
 }
 
 // limits returns the topic's message TTL, and reports a quota that drops messages.
-func (e *exam) limits(ctx context.Context, check ops.Check, t topic) (ttl time.Duration, known bool) {
-	seconds, err := get[int64](ctx, e.broker, t.path("/messageTTL?applied=true"))
+func (d *diagnosis) limits(ctx context.Context, check ops.Check, t topic) (ttl time.Duration, known bool) {
+	seconds, err := get[int64](ctx, d.broker, t.path("/messageTTL?applied=true"))
 	if err != nil {
-		e.Add(check, ops.Unknown, fmt.Sprintf("the policies of %q cannot be read: %v", t.name, err), "run this as an administrator of the tenant")
+		d.Add(check, ops.Unknown, fmt.Sprintf("the policies of %q cannot be read: %v", t.name, err), "run this as an administrator of the tenant")
 		return 0, false
 	}
 	type quota struct {
 		LimitSize, LimitTime int64
 		Policy               string
 	}
-	quotas, _ := get[map[string]quota](ctx, e.broker, t.path("/backlogQuotaMap?applied=true")) // it needs the same right
+	quotas, _ := get[map[string]quota](ctx, d.broker, t.path("/backlogQuotaMap?applied=true")) // it needs the same right
 	for _, q := range quotas {
 		if q.Policy == "consumer_backlog_eviction" && max(q.LimitSize, q.LimitTime) > 0 {
-			e.Add(check, ops.Warning, fmt.Sprintf("topic %q drops its oldest messages beyond a backlog quota", t.name), "give the quota the policy producer_request_hold")
+			d.Add(check, ops.Warning, fmt.Sprintf("topic %q drops its oldest messages beyond a backlog quota", t.name), "give the quota the policy producer_request_hold")
 		}
 	}
 	return time.Duration(seconds) * time.Second, true

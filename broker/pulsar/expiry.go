@@ -13,25 +13,25 @@ import (
 // replays, commands and its state behind just such subscriptions. The broker spares a replicated one, and whoever may
 // subscribe can ask for that. In a namespace with one cluster it has no other effect.
 
-const spareInterval = time.Minute
+const exemptInterval = time.Minute
 
-// subscribeForGood gives a topic of weir's own a subscription that does not expire, or makes the one that it has so.
-func (b *Broker) subscribeForGood(ctx context.Context, t topic, name string) error {
+// subscribeDurably gives a topic of weir's own a subscription that does not expire, or makes the one that it has so.
+func (b *Broker) subscribeDurably(ctx context.Context, t topic, name string) error {
 	err := send(ctx, b, http.MethodPut, t.subscription(name, "?replicated=true"), earliest)
 	if errors.Is(err, errExists) {
-		b.spare(ctx, t, name)
+		b.exemptFromExpiry(ctx, t, name)
 		return nil
 	}
 	return err
 }
 
-// spare marks a subscription that exists as replicated, at most once in spareInterval. weir doctor reports one for which that fails.
-func (b *Broker) spare(ctx context.Context, t topic, name string) {
+// exemptFromExpiry marks a subscription that exists as replicated, at most once in exemptInterval. weir doctor reports one for which that fails.
+func (b *Broker) exemptFromExpiry(ctx context.Context, t topic, name string) {
 	path := t.subscription(name, "/replicatedSubscriptionStatus")
-	if last, tried := b.spared.Load(path); tried && time.Since(last.(time.Time)) < spareInterval {
+	if last, tried := b.exemptedAt.Load(path); tried && time.Since(last.(time.Time)) < exemptInterval {
 		return
 	}
-	b.spared.Store(path, time.Now())
+	b.exemptedAt.Store(path, time.Now())
 	_ = send(ctx, b, http.MethodPost, path, true) // the subscription works all the same
 }
 

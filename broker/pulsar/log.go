@@ -130,7 +130,7 @@ func (b *Broker) Locate(ctx context.Context, name string, at time.Time) (map[int
 	if err != nil {
 		return nil, ofTopic(name, err)
 	}
-	logs, err := ofParts[internalStats](ctx, b, t, "internalStats", "")
+	logs, err := getEachPartition[internalStats](ctx, b, t, "internalStats", "")
 	offsets := map[int32]int64{}
 	for i := 0; err == nil && i < len(logs); i++ {
 		offsets[int32(i)], err = b.locate(ctx, t.part(i), &logs[i], at)

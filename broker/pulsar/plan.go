@@ -32,7 +32,7 @@ func (b *Broker) nameOf(role broker.Role, topic, group, standard string) string 
 	if !strings.Contains(name, "/") {
 		name = topic[:cut] + name
 	}
-	return b.respell(name)
+	return b.canonicalName(name)
 }
 
 func (b *Broker) retryTopic(topic, group string) string {
@@ -51,16 +51,16 @@ func (b *Broker) feedTopic(group string, feed broker.Feed) string {
 func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 	consume := []string{"consume"}
 	both := []string{"produce", "consume"}
-	own := func(role broker.Role, name, of, keeper string, uses ...broker.Use) ops.Resource {
+	own := func(role broker.Role, name, of, subscription string, uses ...broker.Use) ops.Resource {
 		r := ops.Resource{
 			Kind: "topic", Name: name, Role: role, Of: of, Uses: uses, Member: both, Operator: both,
 			Provide: func(ctx context.Context) error {
-				_, err := b.ensure(ctx, name, 0, keeper)
+				_, err := b.ensure(ctx, name, 0, subscription)
 				return named(err)
 			},
 		}
-		if keeper != "" {
-			r.Settings = []string{"replicated subscription: " + keeper, "no message TTL"}
+		if subscription != "" {
+			r.Settings = []string{"replicated subscription: " + subscription, "no message TTL"}
 		}
 		return r
 	}
@@ -82,14 +82,14 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 			return err
 		}
 		p.Add(
-			own("", t.DeadLetter, t.Name, letterKeeper, broker.ForDeadLetters), retry,
+			own("", t.DeadLetter, t.Name, deadLetterSubscription, broker.ForDeadLetters), retry,
 			own(broker.RoleState, b.stateTopic(t.Name, sub.Group), t.Name, "", broker.ForQuarantine, broker.ForProgress),
 		)
 	}
-	commands := own(broker.RoleCommands, b.feedTopic(sub.Group, broker.Commands), "", noteKeeper, broker.ForCommands)
+	commands := own(broker.RoleCommands, b.feedTopic(sub.Group, broker.Commands), "", feedSubscription, broker.ForCommands)
 	commands.Member = consume
 	p.Add(
-		own(broker.RoleHeartbeats, b.feedTopic(sub.Group, broker.Heartbeats), "", noteKeeper, broker.ForHeartbeats),
+		own(broker.RoleHeartbeats, b.feedTopic(sub.Group, broker.Heartbeats), "", feedSubscription, broker.ForHeartbeats),
 		own(broker.RoleSummaries, b.feedTopic(sub.Group, broker.Summaries), "", "", broker.ForHeartbeats), commands,
 	)
 	return p

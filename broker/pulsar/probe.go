@@ -52,13 +52,13 @@ func (m *member) probeClient(ctx context.Context) error {
 		return err
 	}
 	part := t.part(0)
-	probe, err := openTap(ctx, m.client, pulsar.ConsumerOptions{
+	probe, err := openConsumer(ctx, m.client, pulsar.ConsumerOptions{
 		Topic: part.url(), Name: m.topic.Sub.Member, SubscriptionName: "weir-probe-" + rand.Text(), SubscriptionMode: pulsar.NonDurable, ReceiverQueueSize: 10,
 	})
 	if err != nil {
 		return err
 	}
-	defer within(closeTimeout, probe.Close)
+	defer runWithin(closeTimeout, probe.Close)
 	var sent pulsar.MessageID
 	err = m.broker.producers.use(ctx, m.broker, part, nil, func(p *producer) (err error) {
 		sent, err = p.Send(ctx, &pulsar.ProducerMessage{Payload: []byte{}})
@@ -71,21 +71,21 @@ func (m *member) probeClient(ctx context.Context) error {
 }
 
 // awaitEntry returns nil once the entry has come, as a message or as a hole.
-func (t *tap) awaitEntry(ctx context.Context, offset int64) error {
+func (c *consumer) awaitEntry(ctx context.Context, offset int64) error {
 	timeout := time.After(requestTimeout)
 	for {
 		select {
-		case in := <-t.Chan():
+		case in := <-c.Chan():
 			if offsetOf(in.ID()) == offset {
 				return nil
 			}
-		case <-t.news:
-			if t.hasHoleAt(offset) {
+		case <-c.wake:
+			if c.hasDropped(offset) {
 				return nil
 			}
 		case <-timeout:
 			return errEmptyDropped
-		case <-t.broken:
+		case <-c.broken:
 			return errDisconnected
 		case <-ctx.Done():
 			return ctx.Err()

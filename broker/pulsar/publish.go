@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// producerLife is short, since a producer that connects again would create a topic that has been deleted.
-	producerLife = 3 * time.Second
+	// producerIdleTime is short, since a producer that connects again would create a topic that has been deleted.
+	producerIdleTime = 3 * time.Second
 
 	publishWindow = 500
 )
@@ -91,10 +91,10 @@ func (p *producers) release(key string, one *producer) {
 	defer p.mu.Unlock()
 	one.users--
 	if one.idle != nil {
-		one.idle.Reset(producerLife)
+		one.idle.Reset(producerIdleTime)
 		return
 	}
-	one.idle = time.AfterFunc(producerLife, func() {
+	one.idle = time.AfterFunc(producerIdleTime, func() {
 		p.mu.Lock()
 		unused := one.users == 0
 		if unused && p.open[key] == one {
@@ -114,7 +114,7 @@ func (p *producers) close() {
 	p.open = map[string]*producer{}
 	p.mu.Unlock()
 	if client != nil {
-		within(closeTimeout/4, client.Close)
+		runWithin(closeTimeout/4, client.Close)
 	}
 }
 
@@ -150,7 +150,7 @@ func (b *Broker) Publish(ctx context.Context, name string, msgs []broker.Message
 	// The broker would confirm a dead letter that no subscription waits for, and then drop it.
 	_, isLetter := msgs[0].Header(broker.HeaderReason)
 	if isLetter {
-		if err := b.subscribeForGood(ctx, t, letterKeeper); err != nil {
+		if err := b.subscribeDurably(ctx, t, deadLetterSubscription); err != nil {
 			return ofTopic(name, err)
 		}
 	}

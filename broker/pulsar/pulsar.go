@@ -51,11 +51,11 @@ type Broker struct {
 	login     func() (auth.Provider, error) // for all but the client; it gives nil for none
 	slices    int                           // of each partition; zero unless the URL has key_shared
 
-	http      *http.Client
-	producers producers
-	greeted   atomic.Bool
-	silent    silentHosts
-	spared    sync.Map // when spare last dealt with each subscription
+	http            *http.Client
+	producers       producers
+	protocolChecked atomic.Bool
+	silent          silentHosts
+	exemptedAt      sync.Map // when spare last dealt with each subscription
 
 	clientChecked atomic.Bool
 }
@@ -147,7 +147,7 @@ func adminsOf(u *brokerurl.URL) (admins []string, err error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Names: b.common.Names, CanonicalName: b.respell, Refuse: b.refuse}
+	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Names: b.common.Names, CanonicalName: b.canonicalName, Refuse: b.refuse}
 }
 
 func (b *Broker) refuse(sub *broker.Subscription) error {
@@ -185,8 +185,8 @@ func await[T interface{ Close() }](ctx context.Context, open func() (T, error)) 
 	}
 }
 
-// within waits for fn for a time. A call of the client's that runs on ends by its own timeout.
-func within(limit time.Duration, fn func()) {
+// runWithin waits for fn for a time. A call of the client's that runs on ends by its own timeout.
+func runWithin(limit time.Duration, fn func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)

@@ -99,7 +99,7 @@ func (b *Broker) findSilent() (silent []string) {
 	var asking sync.WaitGroup
 	for _, host := range b.hosts {
 		asking.Go(func() {
-			if b.greetHost(ctx, host) != nil && ctx.Err() != nil {
+			if b.handshake(ctx, host) != nil && ctx.Err() != nil {
 				mu.Lock()
 				defer mu.Unlock()
 				silent = append(silent, host)

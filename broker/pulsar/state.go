@@ -41,7 +41,7 @@ func (s *state) load(ctx context.Context) (err error) {
 		return s.create(ctx)
 	}
 	if err == nil {
-		s.broker.spare(ctx, s.topic, s.name)
+		s.broker.exemptFromExpiry(ctx, s.topic, s.name)
 	}
 	return err
 }
@@ -51,7 +51,7 @@ func (s *state) create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.broker.subscribeForGood(ctx, t, s.name)
+	return s.broker.subscribeDurably(ctx, t, s.name)
 }
 
 func (s *state) marker() []byte {

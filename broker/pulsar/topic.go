@@ -42,8 +42,8 @@ func (b *Broker) resolve(name string) topic {
 	return topic{name: name}
 }
 
-// respell gives a topic its short name in the URL's namespace, and its full name in any other.
-func (b *Broker) respell(name string) string {
+// canonicalName gives a topic its short name in the URL's namespace, and its full name in any other.
+func (b *Broker) canonicalName(name string) string {
 	if checkName(name) != nil {
 		return name
 	}
@@ -74,7 +74,7 @@ func (t topic) part(i int) topic {
 // find returns broker.ErrNoDestination for a topic that does not exist, and never creates it.
 func (b *Broker) find(ctx context.Context, name string) (topic, error) {
 	t := b.resolve(name)
-	if err := b.greet(ctx); err != nil {
+	if err := b.checkProtocol(ctx); err != nil {
 		return t, err
 	}
 	meta, err := get[struct{ Partitions int }](ctx, b, t.path("/partitions?checkAllowAutoCreation=false"))
@@ -82,8 +82,8 @@ func (b *Broker) find(ctx context.Context, name string) (topic, error) {
 	return t, err
 }
 
-// ofParts returns one of the admin API's pages for each partition.
-func ofParts[T any](ctx context.Context, b *Broker, t topic, page, query string) ([]T, error) {
+// getEachPartition returns one of the admin API's pages for each partition.
+func getEachPartition[T any](ctx context.Context, b *Broker, t topic, page, query string) ([]T, error) {
 	if t.partitions == 0 {
 		one, err := get[T](ctx, b, t.path("/"+page+"?"+query))
 		return []T{one}, err
@@ -139,14 +139,14 @@ func (b *Broker) statsOf(ctx context.Context, name, query string) (topic, []stat
 	if err != nil {
 		return t, nil, err
 	}
-	parts, err := ofParts[stats](ctx, b, t, "stats", "excludePublishers=true&getPreciseBacklog=true&"+query)
+	parts, err := getEachPartition[stats](ctx, b, t, "stats", "excludePublishers=true&getPreciseBacklog=true&"+query)
 	return t, parts, err
 }
 
 // Subscriptions that nobody consumes, and that are there to keep a topic's messages.
 const (
-	letterKeeper = "weir-dlq"
-	noteKeeper   = "weir-keep"
+	deadLetterSubscription = "weir-dlq"
+	feedSubscription       = "weir-keep"
 )
 
 // retention lets a group that starts later read a topic that weir has created, as on Kafka.
@@ -155,7 +155,7 @@ const retention = 7 * 24 * time.Hour
 // Ensure implements broker.Broker.
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	if d.DeadLettersOf != "" {
-		_, err := b.ensure(ctx, d.Name, d.Partitions, letterKeeper)
+		_, err := b.ensure(ctx, d.Name, d.Partitions, deadLetterSubscription)
 		return ofTopic(d.Name, err)
 	}
 	if _, err := b.find(ctx, d.Name); !errors.Is(err, broker.ErrNoDestination) {
@@ -173,7 +173,7 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 }
 
 // ensure also gives the topic a subscription, unless keeper is empty. Pulsar drops what none waits for.
-func (b *Broker) ensure(ctx context.Context, name string, partitions int, keeper string) (topic, error) {
+func (b *Broker) ensure(ctx context.Context, name string, partitions int, subscription string) (topic, error) {
 	t, err := b.find(ctx, name)
 	missing := errors.Is(err, broker.ErrNoDestination)
 	if missing {
@@ -182,13 +182,13 @@ func (b *Broker) ensure(ctx context.Context, name string, partitions int, keeper
 			t, err = b.find(ctx, name)
 		}
 	}
-	if err != nil || keeper == "" {
+	if err != nil || subscription == "" {
 		return t, err
 	}
 	if missing {
 		_, _ = b.call(ctx, http.MethodPost, t.path("/messageTTL?messageTTL=0"), nil) // without the right to, weir doctor finds the namespace's
 	}
-	return t, b.subscribeForGood(ctx, t, keeper)
+	return t, b.subscribeDurably(ctx, t, subscription)
 }
 
 func (b *Broker) create(ctx context.Context, t topic, partitions int) (err error) {

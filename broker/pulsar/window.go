@@ -72,8 +72,8 @@ func (e *entry) finish(index int) {
 
 func (w *window) complete(e *entry) bool { return e.pending == 0 && e != w.open }
 
-// ripe removes and returns the entries to acknowledge, and counts the complete ones that have to wait.
-func (w *window) ripe() (ids []pulsar.MessageID, withheld int) {
+// takeAckable removes and returns the entries to acknowledge, and counts the complete ones that have to wait.
+func (w *window) takeAckable() (ids []pulsar.MessageID, withheld int) {
 	blocked := false
 	w.entries = slices.DeleteFunc(w.entries, func(e *entry) bool {
 		switch {

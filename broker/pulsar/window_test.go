@@ -48,7 +48,7 @@ func TestAWindowKeepsKeyOrderThroughStopsAndCrashes(t *testing.T) {
 			var w window
 			w.load(saved)
 			acknowledge := func() {
-				ids, _ := w.ripe()
+				ids, _ := w.takeAckable()
 				for _, id := range ids {
 					log = slices.DeleteFunc(log, func(m modelMessage) bool { return m.id.EntryID() == id.EntryID() })
 				}

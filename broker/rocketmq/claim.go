@@ -46,7 +46,7 @@ func (m *member) hold(ctx context.Context, i int) error {
 	if !s.isFree() {
 		return session.ErrTaken
 	}
-	l, err := m.take(ctx, s.queue, m.topic.Sub.Group, m.topic.Sub.Member, cmp.Or(m.topic.Sub.SessionTimeout, defaultSession), s.sighting)
+	l, err := m.take(ctx, s.queue, m.topic.Sub.Group, m.topic.Sub.Member, cmp.Or(m.topic.Sub.SessionTimeout, defaultSession), s.leaseView)
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (m *member) hold(ctx context.Context, i int) error {
 		c.lateCommit = s.last.Position
 	}
 	if err := c.openFeeds(ctx, &s); err != nil {
-		releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWordTimeout)
+		releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalRequestTimeout)
 		defer cancel()
 		return errors.Join(err, l.release(releasing))
 	}
@@ -73,12 +73,12 @@ func (m *member) hold(ctx context.Context, i int) error {
 func (c *claim) openFeeds(ctx context.Context, s *shard) (err error) {
 	m := c.member
 	positions := m.newPositionReader()
-	c.source, err = m.openFeed(ctx, positions, s.queue, &s.sighting, s.last.Position, s.last.Progress)
+	c.source, err = m.openFeed(ctx, positions, s.queue, &s.leaseView, s.last.Position, s.last.Progress)
 	if err != nil {
 		return err
 	}
 	retryQueue := s.in(m.retryTopic(m.topic.Name, m.topic.Sub.Group))
-	c.retry, err = m.openFeed(ctx, positions, retryQueue, &s.sighting, s.last.ReplayPosition, s.last.Replays)
+	c.retry, err = m.openFeed(ctx, positions, retryQueue, &s.leaseView, s.last.ReplayPosition, s.last.Replays)
 	c.Source = c.source.Feed
 	c.Retry = c.retry.Feed
 	return err
@@ -86,7 +86,7 @@ func (c *claim) openFeeds(ctx context.Context, s *shard) (err error) {
 
 // openFeed starts a feed at the group's committed offset. stated and progressText are the position and the
 // progress that the lease's last state has for q.
-func (m *member) openFeed(ctx context.Context, positions *positionReader, q queue, seen *sighting, stated int64, progressText string) (f feed, err error) {
+func (m *member) openFeed(ctx context.Context, positions *positionReader, q queue, seen *leaseView, stated int64, progressText string) (f feed, err error) {
 	f = feed{queue: q, credited: make(chan struct{}, 1)}
 	if f.committed, err = positions.position(ctx, q, m.topic.Sub.Group); err != nil {
 		return f, err
@@ -104,7 +104,7 @@ func (m *member) openFeed(ctx context.Context, positions *positionReader, q queu
 		}
 	}
 	s, err := m.span(ctx, q)
-	f.Feed = logclaim.NewFeed(saved(position, progressText, s), s.To)
+	f.Feed = logclaim.NewFeed(savedProgress(position, progressText, s), s.To)
 	return f, err
 }
 
@@ -119,7 +119,7 @@ func (c *claim) run(ctx context.Context) error {
 	loops.Go(func() { // A silent broker must not hold up a stop for a whole session.
 		select {
 		case <-c.Ended():
-			pause.For(live, lastWordTimeout)
+			pause.For(live, finalRequestTimeout)
 			fail(context.DeadlineExceeded)
 		case <-live.Done():
 		}

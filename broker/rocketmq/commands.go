@@ -13,16 +13,16 @@ import (
 	"github.com/weir/weir/broker/internal/commandlog"
 )
 
-// restateAfter is how old the group's commands get before a member stores them again, so that they outlive the broker's retention.
-const restateAfter = 6 * time.Hour
+// snapshotAfter is how old the group's commands get before a member stores them again, so that they outlive the broker's retention.
+const snapshotAfter = 6 * time.Hour
 
 // A commandLog is the commands of all the brokers that have a copy, each once. A broker lacks those that were
 // sent while it was down.
 type commandLog struct {
 	commandlog.Log
-	count    int
-	restated time.Time               // when the last record was stored that has them all
-	copies   map[string]*commandCopy // by broker
+	count      int
+	snapshotAt time.Time               // when the last record was stored that has them all
+	copies     map[string]*commandCopy // by broker
 }
 
 // A commandCopy is what has been read at one broker.
@@ -33,7 +33,7 @@ type commandCopy struct {
 }
 
 func newCommandLog() *commandLog {
-	return &commandLog{restated: time.Now(), copies: map[string]*commandCopy{}}
+	return &commandLog{snapshotAt: time.Now(), copies: map[string]*commandCopy{}}
 }
 
 // catchUp reads what is new on each of the queues, and returns the commands that it had not read before.
@@ -45,9 +45,9 @@ func (l *commandLog) catchUp(ctx context.Context, c *control, queues []queue) (f
 		}
 	}
 	for _, one := range inSendingOrder(lists) {
-		notes, whole := l.Read(text(one.physical), one.body)
-		if whole {
-			l.restated = one.stored
+		notes, isSnapshot := l.Read(text(one.physical), one.body)
+		if isSnapshot {
+			l.snapshotAt = one.stored
 		}
 		fresh = append(fresh, notes...)
 	}
@@ -117,10 +117,10 @@ func (l *commandLog) fillCopies(ctx context.Context, c *control, queues []queue)
 	}
 }
 
-// restate is left to whichever member comes first, and may fail for lack of the right to send commands.
-func (l *commandLog) restate(ctx context.Context, c *control, queues []queue) {
-	if l.count > 0 && time.Since(l.restated) > restateAfter && rand.IntN(10) == 0 {
-		l.restated = time.Now()
+// renewSnapshot is left to whichever member comes first, and may fail for lack of the right to send commands.
+func (l *commandLog) renewSnapshot(ctx context.Context, c *control, queues []queue) {
+	if l.count > 0 && time.Since(l.snapshotAt) > snapshotAfter && rand.IntN(10) == 0 {
+		l.snapshotAt = time.Now()
 		for _, q := range queues {
 			_, _ = c.send(ctx, q, record{body: l.Record(), fields: noWait})
 		}
@@ -157,15 +157,15 @@ func (c *control) postCommand(ctx context.Context, queues []queue, body []byte) 
 }
 
 // followCommands waits at the home for the next command, and reads all copies after each wait.
-func (c *control) followCommands(ctx context.Context, home queue, r broker.Reader) error {
+func (c *control) followCommands(ctx context.Context, primary queue, r broker.Reader) error {
 	log := newCommandLog()
 	current := sync.OnceFunc(r.Current)
 	for {
-		nodes, err := c.nodesOf(ctx, home.topic, 5*homeInterval)
+		nodes, err := c.nodesOf(ctx, primary.topic, 5*locateInterval)
 		if err != nil {
 			return err
 		}
-		queues := queuesAt(nodes, home.topic, home.id)
+		queues := queuesAt(nodes, primary.topic, primary.id)
 		fresh, err := log.catchUp(ctx, c, queues)
 		if err != nil {
 			return err
@@ -177,7 +177,7 @@ func (c *control) followCommands(ctx context.Context, home queue, r broker.Reade
 		// A command that has just arrived is still on its way to the other copies.
 		if c.member != "" && len(fresh) == 0 {
 			log.fillCopies(ctx, c, queues)
-			log.restate(ctx, c, queues)
+			log.renewSnapshot(ctx, c, queues)
 		}
 		if _, err := c.pull(ctx, queues[0], pull{group: c.group, from: log.copies[nodes[0].name].next, count: 1, wait: longPoll}); err != nil {
 			return err

@@ -13,8 +13,8 @@ import (
 const (
 	commitInterval = 200 * time.Millisecond
 
-	// lastWordTimeout is for what must be sent even at a stop.
-	lastWordTimeout = 3 * time.Second
+	// finalRequestTimeout is for what must be sent even at a stop.
+	finalRequestTimeout = 3 * time.Second
 )
 
 // commitLoop renews the lease and saves progress, until the claim has ended. It returns an error if the lease may be lost.

@@ -17,8 +17,8 @@ import (
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
 )
 
-// surveyInterval is how often a member asks for a topic's route and its group's consumers.
-const surveyInterval = 2 * time.Second
+// refreshInterval is how often a member asks for a topic's route and its group's consumers.
+const refreshInterval = 2 * time.Second
 
 // A member is one topic of a subscription.
 type member struct {
@@ -27,11 +27,11 @@ type member struct {
 	resets *pushedResets
 
 	// Only the assigner's look touches these.
-	route    route
-	surveyed time.Time
-	prepared []queue
-	lacking  map[string]bool // the brokers that were seen up without the topic, before it first had a route
-	foreign  bool
+	route            route
+	refreshedAt      time.Time
+	prepared         []queue
+	seenWithoutTopic map[string]bool // the brokers that were seen up without the topic, before it first had a route
+	foreign          bool
 
 	mu     sync.Mutex
 	shards []*shard // all that it has known, so that a broker's absence changes no partition's number
@@ -40,7 +40,7 @@ type member struct {
 
 type shard struct {
 	queue
-	sighting
+	leaseView
 }
 
 // Consume implements broker.Broker.
@@ -53,7 +53,7 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 		sub.Logger.Info("only messages with these tags are handled, and the group passes the others for good", "tags", filterOf(b.tags))
 	}
 	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
-		m := &member{client: c, topic: t, resets: resets, lacking: map[string]bool{}}
+		m := &member{client: c, topic: t, resets: resets, seenWithoutTopic: map[string]bool{}}
 		return ofTopic(t.Name, m.run(ctx))
 	})
 }
@@ -65,27 +65,27 @@ func (m *member) run(ctx context.Context) error {
 	defer renewer.Wait()
 	defer cancel()
 	if m.topic.DeadLetter != "" {
-		renewer.Go(func() { m.keepLetters(ctx, m.topic.DeadLetter) })
+		renewer.Go(func() { m.renewLoop(ctx, m.topic.DeadLetter) })
 	}
 	assigner := &session.ShardAssigner{Topic: m.topic, FindFree: m.findFree, Hold: m.hold}
 	return assigner.Run(ctx)
 }
 
 // findFree reads the lease of each queue that the member does not hold, and reports which are free.
-func (m *member) findFree(ctx context.Context, hand *session.ShardSet) (free []bool, err error) {
-	if time.Since(m.surveyed) > surveyInterval {
-		if err := m.survey(ctx, hand); err != nil {
+func (m *member) findFree(ctx context.Context, held *session.ShardSet) (free []bool, err error) {
+	if time.Since(m.refreshedAt) > refreshInterval {
+		if err := m.refreshRoute(ctx, held); err != nil {
 			m.prepared = nil
 			return nil, err
 		}
-		m.surveyed = time.Now()
+		m.refreshedAt = time.Now()
 	}
 	free = make([]bool, len(m.shards))
 	var looking errgroup.Group
 	looking.SetLimit(16)
 	var answered atomic.Bool
 	for i, s := range m.shards {
-		if hand.Has(i) {
+		if held.Has(i) {
 			answered.Store(true)
 			continue
 		}
@@ -95,18 +95,18 @@ func (m *member) findFree(ctx context.Context, hand *session.ShardSet) (free []b
 		looking.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, m.patience())
 			defer cancel()
-			seen := s.sighting
-			if err := m.sight(ctx, s.queue, m.topic.Sub.Group, &seen, false); err != nil {
+			seen := s.leaseView
+			if err := m.readLease(ctx, s.queue, m.topic.Sub.Group, &seen, false); err != nil {
 				return err
 			}
 			if changed, err := m.applyPushedReset(ctx, s.queue, &seen); err != nil {
 				return err
 			} else if changed {
-				seen = sighting{}
+				seen = leaseView{}
 			}
 			m.mu.Lock()
 			defer m.mu.Unlock()
-			s.sighting = seen
+			s.leaseView = seen
 			free[i] = seen.isFree()
 			answered.Store(true)
 			return nil
@@ -114,7 +114,7 @@ func (m *member) findFree(ctx context.Context, hand *session.ShardSet) (free []b
 	}
 	// One broker that is away must not keep the member from the others.
 	if err := looking.Wait(); err != nil && !answered.Load() {
-		m.surveyed = time.Time{}
+		m.refreshedAt = time.Time{}
 		return nil, err
 	}
 	return free, nil
@@ -123,7 +123,7 @@ func (m *member) findFree(ctx context.Context, hand *session.ShardSet) (free []b
 // patience is how long a look waits for a broker. It has to get back to the route, which may name a new master.
 func (m *member) patience() time.Duration { return max(probeTimeout, m.topic.Sub.SessionTimeout/2) }
 
-func (m *member) survey(ctx context.Context, hand *session.ShardSet) error {
+func (m *member) refreshRoute(ctx context.Context, held *session.ShardSet) error {
 	r, err := m.awaitRoute(ctx)
 	if err != nil {
 		return err
@@ -150,21 +150,21 @@ func (m *member) survey(ctx context.Context, hand *session.ShardSet) error {
 	r.readable = slices.DeleteFunc(slices.Clone(r.readable), func(q queue) bool { return !slices.Contains(r.nodes, q.node) })
 	if foreign && !m.foreign {
 		m.topic.Log.Warn("standing by: another program consumes in this group, and would not keep off weir's queues")
-		hand.ReleaseAll()
+		held.ReleaseAll()
 	}
 	m.foreign = foreign
 	remembered := m.currentLayout()
 	if !foreign && !slices.Equal(r.readable, m.prepared) {
-		if err := cmp.Or(m.mirror(ctx, &r, m.stateTopic(m.topic.Name, m.topic.Sub.Group)), m.mirror(ctx, &r, m.retryTopic(m.topic.Name, m.topic.Sub.Group))); err != nil {
+		if err := cmp.Or(m.mirrorQueues(ctx, &r, m.stateTopic(m.topic.Name, m.topic.Sub.Group)), m.mirrorQueues(ctx, &r, m.retryTopic(m.topic.Name, m.topic.Sub.Group))); err != nil {
 			return err
 		}
-		if err := m.begin(ctx, r.readable); err != nil {
+		if err := m.commitStarts(ctx, r.readable); err != nil {
 			return err
 		}
 		m.prepared = r.readable
 		remembered = slices.Concat(remembered, m.storedLayout(ctx, &r, m.topic.Sub.Group))
 	}
-	m.adopt(r, m.layoutOf(ctx, &listed, remembered), hand)
+	m.adopt(r, m.layoutOf(ctx, &listed, remembered), held)
 	return nil
 }
 
@@ -175,7 +175,7 @@ func (m *member) currentLayout() layout {
 }
 
 // adopt lets go of all queues if a new one changes their numbers.
-func (m *member) adopt(r route, l layout, hand *session.ShardSet) {
+func (m *member) adopt(r route, l layout, held *session.ShardSet) {
 	if n := len(r.readable); n < len(m.route.readable) {
 		m.topic.Log.Warn("some of the topic's queues are gone, or their broker is down; the others are consumed meanwhile", "queues", n, "before", len(m.route.readable))
 	}
@@ -186,7 +186,7 @@ func (m *member) adopt(r route, l layout, hand *session.ShardSet) {
 	for _, q := range l.queues(m.topic.Name, r.nodes) {
 		i, known := slices.BinarySearchFunc(m.shards, q, func(s *shard, q queue) int { return cmp.Or(cmp.Compare(s.name, q.name), s.id-q.id) })
 		if !known && i < len(m.shards) {
-			hand.ReleaseAll()
+			held.ReleaseAll()
 		}
 		m.mu.Lock()
 		if !known {
@@ -244,6 +244,6 @@ func (m *member) join(ctx context.Context, n node) (foreign bool, err error) {
 		}
 		data.Subscriptions = append(data.Subscriptions, s)
 	}
-	_, err = post(ctx, m.client, n, heartbeat, heartbeatData{id, []consumerData{data}})
+	_, err = callWithJSON(ctx, m.client, n, heartbeat, heartbeatData{id, []consumerData{data}})
 	return false, err
 }

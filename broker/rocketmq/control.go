@@ -23,15 +23,15 @@ type control struct {
 	*client
 	group, member string
 
-	mu    sync.Mutex
-	homes map[string]home // by topic
+	mu        sync.Mutex
+	locations map[string]feedLocation // by topic
 }
 
 // Control implements broker.Controller.
 func (b *Broker) Control(group, member string) broker.Control { return b.newControl(group, member) }
 
 func (b *Broker) newControl(group, member string) *control {
-	return &control{client: b.newClient(), group: group, member: member, homes: map[string]home{}}
+	return &control{client: b.newClient(), group: group, member: member, locations: map[string]feedLocation{}}
 }
 
 func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {

@@ -30,9 +30,9 @@ func (c *client) topicConfig(ctx context.Context, n node, topic string) (queueDa
 	return config, err
 }
 
-// provide gives a node a topic, or more queues of it. The request would overwrite the topic's settings, and
+// ensureOnNode gives a node a topic, or more queues of it. The request would overwrite the topic's settings, and
 // a route can lag, so it asks the node first.
-func (c *client) provide(ctx context.Context, n node, topic string, queues int, grow bool) error {
+func (c *client) ensureOnNode(ctx context.Context, n node, topic string, queues int, grow bool) error {
 	has, err := c.topicConfig(ctx, n, topic)
 	if err == nil && (!grow || has.ReadQueueNums >= queues) {
 		return nil
@@ -51,15 +51,15 @@ func (c *client) provide(ctx context.Context, n node, topic string, queues int, 
 	return nil
 }
 
-// mirror gives a helper topic a queue for each of the source's, on the same brokers.
-func (c *client) mirror(ctx context.Context, source *route, topic string) error {
+// mirrorQueues gives a helper topic a queue for each of the source's, on the same brokers.
+func (c *client) mirrorQueues(ctx context.Context, source *route, topic string) error {
 	has, err := c.route(ctx, topic)
 	if err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, errNoMaster) {
 		return err
 	}
 	for _, n := range source.nodes {
 		if queues := source.queuesOn(n); has.queuesOn(n) < queues {
-			if err := c.provide(ctx, n, topic, queues, true); err != nil {
+			if err := c.ensureOnNode(ctx, n, topic, queues, true); err != nil {
 				return err
 			}
 		}
@@ -88,7 +88,7 @@ func (c *client) ensure(ctx context.Context, d broker.Destination) error {
 		return fmt.Errorf("the name server has the clusters %q; pick one with the URL's cluster", clusters)
 	}
 	for i := 0; err == nil && i < len(nodes); i++ {
-		err = c.provide(ctx, nodes[i], d.Name, queues, false)
+		err = c.ensureOnNode(ctx, nodes[i], d.Name, queues, false)
 	}
 	// Each broker tells the name servers a moment later. A key's queue depends on how many there are.
 	ctx, cancel := context.WithTimeout(ctx, 4*remoting.Timeout)
@@ -108,7 +108,7 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 	c := b.tools
 	nodes, _, err := c.masters(ctx)
 	for _, name := range []string{
-		topic, b.tools.marksTopic(topic), b.tools.retryTopic(topic, group), b.tools.stateTopic(topic, group), retryPrefix + group,
+		topic, b.tools.tombstoneTopic(topic), b.tools.retryTopic(topic, group), b.tools.stateTopic(topic, group), retryPrefix + group,
 		b.tools.feedTopic(group, broker.Heartbeats), b.tools.feedTopic(group, broker.Commands),
 	} {
 		for i := 0; err == nil && i < len(nodes); i++ {

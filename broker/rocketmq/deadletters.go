@@ -20,11 +20,11 @@ import (
 
 // Each broker has the marks of its own dead letters, by queue id, so they hold whichever others are up.
 
-// A shelf is one queue of dead letters, as it was when it was opened.
-type shelf struct {
+// A letterQueue is one queue of dead letters, as it was when it was opened.
+type letterQueue struct {
 	queue
-	span  ops.Span
-	marks tombstones.Set
+	span       ops.Span
+	tombstones tombstones.Set
 
 	// These describe the last batch of a renewal.
 	renewing             bool // it is under way, or was cut short
@@ -33,33 +33,33 @@ type shelf struct {
 }
 
 // partition returns the queue's dead letters. Its tombstones go by the queue's id.
-func (s *shelf) partition() deadletters.Partition {
-	return deadletters.Partition{ID: int32(s.id), Stored: s.span, Tombstones: s.marks}
+func (q *letterQueue) partition() deadletters.Partition {
+	return deadletters.Partition{ID: int32(q.id), Stored: q.span, Tombstones: q.tombstones}
 }
 
-func (c *client) openArchive(ctx context.Context, destination string) ([]shelf, error) {
+func (c *client) openDeadLetters(ctx context.Context, destination string) ([]letterQueue, error) {
 	r, err := c.route(ctx, destination)
 	if err != nil {
 		return nil, err
 	}
-	return c.openShelves(ctx, r)
+	return c.openLetterQueues(ctx, r)
 }
 
-func (c *client) openShelves(ctx context.Context, r route) (shelves []shelf, err error) {
+func (c *client) openLetterQueues(ctx context.Context, r route) (letterQueues []letterQueue, err error) {
 	for i := 0; err == nil && i < len(r.readable); i++ {
-		s := shelf{queue: r.readable[i], marks: tombstones.Set{}}
+		s := letterQueue{queue: r.readable[i], tombstones: tombstones.Set{}}
 		s.span, err = c.span(ctx, s.queue)
 		if err == nil && s.span.From < s.span.To {
-			err = c.readMarks(ctx, &s)
+			err = c.readTombstones(ctx, &s)
 		}
-		shelves = append(shelves, s)
+		letterQueues = append(letterQueues, s)
 	}
-	return shelves, err
+	return letterQueues, err
 }
 
-// readMarks passes over any that are older than the first letter, which may be of an earlier topic of that name.
-func (c *client) readMarks(ctx context.Context, s *shelf) error {
-	list := queue{node: s.node, topic: c.marksTopic(s.topic)}
+// readTombstones passes over any that are older than the first letter, which may be of an earlier topic of that name.
+func (c *client) readTombstones(ctx context.Context, s *letterQueue) error {
+	list := queue{node: s.node, topic: c.tombstoneTopic(s.topic)}
 	stored, err := c.span(ctx, list)
 	if err != nil || stored.From == stored.To {
 		return err
@@ -73,7 +73,7 @@ func (c *client) readMarks(ctx context.Context, s *shelf) error {
 			return nil
 		}
 		s.noteRenewal(r)
-		return s.marks.Add("", r.body)
+		return s.tombstones.Add("", r.body)
 	})
 	if err != nil {
 		return err
@@ -81,8 +81,8 @@ func (c *client) readMarks(ctx context.Context, s *shelf) error {
 	return c.readCopies(ctx, s)
 }
 
-func (c *client) eachLetter(ctx context.Context, shelves []shelf, each func(*broker.Message) error) error {
-	for i, s := range shelves {
+func (c *client) eachLetter(ctx context.Context, letterQueues []letterQueue, each func(*broker.Message) error) error {
+	for i, s := range letterQueues {
 		p := s.partition()
 		err := c.scan(ctx, s.queue, toolGroup, p.Live(), func(r *record) error {
 			if !p.IsLive(r.offset) {
@@ -101,11 +101,11 @@ func (c *client) eachLetter(ctx context.Context, shelves []shelf, each func(*bro
 
 // CountDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n int64, err error) {
-	if err := b.tools.checkWhole(ctx, destination); err != nil {
+	if err := b.tools.checkAllReachable(ctx, destination); err != nil {
 		return 0, ofTopic(destination, err)
 	}
-	shelves, err := b.tools.openArchive(ctx, destination)
-	for _, s := range shelves {
+	letterQueues, err := b.tools.openDeadLetters(ctx, destination)
+	for _, s := range letterQueues {
 		n += deadletters.Count(s.partition())
 	}
 	return n, ofTopic(destination, err)
@@ -113,19 +113,19 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n in
 
 // ReadDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error {
-	shelves, err := b.tools.openArchive(ctx, destination)
+	letterQueues, err := b.tools.openDeadLetters(ctx, destination)
 	if err == nil {
-		err = b.tools.eachLetter(ctx, shelves, each)
+		err = b.tools.eachLetter(ctx, letterQueues, each)
 	}
 	return ofTopic(destination, err)
 }
 
-// A hold has the lock on the list of marks at each broker. Its receipts have a place in shelves for their partition.
-type hold struct {
+// A deadLetterLock has the lock on the list of marks at each broker. Its receipts have a place in shelves for their partition.
+type deadLetterLock struct {
 	*client
 	name, holder string
 	lists        []queue
-	shelves      []shelf
+	letterQueues []letterQueue
 	sources      map[string]route // whose retry topic is ready
 	stop         func()
 
@@ -135,13 +135,13 @@ type hold struct {
 
 // TakeDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
-	h := &hold{client: b.tools, name: destination, holder: rand.Text(), sources: map[string]route{}, stop: func() {}}
+	h := &deadLetterLock{client: b.tools, name: destination, holder: rand.Text(), sources: map[string]route{}, stop: func() {}}
 	r, err := h.route(ctx, destination)
 	if err == nil {
 		err = h.open(ctx, r, lockPatience)
 	}
 	if err == nil {
-		err = h.eachLetter(ctx, h.shelves, each)
+		err = h.eachLetter(ctx, h.letterQueues, each)
 	}
 	if err != nil {
 		return nil, errors.Join(ofTopic(destination, err), h.Close())
@@ -154,17 +154,17 @@ const lockPatience = 5 * time.Second
 
 var errLocked = errors.New("another replay or purge is under way, or a member is renewing the dead letters, or one of those was killed within the last minute; try again then")
 
-func (h *hold) open(ctx context.Context, r route, patience time.Duration) (err error) {
+func (l *deadLetterLock) open(ctx context.Context, r route, patience time.Duration) (err error) {
 	for i := 0; err == nil && i < len(r.nodes); i++ {
-		h.lists = append(h.lists, queue{node: r.nodes[i], topic: h.marksTopic(h.name)})
-		err = h.provide(ctx, r.nodes[i], h.marksTopic(h.name), 1, false)
+		l.lists = append(l.lists, queue{node: r.nodes[i], topic: l.tombstoneTopic(l.name)})
+		err = l.ensureOnNode(ctx, r.nodes[i], l.tombstoneTopic(l.name), 1, false)
 	}
 	if err != nil {
 		return err
 	}
-	err = h.relock(ctx)
+	err = l.relock(ctx)
 	for began := time.Now(); errors.Is(err, errLocked) && time.Since(began) < patience && pause.For(ctx, patience/50); {
-		err = h.relock(ctx)
+		err = l.relock(ctx)
 	}
 	if err != nil {
 		return err
@@ -173,58 +173,58 @@ func (h *hold) open(ctx context.Context, r route, patience time.Duration) (err e
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
 		for pause.For(renewing, relockInterval) {
-			_ = h.relock(renewing) // each batch checks it too
+			_ = l.relock(renewing) // each batch checks it too
 		}
 	})
-	h.stop = func() {
+	l.stop = func() {
 		stop()
 		renewer.Wait()
 	}
-	h.shelves, err = h.openShelves(ctx, r)
-	for i := 0; err == nil && i < len(h.shelves); i++ {
-		if s := &h.shelves[i]; s.renewing {
-			err = h.finishRenewal(ctx, s, s.span.To)
+	l.letterQueues, err = l.openLetterQueues(ctx, r)
+	for i := 0; err == nil && i < len(l.letterQueues); i++ {
+		if s := &l.letterQueues[i]; s.renewing {
+			err = l.finishRenewal(ctx, s, s.span.To)
 		}
 	}
 	return err
 }
 
-func (h *hold) relock(ctx context.Context) error {
-	for _, list := range h.lists {
-		if mine, err := h.lock(ctx, list, toolGroup, h.holder); err != nil || !mine {
+func (l *deadLetterLock) relock(ctx context.Context) error {
+	for _, list := range l.lists {
+		if mine, err := l.lock(ctx, list, toolGroup, l.holder); err != nil || !mine {
 			return cmp.Or(err, errLocked)
 		}
 	}
 	return nil
 }
 
-func (h *hold) mark(ctx context.Context, action tombstones.Action, receipts []int64) error {
+func (l *deadLetterLock) addTombstones(ctx context.Context, action tombstones.Action, receipts []int64) error {
 	byNode := map[node][]int64{}
 	for _, receipt := range receipts {
 		i, offset := tombstones.Unpack(receipt)
-		s := &h.shelves[i]
+		s := &l.letterQueues[i]
 		byNode[s.node] = append(byNode[s.node], tombstones.Receipt(int32(s.id), offset))
 	}
 	for n, receipts := range byNode {
-		if err := h.appendMark(ctx, n, record{body: tombstones.Record("", action, receipts)}); err != nil {
+		if err := l.appendTombstones(ctx, n, record{body: tombstones.Record("", action, receipts)}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// appendMark returns once readers see the record in a node's list of marks.
-func (h *hold) appendMark(ctx context.Context, n node, mark record) error {
-	list := queue{node: n, topic: h.marksTopic(h.name)}
-	offset, err := h.send(ctx, list, mark)
+// appendTombstones returns once readers see the record in a node's list of marks.
+func (l *deadLetterLock) appendTombstones(ctx context.Context, n node, r record) error {
+	list := queue{node: n, topic: l.tombstoneTopic(l.name)}
+	offset, err := l.send(ctx, list, r)
 	if err == nil { // the broker shows it to readers a moment later
-		_, err = h.pull(ctx, list, pull{group: toolGroup, from: offset, count: 1, wait: longPoll})
+		_, err = l.pull(ctx, list, pull{group: toolGroup, from: offset, count: 1, wait: longPoll})
 	}
 	return ofTopic(list.topic, err)
 }
 
-// homeOf returns the queue that a message came from, or else the one for its key.
-func homeOf(m *broker.Message, source *route) (queue, error) {
+// sourceQueueOf returns the queue that a message came from, or else the one for its key.
+func sourceQueueOf(m *broker.Message, source *route) (queue, error) {
 	from, _ := m.Property(queueProperty)
 	if i := slices.IndexFunc(source.readable, func(q queue) bool { return q.String() == string(from) }); i >= 0 && m.Partition >= 0 {
 		return source.readable[i], nil
@@ -234,67 +234,67 @@ func homeOf(m *broker.Message, source *route) (queue, error) {
 	return queueOf(m.BrokerKey, source.readable), nil
 }
 
-func (h *hold) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (sent int, err error) {
-	source, ready := h.sources[topic]
+func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (sent int, err error) {
+	source, ready := l.sources[topic]
 	if !ready {
-		source, err = h.route(ctx, topic)
+		source, err = l.route(ctx, topic)
 		if err == nil {
-			err = h.mirror(ctx, &source, h.retryTopic(topic, group))
+			err = l.mirrorQueues(ctx, &source, l.retryTopic(topic, group))
 		}
-		h.sources[topic] = source
+		l.sources[topic] = source
 	}
-	if err = cmp.Or(err, h.relock(ctx)); err != nil {
+	if err = cmp.Or(err, l.relock(ctx)); err != nil {
 		return 0, ofTopic(topic, err)
 	}
-	var homes []queue
+	var queues []queue
 	records := map[queue][]record{}
 	receipts := map[queue][]int64{}
 	for i := range msgs {
 		m := &msgs[i]
-		q, err := homeOf(m, &source)
+		q, err := sourceQueueOf(m, &source)
 		one, tooLarge := recordOf(m, m.BrokerKey, time.Time{}, replayed.Headers(m)...)
 		if err = cmp.Or(err, tooLarge); err != nil {
 			return 0, ofTopic(topic, err)
 		}
 		if records[q] == nil {
-			homes = append(homes, q)
+			queues = append(queues, q)
 		}
 		records[q] = append(records[q], one)
 		receipts[q] = append(receipts[q], m.Receipt)
 	}
 	// A copy that is not confirmed would run, and leave its letter to be replayed again.
-	for _, q := range homes {
-		if err := h.checkDurable(ctx, q.in(h.retryTopic(topic, group))); err != nil {
-			return 0, ofTopic(h.retryTopic(topic, group), err)
+	for _, q := range queues {
+		if err := l.checkDurable(ctx, q.in(l.retryTopic(topic, group))); err != nil {
+			return 0, ofTopic(l.retryTopic(topic, group), err)
 		}
 	}
-	for _, q := range homes {
-		n, failure := h.sendAll(ctx, q.in(h.retryTopic(topic, group)), records[q])
-		if err := h.mark(ctx, tombstones.Replayed, receipts[q][:n]); err != nil {
+	for _, q := range queues {
+		n, failure := l.sendAll(ctx, q.in(l.retryTopic(topic, group)), records[q])
+		if err := l.addTombstones(ctx, tombstones.Replayed, receipts[q][:n]); err != nil {
 			return sent, err
 		}
 		sent += n
 		if failure != nil {
-			return sent, ofTopic(h.retryTopic(topic, group), failure)
+			return sent, ofTopic(l.retryTopic(topic, group), failure)
 		}
 	}
 	return sent, nil
 }
 
-func (h *hold) Purge(ctx context.Context, receipts []int64) error {
-	if err := h.relock(ctx); err != nil {
-		return ofTopic(h.name, err)
+func (l *deadLetterLock) Purge(ctx context.Context, receipts []int64) error {
+	if err := l.relock(ctx); err != nil {
+		return ofTopic(l.name, err)
 	}
-	return h.mark(ctx, tombstones.Purged, receipts)
+	return l.addTombstones(ctx, tombstones.Purged, receipts)
 }
 
-func (h *hold) Close() error {
-	h.stop()
-	if h.inDoubt {
+func (l *deadLetterLock) Close() error {
+	l.stop()
+	if l.inDoubt {
 		return nil
 	}
-	for _, list := range h.lists {
-		h.letGo(list, toolGroup, h.holder)
+	for _, list := range l.lists {
+		l.tryUnlock(list, toolGroup, l.holder)
 	}
 	return nil
 }

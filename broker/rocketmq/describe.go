@@ -55,8 +55,8 @@ func (c *client) members(ctx context.Context, group string) (ids []string, answe
 	return slices.Compact(ids), answered, failures, err
 }
 
-// A surveyor makes one Survey.
-type surveyor struct {
+// A describer makes one Survey.
+type describer struct {
 	*positionReader
 	ops.GroupDescription
 	group     string
@@ -64,9 +64,9 @@ type surveyor struct {
 	failures  map[string]error // of the masters that are listed and do not answer, by name
 }
 
-func (s *surveyor) topics(ctx context.Context, nodes []node) (topics []string, err error) {
+func (d *describer) topics(ctx context.Context, nodes []node) (topics []string, err error) {
 	for _, n := range nodes {
-		more, err := s.topicsOn(ctx, n, s.group)
+		more, err := d.topicsOn(ctx, n, d.group)
 		if err != nil {
 			return nil, err
 		}
@@ -74,14 +74,14 @@ func (s *surveyor) topics(ctx context.Context, nodes []node) (topics []string, e
 	}
 	all := slices.Clone(topics)
 	return slices.DeleteFunc(topics, func(name string) bool {
-		return name == retryPrefix+s.group || slices.ContainsFunc(all, func(source string) bool { return name == s.retryTopic(source, s.group) })
+		return name == retryPrefix+d.group || slices.ContainsFunc(all, func(source string) bool { return name == d.retryTopic(source, d.group) })
 	}), nil
 }
 
 // DescribeGroup implements ops.GroupDescriber.
 func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []string) (ops.GroupDescription, error) {
 	ids, answered, failures, err := b.tools.members(ctx, group)
-	s := &surveyor{positionReader: b.tools.newPositionReader(), group: group, consumers: ids, failures: failures}
+	s := &describer{positionReader: b.tools.newPositionReader(), group: group, consumers: ids, failures: failures}
 	if err == nil && len(topics) == 0 {
 		topics, err = s.topics(ctx, answered)
 	}
@@ -107,66 +107,66 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	return s.GroupDescription, nil
 }
 
-func (s *surveyor) addTopic(ctx context.Context, topic string) error {
-	listed, err := s.route(ctx, topic)
+func (d *describer) addTopic(ctx context.Context, topic string) error {
+	listed, err := d.route(ctx, topic)
 	if errors.Is(err, broker.ErrNoDestination) {
-		s.Missing = append(s.Missing, topic)
+		d.Missing = append(d.Missing, topic)
 		return nil
 	}
 	if err != nil && len(listed.masterless) == 0 {
 		return err
 	}
 	live := listed
-	live.nodes = slices.DeleteFunc(slices.Clone(listed.nodes), func(n node) bool { return s.failures[n.name] != nil })
-	queues := s.layoutOf(ctx, &listed, s.storedLayout(ctx, &live, s.group)).queues(topic, live.nodes)
+	live.nodes = slices.DeleteFunc(slices.Clone(listed.nodes), func(n node) bool { return d.failures[n.name] != nil })
+	queues := d.layoutOf(ctx, &listed, d.storedLayout(ctx, &live, d.group)).queues(topic, live.nodes)
 
-	first := len(s.Parts)
+	first := len(d.Parts)
 	for i, q := range queues {
 		var p ops.PartitionLag
-		err := s.failures[q.name]
+		err := d.failures[q.name]
 		if err == nil && q.address == "" {
 			err = fmt.Errorf("%w on broker %s", errNoMaster, q.name)
 		}
 		if err == nil {
-			p, err = s.surveyQueue(ctx, q, s.group)
+			p, err = d.queueLag(ctx, q, d.group)
 			if ctx.Err() != nil || remoting.CodeOf(err) != 0 { // a refusal is no outage
 				return cmp.Or(err, ctx.Err())
 			}
 			if err != nil {
-				s.failures[q.name] = err
+				d.failures[q.name] = err
 			}
 		}
 		if err != nil {
-			s.Unreadable = append(s.Unreadable, fmt.Sprintf("partition %d of %q (queue %s) cannot be read: %v", i, topic, q, err))
+			d.Unreadable = append(d.Unreadable, fmt.Sprintf("partition %d of %q (queue %s) cannot be read: %v", i, topic, q, err))
 			continue
 		}
 		p.Partition = int32(i)
-		if !slices.Contains(s.consumers, clientPrefix+p.Owner) {
+		if !slices.Contains(d.consumers, clientPrefix+p.Owner) {
 			p.Owner = ""
 		}
-		s.Parts = append(s.Parts, p)
+		d.Parts = append(d.Parts, p)
 	}
-	s.dateOldest(ctx, queues, s.Parts[first:], s.group)
+	d.findOldestMessage(ctx, queues, d.Parts[first:], d.group)
 	return nil
 }
 
 // addSilentBrokers is for a group of which the other brokers know no topic.
-func (s *surveyor) addSilentBrokers(ctx context.Context) {
-	brokers, _ := s.cluster(ctx) // it has just answered
-	for _, d := range brokers {
-		err := s.failures[d.BrokerName]
-		if _, live := d.master(); !live && s.isOurs(&d) {
-			err = fmt.Errorf("%w on broker %s", errNoMaster, d.BrokerName)
+func (d *describer) addSilentBrokers(ctx context.Context) {
+	brokers, _ := d.cluster(ctx) // it has just answered
+	for _, data := range brokers {
+		err := d.failures[data.BrokerName]
+		if _, live := data.master(); !live && d.isOurs(&data) {
+			err = fmt.Errorf("%w on broker %s", errNoMaster, data.BrokerName)
 		}
 		if err != nil {
-			s.Unreadable = append(s.Unreadable, fmt.Sprintf("the group's queues on one broker, if it has any, cannot be read: %v", err))
+			d.Unreadable = append(d.Unreadable, fmt.Sprintf("the group's queues on one broker, if it has any, cannot be read: %v", err))
 		}
 	}
 }
 
-func (r *positionReader) surveyQueue(ctx context.Context, q queue, group string) (p ops.PartitionLag, err error) {
-	var seen sighting
-	if r.sight(ctx, q, group, &seen, true) != nil { // a group that is not weir's has no state
+func (r *positionReader) queueLag(ctx context.Context, q queue, group string) (p ops.PartitionLag, err error) {
+	var seen leaseView
+	if r.readLease(ctx, q, group, &seen, true) != nil { // a group that is not weir's has no state
 		seen.last = &state{Released: true}
 	}
 	lag := func(q queue, text string) (position int64, s ops.Span, done progress.Snapshot, n int64, err error) {
@@ -174,7 +174,7 @@ func (r *positionReader) surveyQueue(ctx context.Context, q queue, group string)
 		if err == nil {
 			s, err = r.span(ctx, q)
 		}
-		done = saved(position, text, s)
+		done = savedProgress(position, text, s)
 		ledger := progress.NewLedger(done)
 		ledger.SkipTo(s.From)
 		return position, s, done, ledger.Unread(s.To), err
@@ -195,7 +195,7 @@ func (r *positionReader) surveyQueue(ctx context.Context, q queue, group string)
 	return p, err
 }
 
-func (c *client) dateOldest(ctx context.Context, queues []queue, parts []ops.PartitionLag, group string) {
+func (c *client) findOldestMessage(ctx context.Context, queues []queue, parts []ops.PartitionLag, group string) {
 	if len(parts) == 0 {
 		return
 	}

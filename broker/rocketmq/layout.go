@@ -26,8 +26,8 @@ type layout []placement
 func (c *client) storedLayout(ctx context.Context, r *route, group string) (stored []placement) {
 	for _, n := range r.nodes {
 		i := slices.IndexFunc(r.readable, func(q queue) bool { return q.node == n })
-		var seen sighting
-		if i >= 0 && c.sight(ctx, r.readable[i], group, &seen, true) == nil { // a group that is not weir's has no state
+		var seen leaseView
+		if i >= 0 && c.readLease(ctx, r.readable[i], group, &seen, true) == nil { // a group that is not weir's has no state
 			stored = append(stored, seen.last.Brokers...)
 		}
 	}

@@ -56,8 +56,8 @@ func (s *state) member() string {
 	return s.Holder[:max(0, strings.LastIndex(s.Holder, "@"))]
 }
 
-// A sighting is what has been seen of a lease.
-type sighting struct {
+// A leaseView is what has been seen of a lease.
+type leaseView struct {
 	end   int64     // of the chain
 	since time.Time // when that was first seen
 	last  *state    // nil until it has been read
@@ -66,15 +66,15 @@ type sighting struct {
 	failedOver bool      // last has the offsets of another master
 }
 
-// sight reads the last state only once it has stayed so from one call to the next, unless it is needed now.
-func (c *client) sight(ctx context.Context, q queue, group string, s *sighting, now bool) error {
+// readLease reads the last state only once it has stayed so from one call to the next, unless it is needed now.
+func (c *client) readLease(ctx context.Context, q queue, group string, s *leaseView, now bool) error {
 	chain := q.in(c.stateTopic(q.topic, group))
 	end, err := c.offset(ctx, getMaxOffset, chain)
 	if err != nil {
 		return err
 	}
 	if first := s.since.IsZero(); first || end != s.end {
-		*s = (sighting{end: end, since: time.Now()})
+		*s = (leaseView{end: end, since: time.Now()})
 		if !first && !now {
 			return nil
 		}
@@ -102,8 +102,8 @@ func (c *client) sight(ctx context.Context, q queue, group string, s *sighting, 
 }
 
 // isFree does not trust a release from before a failover, since the old master may have had a later holder.
-func (s *sighting) isFree() bool {
-	return s.last != nil && (s.last.Released && !s.failedOver || time.Since(s.since).Milliseconds() > s.last.SessionMS)
+func (v *leaseView) isFree() bool {
+	return v.last != nil && (v.last.Released && !v.failedOver || time.Since(v.since).Milliseconds() > v.last.SessionMS)
 }
 
 // A lease is a hold on a queue. Its methods must not overlap.
@@ -119,7 +119,7 @@ type lease struct {
 var errOvertaken = errors.New("another member has taken the queue over")
 
 // take returns session.ErrTaken if the lease is no longer as it was seen.
-func (c *client) take(ctx context.Context, q queue, group, member string, sessionTimeout time.Duration, seen sighting) (*lease, error) {
+func (c *client) take(ctx context.Context, q queue, group, member string, sessionTimeout time.Duration, seen leaseView) (*lease, error) {
 	// An append after a newer state would break the chain of a holder that is well.
 	if end, err := c.offset(ctx, getMaxOffset, q.in(c.stateTopic(q.topic, group))); err != nil {
 		return nil, err
@@ -137,7 +137,7 @@ func (c *client) take(ctx context.Context, q queue, group, member string, sessio
 		}
 	}
 	// Nobody could free a lock whose holder is in no state, so this must not be cut short.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWordTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalRequestTimeout)
 	defer cancel()
 	if err := l.renew(ctx); err != nil {
 		l.unlock()
@@ -166,14 +166,14 @@ func (l *lease) renew(ctx context.Context) error {
 		return fmt.Errorf("the master of broker %s is now %s", l.queue.name, master)
 	}
 	// Without the name server's word, the slaves have to confirm the append, which they do not for a replaced master.
-	vouched := master != ""
+	masterKnown := master != ""
 	var one record
 	one.body, _ = json.Marshal(l.state) // it has only text and numbers
-	if _, unconfirmed := l.client.unconfirmed.Load(l.queue.node); vouched && (!l.state.Released || unconfirmed) {
+	if _, unconfirmed := l.client.unconfirmed.Load(l.queue.node); masterKnown && (!l.state.Released || unconfirmed) {
 		one.fields = noWait
 	}
 	offset, err := l.client.send(ctx, l.queue.in(l.client.stateTopic(l.queue.topic, l.group)), one)
-	if vouched && errors.Is(err, errNotDurable) {
+	if masterKnown && errors.Is(err, errNotDurable) {
 		err = nil
 	}
 	if err != nil {
@@ -222,11 +222,11 @@ func (l *lease) release(ctx context.Context) error {
 	return l.renew(ctx)
 }
 
-func (l *lease) unlock() { l.client.letGo(l.queue, l.group, l.state.Holder) }
+func (l *lease) unlock() { l.client.tryUnlock(l.queue, l.group, l.state.Holder) }
 
-// letGo unlocks if it can. If not, the lock runs out.
-func (c *client) letGo(q queue, group, holder string) {
-	ctx, cancel := context.WithTimeout(context.Background(), lastWordTimeout/4)
+// tryUnlock unlocks if it can. If not, the lock runs out.
+func (c *client) tryUnlock(q queue, group, holder string) {
+	ctx, cancel := context.WithTimeout(context.Background(), finalRequestTimeout/4)
 	defer cancel()
 	_ = c.unlock(ctx, q, group, holder)
 }

@@ -27,7 +27,7 @@ func (c *client) stateTopic(topic, group string) string {
 	return c.broker.common.Names.Of(broker.RoleState, broker.Scope{Topic: topic, Group: group}, helperName(topic+"-"+group, "weir-state"))
 }
 
-func (c *client) marksTopic(destination string) string {
+func (c *client) tombstoneTopic(destination string) string {
 	return c.broker.common.Names.Of(broker.RoleMarks, broker.Scope{DeadLetter: destination}, helperName(destination, "weir-marks"))
 }
 
@@ -57,13 +57,13 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 			},
 		})
 	}
-	mirror := func(role broker.Role, name, of string, uses []broker.Use, member, operator []string) ops.Resource {
+	mirrorQueues := func(role broker.Role, name, of string, uses []broker.Use, member, operator []string) ops.Resource {
 		return ops.Resource{
 			Kind: "topic", Name: name, Role: role, Of: of, Uses: uses, Settings: []string{"queues: as " + of}, Member: member, Operator: operator,
 			Provide: func(ctx context.Context) error {
 				source, err := c.route(ctx, of)
 				if err == nil {
-					err = c.mirror(ctx, &source, name)
+					err = c.mirrorQueues(ctx, &source, name)
 				}
 				return named(err)
 			},
@@ -76,9 +76,9 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 				return b.Ensure(ctx, broker.Destination{Name: t.DeadLetter, DeadLettersOf: t.Name})
 			},
 		},
-			mirror(broker.RoleState, c.stateTopic(t.Name, sub.Group), t.Name, consuming, both, both),
-			mirror(broker.RoleRetry, c.retryTopic(t.Name, sub.Group), t.Name, consuming, subs, both),
-			mirror(broker.RoleMarks, c.marksTopic(t.DeadLetter), t.DeadLetter, letters, both, both),
+			mirrorQueues(broker.RoleState, c.stateTopic(t.Name, sub.Group), t.Name, consuming, both, both),
+			mirrorQueues(broker.RoleRetry, c.retryTopic(t.Name, sub.Group), t.Name, consuming, subs, both),
+			mirrorQueues(broker.RoleMarks, c.tombstoneTopic(t.DeadLetter), t.DeadLetter, letters, both, both),
 		)
 	}
 	feed := func(feed broker.Feed, role broker.Role, use broker.Use, member, operator []string) ops.Resource {

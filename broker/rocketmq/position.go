@@ -87,8 +87,8 @@ func (c *client) commit(ctx context.Context, q queue, group string, offset int64
 	return err
 }
 
-// saved returns what a group has finished of a queue. Progress counts only beside the offset that it was saved for.
-func saved(position int64, text string, s ops.Span) progress.Snapshot {
+// savedProgress returns what a group has finished of a queue. Progress counts only beside the offset that it was saved for.
+func savedProgress(position int64, text string, s ops.Span) progress.Snapshot {
 	if position == noPosition || position > s.To { // the queue is new, or has lost its end
 		return progress.Snapshot{Position: s.From, Through: s.From}
 	}

@@ -37,50 +37,50 @@ const (
 	renewalTimeout = 30 * time.Second
 )
 
-// A lineage is what a copy says of where it comes from.
-type lineage struct {
+// A origin is what a copy says of where it comes from.
+type origin struct {
 	replaces int64 // the offset of the letter that was copied
 
 	// The first of the line had these, by which the letter is known.
 	offset, physical, storedMilli int64
 }
 
-const lineageLayout = "%d %d %d %d %d"
+const originLayout = "%d %d %d %d %d"
 
-func (l lineage) String() string {
-	return fmt.Sprintf(lineageLayout, renewalFormat, l.replaces, l.offset, l.physical, l.storedMilli)
+func (o origin) String() string {
+	return fmt.Sprintf(originLayout, renewalFormat, o.replaces, o.offset, o.physical, o.storedMilli)
 }
 
-// lineageOf returns a letter's own place, and false, for one that is no copy.
-func lineageOf(r *record) (l lineage, isCopy bool) {
+// originOf returns a letter's own place, and false, for one that is no copy.
+func originOf(r *record) (o origin, isCopy bool) {
 	var format int
-	_, err := fmt.Sscanf(decodeFields(r.fields)[copyField], lineageLayout, &format, &l.replaces, &l.offset, &l.physical, &l.storedMilli)
+	_, err := fmt.Sscanf(decodeFields(r.fields)[copyField], originLayout, &format, &o.replaces, &o.offset, &o.physical, &o.storedMilli)
 	if err != nil || format != renewalFormat {
-		return lineage{offset: r.offset, physical: r.physical, storedMilli: r.stored.UnixMilli()}, false
+		return origin{offset: r.offset, physical: r.physical, storedMilli: r.stored.UnixMilli()}, false
 	}
-	return l, true
+	return o, true
 }
 
 // asFirstStored returns a letter as it was before any renewal.
 func asFirstStored(r *record) *record {
-	l, isCopy := lineageOf(r)
+	o, isCopy := originOf(r)
 	if !isCopy {
 		return r
 	}
 	first := *r
 	fields := decodeFields(r.fields)
 	delete(fields, copyField)
-	first.offset = l.offset
-	first.physical = l.physical
-	first.stored = time.UnixMilli(l.storedMilli)
+	first.offset = o.offset
+	first.physical = o.physical
+	first.stored = time.UnixMilli(o.storedMilli)
 	first.fields = encodeFields(fields)
 	return &first
 }
 
 // copyOf leaves out the fields that the broker would act on, or adds by itself.
 func copyOf(r *record) record {
-	l, _ := lineageOf(r)
-	l.replaces = r.offset
+	o, _ := originOf(r)
+	o.replaces = r.offset
 	fields := decodeFields(r.fields)
 	maps.DeleteFunc(fields, func(name, _ string) bool {
 		return reserved.MatchString(name) || name != tagsField && name != keysField && slices.Contains(bookkeeping, name)
@@ -88,7 +88,7 @@ func copyOf(r *record) record {
 	if id := decodeFields(r.fields)[idField]; id != "" {
 		fields[idField] = id
 	}
-	fields[copyField] = l.String()
+	fields[copyField] = o.String()
 	return record{flag: r.flag, system: r.system & (compressed | codecMask), born: r.born, body: r.body, fields: encodeFields(fields)}
 }
 
@@ -98,25 +98,25 @@ func boundary(name string, q queue, offset int64) string {
 }
 
 // noteRenewal reads what a record in the list of marks says of the shelf's renewals.
-func (s *shelf) noteRenewal(r *record) {
+func (q *letterQueue) noteRenewal(r *record) {
 	fields := decodeFields(r.fields)
 	offsetIn := func(name string) (offset int64, ok bool) {
 		var format, id int
 		_, err := fmt.Sscanf(fields[name], "%d %d %d", &format, &id, &offset)
-		return offset, err == nil && format == renewalFormat && id == s.id
+		return offset, err == nil && format == renewalFormat && id == q.id
 	}
 	if begin, ok := offsetIn(beginField); ok {
-		s.renewing = true
-		s.copiesFrom = begin
+		q.renewing = true
+		q.copiesFrom = begin
 	}
 	if end, ok := offsetIn(endField); ok { // the copies may be newer than the span
-		s.renewing = false
-		s.copiesTo = end
+		q.renewing = false
+		q.copiesTo = end
 	}
 }
 
 // readCopies finds the letters that a renewal has copied and not yet marked, and takes them for marked.
-func (c *client) readCopies(ctx context.Context, s *shelf) error {
+func (c *client) readCopies(ctx context.Context, s *letterQueue) error {
 	if !s.renewing && s.copiesTo <= s.span.To {
 		return nil
 	}
@@ -127,18 +127,18 @@ func (c *client) readCopies(ctx context.Context, s *shelf) error {
 	}
 	s.span.To = now.To
 	return c.scan(ctx, s.queue, toolGroup, ops.Span{From: max(s.copiesFrom, now.From), To: now.To}, func(r *record) error {
-		if l, isCopy := lineageOf(r); isCopy {
-			receipt := tombstones.Receipt(int32(s.id), l.replaces)
+		if o, isCopy := originOf(r); isCopy {
+			receipt := tombstones.Receipt(int32(s.id), o.replaces)
 			s.replaced = append(s.replaced, receipt)
-			return s.marks.Add("", tombstones.Record("", renewed, []int64{receipt}))
+			return s.tombstones.Add("", tombstones.Record("", renewed, []int64{receipt}))
 		}
 		return nil
 	})
 }
 
 // finishRenewal marks the letters that have been copied.
-func (h *hold) finishRenewal(ctx context.Context, s *shelf, end int64) error {
-	err := h.appendMark(ctx, s.node, record{body: tombstones.Record("", renewed, s.replaced), fields: boundary(endField, s.queue, end)})
+func (l *deadLetterLock) finishRenewal(ctx context.Context, s *letterQueue, end int64) error {
+	err := l.appendTombstones(ctx, s.node, record{body: tombstones.Record("", renewed, s.replaced), fields: boundary(endField, s.queue, end)})
 	if err == nil {
 		s.renewing = false
 		s.replaced = nil
@@ -147,21 +147,21 @@ func (h *hold) finishRenewal(ctx context.Context, s *shelf, end int64) error {
 }
 
 // renew copies the letters of a shelf that were stored before a time, and returns how many.
-func (h *hold) renew(ctx context.Context, s *shelf, before time.Time) (count int, err error) {
+func (l *deadLetterLock) renew(ctx context.Context, s *letterQueue, before time.Time) (count int, err error) {
 	var batch []record
 	bytes := 0
 	flush := func() error {
-		refused := h.refused
-		err := h.renewBatch(ctx, s, batch)
+		refused := l.refused
+		err := l.renewBatch(ctx, s, batch)
 		if err == nil {
-			count += len(batch) - (h.refused - refused)
+			count += len(batch) - (l.refused - refused)
 			batch, bytes = nil, 0
 		}
 		return err
 	}
 	errYoung := errors.New("the rest is younger")
 	p := s.partition()
-	err = h.scan(ctx, s.queue, toolGroup, p.Live(), func(r *record) error {
+	err = l.scan(ctx, s.queue, toolGroup, p.Live(), func(r *record) error {
 		if !r.stored.Before(before) {
 			return errYoung
 		}
@@ -183,44 +183,44 @@ func (h *hold) renew(ctx context.Context, s *shelf, before time.Time) (count int
 	return count, err
 }
 
-func (h *hold) renewBatch(ctx context.Context, s *shelf, letters []record) error {
+func (l *deadLetterLock) renewBatch(ctx context.Context, s *letterQueue, letters []record) error {
 	// A stop lets the batch finish, if it is quick about it.
 	stopping := ctx
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewalTimeout)
 	defer cancel()
-	defer context.AfterFunc(stopping, func() { time.AfterFunc(lastWordTimeout/3, cancel) })()
+	defer context.AfterFunc(stopping, func() { time.AfterFunc(finalRequestTimeout/3, cancel) })()
 
-	if err := h.relock(ctx); err != nil {
+	if err := l.relock(ctx); err != nil {
 		return err
 	}
 	// A copy that is not durable must not take the place of a letter that is.
-	if err := h.checkDurable(ctx, s.queue); err != nil {
+	if err := l.checkDurable(ctx, s.queue); err != nil {
 		return err
 	}
-	stored, err := h.span(ctx, s.queue)
+	stored, err := l.span(ctx, s.queue)
 	if err != nil {
 		return err
 	}
-	if err := h.appendMark(ctx, s.node, record{body: tombstones.Record("", renewed, nil), fields: boundary(beginField, s.queue, stored.To)}); err != nil {
+	if err := l.appendTombstones(ctx, s.node, record{body: tombstones.Record("", renewed, nil), fields: boundary(beginField, s.queue, stored.To)}); err != nil {
 		return err
 	}
 	end := stored.To
 	for i := range letters {
-		offset, err := h.send(ctx, s.queue, copyOf(&letters[i]))
+		offset, err := l.send(ctx, s.queue, copyOf(&letters[i]))
 		if remoting.CodeOf(err) == codeIllegalMessage {
-			h.refused++
+			l.refused++
 			continue
 		}
 		if err != nil {
-			h.inDoubt = true
+			l.inDoubt = true
 			return err
 		}
 		s.replaced = append(s.replaced, tombstones.Receipt(int32(s.id), letters[i].offset))
 		end = offset + 1
 	}
 	// The broker shows the copies to readers a moment later.
-	if _, err := h.pull(ctx, s.queue, pull{group: toolGroup, from: end - 1, count: 1, wait: longPoll}); err != nil {
+	if _, err := l.pull(ctx, s.queue, pull{group: toolGroup, from: end - 1, count: 1, wait: longPoll}); err != nil {
 		return err
 	}
-	return h.finishRenewal(ctx, s, end)
+	return l.finishRenewal(ctx, s, end)
 }

@@ -17,8 +17,8 @@ const defaultRetention = 72 * time.Hour
 // renewalAge is how old a letter gets before it is renewed. Each has two thirds of the retention left when the last member stops.
 func renewalAge(retention time.Duration) time.Duration { return max(retention/3, 2*time.Second) }
 
-// keepLetters renews a destination's dead letters until ctx ends.
-func (m *member) keepLetters(ctx context.Context, destination string) {
+// renewLoop renews a destination's dead letters until ctx ends.
+func (m *member) renewLoop(ctx context.Context, destination string) {
 	for {
 		age, err := m.renewDue(ctx, destination)
 		switch {
@@ -41,7 +41,7 @@ func (m *member) renewDue(ctx context.Context, destination string) (least time.D
 	least = renewalAge(defaultRetention)
 	r, err := m.client.route(ctx, destination)
 	if err != nil { // the topic is not made yet, or the member reports that trouble already
-		return 4 * surveyInterval, nil
+		return 4 * refreshInterval, nil
 	}
 	for _, n := range r.nodes {
 		settings, _ := m.settingsOf(ctx, n) // a member may lack the right to
@@ -57,15 +57,15 @@ func (m *member) renewAt(ctx context.Context, r route, destination string, age t
 	if due, err := m.hasLetterBefore(ctx, r, time.Now().Add(-age)); err != nil || !due {
 		return err
 	}
-	h := &hold{client: m.client, name: destination, holder: rand.Text(), stop: func() {}}
+	h := &deadLetterLock{client: m.client, name: destination, holder: rand.Text(), stop: func() {}}
 	defer func() { _ = h.Close() }() // it never fails
 	err := h.open(ctx, r, 0)
 	if errors.Is(err, errLocked) {
 		return nil
 	}
-	for i := 0; err == nil && i < len(h.shelves); i++ {
+	for i := 0; err == nil && i < len(h.letterQueues); i++ {
 		var count int
-		count, err = h.renew(ctx, &h.shelves[i], time.Now().Add(-age*3/4))
+		count, err = h.renew(ctx, &h.letterQueues[i], time.Now().Add(-age*3/4))
 		if count > 0 {
 			m.topic.Log.Info("renewed dead letters, so that the broker keeps them", "destination", destination, "letters", count)
 		}
@@ -77,11 +77,11 @@ func (m *member) renewAt(ctx context.Context, r route, destination string, age t
 }
 
 func (c *client) hasLetterBefore(ctx context.Context, r route, t time.Time) (bool, error) {
-	shelves, err := c.openShelves(ctx, r)
+	letterQueues, err := c.openLetterQueues(ctx, r)
 	if err != nil {
 		return false, err
 	}
-	for _, s := range shelves {
+	for _, s := range letterQueues {
 		oldest := s.partition().Live().From
 		if oldest == s.span.To {
 			continue

@@ -108,7 +108,7 @@ func (c *client) call(ctx context.Context, n node, code int, fields remoting.Fie
 	return f, classify(err)
 }
 
-func post[T any](ctx context.Context, c *client, n node, code int, body T) (*remoting.Frame, error) {
+func callWithJSON[T any](ctx context.Context, c *client, n node, code int, body T) (*remoting.Frame, error) {
 	encoded, err := json.Marshal(body)
 	if err != nil {
 		return nil, err
@@ -151,27 +151,27 @@ func (c *client) locate(ctx context.Context, q queue, t time.Time) (int64, error
 	return offset, err
 }
 
-type lockedQueue struct {
+type messageQueue struct {
 	Topic  string `json:"topic"`
 	Broker string `json:"brokerName"`
 	ID     int    `json:"queueId"`
 }
 
 type lockRequest struct {
-	Group  string        `json:"consumerGroup"`
-	Holder string        `json:"clientId"`
-	Queues []lockedQueue `json:"mqSet"`
+	Group  string         `json:"consumerGroup"`
+	Holder string         `json:"clientId"`
+	Queues []messageQueue `json:"mqSet"`
 }
 
 // lock takes or renews the broker's lock on a queue, which lasts for a minute, and not through its restart.
 func (c *client) lock(ctx context.Context, q queue, group, holder string) (bool, error) {
-	reply, err := remoting.Decode[struct{ LockOKMQSet []lockedQueue }](post(ctx, c, q.node, lockQueues, lockRequest{group, holder, []lockedQueue{{q.topic, q.name, q.id}}}))
+	reply, err := remoting.Decode[struct{ LockOKMQSet []messageQueue }](callWithJSON(ctx, c, q.node, lockQueues, lockRequest{group, holder, []messageQueue{{q.topic, q.name, q.id}}}))
 	return len(reply.LockOKMQSet) > 0, err
 }
 
 // unlock does nothing unless holder has the lock.
 func (c *client) unlock(ctx context.Context, q queue, group, holder string) error {
-	_, err := post(ctx, c, q.node, unlockQueues, lockRequest{group, holder, []lockedQueue{{q.topic, q.name, q.id}}})
+	_, err := callWithJSON(ctx, c, q.node, unlockQueues, lockRequest{group, holder, []messageQueue{{q.topic, q.name, q.id}}})
 	return err
 }
 

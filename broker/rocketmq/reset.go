@@ -60,7 +60,7 @@ func (c *claim) noticeReset(ctx context.Context) error {
 // pushedResets are those that brokers have sent to a member, and that it has not yet applied.
 type pushedResets struct {
 	mu      sync.Mutex
-	pending map[lockedQueue]pushedReset
+	pending map[messageQueue]pushedReset
 }
 
 type pushedReset struct {
@@ -79,13 +79,13 @@ func (r *pushedResets) receive(f *remoting.Frame) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.pending == nil {
-		r.pending = map[lockedQueue]pushedReset{}
+		r.pending = map[messageQueue]pushedReset{}
 	}
 	for _, match := range pushedOffset.FindAllStringSubmatch(strings.ReplaceAll(string(f.Body), `\"`, `"`), -1) {
 		id, badID := strconv.Atoi(match[2])
 		offset, badOffset := strconv.ParseInt(match[4], 10, 64)
 		if badID == nil && badOffset == nil {
-			r.pending[lockedQueue{Topic: match[3], Broker: match[1], ID: id}] = pushedReset{offset, time.Now()}
+			r.pending[messageQueue{Topic: match[3], Broker: match[1], ID: id}] = pushedReset{offset, time.Now()}
 		}
 	}
 }
@@ -93,21 +93,21 @@ func (r *pushedResets) receive(f *remoting.Frame) {
 func (r *pushedResets) peek(q queue) (reset pushedReset, has bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	reset, has = r.pending[lockedQueue{q.topic, q.name, q.id}]
+	reset, has = r.pending[messageQueue{q.topic, q.name, q.id}]
 	return reset, has
 }
 
 func (r *pushedResets) take(q queue) (reset pushedReset, has bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	key := lockedQueue{q.topic, q.name, q.id}
+	key := messageQueue{q.topic, q.name, q.id}
 	reset, has = r.pending[key]
 	delete(r.pending, key)
 	return reset, has
 }
 
 // applyPushedReset deals with one for a queue that this member does not hold. It reports whether it changed the lease.
-func (m *member) applyPushedReset(ctx context.Context, q queue, seen *sighting) (changed bool, err error) {
+func (m *member) applyPushedReset(ctx context.Context, q queue, seen *leaseView) (changed bool, err error) {
 	reset, has := m.resets.peek(q)
 	switch {
 	case !has:

@@ -44,9 +44,9 @@ type queueData struct {
 	ReadQueueNums, WriteQueueNums, Perm int
 }
 
-// askNames tries the name servers in turn, and asks one that has failed last from then on. One that has
+// askNameServers tries the name servers in turn, and asks one that has failed last from then on. One that has
 // just started may not know a topic yet.
-func (c *client) askNames(ctx context.Context, code int, fields remoting.Fields) (f *remoting.Frame, err error) {
+func (c *client) askNameServers(ctx context.Context, code int, fields remoting.Fields) (f *remoting.Frame, err error) {
 	var missing error
 	for _, address := range c.nameServers.InOrder() {
 		f, err = c.call(ctx, node{address: address}, code, fields)
@@ -73,7 +73,7 @@ func (c *client) route(ctx context.Context, topic string) (r route, err error) {
 	data, err := remoting.Decode[struct {
 		BrokerDatas []brokerData
 		QueueDatas  []queueData
-	}](c.askNames(ctx, getRoute, remoting.Fields{"topic": topic}))
+	}](c.askNameServers(ctx, getRoute, remoting.Fields{"topic": topic}))
 	slices.SortFunc(data.BrokerDatas, func(a, b brokerData) int { return cmp.Compare(a.BrokerName, b.BrokerName) })
 	for _, d := range data.BrokerDatas {
 		n, live := d.master()
@@ -118,7 +118,7 @@ func (r *route) queuesOn(n node) (count int) {
 
 // cluster returns all brokers that the name server knows, by name. It fails unless one of them has a master.
 func (c *client) cluster(ctx context.Context) (brokers []brokerData, err error) {
-	info, err := remoting.Decode[struct{ BrokerAddrTable map[string]brokerData }](c.askNames(ctx, getClusterInfo, nil))
+	info, err := remoting.Decode[struct{ BrokerAddrTable map[string]brokerData }](c.askNameServers(ctx, getClusterInfo, nil))
 	if err != nil {
 		return nil, err
 	}
@@ -199,8 +199,8 @@ func (c *client) answering(ctx context.Context, nodes []node, topic string) (ans
 	})
 }
 
-// checkWhole fails if a part of a topic is known to be out of reach, so that the rest is not taken for all of it.
-func (c *client) checkWhole(ctx context.Context, topic string) error {
+// checkAllReachable fails if a part of a topic is known to be out of reach, so that the rest is not taken for all of it.
+func (c *client) checkAllReachable(ctx context.Context, topic string) error {
 	r, err := c.route(ctx, topic)
 	if err != nil {
 		return err

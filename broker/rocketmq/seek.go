@@ -55,8 +55,8 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 }
 
 func (c *client) move(ctx context.Context, q queue, group string, offset int64) error {
-	var seen sighting
-	if err := c.sight(ctx, q, group, &seen, true); err != nil {
+	var seen leaseView
+	if err := c.readLease(ctx, q, group, &seen, true); err != nil {
 		return err
 	}
 	// The broker ignores commits while it has an earlier reset that no pull has taken.
@@ -70,7 +70,7 @@ func (c *client) move(ctx context.Context, q queue, group string, offset int64) 
 }
 
 // moveLease commits an offset under a lease of its own, and forgets what was finished beyond it.
-func (c *client) moveLease(ctx context.Context, q queue, group string, offset int64, seen sighting) error {
+func (c *client) moveLease(ctx context.Context, q queue, group string, offset int64, seen leaseView) error {
 	moved := *seen.last
 	moved.Progress = ""
 	moved.Master = q.address

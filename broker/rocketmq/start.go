@@ -29,14 +29,14 @@ func (m *member) awaitRoute(ctx context.Context) (route, error) {
 	for _, d := range after {
 		_, live := d.master()
 		if live && slices.ContainsFunc(before, func(b brokerData) bool { return b.BrokerName == d.BrokerName }) {
-			m.lacking[d.BrokerName] = true
+			m.seenWithoutTopic[d.BrokerName] = true
 		}
 	}
 	return r, err
 }
 
-// begin commits the subscription's start on the queues that the group has never been on.
-func (m *member) begin(ctx context.Context, queues []queue) error {
+// commitStarts commits the subscription's start on the queues that the group has never been on.
+func (m *member) commitStarts(ctx context.Context, queues []queue) error {
 	group := m.topic.Sub.Group
 	start := m.topic.Sub.Start
 	fresh, err := m.freshQueues(ctx, queues)
@@ -50,7 +50,7 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 	// Another member that saw only some of the commits would take the other queues for later ones.
 	turn := queues[0].in(m.stateTopic(m.topic.Name, group))
 	holder := rand.Text()
-	defer m.letGo(turn, group, holder)
+	defer m.tryUnlock(turn, group, holder)
 	if err := m.awaitLock(ctx, turn, holder); err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (m *member) begin(ctx context.Context, queues []queue) error {
 	isNew := len(fresh) == len(queues)
 	if !isNew {
 		start, err = m.laterStart(ctx, queues)
-	} else if !slices.ContainsFunc(fresh, func(q queue) bool { return !m.lacking[q.name] }) {
+	} else if !slices.ContainsFunc(fresh, func(q queue) bool { return !m.seenWithoutTopic[q.name] }) {
 		start = broker.Start{}
 	}
 
@@ -101,7 +101,7 @@ func (m *member) freshQueues(ctx context.Context, queues []queue) (fresh []queue
 }
 
 func (m *member) awaitLock(ctx context.Context, q queue, holder string) error {
-	for deadline := time.Now().Add(lastWordTimeout); ; {
+	for deadline := time.Now().Add(finalRequestTimeout); ; {
 		if mine, err := m.lock(ctx, q, m.topic.Sub.Group, holder); err != nil || mine {
 			return err
 		}
@@ -144,7 +144,7 @@ func (m *member) laterStart(ctx context.Context, queues []queue) (broker.Start, 
 func (m *member) commitStart(ctx context.Context, q queue, start broker.Start) (int64, error) {
 	s, err := m.span(ctx, q)
 	switch {
-	case err != nil, m.lacking[q.name]:
+	case err != nil, m.seenWithoutTopic[q.name]:
 	case start.From == broker.FromLatest:
 		s.From = s.To
 	case start.From == broker.FromTime:

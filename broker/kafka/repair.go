@@ -99,8 +99,8 @@ func (s *shortfall) commands(hosts string) string {
 	return strings.Join(commands, " && ")
 }
 
-// mend gives one of weir's own topics the replication of its sources, where it has less.
-func (b *Broker) mend(ctx context.Context, topic string, sources ...string) error {
+// repairReplication gives one of weir's own topics the replication of its sources, where it has less.
+func (b *Broker) repairReplication(ctx context.Context, topic string, sources ...string) error {
 	client, err := b.client(ctx, false)
 	if err != nil {
 		return err

@@ -16,10 +16,10 @@ const maxBatchBytes = 100 << 20
 
 var errFetchFull = errors.New("the fetch has opened to all the memory that it may take")
 
-// An opener decompresses a member's batches, and bounds what they open to. A fetch is sized by the batches
+// An decompressor decompresses a member's batches, and bounds what they open to. A fetch is sized by the batches
 // before it, so one that compresses far better would take gigabytes. The client keeps what it has opened when
 // a batch fails, and fetches the rest again.
-type opener struct {
+type decompressor struct {
 	codecs     kgo.Decompressor
 	batchLimit int
 	fetchLimit int
@@ -35,8 +35,8 @@ type opener struct {
 	opened map[int32]int // of each broker's latest fetch
 }
 
-func newOpener(settings *Settings) (*opener, error) {
-	o := &opener{
+func newDecompressor(settings *Settings) (*decompressor, error) {
+	o := &decompressor{
 		batchLimit: max(maxBatchBytes, settings.FetchMaxBytes),
 		fetchLimit: 2 * max(openedFetchBytes, settings.FetchMaxBytes),
 		opened:     map[int32]int{},
@@ -52,16 +52,16 @@ func newOpener(settings *Settings) (*opener, error) {
 }
 
 // Decompress implements kgo.Decompressor.
-func (o *opener) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
-	if o.full.Load() {
+func (d *decompressor) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if d.full.Load() {
 		return nil, errFetchFull
 	}
-	batch, err := o.codecs.Decompress(src, codec)
-	if err == nil && len(batch) > o.batchLimit/recordOverhead && len(batch)+countRecords(batch)*recordOverhead > 2*o.batchLimit {
+	batch, err := d.codecs.Decompress(src, codec)
+	if err == nil && len(batch) > d.batchLimit/recordOverhead && len(batch)+countRecords(batch)*recordOverhead > 2*d.batchLimit {
 		batch, err = nil, kgo.ErrMaxDecompress
 	}
 	if errors.Is(err, kgo.ErrMaxDecompress) {
-		o.refusals.Add(1)
+		d.refusals.Add(1)
 	}
 	return batch, err
 }
@@ -78,22 +78,22 @@ func countRecords(batch []byte) (n int) {
 }
 
 // OnBrokerE2E implements kgo.HookBrokerE2E. The client has one fetch under way at each broker, and opens it after this.
-func (o *opener) OnBrokerE2E(from kgo.BrokerMetadata, key int16, _ kgo.BrokerE2E) {
+func (d *decompressor) OnBrokerE2E(from kgo.BrokerMetadata, key int16, _ kgo.BrokerE2E) {
 	if key != kmsg.Fetch.Int16() {
 		return
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	delete(o.opened, from.NodeID)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.opened, from.NodeID)
 }
 
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.
-func (o *opener) OnFetchBatchRead(from kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.opened[from.NodeID] += openedSize(m)
-	if o.opened[from.NodeID] > o.fetchLimit {
-		o.full.Store(true)
+func (d *decompressor) OnFetchBatchRead(from kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.opened[from.NodeID] += openedSize(m)
+	if d.opened[from.NodeID] > d.fetchLimit {
+		d.full.Store(true)
 	}
 }
 
@@ -101,22 +101,22 @@ func openedSize(m kgo.FetchBatchMetrics) int {
 	return m.UncompressedBytes + m.NumRecords*recordOverhead
 }
 
-// A readOpener bounds one read of a topicLog. It opens a batch of any size, so that every dead letter can be read.
-type readOpener struct{ wire, opened int }
+// A readDecompressor bounds one read of a topicLog. It opens a batch of any size, so that every dead letter can be read.
+type readDecompressor struct{ wire, opened int }
 
 var anySize = kgo.DefaultDecompressor()
 
 // Decompress implements kgo.Decompressor.
-func (o *readOpener) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
-	if o.opened > openedFetchBytes {
+func (d *readDecompressor) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if d.opened > openedFetchBytes {
 		return nil, errFetchFull
 	}
 	return anySize.Decompress(src, codec)
 }
 
-func (o *readOpener) count(m kgo.FetchBatchMetrics) {
+func (d *readDecompressor) count(m kgo.FetchBatchMetrics) {
 	if m.NumRecords > 0 {
-		o.wire += m.CompressedBytes
-		o.opened += m.UncompressedBytes
+		d.wire += m.CompressedBytes
+		d.opened += m.UncompressedBytes
 	}
 }

@@ -15,7 +15,7 @@ import (
 // The client closes the link at a message that it cannot decode, such as a JMS map with a char in it, and
 // that message would block the queue for good. So a mender reads each message first, and hands the client
 // the sections that it cannot decode as plain bytes.
-type mender struct {
+type repairingConn struct {
 	net.Conn
 	in      *bufio.Reader
 	ready   []byte
@@ -42,24 +42,24 @@ const (
 	abortedField = 9
 )
 
-func mend(conn net.Conn) *mender {
-	return &mender{Conn: conn, in: bufio.NewReaderSize(conn, 64<<10), partial: map[string][]byte{}}
+func newRepairingConn(conn net.Conn) *repairingConn {
+	return &repairingConn{Conn: conn, in: bufio.NewReaderSize(conn, 64<<10), partial: map[string][]byte{}}
 }
 
-func (m *mender) Read(p []byte) (n int, err error) {
-	if len(m.ready) == 0 {
-		if m.ready, err = m.nextFrame(); err != nil {
+func (c *repairingConn) Read(p []byte) (n int, err error) {
+	if len(c.ready) == 0 {
+		if c.ready, err = c.nextFrame(); err != nil {
 			return 0, err
 		}
 	}
-	n = copy(p, m.ready)
-	m.ready = m.ready[n:]
+	n = copy(p, c.ready)
+	c.ready = c.ready[n:]
 	return n, nil
 }
 
 // nextFrame keeps back the parts of a message until its last frame, which then has them all.
-func (m *mender) nextFrame() ([]byte, error) {
-	head, err := m.in.Peek(frameHeader)
+func (c *repairingConn) nextFrame() ([]byte, error) {
+	head, err := c.in.Peek(frameHeader)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (m *mender) nextFrame() ([]byte, error) {
 		return nil, errors.New("that is no AMQP frame")
 	}
 	frame := make([]byte, size)
-	if _, err := io.ReadFull(m.in, frame); err != nil {
+	if _, err := io.ReadFull(c.in, frame); err != nil {
 		return nil, err
 	}
 	performative, payload := cutValue(frame[min(len(frame), 4*int(frame[4])):])
@@ -80,16 +80,16 @@ func (m *mender) nextFrame() ([]byte, error) {
 
 	frame = frame[:len(frame)-len(payload)]
 	link := string(frame[6:8]) + string(fieldOf(performative, handleField))
-	if before := m.partial[link]; before != nil {
+	if before := c.partial[link]; before != nil {
 		payload = append(before, payload...)
 	}
-	delete(m.partial, link)
+	delete(c.partial, link)
 	switch {
 	case isTrue(fieldOf(performative, abortedField)):
 	case isTrue(fieldOf(performative, moreField)):
-		m.partial[link] = payload
+		c.partial[link] = payload
 	default:
-		frame = append(frame, mendMessage(payload)...)
+		frame = append(frame, repairMessage(payload)...)
 	}
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)))
 	return frame, nil
@@ -129,7 +129,7 @@ func isPlain(encoded []byte) bool {
 	return true
 }
 
-func mendMessage(encoded []byte) (mended []byte) {
+func repairMessage(encoded []byte) (repaired []byte) {
 	if isPlain(encoded) || decodes(encoded) {
 		return encoded
 	}
@@ -140,20 +140,20 @@ func mendMessage(encoded []byte) (mended []byte) {
 		if code := codeOf(section); code >= firstBodyCode && code <= lastBodyCode {
 			body = append(body, section...)
 		} else if decodes(section) {
-			mended = append(mended, section...)
+			repaired = append(repaired, section...)
 		} else {
 			undecoded = append(undecoded, section...)
 		}
 	}
 	rest := &amqp.Message{Footer: amqp.Annotations{undecodedKey: undecoded}}
 	if decodes(body) {
-		mended = append(mended, body...)
+		repaired = append(repaired, body...)
 	} else {
 		rest.Data = [][]byte{body}
 		rest.Footer[rawBodyKey] = true
 	}
 	more, _ := rest.MarshalBinary() // it has only bytes
-	return append(mended, more...)
+	return append(repaired, more...)
 }
 
 // cutValue splits off the first encoded value, whose code says how wide it is. One that is damaged takes all the rest.

@@ -12,23 +12,23 @@ import (
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
-// greet checks, until it has passed once, that a host speaks Pulsar's protocol. On another port
+// checkProtocol checks, until it has passed once, that a host speaks Pulsar's protocol. On another port
 // the client would try for minutes, and then say only that it timed out.
-func (b *Broker) greet(ctx context.Context) error {
-	if b.greeted.Load() {
+func (b *Broker) checkProtocol(ctx context.Context) error {
+	if b.protocolChecked.Load() {
 		return nil
 	}
 	// The hosts are asked at once, so that a silent one holds nothing up.
 	_, err := hosts.Race(ctx, b.hosts, 0, func(ctx context.Context, i int) (struct{}, error) {
-		return struct{}{}, b.greetHost(ctx, b.hosts[i])
+		return struct{}{}, b.handshake(ctx, b.hosts[i])
 	}, nil)
 	if err == nil {
-		b.greeted.Store(true)
+		b.protocolChecked.Store(true)
 	}
 	return err
 }
 
-func (b *Broker) greetHost(ctx context.Context, host string) error {
+func (b *Broker) handshake(ctx context.Context, host string) error {
 	hello, err := b.connectFrame()
 	if err != nil {
 		return err

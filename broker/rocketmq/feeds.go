@@ -18,15 +18,15 @@ import (
 const (
 	feedCopies = 2
 
-	// homeInterval is how often a reader checks where the home is.
-	homeInterval = 3 * time.Second
+	// locateInterval is how often a reader checks where the home is.
+	locateInterval = 3 * time.Second
 
 	// provideInterval is how often a member looks for a broker to take a missing copy.
 	provideInterval = time.Minute
 )
 
-// A home is what a control last found out about a feed's topic.
-type home struct {
+// A feedLocation is what a control last found out about a feed's topic.
+type feedLocation struct {
 	nodes    []node    // those that have it and answer, the home first
 	found    time.Time // zero after a failure
 	provided time.Time
@@ -40,7 +40,7 @@ func (c *control) use(ctx context.Context, feed broker.Feed, fn func([]queue) er
 		id = 1
 	}
 	// A member's readers keep this fresh, so its heartbeats do not wait for the name server.
-	nodes, err := c.nodesOf(ctx, topic, 5*homeInterval)
+	nodes, err := c.nodesOf(ctx, topic, 5*locateInterval)
 	if err != nil {
 		return ofTopic(topic, err)
 	}
@@ -48,9 +48,9 @@ func (c *control) use(ctx context.Context, feed broker.Feed, fn func([]queue) er
 	if err != nil && ctx.Err() == nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		h := c.homes[topic]
+		h := c.locations[topic]
 		h.found = time.Time{}
-		c.homes[topic] = h
+		c.locations[topic] = h
 	}
 	return ofTopic(topic, err)
 }
@@ -65,7 +65,7 @@ func queuesAt(nodes []node, topic string, id int) (queues []queue) {
 // nodesOf returns the nodes of a feed's home, and finds them anew if they are older than maxAge.
 func (c *control) nodesOf(ctx context.Context, topic string, maxAge time.Duration) ([]node, error) {
 	c.mu.Lock()
-	h := c.homes[topic]
+	h := c.locations[topic]
 	c.mu.Unlock()
 	if time.Since(h.found) < maxAge {
 		return h.nodes, nil
@@ -92,7 +92,7 @@ func (c *control) nodesOf(ctx context.Context, topic string, maxAge time.Duratio
 	h.found = time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.homes[topic] = h
+	c.locations[topic] = h
 	return h.nodes, nil
 }
 
@@ -108,7 +108,7 @@ func (c *control) provideCopies(ctx context.Context, topic string, has *route) (
 	if missing := want - len(nodes); err == nil && missing > 0 {
 		var made []node
 		made, _, err = askEach(ctx, candidates[:min(missing, len(candidates))], func(ctx context.Context, n node) error {
-			return c.provide(ctx, n, topic, 2, true)
+			return c.ensureOnNode(ctx, n, topic, 2, true)
 		})
 		nodes = append(nodes, made...)
 	}
@@ -124,8 +124,8 @@ func (c *control) provideCopies(ctx context.Context, topic string, has *route) (
 
 // awaitMove returns once a feed's home is no longer where q is, or ctx ends.
 func (c *control) awaitMove(ctx context.Context, q queue) error {
-	for pause.For(ctx, homeInterval) {
-		if nodes, err := c.nodesOf(ctx, q.topic, homeInterval/2); err == nil && nodes[0] != q.node {
+	for pause.For(ctx, locateInterval) {
+		if nodes, err := c.nodesOf(ctx, q.topic, locateInterval/2); err == nil && nodes[0] != q.node {
 			return fmt.Errorf("it is now read at %s, the master of broker %s", nodes[0].address, nodes[0].name)
 		}
 	}

@@ -24,39 +24,41 @@ import (
 // body and no properties for that. It passes over an encrypted one. It tells only its log, so weir listens there:
 // it blanks the id that the client is about to acknowledge, and fetches the message from the admin API in its turn.
 
-// An ear is the client's log.
-type ear struct {
+// An logWatcher is the client's log.
+type logWatcher struct {
 	client *client
 	attrs  []slog.Attr
 }
 
-func (e ear) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelError }
-func (e ear) WithAttrs(more []slog.Attr) slog.Handler {
-	return ear{e.client, slices.Concat(e.attrs, more)}
+func (w logWatcher) Enabled(_ context.Context, level slog.Level) bool {
+	return level >= slog.LevelError
 }
-func (e ear) WithGroup(string) slog.Handler { return e }
+func (w logWatcher) WithAttrs(more []slog.Attr) slog.Handler {
+	return logWatcher{w.client, slices.Concat(w.attrs, more)}
+}
+func (w logWatcher) WithGroup(string) slog.Handler { return w }
 
-func (e ear) Handle(_ context.Context, r slog.Record) error {
-	var key listenerKey
-	h := hole{encrypted: strings.Contains(r.Message, "due to decryption err")}
-	for _, a := range e.attrs {
+func (w logWatcher) Handle(_ context.Context, r slog.Record) error {
+	var key consumerKey
+	h := droppedEntry{encrypted: strings.Contains(r.Message, "due to decryption err")}
+	for _, a := range w.attrs {
 		switch id, isID := a.Value.Any().(proto.Message); {
 		case a.Key == "topic":
 			key.topic = a.Value.String()
 		case a.Key == "name":
 			key.name = a.Value.String()
 		case isID && strings.HasPrefix(r.Message, "Discarding corrupted"):
-			h.at = &position{blank(id, "ledgerId"), blank(id, "entryId")}
+			h.at = &position{clearField(id, "ledgerId"), clearField(id, "entryId")}
 		}
 	}
-	if l, known := e.client.listeners.Load(key); known && (h.encrypted || h.at != nil) {
-		l.(*listener).add(h)
+	if l, known := w.client.dropTrackers.Load(key); known && (h.encrypted || h.at != nil) {
+		l.(*dropTracker).add(h)
 	}
 	return nil
 }
 
-// blank sets a field of an id to -1, which names no entry, and returns what it was.
-func blank(id proto.Message, name protoreflect.Name) int64 {
+// clearField sets a field of an id to -1, which names no entry, and returns what it was.
+func clearField(id proto.Message, name protoreflect.Name) int64 {
 	m := id.ProtoReflect()
 	field := m.Descriptor().Fields().ByName(name)
 	was := m.Get(field).Uint()
@@ -64,66 +66,66 @@ func blank(id proto.Message, name protoreflect.Name) int64 {
 	return int64(was)
 }
 
-type listenerKey struct{ topic, name string }
+type consumerKey struct{ topic, name string }
 
-// A hole is an entry that the client has left out, after so many messages.
-type hole struct {
+// A droppedEntry is an entry that the client has left out, after so many messages.
+type droppedEntry struct {
 	after     int64
 	at        *position
 	encrypted bool
 }
 
-// A listener knows where a tap's holes are. It is the client's ConsumerInterceptor.
-type listener struct {
-	news chan struct{}
+// A dropTracker knows where a tap's holes are. It is the client's ConsumerInterceptor.
+type dropTracker struct {
+	wake chan struct{}
 
 	mu            sync.Mutex
 	queued, taken int64
 	dropped       int64
-	holes         []hole
+	drops         []droppedEntry
 }
 
-func (l *listener) BeforeConsume(pulsar.ConsumerMessage) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.queued++
+func (t *dropTracker) BeforeConsume(pulsar.ConsumerMessage) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.queued++
 }
 
-func (*listener) OnAcknowledge(pulsar.Consumer, pulsar.MessageID)        {}
-func (*listener) OnNegativeAcksSend(pulsar.Consumer, []pulsar.MessageID) {}
+func (*dropTracker) OnAcknowledge(pulsar.Consumer, pulsar.MessageID)        {}
+func (*dropTracker) OnNegativeAcksSend(pulsar.Consumer, []pulsar.MessageID) {}
 
-func (l *listener) add(h hole) {
-	l.mu.Lock()
-	h.after = l.queued
-	l.dropped++
-	l.holes = append(l.holes, h)
-	l.mu.Unlock()
-	pause.Nudge(l.news)
+func (t *dropTracker) add(h droppedEntry) {
+	t.mu.Lock()
+	h.after = t.queued
+	t.dropped++
+	t.drops = append(t.drops, h)
+	t.mu.Unlock()
+	pause.Nudge(t.wake)
 }
 
 // received is how many messages and holes the client has had from the broker.
-func (l *listener) received() int64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.queued + l.dropped
+func (t *dropTracker) received() int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.queued + t.dropped
 }
 
-func (l *listener) hasHoleAt(offset int64) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.ContainsFunc(l.holes, func(h hole) bool { return h.at != nil && h.at.offset() == offset })
+func (t *dropTracker) hasDropped(offset int64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.drops, func(h droppedEntry) bool { return h.at != nil && h.at.offset() == offset })
 }
 
 // next returns a hole that comes before the next message. If there is none and the caller has that message, it counts as taken.
-func (l *listener) next(hasMessage bool) (h hole, found bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	found = len(l.holes) > 0 && l.holes[0].after <= l.taken
+func (t *dropTracker) next(hasMessage bool) (h droppedEntry, found bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	found = len(t.drops) > 0 && t.drops[0].after <= t.taken
 	if found {
-		h = l.holes[0]
-		l.holes = l.holes[1:]
+		h = t.drops[0]
+		t.drops = t.drops[1:]
 	} else if hasMessage {
-		l.taken++
+		t.taken++
 	}
 	return h, found
 }
@@ -134,7 +136,7 @@ type fetched struct {
 	http.Header
 }
 
-func (b *Broker) rescue(ctx context.Context, part topic, h hole) (incoming, error) {
+func (b *Broker) fetchDropped(ctx context.Context, part topic, h droppedEntry) (incoming, error) {
 	if h.encrypted {
 		return nil, session.Fatal(errors.New("it has a message that its producer has encrypted, and weir has no key"))
 	}

@@ -20,14 +20,14 @@ var (
 	errNoManage = fmt.Errorf("%w; grant this user manage, send and temporary queues on activemq.management", ops.ErrUncounted)
 )
 
-func isBlind(err error) bool { return errors.Is(err, ops.ErrUncounted) }
+func lacksManagement(err error) bool { return errors.Is(err, ops.ErrUncounted) }
 
-// An inquiry is a connection's way to ask. One question is under way at a time.
-type inquiry struct {
-	turn    *semaphore.Weighted
-	blind   error
-	replies *amqp.Receiver
-	sender  *amqp.Sender
+// An management is a connection's way to ask. One question is under way at a time.
+type management struct {
+	turn        *semaphore.Weighted
+	unavailable error
+	replies     *amqp.Receiver
+	sender      *amqp.Sender
 }
 
 // A queueState is what the broker says of a queue.
@@ -39,41 +39,41 @@ type queueState struct {
 
 func (s *queueState) waiting() int64 { return max(0, s.messages-s.delivering) }
 
-// inquire runs fn, which may call request.
-func (b *Broker) inquire(ctx context.Context, fn func(context.Context, *connection) error) error {
+// withManagement runs fn, which may call request.
+func (b *Broker) withManagement(ctx context.Context, fn func(context.Context, *connection) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return b.asking.use(ctx, func(c *connection) error {
-		q := &c.inquiry
+		q := &c.management
 		if err := q.turn.Acquire(ctx, 1); err != nil {
 			return err
 		}
 		defer q.turn.Release(1)
-		if q.blind != nil {
-			return q.blind
+		if q.unavailable != nil {
+			return q.unavailable
 		}
-		err := c.openInquiry(ctx)
+		err := c.openManagement(ctx)
 		if err == nil {
 			err = fn(ctx, c)
 		}
 		_, linkEnded := errors.AsType[*amqp.LinkError](err)
 		switch denied := errors.Is(classify(err), broker.ErrDenied); {
-		case isBlind(err), denied && c.classic:
-			q.blind = errNoPlugin
+		case lacksManagement(err), denied && c.classic:
+			q.unavailable = errNoPlugin
 		case denied:
-			q.blind = errNoManage
+			q.unavailable = errNoManage
 		case linkEnded:
 			c.close()
 			return err
 		default:
 			return err
 		}
-		return q.blind
+		return q.unavailable
 	})
 }
 
-func (c *connection) openInquiry(ctx context.Context) (err error) {
-	q := &c.inquiry
+func (c *connection) openManagement(ctx context.Context) (err error) {
+	q := &c.management
 	if q.sender != nil {
 		return nil
 	}
@@ -98,7 +98,7 @@ func (c *connection) openInquiry(ctx context.Context) (err error) {
 
 // request sends m, and returns what reads its replies.
 func (c *connection) request(ctx context.Context, m *amqp.Message) (next func() (*amqp.Message, error), err error) {
-	q := &c.inquiry
+	q := &c.management
 	id := rand.Text()
 	m.Properties.ReplyTo = new(q.replies.Address())
 	m.Properties.MessageID = id
@@ -117,9 +117,9 @@ func (c *connection) request(ctx context.Context, m *amqp.Message) (next func() 
 	}, q.sender.Send(ctx, m, nil)
 }
 
-// look returns broker.ErrNoDestination for a queue that does not exist, and never creates it.
-func (b *Broker) look(ctx context.Context, queue string) (state queueState, err error) {
-	err = b.inquire(ctx, func(ctx context.Context, c *connection) (err error) {
+// queueStats returns broker.ErrNoDestination for a queue that does not exist, and never creates it.
+func (b *Broker) queueStats(ctx context.Context, queue string) (state queueState, err error) {
+	err = b.withManagement(ctx, func(ctx context.Context, c *connection) (err error) {
 		if c.classic {
 			state, err = c.statisticsOf(ctx, queue)
 		} else {
@@ -130,9 +130,9 @@ func (b *Broker) look(ctx context.Context, queue string) (state queueState, err 
 	return state, err
 }
 
-// need returns nil for a queue that exists, or may.
-func (b *Broker) need(ctx context.Context, queue string) error {
-	if _, err := b.look(ctx, queue); !isBlind(err) {
+// checkExists returns nil for a queue that exists, or may.
+func (b *Broker) checkExists(ctx context.Context, queue string) error {
+	if _, err := b.queueStats(ctx, queue); !lacksManagement(err) {
 		return err
 	}
 	return nil
@@ -140,7 +140,7 @@ func (b *Broker) need(ctx context.Context, queue string) error {
 
 // clientIDs lists those that listen to a topic, or on Classic consume a queue.
 func (b *Broker) clientIDs(ctx context.Context, topic string) (ids []string, err error) {
-	err = b.inquire(ctx, func(ctx context.Context, c *connection) (err error) {
+	err = b.withManagement(ctx, func(ctx context.Context, c *connection) (err error) {
 		if c.classic {
 			ids, err = c.subscribers(ctx, topic)
 		} else {

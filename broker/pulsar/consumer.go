@@ -11,18 +11,18 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar/backoff"
 )
 
-// A tap is a consumer that does not connect again, since the broker may have given its messages to another meanwhile.
-type tap struct {
+// A consumer is a consumer that does not connect again, since the broker may have given its messages to another meanwhile.
+type consumer struct {
 	pulsar.Consumer
-	listener
+	dropTracker
 	chunks chunkWatch
 	broken chan struct{}
 	forget func()
 }
 
-func (t *tap) Close() {
-	t.Consumer.Close()
-	t.forget()
+func (c *consumer) Close() {
+	c.Consumer.Close()
+	c.forget()
 }
 
 var errDisconnected = errors.New("the broker closed the consumer, or the connection broke")
@@ -36,13 +36,13 @@ func onBreak(broken chan struct{}) func() backoff.Policy {
 	}
 }
 
-func openTap(ctx context.Context, client *client, opts pulsar.ConsumerOptions) (t *tap, err error) {
-	t = &tap{broken: make(chan struct{}), listener: listener{news: make(chan struct{}, 1)}}
+func openConsumer(ctx context.Context, client *client, opts pulsar.ConsumerOptions) (t *consumer, err error) {
+	t = &consumer{broken: make(chan struct{}), dropTracker: dropTracker{wake: make(chan struct{}, 1)}}
 	t.chunks.whole = time.Now()
-	key := listenerKey{opts.Topic, opts.Name}
-	client.listeners.Store(key, &t.listener)
-	t.forget = func() { client.listeners.CompareAndDelete(key, &t.listener) }
-	opts.Interceptors = pulsar.ConsumerInterceptors{&t.listener}
+	key := consumerKey{opts.Topic, opts.Name}
+	client.dropTrackers.Store(key, &t.dropTracker)
+	t.forget = func() { client.dropTrackers.CompareAndDelete(key, &t.dropTracker) }
+	opts.Interceptors = pulsar.ConsumerInterceptors{&t.dropTracker}
 	opts.MaxReconnectToBroker = new(uint(0))
 	opts.BackOffPolicyFunc = onBreak(t.broken)
 	opts.AckWithResponse = true
@@ -58,12 +58,12 @@ func openTap(ctx context.Context, client *client, opts pulsar.ConsumerOptions) (
 }
 
 // acknowledge returns once the broker has confirmed it. With nothing to acknowledge, it shows that the consumer is still there.
-func (t *tap) acknowledge(ids []pulsar.MessageID) error {
+func (c *consumer) acknowledge(ids []pulsar.MessageID) error {
 	if len(ids) == 0 {
 		ids = append(ids, pulsar.NewMessageID(-1, -1, -1, 0))
 	}
 	for chunk := range slices.Chunk(ids, 10_000) {
-		err := t.AckIDList(chunk)
+		err := c.AckIDList(chunk)
 		if each, ok := errors.AsType[pulsar.AckError](err); ok {
 			for _, err := range each { // it would list every id
 				return classify(err)

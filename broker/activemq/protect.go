@@ -37,8 +37,8 @@ func (c *claim) takeFirst(ctx context.Context, waiting bool) ([]delivery, error)
 	if c.conn.classic {
 		return nil, nil
 	}
-	shelved, err := c.shelf.takeAll(ctx, c.sole)
-	if err == nil && !c.sole {
+	shelved, err := c.shelf.takeAll(ctx, c.exclusive)
+	if err == nil && !c.exclusive {
 		shelved, err = nil, c.emptyShelf(ctx, shelved)
 	}
 	if err != nil {
@@ -56,7 +56,7 @@ func (c *claim) takeFirst(ctx context.Context, waiting bool) ([]delivery, error)
 		if err != nil {
 			return nil, err
 		}
-		more = len(window) == size && c.limit.isWorn(window[size-1].settles)
+		more = len(window) == size && c.limit.isNearLimit(window[size-1].settles)
 		if window, err = c.protect(ctx, window, c.limit); err != nil {
 			return nil, err
 		}
@@ -97,16 +97,16 @@ func (c *claim) takeWindow(ctx context.Context, n int) (window []delivery, err e
 // protect returns the deliveries to handle, with none that a lost connection could cost. Where it cannot copy a message that is
 // at risk, it returns errAtLimit, and the claim has to end in good order.
 func (c *claim) protect(ctx context.Context, deliveries []delivery, limit deliveryLimit) ([]delivery, error) {
-	var worn []*delivery
+	var nearLimit []*delivery
 	for i := range deliveries {
 		if c.shared && closesGroup(deliveries[i].message) {
 			return nil, session.Fatal(errClosedGroup)
 		}
-		if limit.isWorn(deliveries[i].settles) {
-			worn = append(worn, &deliveries[i])
+		if limit.isNearLimit(deliveries[i].settles) {
+			nearLimit = append(nearLimit, &deliveries[i])
 		}
 	}
-	if len(worn) == 0 {
+	if len(nearLimit) == 0 {
 		return deliveries, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, copyTimeout)
@@ -116,22 +116,22 @@ func (c *claim) protect(ctx context.Context, deliveries []delivery, limit delive
 		if errors.Is(classify(err), broker.ErrDenied) {
 			c.queue.Sink.PermissionMissing(broker.ForDeliveryLimit, c.queue.Name, err)
 		}
-		if slices.ContainsFunc(worn, func(d *delivery) bool { return limit.isAtRisk(d.settles) }) {
+		if slices.ContainsFunc(nearLimit, func(d *delivery) bool { return limit.isAtRisk(d.settles) }) {
 			return nil, fmt.Errorf("%w: %w", errAtLimit, err)
 		}
 		return deliveries, nil
 	}
 	c.queue.Sink.PermissionMissing(broker.ForDeliveryLimit, c.queue.Name, nil)
-	c.queue.Log.Info("copying messages that lost connections have returned often, before Artemis gives them up", "messages", len(worn))
-	if c.sole {
-		return deliveries, c.shelf.exchange(ctx, worn)
+	c.queue.Log.Info("copying messages that lost connections have returned often, before Artemis gives them up", "messages", len(nearLimit))
+	if c.exclusive {
+		return deliveries, c.shelf.exchange(ctx, nearLimit)
 	}
 	var originals []delivery
-	for _, d := range worn {
+	for _, d := range nearLimit {
 		originals = append(originals, *d)
 	}
 	err := c.queue.broker.requeue(ctx, c.conn, c.receiver, c.queue.Name, originals...)
-	return slices.DeleteFunc(deliveries, func(d delivery) bool { return limit.isWorn(d.settles) }), err
+	return slices.DeleteFunc(deliveries, func(d delivery) bool { return limit.isNearLimit(d.settles) }), err
 }
 
 func closesGroup(m *amqp.Message) bool {
@@ -141,7 +141,7 @@ func closesGroup(m *amqp.Message) bool {
 
 func (c *claim) prepareToCopy(ctx context.Context) error {
 	switch {
-	case c.sole:
+	case c.exclusive:
 		return c.shelf.prepare(ctx)
 	case c.shared:
 		return errShared

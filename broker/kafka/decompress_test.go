@@ -18,7 +18,7 @@ func compressed(t *testing.T, codec kgo.CompressionCodec, batch []byte) ([]byte,
 }
 
 func TestOpenerRefusesWhatWouldFillMemory(t *testing.T) {
-	o, err := newOpener(&Settings{})
+	o, err := newDecompressor(&Settings{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,7 +41,7 @@ func TestOpenerRefusesWhatWouldFillMemory(t *testing.T) {
 }
 
 func TestEachBrokersFetchHasALimitOfItsOwn(t *testing.T) {
-	o, err := newOpener(&Settings{})
+	o, err := newDecompressor(&Settings{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,0 +1,169 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/internal/base/pause"
+)
+
+const (
+	ackInterval     = 100 * time.Millisecond
+	confirmInterval = 500 * time.Millisecond
+
+	// saveAfter is how long finished entries wait behind a batch before its progress is saved. That
+	// is a write to the cluster's metadata store, which most batches are done too soon to need.
+	saveAfter = 2 * time.Second
+
+	// maxWithheld is how many may wait before the claim reads no more.
+	maxWithheld = 50_000
+)
+
+var errHandedBack = errors.New("the claim was handed back")
+
+// A acker acknowledges a claim's messages.
+type acker struct {
+	*claim
+	confirmed, triedRetry time.Time
+	unblockedAt           time.Time // when no entry was last withheld
+	saved                 string
+	handingBack           bool
+}
+
+// ackLoop returns errHandedBack once the broker has all that an ended claim has finished.
+func (c *claim) ackLoop(ctx context.Context) error {
+	a := &acker{claim: c, unblockedAt: time.Now()}
+	if c.state != nil {
+		c.state.mu.Lock()
+		a.saved = c.state.fields.Progress
+		c.state.mu.Unlock()
+	}
+	for {
+		if err := a.flush(ctx, false); err != nil {
+			return err
+		}
+		if err := a.followRetries(ctx); err != nil {
+			return err
+		}
+		a.report()
+		a.guardChunks()
+		select {
+		case <-time.After(ackInterval):
+		case <-c.Ended():
+			if err := context.Cause(ctx); err != nil {
+				return err
+			}
+			if err := a.flush(ctx, true); err != nil {
+				return err
+			}
+			return errHandedBack
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (a *acker) flush(ctx context.Context, last bool) error {
+	if err := a.acknowledge(); err != nil {
+		return err
+	}
+	a.mu.Lock()
+	if a.source.withheld == 0 {
+		a.unblockedAt = time.Now()
+	}
+	progress := a.saved
+	if a.state != nil && (last || time.Since(a.unblockedAt) > saveAfter || a.saved != "" && !a.source.hasProgress()) {
+		progress = a.source.save()
+		a.unblockedAt = time.Now()
+	}
+	a.mu.Unlock()
+	if progress == a.saved {
+		return nil
+	}
+	if err := a.state.update(ctx, func(f *stateFields) { f.Progress = progress }); err != nil {
+		return err
+	}
+	a.saved = progress
+	return a.acknowledge()
+}
+
+// acknowledge also confirms the claim. The broker counts its timeout from the last that it has heard.
+func (a *acker) acknowledge() error {
+	a.mu.Lock()
+	ids, withheld := a.source.takeAckable()
+	retries, _ := a.retry.takeAckable()
+	wasCrowded := a.source.withheld >= maxWithheld
+	a.source.withheld = withheld
+	a.mu.Unlock()
+	if wasCrowded {
+		a.Crowded()
+		pause.Nudge(a.wake)
+	}
+
+	if sent := time.Now(); len(ids) > 0 || sent.Sub(a.confirmed) >= confirmInterval {
+		if err := a.source.acknowledge(ids); err != nil {
+			return err
+		}
+		a.confirmed = sent
+		a.Confirm(sent.Add(livenessTimeout * 4 / 5))
+	}
+	if len(retries) > 0 {
+		return a.retry.acknowledge(retries)
+	}
+	return nil
+}
+
+// followRetries opens the shard's part of the retry topic once there is one.
+func (a *acker) followRetries(ctx context.Context) error {
+	m := a.member
+	if a.retry.consumer != nil {
+		select {
+		case <-a.retry.broken:
+			return errDisconnected
+		default:
+			return nil
+		}
+	}
+	v := m.view.Load()
+	if backlogOf(v.retries, a.partition, m.topic.Sub.Group) == 0 || time.Since(a.triedRetry) < session.MaxWait {
+		return nil
+	}
+	a.triedRetry = time.Now()
+	ctx, cancel := context.WithTimeout(ctx, suspectAfter) // the claim must be confirmed meanwhile
+	defer cancel()
+	opts, err := m.options(v.retry.part(a.partition), a.slice, min(100, m.prefetch(v, a.partition)))
+	if err != nil {
+		return err
+	}
+	t, err := openConsumer(ctx, m.client, opts)
+	if err == nil {
+		a.mu.Lock()
+		a.retry.consumer = t
+		a.retry.part = v.retry.part(a.partition)
+		a.mu.Unlock()
+		pause.Nudge(a.wake)
+	} else if !errors.Is(err, session.ErrTaken) && ctx.Err() == nil {
+		m.topic.LogOnce(slog.LevelWarn, "cannot read the replayed dead letters; weir will try again", slog.Any("error", err))
+	}
+	return nil
+}
+
+func backlogOf(parts []stats, partition int, subscription string) int64 {
+	if partition >= len(parts) || parts[partition].Subscriptions[subscription] == nil {
+		return 0
+	}
+	return parts[partition].Subscriptions[subscription].MsgBacklog
+}
+
+// report takes each slice of a partition to have an equal part of its backlog.
+func (a *acker) report() {
+	v := a.member.view.Load()
+	group := a.member.topic.Sub.Group
+	backlog := (backlogOf(v.parts, a.partition, group) + backlogOf(v.retries, a.partition, group)) / int64(a.member.broker.shardsInPartition())
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.Backlog(max(0, backlog-int64(len(a.source.entries)+len(a.retry.entries))))
+}
