@@ -2,6 +2,9 @@
 //
 // A message group is a key. Members take turns at an ordered queue under a lock, since neither
 // broker always keeps a group with one consumer. With share_groups they share an Artemis queue group by group.
+//
+// Consuming starts in consume.go, which connects and takes the lock (lock.go). A claim (claim.go) then grants
+// credit, receives and accepts. What AMQP cannot ask goes through management.go.
 package activemq
 
 import (
@@ -32,7 +35,7 @@ type Broker struct {
 
 	shareGroups bool
 
-	// A full queue may hold up a whole connection, so questions have their own.
+	// A full queue may hold up a whole connection, so management requests have their own.
 	publishing, asking *lazyConn
 
 	addresses sync.Map // a cachedAddress for each queue
@@ -77,6 +80,7 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	return b, nil
 }
 
+// open reads a URL into a Broker, before any Option.
 func open(raw string) (*Broker, error) {
 	u, err := brokerurl.Parse(raw, map[string]int{"activemq": 5672, "activemqs": 5671}, append([]string{"sasl", "share_groups", brokerurl.PasswordParam}, brokerurl.TLSParams...))
 	if err != nil {
@@ -86,7 +90,8 @@ func open(raw string) (*Broker, error) {
 		return nil, errors.New("the URL takes no path; name the queue apart from it")
 	}
 	b := &Broker{hosts: hosts.NewList(u.Hosts, silentFor)}
-	b.publishing, b.asking = b.newLazyConn("weir-publish"), b.newLazyConn("weir-ask")
+	b.publishing = b.newLazyConn("weir-publish")
+	b.asking = b.newLazyConn("weir-ask")
 	if b.common.TLS, err = u.SchemeTLS("activemqs"); err != nil {
 		return nil, err
 	}
@@ -97,9 +102,13 @@ func open(raw string) (*Broker, error) {
 	return b, err
 }
 
+// loginOf returns what makes the SASL login that a URL asks for. It reads the password again for each
+// connection.
 func loginOf(u *brokerurl.URL) (func() (amqp.SASLType, error), error) {
 	password, err := u.Password()
-	switch name, hasUser := strings.ToLower(u.Params.Get("sasl")), u.User != nil; {
+	name := strings.ToLower(u.Params.Get("sasl"))
+	hasUser := u.User != nil
+	switch {
 	case err != nil:
 		return nil, err
 	case hasUser && (name == "" || name == "plain"):

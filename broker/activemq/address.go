@@ -13,7 +13,7 @@ import (
 // On Artemis a message is sent to an address, which hands it to its queues and confirms it even if it has none. A queue's
 // address may have another name, or other queues. So weir names both, as ADDRESS::QUEUE, and reaches that queue alone.
 
-// A queue is believed to stay where it was for a while, since questions go one at a time, and dead letters many at once.
+// A queue is believed to stay where it was for a while, since management requests go one at a time, and dead letters many at once.
 const (
 	addressTTL        = 2 * time.Second
 	guessedAddressTTL = time.Minute
@@ -25,7 +25,8 @@ type cachedAddress struct {
 	until time.Time
 }
 
-// addressOf returns what a link has to name to reach a queue. The state is zero where the driver is blind.
+// addressOf returns what a link has to name to reach a queue. Without management the state is zero, and that
+// is the queue's bare name.
 func (s *queueState) addressOf(queue string) address {
 	switch {
 	case s.flags == nil:
@@ -62,7 +63,7 @@ var errOtherAddress = errors.New("its address has another name, which weir may n
 	"grant this user manage, send and temporary queues on " + managementAddress)
 
 // guessAddress takes the address to have the queue's name. Artemis confirms a message to any address, but checks
-// a browser's, and does that before it checks the right to browse.
+// a browser's, and does that before it checks the permission to browse.
 func (c *connection) guessAddress(ctx context.Context, queue string) (address, error) {
 	if c.classic {
 		return queueAt(queue), nil

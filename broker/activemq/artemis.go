@@ -20,7 +20,7 @@ func (c *connection) manage(ctx context.Context, operation string, args ...any) 
 		Value: string(body), Properties: &amqp.MessageProperties{},
 		ApplicationProperties: map[string]any{"_AMQ_ResourceName": "broker", "_AMQ_OperationName": operation},
 	})
-	if _, rejected := errors.AsType[*amqp.Error](err); rejected { // for a missing right, with no word of that
+	if _, rejected := errors.AsType[*amqp.Error](err); rejected { // for a missing permission, with no word of that
 		return nil, fmt.Errorf("%w: %w", broker.ErrDenied, err)
 	} else if err != nil {
 		return nil, err
@@ -79,6 +79,7 @@ type queueRow struct {
 	Consumers  int   `json:"consumerCount,string"`
 }
 
+// describeQueue asks Artemis for a queue's counts and flags.
 func (c *connection) describeQueue(ctx context.Context, queue string) (queueState, error) {
 	rows, err := list[queueRow](ctx, c, "listQueues", "name", queue)
 	if err != nil {
@@ -91,6 +92,7 @@ func (c *connection) describeQueue(ctx context.Context, queue string) (queueStat
 	return queueState{messages: r.Messages - r.Scheduled, delivering: r.Delivering, consumers: r.Consumers, flags: &r.queueFlags}, nil
 }
 
+// listeners asks Artemis for the client ids of a topic's consumers.
 func (c *connection) listeners(ctx context.Context, topic string) (ids []string, err error) {
 	rows, err := list[struct{ ClientID string }](ctx, c, "listConsumers", "address", topic)
 	for _, row := range rows {
@@ -99,7 +101,7 @@ func (c *connection) listeners(ctx context.Context, topic string) (ids []string,
 	return ids, err
 }
 
-// addressSettings lacks those that have the broker's default.
+// addressSettings are the settings of an Artemis address. The broker leaves out those that have its default.
 type addressSettings struct {
 	FullPolicy      string `json:"addressFullMessagePolicy"`
 	ExpiryDelay     int64  `json:"expiryDelay"`

@@ -30,17 +30,17 @@ type claim struct {
 	broker.Claim
 	queue     *queue
 	conn      *connection
-	lock      *lock // nil without the right to one
+	lock      *lock // nil without the permission to have one
 	from      address
 	exclusive bool // it is the only consumer of an ordered queue
 	shared    bool // it has some of the groups of an ordered queue
 	limit     deliveryLimit
 	shelf     *shelf
-	bound     int // as it is stored
+	bound     int // the prefetch bound that the lock has; see prefetch.go
 	receiver  *amqp.Receiver
 	wake      chan struct{}
 
-	unprotected bool // a worn message could not be copied
+	unprotected bool // a message near the delivery limit could not be copied
 
 	mu        sync.Mutex
 	receipt   int64 // the last
@@ -52,7 +52,8 @@ type claim struct {
 	settling  bool  // something was accepted since the last grant
 }
 
-// run returns nil once the claim has been handed back.
+// run serves the claim until it has ended. The end of ctx revokes it, and an error of any goroutine loses it.
+// It returns nil once the claim has been handed back.
 func (c *claim) run(ctx context.Context) (err error) {
 	first, err := c.attach(ctx)
 	if err != nil {
@@ -128,7 +129,8 @@ func (c *claim) attach(ctx context.Context) (first []delivery, err error) {
 	return first, err
 }
 
-// refuse ends the claim in good order, which the broker does not count against its messages.
+// refuse ends the claim in good order, which the broker does not count against its messages. run then returns
+// why.
 func (c *claim) refuse(why error) {
 	c.mu.Lock()
 	c.refusal = why
@@ -142,7 +144,7 @@ func (c *claim) refused() error {
 	return c.refusal
 }
 
-// handBack has the broker confirm the accepts, and take the rest back, before the seat is free.
+// handBack has the broker confirm the accepts, and take the rest back, before the lock is free.
 func (c *claim) handBack(ctx context.Context) error {
 	err := cmp.Or(c.shrinkBound(ctx), c.shelf.close(), detach(c.receiver))
 	if err != nil {
@@ -151,6 +153,7 @@ func (c *claim) handBack(ctx context.Context) error {
 	return err
 }
 
+// receive delivers first, and then each message that arrives, until ctx ends.
 func (c *claim) receive(ctx context.Context, first []delivery) error {
 	var batch []broker.Message
 	for deliveries := range slices.Chunk(first, maxBatch) {
@@ -171,12 +174,13 @@ func (c *claim) receive(ctx context.Context, first []delivery) error {
 			c.queue.Sink.EmptyPoll()
 			continue
 		}
-		for arrived = arrived[:0]; m != nil; {
-			arrived = append(arrived, deliveryOf(m))
-			m = nil
-			if len(arrived) < maxBatch {
-				m = c.receiver.Prefetched()
+		arrived = append(arrived[:0], deliveryOf(m))
+		for len(arrived) < maxBatch {
+			m = c.receiver.Prefetched()
+			if m == nil {
+				break
 			}
+			arrived = append(arrived, deliveryOf(m))
 		}
 		safe, err := c.protect(ctx, arrived, c.limit)
 		if err != nil {
@@ -212,6 +216,7 @@ func (c *claim) deliver(batch []broker.Message, deliveries []delivery, used int)
 	return batch[:0]
 }
 
+// flush grants the broker credit for the room that the claim has, and accepts the finished messages.
 func (c *claim) flush(ctx context.Context) error {
 	c.mu.Lock()
 	finished := c.finished
@@ -240,7 +245,8 @@ func (c *claim) flush(ctx context.Context) error {
 	return c.conn.accept(ctx, c.receiver, finished)
 }
 
-// confirm goes by the broker's keepalive time, which is half of what it waits.
+// confirm confirms the claim with one round trip after another. Each holds for the broker's keepalive time,
+// which is half of what the broker waits for a silent client.
 func (c *claim) confirm(ctx context.Context) error {
 	horizon := min(cmp.Or(c.conn.keepalive(), silenceLimit), silenceLimit)
 	for {
@@ -293,7 +299,7 @@ func (c *claim) wakeClassic(ctx context.Context) {
 	}
 }
 
-// Mark implements broker.Source. If it fails, the seat's links have, and the claim ends.
+// Mark implements broker.Source. If it fails, the lock's links have, and the claim ends.
 func (c *claim) Mark(ctx context.Context, marker []byte) {
 	for c.lock.put(ctx, markerSubject, marker) != nil && pause.For(ctx, probeInterval) {
 		c.queue.Log.Debug("cannot store the marker for crash quarantine")

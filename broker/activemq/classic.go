@@ -21,8 +21,9 @@ func (s statistics) number(name string) int64 {
 	return n
 }
 
-// askPlugin sends a message of its own to the reply queue after the question. The plugin answers
-// before the question is confirmed, so that marks the end, also where no answer comes.
+// askPlugin sends Classic's statistics plugin a question, and returns its replies. It then sends a message of
+// its own to the reply queue. The plugin answers before the question is confirmed, so that message marks the
+// end, also where no answer comes.
 func (c *connection) askPlugin(ctx context.Context, a address) (all []statistics, err error) {
 	question := &amqp.Message{Value: "", Properties: &amqp.MessageProperties{To: new(c.addressText(a))}}
 	next, err := c.request(ctx, question)
@@ -46,7 +47,8 @@ func (c *connection) askPlugin(ctx context.Context, a address) (all []statistics
 	return all, err
 }
 
-// findPlugin asks a topic, where a question that nobody takes does not stay.
+// findPlugin returns errNoPlugin unless the plugin answers. It asks on a topic, where a question that nobody
+// takes does not stay.
 func (c *connection) findPlugin(ctx context.Context) error {
 	all, err := c.askPlugin(ctx, topicAt(statisticsPrefix+"Broker"))
 	if err == nil && len(all) == 0 {
@@ -55,6 +57,7 @@ func (c *connection) findPlugin(ctx context.Context) error {
 	return err
 }
 
+// statisticsOf asks Classic for a queue's counts.
 func (c *connection) statisticsOf(ctx context.Context, queue string) (queueState, error) {
 	all, err := c.askPlugin(ctx, queueAt(statisticsPrefix+"Destination."+queue))
 	for _, s := range all {
@@ -71,6 +74,7 @@ func (c *connection) statisticsOf(ctx context.Context, queue string) (queueState
 // errUnlisted comes without JMX, and when a subscriber leaves while the plugin lists them.
 var errUnlisted = errors.New("the broker does not list its subscribers")
 
+// subscribers asks Classic for the client ids of a destination's consumers.
 func (c *connection) subscribers(ctx context.Context, topic string) (ids []string, err error) {
 	all, err := c.askPlugin(ctx, topicAt(statisticsPrefix+"Subscription"))
 	if _, refused := errors.AsType[*amqp.Error](err); refused {

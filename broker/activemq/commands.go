@@ -14,19 +14,21 @@ import (
 )
 
 // Commands stay in a queue, which readers browse: at the start, when a nudge comes over the summaries' topic, and
-// now and then. Each record restates those before it, so the sender can drop the old ones.
+// now and then. Each record is a snapshot of those before it, so the sender can drop the old ones.
 const (
 	rereadInterval = 30 * time.Second
 	keptRecords    = 8
 	recordField    = "weirRecord"
 )
 
-// A record is one that was browsed. It is whole if it restates all before it.
+// A record is a message of the commands' queue. A snapshot has all commands of those before it.
 type record struct {
 	id         string
 	isSnapshot bool
 }
 
+// readCommands browses the commands' queue, passes each command that log lacks to each, and returns the
+// records.
 func (c *control) readCommands(ctx context.Context, conn *connection, log *commandlog.Log, each func(broker.Note)) (records []record, err error) {
 	queue := c.broker.helperName(c.group, broker.RoleCommands)
 	state, err := c.broker.queueStats(ctx, queue)
@@ -49,6 +51,7 @@ func (c *control) readCommands(ctx context.Context, conn *connection, log *comma
 	return records, err
 }
 
+// followCommands reads the commands again at each nudge, and at each rereadInterval.
 func (c *control) followCommands(ctx context.Context, conn *connection, r broker.Reader) error {
 	nudges, err := c.listen(ctx, conn, broker.Summaries, nudgeKind)
 	if err != nil {
@@ -72,6 +75,7 @@ func (c *control) followCommands(ctx context.Context, conn *connection, r broker
 	}
 }
 
+// postCommand stores a snapshot with the new command, nudges the readers, and drops old records.
 func (c *control) postCommand(ctx context.Context, conn *connection, body []byte) error {
 	var log commandlog.Log
 	records, err := c.readCommands(ctx, conn, &log, func(broker.Note) {})
@@ -94,7 +98,7 @@ func (c *control) postCommand(ctx context.Context, conn *connection, body []byte
 	return nil
 }
 
-// dropSuperseded takes the records before the last whole one off the front of the queue.
+// dropSuperseded takes the records before the last snapshot off the front of the queue.
 func dropSuperseded(ctx context.Context, conn *connection, queue address, records []record) error {
 	for len(records) > 0 && !records[len(records)-1].isSnapshot {
 		records = records[:len(records)-1]

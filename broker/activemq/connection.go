@@ -1,16 +1,13 @@
 package activemq
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/Azure/go-amqp"
@@ -30,7 +27,7 @@ const (
 	closeTimeout   = 3 * time.Second
 )
 
-// A connection has one session for its links.
+// A connection is an AMQP connection with one session for its links.
 type connection struct {
 	*amqp.Conn
 	session *amqp.Session
@@ -47,7 +44,8 @@ const (
 	silentFor   = time.Minute
 )
 
-// dial tries the hosts in turn. name begins the client id, which must not be in use.
+// dial connects to the first host that answers, and tries those last that were lately silent. name begins the
+// client id.
 func (b *Broker) dial(ctx context.Context, name string) (conn *connection, err error) {
 	for _, host := range b.hosts.InOrder() {
 		began := time.Now()
@@ -64,6 +62,7 @@ func (b *Broker) dial(ctx context.Context, name string) (conn *connection, err e
 	return conn, err
 }
 
+// dialHost connects and logs in to one host, and finds out whether it is Classic or Artemis.
 func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, error) {
 	login, err := b.login()
 	if err != nil {
@@ -105,6 +104,7 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 
 func (c *connection) closeSocket() { _ = c.socket.Close() }
 
+// close says goodbye to the broker, and closes the socket if that takes long.
 func (c *connection) close() {
 	defer time.AfterFunc(closeTimeout/8, c.closeSocket).Stop()
 	_ = c.Close() // what had to be confirmed has been
@@ -132,157 +132,12 @@ func (c *connection) keepalive() time.Duration {
 	return time.Duration(reflect.ValueOf(c.Conn).Elem().FieldByName("peerIdleTimeout").Int())
 }
 
-// roundTrip needs no right.
+// roundTrip returns once the broker has dealt with all that was sent before. It opens and closes a session,
+// which needs no permission.
 func (c *connection) roundTrip(ctx context.Context) error {
 	session, err := c.NewSession(ctx, nil)
 	if err != nil {
 		return err
 	}
 	return session.Close(ctx)
-}
-
-// An address is a queue, or a topic, which gives each message to all who listen at the time.
-type address struct{ kind, name string }
-
-func queueAt(name string) address { return address{"queue", name} }
-func topicAt(name string) address { return address{"topic", name} }
-
-// addressText gives Classic its prefix. Artemis goes by the link's capability.
-func (c *connection) addressText(a address) string {
-	if c.classic {
-		return a.kind + "://" + a.name
-	}
-	return a.name
-}
-
-// sender and receiver create what is missing, if the broker's settings allow.
-func (c *connection) sender(ctx context.Context, a address) (*amqp.Sender, error) {
-	return c.session.NewSender(ctx, c.addressText(a), &amqp.SenderOptions{TargetCapabilities: []string{a.kind}})
-}
-
-func (c *connection) receiver(ctx context.Context, a address, opts amqp.ReceiverOptions) (*amqp.Receiver, error) {
-	opts.SourceCapabilities = []string{a.kind}
-	return c.session.NewReceiver(ctx, c.addressText(a), &opts)
-}
-
-const manualCredit = -1
-
-// detach returns nil once the broker has dealt with all that went over the link.
-func detach(link interface{ Close(context.Context) error }) error {
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	defer cancel()
-	return link.Close(ctx)
-}
-
-// receiveWithin returns nil if nothing comes.
-func receiveWithin(ctx context.Context, r *amqp.Receiver, wait time.Duration) (*amqp.Message, error) {
-	if m := r.Prefetched(); m != nil {
-		return m, nil
-	}
-	waiting, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	m, err := r.Receive(waiting, nil)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, ctx.Err()
-	}
-	return m, err
-}
-
-// quietTime is how long a link is silent, after a round trip, before its reader believes that it has all.
-// The client cannot ask for the end of a queue.
-const quietTime = 150 * time.Millisecond
-
-// receiveIfAny is receiveWithin for a reader that must not take a slow broker for an empty queue.
-func (c *connection) receiveIfAny(ctx context.Context, r *amqp.Receiver, wait time.Duration) (*amqp.Message, error) {
-	m, err := receiveWithin(ctx, r, wait/2)
-	if m == nil && err == nil {
-		err = c.roundTrip(ctx)
-		if err == nil {
-			return receiveWithin(ctx, r, wait/2)
-		}
-	}
-	return m, err
-}
-
-// browseLimit is the most messages that Classic shows to a browser by default.
-const browseLimit = 400
-
-// browse returns the first messages of a queue, and leaves them there. It waits for as many as it expects for longer.
-func (c *connection) browse(ctx context.Context, queue string, expected int64) (msgs []*amqp.Message, err error) {
-	r, err := c.receiver(ctx, queueAt(queue), amqp.ReceiverOptions{SourceDistributionMode: amqp.SourceDistributionModeCopy, Credit: browseLimit})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = cmp.Or(err, detach(r)) }()
-	for len(msgs) < browseLimit {
-		wait := quietTime
-		if int64(len(msgs)) < expected {
-			wait *= 10
-		}
-		m, err := c.receiveIfAny(ctx, r, wait)
-		if m == nil {
-			return msgs, err
-		}
-		msgs = append(msgs, m)
-	}
-	return msgs, nil
-}
-
-// A lazyConn is a connection that is opened on first use, and again once it has failed.
-type lazyConn struct {
-	broker  *Broker
-	name    string
-	dialing *semaphore.Weighted
-
-	mu   sync.Mutex
-	conn *connection
-}
-
-func (b *Broker) newLazyConn(name string) *lazyConn {
-	return &lazyConn{broker: b, name: name, dialing: semaphore.NewWeighted(1)}
-}
-
-func (l *lazyConn) get(ctx context.Context) (*connection, error) {
-	if err := l.dialing.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer l.dialing.Release(1)
-	l.mu.Lock()
-	conn := l.conn
-	l.mu.Unlock()
-	if conn != nil {
-		select {
-		case <-conn.Done():
-		default:
-			return conn, nil
-		}
-	}
-	conn, err := l.broker.dial(ctx, l.name)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.conn = conn
-	return conn, cmp.Or(misconfigured(err), err)
-}
-
-// use also drops a connection whose session has ended, which no later link could use.
-func (l *lazyConn) use(ctx context.Context, fn func(*connection) error) error {
-	conn, err := l.get(ctx)
-	if err != nil {
-		return err
-	}
-	err = fn(conn)
-	if _, ended := errors.AsType[*amqp.SessionError](err); ended {
-		conn.close()
-	}
-	return err
-}
-
-func (l *lazyConn) close() {
-	l.mu.Lock()
-	conn := l.conn
-	l.conn = nil
-	l.mu.Unlock()
-	if conn != nil {
-		conn.close()
-	}
 }

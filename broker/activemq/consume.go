@@ -65,10 +65,13 @@ func (q *queue) connect(ctx context.Context) error {
 	c.exclusive = q.Sub.Ordered && !c.shared
 	if c.exclusive {
 		c.lock, err = q.awaitOrderLock(ctx, conn)
-	} else if c.lock, err = q.takeMemberLock(ctx, conn); errors.Is(classify(err), broker.ErrDenied) {
-		q.Sink.PermissionMissing(broker.ForQuarantine, q.Name, err)
-		c.lock = nil
-		err = nil
+	} else {
+		c.lock, err = q.takeMemberLock(ctx, conn)
+		if errors.Is(classify(err), broker.ErrDenied) { // The member goes on without a marker.
+			q.Sink.PermissionMissing(broker.ForQuarantine, q.Name, err)
+			c.lock = nil
+			err = nil
+		}
 	}
 	if err != nil {
 		return err
@@ -85,6 +88,7 @@ func (q *queue) connect(ctx context.Context) error {
 // dropTime is how long the broker keeps a silent client, or zero for as long as its socket lasts.
 func dropTime(conn *connection) time.Duration { return 2 * conn.keepalive() }
 
+// idleSetting says how to set the broker's idle timeout to d.
 func idleSetting(conn *connection, d time.Duration) string {
 	if conn.classic {
 		return fmt.Sprintf("set transport.wireFormat.idleTimeout=%d on the broker's AMQP connector", d.Milliseconds())
@@ -102,7 +106,8 @@ func slowTakeover(conn *connection, limit time.Duration) string {
 	return ""
 }
 
-// checkTimeout can only compare, since a client cannot ask to be dropped sooner.
+// checkTimeout compares the session timeout with the broker's idle timeout. That is all it can do, since a
+// client cannot ask to be dropped sooner.
 func (q *queue) checkTimeout(conn *connection) error {
 	if asked := q.Sub.SessionTimeout; asked == 0 {
 		if why := slowTakeover(conn, takeoverLimit); why != "" {
@@ -163,11 +168,12 @@ func (q *queue) awaitOrderLock(ctx context.Context, conn *connection) (*lock, er
 	}
 }
 
-// takeMemberLock takes the lowest free one, so a member that restarts finds what the dead one left.
+// takeMemberLock takes the lowest free one of the queue's numbered locks, which hold the markers of members
+// that share it. So a member that restarts finds the marker that the dead one left.
 func (q *queue) takeMemberLock(ctx context.Context, conn *connection) (*lock, error) {
 	for n := 1; ; n++ {
 		name := q.broker.lockName(q.Name, strconv.Itoa(n))
-		if state, _ := q.broker.queueStats(ctx, name); state.consumers > 0 { // the knock decides in any case
+		if state, _ := q.broker.queueStats(ctx, name); state.consumers > 0 { // tryAcquire decides in any case
 			continue
 		}
 		s, err := q.openLock(ctx, conn, name)
@@ -181,6 +187,7 @@ func (q *queue) takeMemberLock(ctx context.Context, conn *connection) (*lock, er
 	}
 }
 
+// openLock creates a lock's queue unless it exists, and attaches to it.
 func (q *queue) openLock(ctx context.Context, conn *connection, name string) (*lock, error) {
 	if err := q.broker.Ensure(ctx, broker.Destination{Name: name}); err != nil {
 		return nil, err

@@ -25,7 +25,7 @@ const (
 	nudgeKind = "nudge"
 )
 
-// A control has a connection of its own, which it opens on first use.
+// A control implements broker.Control. It has a connection of its own, which it opens on first use.
 type control struct {
 	broker        *Broker
 	group, member string
@@ -52,7 +52,8 @@ func (c *control) topic(feed broker.Feed) address {
 	return topicAt(c.broker.helperName(c.group, broker.RoleSummaries))
 }
 
-// use keeps a tool from creating the queues of a group that has never run.
+// use calls fn with the connection. For a tool it first checks that the group has run, so that a link does not
+// create its queues.
 func (c *control) use(ctx context.Context, fn func(*connection) error) error {
 	if queue := c.broker.helperName(c.group, broker.RoleCommands); c.member == "" {
 		if err := c.broker.checkExists(ctx, queue); err != nil {
@@ -62,6 +63,7 @@ func (c *control) use(ctx context.Context, fn func(*connection) error) error {
 	return named(c.lazyConn.use(ctx, fn))
 }
 
+// send sends m with the address's idle sender, or a new one.
 func (c *control) send(ctx context.Context, conn *connection, to address, m *amqp.Message) (err error) {
 	c.mu.Lock()
 	if c.conn != conn {
@@ -81,7 +83,7 @@ func (c *control) send(ctx context.Context, conn *connection, to address, m *amq
 	_, err = send(ctx, sender, m)
 	if err == nil {
 		c.mu.Lock()
-		sender, senders[to] = senders[to], sender
+		sender, senders[to] = senders[to], sender // Keep this sender, and close any that another call has left.
 		c.mu.Unlock()
 	}
 	if sender != nil {
@@ -118,6 +120,7 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	})
 }
 
+// listen subscribes to the messages of one kind on a feed's topic.
 func (c *control) listen(ctx context.Context, conn *connection, feed broker.Feed, kind string) (*amqp.Receiver, error) {
 	return conn.receiver(ctx, c.topic(feed), amqp.ReceiverOptions{
 		Credit: 256, Filters: []amqp.LinkFilter{amqp.NewSelectorFilter(kindField + " = '" + kind + "'")},
@@ -140,7 +143,8 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 				return err
 			}
 		}
-		for r.Current(); ; {
+		r.Current()
+		for {
 			m, err := live.Receive(ctx, nil)
 			if err == nil {
 				err = live.AcceptMessage(ctx, m)
@@ -155,14 +159,15 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 	})
 }
 
-// leave does not hold up a stop.
+// leave closes a link, and waits so briefly that it does not hold up a stop.
 func leave(r *amqp.Receiver) {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout/8)
 	defer cancel()
 	_ = r.Close(ctx) // nothing waits to be confirmed
 }
 
-// Absent goes by who listens to the summaries. A broker that does not tell leaves them all suspects.
+// Absent implements broker.Control by who listens to the summaries. If the broker does not tell, it reports
+// nobody.
 func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
 	ids, err := c.broker.clientIDs(ctx, c.topic(broker.Summaries).name)
 	if lacksManagement(err) || errors.Is(err, errUnlisted) {

@@ -27,7 +27,8 @@ func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each f
 	return deadletters.ReadByTaking(ctx, b, destination, each)
 }
 
-// A deadLetterLock is a connection that has the dead letters in hand. Their receipts are their places in taken.
+// A deadLetterLock implements ops.DeadLetterLock as a connection that has the dead letters unsettled. Their
+// receipts are indexes into taken.
 type deadLetterLock struct {
 	broker   *Broker
 	name     string
@@ -80,6 +81,7 @@ func (l *deadLetterLock) acquire(ctx context.Context) error {
 	return nil
 }
 
+// read takes the dead letters that the queue has, and calls each for them.
 func (l *deadLetterLock) read(ctx context.Context, each func(*broker.Message) error) error {
 	state, err := l.broker.queueStats(ctx, l.name)
 	count := state.messages

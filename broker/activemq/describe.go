@@ -10,7 +10,8 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-// statsOrCount is look, but where the driver is blind it counts what a browser sees. If that may not be all, it says so.
+// statsOrCount is queueStats, but without management it counts what a browser sees. If that may not be all, it
+// also returns an error that says so.
 func (b *Broker) statsOrCount(ctx context.Context, queue string) (queueState, error) {
 	state, unavailable := b.queueStats(ctx, queue)
 	if !lacksManagement(unavailable) {

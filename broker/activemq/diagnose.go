@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
+// A diagnosis collects the findings of one call of Diagnose. Each of its methods is a check.
 type diagnosis struct {
 	ops.Findings
 	broker *Broker
@@ -43,6 +44,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 	return d.Findings, nil
 }
 
+// queue checks the permissions and settings of a queue, and of its dead letters.
 func (d *diagnosis) queue(ctx context.Context, t broker.Topic) {
 	state, err := d.broker.queueStats(ctx, t.Name)
 	if lacksManagement(err) {
@@ -56,7 +58,7 @@ func (d *diagnosis) queue(ctx context.Context, t broker.Topic) {
 	if r, err := d.conn.receiver(ctx, state.addressOf(t.Name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
 		leave(r)
 	} else {
-		d.Add(ops.CheckPermissions, ops.Problem, ofQueue(t.Name, err).Error(), "grant this user the right to consume it")
+		d.Add(ops.CheckPermissions, ops.Problem, ofQueue(t.Name, err).Error(), "grant this user the permission to consume it")
 	}
 	d.settings(ctx, ops.CheckRetention, t.Name, state.flags)
 
@@ -67,7 +69,7 @@ func (d *diagnosis) queue(ctx context.Context, t broker.Topic) {
 		if s, err := d.conn.sender(ctx, letters.addressOf(t.DeadLetter)); err == nil {
 			_ = detach(s) // nothing was sent
 		} else {
-			d.Add(ops.CheckDeadLetters, ops.Problem, ofQueue(t.DeadLetter, err).Error(), "grant this user the right to send to it")
+			d.Add(ops.CheckDeadLetters, ops.Problem, ofQueue(t.DeadLetter, err).Error(), "grant this user the permission to send to it")
 		}
 		d.settings(ctx, ops.CheckDeadLetters, t.DeadLetter, letters.flags)
 	}
@@ -78,7 +80,7 @@ func (d *diagnosis) queue(ctx context.Context, t broker.Topic) {
 	}
 }
 
-// settings are Artemis's. Classic shows none.
+// settings checks the settings of an Artemis queue. Classic shows none.
 func (d *diagnosis) settings(ctx context.Context, check ops.Check, queue string, f *queueFlags) {
 	if f == nil {
 		return

@@ -23,7 +23,8 @@ type history struct {
 	report []byte
 }
 
-// keepLatest may fail. The heartbeat counts without it.
+// keepLatest stores a heartbeat in the history, and removes the member's earlier one. It ignores failures,
+// since the heartbeat counts without that.
 func (c *control) keepLatest(ctx context.Context, conn *connection, n broker.Note) {
 	h := &c.history
 	queue := queueAt(c.broker.helperName(c.group, broker.RoleHistory))
@@ -61,6 +62,7 @@ func (c *control) keepLatest(ctx context.Context, conn *connection, n broker.Not
 	}
 }
 
+// trim takes this member's older heartbeats off the queue, until one is left or none comes.
 func (h *history) trim(ctx context.Context) {
 	for ; h.stored > 1; h.stored, h.asked = h.stored-1, false {
 		if !h.asked && h.older.IssueCredit(1) != nil {
@@ -73,7 +75,8 @@ func (h *history) trim(ctx context.Context) {
 	}
 }
 
-// readHistory returns the bodies that it has passed on, which the topic may bring again.
+// readHistory passes the stored heartbeats to r. It returns their bodies, since the topic may bring the same
+// again.
 func (c *control) readHistory(ctx context.Context, conn *connection, back time.Duration, r broker.Reader) (map[string]bool, error) {
 	queue := c.broker.helperName(c.group, broker.RoleHistory)
 	state, _ := c.broker.queueStats(ctx, queue) // it only says how long to wait

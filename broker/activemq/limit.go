@@ -24,6 +24,7 @@ const (
 // A deliveryLimit is an address's max-delivery-attempts.
 type deliveryLimit int64
 
+// deliveryCount returns how many deliveries of a message have failed.
 func deliveryCount(m *amqp.Message) int64 {
 	if m.Header == nil {
 		return 0
@@ -56,7 +57,8 @@ func (b *Broker) limitOf(ctx context.Context, conn *connection, state queueState
 	return *settings.Limit
 }
 
-// liftLimit is for weir setup. It leaves an address alone that has other queues too, whose consumers may rely on the limit.
+// liftLimit removes a queue's delivery limit, for weir setup. It leaves an address alone that has other queues
+// too, whose consumers may rely on the limit.
 func (b *Broker) liftLimit(ctx context.Context, queue string) error {
 	err := b.withManagement(ctx, func(ctx context.Context, c *connection) error {
 		if c.classic {

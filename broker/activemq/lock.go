@@ -8,14 +8,14 @@ import (
 	"github.com/Azure/go-amqp"
 )
 
-// A lock is a lock, with a marker in it. It is a queue whose messages are all of one group, so the
-// broker gives them to one consumer, until that has gone. Whoever wants the seat sends a knock, and has it
-// once any message comes. The holder keeps the latest marker unsettled, and so leaves it to the next.
+// A lock is a queue whose messages are all of one message group, so the broker gives them to one consumer
+// until that has gone. Whoever wants the lock sends a probe, and has the lock once any message arrives. The
+// lock also carries the marker: the holder keeps the latest one unsettled, and so leaves it to the next.
 type lock struct {
 	receiver *amqp.Receiver
 	sender   *amqp.Sender
 	held     map[string]*amqp.Message // by subject
-	found    map[string][]byte        // their bodies, when the seat was taken
+	found    map[string][]byte        // their bodies, when the lock was taken
 }
 
 const (
@@ -25,10 +25,11 @@ const (
 	lockGroup     = "seat"
 	markerSubject = "marker"
 
-	// probeInterval is for a standby whose knocks the holder has taken away.
+	// probeInterval is for a standby whose probes the holder has taken away.
 	probeInterval = time.Second
 )
 
+// openLock attaches to a lock's queue. The lock is not held until tryAcquire says so.
 func (c *connection) openLock(ctx context.Context, name string) (s *lock, err error) {
 	s = &lock{held: map[string]*amqp.Message{}, found: map[string][]byte{}}
 	s.receiver, err = c.receiver(ctx, queueAt(name), amqp.ReceiverOptions{Credit: 64})
@@ -38,7 +39,8 @@ func (c *connection) openLock(ctx context.Context, name string) (s *lock, err er
 	return s, err
 }
 
-// put need not outlive the broker, so it is not durable.
+// put sends a probe, a marker or a bound to the lock's queue. None has to outlive the broker, so it is not
+// durable.
 func (l *lock) put(ctx context.Context, subject string, body []byte) error {
 	_, err := send(ctx, l.sender, &amqp.Message{Properties: &amqp.MessageProperties{GroupID: new(lockGroup), Subject: &subject}, Data: [][]byte{body}})
 	return err
@@ -51,48 +53,62 @@ func subjectOf(m *amqp.Message) string {
 	return *m.Properties.Subject
 }
 
-// tryAcquire reports whether the seat has come to this connection within wait.
+// tryAcquire reports whether the lock has come to this connection within wait.
 func (l *lock) tryAcquire(ctx context.Context, c *connection, wait time.Duration) (bool, error) {
-	probe := rand.Text()
-	if err := l.put(ctx, probe, nil); err != nil {
+	if err := l.put(ctx, rand.Text(), nil); err != nil {
 		return false, err
 	}
-	m, err := c.receiveIfAny(ctx, l.receiver, wait)
-	if m == nil {
+	first, err := c.receiveIfAny(ctx, l.receiver, wait)
+	if first == nil {
 		return false, err
 	}
-	// The last holder may have taken the first knock, so a second one marks the end of what it left.
-	probe = rand.Text()
-	for err = l.put(ctx, probe, nil); err == nil; {
-		last := subjectOf(m) == probe
-		err = l.take(ctx, m)
-		if err == nil && last {
-			for subject, m := range l.held {
-				if body, _ := bodyOf(m); len(body) > 0 {
-					l.found[subject] = body
-				}
-			}
-			return true, nil
-		}
-		if err == nil {
-			m, err = l.receiver.Receive(ctx, nil)
-		}
-	}
-	return false, err
+	err = l.readLeftovers(ctx, first)
+	return err == nil, err
 }
 
-// take keeps a marker or a reach in place of the one before, and drops a knock.
+// readLeftovers reads what the last holder left in the lock's queue, beginning with m, and sets found.
+// That holder may have taken the first probe, so a second one marks the end.
+func (l *lock) readLeftovers(ctx context.Context, m *amqp.Message) error {
+	end := rand.Text()
+	if err := l.put(ctx, end, nil); err != nil {
+		return err
+	}
+	for {
+		isEnd := subjectOf(m) == end
+		err := l.take(ctx, m)
+		if err != nil {
+			return err
+		}
+		if isEnd {
+			break
+		}
+		if m, err = l.receiver.Receive(ctx, nil); err != nil {
+			return err
+		}
+	}
+	for subject, held := range l.held {
+		if body, _ := bodyOf(held); len(body) > 0 {
+			l.found[subject] = body
+		}
+	}
+	return nil
+}
+
+// take settles a probe. It keeps a marker or a bound unsettled, and settles the one before.
 func (l *lock) take(ctx context.Context, m *amqp.Message) error {
-	if subject := subjectOf(m); subject == markerSubject || subject == boundSubject {
-		m, l.held[subject] = l.held[subject], m
-		if m == nil {
-			return nil
-		}
+	subject := subjectOf(m)
+	if subject != markerSubject && subject != boundSubject {
+		return l.receiver.AcceptMessage(ctx, m)
 	}
-	return l.receiver.AcceptMessage(ctx, m)
+	previous := l.held[subject]
+	l.held[subject] = m
+	if previous == nil {
+		return nil
+	}
+	return l.receiver.AcceptMessage(ctx, previous)
 }
 
-// maintain keeps the seat's queue short, until ctx ends or the seat is lost.
+// maintain takes what arrives in the lock's queue, which keeps that short, until ctx ends or the lock is lost.
 func (l *lock) maintain(ctx context.Context) error {
 	for {
 		m, err := l.receiver.Receive(ctx, nil)
@@ -105,8 +121,9 @@ func (l *lock) maintain(ctx context.Context) error {
 	}
 }
 
+// leave releases the lock, or stops waiting for it.
 func (l *lock) leave() {
 	if detach(l.receiver) == nil {
-		_ = detach(l.sender) // the seat is free already
+		_ = detach(l.sender) // the lock is free already
 	}
 }

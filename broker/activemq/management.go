@@ -14,15 +14,16 @@ import (
 )
 
 // AMQP cannot ask whether a queue exists, or what it holds. Artemis answers that at its management
-// address, and Classic through its statistics plugin. Without those the driver is blind.
+// address, and Classic through its statistics plugin. Without those, requests fail with ops.ErrUncounted.
 var (
 	errNoPlugin = fmt.Errorf("%w; add <statisticsBrokerPlugin/> to the broker's plugins", ops.ErrUncounted)
 	errNoManage = fmt.Errorf("%w; grant this user manage, send and temporary queues on activemq.management", ops.ErrUncounted)
 )
 
+// lacksManagement reports whether an error says that the broker answers no management requests from this user.
 func lacksManagement(err error) bool { return errors.Is(err, ops.ErrUncounted) }
 
-// An management is a connection's way to ask. One question is under way at a time.
+// management holds a connection's links for management requests. One request is under way at a time.
 type management struct {
 	turn        *semaphore.Weighted
 	unavailable error
@@ -39,7 +40,8 @@ type queueState struct {
 
 func (s *queueState) waiting() int64 { return max(0, s.messages-s.delivering) }
 
-// withManagement runs fn, which may call request.
+// withManagement runs fn, which may call request, with the management links to itself. Once those have proved
+// unavailable on a connection, it fails at once.
 func (b *Broker) withManagement(ctx context.Context, fn func(context.Context, *connection) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -72,6 +74,7 @@ func (b *Broker) withManagement(ctx context.Context, fn func(context.Context, *c
 	})
 }
 
+// openManagement opens the management links, unless they are open.
 func (c *connection) openManagement(ctx context.Context) (err error) {
 	q := &c.management
 	if q.sender != nil {
@@ -117,7 +120,8 @@ func (c *connection) request(ctx context.Context, m *amqp.Message) (next func() 
 	}, q.sender.Send(ctx, m, nil)
 }
 
-// queueStats returns broker.ErrNoDestination for a queue that does not exist, and never creates it.
+// queueStats asks what a queue holds. It returns broker.ErrNoDestination for one that does not exist, and
+// never creates it.
 func (b *Broker) queueStats(ctx context.Context, queue string) (state queueState, err error) {
 	err = b.withManagement(ctx, func(ctx context.Context, c *connection) (err error) {
 		if c.classic {
@@ -130,7 +134,7 @@ func (b *Broker) queueStats(ctx context.Context, queue string) (state queueState
 	return state, err
 }
 
-// checkExists returns nil for a queue that exists, or may.
+// checkExists returns nil for a queue that exists, and for any queue if the broker does not tell.
 func (b *Broker) checkExists(ctx context.Context, queue string) error {
 	if _, err := b.queueStats(ctx, queue); !lacksManagement(err) {
 		return err

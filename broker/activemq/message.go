@@ -59,7 +59,8 @@ func (w wire) decode() *amqp.Message {
 	return m
 }
 
-// headerOf keeps a value's type unless valueOf would find that from its bytes.
+// headerOf returns an AMQP value as a header. It keeps the value's type, unless valueOf would find that from
+// the bytes.
 func headerOf(name string, value any) broker.Header {
 	var text string
 	switch v := value.(type) {
@@ -79,6 +80,7 @@ func headerOf(name string, value any) broker.Header {
 	return broker.Header{Name: name, Value: []byte(text), Typed: typed(text, &amqp.Message{Value: value})}
 }
 
+// typed returns the Typed of a header whose value is holder's body, or nil if that cannot be encoded.
 func typed(text string, holder *amqp.Message) fmt.Stringer {
 	if encoded, err := holder.MarshalBinary(); err == nil {
 		return wire{text, encoded}
@@ -86,6 +88,7 @@ func typed(text string, holder *amqp.Message) fmt.Stringer {
 	return nil
 }
 
+// valueOf is the reverse of headerOf.
 func valueOf(h broker.Header) any {
 	if w, ok := h.Typed.(wire); ok {
 		return w.decode().Value
@@ -95,6 +98,7 @@ func valueOf(h broker.Header) any {
 	return h.Value
 }
 
+// bodyOf returns a message's body as bytes, and the property that says which kind of body it was.
 func bodyOf(m *amqp.Message) (body []byte, kind broker.Header) {
 	kind = broker.Header{Name: bodyType, Value: []byte(bytesBody)}
 	switch v := m.Value.(type) {
@@ -147,6 +151,7 @@ func textFields(p *amqp.MessageProperties) [5]textField {
 	}
 }
 
+// messageOf converts an AMQP message.
 func messageOf(queue string, in *amqp.Message) broker.Message {
 	body, kind := bodyOf(in)
 	m := broker.Message{Topic: queue, Offset: -1, Value: body, Properties: append(make([]broker.Header, 0, 4), kind)}
@@ -193,14 +198,14 @@ func messageOf(queue string, in *amqp.Message) broker.Message {
 	return m
 }
 
-// orders are the headers and annotations that the broker acts on. A copy with one of them would be
+// brokerDirectives are the headers and annotations that the broker acts on. A copy with one of them would be
 // dropped as a duplicate, replace another, or be scheduled again.
 var brokerDirectives = []string{
 	"_AMQ_DUPL_ID", "_AMQ_LVQ_NAME", "_AMQ_SCHED_DELIVERY", "AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON",
 	annotationPrefix + "x-opt-delivery-time", annotationPrefix + "x-opt-delivery-delay",
 }
 
-// outgoing is durable, and never expires.
+// outgoing returns the AMQP message to send for m. It is durable, and never expires.
 func outgoing(m *broker.Message) (*amqp.Message, error) {
 	p := &amqp.MessageProperties{CreationTime: new(cmp.Or(m.Time, time.Now()))}
 	out := &amqp.Message{Header: &amqp.MessageHeader{Durable: true, Priority: defaultPriority}, Properties: p, ApplicationProperties: map[string]any{}}
@@ -262,7 +267,7 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 	return out, nil
 }
 
-// stripped drops all but what settles a delivery.
+// stripped drops all of a message but what settles its delivery, so that an unsettled one takes little memory.
 func stripped(m *amqp.Message) *amqp.Message {
 	m.Header = nil
 	m.Properties = nil

@@ -5,27 +5,8 @@ import (
 	"strconv"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/broker/ops"
 )
-
-var roles = map[broker.Role]broker.Scope{
-	broker.RoleHeartbeats: broker.OfGroup, broker.RoleSummaries: broker.OfGroup, broker.RoleHistory: broker.OfGroup, broker.RoleCommands: broker.OfGroup,
-	broker.RoleSeat: broker.OfTopic, broker.RoleShelf: broker.OfTopic,
-}
-
-// helperName starts by default with the user's name, so that permissions by prefix cover it. owner is a queue or a group.
-func (b *Broker) helperName(owner string, role broker.Role) string {
-	base := owner
-	if checkName(base) != nil {
-		base = options.Digest(base)
-	}
-	return b.common.Names.Of(role, broker.Scope{Topic: owner, Group: owner}, base+".weir."+string(role))
-}
-
-func (b *Broker) lockName(queue, lock string) string {
-	return b.helperName(queue, broker.RoleSeat) + "." + lock
-}
 
 // Plan implements ops.Planner. What members use depends on the kind of broker, so it covers both.
 func (b *Broker) Plan(sub *broker.Subscription, members int) (p ops.Plan) {

@@ -8,23 +8,26 @@ import (
 // Classic puts the messages that a consumer leaves at the end of a list, which it delivers before all others.
 // So a consumer that takes only a part of that list, and then leaves, changes the order.
 //
-// The holder of the lock therefore stores its reach, which is the most messages that it can have, before it
+// The holder of the lock therefore stores its prefetch bound, which is the most messages that it can have, before it
 // asks for more. The next one asks for that many at once, so the broker hands it the whole list in one step.
 const (
 	boundSubject = "reach"
 
-	// maxBound bounds what a faulty message in the seat can cost.
+	// maxBound bounds what a faulty message in the lock can cost.
 	maxBound = 1 << 24
 )
 
+// bound returns the prefetch bound that the last holder stored.
 func (l *lock) bound() int {
 	n, _ := strconv.Atoi(string(l.found[boundSubject])) // zero for a queue's first holder
 	return min(max(0, n), maxBound)
 }
 
+// storesBound reports whether the claim has to store its prefetch bound.
 func (c *claim) storesBound() bool { return c.exclusive && c.conn.classic }
 
-// requestLeftovers asks for no more than the queue has, since the rest of that credit would meet later messages of any size.
+// requestLeftovers asks in one step for all that the last holder may have left. It asks for no more than the
+// queue has, since the rest of that credit would meet later messages of any size.
 func (c *claim) requestLeftovers(ctx context.Context) error {
 	if !c.storesBound() {
 		return nil
@@ -40,7 +43,8 @@ func (c *claim) requestLeftovers(ctx context.Context) error {
 	return c.receiver.IssueCredit(uint32(c.window))
 }
 
-// adjustBound leaves some room, so that it seldom has to store.
+// adjustBound stores a new bound if need is above the present one, or far below it. It adds some room, so that
+// it seldom has to store.
 func (c *claim) adjustBound(ctx context.Context, need int) error {
 	if need <= c.bound && need >= c.bound/2 {
 		return nil

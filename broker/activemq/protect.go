@@ -32,14 +32,15 @@ var (
 )
 
 // takeFirst returns the messages that a claim begins with: those of the shelf, and the first of the queue. It goes on for as
-// long as those are worn, so that all are safe before a handler can end the process again.
+// long as those are near the limit, so that all are safe before a handler can end the process again.
 func (c *claim) takeFirst(ctx context.Context, waiting bool) ([]delivery, error) {
 	if c.conn.classic {
 		return nil, nil
 	}
 	shelved, err := c.shelf.takeAll(ctx, c.exclusive)
 	if err == nil && !c.exclusive {
-		shelved, err = nil, c.emptyShelf(ctx, shelved)
+		err = c.emptyShelf(ctx, shelved)
+		shelved = nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the shelf %q: %w", c.shelf.name, err)
@@ -51,7 +52,9 @@ func (c *claim) takeFirst(ctx context.Context, waiting bool) ([]delivery, error)
 		}
 		first = append(first, window...)
 	}
-	for size, more := 1, waiting && c.limit > 0; more; size = readWindow {
+	// The first window is one message, since that is seldom near the limit.
+	more := waiting && c.limit > 0
+	for size := 1; more; size = readWindow {
 		window, err := c.takeWindow(ctx, size)
 		if err != nil {
 			return nil, err
@@ -66,7 +69,7 @@ func (c *claim) takeFirst(ctx context.Context, waiting bool) ([]delivery, error)
 	return first, nil
 }
 
-// emptyShelf deals with what was shelved while one member at a time had the queue.
+// emptyShelf moves to the queue what was shelved while one member at a time had it.
 func (c *claim) emptyShelf(ctx context.Context, shelved []delivery) error {
 	if len(shelved) > 0 && c.shared {
 		return errors.New("its messages come before the queue's; run a member without share_groups until they are done")
@@ -84,12 +87,14 @@ func (c *claim) takeWindow(ctx context.Context, n int) (window []delivery, err e
 	if err := c.receiver.IssueCredit(uint32(n)); err != nil {
 		return nil, err
 	}
-	for c.window += n; len(window) < n; c.window-- {
+	c.window += n
+	for len(window) < n {
 		m, err := c.conn.receiveIfAny(ctx, c.receiver, quietTime)
 		if m == nil {
 			return window, err
 		}
 		window = append(window, deliveryOf(m))
+		c.window--
 	}
 	return window, nil
 }
@@ -134,11 +139,13 @@ func (c *claim) protect(ctx context.Context, deliveries []delivery, limit delive
 	return slices.DeleteFunc(deliveries, func(d delivery) bool { return limit.isNearLimit(d.settles) }), err
 }
 
+// closesGroup reports whether a message has JMSXGroupSeq=-1.
 func closesGroup(m *amqp.Message) bool {
 	p := m.Properties
 	return p != nil && p.GroupID != nil && p.GroupSequence != nil && int32(*p.GroupSequence) == -1
 }
 
+// prepareToCopy returns nil if the claim is able to copy messages. It stores nothing.
 func (c *claim) prepareToCopy(ctx context.Context) error {
 	switch {
 	case c.exclusive:

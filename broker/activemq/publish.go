@@ -20,7 +20,7 @@ func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Messag
 	return ofQueue(queue, err)
 }
 
-// publish also returns how many of the first messages are confirmed.
+// publish is Publish, and also returns how many of the first messages are confirmed.
 func (b *Broker) publish(ctx context.Context, queue string, msgs []broker.Message) (confirmed int, err error) {
 	out := make([]*amqp.Message, len(msgs))
 	for i := range msgs {
@@ -31,7 +31,8 @@ func (b *Broker) publish(ctx context.Context, queue string, msgs []broker.Messag
 	return b.sendTo(ctx, queue, out)
 }
 
-// sendTo returns how many of the first messages are confirmed. With none, it shows whether the queue can be sent to.
+// sendTo sends messages to a queue, and returns how many of the first are confirmed. With none, it shows
+// whether the queue can be sent to.
 func (b *Broker) sendTo(ctx context.Context, queue string, out []*amqp.Message) (confirmed int, err error) {
 	to, err := b.locate(ctx, queue)
 	if err != nil {
@@ -49,7 +50,8 @@ func (b *Broker) sendTo(ctx context.Context, queue string, out []*amqp.Message) 
 	return confirmed, err
 }
 
-// send counts only an acceptance as a confirm. The client takes a message that is released for sent.
+// send sends msgs in order, and returns how many of the first the broker has accepted. The client's own Send
+// would also take a released message for sent.
 func send(ctx context.Context, sender *amqp.Sender, msgs ...*amqp.Message) (confirmed int, err error) {
 	for window := range slices.Chunk(msgs, publishWindow) {
 		receipts := make([]amqp.SendReceipt, len(window))
@@ -105,6 +107,7 @@ func (b *Broker) autoCreate(ctx context.Context, a address) error {
 	})
 }
 
+// asQueueConfig returns Artemis's settings for a durable queue that is never deleted by itself.
 func asQueueConfig(name string) string {
 	return string(asJSON(map[string]string{
 		"name": name, "address": name, "routing-type": "ANYCAST", "durable": "true", "auto-create-address": "true",

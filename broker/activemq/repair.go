@@ -13,7 +13,7 @@ import (
 )
 
 // The client closes the link at a message that it cannot decode, such as a JMS map with a char in it, and
-// that message would block the queue for good. So a mender reads each message first, and hands the client
+// that message would block the queue for good. So a repairingConn reads each message first, and hands the client
 // the sections that it cannot decode as plain bytes.
 type repairingConn struct {
 	net.Conn
@@ -22,7 +22,7 @@ type repairingConn struct {
 	partial map[string][]byte // by channel and link
 }
 
-// These are keys of the footer that a mended message gains.
+// These are keys of the footer that a repaired message gains.
 const (
 	undecodedKey = "weir-undecoded"
 	rawBodyKey   = "weir-raw-body"
@@ -57,7 +57,8 @@ func (c *repairingConn) Read(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// nextFrame keeps back the parts of a message until its last frame, which then has them all.
+// nextFrame reads one frame. It keeps back the parts of a message until its last frame, which then has them
+// all.
 func (c *repairingConn) nextFrame() ([]byte, error) {
 	head, err := c.in.Peek(frameHeader)
 	if err != nil {
@@ -95,13 +96,16 @@ func (c *repairingConn) nextFrame() ([]byte, error) {
 	return frame, nil
 }
 
+// decodes reports whether the client can decode a message.
 func decodes(encoded []byte) (ok bool) {
 	defer func() { _ = recover() }() // it is given another program's bytes
 	return new(amqp.Message).UnmarshalBinary(encoded) == nil
 }
 
-// isPlain spares most messages a second decoding. Their sections are simple values, or short lists of those or maps from text to those.
+// isPlain reports whether a message certainly decodes, which spares most a second decoding. Each of its
+// sections must be a simple value, a short list of those, or a short map from text to those.
 func isPlain(encoded []byte) bool {
+	// The codes are AMQP's. A simple value is no list, map or array, and no char (0x73) or decimal (0x74, 0x84, 0x94).
 	isSimple := func(code byte) bool {
 		return code >= 0x40 && code < 0xc0 && !slices.Contains([]byte{0x73, 0x74, 0x84, 0x94}, code)
 	}
@@ -115,13 +119,14 @@ func isPlain(encoded []byte) bool {
 		if isSimple(value[0]) {
 			continue
 		}
-		if value[0]&0xee != 0xc0 || len(value) > 1<<16 {
+		if value[0]&0xee != 0xc0 || len(value) > 1<<16 { // not a list or a map, or a long one
 			return false
 		}
 		isMap := value[0]&1 == 1
-		for i, items := 0, itemsOf(value); len(items) > 0; i++ {
+		items := itemsOf(value)
+		for i := 0; len(items) > 0; i++ {
 			item, items = cutValue(items)
-			if !isSimple(item[0]) || isMap && i%2 == 0 && item[0]&0xed != 0xa1 {
+			if !isSimple(item[0]) || isMap && i%2 == 0 && item[0]&0xed != 0xa1 { // a key must be a string or a symbol
 				return false
 			}
 		}
@@ -129,6 +134,8 @@ func isPlain(encoded []byte) bool {
 	return true
 }
 
+// repairMessage returns a message that the client can decode. A body that it cannot decode becomes plain
+// bytes, and any other such section goes into the footer.
 func repairMessage(encoded []byte) (repaired []byte) {
 	if isPlain(encoded) || decodes(encoded) {
 		return encoded

@@ -43,7 +43,8 @@ type delivery struct {
 
 func deliveryOf(m *amqp.Message) delivery { return delivery{message: m, settles: m} }
 
-// envelope hides a message from the broker, which would otherwise act on its headers a second time.
+// envelope wraps a message for the shelf. That hides it from the broker, which would otherwise act on its
+// headers a second time.
 func (d *delivery) envelope() (*amqp.Message, error) {
 	encoded, err := d.encode()
 	return &amqp.Message{
@@ -53,7 +54,8 @@ func (d *delivery) envelope() (*amqp.Message, error) {
 	}, err
 }
 
-// encode gives a message from the shelf the bytes that it had there, by which its copies are known as twins.
+// encode returns a message's bytes. One from the shelf keeps those that it had there, by which its duplicates
+// are recognised.
 func (d *delivery) encode() ([]byte, error) {
 	if d.settles != d.message {
 		return d.settles.GetData(), nil
@@ -71,7 +73,7 @@ func (d *delivery) encode() ([]byte, error) {
 // plainCopy is what a replay would send of a message.
 func plainCopy(m *amqp.Message) (*amqp.Message, error) { return outgoing(new(messageOf("", m))) }
 
-// openEnvelope takes any message that is no envelope as it is.
+// openEnvelope unwraps a message from the shelf. It takes one that is no envelope as it is.
 func openEnvelope(m *amqp.Message) (delivery, error) {
 	format, _ := m.ApplicationProperties[shelfHeader].(int64)
 	if format > shelfFormat {
@@ -101,7 +103,7 @@ func (s *shelf) takeAll(ctx context.Context, exclusive bool) (all []delivery, er
 	}
 	s.limit = s.broker.limitOf(ctx, s.conn, state)
 	if err := s.attach(ctx); err != nil {
-		if count == math.MaxInt64 && isUnavailable(err) { // then no member with these rights has used it
+		if count == math.MaxInt64 && isUnavailable(err) { // then no member with these permissions has used it
 			return nil, nil
 		}
 		return nil, err
@@ -131,7 +133,8 @@ func isUnavailable(err error) bool {
 	return errors.Is(classify(err), broker.ErrDenied) || errors.Is(classify(err), broker.ErrNoDestination)
 }
 
-// sort also drops the second copy of a place, which is left when a member dies before it has settled the first.
+// sort orders deliveries by their places. It also drops the second copy of a place, which is left when a
+// member dies before it has settled the first.
 func (s *shelf) sort(ctx context.Context, all []delivery) (sorted []delivery, err error) {
 	slices.SortStableFunc(all, func(a, b delivery) int { return cmp.Compare(a.place, b.place) })
 	var duplicates []*amqp.Message
@@ -152,7 +155,7 @@ func (s *shelf) attach(ctx context.Context) (err error) {
 	return err
 }
 
-// next returns nil if nothing comes within wait.
+// next returns the shelf's next message, or nil if none comes within wait.
 func (s *shelf) next(ctx context.Context, wait time.Duration) (*amqp.Message, error) {
 	if s.window == 0 {
 		if err := s.receiver.IssueCredit(readWindow); err != nil {

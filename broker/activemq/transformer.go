@@ -17,7 +17,8 @@ const transformerFix = "set transport.transformer=jms on the broker's AMQP conne
 
 var errWouldBeBytes = errors.New("another program consumes the queue, and over OpenWire or STOMP it would get a replayed text or map as bytes; stop it first, or " + transformerFix)
 
-// mapsToJMS sends a text through a temporary queue. Only the JMS mapping adds the kind of destination on the way.
+// mapsToJMS reports whether Classic converts AMQP messages to JMS. It sends a text through a temporary queue:
+// only that conversion adds the kind of destination on the way.
 func (c *connection) mapsToJMS(ctx context.Context) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -56,6 +57,7 @@ func (l *deadLetterLock) checkTypesSurvive(ctx context.Context, queue string) er
 	return errWouldBeBytes
 }
 
+// transformer checks that Classic converts what weir sends for consumers on other protocols.
 func (d *diagnosis) transformer(ctx context.Context) {
 	if maps, err := d.conn.mapsToJMS(ctx); err == nil && !maps {
 		d.Add(ops.CheckSettings, ops.Warning, "a consumer on OpenWire or STOMP gets what weir publishes, replays or dead-letters as bytes, and not as a text or a map", transformerFix)

@@ -38,7 +38,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"bounded", "the buffer is bounded by bytes", boundedByBytes, true},
 		{"clean-stop", "a stop leaves exactly the unfinished messages, in order", stopLeavesUnfinished, true},
 		{"clean-stop", "a drain lets running handlers finish", drainFinishes, true},
-		{"poison", "a dead letter is the original and its story", deadLetterIsFaithful, true},
+		{"poison", "a dead letter is the original, with why it failed", deadLetterIsFaithful, true},
 		{"poison", "a marker outlives its claim", markerOutlivesClaim, true},
 		{"outage", "an outage is waited out", outageIsWaitedOut, true},
 		{"once", "ids survive redelivery and are not shared", idsAreStable, true},

@@ -17,13 +17,14 @@ import (
 // Beside it weir offers cooperative-sticky, so other consumers can share the group.
 const weightedProtocol = "weir-weighted"
 
-// A userData is the user data of a member's subscription. docs/reference/formats.md describes it.
+// userData is what a member adds to its subscription when it joins the group. docs/formats.md describes it.
 type userData struct {
 	Format int     `json:"format"`
 	Member string  `json:"member"`
 	Weight float64 `json:"weight"`
 }
 
+// userDataOf decodes a member's user data. A member with no usable weight gets the weight 1.
 func userDataOf(meta *kmsg.ConsumerMemberMetadata) (b userData) {
 	if json.Unmarshal(meta.UserData, &b) != nil || !(b.Weight > 0 && b.Weight < 1e6) {
 		b.Weight = 1
@@ -31,12 +32,13 @@ func userDataOf(meta *kmsg.ConsumerMemberMetadata) (b userData) {
 	return b
 }
 
-// A interest is what a member asks the group for.
+// An interest is what a member asks the group for: the topics that it wants now, and its weight.
 type interest struct {
 	weight float64
 	topics []string
 }
 
+// interest returns what the member wants now, and a channel that is closed when that may have changed.
 func (m *member) interest() (w interest, changed <-chan struct{}) {
 	for _, topic := range m.topics {
 		share, next := m.sub.Share(topic)
@@ -51,8 +53,8 @@ func (m *member) interest() (w interest, changed <-chan struct{}) {
 	return w, changed
 }
 
-// rejoinLoop joins again when the member's wish has changed. A request that meets a
-// join under way can be lost, so it looks again after a while.
+// rejoinLoop joins the group again whenever the member's interest has changed. A request to rejoin can be lost
+// if a join is under way, so the loop checks again after a while.
 func (s *session) rejoinLoop(ctx context.Context) {
 	for {
 		is, changed := s.interest()
@@ -72,8 +74,8 @@ func (s *session) rejoinLoop(ctx context.Context) {
 	}
 }
 
-// checkInherited is for a static member, whose first partitions are those of the last process
-// with its id. That may have been drained, or this one may be.
+// checkInherited forces a rebalance if a static member's first assignment does not fit its interest. Such a
+// member inherits the partitions of the last process with its id, and either of the two may have been drained.
 func (s *session) checkInherited(assigned map[string][]int32) {
 	w, _ := s.interest()
 	if s.broker.settings.InstanceID != "" && !slices.Equal(slices.Sorted(maps.Keys(assigned)), slices.Sorted(slices.Values(w.topics))) {
@@ -81,9 +83,10 @@ func (s *session) checkInherited(assigned map[string][]int32) {
 	}
 }
 
-// balancers offers cooperative-sticky after an eager assignor too, so that the members can leave that
-// one at a time. Like Java's consumer, it then stays eager: were the group to go back to the
-// first, its leader would give away partitions that a cooperative member still has.
+// balancers returns the assignors that the member offers, by preference. It offers cooperative-sticky after an
+// eager assignor too, so that members can switch one at a time. Like Java's consumer, it then stays eager:
+// were the group to go back to the eager assignor, its leader would give away partitions that a cooperative
+// member still has.
 func (s *session) balancers() []kgo.GroupBalancer {
 	standard := balancer{GroupBalancer: kgo.CooperativeStickyBalancer(), session: s}
 	if first := eagerAssignors[s.broker.settings.Assignor]; first != nil {
@@ -93,7 +96,7 @@ func (s *session) balancers() []kgo.GroupBalancer {
 	return []kgo.GroupBalancer{weighted{standard}, standard}
 }
 
-// A balancer is one of the client's, for the topics that the member wants now.
+// A balancer wraps one of the client's assignors, and subscribes only to the topics that the member wants now.
 type balancer struct {
 	kgo.GroupBalancer
 	session *session
@@ -102,6 +105,7 @@ type balancer struct {
 
 func (b balancer) IsCooperative() bool { return !b.eager && b.GroupBalancer.IsCooperative() }
 
+// JoinGroupMetadata implements kgo.GroupBalancer. It records the interest that the member joins with.
 func (b balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
 	w, _ := b.session.interest()
 	b.session.asked.Store(&w)
@@ -112,11 +116,12 @@ func (b balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, g
 	return b.GroupBalancer.JoinGroupMetadata(wanted, owned, generation)
 }
 
-// weighted is a balancer that also heeds weights.
+// weighted is weir's own assignor. It shares out partitions by the members' weights.
 type weighted struct{ balancer }
 
 func (weighted) ProtocolName() string { return weightedProtocol }
 
+// JoinGroupMetadata implements kgo.GroupBalancer. It adds the member's id and weight.
 func (w weighted) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
 	meta := kmsg.NewConsumerMemberMetadata()
 	_ = meta.ReadFrom(w.balancer.JoinGroupMetadata(topics, owned, generation)) // the client has just written it
@@ -124,7 +129,8 @@ func (w weighted) JoinGroupMetadata(topics []string, owned map[string][]int32, g
 	return meta.AppendTo(nil)
 }
 
-// MemberBalancer leaves equal weights to the standard assignor.
+// MemberBalancer implements kgo.GroupBalancer. When all weights are equal it leaves the work to the standard
+// assignor.
 func (w weighted) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.GroupMemberBalancer, map[string]struct{}, error) {
 	b, err := kgo.NewConsumerBalancer(w, members)
 	if err != nil {
@@ -150,7 +156,7 @@ func (w weighted) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.Gr
 	return b, b.MemberTopics(), nil
 }
 
-// Balance lets each member keep what it has, as far as its share goes.
+// Balance assigns each topic's partitions by weight. A member keeps those that it has, up to its share.
 func (weighted) Balance(b *kgo.ConsumerBalancer, topics map[string]int32) kgo.IntoSyncAssignment {
 	plan := b.NewPlan()
 	owed := map[string]float64{}
@@ -191,7 +197,8 @@ func (weighted) Balance(b *kgo.ConsumerBalancer, topics map[string]int32) kgo.In
 	return plan
 }
 
-// ownersOf believes the newest generation, where two members claim one partition.
+// ownersOf returns the member id that owns each partition of a topic. Where two members claim one partition,
+// the newer generation wins.
 func ownersOf(b *kgo.ConsumerBalancer, topic string, partitions int32) []string {
 	owners := make([]string, partitions)
 	generations := make([]int32, partitions)

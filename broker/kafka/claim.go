@@ -19,6 +19,15 @@ type partitionID struct {
 	partition int32
 }
 
+// A fetchState says what the poller does with a claim's partition.
+type fetchState uint8
+
+const (
+	fetching       fetchState = iota // the claim has credit
+	awaitingCredit                   // it has none, and the poller waits for more instead of polling
+	paused                           // it has none, and the client does not fetch the partition
+)
+
 // A claim is a logclaim.Claim on one partition, with what the poller and the committer need besides.
 type claim struct {
 	logclaim.Claim
@@ -30,8 +39,8 @@ type claim struct {
 	lost     atomic.Bool
 
 	// Only the poller touches these.
-	paused       bool      // the client does not fetch the partition
-	starvedSince time.Time // when it ran out of credit; zero while it has some
+	state        fetchState
+	starvedSince time.Time // when it last ran out of credit
 	recoversFast bool      // the last time that it ran out, credit was back within briefWait
 	midFetch     bool      // the client may hold more of the fetch that was last delivered from
 	refusals     int64     // the decompressor's count, when the claim was last resumed

@@ -23,7 +23,7 @@ const (
 	lastCommitTimeout = 3 * time.Second
 
 	// commitPatience is how long commits fail before the log says so. A short
-	// spell is part of any rebalance.
+	// run of failures is part of any rebalance.
 	commitPatience = 10 * time.Second
 
 	// defaultMetadataSize is the default of the broker's offset.metadata.max.bytes.
@@ -67,6 +67,7 @@ func (s *session) commitLoop(ctx context.Context) {
 
 func (s *session) commitSoon() { pause.Nudge(s.commitNow) }
 
+// commitLast commits the progress of claims that have ended, and tries again for up to lastCommitTimeout.
 func (s *session) commitLast(ctx context.Context, claims []*claim) {
 	ctx, cancel := context.WithTimeout(ctx, lastCommitTimeout)
 	defer cancel()
@@ -94,6 +95,7 @@ func (s *session) commit(ctx context.Context, claims []*claim) error {
 	return errors.Join(s.commitSources(ctx, claims), s.commitReplays(ctx, claims))
 }
 
+// commitSources commits the position, progress and marker of each source feed that has changed.
 func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 	// The broker checks a commit's generation, but not who owns the partition.
 	// With the generation taken first, a claim that ends from here on makes the
@@ -144,6 +146,7 @@ func (s *session) newCommit() *kmsg.OffsetCommitRequest {
 	return req
 }
 
+// addCommit adds one partition to a commit request.
 func addCommit(req *kmsg.OffsetCommitRequest, id partitionID, topicID kadm.TopicID, offset int64, epoch int32, metadata string) {
 	p := kmsg.NewOffsetCommitRequestTopicPartition()
 	p.Partition = id.partition
@@ -167,8 +170,8 @@ func (s *session) sendCommit(ctx context.Context, req *kmsg.OffsetCommitRequest)
 	return s.committer.send(ctx, s.broker, req)
 }
 
-// sendCommit reads each partition's code, since a refusal is not an error of
-// the request.
+// sendCommit sends a commit, and returns the first error of any partition. A refusal is only a code on the
+// partition, and no error of the request.
 func sendCommit(ctx context.Context, client *kgo.Client, req *kmsg.OffsetCommitRequest) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -19,6 +19,7 @@ type committer struct {
 	lastDone time.Time
 }
 
+// send sends a commit, and records when it ended.
 func (c *committer) send(ctx context.Context, b *Broker, req *kmsg.OffsetCommitRequest) error {
 	client, err := c.connect(b)
 	if err != nil {
@@ -43,6 +44,7 @@ func (c *committer) connect(b *Broker) (_ *kgo.Client, err error) {
 	return c.client, err
 }
 
+// sinceLast returns the time since the last commit ended.
 func (c *committer) sinceLast() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()

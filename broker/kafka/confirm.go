@@ -16,6 +16,7 @@ func (s *session) heartbeatInterval() time.Duration {
 	return min(time.Second, s.timeout/6)
 }
 
+// confirmLoop confirms the claims at each heartbeat interval, and tries again sooner after a failure.
 func (s *session) confirmLoop(ctx context.Context) {
 	for wait := s.heartbeatInterval(); pause.For(ctx, wait); {
 		wait = s.heartbeatInterval()

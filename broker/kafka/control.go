@@ -23,7 +23,7 @@ const (
 	reportHeader = "weir-insight"
 )
 
-// A control has a client of its own, which it opens on first use.
+// A control implements broker.Control on two topics. It has a client of its own, which it opens on first use.
 type control struct {
 	broker        *Broker
 	group, member string
@@ -56,7 +56,8 @@ func (b *Broker) newControl(group, member string, sources []string) *control {
 	return &control{broker: b, group: group, member: member, sources: sources, ready: map[string]bool{}, refusals: map[string]refusal{}}
 }
 
-// place keeps summaries on a partition of their own, so members can read only those.
+// place returns the partition that carries a feed. Summaries have their own, so that members can read them
+// without the heartbeats.
 func (c *control) place(feed broker.Feed) partitionID {
 	switch feed {
 	case broker.Commands:
@@ -91,7 +92,7 @@ func (c *control) connect() (*kgo.Client, error) {
 	return client, err
 }
 
-// feedSpec describes a feed's topic, but for its name and replication.
+// feedSpec returns the settings of a feed's topic. The caller adds the name and the replication.
 func feedSpec(feed broker.Feed) topicSpec {
 	t := topicSpec{partitions: 1, configs: maps.Clone(keptForever)}
 	t.configs[maxMessageKey] = new(strconv.Itoa(2 * broker.MaxNote))
@@ -101,7 +102,8 @@ func feedSpec(feed broker.Feed) topicSpec {
 	}
 	t.partitions = 2
 	history := new(strconv.FormatInt(broker.HeartbeatHistory.Milliseconds(), 10))
-	t.configs["retention.ms"], t.configs["segment.ms"] = history, history
+	t.configs["retention.ms"] = history
+	t.configs["segment.ms"] = history
 	delete(t.configs, "retention.bytes")
 
 	// These only save disk space, and some services do not allow them.
@@ -179,7 +181,7 @@ func (c *control) prepare(ctx context.Context, feed broker.Feed) (*kgo.Client, e
 	}
 }
 
-// partitionsOf is zero for a topic that does not exist.
+// partitionsOf returns how many partitions a topic has, or zero if it does not exist.
 func partitionsOf(ctx context.Context, client *kgo.Client, topic string) (int, error) {
 	resp, err := readMetadata(ctx, client, topic)
 	if err != nil || len(resp.Topics) == 0 {
@@ -192,7 +194,8 @@ func partitionsOf(ctx context.Context, client *kgo.Client, topic string) (int, e
 	return len(resp.Topics[0].Partitions), err
 }
 
-// explain also starts afresh with a topic that may have been deleted.
+// explain names a feed's topic in an error, and adds the fix if there is one. It also forgets a topic that may
+// have been deleted, so that the next call creates it again.
 func (c *control) explain(feed broker.Feed, err error) error {
 	topic := c.place(feed).topic
 	switch {
@@ -208,6 +211,7 @@ func (c *control) explain(feed broker.Feed, err error) error {
 	return fmt.Errorf("kafka: topic %q: %w", topic, err)
 }
 
+// forget drops what the control and its client know of a topic.
 func (c *control) forget(topic string) {
 	c.mu.Lock()
 	client := c.client
@@ -242,7 +246,8 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	}
 }
 
-// Absent goes by the group's members, which name themselves only to weir's own assignor.
+// Absent implements broker.Control by the group's list of members. Only weir's own assignor carries their ids,
+// so with any other it reports nobody.
 func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
 	client, err := c.connect()
 	if err != nil {

@@ -34,7 +34,7 @@ type fallback struct {
 	value *string
 }
 
-// create returns nil for a topic that exists already.
+// create creates the topic. It returns nil if that exists already.
 func (t topicSpec) create(ctx context.Context, client *kgo.Client) error {
 	return t.request(ctx, kadm.NewClient(client).CreateTopics)
 }
@@ -46,6 +46,8 @@ func (t topicSpec) validate(ctx context.Context, client *kgo.Client) error {
 
 type createFunc func(ctx context.Context, partitions int32, replicas int16, configs map[string]*string, topics ...string) (kadm.CreateTopicResponses, error)
 
+// request calls create, and while the broker's policy refuses the topic, calls it again with one more
+// fallback.
 func (t topicSpec) request(ctx context.Context, create createFunc) error {
 	configs := maps.Clone(t.configs)
 	fallbacks := slices.Clone(t.fallbacks)
@@ -65,7 +67,7 @@ func (t topicSpec) request(ctx context.Context, create createFunc) error {
 			return fmt.Errorf("%w: %w", errRefused, err)
 		}
 
-		// The setting that the reason names goes first.
+		// The setting that the reason names goes first. Its text only orders the attempts.
 		i := max(0, slices.IndexFunc(fallbacks, func(f fallback) bool { return strings.Contains(result.ErrMessage, f.key) }))
 		if next := fallbacks[i]; next.value == nil {
 			delete(configs, next.key)

@@ -20,13 +20,13 @@ import (
 // transactionTimeout is how long a replay that was killed can hold up the others' messages.
 const transactionTimeout = 20 * time.Second
 
-// tombstoneCache keeps the marks of each destination, so that counting again reads only the new ones.
+// A tombstoneCache keeps the tombstones of each destination, so that counting again reads only the new ones.
 type tombstoneCache struct {
 	mu         sync.Mutex
 	tombstones map[string]*tombstoneList
 }
 
-// An deadLetterLog is a topic of dead letters, as it was when it was opened.
+// A deadLetterLog is a topic of dead letters, as it was when it was opened.
 type deadLetterLog struct {
 	*topicLog
 	spans      map[partitionID]span
@@ -36,6 +36,8 @@ type deadLetterLog struct {
 	newest time.Time
 }
 
+// openDeadLetters reads where a destination's partitions start and end, and brings m up to date. exact is as
+// for catchUp.
 func (b *Broker) openDeadLetters(ctx context.Context, destination string, m *tombstoneList, exact bool) (*deadLetterLog, error) {
 	client, err := b.client(ctx, false)
 	if err != nil {
@@ -109,8 +111,9 @@ func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each f
 	return named(a.each(ctx, each))
 }
 
-// A deadLetterLock writes each batch of replays and its marks in one transaction. All holds on a
-// destination have one transactional id, so the broker lets only the newest write.
+// A deadLetterLock implements ops.DeadLetterLock with a transactional producer. It writes each batch of
+// replays and their tombstones in one transaction. All locks on a destination have one transactional id, so
+// the broker lets only the newest write.
 type deadLetterLock struct {
 	*deadLetterLog
 	broker  *Broker
@@ -135,6 +138,7 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	return nil, named(err)
 }
 
+// open fences any earlier holder, and then reads the destination's tombstones.
 func (l *deadLetterLock) open(ctx context.Context, destination string) error {
 	client, err := l.broker.client(ctx, false)
 	if err != nil {
@@ -154,7 +158,7 @@ func (l *deadLetterLock) open(ctx context.Context, destination string) error {
 	if err != nil {
 		return err
 	}
-	// This shuts the last holder out, so the marks that are read next are all that it made.
+	// This shuts the last holder out, so the tombstones that are read next are all that it made.
 	if _, _, err := l.writer.ProducerID(ctx); err != nil {
 		return fmt.Errorf("starting a transaction with the id %q: %w", list, classify(err))
 	}
@@ -162,6 +166,7 @@ func (l *deadLetterLock) open(ctx context.Context, destination string) error {
 	return err
 }
 
+// write produces records in one transaction.
 func (l *deadLetterLock) write(ctx context.Context, records []*kgo.Record) error {
 	err := l.writer.BeginTransaction()
 	// The broker's limit on size is for a batch, so a large record goes alone.
@@ -187,6 +192,7 @@ func (l *deadLetterLock) write(ctx context.Context, records []*kgo.Record) error
 	return named(classify(err))
 }
 
+// sizeOf estimates the bytes that a record takes in a batch.
 func sizeOf(r *kgo.Record) int {
 	n := 32 + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {

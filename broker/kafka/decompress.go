@@ -16,9 +16,9 @@ const maxBatchBytes = 100 << 20
 
 var errFetchFull = errors.New("the fetch has opened to all the memory that it may take")
 
-// An decompressor decompresses a member's batches, and bounds what they open to. A fetch is sized by the batches
-// before it, so one that compresses far better would take gigabytes. The client keeps what it has opened when
-// a batch fails, and fetches the rest again.
+// A decompressor opens a member's compressed batches, and bounds the memory that they take. A fetch is sized
+// by the batches before it, so one that compresses far better would take gigabytes. When a batch is refused,
+// the client keeps what it has opened, and fetches the rest again.
 type decompressor struct {
 	codecs     kgo.Decompressor
 	batchLimit int
@@ -66,7 +66,8 @@ func (d *decompressor) Decompress(src []byte, codec kgo.CompressionCodecType) ([
 	return batch, err
 }
 
-// countRecords walks an opened batch, in which each record begins with its length. Millions of empty ones take few bytes there.
+// countRecords counts the records of a decompressed batch, each of which begins with its length. Millions of
+// empty ones take few bytes there, and much memory in the client.
 func countRecords(batch []byte) (n int) {
 	for ; ; n++ {
 		length, width := binary.Varint(batch)
@@ -97,6 +98,7 @@ func (d *decompressor) OnFetchBatchRead(from kgo.BrokerMetadata, _ string, _ int
 	}
 }
 
+// openedSize estimates the memory that a batch takes once it is decompressed.
 func openedSize(m kgo.FetchBatchMetrics) int {
 	return m.UncompressedBytes + m.NumRecords*recordOverhead
 }

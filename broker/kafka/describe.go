@@ -43,7 +43,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	return s.GroupDescription, named(classify(err))
 }
 
-// coordinatorPatience is how long a survey waits for the group's coordinator. A cluster that has
+// coordinatorPatience is how long a describer waits for the group's coordinator. A cluster that has
 // had no group yet takes a moment to make one.
 const coordinatorPatience = 8 * time.Second
 
@@ -51,6 +51,7 @@ func (b *Broker) newDescriber(client *kgo.Client, group string) *describer {
 	return &describer{broker: b, client: client, group: group, ids: map[string]kadm.TopicID{}, owners: map[partitionID]string{}}
 }
 
+// A describer builds one ops.GroupDescription.
 type describer struct {
 	ops.GroupDescription
 	broker  *Broker
@@ -94,6 +95,7 @@ func isPermanent(err error) bool {
 	return ok && !answer.Retriable
 }
 
+// describe fills in the description for these topics, or with none for all that the group is on.
 func (d *describer) describe(ctx context.Context, topics []string) error {
 	wanted, err := d.awaitGroup(ctx)
 	if err != nil && (isPermanent(err) || ctx.Err() != nil) {
@@ -133,7 +135,7 @@ func (d *describer) describe(ctx context.Context, topics []string) error {
 	return nil
 }
 
-// readMembers returns the topics that they ask for.
+// readMembers adds the group's consumers, and returns the topics that they subscribe to.
 func (d *describer) readMembers(ctx context.Context) (topics []string, err error) {
 	admin := kadm.NewClient(d.client)
 	groups, err := admin.DescribeGroups(ctx, d.group)
@@ -148,7 +150,8 @@ func (d *describer) readMembers(ctx context.Context) (topics []string, err error
 		return topics, nil
 	}
 	for _, m := range group.Members {
-		c := ops.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: m.ClientID == cmp.Or(d.broker.settings.ClientID, clientID) || group.Protocol == weightedProtocol}
+		isWeir := m.ClientID == cmp.Or(d.broker.settings.ClientID, clientID) || group.Protocol == weightedProtocol
+		c := ops.Consumer{ID: m.MemberID, Host: m.ClientHost, Weir: isWeir}
 		owned := kadm.TopicsSet{}
 		if join, ok := m.Join.AsConsumer(); ok {
 			topics = append(topics, join.Topics...)
@@ -173,7 +176,7 @@ func (d *describer) addMember(c ops.Consumer, owned kadm.TopicsSet) {
 	owned.Each(func(topic string, partition int32) { d.owners[partitionID{topic, partition}] = c.ID })
 }
 
-// findTopics also finds their retry topics.
+// findTopics looks up the ids of the topics and of their retry topics, and lists the topics that are missing.
 func (d *describer) findTopics(ctx context.Context, topics []string) error {
 	if len(topics) == 0 {
 		return nil
@@ -202,6 +205,7 @@ func (d *describer) findTopics(ctx context.Context, topics []string) error {
 	return nil
 }
 
+// lagOf returns the lag of one partition, with that of its retry partition.
 func (d *describer) lagOf(id partitionID, at span, spans map[partitionID]span) ops.PartitionLag {
 	start := startOf(id, d.commits, d.ids[id.topic])
 	p := ops.PartitionLag{
@@ -218,6 +222,7 @@ func (d *describer) lagOf(id partitionID, at span, spans map[partitionID]span) o
 	return p
 }
 
+// unfinished counts the offsets of a span that saved progress does not have as finished.
 func unfinished(saved progress.Snapshot, at span) int64 {
 	ledger := progress.NewLedger(saved.CutAt(at.to))
 	ledger.SkipTo(at.from)
@@ -230,6 +235,8 @@ const (
 	countingTime = 300 * time.Millisecond
 )
 
+// countReplays corrects the number of replays by reading them. Their offsets alone count the transaction
+// markers too.
 func (d *describer) countReplays(ctx context.Context, spans map[partitionID]span) {
 	ctx, cancel := context.WithTimeout(ctx, countingTime)
 	defer cancel()
@@ -254,6 +261,7 @@ func (d *describer) countReplays(ctx context.Context, spans map[partitionID]span
 	}
 }
 
+// findOldestMessage sets Oldest on the partition with the most lag.
 func (d *describer) findOldestMessage(ctx context.Context) {
 	var worst *ops.PartitionLag
 	for i := range d.Parts {
@@ -266,7 +274,7 @@ func (d *describer) findOldestMessage(ctx context.Context) {
 	}
 }
 
-// oldestOf is zero where that cannot be read, as without the right to.
+// oldestOf returns the timestamp of a partition's first unfinished message, or zero if that cannot be read.
 func oldestOf(ctx context.Context, client *kgo.Client, p *ops.PartitionLag) time.Time {
 	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()

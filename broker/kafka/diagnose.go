@@ -23,6 +23,7 @@ import (
 // maxDated is how many partitions of a topic have the age of their backlog looked up.
 const maxDated = 16
 
+// A diagnosis collects the findings of one call of Diagnose. Each of its methods is a check.
 type diagnosis struct {
 	ops.Target
 	ops.Findings
@@ -66,6 +67,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 	return d.Findings, nil
 }
 
+// groupPermissions checks that the user may join the group.
 func (d *diagnosis) groupPermissions(ctx context.Context) {
 	req := kmsg.NewPtrDescribeGroupsRequest()
 	req.Groups = []string{d.Group}
@@ -79,12 +81,14 @@ func (d *diagnosis) groupPermissions(ctx context.Context) {
 	}
 }
 
-// lacks takes a broker that names no rights to grant all.
+// lacks reports whether a bit set of authorized operations lacks op. A broker that names none is taken to
+// grant all.
 func lacks(permissions int32, op kmsg.ACLOperation) bool {
 	return permissions > 0 && permissions&(1<<op) == 0
 }
 
-// needs reports whether the topic exists and can be described.
+// needs checks that the user has some permissions on a topic. It reports whether the topic exists and can be
+// described.
 func (d *diagnosis) needs(ctx context.Context, topic string, level ops.Level, purpose string, operations ...kmsg.ACLOperation) bool {
 	req := metadataRequest(topic)
 	req.IncludeTopicAuthorizedOperations = true
@@ -110,9 +114,11 @@ func (d *diagnosis) needs(ctx context.Context, topic string, level ops.Level, pu
 	return err == nil
 }
 
-// settings are empty without the right to describe them.
+// settings are the configuration of a topic or a broker. They are empty without the permission to describe
+// them.
 type settings map[string]string
 
+// number returns a numeric setting, or -1 if it is missing.
 func (s settings) number(key string) int64 {
 	n, err := strconv.ParseInt(s[key], 10, 64)
 	if err != nil {
@@ -121,6 +127,7 @@ func (s settings) number(key string) int64 {
 	return n
 }
 
+// duration returns a setting in milliseconds. It is negative for one that is missing or unlimited.
 func (s settings) duration(key string) time.Duration {
 	return time.Duration(min(s.number(key), 1<<42)) * time.Millisecond
 }
@@ -139,14 +146,17 @@ func (d *diagnosis) settingsOf(ctx context.Context, topic string) settings {
 	return settingsIn(d.admin.DescribeTopicConfigs(ctx, topic))
 }
 
+// unreadable reports that a check could not read a topic's settings.
 func (d *diagnosis) unreadable(check ops.Check, topic string) {
 	d.Add(check, ops.Unknown, fmt.Sprintf("the settings of topic %q cannot be read", topic), fmt.Sprintf("grant DescribeConfigs on the topic %q", topic))
 }
 
+// alter returns the shell command that changes a topic's setting.
 func alter(topic, config string) string {
 	return fmt.Sprintf("kafka-configs --alter --topic %s --add-config %s", topic, config)
 }
 
+// retention checks whether a topic has deleted, or soon will delete, messages that the group has not finished.
 func (d *diagnosis) retention(ctx context.Context, topic string, s settings, parts []ops.PartitionLag) {
 	var gone int64
 	var age time.Duration
@@ -168,7 +178,8 @@ func (d *diagnosis) retention(ctx context.Context, topic string, s settings, par
 	}
 	kept := s.duration("retention.ms")
 	deletes := strings.Contains(s["cleanup.policy"], "delete")
-	switch longer := "work the backlog off (weir status says what would help), and meanwhile keep messages longer: "; {
+	const longer = "work the backlog off (weir status says what would help), and meanwhile keep messages longer: "
+	switch {
 	case gone > 0:
 		d.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("topic %q has deleted %d messages that the group had not read", topic, gone),
 			"have their producer send them again; "+longer+alter(topic, "retention.ms=MORE"))
@@ -189,6 +200,7 @@ func (d *diagnosis) retention(ctx context.Context, topic string, s settings, par
 	}
 }
 
+// durability checks for settings with which a topic drops messages that it has confirmed.
 func (d *diagnosis) durability(topic string, s settings) {
 	if len(s) == 0 {
 		return
@@ -203,6 +215,7 @@ func (d *diagnosis) durability(topic string, s settings) {
 	d.Pass(ops.CheckSettings, fmt.Sprintf("no setting of topic %q drops messages", topic))
 }
 
+// deadLetters checks that a topic's dead letters can be stored, and stay.
 func (d *diagnosis) deadLetters(ctx context.Context, topic broker.Topic, source settings) {
 	name := topic.DeadLetter
 	before := len(d.Findings)
@@ -224,7 +237,7 @@ func (d *diagnosis) deadLetters(ctx context.Context, topic broker.Topic, source 
 			alter(name, "retention.ms=-1,retention.bytes=-1"))
 	}
 	if size := source.number("max.message.bytes"); s.number("max.message.bytes") <= size {
-		d.Add(ops.CheckDeadLetters, ops.Warning, fmt.Sprintf("the largest message of %q would not fit in %q with its story, and would hold its key", topic.Name, name),
+		d.Add(ops.CheckDeadLetters, ops.Warning, fmt.Sprintf("the largest message of %q would not fit in %q with weir's headers, and would hold its key", topic.Name, name),
 			alter(name, fmt.Sprint("max.message.bytes=", size+deadLetterHeadroom)))
 	}
 	if len(d.Findings) == before {
@@ -266,7 +279,7 @@ func (d *diagnosis) replication(ctx context.Context, check ops.Check, advice, to
 	return true
 }
 
-// ownTopics checks the replication of the topics that weir setup mends.
+// ownTopics checks the replication of the topics that weir setup can repair.
 func (d *diagnosis) ownTopics(ctx context.Context, b *Broker) {
 	sources := topicNames(d.Topics)
 	short := false
@@ -284,6 +297,7 @@ func (d *diagnosis) ownTopics(ctx context.Context, b *Broker) {
 	}
 }
 
+// session checks the session timeout against the broker's limits.
 func (d *diagnosis) session(ctx context.Context, session time.Duration) {
 	coordinator := d.admin.FindGroupCoordinators(ctx, d.Group)[d.Group]
 	s := settingsIn(d.admin.DescribeBrokerConfigs(ctx, coordinator.NodeID))
@@ -298,7 +312,7 @@ func (d *diagnosis) session(ctx context.Context, session time.Duration) {
 	}
 }
 
-// clock goes by the last heartbeat, which has its sender's time and the broker's.
+// clock compares a member's clock with the broker's. The last heartbeat has a time from each.
 func (d *diagnosis) clock(ctx context.Context, heartbeats string) {
 	log, err := openLog(ctx, d.client, heartbeats)
 	if err != nil {

@@ -19,8 +19,8 @@ const (
 	maxPartitionBytes = 1 << 20
 )
 
-// fetchSize sizes fetches by what they open to. Kafka's limits count compressed
-// bytes, and a batch of a few kilobytes can open to many megabytes.
+// A fetchSize sizes fetches by what they decompress to. Kafka's limits count compressed bytes, and a batch of
+// a few kilobytes can decompress to many megabytes.
 type fetchSize struct {
 	wire, opened atomic.Int64
 	limit        int64
@@ -37,7 +37,8 @@ func (f *fetchSize) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m 
 	f.opened.Add(int64(openedSize(m)))
 }
 
-// adjust lowers the limit at once, and raises it in steps. A limit below the least that is asked for would have each fetch wait.
+// adjust sets the client's fetch limit from the batches since the last call. It lowers the limit at once, and
+// raises it in steps. It stays at or above least, which is fetch.min.bytes, or each fetch would wait.
 func (f *fetchSize) adjust(client *kgo.Client, least int64) {
 	if f.opened.Load() < firstFetchBytes {
 		return

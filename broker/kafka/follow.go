@@ -15,8 +15,8 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-// Follow has a client of its own. On a shared one, a feed that starts would have to
-// wait for the others' fetch to end.
+// Follow implements broker.Control. It opens a client of its own, since on a shared one a feed that starts
+// would have to wait for the others' fetch to end.
 func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
 	shared, err := c.prepare(ctx, feed)
 	if err != nil {
@@ -96,6 +96,7 @@ func boundsOf(ctx context.Context, client *kgo.Client, at partitionID, feed brok
 	}
 }
 
+// offsetAfter returns a partition's first offset that is stamped at or after t.
 func offsetAfter(ctx context.Context, client *kgo.Client, at partitionID, t time.Time) (int64, error) {
 	listed, err := kadm.NewClient(client).ListOffsetsAfterMilli(ctx, t.UnixMilli(), at.topic)
 	offset, ok := listed.Lookup(at.topic, at.partition)

@@ -117,7 +117,7 @@ func TestReasonOfARefusalIsPassedOn(t *testing.T) {
 	})
 	err := setUp(t, b)
 	testkit.Contains(t, fmt.Sprint(err), reason, "t.g.dlq", "g.weir.commands")
-	testkit.Equal(t, "it is taken for a missing right", errors.Is(err, broker.ErrDenied), false)
+	testkit.Equal(t, "it is taken for a missing permission", errors.Is(err, broker.ErrDenied), false)
 
 	findings, err := b.Diagnose(t.Context(), ops.Target{Group: "g", Topics: []broker.Topic{{Name: "t", DeadLetter: "t.g.dlq"}}})
 	testkit.Must(t, err)
@@ -127,7 +127,7 @@ func TestReasonOfARefusalIsPassedOn(t *testing.T) {
 	testkit.Must(t, b.Publish(t.Context(), "t", []broker.Message{testkit.Event("a", 0)}))
 	m := testkit.Start(t, config(b, testkit.Succeed))
 	testkit.Wait(t, "the message and the reason", func() bool { return m.Count(weir.OutcomeDone) == 1 && m.Log.Has(reason) })
-	testkit.Equal(t, "the log blames a right", m.Log.Has("permission is missing"), false)
+	testkit.Equal(t, "the log blames a permission", m.Log.Has("permission is missing"), false)
 }
 
 // codecOf returns the compression with which a driver publishes.

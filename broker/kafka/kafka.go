@@ -2,6 +2,10 @@
 //
 // It joins a classic consumer group, reads only committed records, and commits
 // only finished work.
+//
+// Consuming starts in session.go. A session opens a claim for each assigned partition (start.go, claim.go).
+// One goroutine fetches for all claims (poll.go), one commits (commit.go), one confirms that the member is
+// still in the group (confirm.go), and one reads replayed dead letters (replay.go).
 package kafka
 
 import (
@@ -15,7 +19,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
@@ -76,6 +79,7 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	return b, nil
 }
 
+// open reads a URL into a Broker, before any Option.
 func open(raw string) (*Broker, error) {
 	params := slices.Concat([]string{"tls", "sasl", "session_timeout", brokerurl.PasswordParam}, brokerurl.TLSParams, oauthParams)
 	u, err := brokerurl.Parse(raw, map[string]int{"kafka": 9092}, params)
@@ -115,6 +119,7 @@ func open(raw string) (*Broker, error) {
 	return b, nil
 }
 
+// dial makes each connection of each client.
 func (b *Broker) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	return brokerurl.Dial(ctx, b.nodes.guard(b.common.DialPlain), address, b.common.TLS)
 }
@@ -135,6 +140,7 @@ func (b *Broker) unreachable(err error) error {
 		"and whether it needs the URL's tls or sasl (%w)", b.hosts, err)
 }
 
+// newClient returns a client with the Broker's options, followed by opts. It does no I/O.
 func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 	b.opening.Lock()
 	defer b.opening.Unlock()
@@ -144,45 +150,4 @@ func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
 	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName, Names: b.common.Names, SessionTimeout: b.sessionTimeout}
-}
-
-// misconfigured adds the fix to an error that only other settings can cure, and
-// returns nil for any other.
-func misconfigured(err error) error {
-	switch {
-	case errors.Is(err, errClientRefused), errors.Is(err, errIssuerUnknown), errors.Is(err, errTokenRefused):
-		return err
-	case errors.Is(err, kerr.FencedInstanceID):
-		return fmt.Errorf("another process has joined with this instance id; give each its own: %w", err)
-	case errors.Is(err, kerr.SaslAuthenticationFailed):
-		return fmt.Errorf("check the user and password in the URL: %w", err)
-	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
-		return fmt.Errorf("check the URL's sasl against this listener: %w", err)
-	case errors.Is(err, kerr.InvalidSessionTimeout):
-		return fmt.Errorf("set the URL's session_timeout, or --session-timeout, within the broker's limits: %w", err)
-	}
-	return brokerurl.ExplainTLS(err)
-}
-
-// classify gives an error the meaning that it has on every broker.
-func classify(err error) error {
-	switch {
-	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID):
-		return broker.ErrNoDestination
-	case isDenial(err):
-		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
-	}
-	return err
-}
-
-func isDenial(err error) bool {
-	return errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.ClusterAuthorizationFailed) ||
-		errors.Is(err, kerr.GroupAuthorizationFailed) || errors.Is(err, kerr.TransactionalIDAuthorizationFailed)
-}
-
-func named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("kafka: %w", err)
 }

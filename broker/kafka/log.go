@@ -33,12 +33,14 @@ type topicLog struct {
 	size    int32
 }
 
-// openLog returns broker.ErrNoDestination for a topic that does not exist.
+// openLog looks up a topic's id and leaders. It returns broker.ErrNoDestination for a topic that does not
+// exist.
 func openLog(ctx context.Context, client *kgo.Client, topic string) (*topicLog, error) {
 	l := &topicLog{client: client, name: topic, size: minReadBytes}
 	return l, l.explain(l.describe(ctx))
 }
 
+// explain names the topic in an error. It returns nil for nil.
 func (l *topicLog) explain(err error) error {
 	if err == nil {
 		return nil
@@ -46,6 +48,7 @@ func (l *topicLog) explain(err error) error {
 	return fmt.Errorf("topic %q: %w", l.name, classify(err))
 }
 
+// describe refreshes the partitions' leaders. It fails if the topic has been deleted and created again.
 func (l *topicLog) describe(ctx context.Context) error {
 	resp, err := readMetadata(ctx, l.client, l.name)
 	if err != nil {
@@ -82,6 +85,7 @@ func (l *topicLog) read(ctx context.Context, partition int32, from int64) (recor
 	}
 }
 
+// fetch is one attempt of read. It also sizes the next fetch by how well this one was compressed.
 func (l *topicLog) fetch(ctx context.Context, partition int32, from int64) ([]*kgo.Record, int64, error) {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition = partition

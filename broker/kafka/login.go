@@ -14,7 +14,8 @@ import (
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
-// mechanismsOf returns none for a URL with no login. Each reads its secret for each connection.
+// mechanismsOf returns the SASL mechanism that a URL asks for, or none if it has no login. A mechanism reads
+// its secret again for each connection.
 func (b *Broker) mechanismsOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {
 	const choices = "use sasl=plain, sasl=scram-sha-256, sasl=scram-sha-512 or sasl=oauthbearer"
 	name := strings.ToLower(u.Params.Get("sasl"))

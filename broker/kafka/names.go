@@ -26,14 +26,17 @@ func helperName(base string, role broker.Role) string {
 	return options.HelperName(base, ".weir."+string(role), func(name string) bool { return checkName(name) == nil })
 }
 
+// controlTopic returns the name of the topic with a group's heartbeats or commands.
 func (b *Broker) controlTopic(group string, role broker.Role) string {
 	return b.common.Names.Of(role, broker.Scope{Group: group}, helperName(group, role))
 }
 
+// tombstoneTopic returns the name of the topic with the tombstones of a destination's dead letters.
 func (b *Broker) tombstoneTopic(destination string) string {
 	return b.common.Names.Of(broker.RoleMarks, broker.Scope{DeadLetter: destination}, helperName(destination, broker.RoleMarks))
 }
 
+// retryTopic returns the name of the topic through which a group's dead letters are replayed.
 func (b *Broker) retryTopic(topic, group string) string {
 	name := topic + "." + group + ".retry"
 	if checkName(name) != nil {

@@ -55,7 +55,7 @@ func (n *node) avoid(d time.Duration) {
 	n.connections, n.disconnect = context.WithCancel(context.Background())
 }
 
-// at needs the lock.
+// at returns the node with an address, and adds it if it is new. The caller holds the lock.
 func (s *nodeSet) at(address string) *node {
 	n := s.nodes[address]
 	if n == nil {
@@ -143,6 +143,7 @@ func (s *nodeSet) guard(dial broker.Dialer) broker.Dialer {
 	}
 }
 
+// A guardedConn is a connection that the nodeSet closes when the cluster drops its node.
 type guardedConn struct {
 	net.Conn
 	unguard func() bool

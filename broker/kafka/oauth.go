@@ -33,6 +33,7 @@ var (
 // extension is what RFC 7628 allows.
 var extension = regexp.MustCompile(`^([A-Za-z]+)=([ -~]+)$`)
 
+// oauthOf returns the OAUTHBEARER mechanism that a URL describes.
 func (b *Broker) oauthOf(u *brokerurl.URL, secret brokerurl.Secret) (sasl.Mechanism, error) {
 	extensions := map[string]string{}
 	for pair := range strings.FieldsFuncSeq(u.Params.Get("extensions"), func(r rune) bool { return r == ',' }) {
@@ -49,6 +50,7 @@ func (b *Broker) oauthOf(u *brokerurl.URL, secret brokerurl.Secret) (sasl.Mechan
 	})}, err
 }
 
+// tokensOf returns the source of tokens: a file, or an issuer's endpoint.
 func (b *Broker) tokensOf(u *brokerurl.URL, secret brokerurl.Secret) (func(context.Context) (string, error), error) {
 	if u.Params.Has("tokenfile") == u.Params.Has("token_url") || u.Params.Has("tokenfile") == (u.User.Username() != "") {
 		return nil, errors.New("sasl=oauthbearer takes CLIENT_ID:SECRET@ before the host and a token_url, or else only a tokenfile")
@@ -91,12 +93,13 @@ const (
 	issuerPatience  = 2 * time.Second
 	issuerRetryWait = time.Second
 
-	// defaultTokenLifetime is for a token that comes without one.
+	// defaultTokenLifetime is for a token that comes without an expiry.
 	defaultTokenLifetime = time.Minute
 )
 
-// token renews at half of a token's life. The client logs in again shortly before that life ends,
-// and so gets a new one. While the endpoint is away, the old one serves for as long as it lasts.
+// token returns the current token, and renews it at half of its lifetime. The client logs in again shortly
+// before a token expires, and so gets a new one. While the endpoint is away, the old token serves for as long
+// as it lasts.
 func (i *issuer) token(ctx context.Context) (string, error) {
 	if err := i.turn.Acquire(ctx, 1); err != nil {
 		return "", err
@@ -114,6 +117,7 @@ func (i *issuer) token(ctx context.Context) (string, error) {
 	return i.current, nil
 }
 
+// request gets a new token from the endpoint.
 func (i *issuer) request(ctx context.Context) (err error) {
 	if i.config.ClientSecret, err = i.secret(); err != nil {
 		return err
@@ -148,7 +152,7 @@ func (i *issuer) request(ctx context.Context) (err error) {
 	return nil
 }
 
-// An issuerError says all that there is to say, and nothing of the broker.
+// An issuerError is a failure to get a token. It is reported as it is, since the broker has no part in it.
 type issuerError struct{ error }
 
 func (e *issuerError) Unwrap() error { return e.error }

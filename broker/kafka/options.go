@@ -80,6 +80,7 @@ var eagerAssignors = map[Assignor]func() kgo.GroupBalancer{
 // maxFetchWait keeps a fetch well within the client's patience for an answer.
 const maxFetchWait = time.Minute
 
+// check returns an error for each setting that is out of range.
 func (s *Settings) check() error {
 	var errs []error
 	if s.Assignor != "" && s.Assignor != AssignorCooperativeSticky && eagerAssignors[s.Assignor] == nil {
@@ -103,7 +104,7 @@ func (s *Settings) check() error {
 	return errors.Join(errs...)
 }
 
-// instance is nil for a member that is not static.
+// instance returns group.instance.id, or nil for a member that is not static.
 func (s *Settings) instance() *string {
 	if s.InstanceID == "" {
 		return nil

@@ -83,10 +83,14 @@ func replicatedAs(sources ...string) string {
 	return "replicas and " + minInSyncKey + ": as " + strings.Join(sources, ", ")
 }
 
+// feedResource describes the topic of a group's heartbeats or commands.
 func (b *Broker) feedResource(group string, feed broker.Feed, sources []string) ops.Resource {
 	r := ops.Resource{Kind: "topic", Role: broker.RoleHeartbeats, Uses: []broker.Use{broker.ForHeartbeats}, Member: []string{read, write}, Operator: []string{read}}
 	if feed == broker.Commands {
-		r.Role, r.Uses, r.Member, r.Operator = broker.RoleCommands, []broker.Use{broker.ForCommands}, r.Operator, r.Member
+		r.Role = broker.RoleCommands
+		r.Uses = []broker.Use{broker.ForCommands}
+		r.Member = []string{read}
+		r.Operator = []string{read, write}
 	}
 	spec := feedSpec(feed)
 	r.Name = b.controlTopic(group, r.Role)
@@ -109,7 +113,7 @@ func configText(configs map[string]*string) (lines []string) {
 	return lines
 }
 
-// grants has one command for each set of rights.
+// grants returns the kafka-acls commands that grant the permissions: one command for each set of them.
 func (b *Broker) grants(user string, resources []ops.Resource, permissions func(*ops.Resource) []string) (commands [][]string) {
 	if !strings.HasPrefix(user, "User:") && !strings.HasPrefix(user, "Group:") {
 		user = "User:" + user
@@ -141,7 +145,8 @@ func (b *Broker) MayPublish(ctx context.Context, topic string) error {
 	return named(checkPermission(ctx, client, topic, kmsg.ACLOperationWrite))
 }
 
-// checkPermission goes by what the broker says that this user may do with a topic.
+// checkPermission returns an error that wraps broker.ErrDenied if the broker says that this user may not do op
+// on a topic.
 func checkPermission(ctx context.Context, client kmsg.Requestor, topic string, op kmsg.ACLOperation) error {
 	req := metadataRequest(topic)
 	req.IncludeTopicAuthorizedOperations = true

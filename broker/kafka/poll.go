@@ -88,6 +88,7 @@ func (p *poller) do(fn func()) {
 	}
 }
 
+// run polls in rounds until ctx ends. A nudge ends a round, and one waiting call of do runs before the next.
 func (p *poller) run(ctx context.Context) {
 	defer close(p.stopped)
 	for ctx.Err() == nil {
@@ -108,6 +109,7 @@ func (p *poller) run(ctx context.Context) {
 	}
 }
 
+// open starts a claim on a partition, and loses any earlier one on it.
 func (p *poller) open(start claimStart) *claim {
 	if old := p.claims[start.partitionID]; old != nil {
 		p.remove([]*claim{old})
@@ -122,7 +124,8 @@ func (p *poller) open(start claimStart) *claim {
 	return c
 }
 
-// remove also lifts pauses, which the client would keep for the next claim.
+// remove stops delivering to claims. It also lifts their pauses, which the client would keep for the next
+// claim.
 func (p *poller) remove(claims []*claim) {
 	partitions := map[string][]int32{}
 	for _, c := range claims {
@@ -132,6 +135,7 @@ func (p *poller) remove(claims []*claim) {
 	p.s.client.ResumeFetchPartitions(partitions)
 }
 
+// pollOnce takes some records from the client and delivers them, or waits for credit.
 func (p *poller) pollOnce(ctx context.Context) {
 	if wait := p.regulate(); wait > 0 {
 		pause.For(ctx, wait)
@@ -183,24 +187,24 @@ func (p *poller) regulate() (wait time.Duration) {
 		}
 		if isStarved {
 			starved = append(starved, c)
-			if c.starvedSince.IsZero() {
+			if c.state == fetching {
+				c.state = awaitingCredit
 				c.starvedSince = now
 			}
 			// Its credit is likely to be back soon, so waiting costs less than a pause.
-			if c.recoversFast && isBusy && !c.paused {
+			if c.recoversFast && isBusy && c.state == awaitingCredit {
 				wait = max(wait, briefWait-now.Sub(c.starvedSince))
 			}
 			continue
 		}
-		if !c.starvedSince.IsZero() {
+		if c.state != fetching {
 			c.recoversFast = now.Sub(c.starvedSince) < briefWait
-			c.starvedSince = time.Time{}
 		}
-		if c.paused {
-			c.paused = false
+		if c.state == paused {
 			resume = addPartition(resume, c)
 			p.recoverRefusal(c)
 		}
+		c.state = fetching
 	}
 	if resume != nil {
 		p.s.client.ResumeFetchPartitions(resume)
@@ -219,8 +223,8 @@ func (p *poller) regulate() (wait time.Duration) {
 func (p *poller) pauseFetching(claims []*claim) {
 	var partitions map[string][]int32
 	for _, c := range claims {
-		if !c.paused {
-			c.paused = true
+		if c.state != paused {
+			c.state = paused
 			c.midFetch = false
 			partitions = addPartition(partitions, c)
 		}
@@ -230,8 +234,9 @@ func (p *poller) pauseFetching(claims []*claim) {
 	}
 }
 
-// recoverRefusal is for a claim that is resumed. The client drops a paused partition's error, but fetches it no
-// more if that was of a batch that is too large. So after any such batch the claim is read again from where it is.
+// recoverRefusal makes a resumed claim fetch again from where it is, if any batch was refused as too large
+// meanwhile. The client drops a paused partition's error, and after that one error would never fetch the
+// partition again.
 func (p *poller) recoverRefusal(c *claim) {
 	refusals := p.decompressor.refusals.Load()
 	if refusals == c.refusals || c.tooLarge != nil {
@@ -262,6 +267,8 @@ func addPartition(partitions map[string][]int32, c *claim) map[string][]int32 {
 	return partitions
 }
 
+// deliver hands one partition's records to its claim. It then jumps over a long stretch that an earlier owner
+// has finished.
 func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 	c.midFetch = false
 	first := part.Records[0].Offset
@@ -282,17 +289,19 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 	c.Mu.Lock()
 	next := c.Source.Next()
 	wanted := c.Source.Wanted()
-	if wanted-next >= farSeek {
+	jump := wanted-next >= farSeek
+	if jump {
 		c.Source.SkipTo(wanted)
 		c.Source.Changed()
 	}
 	p.takeWholeFetch = c.LastCredit().Max >= wholeFetchSize && c.Source.Unfinished() == 0
 	c.Mu.Unlock()
-	if wanted-next >= farSeek {
+	if jump {
 		p.seek(c, wanted)
 	}
 }
 
+// deliverRecords delivers those of the records that are messages, and are not finished yet.
 func (p *poller) deliverRecords(c *claim, records []*kgo.Record) {
 	c.Mu.Lock()
 	c.Source.Fresh = false
@@ -321,12 +330,13 @@ func (p *poller) skipEmptiedLog(c *claim, end int64) {
 	}
 }
 
+// seek has the client fetch a claim's partition from an offset.
 func (p *poller) seek(c *claim, offset int64) {
 	p.s.client.SetOffsets(map[string]map[int32]kgo.EpochOffset{c.topic: {c.partition: {Epoch: -1, Offset: offset}}})
 }
 
-// rewind follows a log that has lost its end: the offsets from there on now
-// name other records, so nothing that the claim knows of them holds.
+// rewind replaces a claim whose log has been truncated. The offsets from there on now name other records, so
+// nothing that the old claim knows of them holds.
 func (p *poller) rewind(old *claim, to int64) {
 	old.Mu.Lock()
 	position := min(to, old.Source.Position())
@@ -339,6 +349,7 @@ func (p *poller) rewind(old *claim, to int64) {
 	p.seek(c, position)
 }
 
+// fail deals with an error that a poll has brought.
 func (p *poller) fail(part *kgo.FetchTopicPartition) {
 	err := part.Err
 	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
@@ -363,6 +374,6 @@ func (p *poller) fail(part *kgo.FetchTopicPartition) {
 	case ofGroup, errors.Is(err, errFetchFull), errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed):
 	case time.Since(p.warned) > 10*time.Second:
 		p.warned = time.Now()
-		p.s.log.Warn("cannot fetch", "topic", part.Topic, "partition", part.Partition, "error", err)
+		p.s.log.Warn("cannot fetch; weir will try again", "topic", part.Topic, "partition", part.Partition, "error", err)
 	}
 }

@@ -27,6 +27,8 @@ type producer struct {
 	oneLarge sync.Mutex // keeps the single client's batches to one message
 }
 
+// client returns the shared client, which it opens on first use. With large it returns the one for messages
+// that do not share a batch.
 func (b *Broker) client(ctx context.Context, large bool) (*kgo.Client, error) {
 	p := &b.producer
 	slot := &p.usual
@@ -81,6 +83,7 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Messag
 	return nil
 }
 
+// produce writes msgs, and returns when the broker has confirmed them all.
 func (b *Broker) produce(ctx context.Context, topic string, msgs []broker.Message, large bool) error {
 	client, err := b.client(ctx, large)
 	if err != nil {
@@ -124,6 +127,7 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	return nil
 }
 
+// ensure creates a topic unless it exists, and waits until the brokers know it.
 func (b *Broker) ensure(ctx context.Context, d broker.Destination) error {
 	client, err := b.client(ctx, false)
 	if err != nil {

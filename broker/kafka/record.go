@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/broker"
 )
 
+// messageOf returns a record as a message. The two share their bytes.
 func messageOf(r *kgo.Record, id string) broker.Message {
 	m := broker.Message{
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Receipt: r.Offset,
@@ -51,6 +52,7 @@ type idWriter struct {
 
 const idChunk = 4096
 
+// next returns a record's id. prefix is TOPIC_ID:PARTITION: of its claim.
 func (w *idWriter) next(prefix string, r *kgo.Record) string {
 	// Nine times in ten, only the offset's last digit differs from the last id's.
 	if r.Offset == w.offset+1 && r.Offset%10 != 0 && r.LeaderEpoch == w.epoch && prefix == w.prefix {

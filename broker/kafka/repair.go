@@ -27,7 +27,8 @@ type shortfall struct {
 	assignment map[int32][]int32
 }
 
-// shortfallOf returns nil for a topic that is as safe as its sources, or does not exist.
+// shortfallOf compares a topic's replication with that of its sources. It returns nil for a topic that is as
+// safe as they are, or does not exist.
 func shortfallOf(ctx context.Context, client *kgo.Client, topic string, sources ...string) (*shortfall, error) {
 	want, _, err := replicationOf(ctx, client, sources...)
 	if err != nil || want.replicas <= 1 {
@@ -80,7 +81,7 @@ func (s *shortfall) String() string {
 		s.topic, plain.Count(s.has.replicas, "replica"), s.want.replicas)
 }
 
-// commands returns the shell commands that mend it with Kafka's own tools.
+// commands returns the shell commands that repair it with Kafka's own tools.
 func (s *shortfall) commands(hosts string) string {
 	var commands []string
 	if s.lacksReplicas() {
@@ -124,6 +125,7 @@ func (b *Broker) repairReplication(ctx context.Context, topic string, sources ..
 	return nil
 }
 
+// reassign asks the cluster to add the missing replicas.
 func (s *shortfall) reassign(ctx context.Context, client *kgo.Client) error {
 	if !s.lacksReplicas() {
 		return nil
@@ -135,7 +137,8 @@ func (s *shortfall) reassign(ctx context.Context, client *kgo.Client) error {
 	return err
 }
 
-// raiseMinInSync first waits for enough replicas to catch up, since the topic would refuse writes until then.
+// raiseMinInSync gives the topic its source's min.insync.replicas. It first waits for enough replicas to catch
+// up, since the topic would refuse writes until then.
 func (s *shortfall) raiseMinInSync(ctx context.Context, client *kgo.Client) error {
 	behind := func(p kmsg.MetadataResponseTopicPartition) bool { return len(p.ISR) < s.want.minInSync }
 	for {

@@ -37,6 +37,8 @@ type replay struct {
 	committedAt time.Time
 }
 
+// replayLoop looks for replayed dead letters at each interval, and delivers them for a while before it looks
+// again.
 func (s *session) replayLoop(ctx context.Context) {
 	denied := map[string]time.Time{}
 	for pause.For(ctx, replayInterval) {
@@ -61,7 +63,8 @@ func (s *session) replayLoop(ctx context.Context) {
 	}
 }
 
-// findReplays learns how far a topic's retry topic reaches.
+// findReplays gives each claim on a topic its retry feed, once that has messages, and keeps the feed's end up
+// to date.
 func (s *session) findReplays(ctx context.Context, topic string) error {
 	claims := slices.DeleteFunc(s.held(), func(c *claim) bool { return c.topic != topic })
 	if len(claims) == 0 {
@@ -110,7 +113,7 @@ func (s *session) findReplays(ctx context.Context, topic string) error {
 	return nil
 }
 
-// mayReplay finds a user who may describe the retry topic, but not read it.
+// mayReplay checks once that the user may read the retry topic. Describing it takes a lesser permission.
 func (s *session) mayReplay(ctx context.Context, log *topicLog) error {
 	if _, checked := s.readable.Load(log.name); checked {
 		return nil
@@ -153,7 +156,8 @@ func (c *claim) nextReplays() (r *replay, from int64, room int) {
 	return r, r.Next(), c.RetryRoom()
 }
 
-// extendReplay reports whether the claim follows this log already.
+// extendReplay updates the ends of the claim's retry feed. It returns false if the claim has no feed on this
+// log yet.
 func (c *claim) extendReplay(log *topicLog, at span) bool {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
@@ -170,7 +174,8 @@ func (c *claim) extendReplay(log *topicLog, at span) bool {
 	return true
 }
 
-// deliverReplays reports whether any are left.
+// deliverReplays delivers one read's worth of replays to each claim that has room. It reports whether any were
+// waiting.
 func (s *session) deliverReplays(ctx context.Context) (left bool) {
 	for _, c := range s.held() {
 		r, from, room := c.nextReplays()
@@ -189,7 +194,8 @@ func (s *session) deliverReplays(ctx context.Context) (left bool) {
 			return false
 		}
 		if len(records) > room {
-			records, next = records[:room], records[room].Offset
+			next = records[room].Offset
+			records = records[:room]
 		}
 		s.poller.do(func() {
 			if s.poller.claims[c.partitionID] == c {
@@ -200,6 +206,7 @@ func (s *session) deliverReplays(ctx context.Context) (left bool) {
 	return left
 }
 
+// readReplays moves the retry feed on to next, and returns the messages among records that need handling.
 func (c *claim) readReplays(r *replay, records []*kgo.Record, next int64) (msgs []broker.Message) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
@@ -214,7 +221,8 @@ func (c *claim) readReplays(r *replay, records []*kgo.Record, next int64) (msgs 
 	return msgs
 }
 
-// commitReplays is a request of its own, so that trouble with a retry topic holds up no other commit.
+// commitReplays commits the retry feeds that have changed. It sends a request of its own, so that trouble with
+// a retry topic holds up no other commit.
 func (s *session) commitReplays(ctx context.Context, claims []*claim) error {
 	req := s.newCommit()
 	type pending struct {

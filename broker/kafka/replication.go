@@ -50,7 +50,8 @@ func replicationOf(ctx context.Context, client *kgo.Client, topics ...string) (r
 	return r, metadata, ctx.Err()
 }
 
-// minInSyncOf is zero without the permission to describe the topic's settings.
+// minInSyncOf returns a topic's min.insync.replicas, and whether that is the cluster's default. It is zero
+// without the permission to describe the topic's settings.
 func minInSyncOf(ctx context.Context, client *kgo.Client, topic string) (n int, inherited bool) {
 	described, _ := kadm.NewClient(client).DescribeTopicConfigs(ctx, topic)
 	for _, resource := range described {

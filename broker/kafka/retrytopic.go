@@ -54,11 +54,13 @@ func (b *Broker) prepareRetry(ctx context.Context, topic, group string) (int, er
 
 	// The topic never expires a message, so this is what keeps it short.
 	if commits, err := admin.FetchOffsets(ctx, group); err == nil && len(commits[name]) > 0 {
-		_, _ = admin.DeleteRecords(ctx, kadm.OffsetResponses{name: commits[name]}.Offsets()) // without the right to, they stay
+		_, _ = admin.DeleteRecords(ctx, kadm.OffsetResponses{name: commits[name]}.Offsets()) // without the permission, they stay
 	}
 	return n, nil
 }
 
+// retryRecordOf returns the record that replays a dead letter. It goes to the partition with the number of the
+// one that the message came from.
 func retryRecordOf(topic string, partitions int, m *broker.Message) *kgo.Record {
 	r := recordOf(topic, m)
 	r.Key = m.BrokerKey

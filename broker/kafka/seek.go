@@ -71,6 +71,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 	return named(classify(err))
 }
 
+// checkIdle returns errBusyGroup if any consumer of the group has or asks for a partition.
 func (d *describer) checkIdle(ctx context.Context) error {
 	d.Consumers = nil
 	_, err := d.readMembers(ctx)
@@ -80,7 +81,7 @@ func (d *describer) checkIdle(ctx context.Context) error {
 	return err
 }
 
-// joinIdle joins a group, and asks for nothing.
+// joinIdle joins a group as a member that subscribes to nothing.
 func joinIdle(ctx context.Context, client *kgo.Client, group string, session time.Duration) (member string, generation int32, err error) {
 	nothing := kmsg.NewConsumerMemberMetadata()
 	join := kmsg.NewPtrJoinGroupRequest()
@@ -112,6 +113,7 @@ func joinIdle(ctx context.Context, client *kgo.Client, group string, session tim
 	return joined.MemberID, joined.Generation, err
 }
 
+// leave takes a member out of a group.
 func leave(ctx context.Context, client *kgo.Client, group, member string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()

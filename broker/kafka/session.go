@@ -94,6 +94,8 @@ type session struct {
 
 var errJoining = errors.New("joining the group")
 
+// runSession joins the group with a new client, and consumes until ctx ends or the session fails. It then
+// drains its claims, commits and leaves.
 func (m *member) runSession(ctx context.Context) error {
 	s := &session{
 		member: m, made: make(chan struct{}), changed: make(chan struct{}, 1),
@@ -142,6 +144,7 @@ func (m *member) runSession(ctx context.Context) error {
 	return context.Cause(running)
 }
 
+// options returns the settings of the session's client.
 func (s *session) options(ctx context.Context) []kgo.Opt {
 	settings := &s.broker.settings
 	fetchBytes := int32(cmp.Or(settings.FetchMaxBytes, max(firstFetchBytes, settings.FetchMinBytes)))
@@ -183,22 +186,26 @@ func (s *session) options(ctx context.Context) []kgo.Opt {
 	return opts
 }
 
+// held returns the claims that the session has, including those that are draining.
 func (s *session) held() []*claim {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.claims)
 }
 
+// heldOf returns the claims on some partitions.
 func (s *session) heldOf(partitions map[string][]int32) []*claim {
 	return slices.DeleteFunc(s.held(), func(c *claim) bool { return !slices.Contains(partitions[c.topic], c.partition) })
 }
 
+// forget drops claims from the session's list, so that they are no longer committed or confirmed.
 func (s *session) forget(claims []*claim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.claims = slices.DeleteFunc(s.claims, func(c *claim) bool { return slices.Contains(claims, c) })
 }
 
+// onAssigned is the client's callback for a completed join. The claims are opened later, by openClaims.
 func (s *session) onAssigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
 	<-s.made
 	s.firstJoin.Do(func() { s.checkInherited(added) })
@@ -208,6 +215,8 @@ func (s *session) onAssigned(_ context.Context, _ *kgo.Client, added map[string]
 	}
 }
 
+// onRevoked is the client's callback for partitions that go to another member. The rebalance waits until it
+// has drained them.
 func (s *session) onRevoked(ctx context.Context, _ *kgo.Client, partitions map[string][]int32) {
 	<-s.made
 	var claims []*claim
@@ -222,6 +231,7 @@ func (s *session) onRevoked(ctx context.Context, _ *kgo.Client, partitions map[s
 	}
 }
 
+// onLost is the client's callback for a member that is no longer in the group.
 func (s *session) onLost(context.Context, *kgo.Client, map[string][]int32) {
 	<-s.made
 	s.poller.do(func() {
@@ -249,6 +259,7 @@ func (s *session) release(ctx context.Context, claims []*claim) {
 	s.forget(claims)
 }
 
+// lose ends claims at once, and saves nothing.
 func (s *session) lose(claims []*claim, cause error) {
 	s.forget(claims)
 	for _, c := range claims {
@@ -257,7 +268,8 @@ func (s *session) lose(claims []*claim, cause error) {
 	}
 }
 
-// startOver is for changes that the client does not follow by itself.
+// startOver loses claims and ends the session, so that a new client joins. It is for changes that the client
+// does not follow by itself.
 func (s *session) startOver(claims []*claim, cause error) {
 	s.lose(claims, cause)
 	s.end(fmt.Errorf("%w: %w", errStartOver, cause))

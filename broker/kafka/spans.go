@@ -102,6 +102,7 @@ func (r *spanReport) readMissing(ctx context.Context, client *kgo.Client, topics
 	return nil
 }
 
+// readFrom asks one leader for the spans of its partitions.
 func (r *spanReport) readFrom(ctx context.Context, client *kgo.Client, leader int32, partitions []partitionID) {
 	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
@@ -127,7 +128,8 @@ type listedOffset struct {
 
 var errNotListed = errors.New("the answer leaves it out")
 
-// listOffsets has a result for each of the partitions, which are in the order of their topics.
+// listOffsets asks a leader for the offset at a timestamp, and returns a result for each partition. The
+// partitions must be grouped by topic.
 func listOffsets(ctx context.Context, leader kmsg.Requestor, partitions []partitionID, timestamp int64) map[partitionID]listedOffset {
 	req := kmsg.NewPtrListOffsetsRequest()
 	for i, id := range partitions {

@@ -71,6 +71,7 @@ type claimStart struct {
 	marker []byte
 }
 
+// startOf returns where a claim on a partition begins, by the group's commit and the progress in its metadata.
 func startOf(id partitionID, commits kadm.OffsetResponses, topicID kadm.TopicID) claimStart {
 	start := claimStart{partitionID: id, epoch: -1}
 	commit, ok := commits.Lookup(id.topic, id.partition)
@@ -150,6 +151,7 @@ func (s *session) positions(ctx context.Context, topics []string) (kadm.OffsetRe
 	return commits, nil
 }
 
+// commitStart commits the subscription's start on each partition of a topic, and returns those commits.
 func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm.OffsetResponse, error) {
 	var listed kadm.ListedOffsets
 	var err error

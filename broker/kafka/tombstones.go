@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/broker/internal/tombstones"
 )
 
+// ensureTombstoneTopic creates the topic that holds a destination's tombstones, unless it exists.
 func (b *Broker) ensureTombstoneTopic(ctx context.Context, destination string) error {
 	list := b.tombstoneTopic(destination)
 	if err := b.ensure(ctx, broker.Destination{Name: list, Partitions: 1, DeadLettersOf: destination}); err != nil {
@@ -22,9 +23,11 @@ func (b *Broker) ensureTombstoneTopic(ctx context.Context, destination string) e
 	return nil
 }
 
+// idText spells a topic's id as a tombstone record has it.
 func idText(id kadm.TopicID) string { return fmt.Sprintf("%x", id[:]) }
 
-// tombstoneRecord is never older than the dead letters that it marks, whatever this machine's clock says. See tombstoneList.add.
+// tombstoneRecord returns the record with the tombstones of some dead letters. Its timestamp is never before
+// theirs, whatever this machine's clock says, because tombstoneList.add relies on that.
 func (l *deadLetterLog) tombstoneRecord(action tombstones.Action, receipts []int64) *kgo.Record {
 	r := &kgo.Record{Topic: l.tombstones.topic, Value: tombstones.Record(idText(l.tombstones.lettersID), action, receipts), Timestamp: time.Now()}
 	if l.newest.After(r.Timestamp) {
@@ -33,20 +36,20 @@ func (l *deadLetterLog) tombstoneRecord(action tombstones.Action, receipts []int
 	return r
 }
 
-// A tombstoneList is what has been read of the topic that lists a destination's marks.
+// A tombstoneList is what has been read of the topic that holds a destination's tombstones.
 type tombstoneList struct {
 	tombstones.Set
 	topic             string
 	lettersID, listID kadm.TopicID // of the dead letters, and of the list
 	next              int64        // in the list
 
-	// hasNoID says that some marks were made while the topic had no id. oldest is then the time of its oldest record.
+	// hasNoID says that some tombstones were written while the topic had no id. oldest is then the time of its oldest record.
 	hasNoID bool
 	oldest  time.Time
 }
 
-// add takes a record of the list. Without a topic id, only its time tells a mark of these dead letters
-// from one of an earlier topic with the same name: that is older than all of them.
+// add reads one record of the list. Where topics have no id, only time tells a tombstone of these dead letters
+// from one of an earlier topic with the same name, which is older than all of them.
 func (t *tombstoneList) add(ctx context.Context, letters *topicLog, r *kgo.Record) (err error) {
 	noID := idText(noTopicID)
 	if !bytes.Contains(r.Value, []byte(noID)) {
@@ -76,8 +79,8 @@ func (t *tombstoneList) isOf(ctx context.Context, letters, list *topicLog) bool 
 	return err == nil && oldest.Equal(t.oldest)
 }
 
-// catchUp reads what has been marked since the last call. Unless it is to be exact, it
-// does not wait for a replay that is under way, or was killed.
+// catchUp reads the tombstones that are new since the last call. With exact it waits for the open transaction
+// of a replay that is under way, or was killed.
 func (t *tombstoneList) catchUp(ctx context.Context, letters *topicLog, exact bool) error {
 	list, err := openLog(ctx, letters.client, t.topic)
 	if !t.isOf(ctx, letters, list) {

@@ -60,6 +60,7 @@ func (s *session) watch(ctx context.Context) {
 	}
 }
 
+// causeOfWait returns why a topic cannot be consumed now, or nil.
 func (s *session) causeOfWait(brokerErr, topicErr error) error {
 	switch {
 	case brokerErr != nil:
@@ -76,6 +77,8 @@ func (s *session) causeOfWait(brokerErr, topicErr error) error {
 	return s.groupErr
 }
 
+// setGroupErr records why the member is not in the group, or with nil that it is. It ends the session if
+// waiting cannot help.
 func (s *session) setGroupErr(err error) {
 	// Two processes with one instance id would throw each other out without end.
 	if errors.Is(err, kerr.InvalidSessionTimeout) || errors.Is(err, kerr.FencedInstanceID) {
@@ -140,7 +143,8 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]err
 	return errs, nil
 }
 
-// observeLogs does its best: fetches report the same, where there are any.
+// observeLogs reads where the claims' logs end, for their backlog. It ignores failures, since fetches report
+// the same.
 func (s *session) observeLogs(ctx context.Context) {
 	claims := s.held()
 	if len(claims) == 0 {

@@ -24,7 +24,7 @@ const (
 
 var errHandedBack = errors.New("the claim was handed back")
 
-// A acker acknowledges a claim's messages.
+// An acker is the state of the goroutine that acknowledges a claim's messages.
 type acker struct {
 	*claim
 	confirmed, triedRetry time.Time
@@ -33,7 +33,8 @@ type acker struct {
 	handingBack           bool
 }
 
-// ackLoop returns errHandedBack once the broker has all that an ended claim has finished.
+// ackLoop acknowledges finished messages and saves progress at each interval. It returns errHandedBack once
+// the broker has all that an ended claim has finished.
 func (c *claim) ackLoop(ctx context.Context) error {
 	a := &acker{claim: c, unblockedAt: time.Now()}
 	if c.state != nil {
@@ -66,6 +67,8 @@ func (c *claim) ackLoop(ctx context.Context) error {
 	}
 }
 
+// flush acknowledges what it can. If entries have waited long behind a partly finished batch, or the claim has
+// ended, it saves that batch's progress so that they can be acknowledged too.
 func (a *acker) flush(ctx context.Context, last bool) error {
 	if err := a.acknowledge(); err != nil {
 		return err
@@ -90,7 +93,8 @@ func (a *acker) flush(ctx context.Context, last bool) error {
 	return a.acknowledge()
 }
 
-// acknowledge also confirms the claim. The broker counts its timeout from the last that it has heard.
+// acknowledge acknowledges the entries that are ready. The broker's answer also confirms the claim, since the
+// broker counts its timeout from the last that it has heard.
 func (a *acker) acknowledge() error {
 	a.mu.Lock()
 	ids, withheld := a.source.takeAckable()
@@ -151,6 +155,7 @@ func (a *acker) followRetries(ctx context.Context) error {
 	return nil
 }
 
+// backlogOf returns how many entries a subscription has unacknowledged on a partition.
 func backlogOf(parts []stats, partition int, subscription string) int64 {
 	if partition >= len(parts) || parts[partition].Subscriptions[subscription] == nil {
 		return 0
@@ -158,7 +163,7 @@ func backlogOf(parts []stats, partition int, subscription string) int64 {
 	return parts[partition].Subscriptions[subscription].MsgBacklog
 }
 
-// report takes each slice of a partition to have an equal part of its backlog.
+// report tells the Consumer the claim's backlog. It takes each slice of a partition to have an equal part.
 func (a *acker) report() {
 	v := a.member.view.Load()
 	group := a.member.topic.Sub.Group

@@ -24,6 +24,7 @@ const maxReply = 256 << 20
 
 var errExists = errors.New("it exists")
 
+// newHTTPClient returns the client for the admin API.
 func (b *Broker) newHTTPClient() *http.Client {
 	transport := brokerurl.Transport(b.common.DialPlain, b.common.TLS)
 	transport.MaxIdleConnsPerHost = 8
@@ -40,6 +41,7 @@ func (b *Broker) newHTTPClient() *http.Client {
 	}
 }
 
+// get reads a page of the admin API, and decodes its JSON.
 func get[T any](ctx context.Context, b *Broker, path string) (reply T, err error) {
 	text, err := b.call(ctx, http.MethodGet, path, nil)
 	if err == nil && len(text) > 0 {
@@ -50,6 +52,7 @@ func get[T any](ctx context.Context, b *Broker, path string) (reply T, err error
 	return reply, err
 }
 
+// send sends body to the admin API as JSON.
 func send[T any](ctx context.Context, b *Broker, method, path string, body T) error {
 	text, err := json.Marshal(body)
 	if err == nil {
@@ -58,6 +61,7 @@ func send[T any](ctx context.Context, b *Broker, method, path string, body T) er
 	return err
 }
 
+// call is request for a caller that needs only the body.
 func (b *Broker) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
 	r, err := b.request(ctx, method, path, body)
 	return r.body, err
@@ -69,7 +73,8 @@ type reply struct {
 	body   []byte
 }
 
-// request tries the hosts in turn, and asks one that has failed last from then on.
+// request sends a request to the admin API. It tries the hosts in turn, and from then on asks one that has
+// failed last.
 func (b *Broker) request(ctx context.Context, method, path string, body []byte) (r reply, err error) {
 	for _, admin := range b.admins.InOrder() {
 		r, err = b.requestAt(ctx, method, admin+"/admin/v2/"+path, body)
@@ -89,6 +94,7 @@ func (b *Broker) request(ctx context.Context, method, path string, body []byte) 
 	return r, err
 }
 
+// requestAt sends a request to one host. Any status counts as an answer.
 func (b *Broker) requestAt(ctx context.Context, method, address string, body []byte) (r reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 	defer cancel()
@@ -109,6 +115,8 @@ func (b *Broker) requestAt(ctx context.Context, method, address string, body []b
 	return reply{resp.StatusCode, resp.Header, body}, err
 }
 
+// errorOf turns a reply of the admin API into an error that callers can test with errors.Is, or nil for a
+// success.
 func errorOf(status int, reply []byte) error {
 	if status < http.StatusMultipleChoices {
 		return nil

@@ -14,7 +14,8 @@ import (
 // client keeps a goroutine for each such message until it has passed.
 const chunkPatience = 10 * time.Minute
 
-// chunkExpiry is the client's limit, for a consumer that may take drain to let go.
+// chunkExpiry returns the client's limit for an incomplete message, on a consumer that may take the time drain
+// to stop.
 func chunkExpiry(drain time.Duration) time.Duration { return 2*chunkPatience + drain }
 
 // A chunkWatch knows since when a consumer may have had only a part of a message.
@@ -59,6 +60,7 @@ func (a *acker) guardChunks() {
 	}
 }
 
+// consumerIn finds a consumer in the statistics of a topic's partitions.
 func consumerIn(parts []stats, partition int, subscription, name string) (_ consumerStats, listed bool) {
 	if partition >= len(parts) || parts[partition].Subscriptions[subscription] == nil {
 		return consumerStats{}, false

@@ -30,17 +30,18 @@ type claim struct {
 	broker.Claim
 	member           *member
 	partition, slice int
-	state            *state // nil without the right to one
+	state            *state // nil without the permission to have one
 	wake             chan struct{}
 
 	mu         sync.Mutex
 	source     feed
-	retry      feed // its tap is nil until a dead letter has been replayed
+	retry      feed // its consumer is nil until a dead letter has been replayed
 	deliveries map[int64]delivery
 	receipt    int64
 	credit     broker.Credit
 }
 
+// A feed is a consumer of one topic, source or retry, with the entries that it has not yet acknowledged.
 type feed struct {
 	*consumer
 	window
@@ -49,13 +50,15 @@ type feed struct {
 	withheld int // entries that are done and cannot be acknowledged yet
 }
 
+// A delivery says which message of which entry a receipt stands for.
 type delivery struct {
 	feed  *feed
 	entry *entry
 	index int
 }
 
-// hold returns nil once the claim has been handed back.
+// hold subscribes to a shard, and consumes it until ctx ends. It returns nil once the claim has been handed
+// back.
 func (m *member) hold(ctx context.Context, shard int) error {
 	v := m.view.Load()
 	n := m.broker.shardsInPartition()
@@ -90,6 +93,8 @@ func (m *member) hold(ctx context.Context, shard int) error {
 	return c.run(ctx)
 }
 
+// run serves the claim until it has ended. The end of ctx revokes it, and a broken consumer or an error of
+// either goroutine loses it.
 func (c *claim) run(ctx context.Context) (err error) {
 	live, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	var receiveLoop sync.WaitGroup
@@ -119,13 +124,15 @@ func (c *claim) run(ctx context.Context) (err error) {
 	case <-closed:
 	case <-time.After(2 * closeTimeout):
 	}
-	if err == nil || errors.Is(err, errHandedBack) {
-		err = context.Cause(live)
-		if errors.Is(err, errHandedBack) {
-			return nil
-		}
-		c.member.topic.Log.Warn("the broker did not confirm the last acknowledgements, so some finished messages will be repeated", "error", cmp.Or(err, context.DeadlineExceeded))
+	if err != nil && !errors.Is(err, errHandedBack) {
+		return err
 	}
+	// The claim has ended in good order. What remains is whether its last acknowledgements got through.
+	err = context.Cause(live)
+	if errors.Is(err, errHandedBack) {
+		return nil
+	}
+	c.member.topic.Log.Warn("the broker did not confirm the last acknowledgements, so some finished messages will be repeated", "error", cmp.Or(err, context.DeadlineExceeded))
 	return err
 }
 
@@ -153,6 +160,7 @@ func (c *claim) room() (source, retry int, retries <-chan pulsar.ConsumerMessage
 	return source, retry, retries
 }
 
+// receiveLoop delivers the messages of both feeds while they have room, until ctx ends.
 func (c *claim) receiveLoop(ctx context.Context) (err error) {
 	var batch []broker.Message
 	idle := time.NewTicker(emptyPollTime)
@@ -190,16 +198,22 @@ func (c *claim) receiveLoop(ctx context.Context) (err error) {
 	}
 }
 
-// take adds a message, unless that is nil, and what else is at hand, up to room. It fills the holes around them.
+// take appends next to batch, unless it is nil, and then what else the client has at hand, up to room. It puts
+// the entries that the client has dropped back in their places.
 func (c *claim) take(ctx context.Context, batch []broker.Message, f *feed, next incoming, room int) (_ []broker.Message, err error) {
 	for {
-		in := next
-		if h, found := f.next(next != nil); found {
-			if in, err = c.member.broker.fetchDropped(ctx, f.part, h); err != nil {
+		var in incoming
+		dropped, found := f.next(next != nil)
+		switch {
+		case found:
+			if in, err = c.member.broker.fetchDropped(ctx, f.part, dropped); err != nil {
 				return nil, err
 			}
-		} else if next = nil; in == nil {
+		case next == nil:
 			return batch, nil
+		default:
+			in = next
+			next = nil
 		}
 		m, wanted, err := c.admit(f, in)
 		if err != nil {
@@ -218,6 +232,8 @@ func (c *claim) take(ctx context.Context, batch []broker.Message, f *feed, next 
 	}
 }
 
+// admit records an incoming message in its feed's window, and gives it a receipt. wanted is false for one that
+// needs no handling.
 func (c *claim) admit(f *feed, in incoming) (m broker.Message, wanted bool, err error) {
 	m = messageOf(c.member.topic.Name, int32(c.partition), in)
 	ours := f == &c.source || replayed.Restore(&m)

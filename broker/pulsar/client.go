@@ -13,19 +13,20 @@ import (
 // each of its hosts in turn, silent or not, and cannot be given others. So there is one of those for each set of hosts.
 type client struct {
 	broker       *Broker
-	dropTrackers sync.Map // of its taps, by topic and consumer's name
+	dropTrackers sync.Map // of its consumers, by topic and consumer's name
 
 	mu      sync.Mutex
 	clients map[string]pulsar.Client // by service URL; nil once it is closed
 }
 
-// newClient does no I/O.
+// newClient returns a client, without any I/O.
 func (b *Broker) newClient() (*client, error) {
 	c := &client{broker: b, clients: map[string]pulsar.Client{}}
 	_, err := c.forService(b.service)
 	return c, err
 }
 
+// forService returns Pulsar's client for a service URL, and makes it on first use.
 func (c *client) forService(service string) (pulsar.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

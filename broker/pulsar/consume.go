@@ -32,13 +32,13 @@ const (
 	prefetchBytes = 16 << 20
 )
 
-// A member is one topic of a subscription.
+// A member consumes one topic of a subscription.
 type member struct {
 	broker *Broker
 	client *client
 	topic  *session.Topic
 
-	// Only the assigner's look touches these.
+	// Only findFree touches these.
 	createdLater bool // the topic was made after the member began
 	lastAcks     map[int]lastAck
 	expired      map[int]int64
@@ -46,13 +46,13 @@ type member struct {
 	view atomic.Pointer[view]
 }
 
-// A lastAck is when a shard's consumer was last seen to have acknowledged.
+// A lastAck is the time of a consumer's last acknowledgement, and when the member first saw that value.
 type lastAck struct {
 	acked int64
 	seen  time.Time
 }
 
-// A view is what the last look showed.
+// A view is the statistics of a topic and its retry topic, as findFree last read them.
 type view struct {
 	topic, retry   topic
 	parts, retries []stats
@@ -75,6 +75,8 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 
 func (b *Broker) shardsInPartition() int { return max(1, b.slices) }
 
+// findFree reads the topic's statistics, subscribes the group where it has no subscription yet, and reports
+// which shards are worth trying to take.
 func (m *member) findFree(ctx context.Context, _ *session.ShardSet) (free []bool, err error) {
 	v := &view{asked: time.Now()}
 	v.topic, v.parts, err = m.broker.statsOf(ctx, m.topic.Name, "subscriptionBacklogSize=true")
@@ -118,7 +120,8 @@ func (m *member) findFree(ctx context.Context, _ *session.ShardSet) (free []bool
 	return free, nil
 }
 
-// reportStart counts a new group's entries, of which a producer's batch is one.
+// reportStart tells the sink where a new group begins, and how many entries lie beyond that. A producer's
+// batch is one entry.
 func (m *member) reportStart(ctx context.Context) {
 	_, parts, _ := m.broker.statsOf(ctx, m.topic.Name, "") // they are only for the count
 	start := m.topic.Sub.Start
@@ -134,12 +137,16 @@ func (m *member) reportStart(ctx context.Context) {
 	m.topic.Sink.Began(m.topic.Name, start, old)
 }
 
+// isFirstOf reports whether c is this member's consumer of a partition's first slice. Only that one reports
+// what the partition has lost.
 func (m *member) isFirstOf(c consumerStats) bool {
 	return c.ConsumerName == m.consumerName(0)
 }
 
 func (m *member) consumerName(slice int) string { return fmt.Sprint(m.topic.Sub.Member, "#", slice) }
 
+// isFree reports whether a shard has no consumer, or one that has acknowledged nothing for so long that the
+// broker should check on it.
 func (m *member) isFree(shard, slice int, consumers []consumerStats) bool {
 	i := slices.IndexFunc(consumers, func(c consumerStats) bool { return c.Metadata[sliceField] == strconv.Itoa(slice) })
 	if i < 0 {
@@ -155,7 +162,8 @@ func (m *member) isFree(shard, slice int, consumers []consumerStats) bool {
 	return time.Since(m.lastAcks[shard].seen) > suspectAfter
 }
 
-// subscribeAtStart gives a partition the subscription. The broker does that itself for one that is added later.
+// subscribeAtStart creates the group's subscription on a partition, at the subscription's start. The broker
+// does that itself for a partition that is added later.
 func (m *member) subscribeAtStart(ctx context.Context, v *view, i int) error {
 	part := v.topic.part(i)
 	start := m.topic.Sub.Start
@@ -190,7 +198,8 @@ func (m *member) subscribeAtStart(ctx context.Context, v *view, i int) error {
 	return err
 }
 
-// options are for a shard of the topic, or of its retry topic, whose keys have the same hashes.
+// options returns the settings of a consumer for a shard of the topic, or of its retry topic, whose keys have
+// the same hashes.
 func (m *member) options(part topic, slice, prefetch int) (opts pulsar.ConsumerOptions, err error) {
 	opts = pulsar.ConsumerOptions{
 		Topic: part.url(), SubscriptionName: m.topic.Sub.Group, Name: m.consumerName(slice), Properties: map[string]string{sliceField: strconv.Itoa(slice)},
@@ -204,7 +213,8 @@ func (m *member) options(part topic, slice, prefetch int) (opts pulsar.ConsumerO
 	return opts, err
 }
 
-// prefetch is in messages, which is all that the client can limit.
+// prefetch returns how many messages the client may hold for one shard. The client can limit only their
+// number, so this divides prefetchBytes by their average size.
 func (m *member) prefetch(v *view, partition int) int {
 	size := int64(16 << 10)
 	part := v.parts[partition]
@@ -213,5 +223,7 @@ func (m *member) prefetch(v *view, partition int) int {
 	} else if s != nil && s.MsgBacklog > 0 {
 		size = s.BacklogSize / s.MsgBacklog
 	}
-	return int(min(max(prefetchBytes/(max(1, size)*int64(len(v.parts)*m.broker.shardsInPartition())), 4), 1000))
+	shards := int64(len(v.parts) * m.broker.shardsInPartition())
+	count := prefetchBytes / (max(1, size) * shards)
+	return int(min(max(count, 4), 1000))
 }

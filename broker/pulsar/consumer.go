@@ -11,7 +11,8 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar/backoff"
 )
 
-// A consumer is a consumer that does not connect again, since the broker may have given its messages to another meanwhile.
+// A consumer wraps one of the client's, and never reconnects, since the broker may have given its messages to
+// another meanwhile.
 type consumer struct {
 	pulsar.Consumer
 	dropTracker
@@ -27,7 +28,8 @@ func (c *consumer) Close() {
 
 var errDisconnected = errors.New("the broker closed the consumer, or the connection broke")
 
-// onBreak returns what the client calls when it has lost its connection, which it does not tell otherwise.
+// onBreak returns a backoff policy that closes broken. The client asks for one when it has lost its
+// connection, and tells of that in no other way.
 func onBreak(broken chan struct{}) func() backoff.Policy {
 	tell := sync.OnceFunc(func() { close(broken) })
 	return func() backoff.Policy {
@@ -36,6 +38,8 @@ func onBreak(broken chan struct{}) func() backoff.Policy {
 	}
 }
 
+// openConsumer subscribes. It returns session.ErrTaken if another consumer has the subscription, or its range
+// of keys.
 func openConsumer(ctx context.Context, client *client, opts pulsar.ConsumerOptions) (t *consumer, err error) {
 	t = &consumer{broken: make(chan struct{}), dropTracker: dropTracker{wake: make(chan struct{}, 1)}}
 	t.chunks.whole = time.Now()
@@ -57,7 +61,8 @@ func openConsumer(ctx context.Context, client *client, opts pulsar.ConsumerOptio
 	return t, err
 }
 
-// acknowledge returns once the broker has confirmed it. With nothing to acknowledge, it shows that the consumer is still there.
+// acknowledge acknowledges ids, and returns once the broker has confirmed that. With none, it shows that the
+// broker still has the consumer.
 func (c *consumer) acknowledge(ids []pulsar.MessageID) error {
 	if len(ids) == 0 {
 		ids = append(ids, pulsar.NewMessageID(-1, -1, -1, 0))

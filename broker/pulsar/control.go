@@ -23,7 +23,7 @@ const (
 	trimInterval = time.Minute
 )
 
-// A control has a client of its own.
+// A control implements broker.Control on a topic for each feed. It has a client of its own.
 type control struct {
 	broker        *Broker
 	group, member string
@@ -39,6 +39,7 @@ func (b *Broker) Control(group, member string) broker.Control {
 	return &control{broker: b, group: group, member: member, trimmed: time.Now(), client: sync.OnceValues(b.newClient)}
 }
 
+// prepare returns the client and a feed's topic. A member creates that topic if it is missing.
 func (c *control) prepare(ctx context.Context, feed broker.Feed) (client *client, t topic, err error) {
 	switch name := c.broker.feedTopic(c.group, feed); {
 	case c.member == "":
@@ -58,6 +59,7 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	return ofTopic(c.broker.feedTopic(c.group, feed), c.post(ctx, feed, n))
 }
 
+// post sends a note with the feed's idle producer, or a new one. Now and then it also expires old heartbeats.
 func (c *control) post(ctx context.Context, feed broker.Feed, n broker.Note) error {
 	c.mu.Lock()
 	p := c.idle[feed]
@@ -86,7 +88,7 @@ func (c *control) post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	_, err := (&producer{Producer: p}).send(ctx, []*pulsar.ProducerMessage{{Payload: n.Body, Properties: fields}})
 	if err == nil {
 		c.mu.Lock()
-		p, c.idle[feed] = c.idle[feed], p
+		p, c.idle[feed] = c.idle[feed], p // Keep this producer, and close any that another call has left.
 		c.mu.Unlock()
 	}
 	if p != nil { // after a failure it must not send the note later
@@ -118,6 +120,7 @@ func (c *control) stored(ctx context.Context, t topic, feed broker.Feed, back ti
 	return s, err
 }
 
+// follow is Follow, with errors that do not name the topic yet.
 func (c *control) follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
 	client, t, err := c.prepare(ctx, feed)
 	if err != nil {

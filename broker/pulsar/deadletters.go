@@ -29,6 +29,7 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (int6
 	return n, ofTopic(destination, err)
 }
 
+// countLetters returns the backlog of the subscription that keeps a destination's dead letters.
 func (b *Broker) countLetters(ctx context.Context, destination string) (n int64, err error) {
 	_, parts, err := b.statsOf(ctx, destination, "")
 	for i := range parts {
@@ -42,7 +43,8 @@ func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each f
 	return deadletters.ReadByTaking(ctx, b, destination, each)
 }
 
-// A deadLetterLock's receipts are places in taken.
+// A deadLetterLock implements ops.DeadLetterLock as the only consumer of that subscription. Its receipts are
+// indexes into taken.
 type deadLetterLock struct {
 	*consumer
 	broker  *Broker
@@ -63,6 +65,7 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	return h, nil
 }
 
+// open subscribes, and waits for a while if another reader has the subscription.
 func (l *deadLetterLock) open(ctx context.Context) error {
 	t, err := l.broker.find(ctx, l.name)
 	if err != nil {
@@ -88,6 +91,7 @@ func (l *deadLetterLock) open(ctx context.Context) error {
 	})
 }
 
+// read calls each for as many dead letters as the backlog had at its start.
 func (l *deadLetterLock) read(ctx context.Context, each func(*broker.Message) error) error {
 	entries, err := l.broker.countLetters(ctx, l.name)
 	quiet := time.NewTimer(lastLetterWait)
@@ -151,7 +155,8 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, name string, msgs []
 		return int(m.Partition) % retry.count()
 	}
 	// Letters that another reader may have by now must not be sent as well.
-	for err = ofTopic(l.name, l.acknowledge(nil)); err == nil && sent < len(msgs); {
+	err = ofTopic(l.name, l.acknowledge(nil))
+	for err == nil && sent < len(msgs) {
 		var out []*pulsar.ProducerMessage
 		var receipts []int64
 		partition := partitionOf(&msgs[sent])

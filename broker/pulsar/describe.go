@@ -78,7 +78,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 		host, _, _ := net.SplitHostPort(strings.TrimPrefix(c.Address, "/"))
 		consumers[c.member()] = ops.Consumer{ID: c.member(), Host: host, Weir: weir, Idle: idle}
 	}
-	present, _ := b.present(ctx, group) // without the right to, members show only by their partitions
+	present, _ := b.present(ctx, group) // without the permission, members show only by their partitions
 	for _, c := range present {
 		addConsumer(c, true, true)
 	}
@@ -97,6 +97,8 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	return s, nil
 }
 
+// describeTopic returns the lag of each partition of a topic, and passes each of the group's consumers to
+// addConsumer.
 func (b *Broker) describeTopic(ctx context.Context, name, group string, addConsumer func(consumerStats)) (parts []ops.PartitionLag, err error) {
 	t, all, err := b.statsOf(ctx, name, "getEarliestTimeInBacklog=true")
 	if err != nil {
@@ -166,7 +168,8 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 	return nil
 }
 
-// forgetProgress covers the slices of a partition, however many the members had.
+// forgetProgress clears the saved progress of partitions, in all of their slices, however many the members
+// had.
 func (b *Broker) forgetProgress(ctx context.Context, group string, to []ops.Position) error {
 	for _, p := range to {
 		t := b.resolve(b.stateTopic(p.Topic, group))

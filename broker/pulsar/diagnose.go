@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
+// A diagnosis collects the findings of one call of Diagnose. Each of its methods is a check.
 type diagnosis struct {
 	ops.Findings
 	broker *Broker
@@ -36,11 +37,12 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 	return d.Findings, nil
 }
 
-// needs reports whether the topic exists and can be seen.
+// needs checks that the user may see a topic. It returns the topic's statistics, and whether it could read
+// them.
 func (d *diagnosis) needs(ctx context.Context, name string, level ops.Level, purpose string) (topic, []stats, bool) {
 	t, parts, err := d.broker.statsOf(ctx, name, "getEarliestTimeInBacklog=true")
 	if errors.Is(err, broker.ErrDenied) {
-		d.Add(ops.CheckPermissions, level, fmt.Sprintf("this user has no right on topic %q, which is needed for %s", name, purpose), "grant produce and consume on its namespace")
+		d.Add(ops.CheckPermissions, level, fmt.Sprintf("this user has no permission on topic %q, which is needed for %s", name, purpose), "grant produce and consume on its namespace")
 	} else if err != nil && (purpose == consuming || !errors.Is(err, broker.ErrNoDestination)) {
 		d.Add(ops.CheckConnection, ops.Problem, ofTopic(name, err).Error(), "check the name, or create the topic")
 	}
@@ -49,6 +51,7 @@ func (d *diagnosis) needs(ctx context.Context, name string, level ops.Level, pur
 
 const consuming = "consuming"
 
+// topic checks that the broker keeps a topic's messages, and its dead letters.
 func (d *diagnosis) topic(ctx context.Context, of broker.Topic) {
 	t, parts, ok := d.needs(ctx, of.Name, ops.Problem, consuming)
 	if !ok {
@@ -81,6 +84,7 @@ func (d *diagnosis) topic(ctx context.Context, of broker.Topic) {
 	d.needs(ctx, d.broker.stateTopic(of.Name, d.group), ops.Warning, "crash quarantine")
 }
 
+// deadLetters checks that dead letters can be stored, and do not expire.
 func (d *diagnosis) deadLetters(ctx context.Context, source topic, name string) {
 	t, parts, ok := d.needs(ctx, name, ops.Problem, "storing dead letters")
 	if !ok {
@@ -141,7 +145,7 @@ func (d *diagnosis) limits(ctx context.Context, check ops.Check, t topic) (ttl t
 		LimitSize, LimitTime int64
 		Policy               string
 	}
-	quotas, _ := get[map[string]quota](ctx, d.broker, t.path("/backlogQuotaMap?applied=true")) // it needs the same right
+	quotas, _ := get[map[string]quota](ctx, d.broker, t.path("/backlogQuotaMap?applied=true")) // it needs the same permission
 	for _, q := range quotas {
 		if q.Policy == "consumer_backlog_eviction" && max(q.LimitSize, q.LimitTime) > 0 {
 			d.Add(check, ops.Warning, fmt.Sprintf("topic %q drops its oldest messages beyond a backlog quota", t.name), "give the quota the policy producer_request_hold")

@@ -22,9 +22,9 @@ import (
 
 // The client acknowledges and drops an entry that it takes for corrupt, and it takes a message with an empty
 // body and no properties for that. It passes over an encrypted one. It tells only its log, so weir listens there:
-// it blanks the id that the client is about to acknowledge, and fetches the message from the admin API in its turn.
+// it clears the id that the client is about to acknowledge, and fetches the message from the admin API in its turn.
 
-// An logWatcher is the client's log.
+// A logWatcher is the client's log. It tells a consumer's dropTracker of each entry that the client drops.
 type logWatcher struct {
 	client *client
 	attrs  []slog.Attr
@@ -38,6 +38,7 @@ func (w logWatcher) WithAttrs(more []slog.Attr) slog.Handler {
 }
 func (w logWatcher) WithGroup(string) slog.Handler { return w }
 
+// Handle implements slog.Handler. The client gives these events no type, so this goes by the text of the line.
 func (w logWatcher) Handle(_ context.Context, r slog.Record) error {
 	var key consumerKey
 	h := droppedEntry{encrypted: strings.Contains(r.Message, "due to decryption err")}
@@ -68,14 +69,15 @@ func clearField(id proto.Message, name protoreflect.Name) int64 {
 
 type consumerKey struct{ topic, name string }
 
-// A droppedEntry is an entry that the client has left out, after so many messages.
+// A droppedEntry is an entry that the client has left out. Its place is after that many messages.
 type droppedEntry struct {
 	after     int64
 	at        *position
 	encrypted bool
 }
 
-// A dropTracker knows where a tap's holes are. It is the client's ConsumerInterceptor.
+// A dropTracker knows where among a consumer's messages the client has dropped entries. It counts the messages
+// as the client's ConsumerInterceptor.
 type dropTracker struct {
 	wake chan struct{}
 
@@ -103,7 +105,7 @@ func (t *dropTracker) add(h droppedEntry) {
 	pause.Nudge(t.wake)
 }
 
-// received is how many messages and holes the client has had from the broker.
+// received returns how many messages and dropped entries the client has had from the broker.
 func (t *dropTracker) received() int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -116,7 +118,8 @@ func (t *dropTracker) hasDropped(offset int64) bool {
 	return slices.ContainsFunc(t.drops, func(h droppedEntry) bool { return h.at != nil && h.at.offset() == offset })
 }
 
-// next returns a hole that comes before the next message. If there is none and the caller has that message, it counts as taken.
+// next returns the dropped entry that comes before the next message, if there is one. Otherwise, if the caller
+// has that message, it counts the message as taken.
 func (t *dropTracker) next(hasMessage bool) (h droppedEntry, found bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -136,6 +139,8 @@ type fetched struct {
 	http.Header
 }
 
+// fetchDropped reads an empty message that the client has dropped from the admin API. It fails for an entry
+// that is damaged or encrypted.
 func (b *Broker) fetchDropped(ctx context.Context, part topic, h droppedEntry) (incoming, error) {
 	if h.encrypted {
 		return nil, session.Fatal(errors.New("it has a message that its producer has encrypted, and weir has no key"))

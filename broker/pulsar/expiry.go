@@ -10,7 +10,7 @@ import (
 )
 
 // A namespace can have the broker delete each subscription that has had no consumer for some time. weir keeps dead letters,
-// replays, commands and its state behind just such subscriptions. The broker spares a replicated one, and whoever may
+// replays, commands and its state behind just such subscriptions. The broker exempts a replicated one, and whoever may
 // subscribe can ask for that. In a namespace with one cluster it has no other effect.
 
 const exemptInterval = time.Minute
@@ -45,7 +45,7 @@ func (b *Broker) subscriptionExpiry(ctx context.Context, t topic) (time.Duration
 	return time.Duration(minutes) * time.Minute, err
 }
 
-// expires reports whether a subscription exists on some partition without being spared.
+// expires reports whether a subscription exists on some partition without being exempt from expiry.
 func expires(parts []stats, name string) bool {
 	return slices.ContainsFunc(parts, func(part stats) bool {
 		s := part.Subscriptions[name]

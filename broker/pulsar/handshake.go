@@ -28,6 +28,7 @@ func (b *Broker) checkProtocol(ctx context.Context) error {
 	return err
 }
 
+// handshake sends a host Pulsar's first frame, and checks that a frame comes back.
 func (b *Broker) handshake(ctx context.Context, host string) error {
 	hello, err := b.connectFrame()
 	if err != nil {
@@ -53,7 +54,7 @@ func (b *Broker) handshake(ctx context.Context, host string) error {
 	return nil
 }
 
-// connectFrame has the login, so that the broker counts no failed one.
+// connectFrame encodes a CONNECT command. It has the login, so that the broker counts no failed one.
 func (b *Broker) connectFrame() ([]byte, error) {
 	field := func(to []byte, number protowire.Number, value string) []byte {
 		return protowire.AppendString(protowire.AppendTag(to, number, protowire.BytesType), value)

@@ -43,6 +43,7 @@ func positionsIn(text string) (all []position) {
 	return all
 }
 
+// internalStats are the admin API's view of a partition's ledgers, and of each subscription's cursor.
 type internalStats struct {
 	EntriesAddedCounter int64
 	LastConfirmedEntry  string
@@ -50,7 +51,7 @@ type internalStats struct {
 	Cursors             map[string]struct{ MarkDeletePosition, IndividuallyDeletedMessages string }
 }
 
-// spans are the offsets that have an entry.
+// spans returns the ranges of offsets that have an entry: one for each ledger.
 func (s *internalStats) spans() (spans []ops.Span) {
 	last := append(positionsIn(s.LastConfirmedEntry), earliest)[0]
 	for _, l := range s.Ledgers {

@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
+// tokenOf returns the source of a URL's token, or nil if it has none.
 func tokenOf(u *brokerurl.URL) (brokerurl.Secret, error) {
 	token, _ := u.User.Password()
 	switch inFile := u.Params.Get("tokenfile") != ""; {
@@ -27,7 +28,8 @@ func tokenOf(u *brokerurl.URL) (brokerurl.Secret, error) {
 	return nil, nil
 }
 
-// clientOptions has the CAs of this moment, since the client keeps one tls.Config.
+// clientOptions returns the settings for a new client. They have the CAs of this moment, since the client
+// keeps one tls.Config.
 func (b *Broker) clientOptions() (pulsar.ClientOptions, error) {
 	secure, err := brokerurl.Once(b.common.TLS, nil)
 	opts := pulsar.ClientOptions{
@@ -46,7 +48,8 @@ func (b *Broker) clientOptions() (pulsar.ClientOptions, error) {
 	return opts, err
 }
 
-// newLogin makes the login at its first use that succeeds, since that may take I/O.
+// newLogin returns a function that gives the client's login. It makes that at its first call that succeeds,
+// since making it may take I/O.
 func (b *Broker) newLogin() func() (auth.Provider, error) {
 	var mu sync.Mutex
 	var login auth.Provider

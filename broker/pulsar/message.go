@@ -46,6 +46,7 @@ type incoming interface {
 
 func keyOf(in incoming) string { return cmp.Or(in.OrderingKey(), in.Key()) }
 
+// messageOf converts a message of Pulsar's.
 func messageOf(topic string, partition int32, in incoming) broker.Message {
 	id := in.ID()
 	published := in.PublishTime()
@@ -77,6 +78,7 @@ func messageOf(topic string, partition int32, in incoming) broker.Message {
 	return m
 }
 
+// outgoing returns what to send for a message, with this key and event time, and more headers.
 func outgoing(m *broker.Message, key []byte, stamp time.Time, more ...broker.Header) *pulsar.ProducerMessage {
 	out := &pulsar.ProducerMessage{Payload: m.Value, Key: string(key), EventTime: stamp, Properties: map[string]string{}}
 	if ordering, ok := m.Property(orderingKey); ok {

@@ -2,50 +2,10 @@ package pulsar
 
 import (
 	"context"
-	"strings"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/broker/ops"
 )
-
-var roles = map[broker.Role]broker.Scope{
-	broker.RoleHeartbeats: broker.OfGroup, broker.RoleSummaries: broker.OfGroup, broker.RoleCommands: broker.OfGroup,
-	broker.RoleRetry: broker.OfBoth, broker.RoleState: broker.OfBoth,
-}
-
-var feedRoles = [...]broker.Role{broker.Heartbeats: broker.RoleHeartbeats, broker.Summaries: broker.RoleSummaries, broker.Commands: broker.RoleCommands}
-
-// helperName starts with the user's names, so that it sorts beside them.
-func helperName(base, group, role string) string {
-	if name := base + group + "." + role; checkName(name) == nil && !strings.Contains(group, "/") {
-		return name
-	}
-	namespace := base[:strings.LastIndex(base, "/")+1]
-	return namespace + options.Digest(base+group) + "." + role
-}
-
-// nameOf gives {topic} the last part of its name. A name with no namespace is in the topic's.
-func (b *Broker) nameOf(role broker.Role, topic, group, standard string) string {
-	cut := strings.LastIndex(topic, "/") + 1
-	name := b.common.Names.Of(role, broker.Scope{Topic: topic[cut:], Group: group}, standard)
-	if !strings.Contains(name, "/") {
-		name = topic[:cut] + name
-	}
-	return b.canonicalName(name)
-}
-
-func (b *Broker) retryTopic(topic, group string) string {
-	return b.nameOf(broker.RoleRetry, topic, group, helperName(topic+".", group, "retry"))
-}
-
-func (b *Broker) stateTopic(topic, group string) string {
-	return b.nameOf(broker.RoleState, topic, group, helperName(topic+".", group, "weir.state"))
-}
-
-func (b *Broker) feedTopic(group string, feed broker.Feed) string {
-	return b.nameOf(feedRoles[feed], "", group, helperName("", group, "weir."+string(feedRoles[feed])))
-}
 
 // Plan implements ops.Planner.
 func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {

@@ -15,7 +15,7 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-// The rescue of empty messages depends on what the client writes to its log, and a program that embeds weir may be
+// Recovering empty messages (see dropped.go) depends on what the client writes to its log, and a program that embeds weir may be
 // built with any later client. So with a version that weir's tests have not run on, a member first sends itself an
 // empty message, and takes no partition until that has come through.
 const (
@@ -45,7 +45,8 @@ func (m *member) checkClient(ctx context.Context) error {
 	return nil
 }
 
-// probeClient uses the group's summaries, which nothing keeps, and whose readers pass over an empty one.
+// probeClient sends an empty message, and waits until it arrives. It uses the topic of the group's summaries,
+// which keeps nothing, and whose readers skip an empty note.
 func (m *member) probeClient(ctx context.Context) error {
 	t, err := m.broker.ensure(ctx, m.broker.feedTopic(m.topic.Sub.Group, broker.Summaries), 0, "")
 	if err != nil {
@@ -70,7 +71,7 @@ func (m *member) probeClient(ctx context.Context) error {
 	return probe.awaitEntry(ctx, offsetOf(sent))
 }
 
-// awaitEntry returns nil once the entry has come, as a message or as a hole.
+// awaitEntry returns nil once the entry has come, as a message or as a dropped entry.
 func (c *consumer) awaitEntry(ctx context.Context, offset int64) error {
 	timeout := time.After(requestTimeout)
 	for {

@@ -18,7 +18,7 @@ const (
 	publishWindow = 500
 )
 
-// producers keep one for each topic that has just been published to.
+// producers keeps a producer for each topic that has just been published to.
 type producers struct {
 	mu     sync.Mutex
 	client *client
@@ -31,6 +31,7 @@ type producer struct {
 	idle  *time.Timer
 }
 
+// connect returns the client that all producers share, and makes it on first use.
 func (p *producers) connect(b *Broker) (_ *client, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -40,7 +41,8 @@ func (p *producers) connect(b *Broker) (_ *client, err error) {
 	return p.client, err
 }
 
-// newProducer sends each message by itself, so that it can be counted, acknowledged and shared out by its key.
+// newProducer opens a producer that sends each message by itself, so that each can be counted, acknowledged
+// and assigned by its key.
 func newProducer(ctx context.Context, client *client, t topic, schema *declaredSchema, timeout time.Duration) (pulsar.Producer, error) {
 	opts := pulsar.ProducerOptions{Topic: t.url(), DisableBatching: true, EnableChunking: true, SendTimeout: timeout, MaxPendingMessages: 2 * publishWindow}
 	if schema != nil {
@@ -86,6 +88,7 @@ func (p *producers) use(ctx context.Context, b *Broker, t topic, schema *declare
 	return err
 }
 
+// release ends one use of a producer, and closes that once it has been idle for producerIdleTime.
 func (p *producers) release(key string, one *producer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -118,7 +121,7 @@ func (p *producers) close() {
 	}
 }
 
-// send returns how many of the first messages are confirmed.
+// send sends msgs in order, and returns how many of the first are confirmed.
 func (p *producer) send(ctx context.Context, msgs []*pulsar.ProducerMessage) (confirmed int, err error) {
 	for window := range slices.Chunk(msgs, publishWindow) {
 		results := make([]chan error, len(window))
@@ -165,6 +168,7 @@ func (b *Broker) Publish(ctx context.Context, name string, msgs []broker.Message
 	return ofTopic(name, err)
 }
 
+// publish sends msgs to a topic, and returns how many of the first are confirmed.
 func (b *Broker) publish(ctx context.Context, t topic, schema *declaredSchema, msgs []*pulsar.ProducerMessage) (confirmed int, err error) {
 	err = b.producers.use(ctx, b, t, schema, func(p *producer) (err error) {
 		confirmed, err = p.send(ctx, msgs)

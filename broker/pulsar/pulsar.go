@@ -2,6 +2,9 @@
 //
 // A group is a subscription. Each partition has one consumer, which keeps key order whatever
 // the producers put into a batch. With key_shared, members share a partition by ranges of keys.
+//
+// Consuming starts in consume.go, which finds the free shards. A claim (claim.go) receives through a
+// consumer (consumer.go), tracks its entries in a window (window.go), and acknowledges them (ack.go).
 package pulsar
 
 import (
@@ -55,7 +58,7 @@ type Broker struct {
 	producers       producers
 	protocolChecked atomic.Bool
 	silent          silentHosts
-	exemptedAt      sync.Map // when spare last dealt with each subscription
+	exemptedAt      sync.Map // when exemptFromExpiry last dealt with each subscription
 
 	clientChecked atomic.Bool
 }
@@ -95,10 +98,12 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	if err := b.common.Names.Check(roles, checkName); err != nil {
 		return nil, named(err)
 	}
-	b.login, b.http = b.newLogin(), b.newHTTPClient()
+	b.login = b.newLogin()
+	b.http = b.newHTTPClient()
 	return b, nil
 }
 
+// open reads a URL into a Broker, before any Option.
 func open(raw string) (*Broker, error) {
 	u, err := brokerurl.Parse(raw, map[string]int{"pulsar": 6650, "pulsar+ssl": 6651}, append([]string{"admin", "tokenfile", "key_shared"}, brokerurl.TLSParams...))
 	if err != nil {
@@ -126,6 +131,7 @@ func open(raw string) (*Broker, error) {
 	return b, nil
 }
 
+// adminsOf returns the URLs of the admin API: the one that is given, or else each host at the default port.
 func adminsOf(u *brokerurl.URL) (admins []string, err error) {
 	scheme, port := "http", "8080"
 	if u.Scheme == "pulsar+ssl" {
@@ -150,6 +156,7 @@ func (b *Broker) Traits() broker.Traits {
 	return broker.Traits{Name: "pulsar", Log: true, CheckName: checkName, Names: b.common.Names, CanonicalName: b.canonicalName, Refuse: b.refuse}
 }
 
+// refuse returns an error for a subscription whose settings would break a promise on Pulsar.
 func (b *Broker) refuse(sub *broker.Subscription) error {
 	switch {
 	case b.slices > 0 && sub.Ordered && !sub.ByKey:
@@ -160,7 +167,8 @@ func (b *Broker) refuse(sub *broker.Subscription) error {
 	return nil
 }
 
-// await makes a call of the client's, which takes no context, end with ctx. What comes too late is closed.
+// await calls open, a call of the client's that takes no context, and stops waiting for it when ctx ends. It
+// closes a result that comes too late.
 func await[T interface{ Close() }](ctx context.Context, open func() (T, error)) (T, error) {
 	type result struct {
 		value T
@@ -185,7 +193,8 @@ func await[T interface{ Close() }](ctx context.Context, open func() (T, error)) 
 	}
 }
 
-// runWithin waits for fn for a time. A call of the client's that runs on ends by its own timeout.
+// runWithin calls fn, and waits for it for at most limit. A call of the client's that runs on ends by its own
+// timeout.
 func runWithin(limit time.Duration, fn func()) {
 	done := make(chan struct{})
 	go func() {

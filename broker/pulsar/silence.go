@@ -30,7 +30,8 @@ type watchedTransport struct {
 	hasOthers bool // the URL names more than one host
 }
 
-// RoundTrip leaves it to the request's own context to free what it has started.
+// RoundTrip implements http.RoundTripper. The context that it derives is freed with the request's own, since
+// the body is read later.
 func (t *watchedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if isRedirect := req.Response != nil; !t.hasOthers && !isRedirect {
 		return t.Transport.RoundTrip(req)
@@ -92,6 +93,7 @@ func (b *Broker) answeringService() string {
 	return scheme + "://" + strings.Join(answering, ",")
 }
 
+// findSilent returns the hosts that neither answer nor refuse a handshake within silenceLimit.
 func (b *Broker) findSilent() (silent []string) {
 	ctx, cancel := context.WithTimeout(context.Background(), silenceLimit)
 	defer cancel()

@@ -27,6 +27,7 @@ type stateFields struct {
 	Progress string `json:"progress,omitempty"`
 }
 
+// stateOf returns the state of a shard, which is not loaded yet.
 func (b *Broker) stateOf(topic, group string, partition, slice int) *state {
 	name := fmt.Sprint("partition.", partition)
 	if b.slices > 0 {
@@ -35,6 +36,7 @@ func (b *Broker) stateOf(topic, group string, partition, slice int) *state {
 	return &state{broker: b, topic: b.resolve(b.stateTopic(topic, group)), name: name}
 }
 
+// load reads the state, and creates its subscription if there is none.
 func (s *state) load(ctx context.Context) (err error) {
 	s.fields, err = get[stateFields](ctx, s.broker, s.topic.subscription(s.name, "/properties"))
 	if errors.Is(err, broker.ErrNoDestination) {
@@ -62,6 +64,7 @@ func (s *state) marker() []byte {
 	return marker
 }
 
+// update applies change, and stores the result.
 func (s *state) update(ctx context.Context, change func(*stateFields)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

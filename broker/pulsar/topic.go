@@ -34,6 +34,7 @@ type topic struct {
 	partitions int // zero if it is not partitioned
 }
 
+// resolve returns the topic that a name stands for. It does no I/O, so the number of partitions is not set.
 func (b *Broker) resolve(name string) topic {
 	name = strings.TrimPrefix(name, persistent)
 	if !strings.Contains(name, "/") {
@@ -56,14 +57,18 @@ func (b *Broker) canonicalName(name string) string {
 
 func (t topic) url() string { return persistent + t.name }
 
+// path returns a path of the admin API under the topic.
 func (t topic) path(rest string) string { return "persistent/" + t.name + rest }
 
+// subscription returns a path of the admin API under one of the topic's subscriptions.
 func (t topic) subscription(name, rest string) string {
 	return t.path("/subscription/" + url.PathEscape(name) + rest)
 }
 
+// count returns the number of partitions, which is 1 for a topic that is not partitioned.
 func (t topic) count() int { return max(1, t.partitions) }
 
+// part returns one partition, or the topic itself if it is not partitioned.
 func (t topic) part(i int) topic {
 	if t.partitions == 0 {
 		return t
@@ -71,7 +76,8 @@ func (t topic) part(i int) topic {
 	return topic{name: t.name + partitionTag + strconv.Itoa(i)}
 }
 
-// find returns broker.ErrNoDestination for a topic that does not exist, and never creates it.
+// find looks up a topic's partitions. It returns broker.ErrNoDestination for one that does not exist, and
+// never creates it.
 func (b *Broker) find(ctx context.Context, name string) (topic, error) {
 	t := b.resolve(name)
 	if err := b.checkProtocol(ctx); err != nil {
@@ -112,7 +118,7 @@ type stats struct {
 	Subscriptions                map[string]*subscriptionStats
 }
 
-// The counts are of entries, and a producer's batch is one.
+// subscriptionStats count entries, and a producer's batch is one entry.
 type subscriptionStats struct {
 	MsgBacklog, BacklogSize         int64
 	TotalMsgExpired                 int64
@@ -130,10 +136,13 @@ type consumerStats struct {
 	BlockedConsumerOnUnackedMsgs    bool
 }
 
+// member returns the id of the member that a consumer belongs to.
 func (c *consumerStats) member() string {
 	return strings.TrimSuffix(c.ConsumerName, "#"+c.Metadata[sliceField])
 }
 
+// statsOf returns a topic, and the statistics of each of its partitions. query has more parameters for the
+// admin API.
 func (b *Broker) statsOf(ctx context.Context, name, query string) (topic, []stats, error) {
 	t, err := b.find(ctx, name)
 	if err != nil {
@@ -172,7 +181,8 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	return ofTopic(d.Name, err)
 }
 
-// ensure also gives the topic a subscription, unless keeper is empty. Pulsar drops what none waits for.
+// ensure creates a topic unless it exists. It also gives it a subscription, unless that name is empty, since
+// Pulsar drops messages that no subscription waits for.
 func (b *Broker) ensure(ctx context.Context, name string, partitions int, subscription string) (topic, error) {
 	t, err := b.find(ctx, name)
 	missing := errors.Is(err, broker.ErrNoDestination)
@@ -186,7 +196,7 @@ func (b *Broker) ensure(ctx context.Context, name string, partitions int, subscr
 		return t, err
 	}
 	if missing {
-		_, _ = b.call(ctx, http.MethodPost, t.path("/messageTTL?messageTTL=0"), nil) // without the right to, weir doctor finds the namespace's
+		_, _ = b.call(ctx, http.MethodPost, t.path("/messageTTL?messageTTL=0"), nil) // without the permission, weir doctor finds the namespace's
 	}
 	return t, b.subscribeDurably(ctx, t, subscription)
 }
@@ -207,7 +217,7 @@ func (b *Broker) create(ctx context.Context, t topic, partitions int) (err error
 	return err
 }
 
-// subscribeAt leaves a subscription that exists as it is.
+// subscribeAt creates a subscription at a position. It leaves one that exists as it is.
 func (b *Broker) subscribeAt(ctx context.Context, t topic, name string, at position) error {
 	return unlessExists(send(ctx, b, http.MethodPut, t.subscription(name, ""), at))
 }

@@ -24,6 +24,7 @@ type window struct {
 	from      int64
 }
 
+// An entry is what the broker stores and acknowledges as one: a message, or a producer's batch.
 type entry struct {
 	id      pulsar.MessageID
 	offset  int64
@@ -34,7 +35,7 @@ type entry struct {
 	unsaved bool
 }
 
-// arrive returns the entry of a message, and whether the message needs handling.
+// arrive records a message. It returns the message's entry and its index there, and whether it needs handling.
 func (w *window) arrive(id pulsar.MessageID) (e *entry, index int, wanted bool) {
 	offset := offsetOf(id)
 	index = int(max(0, id.BatchIdx()))
@@ -70,6 +71,7 @@ func (e *entry) finish(index int) {
 	e.unsaved = true
 }
 
+// complete reports whether all of an entry has arrived and is finished.
 func (w *window) complete(e *entry) bool { return e.pending == 0 && e != w.open }
 
 // takeAckable removes and returns the entries to acknowledge, and counts the complete ones that have to wait.
@@ -111,7 +113,8 @@ const (
 	maxProgress    = 48 << 10
 )
 
-// save returns what is done, as far as that fits, and takes it for stored. So nothing may be acknowledged until it is.
+// save encodes what is finished of each entry, as far as that fits. It treats that as stored, so nothing may
+// be acknowledged until the caller has stored it.
 func (w *window) save() string {
 	if !w.hasProgress() {
 		return ""
@@ -124,7 +127,9 @@ func (w *window) save() string {
 	last := from
 	add := func(offset int64, done *big.Int) bool {
 		bits := done.Bytes()
-		b = append(binary.AppendUvarint(binary.AppendVarint(b, offset-last), uint64(len(bits))), bits...)
+		b = binary.AppendVarint(b, offset-last)
+		b = binary.AppendUvarint(b, uint64(len(bits)))
+		b = append(b, bits...)
 		last = offset
 		return len(b) < maxProgress
 	}
@@ -143,7 +148,8 @@ func (w *window) save() string {
 	return base64.RawStdEncoding.EncodeToString(b)
 }
 
-// load takes progress that is damaged, or of another format, for none.
+// load reads the progress that an earlier claim has saved. It ignores any that is damaged, or of another
+// format.
 func (w *window) load(text string) {
 	b, err := base64.RawStdEncoding.DecodeString(text)
 	if err != nil || len(b) == 0 || b[0] != progressFormat {
@@ -152,7 +158,8 @@ func (w *window) load(text string) {
 	from, n := binary.Varint(b[1:])
 	inherited := map[int64]*big.Int{}
 	offset := from
-	for b = b[1+max(0, n):]; n > 0 && len(b) > 0; {
+	b = b[1+max(0, n):]
+	for n > 0 && len(b) > 0 {
 		var step int64
 		step, n = binary.Varint(b)
 		if n <= 0 {

@@ -55,6 +55,7 @@ func (l *commandLog) catchUp(ctx context.Context, c *control, queues []queue) (f
 	return fresh, nil
 }
 
+// readCopy returns the records that are new at one broker.
 func (l *commandLog) readCopy(ctx context.Context, c *control, q queue) (records []record, err error) {
 	if l.copies[q.name] == nil {
 		l.copies[q.name] = new(commandCopy)
@@ -79,7 +80,7 @@ func (l *commandLog) readCopy(ctx context.Context, c *control, q queue) (records
 }
 
 // inSendingOrder merges the records of several brokers by their senders' clocks, and keeps each broker's order. The
-// longest restatement goes before all, since it also has commands whose own records have expired, or never arrived.
+// longest snapshot goes before all, since it also has commands whose own records have expired, or never arrived.
 func inSendingOrder(lists [][]record) (merged []record) {
 	for {
 		lists = slices.DeleteFunc(lists, func(list []record) bool { return len(list) == 0 })
@@ -106,7 +107,8 @@ func inSendingOrder(lists [][]record) (merged []record) {
 	return append(longest, merged...)
 }
 
-// fillCopies restates the commands at each broker that lacks some. A member may lack the right to, and a later sender tries again.
+// fillCopies stores a snapshot of the commands at each broker that lacks some. It ignores failures: a member
+// may lack the permission, and a later sender tries again.
 func (l *commandLog) fillCopies(ctx context.Context, c *control, queues []queue) {
 	for _, q := range queues {
 		if read := l.copies[q.name]; read.count < l.count {
@@ -117,7 +119,8 @@ func (l *commandLog) fillCopies(ctx context.Context, c *control, queues []queue)
 	}
 }
 
-// renewSnapshot is left to whichever member comes first, and may fail for lack of the right to send commands.
+// renewSnapshot stores the commands again before the broker's retention deletes them. Chance picks the member
+// that does it. It ignores failures, since a member may lack the permission to send commands.
 func (l *commandLog) renewSnapshot(ctx context.Context, c *control, queues []queue) {
 	if l.count > 0 && time.Since(l.snapshotAt) > snapshotAfter && rand.IntN(10) == 0 {
 		l.snapshotAt = time.Now()
@@ -156,7 +159,7 @@ func (c *control) postCommand(ctx context.Context, queues []queue, body []byte) 
 	return nil
 }
 
-// followCommands waits at the home for the next command, and reads all copies after each wait.
+// followCommands waits at the primary for the next command, and reads all copies after each wait.
 func (c *control) followCommands(ctx context.Context, primary queue, r broker.Reader) error {
 	log := newCommandLog()
 	current := sync.OnceFunc(r.Current)

@@ -16,7 +16,7 @@ func TestCommandsOfSeveralBrokersComeInTheirOrder(t *testing.T) {
 	var both commandlog.Log
 	both.Read("", pause.body)
 	both.Read("", rate.body)
-	restatement := record{body: both.Record(), born: time.Unix(4, 0)}
+	snapshot := record{body: both.Record(), born: time.Unix(4, 0)}
 
 	for _, c := range []struct {
 		name  string
@@ -25,7 +25,7 @@ func TestCommandsOfSeveralBrokersComeInTheirOrder(t *testing.T) {
 	}{
 		{"one broker missed a command", [][]record{{pause, resume}, {pause, rate, resume}}, "pause rate resume"},
 		{"a broker's order counts for more than a sender's clock", [][]record{{pause, early}}, "pause early"},
-		{"the first has expired, and is only restated", [][]record{{rate, restatement}}, "pause rate"},
+		{"the first has expired, and is only in a snapshot", [][]record{{rate, snapshot}}, "pause rate"},
 	} {
 		var log commandlog.Log
 		var got []string

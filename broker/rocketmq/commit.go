@@ -59,7 +59,7 @@ func (c *claim) commitLoop(ctx context.Context) error {
 	}
 }
 
-// snapshot returns what is to be saved of a feed. It needs the claim's lock.
+// snapshot returns the progress to save for a feed. The caller holds the claim's lock.
 func (f *feed) snapshot() progress.Snapshot {
 	if f.reset != nil {
 		return progress.Snapshot{Position: *f.reset, Through: *f.reset}
@@ -117,6 +117,7 @@ func (c *claim) commitFeed(ctx context.Context, f *feed, position int64) error {
 	return nil
 }
 
+// handBack saves an ended claim's progress, and releases its lease.
 func (c *claim) handBack(ctx context.Context) {
 	if err := c.save(ctx); err != nil {
 		c.member.topic.Log.Warn("the last commit failed, so some finished messages will be repeated", "error", err)

@@ -20,24 +20,25 @@ import (
 // refreshInterval is how often a member asks for a topic's route and its group's consumers.
 const refreshInterval = 2 * time.Second
 
-// A member is one topic of a subscription.
+// A member consumes one topic of a subscription.
 type member struct {
 	*client
 	topic  *session.Topic
 	resets *pushedResets
 
-	// Only the assigner's look touches these.
+	// Only findFree touches these.
 	route            route
 	refreshedAt      time.Time
-	prepared         []queue
+	prepared         []queue         // those that have their helper topics, and a position
 	seenWithoutTopic map[string]bool // the brokers that were seen up without the topic, before it first had a route
-	foreign          bool
+	foreign          bool            // a consumer that is not weir is in the group
 
 	mu     sync.Mutex
 	shards []*shard // all that it has known, so that a broker's absence changes no partition's number
 	layout layout
 }
 
+// A shard is one of the topic's queues, with what was last seen of its lease.
 type shard struct {
 	queue
 	leaseView
@@ -120,9 +121,12 @@ func (m *member) findFree(ctx context.Context, held *session.ShardSet) (free []b
 	return free, nil
 }
 
-// patience is how long a look waits for a broker. It has to get back to the route, which may name a new master.
+// patience returns how long findFree waits for one broker. It has to get back to the route, which may name a
+// new master.
 func (m *member) patience() time.Duration { return max(probeTimeout, m.topic.Sub.SessionTimeout/2) }
 
+// refreshRoute reads the topic's route, joins the group at each of its brokers, and prepares any queues that
+// are new.
 func (m *member) refreshRoute(ctx context.Context, held *session.ShardSet) error {
 	r, err := m.awaitRoute(ctx)
 	if err != nil {
@@ -174,7 +178,8 @@ func (m *member) currentLayout() layout {
 	return m.layout
 }
 
-// adopt lets go of all queues if a new one changes their numbers.
+// adopt brings the shards in line with a new layout. It releases them all if a new queue changes their
+// numbers.
 func (m *member) adopt(r route, l layout, held *session.ShardSet) {
 	if n := len(r.readable); n < len(m.route.readable) {
 		m.topic.Log.Warn("some of the topic's queues are gone, or their broker is down; the others are consumed meanwhile", "queues", n, "before", len(m.route.readable))
@@ -221,8 +226,9 @@ type heartbeatData struct {
 	Consumers []consumerData `json:"consumerDataSet"`
 }
 
-// join has a broker list the member in its group, unless other programs are there. Those would leave it
-// some queues by their own count, and consume the rest with no regard for its leases.
+// join has a broker list the member in its group. If other programs are in the group it leaves instead, and
+// returns true: those would leave it some queues by their own count, and consume the rest with no regard for
+// its leases.
 func (m *member) join(ctx context.Context, n node) (foreign bool, err error) {
 	ids, err := m.consumers(ctx, n, m.topic.Sub.Group)
 	if err != nil {

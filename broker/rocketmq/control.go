@@ -11,14 +11,14 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-// A note's parts would not fit into a message's fields.
+// A note is a broker.Note as the body of a message. Its parts would not fit into a message's fields.
 type note struct {
 	Body   []byte `json:"body"`
 	Detail []byte `json:"detail,omitempty"`
 	Report []byte `json:"insight,omitempty"`
 }
 
-// A control has connections of its own.
+// A control implements broker.Control on two topics. It has connections of its own.
 type control struct {
 	*client
 	group, member string
@@ -64,6 +64,7 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 	})
 }
 
+// followNotes passes the heartbeats or summaries of one queue to r, until a pull fails.
 func (c *control) followNotes(ctx context.Context, q queue, feed broker.Feed, back time.Duration, r broker.Reader) error {
 	stored, err := c.span(ctx, q)
 	if feed == broker.Summaries {

@@ -15,7 +15,8 @@ import (
 
 const defaultQueues = 8
 
-// topicConfig returns broker.ErrNoDestination, or on some releases a system error, if a node lacks the topic.
+// topicConfig returns a topic's queues on one node. If the node lacks the topic, the error is
+// broker.ErrNoDestination, or on some releases a system error.
 func (c *client) topicConfig(ctx context.Context, n node, topic string) (queueData, error) {
 	config, err := remoting.Decode[queueData](c.call(ctx, n, getTopicConfig, remoting.Fields{"topic": topic}))
 	if remoting.CodeOf(err) != codeUnsupported {
@@ -30,8 +31,8 @@ func (c *client) topicConfig(ctx context.Context, n node, topic string) (queueDa
 	return config, err
 }
 
-// ensureOnNode gives a node a topic, or more queues of it. The request would overwrite the topic's settings, and
-// a route can lag, so it asks the node first.
+// ensureOnNode creates a topic on a node, or with grow also adds queues to it. The request would overwrite the
+// topic's settings, and a route can lag, so it asks the node first.
 func (c *client) ensureOnNode(ctx context.Context, n node, topic string, queues int, grow bool) error {
 	has, err := c.topicConfig(ctx, n, topic)
 	if err == nil && (!grow || has.ReadQueueNums >= queues) {
@@ -72,6 +73,7 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	return ofTopic(d.Name, b.tools.ensure(ctx, d))
 }
 
+// ensure creates a topic unless it exists, and waits until the name server has its whole route.
 func (c *client) ensure(ctx context.Context, d broker.Destination) error {
 	if _, err := c.route(ctx, d.Name); !errors.Is(err, broker.ErrNoDestination) {
 		return err

@@ -18,7 +18,7 @@ import (
 	"github.com/weir/weir/internal/base/pause"
 )
 
-// Each broker has the marks of its own dead letters, by queue id, so they hold whichever others are up.
+// Each broker has the tombstones of its own dead letters, by queue id, so they hold whichever others are up.
 
 // A letterQueue is one queue of dead letters, as it was when it was opened.
 type letterQueue struct {
@@ -29,7 +29,7 @@ type letterQueue struct {
 	// These describe the last batch of a renewal.
 	renewing             bool // it is under way, or was cut short
 	copiesFrom, copiesTo int64
-	replaced             []int64 // the receipts of letters that have a copy, and no mark yet
+	replaced             []int64 // the receipts of letters that have a copy, and no tombstone yet
 }
 
 // partition returns the queue's dead letters. Its tombstones go by the queue's id.
@@ -37,6 +37,7 @@ func (q *letterQueue) partition() deadletters.Partition {
 	return deadletters.Partition{ID: int32(q.id), Stored: q.span, Tombstones: q.tombstones}
 }
 
+// openDeadLetters reads the span and the tombstones of each queue of a destination.
 func (c *client) openDeadLetters(ctx context.Context, destination string) ([]letterQueue, error) {
 	r, err := c.route(ctx, destination)
 	if err != nil {
@@ -45,6 +46,7 @@ func (c *client) openDeadLetters(ctx context.Context, destination string) ([]let
 	return c.openLetterQueues(ctx, r)
 }
 
+// openLetterQueues is openDeadLetters for the queues of a route.
 func (c *client) openLetterQueues(ctx context.Context, r route) (letterQueues []letterQueue, err error) {
 	for i := 0; err == nil && i < len(r.readable); i++ {
 		s := letterQueue{queue: r.readable[i], tombstones: tombstones.Set{}}
@@ -57,7 +59,8 @@ func (c *client) openLetterQueues(ctx context.Context, r route) (letterQueues []
 	return letterQueues, err
 }
 
-// readTombstones passes over any that are older than the first letter, which may be of an earlier topic of that name.
+// readTombstones reads a queue's tombstones. It skips any that are older than the first letter, since those
+// may be for an earlier topic of that name.
 func (c *client) readTombstones(ctx context.Context, s *letterQueue) error {
 	list := queue{node: s.node, topic: c.tombstoneTopic(s.topic)}
 	stored, err := c.span(ctx, list)
@@ -81,6 +84,7 @@ func (c *client) readTombstones(ctx context.Context, s *letterQueue) error {
 	return c.readCopies(ctx, s)
 }
 
+// eachLetter calls each for the dead letters that have no tombstone.
 func (c *client) eachLetter(ctx context.Context, letterQueues []letterQueue, each func(*broker.Message) error) error {
 	for i, s := range letterQueues {
 		p := s.partition()
@@ -120,7 +124,8 @@ func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each f
 	return ofTopic(destination, err)
 }
 
-// A deadLetterLock has the lock on the list of marks at each broker. Its receipts have a place in shelves for their partition.
+// A deadLetterLock implements ops.DeadLetterLock with the lock on the tombstones' queue at each broker. The
+// partition in its receipts is an index into letterQueues.
 type deadLetterLock struct {
 	*client
 	name, holder string
@@ -154,6 +159,8 @@ const lockPatience = 5 * time.Second
 
 var errLocked = errors.New("another replay or purge is under way, or a member is renewing the dead letters, or one of those was killed within the last minute; try again then")
 
+// open takes the locks, for which it waits up to patience, and keeps renewing them. It then reads the queues,
+// and completes any renewal that was cut short.
 func (l *deadLetterLock) open(ctx context.Context, r route, patience time.Duration) (err error) {
 	for i := 0; err == nil && i < len(r.nodes); i++ {
 		l.lists = append(l.lists, queue{node: r.nodes[i], topic: l.tombstoneTopic(l.name)})
@@ -189,6 +196,7 @@ func (l *deadLetterLock) open(ctx context.Context, r route, patience time.Durati
 	return err
 }
 
+// relock takes or renews the lock at each broker. It returns errLocked if another has one.
 func (l *deadLetterLock) relock(ctx context.Context) error {
 	for _, list := range l.lists {
 		if mine, err := l.lock(ctx, list, toolGroup, l.holder); err != nil || !mine {
@@ -198,6 +206,7 @@ func (l *deadLetterLock) relock(ctx context.Context) error {
 	return nil
 }
 
+// addTombstones stores the tombstones of some dead letters, each at the broker that has the letter.
 func (l *deadLetterLock) addTombstones(ctx context.Context, action tombstones.Action, receipts []int64) error {
 	byNode := map[node][]int64{}
 	for _, receipt := range receipts {
@@ -213,7 +222,7 @@ func (l *deadLetterLock) addTombstones(ctx context.Context, action tombstones.Ac
 	return nil
 }
 
-// appendTombstones returns once readers see the record in a node's list of marks.
+// appendTombstones returns once readers see the record in a node's queue of tombstones.
 func (l *deadLetterLock) appendTombstones(ctx context.Context, n node, r record) error {
 	list := queue{node: n, topic: l.tombstoneTopic(l.name)}
 	offset, err := l.send(ctx, list, r)

@@ -37,7 +37,7 @@ func (b *Broker) Groups(ctx context.Context) (groups []string, err error) {
 	return slices.DeleteFunc(slices.Compact(groups), systemGroup.MatchString), named(err)
 }
 
-// members returns the ids of a group's consumers, and is otherwise as askEach for all masters.
+// members returns the ids of a group's consumers at all masters. Its other results are those of askEach.
 func (c *client) members(ctx context.Context, group string) (ids []string, answered []node, failures map[string]error, err error) {
 	nodes, _, err := c.masters(ctx)
 	if err != nil {
@@ -55,7 +55,7 @@ func (c *client) members(ctx context.Context, group string) (ids []string, answe
 	return slices.Compact(ids), answered, failures, err
 }
 
-// A describer makes one Survey.
+// A describer builds one ops.GroupDescription.
 type describer struct {
 	*positionReader
 	ops.GroupDescription
@@ -64,6 +64,7 @@ type describer struct {
 	failures  map[string]error // of the masters that are listed and do not answer, by name
 }
 
+// topics returns the topics on which the group has an offset, without its retry topics.
 func (d *describer) topics(ctx context.Context, nodes []node) (topics []string, err error) {
 	for _, n := range nodes {
 		more, err := d.topicsOn(ctx, n, d.group)
@@ -107,6 +108,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	return s.GroupDescription, nil
 }
 
+// addTopic adds the lag of each of a topic's queues, or why that cannot be read.
 func (d *describer) addTopic(ctx context.Context, topic string) error {
 	listed, err := d.route(ctx, topic)
 	if errors.Is(err, broker.ErrNoDestination) {
@@ -150,7 +152,8 @@ func (d *describer) addTopic(ctx context.Context, topic string) error {
 	return nil
 }
 
-// addSilentBrokers is for a group of which the other brokers know no topic.
+// addSilentBrokers lists the brokers that do not answer as unreadable. It is for a group with no topic on the
+// others, which may have one there.
 func (d *describer) addSilentBrokers(ctx context.Context) {
 	brokers, _ := d.cluster(ctx) // it has just answered
 	for _, data := range brokers {
@@ -164,6 +167,7 @@ func (d *describer) addSilentBrokers(ctx context.Context) {
 	}
 }
 
+// queueLag returns how far a group has come in a queue, with its replays and its owner.
 func (r *positionReader) queueLag(ctx context.Context, q queue, group string) (p ops.PartitionLag, err error) {
 	var seen leaseView
 	if r.readLease(ctx, q, group, &seen, true) != nil { // a group that is not weir's has no state
@@ -195,6 +199,7 @@ func (r *positionReader) queueLag(ctx context.Context, q queue, group string) (p
 	return p, err
 }
 
+// findOldestMessage sets Oldest on the partition with the most lag.
 func (c *client) findOldestMessage(ctx context.Context, queues []queue, parts []ops.PartitionLag, group string) {
 	if len(parts) == 0 {
 		return

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
+// A diagnosis collects the findings of one call of Diagnose. Each of its methods is a check.
 type diagnosis struct {
 	ops.Findings
 	*positionReader
@@ -64,6 +65,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 	return d.Findings, nil
 }
 
+// logIn checks that a node accepts the login.
 func (d *diagnosis) logIn(ctx context.Context, n node) error {
 	if _, err := d.consumers(ctx, n, toolGroup); !errors.Is(err, broker.ErrDenied) { // the login has passed by then
 		return err
@@ -91,6 +93,7 @@ func (d *diagnosis) earlierRetries(ctx context.Context) {
 	}
 }
 
+// settings checks a broker's durability, and notes its retention.
 func (d *diagnosis) settings(ctx context.Context, n node, slaves int) {
 	settings, err := d.settingsOf(ctx, n)
 	if err != nil {
@@ -103,6 +106,7 @@ func (d *diagnosis) settings(ctx context.Context, n node, slaves int) {
 	d.Findings = append(d.Findings, settings.durability(n.name, slaves)...)
 }
 
+// topic checks a topic's brokers, permissions, backlog and dead letters.
 func (d *diagnosis) topic(ctx context.Context, t broker.Topic) {
 	r, err := d.route(ctx, t.Name)
 	if errors.Is(err, errNoMaster) {
@@ -163,10 +167,10 @@ func (d *diagnosis) renewal(ctx context.Context, destination string) {
 	r.readable = d.reachable(&r)
 	switch late, err := d.hasLetterBefore(ctx, r, time.Now().Add(-retention/2)); {
 	case err != nil:
-		d.Add(ops.CheckDeadLetters, ops.Unknown, ofTopic(destination, err).Error(), "run this with the rights of a member")
+		d.Add(ops.CheckDeadLetters, ops.Unknown, ofTopic(destination, err).Error(), "run this with the permissions of a member")
 	case late:
 		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("a dead letter in %q has not been renewed for over %v, and the broker deletes it after %v", destination, retention/2, retention),
-			"start a member, with the rights that weir setup --print names")
+			"start a member, with the permissions that weir setup --print names")
 	}
 	d.Pass(ops.CheckDeadLetters, fmt.Sprintf("members renew dead letters, which outlast the last member by about %v", retention-renewalAge(retention)))
 }

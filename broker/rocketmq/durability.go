@@ -31,6 +31,7 @@ func (s brokerSettings) slavesAwaited(slaves int) int {
 	return inSync - 1
 }
 
+// minSlaves returns the fewest slaves with which a master still confirms a message.
 func (s brokerSettings) minSlaves() int {
 	replicas, _ := strconv.Atoi(s["minInSyncReplicas"]) // it counts the master too
 	return max(0, replicas-1)
@@ -51,6 +52,7 @@ func (s brokerSettings) durability(name string, slaves int) (found ops.Findings)
 	return found
 }
 
+// settingsOf reads a master's configuration.
 func (c *client) settingsOf(ctx context.Context, n node) (brokerSettings, error) {
 	f, err := c.call(ctx, n, getBrokerConfig, nil)
 	if err != nil {

@@ -13,12 +13,12 @@ import (
 	"github.com/weir/weir/internal/base/pause"
 )
 
-// A feed's topic is on two brokers, where there are two. Its home is the first of them by name that answers. All members
+// A feed's topic is on two brokers, where there are two. Its primary is the first of them by name that answers. All members
 // read there, so they see one order, and all move to the other while that broker is down.
 const (
 	feedCopies = 2
 
-	// locateInterval is how often a reader checks where the home is.
+	// locateInterval is how often a reader checks where the primary is.
 	locateInterval = 3 * time.Second
 
 	// provideInterval is how often a member looks for a broker to take a missing copy.
@@ -27,12 +27,12 @@ const (
 
 // A feedLocation is what a control last found out about a feed's topic.
 type feedLocation struct {
-	nodes    []node    // those that have it and answer, the home first
+	nodes    []node    // those that have it and answer, the primary first
 	found    time.Time // zero after a failure
 	provided time.Time
 }
 
-// use gives fn the feed's queue on each broker that has it and answers, the home first.
+// use gives fn the feed's queue on each broker that has it and answers, the primary first.
 func (c *control) use(ctx context.Context, feed broker.Feed, fn func([]queue) error) error {
 	topic := c.feedTopic(c.group, feed)
 	id := 0
@@ -62,7 +62,8 @@ func queuesAt(nodes []node, topic string, id int) (queues []queue) {
 	return queues
 }
 
-// nodesOf returns the nodes of a feed's home, and finds them anew if they are older than maxAge.
+// nodesOf returns the nodes that have a feed's topic and answer, the primary first. It looks them up again if
+// its last answer is older than maxAge.
 func (c *control) nodesOf(ctx context.Context, topic string, maxAge time.Duration) ([]node, error) {
 	c.mu.Lock()
 	h := c.locations[topic]
@@ -122,7 +123,7 @@ func (c *control) provideCopies(ctx context.Context, topic string, has *route) (
 	return nodes, nil
 }
 
-// awaitMove returns once a feed's home is no longer where q is, or ctx ends.
+// awaitMove returns once a feed's primary is no longer where q is, or ctx ends.
 func (c *control) awaitMove(ctx context.Context, q queue) error {
 	for pause.For(ctx, locateInterval) {
 		if nodes, err := c.nodesOf(ctx, q.topic, locateInterval/2); err == nil && nodes[0] != q.node {

@@ -34,7 +34,7 @@ func (c *client) storedLayout(ctx context.Context, r *route, group string) (stor
 	return stored
 }
 
-// layoutOf returns the brokers of a route, and those of the remembered ones that are down.
+// layoutOf returns a topic's layout: the brokers of its route, and those of the remembered ones that are down.
 func (c *client) layoutOf(ctx context.Context, r *route, remembered []placement) layout {
 	l := layout(slices.Clone(r.masterless))
 	for _, n := range r.nodes {

@@ -32,6 +32,7 @@ const (
 	relockInterval = 15 * time.Second
 )
 
+// A state is one link in a lease's chain.
 type state struct {
 	Format    int    `json:"format"`
 	Holder    string `json:"holder"`
@@ -52,6 +53,7 @@ type state struct {
 	Brokers []placement `json:"brokers,omitempty"`
 }
 
+// member returns the id of the member that wrote the state.
 func (s *state) member() string {
 	return s.Holder[:max(0, strings.LastIndex(s.Holder, "@"))]
 }
@@ -66,14 +68,16 @@ type leaseView struct {
 	failedOver bool      // last has the offsets of another master
 }
 
-// readLease reads the last state only once it has stayed so from one call to the next, unless it is needed now.
+// readLease updates a view of a queue's lease. Unless now is set, it reads the last state only once the chain
+// has stayed the same from one call to the next, since a chain that grows has a live holder.
 func (c *client) readLease(ctx context.Context, q queue, group string, s *leaseView, now bool) error {
 	chain := q.in(c.stateTopic(q.topic, group))
 	end, err := c.offset(ctx, getMaxOffset, chain)
 	if err != nil {
 		return err
 	}
-	if first := s.since.IsZero(); first || end != s.end {
+	first := s.since.IsZero()
+	if first || end != s.end {
 		*s = (leaseView{end: end, since: time.Now()})
 		if !first && !now {
 			return nil
@@ -101,7 +105,8 @@ func (c *client) readLease(ctx context.Context, q queue, group string, s *leaseV
 	return nil
 }
 
-// isFree does not trust a release from before a failover, since the old master may have had a later holder.
+// isFree reports whether the lease was released, or has run out. It does not trust a release from before a
+// failover, since the old master may have had a later holder.
 func (v *leaseView) isFree() bool {
 	return v.last != nil && (v.last.Released && !v.failedOver || time.Since(v.since).Milliseconds() > v.last.SessionMS)
 }
@@ -118,7 +123,7 @@ type lease struct {
 
 var errOvertaken = errors.New("another member has taken the queue over")
 
-// take returns session.ErrTaken if the lease is no longer as it was seen.
+// take takes a queue's lease. It returns session.ErrTaken if the lease is no longer as it was seen.
 func (c *client) take(ctx context.Context, q queue, group, member string, sessionTimeout time.Duration, seen leaseView) (*lease, error) {
 	// An append after a newer state would break the chain of a holder that is well.
 	if end, err := c.offset(ctx, getMaxOffset, q.in(c.stateTopic(q.topic, group))); err != nil {
@@ -149,7 +154,7 @@ func (c *client) take(ctx context.Context, q queue, group, member string, sessio
 	return l, nil
 }
 
-// renew appends the state.
+// renew appends the state to the chain. It returns errOvertaken if another member has appended since.
 func (l *lease) renew(ctx context.Context) error {
 	if sent := time.Now(); sent.Sub(l.locked) > relockInterval {
 		if mine, err := l.client.lock(ctx, l.queue, l.group, l.state.Holder); err != nil {
@@ -206,7 +211,7 @@ func (c *client) recentMaster(ctx context.Context, q queue, maxAge time.Duration
 		asking, cancel := context.WithTimeout(ctx, min(maxAge, time.Second))
 		defer cancel()
 		recent.asked = time.Now()
-		r, _ := c.route(asking, q.topic) // the member's own look at the route reports a failure
+		r, _ := c.route(asking, q.topic) // refreshRoute reports a failure
 		recent.nodes = r.nodes
 	}
 	for _, n := range recent.nodes {
@@ -217,6 +222,7 @@ func (c *client) recentMaster(ctx context.Context, q queue, maxAge time.Duration
 	return ""
 }
 
+// release appends a state that lets the next member take the lease at once.
 func (l *lease) release(ctx context.Context) error {
 	l.state.Released = true
 	return l.renew(ctx)
@@ -224,7 +230,7 @@ func (l *lease) release(ctx context.Context) error {
 
 func (l *lease) unlock() { l.client.tryUnlock(l.queue, l.group, l.state.Holder) }
 
-// tryUnlock unlocks if it can. If not, the lock runs out.
+// tryUnlock frees the broker's lock on a queue. If that fails, the lock runs out by itself.
 func (c *client) tryUnlock(q queue, group, holder string) {
 	ctx, cancel := context.WithTimeout(context.Background(), finalRequestTimeout/4)
 	defer cancel()

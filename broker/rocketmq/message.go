@@ -44,6 +44,7 @@ var bookkeeping = []string{idField, tagsField, keysField, "WAIT", "CLUSTER", "MS
 // reserved are the fields that the broker acts on. With one of them a copy would be delayed, or held as half of a transaction.
 var reserved = regexp.MustCompile(`^(TIMER_|INNER_|POP_CK|__LITE_|__RMQ|_SYS_|TRAN_|__STARTDELIVERTIME)|^(DELAY|WAIT|UNIQ_KEY|CLUSTER|REAL_TOPIC|REAL_QID|DUP_INFO)$`)
 
+// fits reports whether a header can be one of a message's fields as it is.
 func fits(h broker.Header) bool {
 	plain := func(text string) bool {
 		return text != "" && utf8.ValidString(text) && !strings.ContainsAny(text, endOfName+endOfValue)
@@ -51,6 +52,7 @@ func fits(h broker.Header) bool {
 	return plain(h.Name) && plain(string(h.Value)) && !reserved.MatchString(h.Name)
 }
 
+// messageOf returns a record of a queue as a message.
 func messageOf(q queue, partition int32, r *record) broker.Message {
 	fields := decodeFields(r.fields)
 	m := broker.Message{Topic: q.topic, Partition: partition, Offset: r.offset, Time: r.born, Receipt: r.offset}
@@ -86,6 +88,7 @@ func messageOf(q queue, partition int32, r *record) broker.Message {
 	return m
 }
 
+// recordOf returns the record that stores a message, with this key and timestamp, and more headers.
 func recordOf(m *broker.Message, key []byte, stamp time.Time, more ...broker.Header) (record, error) {
 	fields := map[string]string{idField: rand.Text()}
 	for field, name := range map[string]string{tagsField: tagsProperty, keysField: keysProperty} {
@@ -119,9 +122,11 @@ func javaHash(text string) (hash int32) {
 	return hash
 }
 
+// queueOf returns the queue for a key, as Java's SelectMessageQueueByHash picks it.
 func queueOf(key []byte, queues []queue) queue {
 	i := int(javaHash(string(key))) % len(queues)
 	return queues[max(i, -i)]
 }
 
+// bornAt returns a record's timestamp for a request, or the present time if it has none.
 func bornAt(r *record) string { return text(cmp.Or(r.born, time.Now()).UnixMilli()) }

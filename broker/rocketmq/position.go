@@ -42,7 +42,8 @@ func (r *positionReader) position(ctx context.Context, q queue, group string) (i
 	return noPosition, err
 }
 
-// queryPosition is not certain of a 0 from RocketMQ 4.9.
+// queryPosition asks for a group's committed offset. An answer of 0 from RocketMQ 4.9 is not certain, since
+// that also stands for none.
 func (c *client) queryPosition(ctx context.Context, q queue, group string) (offset int64, certain bool, err error) {
 	f, err := c.call(ctx, q.node, queryOffset, q.fields("consumerGroup", group, "setZeroIfNotFound", "false"))
 	if remoting.CodeOf(err) == codeNotFound {
@@ -55,6 +56,7 @@ func (c *client) queryPosition(ctx context.Context, q queue, group string) (offs
 	return offset, offset != 0 || f.Version >= remoting.Version5, nil
 }
 
+// table returns the offsets of all groups on a node.
 func (r *positionReader) table(ctx context.Context, n node) (offsetTable, error) {
 	if table, known := r.tables[n]; known {
 		return table, nil
@@ -81,7 +83,7 @@ func (r *positionReader) topicsOn(ctx context.Context, n node, group string) (to
 	return topics, err
 }
 
-// commit returns once the broker has confirmed it.
+// commit stores a group's offset, and returns once the broker has confirmed it.
 func (c *client) commit(ctx context.Context, q queue, group string, offset int64) error {
 	_, err := c.call(ctx, q.node, updateOffset, q.fields("consumerGroup", group, "commitOffset", text(offset)))
 	return err

@@ -37,6 +37,7 @@ const (
 
 var errDamaged = errors.New("the broker sent a message that cannot be read")
 
+// decodeRecords reads the body of a pull's response.
 func decodeRecords(b cryptobyte.String) (records []record, err error) {
 	for !b.Empty() {
 		var r record
@@ -74,7 +75,7 @@ const maxInflated = 64 << 20
 
 var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) { return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxInflated)) })
 
-// value undoes the producer's compression.
+// value returns the body, without the producer's compression.
 func (r *record) value() (value []byte, err error) {
 	var in io.Reader
 	switch codec := r.system & codecMask; {
@@ -124,7 +125,7 @@ func encodeFields(fields map[string]string) string {
 	return b.String()
 }
 
-// appendToBatch leaves the magic number and the checksum to the broker.
+// appendToBatch encodes a record for a batch. It leaves the magic number and the checksum to the broker.
 func appendToBatch(b []byte, r *record) []byte {
 	b = binary.BigEndian.AppendUint32(b, uint32(22+len(r.body)+len(r.fields)))
 	b = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(b, 0), r.flag)

@@ -14,10 +14,10 @@ import (
 )
 
 // The broker deletes every message after one retention, so members renew dead letters: they store a copy of an old one, and
-// mark the original. They do that under the lock of a replay, so neither a replayed nor a purged letter is copied.
+// give the original a tombstone. They do that under the lock of a replay, so neither a replayed nor a purged letter is copied.
 //
-// A copy and a mark cannot be stored together. So each batch is announced first, and each copy names the letter that it
-// replaces. A reader that finds an announcement without its mark reads the copies, and so sees each letter once.
+// A copy and a tombstone cannot be stored together. So each batch is announced first, and each copy names the letter that it
+// replaces. A reader that finds an announcement without its tombstones reads the copies, and so sees each letter once.
 // docs/reference/formats.md describes the fields.
 const (
 	renewed tombstones.Action = "renewed"
@@ -37,11 +37,11 @@ const (
 	renewalTimeout = 30 * time.Second
 )
 
-// A origin is what a copy says of where it comes from.
+// An origin is what a copy says of where it comes from.
 type origin struct {
 	replaces int64 // the offset of the letter that was copied
 
-	// The first of the line had these, by which the letter is known.
+	// The original had these, and the letter is still known by them.
 	offset, physical, storedMilli int64
 }
 
@@ -51,7 +51,7 @@ func (o origin) String() string {
 	return fmt.Sprintf(originLayout, renewalFormat, o.replaces, o.offset, o.physical, o.storedMilli)
 }
 
-// originOf returns a letter's own place, and false, for one that is no copy.
+// originOf returns a copy's origin. For a letter that is no copy it returns the letter's own place, and false.
 func originOf(r *record) (o origin, isCopy bool) {
 	var format int
 	_, err := fmt.Sscanf(decodeFields(r.fields)[copyField], originLayout, &format, &o.replaces, &o.offset, &o.physical, &o.storedMilli)
@@ -77,7 +77,8 @@ func asFirstStored(r *record) *record {
 	return &first
 }
 
-// copyOf leaves out the fields that the broker would act on, or adds by itself.
+// copyOf returns the copy that renews a letter. It leaves out the fields that the broker would act on, or adds
+// by itself.
 func copyOf(r *record) record {
 	o, _ := originOf(r)
 	o.replaces = r.offset
@@ -97,7 +98,7 @@ func boundary(name string, q queue, offset int64) string {
 	return encodeFields(map[string]string{name: fmt.Sprintf("%d %d %d", renewalFormat, q.id, offset)})
 }
 
-// noteRenewal reads what a record in the list of marks says of the shelf's renewals.
+// noteRenewal reads what a record of tombstones says about the queue's renewals.
 func (q *letterQueue) noteRenewal(r *record) {
 	fields := decodeFields(r.fields)
 	offsetIn := func(name string) (offset int64, ok bool) {
@@ -115,7 +116,8 @@ func (q *letterQueue) noteRenewal(r *record) {
 	}
 }
 
-// readCopies finds the letters that a renewal has copied and not yet marked, and takes them for marked.
+// readCopies finds the letters that an unfinished renewal has copied, and treats them as if they had their
+// tombstones.
 func (c *client) readCopies(ctx context.Context, s *letterQueue) error {
 	if !s.renewing && s.copiesTo <= s.span.To {
 		return nil
@@ -136,7 +138,7 @@ func (c *client) readCopies(ctx context.Context, s *letterQueue) error {
 	})
 }
 
-// finishRenewal marks the letters that have been copied.
+// finishRenewal stores the tombstones of the letters that have been copied, and ends the batch.
 func (l *deadLetterLock) finishRenewal(ctx context.Context, s *letterQueue, end int64) error {
 	err := l.appendTombstones(ctx, s.node, record{body: tombstones.Record("", renewed, s.replaced), fields: boundary(endField, s.queue, end)})
 	if err == nil {
@@ -146,7 +148,7 @@ func (l *deadLetterLock) finishRenewal(ctx context.Context, s *letterQueue, end 
 	return err
 }
 
-// renew copies the letters of a shelf that were stored before a time, and returns how many.
+// renew copies the letters of a queue that were stored before a time, and returns how many.
 func (l *deadLetterLock) renew(ctx context.Context, s *letterQueue, before time.Time) (count int, err error) {
 	var batch []record
 	bytes := 0
@@ -183,6 +185,7 @@ func (l *deadLetterLock) renew(ctx context.Context, s *letterQueue, before time.
 	return count, err
 }
 
+// renewBatch announces a batch, copies its letters, and stores their tombstones.
 func (l *deadLetterLock) renewBatch(ctx context.Context, s *letterQueue, letters []record) error {
 	// A stop lets the batch finish, if it is quick about it.
 	stopping := ctx

@@ -36,7 +36,8 @@ func (m *member) renewLoop(ctx context.Context, destination string) {
 	}
 }
 
-// renewDue goes on past a broker that fails. It returns the least age at which letters are renewed.
+// renewDue renews the letters that are due at each broker, and goes on past one that fails. It returns the
+// least age at which letters are renewed.
 func (m *member) renewDue(ctx context.Context, destination string) (least time.Duration, err error) {
 	least = renewalAge(defaultRetention)
 	r, err := m.client.route(ctx, destination)
@@ -44,7 +45,7 @@ func (m *member) renewDue(ctx context.Context, destination string) (least time.D
 		return 4 * refreshInterval, nil
 	}
 	for _, n := range r.nodes {
-		settings, _ := m.settingsOf(ctx, n) // a member may lack the right to
+		settings, _ := m.settingsOf(ctx, n) // a member may lack the permission
 		age := renewalAge(settings.retention(defaultRetention))
 		least = min(least, age)
 		err = errors.Join(err, m.renewAt(ctx, r.on(n), destination, age))
@@ -52,7 +53,8 @@ func (m *member) renewDue(ctx context.Context, destination string) (least time.D
 	return least, err
 }
 
-// renewAt takes the lock only once a letter is due, and then also renews those that soon would be.
+// renewAt renews the letters at one broker. It takes the lock only once a letter is due, and then also renews
+// those that soon would be.
 func (m *member) renewAt(ctx context.Context, r route, destination string, age time.Duration) error {
 	if due, err := m.hasLetterBefore(ctx, r, time.Now().Add(-age)); err != nil || !due {
 		return err
@@ -76,6 +78,7 @@ func (m *member) renewAt(ctx context.Context, r route, destination string, age t
 	return err
 }
 
+// hasLetterBefore reports whether any dead letter of a route was stored, or last renewed, before t.
 func (c *client) hasLetterBefore(ctx context.Context, r route, t time.Time) (bool, error) {
 	letterQueues, err := c.openLetterQueues(ctx, r)
 	if err != nil {

@@ -93,6 +93,7 @@ func (q queue) String() string { return q.name + "/" + strconv.Itoa(q.id) }
 // in returns the same place in another topic.
 func (q queue) in(topic string) queue { return queue{q.node, topic, q.id} }
 
+// fields returns the fields that name the queue in a request, and more, which are pairs of name and value.
 func (q queue) fields(more ...string) remoting.Fields {
 	f := remoting.Fields{"topic": q.topic, "queueId": strconv.Itoa(q.id), "bname": q.name}
 	for i := 0; i < len(more); i += 2 {
@@ -103,11 +104,13 @@ func (q queue) fields(more ...string) remoting.Fields {
 
 func text(n int64) string { return strconv.FormatInt(n, 10) }
 
+// call sends a request with no body.
 func (c *client) call(ctx context.Context, n node, code int, fields remoting.Fields) (*remoting.Frame, error) {
 	f, err := c.Call(ctx, n.address, remoting.Request{Code: code, Fields: fields})
 	return f, classify(err)
 }
 
+// callWithJSON sends a request whose body is JSON.
 func callWithJSON[T any](ctx context.Context, c *client, n node, code int, body T) (*remoting.Frame, error) {
 	encoded, err := json.Marshal(body)
 	if err != nil {
@@ -117,6 +120,7 @@ func callWithJSON[T any](ctx context.Context, c *client, n node, code int, body 
 	return f, classify(err)
 }
 
+// offset sends a request whose answer is an offset of a queue.
 func (c *client) offset(ctx context.Context, code int, q queue, more ...string) (int64, error) {
 	f, err := c.call(ctx, q.node, code, q.fields(more...))
 	if err != nil {
@@ -125,6 +129,7 @@ func (c *client) offset(ctx context.Context, code int, q queue, more ...string) 
 	return f.Fields.Int("offset"), nil
 }
 
+// span returns the offsets that a queue has.
 func (c *client) span(ctx context.Context, q queue) (s ops.Span, err error) {
 	s.From, err = c.offset(ctx, getMinOffset, q)
 	if err == nil {
@@ -169,7 +174,7 @@ func (c *client) lock(ctx context.Context, q queue, group, holder string) (bool,
 	return len(reply.LockOKMQSet) > 0, err
 }
 
-// unlock does nothing unless holder has the lock.
+// unlock frees the broker's lock on a queue, if holder has it.
 func (c *client) unlock(ctx context.Context, q queue, group, holder string) error {
 	_, err := callWithJSON(ctx, c, q.node, unlockQueues, lockRequest{group, holder, []messageQueue{{q.topic, q.name, q.id}}})
 	return err
@@ -178,6 +183,7 @@ func (c *client) unlock(ctx context.Context, q queue, group, holder string) erro
 // clientPrefix tells weir's members from a group's other consumers.
 const clientPrefix = "weir@"
 
+// consumers returns the ids of a group's consumers at one broker.
 func (c *client) consumers(ctx context.Context, n node, group string) ([]string, error) {
 	list, err := remoting.Decode[struct{ ConsumerIDList []string }](c.call(ctx, n, getConsumerList, remoting.Fields{"consumerGroup": group}))
 	if errors.Is(err, errNoConsumers) {
@@ -195,6 +201,7 @@ type pull struct {
 	wait  time.Duration
 }
 
+// pulled is the answer to a pull.
 type pulled struct {
 	records []record
 	next    int64
@@ -204,6 +211,7 @@ type pulled struct {
 	reset bool
 }
 
+// pull reads messages of a queue. Finding none is no error.
 func (c *client) pull(ctx context.Context, q queue, p pull) (got pulled, err error) {
 	const mayWait, hasFilter = 2, 4
 	if owner, isRetry := strings.CutPrefix(q.topic, retryPrefix); isRetry && p.group == toolGroup {
@@ -235,6 +243,7 @@ const longPoll = 5 * time.Second
 
 const pullSize = 256
 
+// filterOf returns the subscription expression for some tags.
 func filterOf(tags []string) string {
 	if len(tags) == 0 {
 		return "*"
@@ -257,7 +266,7 @@ func (c *client) scan(ctx context.Context, q queue, group string, s ops.Span, ea
 	return nil
 }
 
-// recordAt returns nil if the queue has no such offset.
+// recordAt returns the record at an offset, or nil if the queue has none there.
 func (c *client) recordAt(ctx context.Context, q queue, group string, offset int64) (*record, error) {
 	if offset < 0 {
 		return nil, nil

@@ -90,6 +90,7 @@ func (r *pushedResets) receive(f *remoting.Frame) {
 	}
 }
 
+// peek returns a queue's pending reset, and leaves it pending.
 func (r *pushedResets) peek(q queue) (reset pushedReset, has bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -97,6 +98,7 @@ func (r *pushedResets) peek(q queue) (reset pushedReset, has bool) {
 	return reset, has
 }
 
+// take returns a queue's pending reset, and forgets it.
 func (r *pushedResets) take(q queue) (reset pushedReset, has bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -106,7 +108,8 @@ func (r *pushedResets) take(q queue) (reset pushedReset, has bool) {
 	return reset, has
 }
 
-// applyPushedReset deals with one for a queue that this member does not hold. It reports whether it changed the lease.
+// applyPushedReset applies a reset for a queue that no member holds, or drops one that its holder has seen
+// too. It reports whether it changed the lease.
 func (m *member) applyPushedReset(ctx context.Context, q queue, seen *leaseView) (changed bool, err error) {
 	reset, has := m.resets.peek(q)
 	switch {

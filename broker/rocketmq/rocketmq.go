@@ -2,6 +2,9 @@
 //
 // It pulls for a clustering group, holds each queue under a lease, and has the broker confirm each
 // offset. It contacts the name servers in its URL, the brokers that those name, and nothing else.
+//
+// Consuming starts in consume.go, which finds the free queues. A claim (claim.go) takes a queue's lease
+// (lease.go), pulls its messages (pull.go) and commits (commit.go).
 package rocketmq
 
 import (
@@ -61,6 +64,7 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	return b, nil
 }
 
+// open reads a URL into a Broker, before any Option.
 func open(raw string) (*Broker, error) {
 	u, err := brokerurl.Parse(raw, map[string]int{"rocketmq": 9876}, append([]string{"tags", "cluster", "tls", brokerurl.PasswordParam}, brokerurl.TLSParams...))
 	if err != nil {

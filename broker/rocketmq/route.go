@@ -68,7 +68,8 @@ func (c *client) askNameServers(ctx context.Context, code int, fields remoting.F
 // errNoMaster is wrapped by the error for a topic that cannot be reached, and that exists or may exist.
 var errNoMaster = errors.New("no master is up")
 
-// route returns broker.ErrNoDestination only if some master is up, and the name server knows no broker with the topic.
+// route asks the name server where a topic's queues are. It returns broker.ErrNoDestination only if some
+// master is up, and no broker that the name server knows has the topic.
 func (c *client) route(ctx context.Context, topic string) (r route, err error) {
 	data, err := remoting.Decode[struct {
 		BrokerDatas []brokerData
@@ -86,7 +87,8 @@ func (c *client) route(ctx context.Context, topic string) (r route, err error) {
 			continue
 		}
 		r.nodes = append(r.nodes, n)
-		for id, q := 0, data.QueueDatas[i]; id < max(q.ReadQueueNums, q.WriteQueueNums); id++ {
+		q := data.QueueDatas[i]
+		for id := range max(q.ReadQueueNums, q.WriteQueueNums) {
 			if q.Perm&mayRead != 0 && id < q.ReadQueueNums {
 				r.readable = append(r.readable, queue{n, topic, id})
 			}
@@ -107,6 +109,7 @@ func (c *client) route(ctx context.Context, topic string) (r route, err error) {
 	return r, fmt.Errorf("%w, or its brokers are down", broker.ErrNoDestination)
 }
 
+// queuesOn counts the readable queues on a node.
 func (r *route) queuesOn(n node) (count int) {
 	for _, q := range r.readable {
 		if q.name == n.name {
@@ -138,7 +141,8 @@ func (c *client) isOurs(d *brokerData) bool {
 	return c.broker.cluster == "" || c.broker.cluster == d.Cluster
 }
 
-// masters are those of the URL's cluster, or else of all.
+// masters returns the masters of the URL's cluster, or of all clusters if it names none, and the names of
+// their clusters.
 func (c *client) masters(ctx context.Context) (nodes []node, clusters []string, err error) {
 	brokers, err := c.cluster(ctx)
 	for _, d := range brokers {
@@ -191,7 +195,7 @@ func askEach(ctx context.Context, nodes []node, ask func(context.Context, node) 
 	return answered, failures, err
 }
 
-// answering is askEach with a question about a topic that takes no right.
+// answering is askEach with a question about a topic that takes no permission.
 func (c *client) answering(ctx context.Context, nodes []node, topic string) (answered []node, failures map[string]error, err error) {
 	return askEach(ctx, nodes, func(ctx context.Context, n node) error {
 		_, err := c.offset(ctx, getMaxOffset, queue{node: n, topic: topic})

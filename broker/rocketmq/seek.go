@@ -54,6 +54,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 	return nil
 }
 
+// move sets a group's offset on one queue.
 func (c *client) move(ctx context.Context, q queue, group string, offset int64) error {
 	var seen leaseView
 	if err := c.readLease(ctx, q, group, &seen, true); err != nil {

@@ -34,7 +34,8 @@ var whyNotDurable = map[int]string{
 	codeSlaveTimeout: "its slave did not confirm in time",
 }
 
-// sendAll has one batch under way at a time, which keeps their order. It returns how many of the first records are confirmed.
+// sendAll sends records in batches, one at a time, which keeps their order. It returns how many of the first
+// records are confirmed.
 func (c *client) sendAll(ctx context.Context, q queue, records []record) (confirmed int, err error) {
 	// Each attempt would leave another copy on a master that cannot make it durable.
 	if _, unconfirmed := c.unconfirmed.Load(q.node); unconfirmed {
@@ -70,16 +71,23 @@ func (c *client) checkDurable(ctx context.Context, q queue) error {
 	return err
 }
 
-// send returns the offset of the first record, also beside errNotDurable.
+// send sends records as one request, and again while the broker is busy. It returns the offset of the first,
+// also beside errNotDurable.
 func (c *client) send(ctx context.Context, q queue, records ...record) (offset int64, err error) {
 	first := &records[0]
-	// The default topic is what the broker would copy to create a missing one.
+	// The protocol names the fields by letters: a is the producer group, b the topic, c and d the default topic
+	// and its queues, e the queue, f the system flag, g the timestamp, h the flag, i the message's fields, j the
+	// retries, m whether it is a batch, and n the broker. The broker would create a missing topic as a copy of
+	// the default one, so that is the topic itself.
 	req := remoting.Request{Code: sendMessage, Body: first.body, Fields: remoting.Fields{
 		"a": "weir", "b": q.topic, "c": q.topic, "d": "1", "e": strconv.Itoa(q.id), "f": strconv.Itoa(int(first.system)), "g": bornAt(first),
 		"h": strconv.Itoa(int(int32(first.flag))), "i": first.fields, "j": "0", "n": q.name,
 	}}
 	if len(records) > 1 || len(first.body) == 0 { // the broker fails on a request with no body
-		req.Code, req.Body, req.Fields["m"], req.Fields["i"] = sendBatch, nil, "true", "WAIT"+endOfName+"true"+endOfValue
+		req.Code = sendBatch
+		req.Body = nil
+		req.Fields["m"] = "true"
+		req.Fields["i"] = "WAIT" + endOfName + "true" + endOfValue
 		for i := range records {
 			req.Body = appendToBatch(req.Body, &records[i])
 		}

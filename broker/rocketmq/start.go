@@ -100,6 +100,7 @@ func (m *member) freshQueues(ctx context.Context, queues []queue) (fresh []queue
 	return fresh, nil
 }
 
+// awaitLock waits a few seconds for the broker's lock on a queue.
 func (m *member) awaitLock(ctx context.Context, q queue, holder string) error {
 	for deadline := time.Now().Add(finalRequestTimeout); ; {
 		if mine, err := m.lock(ctx, q, m.topic.Sub.Group, holder); err != nil || mine {
@@ -140,7 +141,7 @@ func (m *member) laterStart(ctx context.Context, queues []queue) (broker.Start, 
 	return broker.Start{From: broker.FromTime, Time: began}, nil
 }
 
-// commitStart returns how many messages lie beyond the start.
+// commitStart commits the start on one queue, and returns how many messages lie beyond it.
 func (m *member) commitStart(ctx context.Context, q queue, start broker.Start) (int64, error) {
 	s, err := m.span(ctx, q)
 	switch {

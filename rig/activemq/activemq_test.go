@@ -111,9 +111,9 @@ func TestABrokerAsItComes(t *testing.T) {
 	url := map[string]string{"Classic": "activemq://", "Artemis": "activemq://meek:rig-secret@"}[column(t)] + harness.Own(t, "RIG_STOCK")
 	tp := &scenario.Topic{T: t, Name: testkit.Name(), Broker: harness.Open(t, url)}
 	tp.Publish(testkit.Event("a", 0), testkit.Event("b", 0))
-	survey, err := tp.Broker.(ops.GroupDescriber).DescribeGroup(t.Context(), tp.Name, nil)
+	description, err := tp.Broker.(ops.GroupDescriber).DescribeGroup(t.Context(), tp.Name, nil)
 	testkit.Must(t, err)
-	testkit.Equal(t, "lag, and what is not known", fmt.Sprint(survey.Parts[0].Lag, len(survey.Unknown)), "2 1")
+	testkit.Equal(t, "lag, and what is not known", fmt.Sprint(description.Parts[0].Lag, len(description.Unknown)), "2 1")
 	tp.FailAndReplay(2)
 
 	cfg := tp.Config(testkit.Succeed)

@@ -108,7 +108,7 @@ func TestNothingIsSentToAnAddressThatIsNotKnown(t *testing.T) {
 		testkit.Contains(t, fmt.Sprint(err), "its address", "grant this user manage")
 	}
 
-	// An address of the queue's own name needs no right, and its other queues get nothing.
+	// An address of the queue's own name needs no permission, and its other queues get nothing.
 	for _, routing := range []string{"ANYCAST", "MULTICAST"} {
 		name := testkit.Name()
 		tp, sibling := queueOn(t, name, name, routing), queueOn(t, testkit.Name(), name, routing)

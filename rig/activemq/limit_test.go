@@ -59,7 +59,7 @@ func TestLostConnectionsCostNoMessage(t *testing.T) {
 		rounds int
 	}{
 		"ordered":                     {rounds: 2},
-		"without the right to manage": {login: "meek:rig-secret@", rounds: 1},
+		"without the permission to manage": {login: "meek:rig-secret@", rounds: 1},
 		"unordered":                   {order: weir.OrderNone, rounds: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -142,11 +142,11 @@ func TestMembersThatShareGroupsStopShortOfTheLimit(t *testing.T) {
 	tp, link := scenario.NewTopic(t, 1), startProxy(t)
 	tp.Publish(testkit.Event("a", 0))
 	var calls atomic.Int32
-	var mended atomic.Bool
+	var repaired atomic.Bool
 	url := fmt.Sprintf("activemq://%s?share_groups=true", link.Addr())
 	m := testkit.Start(t, tp.Via(url).Config(func(ctx context.Context, m *weir.Message) error {
 		calls.Add(1)
-		if mended.Load() {
+		if repaired.Load() {
 			return nil
 		}
 		return testkit.Hang(ctx, m)
@@ -160,7 +160,7 @@ func TestMembersThatShareGroupsStopShortOfTheLimit(t *testing.T) {
 		return m.Log.Has("has stopped taking the queue")
 	})
 	testkit.Equal(t, "it has stopped too early", drops < 8, false)
-	mended.Store(true)
+	repaired.Store(true)
 	setUp(t, harness.URL()+"?share_groups=true", tp.Name)
 	testkit.Wait(t, "the member to go on", func() bool { return m.Count(weir.OutcomeDone) == 1 })
 }

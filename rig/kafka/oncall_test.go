@@ -156,7 +156,7 @@ func TestDoctor(t *testing.T) {
 	_, err = tp.admin.CreateACLs(t.Context(), kadm.NewACLs().Topics(tp.name, letters).Allow("User:weir").Operations(kadm.OpDescribe).ResourcePatternType(kadm.ACLPatternLiteral))
 	testkit.Must(t, err)
 	login := harness.Own(t, "RIG_SASL") + "?sasl=plain&" + harness.CertParams(t, false)
-	testkit.Wait(t, "the rights to be missed", func() bool {
+	testkit.Wait(t, "the permissions to be missed", func() bool {
 		out, _ := s.Weir(1, "doctor", "--broker", "kafka://weir:rig-secret@"+login)
 		return strings.Contains(out, `grant Read on the topic "`+tp.name+`"`) && strings.Contains(out, `grant Write on the topic "`+letters)
 	})

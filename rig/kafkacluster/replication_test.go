@@ -87,7 +87,7 @@ func TestTopicsOfTheFirstReleaseAreMended(t *testing.T) {
 	// A topic for dead letters may be the user's own, so setup prints the command for that.
 	testkit.Contains(t, c.weir(0, "setup", topic), "--topic "+deadLettersOf(topic)+" --add-config min.insync.replicas=2")
 	c.checkReplicatedAsSource(ownTopicsOf(topic)...)
-	testkit.Wait(t, "doctor to find weir's own topics mended", func() bool {
+	testkit.Wait(t, "doctor to find weir's own topics repaired", func() bool {
 		doctor := harness.Weir(t, "doctor", "--topic", topic, "--group", topic)
 		return doctor.Wait(t) == 0 && strings.Contains(doctor.Log.String(), "as many replicas")
 	})

@@ -68,10 +68,10 @@ func TestABatchIsAcknowledgedOnlyWhole(t *testing.T) {
 func middleOfABatchFails(t *testing.T) {
 	tp := scenario.NewTopic(t, 0)
 	send(tp, batch(event("a", 0), event("b", 0), event("c", 0)), batch(event("a", 1)), batch(event("c", 1), event("b", 1)))
-	var mended atomic.Bool
+	var repaired atomic.Bool
 	record := history.NewRecorder()
 	cfg := tp.Config(testkit.Record(record, func(_ context.Context, m *weir.Message) error {
-		if string(m.Key) == "b" && !mended.Load() {
+		if string(m.Key) == "b" && !repaired.Load() {
 			return errors.New("not b")
 		}
 		return nil
@@ -83,7 +83,7 @@ func middleOfABatchFails(t *testing.T) {
 	first.Stop()
 	testkit.Equal(t, "entries that are not acknowledged", lag(tp), 2)
 
-	mended.Store(true)
+	repaired.Store(true)
 	testkit.Start(t, cfg)
 	testkit.Wait(t, "the batches to be acknowledged", func() bool { return lag(tp) == 0 })
 	h := history.History{Published: map[string]int{"a": 2, "b": 2, "c": 2}, Attempts: record.Attempts()}

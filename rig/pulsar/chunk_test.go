@@ -33,10 +33,10 @@ func TestAChunkedMessageOutlastsAnOutage(t *testing.T) {
 	for seq := range count {
 		tp.Publish(padded("a", seq))
 	}
-	var mended atomic.Bool
+	var repaired atomic.Bool
 	record := history.NewRecorder()
 	cfg := tp.Config(testkit.Record(record, func(context.Context, *weir.Message) error {
-		if !mended.Load() {
+		if !repaired.Load() {
 			return weir.Postpone(100 * time.Millisecond)
 		}
 		return nil
@@ -46,7 +46,7 @@ func TestAChunkedMessageOutlastsAnOutage(t *testing.T) {
 	testkit.Wait(t, "a message", func() bool { return m.Sum().Buffered > 0 })
 	began := time.Now()
 	testkit.WaitUpTo(t, outage+time.Minute, "the outage to pass", func() bool { return time.Since(began) > outage })
-	mended.Store(true)
+	repaired.Store(true)
 	testkit.Wait(t, "every message", func() bool { return record.Done() == count })
 	testkit.Wait(t, "every chunk to be acknowledged", func() bool { return lag(tp) == 0 })
 	h := history.History{Published: map[string]int{"a": count}, Attempts: record.Attempts()}

@@ -35,7 +35,7 @@ func TestAResetByMqadminRepeatsInOrder(t *testing.T) {
 	testkit.Equal(t, "handled", testkit.Names(inbox.Await(t, 5)), "a#0 a#1 a#0 a#1 a#2")
 }
 
-// A member whose buffer is full does not pull, and a survey's pull may take the reset first.
+// A member whose buffer is full does not pull, and the pull of a DescribeGroup may take the reset first.
 func TestAResetByMqadminSkipsWhatIsStuck(t *testing.T) {
 	t.Parallel()
 	tp := scenario.NewTopic(t, 1)
@@ -85,7 +85,7 @@ func TestASeekOverridesAnEarlierReset(t *testing.T) {
 	testkit.Wait(t, "the offset to pass", func() bool { return position(tp) == 2 })
 	m.Stop()
 
-	// With no lag left, no survey pulls, so a 5.x broker keeps this reset for the group's next pull.
+	// With no lag left, no DescribeGroup pulls, so a 5.x broker keeps this reset for the group's next pull.
 	reset(tp, "-1")
 	testkit.Wait(t, "the seek", func() bool {
 		return tp.Broker.(ops.Seeker).Seek(t.Context(), tp.Name, []ops.Position{{Topic: tp.Name, Offset: 1}}) == nil

@@ -131,9 +131,9 @@ func TestManyRetriesFillNoBuffer(t *testing.T) {
 	tp := scenario.NewTopic(t, 1)
 	tp.Publish(testkit.Event("again", 0))
 	var tries atomic.Int32
-	var mended atomic.Bool
+	var repaired atomic.Bool
 	cfg := tp.Config(func(_ context.Context, m *weir.Message) error {
-		if string(m.Key) == "again" && !mended.Load() {
+		if string(m.Key) == "again" && !repaired.Load() {
 			tries.Add(1)
 			return weir.Postpone(time.Millisecond)
 		}
@@ -148,7 +148,7 @@ func TestManyRetriesFillNoBuffer(t *testing.T) {
 		return tries.Load() > 2000
 	})
 	testkit.Wait(t, "the others", func() bool { return m.Count(weir.OutcomeDone) == int(sent)-1 && m.Sum().Buffered == 1 })
-	mended.Store(true)
+	repaired.Store(true)
 	testkit.Wait(t, "the offset to pass", func() bool { return position(tp) == sent })
 }
 

@@ -24,15 +24,15 @@ import (
 
 const renewedLine = "renewed dead letters"
 
-// An archive is a topic with a dead letter for each of the keys a, b and c.
-type archive struct {
+// A letterTopic is a topic with a dead letter for each of the keys a, b and c.
+type letterTopic struct {
 	*scenario.Topic
 	box   *dlq.Client
 	inbox testkit.Inbox // what is handled after a replay
 }
 
-func newArchive(t *testing.T) *archive {
-	a := &archive{Topic: scenario.NewTopic(t, 1)}
+func newLetterTopic(t *testing.T) *letterTopic {
+	a := &letterTopic{Topic: scenario.NewTopic(t, 1)}
 	var err error
 	a.box, err = dlq.Open(a.Broker, a.Name, []broker.Topic{{Name: a.Name, DeadLetter: a.destination()}})
 	testkit.Must(t, err)
@@ -40,9 +40,9 @@ func newArchive(t *testing.T) *archive {
 	return a
 }
 
-func (a *archive) destination() string { return a.Broker.Traits().DeadLetterName(a.Name, a.Name) }
+func (a *letterTopic) destination() string { return a.Broker.Traits().DeadLetterName(a.Name, a.Name) }
 
-func (a *archive) handle(ctx context.Context, m *weir.Message) error {
+func (a *letterTopic) handle(ctx context.Context, m *weir.Message) error {
 	if testkit.Header(m, broker.HeaderReplays) == "" {
 		return weir.Permanent(errors.New("not the first time"))
 	}
@@ -50,7 +50,7 @@ func (a *archive) handle(ctx context.Context, m *weir.Message) error {
 }
 
 // letters returns the key and id of each, and checks that the count agrees.
-func (a *archive) letters() []string {
+func (a *letterTopic) letters() []string {
 	listing, err := a.box.List(a.T.Context(), dlq.Filter{}, dlq.ListOptions{Latest: 100})
 	testkit.Must(a.T, err)
 	var letters []string
@@ -63,13 +63,13 @@ func (a *archive) letters() []string {
 	return slices.Sorted(slices.Values(letters))
 }
 
-func (a *archive) expect(what string, want []string) {
+func (a *letterTopic) expect(what string, want []string) {
 	a.T.Helper()
 	testkit.Equal(a.T, what, fmt.Sprint(a.letters()), fmt.Sprint(want))
 }
 
 // takeAway replays a and purges b.
-func (a *archive) takeAway() {
+func (a *letterTopic) takeAway() {
 	replayed, err := a.box.Replay(a.T.Context(), dlq.Filter{Key: new("a")}, func(dlq.Listing) {})
 	testkit.Must(a.T, err)
 	purged, err := a.box.Purge(a.T.Context(), dlq.Filter{Key: new("b")}, func(dlq.Listing) {})
@@ -96,7 +96,7 @@ func TestDeadLettersAreRenewed(t *testing.T) {
 
 func eachShowsOnce(t *testing.T) {
 	t.Parallel()
-	a := newArchive(t)
+	a := newLetterTopic(t)
 	members := []*testkit.Member{testkit.Start(t, a.Config(a.handle)), testkit.Start(t, a.Config(a.handle))}
 	testkit.Wait(t, "the dead letters", func() bool { return members[0].DeadLetters()+members[1].DeadLetters() == 3 })
 	renewals := func() int { return members[0].Log.Count(renewedLine) + members[1].Log.Count(renewedLine) }
@@ -133,7 +133,7 @@ func (c cutConn) Write(p []byte) (int, error) {
 
 func renewalIsCutShort(t *testing.T) {
 	t.Parallel()
-	a := newArchive(t)
+	a := newLetterTopic(t)
 	var cut atomic.Bool
 	b, err := rocketmq.Open(harness.URL(), rocketmq.WithDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -162,7 +162,7 @@ func renewalIsCutShort(t *testing.T) {
 
 // The broker deletes whole files of its log, of 16 MiB in the rig, and begins with that a minute after its start.
 func lettersOutliveTheirFile(t *testing.T) {
-	a, filler := newArchive(t), scenario.NewTopic(t, 1)
+	a, filler := newLetterTopic(t), scenario.NewTopic(t, 1)
 	m := testkit.Start(t, a.Config(a.handle))
 	testkit.Wait(t, "the dead letters", func() bool { return m.DeadLetters() == 3 })
 	want := a.letters()[2:]
@@ -174,8 +174,8 @@ func lettersOutliveTheirFile(t *testing.T) {
 	testkit.Wait(t, "the age at which letters are renewed", func() bool { return time.Since(filled) > 10*time.Second })
 	harness.Control(t, "admin", "deleteExpiredCommitLog", "-c", "DefaultCluster")
 	testkit.WaitUpTo(t, 2*time.Minute, "the first file to go", func() bool {
-		survey, err := filler.Broker.(ops.GroupDescriber).DescribeGroup(t.Context(), filler.Name, []string{filler.Name})
-		return err == nil && survey.Parts[0].Start > 0
+		description, err := filler.Broker.(ops.GroupDescriber).DescribeGroup(t.Context(), filler.Name, []string{filler.Name})
+		return err == nil && description.Parts[0].Start > 0
 	})
 	a.expect("letters that are left", want)
 }

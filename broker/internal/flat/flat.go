@@ -37,8 +37,9 @@ func Pack(fields map[string]string, headers, properties []broker.Header, fits fu
 	}
 }
 
-// Unpack sets m's headers, in the order of their names. If fields has properties, they replace m's, which are only the copy's.
-// It takes only the known ones, since any producer can write the field, and a handler trusts a property's name.
+// Unpack is the reverse of Pack. It sets m's headers, in the order of their names. Properties in fields are
+// those of the original message, and replace those of the copy m. Only the known ones are taken, since any
+// producer can write the field, and a handler trusts a property's name.
 func Unpack(m *broker.Message, fields map[string]string, known []string) {
 	var properties []broker.Header
 	for name, value := range fields {

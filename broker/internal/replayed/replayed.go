@@ -15,7 +15,7 @@ const (
 	format       = "1"
 )
 
-// Headers returns what to add to those of m.
+// Headers returns the headers to add to m when it is sent to a retry topic.
 func Headers(m *broker.Message) []broker.Header {
 	stamp := ""
 	if !m.Time.IsZero() {
@@ -29,7 +29,8 @@ func Headers(m *broker.Message) []broker.Header {
 	}
 }
 
-// Restore makes a message of a retry topic what it first was. It returns false for one that is not weir's.
+// Restore gives a message of a retry topic its first offset, time and id back. It returns false for one that
+// weir did not send.
 func Restore(m *broker.Message) bool {
 	take := func(name string) string {
 		for i, h := range slices.Backward(m.Headers) {

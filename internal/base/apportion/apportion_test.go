@@ -15,18 +15,18 @@ func TestEachGetsItsPartRounded(t *testing.T) {
 			parties[i] = &Party{Weight: float64(1+random.IntN(20)) / 10}
 			total += parties[i].Weight
 		}
-		seats, dealt := Deal(n, parties), 0
+		counts, dealt := Deal(n, parties), 0
 		for i, p := range parties {
 			limit := map[bool]float64{true: 0.5, false: 1}[len(parties) == 2]
-			if off := math.Abs(float64(seats[i]) - float64(n)*p.Weight/total); off > limit+1e-6 {
+			if off := math.Abs(float64(counts[i]) - float64(n)*p.Weight/total); off > limit+1e-6 {
 				t.Fatalf("seed %d: party %d is %v off", seed, i, off)
 			}
-			dealt, p.Holds, p.Owed = dealt+seats[i], seats[i], 0
+			dealt, p.Holds, p.Owed = dealt+counts[i], counts[i], 0
 		}
 		slices.Reverse(parties)
 		again := Deal(n, parties)
-		if slices.Reverse(again); dealt != n || !slices.Equal(again, seats) {
-			t.Fatalf("seed %d: %d were dealt as %v, and then as %v", seed, n, seats, again)
+		if slices.Reverse(again); dealt != n || !slices.Equal(again, counts) {
+			t.Fatalf("seed %d: %d were dealt as %v, and then as %v", seed, n, counts, again)
 		}
 	}
 }

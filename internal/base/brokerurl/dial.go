@@ -41,7 +41,8 @@ func Dial(ctx context.Context, dial broker.Dialer, address string, secure TLS) (
 	return conn, nil
 }
 
-// Transport makes its connections as Dial does. Without secure, https trusts the system's roots.
+// Transport returns an HTTP transport that connects as Dial does. If secure is nil, https trusts the system's
+// roots.
 func Transport(dial broker.Dialer, secure TLS) *http.Transport {
 	if secure == nil {
 		secure = Fixed(new(tls.Config))

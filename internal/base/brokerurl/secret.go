@@ -13,7 +13,7 @@ const PasswordParam = "passwordfile"
 // A Secret gives a password or token for the next login.
 type Secret func() (string, error)
 
-// Password returns the URL's own, or that of its passwordfile.
+// Password returns the source of the URL's password: its own, or its passwordfile.
 func (u *URL) Password() (Secret, error) {
 	password, has := u.User.Password()
 	switch {
@@ -27,7 +27,8 @@ func (u *URL) Password() (Secret, error) {
 	return u.SecretFile(PasswordParam)
 }
 
-// SecretFile reads the file that a parameter names, now and at each call.
+// SecretFile returns a Secret that reads the file which a parameter names. It also reads that now, to check
+// it.
 func (u *URL) SecretFile(param string) (Secret, error) {
 	path := u.Params.Get(param)
 	read := func() (string, error) {

@@ -18,10 +18,11 @@ var TLSParams = []string{"cacertfile", "certfile", "keyfile", "server_name_indic
 // HasTLSParams reports whether the URL has any of TLSParams.
 func (u *URL) HasTLSParams() bool { return slices.ContainsFunc(TLSParams, u.Params.Has) }
 
-// A TLS gives the settings for the next connection, which are the caller's to change. It is nil for none.
+// A TLS returns the settings for the next connection, which the caller may change. A nil TLS stands for a
+// connection in the clear.
 type TLS func() (*tls.Config, error)
 
-// Fixed is the TLS that always gives cfg, or nil if that is.
+// Fixed returns a TLS that always gives a copy of cfg, or nil if cfg is nil.
 func Fixed(cfg *tls.Config) TLS {
 	if cfg == nil {
 		return nil
@@ -30,7 +31,7 @@ func Fixed(cfg *tls.Config) TLS {
 	return func() (*tls.Config, error) { return cfg.Clone(), nil }
 }
 
-// With changes what t gives.
+// With returns a TLS that applies change to each of t's settings.
 func (t TLS) With(change func(*tls.Config)) TLS {
 	if t == nil {
 		return nil
@@ -44,7 +45,8 @@ func (t TLS) With(change func(*tls.Config)) TLS {
 	}
 }
 
-// Once is for a client that keeps one tls.Config. Its certificate is still read again, but its CAs are not.
+// Once returns one tls.Config, for a client that keeps it. The certificate is still read again for each
+// connection, but the CAs are not. It passes err through, so that it can wrap a call.
 func Once(t TLS, err error) (*tls.Config, error) {
 	if t == nil || err != nil {
 		return nil, err
@@ -55,7 +57,8 @@ func Once(t TLS, err error) (*tls.Config, error) {
 // TLSFiles are PEM files. Without CA, the system's roots are trusted.
 type TLSFiles struct{ CA, Cert, Key string }
 
-// Open reads the files, now and for each connection. Errors call them by their owner and their names.
+// Open returns a TLS that reads the files for each connection, and checks them now. owner and names say how
+// errors refer to the three files, as in "the URL's " and "certfile".
 func (f TLSFiles) Open(owner string, names [3]string) (TLS, error) {
 	if (f.Cert == "") != (f.Key == "") {
 		return nil, fmt.Errorf("%s%s and %s go together; give both, or neither", owner, names[1], names[2])
@@ -95,7 +98,7 @@ func (f TLSFiles) Open(owner string, names [3]string) (TLS, error) {
 	return next, err
 }
 
-// TLS is that of the files which the URL names.
+// TLS returns the TLS of the files that the URL names.
 func (u *URL) TLS() (TLS, error) {
 	files := TLSFiles{u.Params.Get("cacertfile"), u.Params.Get("certfile"), u.Params.Get("keyfile")}
 	t, err := files.Open("the URL's ", [3]string(TLSParams))
@@ -103,7 +106,7 @@ func (u *URL) TLS() (TLS, error) {
 	return t.With(func(cfg *tls.Config) { cfg.ServerName = name }), err
 }
 
-// SchemeTLS is TLS if the URL has the secure scheme, and otherwise nil.
+// SchemeTLS is TLS for a URL with the secure scheme. It returns nil for any other scheme.
 func (u *URL) SchemeTLS(secure string) (TLS, error) {
 	if u.Scheme == secure {
 		return u.TLS()

@@ -68,7 +68,8 @@ func Parse(raw string, ports map[string]int, params []string) (*URL, error) {
 	_, authority, _ := strings.Cut(strings.TrimSpace(raw), "://")
 	var tail string
 	if i := strings.IndexAny(authority, "/?#"); i >= 0 {
-		authority, tail = authority[:i], authority[i:]
+		tail = authority[i:]
+authority = authority[:i]
 	}
 	at := strings.LastIndex(authority, "@") + 1
 	rest, err := url.Parse("x://" + authority[:at] + "host" + tail)
@@ -97,7 +98,8 @@ func Parse(raw string, ports map[string]int, params []string) (*URL, error) {
 	return u, nil
 }
 
-// withPort does not quote its input, which is a password if the @ was forgotten.
+// withPort checks an address, and adds the default port if it has none. Its errors do not quote the address,
+// which is a password if the @ was forgotten.
 func withPort(address string, fallback int) (string, error) {
 	if !strings.Contains(address, ":") || strings.HasSuffix(address, "]") {
 		address += ":" + strconv.Itoa(fallback)

@@ -126,7 +126,8 @@ type queue struct {
 
 func (q *queue) noteLevel() { q.debug.Store(q.root.Enabled(context.Background(), slog.LevelDebug)) }
 
-// push reports whether the line is worth waiting for.
+// push queues a line, or drops it if the queue is full. It reports whether the caller should wait for the
+// line.
 func (q *queue) push(l *line) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -143,6 +144,7 @@ func (q *queue) push(l *line) bool {
 	return !q.behind
 }
 
+// await waits for done. If limit passes first, it records that the writer is behind.
 func (q *queue) await(done <-chan struct{}, limit time.Duration) {
 	select {
 	case <-done:
@@ -183,7 +185,7 @@ func (q *queue) pop() *line {
 	}
 }
 
-// write has nowhere to report the handler's error or panic.
+// write passes a line to the next handler. It has nowhere to report that handler's error or panic.
 func (q *queue) write(l *line) {
 	defer close(l.written)
 	defer func() { _ = recover() }()

@@ -20,7 +20,8 @@ var (
 	credential = regexp.MustCompile(`(?i)\b((?:bearer|basic) +|[\w-]*(?:password|passwd|secret|token|api[-_]?key)[\w-]*\\?["']? *[=:] *\\?["']?(?:bearer +)?)[^\s"'&,;\\]+`)
 )
 
-// Status returns how weir itself has begun the error of an HTTP service or a command, as in "HTTP 500".
+// Status returns the start of an error that weir itself wrote for an HTTP service or a command, such as "HTTP
+// 500", or else "".
 func Status(text string) string {
 	rest := strings.TrimPrefix(text, "skipped by command, after: ")
 	for _, prefix := range []string{"HTTP ", "exit status "} {

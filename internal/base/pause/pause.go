@@ -1,4 +1,4 @@
-// Package pause has the small ways to wait and to wake.
+// Package pause sleeps under a context, and wakes goroutines.
 package pause
 
 import (
@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// For reports whether d passed before ctx ended.
+// For sleeps for d. It returns false if ctx ends first.
 func For(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
@@ -16,7 +16,7 @@ func For(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// Nudge wakes whoever waits on wake, which has room for one. It never blocks.
+// Nudge wakes whoever waits on wake, a channel with a buffer of one. It never blocks.
 func Nudge(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:

@@ -89,7 +89,7 @@ func Name(s string) string {
 	return strconv.Quote(s)
 }
 
-// Word is s as one word of a shell's command.
+// Word quotes s as one word of a shell command.
 func Word(s string) string {
 	if simple.MatchString(s) {
 		return s
@@ -97,7 +97,7 @@ func Word(s string) string {
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }
 
-// Field keeps a spreadsheet from taking s for a formula.
+// Field is Text for a CSV field. It keeps a spreadsheet from taking s for a formula.
 func Field(s string) string {
 	s = Text(s)
 	if strings.IndexAny(strings.TrimSpace(s), "=+-@＝＋－＠") == 0 {

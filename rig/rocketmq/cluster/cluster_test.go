@@ -57,7 +57,7 @@ func topicOn(t *testing.T, address string) *scenario.Topic {
 	tp := &scenario.Topic{T: t, Name: testkit.Name(), Broker: scenario.Native.Open(t)}
 	harness.Control(t, "admin", "updateTopic", "-b", address, "-t", tp.Name, "-r", "1", "-w", "1")
 	testkit.Wait(t, "the topic's route", func() bool {
-		s, err := survey(tp)
+		s, err := describe(tp)
 		return err == nil && len(s.Parts) == 1
 	})
 	return tp
@@ -77,15 +77,15 @@ func awaitSlave(t *testing.T) {
 	})
 }
 
-func survey(tp *scenario.Topic) (ops.GroupDescription, error) {
+func describe(tp *scenario.Topic) (ops.GroupDescription, error) {
 	return tp.Broker.(ops.GroupDescriber).DescribeGroup(tp.T.Context(), tp.Name, []string{tp.Name})
 }
 
-// awaitLag waits until a survey shows this much on all the queues that it can read.
+// awaitLag waits until DescribeGroup shows this much on all the queues that it can read.
 func awaitLag(tp *scenario.Topic, want int64) {
 	tp.T.Helper()
 	testkit.Wait(tp.T, fmt.Sprint("a lag of ", want), func() bool {
-		s, err := survey(tp)
+		s, err := describe(tp)
 		var lag int64
 		for _, p := range s.Parts {
 			lag += p.Lag

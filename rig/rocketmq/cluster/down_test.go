@@ -49,7 +49,7 @@ func TestTheGroupGoesOnWithoutABroker(t *testing.T) {
 			// The broker that returns has heard only of the pause.
 			bringBack()
 			testkit.Wait(t, "both queues", func() bool {
-				s, err := survey(tp)
+				s, err := describe(tp)
 				return err == nil && len(s.Parts) == 2 && len(s.Unreadable) == 0
 			})
 			testkit.Start(t, tp.Config(inbox.Handle))
@@ -61,10 +61,10 @@ func TestTheGroupGoesOnWithoutABroker(t *testing.T) {
 // checkSurvey takes a topic whose driver has never seen the lost broker, as that of weir status has not.
 func checkSurvey(tp scenario.Topic, lost string, readable int32) {
 	t := tp.T
-	s, err := survey(&tp)
+	s, err := describe(&tp)
 	testkit.Must(t, err)
 	if len(s.Parts) != 1 || len(s.Unreadable) != 1 || len(s.Missing) != 0 {
-		t.Fatalf("want one readable queue and one unreadable, and the survey is %+v", s)
+		t.Fatalf("want one readable queue and one unreadable, and the description is %+v", s)
 	}
 	testkit.Equal(t, "the readable partition and its lag", fmt.Sprint(s.Parts[0].Partition, s.Parts[0].Lag), fmt.Sprint(readable, 1))
 	testkit.Contains(t, s.Unreadable[0], lost, fmt.Sprint("partition ", 1-readable))
@@ -91,7 +91,7 @@ func TestATopicWithOnlyASlaveIsNotMissing(t *testing.T) {
 	testkit.Contains(t, err.Error(), "broker-a")
 	err = tp.Broker.Publish(t.Context(), tp.Name, []broker.Message{testkit.Event("a", 0)})
 	testkit.Equal(t, "a publish fails, and not for a missing topic", err != nil && !errors.Is(err, broker.ErrNoDestination), true)
-	s, err := survey(tp)
+	s, err := describe(tp)
 	testkit.Must(t, err)
 	testkit.Equal(t, "unreadable queues and missing topics", fmt.Sprint(len(s.Unreadable), len(s.Missing)), "1 0")
 }

@@ -56,7 +56,7 @@ func TestAReplayWithoutTheSlaveRepeatsNothing(t *testing.T) {
 	replay := harness.Weir(t, "dlq", "replay", "--group", tp.Name, "--topic", tp.Name, "--yes")
 	testkit.Equal(t, "exit code", replay.Wait(t), 1)
 	replay.Await(t, "slave")
-	s, err := survey(tp)
+	s, err := describe(tp)
 	testkit.Must(t, err)
 	testkit.Equal(t, "replays that wait", s.Parts[0].Replays, 0)
 }

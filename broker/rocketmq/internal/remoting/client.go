@@ -60,6 +60,7 @@ type Request struct {
 	Wait   time.Duration // for how long the server may hold it
 }
 
+// connect returns the connection to a server, and opens one if there is none or it has broken.
 func (c *Client) connect(ctx context.Context, address string) (*conn, error) {
 	c.mu.Lock()
 	if c.servers[address] == nil {
@@ -100,6 +101,7 @@ func (c *conn) close(cause error) {
 	_ = c.Close() // the cause is what callers hear
 }
 
+// read passes each frame to whoever waits for it, until the connection breaks.
 func (c *conn) read(notified func(*Frame)) {
 	r := bufio.NewReaderSize(c, 32<<10)
 	for {
@@ -132,7 +134,8 @@ func (c *conn) forget(opaque int32) chan *Frame {
 
 var errSilent = errors.New("it did not answer in time")
 
-// Call returns the response also beside an *Error. It never sends a request twice.
+// Call sends a request, never twice, and waits for the response. It returns the response also beside an
+// *Error.
 func (c *Client) Call(ctx context.Context, address string, req Request) (*Frame, error) {
 	conn, err := c.connect(ctx, address)
 	if err != nil {
@@ -172,6 +175,7 @@ func (c *Client) Call(ctx context.Context, address string, req Request) (*Frame,
 	}
 }
 
+// write sends a frame. A failure of the socket closes the connection, which is how the caller hears of it.
 func (c *conn) write(ctx context.Context, f *Frame) error {
 	b, err := f.encode()
 	if err == nil {

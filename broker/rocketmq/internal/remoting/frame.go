@@ -22,7 +22,7 @@ import (
 // Fields are the named values of a request or a response.
 type Fields map[string]string
 
-// Int is zero for a field that is missing.
+// Int returns a numeric field, or zero if it is missing.
 func (f Fields) Int(name string) int64 {
 	n, _ := strconv.ParseInt(f[name], 10, 64)
 	return n
@@ -63,7 +63,8 @@ func (f *Frame) encode() ([]byte, error) {
 	return append(append(binary.BigEndian.AppendUint32(b, uint32(len(header))), header...), f.Body...), err
 }
 
-// readFrame takes only the code from a header in the binary form, which only a broker's own requests have here.
+// readFrame reads one frame. Of a header in the binary form it takes only the code, since only a broker's own
+// requests have that form here.
 func readFrame(r io.Reader) (*Frame, error) {
 	var head [8]byte
 	if _, err := io.ReadFull(r, head[:]); err != nil {
@@ -91,7 +92,8 @@ func readFrame(r io.Reader) (*Frame, error) {
 // A Login is an access key and its secret.
 type Login struct{ Key, Secret string }
 
-// sign covers the fields' values, in the order of their names, and the body.
+// sign adds the access key and a signature, which covers the fields' values in the order of their names, and
+// the body.
 func (l *Login) sign(f *Frame) {
 	f.Fields["AccessKey"] = l.Key
 	mac := hmac.New(sha1.New, []byte(l.Secret))
@@ -110,7 +112,7 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("%.300s (code %d)", e.Remark, e.Code) }
 
-// CodeOf returns zero unless err is an Error.
+// CodeOf returns the code of an *Error, or zero for any other error.
 func CodeOf(err error) int {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.Code
