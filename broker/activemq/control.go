@@ -96,6 +96,7 @@ func noteMessage(n broker.Note) *amqp.Message {
 	return &amqp.Message{Data: [][]byte{n.Body}, ApplicationProperties: map[string]any{kindField: noteKind, detailField: n.Detail, reportField: n.Report}}
 }
 
+// noteOf is the reverse of noteMessage.
 func (c *control) noteOf(m *amqp.Message) broker.Note {
 	n := broker.Note{Group: c.group}
 	n.Body, _ = bodyOf(m)
@@ -107,6 +108,7 @@ func (c *control) noteOf(m *amqp.Message) broker.Note {
 	return n
 }
 
+// Post implements broker.Control. A heartbeat is also stored in the history.
 func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
 	return c.use(ctx, func(conn *connection) error {
 		if feed == broker.Commands {
@@ -127,6 +129,8 @@ func (c *control) listen(ctx context.Context, conn *connection, feed broker.Feed
 	})
 }
 
+// Follow implements broker.Control. It subscribes before it reads the history, so that no heartbeat falls
+// between the two.
 func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
 	return c.use(ctx, func(conn *connection) error {
 		if feed == broker.Commands {

@@ -126,6 +126,8 @@ func (l *deadLetterLock) read(ctx context.Context, each func(*broker.Message) er
 	return nil
 }
 
+// Replay implements ops.DeadLetterLock. It publishes copies to the queue, and then accepts the letters whose
+// copies were confirmed.
 func (l *deadLetterLock) Replay(ctx context.Context, _, queue string, msgs []broker.Message) (int, error) {
 	// Letters that have gone back to their queue must not be sent as well.
 	if err := l.conn.roundTrip(ctx); err != nil {
@@ -148,6 +150,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, _, queue string, msgs []bro
 	return n, ofQueue(queue, err)
 }
 
+// Purge implements ops.DeadLetterLock. It accepts the letters, and waits until the broker has dealt with that.
 func (l *deadLetterLock) Purge(ctx context.Context, receipts []int64) error {
 	msgs := make([]*amqp.Message, len(receipts))
 	for i, receipt := range receipts {
@@ -159,6 +162,8 @@ func (l *deadLetterLock) Purge(ctx context.Context, receipts []int64) error {
 	return ofQueue(l.name, l.conn.roundTrip(ctx))
 }
 
+// Close implements ops.DeadLetterLock. It returns an error if the broker had kept some letters back from the
+// reading.
 func (l *deadLetterLock) Close() error {
 	defer l.conn.close()
 	l.stopMaintaining()

@@ -53,8 +53,8 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, queues []strin
 			return s, ofQueue(queue, err)
 		}
 		shelved, _ := b.queueStats(ctx, b.helperName(queue, broker.RoleShelf)) // most queues have none
-		state.messages = state.messages + shelved.messages
-		state.delivering = state.delivering + shelved.delivering
+		state.messages += shelved.messages
+		state.delivering += shelved.delivering
 		part.Lag = state.waiting()
 		s.Parts = append(s.Parts, part)
 		consumers = max(consumers, state.consumers)

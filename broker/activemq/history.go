@@ -64,14 +64,17 @@ func (c *control) keepLatest(ctx context.Context, conn *connection, n broker.Not
 
 // trim takes this member's older heartbeats off the queue, until one is left or none comes.
 func (h *history) trim(ctx context.Context) {
-	for ; h.stored > 1; h.stored, h.asked = h.stored-1, false {
+	for h.stored > 1 {
 		if !h.asked && h.older.IssueCredit(1) != nil {
 			return
 		}
 		h.asked = true
-		if m, _ := receiveWithin(ctx, h.older, quietTime); m == nil || h.older.AcceptMessage(ctx, m) != nil {
+		m, _ := receiveWithin(ctx, h.older, quietTime)
+		if m == nil || h.older.AcceptMessage(ctx, m) != nil {
 			return
 		}
+		h.stored--
+		h.asked = false
 	}
 }
 

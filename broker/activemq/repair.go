@@ -46,6 +46,7 @@ func newRepairingConn(conn net.Conn) *repairingConn {
 	return &repairingConn{Conn: conn, in: bufio.NewReaderSize(conn, 64<<10), partial: map[string][]byte{}}
 }
 
+// Read gives the client one frame after another.
 func (c *repairingConn) Read(p []byte) (n int, err error) {
 	if len(c.ready) == 0 {
 		if c.ready, err = c.nextFrame(); err != nil {

@@ -17,7 +17,8 @@ func encoded(t *testing.T, m *amqp.Message) []byte {
 }
 
 func TestWhatTheClientCannotDecodeIsKeptAsBytes(t *testing.T) {
-	asUint, asChar := []byte{0x70, 0, 0, 1, 'x'}, []byte{0x73, 0, 0, 1, 'x'}
+	asUint := []byte{0x70, 0, 0, 1, 'x'}
+	asChar := []byte{0x73, 0, 0, 1, 'x'}
 	const marked = uint32(0x100 + 'x')
 	sent := &amqp.Message{Properties: &amqp.MessageProperties{GroupID: new("a")}, ApplicationProperties: map[string]any{"c": marked}, Value: "body"}
 	var got amqp.Message
@@ -26,7 +27,9 @@ func TestWhatTheClientCannotDecodeIsKeptAsBytes(t *testing.T) {
 	testkit.Equal(t, "key and body", string(m.Key)+string(m.Value), "abody")
 	testkit.Contains(t, testkit.Header(&m, undecodedKey), string(asChar))
 
-	sent.ApplicationProperties, sent.Value, got = nil, []any{marked}, amqp.Message{}
+	sent.ApplicationProperties = nil
+	sent.Value = []any{marked}
+	got = amqp.Message{}
 	testkit.Must(t, got.UnmarshalBinary(repairMessage(bytes.ReplaceAll(encoded(t, sent), asUint, asChar))))
 	testkit.Contains(t, string(messageOf("q", &got).Value), string(asChar))
 }

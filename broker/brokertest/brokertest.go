@@ -28,7 +28,8 @@ type Harness struct {
 	Stated map[string]string
 }
 
-// Run runs the suite.
+// Run runs each check that applies to the driver, as a parallel subtest. checks.go lists them. A driver's test
+// needs only this call, with a Harness whose Open returns the driver.
 func Run(t *testing.T, h Harness) {
 	checks := checksOf(h.Open(t), h)
 	if h.Stated != nil {

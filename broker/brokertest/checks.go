@@ -18,6 +18,8 @@ type check struct {
 	applies   bool
 }
 
+// checksOf lists all checks, and says which apply to a driver, by its traits and the optional interfaces that
+// it has.
 func checksOf(b broker.Broker, h Harness) []check {
 	log := b.Traits().Log
 	keyed := hasKeys(b)
@@ -57,6 +59,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 	}
 }
 
+// hasKeys reports whether the broker's messages have keys of their own.
 func hasKeys(b broker.Broker) bool { return b.Traits().Log || b.Traits().KeyedQueue }
 
 // mismatches compares a column of the table with the checks that run. A cell starts with "yes" if its row has one, and else with "no".

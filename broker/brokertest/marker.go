@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
-// A idleSink is a Sink that takes claims, and no messages.
+// An idleSink is a Sink that takes claims, and no messages.
 type idleSink struct{ opened chan *idleClaim }
 
 func (s idleSink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {

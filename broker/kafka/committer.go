@@ -32,6 +32,7 @@ func (c *committer) send(ctx context.Context, b *Broker, req *kmsg.OffsetCommitR
 	return err
 }
 
+// connect returns the committer's client, and opens it on first use.
 func (c *committer) connect(b *Broker) (_ *kgo.Client, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

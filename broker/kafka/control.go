@@ -69,6 +69,7 @@ func (c *control) place(feed broker.Feed) partitionID {
 	}
 }
 
+// connect returns the control's client, and opens it on first use.
 func (c *control) connect() (*kgo.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -223,6 +224,7 @@ func (c *control) forget(topic string) {
 	}
 }
 
+// Post implements broker.Control. A heartbeat's detail and report travel as headers.
 func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
 	client, err := c.prepare(ctx, feed)
 	if err != nil {

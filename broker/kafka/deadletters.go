@@ -201,6 +201,8 @@ func sizeOf(r *kgo.Record) int {
 	return n
 }
 
+// Replay implements ops.DeadLetterLock. The copies and their tombstones are one transaction, so all are sent
+// or none.
 func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (int, error) {
 	if l.retries[topic] == 0 {
 		n, err := l.broker.prepareRetry(ctx, topic, group)
@@ -221,6 +223,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs [
 	return len(msgs), nil
 }
 
+// Purge implements ops.DeadLetterLock. It writes tombstones, and Close deletes the records.
 func (l *deadLetterLock) Purge(ctx context.Context, receipts []int64) error {
 	l.purged = true
 	return l.write(ctx, []*kgo.Record{l.tombstoneRecord(tombstones.Purged, receipts)})

@@ -35,6 +35,7 @@ type decompressor struct {
 	opened map[int32]int // of each broker's latest fetch
 }
 
+// newDecompressor returns one whose limits are the defaults, or what Settings.FetchMaxBytes needs.
 func newDecompressor(settings *Settings) (*decompressor, error) {
 	o := &decompressor{
 		batchLimit: max(maxBatchBytes, settings.FetchMaxBytes),

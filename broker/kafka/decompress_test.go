@@ -45,7 +45,8 @@ func TestEachBrokersFetchHasALimitOfItsOwn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	one, other := kgo.BrokerMetadata{NodeID: 1}, kgo.BrokerMetadata{NodeID: 2}
+	one := kgo.BrokerMetadata{NodeID: 1}
+	other := kgo.BrokerMetadata{NodeID: 2}
 	batch := kgo.FetchBatchMetrics{UncompressedBytes: o.fetchLimit * 2 / 3}
 	for _, from := range []kgo.BrokerMetadata{one, one, other} {
 		o.OnBrokerE2E(from, kmsg.Fetch.Int16(), kgo.BrokerE2E{})

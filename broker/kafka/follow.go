@@ -56,6 +56,7 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 	return c.explain(feed, err)
 }
 
+// noteOf is the reverse of what Post does with a note.
 func (c *control) noteOf(record *kgo.Record) broker.Note {
 	n := broker.Note{Body: record.Value, Group: c.group}
 	for _, h := range record.Headers {

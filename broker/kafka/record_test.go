@@ -23,7 +23,8 @@ func TestIDs(t *testing.T) {
 		case 2:
 			prefix = "topic:11:"
 		}
-		got, want = append(got, w.next(prefix, &r)), append(want, fmt.Sprintf("%s%d:%d", prefix, r.Offset, r.LeaderEpoch))
+		got = append(got, w.next(prefix, &r))
+		want = append(want, fmt.Sprintf("%s%d:%d", prefix, r.Offset, r.LeaderEpoch))
 	}
 	for i := range got {
 		if got[i] != want[i] {

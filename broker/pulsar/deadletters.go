@@ -140,6 +140,8 @@ func (b *Broker) prepareRetry(ctx context.Context, name, group string) (topic, e
 	return t, ofTopic(name, err)
 }
 
+// Replay implements ops.DeadLetterLock. It sends each run of letters for one partition to the retry topic, and
+// then acknowledges those that were confirmed.
 func (l *deadLetterLock) Replay(ctx context.Context, group, name string, msgs []broker.Message) (sent int, err error) {
 	retry, ready := l.retries[name]
 	if !ready {
@@ -168,7 +170,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, name string, msgs []
 		n, failure := l.broker.publish(ctx, retry.part(partition), nil, out)
 		err = l.Purge(ctx, receipts[:n])
 		if err == nil {
-			sent = sent + n
+			sent += n
 			err = ofTopic(retry.name, failure)
 		}
 	}

@@ -110,6 +110,7 @@ func (p *producers) release(key string, one *producer) {
 	})
 }
 
+// close closes the shared client, and with it all producers. A later use opens new ones.
 func (p *producers) close() {
 	p.mu.Lock()
 	client := p.client

@@ -201,6 +201,7 @@ func (b *Broker) ensure(ctx context.Context, name string, partitions int, subscr
 	return t, b.subscribeDurably(ctx, t, subscription)
 }
 
+// create creates a topic, which with zero partitions is not partitioned.
 func (b *Broker) create(ctx context.Context, t topic, partitions int) (err error) {
 	if partitions > 0 {
 		err = send(ctx, b, http.MethodPut, t.path("/partitions"), partitions)

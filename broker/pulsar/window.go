@@ -67,7 +67,7 @@ func (w *window) arrive(id pulsar.MessageID) (e *entry, index int, wanted bool) 
 
 func (e *entry) finish(index int) {
 	e.done.SetBit(&e.done, index, 1)
-	e.pending = e.pending - 1
+	e.pending--
 	e.unsaved = true
 }
 
@@ -169,7 +169,7 @@ func (w *window) load(text string) {
 		if m <= 0 || size > uint64(len(b)-n-m) {
 			return
 		}
-		offset = offset + step
+		offset += step
 		b = b[n+m:]
 		inherited[offset] = new(big.Int).SetBytes(b[:size])
 		b = b[size:]

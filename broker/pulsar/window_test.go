@@ -55,7 +55,8 @@ func TestAWindowKeepsKeyOrderThroughStopsAndCrashes(t *testing.T) {
 			}
 			var lanes [keys][]func()
 			var begun [keys]bool
-			unread, mayRepeat := slices.Clone(log), !clean
+			unread := slices.Clone(log)
+			mayRepeat := !clean
 			for range r.IntN(80) {
 				switch key := r.IntN(keys); {
 				case r.IntN(2) == 0 && len(unread) > 0:
@@ -66,12 +67,14 @@ func TestAWindowKeepsKeyOrderThroughStopsAndCrashes(t *testing.T) {
 							if m.seq != next[m.key] && (begun[m.key] || !mayRepeat || m.seq > next[m.key]) {
 								t.Fatalf("seed %d: key %d ran #%d in the turn of #%d", seed, m.key, m.seq, next[m.key])
 							}
-							next[m.key], begun[m.key] = m.seq+1, true
+							next[m.key] = m.seq + 1
+							begun[m.key] = true
 							e.finish(index)
 						})
 					}
 				case r.IntN(8) == 0:
-					if acknowledge(); r.IntN(2) == 0 {
+					acknowledge()
+					if r.IntN(2) == 0 {
 						saved = w.save()
 					}
 				case len(lanes[key]) > 0:
@@ -79,7 +82,8 @@ func TestAWindowKeepsKeyOrderThroughStopsAndCrashes(t *testing.T) {
 					lanes[key] = lanes[key][1:]
 				}
 			}
-			if clean = clean && seed%2 == 0; clean || r.IntN(2) == 0 {
+			clean = clean && seed%2 == 0
+			if clean || r.IntN(2) == 0 {
 				acknowledge()
 				saved = w.save()
 				acknowledge()

@@ -12,7 +12,10 @@ func TestCommandsOfSeveralBrokersComeInTheirOrder(t *testing.T) {
 	command := func(body string, second int64) record {
 		return record{body: new(commandlog.Log).Record([]byte(body)), born: time.Unix(second, 0)}
 	}
-	pause, rate, resume, early := command("pause", 1), command("rate", 2), command("resume", 3), command("early", 0)
+	pause := command("pause", 1)
+	rate := command("rate", 2)
+	resume := command("resume", 3)
+	early := command("early", 0)
 	var both commandlog.Log
 	both.Read("", pause.body)
 	both.Read("", rate.body)

@@ -34,6 +34,7 @@ func (b *Broker) newControl(group, member string) *control {
 	return &control{client: b.newClient(), group: group, member: member, locations: map[string]feedLocation{}}
 }
 
+// Post implements broker.Control. A command goes to each copy of its feed, and any other note to the primary.
 func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
 	return c.use(ctx, feed, func(queues []queue) error {
 		if feed == broker.Commands {
@@ -46,6 +47,8 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	})
 }
 
+// Follow implements broker.Control. It returns an error when the feed's primary changes, so that the caller
+// follows the new one.
 func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
 	return c.use(ctx, feed, func(queues []queue) error {
 		following, stop := context.WithCancelCause(ctx)
@@ -92,6 +95,7 @@ func (c *control) followNotes(ctx context.Context, q queue, feed broker.Feed, ba
 	return err
 }
 
+// Absent implements broker.Control by the group's consumers at all brokers.
 func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
 	ids, _, failures, err := c.members(ctx, c.group)
 	for _, failure := range failures { // that broker may be the only one to know a member

@@ -243,6 +243,8 @@ func sourceQueueOf(m *broker.Message, source *route) (queue, error) {
 	return queueOf(m.BrokerKey, source.readable), nil
 }
 
+// Replay implements ops.DeadLetterLock. For each queue it sends the copies to the retry topic, and then stores
+// their tombstones. A crash between the two leaves those letters to be replayed again.
 func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (sent int, err error) {
 	source, ready := l.sources[topic]
 	if !ready {
@@ -297,6 +299,7 @@ func (l *deadLetterLock) Purge(ctx context.Context, receipts []int64) error {
 	return l.addTombstones(ctx, tombstones.Purged, receipts)
 }
 
+// Close implements ops.DeadLetterLock. It leaves the locks to run out if a copy may still be on its way.
 func (l *deadLetterLock) Close() error {
 	l.stop()
 	if l.inDoubt {

@@ -193,7 +193,7 @@ func (r *positionReader) queueLag(ctx context.Context, q queue, group string) (p
 		p.Owner = seen.last.member()
 	}
 	if _, _, _, n, failure := lag(q.in(r.retryTopic(q.topic, group)), seen.last.Replays); failure == nil {
-		p.Lag = p.Lag + n
+		p.Lag += n
 		p.Replays = n
 	}
 	return p, err

@@ -50,7 +50,8 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 	}
 	feed := func(feed broker.Feed, role broker.Role, use broker.Use, member, operator []string) ops.Resource {
 		return ops.Resource{
-			Kind: "topic", Name: c.feedTopic(sub.Group, feed), Role: role, Uses: []broker.Use{use}, Settings: []string{"queues: 2 on each of the first two brokers by name"}, Member: member, Operator: operator,
+			Kind: "topic", Name: c.feedTopic(sub.Group, feed), Role: role, Uses: []broker.Use{use}, Member: member, Operator: operator,
+			Settings: []string{"queues: 2 on each of the first two brokers by name"},
 			Provide: func(ctx context.Context) error {
 				control := b.newControl(sub.Group, "setup")
 				defer control.Close()

@@ -18,7 +18,9 @@ func TestAnyHeaderSurvivesTheBrokersFields(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	words := []string{"", "a", "DELAY", "TIMER_DELAY_MS", "weir-rest", "\x01", "b\x02", "\xff", "ü", "p.token=7"}
 	for range 2000 {
-		name, value, key := words[r.IntN(len(words))], words[r.IntN(len(words))], words[r.IntN(len(words))]
+		name := words[r.IntN(len(words))]
+		value := words[r.IntN(len(words))]
+		key := words[r.IntN(len(words))]
 		sent := broker.Message{Headers: []broker.Header{{Name: name, Value: []byte(value)}, {Name: name, Value: []byte("second")}}}
 		one, err := recordOf(&sent, []byte(key), time.Time{})
 		testkit.Must(t, err)

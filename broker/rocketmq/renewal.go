@@ -171,7 +171,7 @@ func (l *deadLetterLock) renew(ctx context.Context, s *letterQueue, before time.
 			return nil
 		}
 		batch = append(batch, *r)
-		bytes = bytes + len(r.body)
+		bytes += len(r.body)
 		if len(batch) < renewalBatch && bytes < 16*batchBytes {
 			return nil
 		}

@@ -58,7 +58,8 @@ func TestSetupWithOtherNames(t *testing.T) {
 
 func TestLogins(t *testing.T) {
 	t.Parallel()
-	tls, ca := harness.Own(t, "RIG_TLS"), "?"+harness.CertParams(t, false)
+	tls := harness.Own(t, "RIG_TLS")
+	ca := "?" + harness.CertParams(t, false)
 	scenario.Logins(t, []string{"activemq://weir@" + host() + "?passwordfile=" + harness.File(t, "rig-secret\n"), "activemqs://weir:rig-secret@" + tls + ca, "activemqs://" + tls + ca + "&sasl=anonymous"}, map[string]string{
 		"activemq://weir:hunter2@" + host(): "check the user and password",
 		"activemqs://" + tls:                "cacertfile",

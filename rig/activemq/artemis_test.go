@@ -86,7 +86,8 @@ func TestAQueueIsReachedOnItsOwnAddress(t *testing.T) {
 			t.Run(routing+" on "+address, func(t *testing.T) {
 				t.Parallel()
 				name := testkit.Name()
-				tp, sibling := queueOn(t, name, name+suffix, routing), queueOn(t, testkit.Name(), name+suffix, routing)
+				tp := queueOn(t, name, name+suffix, routing)
+				sibling := queueOn(t, testkit.Name(), name+suffix, routing)
 				queueOn(t, name+".dlq", name+".failures", routing)
 				tp.Publish(testkit.Event("a", 0), testkit.Event("b", 0))
 				testkit.Equal(t, "published", count(tp, name), 2)
@@ -111,7 +112,8 @@ func TestNothingIsSentToAnAddressThatIsNotKnown(t *testing.T) {
 	// An address of the queue's own name needs no permission, and its other queues get nothing.
 	for _, routing := range []string{"ANYCAST", "MULTICAST"} {
 		name := testkit.Name()
-		tp, sibling := queueOn(t, name, name, routing), queueOn(t, testkit.Name(), name, routing)
+		tp := queueOn(t, name, name, routing)
+		sibling := queueOn(t, testkit.Name(), name, routing)
 		for range 2 {
 			unprivileged(tp).Publish(testkit.Event("a", 0), testkit.Event("b", 0))
 		}

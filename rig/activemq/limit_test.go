@@ -27,7 +27,8 @@ func startProxy(t *testing.T) *proxy.Proxy {
 // loseConnections cuts a member off again and again, each time once it has all of the queue's messages. Artemis does not count
 // every lost connection, so there it goes on until messages have been copied in some rounds.
 func loseConnections(tp *scenario.Topic, login string, order weir.Order, messages, rounds int) {
-	t, link := tp.T, startProxy(tp.T)
+	t := tp.T
+	link := startProxy(tp.T)
 	var running atomic.Int32
 	cfg := tp.Via("activemq://" + login + link.Addr()).Config(func(ctx context.Context, m *weir.Message) error {
 		running.Add(1)
@@ -36,13 +37,15 @@ func loseConnections(tp *scenario.Topic, login string, order weir.Order, message
 	})
 	cfg.Order = order
 	m := testkit.Start(t, cfg)
-	isClassic, copies := column(t) == "Classic", 0
+	isClassic := column(t) == "Classic"
+	copies := 0
 	for n := 0; rounds > 0; n++ {
 		testkit.Wait(t, "the messages", func() bool {
 			return m.Log.Count("claim lost") == n && running.Load() > 0 && m.Sum().Buffered == messages
 		})
 		if now := m.Log.Count("copying messages"); now > copies || isClassic {
-			copies, rounds = now, rounds-1
+			copies = now
+			rounds = rounds - 1
 		}
 		link.Drop()
 	}
@@ -58,9 +61,9 @@ func TestLostConnectionsCostNoMessage(t *testing.T) {
 		order  weir.Order
 		rounds int
 	}{
-		"ordered":                     {rounds: 2},
+		"ordered":                          {rounds: 2},
 		"without the permission to manage": {login: "meek:rig-secret@", rounds: 1},
-		"unordered":                   {order: weir.OrderNone, rounds: 1},
+		"unordered":                        {order: weir.OrderNone, rounds: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -97,7 +100,8 @@ func isLifted(t *testing.T, address string) bool {
 func TestKilledReadingsCostNoDeadLetter(t *testing.T) {
 	t.Parallel()
 	only(t, "Artemis")
-	tp, link := scenario.NewTopic(t, 1), startProxy(t)
+	tp := scenario.NewTopic(t, 1)
+	link := startProxy(t)
 	tp.Publish(testkit.Event("a", 0))
 	for range 12 {
 		reader := tp.Via("activemq://meek:rig-secret@" + link.Addr()).Broker.(ops.DeadLetterStore)
@@ -139,7 +143,8 @@ func TestSetupLiftsOnlyTheLimit(t *testing.T) {
 func TestMembersThatShareGroupsStopShortOfTheLimit(t *testing.T) {
 	t.Parallel()
 	only(t, "Artemis")
-	tp, link := scenario.NewTopic(t, 1), startProxy(t)
+	tp := scenario.NewTopic(t, 1)
+	link := startProxy(t)
 	tp.Publish(testkit.Event("a", 0))
 	var calls atomic.Int32
 	var repaired atomic.Bool

@@ -74,7 +74,10 @@ func TestPausedPartitionComesBack(t *testing.T) {
 		}
 		return ctx.Err()
 	}))
-	cfg.Topics, cfg.MaxBufferedMessages, cfg.DrainTimeout, cfg.Timeout = []string{idle, tp.name}, 6000, time.Millisecond, time.Hour
+	cfg.Topics = []string{idle, tp.name}
+	cfg.MaxBufferedMessages = 6000
+	cfg.DrainTimeout = time.Millisecond
+	cfg.Timeout = time.Hour
 	first := testkit.Start(t, cfg)
 	testkit.Wait(t, "a full buffer", func() bool { return first.Sum().Buffered >= 4000 && first.Sum().Running == 2 })
 
@@ -136,7 +139,8 @@ func TestSlowPartitionStarvesNoOther(t *testing.T) {
 		}
 		return nil
 	})
-	cfg.DrainTimeout, cfg.Timeout = time.Millisecond, time.Hour
+	cfg.DrainTimeout = time.Millisecond
+	cfg.Timeout = time.Hour
 	m := testkit.Start(t, cfg)
 	testkit.Wait(t, "the slow key to take all that it may", func() bool { return m.Sum().Buffered > 20_000 })
 	tp.produce(tp.records(1, "quick", 0, 100)...)

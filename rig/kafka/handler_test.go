@@ -13,7 +13,8 @@ import (
 
 func TestExpressReadsWhatProducersSend(t *testing.T) {
 	t.Parallel()
-	express, tp := services.StartEcho(t), newTopic(t, 1)
+	express := services.StartEcho(t)
+	tp := newTopic(t, 1)
 	produce := func(body []byte, headers ...string) {
 		record := &kgo.Record{Topic: tp.name, Value: body}
 		for i := 0; i < len(headers); i += 2 {

@@ -34,14 +34,19 @@ func (tp *topic) load() (stop func() map[string]int) {
 			var records []*kgo.Record
 			for k := range loadKeys {
 				key := fmt.Sprint("k", k)
-				records, published[key] = append(records, tp.records(int32(k%6), key, seq, seq+1)...), seq+1
+				records = append(records, tp.records(int32(k%6), key, seq, seq+1)...)
+				published[key] = seq + 1
 			}
 			if err := tp.client.ProduceSync(context.Background(), records...).FirstErr(); err != nil {
 				tp.t.Error(err)
 			}
 		}
 	})
-	stop = func() map[string]int { cancel(); loop.Wait(); return published }
+	stop = func() map[string]int {
+		cancel()
+		loop.Wait()
+		return published
+	}
 	tp.t.Cleanup(func() { stop() })
 	return stop
 }
@@ -75,7 +80,10 @@ func swap(t *testing.T, settings, flags []string) {
 	orders, err := cmd.StdinPipe()
 	testkit.Must(t, err)
 	java := harness.Start(t, cmd)
-	t.Cleanup(func() { _ = orders.Close(); java.Wait(t) })
+	t.Cleanup(func() {
+		_ = orders.Close()
+		java.Wait(t)
+	})
 	stopLoad := tp.load()
 
 	working := map[string]*harness.Process{}
@@ -83,9 +91,11 @@ func swap(t *testing.T, settings, flags []string) {
 		t.Helper()
 		since := service.Now()
 		testkit.Wait(t, fmt.Sprint("all to work: ", working), func() bool {
-			members, keys := map[string]bool{}, map[string]bool{}
+			members := map[string]bool{}
+			keys := map[string]bool{}
 			for _, a := range service.Since(since) {
-				members[a.Member], keys[a.Key] = working[a.Member] != nil, true
+				members[a.Member] = working[a.Member] != nil
+				keys[a.Key] = true
 			}
 			for name := range working {
 				if !members[name] {
@@ -96,7 +106,8 @@ func swap(t *testing.T, settings, flags []string) {
 		})
 	}
 	start := func(name string) {
-		if working[name] = java; strings.HasPrefix(name, "weir") {
+		working[name] = java
+		if strings.HasPrefix(name, "weir") {
 			working[name] = target.Run(t, tp.name, append([]string{"--http", service.URL + name}, flags...)...)
 			return
 		}
@@ -126,7 +137,8 @@ func swap(t *testing.T, settings, flags []string) {
 		}
 	}
 
-	h, total := history.History{Published: stopLoad()}, 0
+	h := history.History{Published: stopLoad()}
+	total := 0
 	for _, n := range h.Published {
 		total += n
 	}

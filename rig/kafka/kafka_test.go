@@ -157,7 +157,9 @@ func TestConformance(t *testing.T) {
 
 func TestLogins(t *testing.T) {
 	t.Parallel()
-	tls, mtls, sasl := harness.Own(t, "RIG_TLS"), harness.Own(t, "RIG_MTLS"), harness.Own(t, "RIG_SASL")
+	tls := harness.Own(t, "RIG_TLS")
+	mtls := harness.Own(t, "RIG_MTLS")
+	sasl := harness.Own(t, "RIG_SASL")
 	ca := harness.CertParams(t, false)
 	for name, url := range map[string]string{
 		"TLS":           tls + "?" + ca,

@@ -54,7 +54,8 @@ func TestCompactedPartition(t *testing.T) {
 		defer reader.Close()
 		for n := 0; ; {
 			got := reader.PollFetches(t.Context()).Records()
-			if n += len(got); len(got) > 0 && got[len(got)-1].Offset == 900 {
+			n += len(got)
+			if len(got) > 0 && got[len(got)-1].Offset == 900 {
 				return n == 3
 			}
 		}

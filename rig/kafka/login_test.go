@@ -87,10 +87,14 @@ func oauthListener(t *testing.T) string {
 
 func TestOAuthOutlivesItsTokens(t *testing.T) {
 	t.Parallel()
-	tp, i, secret := newTopic(t, 1), newIssuer(t), harness.File(t, "first\n")
+	tp := newTopic(t, 1)
+	i := newIssuer(t)
+	secret := harness.File(t, "first\n")
 	cfg := tp.config(testkit.Succeed)
-	cfg.Broker, cfg.SessionTimeout = openURL(t, "kafka://billing@"+i.url+"&audience=kafka&passwordfile="+secret), 30*time.Second
-	m, sent := testkit.Start(t, cfg), 0
+	cfg.Broker = openURL(t, "kafka://billing@"+i.url+"&audience=kafka&passwordfile="+secret)
+	cfg.SessionTimeout = 30 * time.Second
+	m := testkit.Start(t, cfg)
+	sent := 0
 	flowUntil := func(end time.Time) {
 		for done := false; !done; {
 			done = time.Now().After(end)

@@ -46,8 +46,10 @@ func awaitUnderCap(t *testing.T, p *harness.Process, what string, cond func() bo
 func TestMemoryStaysBoundedWhenMessagesCompressBetter(t *testing.T) {
 	t.Parallel()
 	const partitions, keys = 3, 30
-	small, large := harness.Scaled(20_000, 9000), harness.Scaled(2000, 600)
-	tp, producer := newTopic(t, partitions), compressing(t, 1_000_000)
+	small := harness.Scaled(20_000, 9000)
+	large := harness.Scaled(2000, 600)
+	tp := newTopic(t, partitions)
+	producer := compressing(t, 1_000_000)
 	random := rand.NewChaCha8([32]byte{})
 	published := map[string]int{}
 	var records []*kgo.Record

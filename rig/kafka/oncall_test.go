@@ -134,7 +134,8 @@ func TestStatusOfAGroupThatWeirDoesNotRun(t *testing.T) {
 func TestDoctor(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1, "retention.ms=7200000", "unclean.leader.election.enable=true")
-	s, letters := shopOn(tp), tp.name+"."+tp.name+".dlq"
+	s := shopOn(tp)
+	letters := tp.name + "." + tp.name + ".dlq"
 	s.Expect(0, "doctor", "a member will create it", "WARNING  settings", "unclean.leader.election.enable=false")
 
 	records := tp.records(0, "a", 0, 10)
@@ -166,7 +167,8 @@ func TestDoctor(t *testing.T) {
 func TestRightsOnCallAreAsInTheDocs(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 2)
-	s, letters := shopOn(tp), tp.name+"."+tp.name+".dlq"
+	s := shopOn(tp)
+	letters := tp.name + "." + tp.name + ".dlq"
 	s.Publish(oncall.Orders(10, 10, oncall.Order{Status: 422})...)
 	s.Member("one")
 	s.AwaitDeadLetters(10)

@@ -18,7 +18,8 @@ func TestNodeLoss(t *testing.T) {
 	})
 	lose := func(action, role string, node func() int) {
 		c.awaitInSync()
-		fault, began := scenario.Fault{Role: role, Node: node(), Action: action}, time.Now()
+		fault := scenario.Fault{Role: role, Node: node(), Action: action}
+		began := time.Now()
 		fault.Meanwhile = func() {
 			t.Logf("%s %s (node %d): new messages were published and handled after %.1f s", action, role, fault.Node, time.Since(began).Seconds())
 		}

@@ -76,7 +76,8 @@ func middleOfABatchFails(t *testing.T) {
 		}
 		return nil
 	}))
-	cfg.Attempts, cfg.OnExhausted = 1, weir.ExhaustedHold
+	cfg.Attempts = 1
+	cfg.OnExhausted = weir.ExhaustedHold
 	first := testkit.Start(t, cfg)
 	testkit.Wait(t, "the other keys", func() bool { return record.Done() == 4 })
 	testkit.Wait(t, "the entry between the batches to be acknowledged", func() bool { return lag(tp) < 3 })
@@ -144,7 +145,8 @@ func TestKeySharedSpreadsAPartition(t *testing.T) {
 	tp := scenario.NewTopic(t, 0).Via(harness.URL() + "?key_shared=6")
 	record := history.NewRecorder()
 	cfg := tp.Config(testkit.Record(record, func(_ context.Context, m *weir.Message) error {
-		if time.Sleep(5 * time.Millisecond); m.Attempt == 1 && m.Offset%50 == 0 {
+		time.Sleep(5 * time.Millisecond)
+		if m.Attempt == 1 && m.Offset%50 == 0 {
 			return errors.New("flaky")
 		}
 		return nil

@@ -29,7 +29,8 @@ func padded(key string, seq int) broker.Message {
 func TestAChunkedMessageOutlastsAnOutage(t *testing.T) {
 	t.Parallel()
 	tp := scenario.NewTopic(t, 0)
-	count, outage := harness.Scaled(20, 4), time.Duration(harness.Scaled(70, 0))*time.Second
+	count := harness.Scaled(20, 4)
+	outage := time.Duration(harness.Scaled(70, 0)) * time.Second
 	for seq := range count {
 		tp.Publish(padded("a", seq))
 	}

@@ -20,7 +20,9 @@ const clientModule = "github.com/apache/pulsar-client-go"
 // buildWithClient builds weir on a copy of the client that logs a discarded entry in the given words.
 func buildWithClient(t *testing.T, words string) string {
 	dir := t.TempDir()
-	client, modfile, program := filepath.Join(dir, "client"), filepath.Join(dir, "go.mod"), filepath.Join(dir, "weir")
+	client := filepath.Join(dir, "client")
+	modfile := filepath.Join(dir, "go.mod")
+	program := filepath.Join(dir, "weir")
 	source := strings.TrimSpace(harness.Run(t, "", "go", "list", "-m", "-f", "{{.Dir}}", clientModule))
 	testkit.Must(t, os.CopyFS(client, os.DirFS(source)))
 	file := filepath.Join(client, "pulsar", "consumer_partition.go")

@@ -98,7 +98,8 @@ const orderSchema = `{"type":"record","name":"Order","fields":[{"name":"id","typ
 func TestDeadLettersKeepTheirSchemaWhereThatIsEnforced(t *testing.T) {
 	t.Parallel()
 	tp, namespace := inNamespace(t, "schemaValidationEnforced", "true")
-	client, schema := goClient(t), pulsar.NewJSONSchema(orderSchema, nil)
+	client := goClient(t)
+	schema := pulsar.NewJSONSchema(orderSchema, nil)
 	url := func(topic string) string { return "persistent://" + namespace + "/" + topic }
 	audit, err := client.Subscribe(pulsar.ConsumerOptions{Topic: url(deadLettersOf(tp)), SubscriptionName: "audit", Schema: schema})
 	testkit.Must(t, err)

@@ -41,8 +41,10 @@ func TestSetupWithOtherNames(t *testing.T) {
 
 func TestLogins(t *testing.T) {
 	t.Parallel()
-	tls, ca := harness.Own(t, "RIG_TLS"), "?"+harness.CertParams(t, false)
-	token, file := harness.Run(t, "", harness.Own(t, "RIG_CONTROL"), "token", "member"), filepath.Join(t.TempDir(), "token")
+	tls := harness.Own(t, "RIG_TLS")
+	ca := "?" + harness.CertParams(t, false)
+	token := harness.Run(t, "", harness.Own(t, "RIG_CONTROL"), "token", "member")
+	file := filepath.Join(t.TempDir(), "token")
 	testkit.Must(t, os.WriteFile(file, []byte(token+"\r\n"), 0o600))
 	// The role is no administrator.
 	harness.Control(t, "admin", "namespaces/public/default/permissions/member", "--json", `["produce","consume"]`)

@@ -52,7 +52,8 @@ func position(tp *scenario.Topic) int64 {
 
 func TestKeysAndLargeBodiesFromJavaAndGo(t *testing.T) {
 	t.Parallel()
-	tp, large := scenario.NewTopic(t, 5), strings.Repeat("compressed ", 1000)
+	tp := scenario.NewTopic(t, 5)
+	large := strings.Repeat("compressed ", 1000)
 	sendFromGo(tp, primitive.NewMessage(tp.Name, []byte(large)).WithShardingKey("go").WithTag("paid").WithKeys([]string{"order-7"}))
 	harness.Run(t, "jäva\t"+large+"\n", "env", "JAVA_TOOL_OPTIONS=-Dfile.encoding=UTF-8", harness.Own(t, "RIG_CONTROL"), "produce", tp.Name)
 	first, again := tp.FailAndReplay(2)
@@ -116,12 +117,14 @@ func TestARetryKeepsItsTurn(t *testing.T) {
 	tp.Publish(testkit.Event("a", 1), testkit.Event("b", 2))
 	var inbox testkit.Inbox
 	cfg := tp.Config(func(ctx context.Context, m *weir.Message) error {
-		if _ = inbox.Handle(ctx, m); string(m.Key) == "a" && m.Attempt <= 2 {
+		_ = inbox.Handle(ctx, m)
+		if string(m.Key) == "a" && m.Attempt <= 2 {
 			return errors.New("not yet")
 		}
 		return nil
 	})
-	cfg.Order, cfg.Backoff = weir.OrderPartition, time.Millisecond
+	cfg.Order = weir.OrderPartition
+	cfg.Backoff = time.Millisecond
 	testkit.Start(t, cfg)
 	testkit.Equal(t, "attempts", testkit.Names(inbox.Await(t, 4)), "a#1 a#1 a#1 b#2")
 }
@@ -139,7 +142,8 @@ func TestManyRetriesFillNoBuffer(t *testing.T) {
 		}
 		return nil
 	})
-	cfg.MaxBufferedMessages, cfg.Backoff = 100, time.Microsecond
+	cfg.MaxBufferedMessages = 100
+	cfg.Backoff = time.Microsecond
 	m := testkit.Start(t, cfg)
 	sent := int64(1)
 	testkit.Wait(t, "2,000 retries, among other messages", func() bool {

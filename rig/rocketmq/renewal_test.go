@@ -162,7 +162,8 @@ func renewalIsCutShort(t *testing.T) {
 
 // The broker deletes whole files of its log, of 16 MiB in the rig, and begins with that a minute after its start.
 func lettersOutliveTheirFile(t *testing.T) {
-	a, filler := newLetterTopic(t), scenario.NewTopic(t, 1)
+	a := newLetterTopic(t)
+	filler := scenario.NewTopic(t, 1)
 	m := testkit.Start(t, a.Config(a.handle))
 	testkit.Wait(t, "the dead letters", func() bool { return m.DeadLetters() == 3 })
 	want := a.letters()[2:]

@@ -69,7 +69,7 @@ func Parse(raw string, ports map[string]int, params []string) (*URL, error) {
 	var tail string
 	if i := strings.IndexAny(authority, "/?#"); i >= 0 {
 		tail = authority[i:]
-authority = authority[:i]
+		authority = authority[:i]
 	}
 	at := strings.LastIndex(authority, "@") + 1
 	rest, err := url.Parse("x://" + authority[:at] + "host" + tail)

@@ -35,7 +35,8 @@ func TestBlockedWriterTakesBoundedTimeAndMemory(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			w := &blockedWriter{release: make(chan struct{})}
 			h := logqueue.New(slog.NewTextHandler(w, nil))
-			start, before := time.Now(), liveHeap()
+			start := time.Now()
+			before := liveHeap()
 			for range 20_000 {
 				h.Logger().Info("a line", "text", strings.Repeat("x", size))
 			}

@@ -97,7 +97,8 @@ func TestATopicWithOnlyASlaveIsNotMissing(t *testing.T) {
 }
 
 func TestTheLatestStartSkipsWhatALostBrokerHad(t *testing.T) {
-	onlyThere, partlyThere := topicOn(t, addressB), topicOnBoth(t)
+	onlyThere := topicOn(t, addressB)
+	partlyThere := topicOnBoth(t)
 	onlyThere.Publish(testkit.Event("old", 0))
 	partlyThere.Publish(testkit.Event(keyOnA, 0), testkit.Event(keyOnB, 0))
 	// A queue that comes late is read from ops.MaxSkew before the group began.
@@ -111,7 +112,8 @@ func TestTheLatestStartSkipsWhatALostBrokerHad(t *testing.T) {
 		return testkit.Start(t, cfg)
 	}
 	var only, partly testkit.Inbox
-	waiting, working := start(onlyThere, &only), start(partlyThere, &partly)
+	waiting := start(onlyThere, &only)
+	working := start(partlyThere, &partly)
 	testkit.Wait(t, "one member to wait, and one to work", func() bool { return waiting.Log.Has("brokers are down") && len(working.Stats().Claims) == 1 })
 
 	bringBack()
