@@ -221,7 +221,8 @@ func (c *claim) flush(ctx context.Context) error {
 	c.mu.Lock()
 	finished := c.finished
 	c.finished = nil
-	room := min(min(c.credit.Want, c.credit.Max)-len(c.unsettled), maxWindow) - c.window
+	wanted := min(c.credit.Want, c.credit.Max) - len(c.unsettled)
+	room := min(wanted, maxWindow) - c.window
 	// Each grant is a frame, so small ones wait while the broker has enough. Classic miscounts
 	// one that comes before the last is used up, and sets aside more than was asked for.
 	if room < c.window/8 || c.conn.classic && c.window > 0 {
@@ -266,7 +267,7 @@ func (c *claim) confirm(ctx context.Context) error {
 
 // watch reports the backlog, and gives way to a program that has joined a queue which needs one consumer.
 func (c *claim) watch(ctx context.Context) {
-	var woken int64
+	var woken int64 // how many messages had arrived at the last wakeClassic
 	for ok := true; ok; ok = pause.For(ctx, backlogInterval) {
 		state, err := c.queue.broker.queueStats(ctx, c.queue.Name)
 		c.mu.Lock()

@@ -29,8 +29,8 @@ type acker struct {
 	*claim
 	confirmed, triedRetry time.Time
 	unblockedAt           time.Time // when no entry was last withheld
-	saved                 string
-	handingBack           bool
+	saved                 string    // the progress that the state has
+	handingBack           bool      // guardChunks has revoked the claim
 }
 
 // ackLoop acknowledges finished messages and saves progress at each interval. It returns errHandedBack once
@@ -78,6 +78,7 @@ func (a *acker) flush(ctx context.Context, last bool) error {
 		a.unblockedAt = time.Now()
 	}
 	progress := a.saved
+	// The last condition clears saved progress once all that it describes has been acknowledged.
 	if a.state != nil && (last || time.Since(a.unblockedAt) > saveAfter || a.saved != "" && !a.source.hasProgress()) {
 		progress = a.source.save()
 		a.unblockedAt = time.Now()

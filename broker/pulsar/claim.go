@@ -24,8 +24,9 @@ const (
 	emptyPollTime = time.Second
 )
 
-// A claim is the driver's side of a claim on a shard. It also reads that shard of the retry
-// topic, so a replayed message takes its turn in its key's lane.
+// A claim is the driver's side of a claim on a shard. It also reads that shard of the retry topic, so a
+// replayed message takes its turn in its key's lane. Its credit follows package logclaim. Its progress does
+// not, since Pulsar acknowledges entries and commits no offset.
 type claim struct {
 	broker.Claim
 	member           *member
@@ -97,10 +98,10 @@ func (m *member) hold(ctx context.Context, shard int) error {
 // either goroutine loses it.
 func (c *claim) run(ctx context.Context) (err error) {
 	live, fail := context.WithCancelCause(context.WithoutCancel(ctx))
-	var receiveLoop sync.WaitGroup
-	defer receiveLoop.Wait()
+	var receiving sync.WaitGroup
+	defer receiving.Wait()
 	defer fail(nil)
-	receiveLoop.Go(func() { fail(c.receiveLoop(live)) })
+	receiving.Go(func() { fail(c.receiveLoop(live)) })
 	defer context.AfterFunc(ctx, c.Revoke)()
 
 	// The client's calls hang if they cross Close, and take no context. So one goroutine makes them all, and may outlast the claim.
@@ -244,9 +245,9 @@ func (c *claim) admit(f *feed, in incoming) (m broker.Message, wanted bool, err 
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	continues := f.open
+	unfinishedBatch := f.open
 	e, index, wanted := f.arrive(in.ID())
-	if e != continues {
+	if e != unfinishedBatch {
 		e.key = keyOf(in)
 	} else if shared && e.key != keyOf(in) {
 		return m, false, session.Fatal(fmt.Errorf("producer %q puts several keys into one batch, which the broker shares out as one, so key_shared cannot keep their order; "+
