@@ -70,6 +70,7 @@ func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 	}
 }
 
+// encodeBatch returns the messages as a JSON array of CloudEvents.
 func (h *HTTP) encodeBatch(batch []*weir.Message) ([]byte, error) {
 	body := bytes.NewBufferString("[")
 	encoder := json.NewEncoder(body)
@@ -99,12 +100,13 @@ func (h *HTTP) encodeBatch(batch []*weir.Message) ([]byte, error) {
 	return body.Bytes(), nil
 }
 
+// eventOf returns m as a CloudEvent. A body that is JSON goes into it as it is, and any other in base64.
 func (h *HTTP) eventOf(m *weir.Message) event {
 	trace, _ := m.Header("traceparent")
 	own := attributesOf(m)
 	body := contentOf(m, own, h.contentType)
 	e := event{
-		SpecVersion: specVersion, Type: eventType, Source: sourceOf(m), ID: escapeValue(eventID(m)), Time: stampOf(m),
+		SpecVersion: specVersion, Type: eventType, Source: sourceOf(m), ID: escapeValue(eventID(m)), Time: timeOf(m),
 		ContentType: escapeValue(body.mediaType), Encoding: body.coding, TraceParent: escapeValue(string(trace)),
 		Topic: m.Topic, Partition: m.Partition, Offset: strconv.FormatInt(m.Offset, 10),
 		Key: escapeValue(string(m.Key)), Attempt: m.Attempt, Tombstone: isTombstone(m),

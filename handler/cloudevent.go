@@ -23,7 +23,7 @@ var attributePrefixes = [...]string{"ce_", "cloudEvents_", "cloudEvents:", "ce-"
 // attributes are those of a CloudEvent that a producer has sent, by their names.
 type attributes map[string]string
 
-// attributesOf returns nil unless m is a binary-mode CloudEvent. An id is unique only
+// attributesOf returns the attributes of m, or nil unless it is a binary-mode CloudEvent. An id is unique only
 // together with its source, so a message with just some of the required attributes is none.
 func attributesOf(m *weir.Message) attributes {
 	var own attributes
@@ -46,7 +46,8 @@ func attributesOf(m *weir.Message) attributes {
 	return own
 }
 
-// attributeName refuses the names that CloudEvents forbids, and those that only weir may set.
+// attributeName returns the CloudEvents attribute that a header carries, if any. It refuses the names
+// that CloudEvents forbids, and those that only weir may set.
 func attributeName(header string) (name string, ok bool) {
 	for _, prefix := range attributePrefixes {
 		if len(header) > len(prefix) && strings.EqualFold(header[:len(prefix)], prefix) {

@@ -58,7 +58,7 @@ type Command struct {
 	env       []string
 	outcomes  rules
 	omissions *omissionLog
-	startErr  atomic.Pointer[error] // of the last try
+	startErr  atomic.Pointer[error] // why the command could not be started the last time, or nil
 }
 
 // NewCommand checks that the program can be run.
@@ -82,19 +82,19 @@ func NewCommand(cfg CommandConfig) (*Command, error) {
 // Handle is a weir.Handler. It kills the command's process group when ctx ends, when the command
 // ends with the message not done, and when this process ends before the command.
 func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
-	runtime.LockOSThread()
+	runtime.LockOSThread() // as child.StartGroup asks
 	defer runtime.UnlockOSThread()
-	words := tail{also: cmp.Or(c.cfg.Stderr, io.Discard)}
-	cmd := c.newCmd(ctx, view{Message: m}, &words)
+	stderr := tail{also: cmp.Or(c.cfg.Stderr, io.Discard)}
+	cmd := c.newCmd(ctx, view{Message: m}, &stderr)
 	group, err := child.StartGroup(cmd)
 	if errors.Is(err, syscall.E2BIG) {
 		short := shorten(m, func(v view) bool {
 			return len(strings.Join(variablesOf(ctx, v, c.cfg.ContentType), " ")) <= maxShortEnvironment
 		})
-		cmd = c.newCmd(ctx, short, &words)
+		cmd = c.newCmd(ctx, short, &stderr)
 		group, err = child.StartGroup(cmd)
 		if err == nil {
-			c.omissions.note(short, "they do not fit in a command's environment")
+			c.omissions.report(short, "they do not fit in a command's environment")
 		}
 	}
 	if err != nil {
@@ -102,7 +102,8 @@ func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
 	}
 	defer group.Release()
 	c.startErr.Store(nil)
-	if err := group.Wait(); cmd.ProcessState == nil {
+	err = group.Wait()
+	if cmd.ProcessState == nil { // waiting itself has failed
 		group.Kill()
 		return err
 	}
@@ -115,13 +116,17 @@ func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
 	if outcome == weir.OutcomeFailed && ctx.Err() != nil {
 		return fmt.Errorf("the command was killed: %w", ctx.Err())
 	}
-	return askFor(outcome, explain(cmd.ProcessState.String(), words.last), 0)
+	return askFor(outcome, explain(cmd.ProcessState.String(), stderr.last), 0)
 }
 
+// newCmd returns the command for one message, not yet started.
 func (c *Command) newCmd(ctx context.Context, v view, stderr io.Writer) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, c.cfg.Args[0], c.cfg.Args[1:]...)
-	cmd.Env, cmd.WaitDelay = slices.Concat(c.env, variablesOf(ctx, v, c.cfg.ContentType)), pipeGrace
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(v.Value), c.cfg.Stdout, stderr
+	cmd.Env = slices.Concat(c.env, variablesOf(ctx, v, c.cfg.ContentType))
+	cmd.WaitDelay = pipeGrace
+	cmd.Stdin = bytes.NewReader(v.Value)
+	cmd.Stdout = c.cfg.Stdout
+	cmd.Stderr = stderr
 	return cmd
 }
 
@@ -157,7 +162,7 @@ func variablesOf(ctx context.Context, v view, defaultType string) []string {
 		env = append(env, envPrefix+name+"="+escape(value, func(_ int, c byte) bool { return c >= ' ' && c != 0x7f }))
 	}
 	add("ID", m.ID)
-	add("Time", stampOf(m))
+	add("Time", timeOf(m))
 	own := attributesOf(m)
 	for name, value := range own {
 		add("Ce-"+name, value)
@@ -172,7 +177,7 @@ func variablesOf(ctx context.Context, v view, defaultType string) []string {
 			add(name, string(value))
 		}
 	}
-	eachFact(ctx, m, add)
+	eachMetadata(ctx, m, add)
 	if headers := fragileHeaders(v); headers != "" {
 		env = append(env, envPrefix+"HEADERS="+headers)
 	}

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,8 +25,8 @@ const (
 	// the request. After that the service has probably begun to work on it.
 	refusalTime = time.Second
 
-	// When a kept connection has failed, none is used for one of the first two times. The
-	// time doubles, up to the third, while they go on failing soon after it.
+	// When a kept connection has failed, none is used for a while: pauseAfterClose if the server closed it,
+	// and pauseAfterPings if its pings failed. The pause doubles, up to maxPause, while failures recur.
 	pauseAfterClose = time.Second
 	pauseAfterPings = 30 * time.Second
 	maxPause        = time.Hour
@@ -42,13 +41,13 @@ const (
 type connections struct {
 	kept    *http.Transport
 	single  singleUse
-	replies atomic.Int64
+	replies atomic.Int64 // counts them, on all connections
 
 	epoch     time.Time
-	reuseFrom atomic.Int64 // a time.Duration since the epoch
+	reuseFrom atomic.Int64 // when kept connections may be used again, as a time.Duration since the epoch
 
 	mu       sync.Mutex
-	pause    time.Duration // the latest after a failure
+	pause    time.Duration // the length of the last pause
 	pauseEnd time.Duration
 }
 
@@ -68,7 +67,8 @@ func newConnections(at *endpoint) *connections {
 	}
 	c := &connections{kept: newTransport(), single: singleUse{newTransport()}, epoch: time.Now()}
 	c.single.transport.DisableKeepAlives = true
-	c.kept.HTTP2.SendPingTimeout, c.kept.HTTP2.PingTimeout = pingTime, pingTime
+	c.kept.HTTP2.SendPingTimeout = pingTime
+	c.kept.HTTP2.PingTimeout = pingTime
 	return c
 }
 
@@ -107,7 +107,7 @@ type hangUpError struct {
 
 func (e hangUpError) Unwrap() error { return e.error }
 
-// send uses a kept connection if it may.
+// send sends a request, on a kept connection unless their use is paused.
 func (c *connections) send(ctx context.Context, req http.Request) (*http.Response, error) {
 	if time.Since(c.epoch) < time.Duration(c.reuseFrom.Load()) {
 		return c.sendAlone(ctx, req)
@@ -116,7 +116,7 @@ func (c *connections) send(ctx context.Context, req http.Request) (*http.Respons
 	resp, err := c.roundTrip(ctx, c.kept, req)
 	switch {
 	case err == nil:
-	case pingsFailed(err):
+	case errors.Is(err, errPingsFailed):
 		c.pauseReuse(pauseAfterPings)
 	case errors.Is(err, context.DeadlineExceeded) && req.URL.Scheme == "https" && c.replies.Load() == replies:
 		// An HTTP/2 connection outlives its requests, and a short timeout ends before the pings can tell.
@@ -127,12 +127,13 @@ func (c *connections) send(ctx context.Context, req http.Request) (*http.Respons
 	return resp, err
 }
 
-// sendAlone uses a new connection, and then closes it.
+// sendAlone sends a request on a new connection, which is closed with the reply's body.
 func (c *connections) sendAlone(ctx context.Context, req http.Request) (*http.Response, error) {
 	return c.roundTrip(ctx, c.single, req)
 }
 
-// resend is for a request that met a closed connection. A reply shows that it was not to blame.
+// resend sends a request again, on a new connection, after a kept one was closed under it.
+// A reply shows that the kept connection was at fault, and not the request.
 func (c *connections) resend(ctx context.Context, req http.Request) (*http.Response, error) {
 	resp, err := c.sendAlone(ctx, req)
 	if err == nil {
@@ -141,6 +142,7 @@ func (c *connections) resend(ctx context.Context, req http.Request) (*http.Respo
 	return resp, err
 }
 
+// roundTrip sends a request, and gives its error a type that says how it failed.
 func (c *connections) roundTrip(ctx context.Context, transport http.RoundTripper, req http.Request) (*http.Response, error) {
 	var seen struct{ reused, reply atomic.Bool }
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
@@ -149,9 +151,12 @@ func (c *connections) roundTrip(ctx context.Context, transport http.RoundTripper
 	})
 	began := time.Now()
 	resp, err := transport.RoundTrip(req.WithContext(ctx))
-	switch {
-	case err == nil:
+	if err == nil {
 		c.replies.Add(1)
+		return resp, nil
+	}
+	err = tagTransportError(err)
+	switch {
 	case errors.Is(err, context.Canceled) && ctx.Err() != nil:
 		err = context.Cause(ctx) // HTTP/2 does not say why
 	case brokeOff(err) && !isAway(err) && !seen.reply.Load() && time.Since(began) < refusalTime:
@@ -160,6 +165,7 @@ func (c *connections) roundTrip(ctx context.Context, transport http.RoundTripper
 	return resp, err
 }
 
+// pauseReuse stops the use of kept connections for at least this long.
 func (c *connections) pauseReuse(least time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -176,32 +182,7 @@ func (c *connections) pauseReuse(least time.Duration) {
 	c.reuseAfter(c.pause)
 }
 
-// reuseAfter needs the lock.
+// reuseAfter lets no kept connection be used before d has passed. It needs c.mu.
 func (c *connections) reuseAfter(d time.Duration) {
 	c.reuseFrom.Store(max(c.reuseFrom.Load(), int64(time.Since(c.epoch)+d)))
-}
-
-// brokeOff reports whether the connection ended, as opposed to carrying something that cannot be read.
-func brokeOff(err error) bool {
-	if err == nil {
-		return false
-	}
-	_, ofSocket := errors.AsType[*net.OpError](err)
-	return ofSocket || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		strings.HasSuffix(err.Error(), "http: server closed idle connection") // net/http does not export it
-}
-
-// pingsFailed reports whether an HTTP/2 connection has ended because the server answered no ping,
-// or found them too many, as Tomcat does during a long request. net/http exports neither error.
-func pingsFailed(err error) bool {
-	text := err.Error()
-	return strings.Contains(text, "http2: client connection lost") || strings.Contains(text, "ErrCode=ENHANCE_YOUR_CALM")
-}
-
-// isHeaderListRefused reports whether HTTP/2 has refused a request for the size of its header. The
-// client does that for a server that has stated its limit, and servers end the stream or the
-// connection with a code. net/http exports neither error.
-func isHeaderListRefused(err error) bool {
-	text := err.Error()
-	return strings.Contains(text, "request header list larger than") || strings.Contains(text, "ENHANCE_YOUR_CALM")
 }

@@ -20,8 +20,9 @@ type content struct {
 
 var charset = regexp.MustCompile(`^(utf-(8|16|16le|16be)|us-ascii|iso-8859-\d\d?|windows-125\d|shift_jis|euc-(jp|kr)|gbk|gb2312|gb18030|big5|koi8-[ru])$`)
 
-// contentOf sorts out what producers put in a content encoding. Celery and Spring put a charset
-// there, and Spring both, as in "gzip:UTF-8". A server refuses a coding that it does not know.
+// contentOf returns the media type and the coding of m's body. It does not pass a producer's content
+// encoding on as it is, since a server refuses a coding that it does not know. Celery and Spring put a
+// charset there, and Spring both, as in "gzip:UTF-8".
 func contentOf(m *weir.Message, own attributes, defaultType string) content {
 	c := content{mediaType: cmp.Or(propertyOrHeader(m, broker.ContentType), own[dataContentType], defaultType)}
 	encoding := strings.ToLower(propertyOrHeader(m, broker.ContentEncoding))
@@ -44,7 +45,7 @@ func propertyOrHeader(m *weir.Message, name string) string {
 	return string(value)
 }
 
-// isCompressedWith looks at the body, since a relay may have opened it and kept the label.
+// isCompressedWith reports whether the body really has this coding. A relay may have unpacked it and kept the label.
 func isCompressedWith(coding string, body []byte) bool {
 	switch coding {
 	case "gzip":

@@ -29,7 +29,7 @@ var emptyPort = regexp.MustCompile(`^[^/]*//[^/?#]*:([/?#]|\s*$)`)
 // maxSocketPath is what fits in a socket's address on both Linux and macOS.
 const maxSocketPath = 103
 
-// endpointOf also returns the request that each one to the service starts from.
+// endpointOf checks cfg's URL and TLS settings. It returns where the service listens, and the template of its requests.
 func endpointOf(cfg *HTTPConfig) (e endpoint, req *http.Request, err error) {
 	url := strings.TrimSpace(cfg.URL)
 	if scheme, rest, _ := strings.Cut(url, ":"); strings.EqualFold(scheme, "unix") {
@@ -37,7 +37,8 @@ func endpointOf(cfg *HTTPConfig) (e endpoint, req *http.Request, err error) {
 		if socket == "" || len(socket) > maxSocketPath || path != "" && path[0] != '/' {
 			return e, nil, errors.New("a handler on a Unix socket is unix:SOCKET:/PATH, such as unix:/run/app.sock:/orders, and SOCKET is at most 103 bytes")
 		}
-		e, url = endpoint{network: "unix", address: socket}, "http://localhost"+path
+		e = endpoint{network: "unix", address: socket}
+		url = "http://localhost" + path
 	}
 	req, err = http.NewRequest(http.MethodPost, url, nil)
 	if err != nil || req.URL.Hostname() == "" || req.URL.Scheme != "http" && req.URL.Scheme != "https" {
@@ -65,12 +66,12 @@ func endpointOf(cfg *HTTPConfig) (e endpoint, req *http.Request, err error) {
 	return e, req, err
 }
 
-// An unreached is the error of a connection that was never made, so nothing was sent on it.
-type unreached struct{ error }
+// A dialError is the error of a connection that was never made, so nothing was sent on it.
+type dialError struct{ error }
 
-func (u unreached) Unwrap() error { return u.error }
+func (e dialError) Unwrap() error { return e.error }
 
-// dial offers protocols in TLS.
+// dial connects to the service. With TLS it offers these protocols.
 func (e *endpoint) dial(ctx context.Context, protocols ...string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
@@ -78,7 +79,7 @@ func (e *endpoint) dial(ctx context.Context, protocols ...string) (net.Conn, err
 		return new(net.Dialer).DialContext(ctx, e.network, address)
 	}, e.address, e.secure.With(func(cfg *tls.Config) { cfg.NextProtos = protocols }))
 	if err != nil {
-		return nil, unreached{err}
+		return nil, dialError{err}
 	}
 	return conn, nil
 }
@@ -86,6 +87,6 @@ func (e *endpoint) dial(ctx context.Context, protocols ...string) (net.Conn, err
 // isAway reports whether a request failed before the service could see it. In TLS 1.3
 // a client hears only at its first read that its certificate is refused.
 func isAway(err error) bool {
-	_, never := errors.AsType[unreached](err)
+	_, never := errors.AsType[dialError](err)
 	return never || brokerurl.RefusesCertificate(err)
 }

@@ -25,7 +25,7 @@ func (h *HTTP) headerOf(ctx context.Context, v view) http.Header {
 	f.add("Ce-Type", eventType)
 	f.add("Ce-Source", sourceOf(m))
 	f.add("Ce-Id", escapeAttribute(eventID(m)))
-	f.addUnlessEmpty("Ce-Time", stampOf(m))
+	f.addUnlessEmpty("Ce-Time", timeOf(m))
 	if own != nil {
 		f.addUnlessEmpty("Weir-Id", escapeValue(m.ID))
 	}
@@ -42,12 +42,13 @@ func (h *HTTP) headerOf(ctx context.Context, v view) http.Header {
 			f.header.Set(name, escapeValue(string(value)))
 		}
 	}
-	eachFact(ctx, m, func(name, value string) { f.add(fieldOf(name), escapeValue(value)) })
+	eachMetadata(ctx, m, func(name, value string) { f.add(fieldOf(name), escapeValue(value)) })
 	f.addUnlessEmpty("Weir-Headers", fragileHeaders(v))
 	f.addUnlessEmpty("Weir-Omitted", v.omitted)
 	return f.header
 }
 
+// usualFields is how many fields weir itself adds to a request. It only sizes allocations.
 const usualFields = 13
 
 // fields fills a header with one allocation for all its values.
@@ -56,7 +57,7 @@ type fields struct {
 	values []string
 }
 
-// add takes a canonical name.
+// add adds a value. The name must be in canonical form.
 func (f *fields) add(name, value string) {
 	if earlier, ok := f.header[name]; ok {
 		f.header[name] = append(earlier, value)
@@ -72,21 +73,22 @@ func (f *fields) addUnlessEmpty(name, value string) {
 	}
 }
 
-// usualFacts spares each message the spelling of these names.
-var usualFacts = map[string]string{
+// usualFieldNames are the results of fieldOf that every message needs, so that they cost no allocation.
+var usualFieldNames = map[string]string{
 	"Topic": "Weir-Topic", "Partition": "Weir-Partition", "Offset": "Weir-Offset", "Key": "Weir-Key", "Attempt": "Weir-Attempt", "Deadline": "Weir-Deadline",
 }
 
-func fieldOf(fact string) string {
-	if name, ok := usualFacts[fact]; ok {
-		return name
+// fieldOf returns the header field for a name that eachMetadata gives.
+func fieldOf(name string) string {
+	if field, ok := usualFieldNames[name]; ok {
+		return field
 	}
-	return http.CanonicalHeaderKey("Weir-" + escape(fact, func(_ int, c byte) bool { return httpguts.IsTokenRune(rune(c)) }))
+	return http.CanonicalHeaderKey("Weir-" + escape(name, func(_ int, c byte) bool { return httpguts.IsTokenRune(rune(c)) }))
 }
 
 var traceHeaders = []string{"traceparent", "tracestate"}
 
-// escapeValue also encodes spaces at the ends, which HTTP would strip.
+// escapeValue percent-encodes what a header's value cannot carry. That includes spaces at its ends, which HTTP strips.
 func escapeValue(s string) string {
 	return escape(s, func(i int, c byte) bool { return c > ' ' && c <= '~' || c == ' ' && i > 0 && i < len(s)-1 })
 }
@@ -94,14 +96,15 @@ func escapeValue(s string) string {
 // A headerLimit is how much of a request's header a message may take.
 type headerLimit struct{ bytes, fields int }
 
-// headerLimits are tried in turn. Node takes 16 KB. Tomcat takes 8 KB, nginx and gunicorn that much
+// headerLimits are tried in turn, after a server has refused a request's header. Node takes 16 KB. Tomcat takes 8 KB, nginx and gunicorn that much
 // in a field, and Python's servers 100 fields. Each limit leaves room for credentials and proxies.
 var (
 	smallHeaders = headerLimit{6 << 10, 80}
 	headerLimits = [...]headerLimit{{14 << 10, math.MaxInt}, smallHeaders}
 )
 
-// allows counts only the fields that come from the message, which are those that own lacks.
+// allows reports whether header is within the limit. It counts only the fields that come from the
+// message, and not those in own, which every request has.
 func (l headerLimit) allows(header, own http.Header) bool {
 	size, count := 0, 0
 	for name, values := range header {
@@ -123,7 +126,7 @@ const statusNginxTooLarge = 494
 func mayRefuseHeaders(resp *http.Response, err error) bool {
 	if err != nil {
 		_, hungUp := errors.AsType[hangUpError](err)
-		return hungUp || isHeaderListRefused(err)
+		return hungUp || errors.Is(err, errHeaderListRefused)
 	}
 	switch resp.StatusCode {
 	case http.StatusRequestHeaderFieldsTooLarge, statusNginxTooLarge:

@@ -117,10 +117,10 @@ func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
 		if err == nil {
 			_ = resp.Body.Close()
 		} else if h.service.check(ctx) != nil {
-			break
+			break // the service is down, so the headers were not the cause
 		}
 		short := shorten(m, func(v view) bool { return limit.allows(h.headerOf(ctx, v), h.template.Header) })
-		h.omissions.note(short, "the service refuses a request with so many bytes of headers")
+		h.omissions.report(short, "the service refuses a request with so many bytes of headers")
 		header = h.headerOf(ctx, short)
 		resp, err = h.post(waiting, header, m.Value)
 	}
@@ -130,12 +130,12 @@ func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
 	return h.outcomeOf(ctx, resp, stop)
 }
 
-// post returns the reply, of which only the head has been read.
+// post sends a request, and returns the reply, of which only the head has been read.
 //
 // A service may close a kept connection just as a request is sent on it. That says nothing
 // of the message or of the service's health, so the request is sent again on a new one.
 func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) (*http.Response, error) {
-	if err := h.service.awaitReturn(ctx); err != nil {
+	if err := h.service.checkIfDead(ctx); err != nil {
 		return nil, err
 	}
 	maps.Copy(header, h.template.Header)
@@ -144,7 +144,8 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) (*http
 		return h.connections.sendAlone(ctx, h.newRequest(header, body))
 	}
 	resp, err := h.connections.send(ctx, h.newRequest(header, body))
-	if hangUp, ok := errors.AsType[hangUpError](err); !ok || !hangUp.reused || h.service.check(ctx) != nil {
+	hangUp, hungUp := errors.AsType[hangUpError](err)
+	if !hungUp || !hangUp.reused || h.service.check(ctx) != nil {
 		return resp, err
 	}
 	return h.connections.resend(ctx, h.newRequest(header, body))
@@ -152,7 +153,8 @@ func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) (*http
 
 func (h *HTTP) newRequest(header http.Header, body []byte) http.Request {
 	req := *h.template
-	req.Header, req.ContentLength = header, int64(len(body))
+	req.Header = header
+	req.ContentLength = int64(len(body))
 	if len(body) > 0 {
 		req.Body = io.NopCloser(bytes.NewReader(body))
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }

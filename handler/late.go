@@ -9,7 +9,7 @@ import (
 	"github.com/weir/weir/internal/engine/late"
 )
 
-// After its timeout a request stays open for this many more, and for at least minLateWait.
+// After its timeout a request stays open for lateTimeouts times as long again, and for at least minLateWait.
 // The service may still be working on it, and a retry would run the same key twice at once.
 const (
 	lateTimeouts = 3

@@ -19,8 +19,8 @@ const (
 	// A process that is dying still accepts one, and so does a container's proxy.
 	lingerCheck = 50 * time.Millisecond
 
-	// A service may be back before it is checked. So it has also died if this many
-	// requests break within that time, or if any breaks soon after an earlier death.
+	// A service may be back before it is checked. So it also counts as dead if breaksAtOnce requests
+	// break off within lingerCheck, or if any does within deathMemory of an earlier death.
 	breaksAtOnce = 3
 	deathMemory  = 5 * time.Minute
 )
@@ -32,12 +32,12 @@ type liveness struct {
 
 	mu      sync.Mutex
 	diedAt  time.Time
-	dead    bool
-	brokeAt time.Time
-	breaks  int // since then
+	dead    bool      // it has died, and no check has passed since
+	brokeAt time.Time // when the latest burst of broken requests began
+	breaks  int       // the requests in that burst
 }
 
-// check connects, and posts nothing. Calls at the same time share one.
+// check returns nil if the service is alive. It posts nothing. Calls at the same time share one connection.
 func (l *liveness) check(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -54,6 +54,7 @@ func (l *liveness) check(ctx context.Context) error {
 	}
 }
 
+// connect returns nil if the service accepts a connection, and then keeps it open or answers a question.
 func (l *liveness) connect() error {
 	began := time.Now()
 	conn, err := l.dial(context.Background())
@@ -62,7 +63,9 @@ func (l *liveness) connect() error {
 	}
 	defer func() { _ = conn.Close() }()
 	// A refusal takes a round trip, as connecting did.
-	if err = conn.SetReadDeadline(time.Now().Add(lingerCheck + min(time.Since(began), 5*lingerCheck))); err == nil {
+	wait := lingerCheck + min(time.Since(began), 5*lingerCheck)
+	err = conn.SetReadDeadline(time.Now().Add(wait))
+	if err == nil {
 		_, err = conn.Read(make([]byte, 1))
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -74,8 +77,8 @@ func (l *liveness) connect() error {
 	return err
 }
 
-// answers is asked when a new connection has been closed at once. A live server may do that
-// to a client that says nothing, so this asks it a question that HTTP defines as harmless.
+// answers reports whether the service replies to a request that HTTP defines as harmless. It is for a
+// service that closes a new connection at once, as a live one may do to a client that says nothing.
 func (l *liveness) answers() bool {
 	conn, err := l.dial(context.Background())
 	if err != nil {
@@ -92,13 +95,14 @@ func (l *liveness) answers() bool {
 	return err == nil
 }
 
-// refusesCertificate is asked when a request has broken off, which it can before the refusal is read.
+// refusesCertificate reports whether the service refuses the client's certificate. It connects anew,
+// since a request can break off before that refusal is read.
 func (l *liveness) refusesCertificate(ctx context.Context) bool {
 	return l.secure != nil && brokerurl.RefusesCertificate(l.check(ctx))
 }
 
-// awaitReturn keeps requests from a dead service, where they would seem to kill it again.
-func (l *liveness) awaitReturn(ctx context.Context) error {
+// checkIfDead returns an error while a service that has died is not back. Requests to it would seem to kill it again.
+func (l *liveness) checkIfDead(ctx context.Context) error {
 	l.mu.Lock()
 	dead := l.dead
 	l.mu.Unlock()
@@ -114,23 +118,25 @@ func (l *liveness) awaitReturn(ctx context.Context) error {
 	return err
 }
 
-// died is asked when a request has broken off.
+// died records that a request has broken off, and reports whether that is because the service has died.
 func (l *liveness) died(ctx context.Context) bool {
 	l.mu.Lock()
 	if time.Since(l.brokeAt) > lingerCheck {
-		l.brokeAt, l.breaks = time.Now(), 0
+		l.brokeAt = time.Now()
+		l.breaks = 0
 	}
 	l.breaks++
-	known := time.Since(l.diedAt) < deathMemory
+	diedLately := time.Since(l.diedAt) < deathMemory
 	l.mu.Unlock()
 
-	away := known || l.check(ctx) != nil && ctx.Err() == nil
+	away := diedLately || l.check(ctx) != nil && ctx.Err() == nil
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !away && l.breaks < breaksAtOnce {
 		return false
 	}
-	if l.dead = true; !known {
+	l.dead = true
+	if !diedLately {
 		l.diedAt = time.Now()
 	}
 	return true

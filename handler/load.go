@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// loadMemory is how long a service's word on its load holds.
+// loadMemory is how long a load that the service has reported stays in force.
 const loadMemory = 10 * time.Second
 
 // reportedLoad is the mean of what a service has said in its Weir-Load header.
@@ -19,8 +19,8 @@ type reportedLoad struct {
 	at     time.Time
 }
 
-// note takes 0 to 1, or a percentage with its sign. It passes over anything else.
-func (l *reportedLoad) note(reply http.Header) {
+// record reads a reply's Weir-Load header: 0 to 1, or a percentage with its sign. It ignores anything else.
+func (l *reportedLoad) record(reply http.Header) {
 	values := reply["Weir-Load"]
 	if len(values) == 0 {
 		return
@@ -35,7 +35,8 @@ func (l *reportedLoad) note(reply http.Header) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.sum, l.n = l.sum+min(1, load), l.n+1
+	l.sum += min(1, load)
+	l.n++
 }
 
 // Load is for weir.Config.Load. It returns what the service's replies have said in
@@ -45,7 +46,9 @@ func (h *HTTP) Load() float64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.n > 0 {
-		l.last, l.at, l.sum, l.n = l.sum/l.n, time.Now(), 0, 0
+		l.last = l.sum / l.n
+		l.at = time.Now()
+		l.sum, l.n = 0, 0
 	}
 	if time.Since(l.at) > loadMemory {
 		return -1

@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir"
 )
 
-// The body of a 207 may have the first size, and the second for each message of the batch.
+// The body of a 207 may have maxMultiStatus bytes, plus maxMultiStatusEach for each message of the batch.
 const (
 	maxMultiStatus     = 256 << 10
 	maxMultiStatusEach = 4 << 10
@@ -28,7 +28,7 @@ type failure struct {
 // outcomesOf reads and closes the reply 207 to a batch of size messages. A message that the
 // reply leaves out is done, so any doubt about the reply fails the whole batch.
 func (h *HTTP) outcomesOf(resp *http.Response, size int) error {
-	h.load.note(resp.Header)
+	h.load.record(resp.Header)
 	defer func() { _ = resp.Body.Close() }()
 	failures, err := readFailures(resp.Body, size)
 	if err != nil {
@@ -84,7 +84,7 @@ func readFailures(body io.Reader, size int) (map[int]failure, error) {
 	return failures, nil
 }
 
-// onlyMember returns nothing unless the object has exactly one member of that name.
+// onlyMember returns the value that a JSON object has under a name, or nothing if it has none or several.
 func onlyMember(object gjson.Result, name string) (member gjson.Result) {
 	for key, value := range object.ForEach {
 		if key.Str != name {

@@ -19,21 +19,21 @@ type Rule struct {
 	Outcome  weir.Outcome
 }
 
-// A scale is a kind of code.
-type scale struct {
+// A codeKind is HTTP statuses or exit codes: their range, and what they mean by default.
+type codeKind struct {
 	name     string
 	from, to int
 	defaults []Rule
 }
 
 var (
-	statuses = scale{"an HTTP status", 200, 599, []Rule{
+	statuses = codeKind{"an HTTP status", 200, 599, []Rule{
 		{200, 299, weir.OutcomeDone}, {422, 422, weir.OutcomePermanent}, {425, 425, weir.OutcomeTooEarly},
 		{429, 429, weir.OutcomePostponed}, {503, 503, weir.OutcomePostponed},
 	}}
 
 	// These are EX_DATAERR, EX_UNAVAILABLE and EX_TEMPFAIL, from sysexits.h.
-	exitCodes = scale{"an exit code", 0, 255, []Rule{
+	exitCodes = codeKind{"an exit code", 0, 255, []Rule{
 		{0, 0, weir.OutcomeDone}, {65, 65, weir.OutcomePermanent}, {69, 69, weir.OutcomeTooEarly}, {75, 75, weir.OutcomePostponed},
 	}}
 
@@ -43,7 +43,8 @@ var (
 // ParseRule reads CODE=OUTCOME, where CODE is such as 409, 400-404 or 4xx.
 func ParseRule(text string) (Rule, error) {
 	codes, outcome, _ := strings.Cut(strings.Replace(strings.ToLower(text), ":", "=", 1), "=")
-	codes, outcome = strings.TrimSpace(codes), strings.NewReplacer(" ", "-", "_", "-").Replace(strings.TrimSpace(outcome))
+	codes = strings.TrimSpace(codes)
+	outcome = strings.NewReplacer(" ", "-", "_", "-").Replace(strings.TrimSpace(outcome))
 	from, to, isRange := strings.Cut(codes, "-")
 	if class, ok := strings.CutSuffix(codes, "xx"); ok && len(class) == 1 {
 		from, to = class+"00", class+"99"
@@ -68,7 +69,8 @@ func (r Rule) String() string {
 // rules are in the order in which they are tried.
 type rules []Rule
 
-func (s scale) with(own []Rule) (rules, error) {
+// with checks the user's rules, and returns them together with the defaults, the narrowest first.
+func (s codeKind) with(own []Rule) (rules, error) {
 	if most := s.to - s.from + 1; len(own) > most {
 		return nil, fmt.Errorf("there are more than %d rules", most)
 	}
@@ -80,7 +82,9 @@ func (s scale) with(own []Rule) (rules, error) {
 			return nil, fmt.Errorf("the rule %q names no outcome; %s", r, suggest.Hint(string(r.Outcome), outcomeNames, "use "+strings.Join(outcomeNames, ", ")))
 		}
 		for _, other := range own[:i] {
-			if other.Outcome != r.Outcome && other.To-other.From == r.To-r.From && other.From <= r.To && r.From <= other.To {
+			overlap := other.From <= r.To && r.From <= other.To
+			equallyNarrow := other.To-other.From == r.To-r.From
+			if overlap && equallyNarrow && other.Outcome != r.Outcome {
 				return nil, fmt.Errorf("the rules %q and %q disagree; keep one", other, r)
 			}
 		}
@@ -90,6 +94,7 @@ func (s scale) with(own []Rule) (rules, error) {
 	return all, nil
 }
 
+// outcomeOf returns the outcome of the first rule that covers code. Without one, the attempt has failed.
 func (r rules) outcomeOf(code int) weir.Outcome {
 	for _, rule := range r {
 		if rule.From <= code && code <= rule.To {
@@ -104,13 +109,13 @@ func (r rules) names(code int) bool {
 	return slices.ContainsFunc(r, func(rule Rule) bool { return rule.From == code && rule.To == code })
 }
 
-// askFor makes cause ask for an outcome other than done.
+// askFor returns cause as the error that gives an attempt this outcome, which is not done.
 func askFor(outcome weir.Outcome, cause error, retryAfter time.Duration) error {
 	switch outcome {
 	case weir.OutcomePermanent:
 		return weir.Permanent(cause)
 	case weir.OutcomeTooEarly:
-		return marked{cause, weir.NotYet}
+		return taggedError{cause, weir.NotYet}
 	case weir.OutcomePostponed:
 		return postpone(cause, retryAfter)
 	default:

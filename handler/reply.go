@@ -25,7 +25,7 @@ const (
 // outcomeOf reads a reply and closes it. The status is the outcome, even if the rest of the
 // reply breaks off. So a body that has not ended at the deadline of ctx is cut off, with abort.
 func (h *HTTP) outcomeOf(ctx context.Context, resp *http.Response, abort func()) error {
-	h.load.note(resp.Header)
+	h.load.record(resp.Header)
 	defer func() { _ = resp.Body.Close() }()
 	if hasBody(resp) {
 		if deadline, ok := ctx.Deadline(); ok {
@@ -42,22 +42,23 @@ func (h *HTTP) outcomeOf(ctx context.Context, resp *http.Response, abort func())
 	return askFor(outcome, err, retryAfter(resp.Header.Get("Retry-After")))
 }
 
-// hasBody is false after a switch of protocols, where reading would ignore the request's context.
+// hasBody reports whether a reply has a body to read. After a switch of protocols it counts as having
+// none, since reading would ignore the request's context.
 func hasBody(resp *http.Response) bool {
 	return resp.ContentLength != 0 && resp.StatusCode != http.StatusSwitchingProtocols
 }
 
 // explanationOf returns what a failing reply says, without secrets.
 func (h *HTTP) explanationOf(resp *http.Response) []byte {
-	var words []byte
+	var body []byte
 	if hasBody(resp) {
-		words, _ = io.ReadAll(io.LimitReader(resp.Body, int64(maxExplanation+h.secrets.longest)))
+		body, _ = io.ReadAll(io.LimitReader(resp.Body, int64(maxExplanation+h.secrets.longest)))
 	}
-	if to := resp.Header.Get("Location"); resp.StatusCode/100 == 3 && len(words) == 0 && to != "" {
+	if to := resp.Header.Get("Location"); resp.StatusCode/100 == 3 && len(body) == 0 && to != "" {
 		to, _, _ = strings.Cut(to, "?")
 		return h.secrets.mask("weir follows no redirect, and this one is to " + to)
 	}
-	return h.secrets.mask(string(words))
+	return h.secrets.mask(string(body))
 }
 
 // retryAfter reads seconds or an HTTP date, and returns zero for anything else.

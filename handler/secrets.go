@@ -16,6 +16,7 @@ type secrets struct {
 	longest  int
 }
 
+// secretsOf collects the credentials in a request's URL and in the headers that the user has added.
 func secretsOf(req *http.Request, own http.Header) secrets {
 	password, _ := req.URL.User.Password()
 	values := []string{password, req.Header.Get("Authorization")}
@@ -58,7 +59,7 @@ type maskedError struct {
 func (e maskedError) Error() string { return e.text }
 func (e maskedError) Unwrap() error { return e.cause }
 
-// maskError is for the errors of net/http, which quote a reply that it cannot read.
+// maskError returns err without secrets in its text. An error of net/http quotes a reply that it cannot read.
 func (s secrets) maskError(err error) error {
 	return maskedError{strings.ToValidUTF8(string(s.mask(err.Error())), "?"), err}
 }

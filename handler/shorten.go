@@ -26,21 +26,22 @@ const (
 	maxOmittedList = 400
 )
 
-// A view is a message as a program is told of it.
+// A view is a message as it is passed to a program: whole, or without some of its metadata.
 type view struct {
 	*weir.Message
 	shortened bool
-	omitted   string // the names of the facts that are left out, with commas between them
+	omitted   string // the names of the parts that are left out, with commas between them
 }
 
-// A part is a fact whose size the producer chooses.
+// A part is a piece of metadata whose size the producer chooses, such as the key or a header.
 type part struct {
-	fact    string
+	name    string
 	size    int
-	vital   bool
-	restore func(*weir.Message)
+	vital   bool                // weir or HTTP gives it a meaning
+	restore func(*weir.Message) // copies it into a shortened message
 }
 
+// cost ranks the parts: the one with the highest is left out first.
 func (p part) cost() int {
 	if p.vital && p.size <= maxVitalPart {
 		return 0
@@ -50,8 +51,8 @@ func (p part) cost() int {
 
 func partsOf(m *weir.Message) []part {
 	var parts []part
-	add := func(fact string, value []byte, vital bool, restore func(*weir.Message)) {
-		parts = append(parts, part{fact, len(fact) + len(escapeValue(string(value))), vital, restore})
+	add := func(name string, value []byte, vital bool, restore func(*weir.Message)) {
+		parts = append(parts, part{name, len(name) + len(escapeValue(string(value))), vital, restore})
 	}
 	add("Id", []byte(m.ID), true, func(to *weir.Message) { to.ID = m.ID })
 	add("Key", m.Key, true, func(to *weir.Message) { to.Key = m.Key })
@@ -72,7 +73,7 @@ func isVital(header string) bool {
 }
 
 // shorten leaves out as few of the largest parts of m as it takes to fit. The body stays whole.
-// An id gives way to its hash, which still tells one message from another.
+// An id that is left out is replaced by its hash, which still tells one message from another.
 func shorten(m *weir.Message, fits func(view) bool) view {
 	parts := partsOf(m)
 	largestFirst := make([]int, len(parts))
@@ -81,10 +82,12 @@ func shorten(m *weir.Message, fits func(view) bool) view {
 	}
 	slices.SortStableFunc(largestFirst, func(a, b int) int { return cmp.Compare(parts[b].cost(), parts[a].cost()) })
 
+	// without returns the message without its n largest parts.
 	without := func(n int) view {
 		short := *m
 		short.ID = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(m.ID)))
-		short.Key, short.BrokerKey, short.Properties, short.Headers = nil, nil, nil, nil
+		short.Key, short.BrokerKey = nil, nil
+		short.Properties, short.Headers = nil, nil
 		for _, i := range slices.Sorted(slices.Values(largestFirst[n:])) {
 			parts[i].restore(&short)
 		}
@@ -98,7 +101,7 @@ func shorten(m *weir.Message, fits func(view) bool) view {
 
 	var omitted []string
 	for _, i := range largestFirst[:n] {
-		omitted = append(omitted, parts[i].fact)
+		omitted = append(omitted, parts[i].name)
 	}
 	if slices.ContainsFunc(v.Headers, func(h weir.Header) bool { return isFragile(h.Name) && !isShort(h) }) {
 		omitted = append(omitted, "Headers")
@@ -133,7 +136,7 @@ func newOmissionLog(log *slog.Logger) *omissionLog {
 	return &omissionLog{cmp.Or(log, slog.Default()), rate.Sometimes{First: 10, Interval: time.Second}}
 }
 
-func (l *omissionLog) note(v view, cause string) {
+func (l *omissionLog) report(v view, cause string) {
 	l.often.Do(func() {
 		l.log.Warn("a message's largest headers are left out, and the handler is told which",
 			"topic", v.Topic, "partition", v.Partition, "offset", v.Offset, "omitted", v.omitted, "cause", cause)

@@ -1,11 +1,8 @@
-// Package handler has the handlers that pass messages to another program: an
-// HTTP service, or a command. docs/reference/handlers.md is their contract.
 package handler
 
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -13,22 +10,15 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/lease"
 )
 
 // DefaultContentType is that of a message which names none.
 const DefaultContentType = "application/json"
 
-// ErrAway is wrapped by the error of an attempt that did not reach the service.
-var ErrAway = member.ErrHandlerAway
-
-// maxExplanation is how much of a failing program's words goes into the error.
-const maxExplanation = 1024
-
-// eachFact calls add with what a program is told of m, beside its id and body.
+// eachMetadata calls add with what a program is told of m, beside its id and body.
 // Neither names nor values are escaped yet.
-func eachFact(ctx context.Context, m *weir.Message, add func(name, value string)) {
+func eachMetadata(ctx context.Context, m *weir.Message, add func(name, value string)) {
 	add("Topic", m.Topic)
 	add("Partition", strconv.Itoa(int(m.Partition)))
 	add("Offset", strconv.FormatInt(m.Offset, 10))
@@ -54,7 +44,7 @@ func eachFact(ctx context.Context, m *weir.Message, add func(name, value string)
 	}
 }
 
-// tokenOf returns "" without a lease.
+// tokenOf returns the fencing token of the lease that ctx runs under, or "".
 func tokenOf(ctx context.Context) string {
 	if token := lease.TokenOf(ctx); token != 0 {
 		return strconv.FormatInt(int64(token), 10)
@@ -62,12 +52,13 @@ func tokenOf(ctx context.Context) string {
 	return ""
 }
 
+// isTombstone reports whether m has no body at all, which on a compacted log deletes its key.
 func isTombstone(m *weir.Message) bool { return m.Value == nil && m.Offset >= 0 }
 
 func timeText(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
-// stampOf returns "" for a timestamp that is missing, or that RFC 3339 cannot spell.
-func stampOf(m *weir.Message) string {
+// timeOf returns m's time as text, or "" if it is missing or RFC 3339 cannot spell it.
+func timeOf(m *weir.Message) string {
 	if year := m.Time.UTC().Year(); m.Time.IsZero() || year < 0 || year > 9999 {
 		return ""
 	}
@@ -89,6 +80,7 @@ func fragileHeaders(v view) string {
 	return asQuery(fragile)
 }
 
+// isFragile reports whether a header's name has anything but letters, digits and dashes.
 func isFragile(name string) bool {
 	return strings.ContainsFunc(name, func(r rune) bool {
 		return r != '-' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
@@ -97,8 +89,8 @@ func isFragile(name string) bool {
 
 func isShort(h weir.Header) bool { return len(h.Name)+len(h.Value) <= maxShortValue }
 
-// asQuery keeps every byte, and repeated names, in a form that each language
-// can already read.
+// asQuery encodes headers as a URL's query. That keeps every byte and repeated names, in a form that
+// each language can already read.
 func asQuery(headers []weir.Header) string {
 	if len(headers) == 0 {
 		return ""
@@ -134,19 +126,3 @@ func escape(s string, allowed func(i int, c byte) bool) string {
 	}
 	return b.String() + s[done:]
 }
-
-// explain appends what a program said of its failure.
-func explain(failure string, words []byte) error {
-	if text := strings.TrimSpace(strings.ToValidUTF8(string(words), "?")); text != "" {
-		return fmt.Errorf("%s: %s", failure, text)
-	}
-	return errors.New(failure)
-}
-
-// marked is a cause that asks for an outcome.
-type marked struct{ cause, outcome error }
-
-func (m marked) Error() string   { return m.cause.Error() }
-func (m marked) Unwrap() []error { return []error{m.cause, m.outcome} }
-
-func postpone(cause error, d time.Duration) error { return marked{cause, weir.Postpone(d)} }
