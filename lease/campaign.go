@@ -9,8 +9,8 @@ import (
 	"github.com/weir/weir/internal/base/pause"
 )
 
-// reminder is how often the log repeats that a store is away.
-const reminder = 30 * time.Second
+// warnInterval is how often the log repeats that a store is away.
+const warnInterval = 30 * time.Second
 
 // Campaign waits until this candidate leads, and returns its Term. The Term has
 // ctx's values and outlives it; the caller must end it with Resign.
@@ -49,47 +49,54 @@ func (l *Lease) Campaign(ctx context.Context) (*Term, error) {
 	return nil, context.Cause(ctx)
 }
 
-// acquire asks once. Its error ends the campaign.
+// acquire asks the store for the lease once. It returns no Term if another candidate has it, or the store
+// does not answer. It returns an error only if that ends the campaign.
 func (l *Lease) acquire(ctx context.Context) (*Term, error) {
 	asking, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	sent := time.Now()
 	grant, err := l.cfg.Store.Acquire(asking, l.cfg.Name, l.cfg.Holder, l.cfg.TTL)
 	if ctx.Err() == nil {
-		if reached := l.note(err); !reached && errors.Is(err, ErrRefused) {
+		reached := l.recordAnswer(err)
+		if !reached && errors.Is(err, ErrRefused) {
 			return nil, err
 		}
 	}
 	if err != nil || grant == nil {
 		return nil, nil
 	}
-	return l.hold(ctx, grant, sent), nil
+	return l.newTerm(ctx, grant, sent), nil
 }
 
-// note records the store's latest answer, and reports whether there has ever been one.
-func (l *Lease) note(err error) (reached bool) {
+// recordAnswer records and logs the result of a call to the store. It reports whether any call has ever succeeded.
+func (l *Lease) recordAnswer(err error) (reached bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.storeErr = err
 	switch {
-	case err == nil && !l.complained.IsZero():
-		l.complained = time.Time{}
-		l.log.Info("the lease's store answers again")
-	case err == nil, !l.reached && errors.Is(err, ErrRefused):
-	case l.complained.IsZero(), time.Since(l.complained) >= reminder:
-		l.complained = time.Now()
+	case err == nil:
+		l.reached = true
+		if !l.warnedAt.IsZero() {
+			l.warnedAt = time.Time{}
+			l.log.Info("the lease's store answers again")
+		}
+	case !l.reached && errors.Is(err, ErrRefused):
+		// Campaign returns this error.
+	case l.warnedAt.IsZero() || time.Since(l.warnedAt) >= warnInterval:
+		l.warnedAt = time.Now()
 		l.log.Warn("waiting for the lease's store", "cause", err)
 	}
-	l.away, l.reached = err, l.reached || err == nil
 	return l.reached
 }
 
-// raiseFences gives up after a while, since another candidate may be able to reach
-// them. Its error ends the campaign.
+// raiseFences raises each fence to the term's token. It gives up after two TTLs, since another candidate
+// may be able to reach them. It returns an error only if that ends the campaign.
 func (l *Lease) raiseFences(ctx context.Context, term *Term) (raised bool, err error) {
 	ctx, cancel := context.WithTimeout(WithTerm(ctx, term), 2*term.TTL())
 	defer cancel()
 	defer context.AfterFunc(term.Context(), cancel)()
-	for fences, warned := l.cfg.Fences, false; len(fences) > 0; {
+	warned := false
+	for fences := l.cfg.Fences; len(fences) > 0; {
 		switch err := fences[0].Raise(ctx, term.Token()); {
 		case err == nil:
 			fences = fences[1:]
@@ -128,11 +135,12 @@ func (l *Lease) Lead(ctx context.Context, work func(ctx context.Context, term *T
 	}
 }
 
+// run calls work under the term, and then resigns. It reports whether the term was lost meanwhile.
 func (t *Term) run(ctx context.Context, work func(context.Context, *Term) error) (lost bool, err error) {
 	defer t.Resign()
 	working, cancel := context.WithCancel(t.ctx)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	err = work(working, t)
-	return !t.Held() && !errors.Is(context.Cause(t.ctx), ErrResigned), err
+	return !t.Held() && !t.hasResigned(), err
 }

@@ -92,12 +92,12 @@ type Lease struct {
 	cfg Config
 	log *slog.Logger
 
-	mu         sync.Mutex
-	term       *Term // the latest
-	counts     Stats
-	reached    bool  // the store has answered at least once
-	away       error // why the store did not answer the last time
-	complained time.Time
+	mu       sync.Mutex
+	term     *Term // the latest
+	counts   Stats
+	reached  bool      // the store has answered at least once
+	storeErr error     // why the store did not answer the last time
+	warnedAt time.Time // when the log last said so, or zero
 }
 
 var errConnecting = errors.New("connecting")
@@ -106,7 +106,8 @@ var errConnecting = errors.New("connecting")
 func New(cfg Config) (*Lease, error) {
 	host, _ := os.Hostname()
 	cfg.Holder = cmp.Or(cfg.Holder, fmt.Sprint(host, ":", os.Getpid()))
-	cfg.TTL, cfg.Logger = cmp.Or(cfg.TTL, DefaultTTL), cmp.Or(cfg.Logger, slog.Default())
+	cfg.TTL = cmp.Or(cfg.TTL, DefaultTTL)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
 	var errs []error
 	if err := CheckName(cfg.Name); err != nil {
@@ -125,7 +126,7 @@ func New(cfg Config) (*Lease, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	return &Lease{cfg: cfg, log: logqueue.New(cfg.Logger.Handler()).Logger().With("lease", cfg.Name), away: errConnecting}, nil
+	return &Lease{cfg: cfg, log: logqueue.New(cfg.Logger.Handler()).Logger().With("lease", cfg.Name), storeErr: errConnecting}, nil
 }
 
 // Leader asks the store who leads. The answer is for display: it may be out of
@@ -139,15 +140,20 @@ func (l *Lease) Leader(ctx context.Context) (Leader, error) {
 func (l *Lease) Observe(ctx context.Context) iter.Seq2[Leader, error] {
 	return func(yield func(Leader, error) bool) {
 		var last Leader
-		for first, wasAway := true, false; first || pause.For(ctx, pollInterval); first = false {
+		var lastFailed bool
+		for first := true; first || pause.For(ctx, pollInterval); first = false {
 			asking, cancel := context.WithTimeout(ctx, askTimeout)
 			leader, err := l.Leader(asking)
 			cancel()
-			news := first || leader != last || wasAway != (err != nil)
-			if ctx.Err() != nil || news && !yield(leader, err) {
+			if ctx.Err() != nil {
 				return
 			}
-			last, wasAway = leader, err != nil
+			changed := first || leader != last || lastFailed != (err != nil)
+			if changed && !yield(leader, err) {
+				return
+			}
+			last = leader
+			lastFailed = err != nil
 		}
 	}
 }
@@ -161,13 +167,15 @@ type Stats struct {
 	FailedRenewals int64
 }
 
-// Stats may be called at any time, from any goroutine.
+// Stats returns the Lease's figures. It may be called at any time, from any goroutine.
 func (l *Lease) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	stats := l.counts
-	if stats.Name = l.cfg.Name; l.term != nil {
-		stats.Leading, stats.Token = l.term.Held(), l.term.Token()
+	stats.Name = l.cfg.Name
+	if l.term != nil {
+		stats.Leading = l.term.Held()
+		stats.Token = l.term.Token()
 	}
 	return stats
 }
@@ -177,8 +185,8 @@ func (l *Lease) Stats() Stats {
 func (l *Lease) Ready() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.away != nil {
-		return fmt.Errorf("waiting for the lease's store: %w", l.away)
+	if l.storeErr != nil {
+		return fmt.Errorf("waiting for the lease's store: %w", l.storeErr)
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ var (
 	// such as a wrong password or a TTL beyond the server's limits.
 	ErrRefused = refusal.Err
 
-	// ErrLost says that the store no longer has the lease down as this holder's.
+	// ErrLost says that the store no longer counts this candidate as the lease's holder.
 	ErrLost = errors.New("the store has ended the lease")
 
 	// ErrStale is wrapped by the error of a fence that has seen a newer token.

@@ -16,8 +16,8 @@ var (
 	ErrResigned = errors.New("the leader resigned")
 )
 
-// A term's times, as parts of the TTL. Renewals are due at one, two and three
-// fifths, so two in a row may go unanswered.
+// A term's times are parts of the TTL. It is renewed after each fifth, and ends a fifth before the store's
+// lease does, so two renewals in a row may go unanswered. One that fails is tried again after a twentieth.
 const (
 	renewalsPerTTL = 5
 	marginsPerTTL  = 5
@@ -27,19 +27,19 @@ const (
 // releaseTimeout is short, since a lease that is not released runs out.
 const releaseTimeout = 2 * time.Second
 
-// A Term is one spell as the leader. It is renewed in the background.
+// A Term is one unbroken period as the leader. It is renewed in the background.
 type Term struct {
 	lease *Lease
 	grant Grant
 	token Token
 
-	began   time.Time
-	lasts   atomic.Int64 // the local deadline, from began
-	expiry  *time.Timer
-	ctx     context.Context
-	end     context.CancelCauseFunc
-	renewer sync.WaitGroup
-	release sync.Once
+	began    time.Time
+	deadline atomic.Int64 // a time.Duration since began
+	expiry   *time.Timer
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	renewer  sync.WaitGroup
+	release  sync.Once
 }
 
 type termKey struct{}
@@ -63,11 +63,12 @@ func WithTerm(ctx context.Context, term *Term) context.Context {
 	return context.WithValue(ctx, termKey{}, term)
 }
 
-func (l *Lease) hold(ctx context.Context, grant Grant, sent time.Time) *Term {
+// newTerm starts the term of a grant, whose request was sent at this time.
+func (l *Lease) newTerm(ctx context.Context, grant Grant, sent time.Time) *Term {
 	t := &Term{lease: l, grant: grant, token: grant.Token(), began: sent}
 	t.ctx, t.end = context.WithCancelCause(WithTerm(context.WithoutCancel(ctx), t))
-	t.lasts.Store(int64(t.span()))
-	t.expiry = time.AfterFunc(time.Until(t.Deadline()), func() { t.Held() })
+	t.deadline.Store(int64(t.span()))
+	t.expiry = time.AfterFunc(time.Until(t.Deadline()), func() { t.Held() }) // Held ends a term that has run out
 	t.renewer.Go(t.renew)
 	return t
 }
@@ -88,11 +89,11 @@ func (t *Term) Context() context.Context { return t.ctx }
 
 // Deadline is when the term ends unless it is renewed. The store lets the lease
 // pass on no sooner than a fifth of the TTL after that.
-func (t *Term) Deadline() time.Time { return t.began.Add(time.Duration(t.lasts.Load())) }
+func (t *Term) Deadline() time.Time { return t.began.Add(time.Duration(t.deadline.Load())) }
 
 // Held reports by the clock whether the term still runs. Once false, it stays so.
 func (t *Term) Held() bool {
-	if time.Since(t.began) >= time.Duration(t.lasts.Load()) {
+	if time.Since(t.began) >= time.Duration(t.deadline.Load()) {
 		t.end(ErrExpired)
 	}
 	return t.ctx.Err() == nil
@@ -107,23 +108,30 @@ func (t *Term) Resign() {
 		t.expiry.Stop()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), releaseTimeout)
 		defer cancel()
-		if err := t.grant.Release(ctx); errors.Is(context.Cause(t.ctx), ErrResigned) {
-			if err != nil {
-				t.lease.log.Warn("cannot release the lease; it will run out by itself", "cause", err)
-			}
-			t.lease.log.Info("resigned", "token", t.token)
+		err := t.grant.Release(ctx)
+		if !t.hasResigned() {
+			return // it had ended before, and renew has logged why
 		}
+		if err != nil {
+			t.lease.log.Warn("cannot release the lease; it will run out by itself", "cause", err)
+		}
+		t.lease.log.Info("resigned", "token", t.token)
 	})
 }
 
+// hasResigned reports whether it was Resign that ended the term.
+func (t *Term) hasResigned() bool { return errors.Is(context.Cause(t.ctx), ErrResigned) }
+
+// renew keeps the lease, and moves the deadline with each renewal, until the term ends.
 func (t *Term) renew() {
-	l, interval := t.lease, t.TTL()/renewalsPerTTL
+	l := t.lease
+	interval := t.TTL() / renewalsPerTTL
 	for due := t.began.Add(interval); pause.For(t.ctx, time.Until(due)) && t.Held(); {
 		sent := time.Now()
 		ctx, cancel := context.WithTimeout(t.ctx, interval)
 		err := t.grant.Renew(ctx)
 		cancel()
-		if err != nil && !errors.Is(context.Cause(t.ctx), ErrResigned) {
+		if err != nil && !t.hasResigned() {
 			l.mu.Lock()
 			l.counts.FailedRenewals++
 			l.mu.Unlock()
@@ -132,17 +140,18 @@ func (t *Term) renew() {
 		case errors.Is(err, ErrLost):
 			t.end(err)
 		case !t.Held():
+			// The answer has come too late, and a term that has ended stays so.
 		case err != nil:
-			l.note(err)
+			l.recordAnswer(err)
 			due = sent.Add(t.TTL() / retriesPerTTL)
 		default:
-			l.note(nil)
-			t.lasts.Store(int64(sent.Sub(t.began) + t.span()))
+			l.recordAnswer(nil)
+			t.deadline.Store(int64(sent.Sub(t.began) + t.span()))
 			t.expiry.Reset(time.Until(t.Deadline()))
 			due = sent.Add(interval)
 		}
 	}
-	if cause := context.Cause(t.ctx); !errors.Is(cause, ErrResigned) {
-		l.log.Warn("no longer leading", "token", t.token, "cause", cause)
+	if !t.hasResigned() {
+		l.log.Warn("no longer leading", "token", t.token, "cause", context.Cause(t.ctx))
 	}
 }

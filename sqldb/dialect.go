@@ -25,7 +25,8 @@ func (d Dialect) Bind(query string) string {
 	var b strings.Builder
 	for n := 1; ; n++ {
 		before, after, found := strings.Cut(query, "?")
-		if b.WriteString(before); !found {
+		b.WriteString(before)
+		if !found {
 			return b.String()
 		}
 		b.WriteString("$" + strconv.Itoa(n))
@@ -33,7 +34,7 @@ func (d Dialect) Bind(query string) string {
 	}
 }
 
-// InsertNew returns "INSERT INTO " and then rest, which passes over each row whose key exists.
+// InsertNew returns the statement "INSERT INTO " + rest, in a form that skips each row whose key exists.
 func (d Dialect) InsertNew(rest string) string {
 	if d == DialectMySQL {
 		return "INSERT IGNORE INTO " + rest

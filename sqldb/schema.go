@@ -29,7 +29,7 @@ const (
 // Tables lists them all.
 func Tables() []Table { return []Table{Inbox, Dedupe, Leases, Fences} }
 
-// NAME and HASH stand for types that compare byte by byte.
+// columns define each table. NAME and HASH stand for types that compare byte by byte.
 var columns = map[Table][]string{
 	versions: {"name NAME NOT NULL PRIMARY KEY", "version INTEGER NOT NULL"},
 	Leases:   {"name NAME NOT NULL PRIMARY KEY", "holder NAME NOT NULL", "token BIGINT NOT NULL", "beat BIGINT NOT NULL", "ttl_ms BIGINT NOT NULL"},
@@ -60,11 +60,14 @@ func Schema(d Dialect, tables ...Table) []string {
 	return statements
 }
 
+// create returns the statements that make a table and its index, unless they exist.
 func create(d Dialect, t Table) []string {
-	body, expires := types[d].Replace(strings.Join(columns[t], ",\n  ")), t == Inbox || t == Dedupe
+	body := types[d].Replace(strings.Join(columns[t], ",\n  "))
+	expires := t == Inbox || t == Dedupe
 	options := ""
 	if d == DialectMySQL {
-		if options = " ENGINE = InnoDB"; expires {
+		options = " ENGINE = InnoDB"
+		if expires {
 			body += ",\n  INDEX (expires_ms)"
 		}
 	}
@@ -77,13 +80,14 @@ func create(d Dialect, t Table) []string {
 
 // Preparer returns a function that makes a table unless it exists, and checks its
 // version. Once it has succeeded it does nothing. With the table there, it needs
-// no right but to read.
+// no permission but to read.
 func Preparer(db Database, t Table) func(context.Context) error {
 	var done atomic.Bool
 	return func(ctx context.Context) (err error) {
 		// Members that start together trip over each other's statements.
 		for try := 0; try < 4 && !done.Load(); try++ {
-			if err = markRefusal(prepare(ctx, db, t)); errors.Is(err, ErrRefused) {
+			err = markRefusal(prepare(ctx, db, t))
+			if errors.Is(err, ErrRefused) {
 				break
 			}
 			if err == nil {
@@ -97,7 +101,9 @@ func Preparer(db Database, t Table) func(context.Context) error {
 	}
 }
 
+// prepare makes one try at what Preparer describes.
 func prepare(ctx context.Context, db Database, t Table) error {
+	// This tells a database that cannot be reached from a table that is missing.
 	if _, err := db.Exec(ctx, "SELECT 1"); err != nil {
 		return err
 	}
@@ -120,5 +126,15 @@ func prepare(ctx context.Context, db Database, t Table) error {
 		return refusal.Mark(fmt.Errorf("the table %s is of version %d, and this weir knows version %d; upgrade weir", t, found, version), true)
 	}
 	_, err := db.Exec(ctx, "SELECT 1 FROM "+string(t)+" WHERE 1 = 0")
+	return err
+}
+
+// CheckWritable returns nil if a table can be written to now. It changes no row.
+func CheckWritable(ctx context.Context, db Database, t Table) error {
+	statement := "DELETE FROM "
+	if db.Dialect() == DialectSQLite {
+		statement = "SELECT 1 FROM " // it has no replicas, and a write would wait for its one lock
+	}
+	_, err := db.Exec(ctx, statement+string(t)+" WHERE 1 = 0")
 	return err
 }

@@ -6,9 +6,6 @@ package sqldb
 
 import (
 	"context"
-	"errors"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/stores/refusal"
@@ -53,35 +50,4 @@ type Limits struct {
 	// MaxLockWait, if not zero, is how long a statement may wait for a lock.
 	// It is for PostgreSQL, which takes a second to notice a deadlock.
 	MaxLockWait time.Duration
-}
-
-// Drivers that are not linked can be known only by their errors' methods and text.
-var (
-	postgresRefusal = regexp.MustCompile(`^(28...|3D000|3F000|42501|42704)$`)
-	mysqlRefusal    = regexp.MustCompile(`^Error (1044|1045|1046|1049|1142|3159)\b`)
-
-	// PgBouncer gives all its errors one code, those that pass too.
-	pgBouncerRefusal = regexp.MustCompile(`FATAL: (SASL authentication failed|password authentication failed|no such user|no such database|SSL required)`)
-)
-
-// The result codes of SQLite.
-const (
-	sqliteReadOnly = 8
-	sqliteCantOpen = 14
-	sqliteNotADB   = 26
-)
-
-func markRefusal(err error) error {
-	if err == nil {
-		return nil
-	}
-	var postgres interface{ SQLState() string }
-	var sqlite interface{ Code() int }
-	refused := mysqlRefusal.MatchString(err.Error()) || strings.Contains(err.Error(), "refused TLS") ||
-		errors.As(err, &postgres) && postgresRefusal.MatchString(postgres.SQLState()) || pgBouncerRefusal.MatchString(err.Error())
-	if errors.As(err, &sqlite) {
-		code := sqlite.Code()
-		refused = code == sqliteReadOnly || code == sqliteCantOpen || code == sqliteNotADB
-	}
-	return refusal.Mark(err, refused)
 }

@@ -19,12 +19,13 @@ func MySQL(pool *sql.DB) DB[*sql.Tx] { return std{querier{pool, DialectMySQL}, p
 // SQLite is an SQLite database. Open it in WAL mode, with a busy timeout.
 func SQLite(pool *sql.DB) DB[*sql.Tx] { return std{querier{pool, DialectSQLite}, pool} }
 
+// std is a DB on a pool of database/sql.
 type std struct {
 	querier
 	pool *sql.DB
 }
 
-// Exec closes each connection that it finds to be read-only. After a failover such a connection would
+// Exec runs a statement, and closes each connection that it finds to be read-only. After a failover such a connection would
 // stay with the old primary for as long as it lives, while a new one reaches the new primary.
 func (s std) Exec(ctx context.Context, query string, args ...any) (int64, error) {
 	n, err := s.querier.Exec(ctx, query, args...)
@@ -64,13 +65,15 @@ func (s std) Transact(ctx context.Context, limits Limits, fn func(*sql.Tx, Queri
 	return s.withConn(ctx, func(conn *sql.Conn) error { return s.transact(ctx, conn, limits, fn) })
 }
 
+// transact is Transact on one connection. Before and after fn it runs what the dialect needs.
 func (s std) transact(ctx context.Context, conn *sql.Conn, limits Limits, fn func(*sql.Tx, Querier) error) (err error) {
 	// MySQL and SQLite roll a whole transaction back on some errors, and then let
 	// a commit succeed. The savepoint is gone by then, even if fn hid the error.
 	before, after := "SAVEPOINT weir", "RELEASE SAVEPOINT weir"
 	switch s.dialect {
 	case DialectPostgres:
-		before, after = limits.PostgresSettings(), ""
+		before = limits.PostgresSettings()
+		after = ""
 	case DialectMySQL:
 		defer restoreMySQL(ctx, conn)
 		err = limitMySQL(ctx, conn, limits)
@@ -103,8 +106,8 @@ func (s std) transact(ctx context.Context, conn *sql.Conn, limits Limits, fn fun
 	return tx.Commit()
 }
 
-// AssertOpen is for between two handlers that share a transaction. After SQLite has
-// rolled one back, each further statement would commit by itself.
+// AssertOpen returns an error if SQLite has rolled the transaction back, after which each further statement
+// would commit by itself. Call it between two handlers that share a transaction.
 func (d Dialect) AssertOpen(ctx context.Context, tx Querier) (err error) {
 	if d == DialectSQLite {
 		_, err = tx.Exec(ctx, "RELEASE SAVEPOINT weir; SAVEPOINT weir")
@@ -112,7 +115,7 @@ func (d Dialect) AssertOpen(ctx context.Context, tx Querier) (err error) {
 	return err
 }
 
-// limitMySQL changes the session, since MySQL has no such settings for one
+// limitMySQL puts the limits on the session, since MySQL has no such settings for one
 // transaction. With autocommit off, nothing commits itself after a rollback.
 func limitMySQL(ctx context.Context, conn *sql.Conn, limits Limits) error {
 	_, err := conn.ExecContext(ctx, fmt.Sprint("SET @weir_wait = @@session.wait_timeout, @weir_auto = @@session.autocommit, ",
@@ -120,13 +123,14 @@ func limitMySQL(ctx context.Context, conn *sql.Conn, limits Limits) error {
 	return err
 }
 
-// restoreMySQL keeps a connection that it cannot restore out of the pool.
+// restoreMySQL undoes limitMySQL. If it cannot, it keeps the connection out of the pool.
 func restoreMySQL(ctx context.Context, conn *sql.Conn) {
 	if _, err := conn.ExecContext(ctx, "SET SESSION wait_timeout = @weir_wait, SESSION autocommit = @weir_auto"); err != nil {
 		discard(conn)
 	}
 }
 
+// A querier is a Querier on a pool, a connection or a transaction.
 type querier struct {
 	on interface {
 		ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
@@ -151,7 +155,8 @@ func (q querier) Query(ctx context.Context, query string, args, dest []any, each
 		return explainPooler(err)
 	}
 	for err == nil && rows.Next() {
-		if err = rows.Scan(dest...); err == nil && each != nil {
+		err = rows.Scan(dest...)
+		if err == nil && each != nil {
 			each()
 		}
 	}

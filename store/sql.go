@@ -34,7 +34,7 @@ var sqlOpeners = map[string]func(string, options) (*SQL, error){
 	"postgres": openPostgres, "postgresql": openPostgres, "mysql": openMySQL, "sqlite": openSQLite,
 }
 
-// OpenSQL takes these URLs:
+// OpenSQL returns a pool for the database at one of these URLs:
 //
 //	postgres://[USER:PASSWORD@]HOST[:PORT]/DATABASE[?PARAMS]   as libpq does
 //	mysql://[USER:PASSWORD@]HOST[:PORT]/DATABASE[?PARAMS]
@@ -58,8 +58,9 @@ func OpenSQL(url string, opts ...Option) (*SQL, error) {
 }
 
 func openPostgres(raw string, o options) (*SQL, error) {
-	// Part of such a password would be taken for the host, and shown in errors.
-	if _, rest, _ := strings.Cut(raw, "://"); strings.LastIndex(rest, "@") > strings.IndexAny(rest+"/", "/?#@") {
+	// A password with an unencoded / ? # or @ is refused. Part of it would be taken for the host, and shown in errors.
+	_, rest, _ := strings.Cut(raw, "://")
+	if strings.LastIndex(rest, "@") > strings.IndexAny(rest+"/", "/?#@") {
 		return nil, brokerurl.ErrEncoding
 	}
 	cfg, err := pgx.ParseConfig(inLibpqTerms(raw))
@@ -84,7 +85,7 @@ func openPostgres(raw string, o options) (*SQL, error) {
 	return &SQL{sqldb.Postgres(pool), pool}, nil
 }
 
-// inLibpqTerms lets the TLS files have the names that they have in weir's other URLs.
+// inLibpqTerms renames the parameters for TLS files from those of weir's other URLs to libpq's.
 func inLibpqTerms(raw string) string {
 	base, query, _ := strings.Cut(raw, "?")
 	renamed := strings.NewReplacer("&cacertfile=", "&sslrootcert=", "&certfile=", "&sslcert=", "&keyfile=", "&sslkey=").Replace("&" + query)[1:]
@@ -106,12 +107,17 @@ func openMySQL(raw string, o options) (*SQL, error) {
 		return nil, errors.New("the URL lacks a database; end it in /NAME")
 	}
 	cfg := mysql.NewConfig()
-	cfg.Net, cfg.Addr, cfg.DBName, cfg.User = "tcp", u.Hosts[0], u.Path, u.User.Username()
+	cfg.Net = "tcp"
+	cfg.Addr = u.Hosts[0]
+	cfg.DBName = u.Path
+	cfg.User = u.User.Username()
 	cfg.Passwd, _ = u.User.Password()
 	// Otherwise each statement is prepared first, in a round trip of its own.
 	cfg.InterpolateParams = true
-	cfg.DialFunc, cfg.Logger = o.dial, &mysql.NopLogger{}
-	if cfg.TLS, err = brokerurl.Once(u.OptionalTLS()); err != nil {
+	cfg.DialFunc = o.dial
+	cfg.Logger = &mysql.NopLogger{}
+	cfg.TLS, err = brokerurl.Once(u.OptionalTLS())
+	if err != nil {
 		return nil, err
 	}
 	connector, err := mysql.NewConnector(cfg)

@@ -41,7 +41,7 @@ func resolve(opts []Option) options {
 	return o
 }
 
-// OpenLease takes etcd://, zk://, consul:// and the URLs of OpenSQL.
+// OpenLease returns the lease store at a URL: etcd://, zk://, consul://, or one of OpenSQL's.
 func OpenLease(url string, opts ...Option) (lease.Store, error) {
 	dial := resolve(opts).dial
 	switch scheme := brokerurl.Scheme(url); {
@@ -61,6 +61,7 @@ func OpenLease(url string, opts ...Option) (lease.Store, error) {
 	return sqlLease{sqllease.New(db), db}, nil
 }
 
+// A sqlLease is a lease store that owns its pool.
 type sqlLease struct {
 	*sqllease.Store
 	db *SQL
@@ -68,7 +69,7 @@ type sqlLease struct {
 
 func (s sqlLease) Close() error { return s.db.Pool.Close() }
 
-// OpenDedupe takes the URLs of OpenRedis and OpenSQL.
+// OpenDedupe returns the dedupe store at a URL of OpenRedis or OpenSQL, and what closes its connections.
 func OpenDedupe(url string, log *slog.Logger, opts ...Option) (dedupe.Store, io.Closer, error) {
 	switch scheme := brokerurl.Scheme(url); {
 	case redisPorts[scheme] != 0:

@@ -26,8 +26,8 @@ import (
 // It reads times to kill at, by systemClock, from one pipe. On another it reports
 // the group, and then the program's wait status. Each is an int64.
 const (
-	ordersFD  = 3
-	reportsFD = 4
+	deadlinesFD = 3
+	reportsFD   = 4
 )
 
 // systemClock is monotonic, and unlike Go's the same in every process.
@@ -37,7 +37,7 @@ func systemClock() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// send ignores a failure, since each side notices the other's end when it reads.
+// send writes a number to a pipe. It ignores a failure, since each side notices the other's end when it reads.
 func send(pipe *os.File, n int64) { _ = binary.Write(pipe, binary.NativeEndian, n) }
 
 func receive(pipe *os.File) (n int64, ok bool) {
@@ -45,14 +45,15 @@ func receive(pipe *os.File) (n int64, ok bool) {
 	return n, err == nil
 }
 
-// Guard is the guard's whole work. args are the program's.
+// Guard is the main function of the guard process. It runs the program that args name, and kills its
+// group at the last deadline that it has read, or when weir closes the pipe.
 func Guard(args []string) error {
-	// Signals that are ignored would be so in the program too.
+	// These signals are caught and dropped. If they were ignored, the program would inherit that.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	syscall.CloseOnExec(ordersFD)
+	syscall.CloseOnExec(deadlinesFD)
 	syscall.CloseOnExec(reportsFD)
-	orders, reports := os.NewFile(ordersFD, "orders"), os.NewFile(reportsFD, "reports")
-	at, ok := receive(orders)
+	deadlines, reports := os.NewFile(deadlinesFD, "deadlines"), os.NewFile(reportsFD, "reports")
+	at, ok := receive(deadlines)
 	if !ok || len(args) == 0 {
 		return errors.New("this command is for weir lead alone")
 	}
@@ -62,7 +63,7 @@ func Guard(args []string) error {
 	due := time.AfterFunc(time.Duration(at)-systemClock(), kill)
 	go func() { // it ends with the process
 		defer kill()
-		for at, ok := receive(orders); ok; at, ok = receive(orders) {
+		for at, ok := receive(deadlines); ok; at, ok = receive(deadlines) {
 			due.Reset(time.Duration(at) - systemClock())
 		}
 	}()

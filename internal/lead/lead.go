@@ -45,7 +45,8 @@ type Config struct {
 func Run(ctx context.Context, cfg Config) (code int, err error) {
 	child.ReapOrphans()
 	err = cfg.Lease.Lead(ctx, func(working context.Context, term *lease.Term) error {
-		if code, err = cfg.runTerm(working, term); !term.Held() {
+		code, err = cfg.runTerm(working, term)
+		if !term.Held() {
 			code = 0 // it was stopped for the lease's sake, and will run again
 		}
 		return err
@@ -53,8 +54,10 @@ func Run(ctx context.Context, cfg Config) (code int, err error) {
 	return code, err
 }
 
+// killTime returns when the program is killed, unless the term is renewed before.
 func killTime(term *lease.Term) time.Time { return term.Deadline().Add(term.TTL() / gracesPerTTL) }
 
+// runTerm runs the program for one term, and returns its exit code.
 func (cfg *Config) runTerm(ctx context.Context, term *lease.Term) (code int, err error) {
 	p, err := cfg.start(term.Token(), killTime(term))
 	if err != nil {
@@ -70,28 +73,32 @@ func (cfg *Config) runTerm(ctx context.Context, term *lease.Term) (code int, err
 func (cfg *Config) supervise(ctx context.Context, term *lease.Term, p *program) {
 	update := time.NewTicker(term.TTL() / updatesPerTTL)
 	defer update.Stop()
-	stop, deposed := ctx.Done(), term.Context().Done()
-	var late, expired <-chan time.Time
+	// A stop and the end of the term each ask the program to stop, once, and start a timer.
+	stop := ctx.Done()
+	termEnded := term.Context().Done()
+	var stopTimedOut, graceOver <-chan time.Time
 	for {
 		p.killAt(killTime(term))
 		select {
 		case <-update.C:
 		case <-stop:
-			stop, late = nil, time.After(cfg.StopTimeout)
+			stop = nil
+			stopTimedOut = time.After(cfg.StopTimeout)
 			if term.Held() {
 				cfg.Log.Info("stopping the program; a second signal kills it")
-				p.ask()
+				p.terminate()
 			}
-		case <-deposed:
+		case <-termEnded:
 			if errors.Is(context.Cause(term.Context()), lease.ErrLost) {
 				return // another may lead already
 			}
-			deposed, expired = nil, time.After(time.Until(killTime(term)))
-			p.ask()
-		case <-late:
+			termEnded = nil
+			graceOver = time.After(time.Until(killTime(term)))
+			p.terminate()
+		case <-stopTimedOut:
 			cfg.Log.Warn("the program has not stopped in time, and is killed", "timeout", cfg.StopTimeout)
 			return
-		case <-expired:
+		case <-graceOver:
 			return
 		case <-p.exited:
 			return

@@ -25,8 +25,8 @@ import (
 // beatOf returns the key of a lease's beat, below the prefix. No lease has a slash in its name.
 func beatOf(name string) string { return name + "/beat" }
 
-// A sighting is a version of a beat, and when this Store first read it.
-type sighting struct {
+// An observation is a version of a beat, and when this Store first read it.
+type observation struct {
 	index uint64
 	since time.Time
 }
@@ -40,7 +40,7 @@ func (s *Store) hasRunOut(name string, beat *api.KVPair) bool {
 		return true
 	}
 	if s.seen[name].index != beat.ModifyIndex {
-		s.seen[name] = sighting{beat.ModifyIndex, time.Now()}
+		s.seen[name] = observation{beat.ModifyIndex, time.Now()}
 	}
 	ttl := time.Duration(min(beat.Flags, uint64(lease.MaxTTL.Milliseconds()))) * time.Millisecond
 	return time.Since(s.seen[name].since) >= ttl
@@ -69,6 +69,7 @@ func (g *grant) wrote(beat *api.KVPair) bool {
 // errBeatChanged can be caused by an earlier renewal that arrives late, so the next renewal has to decide.
 var errBeatChanged = errors.New("consul: the lease's beat changed during a renewal")
 
+// renewBeat writes the next version of the beat, or returns lease.ErrLost if that is another holder's.
 func (g *grant) renewBeat(ctx context.Context) error {
 	beat, err := g.store.get(ctx, beatOf(g.name))
 	if err != nil {
@@ -84,7 +85,7 @@ func (g *grant) renewBeat(ctx context.Context) error {
 	return err
 }
 
-// deleteBeat lets the next candidate lead at once. It leaves another holder's beat alone.
+// deleteBeat deletes this grant's beat, so that the next candidate can lead at once. It leaves another holder's beat alone.
 func (g *grant) deleteBeat(ctx context.Context) error {
 	beat, err := g.store.get(ctx, beatOf(g.name))
 	if err != nil || !g.wrote(&beat) {

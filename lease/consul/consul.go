@@ -34,10 +34,10 @@ type Store struct {
 	config api.Config
 	tls    *tls.Config
 	dial   broker.Dialer
-	agents *failover.Rotor[agent]
+	agents *failover.Conn[agent]
 
 	mu   sync.Mutex
-	seen map[string]sighting // the beat of each lease
+	seen map[string]observation // the beat of each lease
 }
 
 // An Option changes what Open returns.
@@ -59,12 +59,14 @@ func Open(url string, opts ...Option) (*Store, error) {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
 	s := &Store{prefix: path.Clean(cmp.Or(strings.Trim(u.Path, "/"), lease.DefaultPrefix)), dial: new(net.Dialer).DialContext}
-	s.seen = map[string]sighting{}
+	s.seen = map[string]observation{}
 	token, _ := u.User.Password()
 	s.config = api.Config{Scheme: "http", Token: cmp.Or(token, u.User.Username()), Datacenter: u.Params.Get("datacenter")}
-	if s.tls, err = brokerurl.Once(u.OptionalTLS()); err != nil {
+	s.tls, err = brokerurl.Once(u.OptionalTLS())
+	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
-	} else if s.tls != nil {
+	}
+	if s.tls != nil {
 		s.config.Scheme = "https"
 	}
 	for _, opt := range opts {
@@ -74,6 +76,7 @@ func Open(url string, opts ...Option) (*Store, error) {
 	return s, nil
 }
 
+// An agent is a client of one Consul agent.
 type agent struct {
 	*api.Client
 	transport *http.Transport
@@ -87,20 +90,27 @@ func (a agent) Close() error {
 func (s *Store) connect(_ context.Context, host string) (a agent, err error) {
 	a.transport = &http.Transport{DialContext: s.dial, TLSClientConfig: s.tls, TLSHandshakeTimeout: brokerurl.DialTimeout, IdleConnTimeout: time.Minute}
 	cfg := s.config
-	cfg.Address, cfg.HttpClient = host, &http.Client{Transport: a.transport}
+	cfg.Address = host
+	cfg.HttpClient = &http.Client{Transport: a.transport}
 	a.Client, err = api.NewClient(&cfg)
 	return a, err
 }
 
+// isRefusal reports whether waiting cannot cure an error of the client. Consul answers a wrong TTL with
+// the status 500, so only its text tells that from a passing failure.
+func isRefusal(err error) bool {
+	status, _ := errors.AsType[api.StatusError](err)
+	return status.Code == http.StatusForbidden || status.Code == http.StatusBadRequest ||
+		strings.Contains(status.Body, "Invalid Session TTL") || errors.Is(err, http.ErrSchemeMismatch)
+}
+
+// use calls fn with an agent. Every call to Consul goes through it, so it is where a refusal becomes lease.ErrRefused.
 func (s *Store) use(ctx context.Context, fn func(agent, *api.WriteOptions) error) error {
 	err := s.agents.Use(ctx, func(a agent) error { return fn(a, new(api.WriteOptions).WithContext(ctx)) })
 	if err == nil {
 		return nil
 	}
-	status, _ := errors.AsType[api.StatusError](err)
-	refused := status.Code == http.StatusForbidden || status.Code == http.StatusBadRequest ||
-		strings.Contains(status.Body, "Invalid Session TTL") || errors.Is(err, http.ErrSchemeMismatch)
-	return fmt.Errorf("consul: %w", refusal.Mark(err, refused))
+	return fmt.Errorf("consul: %w", refusal.Mark(err, isRefusal(err)))
 }
 
 // CheckTTL implements lease.Store.
@@ -111,7 +121,7 @@ func (*Store) CheckTTL(ttl time.Duration) error {
 	return nil
 }
 
-// get reads through the quorum. A key that is missing has no session.
+// get reads a key through the quorum. For one that is missing it returns the zero pair.
 func (s *Store) get(ctx context.Context, name string) (pair api.KVPair, err error) {
 	err = s.use(ctx, func(a agent, _ *api.WriteOptions) error {
 		found, _, err := a.KV().Get(path.Join(s.prefix, name), (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
@@ -141,35 +151,50 @@ func (s *Store) Acquire(ctx context.Context, name, holder string, ttl time.Durat
 	if pair, err := s.get(ctx, name); err != nil || pair.Session != "" {
 		return nil, err
 	}
-	g, locked := &grant{store: s, name: name, ttl: ttl}, false
-	err = s.use(ctx, func(a agent, opts *api.WriteOptions) (err error) {
-		// A health check would end the session before its TTL. The beat does the work of a
-		// lock delay, and zero would ask for 15 s.
-		session := &api.SessionEntry{Name: "weir " + name, TTL: ttl.String(), Behavior: api.SessionBehaviorDelete, LockDelay: time.Millisecond}
+	g := &grant{store: s, name: name, ttl: ttl}
+	if err := g.createSession(ctx); err != nil {
+		return nil, err
+	}
+	won, err := g.lock(ctx, holder, beat.ModifyIndex)
+	if !won {
+		_ = g.Release(ctx) // it would run out anyway
+		return nil, err
+	}
+	return g, nil
+}
+
+// createSession makes the session that is to hold the lock.
+func (g *grant) createSession(ctx context.Context) error {
+	// A health check would end the session before its TTL. The beat does the work of a
+	// lock delay, and zero would ask for 15 s.
+	session := &api.SessionEntry{Name: "weir " + g.name, TTL: g.ttl.String(), Behavior: api.SessionBehaviorDelete, LockDelay: time.Millisecond}
+	return g.store.use(ctx, func(a agent, opts *api.WriteOptions) (err error) {
 		g.session, _, err = a.Session().CreateNoChecks(session, opts)
 		return err
 	})
-	first := false
-	if err == nil {
-		first, err = g.writeBeat(ctx, beat.ModifyIndex)
+}
+
+// lock replaces the beat that has run out, locks the lease's key, and reads the token back.
+// It reports false if another candidate was quicker.
+func (g *grant) lock(ctx context.Context, holder string, beatIndex uint64) (won bool, err error) {
+	written, err := g.writeBeat(ctx, beatIndex)
+	if !written {
+		return false, err
 	}
-	if first {
-		err = s.use(ctx, func(a agent, opts *api.WriteOptions) (err error) {
-			locked, _, err = a.KV().Acquire(&api.KVPair{Key: path.Join(s.prefix, name), Value: []byte(holder), Session: g.session}, opts)
-			return err
-		})
+	var locked bool
+	err = g.store.use(ctx, func(a agent, opts *api.WriteOptions) (err error) {
+		locked, _, err = a.KV().Acquire(&api.KVPair{Key: path.Join(g.store.prefix, g.name), Value: []byte(holder), Session: g.session}, opts)
+		return err
+	})
+	if !locked {
+		return false, err
 	}
-	if locked {
-		var pair api.KVPair
-		if pair, err = s.get(ctx, name); pair.Session == g.session {
-			g.token = lease.Token(pair.ModifyIndex)
-			return g, nil
-		}
+	pair, err := g.store.get(ctx, g.name)
+	if pair.Session != g.session {
+		return false, err
 	}
-	if g.session != "" {
-		_ = g.Release(ctx) // it would run out anyway
-	}
-	return nil, err
+	g.token = lease.Token(pair.ModifyIndex)
+	return true, nil
 }
 
 // Close implements lease.Store.
@@ -186,7 +211,7 @@ type grant struct {
 
 func (g *grant) Token() lease.Token { return g.token }
 
-// Renew reads the key back, which also shows a session that has ended.
+// Renew renews the session and the beat. Between those it reads the key back, which shows a session that has ended.
 func (g *grant) Renew(ctx context.Context) error {
 	err := g.store.use(ctx, func(a agent, opts *api.WriteOptions) error {
 		_, _, err := a.Session().Renew(g.session, opts)

@@ -33,7 +33,7 @@ type Store struct {
 	prefix  string
 	config  clientv3.Config
 	dial    broker.Dialer
-	clients *failover.Rotor[*clientv3.Client]
+	clients *failover.Conn[*clientv3.Client]
 }
 
 // An Option changes what Open returns.
@@ -60,7 +60,8 @@ func Open(url string, opts ...Option) (*Store, error) {
 	if (s.config.Username == "") != (s.config.Password == "") {
 		return nil, errors.New("etcd: the URL needs both a user and a password, or neither")
 	}
-	if s.config.TLS, err = brokerurl.Once(u.OptionalTLS()); err != nil {
+	s.config.TLS, err = brokerurl.Once(u.OptionalTLS())
+	if err != nil {
 		return nil, fmt.Errorf("etcd: %w", err)
 	}
 	for _, opt := range opts {
@@ -78,9 +79,9 @@ func (s *Store) connect(ctx context.Context, host string) (*clientv3.Client, err
 		grpc.WithChainUnaryInterceptor(failFast),
 	}
 	// The client logs in at once, under the context that it then keeps.
-	life, abort := context.WithCancel(context.Background())
+	clientCtx, abort := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, abort)()
-	cfg.Context = life
+	cfg.Context = clientCtx
 	return clientv3.New(cfg)
 }
 
@@ -89,9 +90,16 @@ func failFast(ctx context.Context, method string, req, reply any, conn *grpc.Cli
 	return invoke(ctx, method, req, reply, conn, append(opts, grpc.WaitForReady(false))...)
 }
 
-// gRPC flattens the errors of a handshake.
+// wrongTLS matches the error of a TLS handshake that has failed for a wrong setting. gRPC keeps only its text.
 var wrongTLS = regexp.MustCompile(`tls: .*(certificate|TLS handshake)`)
 
+// isRefusal reports whether waiting cannot cure an error of the client.
+func isRefusal(err error) bool {
+	return errors.Is(err, rpctypes.ErrAuthFailed) || errors.Is(err, rpctypes.ErrPermissionDenied) ||
+		errors.Is(err, rpctypes.ErrUserEmpty) || wrongTLS.MatchString(err.Error())
+}
+
+// use calls fn with a client. Every call to etcd goes through it, so it is where a refusal becomes lease.ErrRefused.
 func (s *Store) use(ctx context.Context, fn func(context.Context, *clientv3.Client) error) error {
 	// A member that is cut off from its cluster then says so at once.
 	err := s.clients.Use(ctx, func(c *clientv3.Client) error { return fn(clientv3.WithRequireLeader(ctx), c) })
@@ -101,9 +109,7 @@ func (s *Store) use(ctx context.Context, fn func(context.Context, *clientv3.Clie
 	if errors.Is(err, rpctypes.ErrUserEmpty) {
 		err = fmt.Errorf("%w; this cluster needs a user and a password in the URL", err)
 	}
-	refused := errors.Is(err, rpctypes.ErrAuthFailed) || errors.Is(err, rpctypes.ErrPermissionDenied) ||
-		errors.Is(err, rpctypes.ErrUserEmpty) || wrongTLS.MatchString(err.Error())
-	return fmt.Errorf("etcd: %w", refusal.Mark(err, refused))
+	return fmt.Errorf("etcd: %w", refusal.Mark(err, isRefusal(err)))
 }
 
 // CheckTTL implements lease.Store. A part of a second is rounded up.
@@ -114,7 +120,7 @@ func (*Store) CheckTTL(ttl time.Duration) error {
 	return nil
 }
 
-// get reads through the quorum. It returns nil if there is no such key.
+// get reads a lease's key through the quorum. It returns nil if there is no such key.
 func (s *Store) get(ctx context.Context, name string) (kv *mvccpb.KeyValue, err error) {
 	err = s.use(ctx, func(ctx context.Context, c *clientv3.Client) error {
 		resp, err := c.Get(ctx, path.Join(s.prefix, name))
@@ -141,13 +147,15 @@ func (s *Store) Acquire(ctx context.Context, name, holder string, ttl time.Durat
 		return nil, err
 	}
 	g := &grant{store: s, name: name}
-	key, seconds := path.Join(s.prefix, name), int64((ttl+time.Second-1)/time.Second)
+	key := path.Join(s.prefix, name)
+	seconds := int64((ttl + time.Second - 1) / time.Second)
 	err := s.use(ctx, func(ctx context.Context, c *clientv3.Client) error {
 		granted, err := c.Grant(ctx, seconds)
 		if err != nil {
 			return err
 		}
-		if g.id = granted.ID; granted.TTL != seconds {
+		g.id = granted.ID
+		if granted.TTL != seconds {
 			return refusal.Mark(fmt.Errorf("the TTL is %v, and this cluster takes no less than %ds", ttl, granted.TTL), true)
 		}
 		resp, err := c.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(key), "=", 0)).
@@ -178,7 +186,7 @@ type grant struct {
 
 func (g *grant) Token() lease.Token { return g.token }
 
-// Renew reads the key back. Someone may have deleted it, and a keep-alive alone
+// Renew sends a keep-alive, and then reads the key back. Someone may have deleted it, and a keep-alive alone
 // can be answered by a leader of the cluster that does not know it is deposed.
 func (g *grant) Renew(ctx context.Context) error {
 	err := g.store.use(ctx, func(ctx context.Context, c *clientv3.Client) error {

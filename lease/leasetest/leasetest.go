@@ -98,7 +98,8 @@ func (h Harness) tokensRise(t *testing.T) {
 	name, stores := testkit.Name(), []lease.Store{h.open(t), h.open(t)}
 	var last lease.Token
 	for i := range 6 {
-		s, other, holder := stores[i/2%2], stores[1-i/2%2], "it's \"é\" \\ ?"
+		s, other := stores[i/2%2], stores[1-i/2%2]
+		holder := "it's \"é\" \\ ?"
 		term := campaign(t, h.candidate(t, s, name, holder))
 		testkit.Equal(t, "the token rose", term.Token() > last, true)
 		testkit.Equal(t, "a rival is kept out", h.try(t, other, name), nil)

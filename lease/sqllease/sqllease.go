@@ -25,30 +25,33 @@ type Store struct {
 	prepare func(context.Context) error
 
 	mu   sync.Mutex
-	seen map[string]sighting
+	seen map[string]observation
 }
 
+// A row is a lease as the table has it. beat is the counter that its holder raises.
 type row struct {
 	holder           string
 	token, beat, ttl int64 // ttl is in milliseconds, and zero while nobody holds it
 }
 
-type sighting struct {
+// An observation is a version of a row, and when this Store first read it.
+type observation struct {
 	row
 	since time.Time
 }
 
-// New does no I/O. Renewals must not wait behind other work, so give it a pool
+// New returns a Store in db, and does no I/O. Renewals must not wait behind other work, so give it a pool
 // of its own, or one that is never used up.
 func New(db sqldb.Database) *Store {
-	return &Store{db: db, prepare: sqldb.Preparer(db, sqldb.Leases), seen: map[string]sighting{}}
+	return &Store{db: db, prepare: sqldb.Preparer(db, sqldb.Leases), seen: map[string]observation{}}
 }
 
 // CheckTTL implements lease.Store.
 func (*Store) CheckTTL(time.Duration) error { return nil }
 
-// look returns the zero row for a lease that has never been held.
-func (s *Store) look(ctx context.Context, name string) (r row, free bool, err error) {
+// readRow reads a lease's row, which is zero if it has never been held. The lease is free once this Store
+// has seen the row stay the same for its TTL.
+func (s *Store) readRow(ctx context.Context, name string) (r row, free bool, err error) {
 	if err := s.prepare(ctx); err != nil {
 		return r, false, err
 	}
@@ -60,7 +63,7 @@ func (s *Store) look(ctx context.Context, name string) (r row, free bool, err er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.seen[name].row != r {
-		s.seen[name] = sighting{r, time.Now()}
+		s.seen[name] = observation{r, time.Now()}
 	}
 	return r, time.Since(s.seen[name].since).Milliseconds() >= r.ttl, nil
 }
@@ -68,7 +71,7 @@ func (s *Store) look(ctx context.Context, name string) (r row, free bool, err er
 // Leader implements lease.Store. It names a dead holder until this Store has
 // watched it for a TTL.
 func (s *Store) Leader(ctx context.Context, name string) (lease.Leader, error) {
-	r, free, err := s.look(ctx, name)
+	r, free, err := s.readRow(ctx, name)
 	if err != nil || free {
 		return lease.Leader{}, err
 	}
@@ -77,12 +80,13 @@ func (s *Store) Leader(ctx context.Context, name string) (lease.Leader, error) {
 
 // Acquire implements lease.Store.
 func (s *Store) Acquire(ctx context.Context, name, holder string, ttl time.Duration) (lease.Grant, error) {
-	r, free, err := s.look(ctx, name)
+	r, free, err := s.readRow(ctx, name)
 	if err != nil || !free {
 		return nil, err
 	}
 	var won bool
-	if ms := (ttl + time.Millisecond - 1).Milliseconds(); r.token == 0 {
+	ms := (ttl + time.Millisecond - 1).Milliseconds()
+	if r.token == 0 {
 		won, err = s.change(ctx, s.db.Dialect().InsertNew("weir_leases (name, holder, token, beat, ttl_ms) VALUES (?, ?, 1, 0, ?)"), name, holder, ms)
 	} else {
 		won, err = s.change(ctx, "UPDATE weir_leases SET holder = ?, token = token + 1, ttl_ms = ? WHERE name = ? AND token = ? AND beat = ?",
@@ -94,6 +98,7 @@ func (s *Store) Acquire(ctx context.Context, name, holder string, ttl time.Durat
 	return &grant{s, name, holder, r.token + 1}, nil
 }
 
+// change runs a statement, and reports whether it changed a row.
 func (s *Store) change(ctx context.Context, query string, args ...any) (changed bool, err error) {
 	n, err := s.db.Exec(ctx, query, args...)
 	if err != nil {
@@ -111,7 +116,8 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 // Close implements lease.Store. The pool stays open.
 func (*Store) Close() error { return nil }
 
-// A grant names its holder too, since tokens start again if the row is deleted.
+// A grant is one holder's lease. It finds its row by the holder as well as the token, since tokens start
+// again if the row is deleted.
 type grant struct {
 	store        *Store
 	name, holder string

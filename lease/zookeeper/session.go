@@ -19,10 +19,11 @@ import (
 	"github.com/weir/weir/lease"
 )
 
-// A session is a client, and what that does not tell of its connection.
+// A session is a ZooKeeper client, with two facts that the client keeps to itself: the timeout that the
+// server has granted, and why the last connection ended.
 type session struct {
 	conn  *zk.Conn
-	asked time.Duration
+	asked time.Duration // the timeout that was asked for
 
 	mu      sync.Mutex
 	socket  net.Conn
@@ -30,40 +31,43 @@ type session struct {
 	cause   error         // of the last connection's end
 }
 
+// connect opens a session with this timeout, and returns once a server has answered.
 func (s *Store) connect(ctx context.Context, hosts []string, timeout time.Duration) (*session, error) {
-	n := &session{asked: timeout.Truncate(time.Millisecond)}
+	sess := &session{asked: timeout.Truncate(time.Millisecond)}
 	dial := func(_, address string, _ time.Duration) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), max(time.Second, timeout/4))
 		defer cancel()
 		socket, err := brokerurl.Dial(ctx, s.dial, address, s.tls)
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		if n.cause = err; err != nil {
+		sess.mu.Lock()
+		defer sess.mu.Unlock()
+		sess.cause = err
+		if err != nil {
 			return nil, err
 		}
-		n.socket = socket
-		return &watchedConn{Conn: socket, session: n}, nil
+		sess.socket = socket
+		return &watchedConn{Conn: socket, session: sess}, nil
 	}
 	var err error
-	n.conn, _, err = zk.Connect(hosts, timeout, zk.WithDialer(dial), zk.WithHostProvider(&hostList{}), zk.WithLogger(log.New(io.Discard, "", 0)))
+	sess.conn, _, err = zk.Connect(hosts, timeout, zk.WithDialer(dial), zk.WithHostProvider(&hostList{}), zk.WithLogger(log.New(io.Discard, "", 0)))
 	if err != nil {
 		return nil, err
 	}
 	_, err = call(ctx, func() (string, error) {
 		if s.login != "" {
-			return "", n.conn.AddAuth("digest", []byte(s.login))
+			return "", sess.conn.AddAuth("digest", []byte(s.login))
 		}
-		return n.conn.Sync("/")
+		return sess.conn.Sync("/")
 	})
 	if err != nil {
-		err = n.withCause(err)
-		go func() { _ = n.Close() }() // it ends within 3 s, which ctx may not have
+		err = sess.withCause(err)
+		go func() { _ = sess.Close() }() // it ends within 3 s, which ctx may not have
 		return nil, err
 	}
-	return n, nil
+	return sess, nil
 }
 
-// call stops waiting for fn when ctx ends. fn itself ends with its connection.
+// call runs fn, a call of the client, which takes no context. It stops waiting when ctx ends, and fn
+// itself ends with its connection.
 func call[T lease.Leader | lease.Token | string](ctx context.Context, fn func() (T, error)) (zero T, err error) {
 	var value T
 	done := make(chan error, 1)
@@ -80,37 +84,39 @@ func call[T lease.Leader | lease.Token | string](ctx context.Context, fn func() 
 	}
 }
 
-func (n *session) withCause(err error) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if err == nil || n.cause == nil {
+// withCause adds to an error of the client why the last connection ended.
+func (s *session) withCause(err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil || s.cause == nil {
 		return err
 	}
-	return fmt.Errorf("%w: %w", err, n.cause)
+	return fmt.Errorf("%w: %w", err, s.cause)
 }
 
-// checkTimeout is needed because a server moves a timeout into its limits, in silence.
-func (n *session) checkTimeout() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.granted == n.asked {
+// checkTimeout returns a refusal unless the server has granted the timeout that was asked for.
+// A server changes one that is outside its limits, and reports no error.
+func (s *session) checkTimeout() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.granted == s.asked {
 		return nil
 	}
 	limit := "at least %v (its minSessionTimeout, by default 2 ticks)"
-	if n.granted < n.asked {
+	if s.granted < s.asked {
 		limit = "at most %v (its maxSessionTimeout, by default 20 ticks)"
 	}
-	return refusal.Mark(fmt.Errorf("the TTL is %v, and this server takes "+limit, n.asked, n.granted), true)
+	return refusal.Mark(fmt.Errorf("the TTL is %v, and this server takes "+limit, s.asked, s.granted), true)
 }
 
-// leader first goes through the ensemble's own leader, since a server that is
-// cut off from it still answers reads for a while.
-func (n *session) leader(ctx context.Context, node string) (lease.Leader, error) {
+// leader reads who holds the lease at a node. It first syncs with the ensemble's own leader, since a
+// server that is cut off from that still answers reads for a while.
+func (s *session) leader(ctx context.Context, node string) (lease.Leader, error) {
 	leader, err := call(ctx, func() (lease.Leader, error) {
-		if _, err := n.conn.Sync(node); err != nil {
+		if _, err := s.conn.Sync(node); err != nil {
 			return lease.Leader{}, err
 		}
-		holder, stat, err := n.conn.Get(node)
+		holder, stat, err := s.conn.Get(node)
 		if errors.Is(err, zk.ErrNoNode) {
 			return lease.Leader{}, nil
 		} else if err != nil {
@@ -118,16 +124,16 @@ func (n *session) leader(ctx context.Context, node string) (lease.Leader, error)
 		}
 		return lease.Leader{Holder: string(holder), Token: lease.Token(stat.Czxid)}, nil
 	})
-	return leader, n.withCause(err)
+	return leader, s.withCause(err)
 }
 
-// Close waits a second or so for a server that is silent.
-func (n *session) Close() error {
-	n.conn.Close()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.socket != nil {
-		_ = n.socket.Close()
+// Close ends the session. It waits a second or so for a server that is silent.
+func (s *session) Close() error {
+	s.conn.Close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.socket != nil {
+		_ = s.socket.Close()
 	}
 	return nil
 }
@@ -146,7 +152,8 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 	c.head = append(c.head, p[:min(n, headSize-len(c.head))]...)
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()
-	if c.session.cause = err; len(c.head) == headSize {
+	c.session.cause = err
+	if len(c.head) == headSize {
 		c.session.granted = time.Duration(binary.BigEndian.Uint32(c.head[8:])) * time.Millisecond
 	}
 	return n, err
@@ -160,7 +167,8 @@ type hostList struct {
 }
 
 func (l *hostList) Init(hosts []string) error {
-	l.hosts, l.next = hosts, rand.IntN(len(hosts))
+	l.hosts = hosts
+	l.next = rand.IntN(len(hosts))
 	return nil
 }
 
@@ -169,6 +177,7 @@ func (l *hostList) Connected() { l.tried = 0 }
 
 func (l *hostList) Next() (host string, triedAll bool) {
 	triedAll = l.tried > 0 && l.tried%len(l.hosts) == 0
-	l.next, l.tried = (l.next+1)%len(l.hosts), l.tried+1
+	l.next = (l.next + 1) % len(l.hosts)
+	l.tried++
 	return l.hosts[l.next], triedAll
 }

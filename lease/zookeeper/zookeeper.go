@@ -30,7 +30,7 @@ type Store struct {
 	tls    brokerurl.TLS
 	dial   broker.Dialer
 
-	readers  *failover.Rotor[*session]
+	readers  *failover.Conn[*session]
 	honoured sync.Map // the TTLs that the server has agreed to
 }
 
@@ -53,10 +53,13 @@ func Open(url string, opts ...Option) (*Store, error) {
 		return nil, fmt.Errorf("zookeeper: %w", err)
 	}
 	s := &Store{hosts: u.Hosts, prefix: path.Join("/", cmp.Or(u.Path, lease.DefaultPrefix)), acl: zk.WorldACL(zk.PermAll), dial: new(net.Dialer).DialContext}
-	if password, _ := u.User.Password(); u.User != nil {
-		s.login, s.acl = u.User.Username()+":"+password, zk.DigestACL(zk.PermAll, u.User.Username(), password)
+	if u.User != nil {
+		password, _ := u.User.Password()
+		s.login = u.User.Username() + ":" + password
+		s.acl = zk.DigestACL(zk.PermAll, u.User.Username(), password)
 	}
-	if s.tls, err = u.OptionalTLS(); err != nil {
+	s.tls, err = u.OptionalTLS()
+	if err != nil {
 		return nil, fmt.Errorf("zookeeper: %w", err)
 	}
 	for _, opt := range opts {
@@ -68,11 +71,13 @@ func Open(url string, opts ...Option) (*Store, error) {
 	return s, nil
 }
 
+// explain wraps an error of the client, as lease.ErrRefused if waiting cannot cure it.
 func explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("zookeeper: %w", refusal.Mark(err, errors.Is(err, zk.ErrNoAuth) || errors.Is(err, zk.ErrAuthFailed) || errors.Is(err, zk.ErrInvalidPath)))
+	refused := errors.Is(err, zk.ErrNoAuth) || errors.Is(err, zk.ErrAuthFailed) || errors.Is(err, zk.ErrInvalidPath)
+	return fmt.Errorf("zookeeper: %w", refusal.Mark(err, refused))
 }
 
 // CheckTTL implements lease.Store. The limits are the server's, so Acquire checks them.
@@ -89,7 +94,7 @@ func (s *Store) Leader(ctx context.Context, name string) (leader lease.Leader, e
 
 // Acquire implements lease.Store.
 func (s *Store) Acquire(ctx context.Context, name, holder string, ttl time.Duration) (lease.Grant, error) {
-	// A candidate that only stands by must hear of a wrong TTL too.
+	// The first call opens a session even if the lease is taken, so that a standby learns of a wrong TTL too.
 	_, honoured := s.honoured.Load(ttl)
 	if leader, err := s.Leader(ctx, name); err != nil || honoured && leader.Token != 0 {
 		return nil, err
@@ -99,7 +104,8 @@ func (s *Store) Acquire(ctx context.Context, name, holder string, ttl time.Durat
 		return nil, explain(err)
 	}
 	g := &grant{session: own, node: path.Join(s.prefix, name)}
-	if err = own.checkTimeout(); err == nil {
+	err = own.checkTimeout()
+	if err == nil {
 		s.honoured.Store(ttl, true)
 		g.token, err = call(ctx, func() (lease.Token, error) { return s.create(own.conn, g.node, holder) })
 	}
@@ -110,11 +116,12 @@ func (s *Store) Acquire(ctx context.Context, name, holder string, ttl time.Durat
 	return g, nil
 }
 
-// create returns zero if the node is another's.
+// create makes a lease's node, and returns its token, or zero if the node is another session's.
 func (s *Store) create(conn *zk.Conn, node, holder string) (lease.Token, error) {
 	_, err := conn.Create(node, []byte(holder), zk.FlagEphemeral, s.acl)
 	if errors.Is(err, zk.ErrNoNode) {
-		if err = s.createParent(conn, path.Dir(node)); err == nil {
+		err = s.createParent(conn, path.Dir(node))
+		if err == nil {
 			_, err = conn.Create(node, []byte(holder), zk.FlagEphemeral, s.acl)
 		}
 	}
@@ -128,12 +135,14 @@ func (s *Store) create(conn *zk.Conn, node, holder string) (lease.Token, error) 
 	return lease.Token(stat.Czxid), nil
 }
 
+// createParent makes a lasting node, and any that are missing above it.
 func (s *Store) createParent(conn *zk.Conn, node string) error {
 	found, _, err := conn.Exists(node)
 	if err != nil || found {
 		return err
 	}
-	if err = s.createParent(conn, path.Dir(node)); err == nil {
+	err = s.createParent(conn, path.Dir(node))
+	if err == nil {
 		_, err = conn.Create(node, nil, zk.FlagPersistent, s.acl)
 	}
 	if errors.Is(err, zk.ErrNodeExists) {
@@ -153,7 +162,7 @@ type grant struct {
 
 func (g *grant) Token() lease.Token { return g.token }
 
-// Renew is a read, since any request keeps a session alive.
+// Renew only reads the node, since any request keeps a session alive.
 func (g *grant) Renew(ctx context.Context) error {
 	leader, err := g.session.leader(ctx, g.node)
 	if errors.Is(err, zk.ErrSessionExpired) || err == nil && leader.Token != g.token {

@@ -1,5 +1,5 @@
-// Package gate is what all fences share: the verdict on a token, and the count of refusals.
-package gate
+// Package tokencheck is what all fences share: the rule for refusing a token, and the count of refusals.
+package tokencheck
 
 import (
 	"fmt"
@@ -8,20 +8,20 @@ import (
 	"github.com/weir/weir/lease"
 )
 
-// A Gate belongs to one fence.
-type Gate struct {
-	Name     string
+// A Checker checks the tokens of one fence.
+type Checker struct {
+	Fence    string // its name
 	Refusals atomic.Int64
 }
 
-// Judge returns nil if token may write where seen is the highest so far.
-func (g *Gate) Judge(token, seen lease.Token) error {
+// Check returns nil if token may write where seen is the highest token so far.
+func (c *Checker) Check(token, seen lease.Token) error {
 	switch {
 	case token <= 0:
-		return fmt.Errorf("fence %q: the write has no token; run it under a lease, and pass lease.TokenOf(ctx)", g.Name)
+		return fmt.Errorf("fence %q: the write has no token; run it under a lease, and pass lease.TokenOf(ctx)", c.Fence)
 	case token < seen:
-		g.Refusals.Add(1)
-		return fmt.Errorf("%w: it is %d, and the fence %q has seen %d", lease.ErrStale, token, g.Name, seen)
+		c.Refusals.Add(1)
+		return fmt.Errorf("%w: it is %d, and the fence %q has seen %d", lease.ErrStale, token, c.Fence, seen)
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/weir/weir"
 )
 
-// DefaultRetention is twice that of a Kafka topic.
+// DefaultRetention is how long an id is kept: twice the default retention of a Kafka topic.
 const DefaultRetention = 14 * 24 * time.Hour
 
 const (
@@ -34,7 +34,7 @@ type ID struct {
 	Content int64
 }
 
-// Of names m by its business key, or without one by its own id. The error is permanent.
+// Of returns the ID of m, from its business key, or without one from its own id. Its error is a weir.Permanent.
 func Of(m *weir.Message, businessKey weir.Field) (id ID, err error) {
 	text := []byte(m.ID)
 	if businessKey != nil {
@@ -63,16 +63,17 @@ func (id ID) Match(content int64) error {
 		"have the producer make them unique, or name a business key with --id (the ID of the inbox's or dedupe's Config)"))
 }
 
-// NewOwner returns a number for one transaction or attempt. It is not zero.
+// NewOwner returns a random number that marks the rows of one transaction or attempt. It is not zero.
 func NewOwner() int64 { return rand.Int64() | 1 }
 
-// Resolve checks the settings that both have, and fills in the default.
+// Resolve checks the settings that the inbox and dedupe share, and fills in the default retention.
 func Resolve(group string, retention *time.Duration) error {
 	var errs []error
 	if group == "" || len(group) > maxGroup || !utf8.ValidString(group) || strings.Contains(group, "\x00") {
 		errs = append(errs, fmt.Errorf("the group must be 1 to %d bytes of text; ids are kept for each group", maxGroup))
 	}
-	if *retention = cmp.Or(*retention, DefaultRetention); *retention < minRetention {
+	*retention = cmp.Or(*retention, DefaultRetention)
+	if *retention < minRetention {
 		errs = append(errs, fmt.Errorf("the retention is %v; it must be at least a minute, and longer than any repeat can be late", *retention))
 	}
 	return errors.Join(errs...)

@@ -49,12 +49,13 @@ func (p *Pruner) Step(ctx context.Context) {
 	case ctx.Err() != nil:
 	case err != nil:
 		p.due = time.Now().Add(pruneRetry)
-		p.log.Warn("cannot prune old ids", "table", p.table, "error", err)
+		p.log.Warn("cannot prune old ids, so the table grows; weir tries again in 5 minutes", "table", p.table, "error", err)
 	case n < pruneRows:
 		p.due = time.Now().Add(pruneInterval)
 	}
 }
 
+// statement returns the SQL that deletes the oldest pruneRows of the expired rows.
 func (p *Pruner) statement() string {
 	d := p.db.Dialect()
 	expired := fmt.Sprintf("FROM %s WHERE expires_ms < %s", p.table, d.Now())

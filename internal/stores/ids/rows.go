@@ -12,14 +12,14 @@ import (
 )
 
 // Insert adds the ids that table lacks, and returns how many those were.
-func Insert(ctx context.Context, q sqldb.Querier, d sqldb.Dialect, table sqldb.Table, group string, owner int64, ids []ID, life time.Duration) (int, error) {
-	// In one order, so that two such inserts cannot deadlock.
+func Insert(ctx context.Context, q sqldb.Querier, d sqldb.Dialect, table sqldb.Table, group string, owner int64, ids []ID, keepFor time.Duration) (int, error) {
+	// The rows are sorted, so that two such inserts cannot deadlock.
 	ids = slices.SortedFunc(slices.Values(ids), func(a, b ID) int { return bytes.Compare(a.Hash[:], b.Hash[:]) })
 	args := make([]any, 0, 4*len(ids))
 	for i := range ids {
 		args = append(args, group, ids[i].Hash[:], ids[i].Content, owner)
 	}
-	values := list(fmt.Sprintf("(?, ?, ?, ?, %s + %d)", d.Now(), life.Milliseconds()), len(ids))
+	values := list(fmt.Sprintf("(?, ?, ?, ?, %s + %d)", d.Now(), keepFor.Milliseconds()), len(ids))
 	n, err := q.Exec(ctx, d.InsertNew(string(table)+" (grp, id, content, owner, expires_ms) VALUES "+values), args...)
 	return int(n), err
 }

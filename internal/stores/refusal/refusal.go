@@ -11,10 +11,11 @@ import (
 // Err is wrapped by each of them.
 var Err = errors.New("the store refuses")
 
-// Mark wraps err if the caller knows it for a refusal, or a wrong TLS setting caused it.
+// Mark makes err wrap Err if the caller knows it to be a refusal, or if a wrong TLS setting caused it.
 func Mark(err error, known bool) error {
 	if explained := brokerurl.ExplainTLS(err); explained != nil {
-		err, known = explained, true
+		err = explained
+		known = true
 	}
 	if err == nil || !known || errors.Is(err, Err) {
 		return err

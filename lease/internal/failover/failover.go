@@ -14,69 +14,71 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// A Rotor connects when it is first used.
-type Rotor[C io.Closer] struct {
+// A Conn is a connection of type C to one host at a time. It connects when it is first used.
+type Conn[C io.Closer] struct {
 	hosts   []string
 	connect func(ctx context.Context, host string) (C, error)
 	closers sync.WaitGroup
 
-	turn    *semaphore.Weighted // a lock that a context can stop waiting for
-	next    int
+	lock    *semaphore.Weighted // a lock that a context can stop waiting for
+	next    int                 // the host to try next
 	current atomic.Pointer[C]
 	closed  bool
 }
 
-// New returns a Rotor that starts with the first host.
-func New[C io.Closer](hosts []string, connect func(ctx context.Context, host string) (C, error)) *Rotor[C] {
-	return &Rotor[C]{hosts: hosts, connect: connect, turn: semaphore.NewWeighted(1)}
+// New returns a Conn that starts with the first host.
+func New[C io.Closer](hosts []string, connect func(ctx context.Context, host string) (C, error)) *Conn[C] {
+	return &Conn[C]{hosts: hosts, connect: connect, lock: semaphore.NewWeighted(1)}
 }
 
-// Use calls fn with the connection, and gives that up if fn fails.
-func (r *Rotor[C]) Use(ctx context.Context, fn func(C) error) error {
-	conn, err := r.get(ctx)
+// Use calls fn with the connection. If fn fails, it closes that, and the next call connects to the next host.
+func (c *Conn[C]) Use(ctx context.Context, fn func(C) error) error {
+	conn, err := c.get(ctx)
 	if err != nil {
 		return err
 	}
-	if err = fn(*conn); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-		r.drop(conn)
+	err = fn(*conn)
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		c.drop(conn)
 	}
 	return err
 }
 
-func (r *Rotor[C]) get(ctx context.Context) (*C, error) {
-	if err := r.turn.Acquire(ctx, 1); err != nil {
+// get returns the current connection, or makes one.
+func (c *Conn[C]) get(ctx context.Context) (*C, error) {
+	if err := c.lock.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer r.turn.Release(1)
-	if r.closed {
+	defer c.lock.Release(1)
+	if c.closed {
 		return nil, net.ErrClosed
 	}
-	if conn := r.current.Load(); conn != nil {
+	if conn := c.current.Load(); conn != nil {
 		return conn, nil
 	}
-	host := r.hosts[r.next]
-	r.next = (r.next + 1) % len(r.hosts)
-	conn, err := r.connect(ctx, host)
+	host := c.hosts[c.next]
+	c.next = (c.next + 1) % len(c.hosts)
+	conn, err := c.connect(ctx, host)
 	if err != nil {
 		return nil, err
 	}
-	r.current.Store(&conn)
+	c.current.Store(&conn)
 	return &conn, nil
 }
 
-// drop does not wait, since a goodbye to a silent host takes time.
-func (r *Rotor[C]) drop(conn *C) {
-	if conn != nil && r.current.CompareAndSwap(conn, nil) {
-		r.closers.Go(func() { _ = (*conn).Close() })
+// drop closes conn if it is still the current one. It does not wait, since a goodbye to a silent host takes time.
+func (c *Conn[C]) drop(conn *C) {
+	if conn != nil && c.current.CompareAndSwap(conn, nil) {
+		c.closers.Go(func() { _ = (*conn).Close() })
 	}
 }
 
 // Close closes the connection.
-func (r *Rotor[C]) Close() error {
-	_ = r.turn.Acquire(context.Background(), 1)
-	r.drop(r.current.Load())
-	r.closed = true
-	r.turn.Release(1)
-	r.closers.Wait()
+func (c *Conn[C]) Close() error {
+	_ = c.lock.Acquire(context.Background(), 1)
+	c.drop(c.current.Load())
+	c.closed = true
+	c.lock.Release(1)
+	c.closers.Wait()
 	return nil
 }

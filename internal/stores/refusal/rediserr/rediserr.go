@@ -1,4 +1,5 @@
 // Package rediserr explains the errors of Redis, and marks those that waiting cannot cure.
+// Redis's errors are only text. They are matched here, and callers test for refusal.Err.
 package rediserr
 
 import (
