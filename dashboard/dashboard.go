@@ -3,7 +3,6 @@
 package dashboard
 
 import (
-	"context"
 	"crypto/subtle"
 	"errors"
 	"fmt"
@@ -41,10 +40,10 @@ type Dashboard struct {
 	cfg      Config
 	api      http.Handler
 	recorder *recorder
-	reading  *semaphore.Weighted // of dead letters, one at a time
+	reading  *semaphore.Weighted // lets one call at a time read the dead letters
 }
 
-// New checks cfg.
+// New checks cfg, and returns a Dashboard. The caller must Close it.
 func New(cfg Config) (*Dashboard, error) {
 	if len(cfg.Token) < MinToken || strings.ContainsFunc(cfg.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, fmt.Errorf("the dashboard's token must have at least %d characters, of ASCII and without spaces", MinToken)
@@ -53,10 +52,10 @@ func New(cfg Config) (*Dashboard, error) {
 		return nil, errors.New("the dashboard needs a broker and a group")
 	}
 	d := &Dashboard{cfg: cfg, reading: semaphore.NewWeighted(1)}
-	d.recorder = &recorder{target: status.Target{Broker: cfg.Broker, Group: cfg.Group, Topics: cfg.Topics, DeadLetter: cfg.DeadLetter}, always: cfg.Always}
-	d.recorder.life, d.recorder.end = context.WithCancel(context.Background())
-	if d.api = http.NewCrossOriginProtection().Handler(d.routes()); cfg.Always {
-		d.recorder.wake()
+	d.recorder = newRecorder(status.Target{Broker: cfg.Broker, Group: cfg.Group, Topics: cfg.Topics, DeadLetter: cfg.DeadLetter}, cfg.Always)
+	d.api = http.NewCrossOriginProtection().Handler(d.routes())
+	if cfg.Always {
+		d.recorder.touch()
 	}
 	return d, nil
 }
@@ -67,13 +66,13 @@ func (d *Dashboard) Close() { d.recorder.close() }
 // Verdict returns the group's verdict and its cause, in the words of "weir status --json". The verdict is
 // "unknown" before the first look, and while the broker cannot be read. A call counts as a request.
 func (d *Dashboard) Verdict() (verdict, cause string) {
-	d.recorder.wake()
+	d.recorder.touch()
 	v, c := d.recorder.verdict()
 	return string(v), string(c)
 }
 
-// ServeHTTP takes the token only from a header, except for the page itself. A browser adds no
-// such header by itself, and lets no other site's page add one.
+// ServeHTTP serves the page and its API. The API takes the token only from a header, since a browser
+// adds no such header by itself, and lets no other site's page add one.
 func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h := w.Header()
 	h.Set("Cache-Control", "no-store")
@@ -97,7 +96,7 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case isPage: // it has nothing of the group's, and asks for the token if it lacks that
 		h.Set("Content-Type", "text/html; charset=utf-8")
 		w.WriteHeader(code)
-		_, _ = w.Write(page().html) // the browser has gone
+		_, _ = w.Write(page().html) // it fails only if the browser has gone
 	case code != http.StatusOK:
 		http.Error(w, "this needs the dashboard's token, as Authorization: Bearer TOKEN", code)
 	default:

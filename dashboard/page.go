@@ -11,13 +11,15 @@ import (
 //go:embed web
 var web embed.FS
 
+// A document is the page, and the Content-Security-Policy that allows only its own script and style.
 type document struct {
 	html   []byte
 	policy string
 }
 
-// page has its scripts and styles inside it, so no file has to be served without the token.
+// page builds the document, once. Its scripts and styles go inside it, so no file has to be served without the token.
 var page = sync.OnceValue(func() document {
+	// join returns the text of some files, and its hash as a source for the policy.
 	join := func(names ...string) (text, source string) {
 		for _, name := range names {
 			file, err := web.ReadFile("web/" + name)

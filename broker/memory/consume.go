@@ -25,6 +25,7 @@ type position struct {
 	owner  *claim
 }
 
+// A member is one call of Consume.
 type member struct {
 	broker *Broker
 	sub    broker.Subscription
@@ -34,10 +35,21 @@ type member struct {
 
 	claims  []*claim
 	leaving bool
-	waiting map[string]bool
-	weights map[string]float64
+	waiting map[string]bool    // by topic: whether the sink was last told that it is missing
+	weights map[string]float64 // by topic
 }
 
+// A claimState is where a claim is on its way from held to ended. A revoked claim can still be lost.
+type claimState uint8
+
+const (
+	held    claimState = iota
+	revoked            // it is finishing what runs
+	lost               // LoseClaims has taken it, and its member has yet to be told
+	ended
+)
+
+// A claim is a member's hold on one partition, and that claim's broker.Source.
 type claim struct {
 	broker.Claim
 	member    *member
@@ -45,8 +57,7 @@ type claim struct {
 	position  *position
 	ledger    *progress.Ledger
 	credit    broker.Credit
-
-	revoked, lost, ended bool
+	state     claimState
 }
 
 func (m *member) nudge() { pause.Nudge(m.wake) }
@@ -65,8 +76,8 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 		// The sink calls back into the driver, so it is called without the lock.
 		b.mu.Lock()
 		m.leaving = failure != nil || ctx.Err() != nil
-		reweighed := m.weigh()
-		calls, err := m.plan()
+		weightsChanged := m.readWeights()
+		calls, err := m.reconcile()
 		if m.leaving && len(m.claims) == 0 {
 			b.members = slices.DeleteFunc(b.members, func(other *member) bool { return other == m })
 			b.wakeAll()
@@ -83,7 +94,7 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 		} else if len(calls) == 0 {
 			select {
 			case <-m.wake:
-			case <-reweighed:
+			case <-weightsChanged:
 			case <-stop:
 				stop = nil
 			}
@@ -91,11 +102,13 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	}
 }
 
-// weigh returns a channel that is closed when it must be called again.
-func (m *member) weigh() (changed <-chan struct{}) {
+// readWeights asks for the member's weight on each topic. It returns a channel that is closed when
+// those may have changed. It needs the lock.
+func (m *member) readWeights() (changed <-chan struct{}) {
 	for _, topic := range m.sub.Topics {
 		share, next := m.sub.Share(topic.Name)
-		if changed = cmp.Or(changed, next); share.Weight != m.weights[topic.Name] {
+		changed = cmp.Or(changed, next)
+		if share.Weight != m.weights[topic.Name] {
 			m.weights[topic.Name] = share.Weight
 			m.broker.wakeAll()
 		}
@@ -103,11 +116,12 @@ func (m *member) weigh() (changed <-chan struct{}) {
 	return changed
 }
 
-// plan returns the calls that bring the member in line with the group.
-func (m *member) plan() (calls []func(), err error) {
-	m.claims = slices.DeleteFunc(m.claims, func(c *claim) bool { return c.ended })
+// reconcile compares what the member has with what it is assigned. It returns the calls on its sink and
+// claims that close the gap, and that deliver messages. It needs the lock.
+func (m *member) reconcile() (calls []func(), err error) {
+	m.claims = slices.DeleteFunc(m.claims, func(c *claim) bool { return c.state == ended })
 	for _, c := range m.claims {
-		if call := c.plan(); call != nil {
+		if call := c.nextCall(); call != nil {
 			calls = append(calls, call)
 		}
 	}
@@ -121,17 +135,19 @@ func (m *member) plan() (calls []func(), err error) {
 			if err != nil {
 				return calls, err
 			}
-			if pos.owner == nil && m.deserves(p) {
+			if pos.owner == nil && m.isAssigned(p) {
 				c := &claim{member: m, partition: p, position: pos, ledger: progress.NewLedger(pos.saved)}
-				pos.owner, m.claims = c, append(m.claims, c)
+				pos.owner = c
+				m.claims = append(m.claims, c)
 				info := broker.ClaimInfo{Topic: p.topic, Partition: p.index, KeepsMarker: true, Marker: pos.marker}
 				calls = append(calls, func() { c.open(info) })
 			}
 		}
-		if was, told := m.waiting[topic.Name]; !told || was != (partitions == nil) {
-			m.waiting[topic.Name] = partitions == nil
+		missing := partitions == nil
+		if wasMissing, told := m.waiting[topic.Name]; !told || wasMissing != missing {
+			m.waiting[topic.Name] = missing
 			var cause error
-			if partitions == nil {
+			if missing {
 				cause = errors.New("the topic does not exist")
 			}
 			calls = append(calls, func() { m.sink.Waiting(topic.Name, cause) })
@@ -140,8 +156,9 @@ func (m *member) plan() (calls []func(), err error) {
 	return calls, nil
 }
 
-// deserves deals a topic's partitions out to the group's members in turn, each until it has its share.
-func (m *member) deserves(p *partition) bool {
+// isAssigned reports whether a partition should be this member's. A topic's partitions go to the group's
+// members in turn, to each until it has the share that its weight gives it.
+func (m *member) isAssigned(p *partition) bool {
 	peers := slices.DeleteFunc(slices.Clone(m.broker.members), func(other *member) bool {
 		return other.leaving || other.sub.Group != m.sub.Group || other.weights[p.topic] == 0
 	})
@@ -152,18 +169,21 @@ func (m *member) deserves(p *partition) bool {
 	for i, peer := range peers {
 		parties[i] = &apportion.Party{Weight: peer.weights[p.topic]}
 	}
-	seats := apportion.Deal(len(m.broker.topics[p.topic]), parties)
-	for turn, dealt := 0, int32(0); ; turn = (turn + 1) % len(peers) {
-		if seats[turn] == 0 {
+	due := apportion.Deal(len(m.broker.topics[p.topic]), parties)
+	var next int32 // the partition to assign
+	for turn := 0; ; turn = (turn + 1) % len(peers) {
+		if due[turn] == 0 {
 			continue
 		}
-		if dealt == p.index {
+		if next == p.index {
 			return peers[turn] == m
 		}
-		seats[turn], dealt = seats[turn]-1, dealt+1
+		due[turn]--
+		next++
 	}
 }
 
+// positionIn returns the group's position in a partition. If it has none, the subscription's Start sets it.
 func (m *member) positionIn(p *partition) (*position, error) {
 	if pos := p.groups[m.sub.Group]; pos != nil {
 		return pos, nil
@@ -172,7 +192,7 @@ func (m *member) positionIn(p *partition) (*position, error) {
 	switch start := m.sub.Start; start.From {
 	case broker.FromEarliest:
 	case broker.FromLatest:
-		if !m.waiting[p.topic] {
+		if !m.waiting[p.topic] { // all of a topic that the member has waited for is new
 			first = len(p.log)
 		}
 	case broker.FromTime:
@@ -194,17 +214,18 @@ func (c *claim) open(info broker.ClaimInfo) {
 	sink.Rebalanced()
 }
 
-func (c *claim) plan() func() {
+// nextCall returns what the Consumer must be told of the claim now, or nil. It needs the lock.
+func (c *claim) nextCall() func() {
 	switch {
-	case c.lost:
+	case c.state == lost:
 		return func() {
 			c.Lose(errors.New("the broker took the claim away"))
 			c.end()
 		}
-	case c.revoked:
+	case c.state == revoked:
 		return nil
-	case !c.member.deserves(c.partition):
-		c.revoked = true
+	case !c.member.isAssigned(c.partition):
+		c.state = revoked
 		return func() {
 			c.Revoke()
 			c.member.drains.Go(func() {
@@ -228,22 +249,28 @@ func (c *claim) plan() func() {
 	return func() { c.Deliver(msgs) }
 }
 
+// end saves the claim's progress, and frees its partition.
 func (c *claim) end() {
 	b := c.member.broker
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !c.ended {
-		c.ended, c.position.owner, c.position.saved = true, nil, c.ledger.Snapshot()
+	if c.state != ended {
+		c.state = ended
+		c.position.owner = nil
+		c.position.saved = c.ledger.Snapshot()
 		b.wakeAll()
 	}
 }
+
+// ownsPartition reports whether the claim may still change its group's position. It needs the lock.
+func (c *claim) ownsPartition() bool { return c.state == held || c.state == revoked }
 
 // Mark implements broker.Source.
 func (c *claim) Mark(_ context.Context, marker []byte) {
 	b := c.member.broker
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !c.lost && !c.ended {
+	if c.ownsPartition() {
 		c.position.marker = marker
 	}
 }
@@ -254,7 +281,7 @@ func (c *claim) Settle(offsets []int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, offset := range offsets {
-		if !c.lost {
+		if c.ownsPartition() {
 			c.ledger.Finish(offset)
 		}
 	}

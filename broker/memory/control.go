@@ -13,10 +13,11 @@ type feedID struct {
 	feed  broker.Feed
 }
 
+// A feed holds the notes of one of a group's feeds.
 type feed struct {
 	notes   []keptNote
-	dropped int
-	grown   chan struct{}
+	dropped int           // how many notes have expired from the front
+	grown   chan struct{} // closed and replaced at each new note
 }
 
 type keptNote struct {
@@ -32,7 +33,7 @@ type control struct {
 // Control implements broker.Controller.
 func (b *Broker) Control(group, member string) broker.Control { return control{b, group, member} }
 
-// feed needs the lock.
+// feed returns one of the group's feeds. A member creates it if it is missing, and a tool does not. It needs the lock.
 func (c control) feed(kind broker.Feed) (*feed, error) {
 	id := feedID{c.group, kind}
 	if c.broker.feeds[id] == nil {
@@ -52,7 +53,8 @@ func (c control) Post(_ context.Context, kind broker.Feed, n broker.Note) error 
 		return err
 	}
 	for kind != broker.Commands && len(f.notes) > 0 && time.Since(f.notes[0].at) > broker.HeartbeatHistory {
-		f.notes, f.dropped = f.notes[1:], f.dropped+1
+		f.notes = f.notes[1:]
+		f.dropped++
 	}
 	n.Group = c.group
 	f.notes = append(f.notes, keptNote{n, time.Now()})
@@ -74,7 +76,7 @@ func (c control) Follow(ctx context.Context, kind broker.Feed, back time.Duratio
 		c.broker.mu.Unlock()
 
 		for _, n := range notes {
-			if current || kind == broker.Commands || time.Since(n.at) < back || kind == broker.Summaries && time.Since(n.at) <= time.Second {
+			if current || n.isForNewReader(kind, back) {
 				r.Note(n.Note)
 			}
 		}
@@ -87,6 +89,13 @@ func (c control) Follow(ctx context.Context, kind broker.Feed, back time.Duratio
 			return ctx.Err()
 		}
 	}
+}
+
+// isForNewReader reports whether a reader starts with this stored note: every command, a current
+// summary, and any note that is younger than back.
+func (n keptNote) isForNewReader(kind broker.Feed, back time.Duration) bool {
+	age := time.Since(n.at)
+	return kind == broker.Commands || kind == broker.Summaries && age <= time.Second || age < back
 }
 
 func (c control) Absent(_ context.Context, ids []string) ([]string, error) {

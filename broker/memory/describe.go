@@ -27,7 +27,7 @@ func (b *Broker) DescribeGroup(_ context.Context, group string, topics []string)
 			s.Missing = append(s.Missing, topic)
 		}
 		for _, p := range b.topics[topic] {
-			s.Parts = append(s.Parts, p.survey(group))
+			s.Parts = append(s.Parts, p.lagOf(group))
 		}
 	}
 	return s, nil
@@ -65,7 +65,8 @@ func (m *member) isIdle() bool {
 	return len(m.claims) == 0
 }
 
-func (p *partition) survey(group string) ops.PartitionLag {
+// lagOf returns how far a group has come in the partition. It needs the lock.
+func (p *partition) lagOf(group string) ops.PartitionLag {
 	end := int64(len(p.log))
 	part := ops.PartitionLag{Topic: p.topic, Partition: p.index, End: end, Lag: end, Position: -1, Through: -1}
 	pos := p.groups[group]
@@ -77,7 +78,9 @@ func (p *partition) survey(group string) ops.PartitionLag {
 		done = pos.owner.ledger.Snapshot()
 		part.Owner = pos.owner.member.sub.Member
 	}
-	part.Position, part.Through, part.Unfinished = done.Position, done.Through, done.Unfinished
+	part.Position = done.Position
+	part.Through = done.Through
+	part.Unfinished = done.Unfinished
 	part.Lag = progress.NewLedger(done).Unread(end)
 	return part
 }

@@ -2,6 +2,9 @@
 //
 // It behaves like a partitioned log with consumer groups, and keeps every
 // message. It uses no sockets, so it works inside testing/synctest.
+//
+// A Consumer treats it as it does any broker. So a group's first member waits for a quarter of its
+// heartbeat interval, by default 250 ms, to hear of other members before it takes messages.
 package memory
 
 import (
@@ -19,7 +22,7 @@ import (
 
 // A Broker holds topics and groups. Its zero value is not usable.
 type Broker struct {
-	life string // keeps its ids apart from another Broker's
+	id string // keeps its messages' ids apart from another Broker's
 
 	mu      sync.Mutex
 	topics  map[string][]*partition
@@ -37,7 +40,7 @@ type partition struct {
 
 // New returns a Broker with these topics, each of one partition.
 func New(topics ...string) *Broker {
-	b := &Broker{life: rand.Text()[:10], topics: map[string][]*partition{}, feeds: map[feedID]*feed{}}
+	b := &Broker{id: rand.Text()[:10], topics: map[string][]*partition{}, feeds: map[feedID]*feed{}}
 	for _, topic := range topics {
 		b.create(topic, 1)
 	}
@@ -87,8 +90,11 @@ func (b *Broker) Publish(_ context.Context, topic string, msgs []broker.Message)
 	for i := range msgs {
 		m := msgs[i].Clone()
 		p := partitions[crc32.ChecksumIEEE(m.Key)%uint32(len(partitions))]
-		m.Topic, m.Partition, m.Offset, m.Receipt = topic, p.index, int64(len(p.log)), int64(len(p.log))
-		m.ID = fmt.Sprintf("%s:%s:%d:%d", b.life, topic, m.Partition, m.Offset)
+		m.Topic = topic
+		m.Partition = p.index
+		m.Offset = int64(len(p.log))
+		m.Receipt = m.Offset
+		m.ID = fmt.Sprintf("%s:%s:%d:%d", b.id, topic, m.Partition, m.Offset)
 		m.Time = cmp.Or(m.Time, time.Now())
 		p.log = append(p.log, m)
 	}
@@ -126,12 +132,15 @@ func (b *Broker) LoseClaims() {
 	defer b.mu.Unlock()
 	for _, m := range b.members {
 		for _, c := range m.claims {
-			c.lost = true
+			if c.state != ended {
+				c.state = lost
+			}
 		}
 	}
 	b.wakeAll()
 }
 
+// wakeAll has each member look at what has changed. It needs b.mu.
 func (b *Broker) wakeAll() {
 	for _, m := range b.members {
 		m.nudge()

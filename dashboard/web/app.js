@@ -34,7 +34,7 @@ function showTables(s) {
   const refresh = (id, spec) => inUse(id) || table(id, spec);
   const place = m => (s.topics.length > 1 ? m.topic + " " : "") + m.partition;
   refresh("stuck", {
-    rows: s.stuck, empty: "No key is stuck.",
+    rows: s.stuck, empty: "No message is stuck.",
     columns: [
       ["Key", "key", m => m.key || "no key"], ["State", "", m => el("span", "pill bad", m.state)], ["Partition", "number named", place],
       ["For", "number named", m => span(m.seconds)], ["Attempt", "number named", m => m.attempt], ["Behind it", "number named", m => whole.format(m.behind)],
@@ -43,7 +43,7 @@ function showTables(s) {
   });
   const own = show => m => m.heartbeat_seconds == null ? "–" : show(m);
   refresh("members", {
-    rows: s.members, empty: "None is running.",
+    rows: s.members, empty: "No member is running.",
     columns: [
       ["Member", "key grow", m => m.id], ["Status", "", m => el("span", "pill " + (m.status !== "unknown" && tones[m.status] || "plain"), m.status)], ["Role", "named", m => m.role],
       ["Weight", "number named", own(m => m.weight)], ["Claims", "number named", m => m.claims], ["Load", "number named", own(m => Math.round(100 * m.load) + "%")],
@@ -57,7 +57,9 @@ function showTables(s) {
 }
 
 async function skip(m) {
-  if (!await ask(`Skip the message that holds ${m.key || "partition " + m.partition}?`, "It becomes a dead letter, which can be replayed. Its key goes on without it.", "Skip")) return;
+  const which = m.key ? `with the key ${m.key}` : m.offset >= 0 ? `at offset ${m.offset}` : "with no key";
+  const others = m.unordered ? "No other message waits for it." : "Any messages that wait for it then go on.";
+  if (!await ask(`Skip the stuck message ${which}?`, "It becomes a dead letter, which you can replay later. " + others, "Skip")) return;
   await act("Skipping…", async () => {
     await api("skip", {member: m.member, serial: m.serial});
     searchLetters();
@@ -67,7 +69,7 @@ async function skip(m) {
 
 $("pause").onclick = async () => {
   const verb = isPaused(latest) ? "resume" : "pause";
-  if (verb === "pause" && !await ask(`Pause ${latest.group}?`, "Running handlers finish, and no others start until it is resumed. That also holds after a restart.", "Pause")) return;
+  if (verb === "pause" && !await ask(`Pause ${latest.group}?`, "Running handlers finish, and no others start until the group is resumed. A member that restarts stays paused.", "Pause")) return;
   act("Sending…", async () => { await api(verb, {}); return `The members are told to ${verb}.`; });
 };
 
@@ -91,7 +93,7 @@ async function poll() {
     }
   } catch (error) {
     if (error instanceof Unauthorized) return showLogin(sessionStorage.weirToken ? error.message : "");
-    trouble = "weir does not answer.";
+    trouble = "weir does not answer. Check that the process that serves this page is running; the page keeps trying.";
   }
   if (trouble && latest) showStale();
   showTrouble(trouble && trouble + (latest ? ` (as of ${clock(latest.at)})` : ""));

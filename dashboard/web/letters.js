@@ -26,12 +26,12 @@ async function searchLetters() {
 function showLetters(filter, listing) {
   listed = {filter, listing};
   const {count: n, complete, read, total} = listing;
-  say("found", complete ? `${whole.format(n)} found` : `${whole.format(n)} found in the first ${whole.format(read)} of ${whole.format(total)}; weir dlq list --all reads the rest`);
+  say("found", complete ? `${whole.format(n)} found` : `${whole.format(n)} found in the first ${whole.format(read)} of ${whole.format(total)}; run weir dlq list --all to read the rest`);
   say("replay-all", n > 1 && complete ? `Replay ${whole.format(n)}` : "Replay");
   $("replay-all").disabled = n === 0;
   const reason = ["Reason", "", row => el("span", "pill plain", row.reason)];
   table("kinds", {
-    caption: "By error", rows: listing.errors, empty: total ? "No dead letter matches." : "There are none.",
+    caption: "By error", rows: listing.errors, empty: total ? "No dead letter matches." : "There are no dead letters.",
     columns: [
       ["Count", "number named", k => whole.format(k.count)], reason, ["Error", "grow code", k => k.error], ["Last", "named", k => moment(k.last)],
       ["", "action", k => {
@@ -91,7 +91,7 @@ $("replay-all").onclick = async () => {
   const until = listing.complete ? listing.letters[0].failed_at : undefined;
   const picked = [filter.key && `the key ${filter.key}`, filter.reason && `the reason ${filter.reason}`, (filter.pattern || filter.error) && `the error “${filter.pattern || filter.error}”`].filter(Boolean);
   const which = picked.length ? `Those with ${picked.join(" and ")} go` : "They go";
-  if (!await ask(`Replay ${what}?`, `${which} back to this group alone, each key's in order. One that fails again becomes a dead letter again.`, "Replay")) return;
+  if (!await ask(`Replay ${what}?`, `${which} back to this group, and to no other. The messages of each key keep their order. One that fails again becomes a dead letter again.`, "Replay")) return;
   $("find").focus();
   replay({...filter, until});
 };

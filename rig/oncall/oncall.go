@@ -68,7 +68,8 @@ type Order struct {
 // Orders returns n orders like one, over so many keys.
 func Orders(n, keys int, like Order) (orders []Order) {
 	for i := range n {
-		like.Key, like.Seq = fmt.Sprint("k", i%keys), i/keys
+		like.Key = fmt.Sprint("k", i%keys)
+		like.Seq = i / keys
 		orders = append(orders, like)
 	}
 	return orders
@@ -177,7 +178,8 @@ func (s *Shop) AwaitStatus(what string, cond func(*status.Status) bool, args ...
 	testkit.Wait(s.T, what, func() bool {
 		began := time.Now()
 		now = JSON[status.Status](s, append([]string{"status"}, args...)...)
-		if took = time.Since(began); took > 3*time.Second && harness.Scaled(1, 0) == 1 {
+		took = time.Since(began)
+		if took > 3*time.Second && harness.Scaled(1, 0) == 1 {
 			s.T.Errorf("status took %v", took)
 		}
 		return cond(&now)

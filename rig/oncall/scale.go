@@ -35,24 +35,29 @@ func measure[T dlq.Listing | dlq.Result](s *Shop, args string) (v T) {
 
 // ManyDeadLetters lists and replays a million of 256 bytes each, at full size. That is more than a replay sorts in memory.
 func (s *Shop) ManyDeadLetters() {
-	t, b, n := s.T, s.target.Open(s.T), harness.Scaled(1_000_000, 20_000)
-	destination, body := b.Traits().DeadLetterName(s.Topic, s.Topic), []byte(strings.Repeat("x", 256))
+	t := s.T
+	b := s.target.Open(t)
+	n := harness.Scaled(1_000_000, 20_000)
+	destination := b.Traits().DeadLetterName(s.Topic, s.Topic)
+	body := []byte(strings.Repeat("x", 256))
 	testkit.Must(t, b.Ensure(t.Context(), broker.Destination{Name: destination, DeadLettersOf: s.Topic}))
 	var letters []broker.Message
 	for i := range n {
 		key := fmt.Sprint("k", i%10_000)
 		m := broker.Message{Key: []byte(key), Value: body}
-		story := map[string]string{
+		headers := map[string]string{
 			broker.HeaderFormat: "1", broker.HeaderReason: "exhausted", broker.HeaderAttempts: "8", broker.HeaderGroup: s.Topic, broker.HeaderTopic: s.Topic, broker.HeaderID: strconv.Itoa(i),
 			broker.HeaderError: fmt.Sprintf("HTTP 50%d: order %d has no price", i%3, i), broker.HeaderFailedAt: time.Now().Format(time.RFC3339Nano), broker.HeaderOrderKey: key,
 		}
 		if b.Traits().Log {
-			story[broker.HeaderPartition], story[broker.HeaderOffset] = strconv.Itoa(i%10_000%3), strconv.Itoa(i)
+			headers[broker.HeaderPartition] = strconv.Itoa(i % 10_000 % 3)
+			headers[broker.HeaderOffset] = strconv.Itoa(i)
 		}
-		for name, value := range story {
+		for name, value := range headers {
 			m.Headers = append(m.Headers, broker.Header{Name: name, Value: []byte(value)})
 		}
-		if letters = append(letters, m); len(letters) == 5000 {
+		letters = append(letters, m)
+		if len(letters) == 5000 {
 			testkit.Must(t, b.Publish(t.Context(), destination, letters))
 			letters = letters[:0]
 		}
