@@ -68,6 +68,7 @@ func Handler(cfg Config) http.Handler {
 	return mux
 }
 
+// answer writes "ok", or the error with the status 503.
 func answer(w http.ResponseWriter, err error) {
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)

@@ -35,6 +35,7 @@ var (
 	}
 )
 
+// collectFleet puts the figures on the member, its group and its canary.
 func collectFleet(stats *weir.Stats, put func(f figure, value float64, labels ...string)) {
 	f := &stats.Fleet
 	put(memberInfo, 1, f.ID, string(f.Status))
@@ -57,7 +58,8 @@ func collectFleet(stats *weir.Stats, put func(f figure, value float64, labels ..
 		put(skewed, float64(s.Skewed))
 		put(restarting, float64(len(s.Restarting)))
 		for _, t := range stats.Topics {
-			d, topic := s.Topics[t.Topic].Demand, label(t.Topic)
+			d := s.Topics[t.Topic].Demand
+			topic := label(t.Topic)
 			put(groupBacklog, float64(d.Backlog), topic)
 			put(arrivalRatio, d.Ratio(), topic)
 			put(timeToDrain, d.SecondsToDrain(), topic)

@@ -56,15 +56,17 @@ func (m *Metrics) Register(reg prometheus.Registerer, c *weir.Consumer) error {
 	if !ours || first.consumer == c {
 		return err
 	}
-	labels["consumer"] = strconv.FormatInt(1+first.followers.Add(1), 10)
+	labels["consumer"] = strconv.FormatInt(1+first.others.Add(1), 10)
 	return prometheus.WrapRegistererWith(labels, reg).Register(undescribed{own})
 }
 
-// An undescribed collector may have other labels than the first with those metrics.
+// An undescribed collector does not announce its metrics, so the registry lets it have other labels than the first
+// collector of those.
 type undescribed struct{ *collector }
 
 func (undescribed) Describe(chan<- *prometheus.Desc) {}
 
+// label makes s a valid value for a label.
 func label(s string) string { return strings.ToValidUTF8(s, "?") }
 
 // A figure is a metric that is read from Stats at each scrape.
@@ -92,12 +94,12 @@ var (
 	stuck         = gauge("weir_stuck_handlers", "Handlers that ignore their timeout.", "topic", "partition")
 	held          = gauge("weir_held_messages", "Messages that have used their attempts and hold their keys.", "topic", "partition")
 	postponed     = gauge("weir_postponed_messages", "Messages that are postponed again and again while others succeed.", "topic", "partition")
-	early         = gauge("weir_early_messages", "Messages that came too early and have stepped aside.", "topic", "partition")
+	early         = gauge("weir_early_messages", "Messages that came too early, and wait while later ones of their keys go on.", "topic", "partition")
 	quarantine    = gauge("weir_quarantine", "1 while weir looks for a message that kills the process.", "topic", "partition")
 	stalled       = gauge("weir_stalled_seconds", "How long the claim has had a backlog while nothing ran or finished on it.", "topic", "partition")
 	shards        = gauge("weir_shards", "Parts of the topic that the members share out; 0 where the broker does that.", "topic")
-	outage        = gauge("weir_outage", "1 while nothing succeeds and the handler is only probed.", "topic")
-	budget        = gauge("weir_dead_letter_budget", "Dead letters that may be made before successes have to earn more.", "topic")
+	outage        = gauge("weir_outage", "1 while nothing succeeds, and one message at a time is tried.", "topic")
+	budget        = gauge("weir_dead_letter_budget", "Failing messages that may still become dead letters; every 10 successes give one back.", "topic")
 	limit         = gauge("weir_concurrency_limit", "The present limit on handlers at once.", "topic")
 	attempts      = counter("weir_attempts_total", "Attempts at messages, by outcome.", "topic", "outcome")
 	deadLetters   = counter("weir_dead_letters_total", "Dead letters stored, by reason.", "topic", "reason")
@@ -113,10 +115,11 @@ var (
 	}
 )
 
+// A collector gives Prometheus the metrics of one Consumer at each scrape.
 type collector struct {
 	*Metrics
-	consumer  *weir.Consumer
-	followers atomic.Int64 // of the same group, in its registry
+	consumer *weir.Consumer
+	others   atomic.Int64 // counts the later Consumers of the same group in its registry
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {

@@ -12,8 +12,9 @@ import (
 // WrapBatch is Wrap for batches. next gets the messages that are not done yet, in order.
 func (f *Filter) WrapBatch(next weir.BatchHandler) weir.BatchHandler {
 	return func(ctx context.Context, batch []*weir.Message) error {
-		entries, owner := f.entriesOf(batch), ids.NewOwner()
-		fresh, err := f.sift(ctx, owner, entries)
+		entries := f.entriesOf(batch)
+		owner := ids.NewOwner()
+		fresh, err := f.markFresh(ctx, owner, entries)
 		if err == nil && len(fresh) > 0 {
 			err = f.run(ctx, owner, fresh, next)
 		}
@@ -28,11 +29,12 @@ func (f *Filter) WrapBatch(next weir.BatchHandler) weir.BatchHandler {
 type entry struct {
 	message *weir.Message
 	id      ID
-	twin    *entry // an earlier one of the same id, whose fate it shares
+	sameID  *entry // an earlier one in the batch with the same id, whose result it shares
 	done    bool   // by this attempt
 	err     error
 }
 
+// marks returns the Marks of the entries that include picks.
 func (f *Filter) marks(owner int64, entries []*entry, include func(*entry) bool) Marks {
 	m := Marks{Group: f.cfg.Group, Owner: owner}
 	for _, e := range entries {
@@ -45,9 +47,9 @@ func (f *Filter) marks(owner int64, entries []*entry, include func(*entry) bool)
 
 func all(*entry) bool { return true }
 
-// sift marks the entries that are not done yet, and returns them.
-func (f *Filter) sift(ctx context.Context, owner int64, entries []*entry) (fresh []*entry, err error) {
-	entries = slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.err != nil || e.twin != nil })
+// markFresh marks the entries that are not done yet as running, and returns them.
+func (f *Filter) markFresh(ctx context.Context, owner int64, entries []*entry) (fresh []*entry, err error) {
+	entries = slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.err != nil || e.sameID != nil })
 	if len(entries) == 0 {
 		return nil, nil
 	}
@@ -56,42 +58,53 @@ func (f *Filter) sift(ctx context.Context, owner int64, entries []*entry) (fresh
 		if record.Owner == owner {
 			fresh = append(fresh, entries[i])
 		} else {
-			f.skip(entries[i], record.Content)
+			f.skipDuplicate(entries[i], record.Content)
 		}
 	}
 	return fresh, err
 }
 
-func (f *Filter) skip(e *entry, earlierContent int64) {
-	if e.err = e.id.Match(earlierContent); e.err == nil {
+// skipDuplicate counts e as a duplicate, or fails it if the earlier message of that id had other content.
+func (f *Filter) skipDuplicate(e *entry, earlierContent int64) {
+	e.err = e.id.Match(earlierContent)
+	if e.err == nil {
 		f.duplicates.Add(1)
 	}
 }
 
+// run calls next for the fresh entries, and then records which are done, also after a panic. It returns only an error
+// for the whole batch.
 func (f *Filter) run(ctx context.Context, owner int64, fresh []*entry, next weir.BatchHandler) error {
-	stop := f.hold(ctx, f.marks(owner, fresh, all))
+	stop := f.keepRenewed(ctx, f.marks(owner, fresh, all))
 	defer func() {
 		stop()
-		f.end(ctx, f.marks(owner, fresh, func(e *entry) bool { return e.done }), f.marks(owner, fresh, func(e *entry) bool { return !e.done }))
+		done := f.marks(owner, fresh, func(e *entry) bool { return e.done })
+		undone := f.marks(owner, fresh, func(e *entry) bool { return !e.done })
+		f.end(ctx, done, undone)
 	}()
 	batch := make([]*weir.Message, len(fresh))
 	for i, e := range fresh {
 		batch[i] = e.message
 	}
 	given := slices.Clone(batch)
-	singles, whole := batches.Split[weir.BatchError](ctx, next(ctx, batch), given, batch)
+	err := next(ctx, batch)
+	singles, whole := batches.Split[weir.BatchError](ctx, err, given, batch)
 	if whole == nil {
-		apply(singles, fresh, batches.IsRun(ctx))
+		applyResults(singles, fresh, batches.IsRun(ctx))
 	}
 	return whole
 }
 
+// entriesOf takes the id of each message, and finds those that repeat one within the batch.
 func (f *Filter) entriesOf(batch []*weir.Message) []*entry {
-	entries, first := make([]*entry, len(batch)), map[[32]byte]*entry{}
+	entries := make([]*entry, len(batch))
+	first := map[[32]byte]*entry{}
 	for i, m := range batch {
 		e := &entry{message: m}
-		if e.id, e.err = ids.Of(m, f.cfg.ID); e.err == nil {
-			if e.twin = first[e.id.Hash]; e.twin == nil {
+		e.id, e.err = ids.Of(m, f.cfg.ID)
+		if e.err == nil {
+			e.sameID = first[e.id.Hash]
+			if e.sameID == nil {
 				first[e.id.Hash] = e
 			}
 		}
@@ -100,9 +113,9 @@ func (f *Filter) entriesOf(batch []*weir.Message) []*entry {
 	return entries
 }
 
-// apply gives each entry its part of a handler's result. A run is repeated from its first
+// applyResults gives each entry its part of a handler's result. A run is repeated from its first
 // failure, and the handler may have stopped there, so no later message of one is done.
-func apply(singles weir.BatchError, entries []*entry, isRun bool) {
+func applyResults(singles weir.BatchError, entries []*entry, isRun bool) {
 	stopped := false
 	for i, e := range entries {
 		e.err = singles[i]
@@ -114,13 +127,15 @@ func apply(singles weir.BatchError, entries []*entry, isRun bool) {
 	}
 }
 
+// resultOf returns the batch's result. A message that repeats an id is a duplicate if the first one is done, and is
+// otherwise postponed.
 func (f *Filter) resultOf(entries []*entry) error {
 	failures := weir.BatchError{}
 	for i, e := range entries {
-		if e.twin != nil && e.twin.err != nil {
+		if e.sameID != nil && e.sameID.err != nil {
 			e.err = weir.Postpone(0)
-		} else if e.twin != nil {
-			f.skip(e, e.twin.id.Content)
+		} else if e.sameID != nil {
+			f.skipDuplicate(e, e.sameID.id.Content)
 		}
 		if e.err != nil {
 			failures[i] = e.err

@@ -11,7 +11,7 @@ import (
 )
 
 // NewSQL returns a Store in the table weir_dedupe, which it makes if it must. It
-// does no I/O. Trouble with pruning goes to log.
+// does no I/O. Errors in pruning go to log.
 func NewSQL(db sqldb.Database, log *slog.Logger) Store {
 	return &sqlStore{db: db, now: db.Dialect().Now(), prepare: sqldb.Preparer(db, sqldb.Dedupe), pruner: ids.NewPruner(db, sqldb.Dedupe, log)}
 }
@@ -33,6 +33,7 @@ func (s *sqlStore) Check(ctx context.Context) error {
 // maxRows keeps a statement within every database's limit on parameters.
 const maxRows = 1000
 
+// inChunks calls fn for each part of m that fits in one statement.
 func inChunks(m Marks, fn func(Marks) error) error {
 	for m.IDs = range slices.Chunk(m.IDs, maxRows) {
 		if err := fn(m); err != nil {
@@ -42,8 +43,8 @@ func inChunks(m Marks, fn func(Marks) error) error {
 	return nil
 }
 
-func (s *sqlStore) insert(ctx context.Context, m Marks, life time.Duration) (int, error) {
-	return ids.Insert(ctx, s.db, s.db.Dialect(), sqldb.Dedupe, m.Group, m.Owner, m.IDs, life)
+func (s *sqlStore) insert(ctx context.Context, m Marks, ttl time.Duration) (int, error) {
+	return ids.Insert(ctx, s.db, s.db.Dialect(), sqldb.Dedupe, m.Group, m.Owner, m.IDs, ttl)
 }
 
 // change runs a statement that ends in WHERE or AND on the rows of m.
@@ -66,7 +67,7 @@ func (s *sqlStore) Begin(ctx context.Context, m Marks, hold time.Duration) (reco
 	return records, err
 }
 
-// begin goes round again after it has deleted rows that had expired.
+// begin is Begin for one chunk. It tries again after it has deleted rows that had expired.
 func (s *sqlStore) begin(ctx context.Context, m Marks, hold time.Duration) ([]Record, error) {
 	records := make([]Record, len(m.IDs))
 	for i, id := range m.IDs {
@@ -93,13 +94,15 @@ func (s *sqlStore) begin(ctx context.Context, m Marks, hold time.Duration) ([]Re
 	}
 }
 
+// read returns the records of m's ids that have not expired, by hash, and how many of them m owns.
 func (s *sqlStore) read(ctx context.Context, m Marks) (live map[string]Record, own int, err error) {
 	var hash []byte
 	var r Record
 	live = map[string]Record{}
 	condition, keys := ids.Among(m.Group, m.IDs)
 	err = s.db.Query(ctx, "SELECT id, content, owner FROM weir_dedupe WHERE expires_ms >= "+s.now+" AND "+condition, keys, []any{&hash, &r.Content, &r.Owner}, func() {
-		if live[string(hash)] = r; r.Owner == m.Owner {
+		live[string(hash)] = r
+		if r.Owner == m.Owner {
 			own++
 		}
 	})

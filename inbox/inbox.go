@@ -95,8 +95,10 @@ func New[Tx any](db sqldb.DB[Tx], cfg Config, handler Handler[Tx]) (*Inbox[Tx], 
 	if db.Dialect() == sqldb.DialectSQLite {
 		cfg.Connections = cmp.Or(cfg.Connections, 1)
 	}
-	cfg.Connections, cfg.BatchSize = cmp.Or(cfg.Connections, DefaultConnections), cmp.Or(cfg.BatchSize, DefaultBatchSize)
-	cfg.MaxIdle, cfg.Logger = cmp.Or(cfg.MaxIdle, sqldb.DefaultMaxIdle), cmp.Or(cfg.Logger, slog.Default())
+	cfg.Connections = cmp.Or(cfg.Connections, DefaultConnections)
+	cfg.BatchSize = cmp.Or(cfg.BatchSize, DefaultBatchSize)
+	cfg.MaxIdle = cmp.Or(cfg.MaxIdle, sqldb.DefaultMaxIdle)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
 	errs := []error{ids.Resolve(cfg.Group, &cfg.Retention)}
 	if cfg.Connections < 0 {
@@ -141,10 +143,11 @@ func (b *Inbox[Tx]) Handle(ctx context.Context, m *weir.Message) error {
 	}
 	b.queue.join(w)
 	defer b.queue.leave(w)
-	for ended := ctx.Done(); ; {
+	ended := ctx.Done()
+	for {
 		select {
 		case t := <-w.turns:
-			// On this goroutine, so that a stuck handler is reported with its own stack.
+			// The handler runs on this goroutine, so that a stuck handler is reported with its own stack.
 			w.results <- b.call(ctx, t, m)
 		case err := <-w.done:
 			return err
@@ -155,7 +158,7 @@ func (b *Inbox[Tx]) Handle(ctx context.Context, m *weir.Message) error {
 	}
 }
 
-// call gives the handler a copy, since it may be called again.
+// call runs the handler within a turn's transaction. It gives the handler a copy of m, since it may be called again.
 func (b *Inbox[Tx]) call(ctx context.Context, t turn[Tx], m *weir.Message) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -39,18 +39,19 @@ type queue[Tx any] struct {
 
 	// run tries one transaction. It answers the waiters, or returns those that must
 	// run again. It reports whether a larger one would have done as well.
-	run func(ctx context.Context, batch []*waiter[Tx]) (again []*waiter[Tx], roomy bool)
+	run func(ctx context.Context, batch []*waiter[Tx]) (again []*waiter[Tx], mayGrow bool)
 
 	mu      sync.Mutex
 	waiting []*waiter[Tx]
-	callers int
-	runners int
+	callers int // calls of Handle that are under way
+	runners int // goroutines in serve
 
 	// size is halved when a shared transaction fails, and grows by one when it does
 	// not. It settles where failures and lock conflicts waste little work.
 	size int
 }
 
+// join queues a waiter for a transaction.
 func (q *queue[Tx]) join(w *waiter[Tx]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -59,6 +60,7 @@ func (q *queue[Tx]) join(w *waiter[Tx]) {
 	q.addRunner()
 }
 
+// leave is called when a waiter's Handle ends.
 func (q *queue[Tx]) leave(w *waiter[Tx]) {
 	close(w.gone)
 	q.mu.Lock()
@@ -66,6 +68,7 @@ func (q *queue[Tx]) leave(w *waiter[Tx]) {
 	q.callers--
 }
 
+// addRunner starts another goroutine, if there are waiters and a free connection. It needs the lock.
 func (q *queue[Tx]) addRunner() {
 	if len(q.waiting) > 0 && q.runners < q.connections {
 		q.runners++
@@ -73,7 +76,7 @@ func (q *queue[Tx]) addRunner() {
 	}
 }
 
-// abandon is for a waiter whose context has ended.
+// abandon answers a waiter whose context has ended, or aborts the transaction that it is in.
 func (q *queue[Tx]) abandon(w *waiter[Tx]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -85,11 +88,12 @@ func (q *queue[Tx]) abandon(w *waiter[Tx]) {
 	}
 }
 
-// postpone is for all that is not the message's fault.
+// postpone wraps a failure that is not the message's fault, so that it costs no attempt.
 func postpone(cause error) error {
 	return fmt.Errorf("%w, inbox: %w", weir.Postpone(0), cause)
 }
 
+// serve runs one transaction after another, until no waiter is left.
 func (q *queue[Tx]) serve() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -101,13 +105,13 @@ func (q *queue[Tx]) serve() {
 		}
 		q.addRunner()
 		q.mu.Unlock()
-		again, roomy := q.run(ctx, batch)
+		again, mayGrow := q.run(ctx, batch)
 		abort()
 		q.mu.Lock()
 
 		if len(again) > 0 {
 			q.size = max(1, min(q.size, len(batch)/2))
-		} else if roomy {
+		} else if mayGrow {
 			q.size = min(q.size+1, q.maxSize)
 		}
 		again = slices.DeleteFunc(again, func(w *waiter[Tx]) bool {
@@ -122,16 +126,19 @@ func (q *queue[Tx]) serve() {
 	q.runners--
 }
 
-// take leaves the other connections their share. A transaction has one token, and
-// each id once.
+// take removes the waiters for the next transaction. It leaves the other connections their share. A transaction has
+// one lease token, and each id once.
 func (q *queue[Tx]) take() (batch []*waiter[Tx]) {
 	size := min(q.size, (q.callers+q.connections-1)/q.connections)
-	first, taken := q.waiting[0], map[[len(ids.ID{}.Hash)]byte]bool{}
+	first := q.waiting[0]
+	taken := map[[len(ids.ID{}.Hash)]byte]bool{}
 	q.waiting = slices.DeleteFunc(q.waiting, func(w *waiter[Tx]) bool {
 		if len(batch) >= min(size, w.limit) || w.term != first.term || taken[w.id.Hash] {
 			return false
 		}
-		batch, size, taken[w.id.Hash] = append(batch, w), min(size, w.limit), true
+		batch = append(batch, w)
+		size = min(size, w.limit)
+		taken[w.id.Hash] = true
 		return true
 	})
 	return batch

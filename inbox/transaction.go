@@ -24,16 +24,18 @@ const (
 
 var errGoexit = errors.New("the handler called runtime.Goexit")
 
-// A try is one transaction.
-type try[Tx any] struct {
+// A transaction is the state of one try at a batch.
+type transaction[Tx any] struct {
 	batch   []*waiter[Tx]
 	earlier map[*waiter[Tx]]int64 // the content of each id that was there already
-	culprit *waiter[Tx]           // whose handler failed
+	failed  *waiter[Tx]           // whose handler failed
 	handled bool                  // a handler was called
 }
 
-func (b *Inbox[Tx]) run(ctx context.Context, batch []*waiter[Tx]) (again []*waiter[Tx], roomy bool) {
-	t, shared := try[Tx]{batch: batch}, len(batch) > 1
+// run tries one transaction for a batch, as queue.run describes.
+func (b *Inbox[Tx]) run(ctx context.Context, batch []*waiter[Tx]) (again []*waiter[Tx], mayGrow bool) {
+	t := transaction[Tx]{batch: batch}
+	shared := len(batch) > 1
 	err := b.prepare(ctx)
 	if err == nil {
 		b.pruner.Step(ctx)
@@ -61,7 +63,8 @@ func (b *Inbox[Tx]) run(ctx context.Context, batch []*waiter[Tx]) (again []*wait
 	case shared:
 		// The failure may be a neighbour's doing, so it counts only for a message alone.
 		for _, w := range batch {
-			if w.limit = (len(batch) + 1) / 2; w == t.culprit {
+			w.limit = (len(batch) + 1) / 2
+			if w == t.failed {
 				w.limit = 1
 			}
 		}
@@ -73,6 +76,7 @@ func (b *Inbox[Tx]) run(ctx context.Context, batch []*waiter[Tx]) (again []*wait
 	return nil, false
 }
 
+// isGone reports whether the waiter's Handle has ended.
 func (w *waiter[Tx]) isGone() bool {
 	select {
 	case <-w.gone:
@@ -82,16 +86,19 @@ func (w *waiter[Tx]) isGone() bool {
 	}
 }
 
+// isAway reports whether the database fails a check, in which case a failure is not the message's fault.
 func (b *Inbox[Tx]) isAway(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
 	defer cancel()
 	return b.Check(ctx) != nil
 }
 
-func (b *Inbox[Tx]) transact(ctx context.Context, t *try[Tx]) error {
+// transact records the batch's ids, and gives each waiter with a new id its turn, all in one transaction.
+func (b *Inbox[Tx]) transact(ctx context.Context, t *transaction[Tx]) error {
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
-	limits, shared := sqldb.Limits{MaxIdle: b.cfg.MaxIdle}, len(t.batch) > 1
+	limits := sqldb.Limits{MaxIdle: b.cfg.MaxIdle}
+	shared := len(t.batch) > 1
 	if shared {
 		limits.MaxLockWait = sharedLockWait
 	}
@@ -120,7 +127,7 @@ func (b *Inbox[Tx]) transact(ctx context.Context, t *try[Tx]) error {
 				err = errors.Join(ctx.Err(), b.db.Dialect().AssertOpen(ctx, q))
 			}
 			if err != nil {
-				t.culprit = w
+				t.failed = w
 				return err
 			}
 		}
@@ -131,7 +138,8 @@ func (b *Inbox[Tx]) transact(ctx context.Context, t *try[Tx]) error {
 // record inserts the ids before any handler runs, so that the same message in
 // another transaction waits for this one's end. It returns those that were there.
 func (b *Inbox[Tx]) record(ctx context.Context, q sqldb.Querier, batch []*waiter[Tx]) (earlier map[*waiter[Tx]]int64, err error) {
-	all, byHash, owner := make([]ids.ID, len(batch)), map[string]*waiter[Tx]{}, ids.NewOwner()
+	owner := ids.NewOwner()
+	all := make([]ids.ID, len(batch))
 	for i, w := range batch {
 		all[i] = w.id
 	}
@@ -140,6 +148,7 @@ func (b *Inbox[Tx]) record(ctx context.Context, q sqldb.Querier, batch []*waiter
 		return nil, err
 	}
 
+	byHash := map[string]*waiter[Tx]{}
 	for _, w := range batch {
 		byHash[string(w.id.Hash[:])] = w
 	}

@@ -65,12 +65,13 @@ func Instrument(cfg *weir.Config, opts Options) {
 	}
 }
 
+// wrap replaces whichever of the two handlers is set with one that makes a span.
 func (t *tracer) wrap(one *weir.Handler, batch *weir.BatchHandler) {
 	if next := *one; next != nil {
 		*one = func(ctx context.Context, m *weir.Message) error {
 			// Without a producer's trace it starts its own, whatever span Run was called under.
 			ctx = t.Propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), carrier{m})
-			return t.attempt(ctx, m, t.about(m), nil, func(ctx context.Context) error {
+			return t.attempt(ctx, m, t.attributesOf(m), nil, func(ctx context.Context) error {
 				if t.Forward {
 					t.Propagator.Inject(ctx, carrier{m})
 				}
@@ -83,7 +84,7 @@ func (t *tracer) wrap(one *weir.Handler, batch *weir.BatchHandler) {
 			// A span has one parent, so a batch links to its producers instead.
 			links := make([]trace.Link, len(msgs))
 			for i, m := range msgs {
-				links[i] = trace.LinkFromContext(t.Propagator.Extract(context.Background(), carrier{m}), t.about(m)...)
+				links[i] = trace.LinkFromContext(t.Propagator.Extract(context.Background(), carrier{m}), t.attributesOf(m)...)
 			}
 			count := []attribute.KeyValue{semconv.MessagingBatchMessageCount(len(msgs))}
 			return t.attempt(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), msgs[0], count, links, func(ctx context.Context) error { return next(ctx, msgs) })
@@ -93,6 +94,8 @@ func (t *tracer) wrap(one *weir.Handler, batch *weir.BatchHandler) {
 
 var errPanic = errors.New("panic")
 
+// attempt calls run within a new span, and records its outcome there. first is the message, or the first of the
+// batch.
 func (t *tracer) attempt(ctx context.Context, first *weir.Message, attrs []attribute.KeyValue, links []trace.Link, run func(context.Context) error) (err error) {
 	attrs = append(attrs,
 		semconv.MessagingSystemKey.String(t.system), semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess,
@@ -102,10 +105,11 @@ func (t *tracer) attempt(ctx context.Context, first *weir.Message, attrs []attri
 		attrs = append(attrs, semconv.MessagingDestinationPartitionID(strconv.Itoa(int(first.Partition))))
 	}
 	ctx, span := t.Start(ctx, "process "+first.Topic, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(attrs...), trace.WithLinks(links...))
-	err = errPanic
+	err = errPanic // stays unless run returns
 	defer func() {
 		outcome := weir.OutcomeOf(err)
-		if span.SetAttributes(attribute.String("weir.outcome", string(outcome))); outcome != weir.OutcomeDone && outcome != weir.OutcomePostponed && outcome != weir.OutcomeTooEarly {
+		span.SetAttributes(attribute.String("weir.outcome", string(outcome)))
+		if outcome != weir.OutcomeDone && outcome != weir.OutcomePostponed && outcome != weir.OutcomeTooEarly {
 			span.SetAttributes(semconv.ErrorTypeKey.String(string(outcome)))
 			span.SetStatus(codes.Error, mask.Secrets(text(err.Error())))
 		}
@@ -114,9 +118,11 @@ func (t *tracer) attempt(ctx context.Context, first *weir.Message, attrs []attri
 	return run(ctx)
 }
 
+// text makes s fit for an attribute: short, and valid UTF-8.
 func text(s string) string { return strings.ToValidUTF8(plain.Cut(s, maxText), "?") }
 
-func (t *tracer) about(m *weir.Message) []attribute.KeyValue {
+// attributesOf returns the attributes that describe one message.
+func (t *tracer) attributesOf(m *weir.Message) []attribute.KeyValue {
 	attrs := []attribute.KeyValue{semconv.MessagingMessageBodySize(len(m.Value)), attribute.Int("weir.attempt", m.Attempt)}
 	if m.ID != "" {
 		attrs = append(attrs, semconv.MessagingMessageID(text(m.ID)))

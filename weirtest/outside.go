@@ -13,17 +13,17 @@ import (
 // outside runs the user's code out of the fake clock's bubble. A connection that a handler
 // left open in there would stop that clock for good. The clock stands still during a call.
 type outside struct {
-	ctx   context.Context
-	calls chan func(reply chan<- error)
-	lines chan chan error // a channel that is made in the bubble cannot be used out of it
+	ctx     context.Context
+	calls   chan func(reply chan<- error)
+	replies chan chan error // the channel for each call's reply, since one made in the bubble cannot be used out of it
 }
 
 func newOutside(ctx context.Context) *outside {
-	o := &outside{ctx: ctx, calls: make(chan func(chan<- error)), lines: make(chan chan error)}
+	o := &outside{ctx: ctx, calls: make(chan func(chan<- error)), replies: make(chan chan error)}
 	go func() {
 		for call := range o.calls {
 			reply := make(chan error, 1)
-			o.lines <- reply
+			o.replies <- reply
 			go call(reply)
 		}
 	}()
@@ -34,7 +34,7 @@ func (o *outside) close() { close(o.calls) }
 
 var errGoexit = errors.New("the handler called runtime.Goexit, as t.Fatal does")
 
-// call gives fn as much real time as ctx has left of the fake.
+// call runs fn outside the bubble and waits for it. fn gets as much real time as ctx has left on the fake clock.
 func (o *outside) call(ctx context.Context, fn func(context.Context) error) error {
 	deadline, limited := ctx.Deadline()
 	left := time.Until(deadline)
@@ -53,25 +53,30 @@ func (o *outside) call(ctx context.Context, fn func(context.Context) error) erro
 		}()
 		err = fn(ctx)
 	}
-	return <-<-o.lines
+	reply := <-o.replies
+	return <-reply
 }
 
 // move has cfg's handlers and hooks run outside.
 func (o *outside) move(cfg *weir.Config) {
 	eachHandler(cfg, func(h weir.Handler) weir.Handler { return moved(o, h) }, func(h weir.BatchHandler) weir.BatchHandler { return moved(o, h) })
-	cfg.OnAssign, cfg.OnRevoke, cfg.OnDeadLetter = movedHook(o, cfg.OnAssign), movedHook(o, cfg.OnRevoke), movedHook(o, cfg.OnDeadLetter)
+	cfg.OnAssign = movedHook(o, cfg.OnAssign)
+	cfg.OnRevoke = movedHook(o, cfg.OnRevoke)
+	cfg.OnDeadLetter = movedHook(o, cfg.OnDeadLetter)
 	if next := cfg.OnAttempt; next != nil {
 		hook := movedHook(o, func(_ context.Context, a weir.Attempt) { next(a) })
 		cfg.OnAttempt = func(a weir.Attempt) { hook(context.Background(), a) }
 	}
 }
 
+// moved returns a handler that runs fn outside.
 func moved[T any](o *outside, fn func(context.Context, T) error) func(context.Context, T) error {
 	return func(ctx context.Context, arg T) error {
 		return o.call(ctx, func(ctx context.Context) error { return fn(ctx, arg) })
 	}
 }
 
+// movedHook returns a hook that runs hook outside, or nil for nil.
 func movedHook[T any](o *outside, hook func(context.Context, T)) func(context.Context, T) {
 	if hook == nil {
 		return nil
@@ -83,7 +88,7 @@ func movedHook[T any](o *outside, hook func(context.Context, T)) func(context.Co
 	}
 }
 
-// eachHandler wraps those that a resolved Config has, its canary's too.
+// eachHandler wraps each handler of a resolved Config, its canary's too.
 func eachHandler(cfg *weir.Config, one weir.Middleware, batch func(weir.BatchHandler) weir.BatchHandler) {
 	wrap := func(h *weir.Handler, b *weir.BatchHandler) {
 		if *h != nil {
@@ -92,7 +97,8 @@ func eachHandler(cfg *weir.Config, one weir.Middleware, batch func(weir.BatchHan
 			*b = batch(*b)
 		}
 	}
-	if wrap(&cfg.Handler, &cfg.BatchHandler); cfg.Canary != nil {
+	wrap(&cfg.Handler, &cfg.BatchHandler)
+	if cfg.Canary != nil {
 		wrap(&cfg.Canary.Handler, &cfg.Canary.BatchHandler)
 	}
 }

@@ -36,7 +36,7 @@ type Attempt struct {
 	At time.Duration
 }
 
-// Outcomes returns those of the message with an index, in order.
+// Outcomes returns the outcomes of the message with this index, in order.
 func (r Result) Outcomes(index int) (outcomes []weir.Outcome) {
 	for _, a := range r.Attempts {
 		if a.Index == index {
@@ -46,11 +46,13 @@ func (r Result) Outcomes(index int) (outcomes []weir.Outcome) {
 	return outcomes
 }
 
+// A place names a message at the broker.
 type place struct {
 	topic  string
 	offset int64
 }
 
+// A recorder builds a Result while the Consumer runs.
 type recorder struct {
 	msgs     []weir.Message // as the broker has them
 	index    map[place]int
@@ -70,15 +72,19 @@ func newRecorder(b *memory.Broker, given []weir.Message) *recorder {
 			logs[m.Topic] = b.Messages(m.Topic)
 		}
 		stored := logs[m.Topic][0]
-		r.msgs, r.index[place{m.Topic, stored.Offset}], logs[m.Topic] = append(r.msgs, stored), i, logs[m.Topic][1:]
+		logs[m.Topic] = logs[m.Topic][1:]
+		r.msgs = append(r.msgs, stored)
+		r.index[place{m.Topic, stored.Offset}] = i
 	}
 	return r
 }
 
+// watch wraps cfg's handlers and its OnDeadLetter, so that each call is recorded.
 func (r *recorder) watch(cfg *weir.Config) {
 	eachHandler(cfg, func(next weir.Handler) weir.Handler {
 		return func(ctx context.Context, m *weir.Message) error {
-			before, err := m.Clone(), next(ctx, m)
+			before := m.Clone()
+			err := next(ctx, m)
 			r.attempted(before, err)
 			return err
 		}
@@ -117,6 +123,7 @@ func (r *recorder) watch(cfg *weir.Config) {
 	}
 }
 
+// attempted records one attempt at m.
 func (r *recorder) attempted(m weir.Message, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -124,12 +131,14 @@ func (r *recorder) attempted(m weir.Message, err error) {
 		r.began = time.Now()
 	}
 	i := r.index[place{m.Topic, m.Offset}]
-	if r.result.Attempts = append(r.result.Attempts, Attempt{i, m, weir.OutcomeOf(err), err, time.Since(r.began)}); err == nil && !r.finished[i] {
+	r.result.Attempts = append(r.result.Attempts, Attempt{i, m, weir.OutcomeOf(err), err, time.Since(r.began)})
+	if err == nil && !r.finished[i] {
 		r.result.Done = append(r.result.Done, m)
 		r.finish(&m)
 	}
 }
 
+// finish records that m is done or a dead letter. It needs the lock.
 func (r *recorder) finish(m *weir.Message) {
 	r.finished[r.index[place{m.Topic, m.Offset}]] = true
 	pause.Nudge(r.progress)

@@ -63,24 +63,22 @@ func On(topic string, m weir.Message) weir.Message {
 func Run(t *testing.T, cfg weir.Config, msgs ...weir.Message) Result {
 	t.Helper()
 	msgs = slices.Clone(msgs)
-	if cfg.Topics = slices.Clone(cfg.Topics); len(cfg.Topics) == 0 {
-		for _, m := range msgs {
-			cfg.Topics = append(cfg.Topics, cmp.Or(m.Topic, Name))
-		}
-		if cfg.Topics = slices.Compact(slices.Sorted(slices.Values(cfg.Topics))); len(msgs) == 0 {
-			cfg.Topics = []string{Name}
-		}
-		for i := range msgs {
-			msgs[i].Topic = cmp.Or(msgs[i].Topic, Name)
-		}
+	cfg.Topics = slices.Clone(cfg.Topics)
+	if len(cfg.Topics) == 0 {
+		cfg.Topics = assignTopics(msgs)
 	}
 	for i := range msgs {
 		m := &msgs[i]
-		if m.Topic, m.Time = cmp.Or(m.Topic, cfg.Topics[0]), cmp.Or(m.Time, time.Now()); !slices.Contains(cfg.Topics, m.Topic) {
+		m.Topic = cmp.Or(m.Topic, cfg.Topics[0])
+		m.Time = cmp.Or(m.Time, time.Now())
+		if !slices.Contains(cfg.Topics, m.Topic) {
 			t.Fatalf("weirtest: message %d is on the topic %q, which is not among Config.Topics", i, m.Topic)
 		}
 	}
-	cfg.Group, cfg.Lease, cfg.Health, cfg.Start = cmp.Or(cfg.Group, Name), nil, nil, weir.Start{}
+	cfg.Group = cmp.Or(cfg.Group, Name)
+	cfg.Lease = nil
+	cfg.Health = nil
+	cfg.Start = weir.Start{}
 	cfg.Load = func() float64 { return 0 } // CPU time means nothing beside a fake clock
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))
 
@@ -95,6 +93,21 @@ func Run(t *testing.T, cfg weir.Config, msgs ...weir.Message) Result {
 	return result
 }
 
+// assignTopics puts the messages that name no topic on Name, and returns all the topics of msgs, sorted.
+func assignTopics(msgs []weir.Message) []string {
+	if len(msgs) == 0 {
+		return []string{Name}
+	}
+	var topics []string
+	for i := range msgs {
+		msgs[i].Topic = cmp.Or(msgs[i].Topic, Name)
+		topics = append(topics, msgs[i].Topic)
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}
+
+// consume is the part of Run that is on the fake clock.
 func consume(ctx context.Context, cfg weir.Config, msgs []weir.Message, out *outside) (Result, error) {
 	b := memory.New(cfg.Topics...)
 	cfg.Broker = b

@@ -25,7 +25,7 @@ return ARGV[1]`
 return 1`
 )
 
-// New does no I/O. It takes the client of one server, of a cluster, or of a Sentinel's primary.
+// New returns a Store in Redis, and does no I/O. It takes the client of one server, of a cluster, or of a Sentinel's primary.
 // Give the client ContextTimeoutEnabled, so that a silent server cannot hold an attempt past its timeout.
 func New(client redis.Cmdable) dedupe.Store { return store{client} }
 
@@ -59,7 +59,7 @@ func (s store) Check(ctx context.Context) error {
 		return nil
 	})
 	if redis.IsPermissionError(err) {
-		err = s.client.Ping(ctx).Err() // the user may have a right to the keys of its own group alone
+		err = s.client.Ping(ctx).Err() // the user may have access to the keys of its own group alone
 	}
 	return rediserr.Explain(s.client, err)
 }

@@ -21,12 +21,14 @@ type arena struct {
 // copyMessage makes dst a copy of src that shares nothing a handler could change.
 func (a *arena) copyMessage(dst, src *broker.Message) {
 	m := *src // built on the stack, since each pointer that is written to the heap costs the collector
-	m.Key, m.Value = a.copyBytes(src.Key), a.copyBytes(src.Value)
+	m.Key = a.copyBytes(src.Key)
+	m.Value = a.copyBytes(src.Value)
 	if src.BrokerKey != nil {
 		m.BrokerKey = a.copyBytes(src.BrokerKey)
 	}
 	if src.Headers != nil || src.Properties != nil {
-		m.Headers, m.Properties = a.copyHeaders(src.Headers), a.copyHeaders(src.Properties)
+		m.Headers = a.copyHeaders(src.Headers)
+		m.Properties = a.copyHeaders(src.Properties)
 	}
 	*dst = m
 }
@@ -116,5 +118,7 @@ func (b *backup) reset() {
 	if cap(b.bytes) > maxIdleBackup {
 		*b = backup{}
 	}
-	b.msgs, b.bytes, b.headers = b.msgs[:0], b.bytes[:0], b.headers[:0]
+	b.msgs = b.msgs[:0]
+	b.bytes = b.bytes[:0]
+	b.headers = b.headers[:0]
 }

@@ -91,6 +91,7 @@ func (l *Ledger) SkipTo(offset int64) {
 	}
 }
 
+// offsetOf returns the offset in a slot of Ledger.read, whether it is finished or not.
 func offsetOf(slot int64) int64 { return slot ^ slot>>63 }
 
 // Finish records that the message at offset is done.
@@ -103,7 +104,8 @@ func (l *Ledger) Finish(offset int64) {
 	i := int64(len(live)-1) - (offsetOf(live[len(live)-1]) - offset)
 	if i < 0 || i >= int64(len(live)) || live[i] != offset {
 		n, _ := slices.BinarySearchFunc(live, offset, func(slot, want int64) int { return cmp.Compare(offsetOf(slot), want) })
-		if i = int64(n); n == len(live) || live[i] != offset {
+		i = int64(n)
+		if n == len(live) || live[i] != offset {
 			return
 		}
 	}
@@ -119,8 +121,10 @@ func (l *Ledger) Finish(offset int64) {
 	}
 }
 
+// sweep removes the finished offsets from read.
 func (l *Ledger) sweep() {
-	l.read, l.start = slices.DeleteFunc(l.read, func(slot int64) bool { return slot < 0 }), 0
+	l.read = slices.DeleteFunc(l.read, func(slot int64) bool { return slot < 0 })
+	l.start = 0
 }
 
 // Position is the offset to commit: nothing below it is unfinished.
@@ -152,7 +156,7 @@ func (l *Ledger) Snapshot() Snapshot {
 // proportion to Unfinished when the answer is not plain.
 func (l *Ledger) HasRoom(n, size int) bool {
 	if l.unfinished == 0 || len(l.ahead.Unfinished) > 0 {
-		return true // the second are in the snapshot already
+		return true // messages that the last owner left unfinished are in the snapshot already
 	}
 	spare := l.spare(n, size)
 	if l.ahead.Through-l.Position() <= spare {
@@ -167,7 +171,7 @@ func (l *Ledger) IsClear(n, size int) bool {
 	return l.unfinished == 0 && l.ahead.Through == l.Next() && l.spare(n, size) >= 0
 }
 
-// spare is the bits that n more messages would leave.
+// spare estimates how many bits are left for the list in size bytes, after n more messages.
 func (l *Ledger) spare(n, size int) int64 {
 	return listBits(size) - int64(n)*min(l.stride, int64(bits.Len64(uint64(l.stride)))+2)
 }

@@ -75,6 +75,7 @@ func (b *bitString) take() int64 {
 	return int64(bit)
 }
 
+// takeUnary reads zeros up to a one, and returns their number. It fails at the end of the bits.
 func (b *bitString) takeUnary() (n int64, ok bool) {
 	for ; b.left() > 0; n++ {
 		if b.take() == 1 {
@@ -84,7 +85,8 @@ func (b *bitString) takeUnary() (n int64, ok bool) {
 	return 0, false
 }
 
-// A bitmap is a Rice code with a shift of zero, so one loop serves both parts.
+// putGaps writes offsets as the Rice-coded gaps between them. A bitmap is a Rice code with a shift of zero, so this
+// serves both parts.
 func (b *bitString) putGaps(from int64, offsets []int64, shift int) {
 	for _, offset := range offsets {
 		gap := offset - from

@@ -36,6 +36,7 @@ func SizeBeside(marker []byte, size int) int {
 	return size - base64.RawStdEncoding.EncodedLen(len(marker)+2)
 }
 
+// listBits returns how many bits the list may have, in metadata of size bytes.
 func listBits(size int) int64 {
 	return int64(base64.RawStdEncoding.DecodedLen(size-len(prefix))-headerSize) * 8
 }
@@ -75,45 +76,49 @@ func (m Metadata) Encode(size int) string {
 	return prefix + base64.RawStdEncoding.EncodeToString(b)
 }
 
-// Decode reads the metadata of a commit at position, in the log of this life.
+// Decode reads the metadata of a commit at position, in the topic with this id.
 // It returns false for any that is foreign, damaged, of another version, or of
-// another position or life.
-func Decode(text string, position int64, life uint64) (Metadata, bool) {
+// another position or topic id.
+func Decode(text string, position int64, topicID uint64) (Metadata, bool) {
 	encoded, ours := strings.CutPrefix(text, prefix)
 	b, err := base64.RawStdEncoding.DecodeString(encoded)
 	if !ours || err != nil || len(b) < 8+crc32.Size {
 		return Metadata{}, false
 	}
 	b, sum := b[:len(b)-crc32.Size], b[len(b)-crc32.Size:]
-	if crc32.ChecksumIEEE(b) != binary.BigEndian.Uint32(sum) || binary.BigEndian.Uint64(b) != life {
+	if crc32.ChecksumIEEE(b) != binary.BigEndian.Uint32(sum) || binary.BigEndian.Uint64(b) != topicID {
 		return Metadata{}, false
 	}
-	return decodeFields(b[8:], position, life)
+	return decodeFields(b[8:], position, topicID)
 }
 
-func decodeFields(b []byte, position int64, life uint64) (Metadata, bool) {
+// decodeFields decodes what lies between the topic id and the checksum.
+func decodeFields(b []byte, position int64, topicID uint64) (Metadata, bool) {
 	var at, span, epoch, sparse, shift, denseSpan, marker int64
 	for _, field := range []*int64{&at, &span, &epoch, &sparse, &shift, &denseSpan, &marker} {
 		n, size := binary.Uvarint(b)
 		if size <= 0 || n > math.MaxInt64/2 {
 			return Metadata{}, false
 		}
-		*field, b = int64(n), b[size:]
+		*field = int64(n)
+		b = b[size:]
 	}
 	if at != position || epoch > math.MaxInt32 || shift > maxShift || denseSpan > span || marker > int64(len(b)) {
 		return Metadata{}, false
 	}
 
-	m := Metadata{Snapshot: Snapshot{Position: at, Through: at + span}, Life: life, Epoch: int32(epoch - 1)}
+	m := Metadata{Snapshot: Snapshot{Position: at, Through: at + span}, Life: topicID, Epoch: int32(epoch - 1)}
 	if marker > 0 {
 		m.Marker = b[:marker:marker]
 	}
-	list, denseFrom := bitString{bytes: b[marker:]}, m.Through-denseSpan
+	list := bitString{bytes: b[marker:]}
+	denseFrom := m.Through - denseSpan
 	offsets, ok := list.takeGaps(nil, sparse, at, denseFrom, int(shift))
 	if !ok || int64(len(offsets)) != sparse {
 		return Metadata{}, false
 	}
-	if m.Unfinished, ok = list.takeGaps(offsets, math.MaxInt64, denseFrom, m.Through, 0); !ok {
+	m.Unfinished, ok = list.takeGaps(offsets, math.MaxInt64, denseFrom, m.Through, 0)
+	if !ok {
 		return Metadata{}, false
 	}
 	return m, true

@@ -137,7 +137,7 @@ func TestDecodeIgnoresWhatIsNotOurs(t *testing.T) {
 		t.Error("accepted the metadata of another offset")
 	}
 	if _, ok := Decode(text, 5, 8); ok {
-		t.Error("accepted the metadata of another life of the log")
+		t.Error("accepted the metadata of another topicID of the log")
 	}
 }
 

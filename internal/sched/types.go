@@ -113,7 +113,7 @@ const (
 // A Result is an outcome, with its error and delay.
 type Result struct {
 	Outcome Outcome
-	NoCause bool // Err only names the outcome, so there is nothing to warn of
+	NoCause bool          // Err only names the outcome, so there is nothing to warn of
 	Delay   time.Duration // for Postponed; zero asks for a backoff
 	Err     error
 }

@@ -36,7 +36,8 @@ func withService(t trial, run func(context.Context, trial) (result, error)) (res
 	t.Service = server.URL
 	r, err := run(ctx, t)
 	server.Close()
-	r.Rate, r.Disorder = float64(t.Messages)/m.end.Sub(m.start).Seconds(), m.disorder.Load()
+	r.Rate = float64(t.Messages) / m.end.Sub(m.start).Seconds()
+	r.Disorder = m.disorder.Load()
 	return r, cmp.Or(err, m.verdict())
 }
 
@@ -64,11 +65,13 @@ func runHTTP(_ context.Context, m *meter) error {
 		posting.Go(func() {
 			for n := taken.Add(1); int(n) <= len(bodies) && errs[i] == nil; n = taken.Add(1) {
 				req, _ := http.NewRequest(http.MethodPost, m.Service, bytes.NewReader(bodies[n-1])) // the URL is httptest's
-				if req.Header["Content-Type"] = headers["Content-Type"]; m.Headers {
+				req.Header["Content-Type"] = headers["Content-Type"]
+				if m.Headers {
 					req.Header = headers
 				}
 				var resp *http.Response
-				if resp, errs[i] = client.Do(req); errs[i] == nil {
+				resp, errs[i] = client.Do(req)
+				if errs[i] == nil {
 					errs[i] = resp.Body.Close()
 					m.handle(bodies[n-1])
 				}
@@ -95,12 +98,14 @@ func runCommand(ctx context.Context, t trial) (r result, err error) {
 	}
 	cmd := exec.Command(path, "run", "--broker", t.URL, "--topic", t.Topic, "--group", testkit.Name(), "--dead-letter", t.Topic+".dlq",
 		"--concurrency", strconv.Itoa(t.Concurrency), "--log-level", "error", "--http", t.Service)
-	if cmd.Stderr = os.Stderr; cmd.Start() != nil {
+	cmd.Stderr = os.Stderr
+	if cmd.Start() != nil {
 		return r, errors.New("cannot start " + path)
 	}
 	<-ctx.Done()
 	r.PeakMB, err = peakMB(cmd.Process.Pid)
 	err = errors.Join(err, cmd.Process.Signal(syscall.SIGTERM), cmd.Wait())
-	r.CPU, r.Allocs = float64(cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime())/float64(t.Messages), unknown
+	r.CPU = float64(cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime()) / float64(t.Messages)
+	r.Allocs = unknown
 	return r, err
 }

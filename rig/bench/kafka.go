@@ -32,11 +32,14 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 	prefix, filled := testkit.Name(), map[data]string{}
 	var topics []string
 	prepare := func(t *trial) error {
-		if t.URL, t.Topic = url, filled[t.data]; t.Topic != "" && !t.Idle {
+		t.URL = url
+		t.Topic = filled[t.data]
+		if t.Topic != "" && !t.Idle {
 			return nil
 		}
 		t.Topic = fmt.Sprint(prefix, "-", len(topics))
-		if topics = append(topics, t.Topic, t.Topic+".dlq"); t.Idle {
+		topics = append(topics, t.Topic, t.Topic+".dlq")
+		if t.Idle {
 			return data{}.fill(url, t.Topic)
 		}
 		filled[t.data] = t.Topic
@@ -51,7 +54,11 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 	with := func(common trial, trials ...trial) []trial {
 		for i := range trials {
 			t := &trials[i]
-			t.data, t.Sleep, t.Tail, t.Idle, t.Concurrency = common.data, common.Sleep, common.Tail, common.Idle, common.Concurrency
+			t.data = common.data
+			t.Sleep = common.Sleep
+			t.Tail = common.Tail
+			t.Idle = common.Idle
+			t.Concurrency = common.Concurrency
 		}
 		return trials
 	}

@@ -34,7 +34,9 @@ func runFranz(ctx context.Context, m *meter) error {
 }
 
 func tuneSarama(cfg *sarama.Config) *sarama.Config {
-	cfg.Version, cfg.Consumer.Offsets.Initial, cfg.ChannelBufferSize = sarama.V3_6_0_0, sarama.OffsetOldest, 4096
+	cfg.Version = sarama.V3_6_0_0
+	cfg.Consumer.Offsets.Initial = sarama.OffsetOldest
+	cfg.ChannelBufferSize = 4096
 	return cfg
 }
 
@@ -46,7 +48,8 @@ func (saramaHandler) Cleanup(sarama.ConsumerGroupSession) error { return nil }
 
 func (h saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
 	for msg := range claim.Messages() {
-		if h.handle(msg.Value); h.handled.Load() >= int64(h.goal()) {
+		h.handle(msg.Value)
+		if h.handled.Load() >= int64(h.goal()) {
 			break
 		}
 		session.MarkMessage(msg, "")

@@ -91,7 +91,8 @@ func run() error {
 		if err == nil {
 			err = printRows(os.Stdout, fmt.Sprintf("%s; median of %d", w.name, w.runs()), rows)
 		}
-		if panels = append(panels, panel{w.name, rows}); err == nil && len(panels) == 2 && *chart != "" {
+		panels = append(panels, panel{w.name, rows})
+		if err == nil && len(panels) == 2 && *chart != "" {
 			err = writeChart(*chart, panels)
 		}
 		if err != nil {

@@ -26,7 +26,10 @@ func nativeWorkloads(url string) ([]workload, func(), error) {
 	name, topic, filled := b.Traits().Name, testkit.Name(), false
 	prepare := func(t *trial) error {
 		// A log can be read again.
-		if t.URL, t.Topic, t.Messages = url, topic, 100_000; t.Contender == useSleepers || filled && b.Traits().Log {
+		t.URL = url
+		t.Topic = topic
+		t.Messages = 100_000
+		if t.Contender == useSleepers || filled && b.Traits().Log {
 			return nil
 		}
 		filled = true

@@ -32,7 +32,9 @@ func rabbitWorkloads(url string) ([]workload, func(), error) {
 	}
 	on := func(kind string) func(*trial) error {
 		return func(t *trial) error {
-			t.URL, t.Topic, t.Messages = url, queue, cmp.Or(t.Messages, 300_000)
+			t.URL = url
+			t.Topic = queue
+			t.Messages = cmp.Or(t.Messages, 300_000)
 			if t.Sleep > 0 {
 				t.Messages /= 3
 			}
@@ -85,7 +87,8 @@ func runAMQP(ctx context.Context, m *meter) error {
 		return err
 	}
 	for d := range deliveries {
-		if m.handle(d.Body); m.InRuns && d.DeliveryTag%(prefetch/4) != 0 {
+		m.handle(d.Body)
+		if m.InRuns && d.DeliveryTag%(prefetch/4) != 0 {
 			continue
 		}
 		if err := d.Ack(m.InRuns); err != nil {
@@ -105,7 +108,8 @@ func (givenQueue) BuildTopology(*amqp.Channel, wamqp.BuildTopologyParams, wamqp.
 // runWatermillAMQP has a subscription for each handler at once, which is Watermill's way to run several.
 func runWatermillAMQP(ctx context.Context, m *meter) error {
 	cfg := wamqp.NewDurableQueueConfig(m.URL)
-	cfg.TopologyBuilder, cfg.Consume.Qos.PrefetchCount = givenQueue{}, max(prefetch/m.Concurrency, 16)
+	cfg.TopologyBuilder = givenQueue{}
+	cfg.Consume.Qos.PrefetchCount = max(prefetch/m.Concurrency, 16)
 	subscriber, err := wamqp.NewSubscriber(cfg, watermill.NopLogger{})
 	if err != nil {
 		return err

@@ -40,7 +40,8 @@ func printRows(out io.Writer, name string, rows []row) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	line := func(cells ...string) { _, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) }
 	span := func(ns float64) string { return time.Duration(ns).Round(10 * time.Nanosecond).String() }
-	if line(); rows[0].Idle {
+	line()
+	if rows[0].Idle {
 		line(name, "p50", "p99", "p99 beyond the first")
 		for _, r := range rows {
 			line("  "+r.Name, span(r.P50), span(r.P99), span(r.P99-rows[0].P99))

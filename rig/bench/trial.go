@@ -121,8 +121,10 @@ func runChild(spec string) error {
 		Rate: n / m.end.Sub(m.start).Seconds(), Allocs: float64(memory.Mallocs) / n, PeakMB: peak,
 		CPU: float64(usage.Utime.Nano()+usage.Stime.Nano()) / n, Disorder: m.disorder.Load(),
 	}
-	if slices.Sort(m.latencies); t.Idle {
-		r.P50, r.P99 = float64(m.latencies[len(m.latencies)/2]), float64(m.latencies[len(m.latencies)*99/100])
+	if t.Idle {
+		slices.Sort(m.latencies)
+		r.P50 = float64(m.latencies[len(m.latencies)/2])
+		r.P99 = float64(m.latencies[len(m.latencies)*99/100])
 	}
 	return json.NewEncoder(os.Stdout).Encode(r)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-// Errors stands for weir.BatchError, whose package imports this one.
+// Errors stands for weir.BatchError, which this package cannot name, since the root imports it.
 type Errors interface {
 	~map[int]error
 	error
@@ -29,8 +29,8 @@ func IsRun(ctx context.Context) bool {
 // Split divides a handler's error. It returns either one for the whole batch, or the errors
 // of single messages by their index in given. With neither, all are done.
 //
-// given is the batch in its first order. held is the slice that the handler had, and may have sorted.
-func Split[E Errors](ctx context.Context, err error, given, held []*broker.Message) (singles E, whole error) {
+// given is the batch in its first order. returned is the slice as the handler left it, which it may have sorted.
+func Split[E Errors](ctx context.Context, err error, given, returned []*broker.Message) (singles E, whole error) {
 	singles = E{}
 	if !collect(err, singles) {
 		return nil, err
@@ -42,11 +42,11 @@ func Split[E Errors](ctx context.Context, err error, given, held []*broker.Messa
 		}
 	}
 	maps.DeleteFunc(singles, func(_ int, err error) bool { return err == nil })
-	if len(singles) == 0 || slices.Equal(given, held) {
+	if len(singles) == 0 || slices.Equal(given, returned) {
 		return singles, nil
 	}
 
-	origins, moved := originsOf(given, held)
+	origins, moved := originsOf(given, returned)
 	if !moved {
 		return singles, nil
 	}
@@ -96,8 +96,8 @@ type delivery struct {
 	offset, receipt int64
 }
 
-// originsOf returns the index in given of each message in held, or -1, and whether any has moved.
-func originsOf(given, held []*broker.Message) (origins []int, moved bool) {
+// originsOf returns the index in given of each message in returned, or -1, and whether any has moved.
+func originsOf(given, returned []*broker.Message) (origins []int, moved bool) {
 	byAddress, byDelivery := map[*broker.Message]int{}, map[delivery]int{}
 	for i, m := range given {
 		byAddress[m] = i
@@ -109,7 +109,7 @@ func originsOf(given, held []*broker.Message) (origins []int, moved bool) {
 		}
 	}
 
-	for i, m := range held {
+	for i, m := range returned {
 		origin, known := byAddress[m]
 		if !known && m != nil {
 			origin, known = byDelivery[delivery{m.Topic, m.Offset, m.Receipt}]

@@ -11,27 +11,28 @@ import (
 	"github.com/weir/weir/internal/verify/history"
 )
 
-// A nature is how the handler takes a message.
-type nature uint8
+// A behaviour is how the handler takes a message.
+type behaviour uint8
 
 const (
-	good nature = iota
+	good behaviour = iota
 	poison
 	malformed
-	keyless      // it lacks its id, and never reaches the handler
+	invalid      // it lacks its id, and never reaches the handler
 	killsProcess // the member's own
 	killsService // the one that all members share
 	early        // it needs the next message of its key first
 )
 
+// A record is a published message, and what has become of it.
 type record struct {
 	history.Message
-	lane   sched.LaneID
-	nature nature
-	next   *record // of its key
+	lane      sched.LaneID
+	behaviour behaviour
+	next      *record // of its key
 
-	done   bool // the handler has succeeded
-	flaked int
+	done          bool // the handler has succeeded
+	flakyFailures int
 }
 
 // An outageKind says which calls an outage fails, and how.
@@ -60,18 +61,20 @@ type call struct {
 	began    time.Duration
 	overdue  bool // the scheduler has been told
 	reported bool // its result, by a consumer that RetriesAtTimeout
-	over     bool
+	ended    bool
 }
 
 var errHandler = errors.New("the handler failed")
 
-// publish keeps the bad messages within the budget, or they could be held for ever.
+// publish makes the partitions and their messages, and may plan an outage. It keeps the bad messages within the
+// budget for dead letters, or they could be held for ever.
 func (w *world) publish() {
 	for i := range 1 + w.rand.IntN(3) {
 		w.partitions = append(w.partitions, &partition{index: int32(i)})
 	}
 	w.app.records = map[string]*record{}
-	keys, bad := 1+w.rand.IntN(40), w.rand.IntN(4)
+	keys := 1 + w.rand.IntN(40)
+	bad := w.rand.IntN(4)
 	last := map[int]*record{}
 	count := 20 + w.rand.IntN(150)
 	for range count {
@@ -81,29 +84,34 @@ func (w *world) publish() {
 		w.history.Published[key]++
 		if bad > 0 && w.oneIn(count/4) {
 			bad--
-			if r.nature = nature(1 + w.rand.IntN(int(early))); w.gentle && r.nature == killsProcess {
-				r.nature = poison
+			r.behaviour = behaviour(1 + w.rand.IntN(int(early)))
+			if w.cleanOnly && r.behaviour == killsProcess {
+				r.behaviour = poison
 			}
 		}
 		if last[k] != nil {
 			last[k].next = r
 		}
-		last[k], w.app.records[r.String()] = r, r
+		last[k] = r
+		w.app.records[r.String()] = r
 
 		p := w.partitions[k%len(w.partitions)]
-		p.log, p.left = append(p.log, r), p.left+1
-		p.visibleAt = append(p.visibleAt, stormLength*time.Duration(len(w.app.records))/time.Duration(count)*time.Duration(keys%2))
+		p.log = append(p.log, r)
+		p.left++
+		// With an odd number of keys the messages come over the whole period of faults, and otherwise all at once.
+		p.visibleAt = append(p.visibleAt, faultPeriod*time.Duration(len(w.app.records))/time.Duration(count)*time.Duration(keys%2))
 	}
 	// Only without bad messages is each dead letter the outage's.
 	if w.oneIn(2) && w.badMessages() == 0 {
 		w.app.outageKind = outageKind(w.rand.IntN(int(hangs) + 1))
-		w.app.outageFrom, w.app.outage = w.upTo(stormLength/4), w.upTo(5*time.Minute)
+		w.app.outageFrom = w.upTo(faultPeriod / 4)
+		w.app.outage = w.upTo(5 * time.Minute)
 	}
 }
 
 func (w *world) badMessages() (n int) {
 	for _, r := range w.app.records {
-		if r.nature != good {
+		if r.behaviour != good {
 			n++
 		}
 	}
@@ -122,21 +130,24 @@ func (w *world) begin(p *process, job *sched.Job) {
 	c := &call{process: p, job: job, began: w.now}
 	w.app.calls = append(w.app.calls, c)
 	p.calls = append(p.calls, c)
-	c.attempts = []int{w.note(w.recordOf(job.Items[0].Message))}
+	c.attempts = []int{w.recordAttempt(w.recordOf(job.Items[0].Message))}
 	if w.now < w.app.serviceBack {
 		w.after(time.Millisecond, func() { c.end(sched.Result{Outcome: sched.Postponed, Err: errHandler}) })
 		return
 	}
-	took, conclude := w.upTo(100*time.Millisecond), func() { w.conclude(c) }
+	took := w.upTo(100 * time.Millisecond)
+	finish := func() { w.finishCall(c) }
 	switch {
 	case w.inOutage() && w.app.outageKind == refuses:
-		took, conclude = time.Millisecond, c.fail
+		took = time.Millisecond
+		finish = c.fail
 	case w.inOutage() && w.app.outageKind == hangs:
-		took, conclude = longestCall, c.fail
+		took = longestCall
+		finish = c.fail
 	case w.oneIn(30):
 		took = w.upTo(longestCall)
 	}
-	w.after(took, conclude)
+	w.after(took, finish)
 	if took > handlerTimeout {
 		p.later(handlerTimeout, c.timeOut)
 	}
@@ -146,10 +157,12 @@ func (w *world) begin(p *process, job *sched.Job) {
 func (c *call) timeOut() {
 	p := c.process
 	switch {
-	case c.over:
+	case c.ended:
 	case p.world.flaw == RetriesAtTimeout:
 		job := c.job
-		c.job, c.reported, c.overdue = &sched.Job{Claim: job.Claim, Items: slices.Clone(job.Items)}, true, true
+		c.job = &sched.Job{Claim: job.Claim, Items: slices.Clone(job.Items)}
+		c.reported = true
+		c.overdue = true
 		job.Result = sched.Result{Outcome: sched.Failed, Err: errHandler}
 		p.step(&sched.Inputs{Jobs: []*sched.Job{job}})
 	default:
@@ -158,6 +171,7 @@ func (c *call) timeOut() {
 	}
 }
 
+// fail ends a call as an outage does.
 func (c *call) fail() {
 	outcome := sched.Failed
 	if c.process.world.flaw == BlamesMessages {
@@ -166,17 +180,19 @@ func (c *call) fail() {
 	c.end(sched.Result{Outcome: outcome, Err: errHandler})
 }
 
-func (w *world) note(r *record) int {
-	w.history.Attempts = append(w.history.Attempts, history.Attempt{Message: r.Message, Start: w.now, End: w.now, Early: r.nature == early})
+// recordAttempt adds an attempt to the history, and returns its index.
+func (w *world) recordAttempt(r *record) int {
+	w.history.Attempts = append(w.history.Attempts, history.Attempt{Message: r.Message, Start: w.now, End: w.now, Early: r.behaviour == early})
 	return len(w.history.Attempts) - 1
 }
 
-func (w *world) conclude(c *call) {
-	if c.over {
+// finishCall works out the results of a call whose time is up.
+func (w *world) finishCall(c *call) {
+	if c.ended {
 		return
 	}
 	for _, item := range c.job.Items {
-		switch w.recordOf(item.Message).nature {
+		switch w.recordOf(item.Message).behaviour {
 		case killsProcess:
 			c.process.die()
 			return
@@ -200,30 +216,31 @@ func (w *world) conclude(c *call) {
 		item := &c.job.Items[i]
 		r := w.recordOf(item.Message)
 		if i > 0 {
-			c.attempts = append(c.attempts, w.note(r))
+			c.attempts = append(c.attempts, w.recordAttempt(r))
 		}
 		item.Result = w.handle(r)
 		w.history.Attempts[c.attempts[i]].OK = item.Result.Outcome == sched.Done
 		if item.Result.Outcome == sched.Done {
 			c.process.lastSuccess = max(c.process.lastSuccess, c.began)
 		}
-		if w.wholeOrder && item.Result.Outcome != sched.Done {
+		if w.partitionOrder && item.Result.Outcome != sched.Done {
 			break
 		}
 	}
 	c.end(sched.Result{})
 }
 
+// handle returns the handler's result for one message.
 func (w *world) handle(r *record) sched.Result {
 	switch {
-	case r.nature == poison:
+	case r.behaviour == poison:
 		return sched.Result{Outcome: sched.Failed, Err: errHandler}
-	case r.nature == malformed:
+	case r.behaviour == malformed:
 		return sched.Result{Outcome: sched.Permanent, Err: errHandler}
-	case r.nature == early && (r.next == nil || !r.next.done):
+	case r.behaviour == early && (r.next == nil || !r.next.done):
 		return sched.Result{Outcome: sched.NotYet, Err: errHandler}
-	case w.app.outage == 0 && r.flaked < w.cfg.Attempts-1 && w.oneIn(10):
-		r.flaked++
+	case w.app.outage == 0 && r.flakyFailures < w.cfg.Attempts-1 && w.oneIn(10):
+		r.flakyFailures++
 		return sched.Result{Outcome: sched.Failed, Err: errHandler}
 	case w.oneIn(20):
 		return sched.Result{Outcome: sched.Postponed, Delay: time.Duration(w.rand.IntN(2)) * time.Second, Err: errHandler}
@@ -234,14 +251,16 @@ func (w *world) handle(r *record) sched.Result {
 
 // abandon ends the attempt, without telling the scheduler.
 func (c *call) abandon() {
-	if !c.over {
+	if !c.ended {
 		w := c.process.world
-		c.over, w.history.Attempts[c.attempts[0]].End = true, w.now
+		c.ended = true
+		w.history.Attempts[c.attempts[0]].End = w.now
 	}
 }
 
+// end ends the attempt, and gives the scheduler its result.
 func (c *call) end(result sched.Result) {
-	if c.over {
+	if c.ended {
 		return
 	}
 	c.abandon()
@@ -251,20 +270,20 @@ func (c *call) end(result sched.Result) {
 	}
 }
 
-// bury checks the promises poison and outage as a dead letter is stored.
-func (w *world) bury(p *process, letter *sched.DeadLetter) {
+// recordDeadLetter checks the promises poison and outage as a dead letter is stored.
+func (w *world) recordDeadLetter(p *process, letter *sched.DeadLetter) {
 	r := w.recordOf(letter.Message)
 	w.history.DeadLetters = append(w.history.DeadLetters, r.Message)
 	if letter.Reason == sched.ReasonSkipped {
 		return
 	}
 	switch {
-	case r.nature != good:
+	case r.behaviour != good:
 	case w.app.outage == 0:
 		w.fail("poison: the good message %v became a dead letter ("+string(letter.Reason)+")", r)
-	case p.hasBuried:
+	case p.lostGoodMessage:
 		w.fail("outage: %v is one dead letter too many", r)
 	default:
-		p.hasBuried = true
+		p.lostGoodMessage = true
 	}
 }

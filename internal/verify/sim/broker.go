@@ -34,10 +34,10 @@ type claim struct {
 	heard     time.Duration   // by the broker
 	fetching  bool
 	revoked   bool
-	over      bool // as far as the process knows
+	ended     bool // as far as the process knows
 }
 
-// coordinate is what the broker does for a process that it hears from.
+// coordinate assigns and revokes partitions, as the broker does for a process that it hears from.
 func (w *world) coordinate(p *process) {
 	var live []*process
 	for _, m := range w.members {
@@ -60,12 +60,14 @@ func (w *world) coordinate(p *process) {
 	}
 }
 
+// owns reports whether the broker still has the claim as the owner of its partition.
 func (c *claim) owns() bool { return c.partition.owner == c }
 
+// heartbeat confirms or loses the claim, and then commits and fetches.
 func (c *claim) heartbeat() {
 	w := c.process.world
 	late := func(since time.Duration) bool { return since > 0 && w.now-since > w.ackTimeout }
-	if w.ackTimeout > 0 && w.gentle && slices.ContainsFunc(c.since, late) {
+	if w.ackTimeout > 0 && w.cleanOnly && slices.ContainsFunc(c.since, late) {
 		w.fail("a message stayed unsettled for longer than %v", w.ackTimeout)
 	}
 	if !c.owns() || w.now-c.heard >= session {
@@ -74,18 +76,20 @@ func (c *claim) heartbeat() {
 	}
 	c.heard = w.now
 	c.process.event(sched.Event{Kind: sched.Confirm, Claim: c.id, Until: w.now + session - longestCall})
-	if !w.stormy() || !w.oneIn(3) {
+	if !w.injectsFaults() || !w.oneIn(3) {
 		c.commit()
 	}
 	c.fetch()
 }
 
+// commit saves the claim's progress at the broker.
 func (c *claim) commit() {
 	if !c.owns() {
 		return
 	}
 	p := c.partition
-	p.saved, p.left = c.ledger.Snapshot(), 0
+	p.saved = c.ledger.Snapshot()
+	p.left = 0
 	for offset := range p.log {
 		_, listed := slices.BinarySearch(p.saved.Unfinished, int64(offset))
 		if listed || int64(offset) >= p.saved.Through {
@@ -101,12 +105,14 @@ func (c *claim) settle(receipt int64) {
 	}
 }
 
+// hasRoom reports whether there is a message to fetch, and credit for it.
 func (c *claim) hasRoom() bool {
 	next := c.ledger.Next()
 	return c.ledger.Unfinished() < min(c.credit.Want, c.credit.Max) &&
 		next < int64(len(c.partition.log)) && c.partition.visibleAt[next] <= c.process.world.now
 }
 
+// fetch delivers as many messages as the credit allows, after a delay.
 func (c *claim) fetch() {
 	if c.fetching || !c.hasRoom() {
 		return
@@ -116,7 +122,7 @@ func (c *claim) fetch() {
 	p.later(w.upTo(10*time.Millisecond), func() {
 		c.fetching = false
 		var arrivals []sched.Arrival
-		for !c.over && c.hasRoom() {
+		for !c.ended && c.hasRoom() {
 			if offset := c.ledger.Next(); c.ledger.Read(offset) {
 				arrivals = append(arrivals, c.arrival(offset))
 			}
@@ -131,16 +137,18 @@ func (c *claim) fetch() {
 }
 
 func (c *claim) arrival(offset int64) sched.Arrival {
-	w, r := c.process.world, c.partition.log[offset]
+	w := c.process.world
+	r := c.partition.log[offset]
 	a := sched.Arrival{Message: &broker.Message{ID: r.String()}, Receipt: int64(len(c.offsets)), Size: 600, Lane: r.lane}
-	c.offsets, c.since = append(c.offsets, offset), append(c.since, w.now)
+	c.offsets = append(c.offsets, offset)
+	c.since = append(c.since, w.now)
 	switch {
 	case w.flaw == IgnoresKeys:
 		a.Lane = sched.Unordered
-	case w.wholeOrder:
+	case w.partitionOrder:
 		a.Lane = sched.PartitionLane
 	}
-	if r.nature == keyless {
+	if r.behaviour == invalid {
 		a.Invalid = errHandler
 	}
 	return a

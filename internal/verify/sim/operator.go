@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// operatorPatience is far longer than the storm, an outage and all retries together.
+	// operatorPatience is far longer than the period of faults, an outage and all retries together.
 	operatorPatience = 10 * time.Minute
 	operatorRound    = 7 * time.Second
 )
@@ -30,7 +30,7 @@ func (p *process) skipWhatLooksLikeAnOutage() {
 	w := p.world
 	for _, t := range p.sched.Problems() {
 		r := w.app.records[t.ID]
-		if !t.Held || r.nature == good || p.lastSuccess > t.Since {
+		if !t.Held || r.behaviour == good || p.lastSuccess > t.Since {
 			continue
 		}
 		if w.badMessages() > 1 || slices.Contains(w.history.DeadLetters, r.Message) {

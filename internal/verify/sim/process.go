@@ -22,16 +22,16 @@ type process struct {
 	sched  *sched.Scheduler
 	wake   sched.Time
 
-	claims   []*claim
-	lastID   sched.ClaimID
-	calls    []*call
-	orphans  []int64 // receipts of a lost claim, for SettlesAfterLoss
-	heard    time.Duration
-	thaw     time.Duration
-	stopping bool
+	claims       []*claim
+	lastID       sched.ClaimID
+	calls        []*call
+	lostReceipts []int64 // receipts of a lost claim, for SettlesAfterLoss
+	heard        time.Duration
+	frozenUntil  time.Duration
+	stopping     bool
 
-	hasBuried   bool          // a good message, in an outage
-	lastSuccess time.Duration // the latest start of a call that succeeded
+	lostGoodMessage bool          // it has made a dead letter of a good message, in an outage
+	lastSuccess     time.Duration // the latest start of a call that succeeded
 }
 
 func (m *member) start() {
@@ -49,19 +49,20 @@ func (p *process) later(d time.Duration, do func()) {
 	w.after(d, func() {
 		switch {
 		case p.member.process != p:
-		case w.now < p.thaw:
-			p.later(p.thaw-w.now+w.upTo(time.Millisecond), do) // in any order
+		case w.now < p.frozenUntil:
+			p.later(p.frozenUntil-w.now+w.upTo(time.Millisecond), do) // in any order
 		default:
 			do()
 		}
 	})
 }
 
+// beat is the process's heartbeat, which repeats until it exits.
 func (p *process) beat() {
 	p.heard = p.world.now
 	p.world.coordinate(p)
 	for _, c := range slices.Clone(p.claims) {
-		if !c.over {
+		if !c.ended {
 			c.heartbeat()
 		}
 	}
@@ -71,30 +72,33 @@ func (p *process) beat() {
 	p.later(commitInterval, p.beat)
 }
 
+// open gives the process a claim on a partition.
 func (p *process) open(part *partition) {
 	if i := slices.IndexFunc(p.claims, func(c *claim) bool { return c.partition == part }); i >= 0 {
 		p.lose(p.claims[i])
 	}
 	p.lastID++
 	c := &claim{id: p.lastID, process: p, partition: part, ledger: progress.NewLedger(part.saved), heard: p.world.now}
-	part.owner, p.claims = c, append(p.claims, c)
+	part.owner = c
+	p.claims = append(p.claims, c)
 	p.event(sched.Event{Kind: sched.Open, Claim: c.id, Info: broker.ClaimInfo{
 		Partition: part.index, KeepsMarker: true, Marker: part.marker, AckTimeout: p.world.ackTimeout,
 	}})
 }
 
+// lose takes a claim from the process, with no drain.
 func (p *process) lose(c *claim) {
 	if c.owns() {
 		c.partition.owner = nil
 	}
 	if p.world.flaw == SettlesAfterLoss {
 		for _, call := range p.calls {
-			if !call.over && call.job.Claim == c.id {
-				p.orphans = append(p.orphans, c.receiptOf(call))
+			if !call.ended && call.job.Claim == c.id {
+				p.lostReceipts = append(p.lostReceipts, c.receiptOf(call))
 			}
 		}
 	}
-	c.over = true
+	c.ended = true
 	p.event(sched.Event{Kind: sched.Lose, Claim: c.id})
 }
 
@@ -103,6 +107,7 @@ func (c *claim) receiptOf(call *call) int64 {
 	return int64(slices.IndexFunc(c.offsets, func(offset int64) bool { return c.partition.log[offset] == r }))
 }
 
+// stop begins a clean stop.
 func (p *process) stop() {
 	p.later(0, func() {
 		p.stopping = true
@@ -110,6 +115,7 @@ func (p *process) stop() {
 	})
 }
 
+// disconnect makes the process lose all its claims.
 func (p *process) disconnect() {
 	p.later(0, func() {
 		for _, c := range slices.Clone(p.claims) {
@@ -118,9 +124,10 @@ func (p *process) disconnect() {
 	})
 }
 
-// freeze leaves the handlers running, as a service's would.
-func (p *process) freeze(d time.Duration) { p.thaw = max(p.thaw, p.world.now+d) }
+// freeze stops the process for d. It leaves the handlers running, as a service's would.
+func (p *process) freeze(d time.Duration) { p.frozenUntil = max(p.frozenUntil, p.world.now+d) }
 
+// die kills the process. A queue notices that at once, and a log only after the session timeout.
 func (p *process) die() {
 	for _, c := range p.claims {
 		if p.world.isQueue && c.owns() {
@@ -130,6 +137,7 @@ func (p *process) die() {
 	p.exit()
 }
 
+// exit ends the process, and has its member start another.
 func (p *process) exit() {
 	for _, c := range p.calls {
 		c.abandon()
@@ -154,6 +162,7 @@ func (p *process) claim(id sched.ClaimID) *claim {
 	return p.claims[slices.IndexFunc(p.claims, func(c *claim) bool { return c.id == id })]
 }
 
+// step steps the scheduler, and carries out its effects as the engine would.
 func (p *process) step(in *sched.Inputs) {
 	w := p.world
 	var fx sched.Effects
@@ -175,18 +184,19 @@ func (p *process) step(in *sched.Inputs) {
 	}
 	for _, id := range slices.Concat(fx.Cancel, fx.Ended) {
 		for _, c := range p.calls {
-			if !c.over && c.job.Claim == id {
+			if !c.ended && c.job.Claim == id {
 				c.end(sched.Result{Outcome: sched.Failed, Err: errHandler})
 			}
 		}
 	}
 	for _, id := range fx.Ended {
 		c := p.claim(id)
-		if !c.over && c.owns() {
+		if !c.ended && c.owns() {
 			c.commit()
 			c.partition.owner = nil
 		}
-		c.over, p.claims = true, slices.DeleteFunc(p.claims, func(other *claim) bool { return other == c })
+		c.ended = true
+		p.claims = slices.DeleteFunc(p.claims, func(other *claim) bool { return other == c })
 	}
 	p.checkBounds()
 
@@ -201,26 +211,30 @@ func (p *process) step(in *sched.Inputs) {
 	}
 }
 
+// update settles messages at the driver, and passes on credit.
 func (p *process) update(c *claim, u sched.Update) {
-	if c.over {
+	if c.ended {
 		return
 	}
 	if len(c.offsets) > 0 {
-		u.Settled, p.orphans = slices.Concat(u.Settled, p.orphans), nil
+		u.Settled = slices.Concat(u.Settled, p.lostReceipts)
+		p.lostReceipts = nil
 	}
 	for _, receipt := range u.Settled {
 		c.settle(receipt)
 	}
-	if c.credit = u.Credit; p.world.isQueue && len(u.Settled) > 0 {
+	c.credit = u.Credit
+	if p.world.isQueue && len(u.Settled) > 0 {
 		c.commit()
 	}
 	c.fetch()
 }
 
+// mark stores a marker, sometimes very slowly.
 func (p *process) mark(c *claim, marker []byte) {
 	w := p.world
 	took := w.upTo(10 * time.Millisecond)
-	if w.stormy() && w.oneIn(20) {
+	if w.injectsFaults() && w.oneIn(20) {
 		took = w.upTo(2 * session)
 	}
 	p.later(took, func() {
@@ -232,32 +246,33 @@ func (p *process) mark(c *claim, marker []byte) {
 	})
 }
 
+// store stores a dead letter, which sometimes fails.
 func (p *process) store(letter *sched.DeadLetter) {
 	w := p.world
 	p.later(w.upTo(50*time.Millisecond), func() {
-		if w.stormy() && w.oneIn(3) {
+		if w.injectsFaults() && w.oneIn(3) {
 			letter.StoreErr = errHandler
 		} else {
-			w.bury(p, letter)
+			w.recordDeadLetter(p, letter)
 		}
 		p.step(&sched.Inputs{DeadLetters: []*sched.DeadLetter{letter}})
 	})
 }
 
-// checkBounds allows each claim one fetch that was under way when the buffer filled.
+// checkBounds checks the promise bounded. It allows each claim one fetch that was under way when the buffer filled.
 func (p *process) checkBounds() {
 	w := p.world
-	p.calls = slices.DeleteFunc(p.calls, func(c *call) bool { return c.over })
-	held, working := 0, 0
+	p.calls = slices.DeleteFunc(p.calls, func(c *call) bool { return c.ended })
+	buffered, working := 0, 0
 	for _, c := range p.calls {
 		if !c.overdue {
 			working++
 		}
 	}
 	for _, c := range p.sched.Stats() {
-		held += c.Buffered
+		buffered += c.Buffered
 	}
-	if w.flaw == Sound && held > w.cfg.MaxMessages+w.cfg.MaxMessages/2*len(w.partitions) || working > w.cfg.Concurrency {
-		w.fail("bounded: a member that began at %v holds or runs too much", p.heard)
+	if w.flaw == Sound && buffered > w.cfg.MaxMessages+w.cfg.MaxMessages/2*len(w.partitions) || working > w.cfg.Concurrency {
+		w.fail("bounded: a member that began at %v buffers or runs too much", p.heard)
 	}
 }

@@ -29,7 +29,7 @@ const (
 
 const (
 	// Faults come during the first part of a run. After that the work must end.
-	stormLength = 40 * time.Second
+	faultPeriod = 40 * time.Second
 	timeLimit   = 2 * time.Hour
 	stepLimit   = 2_000_000
 
@@ -40,18 +40,19 @@ const (
 	drainTimeout   = 2 * time.Second
 )
 
+// A world is one run: the broker, the members, the handler and the clock.
 type world struct {
-	rand   *rand.Rand
-	flaw   Flaw
-	now    time.Duration
-	agenda agenda
-	serial int
+	rand       *rand.Rand
+	flaw       Flaw
+	now        time.Duration
+	eventQueue eventQueue
+	serial     int
 
-	cfg        sched.Config
-	wholeOrder bool
-	isQueue    bool // receipts are numbered for each claim, and settle at once
-	ackTimeout time.Duration
-	gentle     bool // members only stop, start and rebalance
+	cfg            sched.Config
+	partitionOrder bool
+	isQueue        bool // receipts are numbered for each claim, and settle at once
+	ackTimeout     time.Duration
+	cleanOnly      bool // members only stop, start and rebalance
 
 	partitions []*partition
 	members    []*member
@@ -64,7 +65,7 @@ type world struct {
 func Run(seed uint64, flaw Flaw) error {
 	r := rand.New(rand.NewPCG(seed, 0))
 	w := &world{
-		rand: r, flaw: flaw, wholeOrder: r.IntN(5) == 0, isQueue: r.IntN(2) == 0, gentle: r.IntN(4) == 0,
+		rand: r, flaw: flaw, partitionOrder: r.IntN(5) == 0, isQueue: r.IntN(2) == 0, cleanOnly: r.IntN(4) == 0,
 		history: history.History{Published: map[string]int{}},
 		cfg: sched.Config{
 			Concurrency: 1 + r.IntN(12), BatchSize: max(1, r.IntN(8)-3), Attempts: 1 + r.IntN(4),
@@ -82,13 +83,13 @@ func Run(seed uint64, flaw Flaw) error {
 		m.start()
 	}
 	for range r.IntN(8) {
-		w.after(w.upTo(stormLength), w.strike)
+		w.after(w.upTo(faultPeriod), w.injectFault)
 	}
 	for range r.IntN(4) {
-		w.after(w.upTo(stormLength), w.steer)
+		w.after(w.upTo(faultPeriod), w.steer)
 	}
 	for range r.IntN(6) {
-		w.after(w.upTo(stormLength), w.skip)
+		w.after(w.upTo(faultPeriod), w.skip)
 	}
 
 	w.after(operatorPatience, w.operate)
@@ -97,33 +98,36 @@ func Run(seed uint64, flaw Flaw) error {
 		if w.now > timeLimit || steps > stepLimit {
 			return fmt.Errorf("seed %d: progress: the backlog has not drained after %v and %d steps", seed, w.now, steps)
 		}
-		next := heap.Pop(&w.agenda).(appointment)
+		next := heap.Pop(&w.eventQueue).(event)
 		w.now = next.at
 		next.do()
 	}
-	if err := w.judge(); err != nil {
+	if err := w.checkPromises(); err != nil {
 		return fmt.Errorf("seed %d: %w", seed, err)
 	}
 	return nil
 }
 
+// upTo returns a random time above zero, and at most d.
 func (w *world) upTo(d time.Duration) time.Duration {
 	return time.Duration(1 + w.rand.Int64N(int64(d)))
 }
-func (w *world) oneIn(n int) bool { return w.rand.IntN(n) == 0 }
-func (w *world) stormy() bool     { return !w.gentle && w.now < stormLength }
+func (w *world) oneIn(n int) bool    { return w.rand.IntN(n) == 0 }
+func (w *world) injectsFaults() bool { return !w.cleanOnly && w.now < faultPeriod }
 
+// fail records a broken promise.
 func (w *world) fail(format string, about fmt.Stringer) {
 	w.broken = errors.Join(w.broken, fmt.Errorf("at %v, "+format, w.now, about))
 }
 
-func (w *world) strike() {
+// injectFault stops, kills, freezes or disconnects a random member.
+func (w *world) injectFault() {
 	m := w.members[w.rand.IntN(len(w.members))]
 	if m.process == nil {
 		return
 	}
 	switch fault := w.rand.IntN(4); {
-	case w.gentle || fault == 0:
+	case w.cleanOnly || fault == 0:
 		m.process.stop()
 	case fault == 1:
 		m.process.die()
@@ -147,11 +151,11 @@ func (w *world) steer() {
 	usual := sched.Steering{Concurrency: w.cfg.Concurrency, Rate: w.cfg.Rate, Topics: []sched.TopicSteering{{Part: 1}}}
 	p.later(0, func() {
 		p.event(sched.Event{Kind: sched.Steer, Steering: &odd})
-		p.later(w.upTo(stormLength), func() { p.event(sched.Event{Kind: sched.Steer, Steering: &usual}) })
+		p.later(w.upTo(faultPeriod), func() { p.event(sched.Event{Kind: sched.Steer, Steering: &usual}) })
 	})
 }
 
-// skip skips a message that is in trouble, or whichever has some serial, wherever it is.
+// skip skips a message that is among the problems, or whichever has some serial, wherever it is.
 func (w *world) skip() {
 	p := w.members[w.rand.IntN(len(w.members))].process
 	if p == nil {
@@ -166,6 +170,7 @@ func (w *world) skip() {
 	})
 }
 
+// finished reports whether the broker has heard that every message is finished.
 func (w *world) finished() bool {
 	for _, p := range w.partitions {
 		if p.left > 0 {
@@ -175,13 +180,14 @@ func (w *world) finished() bool {
 	return true
 }
 
-func (w *world) judge() error {
+// checkPromises judges the run's history.
+func (w *world) checkPromises() error {
 	if w.broken != nil {
 		return w.broken
 	}
 	h := &w.history
 	promises := map[string]error{"no-loss": h.NoLoss(), "key-order": errors.Join(h.KeyOrder(), h.NoOverlap())}
-	if w.gentle {
+	if w.cleanOnly {
 		promises["clean-stop"] = h.NoRepeats()
 	}
 	var errs []error
@@ -193,28 +199,31 @@ func (w *world) judge() error {
 	return errors.Join(errs...)
 }
 
-type appointment struct {
+// An event is something that happens at a time.
+type event struct {
 	at     time.Duration
 	serial int
 	do     func()
 }
 
+// after makes do happen d from now.
 func (w *world) after(d time.Duration, do func()) {
 	w.serial++
-	heap.Push(&w.agenda, appointment{w.now + d, w.serial, do})
+	heap.Push(&w.eventQueue, event{w.now + d, w.serial, do})
 }
 
-type agenda []appointment
+// An eventQueue is a heap that yields the earliest event first.
+type eventQueue []event
 
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a *agenda) Push(x any)   { *a = append(*a, x.(appointment)) }
+func (a eventQueue) Len() int      { return len(a) }
+func (a eventQueue) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a *eventQueue) Push(x any)   { *a = append(*a, x.(event)) }
 
-func (a agenda) Less(i, j int) bool {
+func (a eventQueue) Less(i, j int) bool {
 	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].serial < a[j].serial
 }
 
-func (a *agenda) Pop() any {
+func (a *eventQueue) Pop() any {
 	last := (*a)[len(*a)-1]
 	*a = (*a)[:len(*a)-1]
 	return last

@@ -14,26 +14,27 @@ import (
 )
 
 const (
-	// holdTime is how long a dead member's mark keeps its message waiting.
-	holdTime = 5 * time.Second
+	// markTTL is how long a mark lasts unless it is renewed, and so how long a dead member's keeps its message waiting.
+	markTTL = 5 * time.Second
 
 	pollInterval = 100 * time.Millisecond
 
 	// endPatience is how long a handler's result waits for its mark.
-	endPatience = holdTime
+	endPatience = markTTL
 )
 
 var errRunning = errors.New("another attempt at this id is running")
 
-// begin returns the record of each id, which is either done or marks.Owner's. It
+// begin stores the marks, and returns the record of each id, which is either done or marks.Owner's. It
 // gets all or none, since a batch may be a run, in which no message may pass another.
 //
 // It waits for another's mark to run out, and postpones only after that. A message
 // that kills the process must do so on each attempt, or quarantine would clear it.
 func (f *Filter) begin(ctx context.Context, marks Marks) ([]Record, error) {
 	isAnothers := func(r Record) bool { return r.Owner != 0 && r.Owner != marks.Owner }
-	for start := time.Now(); ; {
-		records, err := f.cfg.Store.Begin(ctx, marks, holdTime)
+	start := time.Now()
+	for {
+		records, err := f.cfg.Store.Begin(ctx, marks, markTTL)
 		if err != nil {
 			return nil, fmt.Errorf("%w, since the store for dedupe is away: %w", weir.Postpone(0), err)
 		}
@@ -43,20 +44,20 @@ func (f *Filter) begin(ctx context.Context, marks Marks) ([]Record, error) {
 		if len(marks.IDs) > 1 {
 			_ = f.cfg.Store.Abort(ctx, marks) // or two batches could wait for each other
 		}
-		if time.Since(start) > holdTime+pollInterval || !pause.For(ctx, pollInterval/2+rand.N(pollInterval/2)) {
+		if time.Since(start) > markTTL+pollInterval || !pause.For(ctx, pollInterval/2+rand.N(pollInterval/2)) {
 			return nil, fmt.Errorf("%w, since %w", weir.Postpone(0), errRunning)
 		}
 	}
 }
 
-// hold renews marks until it is told to stop, since a handler may run on past its timeout.
-func (f *Filter) hold(ctx context.Context, marks Marks) (stop func()) {
+// keepRenewed renews marks until it is told to stop, since a handler may run on past its timeout.
+func (f *Filter) keepRenewed(ctx context.Context, marks Marks) (stop func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
-		for pause.For(ctx, holdTime/4) {
-			renewing, cancel := context.WithTimeout(ctx, holdTime/2)
-			_, _ = f.cfg.Store.Begin(renewing, marks, holdTime) // at worst, a repeat runs beside this attempt
+		for pause.For(ctx, markTTL/4) {
+			renewing, cancel := context.WithTimeout(ctx, markTTL/2)
+			_, _ = f.cfg.Store.Begin(renewing, marks, markTTL) // at worst, a repeat runs beside this attempt
 			cancel()
 		}
 	})
@@ -66,7 +67,8 @@ func (f *Filter) hold(ctx context.Context, marks Marks) (stop func()) {
 	}
 }
 
-// end changes no result: to fail a message whose effect has happened would repeat it.
+// end records the messages that are done, and removes the marks of the others. It only logs a failure, since to fail
+// a message whose effect has happened would repeat that.
 func (f *Filter) end(ctx context.Context, done, undone Marks) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endPatience)
 	defer cancel()
