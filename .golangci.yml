@@ -12,6 +12,7 @@ linters:
     - unparam
   settings:
     depguard:
+      # Imports point one way: cmd -> ops, config, handler -> root -> engine -> sched, member, lease -> broker.
       rules:
         # The root links no client, and nothing that the user plugs in.
         root:
@@ -28,11 +29,10 @@ linters:
             - github.com/weir/weir/internal/member
             - github.com/weir/weir/internal/sched$
             - github.com/tidwall/gjson
-            - golang.org/x/time
         # The engine does not know the root, which hands it checked settings.
         engine:
           list-mode: lax
-          files: ["${config-path}/internal/engine/**", "!${config-path}/internal/engine/batches/**", "!$test"]
+          files: ["${config-path}/internal/engine/**", "!$test"]
           deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
           allow:
             - github.com/weir/weir/broker$
@@ -97,23 +97,22 @@ linters:
         # The small helpers stand on nothing but the contract.
         base:
           list-mode: lax
-          files: ["${config-path}/internal/base/**", "!$test"]
+          files: ["${config-path}/internal/base/**", "${config-path}/internal/progress/**", "!$test"]
           deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
           allow:
             - github.com/weir/weir/broker$
             - github.com/weir/weir/broker/ops$
             - github.com/weir/weir/internal/base/
-        # What stands on the root links no driver and no back end.
+        # What stands on the root links no driver and no back end, and knows nothing of the operator's tools.
         above:
           list-mode: lax
-          files: ["${config-path}/admin/**", "${config-path}/dashboard/**", "${config-path}/dedupe/**", "${config-path}/handler/**", "${config-path}/inbox/**", "${config-path}/tracing/**", "${config-path}/internal/ops/**", "!$test"]
+          files: ["${config-path}/admin/**", "${config-path}/dedupe/**", "${config-path}/handler/**", "${config-path}/inbox/**", "${config-path}/tracing/**", "${config-path}/weirtest/**", "${config-path}/internal/stores/**", "${config-path}/internal/lead/**", "!$test"]
           deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
           allow:
             - github.com/weir/weir$
             - github.com/weir/weir/broker$
-            - github.com/weir/weir/broker/ops$
+            - github.com/weir/weir/broker/memory$
             - github.com/weir/weir/dedupe$
-            - github.com/weir/weir/handler$
             - github.com/weir/weir/fleet$
             - github.com/weir/weir/lease$
             - github.com/weir/weir/sqldb$
@@ -121,8 +120,46 @@ linters:
             - github.com/weir/weir/internal/engine/batches$
             - github.com/weir/weir/internal/engine/late$
             - github.com/weir/weir/internal/member$
-            - github.com/weir/weir/internal/ops/
             - github.com/weir/weir/internal/stores/
+        # The operator's tools work through the contract, on any driver.
+        ops:
+          list-mode: lax
+          files: ["${config-path}/internal/ops/**", "${config-path}/dashboard/**", "!$test"]
+          deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
+          allow:
+            - github.com/weir/weir$
+            - github.com/weir/weir/broker$
+            - github.com/weir/weir/broker/ops$
+            - github.com/weir/weir/fleet$
+            - github.com/weir/weir/handler$
+            - github.com/weir/weir/lease$
+            - github.com/weir/weir/sqldb$
+            - github.com/weir/weir/internal/base/
+            - github.com/weir/weir/internal/member$
+            - github.com/weir/weir/internal/ops/
+        # The configuration and the stores open drivers and back ends, and know no tool and no engine.
+        config:
+          list-mode: lax
+          files: ["${config-path}/internal/config/**", "${config-path}/store/**", "!$test"]
+          deny:
+            - {pkg: github.com/weir/weir/internal/engine, desc: "see docs/architecture.md"}
+            - {pkg: github.com/weir/weir/internal/ops, desc: "see docs/architecture.md"}
+            - {pkg: github.com/weir/weir/internal/sched, desc: "see docs/architecture.md"}
+            - {pkg: github.com/weir/weir/internal/verify, desc: "see docs/architecture.md"}
+        # The command reaches the engine only through the root.
+        cmd:
+          list-mode: lax
+          files: ["${config-path}/cmd/**", "!$test"]
+          deny:
+            - {pkg: github.com/weir/weir/internal/engine, desc: "see docs/architecture.md"}
+            - {pkg: github.com/weir/weir/internal/sched, desc: "see docs/architecture.md"}
+        # So do the drill, the demo and the test kits, which take no flags.
+        verify:
+          list-mode: lax
+          files: ["${config-path}/internal/verify/**", "!$test"]
+          deny:
+            - {pkg: github.com/weir/weir/internal/config, desc: "see docs/architecture.md"}
+            - {pkg: github.com/weir/weir/internal/engine, desc: "see docs/architecture.md"}
     revive:
       rules:
         - name: exported
