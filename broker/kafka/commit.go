@@ -109,7 +109,7 @@ func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 			continue
 		}
 		versions[c] = c.Source.Version()
-		m := progress.Metadata{Snapshot: c.Source.Snapshot(), Life: shortID(c.topicID), Epoch: c.epoch, Marker: c.Marker}
+		m := progress.Metadata{Snapshot: c.Source.Snapshot(), TopicID: shortID(c.topicID), Epoch: c.epoch, Marker: c.Marker}
 		c.Mu.Unlock()
 
 		if c.memberID != req.MemberID {

@@ -234,7 +234,7 @@ func (s *session) commitReplays(ctx context.Context, claims []*claim) error {
 	for _, c := range claims {
 		c.Mu.Lock()
 		if r := c.replay; r != nil && r.Unsaved() && !c.lost.Load() && c.memberID == req.MemberID {
-			m := progress.Metadata{Snapshot: r.Snapshot(), Life: shortID(r.log.id), Epoch: -1}
+			m := progress.Metadata{Snapshot: r.Snapshot(), TopicID: shortID(r.log.id), Epoch: -1}
 			addCommit(req, partitionID{r.log.name, c.partition}, r.log.id, m.Position, -1, m.Encode(int(s.metadataSize.Load())))
 			sent = append(sent, pending{c, r, r.Version()})
 		}

@@ -17,8 +17,8 @@ const prefix = "weir1:"
 type Metadata struct {
 	Snapshot
 
-	// Life tells this log from an earlier one of the same name.
-	Life uint64
+	// TopicID tells this log from an earlier one of the same name.
+	TopicID uint64
 
 	// Epoch is the highest leader epoch of the records that Snapshot speaks of,
 	// or -1. With it the broker can tell whether the log was truncated since.
@@ -64,7 +64,7 @@ func (m Metadata) Encode(size int) string {
 	list.putGaps(m.Position, sparse, p.shift)
 	list.putGaps(denseFrom, dense, 0)
 
-	b := binary.BigEndian.AppendUint64(nil, m.Life)
+	b := binary.BigEndian.AppendUint64(nil, m.TopicID)
 	for _, n := range []int64{
 		m.Position, m.Through - m.Position, int64(m.Epoch) + 1,
 		int64(p.sparse), int64(p.shift), m.Through - denseFrom, int64(len(m.Marker)),
@@ -107,7 +107,7 @@ func decodeFields(b []byte, position int64, topicID uint64) (Metadata, bool) {
 		return Metadata{}, false
 	}
 
-	m := Metadata{Snapshot: Snapshot{Position: at, Through: at + span}, Life: topicID, Epoch: int32(epoch - 1)}
+	m := Metadata{Snapshot: Snapshot{Position: at, Through: at + span}, TopicID: topicID, Epoch: int32(epoch - 1)}
 	if marker > 0 {
 		m.Marker = b[:marker:marker]
 	}

@@ -17,7 +17,7 @@ func finished(s Snapshot, offset int64) bool {
 
 func roundTrip(t *testing.T, s Snapshot, size int) Snapshot {
 	t.Helper()
-	text := Metadata{Snapshot: s, Life: 7, Epoch: 3, Marker: testMarker}.Encode(size)
+	text := Metadata{Snapshot: s, TopicID: 7, Epoch: 3, Marker: testMarker}.Encode(size)
 	if len(text) > size {
 		t.Fatalf("%d bytes of metadata, with a limit of %d", len(text), size)
 	}
@@ -123,7 +123,7 @@ func TestTooLongListIsCutFromTheTop(t *testing.T) {
 }
 
 func TestDecodeIgnoresWhatIsNotOurs(t *testing.T) {
-	text := Metadata{Snapshot: Snapshot{5, 90, []int64{5, 40, 41}}, Life: 7}.Encode(testSize)
+	text := Metadata{Snapshot: Snapshot{5, 90, []int64{5, 40, 41}}, TopicID: 7}.Encode(testSize)
 	bad := []string{"", "kgo-6f1c", "weir2:" + text[len(prefix):], text + "AAAA"}
 	for i := range text {
 		bad = append(bad, text[:i])
