@@ -42,7 +42,7 @@ func NewHealthWith(cfg HTTPConfig) (func(context.Context) error, error) {
 	}
 	h.template.Method = http.MethodGet
 	return func(ctx context.Context) error {
-		// A kept connection could say that the service is sick when only the connection is.
+		// A kept connection could fail though the service is healthy.
 		resp, err := h.connections.single.RoundTrip(h.template.Clone(ctx))
 		if err != nil {
 			return fmt.Errorf("no answer to the health check: %w", h.secrets.maskError(err))

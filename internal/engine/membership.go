@@ -92,7 +92,7 @@ func (m *membership) work() member.Work {
 		s, t := e.loop.sched.TopicStats(topic), e.totals.topics[topic]
 		w.Topics = append(w.Topics, member.TopicWork{
 			Ready: t.waiting == nil, Shards: t.Shards, Successes: s.Successes, Failures: s.Setbacks,
-			Jobs: s.Jobs, Busy: s.Busy, Faults: s.Faults, Withheld: s.Withheld,
+			Jobs: s.Jobs, Busy: s.Busy, FailedMessages: s.Faults, Withheld: s.Withheld,
 		})
 	}
 	for _, s := range e.loop.sched.Stats() {

@@ -163,7 +163,7 @@ func (r *reporter) topic(i int, keptOut string) member.TopicReport {
 	name := e.cfg.Topics[i]
 	s := e.loop.sched.TopicStats(name)
 	t := member.TopicReport{
-		Topic: name, DeadLetter: e.cfg.DeadLetterOf(name), Outage: s.Outage && s.Faults > 0, Faults: s.Faults,
+		Topic: name, DeadLetter: e.cfg.DeadLetterOf(name), Outage: s.Outage && s.Faults > 0, FailedMessages: s.Faults,
 		NoReplays: e.permissions.IsMissing(broker.ForReplays, name),
 	}
 	if s.Faults > 0 || e.membership.plan.Topics[i].Ghost {
@@ -183,9 +183,9 @@ func (r *reporter) topic(i int, keptOut string) member.TopicReport {
 	away := keptOut
 	if away == "" && cause != nil {
 		away = cause.Error()
-		t.AwayKind = member.KindOf(cause)
+		t.NotReadyKind = member.KindOf(cause)
 	}
-	t.Away = mask.Secrets(logs.Cut(away, maxReportedError))
+	t.NotReady = mask.Secrets(logs.Cut(away, maxReportedError))
 	return t
 }
 

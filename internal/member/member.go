@@ -73,8 +73,8 @@ type TopicWork struct {
 	Jobs                int64         // calls of the handler that succeeded
 	Busy                time.Duration // the time spent in the handler
 
-	Faults   int  // different messages that have failed since the last success
-	Withheld bool // the Guard holds back a dead letter
+	FailedMessages int  // different messages that have failed since the last success
+	Withheld       bool // the Guard holds back a dead letter
 }
 
 // A Plan is what a member's engine should do. A zero stands for the engine's own setting.

@@ -82,7 +82,7 @@ func (m *Member) planTopic(now time.Time, i int, work *Work, summary *fleet.Summ
 // readOwnSigns compares the engine's counts with those of the last reconcile.
 func (t *topicState) readOwnSigns(now time.Time, w *TopicWork) ownSigns {
 	own := ownSigns{
-		failedMessages: w.Faults,
+		failedMessages: w.FailedMessages,
 		running:        w.Running,
 		withheld:       w.Withheld,
 		succeeded:      w.Successes > t.successes,

@@ -55,9 +55,9 @@ type TopicReport struct {
 	Topic      string `json:"topic"`
 	DeadLetter string `json:"dead_letter"`
 
-	// Away says why the member cannot consume the topic, and AwayKind is the kind of that error.
-	Away     string    `json:"away,omitempty"`
-	AwayKind ErrorKind `json:"away_kind,omitempty"`
+	// NotReady says why the member cannot consume the topic, and NotReadyKind is the kind of that error.
+	NotReady     string    `json:"away,omitempty"`
+	NotReadyKind ErrorKind `json:"away_kind,omitempty"`
 
 	// NoReplays says that the member lacks the permission to read replayed dead letters.
 	NoReplays bool `json:"no_replays,omitempty"`
@@ -65,9 +65,9 @@ type TopicReport struct {
 	// Outage says that the member takes its failures for an outage of the handler.
 	Outage bool `json:"outage,omitempty"`
 
-	// Faults is how many different messages have failed since the last success, and Error the last error of one.
-	Faults int       `json:"faults,omitempty"`
-	Error  LastError `json:"error,omitzero"`
+	// FailedMessages is how many different messages have failed since the last success, and Error the last error of one.
+	FailedMessages int       `json:"faults,omitempty"`
+	Error          LastError `json:"error,omitzero"`
 
 	// Throttled is the limit on concurrency while the handler says that it is busy.
 	Throttled int `json:"throttled,omitempty"`

@@ -106,7 +106,7 @@ func coordinatorHangs(g group) {
 	member.AwaitAdmin(t, "/metrics", http.StatusOK, `verdict="alive"} 1`)
 	testkit.Wait(t, "the work to be done", func() bool { return strings.HasPrefix(g.status(), "HEALTHY: nothing is waiting") })
 
-	// Only a survey asks for this, so the member works on.
+	// Only the broker's view of the group asks for this, so the member works on.
 	g.server.ControlKey(kmsg.DescribeGroups.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		g.server.KeepControl()
 		return nil, nil, true

@@ -119,7 +119,7 @@ func refusesTTL(ttl, limit string) func(*testing.T) {
 	}
 }
 
-// checkAccess starts weir with a right URL, and with wrong ones that it must refuse by name.
+// checkAccess starts weir with a correct URL, and with wrong ones that it must refuse by name.
 func checkAccess(t *testing.T, works func(*harness.Process), start func(url string) *harness.Process) {
 	secure := harness.Own(t, "RIG_STORE_TLS")
 	works(start(secure))

@@ -35,7 +35,7 @@ func (j *judge) checkOutage(v *topicView) bool {
 			return false
 		}
 		unreachable := m.Error.Kind == member.HandlerAway && hanging == 0
-		failedMessages += m.Faults
+		failedMessages += m.FailedMessages
 		isDown = isDown || m.Outage || unreachable
 		knowsLatency = knowsLatency || m.LatencyMS > 0
 		cause = cmp.Or(cause, j.errorText(m.Error), m.healthError())
@@ -61,7 +61,7 @@ func (j *judge) checkOutage(v *topicView) bool {
 
 // failsOnlyHealthCheck reports whether a member that calls itself failing handles its messages all the same.
 func (m topicMember) failsOnlyHealthCheck(v *topicView) bool {
-	return m.healthError() != "" && m.Faults == 0 && m.Pace.Claims > 0 && (m.Pace.Rate > 0 || v.lag == 0)
+	return m.healthError() != "" && m.FailedMessages == 0 && m.Pace.Claims > 0 && (m.Pace.Rate > 0 || v.lag == 0)
 }
 
 // checkGhosts looks for members that fail where others do not, and returns their ids. It also mentions a
@@ -75,7 +75,7 @@ func (j *judge) checkGhosts(v *topicView) (ids []string) {
 			j.add(Healthy, CauseGhost,
 				fmt.Sprintf("member %s is a ghost%s: it cannot handle messages, and has handed its work to the others: %s", m.ID, where, cause), advice)
 			ids = append(ids, m.ID)
-		case len(v.membersWith(fleet.Working)) > 0 && m.Faults > 1:
+		case len(v.membersWith(fleet.Working)) > 0 && m.FailedMessages > 1:
 			j.add(Stuck, CauseGhost,
 				fmt.Sprintf("member %s fails%s while the others succeed, and has not handed its work to them yet: %s", m.ID, where, cause), advice)
 			ids = append(ids, m.ID)

@@ -66,14 +66,14 @@ func TestVerdicts(t *testing.T) {
 		},
 		"paused/paused/the group is paused/": func(s *scene) { both(s, fleet.Paused) },
 		"paused/paused/member m1 is paused/": func(s *scene) { s.paces[1].Status = fleet.Paused },
-		"stuck/not-ready/does not exist/":    func(s *scene) { both(s, fleet.Starting); s.topic(0).Away = "does not exist" },
+		"stuck/not-ready/does not exist/":    func(s *scene) { both(s, fleet.Starting); s.topic(0).NotReady = "does not exist" },
 		"outage/outage/HTTP 503/": func(s *scene) {
 			both(s, fleet.Failing)
 			s.topic(0).Error.Text = "HTTP 503"
 		},
 		"outage/outage/connection refused/": func(s *scene) {
 			both(s, fleet.Idle)
-			s.topic(0).Faults = 1
+			s.topic(0).FailedMessages = 1
 			s.topic(0).Error = member.LastError{Text: "the handler is away: connection refused", Kind: member.HandlerAway}
 		},
 		"outage/outage/its calls hang/": func(s *scene) {
@@ -98,7 +98,7 @@ func TestVerdicts(t *testing.T) {
 		},
 		"healthy/ghost/m1 is a ghost/": func(s *scene) { s.paces[1].Status = fleet.Ghost },
 		"stuck/ghost/m1 fails while the others succeed/": func(s *scene) {
-			s.paces[1].Status, s.topic(1).Faults, s.reports[1].Stuck = fleet.Failing, 20, []member.Stuck{{Topic: "t", Since: s.at}}
+			s.paces[1].Status, s.topic(1).FailedMessages, s.reports[1].Stuck = fleet.Failing, 20, []member.Stuck{{Topic: "t", Since: s.at}}
 		},
 		"stuck/stuck-key/key cart-81 on partition 3 has been stuck for 12 minutes: attempt 6, HTTP 500/": func(s *scene) {
 			s.lag, s.reports[0].Hot = 5000, []member.HotKey{{Topic: "t", Partition: 3, Key: "cart-81", Waiting: 4990}}

@@ -97,7 +97,7 @@ func (j *judge) checkNoneReady(v *topicView) bool {
 	if i < 0 || len(v.membersWith(fleet.Starting)) < len(v.members) {
 		return false
 	}
-	j.add(Stuck, CauseNotReady, fmt.Sprintf("no member can consume %s: %s", plain.Name(v.topic), firstLine(v.members[i].Away)),
+	j.add(Stuck, CauseNotReady, fmt.Sprintf("no member can consume %s: %s", plain.Name(v.topic), firstLine(v.members[i].NotReady)),
 		"The members keep trying. Run weir doctor to check names and permissions.")
 	return true
 }
@@ -106,7 +106,7 @@ func (j *judge) checkNoneReady(v *topicView) bool {
 func (j *judge) checkWaitingMembers(v *topicView) {
 	if i := slices.IndexFunc(v.members, v.cannotConsume); i >= 0 {
 		m := v.members[i]
-		j.add(Healthy, CauseNotReady, fmt.Sprintf("member %s cannot consume%s: %s", m.ID, j.onTopic(v.topic), firstLine(m.Away)),
+		j.add(Healthy, CauseNotReady, fmt.Sprintf("member %s cannot consume%s: %s", m.ID, j.onTopic(v.topic), firstLine(m.NotReady)),
 			"It keeps trying. Its log has the details.")
 	}
 }
@@ -115,9 +115,9 @@ func (j *judge) checkWaitingMembers(v *topicView) {
 func (v *topicView) cannotConsume(m topicMember) bool {
 	hadTimeToStart := m.LastSeen.Sub(m.Started) >= stalledAfter
 	switch {
-	case m.Away == "":
+	case m.NotReady == "":
 		return false
-	case m.AwayKind == member.Connecting:
+	case m.NotReadyKind == member.Connecting:
 		return hadTimeToStart && !m.settings.Lease // a leader connects anew at each term
 	default:
 		return hadTimeToStart || len(v.parts) == 0 // a missing topic does not come with time

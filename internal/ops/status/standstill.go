@@ -173,8 +173,8 @@ func (j *judge) isUnheardMember(v *topicView, p *ops.PartitionLag) bool {
 // reasonToWait returns a clause that says why the first of the members that cannot consume waits, or "".
 func reasonToWait(members ...topicMember) string {
 	for _, m := range members {
-		if m.Away != "" {
-			return fmt.Sprintf("; member %s waits: %s", m.ID, firstLine(m.Away))
+		if m.NotReady != "" {
+			return fmt.Sprintf("; member %s waits: %s", m.ID, firstLine(m.NotReady))
 		}
 	}
 	return ""
