@@ -39,10 +39,11 @@ type claim struct {
 	fail    context.CancelCauseFunc
 	wake    chan struct{}
 
+	// Only the goroutine of serve uses these.
 	spool         *spool
 	source, shelf *window
-	pending       []*arrival        // in order, until the Consumer has room for them
-	held          map[int64]holding // by receipt
+	pending       []*arrival                 // in order, until the Consumer has room for them
+	unsettled     map[int64]unsettledMessage // by receipt
 	lastReceipt   int64
 	msgs          []broker.Message // scratch space
 
@@ -54,9 +55,10 @@ type claim struct {
 
 	backlog      atomic.Int64 // at the broker
 	pendingCount atomic.Int64
-	looked       atomic.Pointer[counts] // the latest that serve has not seen
-	delivered    atomic.Bool            // since the last look at the queue
+	looked       atomic.Pointer[counts] // the latest counts of watchQueue, until serve takes them
+	delivered    atomic.Bool            // a message has been delivered since watchQueue last looked
 
+	// The Consumer writes these, and serve reads them.
 	mu      sync.Mutex
 	settled []int64
 	credit  broker.Credit
@@ -65,14 +67,14 @@ type claim struct {
 func newClaim(q *queue, conn *connection, fail context.CancelCauseFunc) *claim {
 	limit := spoolMemory / len(q.broker.declare.queuesOf(q.topic.Name))
 	return &claim{
-		queue: q, conn: conn, fail: fail, wake: make(chan struct{}, 1), held: map[int64]holding{},
+		queue: q, conn: conn, fail: fail, wake: make(chan struct{}, 1), unsettled: map[int64]unsettledMessage{},
 		confirmation: confirmation{gotWork: make(chan struct{}, 1)},
 		spool:        newSpool(limit, &conn.filter.pause, q.log),
 	}
 }
 
-// help runs fn beside the claim. Its error ends the claim.
-func (c *claim) help(fn func() error) {
+// runBeside runs fn in a goroutine that the claim waits for. An error of fn ends the claim.
+func (c *claim) runBeside(fn func() error) {
 	c.helpers.Go(func() {
 		if err := fn(); err != nil {
 			c.fail(err)
@@ -80,19 +82,22 @@ func (c *claim) help(fn func() error) {
 	})
 }
 
+// lookInterval is how often the claim asks for the queue's counts, and proves its lock.
 func (c *claim) lookInterval() time.Duration { return min(time.Second, c.conn.Config.Heartbeat/3) }
 
+// hasSingleConsumer reports whether the claim is on an ordered quorum queue, which is read by one consumer.
 func (c *claim) hasSingleConsumer() bool { return c.queue.sub.Ordered && !c.classic }
 
-// consume holds the claim until it has drained, or is lost. The drain begins when stop ends.
-func (c *claim) consume(life, stop context.Context) error {
+// consume holds the claim until it has drained, or is lost. The end of stop begins the drain, and the end of ctx loses
+// the claim.
+func (c *claim) consume(ctx, stop context.Context) error {
 	q := c.queue
 	info := broker.ClaimInfo{Topic: q.topic.Name, Partition: q.partition, AckTimeout: q.ackTimeout, KeepsMarker: c.lock != nil}
 	if c.lock != nil {
 		info.Marker = c.lock.found.Marker
 	}
 	c.Claim = q.sink.Open(info, c)
-	defer c.parkIfWorn()
+	defer c.suspendIfNearLimit()
 
 	// From here on a stop has to wait for the drain, but not for a mute broker.
 	overdue := time.AfterFunc(math.MaxInt64, func() {
@@ -105,33 +110,33 @@ func (c *claim) consume(life, stop context.Context) error {
 		c.Revoke()
 	})()
 
-	err := c.start(life)
+	err := c.start(ctx)
 	if err == nil {
-		err = c.serve(life)
+		err = c.serve(ctx)
 	}
 	if err != nil {
-		err = c.explain(life, err)
+		err = c.explain(ctx, err)
 		c.Lose(err)
 		return err
 	}
 	overdue.Reset(letGoTimeout)
-	if err := c.closeWindows(life); err != nil {
+	if err := c.closeWindows(ctx); err != nil {
 		return err
 	}
 	if q.sub.Ordered {
-		c.signOff(life, stop.Err() == nil)
+		c.recordDetached(ctx, stop.Err() == nil)
 	}
 	return nil
 }
 
 // start attaches the claim's first consumers.
-func (c *claim) start(life context.Context) error {
+func (c *claim) start(ctx context.Context) error {
 	q := c.queue
 	prefetch := min(c.currentCredit().Want, firstPrefetch)
 	var err error
 	if q.sub.Ordered {
 		c.lock.watch(c.renewLease)
-		err = c.attachFirst(life, prefetch)
+		err = c.attachFirst(ctx, prefetch)
 	} else {
 		err = c.attachShared(c.capped(prefetch))
 	}
@@ -143,8 +148,8 @@ func (c *claim) start(life context.Context) error {
 	}
 	q.waiting(nil)
 	q.sink.Rebalanced()
-	c.help(func() error { return c.watchQueue(life) })
-	c.help(func() error { return c.keepConfirmed(life) })
+	c.runBeside(func() error { return c.watchQueue(ctx) })
+	c.runBeside(func() error { return c.keepConfirmed(ctx) })
 	return nil
 }
 
@@ -156,8 +161,8 @@ func (c *claim) capped(prefetch int) int {
 	return min(max(1, prefetch), maxPrefetch)
 }
 
-// serve moves deliveries up and settlements down. It returns nil after a drain.
-func (c *claim) serve(life context.Context) error {
+// serve passes deliveries to the Consumer and its settlements to the broker. It returns nil after a drain.
+func (c *claim) serve(ctx context.Context) error {
 	recheck := time.NewTimer(0)
 	defer recheck.Stop()
 	share, reshared := c.queue.sub.Share(c.queue.topic.Name)
@@ -169,15 +174,15 @@ func (c *claim) serve(life context.Context) error {
 		case <-reshared:
 			share, reshared = c.queue.sub.Share(c.queue.topic.Name)
 		case result := <-c.ordering.relayed:
-			err = c.endRelay(life, result)
-		case <-life.Done():
-			err = life.Err()
+			err = c.endRelay(ctx, result)
+		case <-ctx.Done():
+			err = ctx.Err()
 		case <-c.Ended():
 			c.takeSettled()
 			return c.stopRelay()
 		}
 		if err == nil {
-			err = c.exchange(life, share.Turns, recheck)
+			err = c.exchange(ctx, share.Turns, recheck)
 		}
 		if err != nil {
 			return err
@@ -185,9 +190,10 @@ func (c *claim) serve(life context.Context) error {
 	}
 }
 
-// exchange is one round of serve.
-func (c *claim) exchange(life context.Context, turns int, recheck *time.Timer) error {
-	if err := c.collect(life); err != nil {
+// exchange is one round of serve: it hands over what has arrived, adjusts the prefetch, and acknowledges what is
+// finished. If the acknowledgements should gather a little longer, it sets recheck.
+func (c *claim) exchange(ctx context.Context, turns int, recheck *time.Timer) error {
+	if err := c.collect(ctx); err != nil {
 		return err
 	}
 	if err := c.handOver(); err != nil {
@@ -203,8 +209,8 @@ func (c *claim) exchange(life context.Context, turns int, recheck *time.Timer) e
 		return err
 	}
 	if found := c.looked.Swap(nil); found != nil && c.queue.sub.Ordered {
-		c.yieldToOthers(*found)
-		c.adviseRelay()
+		c.yieldToForeignConsumer(*found)
+		c.recordRelayPrefetch()
 	}
 	if c.ordering.relay != nil {
 		c.ordering.relay.ask(c.hasRoomForRelay(credit))
@@ -215,7 +221,7 @@ func (c *claim) exchange(life context.Context, turns int, recheck *time.Timer) e
 	switch {
 	case time.Now().Before(c.nextResize):
 	case c.hasSingleConsumer():
-		err = c.resizeSingle(life, credit)
+		err = c.resizeSingle(ctx, credit)
 	default:
 		err = c.resizePool(credit, turns)
 	}
@@ -229,13 +235,14 @@ func (c *claim) exchange(life context.Context, turns int, recheck *time.Timer) e
 	return c.source.acknowledge()
 }
 
-// resize runs change if the queues have leaders. Without one a new consumer would hang, and take the claim with it.
+// resize calls change, which alters the prefetch, unless the queue or its shelf has no leader. A new consumer would
+// then hang, and take the claim with it.
 func (c *claim) resize(change func() error) error {
 	for _, w := range []*window{c.source, c.shelf} {
 		if w == nil {
 			continue
 		}
-		if found, err := c.conn.inspect(w.ch, w.queue); err != nil || !found.certain() {
+		if found, err := c.conn.inspect(w.ch, w.queue); err != nil || !found.reliable() {
 			c.nextResize = time.Now().Add(c.lookInterval())
 			return err
 		}
@@ -274,6 +281,7 @@ func (c *claim) Credit(credit broker.Credit) {
 	}
 }
 
+// currentCredit returns what the Consumer has last asked for.
 func (c *claim) currentCredit() broker.Credit {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -293,7 +301,7 @@ func (c *claim) watchQueue(ctx context.Context) error {
 		if !c.queue.sub.Ordered {
 			c.renewLease(sent)
 		}
-		if found.certain() {
+		if found.reliable() {
 			c.backlog.Store(int64(found.ready))
 			c.Backlog(int64(found.ready) + c.pendingCount.Load())
 			c.looked.Store(&found)
@@ -302,7 +310,7 @@ func (c *claim) watchQueue(ctx context.Context) error {
 		if !pause.For(ctx, c.lookInterval()) {
 			return nil
 		}
-		if !c.delivered.Swap(false) && found.certain() && found.ready == 0 {
+		if !c.delivered.Swap(false) && found.reliable() && found.ready == 0 {
 			c.queue.sink.EmptyPoll()
 		}
 	}
@@ -312,8 +320,9 @@ func (c *claim) watchQueue(ctx context.Context) error {
 // ackTimedOut finds the limit in the broker's complaint.
 var ackTimedOut = regexp.MustCompile(`timed out. Timeout value used: (\d+) ms`)
 
-// explain prefers the broker's reason for closing a channel, and then a helper's error, to the symptom.
-func (c *claim) explain(life context.Context, symptom error) error {
+// explain returns the best account of why the claim has failed: the broker's reason for closing a channel, or else the
+// error of a goroutine beside the claim, or else the symptom.
+func (c *claim) explain(ctx context.Context, symptom error) error {
 	for _, w := range []*window{c.source, c.shelf} {
 		if w == nil || len(w.closed) == 0 {
 			continue
@@ -327,8 +336,8 @@ func (c *claim) explain(life context.Context, symptom error) error {
 		return fmt.Errorf("a message stayed unacknowledged for longer than the broker's consumer_timeout of %v; "+
 			"weir keeps within that from now on, and would from the start if the URL's consumer_timeout said so", c.queue.ackTimeout)
 	}
-	if life.Err() != nil {
-		return context.Cause(life)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
 	return symptom
 }

@@ -40,10 +40,12 @@ type connection struct {
 	timedOut atomic.Int64 // the time.Duration that has passed
 }
 
+// cut closes the socket, which ends every call on the connection at once.
 func (c *connection) cut() { _ = c.socket.Close() }
 
 func (c *connection) close() { c.closeWithin(closeTimeout) }
 
+// closeWithin closes the connection politely, and cuts it if that takes longer than limit.
 func (c *connection) closeWithin(limit time.Duration) {
 	timer := time.AfterFunc(limit, c.cut)
 	defer timer.Stop()
@@ -51,7 +53,7 @@ func (c *connection) closeWithin(limit time.Duration) {
 	c.cut()
 }
 
-// watchAlarms returns when the connection has closed.
+// watchAlarms notes whether a memory or disk alarm blocks the connection. It returns when the connection has closed.
 func (c *connection) watchAlarms(changes <-chan amqp.Blocking) {
 	for change := range changes {
 		c.blocked.Store(change.Active)
@@ -114,7 +116,7 @@ func (c *connection) onChannel(fn func(*amqp.Channel) error) error {
 	})
 }
 
-// holdChannel is onChannel for an fn that lasts, and gives each of its calls a deadline.
+// holdChannel runs fn on a channel of its own, with no deadline. fn gives each of its calls one.
 func (c *connection) holdChannel(fn func(*amqp.Channel) error) error {
 	ch, err := c.openChannel()
 	if err != nil {
@@ -129,7 +131,7 @@ func (c *connection) isVersion3() bool {
 	return strings.HasPrefix(version, "3.")
 }
 
-// exists asks for no counts, so it does not wait for a queue whose node is down.
+// exists reports whether a queue exists. It asks for no counts, so it does not wait for a queue whose node is down.
 func (c *connection) exists(queue string) (bool, error) {
 	err := c.onChannel(func(ch *amqp.Channel) error {
 		closed := ch.NotifyClose(make(chan *amqp.Error, 1))
@@ -152,6 +154,7 @@ func (c *connection) exists(queue string) (bool, error) {
 	return err == nil, err
 }
 
+// hasCode reports whether the broker has refused something with this AMQP code.
 func hasCode(err error, code int) bool {
 	refusal, ok := errors.AsType[*amqp.Error](err)
 	return ok && refusal.Code == code
@@ -174,7 +177,7 @@ type missingError struct{ error }
 
 func (missingError) Is(target error) bool { return target == broker.ErrNoDestination }
 
-func named(err error) error {
+func withDriverName(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -4,243 +4,104 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/session"
-	"github.com/weir/weir/internal/base/pause"
 )
 
-// standbyInterval is how often a member on standby looks at the queue.
-const standbyInterval = 250 * time.Millisecond
-
-// A queue is one queue of a subscription, from one connection to the next.
-type queue struct {
-	broker    *Broker
-	topic     broker.Topic
-	name      string // the topic's, or that of a shard or side queue
-	partition int32
-	leads     bool // it declares the topic, and says whether that can be consumed
-	sub       broker.Subscription
-	sink      broker.Sink
-	log       *slog.Logger
-	reached   *atomic.Bool // a login has succeeded
-
-	trouble atomic.Pointer[error] // why a shard or side queue waits
-
-	declared     bool
-	ackTimeout   time.Duration
-	blockedUntil time.Time // see mayShelve
-	unshelved    bool      // it lacks the rights for a shelf
-	parked       bool
-}
-
-func (q *queue) shelfName() string { return q.broker.names.beside(q.name, broker.RoleShelf) }
-
-// waiting speaks for the topic only if the queue leads it. A shard or side queue logs each new cause.
-func (q *queue) waiting(cause error) {
-	if q.leads {
-		q.sink.Waiting(q.topic.Name, cause)
-		return
+// Consume implements broker.Broker. Each queue has a connection of its own.
+func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
+	d := b.declare
+	if err := b.checkSubscription(&sub); err != nil {
+		return withDriverName(err)
 	}
-	if cause == nil {
-		q.trouble.Store(nil)
-		return
-	}
-	if was := q.trouble.Swap(&cause); was == nil || (*was).Error() != cause.Error() {
-		q.log.Warn("waiting", "cause", cause)
-	}
-}
-
-func (q *queue) dial(ctx context.Context) (*connection, error) {
-	conn, err := q.broker.dial(ctx, "weir "+q.name, q.broker.heartbeatFor(q.sub.SessionTimeout))
-	if err != nil {
-		return nil, err
-	}
-	q.reached.Store(true)
-	conn.timeout = max(claimCallTimeout, 2*conn.Config.Heartbeat)
-	return conn, nil
-}
-
-// declare applies the broker's Declaration for a new connection. After the first time it does that beside the caller, until ctx
-// ends. A binding is a write to the cluster's metadata, which can hang while a node is frozen, just when members connect again.
-func (q *queue) declare(ctx context.Context, conn *connection, helpers *sync.WaitGroup) error {
-	d := q.broker.declare
-	if d == nil {
-		return nil
-	}
-	if !q.declared {
-		err := d.apply(conn, q.topic)
-		q.declared = err == nil
-		return err
-	}
-	helpers.Go(func() {
-		warn := true
-		for {
-			err := q.broker.onNewConnection(ctx, func(conn *publishConnection) error { return d.apply(conn.connection, q.topic) })
-			if err == nil || !pause.For(ctx, session.MaxWait) {
-				return
+	group, ctx := errgroup.WithContext(ctx)
+	var reached atomic.Bool
+	for _, topic := range sub.Topics {
+		newQueue := func(name string, partition int32, primary bool) *queue {
+			return &queue{
+				broker: b, topic: topic, name: name, partition: partition, primary: primary, sub: sub, sink: sink, reached: &reached,
+				ackTimeout: b.ackTimeout, log: sub.Logger.With("topic", name),
 			}
-			if warn {
-				q.log.Warn("cannot check the queue's bindings; consuming goes on, and weir tries again", "error", err)
+		}
+		consume := func(q *queue) { group.Go(func() error { return q.keep(ctx, q.whileWanted) }) }
+		switch q := newQueue(topic.Name, 0, true); {
+		case sub.Canary:
+			consume(newQueue(b.names.side(topic.Name, broker.RoleCanary), canaryPartition, true))
+		case !d.hasInlet():
+			consume(q)
+		case d.Shards > 0:
+			shards := make([]*queue, d.Shards)
+			for i := range shards {
+				shards[i] = newQueue(b.names.shard(topic.Name, i), int32(i), false)
 			}
-			warn = false
-		}
-	})
-	return nil
-}
-
-// connect serves the queue over one connection, until that or the claim ends.
-func (q *queue) connect(ctx context.Context) error {
-	conn, err := q.dial(ctx)
-	if err != nil {
-		return err
-	}
-	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
-	c := newClaim(q, conn, end)
-	defer c.spool.clear()
-	defer c.helpers.Wait()
-	defer conn.close()
-	defer end(nil)
-
-	// Until there is a claim to drain, a stop may cut any call short.
-	keep := context.AfterFunc(ctx, func() {
-		end(ctx.Err())
-		conn.cut()
-	})
-	err = c.prepare(life)
-	if keep() && err == nil {
-		err = c.consume(life, ctx)
-	}
-	if errors.Is(err, context.Canceled) && life.Err() != nil {
-		err = context.Cause(life)
-	}
-	return conn.explain(err)
-}
-
-// prepare returns once the queue exists and this member may consume it.
-func (c *claim) prepare(life context.Context) error {
-	q := c.queue
-	if q.leads {
-		if err := q.declare(life, c.conn, &c.helpers); err != nil {
-			return err
-		}
-	}
-	if err := q.awaitQueue(life, c.conn); err != nil {
-		return err
-	}
-	err := c.conn.ensure(q.shelfName(), nil)
-	c.hasShelf = err == nil
-	if q.unshelved = hasCode(err, amqp.AccessRefused); q.unshelved {
-		q.sink.PermissionMissing(broker.ForDeliveryLimit, q.name, err)
-	} else if err != nil {
-		return err
-	}
-	if q.parked {
-		if err := q.unpark(life, c.hasShelf); err != nil {
-			return err
-		}
-	}
-	if q.sub.Ordered {
-		return c.awaitTurn(life)
-	}
-
-	c.lock, err = q.takeSeat(life, c.conn)
-	switch {
-	case err == nil:
-		c.help(func() error { return c.lock.hold(life, idleProofInterval) })
-	case errors.Is(err, broker.ErrDenied):
-		q.sink.PermissionMissing(broker.ForQuarantine, q.name, err)
-	case c.conn.IsClosed() || life.Err() != nil:
-		return err
-	default:
-		q.log.Warn("this claim goes without crash quarantine", "error", err)
-	}
-	return nil
-}
-
-func (q *queue) awaitQueue(ctx context.Context, conn *connection) error {
-	for {
-		_, err := conn.count(q.name)
-		if !hasCode(err, amqp.NotFound) {
-			return err
-		}
-		if q.broker.declare != nil {
-			q.declared = false
-			return err
-		}
-		q.waiting(fmt.Errorf("the queue does not exist, or is on a node that is down: %w", err))
-		if !pause.For(ctx, session.MaxWait) {
-			return ctx.Err()
-		}
-	}
-}
-
-// awaitTurn takes the queue's lock, and waits until the last holder's messages are back.
-func (c *claim) awaitTurn(life context.Context) (err error) {
-	q := c.queue
-	if c.lock, err = q.takeLock(life, c.conn); errors.Is(err, broker.ErrDenied) {
-		return fmt.Errorf("order needs the lock %q, so nothing is consumed without it; "+
-			"as an administrator, run weir setup with this member's flags, and grant what it lists with --print: %w", q.broker.names.lock(q.name, ""), err)
-	} else if err != nil {
-		return err
-	}
-	c.help(func() error { return c.lock.hold(life, c.lookInterval()) })
-	quorum, err := c.conn.isQuorum(q.name)
-	if err != nil {
-		return err
-	}
-	c.classic = !quorum
-	c.takeover = takeoverFrom(c.lock.found, c.classic, time.Now())
-	_, err = c.awaitAlone(life)
-	return err
-}
-
-// takeLock stands by until it has the lock. For a shard it only tries.
-func (q *queue) takeLock(ctx context.Context, conn *connection) (*lock, error) {
-	name, err := q.provideLock(ctx, conn, "")
-	if err != nil {
-		return nil, err
-	}
-	if !q.leads {
-		return q.broker.tryLock(ctx, conn, name)
-	}
-	l, err := q.broker.contend(conn, name)
-	if err != nil {
-		return nil, err
-	}
-	announce := q.standingBy()
-	for patience := tokenPatience; ; patience = knockInterval {
-		if err := l.await(ctx, patience); !errors.Is(err, errLocked) {
-			return l, err
-		}
-		// Without a knock, only a consumer on the queue shows that the lock has a token and a holder.
-		knockErr := l.knock(ctx)
-		if err := l.await(ctx, tokenPatience); !errors.Is(err, errLocked) {
-			return l, err
-		}
-		found, err := conn.count(q.name)
-		switch {
-		case err != nil:
-			return nil, err
-		case knockErr != nil && found.consumers == 0:
-			q.waiting(knockErr)
+			group.Go(func() error { return q.keepShards(ctx, shards) })
 		default:
-			announce()
+			consume(q)
+			if d.Surge > 0 {
+				consume(newQueue(b.names.side(topic.Name, broker.RoleSurge), surgePartition, false))
+			}
+			if d.CanaryHeader != "" {
+				consume(newQueue(b.names.side(topic.Name, broker.RoleCanary), canaryPartition, false))
+			}
+			switches := newQueue(topic.Name, 0, false)
+			group.Go(func() error {
+				return switches.keep(ctx, switches.connected(func(conn *connection) error { return switches.runSwitches(ctx, conn) }))
+			})
 		}
+	}
+	return group.Wait()
+}
+
+// keep calls try again and again, until ctx ends or waiting cannot help.
+func (q *queue) keep(ctx context.Context, try func(context.Context) error) error {
+	return session.Reconnect(ctx, q.waiting, func(ctx context.Context) error {
+		err := try(ctx)
+		if fix := misconfigured(err); fix != nil && !q.reached.Load() {
+			return session.Fatal(fmt.Errorf("rabbitmq: %w", fix))
+		}
+		if errors.Is(err, errConflict) {
+			return session.Fatal(fmt.Errorf("rabbitmq: queue %q: %w", q.topic.Name, err))
+		}
+		return err
+	})
+}
+
+// connected returns a function that connects, declares the queue, and calls fn with the connection, which holds no
+// claim.
+func (q *queue) connected(fn func(*connection) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		conn, err := q.dial(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.closeWithin(closeTimeout / 8)
+		defer context.AfterFunc(ctx, func() { conn.closeWithin(closeTimeout / 8) })()
+		var helpers sync.WaitGroup
+		defer helpers.Wait()
+		connected, disconnect := context.WithCancel(ctx)
+		defer disconnect()
+		if err := q.declare(connected, conn, &helpers); err != nil {
+			return err
+		}
+		err = fn(conn)
+		if hasCode(err, amqp.NotFound) {
+			q.declared = false
+		}
+		return err
 	}
 }
 
-// standingBy returns a function that says so. Only its first call is logged.
-func (q *queue) standingBy() func() {
-	say := sync.OnceFunc(func() { q.log.Info("standing by: order needs one consumer at a time, and the queue has another") })
-	return func() {
-		q.waiting(nil)
-		say()
-	}
+// whileWanted waits until the member wants the queue, and consumes it for as long as that lasts.
+func (q *queue) whileWanted(ctx context.Context) error {
+	return session.WantedFunc(func() (bool, <-chan struct{}) {
+		share, changed := q.sub.Share(q.topic.Name)
+		leftToFleet := q.name == q.broker.names.side(q.topic.Name, broker.RoleCanary) && share.Canary && !q.sub.Canary
+		return share.Weight > 0 && !leftToFleet, changed
+	}).While(ctx, func() { q.waiting(nil) }, q.connect)
 }

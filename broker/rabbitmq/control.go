@@ -26,9 +26,9 @@ const (
 
 	heartbeatExpiry = "15000" // ms
 
-	groupHeader   = "weir-group"
-	detailHeader  = "weir-detail"
-	insightHeader = "weir-insight"
+	groupHeader  = "weir-group"
+	detailHeader = "weir-detail"
+	reportHeader = "weir-insight"
 )
 
 // A control has connections of its own, which it opens on first use. Under a memory alarm its Posts wait, and with
@@ -39,9 +39,9 @@ type control struct {
 	beats, commands string // the exchanges
 	calls           sync.WaitGroup
 
-	// For each feed, has says that what it needs at the broker has been declared, and declaring guards that.
+	// For each feed, declared says that what it needs at the broker has been declared, and declaring guards that.
 	declaring [3]sync.Mutex
-	has       [3]bool
+	declared  [3]bool
 
 	main, commandReader link
 
@@ -67,17 +67,19 @@ func (b *Broker) newControl(group, member string) *control {
 	}
 }
 
-func (c *control) stream(role broker.Role) string { return c.broker.names.beside(c.group, role) }
+// stream returns the name of the group's stream with a role.
+func (c *control) stream(role broker.Role) string { return c.broker.names.helper(c.group, role) }
 
-// key is one word, whatever the group's name.
+// key returns the group's part of a routing key. It is one word, whatever the group's name.
 func (c *control) key() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(c.group))) }
 
 // inbox is the exclusive queue from which a member reads summaries.
 func (c *control) inbox(member string) string {
-	return c.broker.names.beside(c.group, broker.RoleMember, fmt.Sprintf(".%.8x", sha256.Sum256([]byte(member))))
+	return c.broker.names.helper(c.group, broker.RoleMember, fmt.Sprintf(".%.8x", sha256.Sum256([]byte(member))))
 }
 
-// hasInboxes is false once weir setup has made a stream of summaries, for members that may not configure.
+// hasInboxes reports whether summaries travel through an inbox for each member. They do not once weir setup has made a
+// stream of summaries, for members that may not configure.
 func (c *control) hasInboxes(conn *publishConnection) (bool, error) {
 	exists, err := conn.exists(c.stream(broker.RoleSummaries))
 	if hasCode(err, amqp.AccessRefused) {
@@ -86,6 +88,7 @@ func (c *control) hasInboxes(conn *publishConnection) (bool, error) {
 	return !exists, err
 }
 
+// connect returns a link's connection, and opens a new one if that has closed.
 func (c *control) connect(ctx context.Context, l *link) (*publishConnection, error) {
 	if err := l.dialing.Acquire(ctx, 1); err != nil {
 		return nil, err
@@ -115,33 +118,40 @@ func (c *control) connect(ctx context.Context, l *link) (*publishConnection, err
 	return l.conn, nil
 }
 
-// call returns when fn does or ctx ends. The client's calls take no context, so fn may run on until its deadline or Close.
+// call runs fn on a link's connection, and returns when fn does or ctx ends. The client's calls take no context, so fn
+// may run on until its deadline or Close.
 func (c *control) call(ctx context.Context, l *link, fn func(*publishConnection) error) error {
 	conn, err := c.connect(ctx, l)
 	if err != nil {
-		return named(err)
+		return withDriverName(err)
 	}
-	return named(classify(await(ctx, c.calls.Go, func() error { return fn(conn) })))
+	return withDriverName(classify(await(ctx, c.calls.Go, func() error { return fn(conn) })))
 }
 
-// doubt has a feed declared again, if an error says that a part of it is missing.
-func (c *control) doubt(feed broker.Feed, err error) {
+// redeclareIfMissing has a feed declared again at its next use, if err says that a part of it is missing.
+func (c *control) redeclareIfMissing(feed broker.Feed, err error) {
 	if !errors.Is(classify(err), broker.ErrNoDestination) {
 		return
 	}
 	c.declaring[feed].Lock()
 	defer c.declaring[feed].Unlock()
-	c.has[feed] = false
+	c.declared[feed] = false
 }
 
+// Post implements broker.Control.
 func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
-	exchange, key := c.beats, "summary."+c.key()
+	exchange := c.beats
+	key := "summary." + c.key()
 	p := amqp.Publishing{ContentType: "application/json", Body: n.Body, Expiration: heartbeatExpiry}
 	switch feed {
 	case broker.Commands:
-		exchange, key, p.Expiration, p.DeliveryMode = c.commands, "group."+c.key(), "", amqp.Persistent
+		exchange = c.commands
+		key = "group." + c.key()
+		p.Expiration = ""
+		p.DeliveryMode = amqp.Persistent
 	case broker.Heartbeats:
-		if key = "consumer.heartbeat." + c.member; n.Goodbye {
+		key = "consumer.heartbeat." + c.member
+		if n.Goodbye {
 			key = "consumer.offline." + c.member
 		}
 		p.Headers = amqp.Table{groupHeader: c.group, detailHeader: string(n.Detail)}
@@ -149,7 +159,7 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 	}
 	return c.call(ctx, &c.main, func(conn *publishConnection) error {
 		// Others may listen to the exchange, so heartbeats go out even with no history to keep them.
-		lacking := c.declare(ctx, conn, feed)
+		declareErr := c.declare(ctx, conn, feed)
 		err := conn.publish(ctx, exchange, key, []amqp.Publishing{p})
 		// A summary is refused for the inbox on a node that is down, and reaches the others all the same.
 		_, refused := errors.AsType[*refusedError](err)
@@ -160,18 +170,18 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 			return errNoStreams
 		}
 		if err != nil {
-			c.doubt(feed, err)
-			return cmp.Or(lacking, err)
+			c.redeclareIfMissing(feed, err)
+			return cmp.Or(declareErr, err)
 		}
 		if n.Report != nil { // not through the exchange, which all groups may read
-			insight := amqp.Publishing{Headers: amqp.Table{insightHeader: string(n.Report)}}
-			_ = conn.publish(ctx, "", c.stream(broker.RoleHeartbeats), []amqp.Publishing{insight}) // the heartbeat counts without it
+			report := amqp.Publishing{Headers: amqp.Table{reportHeader: string(n.Report)}}
+			_ = conn.publish(ctx, "", c.stream(broker.RoleHeartbeats), []amqp.Publishing{report}) // the heartbeat counts without it
 		}
 		return nil
 	})
 }
 
-// Absent asks for each member's inbox, which goes when its connection does.
+// Absent implements broker.Control. It asks for each member's inbox, which goes when the member's connection does.
 func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
 	var absent []string
 	err := c.call(ctx, &c.main, func(conn *publishConnection) error {
@@ -179,9 +189,12 @@ func (c *control) Absent(ctx context.Context, members []string) ([]string, error
 			return err
 		}
 		for _, member := range members {
-			if exists, err := conn.exists(c.inbox(member)); err != nil && !hasCode(err, amqp.ResourceLocked) {
+			exists, err := conn.exists(c.inbox(member))
+			switch {
+			case hasCode(err, amqp.ResourceLocked): // its member's connection has it
+			case err != nil:
 				return err
-			} else if err == nil && !exists {
+			case !exists:
 				absent = append(absent, member)
 			}
 		}
@@ -193,6 +206,7 @@ func (c *control) Absent(ctx context.Context, members []string) ([]string, error
 	return absent, nil
 }
 
+// Close implements broker.Control.
 func (c *control) Close() {
 	c.mu.Lock()
 	conns := []*publishConnection{c.main.conn, c.commandReader.conn}

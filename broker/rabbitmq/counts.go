@@ -13,8 +13,17 @@ import (
 	"github.com/weir/weir/internal/base/pause"
 )
 
-// leaderPatience is how long a quorum queue waits for its leader's counts.
-const leaderPatience = 250 * time.Millisecond
+// A quorum queue answers with zero messages and zero consumers when it is empty and unused, and also when its leader is
+// absent or slow. So there are several ways to count, and each deals with two zeros differently:
+//
+//	inspect, count      return them; the caller asks counts.reliable
+//	countOrUnanswered   refuses them if they took as long as a false answer does
+//	countUntilAnswered  repeats that until the queue answers in time
+//	inspectAsConsumer   asks again, since the caller's own consumer must show
+//	countReady          checks them with a get, which may take a message
+
+// leaderTimeout is how long a quorum queue waits for its leader's counts.
+const leaderTimeout = 250 * time.Millisecond
 
 // counts are a queue's, as a passive declare gives them.
 type counts struct {
@@ -22,8 +31,8 @@ type counts struct {
 	consumers int
 }
 
-// certain is false of two zeros. A quorum queue gives those also when its leader is absent, or is slow.
-func (c counts) certain() bool { return c != counts{} }
+// reliable reports whether the counts are anything but two zeros.
+func (c counts) reliable() bool { return c != counts{} }
 
 // inspect returns a queue's counts, without creating it.
 func (c *connection) inspect(ch *amqp.Channel, queue string) (found counts, err error) {
@@ -44,11 +53,12 @@ func (c *connection) count(queue string) (found counts, err error) {
 	return found, err
 }
 
-// countPromptly is count that returns errUnanswered for two zeros which took as long as a false answer does.
-func (c *connection) countPromptly(queue string) (found counts, err error) {
+// countOrUnanswered is count that returns errUnanswered for two zeros which took as long as a false answer does.
+func (c *connection) countOrUnanswered(queue string) (found counts, err error) {
 	err = c.holdChannel(func(ch *amqp.Channel) error {
 		asked := time.Now()
-		if found, err = c.inspect(ch, queue); err == nil && !found.certain() && time.Since(asked) >= leaderPatience {
+		found, err = c.inspect(ch, queue)
+		if err == nil && !found.reliable() && time.Since(asked) >= leaderTimeout {
 			return unanswered(queue)
 		}
 		return err
@@ -56,12 +66,12 @@ func (c *connection) countPromptly(queue string) (found counts, err error) {
 	return found, err
 }
 
-// inspectConsumed waits for counts that are certain. The caller must be one of the queue's consumers.
-func (c *connection) inspectConsumed(ctx context.Context, ch *amqp.Channel, queue string) (counts, error) {
+// inspectAsConsumer waits for counts that are reliable. The caller must be one of the queue's consumers.
+func (c *connection) inspectAsConsumer(ctx context.Context, ch *amqp.Channel, queue string) (counts, error) {
 	defer c.deadline()()
 	for {
 		found, err := c.inspect(ch, queue)
-		if err != nil || found.certain() {
+		if err != nil || found.reliable() {
 			return found, err
 		}
 		if !pause.For(ctx, session.MinWait) {
@@ -75,7 +85,8 @@ func (c *connection) inspectConsumed(ctx context.Context, ch *amqp.Channel, queu
 func (c *connection) countReady(queue string) (ready int, err error) {
 	err = c.onChannel(func(ch *amqp.Channel) error {
 		found, err := c.inspect(ch, queue)
-		if ready = found.ready; err != nil || found.certain() {
+		ready = found.ready
+		if err != nil || found.reliable() {
 			return err
 		}
 		d, got, err := ch.Get(queue, false)
@@ -87,7 +98,8 @@ func (c *connection) countReady(queue string) (ready int, err error) {
 	return ready, err
 }
 
-// isQuorum asks for a consumer that only a stream can have. AMQP cannot ask for a queue's type, but the refusal names it.
+// isQuorum reports whether a queue is a quorum queue. AMQP cannot ask for a queue's type, so this asks for a consumer
+// that only a stream can have. The refusal names the type.
 func (c *connection) isQuorum(queue string) (bool, error) {
 	err := c.onChannel(func(ch *amqp.Channel) error {
 		if err := ch.Qos(1, 0, false); err != nil {
@@ -102,15 +114,17 @@ func (c *connection) isQuorum(queue string) (bool, error) {
 	return false, err
 }
 
-// exists and count use the publisher's connection.
+// exists is connection.exists on the publisher's connection.
 func (b *Broker) exists(ctx context.Context, queue string) (bool, error) {
 	return askAbout(ctx, b, queue, (*connection).exists)
 }
 
+// count is connection.count on the publisher's connection.
 func (b *Broker) count(ctx context.Context, queue string) (counts, error) {
 	return askAbout(ctx, b, queue, (*connection).count)
 }
 
+// askAbout puts a question about a queue to the publisher's connection, and returns early if ctx ends.
 func askAbout[T bool | counts](ctx context.Context, b *Broker, queue string, question func(*connection, string) (T, error)) (none T, err error) {
 	answers := make(chan T, 1)
 	err = b.withPublisher(ctx, func(conn *publishConnection) error {
@@ -124,10 +138,10 @@ func askAbout[T bool | counts](ctx context.Context, b *Broker, queue string, que
 	return <-answers, nil
 }
 
-// countPatiently is for those who may take no message. It asks again while the queue's leader is too slow.
-func (b *Broker) countPatiently(ctx context.Context, queue string) (counts, error) {
+// countUntilAnswered asks again while the queue's leader is too slow. It is for callers that may take no message.
+func (b *Broker) countUntilAnswered(ctx context.Context, queue string) (counts, error) {
 	for {
-		found, err := askAbout(ctx, b, queue, (*connection).countPromptly)
+		found, err := askAbout(ctx, b, queue, (*connection).countOrUnanswered)
 		if errors.Is(err, context.DeadlineExceeded) {
 			return found, unanswered(queue)
 		}

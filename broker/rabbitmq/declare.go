@@ -80,7 +80,7 @@ func Declare(d Declaration) Option {
 // errConflict marks a declaration that the broker will never accept.
 var errConflict = errors.New("it cannot be declared")
 
-// arguments are those of a topic's queues.
+// arguments returns the arguments of a topic's queues, and whether they set a TTL or a limit.
 func (d *Declaration) arguments(topic broker.Topic) (args amqp.Table, limited bool) {
 	to, isExchange := routeOf(topic.DeadLetter)
 	if !isExchange {
@@ -92,12 +92,14 @@ func (d *Declaration) arguments(topic broker.Topic) (args amqp.Table, limited bo
 	}
 	for name, n := range map[string]int64{"x-message-ttl": d.TTL.Milliseconds(), "x-max-length": d.MaxLength, "x-max-length-bytes": d.MaxBytes} {
 		if n > 0 {
-			args[name], limited = n, true
+			args[name] = n
+			limited = true
 		}
 	}
 	return args, limited
 }
 
+// needExchange returns broker.ErrNoDestination unless an exchange exists.
 func (c *connection) needExchange(name string) error {
 	if exists, err := c.hasExchange(name); exists || err != nil {
 		return err
@@ -105,7 +107,7 @@ func (c *connection) needExchange(name string) error {
 	return missingError{fmt.Errorf("exchange %q does not exist", name)}
 }
 
-// ensureDestination never creates an exchange.
+// ensureDestination creates a queue unless it exists. It never creates an exchange.
 func (c *connection) ensureDestination(name string) error {
 	if to, isExchange := routeOf(name); isExchange {
 		return c.needExchange(to.exchange)
@@ -113,6 +115,7 @@ func (c *connection) ensureDestination(name string) error {
 	return c.ensure(name, nil)
 }
 
+// apply creates and binds a topic's queues and their dead-letter queue. It changes nothing that exists.
 func (d *Declaration) apply(conn *connection, topic broker.Topic) error {
 	for _, binding := range d.Bindings {
 		if err := conn.needExchange(binding.Exchange); err != nil {
@@ -176,6 +179,7 @@ func (c *connection) declare(queue string, extra amqp.Table) error {
 	})
 }
 
+// ensure declares a queue unless it exists.
 func (c *connection) ensure(queue string, extra amqp.Table) error {
 	if exists, err := c.exists(queue); exists || err != nil {
 		return err
@@ -209,10 +213,11 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 
 // Remove implements ops.Remover. The numbered locks past the first expire by themselves.
 func (b *Broker) Remove(ctx context.Context, queue, group string) error {
-	exchanges, c := b.declare.exchangesOf(queue), b.newControl(group, "")
+	exchanges := b.declare.exchangesOf(queue)
+	c := b.newControl(group, "")
 	names := []string{c.stream(broker.RoleCommands), c.stream(broker.RoleHeartbeats), c.stream(broker.RoleSummaries)}
 	for _, q := range b.declare.queuesOf(queue) {
-		names = append(names, q, b.names.beside(q, broker.RoleShelf), b.names.lock(q, ""), b.names.lock(q, seatSuffix(1)), b.names.readerLock(q))
+		names = append(names, q, b.names.helper(q, broker.RoleShelf), b.names.lock(q, ""), b.names.lock(q, memberLockSuffix(1)), b.names.readerLock(q))
 	}
 	return b.withPublisher(ctx, func(conn *publishConnection) error {
 		for _, name := range exchanges {

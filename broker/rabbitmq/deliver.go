@@ -15,8 +15,8 @@ const (
 	deliverBytes = 128 << 10
 )
 
-// A holding is a message that the Consumer has, and has not settled.
-type holding struct {
+// An unsettledMessage is a message that the Consumer has, and has not settled.
+type unsettledMessage struct {
 	ticket
 	returns     int64  // from the source queue; zero on the shelf
 	fingerprint uint64 // only with a single consumer; see reopen
@@ -41,12 +41,13 @@ func (c *claim) collect(ctx context.Context) (err error) {
 		c.ordering.note(arrived)
 		return nil
 	}
-	if !slices.ContainsFunc(arrived, isWorn) || !c.mayShelve(ctx) {
+	if !slices.ContainsFunc(arrived, isOftenReturned) || !c.mayShelve(ctx) {
 		return nil
 	}
-	worn := slices.DeleteFunc(slices.Clone(arrived), func(a *arrival) bool { return !isWorn(a) })
-	c.pending = c.pending[:had+len(slices.DeleteFunc(arrived, isWorn))]
-	return c.shelveWorn(ctx, worn)
+	oftenReturned := slices.DeleteFunc(slices.Clone(arrived), func(a *arrival) bool { return !isOftenReturned(a) })
+	staying := slices.DeleteFunc(arrived, isOftenReturned)
+	c.pending = c.pending[:had+len(staying)]
+	return c.shelveReturned(ctx, oftenReturned)
 }
 
 // handOver gives the Consumer the pending messages, for as long as its buffer has room.
@@ -62,7 +63,8 @@ func (c *claim) handOver() error {
 	}()
 	for taken < len(c.pending) {
 		most := min(deliverSize, c.roomUnderCap())
-		if credit := c.currentCredit(); credit.Full || credit.Max == 0 || most == 0 {
+		credit := c.currentCredit()
+		if credit.Full || credit.Max == 0 || most == 0 {
 			return nil
 		}
 		msgs := c.msgs[:0]
@@ -74,7 +76,7 @@ func (c *claim) handOver() error {
 			c.pending[taken] = nil // so that its body can be freed
 			c.lastReceipt++
 			m.Receipt = c.lastReceipt
-			c.held[m.Receipt] = h
+			c.unsettled[m.Receipt] = h
 			msgs = append(msgs, m)
 			bytes += len(m.Value)
 		}
@@ -90,17 +92,18 @@ func (c *claim) handOver() error {
 // roomUnderCap is how many more messages the subscription's cap allows the Consumer. The shelf can bring more than a prefetch.
 func (c *claim) roomUnderCap() int {
 	if limit := c.queue.sub.Prefetch; limit > 0 && c.queue.sub.Ordered {
-		return max(0, limit-len(c.held))
+		return max(0, limit-len(c.unsettled))
 	}
 	return math.MaxInt
 }
 
-// open returns an arrival's message as a handler is to see it.
-func (c *claim) open(a *arrival) (broker.Message, holding, error) {
+// open turns an arrival into the message that a handler sees, and into what the claim keeps until that is settled.
+func (c *claim) open(a *arrival) (broker.Message, unsettledMessage, error) {
 	if err := c.spool.take(a); err != nil {
-		return broker.Message{}, holding{}, err
+		return broker.Message{}, unsettledMessage{}, err
 	}
-	d, h := &a.Delivery, holding{ticket: a.ticket()}
+	d := &a.Delivery
+	h := unsettledMessage{ticket: a.ticket()}
 	if a.consumer.window == c.shelf {
 		unshelve(d)
 	} else {
@@ -119,7 +122,8 @@ func (c *claim) open(a *arrival) (broker.Message, holding, error) {
 
 var fingerprintSeed = maphash.MakeSeed()
 
-// fingerprintOf is the same for each delivery of a message. Two messages share one only if a handler cannot tell them apart.
+// fingerprintOf returns a hash that is the same for each delivery of a message. Two messages share one only if a
+// handler cannot tell them apart.
 func fingerprintOf(m *broker.Message) uint64 {
 	var h maphash.Hash
 	h.SetSeed(fingerprintSeed)
@@ -141,14 +145,14 @@ func (c *claim) takeSettled() broker.Credit {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, receipt := range c.settled {
-		// A message that expired while it was back in the queue has no holding.
-		if h, ok := c.held[receipt]; ok {
+		// A message that expired while it was back in the queue is not among them.
+		if h, ok := c.unsettled[receipt]; ok {
 			h.finish()
-			delete(c.held, receipt)
+			delete(c.unsettled, receipt)
 		}
 	}
 	c.settled = c.settled[:0]
-	if len(c.held) == 0 {
+	if len(c.unsettled) == 0 {
 		c.confirmation.hasWork.Store(false)
 	}
 	return c.credit
@@ -158,14 +162,16 @@ func (c *claim) takeSettled() broker.Credit {
 func (c *claim) sourceCredit(credit broker.Credit) broker.Credit {
 	if c.shelf != nil {
 		shelved := c.shelf.ledger.Unfinished()
-		credit.Want, credit.Need, credit.Max = max(0, credit.Want-shelved), max(0, credit.Need-shelved), max(0, credit.Max-shelved)
+		credit.Want = max(0, credit.Want-shelved)
+		credit.Need = max(0, credit.Need-shelved)
+		credit.Max = max(0, credit.Max-shelved)
 	}
 	return credit
 }
 
 // mostReturns is how often any unfinished message of the source queue has been returned, at most.
 func (c *claim) mostReturns() (most int64) {
-	for _, h := range c.held {
+	for _, h := range c.unsettled {
 		most = max(most, h.returns)
 	}
 	for _, a := range c.pending {

@@ -14,35 +14,38 @@ import (
 	"github.com/weir/weir/internal/base/pause"
 )
 
-// layoutLife is how long a survey believes that it knows the queues behind a name. Each one
+// layoutCacheTTL is how long the driver trusts what it has found of the queues behind a name. Each one
 // that it asks for in vain is a line in the broker's log.
-const layoutLife = time.Minute
+const layoutCacheTTL = time.Minute
 
-// surveyPatience is how long a survey waits for a queue's counts.
-const surveyPatience = 2 * time.Second
+// describeTimeout is how long DescribeGroup waits for a queue's counts.
+const describeTimeout = 2 * time.Second
 
-// A place is one of the queues behind a name.
-type place struct {
+// A backingQueue is one of the queues behind a name.
+type backingQueue struct {
 	queue     string
 	partition int32
 	hasShelf  bool
 }
 
+// layouts caches the queues behind each name.
 type layouts struct {
 	mu     sync.Mutex
 	found  time.Time
-	places map[string][]place
+	queues map[string][]backingQueue
 }
 
-// placesOf returns none for a name that does not exist.
-func (b *Broker) placesOf(ctx context.Context, topic string) (places []place, err error) {
+// backingQueuesOf returns the queues that hold a name's messages: the queue with its side queues, or its shards. It
+// returns none for a name that does not exist.
+func (b *Broker) backingQueuesOf(ctx context.Context, topic string) (queues []backingQueue, err error) {
 	l := &b.layouts
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if time.Since(l.found) > layoutLife {
-		l.found, l.places = time.Now(), map[string][]place{}
+	if time.Since(l.found) > layoutCacheTTL {
+		l.found = time.Now()
+		l.queues = map[string][]backingQueue{}
 	}
-	if known := l.places[topic]; known != nil {
+	if known := l.queues[topic]; known != nil {
 		return known, nil
 	}
 	exists := func(queue string) bool {
@@ -55,7 +58,7 @@ func (b *Broker) placesOf(ctx context.Context, topic string) (places []place, er
 	add := func(queue string, partition int) bool {
 		found := err == nil && len(queue) <= maxName && exists(queue)
 		if found {
-			places = append(places, place{queue, int32(partition), exists(b.names.beside(queue, broker.RoleShelf))})
+			queues = append(queues, backingQueue{queue, int32(partition), exists(b.names.helper(queue, broker.RoleShelf))})
 		}
 		return found
 	}
@@ -71,9 +74,9 @@ func (b *Broker) placesOf(ctx context.Context, topic string) (places []place, er
 		}
 	}
 	if err == nil {
-		l.places[topic] = places
+		l.queues[topic] = queues
 	}
-	return places, err
+	return queues, err
 }
 
 // Groups implements ops.GroupDescriber. RabbitMQ has none.
@@ -86,17 +89,17 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	}
 	consumers, ours := 0, 0
 	for _, topic := range topics {
-		places, err := b.placesOf(ctx, topic)
+		queues, err := b.backingQueuesOf(ctx, topic)
 		if err != nil {
-			return s, named(err)
+			return s, withDriverName(err)
 		}
 		missing := 0
-		for _, r := range b.readPlaces(ctx, places) {
+		for _, r := range b.countAll(ctx, queues) {
 			switch {
 			case r.gone:
 				missing++
 			case r.err != nil && ctx.Err() != nil:
-				return s, named(r.err)
+				return s, withDriverName(r.err)
 			case r.err != nil:
 				s.Unreadable = append(s.Unreadable, r.err.Error())
 			default:
@@ -104,15 +107,16 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 				if b.management != nil {
 					details, err := b.management.queue(ctx, r.queue)
 					if err != nil {
-						return s, named(err)
+						return s, withDriverName(err)
 					}
 					part.Unacknowledged = details.Unacknowledged
 				}
 				s.Parts = append(s.Parts, part)
-				consumers, ours = max(consumers, r.source.consumers), max(ours, r.shelf.consumers)
+				consumers = max(consumers, r.source.consumers)
+				ours = max(ours, r.shelf.consumers)
 			}
 		}
-		if missing == len(places) {
+		if missing == len(queues) {
 			s.Missing = append(s.Missing, topic)
 		}
 	}
@@ -121,31 +125,33 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	return s, nil
 }
 
-// A placeReading is a place's counts, or why it has none.
-type placeReading struct {
-	place
-	view
+// A countResult is a backingQueue's counts, or why it has none.
+type countResult struct {
+	backingQueue
+	queueCounts
 	gone bool
 	err  error
 }
 
-// readPlaces reads them at once, so that those on a node that is down do not hold up the rest.
-func (b *Broker) readPlaces(ctx context.Context, places []place) []placeReading {
-	ctx, cancel := context.WithTimeout(ctx, surveyPatience)
+// countAll counts the queues concurrently, so that those on a node that is down do not hold up the rest.
+func (b *Broker) countAll(ctx context.Context, queues []backingQueue) []countResult {
+	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 	defer cancel()
-	readings := make([]placeReading, len(places))
-	var reading sync.WaitGroup
-	for i, p := range places {
-		reading.Go(func() { readings[i] = b.readPlace(ctx, p) })
+	readings := make([]countResult, len(queues))
+	var counting sync.WaitGroup
+	for i, p := range queues {
+		counting.Go(func() { readings[i] = b.countOne(ctx, p) })
 	}
-	reading.Wait()
+	counting.Wait()
 	return readings
 }
 
-func (b *Broker) readPlace(ctx context.Context, p place) placeReading {
-	r := placeReading{place: p}
+// countOne counts a queue and its shelf. It asks again while the two contradict each other.
+func (b *Broker) countOne(ctx context.Context, p backingQueue) countResult {
+	r := countResult{backingQueue: p}
 	for {
-		if r.source, r.err = b.countPatiently(ctx, p.queue); errors.Is(r.err, broker.ErrNoDestination) {
+		r.source, r.err = b.countUntilAnswered(ctx, p.queue)
+		if errors.Is(r.err, broker.ErrNoDestination) {
 			// A classic queue on a node that is down is not found either, unless one asks for no counts.
 			exists, err := b.exists(ctx, p.queue)
 			r.gone = !exists && err == nil
@@ -154,11 +160,11 @@ func (b *Broker) readPlace(ctx context.Context, p place) placeReading {
 			return r
 		}
 		var err error
-		if r.shelf, err = b.countPatiently(ctx, b.names.beside(p.queue, broker.RoleShelf)); !errors.Is(err, broker.ErrNoDestination) {
+		if r.shelf, err = b.countUntilAnswered(ctx, b.names.helper(p.queue, broker.RoleShelf)); !errors.Is(err, broker.ErrNoDestination) {
 			r.err = err
 		}
 		// A member that consumes the shelf consumes the queue too.
-		if r.err != nil || r.source.certain() || r.shelf.consumers == 0 {
+		if r.err != nil || r.source.reliable() || r.shelf.consumers == 0 {
 			return r
 		}
 		if !pause.For(ctx, session.MinWait) {

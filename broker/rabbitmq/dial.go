@@ -71,6 +71,7 @@ func (b *Broker) dialFrom(ctx context.Context, first int, name string, heartbeat
 	return winner, nil
 }
 
+// dialHost connects to one host, and logs in.
 func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat time.Duration) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
 	defer cancel()
@@ -86,9 +87,9 @@ func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat t
 	if secure, ok := socket.(*tls.Conn); ok {
 		conn.socket = secure.NetConn() // closing TLS could wait for the broker
 	}
-	keep := context.AfterFunc(ctx, conn.cut)
+	stopCutting := context.AfterFunc(ctx, conn.cut)
 	conn.Connection, err = amqp.Open(conn.filter, config)
-	if !keep() {
+	if !stopCutting() {
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -103,7 +104,7 @@ func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat t
 	return conn, nil
 }
 
-// configOf is for one login, after which the client wipes the password.
+// configOf returns the client's settings for one login. They cannot be used again, since the client wipes the password.
 func (b *Broker) configOf(name string, heartbeat time.Duration) (amqp.Config, error) {
 	config := amqp.Config{SASL: []amqp.Authentication{&amqp.ExternalAuth{}}, Vhost: b.vhost, Locale: "en_US", Properties: amqp.NewConnectionProperties()}
 	config.Properties.SetClientConnectionName(name)
@@ -117,8 +118,10 @@ func (b *Broker) configOf(name string, heartbeat time.Duration) (amqp.Config, er
 	if b.configure != nil {
 		b.configure(&config)
 	}
+	config.Heartbeat = heartbeat
+	config.FrameSize = maxFrame
 	// With the client's own recovery, an acknowledgement could settle another message.
-	config.Heartbeat, config.FrameSize, config.Recovery = heartbeat, maxFrame, nil
+	config.Recovery = nil
 	return config, nil
 }
 
@@ -138,7 +141,7 @@ func misconfigured(err error) error {
 	return brokerurl.ExplainTLS(err)
 }
 
-// isAtLimit reports whether the broker has too many connections. It gives that the code of a missing right, so only its words tell.
+// isAtLimit reports whether the broker has too many connections. It gives that the code of a missing permission, so only its words tell.
 func isAtLimit(err error) bool {
 	return hasCode(err, amqp.NotAllowed) && strings.Contains(err.Error(), "connection limit")
 }

@@ -24,13 +24,14 @@ const (
 	streamQuiet = 300 * time.Millisecond
 )
 
-// A gate passes notes to a Reader until Follow has returned.
-type gate struct {
+// A closableReader passes notes to a Reader until Follow has returned.
+type closableReader struct {
 	mu     sync.Mutex
 	reader broker.Reader
 }
 
-func (g *gate) pass(fn func(broker.Reader)) {
+// pass calls fn with the Reader, unless Follow has returned.
+func (g *closableReader) pass(fn func(broker.Reader)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.reader != nil {
@@ -38,8 +39,9 @@ func (g *gate) pass(fn func(broker.Reader)) {
 	}
 }
 
+// Follow implements broker.Control.
 func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
-	g := &gate{reader: r}
+	g := &closableReader{reader: r}
 	defer g.pass(func(broker.Reader) { g.reader = nil })
 	l := &c.main
 	if feed == broker.Commands {
@@ -47,7 +49,7 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 	}
 	return c.call(ctx, l, func(conn *publishConnection) error {
 		err := c.follow(ctx, conn, feed, back, g)
-		c.doubt(feed, err)
+		c.redeclareIfMissing(feed, err)
 		if hasCode(err, amqp.NotFound) && !c.broker.streams {
 			return missingError{errNoStreams}
 		}
@@ -59,7 +61,8 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 	})
 }
 
-func (c *control) follow(ctx context.Context, conn *publishConnection, feed broker.Feed, back time.Duration, g *gate) error {
+// follow declares a feed, and reads it from where the contract says.
+func (c *control) follow(ctx context.Context, conn *publishConnection, feed broker.Feed, back time.Duration, g *closableReader) error {
 	// A starting member waits for the commands, and a binding can hang while a node is frozen.
 	if exists, _ := conn.exists(c.stream(broker.RoleCommands)); exists && feed == broker.Commands {
 		c.calls.Go(func() { _ = c.declare(ctx, conn, feed) }) // it only mends what someone has deleted
@@ -89,10 +92,10 @@ type feedReader struct {
 	broker *Broker
 	conn   *connection
 	ch     *amqp.Channel
-	*gate
+	*closableReader
 }
 
-// consume acknowledges automatically with a prefetch of zero.
+// consume starts a consumer. With a prefetch of zero, the broker takes each delivery for acknowledged.
 func (r feedReader) consume(queue, name string, prefetch int, args amqp.Table) (deliveries <-chan amqp.Delivery, err error) {
 	err = r.conn.call(func() (err error) {
 		if err = r.ch.Qos(prefetch, 0, false); err == nil {
@@ -103,6 +106,7 @@ func (r feedReader) consume(queue, name string, prefetch int, args amqp.Table) (
 	return deliveries, err
 }
 
+// readInbox creates the member's inbox, and passes on the summaries that reach it.
 func (c *control) readInbox(ctx context.Context, r feedReader) error {
 	inbox := c.inbox(c.member)
 	// The one of an earlier connection stays for as long as that connection's node is down.
@@ -136,7 +140,7 @@ func (c *control) readInbox(ctx context.Context, r feedReader) error {
 	}
 }
 
-// lastChunk returns the offset at which that begins.
+// lastChunk returns the offset at which a stream's last chunk begins.
 func (r feedReader) lastChunk(ctx context.Context, stream string) (int64, error) {
 	const name = "weir-last"
 	defer r.conn.deadline()()
@@ -165,6 +169,16 @@ func (r feedReader) lastChunk(ctx context.Context, stream string) (int64, error)
 	}
 }
 
+// A streamPhase is how far a reader has come through what a stream held at its start.
+type streamPhase int
+
+const (
+	readingStored streamPhase = iota
+	inLastChunk               // the rest of that chunk is on its way
+	readingLive               // Current has been called
+)
+
+// readStream passes on a stream's notes until ctx ends or the channel fails. from is the stream's "first", "next", or an age such as "30s".
 func (r feedReader) readStream(ctx context.Context, stream, exchange, from string) error {
 	last, err := r.lastChunk(ctx, stream)
 	if err != nil {
@@ -174,43 +188,38 @@ func (r feedReader) readStream(ctx context.Context, stream, exchange, from strin
 	if err != nil {
 		return err
 	}
-	// A reader that starts at a time is given nothing if the last chunk is older.
-	skips, current := from != "first", false
-	caughtUp, settle := time.NewTimer(streamQuiet), time.NewTicker(time.Minute)
+	// A reader that starts at a time is given nothing if the last chunk is older, so for it silence means that it has all.
+	caughtUp := time.NewTimer(streamQuiet)
 	defer caughtUp.Stop()
-	defer settle.Stop()
-	if !skips {
+	if from == "first" {
 		caughtUp.Stop()
 	}
-	var tag uint64 // not yet acknowledged
-	for reached, unacked := false, 0; err == nil; {
+	ackDue := time.NewTicker(time.Minute) // well before the broker's acknowledgement timeout
+	defer ackDue.Stop()
+
+	acks := streamAcks{ch: r.ch}
+	phase := readingStored
+	for err == nil {
 		select {
 		case d, ok := <-deliveries:
 			if !ok {
 				return errCancelled
 			}
-			if insight, ok := d.Headers[insightHeader].(string); ok && len(d.Body) == 0 {
-				r.pass(func(to broker.Reader) { to.Note(broker.Note{Report: []byte(insight)}) })
-			} else if len(d.Body) > 0 {
-				r.pass(func(to broker.Reader) { to.Note(noteOf(&d, exchange)) })
-			}
-			switch offset, _ := d.Headers[offsetHeader].(int64); {
-			case reached || current:
-			case offset >= last: // the rest of the chunk comes with it
-				reached = true
+			r.passDelivery(&d, exchange)
+			offset, _ := d.Headers[offsetHeader].(int64)
+			switch {
+			case phase != readingStored:
+			case offset >= last:
+				phase = inLastChunk
 				caughtUp.Reset(streamQuiet / 20)
-			case skips:
+			default:
 				caughtUp.Stop() // the last chunk is bound to come now
 			}
-			if tag, unacked = d.DeliveryTag, unacked+1; unacked >= streamPrefetch/4 {
-				err, unacked = r.ch.Ack(tag, true), 0
-			}
-		case <-settle.C: // before the broker's acknowledgement timeout
-			if unacked > 0 {
-				err, unacked = r.ch.Ack(tag, true), 0
-			}
+			err = acks.add(d.DeliveryTag)
+		case <-ackDue.C:
+			err = acks.flush()
 		case <-caughtUp.C:
-			current = true
+			phase = readingLive
 			r.pass(broker.Reader.Current)
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -219,8 +228,43 @@ func (r feedReader) readStream(ctx context.Context, stream, exchange, from strin
 	return err
 }
 
-// noteOf takes only what came through the exchange, since the right to write to that
-// decides who may send. The default exchange reaches any queue.
+// passDelivery passes on a stream's message as a note or as a member's report. The empty message that begins a stream is neither.
+func (r feedReader) passDelivery(d *amqp.Delivery, exchange string) {
+	report, isReport := d.Headers[reportHeader].(string)
+	switch {
+	case len(d.Body) > 0:
+		r.pass(func(to broker.Reader) { to.Note(noteOf(d, exchange)) })
+	case isReport:
+		r.pass(func(to broker.Reader) { to.Note(broker.Note{Report: []byte(report)}) })
+	}
+}
+
+// streamAcks acknowledges a stream's deliveries in runs. That deletes nothing, and only makes room for more.
+type streamAcks struct {
+	ch      *amqp.Channel
+	lastTag uint64
+	unacked int
+}
+
+func (a *streamAcks) add(tag uint64) error {
+	a.lastTag = tag
+	a.unacked++
+	if a.unacked < streamPrefetch/4 {
+		return nil
+	}
+	return a.flush()
+}
+
+func (a *streamAcks) flush() error {
+	if a.unacked == 0 {
+		return nil
+	}
+	a.unacked = 0
+	return a.ch.Ack(a.lastTag, true)
+}
+
+// noteOf returns a delivery's note, or an empty one unless it came through the exchange. Permission to write to that
+// decides who may send, and the default exchange reaches any queue.
 func noteOf(d *amqp.Delivery, exchange string) broker.Note {
 	if d.Exchange != exchange {
 		return broker.Note{}

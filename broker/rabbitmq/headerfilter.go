@@ -207,12 +207,12 @@ func mendField(b []byte, depth int) (size int, readable bool) {
 	return size, readable
 }
 
-func mendContainer(b []byte, named bool, depth int) (readable bool) {
+func mendContainer(b []byte, withDriverName bool, depth int) (readable bool) {
 	for n := 0; len(b) > 0; n++ {
 		if depth >= maxDepth || n >= maxElements {
 			return false
 		}
-		if named {
+		if withDriverName {
 			b = b[min(len(b), 1+int(b[0])):]
 		}
 		size, readable := mendField(b, depth)

@@ -26,7 +26,8 @@ func (noStreamsError) Is(target error) bool { return target == broker.ErrDenied 
 
 func isAmazonMQ(hosts []string) bool { return slices.ContainsFunc(hosts, amazonMQHost.MatchString) }
 
-// maxConsumers is the most that a pool has at once. Amazon MQ under another host name shows only by its lack of streams.
+// maxConsumers returns the most consumers that a pool may have at once. Amazon MQ under another host name shows only by
+// its lack of streams.
 func (b *Broker) maxConsumers() int {
 	if b.streams {
 		return maxPoolConsumers

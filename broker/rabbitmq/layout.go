@@ -38,7 +38,7 @@ const (
 	canaryPartition
 )
 
-// queuesOf returns those that hold a name's messages.
+// queuesOf returns the queues that hold a name's messages.
 func (d *Declaration) queuesOf(queue string) (queues []string) {
 	if d == nil {
 		return []string{queue}
@@ -58,7 +58,7 @@ func (d *Declaration) queuesOf(queue string) (queues []string) {
 	return queues
 }
 
-// exchangesOf returns weir's own, the inlet first.
+// exchangesOf returns the exchanges that weir keeps for a name, the inlet first.
 func (d *Declaration) exchangesOf(queue string) []string {
 	switch {
 	case !d.hasInlet():
@@ -104,13 +104,14 @@ func (d *Declaration) Check(topics []string, ordered, canaryFleet bool) error {
 	return nil
 }
 
-// hashExchange has the number of shards and their key in its name, since no
-// declaration can show that those have changed.
+// hashExchange returns the name of the exchange that picks a shard. The name has the number of shards and their key in
+// it, since no declaration can show that those have changed.
 func (d *Declaration) hashExchange(queue string) string {
 	return d.names.routing(queue, fmt.Sprintf("hash.%d.%.4x", d.Shards, sha256.Sum256([]byte(d.ShardHeader))))
 }
 
-// checkExisting refuses a change that would reorder, double or strand messages.
+// checkExisting compares the Declaration with what is at the broker, and refuses a change that would reorder, double or
+// strand messages.
 func (d *Declaration) checkExisting(conn *connection, queue string) error {
 	inlet := d.names.routing(queue, inletRole)
 	hasInlet, err := conn.hasExchange(inlet)
@@ -143,9 +144,12 @@ func (d *Declaration) checkExisting(conn *connection, queue string) error {
 	return fmt.Errorf("%w: it was set up with other shards, in number or key; give the same again, or use a new name", errConflict)
 }
 
-// layOut binds each exchange before any message can reach it.
+// layOut creates the exchanges and queues behind an inlet. It binds each exchange before any message can reach it.
 func (d *Declaration) layOut(conn *connection, queue string, declare func(name string) error) error {
-	inlet, route, surge := d.names.routing(queue, inletRole), d.names.routing(queue, routeRole), d.names.routing(queue, surgeRole)
+	inlet := d.names.routing(queue, inletRole)
+	route := d.names.routing(queue, routeRole)
+	surge := d.names.routing(queue, surgeRole)
+	// After the first error, the steps that are left do nothing.
 	var err error
 	step := func(fn func(ch *amqp.Channel) error) {
 		if err == nil {
@@ -161,11 +165,13 @@ func (d *Declaration) layOut(conn *connection, queue string, declare func(name s
 	}
 
 	if d.Shards > 0 {
-		hash, args := d.hashExchange(queue), amqp.Table{}
+		hash := d.hashExchange(queue)
+		args := amqp.Table{}
 		if d.ShardHeader != "" {
 			args["hash-header"] = d.ShardHeader
 		}
-		if exchange(hash, "x-consistent-hash", args); hasCode(err, amqp.CommandInvalid) || hasCode(err, amqp.PreconditionFailed) {
+		exchange(hash, "x-consistent-hash", args)
+		if hasCode(err, amqp.CommandInvalid) || hasCode(err, amqp.PreconditionFailed) {
 			return fmt.Errorf("%w: shards need the broker's plugin rabbitmq_consistent_hash_exchange (%w)", errConflict, err)
 		}
 		for i := range d.Shards {
@@ -203,7 +209,7 @@ func (d *Declaration) unbindDirect(ch *amqp.Channel, queue string) (err error) {
 	return err
 }
 
-// publishToShards is for a queue that does not exist. Each message's key is its routing key.
+// publishToShards publishes through the inlet of a sharded queue. Each message's key is its routing key.
 func (c *publishConnection) publishToShards(ctx context.Context, queue string, msgs []broker.Message, publishings []amqp.Publishing) error {
 	err := c.publishEach(ctx, c.names.routing(queue, inletRole), func(i int) string { return string(msgs[i].Key[:min(len(msgs[i].Key), maxName)]) }, publishings)
 	if hasCode(err, amqp.NotFound) {

@@ -20,8 +20,8 @@ import (
 // tell a consumer that it is the active one. So the queue has one message, the token, and whoever is
 // sent that holds the lock. The token's body is the lockState, which passes from holder to holder.
 //
-// A queue that is new, or was purged, has no token. So contenders publish empty messages, called
-// knocks, and the holder throws away all but the newest token.
+// A queue that is new, or was purged, has no token. So a contender that is sent nothing publishes a blank
+// one. The holder keeps the newest token, and throws the others away.
 type lock struct {
 	broker     *Broker
 	conn       *connection
@@ -49,9 +49,9 @@ const (
 
 	lockPrefetch = 64
 
-	// tokenPatience is how long a contender waits for the token, before its first knock and after it.
-	tokenPatience = 200 * time.Millisecond
-	knockInterval = 5 * time.Second
+	// tokenWait is how long a contender waits for the token, before it offers a blank one and after that.
+	tokenWait     = 200 * time.Millisecond
+	offerInterval = 5 * time.Second
 
 	// tokenQuiet is how long a lock is silent before a new holder believes that it has all its messages.
 	tokenQuiet = 5 * time.Millisecond
@@ -63,14 +63,15 @@ const (
 	idleProofInterval = 20 * time.Second
 )
 
-var errLocked = errors.New("another has the lock")
+var errLocked = errors.New("another member has the lock")
 
-// lockArguments seal the queue: a policy's dead-letter exchange would get old tokens, unless it has its own, which leads nowhere.
+// lockArguments returns the arguments of a lock's queue. It has a dead-letter exchange that leads nowhere, since the
+// one of a policy would be sent old tokens.
 func lockArguments() amqp.Table {
 	return amqp.Table{"x-single-active-consumer": true, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": ""}
 }
 
-// contend gets in line for a lock that exists.
+// contend starts a consumer on a lock that exists, which puts it in line for the token.
 func (b *Broker) contend(conn *connection, name string) (*lock, error) {
 	ch, err := conn.openChannel()
 	if err != nil {
@@ -95,34 +96,42 @@ func (b *Broker) tryLock(ctx context.Context, conn *connection, name string) (*l
 	if err != nil {
 		return nil, err
 	}
-	err = l.await(ctx, tokenPatience)
-	if errors.Is(err, errLocked) {
-		if err = l.knock(ctx); err == nil {
-			err = l.await(ctx, tokenPatience)
-		}
-	}
-	if err != nil {
+	if err := l.acquire(ctx, tokenWait); err != nil {
 		l.close()
 		return nil, err
 	}
 	return l, nil
 }
 
+// acquire waits briefly for the token. If none comes, it offers a blank one, and waits for up to timeout more.
+// It returns errLocked if another contender holds the lock for all that time.
+func (l *lock) acquire(ctx context.Context, timeout time.Duration) error {
+	if err := l.await(ctx, tokenWait); !errors.Is(err, errLocked) {
+		return err
+	}
+	if err := l.offerToken(ctx); err != nil {
+		return err
+	}
+	return l.await(ctx, timeout)
+}
+
+// close gives the lock up, or leaves the line for it.
 func (l *lock) close() { _ = l.conn.call(l.ch.Close) } // the end of the connection does the same
 
-func (l *lock) knock(ctx context.Context) error {
+// offerToken publishes a blank token, in case the lock has none.
+func (l *lock) offerToken(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, blockedAfter)
 	defer cancel()
 	err := l.broker.publish(ctx, l.name, []amqp.Publishing{{DeliveryMode: amqp.Persistent}})
 	if err != nil {
-		return fmt.Errorf("cannot see whether the lock is free, which takes a broker with no alarm, and the right to write to the default exchange: %w", classify(err))
+		return fmt.Errorf("cannot see whether the lock is free, which takes a broker with no alarm, and permission to write to the default exchange: %w", classify(err))
 	}
 	return nil
 }
 
-// await returns nil once this connection holds the lock, and errLocked if it does not within patience.
-func (l *lock) await(ctx context.Context, patience time.Duration) error {
-	if _, err := l.receive(ctx, time.After(patience)); err != nil {
+// await returns nil once this connection holds the lock, and errLocked if it does not within the timeout.
+func (l *lock) await(ctx context.Context, timeout time.Duration) error {
+	if _, err := l.receive(ctx, time.After(timeout)); err != nil {
 		return err
 	}
 	if l.token == nil {
@@ -155,7 +164,8 @@ func (l *lock) receive(ctx context.Context, timeout <-chan time.Time) (*amqp.Del
 		}
 		older := &d
 		if l.token == nil || lockStateOf(d.Body).follows(lockStateOf(l.token.Body)) {
-			older, l.token = l.token, &d
+			older = l.token
+			l.token = &d
 		}
 		if older == nil {
 			return &d, nil
@@ -176,7 +186,7 @@ func (l *lock) gone() error {
 	return l.conn.explain(fmt.Errorf("the connection or channel closed: %w", cmp.Or(<-l.closed, amqp.ErrClosed)))
 }
 
-// hold proves at each interval that the lock is still held, until ctx ends or that fails.
+// hold keeps the lock, and proves at each interval that it is still held. It returns when ctx ends or a proof fails.
 func (l *lock) hold(ctx context.Context, interval time.Duration) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var writer sync.WaitGroup
@@ -224,6 +234,7 @@ func (l *lock) prove(ctx context.Context) error {
 	}
 }
 
+// proved records that the lock was held at a time, and tells the watcher.
 func (l *lock) proved(at time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -233,7 +244,7 @@ func (l *lock) proved(at time.Time) {
 	}
 }
 
-// watch has fn hear of the latest time at which the lock is known to have been held, now and whenever that moves.
+// watch calls fn with the latest time at which the lock is known to have been held: now, and after each proof.
 func (l *lock) watch(fn func(at time.Time)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -241,6 +252,7 @@ func (l *lock) watch(fn func(at time.Time)) {
 	fn(l.provenAt)
 }
 
+// current returns the state as this holder has it, whether or not that is stored yet.
 func (l *lock) current() lockState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -254,7 +266,8 @@ func (l *lock) change(edit func(*lockState)) {
 	edit(&l.state)
 }
 
-// storeSoon is store without the wait. An alarm holds up every publish, and only consuming ends it.
+// storeSoon has the state stored in the background. A memory alarm holds up every publish and only consuming ends it,
+// so the path that consumes must not wait for one.
 func (l *lock) storeSoon() { pause.Nudge(l.rewrite) }
 
 // store publishes the state as a new token, and returns once the broker has it.
@@ -281,7 +294,10 @@ func (l *lock) keepStored(ctx context.Context) {
 			return
 		}
 		err := l.store(ctx)
-		if err != nil && !hasCode(err, amqp.AccessRefused) && !errors.Is(err, broker.ErrNoDestination) && pause.For(ctx, standbyInterval) {
+		if err == nil || hasCode(err, amqp.AccessRefused) || errors.Is(err, broker.ErrNoDestination) {
+			continue // trying again would not help
+		}
+		if pause.For(ctx, standbyInterval) {
 			l.storeSoon()
 		}
 	}

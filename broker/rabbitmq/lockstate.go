@@ -43,7 +43,7 @@ type lockState struct {
 	attached bool
 }
 
-// lockStateOf returns the zero state for a knock, and for anything foreign or damaged.
+// lockStateOf returns the zero state for a blank token, and for anything foreign or damaged.
 func lockStateOf(body []byte) lockState {
 	var s lockState
 	if json.Unmarshal(body, &s) != nil || s.Format != lockFormat {
@@ -52,13 +52,16 @@ func lockStateOf(body []byte) lockState {
 	return s
 }
 
+// follows reports whether s is newer than other.
 func (s lockState) follows(other lockState) bool {
 	return cmp.Or(cmp.Compare(s.Epoch, other.Epoch), cmp.Compare(s.Serial, other.Serial)) > 0
 }
 
 // successor is the state with which the next holder begins. The clock makes its epoch rise even where a token was lost.
 func (s lockState) successor(now time.Time) lockState {
-	s.Format, s.Epoch, s.Serial = lockFormat, max(s.Epoch+1, now.UnixMilli()), 0
+	s.Format = lockFormat
+	s.Epoch = max(s.Epoch+1, now.UnixMilli())
+	s.Serial = 0
 	return s
 }
 
@@ -72,6 +75,6 @@ func (s *lockState) next(now time.Time) []byte {
 	return body
 }
 
-// priority is that of the holder's consumers. It is above that of every earlier holder's, so a lost consumer
-// that comes back gets no message while the holder has room for it. Other programs have 0.
+// priority returns the priority of the holder's consumers. It is above that of every earlier holder's, so a lost
+// consumer that comes back gets no message while the holder has room for it. Other programs have 0.
 func (s lockState) priority() int64 { return s.Epoch }

@@ -27,7 +27,7 @@ type management struct {
 	ahead  atomic.Int64 // its clock, as a time.Duration
 }
 
-// WithManagement is the Option that lets Survey and Diagnose read the management API at a URL
+// WithManagement is the Option that lets DescribeGroup and Diagnose read the management API at a URL
 // such as http://HOST:15672. Without a user of its own, that is sent the broker's.
 func WithManagement(raw string) Option {
 	return func(b *Broker) error {
@@ -35,13 +35,15 @@ func WithManagement(raw string) Option {
 		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.HasSuffix(u.Host, ":") {
 			return errors.New("the management API's URL must look like http://HOST:15672, with any special characters of a password percent-encoded")
 		}
-		u.Path, u.RawQuery, u.Fragment = strings.TrimSuffix(strings.TrimSuffix(u.Path, "/"), "/api"), "", ""
+		u.Path = strings.TrimSuffix(strings.TrimSuffix(u.Path, "/"), "/api")
+		u.RawQuery = ""
+		u.Fragment = ""
 		b.management = &management{base: u, broker: b, vhost: b.vhost}
 		return nil
 	}
 }
 
-// send follows no redirect, and leaves no connection open.
+// send makes one request with the API's login. It follows no redirect, and leaves no connection open.
 func (m *management) send(req *http.Request) (*http.Response, error) {
 	b, user := m.broker, m.base.User
 	if password, _ := user.Password(); user != nil {
@@ -57,7 +59,7 @@ func (m *management) send(req *http.Request) (*http.Response, error) {
 	return brokerurl.Transport(b.dialer, b.tls.With(func(cfg *tls.Config) { cfg.ServerName = "" })).RoundTrip(req)
 }
 
-// ask takes each part of the path as one segment.
+// ask gets a resource of the management API. Each part of the path is one segment.
 func ask[T queueDetails | []bindingDetails | exchangeDetails](ctx context.Context, m *management, path ...string) (reply T, err error) {
 	for i := range path {
 		path[i] = url.PathEscape(path[i])

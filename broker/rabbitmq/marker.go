@@ -18,15 +18,15 @@ import (
 // takes the free lock with the lowest number, so a member that restarts finds what the dead one left.
 
 const (
-	// seatExpiry ends a numbered lock that a member has made, once none has used it for so long.
-	seatExpiry = 7 * 24 * time.Hour
+	// memberLockExpiry ends a numbered lock that a member has made, once none has used it for so long.
+	memberLockExpiry = 7 * 24 * time.Hour
 
-	// oldMarkerPatience bounds the reading of a classic queue, which hangs while that queue's node is down.
-	oldMarkerPatience = time.Second
+	// oldMarkerTimeout bounds the reading of a classic queue, which hangs while that queue's node is down.
+	oldMarkerTimeout = time.Second
 )
 
-// seatSuffix tells apart the locks of members that share a queue.
-func seatSuffix(n int) string { return "." + strconv.Itoa(n) }
+// memberLockSuffix tells apart the locks of members that share a queue.
+func memberLockSuffix(n int) string { return "." + strconv.Itoa(n) }
 
 // createLock creates a lock with a token, which takes over the marker that format 1 kept in a queue of its own.
 // It has a new connection, since a declaration can hang while a node is frozen.
@@ -44,7 +44,7 @@ func (b *Broker) createLock(ctx context.Context, name, oldMarker string, args am
 	}))
 }
 
-// readOldMarker returns nil where there is none, or it cannot be read.
+// readOldMarker returns the marker in a queue of format 1, or nil if there is none or it cannot be read.
 func (c *connection) readOldMarker(queue string) []byte {
 	if queue == "" {
 		return nil
@@ -61,12 +61,12 @@ func (c *connection) readOldMarker(queue string) []byte {
 	select {
 	case marker := <-read:
 		return marker
-	case <-time.After(oldMarkerPatience):
+	case <-time.After(oldMarkerTimeout):
 		return nil
 	}
 }
 
-// provideLock is createLock unless the lock exists.
+// provideLock creates a lock unless it exists.
 func (b *Broker) provideLock(ctx context.Context, name, oldMarker string) error {
 	if exists, err := b.exists(ctx, name); exists || err != nil {
 		return err
@@ -74,7 +74,8 @@ func (b *Broker) provideLock(ctx context.Context, name, oldMarker string) error 
 	return b.createLock(ctx, name, oldMarker, lockArguments())
 }
 
-// provideLock returns the name of the queue's lock, or with a suffix that of one of its members' locks.
+// provideLock creates the queue's lock unless it exists, and returns its name. With a suffix, it is the lock of one of
+// the members that share the queue.
 func (q *queue) provideLock(ctx context.Context, conn *connection, suffix string) (string, error) {
 	names := q.broker.names
 	name := names.lock(q.name, suffix)
@@ -83,17 +84,17 @@ func (q *queue) provideLock(ctx context.Context, conn *connection, suffix string
 	}
 	args := lockArguments()
 	if suffix != "" {
-		args["x-expires"] = seatExpiry.Milliseconds()
+		args["x-expires"] = memberLockExpiry.Milliseconds()
 	}
 	ctx, cancel := context.WithTimeout(ctx, claimCallTimeout)
 	defer cancel()
-	return name, q.broker.createLock(ctx, name, names.beside(q.name, broker.RoleMarker, suffix), args)
+	return name, q.broker.createLock(ctx, name, names.helper(q.name, broker.RoleMarker, suffix), args)
 }
 
-// takeSeat takes a lock for a member of an unordered queue.
-func (q *queue) takeSeat(ctx context.Context, conn *connection) (*lock, error) {
+// takeMemberLock takes the free lock with the lowest number, for a member of an unordered queue.
+func (q *queue) takeMemberLock(ctx context.Context, conn *connection) (*lock, error) {
 	for n := 1; ; n++ {
-		l, err := q.trySeat(ctx, conn, n)
+		l, err := q.tryMemberLock(ctx, conn, n)
 		switch {
 		case errors.Is(err, errLocked):
 		case errors.Is(err, broker.ErrDenied) && n > 1:
@@ -104,14 +105,17 @@ func (q *queue) takeSeat(ctx context.Context, conn *connection) (*lock, error) {
 	}
 }
 
-func (q *queue) trySeat(ctx context.Context, conn *connection, n int) (*lock, error) {
-	name, err := q.provideLock(ctx, conn, seatSuffix(n))
+// tryMemberLock takes the lock with the number n, or returns errLocked.
+func (q *queue) tryMemberLock(ctx context.Context, conn *connection, n int) (*lock, error) {
+	name, err := q.provideLock(ctx, conn, memberLockSuffix(n))
 	if err != nil {
 		return nil, err
 	}
-	if found, err := conn.count(name); err != nil {
+	found, err := conn.count(name)
+	if err != nil {
 		return nil, err
-	} else if found.consumers > 0 {
+	}
+	if found.consumers > 0 {
 		return nil, errLocked
 	}
 	return q.broker.tryLock(ctx, conn, name)

@@ -28,6 +28,7 @@ const (
 	deliveryCountProperty = "delivery-count"
 )
 
+// returnsOf returns how often a quorum queue has had a message handed back.
 func returnsOf(d *amqp.Delivery) int64 {
 	if !d.Redelivered {
 		return 0
@@ -37,6 +38,7 @@ func returnsOf(d *amqp.Delivery) int64 {
 	return max(delivered, acquired)
 }
 
+// messageOf turns a delivery into a Message, with its headers sorted by name.
 func messageOf(queue string, d *amqp.Delivery) broker.Message {
 	m := broker.Message{
 		Topic: queue, Offset: -1, Receipt: int64(d.DeliveryTag),
@@ -60,6 +62,7 @@ func messageOf(queue string, d *amqp.Delivery) broker.Message {
 	return m
 }
 
+// propertiesOf returns those of a delivery's AMQP properties that are set, as text.
 func propertiesOf(d *amqp.Delivery) []broker.Header {
 	number := func(n int64) string {
 		if n <= 0 {
@@ -90,10 +93,12 @@ func propertiesOf(d *amqp.Delivery) []broker.Header {
 		{deliveryCountProperty, number(returnsOf(d))},
 	}
 
+	// All values share one allocation.
 	count, size := 0, 0
 	for _, p := range all {
 		if p.value != "" {
-			count, size = count+1, size+len(p.value)
+			count++
+			size += len(p.value)
 		}
 	}
 	properties, text := make([]broker.Header, 0, count), make([]byte, 0, size)

@@ -49,8 +49,8 @@ func (n names) fill(role broker.Role, owner string) string {
 	return broker.Scope{Topic: owner, Group: owner, DeadLetter: owner}.Fill(n[role])
 }
 
-// beside names a helper of a queue or a group. suffix tells several of one role apart.
-func (n names) beside(owner string, role broker.Role, suffix ...string) string {
+// helper returns the name of what weir keeps beside a queue or for a group. suffix tells several of one role apart.
+func (n names) helper(owner string, role broker.Role, suffix ...string) string {
 	tail := strings.Join(suffix, "")
 	if n[role] != "" {
 		return n.fill(role, owner) + tail
@@ -60,11 +60,11 @@ func (n names) beside(owner string, role broker.Role, suffix ...string) string {
 
 // lock names a queue's lock, or with a suffix the lock of one of the members that share it.
 func (n names) lock(queue, suffix string) string {
-	return n.beside(queue, broker.RoleLock, lockSuffix, suffix)
+	return n.helper(queue, broker.RoleLock, lockSuffix, suffix)
 }
 
 // readerLock names the lock of whoever reads a queue of dead letters.
-func (n names) readerLock(queue string) string { return n.beside(queue, broker.RoleReader, lockSuffix) }
+func (n names) readerLock(queue string) string { return n.helper(queue, broker.RoleReader, lockSuffix) }
 
 // side names a queue that has some of another's messages.
 func (n names) side(queue string, role broker.Role) string {
@@ -83,7 +83,8 @@ func (n names) routing(queue, part string) string {
 	return helperName(queue, part)
 }
 
-// topics returns a function that gives the name which a queue stands behind, or "" if its own does not show that.
+// topics returns a function that maps a shard or a side queue to the name that it stands behind. It maps any other
+// queue to itself.
 func (n names) topics() func(queue string) string {
 	const hole = "\x00"
 	pattern := func(role broker.Role) string {
@@ -104,6 +105,7 @@ type route struct {
 	keyed         bool // else each message keeps its own
 }
 
+// routeOf parses a destination of the form exchange:NAME[/KEY], and reports whether it has that form.
 func routeOf(destination string) (to route, is bool) {
 	const n = len(broker.ExchangePrefix)
 	if len(destination) < n || !strings.EqualFold(destination[:n], broker.ExchangePrefix) {

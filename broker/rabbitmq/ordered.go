@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -24,14 +23,14 @@ const (
 	// amplePrefetch covers the way to the broker and back at any rate. Only messages that stay unfinished call for more.
 	amplePrefetch = 4096
 
-	// reopenPatience bounds the wait for other consumers, once there is a claim.
-	reopenPatience = noticeSpread + claimCallTimeout
+	// reopenTimeout bounds the wait for other consumers, once there is a claim.
+	reopenTimeout = noticeSpread + claimCallTimeout
 
-	// othersLooks is how many looks in a row must show another consumer before the claim gives way to it.
-	othersLooks = 3
+	// foreignConsumerLooks is how many looks in a row must show another consumer before the claim gives way to it.
+	foreignConsumerLooks = 3
 
-	// signOffPatience bounds the last store of the lock's state. The next holder can do without it.
-	signOffPatience = time.Second
+	// recordDetachedTimeout bounds the last store of the lock's state. The next holder can do without it.
+	recordDetachedTimeout = time.Second
 )
 
 // ordering is what a claim knows of an ordered queue.
@@ -40,89 +39,112 @@ type ordering struct {
 	// message which an earlier consumer returned is still in the queue.
 	inOrder, complete bool
 
-	lastShelved int64 // the highest place on the shelf
-	crowded     int   // looks in a row that have shown other consumers
+	lastShelved  int64 // the highest place on the shelf
+	foreignLooks int   // looks in a row that have shown other consumers
 
 	relay   *relay
 	relayed <-chan relayResult
 }
 
-// note takes the source's latest arrivals. The queue serves the returned messages first.
+// note records whether the source's latest arrivals have a fresh message. The queue serves returned messages first, so
+// none of those is then left.
 func (o *ordering) note(arrived []*arrival) {
 	o.complete = o.complete || slices.ContainsFunc(arrived, isFresh)
 }
 
-// attachFirst asks for one message more than the last holder had, which shows where that one's messages end.
-func (c *claim) attachFirst(life context.Context, prefetch int) error {
+// attachFirst starts the claim's consumer. It asks for one message more than the last holder had, which shows where
+// that holder's messages end.
+func (c *claim) attachFirst(ctx context.Context, prefetch int) error {
 	if last := c.lock.found.Prefetch; last > 0 && !c.classic {
 		prefetch = last + 1
 	}
 	c.pool = pool{turns: 1, priority: c.lock.current().priority()}
-	return c.attach(life, c.capped(prefetch), false)
+	return c.attach(ctx, c.capped(prefetch), false)
 }
 
-// signOn tells the next holder what this one is about to do.
-func (c *claim) signOn(prefetch, lost int) {
+// recordAttached writes into the lock that this member is about to consume, so that the next holder waits for its
+// messages.
+func (c *claim) recordAttached(prefetch, lost int) {
 	c.lock.change(func(s *lockState) {
-		s.attached, s.Consuming, s.LeaseMS = true, true, c.lease().Milliseconds()
-		s.Prefetch, s.Lost = prefetch, lost
+		s.attached = true
+		s.Consuming = true
+		s.LeaseMS = c.lease().Milliseconds()
+		s.Prefetch = prefetch
+		s.Lost = lost
 	})
 	c.lock.storeSoon()
 }
 
-// signOff tells the next holder that this one's messages are back. After a hand-back, which shows that the prefetch
-// was more than the handlers finish in time, that one begins with a small one.
-func (c *claim) signOff(life context.Context, handedBack bool) {
+// recordDetached writes into the lock that this member's messages are back in the queue. If the Consumer ended the
+// claim by itself, the prefetch was more than the handlers finish in time, so the next holder begins with a small one.
+func (c *claim) recordDetached(ctx context.Context, handedBack bool) {
 	c.lock.change(func(s *lockState) {
 		s.Consuming = false
 		if handedBack {
 			s.Prefetch = 0
 		}
 	})
-	ctx, cancel := context.WithTimeout(life, signOffPatience)
+	ctx, cancel := context.WithTimeout(ctx, recordDetachedTimeout)
 	defer cancel()
 	_ = c.lock.store(ctx)
 }
 
 // resizeSingle reopens the source when its prefetch holds the handlers up, or brings far more than the buffer takes.
-func (c *claim) resizeSingle(life context.Context, credit broker.Credit) error {
-	w, o := c.source, &c.ordering
-	if c.lastReceipt == 0 || !w.full() && c.backlog.Load() == 0 {
-		return nil
+func (c *claim) resizeSingle(ctx context.Context, credit broker.Credit) error {
+	if c.lastReceipt == 0 {
+		return nil // the credit means little until a message has shown how large they are
 	}
-	credit = c.sourceCredit(credit)
-	has, held := w.prefetch(), len(c.held)
-	// Each reopen counts as a return of every message, so it leaves room to grow.
-	size, limiting := min(4*credit.Want, amplePrefetch), credit.Want > has
-	if nearlyAmple := 3*has > 2*amplePrefetch; nearlyAmple {
-		size, limiting = 4*credit.Need, credit.Need > has && 4*held >= 3*has
+	if !c.source.full() && c.backlog.Load() == 0 {
+		return nil // the prefetch keeps nothing back
 	}
-	size = c.capped(min(size, credit.Max))
-	switch {
-	case limiting && (2*size >= 3*has || credit.Max <= credit.Want && size > has):
-	case credit.Full && c.backlog.Load() > 0 && has > 4*(held+1) && c.spool.overflows():
-		size = 2 * (held + 1)
-	default:
+	size, differs := c.betterPrefetch(c.sourceCredit(credit))
+	if !differs {
 		return nil
 	}
 	// These could not be shelved, and another return could take them past the delivery limit.
-	if c.mostReturns() >= shelveAfter && !c.mayShelve(life) {
+	if c.mostReturns() >= shelveAfter && !c.mayShelve(ctx) {
 		c.nextResize = time.Now().Add(blockedAfter)
 		return nil
 	}
 	return c.resize(func() error {
-		if size > has {
-			if handedOver, err := c.handOverWindow(life); !handedOver || err != nil {
+		if size > c.source.prefetch() {
+			if handedOver, err := c.handOverWindow(ctx); !handedOver || err != nil {
 				return err
 			}
 		}
-		return c.reopen(life, size, o.inOrder && o.complete)
+		return c.reopen(ctx, size, c.ordering.inOrder && c.ordering.complete)
 	})
+}
+
+// betterPrefetch returns the prefetch that the credit calls for, and whether that differs enough from the present
+// one to be worth a reopen. Each reopen counts as a return of every message, so a new prefetch leaves room to grow.
+func (c *claim) betterPrefetch(credit broker.Credit) (size int, differs bool) {
+	present := c.source.prefetch()
+	unsettled := len(c.unsettled)
+
+	size = min(4*credit.Want, amplePrefetch)
+	tooSmall := credit.Want > present
+	if nearlyAmple := 3*present > 2*amplePrefetch; nearlyAmple {
+		size = 4 * credit.Need
+		tooSmall = credit.Need > present && 4*unsettled >= 3*present
+	}
+	size = c.capped(min(size, credit.Max))
+	muchLarger := 2*size >= 3*present
+	lastStep := credit.Max <= credit.Want && size > present // the buffer allows no more than this
+	if tooSmall && (muchLarger || lastStep) {
+		return size, true
+	}
+
+	tooLarge := credit.Full && c.backlog.Load() > 0 && present > 4*(unsettled+1) && c.spool.overflows()
+	if tooLarge {
+		return 2 * (unsettled + 1), true
+	}
+	return present, false
 }
 
 // handOverWindow lets the source's window fill, and reports whether the Consumer then has all of it. A reopen
 // counts against the queue's delivery limit, and where that is very low, only these messages would outlive it.
-func (c *claim) handOverWindow(life context.Context) (bool, error) {
+func (c *claim) handOverWindow(ctx context.Context) (bool, error) {
 	w := c.source
 	found, err := c.conn.inspect(w.ch, w.queue)
 	if err != nil || found.ready < len(w.finished) || found.ready == 0 && !w.full() {
@@ -131,7 +153,7 @@ func (c *claim) handOverWindow(life context.Context) (bool, error) {
 	if err := w.acknowledge(); err != nil {
 		return false, err
 	}
-	arrived, err := w.gather(life, nil, func([]*arrival) bool { return w.full() })
+	arrived, err := w.gather(ctx, nil, func([]*arrival) bool { return w.full() })
 	if err != nil {
 		return false, err
 	}
@@ -142,39 +164,43 @@ func (c *claim) handOverWindow(life context.Context) (bool, error) {
 }
 
 // reopen hands all messages back, and takes them again. inOrder says that the queue then has them oldest first.
-func (c *claim) reopen(life context.Context, prefetch int, inOrder bool) error {
-	c.queue.log.Debug("reopening the queue", "prefetch", prefetch, "held", len(c.held))
-	if err := c.detach(life); err != nil {
+func (c *claim) reopen(ctx context.Context, prefetch int, inOrder bool) error {
+	c.queue.log.Debug("reopening the queue", "prefetch", prefetch, "held", len(c.unsettled))
+	if err := c.detach(ctx); err != nil {
 		return err
 	}
-	if err := c.attach(life, prefetch, inOrder); err != nil {
+	if err := c.attach(ctx, prefetch, inOrder); err != nil {
 		return err
 	}
 	pause.Nudge(c.wake)
 	return nil
 }
 
+// detach closes the claim's channels, which hands all their messages back to the queue.
 func (c *claim) detach(ctx context.Context) error {
 	if err := c.closeWindows(ctx); err != nil {
 		return err
 	}
-	c.shelf, c.source, c.pending = nil, nil, nil
+	c.shelf = nil
+	c.source = nil
+	c.pending = nil
 	c.spool.clear()
 	return nil
 }
 
 var errRepeated = errors.New("the queue sent a message again that was acknowledged, so the messages after it are repeated too")
 
-// adopt ties the messages that the Consumer has to their new deliveries, which are the oldest of the pending ones.
+// adopt matches the messages that the Consumer has with their new deliveries after a reopen, which are the oldest of
+// the pending ones.
 func (c *claim) adopt() error {
 	receipts := map[uint64][]int64{}
-	for _, receipt := range slices.Sorted(maps.Keys(c.held)) {
-		fingerprint := c.held[receipt].fingerprint
+	for _, receipt := range slices.Sorted(maps.Keys(c.unsettled)) {
+		fingerprint := c.unsettled[receipt].fingerprint
 		receipts[fingerprint] = append(receipts[fingerprint], receipt)
 	}
-	adopted := make(map[int64]holding, len(c.held))
+	adopted := make(map[int64]unsettledMessage, len(c.unsettled))
 	n := 0
-	for ; n < len(c.pending) && len(adopted) < len(c.held); n++ {
+	for ; n < len(c.pending) && len(adopted) < len(c.unsettled); n++ {
 		a := c.pending[n]
 		if a.consumer.window == c.source && isFresh(a) {
 			break
@@ -191,84 +217,36 @@ func (c *claim) adopt() error {
 		adopted[matches[0]] = h
 		receipts[h.fingerprint] = matches[1:]
 	}
-	if missing := len(c.held) - len(adopted); missing > 0 {
+	if missing := len(c.unsettled) - len(adopted); missing > 0 {
 		c.queue.log.Warn("messages that went back to the queue did not come again, as under a TTL or a delivery limit below 3; this member still handles them", "messages", missing)
 	}
-	c.held, c.pending = adopted, slices.Delete(c.pending, 0, n)
+	c.unsettled = adopted
+	c.pending = slices.Delete(c.pending, 0, n)
 	return nil
 }
 
-// yieldToOthers ends the claim when another program has begun to consume the queue, since that takes messages out of their keys' order.
-func (c *claim) yieldToOthers(found counts) {
+// yieldToForeignConsumer ends the claim when another program has begun to consume the queue, since that takes messages out of their keys' order.
+func (c *claim) yieldToForeignConsumer(found counts) {
 	o := &c.ordering
 	expected := 2 + c.takeover.lost // a relay has a get beside its consumer
 	if o.relay == nil {
 		expected = len(c.source.consumers)
 	}
 	if found.consumers <= expected {
-		o.crowded = 0
+		o.foreignLooks = 0
 		return
 	}
-	o.crowded++
-	if o.crowded == othersLooks {
+	o.foreignLooks++
+	if o.foreignLooks == foreignConsumerLooks {
 		c.queue.log.Warn("another program has begun to consume the queue, which breaks its order; this member stands by until that stops")
 		c.Revoke()
 	}
 }
 
-// hasRoomForRelay reports whether the Consumer wants more than it has, and the shelf's consumer can take it.
-func (c *claim) hasRoomForRelay(credit broker.Credit) bool {
-	return len(c.pending) == 0 && len(c.held) < min(credit.Want, credit.Max) && c.shelf.unacked < maxPrefetch/2
-}
-
-// endRelay reads the queue directly again, now that a lost consumer has come and gone.
-func (c *claim) endRelay(life context.Context, result relayResult) error {
-	if err := c.retireRelay(result); err != nil {
-		return err
-	}
-	// Its twin on the shelf goes at about the same time, and could take what this member hands back.
-	own := len(c.shelf.consumers)
-	if _, err := c.shelf.awaitFewer(life, own+result.lost+1, revivalPatience); err != nil {
-		return err
-	}
-	found, err := c.conn.inspectConsumed(life, c.shelf.ch, c.shelf.queue)
-	if err != nil {
-		return err
-	}
-	c.takeover.lost = max(result.lost, found.consumers-own)
-	c.queue.log.Info("the queue has dropped the consumer that was lost with its node")
-	return c.reopen(life, c.lock.current().Prefetch, false)
-}
-
-// stopRelay returns the source's window to the claim.
-func (c *claim) stopRelay() error {
-	o := &c.ordering
-	if o.relay == nil {
-		return nil
-	}
-	o.relay.stop()
-	return c.retireRelay(<-o.relayed)
-}
-
-// retireRelay takes the window back from a relay that has ended. If all that it has is on
-// the shelf, it is acknowledged without bringing another, which would only be handed back.
-func (c *claim) retireRelay(result relayResult) error {
-	c.ordering.relay, c.ordering.relayed = nil, nil
-	if result.err != nil {
-		return fmt.Errorf("moving messages to the shelf: %w", result.err)
-	}
-	w := c.source
-	if len(w.finished) == 0 || len(w.finished) < w.unacked {
-		return nil
-	}
-	if err := w.cancelFull(); err != nil {
-		return err
-	}
-	return w.acknowledge()
-}
-
+// isFresh reports whether a message is delivered for the first time.
 func isFresh(a *arrival) bool { return !a.Redelivered }
 
+// isOldestFirst reports whether arrivals came in the order in which they were published.
 func isOldestFirst(arrivals []*arrival) bool { return slices.IsSortedFunc(arrivals, mostReturnedFirst) }
 
 // mostReturnedFirst is the order in which a quorum queue's returned messages were published.

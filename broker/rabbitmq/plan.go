@@ -27,10 +27,10 @@ const (
 var (
 	onlyRead, onlyWrite = []string{mayRead}, []string{mayWrite}
 	readWrite           = []string{mayRead, mayWrite}
-	lasting             = []string{"durable", "x-queue-type=quorum", "x-delivery-limit=-1"}
+	durableQuorum       = []string{"durable", "x-queue-type=quorum", "x-delivery-limit=-1"}
 )
 
-// A planner gathers what a subscription needs. None of it takes the right to configure.
+// A planner gathers what a subscription needs. None of it takes permission to configure.
 type planner struct {
 	*Broker
 	ops.Plan
@@ -61,11 +61,12 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) ops.Plan {
 	if b.streams {
 		p.control()
 	}
-	p.Grant, p.Shield = b.grant, b.shield
+	p.Grant = b.grant
+	p.Shield = b.shield
 	return p.Plan
 }
 
-// with returns a Resource's Provide.
+// with returns a Resource's Provide that runs fn on the publisher's connection.
 func (p *planner) with(fn func(*connection) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		return classify(p.withPublisher(ctx, func(conn *publishConnection) error { return fn(conn.connection) }))
@@ -80,6 +81,7 @@ func (p *planner) withContext(fn func(context.Context, *connection) error) func(
 
 func uses(all ...broker.Use) []broker.Use { return all }
 
+// sources adds the queues and exchanges that a topic's messages come through.
 func (p *planner) sources(t broker.Topic) {
 	d, consuming := p.declare, uses(broker.ForConsuming)
 	if d == nil {
@@ -89,7 +91,7 @@ func (p *planner) sources(t broker.Topic) {
 		})
 		return
 	}
-	// Binding takes the rights to read where messages come from, and to write where they go.
+	// Binding takes permission to read where messages come from, and to write where they go.
 	for _, b := range d.Bindings {
 		p.Add(ops.Resource{
 			Kind: "exchange", Name: b.Exchange, Uses: consuming, Member: onlyRead, Given: true,
@@ -111,7 +113,7 @@ func (p *planner) sources(t broker.Topic) {
 			role = broker.RoleShard
 		}
 		p.Add(ops.Resource{
-			Kind: "queue", Name: queue, Role: role, Of: t.Name, Uses: consuming, Settings: append(slices.Clone(lasting), argumentText(args)...),
+			Kind: "queue", Name: queue, Role: role, Of: t.Name, Uses: consuming, Settings: append(slices.Clone(durableQuorum), argumentText(args)...),
 			Member: readWrite, Operator: onlyRead, Provide: apply,
 		})
 	}
@@ -131,54 +133,65 @@ func argumentText(args amqp.Table) (lines []string) {
 	return lines
 }
 
+// deadLetters adds a topic's dead-letter destination, and the lock of whoever reads that.
 func (p *planner) deadLetters(t broker.Topic) {
-	// A member needs some right to a queue, to see that it exists.
+	// A member needs some permission for a queue, to see that it exists.
 	r := ops.Resource{
-		Kind: "queue", Name: t.DeadLetter, Of: t.Name, Uses: uses(broker.ForDeadLetters), Settings: lasting, Member: onlyWrite, Operator: onlyRead,
+		Kind: "queue", Name: t.DeadLetter, Of: t.Name, Uses: uses(broker.ForDeadLetters), Settings: durableQuorum, Member: onlyWrite, Operator: onlyRead,
 		Provide: func(ctx context.Context) error { return p.Ensure(ctx, broker.Destination{Name: t.DeadLetter}) },
 	}
 	queue, err := p.names.collectorOf(t.DeadLetter)
 	to, isExchange := routeOf(t.DeadLetter)
 	if isExchange {
-		r.Kind, r.Name, r.Settings, r.Operator, r.Given = "exchange", to.exchange, nil, nil, true
+		r.Kind = "exchange"
+		r.Name = to.exchange
+		r.Settings = nil
+		r.Operator = nil
+		r.Given = true
 	}
-	if p.Add(r); err != nil {
-		return
-	} else if isExchange {
+	p.Add(r)
+	if err != nil {
+		return // no queue is named in which the dead letters could be read
+	}
+	if isExchange {
 		p.Add(ops.Resource{Kind: "queue", Name: queue, Role: broker.RoleCollector, Uses: uses(broker.ForReplays), Operator: onlyRead, Given: true})
 	}
 	r = p.lock(queue, p.names.readerLock(queue), "", broker.ForReplays)
-	r.Role, r.Member, r.Operator = broker.RoleReader, nil, onlyRead
+	r.Role = broker.RoleReader
+	r.Member = nil
+	r.Operator = onlyRead
 	p.Add(r)
 }
 
-// lock is the Resource of one. oldMarker is the queue whose marker it takes over.
+// lock returns the Resource of a lock. oldMarker is the queue of format 1 whose marker it takes over.
 func (p *planner) lock(owner, name, oldMarker string, needs ...broker.Use) ops.Resource {
 	return ops.Resource{
 		Kind: "queue", Name: name, Role: broker.RoleLock, Of: owner, Uses: needs, Member: onlyRead,
-		Settings: append(slices.Clone(lasting), argumentText(lockArguments())...),
+		Settings: append(slices.Clone(durableQuorum), argumentText(lockArguments())...),
 		Provide:  func(ctx context.Context) error { return p.provideLock(ctx, name, oldMarker) },
 	}
 }
 
+// helpers adds a queue's shelf and its locks.
 func (p *planner) helpers(queue string) {
-	shelf := p.names.beside(queue, broker.RoleShelf)
+	shelf := p.names.helper(queue, broker.RoleShelf)
 	p.Add(ops.Resource{
-		Kind: "queue", Name: shelf, Role: broker.RoleShelf, Of: queue, Uses: uses(broker.ForDeliveryLimit), Settings: lasting, Member: onlyRead, Operator: onlyRead,
+		Kind: "queue", Name: shelf, Role: broker.RoleShelf, Of: queue, Uses: uses(broker.ForDeliveryLimit), Settings: durableQuorum, Member: onlyRead, Operator: onlyRead,
 		Provide: p.with(func(conn *connection) error { return conn.ensure(shelf, nil) }),
 	})
 	addLock := func(suffix string, needs ...broker.Use) {
-		p.Add(p.lock(queue, p.names.lock(queue, suffix), p.names.beside(queue, broker.RoleMarker, suffix), needs...))
+		p.Add(p.lock(queue, p.names.lock(queue, suffix), p.names.helper(queue, broker.RoleMarker, suffix), needs...))
 	}
 	if p.sub.Ordered {
 		addLock("", broker.ForOrder, broker.ForQuarantine)
 		return
 	}
 	for n := 1; n <= max(1, p.members); n++ {
-		addLock(seatSuffix(n), broker.ForQuarantine)
+		addLock(memberLockSuffix(n), broker.ForQuarantine)
 	}
 }
 
+// control adds the exchanges and streams of heartbeats, summaries and commands.
 func (p *planner) control() {
 	c := p.newControl(p.sub.Group, "")
 	beats, commands := uses(broker.ForHeartbeats), uses(broker.ForCommands)
@@ -193,7 +206,8 @@ func (p *planner) control() {
 	}
 	beat := exchange(broker.RoleHeartbeatExchange, c.beats, amqp.ExchangeTopic, beats, c.declareHistory)
 	command := exchange(broker.RoleCommandExchange, c.commands, amqp.ExchangeTopic, commands, c.declareCommands)
-	beat.Member, command.Operator = onlyWrite, onlyWrite
+	beat.Member = onlyWrite
+	command.Operator = onlyWrite
 	p.Add(beat,
 		exchange(broker.RoleHeartbeatExchange, c.beats+sortingSuffix, amqp.ExchangeHeaders, beats, c.declareHistory),
 		exchange(broker.RoleHeartbeatExchange, c.beats+unsortedSuffix, amqp.ExchangeFanout, beats, c.declareHistory),
@@ -203,13 +217,14 @@ func (p *planner) control() {
 	)
 }
 
-// grant is one command, since a user has one pattern for each right. Those do not tell a queue from an exchange.
-func (b *Broker) grant(user string, resources []ops.Resource, rights func(*ops.Resource) []string) [][]string {
+// grant returns the command that gives a user its permissions. It is one command, since a user has one pattern for each
+// kind of permission. The patterns do not tell a queue from an exchange.
+func (b *Broker) grant(user string, resources []ops.Resource, permissions func(*ops.Resource) []string) [][]string {
 	command := []string{"rabbitmqctl", "set_permissions", "-p", b.vhost, user, "^$"}
-	for _, right := range []string{mayWrite, mayRead} {
+	for _, permission := range []string{mayWrite, mayRead} {
 		var names []string
 		for _, r := range resources {
-			if slices.Contains(rights(&r), right) {
+			if slices.Contains(permissions(&r), permission) {
 				names = append(names, regexp.QuoteMeta(r.Name))
 			}
 		}
@@ -218,8 +233,9 @@ func (b *Broker) grant(user string, resources []ops.Resource, rights func(*ops.R
 	return [][]string{command}
 }
 
-// shield is a policy that changes nothing of note, since only the one with the highest priority holds for a queue. A queue's
-// own arguments cannot lift a policy's TTL or limits.
+// shield returns the command for a policy that exempts weir's own queues from other policies. It changes nothing of
+// note, but only the policy with the highest priority holds for a queue. A queue's own arguments cannot lift a policy's
+// TTL or limits.
 func (b *Broker) shield(resources []ops.Resource) [][]string {
 	var names []string
 	for _, r := range resources {
@@ -233,12 +249,12 @@ func (b *Broker) shield(resources []ops.Resource) [][]string {
 	}}
 }
 
-// MayPublish implements ops.Prober. The broker checks the right at once, and a transaction that is rolled back delivers nothing.
+// MayPublish implements ops.Prober. The broker checks the permission at once, and a transaction that is rolled back delivers nothing.
 func (b *Broker) MayPublish(ctx context.Context, destination string) error {
 	ctx, cancel := context.WithTimeout(ctx, blockedAfter)
 	defer cancel()
 	to, _ := routeOf(destination)
-	return named(classify(b.withPublisher(ctx, func(conn *publishConnection) error {
+	return withDriverName(classify(b.withPublisher(ctx, func(conn *publishConnection) error {
 		return conn.onChannel(func(ch *amqp.Channel) error {
 			closed := ch.NotifyClose(make(chan *amqp.Error, 1))
 			err := cmp.Or(ch.Tx(), ch.Publish(to.exchange, to.key, false, false, amqp.Publishing{}), ch.TxRollback())

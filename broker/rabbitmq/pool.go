@@ -25,11 +25,11 @@ type pool struct {
 const (
 	maxPoolConsumers = 32
 
-	// oversizePatience is how long a pool may be much too large before it cancels consumers that have messages.
-	oversizePatience = 2 * time.Second
+	// oversizeTolerance is how long a pool may be much too large before it cancels consumers that have messages.
+	oversizeTolerance = 2 * time.Second
 
-	// idleConsumerPatience is how long a new consumer may go without a message while some are ready.
-	idleConsumerPatience = 2500 * time.Millisecond
+	// idleConsumerTimeout is how long a new consumer may go without a message while some are ready.
+	idleConsumerTimeout = 2500 * time.Millisecond
 
 	sharedShelfPrefetch = 16
 )
@@ -51,6 +51,7 @@ func (c *claim) attachShared(prefetch int) (err error) {
 	return c.replacePool(prefetch, c.turnsFor(share.Turns))
 }
 
+// turnsFor returns how many base consumers the pool should have for a share's turns.
 func (c *claim) turnsFor(turns int) int {
 	if c.queue.sub.Ordered || c.pool.singleActive {
 		return 1
@@ -58,14 +59,15 @@ func (c *claim) turnsFor(turns int) int {
 	return min(max(1, turns), broker.MaxTurns)
 }
 
-// resizePool follows the credit and the share, once either is far from what the pool has.
+// resizePool grows or shrinks the pool, once the credit or the member's share is far from what the pool has.
 func (c *claim) resizePool(credit broker.Credit, turns int) error {
 	p, w := &c.pool, c.source
 	if credit.Want == 0 {
 		return nil
 	}
 	has := w.prefetch()
-	if turns = c.turnsFor(turns); turns != p.turns {
+	turns = c.turnsFor(turns)
+	if turns != p.turns {
 		return c.resizePoolTo(has, turns)
 	}
 	// The credit means little until a message has shown how large they are.
@@ -84,7 +86,8 @@ func (c *claim) resizePool(credit broker.Credit, turns int) error {
 		p.singleActive = true
 		return c.resizePoolTo(need, 1)
 	case tooSmall && (p.singleActive || len(w.consumers) >= c.queue.broker.maxConsumers()):
-		if need = min(need, turns*maxPrefetch); need > has {
+		need = min(need, turns*maxPrefetch)
+		if need > has {
 			return c.resizePoolTo(need, turns)
 		}
 	case tooSmall:
@@ -99,10 +102,11 @@ func (c *claim) resizePool(credit broker.Credit, turns int) error {
 func (c *claim) servesOneConsumer() bool {
 	consumers := c.source.consumers
 	return c.backlog.Load() > 0 && slices.ContainsFunc(consumers, (*consumer).full) &&
-		slices.ContainsFunc(consumers, func(one *consumer) bool { return !one.served && time.Since(one.began) > idleConsumerPatience })
+		slices.ContainsFunc(consumers, func(one *consumer) bool { return !one.served && time.Since(one.began) > idleConsumerTimeout })
 }
 
-// shrinkPool first drops the added consumers that have no message.
+// shrinkPool lowers the prefetch towards need. It first cancels added consumers that have no message, and replaces busy
+// ones only if the pool stays too large.
 func (c *claim) shrinkPool(need int) error {
 	p, w := &c.pool, c.source
 	newest := w.consumers[len(w.consumers)-1]
@@ -113,12 +117,13 @@ func (c *claim) shrinkPool(need int) error {
 	if p.oversizeSince.IsZero() {
 		p.oversizeSince = time.Now()
 	}
-	if w.unacked > 0 && !c.spool.overflows() && time.Since(p.oversizeSince) < oversizePatience {
+	if w.unacked > 0 && !c.spool.overflows() && time.Since(p.oversizeSince) < oversizeTolerance {
 		return nil
 	}
 	return c.resizePoolTo(need, p.turns)
 }
 
+// resizePoolTo replaces the pool, if the queue has a leader.
 func (c *claim) resizePoolTo(prefetch, turns int) error {
 	return c.resize(func() error { return c.replacePool(prefetch, turns) })
 }
@@ -127,7 +132,8 @@ func (c *claim) resizePoolTo(prefetch, turns int) error {
 // never without one, which would delete an auto-delete queue.
 func (c *claim) replacePool(prefetch, turns int) error {
 	p, w := &c.pool, c.source
-	p.turns, p.oversizeSince = turns, time.Time{}
+	p.turns = turns
+	p.oversizeSince = time.Time{}
 	each := (prefetch + turns - 1) / turns
 	replacing := len(w.consumers) > 0
 	if replacing {

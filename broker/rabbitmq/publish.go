@@ -41,6 +41,7 @@ type confirmChannel struct {
 	closed  chan *amqp.Error
 }
 
+// publishConnection returns the publisher's connection, and opens a new one if that has closed.
 func (b *Broker) publishConnection(ctx context.Context) (*publishConnection, error) {
 	p := &b.publisher
 	p.mu.Lock()
@@ -64,7 +65,7 @@ func (b *Broker) publishConnection(ctx context.Context) (*publishConnection, err
 	return p.conn, nil
 }
 
-// withPublisher returns when fn does or ctx ends. The client's calls take no
+// withPublisher runs fn on the publisher's connection, and returns when fn does or ctx ends. The client's calls take no
 // context, so fn may run on until the broker answers, its deadline passes, or Close cuts it off.
 func (b *Broker) withPublisher(ctx context.Context, fn func(*publishConnection) error) error {
 	conn, err := b.publishConnection(ctx)
@@ -99,6 +100,7 @@ func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Messag
 	return b.publishOrShard(ctx, queue, msgs, publishingsOf(msgs))
 }
 
+// publishOrShard publishes to a queue, or to its shards if the name stands for those.
 func (b *Broker) publishOrShard(ctx context.Context, queue string, msgs []broker.Message, publishings []amqp.Publishing) error {
 	err := b.withPublisher(ctx, func(conn *publishConnection) error {
 		if _, known := conn.sharded.Load(queue); !known {
@@ -142,6 +144,7 @@ func (c *publishConnection) publish(ctx context.Context, exchange, key string, m
 	return c.publishEach(ctx, exchange, func(int) string { return key }, msgs)
 }
 
+// publishEach publishes msgs in order, each with its own routing key, and waits for their confirms.
 func (c *publishConnection) publishEach(ctx context.Context, exchange string, keyOf func(i int) string, msgs []amqp.Publishing) error {
 	ch, err := c.take()
 	if err != nil {
@@ -162,6 +165,7 @@ func (c *publishConnection) publishEach(ctx context.Context, exchange string, ke
 	return nil
 }
 
+// take returns an idle channel in confirm mode, or opens one.
 func (c *publishConnection) take() (*confirmChannel, error) {
 	select {
 	case ch := <-c.idle:
@@ -179,6 +183,7 @@ func (c *publishConnection) take() (*confirmChannel, error) {
 	}, c.call(func() error { return ch.Confirm(false) })
 }
 
+// put keeps a channel for the next publish, or closes it if enough are idle.
 func (c *publishConnection) put(ch *confirmChannel) {
 	select {
 	case c.idle <- ch:
@@ -216,7 +221,7 @@ type refusedError struct{ stored []bool }
 
 func (*refusedError) Error() string { return "the broker refused a message; the queue may be full" }
 
-// tryPublishing sends a message that reaches no queue.
+// tryPublishing sees that the broker takes a publish now, by sending a message that reaches no queue.
 func (b *Broker) tryPublishing(ctx context.Context, near string) error {
 	ctx, cancel := context.WithTimeout(ctx, blockedAfter)
 	defer cancel()
@@ -248,7 +253,7 @@ func (b *Broker) publishEmpty(ctx context.Context, queue string) error {
 	})
 }
 
-// causeOf prefers the reason for which the broker has closed a channel.
+// causeOf returns the broker's reason for closing a channel, or else the symptom.
 func causeOf(closed <-chan *amqp.Error, symptom error) error {
 	select {
 	case cause := <-closed:

@@ -157,10 +157,11 @@ func open(raw string) (*Broker, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "rabbitmq", CheckName: checkName, Exchanges: true, Names: broker.Names(b.names), Refuse: b.refuse, SessionTimeout: 3 * b.heartbeat}
+	return broker.Traits{Name: "rabbitmq", CheckName: checkName, Exchanges: true, Names: broker.Names(b.names), Refuse: b.checkSubscription, SessionTimeout: 3 * b.heartbeat}
 }
 
-func (b *Broker) refuse(sub *broker.Subscription) error {
+// checkSubscription names a setting that would lose messages or break their order on this broker, or returns nil.
+func (b *Broker) checkSubscription(sub *broker.Subscription) error {
 	var topics []string
 	for _, t := range sub.Topics {
 		topics = append(topics, t.Name)
@@ -174,7 +175,7 @@ func (b *Broker) refuse(sub *broker.Subscription) error {
 	return b.declare.Check(topics, sub.Ordered, sub.Canary)
 }
 
-// heartbeatFor takes the session timeout of a subscription, or zero.
+// heartbeatFor returns the AMQP heartbeat for a subscription's session timeout, which may be zero.
 func (b *Broker) heartbeatFor(session time.Duration) time.Duration {
 	if session > 0 {
 		return max(time.Second, (session / 3).Truncate(time.Second))

@@ -18,7 +18,7 @@ import (
 // is served in between gets newer messages first, with nothing to show that.
 //
 // The relay's consumer has the higher priority and a large prefetch. While that has room, a revived consumer gets
-// nothing. Once it may have been full, each acknowledgement brings messages that can be too new, so those stand trial
+// nothing. Once it may have been full, each acknowledgement brings messages that can be too new, so those are held back
 // before they go to the shelf. The shelf needs no such care, since its consumer always has room.
 type relay struct {
 	claim  *claim
@@ -30,9 +30,9 @@ type relay struct {
 	batch     []*arrival
 	shelvedAt time.Time
 
-	// doubtedAt is the last look at which a revived consumer may have been taking messages.
-	doubtedAt time.Time
-	trial     *trial
+	// suspectAt is the last look at which a revived consumer may have been taking messages.
+	suspectAt time.Time
+	holdback  *holdback
 
 	// probe is the consumer that the queue counts for each get, until that message is acknowledged.
 	probe *consumer
@@ -41,8 +41,8 @@ type relay struct {
 	stop   context.CancelFunc
 }
 
-// A trial keeps the batch back for as long as a revived consumer can last. If none goes in that time, none had older messages.
-type trial struct {
+// A holdback keeps the batch back for as long as a revived consumer can last. If none goes in that time, none had older messages.
+type holdback struct {
 	ends time.Time
 
 	// proven is how many of the batch had room in the window all along.
@@ -61,8 +61,8 @@ type relayResult struct {
 const (
 	relayInterval = 100 * time.Millisecond
 
-	// revivalPatience is far longer than a revived consumer lasts. Messages that are missing for longer have expired.
-	revivalPatience = 3 * time.Second
+	// revivalTimeout is far longer than a revived consumer lasts. Messages that are missing for longer have expired.
+	revivalTimeout = 3 * time.Second
 
 	// A relay's prefetch is at most maxRelayPrefetch, and is meant to bring at most relaySpools times what a spool keeps in memory.
 	maxRelayPrefetch = 8192
@@ -72,65 +72,35 @@ const (
 	arrivalOverhead = 1 << 10
 )
 
-// adviseRelay tells the next holder how large a relay's prefetch can be, since only this one knows the messages' size.
-// The advice is more than this holder can have, with a get, so that the next sees where the returned messages end.
-func (c *claim) adviseRelay() {
-	size := c.spool.meanSize()
-	if size == 0 {
-		return
-	}
-	affordable := min(maxRelayPrefetch, relaySpools*c.spool.limit/(size+arrivalOverhead))
-	first := c.lock.current().RelayPrefetch == 0
-	c.lock.change(func(s *lockState) { s.RelayPrefetch = max(affordable, c.source.prefetch()+2) })
-	if first {
-		c.lock.storeSoon()
-	}
-}
-
-// startRelay gives the source's window to a relay, with the messages that it has brought so far.
-func (c *claim) startRelay(life context.Context, lost int, batch []*arrival) {
-	waiting, stop := context.WithCancel(life)
-	r := &relay{
-		claim: c, window: c.source, lost: lost, batch: batch, probe: &consumer{window: c.source}, stop: stop,
-		shelvedAt: time.Now(), doubtedAt: time.Now(),
-	}
-	r.window.wakeInstead(make(chan struct{}, 1))
-	result := make(chan relayResult, 1)
-	c.ordering.relay, c.ordering.relayed = r, result
-	c.helpers.Go(func() {
-		defer stop()
-		err := r.run(life, waiting)
-		result <- relayResult{r.lost, err}
-	})
-}
-
 // ask says whether the Consumer has room for another batch.
 func (r *relay) ask(wanted bool) {
-	if was := r.wanted.Swap(wanted); wanted && !was {
+	was := r.wanted.Swap(wanted)
+	if wanted && !was {
 		pause.Nudge(r.window.wake)
 	}
 }
 
-// run returns when waiting ends, or the queue has to be opened again. A step that has begun runs on under life.
-func (r *relay) run(life, waiting context.Context) error {
+// run moves batches to the shelf. It returns when waiting ends, or when the queue has to be opened again. A step that
+// has begun runs on until ctx ends.
+func (r *relay) run(ctx, waiting context.Context) error {
 	w := r.window
 	for {
 		asked := time.Now()
-		gone, err := r.look(life)
+		gone, err := r.look(ctx)
 		if err != nil {
 			return err
 		}
 		if gone || !isOldestFirst(r.batch) {
-			return r.finish(life)
+			return r.finish(ctx)
 		}
-		if r.trial != nil && asked.After(r.trial.ends) {
-			r.trial = nil
+		if r.holdback != nil && asked.After(r.holdback.ends) {
+			r.holdback = nil
 		}
 		unacknowledged := len(w.finished) > 0
 		switch {
-		case r.trial != nil:
-			pause.For(life, relayInterval)
-			err = life.Err()
+		case r.holdback != nil:
+			pause.For(ctx, relayInterval)
+			err = ctx.Err()
 		case unacknowledged && r.caughtUp():
 			err = w.acknowledge()
 		case waiting.Err() != nil:
@@ -138,9 +108,9 @@ func (r *relay) run(life, waiting context.Context) error {
 		case unacknowledged && r.ready < len(w.finished):
 			err = r.takeRest()
 		case len(r.batch) > 0 && (unacknowledged || r.wanted.Swap(false)):
-			err = r.shelve(life)
+			err = r.shelve(ctx)
 		case unacknowledged && w.full() && r.countsAreSteady():
-			err = r.takeWindow(life)
+			err = r.takeWindow(ctx)
 		default:
 			select {
 			case <-w.wake:
@@ -157,7 +127,7 @@ func (r *relay) run(life, waiting context.Context) error {
 // look collects what has arrived, and reports whether a lost consumer has come and gone.
 func (r *relay) look(ctx context.Context) (gone bool, err error) {
 	w := r.window
-	found, err := w.conn.inspectConsumed(ctx, w.ch, w.queue)
+	found, err := w.conn.inspectAsConsumer(ctx, w.ch, w.queue)
 	if err != nil {
 		return false, err
 	}
@@ -168,9 +138,10 @@ func (r *relay) look(ctx context.Context) (gone bool, err error) {
 	r.ready = found.ready
 	// A revived consumer takes what is ready, and then each new message until it is full.
 	if fell || r.ready == 0 && !r.caughtUp() {
-		r.doubtedAt = time.Now()
+		r.suspectAt = time.Now()
 	}
-	if gone = found.consumers < r.lost+1+r.probe.unacked; gone {
+	gone = found.consumers < r.lost+1+r.probe.unacked
+	if gone {
 		r.lost--
 	}
 	return gone, nil
@@ -184,12 +155,14 @@ func (r *relay) caughtUp() bool {
 // countsAreSteady reports whether any consumer that has been seen to take messages would be gone
 // by now. Counts that keep falling for longer than that are those of a queue whose messages expire.
 func (r *relay) countsAreSteady() bool {
-	return time.Since(r.doubtedAt) > revivalPatience || time.Since(r.shelvedAt) > 2*revivalPatience
+	return time.Since(r.suspectAt) > revivalTimeout || time.Since(r.shelvedAt) > 2*revivalTimeout
 }
 
+// shelve copies the batch to the shelf.
 func (r *relay) shelve(ctx context.Context) error {
 	err := r.claim.shelve(ctx, r.batch)
-	r.batch, r.shelvedAt = nil, time.Now()
+	r.batch = nil
+	r.shelvedAt = time.Now()
 	return err
 }
 
@@ -197,7 +170,7 @@ func (r *relay) shelve(ctx context.Context) error {
 func (r *relay) takeRest() error {
 	w := r.window
 	room := max(0, w.prefetch()-w.unacked)
-	r.trial = &trial{ends: time.Now().Add(revivalPatience), proven: len(r.batch) + room}
+	r.holdback = &holdback{ends: time.Now().Add(revivalTimeout), proven: len(r.batch) + room}
 	r.ready = 0
 	return w.acknowledge()
 }
@@ -207,7 +180,8 @@ func (r *relay) takeRest() error {
 // A get says how many messages were ready at its own place in the queue's log. The channel puts it there
 // right behind the acknowledgement, so whatever is missing by then was taken before the new window.
 func (r *relay) takeWindow(ctx context.Context) error {
-	w, expected := r.window, r.ready
+	w := r.window
+	expected := r.ready
 	if err := w.acknowledge(); err != nil {
 		return err
 	}
@@ -222,7 +196,7 @@ func (r *relay) takeWindow(ctx context.Context) error {
 	}
 	r.ready = int(last.MessageCount)
 	if !got || w.prefetch()+1+r.ready < expected {
-		r.trial = &trial{ends: time.Now().Add(revivalPatience), short: expected > w.prefetch()}
+		r.holdback = &holdback{ends: time.Now().Add(revivalTimeout), short: expected > w.prefetch()}
 	}
 	if !got {
 		return nil
@@ -241,10 +215,10 @@ func (r *relay) takeWindow(ctx context.Context) error {
 	return nil
 }
 
-// finish is for when a revived consumer's messages are back. It saves the part of the batch that is older
-// than those, which would otherwise go behind them. The rest is handed back, and sorted with them.
+// finish ends the relay once a revived consumer's messages are back in the queue. It shelves the part of the batch that
+// is older than those, which would otherwise go behind them. The rest is handed back, and sorted with them.
 func (r *relay) finish(ctx context.Context) (err error) {
-	if r.trial == nil {
+	if r.holdback == nil {
 		if !isOldestFirst(r.batch) {
 			return nil
 		}
@@ -254,33 +228,20 @@ func (r *relay) finish(ctx context.Context) (err error) {
 	if r.batch, older, err = r.window.filledFirst(ctx, r.batch); err != nil {
 		return err
 	}
-	if r.trial.short || !older {
-		r.batch = r.batch[:min(r.trial.proven, len(r.batch))]
+	if r.holdback.short || !older {
+		r.batch = r.batch[:min(r.holdback.proven, len(r.batch))]
 	}
 	return r.shelve(ctx)
 }
 
-// filledFirst is for when a revived consumer has gone, soon after the window was given room for all that was ready. It
-// collects, and reports whether the window had filled again by then. If not, that consumer can only have been served before it.
+// filledFirst collects arrivals, and reports whether the window was served before a revived consumer was. It is called
+// when such a consumer has gone, soon after the window was given room for all that was ready. If the window has not
+// filled again, that consumer can only have been served first.
 func (w *window) filledFirst(ctx context.Context, got []*arrival) (_ []*arrival, filled bool, err error) {
-	found, err := w.conn.inspectConsumed(ctx, w.ch, w.queue)
+	found, err := w.conn.inspectAsConsumer(ctx, w.ch, w.queue)
 	if err != nil || found.ready == 0 {
 		return got, false, err
 	}
 	got, err = w.gather(ctx, got, func([]*arrival) bool { return w.full() })
 	return got, isOldestFirst(got), err
-}
-
-// awaitFewer reports whether the queue comes to list fewer consumers than so many, within patience.
-func (w *window) awaitFewer(ctx context.Context, consumers int, patience time.Duration) (bool, error) {
-	for end := time.Now().Add(patience); ; {
-		late := time.Now().After(end)
-		found, err := w.conn.inspectConsumed(ctx, w.ch, w.queue)
-		if err != nil || found.consumers < consumers {
-			return err == nil, err
-		}
-		if late || !pause.For(ctx, relayInterval/5) {
-			return false, ctx.Err()
-		}
-	}
 }

@@ -11,11 +11,12 @@ import (
 	"github.com/weir/weir/broker/internal/session"
 )
 
-// keepShards shares out the queues behind a sharded one. Each one's lock decides who has it.
+// keepShards consumes this member's share of a sharded queue's shards, until ctx ends. Each shard's lock decides who
+// has it.
 func (q *queue) keepShards(ctx context.Context, shards []*queue) error {
 	q.sink.Shards(q.topic.Name, len(shards))
 	// The shards outlive the connection that looks for free ones.
-	hand := &session.ShardSet{Hold: func(ctx context.Context, i int) error {
+	held := &session.ShardSet{Hold: func(ctx context.Context, i int) error {
 		err := shards[i].connect(ctx)
 		if errors.Is(err, errLocked) || ctx.Err() != nil {
 			shards[i].waiting(nil)
@@ -24,18 +25,18 @@ func (q *queue) keepShards(ctx context.Context, shards []*queue) error {
 		}
 		return err
 	}}
-	defer hand.ReleaseAll()
+	defer held.ReleaseAll()
 	return q.keep(ctx, q.connected(func(conn *connection) error {
-		return conn.holdChannel(func(ch *amqp.Channel) error { return q.playShards(ctx, conn, ch, shards, hand) })
+		return conn.holdChannel(func(ch *amqp.Channel) error { return q.rebalanceShards(ctx, conn, ch, shards, held) })
 	}))
 }
 
-// playShards takes and lets go of shards until ctx ends or ch fails.
-func (q *queue) playShards(ctx context.Context, conn *connection, ch *amqp.Channel, shards []*queue, hand *session.ShardSet) error {
+// rebalanceShards takes and lets go of shards until ctx ends or ch fails.
+func (q *queue) rebalanceShards(ctx context.Context, conn *connection, ch *amqp.Channel, shards []*queue, held *session.ShardSet) error {
 	for {
 		free := make([]bool, len(shards))
 		for i, s := range shards {
-			if hand.Has(i) {
+			if held.Has(i) {
 				continue
 			}
 			var err error
@@ -47,8 +48,8 @@ func (q *queue) playShards(ctx context.Context, conn *connection, ch *amqp.Chann
 			}
 		}
 		share, changed := q.sub.Share(q.topic.Name)
-		hand.Rebalance(ctx, share, free)
-		q.sink.Waiting(q.topic.Name, missingRight(shards))
+		held.Rebalance(ctx, share, free)
+		q.sink.Waiting(q.topic.Name, missingPermission(shards))
 		select {
 		case <-time.After(standbyInterval):
 		case <-changed:
@@ -58,17 +59,18 @@ func (q *queue) playShards(ctx context.Context, conn *connection, ch *amqp.Chann
 	}
 }
 
-// missingRight returns the error of a shard that the member may not take. Other troubles pass by themselves.
-func missingRight(shards []*queue) error {
+// missingPermission returns the error of a shard that the member may not take. Other errors pass by themselves.
+func missingPermission(shards []*queue) error {
 	for _, s := range shards {
-		if cause := s.trouble.Load(); cause != nil && errors.Is(*cause, broker.ErrDenied) {
+		if cause := s.waitCause.Load(); cause != nil && errors.Is(*cause, broker.ErrDenied) {
 			return *cause
 		}
 	}
 	return nil
 }
 
-// seemsFree says whether a shard's lock is worth a try. The queue's own count would not do, since it includes consumers that were lost with their nodes.
+// seemsFree reports whether a shard's lock is worth a try. The shard's own count would not do, since it includes
+// consumers that were lost with their nodes.
 func (q *queue) seemsFree(conn *connection, ch *amqp.Channel) (bool, error) {
 	found, err := conn.inspect(ch, q.name)
 	if err != nil || found.consumers == 0 {

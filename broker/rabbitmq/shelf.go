@@ -20,8 +20,8 @@ import (
 const (
 	shelveAfter = 3
 
-	// parkAfter leaves the other half of the default limit to other members, and to restarts.
-	parkAfter = 10
+	// suspendAfter leaves the other half of the default limit to other members, and to restarts.
+	suspendAfter = 10
 
 	// shelfHeader keeps what a copy cannot. docs/reference/formats.md describes it.
 	shelfHeader = "weir-shelf"
@@ -37,9 +37,11 @@ const (
 	blockedFor   = time.Minute
 )
 
-func isWorn(a *arrival) bool { return returnsOf(&a.Delivery) >= shelveAfter }
+// isOftenReturned reports whether a message has come back so often that it belongs on the shelf.
+func isOftenReturned(a *arrival) bool { return returnsOf(&a.Delivery) >= shelveAfter }
 
-// mayShelve sees that publishing works at all, since copies cannot be called back.
+// mayShelve reports whether messages can be moved to the shelf now. It tries a publish first, since a copy that hangs
+// cannot be called back, and may arrive later as a duplicate.
 func (c *claim) mayShelve(ctx context.Context) bool {
 	q := c.queue
 	if !c.hasShelf || time.Now().Before(q.blockedUntil) {
@@ -50,7 +52,8 @@ func (c *claim) mayShelve(ctx context.Context) bool {
 		return true
 	}
 	q.blockedUntil = time.Now().Add(blockedFor)
-	if q.unshelved = hasCode(err, amqp.AccessRefused); q.unshelved {
+	q.shelfDenied = hasCode(err, amqp.AccessRefused)
+	if q.shelfDenied {
 		q.sink.PermissionMissing(broker.ForDeliveryLimit, q.name, err)
 	} else {
 		q.log.Warn("cannot publish, so messages that were returned often stay under the queue's delivery limit", "error", err)
@@ -58,8 +61,8 @@ func (c *claim) mayShelve(ctx context.Context) bool {
 	return false
 }
 
-// shelveWorn is shelve for messages that have been returned.
-func (c *claim) shelveWorn(ctx context.Context, arrivals []*arrival) error {
+// shelveReturned moves often returned messages to the shelf, and logs that.
+func (c *claim) shelveReturned(ctx context.Context, arrivals []*arrival) error {
 	q := c.queue
 	if err := c.shelve(ctx, arrivals); err != nil {
 		q.blockedUntil = time.Now().Add(blockedFor)
@@ -95,25 +98,30 @@ func (c *claim) shelve(ctx context.Context, arrivals []*arrival) error {
 	return nil
 }
 
-// parkIfWorn is for a member without the rights for a shelf. Its one way to keep a message from the limit is not to take it again.
-func (c *claim) parkIfWorn() {
+// suspendIfNearLimit stops a member that may not use the shelf from taking the queue again, once messages have come
+// back suspendAfter times. That is its only way to keep them from the delivery limit.
+func (c *claim) suspendIfNearLimit() {
 	q := c.queue
-	if q.parked = q.unshelved && c.mostReturns() >= parkAfter; q.parked {
-		q.log.Error(errParked.Error())
+	q.suspended = q.shelfDenied && c.mostReturns() >= suspendAfter
+	if q.suspended {
+		q.log.Error(errSuspended.Error())
 	}
 }
 
-var errParked = errors.New("this member has stopped taking the queue: messages have come back 10 times, and a quorum queue deletes them after 20 by default; " +
-	"it goes on once it has the rights that weir setup --print names, and a restart tries once more")
+var errSuspended = errors.New("this member has stopped taking the queue: messages have come back 10 times, and a quorum queue deletes them after 20 by default; " +
+	"it goes on once it has the permissions that weir setup --print names, and a restart tries once more")
 
-// unpark returns errParked, after a wait, unless the member has gained the rights.
-func (q *queue) unpark(ctx context.Context, hasShelf bool) error {
+// resume ends a suspension if the member has gained the permissions for the shelf. Otherwise it waits a moment, and
+// returns errSuspended.
+func (q *queue) resume(ctx context.Context, hasShelf bool) error {
 	if hasShelf && q.broker.MayPublish(ctx, q.name) == nil {
-		q.parked, q.unshelved, q.blockedUntil = false, false, time.Time{}
+		q.suspended = false
+		q.shelfDenied = false
+		q.blockedUntil = time.Time{}
 		return nil
 	}
 	pause.For(ctx, blockedAfter)
-	return errParked
+	return errSuspended
 }
 
 var routingHeaders = []string{"CC", "BCC"}

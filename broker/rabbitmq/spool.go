@@ -57,7 +57,7 @@ func newSpool(limit int, reader sync.Locker, log *slog.Logger) *spool {
 	return &spool{limit: limit, reader: reader, log: log, files: map[*spoolFile]bool{}}
 }
 
-// keep takes charge of a's body.
+// keep counts an arrival's body as being in memory, or moves it to a file if memory is full.
 func (s *spool) keep(a *arrival) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,6 +79,7 @@ func (s *spool) keep(a *arrival) {
 	s.inMemory += a.size
 }
 
+// write moves an arrival's body to the current file.
 func (s *spool) write(a *arrival) error {
 	s.reader.Lock()
 	defer s.reader.Unlock()
@@ -97,7 +98,9 @@ func (s *spool) write(a *arrival) error {
 	if _, err := f.WriteAt(a.Body, f.size); err != nil {
 		return err
 	}
-	a.Body, a.file, a.offset = nil, f, f.size
+	a.Body = nil
+	a.file = f
+	a.offset = f.size
 	f.size += int64(a.size)
 	f.unread++
 	return nil

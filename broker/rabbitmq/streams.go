@@ -15,16 +15,18 @@ import (
 func (c *control) declare(ctx context.Context, conn *publishConnection, feed broker.Feed) error {
 	c.declaring[feed].Lock()
 	defer c.declaring[feed].Unlock()
-	if c.member == "" || c.has[feed] {
+	if c.member == "" || c.declared[feed] {
 		return nil
 	}
 	var err error
 	role := broker.RoleSummaries
 	switch feed {
 	case broker.Heartbeats:
-		role, err = broker.RoleHeartbeats, c.declareHistory(ctx, conn.connection)
+		role = broker.RoleHeartbeats
+		err = c.declareHistory(ctx, conn.connection)
 	case broker.Commands:
-		role, err = broker.RoleCommands, c.declareCommands(ctx, conn.connection)
+		role = broker.RoleCommands
+		err = c.declareCommands(ctx, conn.connection)
 	default:
 		err = conn.ensureExchange(c.beats, amqp.ExchangeTopic, nil)
 	}
@@ -33,7 +35,7 @@ func (c *control) declare(ctx context.Context, conn *publishConnection, feed bro
 			err = nil
 		}
 	}
-	c.has[feed] = err == nil
+	c.declared[feed] = err == nil
 	return err
 }
 
@@ -45,6 +47,7 @@ func (c *control) declareSummaries(ctx context.Context, conn *connection) error 
 	return c.declareFeed(ctx, conn, broker.RoleSummaries, summaryHistory, c.beats, "summary.")
 }
 
+// declareFeed creates a feed's exchange and stream, and binds the stream by the group's key.
 func (c *control) declareFeed(ctx context.Context, conn *connection, role broker.Role, age time.Duration, exchange, keyPrefix string) error {
 	if err := conn.ensureExchange(exchange, amqp.ExchangeTopic, nil); err != nil {
 		return err
@@ -97,7 +100,7 @@ func (c *connection) hasExchange(name string) (bool, error) {
 	return err == nil, err
 }
 
-// streamArguments keep messages for an age, or with zero for good.
+// streamArguments returns the arguments of a stream that keeps messages for an age, or with zero for good.
 func streamArguments(age time.Duration) amqp.Table {
 	if age == 0 {
 		return amqp.Table{"x-queue-type": "stream"}
@@ -105,6 +108,7 @@ func streamArguments(age time.Duration) amqp.Table {
 	return amqp.Table{"x-queue-type": "stream", "x-max-age": fmt.Sprint(age.Seconds(), "s"), "x-stream-max-segment-size-bytes": 1 << 20}
 }
 
+// ensureStream creates a stream with its first, empty message unless it exists, and binds it.
 func (c *control) ensureStream(ctx context.Context, conn *connection, name string, age time.Duration, bind func(*amqp.Channel) error) error {
 	exists, err := conn.exists(name)
 	if err != nil {

@@ -14,63 +14,87 @@ import (
 const (
 	switchInterval = 500 * time.Millisecond
 
-	// reassertAfter puts right what another member has done from older news.
+	// reassertAfter is when a member sets a switch again, in case another has set it from older news.
 	reassertAfter = 10 * time.Second
 
-	// canaryPatience is how long a starting member waits to hear of a canary fleet.
-	canaryPatience = 3 * time.Second
+	// canaryWait is how long a starting member waits to hear of a canary fleet.
+	canaryWait = 3 * time.Second
 )
 
-// A lever is a binding that every member sets, each by what it sees. Either position
+// A bindingSwitch is a binding that every member sets, each by what it sees. Either position
 // is safe at any time, since the members drain whichever queue nobody else does.
-type lever struct {
+type bindingSwitch struct {
 	on    bool
 	setAt time.Time
 }
 
-// pull reports whether the position has changed.
-func (l *lever) pull(conn *connection, on bool, set func() error) (bool, error) {
+// set calls apply if the position has changed or is due to be set again, and reports whether it has changed.
+func (l *bindingSwitch) set(conn *connection, on bool, apply func() error) (bool, error) {
 	if on == l.on && time.Since(l.setAt) < reassertAfter {
 		return false, nil
 	}
 	changed := on != l.on
-	l.on, l.setAt = on, time.Now()
-	return changed, conn.call(set)
+	l.on = on
+	l.setAt = time.Now()
+	return changed, conn.call(apply)
 }
 
-// tendSwitches routes new messages to the surge and canary queues, and back.
-func (q *queue) tendSwitches(ctx context.Context, conn *connection) error {
-	d, name, began := q.broker.declare, q.topic.Name, time.Now()
-	var surge, canary lever
+// runSwitches routes new messages to the surge and canary queues, and back, until ctx ends.
+func (q *queue) runSwitches(ctx context.Context, conn *connection) error {
+	began := time.Now()
+	var surge, canary bindingSwitch
 	return conn.holdChannel(func(ch *amqp.Channel) error {
 		for pause.For(ctx, switchInterval) {
-			found, err := conn.inspect(ch, name)
-			if err != nil {
+			if err := q.switchSurge(conn, ch, &surge); err != nil {
 				return err
 			}
-			// Between the threshold and half of it, the routing stays as it is.
-			if waiting := int64(found.ready); d.Surge > 0 && found.certain() && (waiting > d.Surge || waiting <= d.Surge/2) {
-				on := waiting > d.Surge
-				if changed, err := surge.pull(conn, on, func() error { return d.setSurge(ch, name, on) }); err != nil {
-					return err
-				} else if changed && on {
-					q.log.Warn("surge: new messages go to the standby queue", "waiting", waiting, "queue", d.names.side(name, broker.RoleSurge))
-				} else if changed {
-					q.log.Info("the surge is over; new messages go to the queue again", "waiting", waiting)
-				}
-			}
-			if share, _ := q.sub.Share(name); d.CanaryHeader != "" && (share.Canary || time.Since(began) > canaryPatience) {
-				if changed, err := canary.pull(conn, share.Canary, func() error { return d.setCanary(ch, name, share.Canary) }); err != nil {
-					return err
-				} else if changed {
-					q.log.Info("tagged messages are routed anew", "to_canary_fleet", share.Canary)
-				}
+			if err := q.switchCanary(conn, ch, &canary, began); err != nil {
+				return err
 			}
 		}
 		return nil
 	})
 }
 
+// switchSurge turns the surge queue on above the threshold, and off at half of it. In between, the routing stays as it is.
+func (q *queue) switchSurge(conn *connection, ch *amqp.Channel, surge *bindingSwitch) error {
+	d := q.broker.declare
+	found, err := conn.inspect(ch, q.topic.Name)
+	if err != nil || d.Surge == 0 || !found.reliable() {
+		return err
+	}
+	waiting := int64(found.ready)
+	on := waiting > d.Surge
+	if !on && waiting > d.Surge/2 {
+		return nil
+	}
+	changed, err := surge.set(conn, on, func() error { return d.setSurge(ch, q.topic.Name, on) })
+	switch {
+	case err != nil || !changed:
+	case on:
+		q.log.Warn("surge: new messages go to the standby queue", "waiting", waiting, "queue", d.names.side(q.topic.Name, broker.RoleSurge))
+	default:
+		q.log.Info("the surge is over; new messages go to the queue again", "waiting", waiting)
+	}
+	return err
+}
+
+// switchCanary routes tagged messages to the canary queue while a canary fleet is at work.
+func (q *queue) switchCanary(conn *connection, ch *amqp.Channel, canary *bindingSwitch, began time.Time) error {
+	d := q.broker.declare
+	share, _ := q.sub.Share(q.topic.Name)
+	tooEarlyToTell := !share.Canary && time.Since(began) <= canaryWait
+	if d.CanaryHeader == "" || tooEarlyToTell {
+		return nil
+	}
+	changed, err := canary.set(conn, share.Canary, func() error { return d.setCanary(ch, q.topic.Name, share.Canary) })
+	if err == nil && changed {
+		q.log.Info("tagged messages are routed anew", "to_canary_fleet", share.Canary)
+	}
+	return err
+}
+
+// setSurge sends new messages to the surge queue, or back to the queue itself.
 func (d *Declaration) setSurge(ch *amqp.Channel, queue string, on bool) error {
 	route := d.names.routing(queue, routeRole)
 	if !on {
@@ -86,6 +110,7 @@ func (d *Declaration) setSurge(ch *amqp.Channel, queue string, on bool) error {
 	return ch.QueueUnbind(queue, "", route, nil)
 }
 
+// setCanary binds or unbinds the canary queue for messages with the canary's header.
 func (d *Declaration) setCanary(ch *amqp.Channel, queue string, on bool) error {
 	name, value, exact := strings.Cut(d.CanaryHeader, "=")
 	match := amqp.Table{"x-match": "all", name: value}

@@ -30,11 +30,13 @@ type takeover struct {
 	// lost is how many of them can be earlier holders'.
 	lost int
 
-	// patience is how long the last holder's messages may take to be back, from when its consumer is first seen.
-	patience  time.Duration
+	// timeout is how long the last holder's messages may take to be back, from when its consumer is first seen.
+	timeout   time.Duration
 	firstSeen time.Time
 }
 
+// takeoverFrom works out, from the state that the last holder left, how many lost consumers the queue may list and how
+// long to wait for their messages.
 func takeoverFrom(last lockState, classic bool, now time.Time) takeover {
 	age := now.Sub(last.Seen)
 	switch {
@@ -44,48 +46,53 @@ func takeoverFrom(last lockState, classic bool, now time.Time) takeover {
 		return takeover{lost: last.Lost}
 	}
 	// A holder that is cut off from the cluster starts handlers until its lease ends.
-	t := takeover{lost: last.Lost + 1, patience: time.Duration(last.LeaseMS) * time.Millisecond}
+	t := takeover{lost: last.Lost + 1, timeout: time.Duration(last.LeaseMS) * time.Millisecond}
 	if age > silentAfter {
-		t.patience = max(t.patience, noticeSpread)
+		t.timeout = max(t.timeout, noticeSpread)
 	}
 	return t
 }
 
-// remaining is how much longer the last holder's messages may take. It is for when another consumer has just been seen.
+// remaining returns how much longer the last holder's messages may take. Call it only when another consumer has just
+// been seen, since the first call starts the clock.
 func (t *takeover) remaining() time.Duration {
 	if t.firstSeen.IsZero() {
 		t.firstSeen = time.Now()
 	}
-	return t.patience - time.Since(t.firstSeen)
+	return t.timeout - time.Since(t.firstSeen)
 }
 
-// A view is the counts of a queue and its shelf, without this member's consumers.
-type view struct{ source, shelf counts }
+// A queueCounts is the counts of a queue and its shelf, without this member's consumers.
+type queueCounts struct{ source, shelf counts }
 
-func (v view) others() int { return max(v.source.consumers, v.shelf.consumers) }
+// others returns how many consumers the queue or its shelf has, whichever is more.
+func (v queueCounts) others() int { return max(v.source.consumers, v.shelf.consumers) }
 
-// servedInAttach is how much of the wait for the last holder can pass while this one attaches. With a lost consumer on the queue, that takes a while.
-func (v view) servedInAttach() time.Duration {
+// waitSpentInAttach returns how much of the wait for the last holder passes anyway while this member attaches. With a
+// lost consumer on the queue, attaching takes a while.
+func (v queueCounts) waitSpentInAttach() time.Duration {
 	if v.source.consumers > 0 {
-		return revivalPatience
+		return revivalTimeout
 	}
 	return 0
 }
 
-// look returns errUnanswered for a queue whose leader is too slow to give its counts.
-func (c *claim) look() (v view, err error) {
-	if v.source, err = c.conn.countPromptly(c.queue.name); err == nil && c.hasShelf {
-		v.shelf, err = c.conn.countPromptly(c.queue.shelfName())
+// countOthers returns the counts of the queue and its shelf, before this member consumes them. It returns errUnanswered
+// if a queue's leader is too slow to give them.
+func (c *claim) countOthers() (v queueCounts, err error) {
+	if v.source, err = c.conn.countOrUnanswered(c.queue.name); err == nil && c.hasShelf {
+		v.shelf, err = c.conn.countOrUnanswered(c.queue.shelfName())
 	}
 	return v, err
 }
 
 // awaitAlone waits until no other consumer seems to have a message. The counts may still be false zeros, so attach checks them again.
-func (c *claim) awaitAlone(ctx context.Context) (view, error) {
-	q, began := c.queue, time.Now()
-	announce := q.standingBy()
+func (c *claim) awaitAlone(ctx context.Context) (queueCounts, error) {
+	q := c.queue
+	began := time.Now()
+	announce := q.standbyReporter()
 	for wait := 5 * time.Millisecond; ; wait = min(2*wait, standbyInterval) {
-		v, err := c.look()
+		v, err := c.countOthers()
 		if errors.Is(err, errUnanswered) && ctx.Err() == nil {
 			q.waiting(err)
 			continue
@@ -100,10 +107,10 @@ func (c *claim) awaitAlone(ctx context.Context) (view, error) {
 			if lasting {
 				announce()
 			}
-		case c.takeover.remaining() > v.servedInAttach():
+		case c.takeover.remaining() > v.waitSpentInAttach():
 			if lasting {
 				q.waiting(errUnreturned)
-				c.passOnWait()
+				c.recordRemainingWait()
 			}
 		case v.source.consumers == 0:
 			return v, nil
@@ -121,8 +128,9 @@ func (c *claim) awaitAlone(ctx context.Context) (view, error) {
 	}
 }
 
-// passOnWait saves the next holder the time that this one has waited. Shards often change hands again just after a takeover.
-func (c *claim) passOnWait() {
+// recordRemainingWait writes into the lock how much of the wait is left, so that the next holder does not begin it
+// again. Shards often change hands again just after a takeover.
+func (c *claim) recordRemainingWait() {
 	remaining := c.takeover.remaining().Milliseconds()
 	c.lock.change(func(s *lockState) {
 		if !s.attached {
@@ -132,9 +140,10 @@ func (c *claim) passOnWait() {
 	c.lock.storeSoon()
 }
 
+// mayRelay returns why this member cannot move messages through the shelf, or nil.
 func (c *claim) mayRelay(ctx context.Context) error {
 	if !c.hasShelf {
-		return errors.New("this member has no right to it; as an administrator, run weir setup with this member's flags, and grant what it lists with --print")
+		return errors.New("this member has no permission to use it; as an administrator, run weir setup with this member's flags, and grant what it lists with --print")
 	}
 	return c.queue.broker.tryPublishing(ctx, c.queue.name)
 }

@@ -18,8 +18,8 @@ func TestTakeover(t *testing.T) {
 		want    takeover
 	}{
 		"with no state, any consumer is another program's": {},
-		"a holder that died may have left one":             {last: died, want: takeover{lost: 1, patience: 4500 * time.Millisecond}},
-		"a silent node is noticed late":                    {last: at(died, time.Minute), want: takeover{lost: 1, patience: noticeSpread}},
+		"a holder that died may have left one":             {last: died, want: takeover{lost: 1, timeout: 4500 * time.Millisecond}},
+		"a silent node is noticed late":                    {last: at(died, time.Minute), want: takeover{lost: 1, timeout: noticeSpread}},
 		"a holder that signed off passes on its count":     {last: lockState{Lost: 1, Seen: now}, want: takeover{lost: 1}},
 		"an old state proves nothing":                      {last: at(died, time.Hour)},
 		"a classic queue lists no lost consumer":           {last: died, classic: true},

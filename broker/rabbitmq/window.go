@@ -23,13 +23,9 @@ const (
 	// receiveSize is the most deliveries that are passed on together.
 	receiveSize = 256
 
-	// ackInterval is the least time between acknowledgements while the window has room. The
-	// broker does as much for one that covers a few messages as for one that covers hundreds.
-	ackInterval = 4 * time.Millisecond
-
-	// A channel stays open for between these times after its last acknowledgement.
-	minAckWait = 200 * time.Millisecond
-	maxAckWait = 3 * time.Second
+	// gatherTimeout is how long to wait for a message that the queue had
+	// counted, before asking whether it has expired since.
+	gatherTimeout = time.Second
 )
 
 var errCancelled = errors.New("the broker cancelled the consumer; the queue was deleted, or its node is down")
@@ -73,21 +69,7 @@ type consumer struct {
 
 func (c *consumer) full() bool { return c.unacked >= c.prefetch }
 
-// A ticket is what it takes to acknowledge a delivery. It is tied to its channel, so it can never settle a message of another.
-type ticket struct {
-	consumer *consumer
-	tag      int64
-}
-
-func (a *arrival) ticket() ticket { return ticket{a.consumer, int64(a.DeliveryTag)} }
-
-// finish readies the delivery for its window's next acknowledgement.
-func (t ticket) finish() {
-	w := t.consumer.window
-	w.ledger.Finish(t.tag)
-	w.finished = append(w.finished, t)
-}
-
+// openWindow opens a channel for a queue. It has no consumer yet.
 func openWindow(conn *connection, queue string, s *spool, wake chan struct{}) (*window, error) {
 	ch, err := conn.openChannel()
 	if err != nil {
@@ -144,21 +126,28 @@ func (w *window) receive(c *consumer, deliveries <-chan amqp.Delivery) {
 	for d := range deliveries {
 		w.add(&arrival{Delivery: d, consumer: c})
 		// Waking the owner once for all that have come saves it a round for each.
-		for more, n := true, 1; more && n < receiveSize; n++ {
-			select {
-			case d, more = <-deliveries:
-				if more {
-					w.add(&arrival{Delivery: d, consumer: c})
-				}
-			default:
-				more = false
-			}
-		}
+		w.receiveBuffered(c, deliveries)
 		w.notify(false)
 	}
 	w.notify(!c.cancelled.Load())
 }
 
+// receiveBuffered adds the deliveries that the client has ready, up to receiveSize, without waiting.
+func (w *window) receiveBuffered(c *consumer, deliveries <-chan amqp.Delivery) {
+	for range receiveSize - 1 {
+		select {
+		case d, open := <-deliveries:
+			if !open {
+				return
+			}
+			w.add(&arrival{Delivery: d, consumer: c})
+		default:
+			return
+		}
+	}
+}
+
+// notify wakes the window's owner. ended says that the broker has ended a consumer.
 func (w *window) notify(ended bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -166,13 +155,14 @@ func (w *window) notify(ended bool) {
 	pause.Nudge(w.wake)
 }
 
-// wakeInstead is for another goroutine that takes the window over.
+// wakeInstead changes the channel that is nudged, for another goroutine that takes the window over.
 func (w *window) wakeInstead(wake chan struct{}) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.wake = wake
 }
 
+// add keeps an arrival until collect takes it.
 func (w *window) add(a *arrival) {
 	w.spool.keep(a)
 	w.mu.Lock()
@@ -203,9 +193,9 @@ func (w *window) collect(into []*arrival) ([]*arrival, error) {
 	return into, nil
 }
 
-// await is collect after a wait for the next arrival, of up to patience.
-func (w *window) await(ctx context.Context, into []*arrival, patience time.Duration) ([]*arrival, error) {
-	timeout := time.After(patience)
+// await is collect after a wait for the next arrival, of up to the timeout.
+func (w *window) await(ctx context.Context, into []*arrival, timeout time.Duration) ([]*arrival, error) {
+	expired := time.After(timeout)
 	for had := len(into); ; {
 		var err error
 		if into, err = w.collect(into); err != nil || len(into) > had {
@@ -213,7 +203,7 @@ func (w *window) await(ctx context.Context, into []*arrival, patience time.Durat
 		}
 		select {
 		case <-w.wake:
-		case <-timeout:
+		case <-expired:
 			return into, nil
 		case <-ctx.Done():
 			return into, ctx.Err()
@@ -221,7 +211,7 @@ func (w *window) await(ctx context.Context, into []*arrival, patience time.Durat
 	}
 }
 
-// prefetch is that of all consumers together.
+// prefetch returns the prefetch of all consumers together.
 func (w *window) prefetch() (sum int) {
 	for _, c := range w.consumers {
 		sum += c.prefetch
@@ -229,85 +219,45 @@ func (w *window) prefetch() (sum int) {
 	return sum
 }
 
+// full reports whether no consumer has room for another delivery.
 func (w *window) full() bool {
 	return !slices.ContainsFunc(w.consumers, func(c *consumer) bool { return !c.full() })
 }
 
-// ackDelay is how long acknowledgements should still gather.
-func (w *window) ackDelay() time.Duration {
-	if len(w.finished) == 0 || 2*w.unacked >= w.prefetch() {
-		return 0
+// gather collects until enough says so, or until the queue has nothing more to send, as when messages have expired.
+func (w *window) gather(ctx context.Context, got []*arrival, enough func([]*arrival) bool) (_ []*arrival, err error) {
+	for empty := false; !enough(got); {
+		had := len(got)
+		traffic := w.conn.filter.traffic.Load()
+		if got, err = w.await(ctx, got, gatherTimeout); err != nil {
+			return nil, err
+		}
+		if len(got) > had || w.conn.filter.traffic.Load()-traffic > maxFrame {
+			empty = false
+			continue
+		}
+		if empty {
+			break
+		}
+		found, err := w.conn.inspectAsConsumer(ctx, w.ch, w.queue)
+		if err != nil {
+			return nil, err
+		}
+		empty = found.ready == 0
 	}
-	return ackInterval - time.Since(w.lastAck)
+	return got, nil
 }
 
-// acknowledge sends one frame for all that is finished below the oldest
-// unfinished delivery, and then one for each of the rest. In that order a cut
-// never leaves a message unacknowledged behind a later one of its key.
-func (w *window) acknowledge() error {
-	if w == nil || len(w.finished) == 0 {
-		return nil
-	}
-	w.lastAck = time.Now()
-	var run int64
-	oldest := w.ledger.Position()
-	for _, t := range w.finished {
-		t.consumer.unacked--
-		if t.tag < oldest {
-			run = max(run, t.tag)
+// awaitFewer reports whether the queue comes to list fewer consumers than so many, within the timeout.
+func (w *window) awaitFewer(ctx context.Context, consumers int, timeout time.Duration) (bool, error) {
+	for end := time.Now().Add(timeout); ; {
+		late := time.Now().After(end)
+		found, err := w.conn.inspectAsConsumer(ctx, w.ch, w.queue)
+		if err != nil || found.consumers < consumers {
+			return err == nil, err
+		}
+		if late || !pause.For(ctx, relayInterval/5) {
+			return false, ctx.Err()
 		}
 	}
-	var err error
-	if run > 0 {
-		err = w.ch.Ack(uint64(run), true)
-	}
-	for _, t := range w.finished {
-		if t.tag > oldest && err == nil {
-			err = w.ch.Ack(uint64(t.tag), false)
-		}
-	}
-	w.unacked -= len(w.finished)
-	w.finished = w.finished[:0]
-	return err
-}
-
-// close hands back what is unfinished, in order. A nack could send it to the
-// back of the queue.
-func (w *window) close(ctx context.Context) error {
-	if w == nil {
-		return nil
-	}
-	err := w.awaitAcks(ctx)
-	if err == nil {
-		err = w.conn.call(w.ch.Close)
-	}
-	if err == nil {
-		w.receivers.Wait()
-	}
-	return err
-}
-
-// awaitAcks waits until the queue has the acknowledgements.
-//
-// When a quorum queue is busy, the broker's channel keeps them back until earlier ones are in the
-// queue's log, and forgets them if it closes. AMQP has no receipt for them. A window that has
-// filled again is one, and where the queue has too few messages for that, a short wait has to do.
-func (w *window) awaitAcks(ctx context.Context) error {
-	for time.Since(w.lastAck) < maxAckWait {
-		waited := time.Since(w.lastAck) >= minAckWait
-		// What is acknowledged for a cancelled consumer brings no deliveries.
-		if w.full() && (waited || w.started == len(w.consumers)) {
-			return nil
-		}
-		if waited {
-			found, err := w.conn.inspect(w.ch, w.queue)
-			if err != nil || found.certain() && found.ready == 0 {
-				return err
-			}
-		}
-		if _, err := w.await(ctx, nil, minAckWait/4); err != nil {
-			return err
-		}
-	}
-	return nil
 }

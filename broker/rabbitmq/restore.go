@@ -11,13 +11,14 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-// isReplay takes only what came as weir sends it, so a producer's headers cannot pose as properties.
+// isReplay reports whether a delivery is a replayed dead letter. It must have come the way that weir sends those, so
+// that a producer's headers cannot pose as properties.
 func (q *queue) isReplay(d *amqp.Delivery) bool {
 	_, replayed := d.Headers[broker.HeaderReplays]
 	return replayed && (d.Exchange == "" || d.Exchange == q.broker.names.routing(q.topic.Name, inletRole))
 }
 
-// restored undoes publishingOf: it is the delivery as the original was.
+// restored undoes publishingOf, and returns the delivery as the original was.
 func restored(d amqp.Delivery) *amqp.Delivery {
 	d.Headers = maps.Clone(d.Headers)
 	take := func(name string, into *string) {
@@ -27,7 +28,8 @@ func restored(d amqp.Delivery) *amqp.Delivery {
 		}
 	}
 	if _, copied := d.Headers["weir-exchange"]; copied || d.Headers["weir-routing-key"] != nil {
-		d.Exchange, d.RoutingKey = "", ""
+		d.Exchange = ""
+		d.RoutingKey = ""
 	}
 	mode := ""
 	take("exchange", &d.Exchange)
@@ -48,8 +50,9 @@ func restored(d amqp.Delivery) *amqp.Delivery {
 	return &d
 }
 
-// letterOf also tells the story of a message that the broker itself gave up on, as for its TTL.
-func (r *reading) letterOf(delivery amqp.Delivery) broker.Message {
+// deadLetterOf turns a delivery into a dead letter. For a message that the broker itself gave up on, as for its TTL, it
+// fills weir's headers from the broker's x-death.
+func (r *deadLetterReader) deadLetterOf(delivery amqp.Delivery) broker.Message {
 	d := restored(delivery)
 	d.Redelivered = false
 	deaths, _ := d.Headers["x-death"].([]any)
@@ -58,7 +61,8 @@ func (r *reading) letterOf(delivery amqp.Delivery) broker.Message {
 	}
 	last, _ := deaths[0].(amqp.Table)
 	reason, _ := last["reason"].(string)
-	d.Headers[broker.HeaderReason], d.Headers[broker.HeaderError] = reason, "RabbitMQ dead-lettered it: "+reason
+	d.Headers[broker.HeaderReason] = reason
+	d.Headers[broker.HeaderError] = "RabbitMQ dead-lettered it: " + reason
 	if source, ok := last["queue"].(string); ok {
 		d.Headers[broker.HeaderTopic] = r.topicOf(source)
 	}

@@ -13,12 +13,12 @@ import (
 var errUnreadable = errors.New("it deletes a letter that is handed back even once, so reading it would empty it; " +
 	"raise its delivery limit to 20, or -1, and see that it is not at its length limit")
 
-// wearMemory is how long a measure of a queue's delivery limit is trusted. A policy can lower that at any time.
-const wearMemory = 10 * time.Minute
+// safeReturnsTTL is how long a measure of a queue's delivery limit is trusted. A policy can lower that at any time.
+const safeReturnsTTL = 10 * time.Minute
 
-// findWear returns how often the queue's letters can go back to it, up to shelveAfter. The reader's lock keeps that for the next readings.
-func (r *reading) findWear(ctx context.Context) (returns int64, err error) {
-	if last := r.lock.found; last.Returns > 0 && time.Since(last.Seen).Abs() < wearMemory {
+// findSafeReturns returns how often the queue's letters can go back to it, up to shelveAfter. The reader's lock keeps that for the next readings.
+func (r *deadLetterReader) findSafeReturns(ctx context.Context) (returns int64, err error) {
+	if last := r.lock.found; last.Returns > 0 && time.Since(last.Seen).Abs() < safeReturnsTTL {
 		return last.Returns, nil
 	}
 	quorum, err := r.conn.isQuorum(r.queue)
@@ -33,15 +33,18 @@ func (r *reading) findWear(ctx context.Context) (returns int64, err error) {
 	if first == nil || !isFresh(first) {
 		return 1, r.replaceOne(ctx, first)
 	}
-	if returns, err = r.measureWear(ctx, first); err != nil {
+	if returns, err = r.measureSafeReturns(ctx, first); err != nil {
 		return 0, err
 	}
-	r.lock.change(func(s *lockState) { s.Returns, s.Seen = returns, time.Now().UTC() })
+	r.lock.change(func(s *lockState) {
+		s.Returns = returns
+		s.Seen = time.Now().UTC()
+	})
 	return returns, r.lock.store(ctx)
 }
 
-// measureWear stores a copy of a fresh letter, and then hands the letter back until it comes no more. AMQP cannot ask for a delivery limit.
-func (r *reading) measureWear(ctx context.Context, first *arrival) (returns int64, err error) {
+// measureSafeReturns stores a copy of a fresh letter, and then hands the letter back until it comes no more. AMQP cannot ask for a delivery limit.
+func (r *deadLetterReader) measureSafeReturns(ctx context.Context, first *arrival) (returns int64, err error) {
 	if err := r.copyLetters(ctx, []*arrival{first}, rand.Text()); err != nil {
 		return 0, err
 	}
@@ -66,7 +69,7 @@ func (r *reading) measureWear(ctx context.Context, first *arrival) (returns int6
 }
 
 // takeOne returns the queue's first letter in a window of its own, or nil if there is none.
-func (r *reading) takeOne(ctx context.Context) (*arrival, error) {
+func (r *deadLetterReader) takeOne(ctx context.Context) (*arrival, error) {
 	w, err := r.openWindow()
 	if err != nil {
 		return nil, err
@@ -82,7 +85,7 @@ func (r *reading) takeOne(ctx context.Context) (*arrival, error) {
 }
 
 // replaceOne puts a fresh copy in the place of what takeOne has returned.
-func (r *reading) replaceOne(ctx context.Context, letter *arrival) error {
+func (r *deadLetterReader) replaceOne(ctx context.Context, letter *arrival) error {
 	if letter == nil {
 		return nil
 	}
@@ -93,7 +96,7 @@ func (r *reading) replaceOne(ctx context.Context, letter *arrival) error {
 }
 
 // dropOne acknowledges what takeOne has returned, and takes no other.
-func (r *reading) dropOne(ctx context.Context, letter *arrival) error {
+func (r *deadLetterReader) dropOne(ctx context.Context, letter *arrival) error {
 	w := letter.consumer.window
 	letter.ticket().finish()
 	if err := errors.Join(w.cancelFull(), w.acknowledge()); err != nil {
@@ -107,7 +110,7 @@ func (r *reading) dropOne(ctx context.Context, letter *arrival) error {
 }
 
 // release closes a window of takeOne, which hands its letter back.
-func (r *reading) release(ctx context.Context, w *window) error {
+func (r *deadLetterReader) release(ctx context.Context, w *window) error {
 	if err := r.conn.call(w.ch.Close); err != nil {
 		return err
 	}
@@ -115,9 +118,9 @@ func (r *reading) release(ctx context.Context, w *window) error {
 }
 
 // awaitGone waits until the queue lists no consumer of this reading's.
-func (r *reading) awaitGone(ctx context.Context) error {
+func (r *deadLetterReader) awaitGone(ctx context.Context) error {
 	for {
-		found, err := r.conn.countPromptly(r.queue)
+		found, err := r.conn.countOrUnanswered(r.queue)
 		if err == nil && found.consumers <= r.others {
 			return nil
 		}

@@ -1,0 +1,141 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/session"
+	"github.com/weir/weir/internal/base/pause"
+)
+
+// prepare waits until the queue exists, creates its shelf, and takes the lock that the claim needs.
+func (c *claim) prepare(ctx context.Context) error {
+	q := c.queue
+	if q.primary {
+		if err := q.declare(ctx, c.conn, &c.helpers); err != nil {
+			return err
+		}
+	}
+	if err := q.awaitQueue(ctx, c.conn); err != nil {
+		return err
+	}
+	err := c.conn.ensure(q.shelfName(), nil)
+	c.hasShelf = err == nil
+	q.shelfDenied = hasCode(err, amqp.AccessRefused)
+	if q.shelfDenied {
+		q.sink.PermissionMissing(broker.ForDeliveryLimit, q.name, err)
+	} else if err != nil {
+		return err
+	}
+	if q.suspended {
+		if err := q.resume(ctx, c.hasShelf); err != nil {
+			return err
+		}
+	}
+	if q.sub.Ordered {
+		return c.awaitOwnership(ctx)
+	}
+
+	c.lock, err = q.takeMemberLock(ctx, c.conn)
+	switch {
+	case err == nil:
+		c.runBeside(func() error { return c.lock.hold(ctx, idleProofInterval) })
+	case errors.Is(err, broker.ErrDenied):
+		q.sink.PermissionMissing(broker.ForQuarantine, q.name, err)
+	case c.conn.IsClosed() || ctx.Err() != nil:
+		return err
+	default:
+		q.log.Warn("cannot take a lock for this member, so a message that crashes it will not be found; consuming goes on", "error", err)
+	}
+	return nil
+}
+
+// awaitQueue returns once the queue exists. If weir is to declare it, it returns an error at once, so that the next
+// connection does that.
+func (q *queue) awaitQueue(ctx context.Context, conn *connection) error {
+	for {
+		_, err := conn.count(q.name)
+		if !hasCode(err, amqp.NotFound) {
+			return err
+		}
+		if q.broker.declare != nil {
+			q.declared = false
+			return err
+		}
+		q.waiting(fmt.Errorf("the queue does not exist, or is on a node that is down: %w", err))
+		if !pause.For(ctx, session.MaxWait) {
+			return ctx.Err()
+		}
+	}
+}
+
+// awaitOwnership takes an ordered queue's lock, and waits until the last holder's messages are back in the queue.
+func (c *claim) awaitOwnership(ctx context.Context) (err error) {
+	q := c.queue
+	if c.lock, err = q.takeLock(ctx, c.conn); errors.Is(err, broker.ErrDenied) {
+		return fmt.Errorf("order needs the lock %q, so nothing is consumed without it; "+
+			"as an administrator, run weir setup with this member's flags, and grant what it lists with --print: %w", q.broker.names.lock(q.name, ""), err)
+	} else if err != nil {
+		return err
+	}
+	c.runBeside(func() error { return c.lock.hold(ctx, c.lookInterval()) })
+	quorum, err := c.conn.isQuorum(q.name)
+	if err != nil {
+		return err
+	}
+	c.classic = !quorum
+	c.takeover = takeoverFrom(c.lock.found, c.classic, time.Now())
+	_, err = c.awaitAlone(ctx)
+	return err
+}
+
+// takeLock stands by until it has the queue's lock. For a shard it tries only once, and returns errLocked if another
+// member has that.
+func (q *queue) takeLock(ctx context.Context, conn *connection) (*lock, error) {
+	name, err := q.provideLock(ctx, conn, "")
+	if err != nil {
+		return nil, err
+	}
+	if !q.primary {
+		return q.broker.tryLock(ctx, conn, name)
+	}
+	l, err := q.broker.contend(conn, name)
+	if err != nil {
+		return nil, err
+	}
+	announce := q.standbyReporter()
+	for timeout := tokenWait; ; timeout = offerInterval {
+		if err := l.await(ctx, timeout); !errors.Is(err, errLocked) {
+			return l, err
+		}
+		// If no token could be offered, only a consumer on the queue shows that the lock has a token and a holder.
+		offerErr := l.offerToken(ctx)
+		if err := l.await(ctx, tokenWait); !errors.Is(err, errLocked) {
+			return l, err
+		}
+		found, err := conn.count(q.name)
+		switch {
+		case err != nil:
+			return nil, err
+		case offerErr != nil && found.consumers == 0:
+			q.waiting(offerErr)
+		default:
+			announce()
+		}
+	}
+}
+
+// standbyReporter returns a function which reports that the member stands by. Only its first call is logged.
+func (q *queue) standbyReporter() func() {
+	say := sync.OnceFunc(func() { q.log.Info("standing by: order needs one consumer at a time, and the queue has another") })
+	return func() {
+		q.waiting(nil)
+		say()
+	}
+}
