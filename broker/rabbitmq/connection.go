@@ -2,7 +2,6 @@ package rabbitmq
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -10,8 +9,6 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/weir/weir/broker"
 )
 
 const (
@@ -31,7 +28,7 @@ const (
 // A connection can be cut, which is the only way to interrupt the client's calls.
 type connection struct {
 	*amqp.Connection
-	host    int // its index in the URL
+	address string // as in the URL
 	socket  net.Conn
 	filter  *headerFilter
 	timeout time.Duration // of each call
@@ -44,6 +41,9 @@ type connection struct {
 func (c *connection) cut() { _ = c.socket.Close() }
 
 func (c *connection) close() { c.closeWithin(closeTimeout) }
+
+// closeQuickly is for a connection that holds no claim, so that a silent node delays a stop only briefly.
+func (c *connection) closeQuickly() { c.closeWithin(closeTimeout / 8) }
 
 // closeWithin closes the connection politely, and cuts it if that takes longer than limit.
 func (c *connection) closeWithin(limit time.Duration) {
@@ -152,34 +152,4 @@ func (c *connection) exists(queue string) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// hasCode reports whether the broker has refused something with this AMQP code.
-func hasCode(err error, code int) bool {
-	refusal, ok := errors.AsType[*amqp.Error](err)
-	return ok && refusal.Code == code
-}
-
-// classify gives an error of a channel the meaning that it has on every broker.
-func classify(err error) error {
-	switch {
-	case errors.Is(err, broker.ErrDenied):
-	case hasCode(err, amqp.NotFound):
-		return missingError{err}
-	case hasCode(err, amqp.AccessRefused) && misconfigured(err) == nil:
-		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
-	}
-	return err
-}
-
-// A missingError is the broker's own words for broker.ErrNoDestination.
-type missingError struct{ error }
-
-func (missingError) Is(target error) bool { return target == broker.ErrNoDestination }
-
-func withDriverName(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("rabbitmq: %w", err)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
@@ -16,54 +15,66 @@ import (
 
 // Consume implements broker.Broker. Each queue has a connection of its own.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
-	d := b.declare
 	if err := b.checkSubscription(&sub); err != nil {
 		return withDriverName(err)
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	var reached atomic.Bool
-	for _, topic := range sub.Topics {
-		newQueue := func(name string, partition int32, primary bool) *queue {
-			return &queue{
-				broker: b, topic: topic, name: name, partition: partition, primary: primary, sub: sub, sink: sink, reached: &reached,
-				ackTimeout: b.ackTimeout, log: sub.Logger.With("topic", name),
-			}
-		}
-		consume := func(q *queue) { group.Go(func() error { return q.keep(ctx, q.whileWanted) }) }
-		switch q := newQueue(topic.Name, 0, true); {
-		case sub.Canary:
-			consume(newQueue(b.names.side(topic.Name, broker.RoleCanary), canaryPartition, true))
-		case !d.hasInlet():
-			consume(q)
-		case d.Shards > 0:
-			shards := make([]*queue, d.Shards)
-			for i := range shards {
-				shards[i] = newQueue(b.names.shard(topic.Name, i), int32(i), false)
-			}
-			group.Go(func() error { return q.keepShards(ctx, shards) })
-		default:
-			consume(q)
-			if d.Surge > 0 {
-				consume(newQueue(b.names.side(topic.Name, broker.RoleSurge), surgePartition, false))
-			}
-			if d.CanaryHeader != "" {
-				consume(newQueue(b.names.side(topic.Name, broker.RoleCanary), canaryPartition, false))
-			}
-			switches := newQueue(topic.Name, 0, false)
-			group.Go(func() error {
-				return switches.keep(ctx, switches.connected(func(conn *connection) error { return switches.runSwitches(ctx, conn) }))
-			})
-		}
+	return session.ConsumeTopics(ctx, sub, sink, misconfigured, b.consumeTopic)
+}
+
+// consumeTopic consumes the queues behind one name: the queue itself, its shards, or the queue with its side queues.
+func (b *Broker) consumeTopic(ctx context.Context, t *session.Topic) error {
+	d := b.declare
+	if t.Sub.Canary {
+		canary := b.newQueue(t, b.names.side(t.Name, broker.RoleCanary), canaryPartition)
+		canary.primary = true
+		return canary.consume(ctx)
 	}
+	primary := b.newQueue(t, t.Name, 0)
+	primary.primary = true
+	switch {
+	case !d.hasInlet():
+		return primary.consume(ctx)
+	case d.Shards > 0:
+		shards := make([]*queue, d.Shards)
+		for i := range shards {
+			shards[i] = b.newQueue(t, b.names.shard(t.Name, i), int32(i))
+		}
+		return primary.keepShards(ctx, shards)
+	}
+
+	queues := []*queue{primary}
+	if d.Surge > 0 {
+		queues = append(queues, b.newQueue(t, b.names.side(t.Name, broker.RoleSurge), surgePartition))
+	}
+	if d.CanaryHeader != "" {
+		queues = append(queues, b.newQueue(t, b.names.side(t.Name, broker.RoleCanary), canaryPartition))
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, q := range queues {
+		group.Go(func() error { return q.consume(ctx) })
+	}
+	switches := b.newQueue(t, t.Name, 0)
+	runSwitches := func(conn *connection) error { return switches.runSwitches(ctx, conn) }
+	group.Go(func() error { return switches.keep(ctx, switches.connected(runSwitches)) })
 	return group.Wait()
 }
+
+func (b *Broker) newQueue(t *session.Topic, name string, partition int32) *queue {
+	return &queue{
+		broker: b, topic: t.Topic, name: name, partition: partition, sub: t.Sub, sink: t.Sink, login: t.Login,
+		ackTimeout: b.ackTimeout, log: t.Sub.Logger.With("topic", name),
+	}
+}
+
+// consume consumes the queue whenever the member wants it, until ctx ends.
+func (q *queue) consume(ctx context.Context) error { return q.keep(ctx, q.whileWanted) }
 
 // keep calls try again and again, until ctx ends or waiting cannot help.
 func (q *queue) keep(ctx context.Context, try func(context.Context) error) error {
 	return session.Reconnect(ctx, q.waiting, func(ctx context.Context) error {
 		err := try(ctx)
-		if fix := misconfigured(err); fix != nil && !q.reached.Load() {
-			return session.Fatal(fmt.Errorf("rabbitmq: %w", fix))
+		if fix := q.login.Fatal(err); fix != nil {
+			return session.Fatal(withDriverName(fix))
 		}
 		if errors.Is(err, errConflict) {
 			return session.Fatal(fmt.Errorf("rabbitmq: queue %q: %w", q.topic.Name, err))
@@ -80,8 +91,8 @@ func (q *queue) connected(fn func(*connection) error) func(context.Context) erro
 		if err != nil {
 			return err
 		}
-		defer conn.closeWithin(closeTimeout / 8)
-		defer context.AfterFunc(ctx, func() { conn.closeWithin(closeTimeout / 8) })()
+		defer conn.closeQuickly()
+		defer context.AfterFunc(ctx, conn.closeQuickly)()
 		var helpers sync.WaitGroup
 		defer helpers.Wait()
 		connected, disconnect := context.WithCancel(ctx)

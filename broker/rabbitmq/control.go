@@ -3,9 +3,7 @@ package rabbitmq
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -13,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/options"
 )
 
 // docs/reference/formats.md describes these.
@@ -71,11 +70,11 @@ func (b *Broker) newControl(group, member string) *control {
 func (c *control) stream(role broker.Role) string { return c.broker.names.helper(c.group, role) }
 
 // key returns the group's part of a routing key. It is one word, whatever the group's name.
-func (c *control) key() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(c.group))) }
+func (c *control) key() string { return options.Digest(c.group) }
 
 // inbox is the exclusive queue from which a member reads summaries.
 func (c *control) inbox(member string) string {
-	return c.broker.names.helper(c.group, broker.RoleMember, fmt.Sprintf(".%.8x", sha256.Sum256([]byte(member))))
+	return c.broker.names.helper(c.group, broker.RoleMember, "."+options.Digest(member))
 }
 
 // hasInboxes reports whether summaries travel through an inbox for each member. They do not once weir setup has made a
@@ -100,12 +99,12 @@ func (c *control) connect(ctx context.Context, l *link) (*publishConnection, err
 	if current != nil && !current.IsClosed() {
 		return current, nil
 	}
-	// The last one's node is down, or has no replica of a stream.
-	first := int(c.broker.lastHost.Load())
+	addresses := c.broker.hosts.InOrder()
 	if current != nil {
-		first = current.host + 1
+		// The last connection's node is down, or has no replica of a stream.
+		addresses = c.broker.hostsAfter(current.address)
 	}
-	conn, err := c.broker.dialFrom(ctx, first, "weir control "+c.member, c.broker.heartbeatFor(0))
+	conn, err := c.broker.dialFirstOf(ctx, addresses, "weir control "+c.member, c.broker.heartbeatFor(0))
 	if err != nil {
 		return nil, cmp.Or(misconfigured(err), err)
 	}
@@ -214,7 +213,7 @@ func (c *control) Close() {
 	c.mu.Unlock()
 	for _, conn := range conns {
 		if conn != nil {
-			conn.closeWithin(closeTimeout / 8)
+			conn.closeQuickly()
 		}
 	}
 	c.calls.Wait()

@@ -41,7 +41,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 	defer conn.close()
 	defer context.AfterFunc(ctx, conn.cut)()
 	e := &diagnosis{Broker: b, Target: p, conn: conn}
-	e.Add(ops.CheckConnection, ops.OK, fmt.Sprintf("logged in to RabbitMQ %v at %s", conn.Properties["version"], strings.Join(b.hosts, ",")), "")
+	e.Add(ops.CheckConnection, ops.OK, fmt.Sprintf("logged in to RabbitMQ %v at %s", conn.Properties["version"], strings.Join(b.hosts.All(), ",")), "")
 	if p.Group == "" {
 		return e.Findings, nil
 	}
@@ -117,7 +117,7 @@ func (e *diagnosis) mayNotRead(queue string) bool {
 		_, err := ch.Consume(queue, "", false, false, false, false, amqp.Table{"x-priority": "none"})
 		return err
 	})
-	return hasCode(err, amqp.AccessRefused) && !strings.Contains(err.Error(), "exclusive")
+	return hasCode(err, amqp.AccessRefused) && !isHeldExclusively(err)
 }
 
 // checkExchanges sees that the exchanges of the declared bindings exist.

@@ -5,70 +5,49 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/weir/weir/broker/internal/hosts"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
 // dialStagger is how long a host has to itself before the next is tried too. A frozen node accepts a connection, and never answers.
 const dialStagger = 500 * time.Millisecond
 
-// dial connects to the first host that answers, beginning with the one that answered last. The broker
-// gives up on the connection after two to three heartbeats of silence.
+// dial connects to the first host that answers. A host that has failed or kept silent is tried last from then on.
+// The broker gives up on the connection after two to three heartbeats of silence.
 func (b *Broker) dial(ctx context.Context, name string, heartbeat time.Duration) (*connection, error) {
-	conn, err := b.dialFrom(ctx, int(b.lastHost.Load()), name, heartbeat)
-	if err == nil {
-		b.lastHost.Store(int32(conn.host))
+	addresses := b.hosts.InOrder()
+	conn, err := b.dialFirstOf(ctx, addresses, name, heartbeat)
+	if err != nil {
+		return nil, err
 	}
-	return conn, err
+	for _, passedOver := range addresses[:slices.Index(addresses, conn.address)] {
+		b.hosts.Failed(passedOver)
+	}
+	return conn, nil
 }
 
-// dialFrom is dial that begins with the host of an index.
-func (b *Broker) dialFrom(ctx context.Context, first int, name string, heartbeat time.Duration) (*connection, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	type result struct {
-		host int
-		conn *connection
-		err  error
+// hostsAfter returns the URL's hosts, beginning with the one that follows address.
+func (b *Broker) hostsAfter(address string) []string {
+	all := b.hosts.All()
+	next := slices.Index(all, address) + 1
+	return slices.Concat(all[next:], all[:next])
+}
+
+// dialFirstOf tries addresses in order, and returns the first connection that logs in.
+func (b *Broker) dialFirstOf(ctx context.Context, addresses []string, name string, heartbeat time.Duration) (*connection, error) {
+	dial := func(ctx context.Context, i int) (*connection, error) {
+		return b.dialHost(ctx, addresses[i], name, heartbeat)
 	}
-	results := make(chan result, len(b.hosts))
-	var winner *connection
-	var errs []error
-	for started, ended := 0, 0; ended < started || winner == nil && started < len(b.hosts); {
-		var next <-chan time.Time
-		if winner == nil && started < len(b.hosts) {
-			host := (first + started) % len(b.hosts)
-			started++
-			go func() {
-				conn, err := b.dialHost(ctx, b.hosts[host], name, heartbeat)
-				results <- result{host, conn, err}
-			}()
-			next = time.After(dialStagger)
-		}
-		select {
-		case <-next:
-		case r := <-results:
-			ended++
-			switch {
-			case r.err != nil:
-				errs = append(errs, r.err)
-			case winner != nil:
-				r.conn.closeWithin(closeTimeout / 8)
-			default:
-				winner = r.conn
-				winner.host = r.host
-				cancel()
-			}
-		}
+	outcome, err := hosts.Race(ctx, addresses, dialStagger, dial, (*connection).closeQuickly)
+	if err != nil {
+		return nil, errors.Join(outcome.Errors...)
 	}
-	if winner == nil {
-		return nil, errors.Join(errs...)
-	}
-	return winner, nil
+	return outcome.Value, nil
 }
 
 // dialHost connects to one host, and logs in.
@@ -79,11 +58,11 @@ func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat t
 	if err != nil {
 		return nil, err
 	}
-	socket, err := brokerurl.Dial(ctx, b.dialer, address, b.tls)
+	socket, err := b.common.Dial(ctx, address)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the broker: %w", err)
+		return nil, err
 	}
-	conn := &connection{socket: socket, filter: newHeaderFilter(socket), timeout: callTimeout}
+	conn := &connection{address: address, socket: socket, filter: newHeaderFilter(socket), timeout: callTimeout}
 	if secure, ok := socket.(*tls.Conn); ok {
 		conn.socket = secure.NetConn() // closing TLS could wait for the broker
 	}
@@ -123,25 +102,4 @@ func (b *Broker) configOf(name string, heartbeat time.Duration) (amqp.Config, er
 	// With the client's own recovery, an acknowledgement could settle another message.
 	config.Recovery = nil
 	return config, nil
-}
-
-// misconfigured adds the fix to an error of dial that only other settings can
-// cure, and returns nil for any other.
-func misconfigured(err error) error {
-	switch {
-	case isAtLimit(err):
-		return nil
-	case errors.Is(err, amqp.ErrSASL):
-		return fmt.Errorf("%w; check the URL's auth_mechanism", err)
-	case errors.Is(err, amqp.ErrCredentials):
-		return fmt.Errorf("%w; check the user and password in the URL", err)
-	case errors.Is(err, amqp.ErrVhost), hasCode(err, amqp.NotAllowed):
-		return fmt.Errorf("%w; check the virtual host in the URL, and the user's permissions on it", err)
-	}
-	return brokerurl.ExplainTLS(err)
-}
-
-// isAtLimit reports whether the broker has too many connections. It gives that the code of a missing permission, so only its words tell.
-func isAtLimit(err error) bool {
-	return hasCode(err, amqp.NotAllowed) && strings.Contains(err.Error(), "connection limit")
 }

@@ -54,7 +54,7 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 			return missingError{errNoStreams}
 		}
 		// A stream can be read only on a node that has a running replica of it.
-		if hasCode(err, amqp.PreconditionFailed) && len(c.broker.hosts) > 1 {
+		if hasCode(err, amqp.PreconditionFailed) && len(c.broker.hosts.All()) > 1 {
 			conn.close()
 		}
 		return err

@@ -56,7 +56,7 @@ func (m *management) send(req *http.Request) (*http.Response, error) {
 		req.SetBasicAuth(b.user, password)
 	}
 	req.Close = true
-	return brokerurl.Transport(b.dialer, b.tls.With(func(cfg *tls.Config) { cfg.ServerName = "" })).RoundTrip(req)
+	return brokerurl.Transport(b.common.DialPlain, b.common.TLS.With(func(cfg *tls.Config) { cfg.ServerName = "" })).RoundTrip(req)
 }
 
 // ask gets a resource of the management API. Each part of the path is one segment.

@@ -2,7 +2,6 @@ package rabbitmq
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"regexp"
@@ -10,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/options"
 )
 
 const maxName = 255
@@ -37,7 +37,7 @@ var roles = map[broker.Role]broker.Scope{
 func helperName(queue, role string) string {
 	suffix := ".weir." + role
 	if len(queue)+len(suffix) > maxName {
-		queue = fmt.Sprintf("%s.%.8x", strings.ToValidUTF8(queue[:200], ""), sha256.Sum256([]byte(queue)))
+		queue = strings.ToValidUTF8(queue[:200], "") + "." + options.Digest(queue)
 	}
 	return queue + suffix
 }

@@ -240,7 +240,7 @@ func (b *Broker) onNewConnection(ctx context.Context, fn func(*publishConnection
 	if err != nil {
 		return err
 	}
-	defer conn.closeWithin(closeTimeout / 8)
+	defer conn.closeQuickly()
 	defer context.AfterFunc(ctx, conn.cut)()
 	return fn(&publishConnection{connection: conn})
 }
@@ -251,18 +251,6 @@ func (b *Broker) publishEmpty(ctx context.Context, queue string) error {
 	return b.onNewConnection(ctx, func(conn *publishConnection) error {
 		return conn.publish(ctx, "", queue, []amqp.Publishing{{DeliveryMode: amqp.Persistent}})
 	})
-}
-
-// causeOf returns the broker's reason for closing a channel, or else the symptom.
-func causeOf(closed <-chan *amqp.Error, symptom error) error {
-	select {
-	case cause := <-closed:
-		if cause != nil {
-			return cause
-		}
-	default:
-	}
-	return symptom
 }
 
 // Close implements broker.Broker.

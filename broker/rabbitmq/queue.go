@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/login"
 	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/internal/base/pause"
 )
@@ -23,10 +24,10 @@ type queue struct {
 	name      string // the topic's, or that of a shard or side queue
 	partition int32
 	primary   bool // it declares the topic, and says whether that can be consumed
-	sub       broker.Subscription
+	sub       *broker.Subscription
 	sink      broker.Sink
 	log       *slog.Logger
-	reached   *atomic.Bool // a login has succeeded
+	login     *login.Rule
 
 	waitCause atomic.Pointer[error] // why a shard or side queue waits
 
@@ -61,7 +62,7 @@ func (q *queue) dial(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	q.reached.Store(true)
+	q.login.Succeeded()
 	conn.timeout = max(claimCallTimeout, 2*conn.Config.Heartbeat)
 	return conn, nil
 }

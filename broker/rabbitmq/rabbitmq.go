@@ -9,17 +9,17 @@ import (
 	"crypto/tls"
 	"fmt"
 	"maps"
-	"net"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/hosts"
+	"github.com/weir/weir/broker/internal/options"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
@@ -32,18 +32,16 @@ const defaultAckTimeout = 30 * time.Minute
 
 // A Broker is one virtual host of a RabbitMQ node or cluster.
 type Broker struct {
-	hosts      []string
-	lastHost   atomic.Int32 // the index of the one that answered last
-	streams    bool         // weir may create them
+	hosts      *hosts.List
+	common     options.Common
+	streams    bool // weir may create them
 	vhost      string
 	user       string
 	password   brokerurl.Secret // nil with auth_mechanism=external
-	tls        brokerurl.TLS
 	configure  func(*amqp.Config)
 	names      names
 	heartbeat  time.Duration // zero unless the URL has it
 	ackTimeout time.Duration
-	dialer     broker.Dialer
 	declare    *Declaration
 	publisher  publisher
 	management *management
@@ -56,7 +54,7 @@ type Option func(*Broker) error
 // WithDialer is the Option that makes every connection with dial. TLS goes on top.
 func WithDialer(dial broker.Dialer) Option {
 	return func(b *Broker) error {
-		b.dialer = dial
+		b.common.Dialer = dial
 		return nil
 	}
 }
@@ -64,7 +62,7 @@ func WithDialer(dial broker.Dialer) Option {
 // WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
 func WithTLS(cfg *tls.Config) Option {
 	return func(b *Broker) error {
-		b.tls = brokerurl.Fixed(cfg)
+		b.common.SetTLS(cfg)
 		return nil
 	}
 }
@@ -115,7 +113,7 @@ func open(raw string) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{hosts: u.Hosts, vhost: cmp.Or(u.Path, "/"), dialer: new(net.Dialer).DialContext}
+	b := &Broker{hosts: hosts.NewList(u.Hosts, hosts.Forever), vhost: cmp.Or(u.Path, "/")}
 	if b.ackTimeout, err = u.Duration("consumer_timeout", defaultAckTimeout); err != nil {
 		return nil, err
 	}
@@ -127,7 +125,7 @@ func open(raw string) (*Broker, error) {
 		}
 	}
 
-	if b.tls, err = u.SchemeTLS("amqps"); err != nil {
+	if b.common.TLS, err = u.SchemeTLS("amqps"); err != nil {
 		return nil, err
 	}
 
