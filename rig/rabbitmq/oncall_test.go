@@ -156,7 +156,7 @@ func TestRightsOnCallAreAsInTheDocs(t *testing.T) {
 	read := "^" + q.name + `(\.weir\..*|\.dlq.*)?$`
 	reader := " --broker " + urlOfUser(t, "^$", "^$", read)
 	testkit.Equal(t, "something cannot be read", strings.Contains(s.Expect(0, "status"+reader, "10 dead letters", "default-one-"), "Cannot read"), false)
-	s.Expect(1, "dlq list"+reader, "the right to write to the default exchange")
+	s.Expect(1, "dlq list"+reader, "permission to write to the default exchange")
 	s.Expect(0, "dlq replay --yes --broker "+urlOfUser(t, "^"+q.name+`\.dlq`, `^amq\.default$`, read), "replayed 10")
 	testkit.Wait(t, "the replays", func() bool { return s.Record.Done() == 10 })
 }
