@@ -8,121 +8,142 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"slices"
-	"strings"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/config"
 	"github.com/weir/weir/internal/ops/dlq"
 	"github.com/weir/weir/internal/ops/status"
 )
 
-// listPatience is how long a list reads, unless it is to read all.
-const listPatience = 5 * time.Second
-
-type dlqFlags struct {
-	oncallFlags
-	filter dlq.Filter
-	bar    *progressBar
-}
+// listTimeLimit is how long weir dlq list reads without --all.
+const listTimeLimit = 5 * time.Second
 
 func dlqCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "dlq", Short: "List, show, replay, export and purge dead letters", Args: cobra.ArbitraryArgs,
+		Use:   "dlq",
+		Short: "List, show, replay, export and purge dead letters",
+		// Any arguments and flags are taken, so that a missing or mistyped subcommand gets this error.
+		Args:               cobra.ArbitraryArgs,
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
 		RunE:               func(*cobra.Command, []string) error { return errors.New("give list, show, replay, export or purge") },
 	}
-	cmd.AddCommand(listCommand(), showCommand(), replayCommand(), exportCommand(), purgeCommand())
+	cmd.AddCommand(dlqListCommand(), dlqShowCommand(), dlqReplayCommand(), dlqExportCommand(), dlqPurgeCommand())
 	return cmd
+}
+
+// dlqFlags are the flags that the subcommands of weir dlq share.
+type dlqFlags struct {
+	monitorFlags
+	filter      dlq.Filter
+	asJSON, yes bool
+
+	bar *progressBar // set by withClient
+}
+
+// addFlags defines the flags that name the group, and those that filter its dead letters.
+func (d *dlqFlags) addFlags(flags *pflag.FlagSet) {
+	d.monitorFlags.addFlags(flags)
+	f := &d.filter
+	parseTime := func(text string) (time.Time, error) { return config.ParseTime(text, time.Now()) }
+	parseReason := config.OneOf("exhausted", "permanent", "invalid", "crash", "too-early", "skipped", "expired", "rejected", "maxlen", "delivery_limit", "unknown")
+	config.Define(flags, &f.Key, parseKey, "key", "key", "", "only the dead letters of this key")
+	config.Define(flags, &f.Reason, parseReason, "reason", "reason", "", "only those with this reason: exhausted, permanent, invalid, crash, too-early or skipped, or one of RabbitMQ's own, such as expired")
+	config.Define(flags, &f.Error, nonEmpty("to pick all"), "error", "text", "", "only those whose error has this text")
+	config.Define(flags, &f.Since, parseTime, "since", "time", "", "only those that failed since then, such as '2026-03-01 14:00' or 2h (ago)")
+	config.Define(flags, &f.Until, parseTime, "until", "time", "", "only those that had failed by then")
+	config.CommandLineOnly(flags, "key", "reason", "error", "since", "until")
 }
 
 var letterID = regexp.MustCompile(`^[0-9a-fA-F]{6,12}$`)
 
-// newCommand takes ids for arguments.
-func (d *dlqFlags) newCommand(use, short, long, example string, run func(context.Context, *cobra.Command, *dlq.Client) error) *cobra.Command {
-	cmd := d.oncallFlags.newCommand(use, short, long, "dlq "+example, func(cmd *cobra.Command, ids []string) error {
-		if i := slices.IndexFunc(ids, func(id string) bool { return !letterID.MatchString(id) }); i >= 0 {
-			return fmt.Errorf("%.60q is not a dead letter's id, as weir dlq list shows it; a key goes after --key", ids[i])
+// withClient returns a subcommand's RunE, which takes the arguments as ids for the filter, opens the dead letters, and calls run.
+func (d *dlqFlags) withClient(run func(*cobra.Command, *dlq.Client) error) func(*cobra.Command, []string) error {
+	open := d.withMonitor(func(cmd *cobra.Command, monitor *status.Monitor) error {
+		topics, err := withTimeout(cmd.Context(), monitor.Discover)
+		if err != nil {
+			return err
 		}
-		if f := &d.filter; !f.Until.IsZero() && f.Until.Before(f.Since) {
+		client, err := dlq.Open(monitor.Broker, monitor.Group, topics)
+		if err != nil {
+			return err
+		}
+		client.Progress = func(stage string, done, total int64) { d.bar.show(int(done), int(total), stage) }
+		defer d.bar.clear()
+		return run(cmd, client)
+	})
+	return func(cmd *cobra.Command, ids []string) error {
+		for _, id := range ids {
+			if !letterID.MatchString(id) {
+				return fmt.Errorf("%.60q is not a dead letter's id, as weir dlq list shows it; a key goes after --key", id)
+			}
+		}
+		if !d.filter.Until.IsZero() && d.filter.Until.Before(d.filter.Since) {
 			return errors.New("--until is before --since; a duration counts back from now")
 		}
-		d.filter.IDs, d.bar = ids, newProgressBar(cmd.ErrOrStderr())
-		d.bar.printed = time.Now()
-		return d.withMonitor(cmd, func(ctx context.Context, m *status.Monitor) error {
-			topics, err := inTime(ctx, m.Discover)
-			if err != nil {
-				return err
-			}
-			box, err := dlq.Open(m.Broker, m.Group, topics)
-			if err != nil {
-				return err
-			}
-			box.Progress = func(stage string, done, total int64) { d.bar.show(int(done), int(total), stage) }
-			defer d.bar.clear()
-			return run(ctx, cmd, box)
-		})
-	})
-	cmd.Args = cobra.ArbitraryArgs
-	return cmd
-}
-
-func (d *dlqFlags) addFilter(cmd *cobra.Command) {
-	flags, f := cmd.Flags(), &d.filter
-	when := func(text string) (time.Time, error) { return parseTime(text, time.Now()) }
-	// An empty variable in a script must not widen a purge to all.
-	filled := func(text string) (string, error) {
-		if text == "" {
-			return "", errors.New("is empty; leave the flag out to pick all")
-		}
-		return text, nil
+		d.filter.IDs = ids
+		d.bar = newProgressBar(cmd.ErrOrStderr())
+		d.bar.printed = time.Now() // So a command that takes less than a second prints no progress to a log.
+		return open(cmd, ids)
 	}
-	define(flags, &f.Key, parseKey, "key", "key", "", "only those of this key")
-	reasons := oneOf("exhausted", "permanent", "invalid", "crash", "too-early", "skipped", "expired", "rejected", "maxlen", "delivery_limit", "unknown")
-	define(flags, &f.Reason, reasons, "reason", "reason", "", "only exhausted, permanent, invalid, crash, too-early or skipped; or RabbitMQ's own, such as expired")
-	define(flags, &f.Error, filled, "error", "text", "", "only those whose error has this text")
-	define(flags, &f.Since, when, "since", "time", "", "only those that failed since then, such as '2026-03-01 14:00' or 2h (ago)")
-	define(flags, &f.Until, when, "until", "time", "", "only those that had failed by then")
-	onlyTyped(flags, "key", "reason", "error", "since", "until")
 }
 
-func listCommand() *cobra.Command {
+func dlqListCommand() *cobra.Command {
 	var d dlqFlags
 	var all bool
 	opts := dlq.ListOptions{Latest: 20}
-	cmd := d.newCommand("list [flags]", "Group the dead letters by error, and list the latest",
-		`Group the dead letters by error, and list the latest. Those that have been replayed
-or purged are left out. After 5 s it shows what it has read so far, and says so.`, "list GROUP --since 2h",
-		func(ctx context.Context, cmd *cobra.Command, box *dlq.Client) error {
+	cmd := &cobra.Command{
+		Use:     "list [flags]",
+		Aliases: []string{"ls"},
+		Short:   "Group the dead letters by error, and list the latest",
+		Long: `Group the dead letters by error, and list the latest. Those that have been replayed
+or purged are left out. After 5 s it shows what it has read so far, and says so.`,
+		Example: "  weir dlq list" + exampleGroup + " --since 2h",
+		RunE: d.withClient(func(cmd *cobra.Command, client *dlq.Client) error {
 			if !all {
-				opts.TimeLimit = listPatience
+				opts.TimeLimit = listTimeLimit
 			}
-			listing, err := box.List(ctx, d.filter, opts)
-			if d.bar.clear(); err != nil {
+			listing, err := client.List(cmd.Context(), d.filter, opts)
+			d.bar.clear()
+			if err != nil {
 				return err
 			}
 			if d.asJSON {
 				return plain.JSON(cmd.OutOrStdout(), listing)
 			}
-			printListing(cmd.OutOrStdout(), box, &listing)
+			printListing(cmd.OutOrStdout(), client, &listing)
 			return nil
-		})
-	cmd.Aliases = []string{"ls"}
-	d.addFilter(cmd)
-	define(cmd.Flags(), &opts.Latest, parseCount, "limit", "N", "20", "letters to list, below the errors")
-	cmd.Flags().BoolVar(&all, "all", false, "read them all, however long that takes")
-	d.addJSON(cmd.Flags())
+		}),
+	}
+	flags := cmd.Flags()
+	d.addFlags(flags)
+	config.Define(flags, &opts.Latest, config.ParseCount, "limit", "N", strconv.Itoa(opts.Latest), "how many of the latest dead letters to list, below the errors")
+	flags.BoolVar(&all, "all", false, "read all dead letters, however long that takes")
+	addJSONFlag(flags, &d.asJSON)
 	return cmd
 }
 
-func showCommand() *cobra.Command {
+func dlqShowCommand() *cobra.Command {
 	var d dlqFlags
-	cmd := d.newCommand("show ID [flags]", "Show one dead letter, with its body", "Show one dead letter, with its body. weir dlq list has the ids.", "show GROUP 3fa85f6457b1",
-		func(ctx context.Context, cmd *cobra.Command, box *dlq.Client) error {
-			letter, err := box.Show(ctx, d.filter.IDs[0])
-			if d.bar.clear(); err != nil {
+	cmd := &cobra.Command{
+		Use:     "show ID [flags]",
+		Short:   "Show one dead letter, with its body",
+		Long:    "Show one dead letter, with its body. weir dlq list has the ids.",
+		Example: "  weir dlq show" + exampleGroup + " 3fa85f6457b1",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("give one dead letter's id, as weir dlq list shows it")
+			}
+			return nil
+		},
+		RunE: d.withClient(func(cmd *cobra.Command, client *dlq.Client) error {
+			letter, err := client.Show(cmd.Context(), d.filter.IDs[0])
+			d.bar.clear()
+			if err != nil {
 				return err
 			}
 			if d.asJSON {
@@ -130,102 +151,132 @@ func showCommand() *cobra.Command {
 			}
 			printLetter(cmd.OutOrStdout(), &letter)
 			return nil
-		})
-	cmd.Args = func(_ *cobra.Command, args []string) error {
-		if len(args) != 1 {
-			return errors.New("give one dead letter's id, as weir dlq list shows it")
-		}
-		return nil
+		}),
 	}
-	d.addJSON(cmd.Flags())
+	d.monitorFlags.addFlags(cmd.Flags())
+	addJSONFlag(cmd.Flags(), &d.asJSON)
 	return cmd
 }
 
-func exportCommand() *cobra.Command {
+func dlqExportCommand() *cobra.Command {
 	var d dlqFlags
 	var format string
-	cmd := d.newCommand("export [ID...] [flags] > FILE", "Write dead letters to standard output",
-		`Write dead letters to standard output, and leave them where they are. JSON has one on
-each line, whole. CSV is for a spreadsheet: no cell is a formula, and it has no headers.`, "export GROUP --reason permanent > letters.jsonl",
-		func(ctx context.Context, cmd *cobra.Command, box *dlq.Client) error {
-			out, export := bufio.NewWriter(cmd.OutOrStdout()), box.ExportJSON
+	cmd := &cobra.Command{
+		Use:   "export [ID...] [flags] > FILE",
+		Short: "Write dead letters to standard output",
+		Long: `Write dead letters to standard output, and leave them where they are. JSON has one
+whole letter on each line. CSV is for a spreadsheet: no cell is a formula, and the
+messages' headers are left out.`,
+		Example: "  weir dlq export" + exampleGroup + " --reason permanent > letters.jsonl",
+		RunE: d.withClient(func(cmd *cobra.Command, client *dlq.Client) error {
+			export := client.ExportJSON
 			if format == "csv" {
-				export = box.ExportCSV
+				export = client.ExportCSV
 			}
-			n, err := export(ctx, d.filter, out)
-			if d.bar.clear(); errors.Join(err, out.Flush()) != nil {
-				return errors.Join(err, out.Flush())
-			}
-			say(cmd.ErrOrStderr(), "exported "+plain.Count(n, "dead letter"))
-			return nil
-		})
-	d.addFilter(cmd)
-	defineChoice(cmd.Flags(), &format, "format", "format", "json or csv", "json", "jsonl", "csv")
-	d.addJSON(cmd.Flags())
-	cmd.Flags().Lookup("json").Hidden = true
-	return cmd
-}
-
-func replayCommand() *cobra.Command {
-	return changeCommand("replay", "replayed", "Send dead letters back to their group",
-		`Send dead letters back to the group that failed, and to no other, each key's in their
-order. One that has been replayed is a dead letter no more, so after an interruption
-the same command goes on with the rest.`, (*dlq.Client).Replay)
-}
-
-func purgeCommand() *cobra.Command {
-	return changeCommand("purge", "purged", "Drop dead letters for good", "Drop dead letters for good. weir dlq export can save them first.", (*dlq.Client).Purge)
-}
-
-func changeCommand(verb, past, short, long string, change func(*dlq.Client, context.Context, dlq.Filter, func(dlq.Listing)) (dlq.Result, error)) *cobra.Command {
-	var d dlqFlags
-	cmd := d.newCommand(verb+" [ID...] [flags]", short, long, verb+" GROUP --error 'HTTP 500'", func(ctx context.Context, cmd *cobra.Command, box *dlq.Client) error {
-		var r dlq.Result
-		out := cmd.OutOrStdout()
-		if d.asJSON {
-			defer func() { _ = plain.JSON(cmd.OutOrStdout(), r) }() // there is nobody to tell
-			out = cmd.ErrOrStderr()
-		}
-		preview := func(l dlq.Listing) {
+			out := bufio.NewWriter(cmd.OutOrStdout())
+			n, err := export(cmd.Context(), d.filter, out)
 			d.bar.clear()
-			printListing(out, box, &l)
-		}
-		var err error
-		if !d.yes {
-			if r.Listing, err = box.List(ctx, d.filter, dlq.ListOptions{}); err != nil {
+			if err := errors.Join(err, out.Flush()); err != nil {
 				return err
 			}
-			if preview(r.Listing); r.Count == 0 {
-				return d.checkIDs(&r)
-			} else if !d.agreed(cmd, fmt.Sprintf("%s %s?", strings.ToUpper(verb[:1])+verb[1:], plain.Count(r.Count, "dead letter"))) {
-				return nil
-			}
-			// What has failed since the preview was not agreed to.
-			d.filter.Until, preview = slices.MaxFunc(r.Errors, func(a, b dlq.ErrorGroup) int { return a.Last.Compare(b.Last) }).Last, func(dlq.Listing) {}
-		}
-		r, err = change(box, ctx, d.filter, preview)
-		d.bar.clear()
-		return cmp.Or(reportChange(out, past, &r, err), d.checkIDs(&r))
-	})
-	d.addFilter(cmd)
-	d.addJSON(cmd.Flags())
-	d.addYes(cmd.Flags())
+			printLine(cmd.ErrOrStderr(), "exported "+plain.Count(n, "dead letter"))
+			return nil
+		}),
+	}
+	flags := cmd.Flags()
+	d.addFlags(flags)
+	config.DefineChoice(flags, &format, "format", "format", "json or csv", "json", "jsonl", "csv")
+	// --json is accepted, as by the other subcommands, but JSON is the default already.
+	addJSONFlag(flags, &d.asJSON)
+	flags.Lookup("json").Hidden = true
 	return cmd
 }
 
-func (d *dlqFlags) checkIDs(r *dlq.Result) error {
-	if missing := int64(len(d.filter.IDs)) - r.Count; missing > 0 {
+func dlqReplayCommand() *cobra.Command {
+	replay := dlqChange{question: "Replay", done: "replayed", apply: (*dlq.Client).Replay}
+	return replay.attach(&cobra.Command{
+		Use:   "replay [ID...] [flags]",
+		Short: "Send dead letters back to their group",
+		Long: `Send dead letters back to the group that failed them, and to no other. Those of one key
+go in their order. A replayed message is no longer a dead letter, so after an
+interruption the same command goes on with the rest.`,
+		Example: "  weir dlq replay" + exampleGroup + " --error 'HTTP 500'",
+	})
+}
+
+func dlqPurgeCommand() *cobra.Command {
+	purge := dlqChange{question: "Purge", done: "purged", apply: (*dlq.Client).Purge}
+	return purge.attach(&cobra.Command{
+		Use:     "purge [ID...] [flags]",
+		Short:   "Drop dead letters for good",
+		Long:    "Drop dead letters for good. weir dlq export can save them first.",
+		Example: "  weir dlq purge" + exampleGroup + " --error 'HTTP 500'",
+	})
+}
+
+// A dlqChange is a replay or a purge. Both show what they would do, ask, act, and report.
+type dlqChange struct {
+	dlqFlags
+	question, done string // the verb, as it is printed before and after
+	apply          func(*dlq.Client, context.Context, dlq.Filter, func(dlq.Listing)) (dlq.Result, error)
+}
+
+// attach gives cmd its flags and its RunE.
+func (c *dlqChange) attach(cmd *cobra.Command) *cobra.Command {
+	cmd.RunE = c.withClient(c.run)
+	flags := cmd.Flags()
+	c.addFlags(flags)
+	addJSONFlag(flags, &c.asJSON)
+	addYesFlag(flags, &c.yes)
+	return cmd
+}
+
+func (c *dlqChange) run(cmd *cobra.Command, client *dlq.Client) (err error) {
+	var result dlq.Result
+	out := cmd.OutOrStdout()
+	if c.asJSON {
+		defer printJSON(cmd.OutOrStdout(), &result)
+		out = cmd.ErrOrStderr()
+	}
+	preview := func(l dlq.Listing) {
+		c.bar.clear()
+		printListing(out, client, &l)
+	}
+	if !c.yes {
+		if result.Listing, err = client.List(cmd.Context(), c.filter, dlq.ListOptions{}); err != nil {
+			return err
+		}
+		preview(result.Listing)
+		if result.Count == 0 {
+			return c.checkIDs(&result)
+		}
+		if !confirm(cmd, fmt.Sprintf("%s %s?", c.question, plain.Count(result.Count, "dead letter"))) {
+			return nil
+		}
+		// The user has agreed to this listing, and not to the messages that have failed since.
+		c.filter.Until = result.LastFailure()
+		preview = func(dlq.Listing) {}
+	}
+	result, err = c.apply(client, cmd.Context(), c.filter, preview)
+	c.bar.clear()
+	return cmp.Or(c.report(out, &result, err), c.checkIDs(&result))
+}
+
+// checkIDs fails if fewer letters were found than ids were given.
+func (c *dlqChange) checkIDs(r *dlq.Result) error {
+	if missing := int64(len(c.filter.IDs)) - r.Count; missing > 0 {
 		return fmt.Errorf("%s matched no dead letter; it may have been replayed or purged", plain.Count(missing, "id"))
 	}
 	return nil
 }
 
-func reportChange(out io.Writer, past string, r *dlq.Result, err error) error {
+// report prints what was done, and returns err with the number of letters that are left.
+func (c *dlqChange) report(out io.Writer, r *dlq.Result, err error) error {
 	if err == nil || r.Done > 0 {
-		say(out, past+" "+plain.Count(r.Done, "dead letter"))
+		printLine(out, c.done+" "+plain.Count(r.Done, "dead letter"))
 	}
 	if r.Duplicates > 0 {
-		say(out, fmt.Sprintf("%d of them were a second letter of one message, which was sent once", r.Duplicates))
+		printLine(out, fmt.Sprintf("%d of them were a second letter of one message, which was sent once", r.Duplicates))
 	}
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")

@@ -3,67 +3,58 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"strings"
 	"time"
-
-	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/rabbitmq"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/config"
 )
 
-// groupTimeout limits a command that talks to a group.
-const groupTimeout = 30 * time.Second
+const (
+	// brokerTimeout limits each question that a command asks about a group.
+	brokerTimeout = 30 * time.Second
 
-// A groupTarget is the flags that name a group.
-type groupTarget struct {
-	target
+	// exampleGroup is the flags that name a group, for the examples in the help.
+	exampleGroup = " --broker kafka://localhost:9092 --group billing"
+
+	missingGroup = "--group is missing; on RabbitMQ and ActiveMQ, --queue can stand for it"
+)
+
+// groupFlags name a group. monitorFlags and controlFlags define them, each with its own help.
+type groupFlags struct {
+	broker config.Broker
 	group  string
-	broker broker.Broker // during withControl
 }
 
-func (g *groupTarget) addFlags(flags *pflag.FlagSet) {
-	g.addBrokerFlags(flags)
-	define(flags, &g.group, parseText, "group", "name", "", "of the members")
-	flags.StringSliceVar(&g.topics, "topic", nil, "on RabbitMQ and ActiveMQ, the `name` of the queue stands for its group; also --queue")
-}
-
-const missingGroup = "--group is missing; on RabbitMQ and ActiveMQ, --queue can stand for it"
-
-// openGroup does no I/O, and may leave the group empty.
-func (g *groupTarget) openGroup(opts ...rabbitmq.Option) (broker.Broker, error) {
-	b, err := g.open(opts...)
-	if err == nil && len(g.topics) > 0 && !b.Traits().Log {
-		g.group = cmp.Or(g.group, g.topics[0])
+// openBroker opens the broker, and on a queue takes the queue's name for a missing group.
+// It does no I/O, and may leave the group empty.
+func (g *groupFlags) openBroker(opts ...rabbitmq.Option) (broker.Broker, error) {
+	b, err := g.broker.Open(opts...)
+	if err == nil && len(g.broker.Topics) > 0 && !b.Traits().Log {
+		g.group = cmp.Or(g.group, g.broker.Topics[0])
 	}
 	return b, err
 }
 
-// withControl explains what fn returns, as a failure unless it is wrong usage.
-func (g *groupTarget) withControl(ctx context.Context, limit time.Duration, fn func(context.Context, broker.Control) error) error {
-	b, err := g.openGroup()
-	if err != nil {
-		return err
+// asShellWords returns these flags for a command that the user can paste. A URL with a password is left to $WEIR_BROKER.
+func (g *groupFlags) asShellWords() string {
+	url := plain.Word(g.broker.URL)
+	if brokerurl.Redact(g.broker.URL) != g.broker.URL {
+		url = `"$WEIR_BROKER"`
 	}
-	defer func() { _ = b.Close() }()
-	controller, ok := b.(broker.Controller)
-	if !ok || g.group == "" {
-		return errors.New(missingGroup)
+	words := "--broker " + url
+	if len(g.broker.Renames) > 0 {
+		words += " --rename " + plain.Word(strings.Join(g.broker.Renames, ","))
 	}
-	g.broker = b
-	control := controller.Control(g.group, "")
-	defer control.Close()
+	return words + " --group " + plain.Word(g.group)
+}
 
-	ctx, cancel := context.WithTimeout(ctx, limit)
+// withTimeout calls ask with a limit of brokerTimeout.
+func withTimeout[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
-	switch err = fn(ctx, control); {
-	case errors.Is(err, broker.ErrNoDestination):
-		err = fmt.Errorf("no member of group %q has run on this broker with a control plane; check the name, and give any --rename that the members have (%w)", g.group, err)
-	case errors.Is(err, broker.ErrDenied):
-		err = fmt.Errorf("%w\nweir setup --print lists the rights that this needs", err)
-	case errors.Is(err, context.DeadlineExceeded):
-		err = fmt.Errorf("the broker did not answer within %v", limit)
-	}
-	return failed(err)
+	return ask(ctx)
 }

@@ -15,20 +15,21 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/weir/weir/admin"
+	"github.com/weir/weir/internal/config"
+	"github.com/weir/weir/internal/daemon"
 	"github.com/weir/weir/internal/lead"
 )
 
-// defaultStopTimeout fits within the 30 s that Kubernetes waits by default. A program has no --timeout to follow.
+// defaultStopTimeout is how long the program gets to stop. It fits within the 30 s that Kubernetes waits by default.
 const defaultStopTimeout = 25 * time.Second
 
 const guardCommandName = "lead-guard"
 
 type leadFlags struct {
-	leaseFlags
-	logFlags
+	lease       config.Lease
+	log         config.Log
 	stopTimeout time.Duration
 	admin       string
 	command     []string
@@ -42,31 +43,30 @@ func leadCommand() *cobra.Command {
 		Long: `Wait for a lease, and then run a program with its fencing token in WEIR_TOKEN.
 
 If the lease cannot be renewed, the program's process group gets SIGTERM and then
-SIGKILL before the lease can pass on, and weir campaigns again. The group is also
-killed if weir is. When the program exits, weir resigns and exits with its code.
-SIGTERM is passed on to it.`,
+SIGKILL before the lease can pass on, and weir waits for the lease again.
+The process group is also killed if weir is. When the program exits, weir gives up
+the lease and exits with its code. SIGTERM is passed on to the program.`,
 		Example: `  weir lead --lease etcd://localhost:2379 --name scheduler -- ./scheduler.py
   weir lead --lease sqlite:///tmp/weir.db --name demo -- sh -c 'echo token $WEIR_TOKEN; sleep 60'`,
-		DisableFlagsInUseLine: true,
-		RunE:                  l.run,
+		RunE: l.run,
 	}
 	flags := cmd.Flags()
-	addConfigFlag(flags)
-	l.leaseFlags.addFlags(flags, "who decides")
-	define(flags, &l.name, parseText, "name", "name", "", "of the lease; the same for all candidates")
-	define(flags, &l.stopTimeout, parseDuration, "drain-timeout", "duration", defaultStopTimeout.String(), "for the program, when weir is told to stop")
-	addCommandFlag(flags, &l.command)
-	define(flags, &l.admin, parseAddress, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
-	l.logFlags.addFlags(flags)
+	config.AddConfigFlag(flags)
+	l.lease.AddFlags(flags, "the store that decides who leads")
+	config.Define(flags, &l.lease.Name, config.ParseText, "name", "name", "", "the name of the lease; the same for all candidates")
+	config.Define(flags, &l.stopTimeout, config.ParseDuration, "drain-timeout", "duration", defaultStopTimeout.String(), "how long the program gets to stop, when weir is told to stop")
+	config.AddCommandFlag(flags, &l.command)
+	config.Define(flags, &l.admin, config.ParseAddress, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
+	l.log.AddFlags(flags)
 	return cmd
 }
 
 func (l *leadFlags) check(cmd *cobra.Command, args []string) error {
 	var errs []error
-	if l.url == "" {
+	if l.lease.URL == "" {
 		errs = append(errs, errors.New("--lease is missing; give a URL such as etcd://localhost:2379, or for one machine sqlite:///var/lib/weir.db"))
 	}
-	if l.name == "" {
+	if l.lease.Name == "" {
 		errs = append(errs, errors.New("--name is missing; all candidates must give the same"))
 	}
 	if len(args) > 0 {
@@ -84,18 +84,20 @@ func (l *leadFlags) run(cmd *cobra.Command, args []string) error {
 	if err := l.check(cmd, args); err != nil {
 		return err
 	}
-	log := l.logger(cmd.ErrOrStderr())
-	candidate, store, err := l.open(log)
+	log := l.log.Logger(cmd.ErrOrStderr())
+	candidate, store, err := l.lease.Open(log)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = store.Close() }()
-	_, stop, err := serveAdmin(l.admin, admin.Config{Check: func(context.Context) error { return candidate.Ready() }}, log,
-		func(reg prometheus.Registerer) error { return admin.RegisterLease(reg, candidate) })
-	if err != nil {
-		return err
+	if l.admin != "" {
+		pages := admin.Config{Check: func(context.Context) error { return candidate.Ready() }}
+		server, err := daemon.ServeAdmin(l.admin, pages, log, func(reg prometheus.Registerer) error { return admin.RegisterLease(reg, candidate) })
+		if err != nil {
+			return err
+		}
+		defer server.Close()
 	}
-	defer stop()
 
 	self, err := selfPath()
 	if err != nil {
@@ -111,18 +113,18 @@ func (l *leadFlags) run(cmd *cobra.Command, args []string) error {
 	return failed(err)
 }
 
-// programEnv leaves out what is for this process alone: the store's password, and
-// the settings with which a "weir run" below would stand by for its own parent.
+// programEnv returns the environment without the settings of weir lead itself. They may hold the store's password,
+// and a program that is "weir run" would use them to stand by for the lease that its own parent holds.
 func programEnv() []string {
 	return slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		variable, _, _ := strings.Cut(pair, "=")
-		name, ours := strings.CutPrefix(variable, envPrefix)
-		return ours && slices.Contains([]string{"lease", "name", "ttl", "admin", "command", configFlag}, canonical(name))
+		flag, ours := config.FlagOfVariable(variable)
+		return ours && slices.Contains([]string{"lease", "name", "ttl", "admin", "command", "config"}, flag)
 	})
 }
 
-// selfPath on Linux still works after an upgrade has replaced the file, which it
-// may have long before a standby takes over.
+// selfPath returns a path that starts this same program. On Linux it still does after an upgrade
+// has replaced the file, which may happen long before a standby takes over.
 func selfPath() (string, error) {
 	if runtime.GOOS == "linux" {
 		return "/proc/self/exe", nil
@@ -130,15 +132,16 @@ func selfPath() (string, error) {
 	return os.Executable()
 }
 
-// unlessTerminal is needed because a process group in the background is stopped
-// when it reads from a terminal.
+// unlessTerminal returns stdin, or nil if it is a terminal.
+// The program's process group is in the background, and would be stopped when it read from one.
 func unlessTerminal(stdin io.Reader) io.Reader {
-	if file, ok := stdin.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if file, ok := stdin.(*os.File); ok && isTerminal(file) {
 		return nil
 	}
 	return stdin
 }
 
+// guardCommand is the hidden helper process that runs the program, and kills it if weir dies or freezes.
 func guardCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: guardCommandName, Hidden: true, DisableFlagParsing: true,

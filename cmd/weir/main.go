@@ -1,4 +1,7 @@
 // Command weir consumes a message broker and pushes to a handler in any language.
+//
+// This package has only flags and printing, with one file for each command. The work is done in internal/daemon and
+// internal/ops. The flags of "weir run" are in internal/config/runflags.go, and that package says how to add a flag.
 package main
 
 import (
@@ -8,14 +11,13 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/weir/weir/internal/base/brokerurl"
-	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/config"
 )
 
 const (
@@ -24,18 +26,19 @@ const (
 )
 
 func main() {
-	logging.Disable() // the Redis client would repeat weir's lines in a form of its own
+	logging.Disable() // The Redis client would repeat weir's log lines in a format of its own.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// A second signal then ends the process without a drain.
+	// After the first signal, give signals their usual effect, so that a second one ends the process without a drain.
 	context.AfterFunc(ctx, stop)
 	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
-// A failure is an error of the work itself. Any other is wrong usage.
+// A failure is an error in the work itself, and gives the exit code 1. Any other error is wrong usage, and gives 2.
 type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
+// failed marks an error as a failure. It returns nil for nil.
 func failed(err error) error {
 	if err == nil {
 		return nil
@@ -43,39 +46,19 @@ func failed(err error) error {
 	return failure{err}
 }
 
-// An exitCode is that of another program, which has said all that there is to say.
+// An exitCode is an error that makes weir exit silently with the code of the program that it ran.
 type exitCode int
 
 func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 
+// execute runs one command line, prints its error, and returns the exit code.
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := &cobra.Command{
-		Use:   "weir",
-		Short: "Consume Kafka, RabbitMQ, RocketMQ, Pulsar or ActiveMQ in parallel and in key order, losing nothing",
-		Long: "weir consumes a topic or queue and passes each message to your handler.\n" +
-			"It does the parallelism, key order, retries, dead letters, commits and failover.",
-		Version:           version(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applySettings(cmd) },
-	}
-	addGroup(root, "Getting started:", demoCommand(), publishCommand(), runCommand(), setupCommand(), drillCommand())
-	addGroup(root, "On call:", statusCommand(), dlqCommand(), skipCommand(), seekCommand(), doctorCommand(), reportCommand(), dashboardCommand())
-	addGroup(root, "A fleet:", append(modeCommands(), membersCommand(), setCommand(), canaryCommand())...)
-	addGroup(root, "Leaders and tables:", leadCommand(), schemaCommand())
-	root.AddCommand(versionCommand(), guardCommand(), candidateCommand())
-	root.SetVersionTemplate("weir {{.Version}}\n")
-	root.SetGlobalNormalizationFunc(normalizeFlag)
-	root.SetFlagErrorFunc(explainFlagError)
+	root := rootCommand()
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	root.InitDefaultCompletionCmd()
-	if completion, _, err := root.Find([]string{"completion"}); err == nil {
-		// Its help would go to standard output, and so into the file for the script.
-		completion.RunE = func(*cobra.Command, []string) error { return errors.New("name a shell: bash, zsh, fish or powershell") }
-	}
+	addCompletion(root)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -84,26 +67,43 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code)
 	}
-	for line := range strings.Lines(strings.TrimSpace(err.Error()) + "\n") {
-		if strings.TrimSpace(line) != "" {
-			say(stderr, "weir: "+plain.Text(brokerurl.Redact(strings.TrimSpace(line))))
-		}
-	}
+	printError(stderr, err)
 	if _, ok := errors.AsType[failure](err); ok {
 		return exitFailure
 	}
-	say(stderr, fmt.Sprintf("See '%s --help'.", cmd.CommandPath()))
+	printLine(stderr, fmt.Sprintf("See '%s --help'.", cmd.CommandPath()))
 	return exitUsage
 }
 
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "weir",
+		Short: "Consume Kafka, RabbitMQ, RocketMQ, Pulsar or ActiveMQ in parallel and in key order, losing nothing",
+		Long: "weir consumes a topic or queue and passes each message to your handler.\n" +
+			"It does the parallelism, key order, retries, dead letters, commits and failover.",
+		Version:           version(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: applySources,
+	}
+	addGroup(root, "Getting started:", demoCommand(), publishCommand(), runCommand(), setupCommand(), drillCommand())
+	addGroup(root, "On call:", statusCommand(), dlqCommand(), skipCommand(), seekCommand(), doctorCommand(), reportCommand(), dashboardCommand())
+	addGroup(root, "A fleet:", pauseCommand(), drainCommand(), resumeCommand(), membersCommand(), setCommand(), canaryCommand())
+	addGroup(root, "Leaders and tables:", leadCommand(), schemaCommand())
+	root.AddCommand(versionCommand(), guardCommand(), drillMemberCommand(), drillCandidateCommand())
+	root.SetVersionTemplate("weir {{.Version}}\n")
+	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(config.FlagName(name))
+	})
+	root.SetFlagErrorFunc(explainFlagError)
+	return root
+}
+
+// addGroup adds commands that the help lists together, under a title.
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title})
 	for _, cmd := range commands {
 		cmd.GroupID = title
 		root.AddCommand(cmd)
-		completeChoices(cmd)
 	}
 }
-
-// say prints a line for a person. If that fails, there is nobody left to tell.
-func say(w io.Writer, line string) { _, _ = fmt.Fprintln(w, line) }

@@ -3,11 +3,8 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
-
-	"golang.org/x/term"
 )
 
 // A progressBar redraws one line on a terminal, and elsewhere prints a line a second.
@@ -15,16 +12,11 @@ type progressBar struct {
 	out      io.Writer
 	terminal bool
 	line     string
-	printed  time.Time
+	printed  time.Time // when a line was last printed, off a terminal
 }
 
 func newProgressBar(out io.Writer) *progressBar {
 	return &progressBar{out: out, terminal: isTerminal(out)}
-}
-
-func isTerminal(out io.Writer) bool {
-	file, ok := out.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 const (
@@ -39,18 +31,20 @@ func (b *progressBar) show(done, total int, detail string) {
 		_, _ = io.WriteString(b.out, clearLine+b.line)
 	} else if time.Since(b.printed) >= time.Second && done < total {
 		b.printed = time.Now()
-		say(b.out, b.line)
+		printLine(b.out, b.line)
 	}
 }
 
-func (b *progressBar) note(text string) {
+// printAbove prints a line that stays. On a terminal, the next show draws the bar below it.
+func (b *progressBar) printAbove(text string) {
 	if b.terminal {
 		text = clearLine + text
 	}
-	say(b.out, text)
+	printLine(b.out, text)
 }
 
-func (b *progressBar) finish() { b.note(b.line) }
+// finish prints the bar for the last time, and leaves it there.
+func (b *progressBar) finish() { b.printAbove(b.line) }
 
 // clear takes the bar off a terminal.
 func (b *progressBar) clear() {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,19 +13,18 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/rabbitmq"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/config"
+	"github.com/weir/weir/internal/ops/publish"
 )
 
-// publishTimeout limits the wait for one batch's confirms.
-const publishTimeout = time.Minute
-
 type publishFlags struct {
-	target
+	broker     config.Broker
 	key        weir.Field
 	create     bool
 	partitions int
 
 	exchange, routingKey string
-	headers              []string
+	tags                 []string
 }
 
 func publishCommand() *cobra.Command {
@@ -38,8 +36,7 @@ func publishCommand() *cobra.Command {
 broker to confirm them. Blank lines are skipped. A line is at most 16 MiB.
 
 At a line that cannot be published it stops, and says how far it got.`,
-		Example:               `  weir publish --broker kafka://localhost:9092 --topic orders --create --key json:order_id < orders.jsonl`,
-		DisableFlagsInUseLine: true,
+		Example: `  weir publish --broker kafka://localhost:9092 --topic orders --create --key json:order_id < orders.jsonl`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return errors.New("publish takes no arguments; it reads standard input, as in: weir publish ... < FILE")
@@ -48,13 +45,14 @@ At a line that cannot be published it stops, and says how far it got.`,
 		},
 	}
 	flags := cmd.Flags()
-	p.addFlags(flags)
-	define(flags, &p.key, parseBodyField, "key", "field", "", "json:PATH of each message's key; on RabbitMQ it goes in the header weir-key")
+	p.broker.AddFlags(flags)
+	p.broker.AddTopicFlag(flags, "`name` of the topic or queue; also --queue")
+	config.Define(flags, &p.key, parseBodyField, "key", "field", "", "take each message's key from json:PATH; on RabbitMQ it goes in the header weir-key")
 	flags.BoolVar(&p.create, "create", false, "create the topic or queue if it is missing")
-	define(flags, &p.partitions, parseCount, "partitions", "N", "", "of a topic that --create makes (default: the broker's)")
-	define(flags, &p.exchange, parseText, "exchange", "name", "", "RabbitMQ: publish to this exchange, in place of a queue")
-	define(flags, &p.routingKey, parseText, "routing-key", "key", "", "with --exchange (default each message's --key)")
-	flags.StringArrayVar(&p.headers, "tag", nil, "`NAME=VALUE` of a header to add to each message; repeatable")
+	config.Define(flags, &p.partitions, config.ParseCount, "partitions", "N", "", "how many partitions --create gives a new topic (default the broker's)")
+	config.Define(flags, &p.exchange, config.ParseText, "exchange", "name", "", "RabbitMQ: publish to this exchange, in place of a queue")
+	config.Define(flags, &p.routingKey, config.ParseText, "routing-key", "key", "", "with --exchange: the routing key (default each message's --key)")
+	flags.StringArrayVar(&p.tags, "tag", nil, "`NAME=VALUE` of a header to add to each message; repeatable")
 	return cmd
 }
 
@@ -66,12 +64,16 @@ func parseBodyField(text string) (weir.Field, error) {
 }
 
 func (p *publishFlags) run(cmd *cobra.Command) error {
-	b, err := p.open()
+	b, err := p.broker.Open()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = b.Close() }()
-	topic, send, err := p.sender(b)
+	headers, err := parseTags(p.tags)
+	if err != nil {
+		return err
+	}
+	destination, err := p.destination(b)
 	if err != nil {
 		return err
 	}
@@ -79,101 +81,77 @@ func (p *publishFlags) run(cmd *cobra.Command) error {
 		return errors.New("--partitions needs --create, and a broker that has partitions")
 	}
 
-	ctx, cancel := context.WithCancel(cmd.Context())
-	defer cancel()
 	if p.create {
-		err := withTimeout(ctx, func(ctx context.Context) error {
-			return b.Ensure(ctx, broker.Destination{Name: topic, Partitions: p.partitions})
-		})
-		if err != nil {
+		if err := publish.Create(cmd.Context(), b, broker.Destination{Name: destination, Partitions: p.partitions}); err != nil {
 			return failed(err)
 		}
 	}
-
-	count, lastLine, err := publishLines(ctx, send, readLines(ctx, cmd.InOrStdin(), p.key))
-	if errors.Is(err, broker.ErrNoDestination) && p.exchange != "" {
-		err = fmt.Errorf("exchange %q routes a message to no queue; check its bindings, and the routing key", p.exchange)
-	} else if errors.Is(err, broker.ErrNoDestination) {
-		err = fmt.Errorf("%w; check the name, or add --create", err)
+	done, err := publish.Lines(cmd.Context(), cmd.InOrStdin(), p.key, p.sender(b, destination, headers))
+	if err != nil {
+		return failed(p.explain(err, done))
 	}
-	if err != nil && count > 0 {
-		err = fmt.Errorf("%w\nthe broker has confirmed %s, up to line %d", err, plain.Count(count, "message"), lastLine)
-	}
-	if err == nil {
-		say(cmd.ErrOrStderr(), fmt.Sprintf("published %s to %s", plain.Count(count, "message"), topic))
-	}
-	return failed(err)
+	printLine(cmd.ErrOrStderr(), fmt.Sprintf("published %s to %s", plain.Count(done.Messages, "message"), destination))
+	return nil
 }
 
-type sender func(context.Context, []broker.Message) error
-
-// sender returns where the messages go, and what sends them there.
-func (p *publishFlags) sender(b broker.Broker) (name string, send sender, err error) {
-	var headers []broker.Header
-	for _, text := range p.headers {
-		tag, err := parseTag(strings.TrimSpace(text))
+func parseTags(tags []string) (headers []broker.Header, err error) {
+	for _, text := range tags {
+		tag, err := config.ParseHeaderMatch(strings.TrimSpace(text))
 		name, value, ok := strings.Cut(tag, "=")
 		if err != nil || !ok {
-			return "", nil, errors.New("--tag takes NAME=VALUE")
+			return nil, errors.New("--tag takes NAME=VALUE")
 		}
 		headers = append(headers, broker.Header{Name: name, Value: []byte(value)})
 	}
-	amqp, isAMQP := b.(*rabbitmq.Broker)
-	switch name = p.exchange; {
-	case name == "" && p.routingKey != "":
-		return "", nil, errors.New("--routing-key needs --exchange")
-	case name == "" && len(p.topics) != 1:
-		return "", nil, errors.New("give one --topic or --queue")
-	case name == "":
-		name = p.topics[0]
-	case !isAMQP || p.create:
-		return "", nil, errors.New("--exchange is for RabbitMQ, and --create does not make one")
+	return headers, nil
+}
+
+// destination returns the name of the exchange, topic or queue to publish to.
+func (p *publishFlags) destination(b broker.Broker) (name string, err error) {
+	_, isRabbitMQ := b.(*rabbitmq.Broker)
+	switch {
+	case p.exchange != "" && (!isRabbitMQ || p.create):
+		return "", errors.New("--exchange is for RabbitMQ, and --create does not make one")
+	case p.exchange != "":
+		name = p.exchange
+	case p.routingKey != "":
+		return "", errors.New("--routing-key needs --exchange")
+	case len(p.broker.Topics) != 1:
+		return "", errors.New("give one --topic or --queue")
+	default:
+		name = p.broker.Topics[0]
 	}
 	if err := b.Traits().CheckName(name); err != nil {
-		return "", nil, fmt.Errorf("--topic: %w", err)
+		return "", fmt.Errorf("--topic: %w", err)
 	}
-	return name, func(ctx context.Context, msgs []broker.Message) error {
+	return name, nil
+}
+
+// sender returns the function that adds the headers to messages, and sends them to a checked destination.
+func (p *publishFlags) sender(b broker.Broker, destination string, headers []broker.Header) publish.SendFunc {
+	return func(ctx context.Context, msgs []broker.Message) error {
 		for i := range msgs {
 			msgs[i].Headers = headers
 		}
 		if p.exchange == "" {
-			return b.Publish(ctx, name, msgs)
+			return b.Publish(ctx, destination, msgs)
 		}
-		return amqp.PublishTo(ctx, name, func(m *broker.Message) string { return cmp.Or(p.routingKey, string(m.Key)) }, msgs)
-	}, nil
+		routingKey := func(m *broker.Message) string { return cmp.Or(p.routingKey, string(m.Key)) }
+		return b.(*rabbitmq.Broker).PublishTo(ctx, destination, routingKey, msgs)
+	}
 }
 
-func withTimeout(ctx context.Context, fn func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
-	defer cancel()
-	err := fn(ctx)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("the broker did not answer within %v: %w", publishTimeout, err)
+// explain adds to an error what to do next, and how much was published before it.
+func (p *publishFlags) explain(err error, done publish.Progress) error {
+	if errors.Is(err, broker.ErrNoDestination) {
+		if p.exchange != "" {
+			err = fmt.Errorf("exchange %q routes a message to no queue; check its bindings, and the routing key", p.exchange)
+		} else {
+			err = fmt.Errorf("%w; check the name, or add --create", err)
+		}
+	}
+	if done.Messages > 0 {
+		err = fmt.Errorf("%w\nthe broker has confirmed %s, up to line %d", err, plain.Count(done.Messages, "message"), done.LastLine)
 	}
 	return err
-}
-
-func publishLines(ctx context.Context, send sender, batches <-chan batch) (count, lastLine int, err error) {
-	for {
-		select {
-		case <-ctx.Done():
-			return count, lastLine, errors.New("interrupted")
-		case next, more := <-batches:
-			if !more {
-				return count, lastLine, nil
-			}
-			if len(next.msgs) > 0 {
-				if err := withTimeout(ctx, func(ctx context.Context) error { return send(ctx, next.msgs) }); err != nil {
-					if !errors.Is(err, broker.ErrNoDestination) {
-						err = fmt.Errorf("%w\nlines %d to %d are not confirmed", err, lastLine+1, next.lastLine)
-					}
-					return count, lastLine, err
-				}
-				count, lastLine = count+len(next.msgs), next.lastLine
-			}
-			if next.err != nil {
-				return count, lastLine, next.err
-			}
-		}
-	}
 }

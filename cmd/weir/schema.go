@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/internal/config"
 	"github.com/weir/weir/sqldb"
 )
 
@@ -15,7 +16,7 @@ func schemaCommand() *cobra.Command {
 		Use:   "schema (postgres | mysql | sqlite) [inbox] [dedupe] [leases] [fences]",
 		Short: "Print the SQL that makes weir's tables",
 		Long: `Print the SQL that makes weir's tables, or only those named, for your own migrations.
-weir makes them itself if it has the right to. The statements change nothing that exists.`,
+weir makes them itself if it is allowed to. The statements change nothing that exists.`,
 		Example:               "  weir schema postgres inbox | psql shop",
 		DisableFlagsInUseLine: true,
 		RunE:                  printSchema,
@@ -27,13 +28,13 @@ func printSchema(cmd *cobra.Command, args []string) error {
 		return errors.New("name the database: postgres, mysql or sqlite")
 	}
 	name := strings.NewReplacer("postgresql", "postgres", "mariadb", "mysql").Replace(strings.ToLower(args[0]))
-	dialect, err := oneOf(sqldb.DialectPostgres, sqldb.DialectMySQL, sqldb.DialectSQLite)(name)
+	dialect, err := config.OneOf(sqldb.DialectPostgres, sqldb.DialectMySQL, sqldb.DialectSQLite)(name)
 	if err != nil {
 		return err
 	}
 	var tables []sqldb.Table
 	for _, arg := range args[1:] {
-		name, err := oneOf("inbox", "dedupe", "leases", "fences")(strings.TrimPrefix(strings.ToLower(arg), "weir_"))
+		name, err := config.OneOf("inbox", "dedupe", "leases", "fences")(strings.TrimPrefix(strings.ToLower(arg), "weir_"))
 		if err != nil {
 			return err
 		}

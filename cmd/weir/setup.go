@@ -14,33 +14,31 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/base/advice"
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/config"
+	"github.com/weir/weir/internal/ops/setup"
 )
 
 const (
 	defaultMembers = 8
 	maxMembers     = 1000
+
+	defaultMemberUser   = "MEMBER"
+	defaultOperatorUser = "OPERATOR"
 )
 
 type setupFlags struct {
-	print, asJSON    bool
-	members          int
-	member, operator string
-}
-
-// shapingFlags are those of weir run that decide what it uses at the broker.
-var shapingFlags = []string{
-	configFlag, subscriptionFlag, "broker", "topic", "group", "rename", "dead-letter", "order", "key",
-	"bind", "queue-ttl", "queue-max-length", "queue-max-bytes", "shards", "surge", "canary-header", "canary-queue",
+	run           config.Run
+	print, asJSON bool
+	maxMembers    int
+	users         setup.Users
 }
 
 func setupCommand() *cobra.Command {
-	var r runFlags
 	var s setupFlags
 	cmd := &cobra.Command{
 		Use:   "setup [flags]",
@@ -51,188 +49,182 @@ to create any. Run it as an administrator; it can be run again. It grants nothin
 With --print it connects to nothing. It lists all of them, with their settings, the least
 rights to each, and on Kafka and RabbitMQ the commands that grant those.
 
-It takes all the flags and the config file of weir run. Give it the same.`,
+It takes all the flags and the config file of weir run. Give it the ones that the members have.`,
 		Example: `  weir setup --print --broker kafka://localhost:9092 --topic orders --group billing --member-user billing-app
   weir setup -c weir.yaml --broker amqp://admin:secret@localhost/`,
-		DisableFlagsInUseLine: true,
-		Annotations:           takesAll,
-		RunE:                  r.withSubscriptions(s.run),
+		RunE: s.setUp,
 	}
+	addRunFlags(cmd, &s.run)
 	flags := cmd.Flags()
-	r.addFlags(flags)
-	flags.VisitAll(func(f *pflag.Flag) { f.Hidden = !slices.Contains(shapingFlags, f.Name) })
-	flags.BoolVar(&s.print, "print", false, "only list them, without connecting")
-	flags.BoolVar(&s.asJSON, "json", false, "list them as JSON, without connecting")
-	define(flags, &s.members, parseCount, "max-members", "N", strconv.Itoa(defaultMembers), "that share a queue at once; each needs a lock and a marker")
-	define(flags, &s.member, parseText, "member-user", "name", "MEMBER", "in the commands that grant a member's rights")
-	define(flags, &s.operator, parseText, "operator-user", "name", "OPERATOR", "in those for who is on call")
-	onlyTyped(flags, "print", "json")
+	flags.VisitAll(func(f *pflag.Flag) { f.Hidden = !slices.Contains(config.SetupFlags, f.Name) })
+	flags.BoolVar(&s.print, "print", false, "only list what is needed, without connecting")
+	flags.BoolVar(&s.asJSON, "json", false, "only list what is needed, as JSON, without connecting")
+	config.Define(flags, &s.maxMembers, config.ParseCount, "max-members", "N", strconv.Itoa(defaultMembers), "the most members that will share a queue at once; each needs a lock and a marker of its own")
+	config.Define(flags, &s.users.Member, config.ParseText, "member-user", "name", defaultMemberUser, "the user of weir run, for the commands that grant rights")
+	config.Define(flags, &s.users.Operator, config.ParseText, "operator-user", "name", defaultOperatorUser, "the user of whoever is on call, for the commands that grant rights")
+	config.CommandLineOnly(flags, "print", "json")
 	return cmd
 }
 
-// A site is one broker, with what all subscriptions need of it.
-type site struct {
-	Broker    string         `json:"broker"`
-	Resources []ops.Resource `json:"resources"`
-	Member    [][]string     `json:"grant_member,omitempty"`
-	Operator  [][]string     `json:"grant_operator,omitempty"`
-	Shield    [][]string     `json:"shield,omitempty"`
-
-	plan ops.Plan
-}
-
-func (s *setupFlags) run(cmd *cobra.Command, all []*runFlags) error {
-	if s.members > maxMembers {
+func (s *setupFlags) setUp(cmd *cobra.Command, _ []string) error {
+	if s.maxMembers > maxMembers {
 		return fmt.Errorf("--max-members is at most %d", maxMembers)
 	}
-	var sites []*site
-	for _, r := range all {
+	var needs []setup.Need
+	for _, sub := range s.run.Subscriptions {
+		bareURL := brokerurl.Describe(sub.Broker.URL)
 		if s.print || s.asJSON {
-			r.url = brokerurl.Describe(r.url) // the files that it names may be on another machine
+			sub.Broker.URL = bareURL // The full URL may name files, such as certificates, that are on another machine.
 		}
-		err := r.openBroker()
-		var plan ops.Plan
-		if err == nil {
-			defer func() { _ = r.cfg.Broker.Close() }()
-			plan, err = r.cfg.Plan(cmp.Or(s.members, defaultMembers))
-		}
+		defer sub.Close()
+		plan, err := sub.Plan(cmp.Or(s.maxMembers, defaultMembers))
 		if err != nil {
-			return r.explain(inFlagTerms(err))
+			return sub.WrapError(err)
 		}
-		r.cfg.Group = cmp.Or(r.cfg.Group, r.cfg.Topics[0])
-		at := brokerurl.Describe(r.url)
-		if i := slices.IndexFunc(sites, func(s *site) bool { return s.Broker == at }); i >= 0 {
-			sites[i].plan.Add(plan.Resources...)
-		} else {
-			sites = append(sites, &site{Broker: at, plan: plan})
-		}
+		needs = append(needs, setup.Need{Broker: bareURL, Plan: plan})
 	}
-	if err := checkApart(all); err != nil {
+	if err := config.CheckConflicts(s.run.Subscriptions); err != nil {
 		return err
 	}
+	plans := setup.Merge(needs, setup.Users{Member: cmp.Or(s.users.Member, defaultMemberUser), Operator: cmp.Or(s.users.Operator, defaultOperatorUser)})
+
 	out := cmd.OutOrStdout()
-	for _, at := range sites {
-		if at.Resources = at.plan.Resources; at.plan.Grant != nil {
-			at.Member = at.plan.Grant(cmp.Or(s.member, "MEMBER"), at.Resources, func(r *ops.Resource) []string { return r.Member })
-			at.Operator = at.plan.Grant(cmp.Or(s.operator, "OPERATOR"), at.Resources, func(r *ops.Resource) []string { return r.Operator })
+	switch {
+	case s.asJSON:
+		return failed(plain.JSON(out, map[string][]*setup.BrokerPlan{"brokers": plans}))
+	case s.print:
+		for _, plan := range plans {
+			printPlan(out, plan)
 		}
-		if at.plan.Shield != nil {
-			at.Shield = at.plan.Shield(at.Resources)
-		}
-	}
-	if s.asJSON {
-		return failed(plain.JSON(out, map[string][]*site{"brokers": sites}))
-	}
-	var errs []error
-	for _, at := range sites {
-		if s.print {
-			at.print(out)
-		} else {
-			errs = append(errs, at.provide(cmd.Context(), out))
-		}
-	}
-	for i := 0; !s.print && errors.Join(errs...) == nil && i < len(all); i++ {
-		errs = append(errs, checkDeadLetters(cmd.Context(), out, &all[i].cfg))
-	}
-	return failed(errors.Join(errs...))
-}
-
-func (s *site) provide(ctx context.Context, out io.Writer) error {
-	for i, r := range s.Resources {
-		if r.Provide != nil {
-			s.Resources[i].Provide = func(ctx context.Context) error {
-				_, err := inTime(ctx, func(ctx context.Context) (bool, error) { return true, r.Provide(ctx) })
-				return err
-			}
-		}
-	}
-	err := s.plan.Provide(ctx, func(r *ops.Resource, err error) {
-		switch name := plain.Text(r.String()); {
-		case err == nil && r.Given:
-			say(out, "found   "+name)
-		case err == nil:
-			say(out, "ready   "+name)
-		case !r.Given:
-			say(out, "FAILED  "+name+": "+plain.Text(err.Error()))
-		}
-	})
-	if err == nil {
-		say(out, "")
-		printCommands(out, shieldHead, s.Shield)
-		say(out, "Add --print for the rights to grant.")
-	}
-	return err
-}
-
-// checkDeadLetters is for a destination that was there already, and is left as it is.
-func checkDeadLetters(ctx context.Context, out io.Writer, cfg *weir.Config) error {
-	examiner, ok := cfg.Broker.(ops.Diagnoser)
-	if !ok {
 		return nil
 	}
-	patient := ops.Target{Group: cfg.Group, Timeout: weir.DefaultTimeout}
-	for _, topic := range cfg.Topics {
-		patient.Topics = append(patient.Topics, broker.Topic{Name: topic, DeadLetter: cfg.Broker.Traits().DeadLettersOf(topic, cfg.Group, cfg.DeadLetter)})
+	if err := createAll(cmd.Context(), out, plans); err != nil {
+		return failed(err)
 	}
-	findings, err := inTime(ctx, func(ctx context.Context) (ops.Findings, error) { return examiner.Diagnose(ctx, patient) })
-	findings = slices.DeleteFunc(findings, func(f ops.Finding) bool {
-		return f.Check != ops.CheckDeadLetters || f.Level == ops.OK || f.Level == ops.Unknown
-	})
-	if err != nil || len(findings) == 0 {
-		return err
-	}
-	say(out, "")
-	return printFindings(out, findings, false)
+	return failed(s.checkDeadLetters(cmd.Context(), out))
 }
 
-func (s *site) print(out io.Writer) {
-	var rows, settings, losses [][]string
-	var seen []broker.Use
-	for _, r := range s.Resources {
+// createAll carries out each plan, and prints a line for each resource.
+func createAll(ctx context.Context, out io.Writer, plans []*setup.BrokerPlan) error {
+	printResult := func(r *ops.Resource, err error) {
+		name := plain.Text(r.String())
+		switch {
+		case err == nil && r.Given:
+			printLine(out, "found   "+name)
+		case err == nil:
+			printLine(out, "ready   "+name)
+		case !r.Given: // A given one that is missing ends the plan, whose error names it.
+			printLine(out, "FAILED  "+name+": "+plain.Text(err.Error()))
+		}
+	}
+	var errs []error
+	for _, plan := range plans {
+		if err := plan.Create(ctx, printResult); err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		printLine(out, "")
+		printCommands(out, exemptionHeading, plan.ExemptFromPolicies)
+		printLine(out, "Add --print for the rights to grant.")
+	}
+	return errors.Join(errs...)
+}
+
+// checkDeadLetters prints what is wrong with the dead-letter destinations, and stops at the first subscription that has a problem.
+func (s *setupFlags) checkDeadLetters(ctx context.Context, out io.Writer) error {
+	for _, sub := range s.run.Subscriptions {
+		findings, err := setup.CheckDeadLetters(ctx, &sub.Consumer)
+		if err != nil {
+			return err
+		}
+		if len(findings) == 0 {
+			continue
+		}
+		printLine(out, "")
+		if err := printFindings(out, findings, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func printPlan(out io.Writer, plan *setup.BrokerPlan) {
+	printLine(out, "On "+plain.Text(plan.Broker)+"\n")
+	printLine(out, resourceTable(plan.Resources))
+	printLine(out, settingsTable(plan.Resources))
+	printLine(out, missingRightsTable(plan.Resources))
+	if len(plan.GrantMember) > 0 {
+		printLine(out, "Run these as an administrator, with the login that the tool needs (on Kafka, --command-config FILE).\n")
+	}
+	printCommands(out, "A member's rights, for weir run:", plan.GrantMember)
+	printCommands(out, "An operator's rights, for status, dlq, seek, pause and the dashboard:", plan.GrantOperator)
+	printCommands(out, exemptionHeading, plan.ExemptFromPolicies)
+}
+
+// resourceTable lists each resource, with the role that renames it and the least rights to it.
+func resourceTable(resources []ops.Resource) string {
+	var rows [][]string
+	for _, r := range resources {
 		var uses []string
 		for _, use := range r.Uses {
-			if uses = append(uses, string(use)); len(r.Member) > 0 && !slices.Contains(seen, use) {
-				reduced, effect := advice.WithoutPermission(use)
-				seen, losses = append(seen, use), append(losses, []string{string(use), reduced, effect})
-			}
+			uses = append(uses, string(use))
 		}
 		rename := string(r.Role)
 		if r.Role == "" && slices.Equal(r.Uses, []broker.Use{broker.ForDeadLetters}) {
 			rename = "(--dead-letter)"
 		}
 		rows = append(rows, []string{r.Kind, r.Name, rename, strings.Join(r.Member, ", "), strings.Join(r.Operator, ", "), strings.Join(uses, ", ")})
-		if !r.Given {
-			settings = append(settings, []string{r.Name, cmp.Or(strings.Join(r.Settings, "; "), "the broker's defaults")})
-		}
 	}
-	say(out, "On "+plain.Text(s.Broker)+"\n\n"+plain.Table([]string{"KIND", "NAME", "RENAME", "MEMBER", "OPERATOR", "FOR"}, rows))
-	say(out, plain.Table([]string{"WEIR SETUP CREATES", "WITH"}, settings))
-	say(out, plain.Table([]string{"WITHOUT A MEMBER'S RIGHTS FOR", "REDUCED", "EFFECT"}, losses))
-	if len(s.Member) > 0 {
-		say(out, "Run these as an administrator, with the login that the tool needs (on Kafka, --command-config FILE).\n")
-	}
-	printCommands(out, "A member's rights, for weir run:", s.Member)
-	printCommands(out, "An operator's rights, for status, dlq, seek, pause and the dashboard:", s.Operator)
-	printCommands(out, shieldHead, s.Shield)
+	return plain.Table([]string{"KIND", "NAME", "RENAME", "MEMBER", "OPERATOR", "FOR"}, rows)
 }
 
-const shieldHead = "A policy that matches these names would expire or drop dead letters too. If you have one, this exempts them:"
+// settingsTable lists the resources that weir creates, with their settings.
+func settingsTable(resources []ops.Resource) string {
+	var rows [][]string
+	for _, r := range resources {
+		if !r.Given {
+			rows = append(rows, []string{r.Name, cmp.Or(strings.Join(r.Settings, "; "), "the broker's defaults")})
+		}
+	}
+	return plain.Table([]string{"WEIR SETUP CREATES", "WITH"}, rows)
+}
+
+// missingRightsTable says, for each use that needs a right, what happens to a member that lacks it.
+func missingRightsTable(resources []ops.Resource) string {
+	var rows [][]string
+	var listed []broker.Use
+	for _, r := range resources {
+		for _, use := range r.Uses {
+			if len(r.Member) == 0 || slices.Contains(listed, use) {
+				continue
+			}
+			listed = append(listed, use)
+			reduced, effect := advice.WithoutPermission(use)
+			rows = append(rows, []string{string(use), reduced, effect})
+		}
+	}
+	return plain.Table([]string{"WITHOUT A MEMBER'S RIGHTS FOR", "REDUCED", "EFFECT"}, rows)
+}
+
+const exemptionHeading = "A policy that matches these names would expire or drop dead letters too. If you have one, this exempts them:"
 
 var isOption = regexp.MustCompile(`^-[-a-z]+$`)
 
-func printCommands(out io.Writer, head string, commands [][]string) {
+// printCommands prints commands under a heading, with their words quoted for a shell. Without any it prints nothing.
+func printCommands(out io.Writer, heading string, commands [][]string) {
 	if len(commands) == 0 {
 		return
 	}
-	say(out, head)
+	printLine(out, heading)
 	for _, command := range commands {
 		words := make([]string, len(command))
 		for i, word := range command {
-			if words[i] = word; !isOption.MatchString(word) {
+			words[i] = word
+			if !isOption.MatchString(word) {
 				words[i] = plain.Word(word)
 			}
 		}
-		say(out, "  "+strings.Join(words, " "))
+		printLine(out, "  "+strings.Join(words, " "))
 	}
-	say(out, "")
+	printLine(out, "")
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"io"
 	"time"
 
@@ -18,46 +17,68 @@ const (
 	clearScreen   = "\x1b[H\x1b[2J"
 )
 
+type statusFlags struct {
+	monitorFlags
+	asJSON, watch bool
+}
+
 func statusCommand() *cobra.Command {
-	var o oncallFlags
-	var watch bool
-	cmd := o.newCommand("status [flags]", "Say how a group is doing, why, and what would help",
-		`Say how a group is doing, why, and what would help. The verdict is one of healthy,
+	var s statusFlags
+	cmd := &cobra.Command{
+		Use:   "status [flags]",
+		Short: "Say how a group is doing, why, and what would help",
+		Long: `Say how a group is doing, why, and what would help. The verdict is one of healthy,
 falling behind, stuck, outage, paused, no members and unknown. It also works on
-a group that has no live member, or that weir does not run. Where messages wait
-and nothing is seen to move, it watches for up to 12 s before it answers.`, "status GROUP --watch",
-		func(cmd *cobra.Command, _ []string) error {
-			return o.withMonitor(cmd, func(ctx context.Context, m *status.Monitor) error {
-				firstLook := m.LookUntilDecided
-				if watch {
-					firstLook = m.LookTwice
-				}
-				s, err := inTime(ctx, firstLook)
-				if err != nil {
-					return err
-				}
-				for err = o.printStatus(cmd.OutOrStdout(), &s, watch); watch && err == nil && pause.For(ctx, watchInterval); {
-					if s, lookErr := inTime(ctx, m.Look); lookErr == nil {
-						err = o.printStatus(cmd.OutOrStdout(), &s, watch)
-					} else if ctx.Err() == nil {
-						say(cmd.ErrOrStderr(), time.Now().Format(time.TimeOnly)+" cannot look: "+plain.Text(brokerurl.Redact(lookErr.Error())))
-					}
-				}
-				return err
-			})
-		})
-	o.addJSON(cmd.Flags())
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "look again every 2 s; with --json, a line for each look")
+a group that has no live member, or that weir does not run. If messages are waiting
+and none is being finished, it watches for up to 12 s before it answers.`,
+		Example: "  weir status" + exampleGroup + " --watch",
+		Args:    cobra.NoArgs,
+		RunE:    s.withMonitor(s.run),
+	}
+	flags := cmd.Flags()
+	s.addFlags(flags)
+	addJSONFlag(flags, &s.asJSON)
+	flags.BoolVarP(&s.watch, "watch", "w", false, "print the status again every 2 s; with --json, on one line each time")
 	return cmd
 }
 
-func (o *oncallFlags) printStatus(out io.Writer, s *status.Status, watching bool) error {
-	if o.asJSON {
-		return plain.JSON(out, s)
+func (s *statusFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
+	ctx := cmd.Context()
+	firstLook := monitor.LookUntilDecided
+	if s.watch {
+		firstLook = monitor.LookTwice
 	}
-	text := s.Text()
-	if watching {
-		if text += "\nAs of " + s.At.Format(time.TimeOnly) + "\n\n"; isTerminal(out) {
+	now, err := withTimeout(ctx, firstLook)
+	if err != nil {
+		return err
+	}
+	if err := s.print(cmd.OutOrStdout(), &now); err != nil {
+		return err
+	}
+
+	for s.watch && pause.For(ctx, watchInterval) {
+		now, err := withTimeout(ctx, monitor.Look)
+		if err != nil {
+			if ctx.Err() == nil {
+				printLine(cmd.ErrOrStderr(), time.Now().Format(time.TimeOnly)+" cannot look: "+plain.Text(brokerurl.Redact(err.Error())))
+			}
+			continue
+		}
+		if err := s.print(cmd.OutOrStdout(), &now); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *statusFlags) print(out io.Writer, now *status.Status) error {
+	if s.asJSON {
+		return plain.JSON(out, now)
+	}
+	text := now.Text()
+	if s.watch {
+		text += "\nAs of " + now.At.Format(time.TimeOnly) + "\n\n"
+		if isTerminal(out) {
 			text = clearScreen + text
 		}
 	}

@@ -1,98 +1,116 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/plain"
-	"github.com/weir/weir/internal/base/suggest"
-	"github.com/weir/weir/internal/member"
+	"github.com/weir/weir/internal/config"
+	"github.com/weir/weir/internal/ops/steer"
 )
 
-// drainWait is how long members get to finish a drain.
-const drainWait = time.Minute
-
-// steerFlags are those of the commands that change running members.
+// steerFlags are the flags of the commands that change running members: pause, drain, resume, set and canary.
 type steerFlags struct {
-	groupTarget
+	controlFlags
 	command fleet.Command
 }
 
-// newCommand takes the function that completes the command from its flags.
-func (s *steerFlags) newCommand(name, short, long, example string, prepare func(*cobra.Command) error) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: name + " [flags]", Short: short,
-		Long:                  long + "\n\nThe broker keeps the command, so it also holds after restarts and for members that\njoin later. weir waits until the live members have confirmed it.",
-		Example:               "  weir " + name + " --broker kafka://localhost:9092 --group billing" + example,
-		DisableFlagsInUseLine: true,
-		Args:                  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := cmp.Or(prepare(cmd), s.command.Check()); err != nil {
-				return err
-			}
-			return s.withControl(cmd.Context(), groupTimeout+drainWait, func(ctx context.Context, control broker.Control) error {
-				return s.send(ctx, control, cmd)
-			})
-		},
-	}
-	s.addFlags(cmd.Flags())
-	define(cmd.Flags(), &s.command.Member, parseMember, "member", "ID", "", "only this member, as weir members lists it")
-	onlyTyped(cmd.Flags(), "member")
+// attach gives cmd the flags, the end of the help and the RunE that those commands share.
+// A command may complete s.command in its PreRunE.
+func (s *steerFlags) attach(cmd *cobra.Command) *cobra.Command {
+	cmd.Long += `
+
+The broker keeps the command, so it also holds after restarts and for members that
+join later. weir waits until the live members have confirmed it.`
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = s.run
+	flags := cmd.Flags()
+	s.addFlags(flags)
+	config.Define(flags, &s.command.Member, nonEmpty("to reach the whole group"), "member", "ID", "", "change only this member; weir members lists the ids")
+	config.CommandLineOnly(flags, "member")
 	return cmd
 }
 
-func parseMember(text string) (string, error) {
-	if text == "" {
-		return "", errors.New("is empty; leave the flag out to reach the whole group")
+func (s *steerFlags) run(cmd *cobra.Command, _ []string) error {
+	if err := s.command.Check(); err != nil {
+		return err
 	}
-	return text, nil
+	return s.withControl(cmd.Context(), brokerTimeout+steer.DrainWait, func(ctx context.Context, b broker.Broker, control broker.Control) error {
+		confirmed, err := steer.Send(ctx, steer.Group{Broker: b, Control: control, Name: s.group, Topics: s.broker.Topics}, s.command)
+		if err != nil {
+			return err
+		}
+		if confirmed == 0 {
+			printLine(cmd.ErrOrStderr(), cmd.Name()+": stored; no member is running")
+		} else {
+			printLine(cmd.ErrOrStderr(), cmd.Name()+": confirmed by "+plain.Count(confirmed, "member"))
+		}
+		return nil
+	})
 }
 
-func modeCommands() (commands []*cobra.Command) {
-	for _, m := range []struct {
-		mode              fleet.Mode
-		name, short, long string
-	}{
-		{fleet.Pause, "pause", "Make a group or a member start no more messages", "Running handlers finish, and no others start until weir resume. Members keep their\npartitions and messages; to move one member's work to the others, use weir drain."},
-		{fleet.Drain, "drain", "Make a group or a member finish what runs, and hand the rest back", "Running handlers finish, and the partitions and messages go back to the broker.\nThe processes stay up, and take no work until weir resume."},
-		{fleet.Run, "resume", "End a pause or a drain", "End a pause or a drain: of one member, or of the group and all its members."},
-	} {
-		s := &steerFlags{command: fleet.Command{Mode: m.mode}}
-		commands = append(commands, s.newCommand(m.name, m.short, m.long, "", func(*cobra.Command) error { return nil }))
-	}
-	return commands
+func pauseCommand() *cobra.Command {
+	s := steerFlags{command: fleet.Command{Mode: fleet.Pause}}
+	return s.attach(&cobra.Command{
+		Use:   "pause [flags]",
+		Short: "Make a group or a member start no more messages",
+		Long: `Running handlers finish, and no others start until weir resume. Members keep their
+partitions and messages; to move one member's work to the others, use weir drain.`,
+		Example: "  weir pause" + exampleGroup,
+	})
+}
+
+func drainCommand() *cobra.Command {
+	s := steerFlags{command: fleet.Command{Mode: fleet.Drain}}
+	return s.attach(&cobra.Command{
+		Use:   "drain [flags]",
+		Short: "Make a group or a member finish what runs, and hand the rest back",
+		Long: `Running handlers finish, and the partitions and messages go back to the broker.
+The processes stay up, and take no work until weir resume.`,
+		Example: "  weir drain" + exampleGroup,
+	})
+}
+
+func resumeCommand() *cobra.Command {
+	s := steerFlags{command: fleet.Command{Mode: fleet.Run}}
+	return s.attach(&cobra.Command{
+		Use:     "resume [flags]",
+		Short:   "End a pause or a drain",
+		Long:    "End a pause or a drain: of one member, or of the group and all its members.",
+		Example: "  weir resume" + exampleGroup,
+	})
 }
 
 func setCommand() *cobra.Command {
 	var s steerFlags
 	c := &s.command
-	cmd := s.newCommand("set", "Change the weight, rate or concurrency of running members",
-		`Change the weight, rate or concurrency of each member, or of one. The value
-"default" goes back to what the member was started with.`, " --rate 200",
-		func(*cobra.Command) error {
+	cmd := s.attach(&cobra.Command{
+		Use:   "set [flags]",
+		Short: "Change the weight, rate or concurrency of running members",
+		Long: `Change the weight, rate or concurrency of each member, or of one. The value
+"default" goes back to what the member was started with.`,
+		Example: "  weir set" + exampleGroup + " --rate 200",
+		PreRunE: func(*cobra.Command, []string) error {
 			if c.Weight == nil && c.Rate == nil && c.Concurrency == nil {
 				return errors.New("give --weight, --rate or --concurrency")
 			}
 			return nil
-		})
+		},
+	})
 	flags := cmd.Flags()
-	define(flags, &c.Weight, orDefault(parseWeight), "weight", "N", "", "a member's share of the work")
-	define(flags, &c.Rate, orDefault(parseRate), "rate", "N", "", "most messages that a member starts in a second")
-	define(flags, &c.Concurrency, orDefault(parseCount), "concurrency", "N", "", "handlers at once in a member")
-	onlyTyped(flags, "weight", "rate", "concurrency")
+	config.Define(flags, &c.Weight, orDefault(config.ParseWeight), "weight", "N", "", "a member's share of the work, relative to the others'")
+	config.Define(flags, &c.Rate, orDefault(config.ParseRate), "rate", "N", "", "the most messages that a member starts in a second")
+	config.Define(flags, &c.Concurrency, orDefault(config.ParseCount), "concurrency", "N", "", "how many handler calls a member may run at once")
+	config.CommandLineOnly(flags, "weight", "rate", "concurrency")
 	return cmd
 }
 
+// orDefault lets a parser also take the word "default". A fleet.Command says that with a pointer to zero, so 0 itself is refused.
 func orDefault[T int | float64](parse func(string) (T, error)) func(string) (*T, error) {
 	return func(text string) (*T, error) {
 		if strings.EqualFold(text, "default") {
@@ -107,119 +125,34 @@ func orDefault[T int | float64](parse func(string) (T, error)) func(string) (*T,
 }
 
 func canaryCommand() *cobra.Command {
-	var s steerFlags
 	var canary fleet.Canary
 	var on bool
-	cmd := s.newCommand("canary", "Change what goes to the canary, turn it off, or try it again",
-		`Change what goes to the canary that the members were started with. Any change
+	s := steerFlags{command: fleet.Command{Canary: &canary}}
+	cmd := s.attach(&cobra.Command{
+		Use:   "canary [flags]",
+		Short: "Change what goes to the canary, turn it off, or try it again",
+		Long: `Change what goes to the canary that the members were started with. Any change
 also ends a rollback. --percent and --header hold only for the app versions that
-are running now.`, " --percent 25",
-		func(cmd *cobra.Command) error {
-			chosen := cmd.Flags().Changed("percent") || canary.Header != ""
-			if on == canary.Off && !chosen || chosen && canary.Off || on && canary.Off {
+are running now.`,
+		Example: "  weir canary" + exampleGroup + " --percent 25",
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			setsShare := cmd.Flags().Changed("percent") || canary.Header != ""
+			turnsOn := on || setsShare
+			if turnsOn == canary.Off { // both, or neither
 				return errors.New("give --percent or --header, or --on, or --off")
 			}
-			canary.Off = canary.Off || chosen && canary == fleet.Canary{}
-			s.command.Canary = &canary
+			// The zero Canary means "as the members were started", so --percent 0 has to be sent as Off.
+			if setsShare && canary == (fleet.Canary{}) {
+				canary.Off = true
+			}
 			return nil
-		})
-	flags := cmd.Flags()
-	define(flags, &canary.Percent, parsePercent, "percent", "N", "", "of the keys")
-	define(flags, &canary.Header, parseTag, "header", "NAME[=VALUE]", "", "the messages that have it")
-	flags.BoolVar(&on, "on", false, "as the members were started")
-	flags.BoolVar(&canary.Off, "off", false, "no messages")
-	onlyTyped(flags, "percent", "header", "on", "off")
-	return cmd
-}
-
-func (s *steerFlags) send(ctx context.Context, control broker.Control, cmd *cobra.Command) error {
-	w, err := member.Watch(ctx, control, s.group, member.Recent)
-	if err != nil {
-		return err
-	}
-	defer w.Close()
-	peers, err := w.Peers(ctx)
-	if err == nil {
-		err = s.aim(slices.DeleteFunc(peers, func(p member.Peer) bool { return !obeys(p) }))
-	}
-	if err != nil {
-		return err
-	}
-	seq, err := fleet.Send(ctx, control, s.command)
-	if err != nil {
-		return err
-	}
-
-	wait := member.AnswerWait
-	if s.command.Mode == fleet.Drain {
-		wait = drainWait
-	}
-	var confirmed int
-	var late []string
-	_, err = w.Await(ctx, wait, func(peers []member.Peer) bool {
-		confirmed, late = s.answers(peers, seq)
-		return len(late) == 0
+		},
 	})
-	switch {
-	case err != nil:
-		return fmt.Errorf("the command is stored, but the members' answers cannot be read: %w", err)
-	case len(late) > 0:
-		return fmt.Errorf("the command is stored, but after %v these members have not carried it out: %s", wait, strings.Join(late, ", "))
-	case confirmed == 0 && s.command.Mode != fleet.Run && s.hasUnheard(ctx):
-		return errors.New("the command is stored, but the broker has consumers that send no heartbeats, and may not obey it; they are other programs, or lack a right, or have just died")
-	case confirmed == 0:
-		say(cmd.ErrOrStderr(), cmd.Name()+": stored; no member is running")
-	default:
-		say(cmd.ErrOrStderr(), fmt.Sprintf("%s: confirmed by %s", cmd.Name(), plain.Count(confirmed, "member")))
-	}
-	return nil
-}
-
-func (s *steerFlags) hasUnheard(ctx context.Context) bool {
-	surveyor, ok := s.broker.(ops.GroupDescriber)
-	if !ok {
-		return false
-	}
-	survey, _ := surveyor.DescribeGroup(ctx, s.group, s.topics) // without the right to, there is nothing to add
-	return len(survey.Consumers) > 0
-}
-
-// obeys is false of other programs, which have no weight. A suspect may yet wake and go on.
-func obeys(p member.Peer) bool {
-	return (p.Verdict == member.Alive || p.Verdict == member.Suspect) && p.Weight > 0
-}
-
-// aim refuses a command that the running members could do nothing with.
-func (s *steerFlags) aim(peers []member.Peer) error {
-	c := &s.command
-	var ids, kinds, versions []string
-	for _, p := range peers {
-		if ids = append(ids, p.ID); p.Canary != "" && (c.Member == "" || c.Member == p.ID) {
-			kinds, versions = append(kinds, p.Canary), append(versions, p.Version)
-		}
-	}
-	chooses := c.Canary != nil && (c.Canary.Percent > 0 || c.Canary.Header != "")
-	switch {
-	case c.Member != "" && !slices.Contains(ids, c.Member):
-		return fmt.Errorf("group %q has no live member %q that takes commands; %s", s.group, c.Member, suggest.Hint(c.Member, ids, "weir members lists them"))
-	case chooses && !slices.Contains(kinds, "handler"):
-		return errors.New("no running member has a canary handler, which --percent and --header are for; start one with --canary-http")
-	case chooses:
-		slices.Sort(versions)
-		c.Versions = slices.Compact(versions)
-	}
-	return nil
-}
-
-func (s *steerFlags) answers(peers []member.Peer, seq int64) (confirmed int, late []string) {
-	for _, p := range peers {
-		switch {
-		case !obeys(p) || s.command.Member != "" && p.ID != s.command.Member:
-		case p.Command < seq || s.command.Mode == fleet.Drain && p.Claims > 0:
-			late = append(late, p.ID)
-		default:
-			confirmed++
-		}
-	}
-	return confirmed, late
+	flags := cmd.Flags()
+	config.Define(flags, &canary.Percent, config.ParsePercent, "percent", "N", "", "send this percentage of the keys to the canary")
+	config.Define(flags, &canary.Header, config.ParseHeaderMatch, "header", "NAME[=VALUE]", "", "send the messages that have this header to the canary")
+	flags.BoolVar(&on, "on", false, "send the canary what the members were started to send it")
+	flags.BoolVar(&canary.Off, "off", false, "send the canary no messages")
+	config.CommandLineOnly(flags, "percent", "header", "on", "off")
+	return cmd
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// version is the module's, which Go takes from a tag or the commit, and what it was built with and for.
+// version returns the module's version, which Go takes from a tag or the commit, with Go's own version and the platform.
 func version() string {
 	module := "(devel)"
 	if build, ok := debug.ReadBuildInfo(); ok {
@@ -20,6 +20,6 @@ func version() string {
 func versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Print weir's version", Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) { say(cmd.OutOrStdout(), "weir "+version()) },
+		Run: func(cmd *cobra.Command, _ []string) { printLine(cmd.OutOrStdout(), "weir "+version()) },
 	}
 }

@@ -9,9 +9,10 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/weir/weir/broker/kafka"
+	"github.com/weir/weir/internal/config"
+	"github.com/weir/weir/internal/ops/publish"
 	"github.com/weir/weir/internal/verify/embedded"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -23,7 +24,7 @@ func TestMain(m *testing.M) {
 		main()
 	}
 	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, envPrefix) {
+		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, config.EnvPrefix) {
 			_ = os.Unsetenv(name)
 		}
 	}
@@ -141,33 +142,21 @@ func TestWrongUsage(t *testing.T) {
 
 func TestBadConfigFiles(t *testing.T) {
 	for text, want := range map[string]string{
-		"broker: x\nconcurency: 3":             `line 2: unknown key "concurency"; did you mean "concurrency"?`,
-		"topic: a\nqueue: b":                   "line 2: queue: already set by",
-		"group:":                               "has no value",
-		"group: [a, b]":                        "not a list",
-		"key:\n  json: id":                     "nothing nested",
-		"timeout: 30":                          "line 1: timeout: \"30\" is not a duration",
-		"broker:kafka://u:hunter2@h":           "space after the colon",
-		"broker: amqp://u:hunter2@h\n\ttopic:": "indented with spaces",
-		"group: a\n---\ngroup: b":              "a second document",
-		"group: " + strings.Repeat("[", 1e5):   "depth",
-		strings.Repeat("#", maxConfigBytes+1):  "larger than 1 MiB",
+		"broker: x\nconcurency: 3":                 `line 2: unknown key "concurency"; did you mean "concurrency"?`,
+		"topic: a\nqueue: b":                       "line 2: queue: already set by",
+		"group:":                                   "has no value",
+		"group: [a, b]":                            "not a list",
+		"key:\n  json: id":                         "nothing nested",
+		"timeout: 30":                              "line 1: timeout: \"30\" is not a duration",
+		"broker:kafka://u:hunter2@h":               "space after the colon",
+		"broker: amqp://u:hunter2@h\n\ttopic:":     "indented with spaces",
+		"group: a\n---\ngroup: b":                  "a second document",
+		"group: " + strings.Repeat("[", 1e5):       "depth",
+		strings.Repeat("#", config.MaxFileBytes+1): "larger than 1 MiB",
 	} {
 		code, out := call(ended(), "", "run -c "+writeFile(t, text))
 		if code != exitUsage || !strings.Contains(out, want) || strings.Contains(out, "hunter2") {
 			t.Errorf("%.40q: exit %d, want %q and no secret in:\n%.300s", text, code, want, out)
-		}
-	}
-}
-
-func TestTimes(t *testing.T) {
-	now := time.Date(2026, 3, 1, 16, 0, 0, 0, time.FixedZone("", 3600))
-	for _, text := range []string{
-		"2026-03-01T13:00:00Z", "2026-03-01t14:00:00.000+01:00", "2026-03-01 14:00", "2026/3/1 14:00:00", "2026-03-01 13:00 UTC",
-		"1 Mar 2026 14:00", "march 1, 2026 15:00 +0200", "2h", "2H ago", "-120m",
-	} {
-		if got, err := parseTime(text, now); err != nil || !got.Equal(now.Add(-2*time.Hour)) {
-			t.Errorf("%q: %v, %v", text, got, err)
 		}
 	}
 }
@@ -190,23 +179,23 @@ func startBroker(t *testing.T) (url string, remaining func(topic string) string)
 func TestPublish(t *testing.T) {
 	t.Parallel()
 	url, remaining := startBroker(t)
-	publish := "publish --broker " + url + " --topic t --key json:k"
-	code, out := call(t.Context(), `{"k":0}`, publish)
+	command := "publish --broker " + url + " --topic t --key json:k"
+	code, out := call(t.Context(), `{"k":0}`, command)
 	testkit.Contains(t, fmt.Sprint(code, out), "1weir:", "add --create")
 
-	publish += " --create --partitions 1"
+	command += " --create --partitions 1"
 	for name, input := range map[string]string{
 		"clean":        "{\"k\":1}\n{\"k\":2}\n",
 		"from Notepad": "\uFEFF{\"k\":1}\r\n\r\n  \r\n{\"k\":2}",
 		"bare CR":      "{\"k\":1}\r{\"k\":2}\r",
 		"UTF-16":       "\xff\xfe" + strings.Join(strings.Split("{\"k\":1}\r\n{\"k\":2}\r\n", ""), "\x00") + "\x00",
 	} {
-		code, out = call(t.Context(), input, publish)
+		code, out = call(t.Context(), input, command)
 		testkit.Equal(t, name, fmt.Sprint(code, " ", out, remaining("t")), "0 published 2 messages to t\n"+`1={"k":1};2={"k":2};`)
 	}
 
-	for input, want := range map[string]string{"\r\n{}\r\n{\"k\":3}": "line 3 has no key", strings.Repeat("x", maxLine+9): "line 2 is longer than 16 MiB"} {
-		code, out = call(t.Context(), "{\"k\":1}\n"+input, publish)
+	for input, want := range map[string]string{"\r\n{}\r\n{\"k\":3}": "line 3 has no key", strings.Repeat("x", publish.MaxLineBytes+9): "line 2 is longer than 16 MiB"} {
+		code, out = call(t.Context(), "{\"k\":1}\n"+input, command)
 		testkit.Contains(t, fmt.Sprint(code, out), "1weir:", want, "confirmed 1 message, up to line 1")
 		testkit.Equal(t, "published before the bad line", remaining("t"), `1={"k":1};`)
 	}
@@ -252,5 +241,27 @@ func TestCompletionNeedsAShell(t *testing.T) {
 	for args, want := range map[string]int{"completion": exitUsage, "completion tcsh": exitUsage, "completion zsh": 0} {
 		code, _ := call(ended(), "", args)
 		testkit.Equal(t, args, code, want)
+	}
+}
+
+func TestTheDemoSaysHowToStartWeirAgain(t *testing.T) {
+	t.Chdir("../..")
+	cached := "/home/ann/.cache/go-build/ab/" + strings.Repeat("ab", 32) + "-d/weir"
+	for _, c := range []struct{ program, moduleVersion, want string }{
+		{"weir", "v1.2.0", "weir"},
+		{"./my tools/weir", "", "'./my tools/weir'"},
+		{"/tmp/go-build123/b001/exe/weir", "", "go run ./cmd/weir"},
+		{cached, "", "go run ./cmd/weir"},
+		{cached, "v1.2.0", "go run github.com/weir/weir/cmd/weir@v1.2.0"},
+	} {
+		testkit.Equal(t, c.program, invocationOf(c.program, c.moduleVersion), c.want)
+	}
+}
+
+func TestRunHasNothingForTheDrill(t *testing.T) {
+	for _, flag := range []string{"--spin", "--via=x"} {
+		code, out := call(ended(), "", "run "+flag)
+		testkit.Equal(t, flag, code, exitUsage)
+		testkit.Contains(t, out, "unknown flag")
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/weir/weir/internal/verify/drill"
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
@@ -41,6 +42,14 @@ func Start(t *testing.T, cmd *exec.Cmd) *Process {
 func Weir(t *testing.T, args ...string) *Process {
 	t.Helper()
 	return Start(t, exec.Command(binary, args...))
+}
+
+// RunThroughRelay starts a member with the flags of "weir run". It reaches its broker through a relay of proxy.StartRelay.
+func RunThroughRelay(t *testing.T, via string, flags ...string) *Process {
+	t.Helper()
+	cmd := exec.Command(binary, append([]string{drill.MemberCommand}, flags...)...)
+	cmd.Env = append(os.Environ(), drill.RelayVariable+"="+via)
+	return Start(t, cmd)
 }
 
 // Publish runs "weir publish" on lines.

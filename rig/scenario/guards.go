@@ -49,7 +49,8 @@ func (g Target) Standby(t *testing.T) {
 		testkit.Must(t, err)
 		t.Cleanup(link.Close)
 		links[name] = link
-		members[name] = g.Run(t, topic, "--http", server.URL+"/"+name, "--order", "partition", "--lease", harness.Store(t), "--ttl", "5s", "--via", via)
+		members[name] = harness.RunThroughRelay(t, via, slices.Concat([]string{"--topic", topic, "--group", topic, "--admin", "127.0.0.1:0"}, g.Flags,
+			[]string{"--http", server.URL + "/" + name, "--order", "partition", "--lease", harness.Store(t), "--ttl", "5s"})...)
 		members[name].AwaitAdmin(t, "/readyz", http.StatusOK, "ok")
 	}
 	published := 0

@@ -1,4 +1,4 @@
-// Package seek works out where "weir seek" would move a group, and what that repeats or skips.
+// Package seek is "weir seek": it works out where a group would move, what that repeats or skips, and how to undo it.
 package seek
 
 import (
@@ -12,60 +12,49 @@ import (
 	"github.com/weir/weir/broker/ops"
 )
 
-// AllPartitions is the key of Goal.Offsets that stands for each.
+// AllPartitions is the key in Goal.Offsets of an offset that is for every partition.
 const AllPartitions = -1
 
-// A Goal is offsets, or else a Start.
+// A Goal is where a group is to move: to Offsets, by partition, or without those to Start.
 type Goal struct {
 	Start   broker.Start
 	Offsets map[int32]int64
 }
 
-// A Move is what happens to one partition. From is where it would begin if it has no position.
+// A Move is what a seek does to one partition. If the group has no position there, From is the start of the log.
 type Move struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	From      int64  `json:"from"`
 	To        int64  `json:"to"`
-	Repeated  int64  `json:"repeated"`
-	Skipped   int64  `json:"skipped"`
+	Repeated  int64  `json:"repeated"` // finished messages from To on
+	Skipped   int64  `json:"skipped"`  // unfinished messages before To
 
 	// Forgotten counts the messages that are finished beyond From, which a seek back there would repeat.
 	Forgotten int64 `json:"forgotten"`
 }
 
-// Plan moves the given partitions, or with none all.
-func Plan(ctx context.Context, b ops.Seeker, parts []ops.PartitionLag, goal Goal, only []int32) (moves []Move, err error) {
-	if _, forAll := goal.Offsets[AllPartitions]; len(goal.Offsets) > 0 && !forAll {
+// Plan returns the moves that take a group from its present partitions to a goal. With only, it moves no partition but those.
+func Plan(ctx context.Context, b ops.Seeker, partitions []ops.PartitionLag, goal Goal, only []int32) (moves []Move, err error) {
+	_, oneForAll := goal.Offsets[AllPartitions]
+	if len(goal.Offsets) > 0 && !oneForAll {
 		if len(only) > 0 {
 			return nil, errors.New("--to names the partitions already; leave --partition out")
 		}
 		only = slices.Sorted(maps.Keys(goal.Offsets))
 	}
-	located := map[string]map[int32]int64{}
-	for _, p := range parts {
+	needsOneTopic := len(only) > 0 || len(goal.Offsets) > 0
+	targets := resolver{broker: b, goal: goal, atTime: map[string]map[int32]int64{}}
+	for _, p := range partitions {
 		if len(only) > 0 && !slices.Contains(only, p.Partition) {
 			continue
 		}
-		if (len(only) > 0 || len(goal.Offsets) > 0) && p.Topic != parts[0].Topic {
+		if needsOneTopic && p.Topic != partitions[0].Topic {
 			return nil, errors.New("offsets and partitions belong to one topic; name it with --topic")
 		}
-		to, own := goal.Offsets[p.Partition]
-		switch {
-		case own:
-		case len(goal.Offsets) > 0:
-			to = goal.Offsets[AllPartitions]
-		case goal.Start.From == broker.FromEarliest:
-			to = p.Start
-		case goal.Start.From == broker.FromLatest:
-			to = p.End
-		default:
-			if located[p.Topic] == nil {
-				if located[p.Topic], err = b.Locate(ctx, p.Topic, goal.Start.Time); err != nil {
-					return nil, err
-				}
-			}
-			to = min(located[p.Topic][p.Partition], p.End)
+		to, err := targets.offset(ctx, &p)
+		if err != nil {
+			return nil, err
 		}
 		if to < p.Start || to > p.End {
 			return nil, fmt.Errorf("partition %d of %q takes the offsets %d to %d, and not %d; --partition picks the partitions to move", p.Partition, p.Topic, p.Start, p.End, to)
@@ -74,24 +63,56 @@ func Plan(ctx context.Context, b ops.Seeker, parts []ops.PartitionLag, goal Goal
 	}
 	for _, partition := range only {
 		if !slices.ContainsFunc(moves, func(m Move) bool { return m.Partition == partition }) {
-			return nil, fmt.Errorf("there is no partition %d; the last is %d", partition, parts[len(parts)-1].Partition)
+			return nil, fmt.Errorf("there is no partition %d; the last is %d", partition, partitions[len(partitions)-1].Partition)
 		}
 	}
 	return moves, nil
 }
 
+// A resolver finds the offset that a Goal means on each partition.
+type resolver struct {
+	broker ops.Seeker
+	goal   Goal
+	atTime map[string]map[int32]int64 // the offsets at the goal's time, so that the broker is asked once for each topic
+}
+
+func (r *resolver) offset(ctx context.Context, p *ops.PartitionLag) (int64, error) {
+	if offset, ok := r.goal.Offsets[p.Partition]; ok {
+		return offset, nil
+	}
+	switch {
+	case len(r.goal.Offsets) > 0:
+		return r.goal.Offsets[AllPartitions], nil
+	case r.goal.Start.From == broker.FromEarliest:
+		return p.Start, nil
+	case r.goal.Start.From == broker.FromLatest:
+		return p.End, nil
+	}
+	if r.atTime[p.Topic] == nil {
+		offsets, err := r.broker.Locate(ctx, p.Topic, r.goal.Start.Time)
+		if err != nil {
+			return 0, err
+		}
+		r.atTime[p.Topic] = offsets
+	}
+	return min(r.atTime[p.Topic][p.Partition], p.End), nil
+}
+
+// moveOf counts what a move to an offset repeats and skips. weir finishes messages out of order,
+// so some beyond the group's position may be finished: all before p.Through that p.Unfinished does not list.
 func moveOf(p *ops.PartitionLag, to int64) Move {
 	from := min(max(p.Position, p.Start), p.End)
-	// finished counts the offsets from the log's start up to end.
-	finished := func(end int64) int64 {
+	finishedBefore := func(end int64) int64 {
 		end = min(end, max(from, p.Through))
-		below, _ := slices.BinarySearch(p.Unfinished, end)
-		gone, _ := slices.BinarySearch(p.Unfinished, p.Start)
-		return p.Count(ops.Span{From: p.Start, To: end}) - int64(below-gone)
+		unfinished, _ := slices.BinarySearch(p.Unfinished, end)
+		expired, _ := slices.BinarySearch(p.Unfinished, p.Start)
+		return p.Count(ops.Span{From: p.Start, To: end}) - int64(unfinished-expired)
 	}
 	return Move{
 		Topic: p.Topic, Partition: p.Partition, From: from, To: to,
-		Repeated: finished(p.End) - finished(to), Skipped: p.Count(ops.Span{From: p.Start, To: to}) - finished(to), Forgotten: finished(p.End) - finished(from),
+		Repeated:  finishedBefore(p.End) - finishedBefore(to),
+		Skipped:   p.Count(ops.Span{From: p.Start, To: to}) - finishedBefore(to),
+		Forgotten: finishedBefore(p.End) - finishedBefore(from),
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/pause"
-	"github.com/weir/weir/internal/verify/proxy"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/store"
 )
@@ -29,7 +28,7 @@ func Candidate(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	dial := proxy.Dial(os.Getenv("WEIR_VIA"))
+	dial := RelayDialer()
 	s, err := store.OpenLease(url, store.WithDialer(dial))
 	if err != nil {
 		return err

@@ -37,8 +37,7 @@ type Config struct {
 	Broker broker.Broker // for the drill itself
 	OwnURL string        // that Broker's, if it is another
 
-	// Member is the program to run as a member, with the arguments of "weir run"
-	// after these.
+	// Member is the program to run as a member, such as weir with MemberCommand. The flags of "weir run" are added to it.
 	Member []string
 
 	// Restart, if set, is a program that restarts the broker. Producer, if set, is one that publishes

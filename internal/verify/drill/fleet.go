@@ -31,7 +31,7 @@ type scenario struct {
 var scenarios = []scenario{
 	{name: "takeover", story: "a busy member is killed, frozen, cut off, or turns ghost", set: set{members: 3, health: true}, stage: (*drill).takeovers},
 	{name: "join", story: "a new member starts", set: set{members: 3, shared: true}, stage: (*drill).joins},
-	{name: "jitter", story: "each link is slow and uneven, and one member's CPU is busy", set: set{members: 3, flags: map[string][]string{"a": {"--spin"}}}, stage: (*drill).jitter},
+	{name: "jitter", story: "each link is slow and uneven, and one member's CPU is busy", set: set{members: 3, busyCPU: "a"}, stage: (*drill).jitter},
 	{name: "all-fail", story: "every member fails everything, and then every health check", set: set{members: 3, health: true}, stage: (*drill).allFail},
 	{name: "restarts", story: "one member keeps restarting", set: set{members: 3, shared: true}, stage: (*drill).restarts},
 	{

@@ -53,11 +53,15 @@ func newMember(name, urlVariable string, args []string) (*process, error) {
 		return nil, err
 	}
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") })
-	return &process{name: name, link: link, sightings: map[sighting]int{}, args: args, env: append(env, urlVariable, "WEIR_VIA="+via)}, nil
+	return &process{name: name, link: link, sightings: map[sighting]int{}, args: args, env: append(env, urlVariable, RelayVariable+"="+via)}, nil
 }
 
 func (d *drill) newConsumer(name string) (*process, error) {
-	return newMember(name, "WEIR_BROKER="+d.URL, slices.Concat(d.Member, d.flagsOf(name)))
+	m, err := newMember(name, "WEIR_BROKER="+d.URL, slices.Concat(d.Member, d.flagsOf(name)))
+	if err == nil && name == d.set.busyCPU {
+		m.env = append(m.env, busyCPUVariable+"=1")
+	}
+	return m, err
 }
 
 // supervise returns an error if the member fails by itself.

@@ -21,6 +21,7 @@ type set struct {
 	shared     bool // on a queue the work is unordered, so all members get some
 	health     bool
 	canary     bool
+	busyCPU    string // the member whose CPUs are kept busy, if any
 	layout     rabbitmq.Declaration
 	flags      map[string][]string // by member; "" is for all
 }

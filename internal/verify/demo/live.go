@@ -19,8 +19,8 @@ import (
 
 // A busy day at the shop gives the dashboard something to show.
 const (
-	// TradeGroup consumes it.
-	TradeGroup = "checkout"
+	// LiveGroup consumes it.
+	LiveGroup = "checkout"
 
 	tradeTopic      = "carts"
 	tradePartitions = 12
@@ -40,8 +40,8 @@ var tradeRetention = kfake.BrokerConfigs(map[string]string{"log.retention.bytes"
 // Broker is the driver for the Shop's URL.
 func (s *Shop) Broker() broker.Broker { return s.broker }
 
-// Trade publishes events, and runs three members on them, until ctx ends. It calls ready once they all run.
-func (s *Shop) Trade(ctx context.Context, ready func() error) error {
+// RunLive publishes events, and runs three members on them, until ctx ends. It calls ready once they all run.
+func (s *Shop) RunLive(ctx context.Context, ready func() error) error {
 	if err := s.broker.Ensure(ctx, broker.Destination{Name: tradeTopic, Partitions: tradePartitions}); err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (s *Shop) Trade(ctx context.Context, ready func() error) error {
 	var members []*weir.Consumer
 	for _, weight := range []float64{1, 1, 0.5} {
 		c, err := weir.New(weir.Config{
-			Broker: s.broker, Group: TradeGroup, Topics: []string{tradeTopic}, Handler: checkOut, Env: "demo", Weight: weight,
+			Broker: s.broker, Group: LiveGroup, Topics: []string{tradeTopic}, Handler: checkOut, Env: "demo", Weight: weight,
 			Concurrency: 16, Attempts: math.MaxInt32, DrainTimeout: time.Second, Logger: slog.New(slog.DiscardHandler),
 		})
 		if err != nil {

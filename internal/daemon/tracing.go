@@ -1,11 +1,9 @@
-package main
+package daemon
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"net/url"
-	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -21,19 +19,8 @@ import (
 // flushTimeout is how long a stop waits for the last spans.
 const flushTimeout = 2 * time.Second
 
-// parseOTLP never quotes its input, which may have a password.
-func parseOTLP(text string) (*url.URL, error) {
-	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.HasSuffix(u.Host, ":") || u.User != nil {
-		return nil, errors.New("must look like http://HOST:4318; credentials go in OTEL_EXPORTER_OTLP_HEADERS")
-	}
-	if strings.Trim(u.Path, "/") == "" {
-		u.Path = "/v1/traces"
-	}
-	return u, nil
-}
-
-// addTracing does nothing without a collector. The SDK's own variables set the rest, such as the sampler.
+// addTracing has cfg's handlers send spans to a collector, and does nothing without one. stop sends the last spans.
+// The SDK's own variables set the rest, such as the sampler.
 func addTracing(ctx context.Context, collector *url.URL, cfg *weir.Config, log *slog.Logger) (stop func(), err error) {
 	if collector == nil {
 		return func() {}, nil
@@ -52,6 +39,6 @@ func addTracing(ctx context.Context, collector *url.URL, cfg *weir.Config, log *
 	return func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
 		defer cancel()
-		_ = provider.Shutdown(ctx) // the error handler has heard of it
+		_ = provider.Shutdown(ctx) // The error handler above logs a failure.
 	}, nil
 }

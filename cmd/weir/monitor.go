@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/broker/rabbitmq"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/suggest"
+	"github.com/weir/weir/internal/config"
+	"github.com/weir/weir/internal/ops/status"
+)
+
+// monitorFlags are the flags of the commands that look into a group, such as status and dlq.
+type monitorFlags struct {
+	groupFlags
+	deadLetter string
+	management string
+}
+
+func (m *monitorFlags) addFlags(flags *pflag.FlagSet) {
+	m.broker.AddFlags(flags)
+	config.Define(flags, &m.group, config.ParseText, "group", "name", "", "the consumer group (on RabbitMQ and ActiveMQ, the queue's name by default)")
+	m.broker.AddTopicFlag(flags, "`name` of the topic or queue (default all of the group's); also --queue")
+	config.Define(flags, &m.deadLetter, config.ParseText, "dead-letter", "name", "", "where dead letters go (default what the members say, or else weir's own name)")
+	config.Define(flags, &m.management, config.ParseText, "management", "URL", "", "RabbitMQ: its management API, for policies, bindings and unacknowledged messages")
+}
+
+// openTarget opens the broker, which the caller must close. It does no I/O, and may leave the group empty.
+func (m *monitorFlags) openTarget(opts ...rabbitmq.Option) (status.Target, error) {
+	if m.management != "" {
+		opts = append(opts, rabbitmq.WithManagement(m.management))
+	}
+	b, err := m.openBroker(opts...)
+	return status.Target{Broker: b, Group: m.group, Topics: m.broker.Topics, DeadLetter: m.deadLetter}, err
+}
+
+// withMonitor returns a command's RunE, which opens a Monitor of the group and calls run.
+// It returns run's error as a failure, with advice where it has some.
+func (m *monitorFlags) withMonitor(run func(*cobra.Command, *status.Monitor) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		target, err := m.openTarget()
+		if err != nil {
+			return err
+		}
+		defer func() { _ = target.Broker.Close() }()
+		if target.Group == "" {
+			return errors.New(missingGroup + groupHint(ctx, target))
+		}
+		monitor := status.Open(target)
+		defer monitor.Close()
+
+		err = run(cmd, monitor)
+		switch {
+		case errors.Is(err, status.ErrNoGroup):
+			err = fmt.Errorf("%w; check the name, or add --topic%s", err, groupHint(ctx, target))
+		case errors.Is(err, broker.ErrDenied):
+			err = fmt.Errorf("%w\ndocs/guides/oncall.md lists the rights that this needs", err)
+		case errors.Is(err, context.DeadlineExceeded):
+			err = fmt.Errorf("the broker did not answer within %v", brokerTimeout)
+		case errors.Is(err, context.Canceled) && ctx.Err() != nil:
+			err = errors.New("interrupted")
+		}
+		return failed(err)
+	}
+}
+
+// groupHint returns a further line for an error, with the group that may be meant or with the broker's groups.
+// It is empty if the broker does not list them.
+func groupHint(ctx context.Context, t status.Target) string {
+	const maxListed = 20
+	describer, ok := t.Broker.(ops.GroupDescriber)
+	if !ok {
+		return ""
+	}
+	groups, _ := withTimeout(ctx, describer.Groups) // It is only a hint.
+	if len(groups) == 0 {
+		return ""
+	}
+	if meant := suggest.Closest(t.Group, groups); t.Group != "" && meant != "" && meant != t.Group {
+		return fmt.Sprintf("\ndid you mean %q?", meant)
+	}
+	return "\nthe broker has " + plain.Count(len(groups), "group") + ": " + plain.Text(strings.Join(groups[:min(len(groups), maxListed)], ", "))
+}

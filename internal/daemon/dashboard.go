@@ -1,0 +1,91 @@
+package daemon
+
+import (
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir/admin"
+	"github.com/weir/weir/dashboard"
+	"github.com/weir/weir/internal/ops/status"
+)
+
+// A Token opens a dashboard, with its message bodies and all its actions, so it must stay out of logs.
+type Token struct {
+	secret     string
+	visibility visibility
+}
+
+// visibility says how the user comes to know a Token.
+type visibility int
+
+const (
+	chosenByUser visibility = iota // It is never shown.
+	shownInLink                    // It is random, and the link has it.
+	unknownToAll                   // It is random and not shown, so the dashboard is locked.
+)
+
+const lockedDashboard = "the dashboard is locked, since weir shows a token only on a terminal; to open it, set --admin-token"
+
+// NewToken returns the token that the user has chosen, or a random one if that is "". mayShow says that a random
+// one may be printed, as on a terminal. Any other output may be a log that others read.
+func NewToken(chosen string, mayShow bool) Token {
+	switch {
+	case chosen != "":
+		return Token{secret: chosen, visibility: chosenByUser}
+	case mayShow:
+		return Token{secret: rand.Text(), visibility: shownInLink}
+	}
+	return Token{secret: rand.Text(), visibility: unknownToAll}
+}
+
+// link returns the URL of the dashboard under path. It has the token only if that may be shown.
+func (t Token) link(address *net.TCPAddr, path string) string {
+	host := address.String()
+	if address.IP.IsUnspecified() {
+		host = fmt.Sprint("localhost:", address.Port)
+	}
+	link := "http://" + host + path + "/"
+	if t.visibility == shownInLink {
+		link += "?token=" + t.secret
+	}
+	return link
+}
+
+func newDashboard(cfg dashboard.Config, token Token) (*dashboard.Dashboard, error) {
+	cfg.Token = token.secret
+	board, err := dashboard.New(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("--admin-token: %w", err)
+	}
+	return board, nil
+}
+
+// ServeDashboard serves the dashboard of a group that runs elsewhere, and its verdict as a metric, until stop is called.
+func ServeDashboard(group status.Target, address string, token Token, log *slog.Logger) (link string, stop func(), err error) {
+	board, err := newDashboard(dashboard.Config{Broker: group.Broker, Group: group.Group, Topics: group.Topics, DeadLetter: group.DeadLetter, Always: true}, token)
+	if err != nil {
+		return "", nil, err
+	}
+	registry := prometheus.NewRegistry()
+	if err := admin.RegisterVerdict(registry, group.Group, board); err != nil {
+		board.Close()
+		return "", nil, err
+	}
+	server, err := listen("--listen", address, admin.Config{Dashboard: board, Metrics: registry}, log)
+	if err != nil {
+		board.Close()
+		return "", nil, err
+	}
+	if token.visibility == unknownToAll {
+		log.Warn(lockedDashboard)
+	}
+	stop = func() {
+		server.Close()
+		board.Close()
+	}
+	return token.link(server.address, ""), stop, nil
+}

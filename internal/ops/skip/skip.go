@@ -1,0 +1,96 @@
+// Package skip finds the one stuck message that "weir skip" is to turn into a dead letter.
+package skip
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/status"
+)
+
+const (
+	// matchWait is how long Find waits for a match. It covers the time for which a message must fail before its member reports it as stuck.
+	matchWait    = 7 * time.Second
+	pollInterval = time.Second / 2
+)
+
+// Any is the Partition or Offset of a Selector that matches all.
+const Any = -1
+
+// A Selector selects the stuck messages that match all of its fields.
+type Selector struct {
+	Key       *string // nil matches all
+	ID        string  // "" matches all
+	Partition int32
+	Offset    int64
+}
+
+func (s Selector) matches(m status.Message) bool {
+	return s.matchesKey(m.Key) &&
+		(s.ID == "" || s.ID == m.ID) &&
+		(s.Partition <= Any || s.Partition == m.Partition) &&
+		(s.Offset <= Any || s.Offset == m.Offset)
+}
+
+// matchesKey allows for a long key, which its member reports cut short, with "..." at the end.
+func (s Selector) matchesKey(reported string) bool {
+	if s.Key == nil || *s.Key == reported {
+		return true
+	}
+	start, isCut := strings.CutSuffix(reported, "...")
+	return isCut && strings.HasPrefix(*s.Key, start)
+}
+
+// Find returns the one stuck message that matches, and a line that describes it. look returns the group's present status.
+// While the group has a backlog and nothing matches, it looks again for a few seconds.
+func Find(ctx context.Context, look func(context.Context) (status.Status, error), s Selector) (m status.Message, description string, err error) {
+	deadline := time.Now().Add(matchWait)
+	for {
+		group, err := look(ctx)
+		if err != nil {
+			return m, "", err
+		}
+		if !slices.ContainsFunc(group.Members, func(m status.Member) bool { return m.Concurrency > 0 }) {
+			return m, "", errors.New("no member of weir's is running, and only the one that has a message can skip it; check --group, start one, or on a log pass the message with weir seek")
+		}
+		matches := slices.DeleteFunc(slices.Clone(group.Stuck), func(m status.Message) bool { return !s.matches(m) })
+		if len(matches) > 0 || group.Lag == 0 || time.Now().After(deadline) {
+			return onlyMatch(&group, matches)
+		}
+		if !pause.For(ctx, pollInterval) {
+			return m, "", ctx.Err()
+		}
+	}
+}
+
+// onlyMatch fails unless there is exactly one match, and then lists the messages that the user can choose from.
+func onlyMatch(group *status.Status, matches []status.Message) (m status.Message, description string, err error) {
+	switch {
+	case len(group.Stuck) == 0:
+		return m, "", errors.New("no message is stuck")
+	case len(matches) == 0:
+		return m, "", errors.New("no stuck message matches; these are stuck:\n" + describe(group, group.Stuck))
+	case len(matches) > 1:
+		return m, "", errors.New("several messages are stuck; pick one with --key, --partition, --offset or --id:\n" + describe(group, matches))
+	}
+	return matches[0], describe(group, matches), nil
+}
+
+// describe returns a line for each message. It begins with the offset, or on a queue with the id.
+func describe(group *status.Status, messages []status.Message) string {
+	var lines []string
+	for _, m := range messages {
+		place := fmt.Sprint("offset ", m.Offset)
+		if m.Offset < 0 {
+			place = "id " + plain.Name(m.ID)
+		}
+		lines = append(lines, plain.Text(place+": "+group.Describe(&m)))
+	}
+	return strings.Join(lines, "\n")
+}
