@@ -165,7 +165,7 @@ func (d *drillFlags) drillConfig(b broker.Broker, progress io.Writer) (drill.Con
 			settings.Dialer = dial
 			return settings.Open()
 		},
-		Say: func(line string) { printLine(progress, line) },
+		Log: func(line string) { printLine(progress, line) },
 	}
 	if d.lease.URL != "" {
 		cfg.Lease = &drill.LeaseConfig{URL: d.lease.URL, TTL: d.lease.TTL, Candidate: []string{self, drill.CandidateCommand}, Unfenced: d.unfenced}

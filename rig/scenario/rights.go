@@ -197,7 +197,7 @@ func (l Locked) Drill(t *testing.T) {
 	user, url := l.User(t)
 	l.Close(t, "weir-drill-")
 	cfg := drill.Config{
-		URL: url, OwnURL: harness.URL(), Broker: l.Open(t), Member: []string{harness.Binary(), drill.MemberCommand}, Rounds: 1, Say: func(string) {},
+		URL: url, OwnURL: harness.URL(), Broker: l.Open(t), Member: []string{harness.Binary(), drill.MemberCommand}, Rounds: 1, Log: func(string) {},
 		Prepare: func(flags []string) { l.setUp(t, append(flags, "--max-members", "4"), user, "") },
 	}
 	if harness.Scaled(1, 0) == 1 {

@@ -13,7 +13,7 @@ import (
 
 // Soak lasts for RIG_SOAK, and then also restarts the broker and judges its figures. Without that it has two rounds, beside other tests.
 func Soak(t *testing.T, b broker.Broker, membersURL string, gauges ...drill.Gauge) {
-	cfg := drill.Config{URL: membersURL, Broker: b, Member: []string{harness.Binary(), drill.MemberCommand}, Say: func(line string) { t.Log(line) }}
+	cfg := drill.Config{URL: membersURL, Broker: b, Member: []string{harness.Binary(), drill.MemberCommand}, Log: func(line string) { t.Log(line) }}
 	if length := os.Getenv("RIG_SOAK"); length != "" {
 		var err error
 		cfg.Soak, err = time.ParseDuration(length)

@@ -30,7 +30,7 @@ func leaderFaults(t *testing.T) *drill.Report {
 	journal, err := drill.NewSQLJournal(t.Context(), harness.OpenSQL(t, url), "journal", true)
 	testkit.Must(t, err)
 	report, err := drill.Run(t.Context(), drill.Config{
-		Faults: drill.LeaderFaults(), Say: func(string) {},
+		Faults: drill.LeaderFaults(), Log: func(string) {},
 		Lease: &drill.LeaseConfig{URL: url, TTL: ttl(), Candidate: []string{harness.Binary(), "drill-candidate"}, Journal: journal},
 	})
 	testkit.Must(t, err)

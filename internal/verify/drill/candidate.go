@@ -17,13 +17,15 @@ import (
 
 const writeInterval = 25 * time.Millisecond
 
-// Candidate is the program of a candidate, with the arguments that the drill gives it.
+// Candidate is the program of a candidate. Its arguments are the lease's name, its TTL and the URL of the journal.
 // Like any careful leader it checks its term, prepares a write, and makes it.
 func Candidate(ctx context.Context, args []string) error {
 	if len(args) != 3 {
 		return errors.New("this command is for weir drill alone")
 	}
-	name, witness, url := args[0], args[2], os.Getenv("WEIR_LEASE")
+	name := args[0]
+	journalURL := args[2]
+	url := os.Getenv("WEIR_LEASE")
 	ttl, err := time.ParseDuration(args[1])
 	if err != nil {
 		return err
@@ -34,9 +36,9 @@ func Candidate(ctx context.Context, args []string) error {
 		return err
 	}
 	defer func() { _ = s.Close() }()
-	if isFile(url) {
+	if isSQLite(url) {
 		link := &http.Client{Transport: &http.Transport{DialContext: dial}}
-		s = linkedStore{s, func(ctx context.Context) error { return post(ctx, link, witness+"/link/0") }}
+		s = linkedStore{s, func(ctx context.Context) error { return post(ctx, link, journalURL+"/link/0") }}
 	}
 	l, err := lease.New(lease.Config{Store: s, Name: name, TTL: ttl})
 	if err != nil {
@@ -47,19 +49,19 @@ func Candidate(ctx context.Context, args []string) error {
 	var reporter sync.WaitGroup
 	defer reporter.Wait()
 	defer stop()
-	tell := func(what string, token lease.Token) error {
-		return post(context.WithoutCancel(ctx), http.DefaultClient, fmt.Sprint(witness, "/", what, "/", token))
+	report := func(action string, token lease.Token) error {
+		return post(context.WithoutCancel(ctx), http.DefaultClient, fmt.Sprint(journalURL, "/", action, "/", token))
 	}
 	reporter.Go(func() {
 		for pause.For(ctx, 4*writeInterval) {
 			if l.Ready() == nil && !l.Stats().Leading {
-				_ = tell("standby", 0) // the drill may be over
+				_ = report("standby", 0) // the drill may be over
 			}
 		}
 	})
 	return l.Lead(ctx, func(ctx context.Context, term *lease.Term) error {
 		for ; ctx.Err() == nil && term.Held(); pause.For(ctx, writeInterval) {
-			if err := errors.Join(tell("prepare", term.Token()), tell("write", term.Token())); err != nil {
+			if err := errors.Join(report("prepare", term.Token()), report("write", term.Token())); err != nil {
 				return err
 			}
 		}
@@ -67,7 +69,7 @@ func Candidate(ctx context.Context, args []string) error {
 	})
 }
 
-func isFile(url string) bool { return brokerurl.Scheme(url) == "sqlite" }
+func isSQLite(url string) bool { return brokerurl.Scheme(url) == "sqlite" }
 
 func post(ctx context.Context, client *http.Client, url string) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, nil)
@@ -81,33 +83,34 @@ func post(ctx context.Context, client *http.Client, url string) error {
 	return resp.Body.Close()
 }
 
-// A linkedStore gives a file a link that the drill can cut: each call first crosses it.
+// A linkedStore gives an SQLite store, which is a local file, a network link that the drill can cut.
+// Each call first makes a request over that link.
 type linkedStore struct {
 	lease.Store
-	cross func(context.Context) error
+	useLink func(context.Context) error
 }
 
 func (s linkedStore) Acquire(ctx context.Context, name, holder string, ttl time.Duration) (lease.Grant, error) {
-	if err := s.cross(ctx); err != nil {
+	if err := s.useLink(ctx); err != nil {
 		return nil, err
 	}
 	grant, err := s.Store.Acquire(ctx, name, holder, ttl)
 	if grant == nil {
 		return nil, err
 	}
-	return linkedGrant{grant, s.cross}, nil
+	return linkedGrant{grant, s.useLink}, nil
 }
 
 type linkedGrant struct {
 	lease.Grant
-	cross func(context.Context) error
+	useLink func(context.Context) error
 }
 
 func (g linkedGrant) Renew(ctx context.Context) error   { return g.after(ctx, g.Grant.Renew) }
 func (g linkedGrant) Release(ctx context.Context) error { return g.after(ctx, g.Grant.Release) }
 
 func (g linkedGrant) after(ctx context.Context, call func(context.Context) error) error {
-	if err := g.cross(ctx); err != nil {
+	if err := g.useLink(ctx); err != nil {
 		return err
 	}
 	return call(ctx)

@@ -1,6 +1,10 @@
-// Package drill is "weir drill": it runs real member processes on a scratch
-// topic, does to them what production will, and judges each promise from the
-// record of what their handler saw.
+// Package drill is "weir drill": it runs real member processes on a scratch topic, injects the faults that
+// production will, and judges each promise from the record of what their handler saw.
+//
+// The drill publishes numbered events under a steady load (load.go). Its members are child processes (process.go)
+// that reach the broker through a relay, and all call one HTTP handler in the drill itself (service.go).
+// A fault (faults.go, leaders.go) is one disturbance in a run that all faults share. A scenario (scenarios.go)
+// has a topic and members of its own. Both put their verdicts into the Report.
 package drill
 
 import (
@@ -27,15 +31,15 @@ const (
 	// Each key gets an event this often, all through the drill.
 	publishInterval = 200 * time.Millisecond
 
-	// patience is how long the drill waits for anything.
-	patience = 90 * time.Second
+	// waitLimit is how long the drill waits for anything.
+	waitLimit = 90 * time.Second
 )
 
 // Config describes a drill.
 type Config struct {
 	URL    string        // for the members
 	Broker broker.Broker // for the drill itself
-	OwnURL string        // that Broker's, if it is another
+	OwnURL string        // the URL of Broker, if it differs from the members'
 
 	// Member is the program to run as a member, such as weir with MemberCommand. The flags of "weir run" are added to it.
 	Member []string
@@ -50,53 +54,57 @@ type Config struct {
 	// Lease, if set, adds the LeaderFaults.
 	Lease *LeaseConfig
 
-	// Faults names those to stage, and the Scenarios. Nil is all faults, and no scenario.
+	// Faults names the faults and Scenarios to run. Nil is all faults, and no scenario.
 	Faults []string
 
 	// Rounds is how often a scenario repeats what it times, and Soak how long the jitter lasts.
 	Rounds int
 	Soak   time.Duration
 
-	// Crowd is the number of members in Scale, which Open makes the driver for.
+	// Crowd is the number of members that Scale simulates. Open returns their driver, with a Dialer that counts its bytes.
 	Crowd int
 	Open  func(broker.Dialer) (broker.Broker, error)
 
 	// Prepare, if set, is called for each new topic with a member's flags, before any member starts.
 	Prepare func(flags []string)
 
-	// Say is told what is happening.
-	Say func(string)
+	// Log is told what is happening.
+	Log func(string)
 }
 
+// A drill is the state of one Run. Each scenario replaces its topic, topology, members and counts.
 type drill struct {
 	Config
-	topic   string
-	set     set
-	router  *rabbitmq.Broker // where messages go by an exchange
-	service *service
-	members []*process
-	report  Report
+	topic    string
+	topology topology
+	router   *rabbitmq.Broker // publishes to an exchange, if the topology uses one
+	service  *service
+	members  []*process
+	report   Report
 
-	mu         sync.Mutex
-	published  map[string]int
-	foreign    int                        // of those, the Producer's
-	dead       map[history.Message]string // the reason
+	// publishing is held while events are numbered and sent. Holding it also stops the steady load.
 	publishing sync.Mutex
+
+	mu           sync.Mutex
+	published    map[string]int             // how many events each key has
+	fromProducer int                        // how many of those Config.Producer has sent
+	dead         map[history.Message]string // the dead letters, with their reasons
 }
 
-// Run stages the faults. It returns an error if it could not set the stage.
+// Run runs the selected faults and scenarios. A broken promise is in the Report.
+// An error means that the drill itself could not go on, as when it cannot create its topic.
 func Run(ctx context.Context, cfg Config) (*Report, error) {
-	d, err := start(cfg)
+	d, err := newDrill(cfg)
 	if err != nil {
 		return nil, err
 	}
 	defer d.service.close()
 
 	// The lease comes first, so that a wrong URL or TTL shows at once.
-	if d.Lease != nil && slices.ContainsFunc(LeaderFaults(), d.isStaged) {
+	if d.Lease != nil && slices.ContainsFunc(LeaderFaults(), d.isSelected) {
 		err = d.runLeaders(ctx)
 	}
-	if err == nil && d.report.Stopped == "" && slices.ContainsFunc(Faults(), d.isStaged) {
+	if err == nil && d.report.Stopped == "" && slices.ContainsFunc(Faults(), d.isSelected) {
 		err = d.runConsumers(ctx)
 	}
 	if err == nil && slices.ContainsFunc(Scenarios(), func(name string) bool { return slices.Contains(d.Faults, name) }) {
@@ -111,7 +119,7 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 	return &d.report, nil
 }
 
-func start(cfg Config) (d *drill, err error) {
+func newDrill(cfg Config) (d *drill, err error) {
 	d = &drill{
 		Config: cfg, topic: "weir-drill-" + strings.ToLower(rand.Text()[:8]),
 		published: map[string]int{}, dead: map[history.Message]string{},
@@ -121,36 +129,40 @@ func start(cfg Config) (d *drill, err error) {
 	return d, err
 }
 
-func (d *drill) isStaged(fault string) bool {
-	return d.canStage(fault) && (d.Faults == nil || slices.Contains(d.Faults, fault))
+func (d *drill) isSelected(fault string) bool {
+	return d.canRun(fault) && (d.Faults == nil || slices.Contains(d.Faults, fault))
 }
 
-func (d *drill) canStage(fault string) bool {
+// canRun reports whether the drill has what a fault needs: a program for a restart, or a relay.
+func (d *drill) canRun(fault string) bool {
 	return (fault != RestartFault || len(d.Restart) > 0) && (!d.Direct || !slices.Contains(NeedRelay, fault))
 }
 
+// runConsumers runs the faults of faults.go on three members, and judges the promises about consuming.
 func (d *drill) runConsumers(ctx context.Context) error {
 	d.report.Broker = d.Broker.Traits().Name
 	d.report.expect("no-loss", "key-order", "no-blocking", "bounded", "clean-stop", "poison", "outage")
-	if d.set = (set{members: memberCount}); d.Direct && d.Faults == nil {
-		d.Say("no link is cut, since this broker's client cannot be sent through a relay")
+	d.topology = topology{members: memberCount}
+	if d.Direct && d.Faults == nil {
+		d.Log("no link is cut, since this broker's client cannot be sent through a relay")
 	}
-	if err := d.withMembers(ctx, d.stageFaults); err != nil {
+	if err := d.withMembers(ctx, d.runFaults); err != nil {
 		return err
 	}
 	d.judge()
 	return nil
 }
 
-// withMembers runs stage on a new topic. Its error means that the work is stuck, and goes into the report.
-func (d *drill) withMembers(ctx context.Context, stage func(context.Context) error) error {
+// withMembers creates a topic, starts its members, and calls run under load.
+// An error of run means that the work is stuck. It goes into the report, and is not returned.
+func (d *drill) withMembers(ctx context.Context, run func(context.Context) error) error {
 	remove, err := d.create(ctx)
 	if err != nil {
 		return err
 	}
 	defer remove()
 	if d.Prepare != nil {
-		d.Prepare(d.flagsOf("a"))
+		d.Prepare(d.memberFlags("a"))
 	}
 
 	running, stop := context.WithCancelCause(ctx)
@@ -158,8 +170,8 @@ func (d *drill) withMembers(ctx context.Context, stage func(context.Context) err
 	defer background.Wait()
 	defer stop(nil)
 	background.Go(func() { stop(d.readDeadLetters(running)) })
-	for i := range d.set.members {
-		m, err := d.newConsumer(string(rune('a' + i)))
+	for i := range d.topology.members {
+		m, err := d.newMember(string(rune('a' + i)))
 		if err != nil {
 			return err
 		}
@@ -172,13 +184,14 @@ func (d *drill) withMembers(ctx context.Context, stage func(context.Context) err
 		return err
 	}
 
-	if err := d.underLoad(running, stop, stage); err != nil {
+	if err := d.underLoad(running, stop, run); err != nil {
 		d.report.Stopped = err.Error()
 	}
 	return context.Cause(running)
 }
 
-func (d *drill) underLoad(ctx context.Context, fail context.CancelCauseFunc, stage func(context.Context) error) error {
+// underLoad calls run while events are published steadily, and then waits until all are handled. A failed publish goes to fail.
+func (d *drill) underLoad(ctx context.Context, fail context.CancelCauseFunc, run func(context.Context) error) error {
 	loaded, stopLoad := context.WithCancel(ctx)
 	var load sync.WaitGroup
 	load.Go(func() {
@@ -190,65 +203,76 @@ func (d *drill) underLoad(ctx context.Context, fail context.CancelCauseFunc, sta
 	})
 	err := d.warmUp(ctx)
 	if err == nil {
-		err = stage(ctx)
+		err = run(ctx)
 	}
 	stopLoad()
 	load.Wait()
 	if err == nil {
 		err = d.catchUp(ctx)
 	}
+	// Without order, a key's last event may be done before its earlier ones.
 	if err == nil && !d.ordered() {
-		err = await(ctx, "the last messages", func() bool { return d.service.Done()+len(d.deadSoFar()) >= d.total() })
+		err = await(ctx, "the last messages", func() bool { return d.service.Done()+len(d.deadLetterReasons()) >= d.totalPublished() })
 	}
 	return err
 }
 
-// stageFaults goes on until one leaves the work stuck.
-func (d *drill) stageFaults(ctx context.Context) (err error) {
+// runFaults runs the selected faults in turn, until one leaves the work stuck.
+func (d *drill) runFaults(ctx context.Context) error {
 	for _, f := range faults {
-		if err != nil || !d.isStaged(f.name) {
+		if !d.isSelected(f.name) {
 			continue
 		}
-		d.Say(fmt.Sprintf("%-13s %s", f.name, f.story))
-		err = d.stage(ctx, f.name, func(ctx context.Context, staged *Fault) error { return f.stage(d, ctx, staged) })
+		d.announce(f.name, f.description)
+		if err := d.runFault(ctx, f.name, func(ctx context.Context, record *Fault) error { return f.run(d, ctx, record) }); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
-func (d *drill) stage(ctx context.Context, name string, fault func(context.Context, *Fault) error) error {
-	staged := Fault{Name: name, From: d.service.Now()}
-	err := fault(ctx, &staged)
+func (d *drill) announce(name, description string) { d.Log(fmt.Sprintf("%-13s %s", name, description)) }
+
+// A faultFunc injects a fault, undoes it, and fills in what it knows of its record. An error means that the work is stuck.
+type faultFunc func(ctx context.Context, record *Fault) error
+
+// runFault runs one fault, waits until the members have caught up, and adds its record to the report.
+func (d *drill) runFault(ctx context.Context, name string, fault faultFunc) error {
+	record := Fault{Name: name, From: d.service.Now()}
+	err := fault(ctx, &record)
 	if err == nil {
 		err = d.catchUp(ctx)
 	}
-	staged.To = d.service.Now()
-	d.report.Faults = append(d.report.Faults, staged)
+	record.To = d.service.Now()
+	d.report.Faults = append(d.report.Faults, record)
 	return err
 }
 
-func (d *drill) deadLetters() string { return d.Broker.Traits().Join(d.topic, "dlq") }
+func (d *drill) deadLetterTopic() string { return d.Broker.Traits().Join(d.topic, "dlq") }
 
-// audit names the group that reads the dead letters, and the destination for its own.
-func (d *drill) audit() string { return d.topic + "-audit" }
+// auditName names the drill's own group that reads the dead letters, and that group's dead-letter topic.
+func (d *drill) auditName() string { return d.topic + "-audit" }
 
+// remove deletes the scratch topics, where the broker allows that.
 func (d *drill) remove(ctx context.Context, owner broker.Broker) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	if remover, ok := owner.(ops.Remover); ok {
-		err := cmp.Or(remover.Remove(ctx, d.topic, d.topic), remover.Remove(ctx, d.deadLetters(), d.audit()), remover.Remove(ctx, d.audit(), d.audit()))
+		err := cmp.Or(remover.Remove(ctx, d.topic, d.topic), remover.Remove(ctx, d.deadLetterTopic(), d.auditName()), remover.Remove(ctx, d.auditName(), d.auditName()))
 		if err != nil {
-			d.Say(fmt.Sprintf("could not remove all that is named %s*: %v", d.topic, err))
+			d.Log(fmt.Sprintf("could not remove all that is named %s*: %v", d.topic, err))
 		}
 	}
 }
 
+// await polls cond until it holds. what completes the error "waited 1m30s for ...".
 func await(ctx context.Context, what string, cond func() bool) error {
-	return awaitUpTo(ctx, patience, what, cond)
+	return awaitUpTo(ctx, waitLimit, what, cond)
 }
 
 func awaitUpTo(ctx context.Context, limit time.Duration, what string, cond func() bool) error {
-	for start := time.Now(); !cond(); {
-		if time.Since(start) > limit {
+	for began := time.Now(); !cond(); {
+		if time.Since(began) > limit {
 			return fmt.Errorf("waited %v for %s", limit, what)
 		}
 		if !pause.For(ctx, 20*time.Millisecond) {

@@ -57,7 +57,7 @@ func TestBrokenConsumersAreCaught(t *testing.T) {
 			defer func() { testkit.Must(t, b.Close()) }()
 
 			report, err := drill.Run(t.Context(), drill.Config{
-				URL: url, Broker: b, Member: []string{os.Args[0], "member", c.flaw}, Faults: []string{c.fault}, Say: func(string) {},
+				URL: url, Broker: b, Member: []string{os.Args[0], "member", c.flaw}, Faults: []string{c.fault}, Log: func(string) {},
 			})
 			testkit.Must(t, err)
 			testkit.Equal(t, c.promise, report.Promise(c.promise).Verdict, c.want)

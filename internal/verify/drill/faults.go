@@ -12,9 +12,10 @@ import (
 	"github.com/weir/weir/internal/verify/history"
 )
 
+// faults are the faults of consumers, in the order in which they run.
 var faults = []struct {
-	name, story string
-	stage       func(*drill, context.Context, *Fault) error
+	name, description string
+	run               func(*drill, context.Context, *Fault) error
 }{
 	{"stuck", "one key cannot be handled for a while", (*drill).stuck},
 	{"deploy", "each member is stopped and started, with a key still stuck", (*drill).deploy},
@@ -26,13 +27,13 @@ var faults = []struct {
 	{"outage", "the handler fails everything, while a backlog builds", (*drill).outage},
 }
 
-// RestartFault needs Config.Restart.
+// RestartFault names the fault that restarts the broker. It needs Config.Restart.
 const RestartFault = "restart"
 
 // NeedRelay names the faults and scenarios that Config.Direct rules out.
 var NeedRelay = []string{"cut", "jitter", Scale}
 
-// Faults names the faults, in the order in which they are staged.
+// Faults names the faults, in the order in which they run.
 func Faults() (names []string) {
 	for _, f := range faults {
 		names = append(names, f.name)
@@ -44,10 +45,10 @@ func (d *drill) warmUp(ctx context.Context) error {
 	return await(ctx, "the first messages", func() bool { return d.service.Done() >= 5*keyCount })
 }
 
-// stick publishes the stuck key's events, and waits for the first to be refused.
-func (d *drill) stick(ctx context.Context) error {
-	d.service.set(mood{stuck: true})
-	if d.counts()[stuckKey] > 0 {
+// blockKey has the handler postpone the stuck key's first event. On its first call it publishes that key's events, and waits for an attempt.
+func (d *drill) blockKey(ctx context.Context) error {
+	d.service.setBehavior(behavior{stuck: true})
+	if d.publishedByKey()[stuckKey] > 0 {
 		return nil
 	}
 	if err := d.publish(ctx, 3, 0, stuckKey); err != nil {
@@ -58,43 +59,46 @@ func (d *drill) stick(ctx context.Context) error {
 	})
 }
 
+// stuck checks that the other keys go on while one is blocked. The key stays blocked if the deploy comes next.
 func (d *drill) stuck(ctx context.Context, f *Fault) error {
-	if err := d.stick(ctx); err != nil {
+	if err := d.blockKey(ctx); err != nil {
 		return err
 	}
-	f.Bit = true
+	f.MetWork = true
 	pause.For(ctx, 5*publishInterval)
 	err := d.catchUp(ctx)
 	d.report.decide("no-blocking", true, err, "every other key went on while one was stuck")
-	if !d.isStaged("deploy") {
-		d.service.set(mood{})
+	if !d.isSelected("deploy") {
+		d.service.setBehavior(behavior{})
 	}
 	return err
 }
 
+// deploy restarts each member in turn, and checks that no finished message is repeated.
 func (d *drill) deploy(ctx context.Context, f *Fault) error {
-	err := d.stick(ctx)
+	err := d.blockKey(ctx)
 	for _, m := range d.members {
 		if err != nil {
 			return err
 		}
 		// On a queue the members that stand by have nothing to hand over.
-		f.Bit = f.Bit || len(d.keysOf(m)) > 0
-		if err = d.replace(ctx, m); err == nil {
+		f.MetWork = f.MetWork || len(d.recentKeys(m)) > 0
+		err = d.replace(ctx, m)
+		if err == nil {
 			err = d.catchUp(ctx)
 		}
 	}
-	d.service.set(mood{})
+	d.service.setBehavior(behavior{})
 	if err == nil {
 		err = d.catchUp(ctx)
 	}
 	h := history.History{Attempts: d.service.Attempts()}
-	d.report.decide("clean-stop", f.Bit && err == nil, h.NoRepeats(), fmt.Sprintf("%d restarts under load repeated nothing", memberCount))
+	d.report.decide("clean-stop", f.MetWork && err == nil, h.NoRepeats(), fmt.Sprintf("%d restarts under load repeated nothing", memberCount))
 	return err
 }
 
-// keysOf returns the ordinary keys that a member has worked on just now.
-func (d *drill) keysOf(m *process) (keys []string) {
+// recentKeys returns the ordinary keys that a member has worked on just now.
+func (d *drill) recentKeys(m *process) (keys []string) {
 	for _, a := range d.service.Since(d.service.Now() - slowTime - 2*publishInterval) {
 		if a.Member == m.name && !isStuck(a.Key) {
 			keys = append(keys, a.Key)
@@ -103,56 +107,63 @@ func (d *drill) keysOf(m *process) (keys []string) {
 	return keys
 }
 
-func (d *drill) lastAtWork() *process {
-	recent := d.service.Since(d.service.Now() - patience)
+// lastActive returns the member that began the latest attempt.
+func (d *drill) lastActive() *process {
+	recent := d.service.Since(d.service.Now() - waitLimit)
 	return d.member(recent[len(recent)-1].Member)
 }
 
-// disable strikes a member once it has a backlog in hand, and times how long its keys stand still.
-func (d *drill) disable(ctx context.Context, f *Fault, victim *process, strike, heal func(*process)) error {
-	d.service.set(mood{slowFor: victim.name})
-	// Halfway through the slow attempts, none is just starting or ending.
+// timeTakeover disables a member while it has work in progress, and times how long its keys stand still.
+// It calls heal once the others have caught up, and waits until the member is ready again.
+func (d *drill) timeTakeover(ctx context.Context, f *Fault, victim *process, disable, heal func()) error {
+	// A slow handler gives the member a backlog. Halfway through the second slow attempts, none is just starting or ending.
+	d.service.setBehavior(behavior{slowFor: victim.name})
 	pause.For(ctx, slowTime+slowTime/2+publishInterval/2)
-	keys, struck := d.keysOf(victim), d.service.Now()
-	strike(victim)
-	d.service.set(mood{})
+	keys := d.recentKeys(victim)
+	disabledAt := d.service.Now()
+	disable()
+	d.service.setBehavior(behavior{})
 
 	var err error
-	if f.Bit = len(keys) > 0; f.Bit {
-		f.From = struck
+	f.MetWork = len(keys) > 0
+	if f.MetWork {
+		f.From = disabledAt
 		err = await(ctx, "another member to take over from "+victim.name, func() bool {
-			return slices.ContainsFunc(d.service.Since(struck), func(a history.Attempt) bool {
+			return slices.ContainsFunc(d.service.Since(disabledAt), func(a history.Attempt) bool {
 				return a.Member != victim.name && slices.Contains(keys, a.Key)
 			})
 		})
-		f.Recovery = d.service.Now() - struck
+		f.Recovery = d.service.Now() - disabledAt
 	}
 	if err == nil {
 		err = d.catchUp(ctx)
 	}
-	heal(victim)
-	// Whatever it does wrong on its return, it does at once.
+	heal()
+	// Whatever the member does wrong on its return, it does at once, so a short wait gets that into the record.
 	pause.For(ctx, 5*publishInterval)
 	return errors.Join(err, d.awaitMembers(ctx))
 }
 
+// killOne kills a busy member. Config.Producer publishes first, so that its events meet the fault too.
 func (d *drill) killOne(ctx context.Context, f *Fault) error {
-	if err := d.publishForeign(ctx); err != nil {
+	if err := d.runProducer(ctx); err != nil {
 		return err
 	}
-	return d.killMember(ctx, f, d.lastAtWork())
+	return d.killMember(ctx, f, d.lastActive())
 }
 
 func (d *drill) killMember(ctx context.Context, f *Fault, victim *process) error {
-	return d.disable(ctx, f, victim, func(m *process) { m.hold(true); m.signal(syscall.SIGKILL) }, func(m *process) { m.hold(false) })
+	return d.timeTakeover(ctx, f, victim, func() { victim.takeDown(syscall.SIGKILL) }, victim.bringUp)
 }
 
 func (d *drill) freeze(ctx context.Context, f *Fault) error {
-	return d.disable(ctx, f, d.lastAtWork(), func(m *process) { m.signal(syscall.SIGSTOP) }, func(m *process) { m.signal(syscall.SIGCONT) })
+	victim := d.lastActive()
+	return d.timeTakeover(ctx, f, victim, victim.freeze, victim.thaw)
 }
 
 func (d *drill) cut(ctx context.Context, f *Fault) error {
-	return d.disable(ctx, f, d.lastAtWork(), func(m *process) { m.link.Silence() }, func(m *process) { m.link.Drop(); m.link.Restore() })
+	victim := d.lastActive()
+	return d.timeTakeover(ctx, f, victim, victim.link.Silence, victim.reconnect)
 }
 
 func (d *drill) totalStarts() (n int) {
@@ -162,73 +173,99 @@ func (d *drill) totalStarts() (n int) {
 	return n
 }
 
+// poison publishes one message that always fails and one that kills its member.
+// It checks that both become dead letters, for the right reasons, and that no other message does.
 func (d *drill) poison(ctx context.Context, f *Fault) error {
-	starts, before := d.totalStarts(), len(d.deadSoFar())
-	want := map[history.Message]string{{Key: poisonKey}: "exhausted", {Key: deadlyKey}: "crash"}
-	var verdict error
-	for _, key := range []string{poisonKey, deadlyKey} {
+	startsBefore := d.totalStarts()
+	lettersBefore := len(d.deadLetterReasons())
+	var stalled error
+	for _, key := range []string{poisonKey, crashKey} {
 		if err := d.publish(ctx, 3, 0, key); err != nil {
 			return err
 		}
-		if verdict = await(ctx, "the "+key+" message to become a dead letter", func() bool { return d.deadSoFar()[history.Message{Key: key}] != "" }); verdict != nil {
+		stalled = await(ctx, "the "+key+" message to become a dead letter", func() bool { return d.isDeadLetter(key) })
+		if stalled != nil {
 			break
 		}
 	}
-	f.Bit, f.Recovery = d.totalStarts() > starts, d.service.Now()-f.From
-	if verdict == nil {
-		verdict = errors.Join(d.awaitMembers(ctx), d.catchUp(ctx))
+	f.MetWork = d.totalStarts() > startsBefore
+	f.Recovery = d.service.Now() - f.From
+	if stalled == nil {
+		stalled = errors.Join(d.awaitMembers(ctx), d.catchUp(ctx))
 	}
-	stalled, dead := verdict, d.deadSoFar()
-	for m, reason := range want {
-		if verdict == nil && (dead[m] != reason || len(dead) != before+len(want)) {
-			verdict = fmt.Errorf("the dead letters are %v", dead)
-		}
+
+	violation := stalled
+	dead := d.deadLetterReasons()
+	asExpected := dead[history.Message{Key: poisonKey}] == "exhausted" && dead[history.Message{Key: crashKey}] == "crash" && len(dead) == lettersBefore+2
+	if violation == nil && !asExpected {
+		violation = fmt.Errorf("the dead letters are %v", dead)
 	}
-	d.report.decide("poison", f.Bit, verdict, fmt.Sprintf("both bad messages, and no others, became dead letters, after %d restarts", d.totalStarts()-starts))
+	d.report.decide("poison", f.MetWork, violation, fmt.Sprintf("both bad messages, and no others, became dead letters, after %d restarts", d.totalStarts()-startsBefore))
 	return stalled
 }
 
+// The outage's backlog is far larger than a member's buffer, and it lasts far longer than all of a message's retries.
+const (
+	outageEventsPerKey = 100
+	outagePadding      = 8000
+	outageLength       = 20 * backoff * (1<<attempts - 1)
+)
+
+// outage has the handler fail everything while a backlog builds.
+// It checks that each member makes at most one dead letter, and keeps within its buffer.
 func (d *drill) outage(ctx context.Context, f *Fault) error {
-	const (
-		each, padding = 100, 8000
-		length        = 20 * backoff * (1<<attempts - 1) // far beyond all the retries
-		oneFetch      = 7 << 20
-	)
-	beyond := oneFetch
-	if d.Broker.Traits().Name == "rabbitmq" {
-		beyond = bufferBytes // its driver keeps back what does not fit, but a message counts twice once it runs
-	}
-	before := len(d.deadSoFar())
-	d.service.set(mood{down: true})
-	if err := d.publish(ctx, each, padding, ordinaryKeys()...); err != nil {
+	lettersBefore := len(d.deadLetterReasons())
+	d.service.setBehavior(behavior{down: true})
+	if err := d.publish(ctx, outageEventsPerKey, outagePadding, ordinaryKeys()...); err != nil {
 		return err
 	}
-	peak := 0
-	for end := time.Now().Add(length); time.Now().Before(end) && pause.For(ctx, publishInterval); {
+	peak := d.peakBufferedBytes(ctx, outageLength)
+	calls := len(d.service.Since(f.From))
+	f.MetWork = calls > 0
+
+	doneBefore := d.service.Done()
+	endedAt := d.service.Now()
+	d.service.setBehavior(behavior{})
+	err := await(ctx, "the members to be back at work", func() bool { return d.service.Done() > doneBefore+10*keyCount })
+	f.Recovery = d.service.Now() - endedAt
+	if err == nil {
+		err = d.catchUp(ctx)
+	}
+
+	violation := err
+	letters := len(d.deadLetterReasons()) - lettersBefore
+	if letters > memberCount {
+		violation = fmt.Errorf("%d messages became dead letters", letters)
+	}
+	d.report.decide("outage", f.MetWork, violation, fmt.Sprintf("%v of failures cost %d calls and %d dead letters", outageLength, calls, letters))
+	d.judgeBounded(peak)
+	return err
+}
+
+// peakBufferedBytes watches the members for a time, and returns the most that one of them had in its buffer.
+func (d *drill) peakBufferedBytes(ctx context.Context, length time.Duration) (peak int) {
+	end := time.Now().Add(length)
+	for time.Now().Before(end) && pause.For(ctx, publishInterval) {
 		for _, m := range d.members {
-			if n := m.metric("weir_buffered_bytes"); n > float64(peak) {
+			if n := m.metric("weir_buffered_bytes"); n > float64(peak) { // false of NaN
 				peak = int(n)
 			}
 		}
 	}
-	calls, done, back := len(d.service.Since(f.From)), d.service.Done(), d.service.Now()
-	d.service.set(mood{})
-	f.Bit = calls > 0
-	err := await(ctx, "the members to be back at work", func() bool { return d.service.Done() > done+10*keyCount })
-	if f.Recovery = d.service.Now() - back; err == nil {
-		err = d.catchUp(ctx)
-	}
+	return peak
+}
 
-	letters, verdict := len(d.deadSoFar())-before, err
-	if letters > memberCount {
-		verdict = fmt.Errorf("%d messages became dead letters", letters)
+// judgeBounded decides the promise "bounded" from the peak of a buffer during the outage.
+func (d *drill) judgeBounded(peak int) {
+	allowance := 7 << 20 // A buffer may be passed by one fetch.
+	if d.Broker.Traits().Name == "rabbitmq" {
+		allowance = bufferBytes // Its driver keeps back what does not fit, but a message counts twice once it runs.
 	}
-	d.report.decide("outage", f.Bit, verdict, fmt.Sprintf("%v of failures cost %d calls and %d dead letters", length, calls, letters))
-	var overflow error
-	usage := fmt.Sprintf("a backlog of %d MB took %.1f MB of a member with a buffer of %d MB", each*keyCount*padding/1_000_000, float64(peak)/1e6, bufferBytes/1_000_000)
-	if peak > bufferBytes+beyond {
-		overflow = errors.New(usage)
+	usage := fmt.Sprintf("a backlog of %d MB took %.1f MB of a member with a buffer of %d MB",
+		outageEventsPerKey*keyCount*outagePadding/1_000_000, float64(peak)/1e6, bufferBytes/1_000_000)
+	var violation error
+	if peak > bufferBytes+allowance {
+		violation = errors.New(usage)
 	}
-	d.report.decide("bounded", peak > bufferBytes/2, overflow, usage)
-	return err
+	d.report.decide("bounded", peak > bufferBytes/2, violation, usage)
 }

@@ -35,9 +35,9 @@ type LeaseConfig struct {
 }
 
 var leaderFaults = []struct {
-	name, story string
-	strike      func(*election, context.Context, *process) (heal func(), err error)
-	writesLate  bool
+	name, description string
+	inject            func(*election, context.Context, *process) (heal func(), err error)
+	writesLate        bool // the old leader is expected to try one more write after the takeover
 }{
 	{"leader-kill", "the leader is killed", (*election).kill, false},
 	{"leader-freeze", "the leader is frozen just before a write, and woken after the takeover", (*election).freeze, true},
@@ -45,7 +45,7 @@ var leaderFaults = []struct {
 	{"leader-resign", "the leader is stopped, and resigns", (*election).resign, false},
 }
 
-// LeaderFaults names the faults that need a lease, in the order in which they are staged.
+// LeaderFaults names the faults that need a lease, in the order in which they run.
 func LeaderFaults() (names []string) {
 	for _, f := range leaderFaults {
 		names = append(names, f.name)
@@ -53,22 +53,23 @@ func LeaderFaults() (names []string) {
 	return names
 }
 
-// An election is the drill's stage for the promise one-leader.
+// An election is three candidates for one lease. It tests the promise one-leader.
 type election struct {
 	*drill
 	ttl        time.Duration
-	witness    *witness
+	server     *journalServer
 	candidates map[string]*process
 }
 
+// runLeaders runs the leader faults, and decides the promise one-leader.
 func (d *drill) runLeaders(ctx context.Context) error {
 	d.report.Lease = brokerurl.Scheme(d.Lease.URL)
 	d.report.expect("one-leader")
 	e := &election{
 		drill: d, ttl: cmp.Or(d.Lease.TTL, lease.DefaultTTL), candidates: map[string]*process{},
-		witness: &witness{journal: d.Lease.Journal, now: d.service.Now, standby: map[string]time.Duration{}},
+		server: &journalServer{journal: d.Lease.Journal, now: d.service.Now, standby: map[string]time.Duration{}},
 	}
-	if e.witness.journal == nil {
+	if e.server.journal == nil {
 		dir, err := os.MkdirTemp("", d.topic)
 		if err != nil {
 			return err
@@ -79,7 +80,7 @@ func (d *drill) runLeaders(ctx context.Context) error {
 			return err
 		}
 		defer func() { _ = db.Pool.Close() }()
-		if e.witness.journal, err = NewSQLJournal(ctx, db, d.topic, !d.Lease.Unfenced); err != nil {
+		if e.server.journal, err = NewSQLJournal(ctx, db, d.topic, !d.Lease.Unfenced); err != nil {
 			return err
 		}
 	}
@@ -88,6 +89,7 @@ func (d *drill) runLeaders(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = s.Close() }()
+	// One question to the store shows a wrong URL or login before any candidate starts.
 	asking, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
 	defer cancel()
 	if _, err := s.Leader(asking, d.topic); err != nil {
@@ -105,24 +107,25 @@ func (e *election) remove(ctx context.Context, s lease.Store) {
 	defer cancel()
 	if remover, ok := s.(lease.Remover); ok {
 		if err := remover.Remove(ctx, e.topic); err != nil {
-			e.Say(fmt.Sprintf("could not remove the lease %s: %v", e.topic, err))
+			e.Log(fmt.Sprintf("could not remove the lease %s: %v", e.topic, err))
 		}
 	}
 }
 
+// run starts the candidates, and runs the faults on them.
 func (e *election) run(ctx context.Context) error {
-	server, url, err := serve(e.witness.handler())
+	httpServer, url, err := serve(e.server.handler())
 	if err != nil {
 		return err
 	}
-	defer func() { _ = server.Shutdown(ctx) }() // it waits for the last write
+	defer func() { _ = httpServer.Shutdown(ctx) }() // it waits for the last write
 	running, stop := context.WithCancelCause(ctx)
 	var supervisors sync.WaitGroup
 	defer supervisors.Wait()
 	defer stop(nil)
 	for i := range memberCount {
 		name := string(rune('a' + i))
-		m, err := newMember(name, "WEIR_LEASE="+e.Lease.URL, slices.Concat(e.Lease.Candidate, []string{e.topic, e.ttl.String(), url + name}))
+		m, err := newProcess(name, "WEIR_LEASE="+e.Lease.URL, slices.Concat(e.Lease.Candidate, []string{e.topic, e.ttl.String(), url + name}))
 		if err != nil {
 			return err
 		}
@@ -132,23 +135,23 @@ func (e *election) run(ctx context.Context) error {
 	if err := e.awaitCandidates(running); err != nil {
 		return err
 	}
-	if err := e.stage(running); err != nil {
+	if err := e.runFaults(running); err != nil {
 		e.report.Stopped = err.Error()
 	}
 	return context.Cause(running)
 }
 
-// await allows for a store that takes twice the TTL, as Consul may.
+// await is the package's await with more time, for a store that takes twice the TTL to end a lease, as Consul may.
 func (e *election) await(ctx context.Context, what string, cond func() bool) error {
-	return awaitUpTo(ctx, patience+2*e.ttl, what, cond)
+	return awaitUpTo(ctx, waitLimit+2*e.ttl, what, cond)
 }
 
 func (e *election) awaitCandidates(ctx context.Context) error {
 	since := e.service.Now()
 	return e.await(ctx, "one candidate to lead and the others to stand by", func() bool {
-		leader := e.witness.look().leader
+		leader := e.server.leadership().leader
 		for name := range e.candidates {
-			if name != leader && !e.witness.standsBy(name, since) {
+			if name != leader && !e.server.stoodBySince(name, since) {
 				return false
 			}
 		}
@@ -156,75 +159,75 @@ func (e *election) awaitCandidates(ctx context.Context) error {
 	})
 }
 
-func (e *election) stage(ctx context.Context) error {
+// runFaults injects each selected fault into the leader of the moment, and waits until another leads.
+func (e *election) runFaults(ctx context.Context) error {
 	for _, f := range leaderFaults {
-		if !e.isStaged(f.name) {
+		if !e.isSelected(f.name) {
 			continue
 		}
-		e.Say(fmt.Sprintf("%-13s %s", f.name, f.story))
-		before, staged := e.witness.look(), Fault{Name: f.name, From: e.service.Now()}
-		heal, err := f.strike(e, ctx, e.candidates[before.leader])
+		e.announce(f.name, f.description)
+		before := e.server.leadership()
+		record := Fault{Name: f.name, From: e.service.Now()}
+		heal, err := f.inject(e, ctx, e.candidates[before.leader])
 		if err == nil {
-			err = e.await(ctx, "a new leader", func() bool { return e.witness.look().token > before.token })
+			err = e.await(ctx, "a new leader", func() bool { return e.server.leadership().token > before.token })
 		}
-		if heal(); err != nil {
+		heal()
+		if err != nil {
 			return err
 		}
-		staged.Recovery = e.witness.look().since - staged.From
+		record.Recovery = e.server.leadership().since - record.From
 		if f.writesLate {
-			err = e.await(ctx, "the old leader's write", func() bool { return e.witness.look().late > before.late })
+			err = e.await(ctx, "the old leader's write", func() bool { return e.server.leadership().late > before.late })
 		}
-		if staged.Bit = err == nil; err == nil {
+		record.MetWork = err == nil
+		if err == nil {
 			err = e.awaitCandidates(ctx)
 		}
-		staged.To = e.service.Now()
-		if e.report.Faults = append(e.report.Faults, staged); err != nil {
+		record.To = e.service.Now()
+		e.report.Faults = append(e.report.Faults, record)
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// stopWith holds the candidate back, so that it is another who takes over.
-func stopWith(m *process, sig syscall.Signal) (heal func(), err error) {
-	m.hold(true)
-	m.signal(sig)
-	return func() { m.hold(false) }, nil
-}
-
+// kill and resign keep the old leader down until they are healed, so that it is another candidate that takes over.
 func (*election) kill(_ context.Context, m *process) (func(), error) {
-	return stopWith(m, syscall.SIGKILL)
+	m.takeDown(syscall.SIGKILL)
+	return m.bringUp, nil
 }
 
 func (*election) resign(_ context.Context, m *process) (func(), error) {
-	return stopWith(m, syscall.SIGTERM)
+	m.takeDown(syscall.SIGTERM)
+	return m.bringUp, nil
 }
 
 func (*election) cut(_ context.Context, m *process) (func(), error) {
 	m.link.Silence()
-	return func() { m.link.Drop(); m.link.Restore() }, nil
+	return m.reconnect, nil
 }
 
-// freeze strikes after the leader has checked its term, where only a fence can help.
+// freeze stops the leader between the check of its term and its write, where only a fence can help.
 func (e *election) freeze(ctx context.Context, m *process) (func(), error) {
 	frozen := make(chan error, 1)
-	e.witness.setTrap(m.name, func() {
+	e.server.beforeNextWrite(m.name, func() {
 		frozen <- e.withFileLock(ctx, func() {
-			m.signal(syscall.SIGSTOP)
+			m.freeze()
 			pause.For(ctx, 4*writeInterval) // the signal takes a moment
 		})
 	})
-	heal := func() { m.signal(syscall.SIGCONT) }
 	if err := e.await(ctx, "the leader's next write", func() bool { return len(frozen) > 0 }); err != nil {
-		return heal, err
+		return m.thaw, err
 	}
-	return heal, <-frozen
+	return m.thaw, <-frozen
 }
 
-// withFileLock keeps a candidate from being frozen with SQLite's one write lock,
-// for which every other would wait until it woke.
+// withFileLock calls fn while it holds SQLite's one write lock, if the store is SQLite.
+// A candidate that was frozen with that lock would keep every other waiting until it woke.
 func (e *election) withFileLock(ctx context.Context, fn func()) error {
-	if !isFile(e.Lease.URL) {
+	if !isSQLite(e.Lease.URL) {
 		fn()
 		return nil
 	}
@@ -236,8 +239,9 @@ func (e *election) withFileLock(ctx context.Context, fn func()) error {
 	return db.Transact(ctx, sqldb.Limits{}, func(*sql.Tx, sqldb.Querier) error { fn(); return nil })
 }
 
+// judge checks that the tokens never went back: neither those of the accepted writes, nor those of the writes that leaders began.
 func (e *election) judge(ctx context.Context) error {
-	w := e.witness
+	w := e.server
 	accepted, err := w.journal.Tokens(ctx)
 	if err := errors.Join(err, w.failure); err != nil {
 		return fmt.Errorf("the drill's own journal: %w", err)
@@ -252,6 +256,6 @@ func (e *election) judge(ctx context.Context) error {
 	r := &e.report
 	r.attempts = w.writes
 	r.decide("one-leader", r.Stopped == "" && len(r.Faults) == len(leaderFaults), errors.Join(violations...),
-		fmt.Sprintf("%d writes of %d leaders were accepted in order, and the fence refused %d", len(accepted), len(slices.Compact(slices.Clone(accepted))), w.seen.late))
+		fmt.Sprintf("%d writes of %d leaders were accepted in order, and the fence refused %d", len(accepted), len(slices.Compact(slices.Clone(accepted))), w.latest.late))
 	return nil
 }

@@ -19,7 +19,7 @@ const (
 	Held         Verdict = "held"
 	Broken       Verdict = "broken"
 	Missed       Verdict = "missed"       // nothing went wrong, but a figure is outside its target
-	Inconclusive Verdict = "inconclusive" // the fault that would test it never bit
+	Inconclusive Verdict = "inconclusive" // the fault that would test it did not run, or met no work
 )
 
 // A Report is the result of a drill.
@@ -36,18 +36,18 @@ type Report struct {
 	attempts []history.Attempt
 }
 
-// A Promise is the verdict on one, and the evidence.
+// A Promise is the verdict on one of weir's promises, with the evidence.
 type Promise struct {
 	Name     string  `json:"name"`
 	Verdict  Verdict `json:"verdict"`
 	Evidence string  `json:"evidence"`
 }
 
-// A Fault is one that was staged. Its times count from the start of the drill.
+// A Fault is the record of a fault that was run. Its times count from the start of the drill.
 type Fault struct {
 	Name     string        `json:"name"`
 	Scenario string        `json:"scenario,omitempty"`
-	Bit      bool          `json:"bit"` // it met work in progress
+	MetWork  bool          `json:"bit"` // there was work in progress for it to disturb
 	From     time.Duration `json:"from_ns"`
 	To       time.Duration `json:"to_ns"`
 
@@ -55,9 +55,10 @@ type Fault struct {
 	Recovery time.Duration `json:"recovery_ns,omitempty"`
 }
 
+// expect adds promises to the report, as inconclusive until they are decided.
 func (r *Report) expect(promises ...string) {
 	for _, name := range promises {
-		r.Promises = append(r.Promises, Promise{name, Inconclusive, "its fault was not staged"})
+		r.Promises = append(r.Promises, Promise{name, Inconclusive, "its fault was not run"})
 	}
 }
 
@@ -76,45 +77,58 @@ func (r *Report) AllHeld() bool {
 	return r.Stopped == "" && !slices.ContainsFunc(r.Promises, func(p Promise) bool { return p.Verdict != Held })
 }
 
-func (r *Report) decide(name string, bit bool, violation error, evidence string) {
-	switch p := r.Promise(name); {
-	case p.Verdict == Broken: // in an earlier round
+// decide gives a promise its verdict. A violation breaks it. Without one it has held only if its fault met work in progress.
+func (r *Report) decide(name string, metWork bool, violation error, evidence string) {
+	p := r.Promise(name)
+	switch {
+	case p.Verdict == Broken: // It was broken in an earlier round, and stays so.
 	case violation != nil:
-		p.Verdict, p.Evidence = Broken, violation.Error()
-	case bit:
-		p.Verdict, p.Evidence = Held, evidence
+		p.Verdict = Broken
+		p.Evidence = violation.Error()
+	case metWork:
+		p.Verdict = Held
+		p.Evidence = evidence
 	default:
-		p.Verdict, p.Evidence = Inconclusive, "the faults that would test it did not all bite"
+		p.Verdict = Inconclusive
+		p.Evidence = "not every fault that would test it met work in progress"
 	}
 }
 
-// measure decides a promise by its figures.
-func (r *Report) measure(name string, f *figures) {
-	if r.decide(name, true, nil, strings.Join(f.words, ", ")); f.missed {
+// measure decides a promise by whether its figures have met their targets.
+func (r *Report) measure(name string, m *measurements) {
+	r.decide(name, true, nil, strings.Join(m.phrases, ", "))
+	if m.missed {
 		r.Promise(name).Verdict = Missed
 	}
+}
+
+// addFault records a fault that began at from, has just ended, and is sure to have met work.
+func (d *drill) addFault(name string, from time.Duration) {
+	d.report.Faults = append(d.report.Faults, Fault{Name: name, MetWork: true, From: from, To: d.service.Now()})
 }
 
 // judge decides the promises that all the faults together put to the test.
 func (d *drill) judge() {
 	r := &d.report
-	h := history.History{Published: d.counts(), Attempts: d.service.Attempts(), DeadLetters: slices.Collect(maps.Keys(d.deadSoFar()))}
+	h := history.History{Published: d.publishedByKey(), Attempts: d.service.Attempts(), DeadLetters: slices.Collect(maps.Keys(d.deadLetterReasons()))}
 	r.attempts = append(r.attempts, h.Attempts...)
-	bit := true
+	metWork := true
 	for _, name := range []string{"kill", "freeze", "cut", RestartFault} {
-		bit = bit && (!d.canStage(name) || slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Name == name && f.Bit }))
+		if d.canRun(name) && !slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Name == name && f.MetWork }) {
+			metWork = false
+		}
 	}
 	// Messages that are still at the broker when the drill gives up are not lost.
 	if r.Stopped != "" {
-		bit = false
+		metWork = false
 		for key := range h.Published {
 			h.Published[key] = d.service.reached(key)
 		}
 	}
-	evidence := fmt.Sprintf("each of %d messages was handled or is a dead letter", d.total())
-	if d.foreign > 0 {
-		evidence += fmt.Sprintf(", and %d of them came from the producer", d.foreign)
+	evidence := fmt.Sprintf("each of %d messages was handled or is a dead letter", d.totalPublished())
+	if d.fromProducer > 0 {
+		evidence += fmt.Sprintf(", and %d of them came from the producer", d.fromProducer)
 	}
-	r.decide("no-loss", bit, h.NoLoss(), evidence)
-	r.decide("key-order", bit, errors.Join(h.KeyOrder(), h.NoOverlap()), fmt.Sprintf("%d attempts ran in order, one at a time for each key", len(h.Attempts)))
+	r.decide("no-loss", metWork, h.NoLoss(), evidence)
+	r.decide("key-order", metWork, errors.Join(h.KeyOrder(), h.NoOverlap()), fmt.Sprintf("%d attempts ran in order, one at a time for each key", len(h.Attempts)))
 }

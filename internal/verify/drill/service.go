@@ -16,17 +16,17 @@ import (
 	"github.com/weir/weir/internal/verify/history"
 )
 
-// The handler treats the first event of these keys in a special way. A number may follow the first two.
+// The handler treats the first event of these keys in a special way. A soak adds its round's number to the first two.
 const (
-	stuckKey  = "stuck"
-	poisonKey = "poison"
-	deadlyKey = "deadly"
+	stuckKey  = "stuck"  // is postponed while behavior.stuck
+	poisonKey = "poison" // always fails
+	crashKey  = "deadly" // kills the member that sends it
 )
 
 func isStuck(key string) bool { return strings.HasPrefix(key, stuckKey) }
 
-// A service is the members' HTTP handler. An attempt ends with its reply, or
-// when its connection closes.
+// A service is the HTTP handler of all members, each of which calls it at /NAME. It records every attempt,
+// which ends with its reply, or when its connection closes.
 type service struct {
 	*history.Recorder
 	url    string
@@ -35,14 +35,14 @@ type service struct {
 
 	mu       sync.Mutex
 	furthest map[string]int // one past the highest event of a key that has succeeded
-	mood     mood
-	ailments map[string]ailment // by member
+	behavior behavior
+	faults   map[string]handlerFault // by member
 	done     map[history.Message]bool
-	side     int // attempts at messages from a side queue
+	diverted int // attempts at messages from RabbitMQ's surge queue, or another beside the main one
 
-	// What is sent in the latest calm is timed until its first success.
-	calmFrom, calmTo time.Duration
-	latencies        map[history.Message]time.Duration
+	// A message that is sent in the latest quiet period of a soak is timed until its first success.
+	quietFrom, quietTo time.Duration
+	latencies          map[history.Message]time.Duration
 }
 
 // Paths below a member's.
@@ -51,21 +51,23 @@ const (
 	canaryPath = "/canary"
 )
 
-// An ailment is what is wrong with one member's handler.
-type ailment uint8
+// A handlerFault is what is wrong with one member's handler.
+type handlerFault uint8
 
 const (
-	well ailment = iota
+	noFault handlerFault = iota
 	fails
 	hangs
 	postpones
-	unhealthy // says its health check, and nothing else
-	overloaded
+	unhealthy  // only its health check fails
+	overloaded // it succeeds, but reports a full load
 )
 
-type mood struct {
-	stuck, down bool
-	slowFor     string // a member, or everyone
+// behavior is fault the handler treats all members. Its zero value is a quick success.
+type behavior struct {
+	stuck   bool   // it postpones the stuck keys
+	down    bool   // it fails everything
+	slowFor string // the name of the member whose attempts take slowTime, or everyone
 }
 
 const everyone = "*"
@@ -83,24 +85,27 @@ func serve(handler http.Handler) (server *http.Server, url string, err error) {
 	if err != nil {
 		return nil, "", err
 	}
-	server = &http.Server{Handler: handler, ReadHeaderTimeout: patience}
+	server = &http.Server{Handler: handler, ReadHeaderTimeout: waitLimit}
 	go func() { _ = server.Serve(listener) }() // until it is closed
 	return server, "http://" + listener.Addr().String() + "/", nil
 }
 
 func (s *service) close() { _ = s.server.Close() }
 
-// reset is for a new topic.
+// reset forgets what is known of the present topic, before a scenario starts on a new one.
 func (s *service) reset() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.furthest, s.ailments, s.done, s.side = map[string]int{}, map[string]ailment{}, map[history.Message]bool{}, 0
+	s.furthest = map[string]int{}
+	s.faults = map[string]handlerFault{}
+	s.done = map[history.Message]bool{}
+	s.diverted = 0
 }
 
-func (s *service) afflict(member string, how ailment) {
+func (s *service) setFault(member string, fault handlerFault) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ailments[member] = how
+	s.faults[member] = fault
 }
 
 // Done counts the messages of the present topic that have succeeded.
@@ -110,97 +115,116 @@ func (s *service) Done() int {
 	return len(s.done)
 }
 
-func (s *service) sideCount() int {
+func (s *service) divertedAttempts() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.side
+	return s.diverted
 }
 
-func (s *service) set(m mood) {
+func (s *service) setBehavior(b behavior) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.mood = m
+	s.behavior = b
 }
 
-func (s *service) beginCalm() {
+func (s *service) beginQuiet() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.calmFrom, s.calmTo = s.Now(), math.MaxInt64
+	s.quietFrom = s.Now()
+	s.quietTo = math.MaxInt64
 }
 
-func (s *service) endCalm() {
+func (s *service) endQuiet() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.calmTo = s.Now()
+	s.quietTo = s.Now()
 }
 
-func (s *service) latenciesInCalm() map[history.Message]time.Duration {
+func (s *service) quietLatencies() map[history.Message]time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.latencies)
 }
 
+// reached returns one past the number of a key's furthest event that has succeeded.
 func (s *service) reached(key string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.furthest[key]
 }
 
-func (s *service) isHeld(key string) bool {
+func (s *service) isBlocked(key string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return isStuck(key) && s.mood.stuck
+	return isStuck(key) && s.behavior.stuck
 }
 
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	member, isCheck := strings.CutSuffix(r.URL.Path[1:], healthPath)
+	member, isHealthCheck := strings.CutSuffix(r.URL.Path[1:], healthPath)
 	s.mu.Lock()
-	mood, ailment := s.mood, s.ailments[member]
-	if !isCheck && r.Header.Get("Weir-Partition") != "0" {
-		s.side++
+	current := s.behavior
+	fault := s.faults[member]
+	if !isHealthCheck && r.Header.Get("Weir-Partition") != "0" {
+		s.diverted++
 	}
 	s.mu.Unlock()
-	if isCheck {
-		if ailment == unhealthy {
+	if isHealthCheck {
+		if fault == unhealthy {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 		return
 	}
-
-	var e event
-	body, err := io.ReadAll(r.Body)
-	deadline, _ := time.Parse(time.RFC3339, r.Header.Get("Weir-Deadline"))
-	// A request that was frozen on its way is past its deadline.
-	if err != nil || json.Unmarshal(body, &e) != nil || time.Now().After(deadline) || r.Context().Err() != nil {
+	e, ok := readEvent(r)
+	if !ok {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
-	end := s.Begin(e.Message, member)
+	endAttempt := s.Begin(e.Message, member)
 
-	status, took := http.StatusOK, 5*time.Millisecond+rand.N(20*time.Millisecond)
-	switch first := e.Seq == 0; {
-	case mood.down, ailment == fails, first && strings.HasPrefix(e.Key, poisonKey):
+	status := http.StatusOK
+	delay := 5*time.Millisecond + rand.N(20*time.Millisecond)
+	isFirst := e.Seq == 0
+	switch {
+	case current.down, fault == fails, isFirst && strings.HasPrefix(e.Key, poisonKey):
 		status = http.StatusInternalServerError
-	case first && e.Key == deadlyKey:
+	case isFirst && e.Key == crashKey:
 		s.kill(member)
 		status = http.StatusInternalServerError
-	case ailment == postpones, first && isStuck(e.Key) && mood.stuck:
+	case fault == postpones, isFirst && isStuck(e.Key) && current.stuck:
 		status = http.StatusServiceUnavailable
-	case ailment == hangs:
-		took = patience
-	case ailment == overloaded:
+	case fault == hangs:
+		delay = waitLimit
+	case fault == overloaded:
 		w.Header().Set("Weir-Load", "1")
-	case member == mood.slowFor, mood.slowFor == everyone:
-		took = slowTime
+	case current.slowFor == member, current.slowFor == everyone:
+		delay = slowTime
 	}
-	ok := pause.For(r.Context(), took) && status == http.StatusOK
-	if end(ok); ok {
-		s.mu.Lock()
-		if !s.done[e.Message] && s.calmFrom <= e.Sent && e.Sent < s.calmTo {
-			s.latencies[e.Message] = s.Now() - e.Sent
-		}
-		s.furthest[e.Key], s.done[e.Message] = max(s.furthest[e.Key], e.Seq+1), true
-		s.mu.Unlock()
+	stillConnected := pause.For(r.Context(), delay)
+	succeeded := stillConnected && status == http.StatusOK
+	endAttempt(succeeded)
+	if succeeded {
+		s.recordSuccess(e)
 	}
 	w.WriteHeader(status)
+}
+
+// readEvent returns a request's event. It reports false for a request that is broken or that its member has given up,
+// as is one that was on its way when the member was frozen. Such a request is no attempt.
+func readEvent(r *http.Request) (e event, ok bool) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil || json.Unmarshal(body, &e) != nil {
+		return e, false
+	}
+	deadline, _ := time.Parse(time.RFC3339, r.Header.Get("Weir-Deadline")) // A missing deadline counts as past.
+	return e, !time.Now().After(deadline) && r.Context().Err() == nil
+}
+
+func (s *service) recordSuccess(e event) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.done[e.Message] && s.quietFrom <= e.Sent && e.Sent < s.quietTo {
+		s.latencies[e.Message] = s.Now() - e.Sent
+	}
+	s.furthest[e.Key] = max(s.furthest[e.Key], e.Seq+1)
+	s.done[e.Message] = true
 }

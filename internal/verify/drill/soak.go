@@ -21,31 +21,33 @@ const (
 )
 
 const (
-	latencyMark = time.Second
+	// latencyLimit is the target for all but one in 10,000 of the messages that are sent in the quiet periods.
+	latencyLimit = time.Second
 
-	// calmsInSoak sets the time between two faults, which is that part of the whole.
-	calmsInSoak = 100
+	// The quiet period between two faults is the soak's length divided by quietShare.
+	quietShare = 100
 
 	// restTime is how long counts must not fall before they are taken. Idle connections and workers end within it.
 	restTime = 12 * time.Second
 )
 
-// A Gauge counts something that the members hold.
+// A Gauge counts a resource of the members that must not leak.
 type Gauge struct {
 	Name  string
 	Read  func() float64
-	Slack float64 // the part by which it may grow
+	Slack float64 // the fraction by which it may grow
 }
 
-// RunSoak stages the faults round after round for cfg.Soak, with calm between them. Only the third member is ever
+// RunSoak runs the faults round after round for cfg.Soak, with quiet between them. Only the third member is ever
 // ended, so a leak builds up in the other two. What they hold after the first round is compared with the end.
 func RunSoak(ctx context.Context, cfg Config, more ...Gauge) (*Report, error) {
-	d, err := start(cfg)
+	d, err := newDrill(cfg)
 	if err != nil {
 		return nil, err
 	}
 	defer d.service.close()
-	d.report.Broker, d.set = d.Broker.Traits().Name, set{members: memberCount}
+	d.report.Broker = d.Broker.Traits().Name
+	d.topology = topology{members: memberCount}
 	d.report.expect("no-loss", "key-order", "bounded", "outage", NoLeak, Latency)
 	if err := d.withMembers(ctx, func(ctx context.Context) error { return d.soak(ctx, append(d.gauges(), more...)) }); err != nil {
 		return nil, err
@@ -54,8 +56,10 @@ func RunSoak(ctx context.Context, cfg Config, more ...Gauge) (*Report, error) {
 	return &d.report, nil
 }
 
-func (d *drill) mortal() *process { return d.members[memberCount-1] }
+// expendable returns the one member that a soak kills and restarts.
+func (d *drill) expendable() *process { return d.members[memberCount-1] }
 
+// gauges returns the resources that every soak watches, summed over the two members that keep running.
 func (d *drill) gauges() []Gauge {
 	sum := func(of func(*process) float64) func() float64 {
 		return func() float64 { return of(d.members[0]) + of(d.members[1]) }
@@ -72,6 +76,7 @@ func (d *drill) gauges() []Gauge {
 	}
 }
 
+// soak runs at least two rounds, and decides the promises NoLeak and Latency.
 func (d *drill) soak(ctx context.Context, gauges []Gauge) error {
 	end := time.Now().Add(d.Soak)
 	err := d.soakRound(ctx, 0)
@@ -92,59 +97,62 @@ func (d *drill) soak(ctx context.Context, gauges []Gauge) error {
 	}
 	d.report.measure(NoLeak, growth(gauges, first, last))
 	d.report.Promise(NoLeak).Evidence += fmt.Sprintf("; %d faults in %d rounds", len(d.report.Faults), rounds)
-	d.report.measure(Latency, tail(d.service.latenciesInCalm()))
+	d.report.measure(Latency, tailLatency(d.service.quietLatencies()))
 	return nil
 }
 
+// soakRound runs each fault once, with a quiet period after each.
 func (d *drill) soakRound(ctx context.Context, round int) error {
-	stuck, poison := fmt.Sprint(stuckKey, round), fmt.Sprint(poisonKey, round)
-	stages := []struct {
-		name  string
-		stage func(context.Context, *Fault) error
+	stuck := fmt.Sprint(stuckKey, round)
+	poison := fmt.Sprint(poisonKey, round)
+	steps := []struct {
+		name string
+		run  faultFunc
 	}{
 		{"freeze", d.freeze}, {"cut", d.cut}, {RestartFault, d.restart}, {"outage", d.outage},
-		{"kill", d.killMortal},
+		{"kill", d.killExpendable},
 		{"deploy", func(ctx context.Context, _ *Fault) error {
-			d.service.set(mood{stuck: true})
-			defer d.service.set(mood{})
-			return cmp.Or(d.publish(ctx, 3, 0, stuck), d.replace(ctx, d.mortal()))
+			d.service.setBehavior(behavior{stuck: true})
+			defer d.service.setBehavior(behavior{})
+			return cmp.Or(d.publish(ctx, 3, 0, stuck), d.replace(ctx, d.expendable()))
 		}},
 		{"poison", func(ctx context.Context, _ *Fault) error {
 			return cmp.Or(d.publish(ctx, 3, 0, poison),
-				await(ctx, "the poison to become a dead letter", func() bool { return d.deadSoFar()[history.Message{Key: poison}] != "" }))
+				await(ctx, "the poison to become a dead letter", func() bool { return d.isDeadLetter(poison) }))
 		}},
 	}
-	for _, s := range stages {
-		if !d.canStage(s.name) {
+	for _, s := range steps {
+		if !d.canRun(s.name) {
 			continue
 		}
-		if err := errors.Join(d.stage(ctx, s.name, s.stage), d.awaitRecovery(ctx)); err != nil {
+		if err := errors.Join(d.runFault(ctx, s.name, s.run), d.awaitRecovery(ctx)); err != nil {
 			return fmt.Errorf("round %d, %s: %w", round+1, s.name, err)
 		}
-		d.service.beginCalm()
-		pause.For(ctx, max(d.Soak/calmsInSoak, 2*publishInterval))
-		d.publishing.Lock() // so that all that was sent in the calm is waited for
-		d.service.endCalm()
+		d.service.beginQuiet()
+		pause.For(ctx, max(d.Soak/quietShare, 2*publishInterval))
+		d.publishing.Lock() // A publish that began in the quiet period ends first, so catchUp waits for it too.
+		d.service.endQuiet()
 		d.publishing.Unlock()
 		if err := d.catchUp(ctx); err != nil {
 			return err
 		}
 	}
-	d.Say(fmt.Sprintf("round %d: %d messages", round+1, d.total()))
+	d.Log(fmt.Sprintf("round %d: %d messages", round+1, d.totalPublished()))
 	return nil
 }
 
-// killMortal first freezes the others on a queue, until it has the work. The shortest soak does without that.
-func (d *drill) killMortal(ctx context.Context, f *Fault) error {
-	for d.Soak > 0 && !d.Broker.Traits().Log && d.lastAtWork() != d.mortal() {
-		if err := d.stage(ctx, "freeze", d.freeze); err != nil {
+// killExpendable kills the expendable member. On a queue only one member works at a time, so it first freezes
+// the others until the work has come to that one. The shortest soak leaves that out.
+func (d *drill) killExpendable(ctx context.Context, f *Fault) error {
+	for d.Soak > 0 && !d.Broker.Traits().Log && d.lastActive() != d.expendable() {
+		if err := d.runFault(ctx, "freeze", d.freeze); err != nil {
 			return err
 		}
 	}
-	return d.killMember(ctx, f, d.mortal())
+	return d.killMember(ctx, f, d.expendable())
 }
 
-// awaitRecovery ends a fault. On a log that is when the member that has come back has its share again.
+// awaitRecovery waits until a fault is over: all members are ready, have caught up, and on a log each has work again.
 func (d *drill) awaitRecovery(ctx context.Context) error {
 	err := d.awaitMembers(ctx)
 	for _, m := range d.members {
@@ -155,17 +163,16 @@ func (d *drill) awaitRecovery(ctx context.Context) error {
 	return cmp.Or(err, d.catchUp(ctx))
 }
 
-// atRest takes the lowest of each gauge, with no load and all the work in the two lasting members. Where
-// one is above what it was before, it waits longer, as a client does before it closes an idle connection.
+// atRest stops the load and the expendable member, and returns the lowest value that each gauge then falls to.
+// While one is above its value in before, it waits longer, since a client takes a while to close an idle connection.
 func (d *drill) atRest(ctx context.Context, gauges []Gauge, before []float64) ([]float64, error) {
 	d.publishing.Lock()
 	defer d.publishing.Unlock()
-	d.mortal().hold(true)
-	d.mortal().signal(syscall.SIGTERM)
-	err := cmp.Or(await(ctx, "a member to stop", d.mortal().stopped), d.catchUp(ctx))
+	d.expendable().takeDown(syscall.SIGTERM)
+	err := cmp.Or(await(ctx, "a member to stop", d.expendable().stopped), d.catchUp(ctx))
 	began := time.Now()
 
-	// Until then, the work is still on its way to them.
+	// Until then, the stopped member's work is still moving to the others.
 	pause.For(ctx, restTime/2)
 	lowest := make([]float64, len(gauges))
 	for i, g := range gauges {
@@ -175,32 +182,36 @@ func (d *drill) atRest(ctx context.Context, gauges []Gauge, before []float64) ([
 		for i, g := range gauges {
 			lowest[i] = min(lowest[i], g.Read())
 		}
-		if took := time.Since(began); took > patience || took > restTime && (before == nil || !growth(gauges, before, lowest).missed) {
+		took := time.Since(began)
+		settled := before == nil || !growth(gauges, before, lowest).missed
+		if took > waitLimit || took > restTime && settled {
 			break
 		}
 	}
-	d.mortal().hold(false)
+	d.expendable().bringUp()
 	return lowest, cmp.Or(err, d.awaitMembers(ctx))
 }
 
-// growth misses for a gauge that could not be read, too.
-func growth(gauges []Gauge, first, last []float64) *figures {
-	f := new(figures)
+// growth compares each gauge's first and last value. One that could not be read misses its target too.
+func growth(gauges []Gauge, first, last []float64) *measurements {
+	results := new(measurements)
 	for i, g := range gauges {
-		f.add(last[i] > 0 && last[i] <= first[i]*(1+g.Slack), fmt.Sprintf("%s %.0f to %.0f", g.Name, first[i], last[i]))
+		results.add(last[i] > 0 && last[i] <= first[i]*(1+g.Slack), fmt.Sprintf("%s %.0f to %.0f", g.Name, first[i], last[i]))
 	}
-	return f
+	return results
 }
 
-func tail(latencies map[history.Message]time.Duration) *figures {
-	f, sorted := new(figures), slices.Sorted(maps.Values(latencies))
+// tailLatency compares the 99.99th percentile with latencyLimit.
+func tailLatency(latencies map[history.Message]time.Duration) *measurements {
+	results := new(measurements)
+	sorted := slices.Sorted(maps.Values(latencies))
 	if len(sorted) == 0 {
-		f.add(false, "no message came in the calm")
-		return f
+		results.add(false, "no message came between the faults")
+		return results
 	}
-	at := func(in10000 int) time.Duration {
+	percentile := func(in10000 int) time.Duration {
 		return sorted[(len(sorted)*in10000+9999)/10000-1].Round(time.Millisecond)
 	}
-	f.add(at(9999) <= latencyMark, fmt.Sprintf("of %d messages between the faults, p50 %v, p99 %v, the slowest %v, p99.99 %v", len(sorted), at(5000), at(9900), at(10000), at(9999)))
-	return f
+	results.add(percentile(9999) <= latencyLimit, fmt.Sprintf("of %d messages between the faults, p50 %v, p99 %v, the slowest %v, p99.99 %v", len(sorted), percentile(5000), percentile(9900), percentile(10000), percentile(9999)))
+	return results
 }

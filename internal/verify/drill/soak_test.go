@@ -18,12 +18,12 @@ func TestGrowthCatchesALeak(t *testing.T) {
 
 func TestTailAllowsOneSlowMessageInTenThousand(t *testing.T) {
 	latencies := map[history.Message]time.Duration{}
-	testkit.Equal(t, "missed with none", tail(latencies).missed, true)
+	testkit.Equal(t, "missed with none", tailLatency(latencies).missed, true)
 	for seq := range 10_000 {
 		latencies[history.Message{Seq: seq}] = time.Millisecond
 	}
 	for seq, missed := range []bool{false, true} {
-		latencies[history.Message{Seq: seq}] = 2 * latencyMark
-		testkit.Equal(t, "missed", tail(latencies).missed, missed)
+		latencies[history.Message{Seq: seq}] = 2 * latencyLimit
+		testkit.Equal(t, "missed", tailLatency(latencies).missed, missed)
 	}
 }

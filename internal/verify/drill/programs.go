@@ -14,33 +14,35 @@ import (
 
 // These parts of a drill need a program of the user's.
 
-// Each key has events for some seconds of work, so that the next fault meets them.
 const (
-	foreignKeys = 12
-	backlogEach = 120
+	producerKeys = 12
+
+	// backlogPerKey is some seconds of work, so that the next fault meets it.
+	backlogPerKey = 120
 )
 
 func runProgram(ctx context.Context, input io.Reader, args ...string) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*patience)
+	ctx, cancel := context.WithTimeout(ctx, 3*waitLimit)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
-	cmd.Stdin, cmd.WaitDelay = input, publishInterval
-	// A server that it starts may keep its output open.
+	cmd.Stdin = input
+	// A server that it starts may keep its output open. That ends the wait with an error, which the exit code overrules.
+	cmd.WaitDelay = publishInterval
 	if out, err := cmd.CombinedOutput(); err != nil && (cmd.ProcessState == nil || !cmd.ProcessState.Success()) {
 		return fmt.Errorf("%s: %w\n%s", args[0], err, bytes.TrimSpace(out[max(0, len(out)-2000):]))
 	}
 	return nil
 }
 
-// publishForeign has the Producer send the next events of its own keys.
-func (d *drill) publishForeign(ctx context.Context) error {
+// runProducer has Config.Producer, if there is one, send a backlog of events under keys of its own.
+func (d *drill) runProducer(ctx context.Context) error {
 	if len(d.Producer) == 0 {
 		return nil
 	}
 	var lines bytes.Buffer
-	before := d.counts()
-	for seq := range backlogEach {
-		for k := range foreignKeys {
+	before := d.publishedByKey()
+	for seq := range backlogPerKey {
+		for k := range producerKeys {
 			key := fmt.Sprint("foreign-", k)
 			body, _ := json.Marshal(event{Message: history.Message{Key: key, Seq: before[key] + seq}})
 			fmt.Fprintf(&lines, "%s\t%s\n", key, body)
@@ -51,21 +53,22 @@ func (d *drill) publishForeign(ctx context.Context) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for k := range foreignKeys {
-		d.published[fmt.Sprint("foreign-", k)] += backlogEach
+	for k := range producerKeys {
+		d.published[fmt.Sprint("foreign-", k)] += backlogPerKey
 	}
-	d.foreign += foreignKeys * backlogEach
+	d.fromProducer += producerKeys * backlogPerKey
 	return nil
 }
 
-// restart publishes nothing while the broker is away, since it could not know what was stored.
+// restart runs Config.Restart while the members have a backlog, and times their return to work.
+// It publishes nothing while the broker is away, since it could not know what was stored.
 func (d *drill) restart(ctx context.Context, f *Fault) error {
-	d.service.set(mood{slowFor: everyone})
-	defer d.service.set(mood{})
-	if err := d.publishForeign(ctx); err != nil {
+	d.service.setBehavior(behavior{slowFor: everyone})
+	defer d.service.setBehavior(behavior{})
+	if err := d.runProducer(ctx); err != nil {
 		return err
 	}
-	if err := d.publish(ctx, backlogEach, 0, ordinaryKeys()...); err != nil {
+	if err := d.publish(ctx, backlogPerKey, 0, ordinaryKeys()...); err != nil {
 		return err
 	}
 	d.publishing.Lock()
@@ -74,9 +77,11 @@ func (d *drill) restart(ctx context.Context, f *Fault) error {
 	if err := runProgram(ctx, nil, d.Restart...); err != nil {
 		return err
 	}
-	done, back := d.service.Done(), d.service.Now()
-	d.service.set(mood{})
-	if f.Bit = done+len(d.deadSoFar()) < d.total()-2*keyCount; f.Bit {
+	done := d.service.Done()
+	back := d.service.Now()
+	d.service.setBehavior(behavior{})
+	f.MetWork = done+len(d.deadLetterReasons()) < d.totalPublished()-2*keyCount
+	if f.MetWork {
 		if err := await(ctx, "the members to be back at work", func() bool { return d.service.Done() > done+2*keyCount }); err != nil {
 			return err
 		}
