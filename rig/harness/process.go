@@ -28,7 +28,8 @@ type Process struct {
 func Start(t *testing.T, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{Log: testkit.NewLog(t), cmd: cmd, exited: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = p.Log, p.Log
+	cmd.Stdout = p.Log
+	cmd.Stderr = p.Log
 	testkit.Must(t, cmd.Start())
 	go func() {
 		defer close(p.exited)
@@ -101,7 +102,8 @@ func (p *Process) Await(t *testing.T, pattern string) string {
 	var match []string
 	testkit.Wait(t, "the log to show "+pattern, func() bool {
 		exited := p.Exited()
-		if match = re.FindStringSubmatch(p.Log.String()); match == nil && exited {
+		match = re.FindStringSubmatch(p.Log.String())
+		if match == nil && exited {
 			t.Fatalf("the process ended without showing %s", pattern)
 		}
 		return match != nil
@@ -129,13 +131,13 @@ func (p *Process) AwaitAdmin(t *testing.T, path string, status int, text string)
 }
 
 // PeakMemory is the most bytes that the process has had in memory. It must not have ended.
-func (p *Process) PeakMemory() int64 { return p.figure("status", "VmHWM:") << 10 }
+func (p *Process) PeakMemory() int64 { return p.procNumber("status", "VmHWM:") << 10 }
 
 // BytesRead is how much the process has read, from sockets too. It must not have ended.
-func (p *Process) BytesRead() int64 { return p.figure("io", "rchar:") }
+func (p *Process) BytesRead() int64 { return p.procNumber("io", "rchar:") }
 
-// figure reads a number from one of the process's files in /proc. It is zero once the process has ended.
-func (p *Process) figure(file, label string) (n int64) {
+// procNumber reads a number from one of the process's files in /proc. It is zero once the process has ended.
+func (p *Process) procNumber(file, label string) (n int64) {
 	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.Pid(), file))
 	if _, line, ok := strings.Cut(string(text), label); ok {
 		_, _ = fmt.Sscan(line, &n)

@@ -100,7 +100,8 @@ func Main(m *testing.M, name, scheme string) {
 	}
 	binary = filepath.Join(dir, "weir")
 	build := exec.Command("go", "build", "-o", binary, "./cmd/weir")
-	build.Dir, build.Stderr = Root(), os.Stderr
+	build.Dir = Root()
+	build.Stderr = os.Stderr
 	code := 1
 	if build.Run() == nil {
 		code = m.Run()

@@ -20,34 +20,35 @@ import (
 	"github.com/weir/weir/internal/ops/status"
 )
 
-// loginPatience is how long a broker gets to answer at all.
-const loginPatience = 10 * time.Second
+// loginTimeout is how long a broker gets to answer at all.
+const loginTimeout = 10 * time.Second
 
+// Findings are listed in the order of their levels, and then of their checks.
 var (
-	checks = []ops.Check{
+	checkOrder = []ops.Check{
 		ops.CheckConnection, ops.CheckPermissions, ops.CheckDeadLetters, ops.CheckRetention,
 		ops.CheckBindings, ops.CheckSettings, ops.CheckTimeouts, ops.CheckClocks,
 	}
-	levels = []ops.Level{ops.Problem, ops.Warning, ops.Unknown, ops.OK}
+	levelOrder = []ops.Level{ops.Problem, ops.Warning, ops.Unknown, ops.OK}
 )
 
-// Diagnose returns the findings, the worst first. It takes the timeouts from given, then from
-// a member, and then from the defaults.
+// Diagnose returns the findings, the worst first. The timeouts that it checks are those in given, or else a member's, or else the defaults.
 func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) (f ops.Findings) {
-	examiner, ok := m.Broker.(ops.Diagnoser)
+	diagnoser, ok := m.Broker.(ops.Diagnoser)
 	if !ok {
 		f.Add(ops.CheckConnection, ops.Unknown, "the driver for "+m.Broker.Traits().Name+" has no checks", "use the broker's own tools")
 		return f
 	}
-	brief, cancel := context.WithTimeout(ctx, loginPatience)
+	// With no group and no topic, a driver checks only the connection.
+	connecting, cancel := context.WithTimeout(ctx, loginTimeout)
 	defer cancel()
-	f, err := examiner.Diagnose(brief, ops.Target{})
+	f, err := diagnoser.Diagnose(connecting, ops.Target{})
 	if err != nil {
 		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "check the host, port and login in --broker, and that the broker is up")
 		return f
 	}
 	if m.Group == "" {
-		f.Add(ops.CheckPermissions, ops.Unknown, "the other checks are of a group", "add --group and --topic, or on RabbitMQ and ActiveMQ --queue")
+		f.Add(ops.CheckPermissions, ops.Unknown, "the other checks need a group", "add --group and --topic, or on RabbitMQ and ActiveMQ --queue")
 		return f
 	}
 
@@ -57,37 +58,40 @@ func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) (f ops.
 		return sorted(f)
 	}
 	if _, err := m.Peers(ctx); err == nil {
-		pause.For(ctx, status.Listen) // a clock shows only in a heartbeat that is heard as it is sent
+		pause.For(ctx, status.Listen) // A member's clock can be compared only in a heartbeat that is heard as it is sent.
 	}
-	peers, _ := m.Peers(ctx) // the driver finds out why there are none
-	given.Broker, given.Group = m.Broker, m.Group
-	cfg := settingsOf(peers, given)
-	if f, err = examiner.Diagnose(ctx, ops.Target{Group: m.Group, Topics: topics, Timeout: cfg.Timeout, SessionTimeout: cfg.SessionTimeout}); err != nil {
+	peers, _ := m.Peers(ctx) // If this fails, the driver's checks say why.
+	given.Broker = m.Broker
+	given.Group = m.Group
+	cfg := effectiveConfig(peers, given)
+	if f, err = diagnoser.Diagnose(ctx, ops.Target{Group: m.Group, Topics: topics, Timeout: cfg.Timeout, SessionTimeout: cfg.SessionTimeout}); err != nil {
 		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "try again")
 	}
 	for _, t := range topics {
 		cfg.Topics = append(cfg.Topics, t.Name)
 	}
-	timeouts(&f, cfg, peers)
-	clocks(&f, peers)
+	checkTimeouts(&f, cfg, peers)
+	checkClocks(&f, peers)
 	return sorted(f)
 }
 
+// sorted puts findings in the order in which they are listed, and drops repeats.
 func sorted(f ops.Findings) ops.Findings {
 	slices.SortStableFunc(f, func(a, b ops.Finding) int {
-		return cmp.Or(slices.Index(levels, a.Level)-slices.Index(levels, b.Level), slices.Index(checks, a.Check)-slices.Index(checks, b.Check))
+		return cmp.Or(slices.Index(levelOrder, a.Level)-slices.Index(levelOrder, b.Level), slices.Index(checkOrder, a.Check)-slices.Index(checkOrder, b.Check))
 	})
 	return slices.Compact(f)
 }
 
-func settingsOf(peers []member.Peer, c weir.Config) weir.Config {
+// effectiveConfig fills in the timeouts that c lacks: from a member's report, a live one's if there is one, or else from the defaults.
+func effectiveConfig(peers []member.Peer, c weir.Config) weir.Config {
 	var s member.Settings
 	for _, p := range peers {
 		if p.Report != nil && (p.Verdict == member.Alive || s.Timeout == 0) {
 			s = p.Report.Settings
 		}
 	}
-	// A member's drain may only follow its timeout, so it says nothing of the drain under another.
+	// A member's drain timeout may merely follow its timeout, so it is no guide when another timeout is being checked.
 	if c.Timeout == 0 || c.Timeout == s.Timeout {
 		c.DrainTimeout = cmp.Or(c.DrainTimeout, s.DrainTimeout)
 	}
@@ -99,8 +103,9 @@ func settingsOf(peers []member.Peer, c weir.Config) weir.Config {
 	return c
 }
 
-func timeouts(f *ops.Findings, c weir.Config, peers []member.Peer) {
-	c.Handler = func(context.Context, *weir.Message) error { return nil }
+// checkTimeouts looks for timeouts that do not fit each other, the broker, or the time that the handler takes.
+func checkTimeouts(f *ops.Findings, c weir.Config, peers []member.Peer) {
+	c.Handler = func(context.Context, *weir.Message) error { return nil } // Resolve needs one.
 	c, err := c.Resolve()
 	if problem, ok := errors.AsType[*weir.ConfigError](err); ok {
 		f.Add(ops.CheckTimeouts, ops.Problem, "no member would start: "+problem.Field+" "+problem.Problem, "change that setting")
@@ -128,13 +133,15 @@ func timeouts(f *ops.Findings, c weir.Config, peers []member.Peer) {
 	f.Pass(ops.CheckTimeouts, fmt.Sprintf("--timeout %v and --drain-timeout %v fit each other, and the broker", c.Timeout, c.DrainTimeout))
 }
 
-func clocks(f *ops.Findings, peers []member.Peer) {
+// checkClocks reports each live member whose clock is off.
+func checkClocks(f *ops.Findings, peers []member.Peer) {
 	live := 0
 	for _, p := range peers {
 		if p.Verdict != member.Alive {
 			continue
 		}
-		if live++; p.Skew != 0 {
+		live++
+		if p.Skew != 0 {
 			*f = append(*f, advice.CompareClocks("member "+p.ID+" on "+plain.Name(p.Host), "this machine, or of most members", p.Skew))
 		}
 	}
@@ -145,7 +152,7 @@ func clocks(f *ops.Findings, peers []member.Peer) {
 	}
 }
 
-// Text is the findings for a terminal.
+// Text formats findings for a terminal.
 func Text(findings ops.Findings) string {
 	var b strings.Builder
 	for _, f := range findings {

@@ -27,7 +27,7 @@ func TestTimeouts(t *testing.T) {
 		}}}
 		c.given.Broker, c.given.Group, c.given.Topics = memory.New(), "g", []string{"t"}
 		var findings ops.Findings
-		timeouts(&findings, settingsOf(peers, c.given), peers)
+		checkTimeouts(&findings, effectiveConfig(peers, c.given), peers)
 		if got := Text(findings); len(findings) != 1 || !strings.Contains(got, want) {
 			t.Errorf("want %q, got\n%s", want, got)
 		}

@@ -26,52 +26,56 @@ import (
 )
 
 const (
-	maxDossiers = 20
+	// maxDebugBundles is the most members that are asked for their recent log and their stacks.
+	maxDebugBundles = 20
 
-	lettersPatience = 3 * time.Second
-	latestLetters   = 50
+	deadLetterTimeLimit = 3 * time.Second
+	latestDeadLetters   = 50
 )
 
 // A Report is the files of an archive.
 type Report struct {
-	// Missing says what could not be had.
+	// Missing has a line for each thing that could not be gathered, and why.
 	Missing []string
 
-	names []string
-	files map[string][]byte
+	files []file
 }
 
-func (r *Report) add(name, text string) {
-	r.names, r.files[name] = append(r.names, name), []byte(text)
-}
+type file struct{ name, text string }
+
+func (r *Report) add(name, text string) { r.files = append(r.files, file{name, text}) }
 
 func addJSON[T any](r *Report, name string, v T) {
 	var line, indented bytes.Buffer
 	if err := cmp.Or(plain.JSON(&line, v), json.Indent(&indented, line.Bytes(), "", "  ")); err != nil {
-		r.lack(name, err)
+		r.addMissing(name, err)
 		return
 	}
 	r.add(name, indented.String())
 }
 
-func (r *Report) lack(what string, err error) {
-	r.Missing = append(r.Missing, plain.Text(mask.Secrets(what+": "+err.Error())))
+func (r *Report) addMissing(what string, cause error) {
+	r.Missing = append(r.Missing, plain.Text(mask.Secrets(what+": "+cause.Error())))
 }
 
-// Gather fails only without a status. settings are the caller's own, with no secret in them.
+// Gather collects a group's Report. It fails only if it cannot get the status, or ctx ends; whatever else it cannot get
+// is listed in Missing. settings are the caller's own, and must have no secret in them. It sets m.Masked.
 func Gather(ctx context.Context, m *status.Monitor, settings map[string]string) (*Report, error) {
 	m.Masked = true
-	r := &Report{files: map[string][]byte{}}
 	s, err := m.LookTwice(ctx)
 	if err != nil {
 		return nil, err
 	}
+	r := &Report{}
 	r.add("status.txt", s.Text())
 	addJSON(r, "status.json", s)
-	r.members(ctx, m, &s)
+
+	peers, _ := m.Peers(ctx) // If this fails, the status says why.
+	r.addMembers(peers)
+	r.addDebugBundles(ctx, m, membersToAsk(peers))
 	r.add("doctor.txt", doctor.Text(doctor.Diagnose(ctx, m, weir.Config{})))
-	if err := r.letters(ctx, m); err != nil {
-		r.lack("the dead letters", err)
+	if err := r.addDeadLetters(ctx, m); err != nil {
+		r.addMissing("the dead letters", err)
 	}
 	addJSON(r, "settings.json", settings)
 	if len(r.Missing) > 0 {
@@ -80,78 +84,89 @@ func Gather(ctx context.Context, m *status.Monitor, settings map[string]string) 
 	return r, ctx.Err()
 }
 
-func (r *Report) letters(ctx context.Context, m *status.Monitor) error {
+func (r *Report) addDeadLetters(ctx context.Context, m *status.Monitor) error {
 	topics, err := m.Discover(ctx)
 	if err != nil {
 		return err
 	}
-	box, err := dlq.Open(m.Broker, m.Group, topics)
+	client, err := dlq.Open(m.Broker, m.Group, topics)
 	if err != nil {
 		return err
 	}
-	listing, err := box.List(ctx, dlq.Filter{}, dlq.ListOptions{Latest: latestLetters, TimeLimit: lettersPatience, Masked: true})
-	if err == nil {
-		addJSON(r, "dead-letters.json", listing)
+	listing, err := client.List(ctx, dlq.Filter{}, dlq.ListOptions{Latest: latestDeadLetters, TimeLimit: deadLetterTimeLimit, Masked: true})
+	if err != nil {
+		return err
 	}
-	return err
+	addJSON(r, "dead-letters.json", listing)
+	return nil
 }
 
-// members asks those that are in trouble first.
-func (r *Report) members(ctx context.Context, m *status.Monitor, s *status.Status) {
-	peers, _ := m.Peers(ctx) // the status says why there are none
-	addJSON(r, "members.json", append([]member.Peer{}, peers...))
+func (r *Report) addMembers(peers []member.Peer) {
+	addJSON(r, "members.json", append([]member.Peer{}, peers...)) // With none, JSON is to show [] and not null.
+	for _, p := range peers {
+		if p.Report != nil {
+			addJSON(r, "members/"+p.ID+"/settings.json", p.Report.Settings)
+		}
+	}
+}
+
+// membersToAsk returns the ids of weir's live members. Those in trouble come first, since not all may be asked.
+func membersToAsk(peers []member.Peer) []string {
 	var troubled, others []string
 	for _, p := range peers {
-		if p.Report == nil {
+		if p.Report == nil || p.Verdict != member.Alive {
 			continue
 		}
-		addJSON(r, "members/"+p.ID+"/settings.json", p.Report.Settings)
-		switch {
-		case p.Verdict != member.Alive:
-		case len(p.Report.Stuck) > 0 || p.Status != fleet.Working && p.Status != fleet.Idle:
-			troubled = append(troubled, p.ID)
-		default:
+		isWell := len(p.Report.Stuck) == 0 && (p.Status == fleet.Working || p.Status == fleet.Idle)
+		if isWell {
 			others = append(others, p.ID)
+		} else {
+			troubled = append(troubled, p.ID)
 		}
 	}
-	asked := slices.Concat(troubled, others)
-	if len(asked) == 0 {
-		r.lack("events and stacks", errors.New("no member of weir's is running; their logs have the events"))
+	return slices.Concat(troubled, others)
+}
+
+// addDebugBundles asks the first of these members for their recent log and their stacks, and adds the answers.
+func (r *Report) addDebugBundles(ctx context.Context, m *status.Monitor, ids []string) {
+	if len(ids) == 0 {
+		r.addMissing("events and stacks", errors.New("no member of weir's is running; their logs have the events"))
 		return
-	} else if len(asked) > maxDossiers {
-		asked = asked[:maxDossiers]
-		r.lack("events and stacks", fmt.Errorf("only %d of the %d members were asked", maxDossiers, len(s.Members)))
 	}
-	owes := func(p member.Peer) bool { return p.DebugBundle == nil && slices.Contains(asked, p.ID) }
-	_, err := m.Send(ctx, fleet.Command{DebugBundles: asked})
+	if len(ids) > maxDebugBundles {
+		r.addMissing("events and stacks", fmt.Errorf("only %d of the %d live members were asked", maxDebugBundles, len(ids)))
+		ids = ids[:maxDebugBundles]
+	}
+	unanswered := func(p member.Peer) bool { return p.DebugBundle == nil && slices.Contains(ids, p.ID) }
+	var peers []member.Peer
+	_, err := m.Send(ctx, fleet.Command{DebugBundles: ids})
 	if err == nil {
-		peers, err = m.Await(ctx, func(peers []member.Peer) bool { return !slices.ContainsFunc(peers, owes) })
+		peers, err = m.Await(ctx, func(peers []member.Peer) bool { return !slices.ContainsFunc(peers, unanswered) })
 	}
 	if err != nil {
-		r.lack("events and stacks, which take the right to send commands", err)
+		r.addMissing("events and stacks, which take the right to send commands", err)
 		return
 	}
 	for _, p := range peers {
-		if owes(p) {
-			r.lack("the events and stacks of "+p.ID, errors.New("it has not answered"))
-		} else if d := p.DebugBundle; d != nil {
-			r.add("members/"+p.ID+"/events.log", plain.Lines(strings.Join(d.Events, "\n"))+"\n")
-			r.add("members/"+p.ID+"/stacks.txt", plain.Lines(strings.ReplaceAll(d.Go+"\n"+d.Stacks, "\t", "  ")))
+		if unanswered(p) {
+			r.addMissing("the events and stacks of "+p.ID, errors.New("it has not answered"))
+		} else if bundle := p.DebugBundle; bundle != nil {
+			r.add("members/"+p.ID+"/events.log", plain.Lines(strings.Join(bundle.Events, "\n"))+"\n")
+			r.add("members/"+p.ID+"/stacks.txt", plain.Lines(strings.ReplaceAll(bundle.Go+"\n"+bundle.Stacks, "\t", "  ")))
 		}
 	}
 }
 
-// Write writes a .tar.gz with one folder.
+// Write writes the files as a .tar.gz, all in one folder.
 func (r *Report) Write(out io.Writer, folder string) error {
 	packed := gzip.NewWriter(out)
 	archive := tar.NewWriter(packed)
-	for _, name := range r.names {
-		text := r.files[name]
-		name = strings.ReplaceAll(name, "..", "__") // a member chooses its own id
-		if err := archive.WriteHeader(&tar.Header{Name: folder + "/" + name, Mode: 0o600, Size: int64(len(text)), ModTime: time.Now()}); err != nil {
+	for _, f := range r.files {
+		name := strings.ReplaceAll(f.name, "..", "__") // A member chooses its own id, which must not lead out of the folder.
+		if err := archive.WriteHeader(&tar.Header{Name: folder + "/" + name, Mode: 0o600, Size: int64(len(f.text)), ModTime: time.Now()}); err != nil {
 			return err
 		}
-		if _, err := archive.Write(text); err != nil {
+		if _, err := io.WriteString(archive, f.text); err != nil {
 			return err
 		}
 	}

@@ -1,5 +1,5 @@
-// Package demo is the story that "weir demo" tells: a shop's order events, three
-// kinds of trouble, and a check of the result.
+// Package demo is "weir demo". It consumes a shop's order events with three kinds of trouble in the handler,
+// and checks the result. With --keep it then runs a live group for the dashboard to show.
 package demo
 
 import (
@@ -53,12 +53,12 @@ type Shop struct {
 	server   *embedded.Kafka
 	broker   *kafka.Broker
 	recorder *history.Recorder
-	notes    chan string
+	notes    chan string // lines from the handlers, for Run to pass on
 }
 
 // Open starts the broker and publishes the events.
 func Open(ctx context.Context) (*Shop, error) {
-	server, err := embedded.Start(tradeRetention)
+	server, err := embedded.Start(liveRetention)
 	if err != nil {
 		return nil, err
 	}
@@ -80,11 +80,12 @@ func (s *Shop) publish(ctx context.Context) error {
 	if err := s.broker.Ensure(ctx, broker.Destination{Name: Topic, Partitions: partitions}); err != nil {
 		return err
 	}
-	// An order's events follow each other closely, as they would on a busy day.
+	// Each moment has one step of several orders, so an order's events follow each other closely, as on a busy day.
 	var msgs []broker.Message
 	for moment := range orders + len(steps) {
 		for step, status := range steps {
-			if n := moment - step; n >= 0 && n < orders {
+			n := moment - step
+			if n >= 0 && n < orders {
 				body, _ := json.Marshal(event{orderName(n), step, status})
 				msgs = append(msgs, broker.Message{Key: []byte(orderName(n)), Value: body})
 			}
@@ -108,19 +109,20 @@ func (s *Shop) Intro() string {
 		fmt.Sprintf("  %-9s has a poison event, which makes the handler panic\n", poisonOrder)
 }
 
+// handle is the demo's handler. It records each attempt, and makes the trouble that Intro announces.
 func (s *Shop) handle(ctx context.Context, m *weir.Message) error {
 	var e event
 	if err := json.Unmarshal(m.Value, &e); err != nil {
 		return weir.Permanent(err)
 	}
-	ok := false
+	succeeded := false
 	end := s.recorder.Begin(history.Message{Key: e.Order, Seq: e.Step}, "")
-	defer func() { end(ok) }()
+	defer func() { end(succeeded) }()
 
-	took := usualTime
+	delay := usualTime
 	switch {
 	case e.Order == slowOrder:
-		took = slowTime
+		delay = slowTime
 	case e.Order == flakyOrder && m.Attempt == 1:
 		s.note(e, "failed, and will be retried before the order's next event")
 		return errors.New("the payment gateway timed out")
@@ -129,16 +131,18 @@ func (s *Shop) handle(ctx context.Context, m *weir.Message) error {
 		panic("a price of minus one")
 	}
 	select {
-	case <-time.After(took):
+	case <-time.After(delay):
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if ok = true; e.Order == slowOrder {
+	succeeded = true
+	if e.Order == slowOrder {
 		s.note(e, "is done at last; no other order waited for it")
 	}
 	return nil
 }
 
+// note queues a line about an event for the user. It drops the line rather than hold up a handler.
 func (s *Shop) note(e event, what string) {
 	select {
 	case s.notes <- fmt.Sprintf("%5.1fs  %s %q %s", s.recorder.Now().Seconds(), e.Order, e.Status, what):
@@ -149,7 +153,8 @@ func (s *Shop) note(e event, what string) {
 // Progress is how far a Run has come.
 type Progress struct{ Total, Done, Dead, Failed, Running int }
 
-// Run consumes the events. It calls note and show from the caller's goroutine.
+// Run consumes the events, and checks the promises. It passes each line about a troubled order to note,
+// and its progress to show, both on the caller's goroutine.
 func (s *Shop) Run(ctx context.Context, note func(string), show func(Progress)) (Report, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeLimit, errors.New("the demo ran out of time"))
 	defer cancel()
@@ -172,14 +177,16 @@ func (s *Shop) Run(ctx context.Context, note func(string), show func(Progress)) 
 	if err != nil {
 		return Report{}, err
 	}
-	took := s.recorder.Now()
+	elapsed := s.recorder.Now()
 	dead, err := s.readDeadLetters(ctx)
-	return s.judge(took, dead), err
+	return s.check(elapsed, dead), err
 }
 
-// consume runs a Consumer until finished says so.
+// consume runs a Consumer until finished, which it polls, returns true.
 func (s *Shop) consume(ctx context.Context, cfg weir.Config, finished func(weir.Stats) bool) error {
-	cfg.Broker, cfg.Logger, cfg.DrainTimeout = s.broker, slog.New(slog.DiscardHandler), time.Second
+	cfg.Broker = s.broker
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	cfg.DrainTimeout = time.Second
 	c, err := weir.New(cfg)
 	if err != nil {
 		return err
@@ -200,7 +207,7 @@ func (s *Shop) consume(ctx context.Context, cfg weir.Config, finished func(weir.
 	}
 }
 
-// readDeadLetters asks the broker, rather than trusting the Consumer's counts.
+// readDeadLetters returns the events in the dead-letter topic. The check goes by those, and does not trust the Consumer's counts.
 func (s *Shop) readDeadLetters(ctx context.Context) ([]history.Message, error) {
 	var mu sync.Mutex
 	var dead []history.Message

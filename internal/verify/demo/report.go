@@ -22,39 +22,40 @@ type Check struct {
 	Err     error // nil if it held
 }
 
-func (s *Shop) judge(took time.Duration, dead []history.Message) Report {
+// check judges each promise from the record of attempts and the dead letters.
+func (s *Shop) check(elapsed time.Duration, dead []history.Message) Report {
 	h := history.History{Published: map[string]int{}, Attempts: s.recorder.Attempts(), DeadLetters: dead}
 	for n := range orders {
 		h.Published[orderName(n)] = len(steps)
 	}
-	var work, slowEnd time.Duration
-	passed := 0
+	var handlerTime, firstSlowEnd time.Duration
 	for _, a := range h.Attempts {
-		work += a.End - a.Start
+		handlerTime += a.End - a.Start
 		if a.Key == slowOrder && a.Seq == 0 {
-			slowEnd = a.End
+			firstSlowEnd = a.End
 		}
 	}
+	overtakers := 0 // events that were done before the first slow one
 	for _, a := range h.Attempts {
-		if a.OK && a.End < slowEnd {
-			passed++
+		if a.OK && a.End < firstSlowEnd {
+			overtakers++
 		}
 	}
 
-	// A consumer that waits for the slow event stalls after about one per worker.
+	// A consumer that waited for the slow event would stall after about one event for each worker, far fewer than 200.
 	var blocked, poison error
-	if passed < 200 {
-		blocked = fmt.Errorf("only %d events got past the slow one", passed)
+	if overtakers < 200 {
+		blocked = fmt.Errorf("only %d events got past the slow one", overtakers)
 	}
 	if want := []history.Message{{Key: poisonOrder, Seq: poisonStep}}; !slices.Equal(dead, want) {
 		poison = fmt.Errorf("the dead letters are %v, not %v", dead, want)
 	}
 	return Report{
-		Summary: fmt.Sprintf("%.0f s of handler time took %.1f s. The checker's verdict:", work.Seconds(), took.Seconds()),
+		Summary: fmt.Sprintf("%.0f s of handler time took %.1f s. The checker's verdict:", handlerTime.Seconds(), elapsed.Seconds()),
 		Checks: []Check{
 			{"no-loss", "every event was handled, or is a dead letter", h.NoLoss()},
 			{"key-order", "each order's events ran one at a time, in order", errors.Join(h.KeyOrder(), h.NoOverlap())},
-			{"no-blocking", fmt.Sprintf("%d events were done before the first slow one", passed), blocked},
+			{"no-blocking", fmt.Sprintf("%d events were done before the first slow one", overtakers), blocked},
 			{"poison", "the poison event alone is in " + deadLetters, poison},
 		},
 	}

@@ -12,7 +12,8 @@ import (
 func (p *Proxy) Delay(d, jitter time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.delay, p.jitter = d, jitter
+	p.delay = d
+	p.jitter = jitter
 }
 
 // Bytes counts what has passed in both directions.
@@ -23,9 +24,11 @@ type packet struct {
 	due  time.Time
 }
 
-// pipe copies until either side fails. Bytes are on their way together, as on a long cable.
+// pipe copies until either side fails. It keeps reading while earlier bytes wait out their delay,
+// so that a delay adds latency, as a long cable does, and does not limit the throughput.
 func (p *Proxy) pipe(to io.Writer, from io.Reader) {
-	packets, failed := make(chan packet, 256), make(chan struct{})
+	packets := make(chan packet, 256)
+	failed := make(chan struct{})
 	defer close(failed)
 	p.wg.Go(func() {
 		defer close(packets)

@@ -24,7 +24,7 @@ type Proxy struct {
 	delay, jitter time.Duration
 }
 
-// Start listens on a free port.
+// Start listens on a free port of loopback, and passes each connection on to target.
 func Start(target string) (*Proxy, error) {
 	return start(func(net.Conn) (string, error) { return target, nil })
 }
@@ -51,13 +51,14 @@ func start(target func(net.Conn) (string, error)) (*Proxy, error) {
 // Addr is where the Proxy listens.
 func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 
-// Connections counts those that it is passing on.
+// Connections returns how many connections the Proxy is passing on.
 func (p *Proxy) Connections() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return len(p.conns) / 2
 }
 
+// serve connects a client to its target, and copies both ways until either side ends.
 func (p *Proxy) serve(client net.Conn) {
 	defer p.track(client)()
 	target, err := p.target(client)
@@ -71,7 +72,7 @@ func (p *Proxy) serve(client net.Conn) {
 	defer p.track(server)()
 	done := make(chan struct{}, 2)
 	pipe := func(to, from net.Conn) {
-		p.pipe(to, gated{from, p})
+		p.pipe(to, gatedReader{from, p})
 		done <- struct{}{}
 	}
 	p.wg.Go(func() { pipe(client, server) })
@@ -79,10 +80,12 @@ func (p *Proxy) serve(client net.Conn) {
 	<-done
 }
 
+// track remembers a connection, so that Drop can close it. end closes and forgets it.
 func (p *Proxy) track(conn net.Conn) (end func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.conns[conn] = struct{}{}; p.closed {
+	p.conns[conn] = struct{}{}
+	if p.closed {
 		_ = conn.Close()
 	}
 	return func() {
@@ -93,13 +96,13 @@ func (p *Proxy) track(conn net.Conn) (end func()) {
 	}
 }
 
-// gated holds back what it reads, and the end of it, while the link is down.
-type gated struct {
+// A gatedReader holds back what it reads, even an EOF, while the link is silent.
+type gatedReader struct {
 	io.Reader
 	p *Proxy
 }
 
-func (g gated) Read(b []byte) (int, error) {
+func (g gatedReader) Read(b []byte) (int, error) {
 	n, err := g.Reader.Read(b)
 	g.p.mu.Lock()
 	flow := g.p.flow

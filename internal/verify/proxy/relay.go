@@ -12,12 +12,12 @@ import (
 	"time"
 )
 
-// A relay is a Proxy whose clients name their target, as a Kafka client must,
-// since the cluster tells it where to connect. The greeting is a secret and the
-// target, in a fixed size. The secret keeps other programs from using the relay.
+// greetingSize is the length of what a client first sends to a relay: a secret and its target, padded with spaces.
+// The secret keeps other programs from using the relay.
 const greetingSize = 320
 
-// StartRelay returns a Proxy, and what Dial needs to use it.
+// StartRelay starts a Proxy whose clients name their own target, as a Kafka client must, since the cluster
+// tells it where to connect. via is what Dial needs to use it.
 func StartRelay() (p *Proxy, via string, err error) {
 	secret := rand.Text()
 	p, err = start(func(client net.Conn) (string, error) {
