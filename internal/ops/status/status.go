@@ -37,7 +37,7 @@ func (v Verdict) rank() int { return slices.Index(gravestFirst, v) }
 // A Cause names the kind of a Finding.
 type Cause string
 
-// The causes. docs/guides/oncall.md explains them.
+// The causes. docs/reference/status.md explains them.
 const (
 	CauseNoMembers   Cause = "no-members"
 	CausePaused      Cause = "paused"
