@@ -43,7 +43,7 @@ func (c *controlFlags) withControl(ctx context.Context, limit time.Duration, run
 	case errors.Is(err, broker.ErrNoDestination):
 		err = fmt.Errorf("no member of group %q has run on this broker with a control plane; check the name, and give any --rename that the members have (%w)", c.group, err)
 	case errors.Is(err, broker.ErrDenied):
-		err = fmt.Errorf("%w\nweir setup --print lists the rights that this needs", err)
+		err = fmt.Errorf("%w\nweir setup --print lists the permissions that this needs", err)
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("the broker did not answer within %v", limit)
 	}

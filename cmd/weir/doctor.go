@@ -27,8 +27,8 @@ func doctorCommand() *cobra.Command {
 	var d doctorFlags
 	cmd := &cobra.Command{
 		Use:   "doctor [flags]",
-		Short: "Look for settings and rights that will lose or hold up messages",
-		Long: `Check the connection, rights, the dead-letter destination, retention against the
+		Short: "Look for settings and permissions that will lose or hold up messages",
+		Long: `Check the connection, permissions, the dead-letter destination, retention against the
 backlog, bindings, settings that lose messages, timeouts and clocks. Each finding
 comes with its fix. Run it as the members' user, or with their config file.
 The exit code is 1 if there is a problem.`,

@@ -63,7 +63,7 @@ func (m *monitorFlags) withMonitor(run func(*cobra.Command, *status.Monitor) err
 		case errors.Is(err, status.ErrNoGroup):
 			err = fmt.Errorf("%w; check the name, or add --topic%s", err, groupHint(ctx, target))
 		case errors.Is(err, broker.ErrDenied):
-			err = fmt.Errorf("%w\ndocs/guides/oncall.md lists the rights that this needs", err)
+			err = fmt.Errorf("%w\ndocs/guides/oncall.md lists the permissions that this needs", err)
 		case errors.Is(err, context.DeadlineExceeded):
 			err = fmt.Errorf("the broker did not answer within %v", brokerTimeout)
 		case errors.Is(err, context.Canceled) && ctx.Err() != nil:

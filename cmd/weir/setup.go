@@ -42,12 +42,12 @@ func setupCommand() *cobra.Command {
 	var s setupFlags
 	cmd := &cobra.Command{
 		Use:   "setup [flags]",
-		Short: "Create what weir needs at the broker, or list it with the least rights",
-		Long: `Create the topics, queues and exchanges that a group uses, so that its members need no right
+		Short: "Create what weir needs at the broker, or list it with the least permissions",
+		Long: `Create the topics, queues and exchanges that a group uses, so that its members need no permission
 to create any. Run it as an administrator; it can be run again. It grants nothing itself.
 
 With --print it connects to nothing. It lists all of them, with their settings, the least
-rights to each, and on Kafka and RabbitMQ the commands that grant those.
+permissions on each, and on Kafka and RabbitMQ the commands that grant those.
 
 It takes all the flags and the config file of weir run. Give it the ones that the members have.`,
 		Example: `  weir setup --print --broker kafka://localhost:9092 --topic orders --group billing --member-user billing-app
@@ -60,8 +60,8 @@ It takes all the flags and the config file of weir run. Give it the ones that th
 	flags.BoolVar(&s.print, "print", false, "only list what is needed, without connecting")
 	flags.BoolVar(&s.asJSON, "json", false, "only list what is needed, as JSON, without connecting")
 	config.Define(flags, &s.maxMembers, config.ParseCount, "max-members", "N", strconv.Itoa(defaultMembers), "the most members that will share a queue at once; each needs a lock and a marker of its own")
-	config.Define(flags, &s.users.Member, config.ParseText, "member-user", "name", defaultMemberUser, "the user of weir run, for the commands that grant rights")
-	config.Define(flags, &s.users.Operator, config.ParseText, "operator-user", "name", defaultOperatorUser, "the user of whoever is on call, for the commands that grant rights")
+	config.Define(flags, &s.users.Member, config.ParseText, "member-user", "name", defaultMemberUser, "the user of weir run, for the commands that grant permissions")
+	config.Define(flags, &s.users.Operator, config.ParseText, "operator-user", "name", defaultOperatorUser, "the user of whoever is on call, for the commands that grant permissions")
 	config.CommandLineOnly(flags, "print", "json")
 	return cmd
 }
@@ -125,7 +125,7 @@ func createAll(ctx context.Context, out io.Writer, plans []*setup.BrokerPlan) er
 		}
 		printLine(out, "")
 		printCommands(out, exemptionHeading, plan.ExemptFromPolicies)
-		printLine(out, "Add --print for the rights to grant.")
+		printLine(out, "Add --print for the permissions to grant.")
 	}
 	return errors.Join(errs...)
 }
@@ -152,16 +152,16 @@ func printPlan(out io.Writer, plan *setup.BrokerPlan) {
 	printLine(out, "On "+plain.Text(plan.Broker)+"\n")
 	printLine(out, resourceTable(plan.Resources))
 	printLine(out, settingsTable(plan.Resources))
-	printLine(out, missingRightsTable(plan.Resources))
+	printLine(out, missingPermissionsTable(plan.Resources))
 	if len(plan.GrantMember) > 0 {
 		printLine(out, "Run these as an administrator, with the login that the tool needs (on Kafka, --command-config FILE).\n")
 	}
-	printCommands(out, "A member's rights, for weir run:", plan.GrantMember)
-	printCommands(out, "An operator's rights, for status, dlq, seek, pause and the dashboard:", plan.GrantOperator)
+	printCommands(out, "A member's permissions, for weir run:", plan.GrantMember)
+	printCommands(out, "An operator's permissions, for status, dlq, seek, pause and the dashboard:", plan.GrantOperator)
 	printCommands(out, exemptionHeading, plan.ExemptFromPolicies)
 }
 
-// resourceTable lists each resource, with the role that renames it and the least rights to it.
+// resourceTable lists each resource, with the role that renames it and the least permissions on it.
 func resourceTable(resources []ops.Resource) string {
 	var rows [][]string
 	for _, r := range resources {
@@ -189,8 +189,8 @@ func settingsTable(resources []ops.Resource) string {
 	return plain.Table([]string{"WEIR SETUP CREATES", "WITH"}, rows)
 }
 
-// missingRightsTable says, for each use that needs a right, what happens to a member that lacks it.
-func missingRightsTable(resources []ops.Resource) string {
+// missingPermissionsTable says, for each use that needs a permission, what happens to a member that lacks it.
+func missingPermissionsTable(resources []ops.Resource) string {
 	var rows [][]string
 	var listed []broker.Use
 	for _, r := range resources {
@@ -203,7 +203,7 @@ func missingRightsTable(resources []ops.Resource) string {
 			rows = append(rows, []string{string(use), reduced, effect})
 		}
 	}
-	return plain.Table([]string{"WITHOUT A MEMBER'S RIGHTS FOR", "REDUCED", "EFFECT"}, rows)
+	return plain.Table([]string{"WITHOUT A MEMBER'S PERMISSIONS FOR", "REDUCED", "EFFECT"}, rows)
 }
 
 const exemptionHeading = "A policy that matches these names would expire or drop dead letters too. If you have one, this exempts them:"

@@ -15,14 +15,14 @@ import (
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
-// File returns the path of a new file.
+// File writes text to a temporary file, and returns its path.
 func File(t *testing.T, text string) string {
 	path := filepath.Join(t.TempDir(), "file")
 	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
-// TLS trusts the rig's CA, and has its client certificate.
+// TLS returns a configuration that trusts the rig's CA, and has its client certificate.
 func TLS(t *testing.T) *tls.Config {
 	dir := Own(t, "RIG_CERTS")
 	cfg, err := brokerurl.Once(brokerurl.TLSFiles{CA: dir + "/ca.pem", Cert: dir + "/client.pem", Key: dir + "/client.key"}.Open("", [3]string{}))

@@ -33,7 +33,7 @@ func Open(t *testing.T, url string) broker.Broker {
 	return OpenWith(t, url, drivers.Options{})
 }
 
-// Traits are those of the server.
+// Traits returns the traits of the server's driver.
 func Traits() broker.Traits {
 	b, err := drivers.Open(URL())
 	if err != nil {
@@ -42,7 +42,7 @@ func Traits() broker.Traits {
 	return b.Traits()
 }
 
-// DeadLetters is a name for those of a topic.
+// DeadLetters returns a name for a topic's dead-letter destination.
 func DeadLetters(topic string) string { return Traits().Join(topic, "dlq") }
 
 // Stated returns a broker's column of the table of promises, by row.
@@ -72,7 +72,7 @@ func Build(t *testing.T, module, pkg string) string {
 	return program
 }
 
-// Root returns a path within the repository, from anywhere in that.
+// Root returns a path within the repository, wherever in it the test runs.
 func Root(path ...string) string {
 	dir, _ := os.Getwd()
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
@@ -143,7 +143,7 @@ func CertParams(t *testing.T, client bool) string {
 	return params
 }
 
-// Run runs a program to its end, and fails the test if it does.
+// Run runs a program to its end, and returns its output. If the program fails, so does the test.
 func Run(t *testing.T, stdin, program string, args ...string) string {
 	t.Helper()
 	cmd := exec.Command(program, args...)

@@ -186,7 +186,7 @@ func TestRightsOnCallAreAsInTheDocs(t *testing.T) {
 	}
 	// A name that has any ACL is closed to all others.
 	allow(kadm.NewACLs().Topics(tp.name).Groups(tp.name).TransactionalIDs(tp.name), kadm.ACLPatternPrefixed, "other", kadm.OpDescribe)
-	until(1, "status", "docs/guides/oncall.md lists the rights")
+	until(1, "status", "docs/guides/oncall.md lists the permissions")
 
 	allow(kadm.NewACLs().Topics(tp.name).Groups(tp.name), kadm.ACLPatternLiteral, "weir", kadm.OpDescribe)
 	allow(kadm.NewACLs().Topics(tp.name+".weir.", letters), kadm.ACLPatternPrefixed, "weir", kadm.OpRead)

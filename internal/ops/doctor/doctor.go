@@ -54,7 +54,7 @@ func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) (f ops.
 
 	topics, err := m.Discover(ctx)
 	if err != nil {
-		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "check the group's name and rights, or name its topics with --topic")
+		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "check the group's name and permissions, or name its topics with --topic")
 		return sorted(f)
 	}
 	if _, err := m.Peers(ctx); err == nil {

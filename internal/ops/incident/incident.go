@@ -144,7 +144,7 @@ func (r *Report) addDebugBundles(ctx context.Context, m *status.Monitor, ids []s
 		peers, err = m.Await(ctx, func(peers []member.Peer) bool { return !slices.ContainsFunc(peers, unanswered) })
 	}
 	if err != nil {
-		r.addMissing("events and stacks, which take the right to send commands", err)
+		r.addMissing("events and stacks, which need the permission to send commands", err)
 		return
 	}
 	for _, p := range peers {

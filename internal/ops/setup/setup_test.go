@@ -13,9 +13,9 @@ func planOf(topics ...string) (p ops.Plan) {
 	for _, name := range topics {
 		p.Add(ops.Resource{Kind: "topic", Name: name, Member: []string{"read"}, Operator: []string{"describe"}})
 	}
-	p.Grant = func(user string, resources []ops.Resource, rights func(*ops.Resource) []string) (commands [][]string) {
+	p.Grant = func(user string, resources []ops.Resource, permissions func(*ops.Resource) []string) (commands [][]string) {
 		for _, r := range resources {
-			commands = append(commands, append([]string{user, r.Name}, rights(&r)...))
+			commands = append(commands, append([]string{user, r.Name}, permissions(&r)...))
 		}
 		return commands
 	}

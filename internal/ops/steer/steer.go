@@ -62,7 +62,7 @@ func Send(ctx context.Context, g Group, c fleet.Command) (confirmed int, err err
 	case len(pending) > 0:
 		return confirmed, fmt.Errorf("the command is stored, but after %v these members have not carried it out: %s", wait, strings.Join(pending, ", "))
 	case confirmed == 0 && c.Mode != fleet.Run && g.hasConsumers(ctx):
-		return 0, errors.New("the command is stored, but the broker has consumers that send no heartbeats, and may not obey it; they are other programs, or lack a right, or have just died")
+		return 0, errors.New("the command is stored, but the broker has consumers that send no heartbeats, and may not obey it; they are other programs, or lack a permission, or have just died")
 	}
 	return confirmed, nil
 }
