@@ -84,7 +84,7 @@ func serveDemo(cmd *cobra.Command, shop *demo.Shop) error {
 
 	out := cmd.OutOrStdout()
 	printLine(out, "\nA busy shop now runs until Ctrl-C, with a stuck key to skip and dead letters to replay. Its dashboard:\n\n  "+link)
-	printLine(out, fmt.Sprintf("\nThe broker is at %s\nFrom another terminal in this directory, ask why the shop is stuck, or try a handler of your own:\n", shop.URL))
+	printLine(out, fmt.Sprintf("\nThe broker is at %s\nFrom another terminal in this directory, ask how the shop is doing, or try a handler of your own:\n", shop.URL))
 	printLine(out, fmt.Sprintf("  %s status --broker %s --group %s", invocation(), shop.URL, demo.LiveGroup))
 	printLine(out, fmt.Sprintf("  %s run --broker %s --topic %s --group mine -- awk 1", invocation(), shop.URL, demo.Topic))
 	<-cmd.Context().Done()
