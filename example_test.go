@@ -105,7 +105,7 @@ func ExampleNotYet() {
 	run(ctx, weir.Config{Broker: orders("created", "shipped", "paid"), Handler: func(_ context.Context, m *weir.Message) error {
 		event := string(m.Value)
 		if follows[event] != state {
-			fmt.Println(event, "steps aside")
+			fmt.Println(event, "is too early")
 			return weir.NotYet
 		}
 		fmt.Println(event)
@@ -116,7 +116,7 @@ func ExampleNotYet() {
 	}})
 	// Output:
 	// created
-	// shipped steps aside
+	// shipped is too early
 	// paid
 	// shipped
 }

@@ -39,8 +39,8 @@ func TestPages(t *testing.T) {
 		})
 		registry := prometheus.NewPedanticRegistry()
 		testkit.Must(t, metrics.Register(registry, m.Consumer))
-		var trouble error
-		pages := admin.Handler(admin.Config{Consumer: m.Consumer, Metrics: registry, Check: func(context.Context) error { return trouble }})
+		var checkErr error
+		pages := admin.Handler(admin.Config{Consumer: m.Consumer, Metrics: registry, Check: func(context.Context) error { return checkErr }})
 		get := func(path string) string {
 			w := httptest.NewRecorder()
 			pages.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
@@ -58,7 +58,7 @@ func TestPages(t *testing.T) {
 			`weir_end_to_end_duration_seconds_sum{group="g",topic="t"} 6`,
 			`weir_rebalances_total{group="g"} 1`, `weir_ready{group="g"} 1`)
 		testkit.Equal(t, "ready", get("/readyz"), "200 ok\n")
-		trouble = errors.New("the handler is away")
+		checkErr = errors.New("the handler is away")
 		testkit.Equal(t, "without a handler", get("/readyz"), "503 the handler is away\n")
 		testkit.Equal(t, "healthy", get("/healthz"), "200 ok\n")
 	})

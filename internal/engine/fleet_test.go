@@ -262,7 +262,7 @@ func TestWhatIsNoGhost(t *testing.T) {
 				a.set(handler)
 				b.set(handler)
 				pass(90 * time.Second)
-				testkit.Equal(t, "stepped aside", a.Log.Has(" hands ") || b.Log.Has(" hands "), false)
+				testkit.Equal(t, "handed its work back", a.Log.Has(" hands ") || b.Log.Has(" hands "), false)
 			})
 		})
 	}
