@@ -111,13 +111,13 @@ func (c *connection) openChannel() (ch *amqp.Channel, err error) {
 
 // onChannel runs fn under one deadline, on a channel of its own, since a refusal closes the channel.
 func (c *connection) onChannel(fn func(*amqp.Channel) error) error {
-	return c.holdChannel(func(ch *amqp.Channel) error {
+	return c.onLongChannel(func(ch *amqp.Channel) error {
 		return c.call(func() error { return fn(ch) })
 	})
 }
 
-// holdChannel runs fn on a channel of its own, with no deadline. fn gives each of its calls one.
-func (c *connection) holdChannel(fn func(*amqp.Channel) error) error {
+// onLongChannel runs fn on a channel of its own, with no deadline. fn gives each of its calls one.
+func (c *connection) onLongChannel(fn func(*amqp.Channel) error) error {
 	ch, err := c.openChannel()
 	if err != nil {
 		return err

@@ -46,7 +46,7 @@ func (c *connection) inspect(ch *amqp.Channel, queue string) (found counts, err 
 
 // count is inspect on a channel of its own.
 func (c *connection) count(queue string) (found counts, err error) {
-	err = c.holdChannel(func(ch *amqp.Channel) error {
+	err = c.onLongChannel(func(ch *amqp.Channel) error {
 		found, err = c.inspect(ch, queue)
 		return err
 	})
@@ -55,7 +55,7 @@ func (c *connection) count(queue string) (found counts, err error) {
 
 // countOrUnanswered is count that returns errUnanswered for two zeros which took as long as a false answer does.
 func (c *connection) countOrUnanswered(queue string) (found counts, err error) {
-	err = c.holdChannel(func(ch *amqp.Channel) error {
+	err = c.onLongChannel(func(ch *amqp.Channel) error {
 		asked := time.Now()
 		found, err = c.inspect(ch, queue)
 		if err == nil && !found.reliable() && time.Since(asked) >= leaderTimeout {

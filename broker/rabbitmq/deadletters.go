@@ -264,7 +264,7 @@ func (r *deadLetterReader) flushAcks() (taken int, err error) {
 
 // awaitReady waits for up to returnTimeout until the queue has n letters ready. It does not wait where other programs consume the queue.
 func (r *deadLetterReader) awaitReady(n int) error {
-	return r.conn.holdChannel(func(ch *amqp.Channel) error {
+	return r.conn.onLongChannel(func(ch *amqp.Channel) error {
 		deadline := time.Now().Add(returnTimeout)
 		for time.Now().Before(deadline) {
 			found, err := r.conn.inspect(ch, r.queue)

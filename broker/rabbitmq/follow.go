@@ -69,7 +69,7 @@ func (c *control) follow(ctx context.Context, conn *publishConnection, feed brok
 	} else if err := c.declare(ctx, conn, feed); err != nil {
 		return err
 	}
-	return conn.holdChannel(func(ch *amqp.Channel) error {
+	return conn.onLongChannel(func(ch *amqp.Channel) error {
 		r := feedReader{c.broker, conn.connection, ch, g}
 		switch feed {
 		case broker.Commands:

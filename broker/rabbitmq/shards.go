@@ -27,7 +27,7 @@ func (q *queue) keepShards(ctx context.Context, shards []*queue) error {
 	}}
 	defer held.ReleaseAll()
 	return q.keep(ctx, q.connected(func(conn *connection) error {
-		return conn.holdChannel(func(ch *amqp.Channel) error { return q.rebalanceShards(ctx, conn, ch, shards, held) })
+		return conn.onLongChannel(func(ch *amqp.Channel) error { return q.rebalanceShards(ctx, conn, ch, shards, held) })
 	}))
 }
 

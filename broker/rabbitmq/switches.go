@@ -43,7 +43,7 @@ func (l *bindingSwitch) set(conn *connection, on bool, apply func() error) (bool
 func (q *queue) runSwitches(ctx context.Context, conn *connection) error {
 	began := time.Now()
 	var surge, canary bindingSwitch
-	return conn.holdChannel(func(ch *amqp.Channel) error {
+	return conn.onLongChannel(func(ch *amqp.Channel) error {
 		for pause.For(ctx, switchInterval) {
 			if err := q.switchSurge(conn, ch, &surge); err != nil {
 				return err
