@@ -17,7 +17,7 @@ import (
 // Beside it weir offers cooperative-sticky, so other consumers can share the group.
 const weightedProtocol = "weir-weighted"
 
-// userData is what a member adds to its subscription when it joins the group. docs/formats.md describes it.
+// userData is what a member adds to its subscription when it joins the group. docs/reference/formats.md describes it.
 type userData struct {
 	Format int     `json:"format"`
 	Member string  `json:"member"`

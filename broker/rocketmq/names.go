@@ -29,7 +29,7 @@ func (c *client) tombstoneTopic(destination string) string {
 }
 
 // feedTopic returns the name of a feed's topic. Heartbeats and summaries are two queues of the same one.
-// docs/formats.md describes them.
+// docs/reference/formats.md describes them.
 func (c *client) feedTopic(group string, feed broker.Feed) string {
 	role := broker.RoleHeartbeats
 	if feed == broker.Commands {

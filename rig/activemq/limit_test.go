@@ -45,7 +45,7 @@ func loseConnections(tp *scenario.Topic, login string, order weir.Order, message
 		})
 		if now := m.Log.Count("copying messages"); now > copies || isClassic {
 			copies = now
-			rounds = rounds - 1
+			rounds--
 		}
 		link.Drop()
 	}

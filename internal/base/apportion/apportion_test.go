@@ -24,7 +24,7 @@ func TestEachGetsItsPartRounded(t *testing.T) {
 			if off := math.Abs(float64(counts[i]) - float64(n)*p.Weight/total); off > limit+1e-6 {
 				t.Fatalf("seed %d: party %d is %v off", seed, i, off)
 			}
-			dealt = dealt + counts[i]
+			dealt += counts[i]
 			p.Holds = counts[i]
 			p.Owed = 0
 		}
