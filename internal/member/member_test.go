@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
@@ -24,6 +25,7 @@ type tapped struct {
 	*memory.Broker
 	refusal  error
 	stalled  atomic.Bool // Posts wait
+	slowAcks bool        // a Post is stored at once, and confirmed after half a second
 	deaf     atomic.Bool // heartbeats are not read
 	read     atomic.Int64
 	followed atomic.Bool // the heartbeats
@@ -54,7 +56,11 @@ func (c tappedControl) Post(ctx context.Context, feed broker.Feed, n broker.Note
 		c.beats = append(c.beats, time.Now())
 	}
 	c.mu.Unlock()
-	return c.Control.Post(ctx, feed, n)
+	err := c.Control.Post(ctx, feed, n)
+	if c.slowAcks && !pause.For(ctx, time.Second/2) {
+		return ctx.Err()
+	}
+	return err
 }
 
 type tappedReader struct {
@@ -116,6 +122,23 @@ func TestOneMemberReadsTheHeartbeats(t *testing.T) {
 			testkit.Equal(t, "members", members[observer].Stats().Fleet.Summary.Alive, left)
 			members[observer].Stop()
 		}
+	})
+}
+
+func TestStopDuringTheFirstHeartbeatSaysGoodbye(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tap := &tapped{Broker: memory.New("t"), slowAcks: true}
+		m := start(t, tap)
+		pass(time.Second / 4)
+		m.Stop()
+
+		w, err := member.Watch(t.Context(), tap.Broker.Control("g", ""), "g", broker.HeartbeatHistory)
+		testkit.Must(t, err)
+		defer w.Close()
+		peers, err := w.Peers(t.Context())
+		testkit.Must(t, err)
+		testkit.Equal(t, "members", len(peers), 1)
+		testkit.Equal(t, "its verdict", peers[0].Verdict, member.Left)
 	})
 }
 

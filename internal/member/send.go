@@ -31,7 +31,8 @@ func (m *Member) heartbeatLoop(ctx context.Context) {
 			return
 		}
 	}
-	var linkWorks bool
+	// The others may have read a first heartbeat that is not yet confirmed, so that too is followed by a goodbye.
+	linkWorks := ctx.Err() == nil
 	var last sentReport
 	for ctx.Err() == nil {
 		tried := time.Now()
@@ -40,7 +41,7 @@ func (m *Member) heartbeatLoop(ctx context.Context) {
 		err := m.control.Post(ctx, broker.Heartbeats, beat)
 		if ctx.Err() != nil {
 			// A stop does not wait for a link that has gone silent.
-			linkWorks = linkWorks && time.Since(tried) < m.cfg.Interval
+			linkWorks = linkWorks && time.Since(tried) < max(m.cfg.Interval, goodbyeTimeout)
 			break
 		}
 		linkWorks = err == nil
