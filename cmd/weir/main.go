@@ -78,7 +78,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "weir",
-		Short: "Consume Kafka, RabbitMQ, RocketMQ, Pulsar or ActiveMQ in parallel and in key order, losing nothing",
+		Short: "Consume a topic or queue in parallel and in key order, losing nothing",
 		Long: "weir consumes a topic or queue and passes each message to your handler.\n" +
 			"It does the parallelism, key order, retries, dead letters, commits and failover.",
 		Version:           version(),
