@@ -34,7 +34,7 @@ func (s stage) parse(c command) error {
 	s.t.Log(c.line)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(s.t, err)
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 	var connected atomic.Bool
 	go func() {
 		if conn, err := listener.Accept(); err == nil {
