@@ -37,7 +37,7 @@ type TopicStats struct {
 	// Missed counts messages that the broker deleted before they were read.
 	Missed int64
 
-	// Outage is true while nothing succeeds, and one message at a time is tried.
+	// Outage is true while nothing succeeds, and only single messages probe the handler.
 	Outage bool
 
 	// Budget is how many more messages may become dead letters for failing. It starts

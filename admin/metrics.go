@@ -98,7 +98,7 @@ var (
 	quarantine    = gauge("weir_quarantine", "1 while weir looks for a message that kills the process.", "topic", "partition")
 	stalled       = gauge("weir_stalled_seconds", "How long the claim has had a backlog while nothing ran or finished on it.", "topic", "partition")
 	shards        = gauge("weir_shards", "Parts of the topic that the members share out; 0 where the broker does that.", "topic")
-	outage        = gauge("weir_outage", "1 while nothing succeeds, and one message at a time is tried.", "topic")
+	outage        = gauge("weir_outage", "1 while nothing succeeds, and only single messages probe the handler.", "topic")
 	budget        = gauge("weir_dead_letter_budget", "Failing messages that may still become dead letters; every 10 successes give one back.", "topic")
 	limit         = gauge("weir_concurrency_limit", "The present limit on handlers at once.", "topic")
 	attempts      = counter("weir_attempts_total", "Attempts at messages, by outcome.", "topic", "outcome")

@@ -23,10 +23,10 @@ func logNotice(log *slog.Logger, n sched.Notice) {
 
 	switch n.Kind {
 	case sched.OutageBegan:
-		log.Error("outage: nothing succeeds, so attempts are not counted, and one message at a time is tried until the handler is back",
+		log.Error("outage: nothing succeeds, so attempts are not counted, and single messages probe the handler until it is back",
 			"topic", n.Topic, "error", logs.ErrorAbout(n.Message, n.Cause))
 	case sched.HandlerHangs:
-		log.Error("outage: jobs outlast the timeout and nothing succeeds, so one message at a time is tried until the handler is back",
+		log.Error("outage: jobs outlast the timeout and nothing succeeds, so single messages probe the handler until it is back",
 			"topic", n.Topic, "jobs", n.Count)
 	case sched.OutageEnded:
 		log.Info("the handler succeeds again; concurrency ramps up", "topic", n.Topic)

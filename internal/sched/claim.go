@@ -146,7 +146,7 @@ func (s *Scheduler) advanceDrain(c *claim) {
 		marker.closing = true
 		c.state = cancelled
 		c.deadline = s.now + closePatience
-		s.markSoon(c)
+		s.queueMarkerWrite(c)
 	case late:
 		c.state = cancelled
 		c.deadline = s.now + cancelGrace

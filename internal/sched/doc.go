@@ -31,7 +31,9 @@
 // A message passes through incoming.go, lane.go, dispatch.go and result.go.
 //
 // The retry rules are in retry.go: applyResult has a case for each outcome, and retryOrGiveUp a case for
-// each rule on a failure. A new rule goes there, with a script in TestScripts. Those rules draw on:
+// each rule on a failure. A new rule goes there, with a script in TestScripts. The scheduler sees only a Result,
+// so a rule on an HTTP status or an exit code starts in handler/outcomes.go, and gets here through resultOf in
+// the root's outcome.go. The rules draw on:
 //
 //	poison.go      whether a message that has used its attempts is to blame, or the handler
 //	budget.go      how many dead letters a topic may make

@@ -99,7 +99,7 @@ func (s *Scheduler) advanceIsolation() {
 			iso.job.alone = false
 			iso.job = nil
 			iso.phase = awaitingMarker
-			s.markSoon(c)
+			s.queueMarkerWrite(c)
 		}
 	case awaitingMarker:
 		q := &c.quarantine
@@ -120,7 +120,7 @@ func (s *Scheduler) finishIsolated(job *Job) {
 	}
 	q.forgetAt = s.now + s.crashWindow()
 	if q.inForce() {
-		s.markSoon(c)
+		s.queueMarkerWrite(c)
 	}
 }
 

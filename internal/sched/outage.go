@@ -3,7 +3,7 @@ package sched
 import "time"
 
 // When many messages have setbacks and none succeeds, the handler is taken to be down. During such an
-// outage attempts are not counted, and the handler is only probed, with one message at a time.
+// outage attempts are not counted, and the handler is only probed, with single messages. A probe does not wait for the last.
 const (
 	// outageAfter is how many different messages must fail, be postponed or hang, with
 	// no success between them, before an outage begins.

@@ -112,7 +112,7 @@ func (s *Scheduler) readMarker(c *claim, info broker.ClaimInfo) {
 	}
 	q.marker.enabled = true
 	q.successesAtOpen = t.successes
-	s.markSoon(c)
+	s.queueMarkerWrite(c)
 	m, ok := decodeMarker(info.Marker)
 	if !ok {
 		return
@@ -196,7 +196,7 @@ func (s *Scheduler) clearSuspicion(e *entry) {
 	q := &e.claim.quarantine
 	if i := indexOfSuspect(q.suspects, e.crashes.fingerprint); i >= 0 {
 		q.suspects = slices.Delete(q.suspects, i, i+1)
-		s.markSoon(e.claim)
+		s.queueMarkerWrite(e.claim)
 	}
 }
 
@@ -214,7 +214,7 @@ func (s *Scheduler) launch(job *Job) {
 	q.recorded = append(q.recorded, job)
 	q.recordedMessages += len(job.Items)
 	q.pending = append(q.pending, job)
-	s.markSoon(job.claim)
+	s.queueMarkerWrite(job.claim)
 }
 
 // finishRecorded leaves a job that has returned out of its claim's next marker.
@@ -225,8 +225,8 @@ func (s *Scheduler) finishRecorded(job *Job) {
 	s.offerTurn(job.claim)
 }
 
-// markSoon has the claim's marker written at the end of this Step, or after the write that is under way.
-func (s *Scheduler) markSoon(c *claim) {
+// queueMarkerWrite has the claim's marker written at the end of this Step, or after the write that is under way.
+func (s *Scheduler) queueMarkerWrite(c *claim) {
 	w := &c.quarantine.marker
 	if !w.enabled || c.state == ended {
 		return

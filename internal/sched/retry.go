@@ -8,7 +8,7 @@ import "time"
 // has not, the caller releases the lane, whose head then runs again or becomes a dead letter.
 
 const (
-	// maxBackoff caps the wait after a failure.
+	// maxBackoff caps the wait after a failure, after a crash of the handler, and for a message that came too early.
 	maxBackoff = time.Minute
 
 	// freePermanents is how many permanent results in a row become dead letters with no further check.
@@ -67,6 +67,7 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 }
 
 // retryOrGiveUp decides what follows a Failed or Permanent result. The first rule that fits applies.
+// A rule that ends a message's attempts should call giveUpIfPoison: giveUp asks neither the budget nor whether this is an outage.
 func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 	t := e.claim.topic
 	retryable := r.Outcome != Permanent

@@ -51,15 +51,16 @@ func mayBeRespelledNumber(value []byte) bool {
 	return !plain
 }
 
-// spellNumber returns the canonical form of a number. It works on the digits, since a float64 would make one key of two long ids.
+// spellNumber returns the canonical form of a number: 1.50 becomes 15e-1, and 1.5e3 becomes 1500.
+// It works on the digits, since a float64 would make one key of two long ids.
 func spellNumber(sign, whole, fraction, exponent string) string {
-	padded := strings.TrimLeft(whole+fraction, "0")
-	digits := strings.TrimRight(padded, "0")
+	withTrailingZeros := strings.TrimLeft(whole+fraction, "0")
+	digits := strings.TrimRight(withTrailingZeros, "0")
 	if digits == "" {
 		return "0"
 	}
 	power, _ := strconv.Atoi(exponent) // zero if there is none
-	power += len(padded) - len(digits) - len(fraction)
+	power += len(withTrailingZeros) - len(digits) - len(fraction)
 	if power >= 0 && power <= maxZeros {
 		return sign + digits + strings.Repeat("0", power)
 	}
