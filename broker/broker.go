@@ -11,7 +11,9 @@
 //
 // # Adding a broker
 //
-// Package memory is the smallest driver, and a good one to read first.
+// Package memory is the smallest driver, and shows the contract. For a real broker, start from the driver
+// that is most like it: rocketmq for a log with committed offsets, pulsar for a log that acknowledges
+// single messages, and activemq for a queue.
 //
 //  1. Implement Broker in a new package beside this one. Its Consume opens a Claim on the Sink
 //     for each partition or queue that it gets, and is that claim's Source.
@@ -20,7 +22,7 @@
 //     silent hosts; and deadletters counts and locks dead letters.
 //  3. Implement Controller, which carries heartbeats and commands, and the interfaces of package
 //     ops, which stand behind weir status, dlq, seek, doctor and setup. All of them are optional.
-//  4. Add the URL's scheme to package drivers.
+//  4. Add the URL's scheme to Schemes, Kind and OpenWith in package drivers.
 //  5. Run brokertest.Run, the suite that every driver passes, against a real server from rig/.
 package broker
 

@@ -37,6 +37,9 @@ const (
 	HeaderRenamed   = "weir-renamed"
 )
 
+// SkippedError begins the stored HeaderError of a message that weir skip has made a dead letter.
+const SkippedError = "skipped by command"
+
 // The headers that a replayed message gains, and keeps if it fails again.
 const (
 	HeaderReplays       = "weir-replays"

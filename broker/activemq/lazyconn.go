@@ -60,6 +60,7 @@ func (l *lazyConn) use(ctx context.Context, fn func(*connection) error) error {
 	return err
 }
 
+// close closes the connection, if there is one. A later get dials again.
 func (l *lazyConn) close() {
 	l.mu.Lock()
 	conn := l.conn

@@ -39,6 +39,9 @@ func Open(url string) (broker.Broker, error) { return OpenWith(url, Options{}) }
 // its own connections.
 func TakesDialer(url string) bool { return Kind(url) != "pulsar" }
 
+// Schemes lists the URL schemes that Kind knows, for help texts and errors.
+const Schemes = "kafka://, amqp[s]://, rocketmq://, pulsar[+ssl]:// or activemq[s]://"
+
 // Kind returns the Traits.Name of a URL's broker, or "" if it names none.
 func Kind(url string) string {
 	return map[string]string{
@@ -66,7 +69,7 @@ func OpenWith(url string, o Options) (broker.Broker, error) {
 	case "activemq":
 		return opened(activemq.Open(url, common(&o, activemq.WithTLS, activemq.WithNames, activemq.WithDialer(o.Dialer))...))
 	}
-	return nil, errors.New("the broker's URL must start with kafka://, amqp[s]://, rocketmq://, pulsar[+ssl]:// or activemq[s]://")
+	return nil, errors.New("the broker's URL must start with " + Schemes)
 }
 
 // common appends to opts the options that every driver has.

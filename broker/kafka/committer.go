@@ -13,10 +13,10 @@ import (
 // requests of a connection in order, and a commit waits for any replica that has just died. On the
 // group's own connection it would hold up the heartbeats, and without those no handler starts.
 type committer struct {
-	mu       sync.Mutex
-	client   *kgo.Client // opened at the first commit, when the cluster's nodes are known
-	closed   bool
-	lastDone time.Time
+	mu        sync.Mutex
+	client    *kgo.Client // opened at the first commit, when the cluster's nodes are known
+	closed    bool
+	lastEnded time.Time // of the last commit, whether or not it succeeded
 }
 
 // send sends a commit, and records when it ended.
@@ -28,7 +28,7 @@ func (c *committer) send(ctx context.Context, b *Broker, req *kmsg.OffsetCommitR
 	err = sendCommit(ctx, client, req)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.lastDone = time.Now()
+	c.lastEnded = time.Now()
 	return err
 }
 
@@ -49,7 +49,7 @@ func (c *committer) connect(b *Broker) (_ *kgo.Client, err error) {
 func (c *committer) sinceLast() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return time.Since(c.lastDone)
+	return time.Since(c.lastEnded)
 }
 
 func (c *committer) close() {

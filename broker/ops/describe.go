@@ -57,8 +57,11 @@ type PartitionLag struct {
 	// Oldest is the timestamp at Position, which is read only for the partition with the most lag.
 	Oldest time.Time
 
-	Owner string // the ID of a Consumer
+	Owner string // the ID of a Consumer, or SeveralOwners
 }
+
+// SeveralOwners is the Owner of a partition or queue that more than one consumer has.
+const SeveralOwners = "several"
 
 // A Span is the offsets from From up to, but not including, To.
 type Span struct{ From, To int64 }

@@ -110,7 +110,7 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 // stored returns the offsets that a reader has to pass before it is current.
 func (c *control) stored(ctx context.Context, t topic, feed broker.Feed, back time.Duration) (s ops.Span, err error) {
 	log, err := get[internalStats](ctx, c.broker, t.path("/internalStats"))
-	part := log.part("")
+	part := log.describe("")
 	s = (ops.Span{From: part.Start, To: part.End})
 	if err == nil && feed == broker.Heartbeats {
 		s.From, err = c.broker.locate(ctx, t, &log, time.Now().Add(-back))

@@ -98,40 +98,51 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 }
 
 // describeTopic returns the lag of each partition of a topic, and passes each of the group's consumers to
-// addConsumer.
-func (b *Broker) describeTopic(ctx context.Context, name, group string, addConsumer func(consumerStats)) (parts []ops.PartitionLag, err error) {
-	t, all, err := b.statsOf(ctx, name, "getEarliestTimeInBacklog=true")
+// addConsumer. The offsets come from a partition's internal statistics, and the counts from its subscription.
+func (b *Broker) describeTopic(ctx context.Context, name, group string, addConsumer func(consumerStats)) (lags []ops.PartitionLag, err error) {
+	source, sourceStats, err := b.statsOf(ctx, name, "getEarliestTimeInBacklog=true")
 	if err != nil {
 		return nil, err
 	}
-	logs, err := getEachPartition[internalStats](ctx, b, t, "internalStats", "")
+	logs, err := getEachPartition[internalStats](ctx, b, source, "internalStats", "")
 	if err != nil {
 		return nil, err
 	}
-	_, retries, _ := b.statsOf(ctx, b.retryTopic(name, group), "") // there is none before a replay
+	_, retryStats, _ := b.statsOf(ctx, b.retryTopic(name, group), "") // there is no retry topic before a replay
 	for i := range logs {
-		p := logs[i].part(group)
-		p.Topic = name
-		p.Partition = int32(i)
-		p.Replays = backlogOf(retries, i, group)
-		p.Lag = p.Count(ops.Span{From: p.Start, To: p.End})
-		if s := all[i].Subscriptions[group]; s != nil {
-			p.Lag = s.MsgBacklog + p.Replays
-			if s.MsgBacklog > 0 && s.EarliestMsgPublishTimeInBacklog > 0 {
-				p.Oldest = time.UnixMilli(s.EarliestMsgPublishTimeInBacklog)
-			}
-			for _, c := range s.Consumers {
-				addConsumer(c)
-				if p.Owner == "" || p.Owner == c.member() {
-					p.Owner = c.member()
-				} else {
-					p.Owner = "several"
-				}
-			}
+		lag := logs[i].describe(group)
+		lag.Topic = name
+		lag.Partition = int32(i)
+		lag.Replays = backlogOf(retryStats, i, group)
+
+		subscription := sourceStats[i].Subscriptions[group]
+		if subscription == nil { // The group has read nothing here, so all that is stored is its lag.
+			lag.Lag = lag.Count(ops.Span{From: lag.Start, To: lag.End})
+			lags = append(lags, lag)
+			continue
 		}
-		parts = append(parts, p)
+		lag.Lag = subscription.MsgBacklog + lag.Replays
+		if subscription.MsgBacklog > 0 && subscription.EarliestMsgPublishTimeInBacklog > 0 {
+			lag.Oldest = time.UnixMilli(subscription.EarliestMsgPublishTimeInBacklog)
+		}
+		lag.Owner = ownerAmong(subscription.Consumers)
+		for _, c := range subscription.Consumers {
+			addConsumer(c)
+		}
+		lags = append(lags, lag)
 	}
-	return parts, nil
+	return lags, nil
+}
+
+// ownerAmong returns the member that all of a partition's consumers belong to, or ops.SeveralOwners.
+func ownerAmong(consumers []consumerStats) (owner string) {
+	for _, c := range consumers {
+		if owner != "" && owner != c.member() {
+			return ops.SeveralOwners
+		}
+		owner = c.member()
+	}
+	return owner
 }
 
 // Seek implements ops.Seeker.

@@ -72,8 +72,8 @@ func (s *internalStats) spans() (spans []ops.Span) {
 // maxListed is more unfinished messages than a member holds.
 const maxListed = 200_000
 
-// part describes the log, and how far a subscription has come in it.
-func (s *internalStats) part(subscription string) ops.PartitionLag {
+// describe returns the offsets of the log, and how far a subscription has come in it.
+func (s *internalStats) describe(subscription string) ops.PartitionLag {
 	p := ops.PartitionLag{Position: -1, Through: -1, Added: s.EntriesAddedCounter}
 	spans := s.spans()
 	for i, span := range spans {
@@ -117,7 +117,7 @@ func firstFrom(spans []ops.Span, offset, end int64) int64 {
 
 // locate returns the first entry that was published at or after a time, or else the end.
 func (b *Broker) locate(ctx context.Context, part topic, log *internalStats, t time.Time) (int64, error) {
-	end := log.part("").End
+	end := log.describe("").End
 	at, err := get[position](ctx, b, part.path(fmt.Sprint("/messageid/", t.UnixMilli())))
 	if errors.Is(err, broker.ErrNoDestination) { // it has no message
 		return end, nil

@@ -105,7 +105,7 @@ func TestAPartAcrossLedgers(t *testing.T) {
 	var s internalStats
 	testkit.Must(t, json.Unmarshal([]byte(`{"lastConfirmedEntry":"9:1","ledgers":[{"ledgerId":3,"entries":4},{"ledgerId":5,"entries":0},{"ledgerId":9,"entries":0}],
 		"cursors":{"a+b":{"markDeletePosition":"3:1","individuallyDeletedMessages":"[(3:2..3:3],(9:0..9:1]]"}}}`), &s))
-	p := s.part("a b")
+	p := s.describe("a b")
 	testkit.Equal(t, "part", fmt.Sprint(p.Start, p.Position, p.Unfinished, p.Through, p.End, p.Gaps),
 		"3000000000 3000000002 [3000000002 9000000000] 9000000002 9000000002 [{3000000004 9000000000}]")
 }

@@ -118,6 +118,7 @@ func (d *describer) addTopic(ctx context.Context, topic string) error {
 	if err != nil && len(listed.masterless) == 0 {
 		return err
 	}
+	// Partitions are numbered over all brokers, also those that are down, but only live ones can be asked.
 	live := listed
 	live.nodes = slices.DeleteFunc(slices.Clone(listed.nodes), func(n node) bool { return d.failures[n.name] != nil })
 	queues := d.layoutOf(ctx, &listed, d.storedLayout(ctx, &live, d.group)).queues(topic, live.nodes)
@@ -168,33 +169,38 @@ func (d *describer) addSilentBrokers(ctx context.Context) {
 }
 
 // queueLag returns how far a group has come in a queue, with its replays and its owner.
-func (r *positionReader) queueLag(ctx context.Context, q queue, group string) (p ops.PartitionLag, err error) {
+func (r *positionReader) queueLag(ctx context.Context, q queue, group string) (ops.PartitionLag, error) {
 	var seen leaseView
 	if r.readLease(ctx, q, group, &seen, true) != nil { // a group that is not weir's has no state
 		seen.last = &state{Released: true}
 	}
-	lag := func(q queue, text string) (position int64, s ops.Span, done progress.Snapshot, n int64, err error) {
-		position, err = r.position(ctx, q, group)
-		if err == nil {
-			s, err = r.span(ctx, q)
-		}
-		done = savedProgress(position, text, s)
-		ledger := progress.NewLedger(done)
-		ledger.SkipTo(s.From)
-		return position, s, done, ledger.Unread(s.To), err
-	}
-	position, s, done, n, err := lag(q, seen.last.Progress)
-	p = ops.PartitionLag{Topic: q.topic, Start: s.From, End: s.To, Position: position, Through: position, Lag: n}
-	if position == done.Position {
-		p.Through = done.Through
-		p.Unfinished = done.Unfinished
-	}
+	p, err := r.feedLag(ctx, q, group, seen.last.Progress)
 	if !seen.last.Released {
 		p.Owner = seen.last.member()
 	}
-	if _, _, _, n, failure := lag(q.in(r.retryTopic(q.topic, group)), seen.last.Replays); failure == nil {
-		p.Lag += n
-		p.Replays = n
+	// The retry topic may not exist, and then it adds nothing.
+	retryQueue := q.in(r.retryTopic(q.topic, group))
+	if replays, err := r.feedLag(ctx, retryQueue, group, seen.last.Replays); err == nil {
+		p.Lag += replays.Lag
+		p.Replays = replays.Lag
+	}
+	return p, err
+}
+
+// feedLag returns the lag of one queue, by the group's committed offset and the progress that was saved beside it.
+func (r *positionReader) feedLag(ctx context.Context, q queue, group, progressText string) (ops.PartitionLag, error) {
+	var stored ops.Span
+	position, err := r.position(ctx, q, group)
+	if err == nil {
+		stored, err = r.span(ctx, q)
+	}
+	done := savedProgress(position, progressText, stored)
+	ledger := progress.NewLedger(done)
+	ledger.SkipTo(stored.From)
+	p := ops.PartitionLag{Topic: q.topic, Start: stored.From, End: stored.To, Position: position, Through: position, Lag: ledger.Unread(stored.To)}
+	if position == done.Position {
+		p.Through = done.Through
+		p.Unfinished = done.Unfinished
 	}
 	return p, err
 }

@@ -61,7 +61,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 		d.topic(ctx, t)
 	}
 	d.Pass(ops.CheckPermissions, "this user may read the topics in this group")
-	d.earlierRetries(ctx)
+	d.checkNativeRetries(ctx)
 	return d.Findings, nil
 }
 
@@ -78,8 +78,9 @@ func (d *diagnosis) reachable(r *route) []queue {
 	return slices.DeleteFunc(slices.Clone(r.readable), func(q queue) bool { return d.unreachable[q.name] != nil })
 }
 
-// earlierRetries looks for messages that one of RocketMQ's own clients has left in the group's retry topic.
-func (d *diagnosis) earlierRetries(ctx context.Context) {
+// checkNativeRetries checks that the group's %RETRY% topic is empty. RocketMQ's own clients put failed
+// messages there, and weir does not read it.
+func (d *diagnosis) checkNativeRetries(ctx context.Context) {
 	topic := retryPrefix + d.group
 	r, _ := d.route(ctx, topic) // a new group has none
 	var waiting int64
@@ -88,7 +89,7 @@ func (d *diagnosis) earlierRetries(ctx context.Context) {
 		waiting += left.Lag
 	}
 	if waiting > 0 {
-		d.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("%d messages that an earlier consumer failed wait in %q, which weir does not read by itself", waiting, topic),
+		d.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("%d messages wait in %q, where an earlier consumer put them to be retried; weir does not read that topic by itself", waiting, topic),
 			fmt.Sprintf("add it as a --topic until it is empty; its dead letters go to %q by default", d.broker.Traits().DeadLetterName(topic, d.group)))
 	}
 }

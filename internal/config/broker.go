@@ -13,8 +13,6 @@ import (
 	"github.com/weir/weir/broker/rabbitmq"
 )
 
-const brokerSchemes = "kafka://, amqp[s]://, rocketmq://, pulsar[+ssl]:// or activemq[s]://"
-
 // Broker is the settings that name a broker, and the topics on it that a command works on.
 type Broker struct {
 	URL     string
@@ -30,7 +28,7 @@ type Broker struct {
 // AddURLFlags defines only --config and --broker, for a command that must not touch the topics of a config file's groups.
 func (b *Broker) AddURLFlags(flags *pflag.FlagSet) {
 	AddConfigFlag(flags)
-	Define(flags, &b.URL, ParseText, "broker", "URL", "", "the broker: "+brokerSchemes+", and then [USER:PASSWORD@]HOST:PORT[,HOST:PORT]")
+	Define(flags, &b.URL, ParseText, "broker", "URL", "", "the broker: "+drivers.Schemes+", and then [USER:PASSWORD@]HOST:PORT[,HOST:PORT]")
 }
 
 // AddFlags defines --config, --broker, --subscription and --rename.
@@ -52,7 +50,7 @@ func (b *Broker) Open(rabbitOpts ...rabbitmq.Option) (broker.Broker, error) {
 	case b.URL == "":
 		return nil, errors.New("--broker is missing; give a URL such as kafka://localhost:9092 or amqp://localhost:5672/")
 	case kind == "":
-		return nil, errors.New("--broker must start with " + brokerSchemes)
+		return nil, errors.New("--broker must start with " + drivers.Schemes)
 	case kind != "rabbitmq" && len(rabbitOpts) > 0:
 		return nil, errors.New("--bind, --management and the --queue-* limits are for RabbitMQ, and --broker is " + kind)
 	case kind != "kafka" && b.kafka != (kafka.Settings{}):

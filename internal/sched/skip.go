@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/weir/weir/broker"
 )
 
-var errSkipped = errors.New("skipped by command")
+var errSkipped = errors.New(broker.SkippedError)
 
 // skip makes a dead letter of the claim's message with this serial, if it has one, and needs no budget
 // for that. A message that is running becomes one unless that attempt succeeds.

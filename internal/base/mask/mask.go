@@ -23,7 +23,7 @@ var (
 // Status returns the start of an error that weir itself wrote for an HTTP service or a command, such as "HTTP
 // 500", or else "".
 func Status(text string) string {
-	rest := strings.TrimPrefix(text, "skipped by command, after: ")
+	rest := strings.TrimPrefix(text, broker.SkippedError+", after: ")
 	for _, prefix := range []string{"HTTP ", "exit status "} {
 		if code, ok := strings.CutPrefix(rest, prefix); ok {
 			if digits := len(code) - len(strings.TrimLeft(code, "0123456789")); digits <= 3 {

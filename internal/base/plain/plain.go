@@ -150,6 +150,9 @@ func Span(d time.Duration) string {
 
 // Rate returns a number of messages a second, such as "0.4/s" or "1,200/s".
 func Rate(n float64) string {
+	if n > 0 && n < 0.05 { // It would be rounded to 0.0.
+		return "<0.1/s"
+	}
 	if n > 0 && n < 10 {
 		return strconv.FormatFloat(n, 'f', 1, 64) + "/s"
 	}

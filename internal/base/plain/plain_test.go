@@ -43,3 +43,11 @@ func TestTextStaysText(t *testing.T) {
 		t.Errorf("a shell read other words: %v", err)
 	}
 }
+
+func TestASmallRateIsNotShownAsZero(t *testing.T) {
+	for rate, want := range map[float64]string{0: "0/s", 0.04: "<0.1/s", 0.06: "0.1/s", 1200: "1,200/s"} {
+		if got := Rate(rate); got != want {
+			t.Errorf("%v is shown as %q, want %q", rate, got, want)
+		}
+	}
+}

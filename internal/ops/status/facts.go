@@ -224,7 +224,7 @@ func (v *topicView) addDelivered(p *ops.PartitionLag) {
 		if p.Owner == "" {
 			p.Owner = m.ID
 		} else {
-			p.Owner = severalOwners
+			p.Owner = ops.SeveralOwners
 		}
 	}
 	if p.Owner == "" && p.Unacknowledged != nil && len(v.members) == 0 {

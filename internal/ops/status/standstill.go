@@ -15,12 +15,9 @@ import (
 // a rebalance or a takeover, and than two of another program's commit intervals.
 const stalledAfter = 12 * time.Second
 
-// severalOwners is the Owner of a partition or queue that more than one consumer has.
-const severalOwners = "several"
-
 // ownerOf returns a member that has the partition, or nil if none that can be heard does.
 func (v *topicView) ownerOf(p *ops.PartitionLag) *topicMember {
-	i := slices.IndexFunc(v.members, func(m topicMember) bool { return m.ID == p.Owner || p.Owner == severalOwners && m.Pace.Claims > 0 })
+	i := slices.IndexFunc(v.members, func(m topicMember) bool { return m.ID == p.Owner || p.Owner == ops.SeveralOwners && m.Pace.Claims > 0 })
 	if i < 0 {
 		return nil
 	}
@@ -49,7 +46,7 @@ func (v *topicView) partitionOf(motion *member.Motion, claim int32) int32 {
 func (v *topicView) isActive(p *ops.PartitionLag) bool {
 	return slices.ContainsFunc(v.members, func(m topicMember) bool {
 		if m.Motion == nil { // an older member tells only of the whole topic
-			return (m.ID == p.Owner || p.Owner == severalOwners) && (m.Pace.Rate > 0 || m.Saturated)
+			return (m.ID == p.Owner || p.Owner == ops.SeveralOwners) && (m.Pace.Rate > 0 || m.Saturated)
 		}
 		return slices.ContainsFunc(m.Motion.Active, func(claim int32) bool { return v.partitionOf(m.Motion, claim) == p.Partition })
 	})
@@ -164,7 +161,7 @@ func (j *judge) explainStandstill(v *topicView, stuck []*ops.PartitionLag, laste
 
 // isUnheardMember reports whether the partition is with a member of weir's that sends no heartbeats.
 func (j *judge) isUnheardMember(v *topicView, p *ops.PartitionLag) bool {
-	if !j.log || p.Owner == severalOwners {
+	if !j.log || p.Owner == ops.SeveralOwners {
 		return len(v.members) == 0 && j.hasWeirConsumers()
 	}
 	return slices.ContainsFunc(j.described.Consumers, func(c ops.Consumer) bool { return c.ID == p.Owner && c.Weir })
