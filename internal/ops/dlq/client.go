@@ -131,9 +131,7 @@ func (c *Client) count(ctx context.Context) (existing []string, total int64, err
 // owns reports whether a letter is this group's, since several groups or topics may share a destination.
 // The group is compared only on a log. A queue has one group, whatever its members call it.
 func (c *Client) owns(l *Letter, destination string) bool {
-	// Spring consumes its retry topics in groups that are named GROUP-retry...
-	fromSpringRetry := !l.fromWeir && strings.HasPrefix(l.group, c.group+"-retry")
-	if c.isLog && l.group != "" && l.group != c.group && !fromSpringRetry {
+	if c.isLog && !l.isOfGroup(c.group) {
 		return false
 	}
 	return slices.ContainsFunc(c.topics, func(t broker.Topic) bool {

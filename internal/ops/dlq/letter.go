@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -114,6 +115,19 @@ func (l *Letter) readSpringHeaders() {
 			l.Error = string(h.Value)
 		}
 	}
+}
+
+// IsOfGroup reports whether a dead letter on a log is a group's, by the rule that List and Replay follow.
+func IsOfGroup(m *broker.Message, group string) bool {
+	letter := parseLetter(m)
+	return letter.isOfGroup(group)
+}
+
+// isOfGroup reports whether the letter names the group, or names none.
+func (l *Letter) isOfGroup(group string) bool {
+	// Spring consumes its retry topics in groups that are named GROUP-retry...
+	fromSpringRetry := !l.fromWeir && strings.HasPrefix(l.group, group+"-retry")
+	return l.group == "" || l.group == group || fromSpringRetry
 }
 
 // ensureID computes the letter's id on first use, and returns it.

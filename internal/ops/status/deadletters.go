@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/ops/dlq"
 )
 
 // maxSorted is the most dead letters that are read to tell a group's from those of other groups.
@@ -83,7 +84,7 @@ func (m *Monitor) countLetters(ctx context.Context, store ops.DeadLetterStore, t
 	}
 	count.n = 0
 	count.err = store.ReadDeadLetters(ctx, t.DeadLetter, func(letter *broker.Message) error {
-		if group, named := letter.Header(broker.HeaderGroup); !named || string(group) == m.Group {
+		if dlq.IsOfGroup(letter, m.Group) {
 			count.n++
 		}
 		return nil
