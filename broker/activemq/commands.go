@@ -14,7 +14,7 @@ import (
 )
 
 // Commands stay in a queue, which readers browse: at the start, when a nudge comes over the summaries' topic, and
-// now and then. Each record is a snapshot of those before it, so the sender can drop the old ones.
+// now and then. A record repeats all the commands that its sender has read, so the sender can drop the old ones.
 const (
 	rereadInterval = 30 * time.Second
 	keptRecords    = 8
@@ -100,27 +100,34 @@ func (c *control) postCommand(ctx context.Context, conn *connection, body []byte
 
 // dropSuperseded takes the records before the last snapshot off the front of the queue.
 func dropSuperseded(ctx context.Context, conn *connection, queue address, records []record) error {
-	for len(records) > 0 && !records[len(records)-1].isSnapshot {
-		records = records[:len(records)-1]
+	lastSnapshot := 0
+	for i := range records {
+		if records[i].isSnapshot {
+			lastSnapshot = i
+		}
 	}
+	superseded := records[:lastSnapshot]
 	r, err := conn.receiver(ctx, queue, amqp.ReceiverOptions{Credit: manualCredit})
 	if err != nil {
 		return err
 	}
 	defer leave(r)
-	for superseded := records[:max(0, len(records)-1)]; len(superseded) > 0 && err == nil; superseded = superseded[1:] {
+	for range superseded {
 		if err := r.IssueCredit(1); err != nil {
 			return err
 		}
-		m, failure := conn.receiveIfAny(ctx, r, 10*quietTime)
+		// The record is known to exist, so it gets far longer than a reader waits for one that may not.
+		m, err := conn.receiveIfAny(ctx, r, 10*quietTime)
 		if m == nil {
-			return failure
+			return err // nil if the queue is empty
 		}
-		// Another sender may be at it too.
-		if id, _ := m.ApplicationProperties[recordField].(string); !slices.ContainsFunc(superseded, func(one record) bool { return one.id == id }) {
-			return nil
+		id, _ := m.ApplicationProperties[recordField].(string)
+		if !slices.ContainsFunc(superseded, func(one record) bool { return one.id == id }) {
+			return nil // another sender has dropped them already, so this record stays
 		}
-		err = r.AcceptMessage(ctx, m)
+		if err := r.AcceptMessage(ctx, m); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }

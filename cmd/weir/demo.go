@@ -66,7 +66,7 @@ func printChecks(out io.Writer, report demo.Report) (err error) {
 			printLine(out, fmt.Sprintf("  BROKEN  %-12s %v", check.Promise, check.Err))
 			err = fmt.Errorf("the promise %s was broken", check.Promise)
 		} else {
-			printLine(out, fmt.Sprintf("  held    %-12s %s", check.Promise, check.Meaning))
+			printLine(out, fmt.Sprintf("  passed  %-12s %s", check.Promise, check.Meaning))
 		}
 	}
 	return err

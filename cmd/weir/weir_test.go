@@ -226,7 +226,7 @@ func TestDemo(t *testing.T) {
 	t.Parallel()
 	out, stop := background(t, nil, "demo", "--keep")
 	testkit.Wait(t, "the demo", func() bool { return out.Has("weir run ") || out.Has("weir: ") })
-	testkit.Equal(t, "promises held", strings.Count(out.String(), "  held "), 4)
+	testkit.Equal(t, "promises held", strings.Count(out.String(), "  passed "), 4)
 
 	advice := regexp.MustCompile(`weir (run .*)`).FindStringSubmatch(out.String())
 	if advice == nil {

@@ -20,6 +20,8 @@
 //   - A job is one call of the handler, with one message or a batch.
 //   - A setback is an attempt that failed or was postponed.
 //   - A message is held if it has used its attempts and yet is not made a dead letter. Its key waits with it.
+//   - A lane that sleeps runs again at a set time. One that is suspended waits for a success, or for its turn
+//     as a probe. One that is withheld waits to be left to another member.
 //   - Credit tells the driver how many messages to fetch.
 //
 // Only the head of a lane can run, and a lane is in one place at a time: its claim's ready queue, a job,
@@ -28,7 +30,8 @@
 //
 // # Where things are
 //
-// A message passes through incoming.go, lane.go, dispatch.go and result.go.
+// A message passes through incoming.go, lane.go, dispatch.go and result.go. Batches form in newJob. A rule
+// that delays a start goes in mayStart, and calls wakeBy and offerTurn for when the start is due.
 //
 // The retry rules are in retry.go: applyResult has a case for each outcome, and retryOrGiveUp a case for
 // each rule on a failure. A new rule goes there, with a script in TestScripts. The scheduler sees only a Result,

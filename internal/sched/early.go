@@ -56,7 +56,7 @@ func (s *Scheduler) deferEarly(e *entry, r *Result) {
 	}
 }
 
-// restoreEarly moves the early messages back to the front of the lane.
+// restoreEarly moves the early messages back to the front of the lane, which must have some.
 func (l *lane) restoreEarly() {
 	l.earlyTail.next = l.head
 	if l.head == nil {

@@ -143,7 +143,7 @@ func (s *Scheduler) retryAfterCrash(job *Job, e *entry, r *Result) (waits bool) 
 	case deaths < deathsToGiveUp:
 		s.sleep(e.lane, s.suspectWait(e))
 	case s.cfg.Hold || s.approveDeadLetter(e, r.Err):
-		return s.giveUp(e, ReasonCrash, fmt.Errorf("the handler died %d times while it had only this message: %w", deaths-deathsToSuspect, r.Err))
+		return s.deadLetterOrHold(e, ReasonCrash, fmt.Errorf("the handler died %d times while it had only this message: %w", deaths-deathsToSuspect, r.Err))
 	default:
 		s.sleep(e.lane, s.crashWindow()/2)
 	}

@@ -49,11 +49,11 @@ func (s *Scheduler) advance(l *lane) {
 	switch {
 	case e.deadLetter != nil:
 	case e.Invalid != nil:
-		if s.holdIfFieldMistyped(l) || s.giveUp(e, ReasonInvalid, e.Invalid) {
+		if s.holdIfFieldMistyped(l) || s.deadLetterOrHold(e, ReasonInvalid, e.Invalid) {
 			return
 		}
 	case e.crashes.suspicion == convicted:
-		if s.giveUp(e, ReasonCrash, errKillsProcess) {
+		if s.deadLetterOrHold(e, ReasonCrash, errKillsProcess) {
 			return
 		}
 	case e.crashes.suspicion == awaitingBudget:

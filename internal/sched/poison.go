@@ -129,7 +129,7 @@ func (s *Scheduler) approveDeadLetter(e *entry, cause error) bool {
 	if !t.mayBlame(e) {
 		e.repeatedLast = false
 		if !t.othersSucceed(e) {
-			e.extraAttempts = uint8(s.extraAttempts())
+			e.extraAttempts = uint8(s.maxExtraAttempts())
 		}
 		s.hold(e, MayBeOutage, cause)
 		return false
@@ -161,5 +161,5 @@ func (s *Scheduler) cancelApproval(t *topic, e *entry) {
 	s.withdrawFailure(t, e)
 }
 
-// extraAttempts returns how many attempts a message gets back after an outage.
-func (s *Scheduler) extraAttempts() int { return min(maxExtraAttempts, s.cfg.Attempts-1) }
+// maxExtraAttempts returns how many attempts a message gets back after an outage.
+func (s *Scheduler) maxExtraAttempts() int { return min(maxExtraAttempts, s.cfg.Attempts-1) }

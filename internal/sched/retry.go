@@ -67,7 +67,8 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 }
 
 // retryOrGiveUp decides what follows a Failed or Permanent result. The first rule that fits applies.
-// A rule that ends a message's attempts should call giveUpIfPoison: giveUp asks neither the budget nor whether this is an outage.
+// A rule that retries raises e.attempt itself, or else sets a flag that keeps it from applying for ever.
+// A rule that ends a message's attempts should call giveUpIfPoison, since deadLetterOrHold asks neither the budget nor whether this is an outage.
 func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 	t := e.claim.topic
 	retryable := r.Outcome != Permanent
@@ -76,7 +77,7 @@ func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 		reason = ReasonPermanent
 		t.permanents++
 		if t.permanents <= freePermanents {
-			return s.giveUp(e, reason, r.Err)
+			return s.deadLetterOrHold(e, reason, r.Err)
 		}
 	}
 	s.recordSetback(t, e, r)
@@ -97,41 +98,41 @@ func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 	case retryable && e.extraAttempts > 0 && t.othersSucceed(e):
 		// An outage used up its attempts, and is over.
 		e.extraAttempts--
-		s.sleep(e.lane, s.backoff(s.extraAttempts()-int(e.extraAttempts), maxBackoff))
+		used := s.maxExtraAttempts() - int(e.extraAttempts)
+		s.sleep(e.lane, s.backoff(used, maxBackoff))
 		return true
 
 	case s.cfg.Hold:
-		// The user wants no dead letters, so its key waits.
-		return s.giveUp(e, reason, r.Err)
+		// The user wants no dead letters, so this holds it, and its key waits.
+		return s.deadLetterOrHold(e, reason, r.Err)
 
 	case !e.repeatedLast && job.started < t.recoveredAt:
 		// Its last attempt began before the handler recovered, and is repeated at once. That is granted
-		// once, or a slow poison message would be retried for as long as others keep failing.
+		// once until its attempts are given back, or a slow poison message would be retried for as long as others keep failing.
 		e.repeatedLast = true
 		return false
-
-	case s.withhold(e, reason, r.Err):
-		// The fault may be this member's, and then another can handle it.
-		return true
-
-	default:
-		return s.giveUpIfPoison(e, reason, r.Err)
 	}
+
+	// The fault may be this member's, and then another can handle the message.
+	if s.withhold(e, reason, r.Err) {
+		return true
+	}
+	return s.giveUpIfPoison(e, reason, r.Err)
 }
 
 // giveUpIfPoison gives up on a message that has used its attempts. If the fault may be the
 // handler's, the message is held instead, and retried from time to time.
 func (s *Scheduler) giveUpIfPoison(e *entry, reason Reason, cause error) (waits bool) {
 	if s.cfg.Hold || s.approveDeadLetter(e, cause) {
-		return s.giveUp(e, reason, cause)
+		return s.deadLetterOrHold(e, reason, cause)
 	}
 	s.suspend(e.lane)
 	return true
 }
 
-// giveUp makes a dead letter of e, which is the head of its lane. Under Config.Hold it holds e instead,
+// deadLetterOrHold makes a dead letter of e, which is the head of its lane. Under Config.Hold it holds e instead,
 // unless e is invalid and no other message waits for it.
-func (s *Scheduler) giveUp(e *entry, reason Reason, cause error) (waits bool) {
+func (s *Scheduler) deadLetterOrHold(e *entry, reason Reason, cause error) (waits bool) {
 	if !s.cfg.Hold || reason == ReasonInvalid && e.Lane == Unordered {
 		e.deadLetter = &DeadLetter{Reason: reason, Cause: cause, Attempts: e.attempt}
 		if reason == ReasonInvalid {

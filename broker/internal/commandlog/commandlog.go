@@ -28,8 +28,9 @@ type Log struct {
 	entries []entry
 }
 
-// Read returns the commands of a record that are new, and whether the record is a snapshot of the snapshot
-// log. A record that weir did not write counts as one empty command, under the broker's id for it.
+// Read returns the commands of a record that are new, and whether the record is a snapshot: one that holds every
+// command read so far. A record is none when two senders have posted at once. A record that weir did not write counts
+// as one empty command, under the broker's id for it.
 func (l *Log) Read(id string, value []byte) (fresh []broker.Note, snapshot bool) {
 	var r record
 	if json.Unmarshal(value, &r) != nil || r.Format != format {

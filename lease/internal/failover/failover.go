@@ -73,7 +73,7 @@ func (c *Conn[C]) drop(conn *C) {
 	}
 }
 
-// Close closes the connection.
+// Close closes the connection, refuses later calls, and waits until all connections that it has dropped are closed too.
 func (c *Conn[C]) Close() error {
 	_ = c.lock.Acquire(context.Background(), 1)
 	c.drop(c.current.Load())
