@@ -29,7 +29,7 @@ type Log struct {
 }
 
 // Read returns the commands of a record that are new, and whether the record is a snapshot: one that holds every
-// command read so far. A record is none when two senders have posted at once. A record that weir did not write counts
+// command read so far. It is not one when two senders have posted at once. A record that weir did not write counts
 // as one empty command, under the broker's id for it.
 func (l *Log) Read(id string, value []byte) (fresh []broker.Note, snapshot bool) {
 	var r record
