@@ -32,7 +32,7 @@ type taggedError struct{ cause, tag error }
 func (e taggedError) Error() string   { return e.cause.Error() }
 func (e taggedError) Unwrap() []error { return []error{e.cause, e.tag} }
 
-// postpone returns cause as an error that postpones its message.
+// postpone returns cause as an error that postpones its message for d, or with zero for the usual backoff.
 func postpone(cause error, d time.Duration) error { return taggedError{cause, weir.Postpone(d)} }
 
 // These are the tags of failures for which net/http exports no error.

@@ -10,16 +10,16 @@ import (
 // This file decides whether the handler fails only here, or everywhere, which is an outage.
 //
 // A member that fails while a peer succeeds hands its work back. If its peers are idle, they show
-// neither. So it makes a trial handover, and what happens on the next member tells which it is.
+// neither. So it makes a test handover, and what happens on the next member tells which it is.
 const (
 	// ghostFailures is how many different messages must fail, with no success between them.
 	ghostFailures = 2
 
-	// maxTrials is how many members make a trial handover before the group calls it an outage.
-	maxTrials = 2
+	// maxTestHandovers is how many members make a test handover before the group calls it an outage.
+	maxTestHandovers = 2
 
-	// trialLifetime is how long a trial handover counts. After that a member may make another.
-	trialLifetime = 10 * time.Minute
+	// testHandoverLifetime is how long a test handover counts. After that a member may make another.
+	testHandoverLifetime = 10 * time.Minute
 
 	// A ghost waits before it takes work again, since only real messages can show that its handler
 	// has recovered. The wait doubles each time, and starts afresh after maxCoolOff of good work.
@@ -90,20 +90,20 @@ type ghostState struct {
 	coolOff time.Duration
 
 	failingSince time.Time // zero unless it is unhealthy or fails everything
-	trialAt      time.Time // of a trial handover that still counts, or zero
+	handedOverAt      time.Time // of a test handover that still counts, or zero
 	failedAt     time.Time // when an attempt last failed
 	outageAt     time.Time // when all peers were last seen to fail
 }
 
 func (g *ghostState) isAway() bool    { return g.phase == awayFailing || g.phase == awayUnhealthy }
 func (g *ghostState) isFailing() bool { return !g.failingSince.IsZero() }
-func (g *ghostState) madeTrial() bool { return !g.trialAt.IsZero() }
+func (g *ghostState) madeTestHandover() bool { return !g.handedOverAt.IsZero() }
 
 // update moves to the phase that the signs call for. ghostAfter is how long the member must fail before
 // it hands its work back. That must be long enough for a failure of all members to show in a summary.
 func (g *ghostState) update(now time.Time, own ownSigns, peers peerSigns, ghostAfter time.Duration) {
-	if own.succeeded || peers.Working > 0 || now.Sub(g.trialAt) > trialLifetime {
-		g.trialAt = time.Time{}
+	if own.succeeded || peers.Working > 0 || now.Sub(g.handedOverAt) > testHandoverLifetime {
+		g.handedOverAt = time.Time{}
 	}
 	if own.failed {
 		g.failedAt = now
@@ -128,8 +128,8 @@ func (g *ghostState) update(now time.Time, own ownSigns, peers peerSigns, ghostA
 	switch {
 	case peers.Working > 0, own.unhealthy && peers.Idle > 0:
 		g.stepAside(now, own)
-	case g.mayMakeTrial(own, peers):
-		g.trialAt = now
+	case g.mayMakeTestHandover(own, peers):
+		g.handedOverAt = now
 		g.stepAside(now, own)
 	}
 }
@@ -163,9 +163,9 @@ func (g *ghostState) mayLagBehindRecovery(now time.Time, own ownSigns, peers pee
 	return peers.Working > 0 && (justEnded || !failedSince)
 }
 
-// mayMakeTrial reports whether the member may hand its work to an idle peer, to see whether that fails too.
-func (g *ghostState) mayMakeTrial(own ownSigns, peers peerSigns) bool {
-	return own.failedMessages >= ghostFailures && !g.madeTrial() && peers.Idle > 0 && peers.Failing == 0 && peers.Tried < maxTrials
+// mayMakeTestHandover reports whether the member may hand its work to an idle peer, to see whether that fails too.
+func (g *ghostState) mayMakeTestHandover(own ownSigns, peers peerSigns) bool {
+	return own.failedMessages >= ghostFailures && !g.madeTestHandover() && peers.Idle > 0 && peers.Failing == 0 && peers.Tried < maxTestHandovers
 }
 
 // stepAside makes the member hand its work back.
@@ -189,8 +189,8 @@ func (g *ghostState) shouldReturn(now time.Time, own ownSigns, peers peerSigns) 
 		return true // no peer can do the work, in an outage or because none is left
 	case own.unhealthy:
 		return false
-	case peers.allFail() && peers.Tried >= maxTrials:
-		return true // the trials have shown an outage
+	case peers.allFail() && peers.Tried >= maxTestHandovers:
+		return true // the test handovers have shown an outage
 	default:
 		return g.phase == awayUnhealthy || now.After(g.backAt)
 	}
@@ -217,7 +217,7 @@ func (g *ghostState) guard(now time.Time, own ownSigns, peers peerSigns, ghostAf
 		return GuardAll
 	case peers.Working > 0:
 		return GuardAlone
-	case peers.mayExist && (!decided || g.mayMakeTrial(own, peers)):
+	case peers.mayExist && (!decided || g.mayMakeTestHandover(own, peers)):
 		return GuardRuns
 	default:
 		return GuardNone

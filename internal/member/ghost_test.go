@@ -38,7 +38,7 @@ func TestGhostPhases(t *testing.T) {
 			{600, unhealthy, peerIsIdle, awayUnhealthy}, {1, quiet, peerIsIdle, active},
 		},
 		"it stays in an outage": {{600, fails, peerFails, active}},
-		"a trial handover shows an outage": {
+		"a test handover shows an outage": {
 			{5, fails, peerIsIdle, awayFailing}, {1, quiet, peerFails, onProbation}, {60, fails, peerIsIdle, onProbation},
 		},
 	} {

@@ -45,7 +45,7 @@ type detail struct {
 // A topicDetail is the part of a detail that is about one topic.
 type topicDetail struct {
 	Status    fleet.Status `json:"status"`
-	Tried     bool         `json:"tried,omitzero"` // it has made a trial handover, and no member has succeeded since
+	Tried     bool         `json:"tried,omitzero"` // it has made a test handover, and no member has succeeded since
 	Claims    int          `json:"claims,omitzero"`
 	Shards    int          `json:"shards,omitzero"`   // that the members share out
 	Waiting   int64        `json:"waiting,omitzero"`  // at the broker

@@ -119,7 +119,7 @@ func (m *Member) withoutSelf(now time.Time, t *topicState, group fleet.TopicSumm
 	slices.SortFunc(latestFirst, func(a, b fleet.Status) int { return t.lastHad[b].Compare(t.lastHad[a]) })
 	for _, status := range latestFirst {
 		isRecent := m.view.summaryAt.Sub(t.lastHad[status]) < summaryDelay*m.cfg.Interval
-		isCounted := status != fleet.Idle || !t.ghost.madeTrial() // after a trial it counts as Tried, and not as Idle
+		isCounted := status != fleet.Idle || !t.ghost.madeTestHandover() // after a test handover it counts as Tried, and not as Idle
 		if isRecent && isCounted && *counts[status] > 0 {
 			*counts[status]--
 			break

@@ -200,7 +200,7 @@ func (m *Member) prepareHeartbeat(work *Work, plan *Plan) {
 	rank := len(statusPrecedence) - 1
 	for i, w := range work.Topics {
 		t := &m.state.topics[i]
-		t.detail.Tried = t.ghost.madeTrial()
+		t.detail.Tried = t.ghost.madeTestHandover()
 		t.detail.Claims = w.Claims
 		t.detail.Shards = w.Shards
 		t.detail.Waiting = w.Waiting
@@ -243,7 +243,7 @@ func (m *Member) logGhost(topic string, g *ghostState) {
 		m.log.Info("taking work again", "topic", topic)
 	case g.phase == awayUnhealthy:
 		m.log.Error("ghost: this member is not healthy, so it hands its work back until it is", "topic", topic)
-	case g.madeTrial():
+	case g.madeTestHandover():
 		m.log.Error("nothing succeeds here, so this member hands over once, to find out whether the handler fails on another member too", "topic", topic)
 	default:
 		m.log.Error("ghost: the handler fails here and succeeds elsewhere, so this member hands its work back; check its handler and host",

@@ -6,7 +6,7 @@ package sched
 //   - Another message has succeeded since it first failed, in a job that began no earlier than its own.
 //   - It is the only one that has failed since the last success. That is unproven and may be wrong, so it is done once.
 //
-// In neither case does it while two or more messages have first failed since the last success.
+// It is held, whatever else is true, while two or more messages have first failed since the last success.
 
 // maxExtraAttempts is how many attempts a message gets back once a success has ended the outage that used
 // up its own. A service often recovers unevenly, as when one of its instances is back before the others.

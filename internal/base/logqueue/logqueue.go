@@ -144,7 +144,7 @@ func (q *queue) push(l *line) bool {
 	return !q.behind
 }
 
-// await waits for done. If limit passes first, it records that the writer is behind.
+// await waits for done. If limit passes first, it records that the writer is behind, unless that has caught up meanwhile.
 func (q *queue) await(done <-chan struct{}, limit time.Duration) {
 	select {
 	case <-done:

@@ -62,7 +62,7 @@ const progressEvery = 1024
 type readFunc func(ctx context.Context, destination string, each func(*broker.Message) error) error
 
 // scan reads every destination with read, and calls each for the group's letters that match the filter.
-// It stops early once timeLimit has passed, unless that is zero.
+// The Letter is valid only during that call. After each progressEvery letters it stops if timeLimit has passed, unless that is zero.
 func (c *Client) scan(ctx context.Context, read readFunc, f Filter, timeLimit time.Duration, each func(*Letter) error) (Coverage, error) {
 	began := time.Now()
 	destinations, total, err := c.count(ctx)

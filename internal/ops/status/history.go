@@ -48,19 +48,19 @@ type totals struct {
 
 // add takes a sample, and drops those older than trendTime.
 func (h *history) add(at time.Time, parts []ops.PartitionLag) {
-	now := sample{at, map[string]totals{}}
+	latest := sample{at, map[string]totals{}}
 	for _, p := range parts {
-		t := now.topics[p.Topic]
+		t := latest.topics[p.Topic]
 		t.parts++
-		t.end += cmp.Or(p.Added, p.End)
+		t.end += cmp.Or(p.Added, p.End) // Added stands in for End where offsets have gaps
 		t.lag += p.Lag - p.Replays
-		now.topics[p.Topic] = t
+		latest.topics[p.Topic] = t
 	}
 	firstKept := slices.IndexFunc(h.samples, func(s sample) bool { return at.Sub(s.at) <= trendTime })
 	if firstKept < 0 {
 		firstKept = len(h.samples)
 	}
-	h.samples = append(slices.Delete(h.samples, 0, firstKept), now)
+	h.samples = append(slices.Delete(h.samples, 0, firstKept), latest)
 }
 
 // markStandstills finds the partitions that have a backlog, and show no work since the last look.
