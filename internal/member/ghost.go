@@ -90,13 +90,13 @@ type ghostState struct {
 	coolOff time.Duration
 
 	failingSince time.Time // zero unless it is unhealthy or fails everything
-	handedOverAt      time.Time // of a test handover that still counts, or zero
+	handedOverAt time.Time // of a test handover that still counts, or zero
 	failedAt     time.Time // when an attempt last failed
 	outageAt     time.Time // when all peers were last seen to fail
 }
 
-func (g *ghostState) isAway() bool    { return g.phase == awayFailing || g.phase == awayUnhealthy }
-func (g *ghostState) isFailing() bool { return !g.failingSince.IsZero() }
+func (g *ghostState) isAway() bool           { return g.phase == awayFailing || g.phase == awayUnhealthy }
+func (g *ghostState) isFailing() bool        { return !g.failingSince.IsZero() }
 func (g *ghostState) madeTestHandover() bool { return !g.handedOverAt.IsZero() }
 
 // update moves to the phase that the signs call for. ghostAfter is how long the member must fail before
