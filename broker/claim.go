@@ -64,7 +64,7 @@ type ClaimInfo struct {
 type Claim interface {
 	// Deliver hands over the next messages, in the broker's order. It may
 	// change them, and keeps copies, so the driver can reuse their memory.
-	// Deliver waits for handlers for some milliseconds at most, and the Source knows its new credit by
+	// Deliver does not wait for handlers, and the Source knows its new credit by
 	// the time it returns. Calls for one claim must not overlap.
 	Deliver(msgs []Message)
 

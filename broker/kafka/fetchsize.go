@@ -24,7 +24,6 @@ const (
 type fetchSize struct {
 	wire, opened atomic.Int64
 	limit        int64
-	oversized    atomic.Bool // the last batch alone was more than a fetch should be
 }
 
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.
@@ -32,7 +31,6 @@ func (f *fetchSize) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m 
 	if m.NumRecords == 0 { // it was not opened
 		return
 	}
-	f.oversized.Store(m.UncompressedBytes > openedFetchBytes)
 	f.wire.Add(int64(m.CompressedBytes))
 	f.opened.Add(int64(openedSize(m)))
 }

@@ -18,10 +18,6 @@ const (
 	// pollSize is the most records that are delivered between two looks at credit.
 	pollSize = 1024
 
-	// wholeFetchSize is for when each delivery is finished as soon as it is made. Taking
-	// a whole fetch lets the client start on the next, so two are in memory.
-	wholeFetchSize = 16 * pollSize
-
 	// fetchMaxWait is how long the broker holds a fetch that finds nothing. A
 	// partition that is resumed may have to wait that out.
 	fetchMaxWait = 500 * time.Millisecond
@@ -49,9 +45,6 @@ type poller struct {
 	msgs         []broker.Message
 	ids          idWriter
 	warned       time.Time
-
-	// takeWholeFetch says that the last delivery was finished at once, and nothing else is unfinished.
-	takeWholeFetch bool
 
 	mu        sync.Mutex
 	interrupt context.CancelFunc
@@ -142,11 +135,7 @@ func (p *poller) pollOnce(ctx context.Context) {
 		return
 	}
 	pollCtx, cancel := context.WithTimeout(ctx, 2*fetchMaxWait)
-	size := pollSize
-	if p.takeWholeFetch && !p.size.oversized.Load() {
-		size = wholeFetchSize
-	}
-	fetches := p.s.client.PollRecords(pollCtx, size)
+	fetches := p.s.client.PollRecords(pollCtx, pollSize)
 	cancel()
 	p.decompressor.full.Store(false)
 
@@ -160,7 +149,7 @@ func (p *poller) pollOnce(ctx context.Context) {
 			p.fail(&part)
 		}
 	})
-	if last != nil && fetches.NumRecords() == size {
+	if last != nil && fetches.NumRecords() == pollSize {
 		last.midFetch = true
 	}
 	if settings := &p.s.broker.settings; settings.FetchMaxBytes == 0 {
@@ -179,7 +168,6 @@ func (p *poller) regulate() (wait time.Duration) {
 		c.starved = !c.hasCredit(c.midFetch)
 		isStarved := c.starved
 		isBusy := c.LastCredit().Want < 2*c.Source.Unfinished()
-		p.takeWholeFetch = p.takeWholeFetch && c.Source.IsClear(wholeFetchSize, c.listSize())
 		c.Mu.Unlock()
 
 		if c.tooLarge != nil && now.Sub(c.reportedAt) > reportInterval {
@@ -294,7 +282,6 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 		c.Source.SkipTo(wanted)
 		c.Source.Changed()
 	}
-	p.takeWholeFetch = c.LastCredit().Max >= wholeFetchSize && c.Source.Unfinished() == 0
 	c.Mu.Unlock()
 	if jump {
 		p.seek(c, wanted)

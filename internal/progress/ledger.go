@@ -166,11 +166,6 @@ func (l *Ledger) HasRoom(n, size int) bool {
 	return planFor(l.Position(), append(l.read, l.ahead.Through)).bits <= spare
 }
 
-// IsClear reports whether a snapshot lists nothing, and would have room for the next n messages.
-func (l *Ledger) IsClear(n, size int) bool {
-	return l.unfinished == 0 && l.ahead.Through == l.Next() && l.spare(n, size) >= 0
-}
-
 // spare estimates how many bits are left for the list in size bytes, after n more messages.
 func (l *Ledger) spare(n, size int) int64 {
 	return listBits(size) - int64(n)*min(l.stride, int64(bits.Len64(uint64(l.stride)))+2)
