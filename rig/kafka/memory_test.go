@@ -43,8 +43,8 @@ func awaitUnderCap(t *testing.T, p *harness.Process, what string, cond func() bo
 }
 
 // Fetches that were sized for messages which do not compress take a thousand of those that follow.
+// The test does not run in parallel. A collector that is short of CPU takes what is allocated meanwhile for live, and doubles that too.
 func TestMemoryStaysBoundedWhenMessagesCompressBetter(t *testing.T) {
-	t.Parallel()
 	const partitions, keys = 3, 30
 	small := harness.Scaled(20_000, 9000)
 	large := harness.Scaled(2000, 600)
