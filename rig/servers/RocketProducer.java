@@ -13,6 +13,7 @@ public class RocketProducer {
         var producer = new DefaultMQProducer("rig", new AclClientRPCHook(new SessionCredentials(args[1], args[2])));
         producer.setNamesrvAddr(args[0]);
         producer.setSendMsgTimeout(60_000);
+        producer.setMqClientApiTimeout(60_000);
         producer.start();
         try {
             var lines = new BufferedReader(new InputStreamReader(System.in));

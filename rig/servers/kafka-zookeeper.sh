@@ -19,6 +19,7 @@ CONF
     echo broker.id=1
     echo "listeners=PLAINTEXT://127.0.0.1:$port"
     echo "zookeeper.connect=127.0.0.1:$((port + 1))"
+    echo zookeeper.connection.timeout.ms=120000 # the two start together, and may be short of CPU
     if [[ -n ${RIG_KAFKA_PROTOCOL:-} ]]; then echo "inter.broker.protocol.version=$RIG_KAFKA_PROTOCOL"; fi
   } >"$dir/server.properties"
   echo "WEIR_BROKER=kafka://127.0.0.1:$port" >"$dir/env"
