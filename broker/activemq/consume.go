@@ -33,7 +33,7 @@ type queue struct {
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
 	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
 		q := &queue{Topic: t, broker: b}
-		return ofQueue(q.Name, q.Reconnect(ctx, q.whileWanted))
+		return prefix.OfQueue(q.Name, q.Reconnect(ctx, q.whileWanted))
 	})
 }
 

@@ -57,10 +57,10 @@ func (c *control) topic(feed broker.Feed) address {
 func (c *control) use(ctx context.Context, fn func(*connection) error) error {
 	if queue := c.broker.helperName(c.group, broker.RoleCommands); c.member == "" {
 		if err := c.broker.checkExists(ctx, queue); err != nil {
-			return ofQueue(queue, err)
+			return prefix.OfQueue(queue, err)
 		}
 	}
-	return named(c.lazyConn.use(ctx, fn))
+	return prefix.Add(c.lazyConn.use(ctx, fn))
 }
 
 // send sends m with the address's idle sender, or a new one.
@@ -178,7 +178,7 @@ func (c *control) Absent(ctx context.Context, members []string) ([]string, error
 		return nil, nil
 	}
 	if err != nil {
-		return nil, cmp.Or(ctx.Err(), named(err))
+		return nil, cmp.Or(ctx.Err(), prefix.Add(err))
 	}
 	return slices.DeleteFunc(slices.Clone(members), func(member string) bool {
 		return slices.ContainsFunc(ids, func(id string) bool { return strings.HasPrefix(id, clientName(member)+" ") })

@@ -19,7 +19,7 @@ import (
 // CountDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (int64, error) {
 	state, err := b.statsOrCount(ctx, destination)
-	return state.messages, ofQueue(destination, err)
+	return state.messages, prefix.OfQueue(destination, err)
 }
 
 // ReadDeadLetters implements ops.DeadLetterStore.
@@ -44,11 +44,11 @@ type deadLetterLock struct {
 func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
 	err := b.checkExists(ctx, destination)
 	if err != nil {
-		return nil, ofQueue(destination, err)
+		return nil, prefix.OfQueue(destination, err)
 	}
 	h := &deadLetterLock{broker: b, name: destination, stopMaintaining: func() {}}
 	if h.conn, err = b.dial(ctx, "weir-dlq"); err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	err = h.acquire(ctx)
 	if err == nil {
@@ -56,7 +56,7 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	}
 	if err != nil {
 		_ = h.Close() // nothing has been settled
-		return nil, ofQueue(destination, err)
+		return nil, prefix.OfQueue(destination, err)
 	}
 	return h, nil
 }
@@ -131,10 +131,10 @@ func (l *deadLetterLock) read(ctx context.Context, each func(*broker.Message) er
 func (l *deadLetterLock) Replay(ctx context.Context, _, queue string, msgs []broker.Message) (int, error) {
 	// Letters that have gone back to their queue must not be sent as well.
 	if err := l.conn.roundTrip(ctx); err != nil {
-		return 0, ofQueue(l.name, err)
+		return 0, prefix.OfQueue(l.name, err)
 	}
 	if err := l.checkTypesSurvive(ctx, queue); err != nil {
-		return 0, ofQueue(queue, err)
+		return 0, prefix.OfQueue(queue, err)
 	}
 	copies := make([]broker.Message, len(msgs))
 	receipts := make([]int64, len(msgs))
@@ -147,7 +147,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, _, queue string, msgs []bro
 	if err := l.Purge(ctx, receipts[:n]); err != nil {
 		return 0, err
 	}
-	return n, ofQueue(queue, err)
+	return n, prefix.OfQueue(queue, err)
 }
 
 // Purge implements ops.DeadLetterLock. It accepts the letters, and waits until the broker has dealt with that.
@@ -157,9 +157,9 @@ func (l *deadLetterLock) Purge(ctx context.Context, receipts []int64) error {
 		msgs[i] = l.taken[receipt]
 	}
 	if err := l.conn.accept(ctx, l.receiver, msgs); err != nil {
-		return ofQueue(l.name, err)
+		return prefix.OfQueue(l.name, err)
 	}
-	return ofQueue(l.name, l.conn.roundTrip(ctx))
+	return prefix.OfQueue(l.name, l.conn.roundTrip(ctx))
 }
 
 // Close implements ops.DeadLetterLock. It returns an error if the broker had kept some letters back from the
@@ -174,7 +174,7 @@ func (l *deadLetterLock) Close() error {
 		_ = l.receiver.Close(ctx) // or they go back with the connection
 	}
 	if l.withheld > 0 {
-		return ofQueue(l.name, fmt.Errorf("the broker handed over only the first %d dead letters, and kept %d back: another consumer has them, or they do not fit in its memory at once",
+		return prefix.OfQueue(l.name, fmt.Errorf("the broker handed over only the first %d dead letters, and kept %d back: another consumer has them, or they do not fit in its memory at once",
 			len(l.taken), l.withheld))
 	}
 	return nil

@@ -50,7 +50,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, queues []strin
 			continue
 		}
 		if err != nil && !lacksManagement(err) {
-			return s, ofQueue(queue, err)
+			return s, prefix.OfQueue(queue, err)
 		}
 		shelved, _ := b.queueStats(ctx, b.helperName(queue, broker.RoleShelf)) // most queues have none
 		state.messages += shelved.messages

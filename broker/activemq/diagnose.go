@@ -24,7 +24,7 @@ type diagnosis struct {
 func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, error) {
 	conn, err := b.dial(ctx, "weir-doctor")
 	if err != nil {
-		return nil, named(cmp.Or(misconfigured(err), err))
+		return nil, prefix.Add(cmp.Or(misconfigured(err), err))
 	}
 	defer conn.close()
 	d := &diagnosis{broker: b, conn: conn}
@@ -52,13 +52,13 @@ func (d *diagnosis) queue(ctx context.Context, t broker.Topic) {
 		return // a link might create it
 	}
 	if err != nil {
-		d.Add(ops.CheckConnection, ops.Problem, ofQueue(t.Name, err).Error(), "check the name, or create the queue")
+		d.Add(ops.CheckConnection, ops.Problem, prefix.OfQueue(t.Name, err).Error(), "check the name, or create the queue")
 		return
 	}
 	if r, err := d.conn.receiver(ctx, state.addressOf(t.Name), amqp.ReceiverOptions{Credit: manualCredit}); err == nil {
 		leave(r)
 	} else {
-		d.Add(ops.CheckPermissions, ops.Problem, ofQueue(t.Name, err).Error(), "grant this user the permission to consume it")
+		d.Add(ops.CheckPermissions, ops.Problem, prefix.OfQueue(t.Name, err).Error(), "grant this user the permission to consume it")
 	}
 	d.settings(ctx, ops.CheckRetention, t.Name, state.flags)
 
@@ -69,7 +69,7 @@ func (d *diagnosis) queue(ctx context.Context, t broker.Topic) {
 		if s, err := d.conn.sender(ctx, letters.addressOf(t.DeadLetter)); err == nil {
 			_ = detach(s) // nothing was sent
 		} else {
-			d.Add(ops.CheckDeadLetters, ops.Problem, ofQueue(t.DeadLetter, err).Error(), "grant this user the permission to send to it")
+			d.Add(ops.CheckDeadLetters, ops.Problem, prefix.OfQueue(t.DeadLetter, err).Error(), "grant this user the permission to send to it")
 		}
 		d.settings(ctx, ops.CheckDeadLetters, t.DeadLetter, letters.flags)
 	}
@@ -87,7 +87,7 @@ func (d *diagnosis) settings(ctx context.Context, check ops.Check, queue string,
 	}
 	s, err := d.broker.settingsOf(ctx, f.Address)
 	if err != nil {
-		d.Add(check, ops.Unknown, ofQueue(queue, err).Error(), "read the address settings in the broker's console")
+		d.Add(check, ops.Unknown, prefix.OfQueue(queue, err).Error(), "read the address settings in the broker's console")
 	}
 	for _, one := range []struct {
 		found     bool

@@ -8,6 +8,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/drivererr"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
@@ -61,18 +62,5 @@ func classify(err error) error {
 	return fmt.Errorf("%w: %w", broker.ErrNoDestination, err)
 }
 
-// named puts the driver's name before an error that leaves the package. It returns nil for nil.
-func named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("activemq: %w", classify(err))
-}
-
-// ofQueue is named for an error about one queue.
-func ofQueue(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return named(fmt.Errorf("queue %q: %w", name, err))
-}
+// prefix names the driver in each error that leaves the package.
+var prefix = drivererr.Prefix{Driver: "activemq", Explain: classify}

@@ -21,7 +21,7 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) (p ops.Plan) {
 	for _, t := range sub.Topics {
 		source := queue("", t.Name, t.Name, broker.ForConsuming, []string{"consume"}, []string{"send", "browse"})
 		source.Given = true
-		source.Provide = func(ctx context.Context) error { return ofQueue(t.Name, b.checkExists(ctx, t.Name)) }
+		source.Provide = func(ctx context.Context) error { return prefix.OfQueue(t.Name, b.checkExists(ctx, t.Name)) }
 		p.Add(source)
 	}
 	for _, t := range sub.Topics {
@@ -41,7 +41,7 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) (p ops.Plan) {
 	for _, role := range []broker.Role{broker.RoleHeartbeats, broker.RoleSummaries} {
 		r := queue(role, b.helperName(sub.Group, role), "", broker.ForHeartbeats, append(both, "create a subscription"), append(both, "create a subscription"))
 		r.Kind = "topic"
-		r.Provide = func(ctx context.Context) error { return named(b.autoCreate(ctx, topicAt(r.Name))) }
+		r.Provide = func(ctx context.Context) error { return prefix.Add(b.autoCreate(ctx, topicAt(r.Name))) }
 		p.Add(r)
 	}
 	p.Add(
@@ -56,7 +56,7 @@ func (b *Broker) limitResource(queue string, ordered bool) ops.Resource {
 	r := ops.Resource{
 		Kind: "address of", Name: queue, Of: queue, Uses: []broker.Use{broker.ForDeliveryLimit},
 		Settings: []string{"max-delivery-attempts: -1, on Artemis, unless the address has other queues"},
-		Provide:  func(ctx context.Context) error { return ofQueue(queue, b.liftLimit(ctx, queue)) },
+		Provide:  func(ctx context.Context) error { return prefix.OfQueue(queue, b.liftLimit(ctx, queue)) },
 	}
 	if !ordered {
 		r.Member = []string{"send"}

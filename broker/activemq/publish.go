@@ -17,7 +17,7 @@ const publishWindow = 500
 // Publish implements broker.Broker. Where the broker does not say whether a queue exists, it may create it.
 func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Message) error {
 	_, err := b.publish(ctx, queue, msgs)
-	return ofQueue(queue, err)
+	return prefix.OfQueue(queue, err)
 }
 
 // publish is Publish, and also returns how many of the first messages are confirmed.
@@ -93,7 +93,7 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	if err == nil {
 		return nil
 	}
-	return ofQueue(d.Name, b.autoCreate(ctx, queueAt(d.Name)))
+	return prefix.OfQueue(d.Name, b.autoCreate(ctx, queueAt(d.Name)))
 }
 
 // autoCreate has the broker create an address, if its settings allow that.
@@ -117,7 +117,7 @@ func asQueueConfig(name string) string {
 
 // Remove implements ops.Remover. Over AMQP, Classic cannot delete a queue.
 func (b *Broker) Remove(ctx context.Context, queue, group string) error {
-	return named(b.withManagement(ctx, func(ctx context.Context, c *connection) error {
+	return prefix.Add(b.withManagement(ctx, func(ctx context.Context, c *connection) error {
 		if c.classic {
 			return errors.New("ActiveMQ Classic deletes a queue only through its console")
 		}

@@ -94,7 +94,7 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n in
 	}
 	a, err := b.openDeadLetters(ctx, destination, c.tombstones[destination], false)
 	if err != nil {
-		return 0, named(err)
+		return 0, prefix.Add(err)
 	}
 	for id := range a.spans {
 		n += deadletters.Count(a.partition(id.partition))
@@ -106,9 +106,9 @@ func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n in
 func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) error {
 	a, err := b.openDeadLetters(ctx, destination, new(tombstoneList), false)
 	if err != nil {
-		return named(err)
+		return prefix.Add(err)
 	}
-	return named(a.each(ctx, each))
+	return prefix.Add(a.each(ctx, each))
 }
 
 // A deadLetterLock implements ops.DeadLetterLock with a transactional producer. It writes each batch of
@@ -135,7 +135,7 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	if h.writer != nil {
 		h.writer.Close()
 	}
-	return nil, named(err)
+	return nil, prefix.Add(err)
 }
 
 // open fences any earlier holder, and then reads the destination's tombstones.
@@ -189,7 +189,7 @@ func (l *deadLetterLock) write(ctx context.Context, records []*kgo.Record) error
 	} else if isDenial(err) {
 		return fmt.Errorf("kafka: this takes Write on the topic %q, and for a replay on the group's retry topic: %w", l.tombstones.topic, classify(err))
 	}
-	return named(classify(err))
+	return prefix.Add(classify(err))
 }
 
 // sizeOf estimates the bytes that a record takes in a batch.
@@ -207,7 +207,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs [
 	if l.retries[topic] == 0 {
 		n, err := l.broker.prepareRetry(ctx, topic, group)
 		if err != nil {
-			return 0, named(err)
+			return 0, prefix.Add(err)
 		}
 		l.retries[topic] = n
 	}

@@ -23,24 +23,24 @@ import (
 func (b *Broker) Groups(ctx context.Context) ([]string, error) {
 	client, err := b.client(ctx, false)
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	groups, err := kadm.NewClient(client).ListGroups(ctx)
-	return groups.Groups(), named(err)
+	return groups.Groups(), prefix.Add(err)
 }
 
 // DescribeGroup implements ops.GroupDescriber.
 func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []string) (ops.GroupDescription, error) {
 	client, err := b.client(ctx, false)
 	if err != nil {
-		return ops.GroupDescription{}, named(err)
+		return ops.GroupDescription{}, prefix.Add(err)
 	}
 	if err := b.refreshNodes(ctx, client); err != nil {
-		return ops.GroupDescription{}, named(b.unreachable(err))
+		return ops.GroupDescription{}, prefix.Add(b.unreachable(err))
 	}
 	s := b.newDescriber(client, group)
 	err = s.describe(ctx, topics)
-	return s.GroupDescription, named(classify(err))
+	return s.GroupDescription, prefix.Add(classify(err))
 }
 
 // coordinatorPatience is how long a describer waits for the group's coordinator. A cluster that has

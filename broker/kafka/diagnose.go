@@ -36,7 +36,7 @@ type diagnosis struct {
 func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, error) {
 	client, err := b.client(ctx, false)
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	d := &diagnosis{Target: p, client: client, admin: kadm.NewClient(client), hosts: b.hosts}
 	d.Add(ops.CheckConnection, ops.OK, "logged in to Kafka at "+b.hosts, "")

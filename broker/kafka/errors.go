@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/drivererr"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
@@ -45,10 +46,5 @@ func isDenial(err error) bool {
 		errors.Is(err, kerr.GroupAuthorizationFailed) || errors.Is(err, kerr.TransactionalIDAuthorizationFailed)
 }
 
-// named puts the driver's name before an error that leaves the package. It returns nil for nil.
-func named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("kafka: %w", err)
-}
+// prefix names the driver in each error that leaves the package.
+var prefix = drivererr.Prefix{Driver: "kafka"}

@@ -25,7 +25,7 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 	at := c.place(feed)
 	next, end, err := boundsOf(ctx, shared, at, feed, back)
 	if errors.Is(err, broker.ErrDenied) {
-		return named(err)
+		return prefix.Add(err)
 	}
 	if err != nil {
 		return c.explain(feed, err)

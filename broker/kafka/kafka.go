@@ -61,13 +61,13 @@ type Broker struct {
 func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	for _, opt := range opts {
 		opt(b)
 	}
 	if err := errors.Join(b.settings.check(), b.common.Names.Check(roles, checkName)); err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	if b.settings.ClientID != "" {
 		b.opts = append(b.opts, kgo.ClientID(b.settings.ClientID))

@@ -140,9 +140,9 @@ func (b *Broker) grants(user string, resources []ops.Resource, permissions func(
 func (b *Broker) MayPublish(ctx context.Context, topic string) error {
 	client, err := b.client(ctx, false)
 	if err != nil {
-		return named(err)
+		return prefix.Add(err)
 	}
-	return named(checkPermission(ctx, client, topic, kmsg.ACLOperationWrite))
+	return prefix.Add(checkPermission(ctx, client, topic, kmsg.ACLOperationWrite))
 }
 
 // checkPermission returns an error that wraps broker.ErrDenied if the broker says that this user may not do op

@@ -19,14 +19,14 @@ import (
 func (b *Broker) Locate(ctx context.Context, topic string, t time.Time) (map[int32]int64, error) {
 	client, err := b.client(ctx, false)
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	listed, err := kadm.NewClient(client).ListOffsetsAfterMilli(ctx, max(0, t.UnixMilli()), topic)
 	offsets := map[int32]int64{}
 	for partition, at := range listed[topic] {
 		offsets[partition] = at.Offset
 	}
-	return offsets, named(classify(cmp.Or(err, listed.Error())))
+	return offsets, prefix.Add(classify(cmp.Or(err, listed.Error())))
 }
 
 var errBusyGroup = errors.New("the group has a member that asks for partitions")
@@ -37,7 +37,7 @@ var errBusyGroup = errors.New("the group has a member that asks for partitions")
 func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) error {
 	client, err := b.client(ctx, false)
 	if err != nil {
-		return named(err)
+		return prefix.Add(err)
 	}
 	s := b.newDescriber(client, group)
 	var topics []string
@@ -45,7 +45,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 		topics = append(topics, p.Topic)
 	}
 	if err := s.findTopics(ctx, slices.Compact(topics)); err != nil {
-		return named(classify(err))
+		return prefix.Add(classify(err))
 	}
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group = group
@@ -68,7 +68,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) {
 		err = errBusyGroup
 	}
-	return named(classify(err))
+	return prefix.Add(classify(err))
 }
 
 // checkIdle returns errBusyGroup if any consumer of the group has or asks for a partition.

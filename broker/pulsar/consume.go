@@ -63,13 +63,13 @@ type view struct {
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
 	client, err := b.newClient()
 	if err != nil {
-		return named(err)
+		return prefix.Add(err)
 	}
 	defer runWithin(closeTimeout/4, client.Close)
 	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
 		m := &member{broker: b, client: client, topic: t, lastAcks: map[int]lastAck{}, expired: map[int]int64{}}
 		assigner := &session.ShardAssigner{Topic: t, FindFree: m.findFree, Hold: m.hold}
-		return ofTopic(t.Name, assigner.Run(ctx))
+		return prefix.OfTopic(t.Name, assigner.Run(ctx))
 	})
 }
 

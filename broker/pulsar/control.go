@@ -56,7 +56,7 @@ func (c *control) prepare(ctx context.Context, feed broker.Feed) (client *client
 }
 
 func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
-	return ofTopic(c.broker.feedTopic(c.group, feed), c.post(ctx, feed, n))
+	return prefix.OfTopic(c.broker.feedTopic(c.group, feed), c.post(ctx, feed, n))
 }
 
 // post sends a note with the feed's idle producer, or a new one. Now and then it also expires old heartbeats.
@@ -104,7 +104,7 @@ func (c *control) post(ctx context.Context, feed broker.Feed, n broker.Note) err
 }
 
 func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
-	return ofTopic(c.broker.feedTopic(c.group, feed), c.follow(ctx, feed, back, r))
+	return prefix.OfTopic(c.broker.feedTopic(c.group, feed), c.follow(ctx, feed, back, r))
 }
 
 // stored returns the offsets that a reader has to pass before it is current.
@@ -192,7 +192,7 @@ func (b *Broker) present(ctx context.Context, group string) (members []consumerS
 func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
 	present, err := c.broker.present(ctx, c.group)
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	return slices.DeleteFunc(slices.Clone(members), func(id string) bool {
 		return slices.ContainsFunc(present, func(p consumerStats) bool { return p.ConsumerName == id })

@@ -26,7 +26,7 @@ const lastLetterWait = 5 * time.Second
 // CountDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (int64, error) {
 	n, err := b.countLetters(ctx, destination)
-	return n, ofTopic(destination, err)
+	return n, prefix.OfTopic(destination, err)
 }
 
 // countLetters returns the backlog of the subscription that keeps a destination's dead letters.
@@ -57,10 +57,10 @@ type deadLetterLock struct {
 func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
 	h := &deadLetterLock{broker: b, name: destination, retries: map[string]topic{}}
 	if err := h.open(ctx); err != nil {
-		return nil, ofTopic(destination, err)
+		return nil, prefix.OfTopic(destination, err)
 	}
 	if err := h.read(ctx, each); err != nil {
-		return nil, errors.Join(ofTopic(destination, err), h.Close())
+		return nil, errors.Join(prefix.OfTopic(destination, err), h.Close())
 	}
 	return h, nil
 }
@@ -127,7 +127,7 @@ func (l *deadLetterLock) read(ctx context.Context, each func(*broker.Message) er
 func (b *Broker) prepareRetry(ctx context.Context, name, group string) (topic, error) {
 	source, err := b.find(ctx, name)
 	if err != nil {
-		return source, ofTopic(name, err)
+		return source, prefix.OfTopic(name, err)
 	}
 	name = b.retryTopic(name, group)
 	t, err := b.ensure(ctx, name, source.partitions, group)
@@ -137,7 +137,7 @@ func (b *Broker) prepareRetry(ctx context.Context, name, group string) (topic, e
 		}
 	}
 	t.partitions = max(min(t.partitions, 1), source.partitions)
-	return t, ofTopic(name, err)
+	return t, prefix.OfTopic(name, err)
 }
 
 // Replay implements ops.DeadLetterLock. It sends each run of letters for one partition to the retry topic, and
@@ -157,7 +157,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, name string, msgs []
 		return int(m.Partition) % retry.count()
 	}
 	// Letters that another reader may have by now must not be sent as well.
-	err = ofTopic(l.name, l.acknowledge(nil))
+	err = prefix.OfTopic(l.name, l.acknowledge(nil))
 	for err == nil && sent < len(msgs) {
 		var out []*pulsar.ProducerMessage
 		var receipts []int64
@@ -171,7 +171,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, name string, msgs []
 		err = l.Purge(ctx, receipts[:n])
 		if err == nil {
 			sent += n
-			err = ofTopic(retry.name, failure)
+			err = prefix.OfTopic(retry.name, failure)
 		}
 	}
 	return sent, err
@@ -182,7 +182,7 @@ func (l *deadLetterLock) Purge(_ context.Context, receipts []int64) error {
 	for i, receipt := range receipts {
 		ids[i] = l.taken[receipt]
 	}
-	return ofTopic(l.name, l.acknowledge(ids))
+	return prefix.OfTopic(l.name, l.acknowledge(ids))
 }
 
 func (l *deadLetterLock) Close() error {

@@ -61,7 +61,7 @@ func (b *Broker) subscriptions(ctx context.Context) (map[string][]string, error)
 // Groups implements ops.GroupDescriber.
 func (b *Broker) Groups(ctx context.Context) ([]string, error) {
 	topics, err := b.subscriptions(ctx)
-	return slices.Sorted(maps.Keys(topics)), named(err)
+	return slices.Sorted(maps.Keys(topics)), prefix.Add(err)
 }
 
 // DescribeGroup implements ops.GroupDescriber. Its lag counts a producer's batch as one.
@@ -69,7 +69,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	if len(topics) == 0 {
 		all, err := b.subscriptions(ctx)
 		if err != nil {
-			return s, named(err)
+			return s, prefix.Add(err)
 		}
 		topics = all[group]
 	}
@@ -87,7 +87,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 		if errors.Is(err, broker.ErrNoDestination) {
 			s.Missing = append(s.Missing, name)
 		} else if err != nil {
-			return s, ofTopic(name, err)
+			return s, prefix.OfTopic(name, err)
 		}
 		s.Parts = append(s.Parts, parts...)
 	}
@@ -155,16 +155,16 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 		t, parts, err := b.statsOf(ctx, p.Topic, "")
 		topics[p.Topic] = t
 		if err != nil {
-			return ofTopic(p.Topic, err)
+			return prefix.OfTopic(p.Topic, err)
 		}
 		for _, part := range parts {
 			if s := part.Subscriptions[group]; s != nil && len(s.Consumers) > 0 {
-				return named(fmt.Errorf("consumer %q of group %q has or asks for partitions; stop or drain it first", s.Consumers[0].ConsumerName, group))
+				return prefix.Add(fmt.Errorf("consumer %q of group %q has or asks for partitions; stop or drain it first", s.Consumers[0].ConsumerName, group))
 			}
 		}
 	}
 	if err := b.forgetProgress(ctx, group, to); err != nil {
-		return named(err)
+		return prefix.Add(err)
 	}
 	for _, p := range to {
 		part := topics[p.Topic].part(int(p.Partition))
@@ -173,7 +173,7 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 			err = b.subscribeAt(ctx, part, group, positionOf(p.Offset))
 		}
 		if err != nil {
-			return ofTopic(part.name, err)
+			return prefix.OfTopic(part.name, err)
 		}
 	}
 	return nil

@@ -22,7 +22,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 	// Any answer about a topic shows that the login works.
 	probe := b.resolve(b.feedTopic(p.Group, broker.Commands))
 	if _, err := b.find(ctx, probe.name); err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, broker.ErrDenied) {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	d := &diagnosis{broker: b, group: p.Group}
 	d.Add(ops.CheckConnection, ops.OK, fmt.Sprintf("reached Pulsar at %s, and logged in to its admin API", b.service), "")
@@ -44,7 +44,7 @@ func (d *diagnosis) needs(ctx context.Context, name string, level ops.Level, pur
 	if errors.Is(err, broker.ErrDenied) {
 		d.Add(ops.CheckPermissions, level, fmt.Sprintf("this user has no permission on topic %q, which is needed for %s", name, purpose), "grant produce and consume on its namespace")
 	} else if err != nil && (purpose == consuming || !errors.Is(err, broker.ErrNoDestination)) {
-		d.Add(ops.CheckConnection, ops.Problem, ofTopic(name, err).Error(), "check the name, or create the topic")
+		d.Add(ops.CheckConnection, ops.Problem, prefix.OfTopic(name, err).Error(), "check the name, or create the topic")
 	}
 	return t, parts, err == nil
 }
@@ -103,7 +103,7 @@ func (d *diagnosis) deadLetters(ctx context.Context, source topic, name string) 
 		if isSchemaRefusal(err) {
 			fix = schemaFix(t)
 		}
-		d.Add(ops.CheckDeadLetters, ops.Problem, ofTopic(name, err).Error(), fix)
+		d.Add(ops.CheckDeadLetters, ops.Problem, prefix.OfTopic(name, err).Error(), fix)
 	}
 }
 

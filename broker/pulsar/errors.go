@@ -1,12 +1,12 @@
 package pulsar
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/drivererr"
 	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
@@ -48,18 +48,5 @@ func misconfigured(err error) error {
 	return brokerurl.ExplainTLS(err)
 }
 
-// named puts the driver's name before an error that leaves the package. It returns nil for nil.
-func named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("pulsar: %w", cmp.Or(misconfigured(err), err))
-}
-
-// ofTopic is named for an error about one topic.
-func ofTopic(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return named(fmt.Errorf("topic %q: %w", name, err))
-}
+// prefix names the driver in each error that leaves the package.
+var prefix = drivererr.Prefix{Driver: "pulsar", Explain: misconfigured}

@@ -129,12 +129,12 @@ func (b *Broker) locate(ctx context.Context, part topic, log *internalStats, t t
 func (b *Broker) Locate(ctx context.Context, name string, at time.Time) (map[int32]int64, error) {
 	t, err := b.find(ctx, name)
 	if err != nil {
-		return nil, ofTopic(name, err)
+		return nil, prefix.OfTopic(name, err)
 	}
 	logs, err := getEachPartition[internalStats](ctx, b, t, "internalStats", "")
 	offsets := map[int32]int64{}
 	for i := 0; err == nil && i < len(logs); i++ {
 		offsets[int32(i)], err = b.locate(ctx, t.part(i), &logs[i], at)
 	}
-	return offsets, ofTopic(name, err)
+	return offsets, prefix.OfTopic(name, err)
 }

@@ -16,7 +16,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 			Kind: "topic", Name: name, Role: role, Of: of, Uses: uses, Member: both, Operator: both,
 			Provide: func(ctx context.Context) error {
 				_, err := b.ensure(ctx, name, 0, subscription)
-				return named(err)
+				return prefix.Add(err)
 			},
 		}
 		if subscription != "" {
@@ -29,7 +29,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 			Kind: "topic", Name: t.Name, Of: t.Name, Uses: []broker.Use{broker.ForConsuming}, Member: consume, Operator: consume, Given: true,
 			Provide: func(ctx context.Context) error {
 				_, err := b.find(ctx, t.Name)
-				return named(err)
+				return prefix.Add(err)
 			},
 		})
 	}

@@ -149,13 +149,13 @@ func (p *producer) send(ctx context.Context, msgs []*pulsar.ProducerMessage) (co
 func (b *Broker) Publish(ctx context.Context, name string, msgs []broker.Message) error {
 	t, err := b.find(ctx, name)
 	if err != nil || len(msgs) == 0 {
-		return ofTopic(name, err)
+		return prefix.OfTopic(name, err)
 	}
 	// The broker would confirm a dead letter that no subscription waits for, and then drop it.
 	_, isLetter := msgs[0].Header(broker.HeaderReason)
 	if isLetter {
 		if err := b.subscribeDurably(ctx, t, deadLetterSubscription); err != nil {
-			return ofTopic(name, err)
+			return prefix.OfTopic(name, err)
 		}
 	}
 	out := make([]*pulsar.ProducerMessage, len(msgs))
@@ -166,7 +166,7 @@ func (b *Broker) Publish(ctx context.Context, name string, msgs []broker.Message
 	if isLetter && isSchemaRefusal(err) {
 		err = b.publishWithSchemas(ctx, t, msgs)
 	}
-	return ofTopic(name, err)
+	return prefix.OfTopic(name, err)
 }
 
 // publish sends msgs to a topic, and returns how many of the first are confirmed.

@@ -87,7 +87,7 @@ func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.Se
 func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	for _, opt := range opts {
 		opt(b)
@@ -96,7 +96,7 @@ func Open(url string, opts ...Option) (*Broker, error) {
 		return nil, errors.New("pulsar: a tls.Config and the scheme pulsar+ssl:// go together")
 	}
 	if err := b.common.Names.Check(roles, checkName); err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	b.login = b.newLogin()
 	b.http = b.newHTTPClient()

@@ -165,20 +165,20 @@ const retention = 7 * 24 * time.Hour
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	if d.DeadLettersOf != "" {
 		_, err := b.ensure(ctx, d.Name, d.Partitions, deadLetterSubscription)
-		return ofTopic(d.Name, err)
+		return prefix.OfTopic(d.Name, err)
 	}
 	if _, err := b.find(ctx, d.Name); !errors.Is(err, broker.ErrNoDestination) {
-		return ofTopic(d.Name, err)
+		return prefix.OfTopic(d.Name, err)
 	}
 	t, err := b.ensure(ctx, d.Name, d.Partitions, "")
 	if err != nil {
-		return ofTopic(d.Name, err)
+		return prefix.OfTopic(d.Name, err)
 	}
 	err = send(ctx, b, http.MethodPost, t.path("/retention"), map[string]int{"retentionTimeInMinutes": int(retention.Minutes()), "retentionSizeInMB": -1})
 	if err != nil {
 		err = fmt.Errorf("it is created, but keeps no message until a group has subscribed, since it cannot be given a retention: %w", err)
 	}
-	return ofTopic(d.Name, err)
+	return prefix.OfTopic(d.Name, err)
 }
 
 // ensure creates a topic unless it exists. It also gives it a subscription, unless that name is empty, since
@@ -238,7 +238,7 @@ func (b *Broker) Remove(ctx context.Context, name, group string) error {
 			_, err = b.call(ctx, http.MethodDelete, t.path(rest), nil)
 		}
 		if err != nil && !errors.Is(err, broker.ErrNoDestination) {
-			return ofTopic(name, err)
+			return prefix.OfTopic(name, err)
 		}
 	}
 	return nil

@@ -16,7 +16,7 @@ import (
 // Consume implements broker.Broker. Each queue has a connection of its own.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
 	if err := b.checkSubscription(&sub); err != nil {
-		return withDriverName(err)
+		return prefix.Add(err)
 	}
 	return session.ConsumeTopics(ctx, sub, sink, misconfigured, b.consumeTopic)
 }
@@ -74,7 +74,7 @@ func (q *queue) keep(ctx context.Context, try func(context.Context) error) error
 	return session.Reconnect(ctx, q.waiting, func(ctx context.Context) error {
 		err := try(ctx)
 		if fix := q.login.Fatal(err); fix != nil {
-			return session.Fatal(withDriverName(fix))
+			return session.Fatal(prefix.Add(fix))
 		}
 		if errors.Is(err, errConflict) {
 			return session.Fatal(fmt.Errorf("rabbitmq: queue %q: %w", q.topic.Name, err))

@@ -122,9 +122,9 @@ func (c *control) connect(ctx context.Context, l *link) (*publishConnection, err
 func (c *control) call(ctx context.Context, l *link, fn func(*publishConnection) error) error {
 	conn, err := c.connect(ctx, l)
 	if err != nil {
-		return withDriverName(err)
+		return prefix.Add(err)
 	}
-	return withDriverName(classify(await(ctx, c.calls.Go, func() error { return fn(conn) })))
+	return prefix.Add(classify(await(ctx, c.calls.Go, func() error { return fn(conn) })))
 }
 
 // redeclareIfMissing has a feed declared again at its next use, if err says that a part of it is missing.

@@ -70,12 +70,12 @@ type deadLetterReader struct {
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n int64, err error) {
 	queue, err := b.names.collectorOf(destination)
 	if err != nil {
-		return 0, withDriverName(err)
+		return 0, prefix.Add(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*describeTimeout)
 	defer cancel()
 	found, err := b.countOnceUnread(ctx, queue, time.Second/2)
-	return int64(found.ready), withDriverName(err)
+	return int64(found.ready), prefix.Add(err)
 }
 
 // countOnceUnread waits a while for a queue to have no consumer. A quorum queue counts one until its messages are back.
@@ -113,21 +113,21 @@ func (b *Broker) read(ctx context.Context, destination string, taking bool, each
 		_, err = b.count(ctx, queue)
 	}
 	if err != nil {
-		return nil, withDriverName(err)
+		return nil, prefix.Add(err)
 	}
 	r := &deadLetterReader{broker: b, queue: queue, id: rand.Text(), taking: taking, topicOf: b.names.topics()}
 	if err := b.tryPublishing(ctx, queue); err != nil {
-		return nil, withDriverName(fmt.Errorf("reading %q safely takes a broker with no alarm, and permission to write to the default exchange: %w", queue, classify(err)))
+		return nil, prefix.Add(fmt.Errorf("reading %q safely takes a broker with no alarm, and permission to write to the default exchange: %w", queue, classify(err)))
 	}
 	if r.conn, err = b.dial(ctx, "weir dlq", b.heartbeatFor(0)); err != nil {
-		return nil, withDriverName(err)
+		return nil, prefix.Add(err)
 	}
 	if err = r.begin(ctx); err == nil && r.window != nil {
 		err = r.scan(ctx, each)
 	}
 	if err != nil {
 		_ = r.Close() // what it holds goes back in any case
-		return nil, withDriverName(fmt.Errorf("queue %q: %w", queue, classify(err)))
+		return nil, prefix.Add(fmt.Errorf("queue %q: %w", queue, classify(err)))
 	}
 	return r, nil
 }
@@ -229,9 +229,9 @@ func (r *deadLetterReader) Close() error {
 	before, _ := r.conn.inspect(w.ch, r.queue) // an error shows in the next call too
 	err = errors.Join(err, r.conn.call(w.ch.Close))
 	if err != nil {
-		return withDriverName(err)
+		return prefix.Add(err)
 	}
-	return withDriverName(r.awaitReady(before.ready + w.unacked + taken))
+	return prefix.Add(r.awaitReady(before.ready + w.unacked + taken))
 }
 
 // flushAcks sees that the queue has the reading's acknowledgements, and returns how many letters it took for that.

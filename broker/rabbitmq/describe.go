@@ -91,7 +91,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	for _, topic := range topics {
 		queues, err := b.backingQueuesOf(ctx, topic)
 		if err != nil {
-			return s, withDriverName(err)
+			return s, prefix.Add(err)
 		}
 		missing := 0
 		for _, r := range b.countAll(ctx, queues) {
@@ -99,7 +99,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 			case r.gone:
 				missing++
 			case r.err != nil && ctx.Err() != nil:
-				return s, withDriverName(r.err)
+				return s, prefix.Add(r.err)
 			case r.err != nil:
 				s.Unreadable = append(s.Unreadable, r.err.Error())
 			default:
@@ -107,7 +107,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 				if b.management != nil {
 					details, err := b.management.queue(ctx, r.queue)
 					if err != nil {
-						return s, withDriverName(err)
+						return s, prefix.Add(err)
 					}
 					part.Unacknowledged = details.Unacknowledged
 				}

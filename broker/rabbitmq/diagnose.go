@@ -36,7 +36,7 @@ type diagnosis struct {
 func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, error) {
 	conn, err := b.dial(ctx, "weir doctor", b.heartbeatFor(0))
 	if err != nil {
-		return nil, withDriverName(cmp.Or(misconfigured(err), err))
+		return nil, prefix.Add(cmp.Or(misconfigured(err), err))
 	}
 	defer conn.close()
 	defer context.AfterFunc(ctx, conn.cut)()
@@ -52,7 +52,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 		case errors.Is(err, broker.ErrDenied):
 			e.Add(ops.CheckPermissions, ops.Problem, fmt.Sprintf("this user has no permission for queue %q", topic.Name), "grant read on it, and all permissions on the names that start with it")
 		case err != nil:
-			return nil, withDriverName(err)
+			return nil, prefix.Add(err)
 		case len(queues) > 0:
 			e.checkPermissions(queues[0].queue)
 			e.checkDeadLetters(ctx, topic.DeadLetter)

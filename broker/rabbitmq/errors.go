@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/drivererr"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
@@ -34,12 +35,8 @@ type missingError struct{ error }
 
 func (missingError) Is(target error) bool { return target == broker.ErrNoDestination }
 
-func withDriverName(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("rabbitmq: %w", err)
-}
+// prefix names the driver in each error that leaves the package.
+var prefix = drivererr.Prefix{Driver: "rabbitmq"}
 
 // misconfigured adds the fix to an error of dial that only other settings can
 // cure, and returns nil for any other.

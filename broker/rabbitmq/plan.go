@@ -254,7 +254,7 @@ func (b *Broker) MayPublish(ctx context.Context, destination string) error {
 	ctx, cancel := context.WithTimeout(ctx, blockedAfter)
 	defer cancel()
 	to, _ := routeOf(destination)
-	return withDriverName(classify(b.withPublisher(ctx, func(conn *publishConnection) error {
+	return prefix.Add(classify(b.withPublisher(ctx, func(conn *publishConnection) error {
 		return conn.onChannel(func(ch *amqp.Channel) error {
 			closed := ch.NotifyClose(make(chan *amqp.Error, 1))
 			err := cmp.Or(ch.Tx(), ch.Publish(to.exchange, to.key, false, false, amqp.Publishing{}), ch.TxRollback())

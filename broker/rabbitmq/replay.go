@@ -62,5 +62,5 @@ func (r *deadLetterReader) Purge(_ context.Context, receipts []int64) error {
 	for _, tag := range receipts {
 		ticket{cancelled, tag}.finish()
 	}
-	return withDriverName(r.window.acknowledge())
+	return prefix.Add(r.window.acknowledge())
 }

@@ -55,7 +55,7 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	}
 	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
 		m := &member{client: c, topic: t, resets: resets, seenWithoutTopic: map[string]bool{}}
-		return ofTopic(t.Name, m.run(ctx))
+		return prefix.OfTopic(t.Name, m.run(ctx))
 	})
 }
 

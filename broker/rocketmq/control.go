@@ -102,7 +102,7 @@ func (c *control) Absent(ctx context.Context, members []string) ([]string, error
 		err = cmp.Or(err, failure)
 	}
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	return slices.DeleteFunc(slices.Clone(members), func(id string) bool { return slices.Contains(ids, clientPrefix+id) }), nil
 }

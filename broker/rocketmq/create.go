@@ -70,7 +70,7 @@ func (c *client) mirrorQueues(ctx context.Context, source *route, topic string) 
 
 // Ensure implements broker.Broker. Partitions are the queues on each broker.
 func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
-	return ofTopic(d.Name, b.tools.ensure(ctx, d))
+	return prefix.OfTopic(d.Name, b.tools.ensure(ctx, d))
 }
 
 // ensure creates a topic unless it exists, and waits until the name server has its whole route.
@@ -123,5 +123,5 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 	for i := 0; err == nil && i < len(nodes); i++ {
 		_, err = c.call(ctx, nodes[i], deleteGroup, remoting.Fields{"groupName": group, "cleanOffset": "true"})
 	}
-	return ofTopic(topic, err)
+	return prefix.OfTopic(topic, err)
 }

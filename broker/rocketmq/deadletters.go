@@ -106,13 +106,13 @@ func (c *client) eachLetter(ctx context.Context, letterQueues []letterQueue, eac
 // CountDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) CountDeadLetters(ctx context.Context, destination string) (n int64, err error) {
 	if err := b.tools.checkAllReachable(ctx, destination); err != nil {
-		return 0, ofTopic(destination, err)
+		return 0, prefix.OfTopic(destination, err)
 	}
 	letterQueues, err := b.tools.openDeadLetters(ctx, destination)
 	for _, s := range letterQueues {
 		n += deadletters.Count(s.partition())
 	}
-	return n, ofTopic(destination, err)
+	return n, prefix.OfTopic(destination, err)
 }
 
 // ReadDeadLetters implements ops.DeadLetterStore.
@@ -121,7 +121,7 @@ func (b *Broker) ReadDeadLetters(ctx context.Context, destination string, each f
 	if err == nil {
 		err = b.tools.eachLetter(ctx, letterQueues, each)
 	}
-	return ofTopic(destination, err)
+	return prefix.OfTopic(destination, err)
 }
 
 // A deadLetterLock implements ops.DeadLetterLock with the lock on the tombstones' queue at each broker. The
@@ -149,7 +149,7 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 		err = h.eachLetter(ctx, h.letterQueues, each)
 	}
 	if err != nil {
-		return nil, errors.Join(ofTopic(destination, err), h.Close())
+		return nil, errors.Join(prefix.OfTopic(destination, err), h.Close())
 	}
 	return h, nil
 }
@@ -229,7 +229,7 @@ func (l *deadLetterLock) appendTombstones(ctx context.Context, n node, r record)
 	if err == nil { // the broker shows it to readers a moment later
 		_, err = l.pull(ctx, list, pull{group: toolGroup, from: offset, count: 1, wait: longPoll})
 	}
-	return ofTopic(list.topic, err)
+	return prefix.OfTopic(list.topic, err)
 }
 
 // sourceQueueOf returns the queue that a message came from, or else the one for its key.
@@ -255,7 +255,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs [
 		l.sources[topic] = source
 	}
 	if err = cmp.Or(err, l.relock(ctx)); err != nil {
-		return 0, ofTopic(topic, err)
+		return 0, prefix.OfTopic(topic, err)
 	}
 	var queues []queue
 	records := map[queue][]record{}
@@ -265,7 +265,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs [
 		q, err := sourceQueueOf(m, &source)
 		one, tooLarge := recordOf(m, m.BrokerKey, time.Time{}, replayed.Headers(m)...)
 		if err = cmp.Or(err, tooLarge); err != nil {
-			return 0, ofTopic(topic, err)
+			return 0, prefix.OfTopic(topic, err)
 		}
 		if records[q] == nil {
 			queues = append(queues, q)
@@ -276,7 +276,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs [
 	// A copy that is not confirmed would run, and leave its letter to be replayed again.
 	for _, q := range queues {
 		if err := l.checkDurable(ctx, q.in(l.retryTopic(topic, group))); err != nil {
-			return 0, ofTopic(l.retryTopic(topic, group), err)
+			return 0, prefix.OfTopic(l.retryTopic(topic, group), err)
 		}
 	}
 	for _, q := range queues {
@@ -286,7 +286,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs [
 		}
 		sent += n
 		if failure != nil {
-			return sent, ofTopic(l.retryTopic(topic, group), failure)
+			return sent, prefix.OfTopic(l.retryTopic(topic, group), failure)
 		}
 	}
 	return sent, nil
@@ -294,7 +294,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs [
 
 func (l *deadLetterLock) Purge(ctx context.Context, receipts []int64) error {
 	if err := l.relock(ctx); err != nil {
-		return ofTopic(l.name, err)
+		return prefix.OfTopic(l.name, err)
 	}
 	return l.addTombstones(ctx, tombstones.Purged, receipts)
 }

@@ -23,7 +23,7 @@ var systemGroup = regexp.MustCompile(`^(CID_ONS|CID_RMQ_SYS_|CID_SYS_RMQ_)|^(TOO
 func (b *Broker) Groups(ctx context.Context) (groups []string, err error) {
 	nodes, _, err := b.tools.masters(ctx)
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	var mu sync.Mutex
 	_, _, err = askEach(ctx, nodes, func(ctx context.Context, n node) error {
@@ -34,7 +34,7 @@ func (b *Broker) Groups(ctx context.Context) (groups []string, err error) {
 		return err
 	})
 	slices.Sort(groups)
-	return slices.DeleteFunc(slices.Compact(groups), systemGroup.MatchString), named(err)
+	return slices.DeleteFunc(slices.Compact(groups), systemGroup.MatchString), prefix.Add(err)
 }
 
 // members returns the ids of a group's consumers at all masters. Its other results are those of askEach.
@@ -87,11 +87,11 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 		topics, err = s.topics(ctx, answered)
 	}
 	if err != nil {
-		return ops.GroupDescription{}, named(err)
+		return ops.GroupDescription{}, prefix.Add(err)
 	}
 	for _, topic := range slices.Compact(slices.Sorted(slices.Values(topics))) {
 		if err := s.addTopic(ctx, topic); err != nil {
-			return s.GroupDescription, ofTopic(topic, err)
+			return s.GroupDescription, prefix.OfTopic(topic, err)
 		}
 	}
 	if len(topics) == 0 {

@@ -35,7 +35,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 		brokers, err = d.cluster(ctx)
 	}
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	d.unreachable = failures
 	brokers = slices.DeleteFunc(brokers, func(data brokerData) bool { return !d.isOurs(&data) })
@@ -44,7 +44,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 			d.unreachable[data.BrokerName] = fmt.Errorf("%w on broker %s", errNoMaster, data.BrokerName)
 		}
 		if err := d.unreachable[data.BrokerName]; err != nil {
-			d.Add(ops.CheckConnection, ops.Problem, named(err).Error(), "bring its master back; its queues wait until then")
+			d.Add(ops.CheckConnection, ops.Problem, prefix.Add(err).Error(), "bring its master back; its queues wait until then")
 		}
 	}
 	d.Pass(ops.CheckConnection, "logged in to each broker that the name server at "+strings.Join(b.nameServers, ",")+" knows")
@@ -111,11 +111,11 @@ func (d *diagnosis) settings(ctx context.Context, n node, slaves int) {
 func (d *diagnosis) topic(ctx context.Context, t broker.Topic) {
 	r, err := d.route(ctx, t.Name)
 	if errors.Is(err, errNoMaster) {
-		d.Add(ops.CheckConnection, ops.Problem, ofTopic(t.Name, err).Error(), "bring that master back")
+		d.Add(ops.CheckConnection, ops.Problem, prefix.OfTopic(t.Name, err).Error(), "bring that master back")
 		return
 	}
 	if err != nil {
-		d.Add(ops.CheckConnection, ops.Problem, ofTopic(t.Name, err).Error(), "check the name, or create the topic")
+		d.Add(ops.CheckConnection, ops.Problem, prefix.OfTopic(t.Name, err).Error(), "check the name, or create the topic")
 		return
 	}
 	live := r
@@ -137,7 +137,7 @@ func (d *diagnosis) topic(ctx context.Context, t broker.Topic) {
 			oldest, err = d.recordAt(ctx, q, d.group, max(p.Position, p.Start))
 		}
 		if err != nil {
-			d.Add(ops.CheckPermissions, ops.Problem, ofTopic(t.Name, err).Error(), fmt.Sprintf("grant Sub on the topic %q and on the group %q", t.Name, d.group))
+			d.Add(ops.CheckPermissions, ops.Problem, prefix.OfTopic(t.Name, err).Error(), fmt.Sprintf("grant Sub on the topic %q and on the group %q", t.Name, d.group))
 			return
 		}
 		if oldest != nil {
@@ -168,7 +168,7 @@ func (d *diagnosis) renewal(ctx context.Context, destination string) {
 	r.readable = d.reachable(&r)
 	switch late, err := d.hasLetterBefore(ctx, r, time.Now().Add(-retention/2)); {
 	case err != nil:
-		d.Add(ops.CheckDeadLetters, ops.Unknown, ofTopic(destination, err).Error(), "run this with the permissions of a member")
+		d.Add(ops.CheckDeadLetters, ops.Unknown, prefix.OfTopic(destination, err).Error(), "run this with the permissions of a member")
 	case late:
 		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("a dead letter in %q has not been renewed for over %v, and the broker deletes it after %v", destination, retention/2, retention),
 			"start a member, with the permissions that weir setup --print names")

@@ -1,13 +1,13 @@
 package rocketmq
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/drivererr"
 	"github.com/weir/weir/broker/rocketmq/internal/remoting"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
@@ -54,18 +54,5 @@ func misconfigured(err error) error {
 	return brokerurl.ExplainTLS(err)
 }
 
-// named puts the driver's name before an error that leaves the package. It returns nil for nil.
-func named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("rocketmq: %w", cmp.Or(misconfigured(err), err))
-}
-
-// ofTopic is named for an error about one topic.
-func ofTopic(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return named(fmt.Errorf("topic %q: %w", name, err))
-}
+// prefix names the driver in each error that leaves the package.
+var prefix = drivererr.Prefix{Driver: "rocketmq", Explain: misconfigured}

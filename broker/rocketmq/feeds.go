@@ -42,7 +42,7 @@ func (c *control) use(ctx context.Context, feed broker.Feed, fn func([]queue) er
 	// A member's readers keep this fresh, so its heartbeats do not wait for the name server.
 	nodes, err := c.nodesOf(ctx, topic, 5*locateInterval)
 	if err != nil {
-		return ofTopic(topic, err)
+		return prefix.OfTopic(topic, err)
 	}
 	err = fn(queuesAt(nodes, topic, id))
 	if err != nil && ctx.Err() == nil {
@@ -52,7 +52,7 @@ func (c *control) use(ctx context.Context, feed broker.Feed, fn func([]queue) er
 		h.found = time.Time{}
 		c.locations[topic] = h
 	}
-	return ofTopic(topic, err)
+	return prefix.OfTopic(topic, err)
 }
 
 func queuesAt(nodes []node, topic string, id int) (queues []queue) {

@@ -20,7 +20,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 			Kind: "topic", Name: t.Name, Of: t.Name, Uses: consuming, Member: subs, Operator: subs, Given: true,
 			Provide: func(ctx context.Context) error {
 				_, err := c.route(ctx, t.Name)
-				return named(err)
+				return prefix.Add(err)
 			},
 		})
 	}
@@ -32,7 +32,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 				if err == nil {
 					err = c.mirrorQueues(ctx, &source, name)
 				}
-				return named(err)
+				return prefix.Add(err)
 			},
 		}
 	}

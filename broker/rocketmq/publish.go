@@ -14,10 +14,10 @@ import (
 func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Message) error {
 	r, err := b.tools.route(ctx, topic)
 	if err != nil {
-		return ofTopic(topic, err)
+		return prefix.OfTopic(topic, err)
 	}
 	if len(r.writable) == 0 {
-		return ofTopic(topic, fmt.Errorf("%w: it has no queue that may be written to", broker.ErrDenied))
+		return prefix.OfTopic(topic, fmt.Errorf("%w: it has no queue that may be written to", broker.ErrDenied))
 	}
 	byQueue := map[queue][]record{}
 	keyless := r.writable[rand.IntN(len(r.writable))]
@@ -29,7 +29,7 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Messag
 		}
 		one, err := recordOf(m, m.Key, m.Time)
 		if err != nil {
-			return ofTopic(topic, err)
+			return prefix.OfTopic(topic, err)
 		}
 		byQueue[q] = append(byQueue[q], one)
 	}
@@ -41,5 +41,5 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Messag
 			return err
 		})
 	}
-	return ofTopic(topic, sending.Wait())
+	return prefix.OfTopic(topic, sending.Wait())
 }

@@ -53,13 +53,13 @@ func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.Se
 func Open(url string, opts ...Option) (*Broker, error) {
 	b, err := open(url)
 	if err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	for _, opt := range opts {
 		opt(b)
 	}
 	if err := b.common.Names.Check(roles, checkName); err != nil {
-		return nil, named(err)
+		return nil, prefix.Add(err)
 	}
 	return b, nil
 }

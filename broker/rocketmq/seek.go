@@ -17,7 +17,7 @@ func (b *Broker) Locate(ctx context.Context, topic string, t time.Time) (map[int
 	for i := 0; err == nil && i < len(r.readable); i++ {
 		offsets[int32(i)], err = b.tools.locate(ctx, r.readable[i], t)
 	}
-	return offsets, ofTopic(topic, err)
+	return offsets, prefix.OfTopic(topic, err)
 }
 
 // Seek implements ops.Seeker. It holds each queue's lease while it moves it.
@@ -30,25 +30,25 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 		}
 		s, err := b.DescribeGroup(ctx, group, []string{p.Topic})
 		if i := slices.IndexFunc(s.Consumers, func(c ops.Consumer) bool { return !c.Idle }); i >= 0 {
-			return named(fmt.Errorf("consumer %q of group %q has or asks for partitions; stop or drain it first", s.Consumers[i].ID, group))
+			return prefix.Add(fmt.Errorf("consumer %q of group %q has or asks for partitions; stop or drain it first", s.Consumers[i].ID, group))
 		} else if err != nil {
 			return err
 		} else if len(s.Unreadable) > 0 { // the route would number the other queues wrongly
-			return named(fmt.Errorf("a seek needs all of a topic's brokers, and %s", s.Unreadable[0]))
+			return prefix.Add(fmt.Errorf("a seek needs all of a topic's brokers, and %s", s.Unreadable[0]))
 		}
 		r, err := c.route(ctx, p.Topic)
 		routes[p.Topic] = r
 		if err != nil {
-			return ofTopic(p.Topic, err)
+			return prefix.OfTopic(p.Topic, err)
 		}
 	}
 	for _, p := range to {
 		queues := routes[p.Topic].readable
 		if int(p.Partition) >= len(queues) {
-			return ofTopic(p.Topic, fmt.Errorf("there is no partition %d", p.Partition))
+			return prefix.OfTopic(p.Topic, fmt.Errorf("there is no partition %d", p.Partition))
 		}
 		if err := c.move(ctx, queues[p.Partition], group, p.Offset); err != nil {
-			return ofTopic(p.Topic, fmt.Errorf("partition %d: %w", p.Partition, err))
+			return prefix.OfTopic(p.Topic, fmt.Errorf("partition %d: %w", p.Partition, err))
 		}
 	}
 	return nil
