@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 )
@@ -182,6 +183,13 @@ func (s *stage) ensureMember(variables string) {
 	testkit.Must(s.t, s.broker.Publish(s.t.Context(), s.name, []broker.Message{testkit.Event("a", 0)}))
 	s.member = s.start(command{variables, "weir run ..."})
 	s.member.Await(s.t, atWork.String())
+
+	// A member creates the destination of its dead letters beside its first work, so that may come after it is ready.
+	deadLetters := s.broker.Traits().DeadLetterName(s.name, s.name)
+	testkit.Wait(s.t, deadLetters+" to exist", func() bool {
+		_, err := s.broker.(ops.DeadLetterStore).CountDeadLetters(s.t.Context(), deadLetters)
+		return err == nil
+	})
 }
 
 // expect waits for a process, and returns an error unless it has this exit code and has said these words.
