@@ -20,6 +20,7 @@
 //  2. Take what drivers share from broker/internal: session runs the topics, reconnects and
 //     assigns shards; logclaim tracks a claim on a log; options holds TLS and names; hosts skips
 //     silent hosts; and deadletters counts and locks dead letters.
+//     Give each claim a ParkingLog.
 //  3. Implement Controller, which carries heartbeats and commands, and the interfaces of package
 //     ops, which stand behind weir status, dlq, seek, doctor and setup. All of them are optional.
 //  4. Add the URL's scheme to Schemes, Kind and OpenWith in package drivers.
@@ -98,6 +99,9 @@ type Traits struct {
 
 	// DeadLetterStem, if set, returns what stands for a topic in the default name of its dead letters.
 	DeadLetterStem func(topic string) string
+
+	// Typed is needed if the driver sets the Typed of any header.
+	Typed TypedCodec
 
 	// Refuse, if set, returns an error for a subscription whose settings would break a promise on this broker.
 	Refuse func(*Subscription) error

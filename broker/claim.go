@@ -57,6 +57,11 @@ type ClaimInfo struct {
 	// AckTimeout is how long the broker lets a delivery stay unsettled, or zero
 	// for no limit. The Consumer ends the claim by itself before it would pass.
 	AckTimeout time.Duration
+
+	// Parking is where the claim's waiting keys are kept, or nil if it has no such place. It may be used from
+	// before Sink.Open returns until the claim has ended. What is appended counts only while the claim is
+	// confirmed, so the driver goes on confirming during a drain, and while the claim has no messages.
+	Parking ParkingLog
 }
 
 // A Claim is this member's hold on a partition or queue, from Sink.Open until it ends. The
@@ -67,6 +72,10 @@ type Claim interface {
 	// Deliver does not wait for handlers, and the Source knows its new credit by
 	// the time it returns. Calls for one claim must not overlap.
 	Deliver(msgs []Message)
+
+	// DeliverReplays is Deliver for replayed dead letters, which run before the other messages of their keys.
+	// Its calls must not overlap with those of Deliver either.
+	DeliverReplays(msgs []Message)
 
 	// Confirm says that the broker will give the claim to nobody else before
 	// until. No handler starts on a claim that is not confirmed.
@@ -79,6 +88,10 @@ type Claim interface {
 	// Crowded says that the driver, for a limit of its own, can deliver no more
 	// until some messages are settled. It is repeated for as long as that lasts.
 	Crowded()
+
+	// Foreign says whether a consumer that is not weir shares the group, and so may get this partition next.
+	// It would know nothing of parked keys, so nothing more is parked meanwhile.
+	Foreign(present bool)
 
 	// Revoke starts an orderly end: running handlers get the drain timeout to
 	// finish, and no others start.

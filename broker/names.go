@@ -26,6 +26,7 @@ const (
 	RoleHeartbeatExchange Role = "heartbeat-exchange"
 	RoleCommandExchange   Role = "command-exchange"
 	RoleRetry             Role = "retry"
+	RoleParked            Role = "parked"
 	RoleMarks             Role = "marks"
 	RoleReader            Role = "reader"
 	RoleCollector         Role = "collector"

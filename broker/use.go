@@ -11,6 +11,7 @@ const (
 	ForQuarantine    Use = "quarantine"
 	ForProgress      Use = "saved progress"
 	ForDeliveryLimit Use = "delivery limit"
+	ForParking       Use = "parking"
 	ForReplays       Use = "replays"
 	ForRenewal       Use = "renewing dead letters"
 	ForHeartbeats    Use = "heartbeats"

@@ -25,6 +25,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 	keyed := hasKeys(b)
 	_, storesLetters := b.(ops.DeadLetterStore)
 	_, describes := b.(ops.GroupDescriber)
+	_, parks := b.(ops.ParkingStore)
 	_, seeks := b.(ops.Seeker)
 	_, diagnoses := b.(ops.Diagnoser)
 	return []check{
@@ -35,6 +36,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"key-order", "members come and go with no loss, disorder or repeat", membersComeAndGo, true},
 		{"key-order", "members that each take a part of what the last one left keep its order", partialTakesKeepOrder, true},
 		{"no-blocking", "a stuck key holds up only itself", stuckKeyBlocksNothing, true},
+		{"no-blocking", "a parking log outlives its claim", parkingLogOutlivesClaim, parks},
 		{"no-blocking", "unordered members share a queue", unorderedShare, !log && !h.Exclusive},
 		{"bounded", "the buffer is bounded by count", boundedByCount, true},
 		{"bounded", "the buffer is bounded by bytes", boundedByBytes, true},

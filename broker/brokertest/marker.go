@@ -36,13 +36,15 @@ type idleClaim struct {
 	ended  chan struct{}
 }
 
-func (*idleClaim) Deliver([]broker.Message) {}
-func (*idleClaim) Confirm(time.Time)        {}
-func (*idleClaim) Backlog(int64)            {}
-func (*idleClaim) Crowded()                 {}
-func (c *idleClaim) Revoke()                { c.end.Do(func() { close(c.ended) }) }
-func (c *idleClaim) Lose(error)             { c.Revoke() }
-func (c *idleClaim) Ended() <-chan struct{} { return c.ended }
+func (*idleClaim) Deliver([]broker.Message)        {}
+func (*idleClaim) DeliverReplays([]broker.Message) {}
+func (*idleClaim) Foreign(bool)                    {}
+func (*idleClaim) Confirm(time.Time)               {}
+func (*idleClaim) Backlog(int64)                   {}
+func (*idleClaim) Crowded()                        {}
+func (c *idleClaim) Revoke()                       { c.end.Do(func() { close(c.ended) }) }
+func (c *idleClaim) Lose(error)                    { c.Revoke() }
+func (c *idleClaim) Ended() <-chan struct{}        { return c.ended }
 
 // claimIdly takes a claim on a topic. The function that it returns lets go of that.
 func claimIdly(t *testing.T, b broker.Broker, topic string, ordered bool) (c *idleClaim, release func()) {

@@ -139,7 +139,9 @@ func (m *member) reconcile() (calls []func(), err error) {
 				c := &claim{member: m, partition: p, position: pos, ledger: progress.NewLedger(pos.saved)}
 				pos.owner = c
 				m.claims = append(m.claims, c)
-				info := broker.ClaimInfo{Topic: p.topic, Partition: p.index, KeepsMarker: true, Marker: pos.marker}
+				info := broker.ClaimInfo{
+					Topic: p.topic, Partition: p.index, KeepsMarker: true, Marker: pos.marker, Parking: parkingLog{m.broker, p, m.sub.Group},
+				}
 				calls = append(calls, func() { c.open(info) })
 			}
 		}

@@ -36,6 +36,7 @@ type partition struct {
 	index  int32
 	log    []broker.Message
 	groups map[string]*position
+	parked map[string]*parkedRecords // by group
 }
 
 // New returns a Broker with these topics, each of one partition.
@@ -49,7 +50,7 @@ func New(topics ...string) *Broker {
 
 func (b *Broker) create(topic string, partitions int) {
 	for i := range partitions {
-		b.topics[topic] = append(b.topics[topic], &partition{topic: topic, index: int32(i), groups: map[string]*position{}})
+		b.topics[topic] = append(b.topics[topic], &partition{topic: topic, index: int32(i), groups: map[string]*position{}, parked: map[string]*parkedRecords{}})
 	}
 }
 
@@ -82,10 +83,8 @@ func (b *Broker) Publish(_ context.Context, topic string, msgs []broker.Message)
 	if partitions == nil {
 		return fmt.Errorf("memory: publishing to %q: %w", topic, broker.ErrNoDestination)
 	}
-	if b.fault != nil {
-		if err := b.fault(topic); err != nil {
-			return err
-		}
+	if err := b.faultOf(topic); err != nil {
+		return err
 	}
 	for i := range msgs {
 		m := msgs[i].Clone()
@@ -118,7 +117,15 @@ func (b *Broker) Messages(topic string) []broker.Message {
 	return msgs
 }
 
-// FailPublishes makes Publish return what fault does, until it is set to nil.
+// faultOf returns the error that FailPublishes has set for a topic. It needs b.mu.
+func (b *Broker) faultOf(topic string) error {
+	if b.fault == nil {
+		return nil
+	}
+	return b.fault(topic)
+}
+
+// FailPublishes makes Publish return what fault does, until it is set to nil. It applies to parking too.
 func (b *Broker) FailPublishes(fault func(topic string) error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -113,6 +113,10 @@ func (c *claim) Deliver(msgs []broker.Message) {
 	clear(c.arrivals)
 }
 
+func (c *claim) DeliverReplays(msgs []broker.Message) { c.Deliver(msgs) }
+
+func (c *claim) Foreign(bool) {}
+
 func (c *claim) Confirm(until time.Time) {
 	e := c.engine
 	e.mu.Lock()

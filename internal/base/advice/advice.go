@@ -21,6 +21,8 @@ func WithoutPermission(use broker.Use) (reduced, effect string) {
 		return "clean-stop", "the finished messages of an unfinished batch are repeated"
 	case broker.ForDeliveryLimit:
 		return "outage", "a member stops consuming when a message has come back so often that the broker would soon give it up"
+	case broker.ForParking:
+		return "no-blocking", "a waiting key's messages stay in memory and can stop its partition, and attempts and delays start again with each owner"
 	case broker.ForReplays:
 		return "replay", "replayed dead letters wait until a member may read them"
 	case broker.ForRenewal:
