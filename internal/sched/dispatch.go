@@ -20,6 +20,7 @@ func (s *Scheduler) offerTurn(c *claim) {
 
 // startJobs gives the free workers to the claims in turn.
 func (s *Scheduler) startJobs() {
+	s.share.endWait(s.now)
 	for !s.paused {
 		if s.isolation.claim != nil {
 			s.advanceIsolation()
@@ -29,6 +30,9 @@ func (s *Scheduler) startJobs() {
 		}
 		if s.now < s.nextStart {
 			s.wakeBy(s.nextStart)
+			return
+		}
+		if s.awaitsShare() {
 			return
 		}
 		c := s.turns.pop()
@@ -51,7 +55,7 @@ func (s *Scheduler) takeTurn(c *claim) {
 		return
 	}
 	var l *lane
-	size := s.cfg.BatchSize
+	size := min(s.cfg.BatchSize, s.shareRoom())
 	switch {
 	case c.topic.outage:
 		l = s.takeProbe(c)
@@ -91,6 +95,7 @@ func (s *Scheduler) newJob(c *claim, l *lane, size int) *Job {
 	}
 
 	s.buffer.bytes += job.backupBytes
+	s.share.pace(s.now, job)
 	if s.cfg.Rate > 0 {
 		cost := time.Duration(float64(len(job.Items)) * float64(time.Second) / s.cfg.Rate)
 		s.nextStart = max(s.nextStart, s.now-rateSlack) + cost
@@ -126,5 +131,6 @@ func (s *Scheduler) nextInBatch(job *Job, size int) *entry {
 // start hands a job to the caller.
 func (s *Scheduler) start(job *Job) {
 	job.started = s.now
+	s.share.record(s.now, job)
 	s.fx.Start = append(s.fx.Start, job)
 }

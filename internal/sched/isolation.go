@@ -87,7 +87,7 @@ func (s *Scheduler) advanceIsolation() {
 			return
 		}
 		idle := s.running+s.overdue == 0
-		if s.now < c.confirmed && (idle || timedOut && s.running < s.cfg.Concurrency) {
+		if s.now < c.confirmed && (idle || timedOut && s.running < s.cfg.Concurrency) && !s.awaitsShare() {
 			job := s.newJob(c, iso.lane, 1)
 			job.alone = true
 			*iso = isolation{phase: runningAlone, claim: c, job: job, until: s.now + s.cfg.Timeout + cancelGrace + markerPatience}

@@ -254,7 +254,12 @@ func (s *Scheduler) startPending(c *claim, n int) {
 		return
 	}
 	q := &c.quarantine
-	for _, job := range q.pending[:n] {
+	for i, job := range q.pending[:n] {
+		if !s.share.fits(s.now, job) { // it has shrunk or run out meanwhile
+			q.pending = q.pending[i:]
+			s.dropPending(c)
+			return
+		}
 		s.start(job)
 	}
 	q.pending = slices.Delete(q.pending, 0, n)

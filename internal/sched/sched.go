@@ -30,6 +30,7 @@ type Scheduler struct {
 	overdue     int         // jobs that run past their timeout, and have given theirs up
 	storing     int         // dead letters that the caller is storing
 	nextStart   Time        // the rate limit allows no job before this
+	share       shareLimiter
 
 	problems   []Problem // the oldest first
 	buffer     buffer

@@ -5,6 +5,7 @@ type Steering struct {
 	Paused      bool // nothing starts
 	Concurrency int
 	Rate        float64
+	Share       *RateShare // of the group's rate, or nil if that has no limit
 	Topics      []TopicSteering
 }
 
@@ -25,10 +26,8 @@ type TopicSteering struct {
 func (s *Scheduler) steer(st *Steering) {
 	s.paused = st.Paused
 	s.cfg.Concurrency = st.Concurrency
-	if s.cfg.Rate != st.Rate {
-		s.cfg.Rate = st.Rate
-		s.nextStart = 0
-	}
+	s.setRate(st.Rate)
+	s.share.set(st.Share)
 	for _, ts := range st.Topics {
 		t := s.topicOf(ts.Topic)
 		if t.away && !ts.Away {
@@ -49,4 +48,16 @@ func (s *Scheduler) steer(st *Steering) {
 	for _, c := range s.claims {
 		s.touch(c)
 	}
+}
+
+// setRate changes the member's own rate limit. What is left of the wait after the last job is scaled to the
+// new rate, so that a change neither lets a job through early nor keeps one waiting by the old rate.
+func (s *Scheduler) setRate(rate float64) {
+	switch {
+	case rate == 0:
+		s.nextStart = 0
+	case rate != s.cfg.Rate && s.nextStart > s.now:
+		s.nextStart = s.now + Time(float64(s.nextStart-s.now)*s.cfg.Rate/rate)
+	}
+	s.cfg.Rate = rate
 }
