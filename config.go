@@ -71,6 +71,11 @@ type Config struct {
 	// included. Zero is no limit.
 	Rate float64
 
+	// GroupRate is the most messages that the whole group starts in any second, retries included. The
+	// members share it by their need, and one that cannot prove its share waits. From 1 up it is rounded
+	// down to a whole number. Zero is no limit.
+	GroupRate float64
+
 	// MaxBufferedBytes and MaxBufferedMessages bound the unfinished messages in
 	// memory. Defaults 64 MB and 100,000.
 	MaxBufferedBytes    int

@@ -35,7 +35,7 @@ func (c *Config) engineConfig() engine.Config {
 		Member: member.Config{
 			Broker: c.Broker, Group: c.Group, Topics: c.Topics, Shared: !c.Broker.Traits().Log && !sub.Ordered,
 			Env: c.Env, Service: c.Service, Version: c.AppVersion, Canary: c.CanaryFleet, Weight: c.Weight,
-			Interval: c.HeartbeatInterval, GhostAfter: c.GhostAfter, Health: c.Health, Load: c.Load,
+			Interval: c.HeartbeatInterval, GhostAfter: c.GhostAfter, Health: c.Health, Load: c.Load, GroupRate: c.GroupRate,
 		},
 		Order:   engine.Order(c.Order),
 		Key:     engine.Field(c.Key),

@@ -89,6 +89,9 @@ func (c Config) Resolve() (Config, error) {
 	if c.Rate != 0 && !(c.Rate >= minRate) {
 		p.add("Rate", fmt.Sprintf("is %v; use at least %v messages a second, or 0 for no limit", c.Rate, minRate))
 	}
+	if c.GroupRate != 0 && !(c.GroupRate >= minRate && c.GroupRate <= member.MaxGroupRate) {
+		p.add("GroupRate", fmt.Sprintf("is %v; use %v to %d messages a second, or 0 for no limit", c.GroupRate, minRate, member.MaxGroupRate))
+	}
 	if c.Broker == nil {
 		p.add("Broker", "is missing; open a driver, such as kafka.Open")
 	} else {
@@ -262,6 +265,9 @@ func (c *Config) resolveMember(p *problems) {
 	c.Weight = cmp.Or(c.Weight, 1)
 	if !(c.Weight >= fleet.MinWeight && c.Weight <= fleet.MaxWeight) {
 		p.add("Weight", fmt.Sprintf("is %v; use %v to %v", c.Weight, fleet.MinWeight, fleet.MaxWeight))
+	}
+	if _, hasFeeds := c.Broker.(broker.Controller); c.GroupRate != 0 && !hasFeeds {
+		p.add("GroupRate", "needs heartbeats, which the driver of "+c.Broker.Traits().Name+" does not carry; limit the rate of each member instead")
 	}
 	if c.Load == nil {
 		c.Load = fleet.ProcessLoad()

@@ -20,6 +20,21 @@ type State struct {
 
 	// Summary describes the whole group. It is nil without a recent one, and must not be changed.
 	Summary *Summary
+
+	// GroupRate is nil for a member that has no limit on the group's rate.
+	GroupRate *RateShare
+}
+
+// A RateShare is a member's part of the limit on its group's rate. The figures are messages a second.
+type RateShare struct {
+	Limit float64 `json:"limit"` // the lowest that any live member has
+	Share float64 `json:"share"` // what this member may start now
+
+	// Limited says that the member would start more messages if its share were larger.
+	Limited bool `json:"limited,omitempty"`
+
+	// Unproven says why the member cannot prove a share and so starts nothing, or is empty.
+	Unproven string `json:"unproven,omitempty"`
 }
 
 // A Status is what a member says that it is doing. Other programs may have other words.

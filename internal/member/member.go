@@ -23,6 +23,7 @@ type Config struct {
 	Env, Service, Version string
 	Canary                bool // the member belongs to a canary fleet
 	Weight                float64
+	GroupRate             float64 // the most messages that the group starts in a second, or zero
 
 	Interval   time.Duration // between heartbeats
 	GhostAfter time.Duration // how long it may fail while a peer succeeds, before it hands its work back

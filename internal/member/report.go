@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/member/feed"
 )
 
@@ -25,6 +26,9 @@ type Report struct {
 	Stuck       []Stuck       `json:"stuck,omitempty"`
 	Hot         []HotKey      `json:"hot,omitempty"`
 	HealthError string        `json:"sickness,omitempty"`
+
+	// GroupRate is nil from a member that has no limit on the group's rate.
+	GroupRate *fleet.RateShare `json:"group_rate,omitempty"`
 
 	// Skipped has the serials of the last few messages that a Command has made dead letters of.
 	Skipped []int64 `json:"skipped,omitempty"`
