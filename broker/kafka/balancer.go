@@ -22,6 +22,9 @@ type userData struct {
 	Format int     `json:"format"`
 	Member string  `json:"member"`
 	Weight float64 `json:"weight"`
+
+	// Parks says that the member reads a partition's parking log before it starts any message.
+	Parks bool `json:"parks"`
 }
 
 // userDataOf decodes a member's user data. A member with no usable weight gets the weight 1.
@@ -113,7 +116,19 @@ func (b balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, g
 	if b.eager {
 		owned = nil // it has let go of them, and the leader would wait for that
 	}
-	return b.GroupBalancer.JoinGroupMetadata(wanted, owned, generation)
+	encoded := b.GroupBalancer.JoinGroupMetadata(wanted, owned, generation)
+	if name := Assignor(b.ProtocolName()); name == AssignorRange || name == AssignorRoundRobin { // they have no user data of their own
+		return b.withUserData(encoded)
+	}
+	return encoded
+}
+
+// withUserData puts weir's user data into an encoded subscription.
+func (b balancer) withUserData(encoded []byte) []byte {
+	meta := kmsg.NewConsumerMemberMetadata()
+	_ = meta.ReadFrom(encoded) // the client has just written it
+	meta.UserData, _ = json.Marshal(userData{Format: 1, Member: b.session.sub.Member, Weight: b.session.asked.Load().weight, Parks: true})
+	return meta.AppendTo(nil)
 }
 
 // weighted is weir's own assignor. It shares out partitions by the members' weights.
@@ -123,10 +138,7 @@ func (weighted) ProtocolName() string { return weightedProtocol }
 
 // JoinGroupMetadata implements kgo.GroupBalancer. It adds the member's id and weight.
 func (w weighted) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
-	meta := kmsg.NewConsumerMemberMetadata()
-	_ = meta.ReadFrom(w.balancer.JoinGroupMetadata(topics, owned, generation)) // the client has just written it
-	meta.UserData, _ = json.Marshal(userData{Format: 1, Member: w.session.sub.Member, Weight: w.session.asked.Load().weight})
-	return meta.AppendTo(nil)
+	return w.withUserData(w.balancer.JoinGroupMetadata(topics, owned, generation))
 }
 
 // MemberBalancer implements kgo.GroupBalancer. When all weights are equal it leaves the work to the standard

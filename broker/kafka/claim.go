@@ -37,6 +37,7 @@ type claim struct {
 	topicID  kadm.TopicID
 	idPrefix string // of its messages' ids
 	lost     atomic.Bool
+	listed   chan struct{} // is closed once the session has it among its claims
 
 	// Only the poller touches these.
 	state        fetchState
@@ -61,6 +62,8 @@ func newClaim(s *session, start claimStart) *claim {
 	c.Source = logclaim.NewFeed(start.saved, 0)
 	c.Source.Fresh = start.fresh
 	c.Marker = start.marker
+	c.Parking = s.parked[start.topic].logOf(start.partition)
+	c.listed = make(chan struct{})
 	c.memberID, _ = s.client.GroupMetadata()
 
 	log := start.topic
@@ -70,7 +73,7 @@ func newClaim(s *session, start claimStart) *claim {
 	c.idPrefix = log + ":" + strconv.Itoa(int(start.partition)) + ":"
 
 	// The marker is part of each commit.
-	c.Open(s.sink, start.topic, start.partition, logclaim.Hooks{OnCredit: c.wakePoller, OnMarker: s.commitSoon})
+	c.Open(s.sink, start.topic, start.partition, logclaim.Hooks{OnCredit: c.wakePoller, OnMarker: s.commitSoon, FindReplays: c.findReplays})
 	return c
 }
 
@@ -104,14 +107,4 @@ func (c *claim) hasCredit(midFetch bool) bool {
 // listSize returns the room for the unfinished offsets in a commit's metadata. The caller holds the lock.
 func (c *claim) listSize() int {
 	return progress.SizeBeside(c.Marker, int(c.session.metadataSize.Load()))
-}
-
-// reportCrowding tells the Consumer if the claim stands still because a commit's metadata is full.
-func (c *claim) reportCrowding() {
-	c.Mu.Lock()
-	crowded := c.starved && c.Source.IsCrowded()
-	c.Mu.Unlock()
-	if crowded {
-		c.Crowded()
-	}
 }

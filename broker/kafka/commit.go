@@ -46,7 +46,7 @@ func (s *session) commitLoop(ctx context.Context) {
 		}
 		claims := s.held()
 		for _, c := range claims {
-			c.reportCrowding()
+			c.ReportCrowding()
 		}
 		if time.Now().Before(due) {
 			continue

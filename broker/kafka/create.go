@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // errRefused is wrapped by the error for a topic that the broker will not create, although the user has the permission.
@@ -76,6 +78,59 @@ func (t topicSpec) request(ctx context.Context, create createFunc) error {
 		}
 		fallbacks = slices.Delete(fallbacks, i, i+1)
 	}
+}
+
+// createUnlessExists creates a topic as specOf describes it, unless it exists, and waits until the brokers know it.
+func createUnlessExists(ctx context.Context, client *kgo.Client, name string, specOf func() (topicSpec, error)) error {
+	// Looking first spares users who may not create topics an error.
+	if n, err := partitionsOf(ctx, client, name); n > 0 || err != nil {
+		return err
+	}
+	spec, err := specOf()
+	if err != nil {
+		return err
+	}
+	if err := spec.create(ctx, client); err != nil {
+		return err
+	}
+	// Brokers hear of a new topic a moment after the controller has answered.
+	for {
+		if n, err := partitionsOf(ctx, client, name); n > 0 || err != nil {
+			return err
+		}
+		if !pause.For(ctx, retryInterval/10) {
+			return ctx.Err()
+		}
+	}
+}
+
+// growLikeSource gives a topic the n partitions that its source has, unless it has that many, and waits for them.
+func growLikeSource(ctx context.Context, client *kgo.Client, name string, n int) error {
+	for asked := false; ; {
+		has, err := partitionsOf(ctx, client, name)
+		if err == nil && has > 0 && has < n && !asked { // a node that knows of none has not heard of the topic yet
+			asked = true
+			err = addPartitions(ctx, client, name, n)
+		}
+		if err != nil {
+			return fmt.Errorf("topic %q needs %d partitions, like its source: %w", name, n, classify(err))
+		}
+		if has >= n {
+			return nil
+		}
+		if !pause.For(ctx, retryInterval/10) {
+			return ctx.Err()
+		}
+	}
+}
+
+// addPartitions asks for a topic to have n partitions. It returns nil if another member has just done so.
+func addPartitions(ctx context.Context, client *kgo.Client, name string, n int) error {
+	grown, err := kadm.NewClient(client).UpdatePartitions(ctx, n, name)
+	if err != nil || errors.Is(grown[name].Err, kerr.InvalidPartitions) {
+		return err
+	}
+	return withReason(grown[name].Err, grown[name].ErrMessage)
 }
 
 // withReason puts the broker's own words in the place of the general ones for its error code.

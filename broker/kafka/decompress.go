@@ -105,13 +105,13 @@ func openedSize(m kgo.FetchBatchMetrics) int {
 }
 
 // A readDecompressor bounds one read of a topicLog. It opens a batch of any size, so that every dead letter can be read.
-type readDecompressor struct{ wire, opened int }
+type readDecompressor struct{ limit, wire, opened int }
 
 var anySize = kgo.DefaultDecompressor()
 
 // Decompress implements kgo.Decompressor.
 func (d *readDecompressor) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
-	if d.opened > openedFetchBytes {
+	if d.opened > d.limit {
 		return nil, errFetchFull
 	}
 	return anySize.Decompress(src, codec)

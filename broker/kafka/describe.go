@@ -108,7 +108,9 @@ func (d *describer) describe(ctx context.Context, topics []string) error {
 	if len(topics) == 0 {
 		all := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(wanted), maps.Keys(d.commits)))))
 		topics = slices.DeleteFunc(slices.Clone(all), func(name string) bool {
-			return !slices.Contains(wanted, name) && slices.ContainsFunc(all, func(source string) bool { return name == d.broker.retryTopic(source, d.group) })
+			return !slices.Contains(wanted, name) && slices.ContainsFunc(all, func(source string) bool {
+				return name == d.broker.retryTopic(source, d.group) || name == d.broker.parkedName(source, d.group)
+			})
 		})
 	}
 	if err := d.findTopics(ctx, topics); err != nil || len(d.ids) == 0 {
@@ -140,9 +142,8 @@ func (d *describer) readMembers(ctx context.Context) (topics []string, err error
 	admin := kadm.NewClient(d.client)
 	groups, err := admin.DescribeGroups(ctx, d.group)
 	group := groups[d.group]
-	if errors.Is(group.Err, kerr.GroupIDNotFound) || err == nil && group.State == "Dead" {
-		// A group of the newer protocol does not answer to the older request.
-		newer, _ := admin.DescribeConsumerGroups(ctx, d.group) // nor an older broker to this one
+	if hasNewerProtocol(&group, err) {
+		newer, _ := admin.DescribeConsumerGroups(ctx, d.group) // an older broker does not know the request
 		for _, m := range newer[d.group].Members {
 			topics = append(topics, m.SubscribedTopics...)
 			d.addMember(ops.Consumer{ID: m.MemberID, Host: m.ClientHost}, m.Assignment)

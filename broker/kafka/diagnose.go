@@ -57,6 +57,7 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 		d.durability(topic.Name, settings)
 		d.deadLetters(ctx, topic, settings)
 		d.needs(ctx, b.retryTopic(topic.Name, p.Group), ops.Warning, "handling replayed dead letters", kmsg.ACLOperationRead)
+		d.parking(ctx, b.newParkedTopic(topic.Name, p.Group))
 	}
 	d.needs(ctx, b.controlTopic(p.Group, broker.RoleHeartbeats), ops.Warning, "finding ghosts, and weir status", kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
 	d.needs(ctx, b.controlTopic(p.Group, broker.RoleCommands), ops.Warning, "obeying commands", kmsg.ACLOperationRead)
@@ -264,6 +265,56 @@ func (d *diagnosis) missingDeadLetters(ctx context.Context, topic broker.Topic) 
 	}
 }
 
+// parking checks that a member can park messages, and that they stay.
+func (d *diagnosis) parking(ctx context.Context, t *parkedTopic) {
+	const stays = "so a waiting key's messages stay in memory, and can stop its partition"
+	const setUp = "run weir setup as an administrator"
+	sourcePartitions, _ := partitionsOf(ctx, d.client, t.source) // it has just been described
+	before := len(d.Findings)
+	if !d.needs(ctx, t.name, ops.Warning, "parking", kmsg.ACLOperationRead, kmsg.ACLOperationWrite) {
+		if len(d.Findings) > before {
+			return
+		}
+		spec, err := t.spec(ctx, d.client, sourcePartitions)
+		if err == nil {
+			err = spec.validate(ctx, d.client)
+		}
+		if err != nil {
+			d.Add(ops.CheckSettings, ops.Warning, fmt.Sprintf("topic %q does not exist, and this user cannot create it (%v), %s", t.name, err, stays), setUp)
+		}
+		return
+	}
+	d.needs(ctx, t.name, ops.Warning, "deleting parked messages once they are finished", kmsg.ACLOperationDelete)
+	if has, err := partitionsOf(ctx, d.client, t.name); err == nil && has < sourcePartitions {
+		d.Add(ops.CheckSettings, ops.Warning,
+			fmt.Sprintf("topic %q has fewer partitions than its source, and only a member with Alter on it can add some before it parks", t.name), setUp)
+	}
+	d.parkedSettings(t.name, d.settingsOf(ctx, t.name))
+}
+
+// parkedSettings checks for settings with which a parked topic refuses or drops records.
+func (d *diagnosis) parkedSettings(name string, s settings) {
+	if len(s) == 0 {
+		d.unreadable(ops.CheckRetention, name)
+		return
+	}
+	if strings.Contains(s["cleanup.policy"], "compact") {
+		d.Add(ops.CheckSettings, ops.Problem, fmt.Sprintf("topic %q is compacted, so it refuses parked messages", name), alter(name, "cleanup.policy=delete"))
+	}
+	if s.number("retention.ms") >= 0 || s.number("retention.bytes") >= 0 {
+		d.Add(ops.CheckRetention, ops.Problem,
+			fmt.Sprintf("topic %q can delete parked messages that are not finished (retention.ms=%s, retention.bytes=%s)", name, s["retention.ms"], s["retention.bytes"]),
+			alter(name, "retention.ms=-1,retention.bytes=-1"))
+	}
+	if size := s.number(maxMessageKey); size >= 0 && size < parkedBatchBytes {
+		d.Add(ops.CheckSettings, ops.Problem, fmt.Sprintf("topic %q takes at most %d bytes at once, so it can refuse parked messages", name, size),
+			alter(name, maxMessageKey+"="+*parkedConfigs()[maxMessageKey]))
+	}
+	if s["unclean.leader.election.enable"] == "true" {
+		d.Add(ops.CheckSettings, ops.Warning, fmt.Sprintf("topic %q may elect a leader that lacks parked messages", name), alter(name, "unclean.leader.election.enable=false"))
+	}
+}
+
 // replication finds a topic that is stored less safely than its sources, and reports whether it did.
 // The fix begins with advice, if there is any.
 func (d *diagnosis) replication(ctx context.Context, check ops.Check, advice, topic string, sources ...string) bool {
@@ -290,6 +341,7 @@ func (d *diagnosis) ownTopics(ctx context.Context, b *Broker) {
 	check(b.controlTopic(d.Group, broker.RoleHeartbeats), sources...)
 	for _, t := range d.Topics {
 		check(b.retryTopic(t.Name, d.Group), t.Name)
+		check(b.parkedName(t.Name, d.Group), t.Name)
 		check(b.tombstoneTopic(t.DeadLetter), t.Name)
 	}
 	if r, _, _ := replicationOf(ctx, d.client, sources...); r.replicas > 1 && !short {

@@ -5,7 +5,8 @@
 //
 // Consuming starts in session.go. A session opens a claim for each assigned partition (start.go, claim.go).
 // One goroutine fetches for all claims (poll.go), one commits (commit.go), one confirms that the member is
-// still in the group (confirm.go), and one reads replayed dead letters (replay.go).
+// still in the group (confirm.go), and one reads replayed dead letters (replay.go). Each claim has a
+// parking log (parking.go), in a topic beside its source (parkedtopic.go).
 package kafka
 
 import (

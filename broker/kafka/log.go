@@ -15,9 +15,10 @@ import (
 	"github.com/weir/weir/internal/base/pause"
 )
 
-// A read asks for as much as will open to about readBytes.
 const (
-	readBytes    = 2 << 20
+	// usualReadBytes is the readBytes of a topicLog, apart from a parking log's.
+	usualReadBytes = 2 << 20
+
 	minReadBytes = 32 << 10
 
 	// readTries is how often a read is tried while leaders move.
@@ -30,13 +31,16 @@ type topicLog struct {
 	name    string
 	id      kadm.TopicID
 	leaders []int32
-	size    int32
+
+	// size is how much the next read asks for, so that it opens to about readBytes.
+	size      int32
+	readBytes int
 }
 
 // openLog looks up a topic's id and leaders. It returns broker.ErrNoDestination for a topic that does not
 // exist.
 func openLog(ctx context.Context, client *kgo.Client, topic string) (*topicLog, error) {
-	l := &topicLog{client: client, name: topic, size: minReadBytes}
+	l := &topicLog{client: client, name: topic, size: minReadBytes, readBytes: usualReadBytes}
 	return l, l.explain(l.describe(ctx))
 }
 
@@ -107,11 +111,11 @@ func (l *topicLog) fetch(ctx context.Context, partition int32, from int64) ([]*k
 	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
 		return nil, from, err
 	}
-	var o readDecompressor
+	o := readDecompressor{limit: l.readBytes}
 	opts := kgo.ProcessFetchPartitionOpts{Offset: from, IsolationLevel: kgo.ReadCommitted(), Topic: l.name, Partition: partition}
 	part, next := kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], &o, o.count)
 	if o.opened > 0 {
-		l.size = int32(min(max(minReadBytes, readBytes*o.wire/o.opened), 2*int(l.size), readBytes))
+		l.size = int32(min(max(minReadBytes, l.readBytes*o.wire/o.opened), 2*int(l.size), l.readBytes))
 	}
 	// The batches before the limit were all aborted.
 	if errors.Is(part.Err, errFetchFull) {
@@ -120,16 +124,25 @@ func (l *topicLog) fetch(ctx context.Context, partition int32, from int64) ([]*k
 	return part.Records, next, part.Err
 }
 
-// send sends a fetch to a partition's leader.
-func (l *topicLog) send(ctx context.Context, partition int32, fetch *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+// leader returns the node that led a partition when the topic was last described.
+func (l *topicLog) leader(partition int32) (*kgo.Broker, error) {
 	if l.leaders[partition] < 0 {
 		return nil, fmt.Errorf("partition %d: %w", partition, errNoLeader)
+	}
+	return l.client.Broker(int(l.leaders[partition])), nil
+}
+
+// send sends a fetch to a partition's leader.
+func (l *topicLog) send(ctx context.Context, partition int32, fetch *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+	leader, err := l.leader(partition)
+	if err != nil {
+		return nil, err
 	}
 	var req kmsg.Request = fetch
 	if l.id == noTopicID {
 		req = fetchByName{fetch}
 	}
-	resp, err := l.client.Broker(int(l.leaders[partition])).Request(ctx, req)
+	resp, err := leader.Request(ctx, req)
 	if err != nil {
 		return nil, err
 	}

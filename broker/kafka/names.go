@@ -19,6 +19,7 @@ func checkName(name string) error {
 
 var roles = map[broker.Role]broker.Scope{
 	broker.RoleHeartbeats: broker.OfGroup, broker.RoleCommands: broker.OfGroup, broker.RoleRetry: broker.OfBoth, broker.RoleMarks: broker.OfDeadLetter,
+	broker.RoleParked: broker.OfBoth,
 }
 
 // helperName returns the default name of one of weir's own topics.
@@ -38,9 +39,19 @@ func (b *Broker) tombstoneTopic(destination string) string {
 
 // retryTopic returns the name of the topic through which a group's dead letters are replayed.
 func (b *Broker) retryTopic(topic, group string) string {
-	name := topic + "." + group + ".retry"
+	return b.sideTopic(broker.RoleRetry, topic, group)
+}
+
+// parkedName returns the name of the topic with a group's parking logs.
+func (b *Broker) parkedName(topic, group string) string {
+	return b.sideTopic(broker.RoleParked, topic, group)
+}
+
+// sideTopic returns the name of a topic that a group has beside one of its sources.
+func (b *Broker) sideTopic(role broker.Role, topic, group string) string {
+	name := topic + "." + group + "." + string(role)
 	if checkName(name) != nil {
-		name = helperName(topic+"."+group, broker.RoleRetry)
+		name = helperName(topic+"."+group, role)
 	}
-	return b.common.Names.Of(broker.RoleRetry, broker.Scope{Topic: topic, Group: group}, name)
+	return b.common.Names.Of(role, broker.Scope{Topic: topic, Group: group}, name)
 }

@@ -28,7 +28,7 @@ func WithClientOptions(opts ...kgo.Opt) Option {
 	return func(b *Broker) { b.opts = append(b.opts, opts...) }
 }
 
-// WithNames is the Option that renames the topics with the roles heartbeats, commands, retry and marks.
+// WithNames is the Option that renames the topics with the roles heartbeats, commands, retry, parked and marks.
 func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.SetNames(names) } }
 
 // WithSettings is the Option that applies s.

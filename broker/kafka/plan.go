@@ -66,6 +66,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) ops.Plan {
 				return b.repairReplication(ctx, tombstones, t.Name)
 			},
 		}, ops.Resource{Kind: "transactional-id", Name: tombstones, Of: t.DeadLetter, Uses: replays, Operator: []string{write}, Given: true})
+		p.Add(b.parkedResource(t.Name, sub.Group))
 	}
 	sources := topicNames(sub.Topics)
 	p.Add(b.feedResource(sub.Group, broker.Heartbeats, sources), b.feedResource(sub.Group, broker.Commands, sources))
@@ -81,6 +82,23 @@ func topicNames(topics []broker.Topic) (names []string) {
 
 func replicatedAs(sources ...string) string {
 	return "replicas and " + minInSyncKey + ": as " + strings.Join(sources, ", ")
+}
+
+// parkedResource describes the topic with a group's parking logs. Members delete the records that they no
+// longer need, and weir seek appends.
+func (b *Broker) parkedResource(source, group string) ops.Resource {
+	t := b.newParkedTopic(source, group)
+	return ops.Resource{
+		Kind: "topic", Name: t.name, Role: broker.RoleParked, Of: source, Uses: []broker.Use{broker.ForParking},
+		Settings: append([]string{"partitions: as " + source, replicatedAs(source)}, configText(parkedConfigs())...),
+		Member:   []string{read, write, remove}, Operator: []string{read, write},
+		Provide: func(ctx context.Context) error {
+			if err := t.provide(ctx); err != nil {
+				return err
+			}
+			return b.repairReplication(ctx, t.name, source)
+		},
+	}
 }
 
 // feedResource describes the topic of a group's heartbeats or commands.
@@ -145,9 +163,9 @@ func (b *Broker) MayPublish(ctx context.Context, topic string) error {
 	return prefix.Add(checkPermission(ctx, client, topic, kmsg.ACLOperationWrite))
 }
 
-// checkPermission returns an error that wraps broker.ErrDenied if the broker says that this user may not do op
-// on a topic.
-func checkPermission(ctx context.Context, client kmsg.Requestor, topic string, op kmsg.ACLOperation) error {
+// checkPermission returns an error that wraps broker.ErrDenied if the broker says that this user may not do one
+// of some operations on a topic.
+func checkPermission(ctx context.Context, client kmsg.Requestor, topic string, operations ...kmsg.ACLOperation) error {
 	req := metadataRequest(topic)
 	req.IncludeTopicAuthorizedOperations = true
 	resp, err := req.RequestWith(ctx, client)
@@ -155,8 +173,10 @@ func checkPermission(ctx context.Context, client kmsg.Requestor, topic string, o
 		return err
 	}
 	err = kerr.ErrorForCode(resp.Topics[0].ErrorCode)
-	if err == nil && lacks(resp.Topics[0].AuthorizedOperations, op) {
-		err = kerr.TopicAuthorizationFailed
+	for _, op := range operations {
+		if err == nil && lacks(resp.Topics[0].AuthorizedOperations, op) {
+			err = kerr.TopicAuthorizationFailed
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("topic %q: %w", topic, classify(err))

@@ -111,8 +111,10 @@ func (p *poller) open(start claimStart) *claim {
 	c := newClaim(p.s, start)
 	p.claims[c.partitionID] = c
 	p.s.mu.Lock()
-	defer p.s.mu.Unlock()
 	p.s.claims = append(p.s.claims, c)
+	p.s.mu.Unlock()
+	close(c.listed)
+	p.s.tellForeign(c)
 	p.s.commitSoon() // its first marker may have asked before it was listed
 	return c
 }
@@ -168,8 +170,12 @@ func (p *poller) regulate() (wait time.Duration) {
 		c.starved = !c.hasCredit(c.midFetch)
 		isStarved := c.starved
 		isBusy := c.LastCredit().Want < 2*c.Source.Unfinished()
+		isCrowded := c.Source.TakeCrowding()
 		c.Mu.Unlock()
 
+		if isCrowded {
+			c.Crowded()
+		}
 		if c.tooLarge != nil && now.Sub(c.reportedAt) > reportInterval {
 			p.reportTooLarge(c)
 		}

@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/base/pause"
 )
 
 // largeMessage is the size from which a message does not share a batch: the
@@ -133,28 +132,13 @@ func (b *Broker) ensure(ctx context.Context, d broker.Destination) error {
 	if err != nil {
 		return err
 	}
-	// Looking first spares users who may not create topics an error.
-	if n, err := partitionsOf(ctx, client, d.Name); n > 0 || err != nil {
-		return err
-	}
-	spec := topicSpec{name: d.Name, partitions: int32(cmp.Or(d.Partitions, -1)), replicas: -1}
-	if d.DeadLettersOf != "" {
-		if spec, err = deadLetterSpec(ctx, client, d.Name, spec.partitions, d.DeadLettersOf); err != nil {
-			return err
+	return createUnlessExists(ctx, client, d.Name, func() (topicSpec, error) {
+		partitions := int32(cmp.Or(d.Partitions, -1))
+		if d.DeadLettersOf != "" {
+			return deadLetterSpec(ctx, client, d.Name, partitions, d.DeadLettersOf)
 		}
-	}
-	if err := spec.create(ctx, client); err != nil {
-		return err
-	}
-	// Brokers hear of a new topic a moment after the controller has answered.
-	for {
-		if n, err := partitionsOf(ctx, client, d.Name); n > 0 || err != nil {
-			return err
-		}
-		if !pause.For(ctx, retryInterval/10) {
-			return ctx.Err()
-		}
-	}
+		return topicSpec{name: d.Name, partitions: partitions, replicas: -1}, nil
+	})
 }
 
 // Remove implements ops.Remover. A group whose members have not yet timed out
@@ -166,7 +150,7 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 	}
 	admin := kadm.NewClient(client)
 	_, _ = admin.DeleteGroup(ctx, group)
-	_, _ = admin.DeleteTopics(ctx, b.controlTopic(group, broker.RoleHeartbeats), b.controlTopic(group, broker.RoleCommands)) // they may never have been allowed
+	_, _ = admin.DeleteTopics(ctx, b.controlTopic(group, broker.RoleHeartbeats), b.controlTopic(group, broker.RoleCommands), b.parkedName(topic, group)) // they may never have been allowed
 	if _, err := admin.DeleteTopic(ctx, topic); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return fmt.Errorf("kafka: deleting topic %q: %w", topic, err)
 	}

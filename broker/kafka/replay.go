@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/broker"
@@ -18,12 +18,13 @@ import (
 )
 
 // The owner of a partition also reads that partition of the retry topic, and delivers what it
-// finds under the same claim. So a replayed message takes its turn in its key's lane.
+// finds under the same claim. So a replayed message runs in its key's lane.
 const (
-
-	// How often the retry topics are looked at: usually, while replays wait for room, and when that is denied.
+	// How often the retry topics are looked at: usually, while replays wait for room, after a read has failed,
+	// and when that is denied.
 	replayInterval = time.Second
 	replayRoomWait = 20 * time.Millisecond
+	failedInterval = 10 * time.Second
 	deniedInterval = time.Minute
 
 	// A position on a topic that the group does not subscribe to expires, unless it is committed again.
@@ -35,25 +36,39 @@ type replay struct {
 	*logclaim.Feed
 	log         *topicLog
 	committedAt time.Time
+	failedAt    time.Time // of the last read, if that failed
+
+	// stalledSince is when reads began to stand still at an open transaction. Only replayLoop touches it.
+	stalledSince time.Time
+}
+
+// prepareReplays sets up the session's lookups. A retry topic that is one of its sources needs none.
+func (s *session) prepareReplays() {
+	s.replayNow = make(chan struct{}, 1)
+	s.replayLookups = map[string]*logclaim.Lookup[struct{}]{}
+	for _, topic := range s.topics {
+		if slices.Contains(s.topics, s.broker.retryTopic(topic, s.sub.Group)) {
+			continue
+		}
+		s.replayLookups[topic] = logclaim.NewLookup(func(ctx context.Context) (struct{}, error) {
+			return struct{}{}, s.findReplays(ctx, topic)
+		})
+	}
 }
 
 // replayLoop looks for replayed dead letters at each interval, and delivers them for a while before it looks
-// again.
+// again. It also delivers those that a claim has just found.
 func (s *session) replayLoop(ctx context.Context) {
 	denied := map[string]time.Time{}
-	for pause.For(ctx, replayInterval) {
-		for _, topic := range s.topics {
-			if time.Since(denied[topic]) < deniedInterval || slices.Contains(s.topics, s.broker.retryTopic(topic, s.sub.Group)) {
-				continue
-			}
-			if err := s.findReplays(ctx, topic); errors.Is(err, broker.ErrDenied) {
-				s.sink.PermissionMissing(broker.ForReplays, topic, err)
-				denied[topic] = time.Now()
-			} else if err != nil {
-				s.log.Debug("cannot look for replayed dead letters", "topic", topic, "error", err)
-			} else {
-				s.sink.PermissionMissing(broker.ForReplays, topic, nil)
-			}
+	due := time.After(replayInterval)
+	for {
+		select {
+		case <-due:
+			s.lookForReplays(ctx, denied)
+			due = time.After(replayInterval)
+		case <-s.replayNow:
+		case <-ctx.Done():
+			return
 		}
 		for until := time.Now().Add(5 * replayInterval); time.Now().Before(until); {
 			if !s.deliverReplays(ctx) || !pause.For(ctx, replayRoomWait) {
@@ -61,6 +76,43 @@ func (s *session) replayLoop(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// lookForReplays looks at each retry topic. denied has the last time that each source's was denied.
+func (s *session) lookForReplays(ctx context.Context, denied map[string]time.Time) {
+	for topic, lookup := range s.replayLookups {
+		if time.Since(denied[topic]) < deniedInterval {
+			continue
+		}
+		if _, err := lookup.Get(ctx); errors.Is(err, broker.ErrDenied) {
+			s.sink.PermissionMissing(broker.ForReplays, topic, err)
+			denied[topic] = time.Now()
+		} else if err != nil {
+			s.log.Debug("cannot look for replayed dead letters", "topic", topic, "error", err)
+		} else {
+			s.sink.PermissionMissing(broker.ForReplays, topic, nil)
+		}
+	}
+}
+
+// findReplays is the claim's hook for a look at once. Without a retry topic, all claims that start together
+// share a request or two for metadata.
+func (c *claim) findReplays(ctx context.Context) error {
+	lookup := c.session.replayLookups[c.topic]
+	if lookup == nil {
+		return nil
+	}
+	<-c.listed // which follows Open at once
+	if _, err := lookup.Get(ctx); err != nil {
+		return err
+	}
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	if c.replay != nil {
+		c.replay.failedAt = time.Time{}
+		pause.Nudge(c.session.replayNow)
+	}
+	return nil
 }
 
 // findReplays gives each claim on a topic its retry feed, once that has messages, and keeps the feed's end up
@@ -138,6 +190,7 @@ func (c *claim) setReplay(r *replay) {
 	if r != nil {
 		c.Retry = r.Feed
 	}
+	c.RetryChanged()
 }
 
 // nextReplays returns the retry feed if it has unread messages, the offset to read from, and how many
@@ -146,7 +199,7 @@ func (c *claim) nextReplays() (r *replay, from int64, room int) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	r = c.replay
-	if r == nil || r.Next() >= r.End {
+	if r == nil || r.Next() >= r.End || time.Since(r.failedAt) < failedInterval {
 		return nil, 0, 0
 	}
 	window := logclaim.RetryWindow(c.LastCredit())
@@ -169,6 +222,7 @@ func (c *claim) extendReplay(log *topicLog, at span) bool {
 	if r.Next() < at.from || time.Since(r.committedAt) > recommitAfter {
 		r.SkipTo(at.from)
 		r.Changed()
+		c.RetryChanged()
 	}
 	c.ReportBacklog()
 	return true
@@ -185,40 +239,52 @@ func (s *session) deliverReplays(ctx context.Context) (left bool) {
 		if room == 0 {
 			continue
 		}
-		records, next, err := r.log.read(ctx, c.partition, from)
-		if err != nil {
-			if ctx.Err() == nil {
-				s.log.Warn("cannot read the replayed dead letters; weir will try again", "error", err)
-				pause.For(ctx, 10*replayInterval)
-			}
-			return false
+		err := c.readReplays(ctx, r, from, room)
+		if err == nil || ctx.Err() != nil {
+			continue
 		}
-		if len(records) > room {
-			next = records[room].Offset
-			records = records[:room]
-		}
-		s.poller.do(func() {
-			if s.poller.claims[c.partitionID] == c {
-				c.Deliver(c.readReplays(r, records, next))
-			}
-		})
+		s.log.Warn("cannot read the replayed dead letters; weir will try again", "error", err)
+		c.Mu.Lock()
+		r.failedAt = time.Now()
+		c.Mu.Unlock()
+		c.RetryFailed()
 	}
 	return left
 }
 
-// readReplays moves the retry feed on to next, and returns the messages among records that need handling.
-func (c *claim) readReplays(r *replay, records []*kgo.Record, next int64) (msgs []broker.Message) {
-	c.Mu.Lock()
-	defer c.Mu.Unlock()
+// readReplays reads a retry feed once, and delivers at most room of its messages.
+func (c *claim) readReplays(ctx context.Context, r *replay, from int64, room int) error {
+	records, next, err := r.log.read(ctx, c.partition, from)
+	if err != nil {
+		return err
+	}
+	if next == from {
+		// A replay that was killed leaves its transaction open for a while, and the source must not wait for that.
+		r.stalledSince = cmp.Or(r.stalledSince, time.Now())
+		if time.Since(r.stalledSince) > requestTimeout {
+			c.RetryFailed()
+		}
+		return nil
+	}
+	r.stalledSince = time.Time{}
+
+	if len(records) > room {
+		next = records[room].Offset
+		records = records[:room]
+	}
+	var msgs []broker.Message
 	for _, record := range records {
-		if m, ours := replayOf(record, c.topic); ours && r.Read(record.Offset) {
+		if m, ours := replayOf(record, c.topic); ours {
 			msgs = append(msgs, m)
 		}
 	}
-	r.SkipTo(next)
-	r.Changed()
-	c.ReportBacklog()
-	return msgs
+	poller := c.session.poller
+	poller.do(func() {
+		if poller.claims[c.partitionID] == c {
+			c.DeliverRetry(r.Feed, msgs, next)
+		}
+	})
+	return nil
 }
 
 // commitReplays commits the retry feeds that have changed. It sends a request of its own, so that trouble with

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -10,9 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/broker/internal/logclaim"
 	"github.com/weir/weir/broker/internal/replayed"
-	"github.com/weir/weir/internal/base/pause"
 )
 
 // Replayed dead letters go through a topic that only their group reads, in the partition
@@ -34,22 +31,8 @@ func (b *Broker) prepareRetry(ctx context.Context, topic, group string) (int, er
 	if err := b.ensure(ctx, broker.Destination{Name: name, Partitions: n, DeadLettersOf: topic}); err != nil {
 		return 0, fmt.Errorf("creating topic %q: %w", name, classify(err))
 	}
-	for asked := false; ; asked = true {
-		has, err := partitionsOf(ctx, client, name)
-		if err == nil && has < n && !asked {
-			var grown kadm.CreatePartitionsResponses
-			grown, err = admin.UpdatePartitions(ctx, n, name)
-			err = errors.Join(err, withReason(grown[name].Err, grown[name].ErrMessage))
-		}
-		if err != nil {
-			return 0, fmt.Errorf("topic %q needs %d partitions, like its source: %w", name, n, classify(err))
-		}
-		if has >= n {
-			break
-		}
-		if !pause.For(ctx, retryInterval/10) {
-			return 0, ctx.Err()
-		}
+	if err := growLikeSource(ctx, client, name, n); err != nil {
+		return 0, err
 	}
 
 	// The topic never expires a message, so this is what keeps it short.
@@ -79,7 +62,6 @@ func retryRecordOf(topic string, partitions int, m *broker.Message) *kgo.Record 
 func replayOf(r *kgo.Record, topic string) (broker.Message, bool) {
 	m := messageOf(r, "")
 	m.Topic = topic
-	m.Receipt = logclaim.RetryReceipt(r.Offset)
 	ours := replayed.Restore(&m)
 	return m, ours
 }

@@ -15,6 +15,10 @@ type serviceLimits struct {
 	requestBytes int32
 	metadataSize int64         // of one partition's commit
 	commitGap    time.Duration // the least time between two commits
+
+	// retention is set for a service that expires every record and deletes none on request. It does not tell
+	// its retention in Kafka's protocol, so this is one that users are sure to have.
+	retention time.Duration
 }
 
 // A record that fits its topic only when compressed must fit as a dead letter, so weir compresses where it can.
@@ -25,6 +29,7 @@ var apacheKafka = serviceLimits{
 // Event Hubs closes the connection at a larger request, and throttles more than four commits a second.
 var eventHubs = serviceLimits{
 	codecs: []kgo.CompressionCodec{kgo.NoCompression()}, requestBytes: 1_046_000, metadataSize: 1024, commitGap: 250 * time.Millisecond,
+	retention: 24 * time.Hour,
 }
 
 var eventHubsDomains = []string{".servicebus.windows.net", ".servicebus.chinacloudapi.cn", ".servicebus.usgovcloudapi.net"}

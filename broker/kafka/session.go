@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/logclaim"
 	"github.com/weir/weir/broker/internal/login"
 )
 
@@ -41,6 +42,10 @@ var errStartOver = errors.New("starting over")
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
 	m := &member{broker: b, sub: sub, sink: sink, log: sub.Logger, timeout: cmp.Or(sub.SessionTimeout, b.sessionTimeout, defaultSessionTimeout)}
 	m.topics = topicNames(sub.Topics)
+	m.parked = map[string]*parkedTopic{}
+	for _, topic := range m.topics {
+		m.parked[topic] = b.newParkedTopic(topic, sub.Group)
+	}
 	m.login.Misconfigured = misconfigured
 	for ctx.Err() == nil {
 		err := m.runSession(ctx)
@@ -60,7 +65,8 @@ type member struct {
 	sink    broker.Sink
 	log     *slog.Logger
 	topics  []string
-	timeout time.Duration // of a session
+	timeout time.Duration           // of a session
+	parked  map[string]*parkedTopic // by source
 
 	login        login.Rule
 	createdLater sync.Map // topics that were created while this member ran
@@ -84,6 +90,10 @@ type session struct {
 	metadataSize atomic.Int64
 	asked        atomic.Pointer[interest] // at the last join
 	firstJoin    sync.Once
+	foreign      foreignWatch
+
+	replayLookups map[string]*logclaim.Lookup[struct{}] // calls of findReplays, by source
+	replayNow     chan struct{}
 
 	mu       sync.Mutex
 	claims   []*claim // those that are draining too
@@ -101,6 +111,7 @@ func (m *member) runSession(ctx context.Context) error {
 		member: m, made: make(chan struct{}), changed: make(chan struct{}, 1),
 		topicIDs: map[string]kadm.TopicID{}, groupErr: errJoining, commitTurn: semaphore.NewWeighted(1), commitNow: make(chan struct{}, 1),
 	}
+	s.prepareReplays()
 	s.metadataSize.Store(m.broker.limits.metadataSize)
 	decompressor, err := newDecompressor(&m.broker.settings)
 	if err != nil {
@@ -227,6 +238,7 @@ func (s *session) onRevoked(ctx context.Context, _ *kgo.Client, partitions map[s
 	if len(claims) > 0 {
 		s.sink.Rebalanced()
 		s.log.Info("partitions revoked", "partitions", partitions)
+		s.watchForeign(ctx, true) // a drain parks keys, which the next owner has to know of
 		s.release(ctx, claims)
 	}
 }

@@ -41,6 +41,7 @@ func (s *session) openClaims(ctx context.Context, assigned assignment) (assignme
 		}
 	}
 	s.cutTruncated(ctx, starts)
+	s.watchForeign(ctx, false)
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ const (
 	retryInterval = 500 * time.Millisecond
 )
 
-// watch tells the sink whether each topic can be consumed, and keeps the
+// watch tells the sink whether each topic can be consumed, looks for foreign consumers, and keeps the
 // backlog of partitions that are not being fetched up to date.
 func (s *session) watch(ctx context.Context) {
 	missing := map[string]bool{}
@@ -48,6 +48,7 @@ func (s *session) watch(ctx context.Context) {
 			}
 		}
 		if err == nil {
+			s.watchForeign(ctx, false)
 			s.observeLogs(ctx)
 		}
 

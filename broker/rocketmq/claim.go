@@ -54,6 +54,7 @@ func (m *member) hold(ctx context.Context, i int) error {
 
 	c := &claim{member: m, partition: int32(i), lease: l, saveNow: make(chan struct{}, 1), lateCommit: noPosition}
 	c.Marker = l.state.Marker
+	c.Parking = m.parkingLogOf(s.queue, m.topic.Sub.Group, m.topic.Sub.Group)
 	if !s.last.Released && s.last.Master != "" {
 		c.lateCommit = s.last.Position
 	}
@@ -63,7 +64,7 @@ func (m *member) hold(ctx context.Context, i int) error {
 		return errors.Join(err, l.release(releasing))
 	}
 	// The marker is part of each state.
-	c.Open(m.topic.Sink, m.topic.Name, c.partition, logclaim.Hooks{OnCredit: c.wakePullers, OnMarker: c.saveSoon})
+	c.Open(m.topic.Sink, m.topic.Name, c.partition, logclaim.Hooks{OnCredit: c.wakePullers, OnMarker: c.saveSoon, FindReplays: c.findReplays})
 	m.topic.Sink.Rebalanced()
 	defer m.topic.Sink.Rebalanced()
 	return c.run(ctx)
@@ -124,7 +125,7 @@ func (c *claim) run(ctx context.Context) error {
 		case <-live.Done():
 		}
 	})
-	stop := context.AfterFunc(ctx, c.Revoke)
+	stop := context.AfterFunc(ctx, c.drain)
 	defer stop()
 
 	err := c.commitLoop(live)
@@ -132,6 +133,14 @@ func (c *claim) run(ctx context.Context) error {
 		c.Lose(err)
 	}
 	return err
+}
+
+// drain revokes the claim. A drain parks keys, which it must not if the queue goes to another program.
+func (c *claim) drain() {
+	if c.member.foreign.Load() {
+		c.Foreign(true)
+	}
+	c.Revoke()
 }
 
 func (c *claim) wakePullers() {

@@ -25,11 +25,8 @@ func (c *claim) commitLoop(ctx context.Context) error {
 	for {
 		c.Mu.Lock()
 		unsaved := c.Source.Unsaved() || c.Retry.Unsaved()
-		crowded := c.Source.IsCrowded()
 		c.Mu.Unlock()
-		if crowded {
-			c.Crowded()
-		}
+		c.ReportCrowding()
 
 		sent := time.Now()
 		if sent.After(expiry) {

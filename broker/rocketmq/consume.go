@@ -31,7 +31,8 @@ type member struct {
 	refreshedAt      time.Time
 	prepared         []queue         // those that have their helper topics, and a position
 	seenWithoutTopic map[string]bool // the brokers that were seen up without the topic, before it first had a route
-	foreign          bool            // a consumer that is not weir is in the group
+
+	foreign atomic.Bool // a consumer that is not weir is in the group
 
 	mu     sync.Mutex
 	shards []*shard // all that it has known, so that a broker's absence changes no partition's number
@@ -90,7 +91,7 @@ func (m *member) findFree(ctx context.Context, held *session.ShardSet) (free []b
 			answered.Store(true)
 			continue
 		}
-		if m.foreign || !slices.Contains(m.route.readable, s.queue) {
+		if m.foreign.Load() || !slices.Contains(m.route.readable, s.queue) {
 			continue
 		}
 		looking.Go(func() error {
@@ -152,11 +153,11 @@ func (m *member) refreshRoute(ctx context.Context, held *session.ShardSet) error
 	foreign := foreignSeen.Load()
 	m.topic.Login.Succeeded()
 	r.readable = slices.DeleteFunc(slices.Clone(r.readable), func(q queue) bool { return !slices.Contains(r.nodes, q.node) })
-	if foreign && !m.foreign {
+	wasForeign := m.foreign.Swap(foreign)
+	if foreign && !wasForeign {
 		m.topic.Log.Warn("standing by: another program consumes in this group, and would not keep off weir's queues")
 		held.ReleaseAll()
 	}
-	m.foreign = foreign
 	remembered := m.currentLayout()
 	if !foreign && !slices.Equal(r.readable, m.prepared) {
 		if err := cmp.Or(m.mirrorQueues(ctx, &r, m.stateTopic(m.topic.Name, m.topic.Sub.Group)), m.mirrorQueues(ctx, &r, m.retryTopic(m.topic.Name, m.topic.Sub.Group))); err != nil {

@@ -111,7 +111,7 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 	nodes, _, err := c.masters(ctx)
 	for _, name := range []string{
 		topic, b.tools.tombstoneTopic(topic), b.tools.retryTopic(topic, group), b.tools.stateTopic(topic, group), retryPrefix + group,
-		b.tools.feedTopic(group, broker.Heartbeats), b.tools.feedTopic(group, broker.Commands),
+		b.tools.parkedTopic(topic, group), b.tools.feedTopic(group, broker.Heartbeats), b.tools.feedTopic(group, broker.Commands),
 	} {
 		for i := 0; err == nil && i < len(nodes); i++ {
 			_, err = c.call(ctx, nodes[i], deleteInBroker, remoting.Fields{"topic": name})

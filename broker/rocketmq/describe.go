@@ -64,7 +64,7 @@ type describer struct {
 	failures  map[string]error // of the masters that are listed and do not answer, by name
 }
 
-// topics returns the topics on which the group has an offset, without its retry topics.
+// topics returns the topics on which the group has an offset, without its retry and parked topics.
 func (d *describer) topics(ctx context.Context, nodes []node) (topics []string, err error) {
 	for _, n := range nodes {
 		more, err := d.topicsOn(ctx, n, d.group)
@@ -75,7 +75,9 @@ func (d *describer) topics(ctx context.Context, nodes []node) (topics []string, 
 	}
 	all := slices.Clone(topics)
 	return slices.DeleteFunc(topics, func(name string) bool {
-		return name == retryPrefix+d.group || slices.ContainsFunc(all, func(source string) bool { return name == d.retryTopic(source, d.group) })
+		return name == retryPrefix+d.group || slices.ContainsFunc(all, func(source string) bool {
+			return name == d.retryTopic(source, d.group) || name == d.parkedTopic(source, d.group)
+		})
 	}), nil
 }
 

@@ -155,9 +155,31 @@ func (d *diagnosis) topic(ctx context.Context, t broker.Topic) {
 		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q cannot be written to, so a message that fails is held", t.DeadLetter), "give it the permission 6")
 	}
 	d.renewal(ctx, t.DeadLetter)
+	d.parking(ctx, &r, d.parkedTopic(t.Name, d.group))
 	if _, err := d.route(ctx, d.stateTopic(t.Name, d.group)); err != nil {
 		d.Add(ops.CheckPermissions, ops.Unknown, fmt.Sprintf("topic %q, without which no member consumes, does not exist yet", d.stateTopic(t.Name, d.group)),
 			"a member creates it at its start, if this user may")
+	}
+}
+
+// parking checks that a parked topic, once it exists, can be written and read.
+func (d *diagnosis) parking(ctx context.Context, source *route, name string) {
+	parked, err := d.route(ctx, name)
+	if err != nil { // a member creates it when it first parks
+		return
+	}
+	if len(parked.readable) == 0 || len(parked.writable) == 0 {
+		d.Add(ops.CheckSettings, ops.Problem, fmt.Sprintf("topic %q cannot be both written to and read, so parking does not work", name), "give it the permission 6")
+		return
+	}
+	for _, q := range d.reachable(source) {
+		if !slices.Contains(parked.readable, q.in(name)) {
+			continue
+		}
+		if _, err := d.recordAt(ctx, q.in(name), d.group, 0); errors.Is(err, broker.ErrDenied) {
+			d.Add(ops.CheckPermissions, ops.Warning, fmt.Sprintf("this user may not read topic %q, which is needed for parking", name), fmt.Sprintf("grant Pub and Sub on the topic %q", name))
+		}
+		return
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 var (
 	errLogin       = errors.New("check the access key and secret in the URL")
 	errNoConsumers = errors.New("the group has no consumers")
+	errNoQueue     = errors.New("the topic has no such queue")
 )
 
 // wrongLogin matches the broker's words for one. RocketMQ 4.9 also names the access key where a permission is missing.
@@ -42,6 +43,8 @@ func classify(err error) error {
 		return fmt.Errorf("the broker does not create groups, so create this one with mqadmin updateSubGroup: %w", err)
 	case code == codeSystemError && strings.Contains(text, "no consumer"):
 		return fmt.Errorf("%w: %w", errNoConsumers, err)
+	case strings.Contains(text, "queueId[") && strings.Contains(text, "is illegal"):
+		return fmt.Errorf("%w: %w", errNoQueue, err)
 	}
 	return err
 }

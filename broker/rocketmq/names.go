@@ -8,6 +8,7 @@ import (
 var roles = map[broker.Role]broker.Scope{
 	broker.RoleHeartbeats: broker.OfGroup, broker.RoleCommands: broker.OfGroup,
 	broker.RoleRetry: broker.OfBoth, broker.RoleState: broker.OfBoth, broker.RoleMarks: broker.OfDeadLetter,
+	broker.RoleParked: broker.OfBoth,
 }
 
 // helperName returns the default name of one of weir's own topics. It never starts with %, since the
@@ -18,6 +19,10 @@ func helperName(base, role string) string {
 
 func (c *client) retryTopic(topic, group string) string {
 	return c.broker.common.Names.Of(broker.RoleRetry, broker.Scope{Topic: topic, Group: group}, helperName(topic+"-"+group, "retry"))
+}
+
+func (c *client) parkedTopic(topic, group string) string {
+	return c.broker.common.Names.Of(broker.RoleParked, broker.Scope{Topic: topic, Group: group}, helperName(topic+"-"+group, "parked"))
 }
 
 func (c *client) stateTopic(topic, group string) string {

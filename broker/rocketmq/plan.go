@@ -45,6 +45,7 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 		},
 			mirrorQueues(broker.RoleState, c.stateTopic(t.Name, sub.Group), t.Name, consuming, both, both),
 			mirrorQueues(broker.RoleRetry, c.retryTopic(t.Name, sub.Group), t.Name, consuming, subs, both),
+			mirrorQueues(broker.RoleParked, c.parkedTopic(t.Name, sub.Group), t.Name, []broker.Use{broker.ForParking}, both, both),
 			mirrorQueues(broker.RoleMarks, c.tombstoneTopic(t.DeadLetter), t.DeadLetter, letters, both, both),
 		)
 	}

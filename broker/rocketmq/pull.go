@@ -26,12 +26,16 @@ func (c *claim) read(ctx context.Context, f *feed, tags []string) error {
 	for ctx.Err() == nil {
 		from, count := c.nextPull(f)
 		if count == 0 {
+			c.reportNewCrowding(f)
 			c.awaitCredit(ctx, f)
 			continue
 		}
 		got, err := m.pull(ctx, f.queue, pull{group: m.topic.Sub.Group, from: from, count: count, tags: tags, wait: longPoll})
 		switch {
 		case err != nil:
+			if f == &c.retry {
+				c.RetryFailed()
+			}
 			failures++
 			if failures > maxPullFailures {
 				return err
@@ -69,6 +73,28 @@ func (c *claim) nextPull(f *feed) (from int64, count int) {
 	return f.Next(), min(count, pullSize)
 }
 
+// reportNewCrowding tells the Consumer at once if the source has just stopped because its saved progress is full.
+func (c *claim) reportNewCrowding(f *feed) {
+	c.Mu.Lock()
+	crowded := f == &c.source && f.TakeCrowding()
+	c.Mu.Unlock()
+	if crowded {
+		c.Crowded()
+	}
+}
+
+// findReplays is the claim's hook for a look at once. The retry feed's puller is always under way, so it
+// only has to learn where that feed ends.
+func (c *claim) findReplays(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	end, err := c.member.offset(ctx, getMaxOffset, c.retry.queue)
+	if err == nil {
+		c.Observe(c.Retry, logclaim.UnknownStart, end)
+	}
+	return err
+}
+
 // awaitCredit waits for new credit. If none comes soon it reads the queue's end, so that the backlog stays up to date.
 func (c *claim) awaitCredit(ctx context.Context, f *feed) {
 	select {
@@ -92,26 +118,19 @@ func (c *claim) deliver(f *feed, got *pulled, tags []string) {
 		}
 	}
 
-	c.Mu.Lock()
-	msgs = slices.DeleteFunc(msgs, func(m broker.Message) bool { return !f.Read(m.Receipt) })
-	if len(got.records) > 0 || got.next > f.Next() {
-		f.Changed()
-	}
-	f.SkipTo(got.next)
-	c.ReportBacklog()
-	c.Mu.Unlock()
-
-	if len(msgs) == 0 {
-		return
-	}
-	if isRetry {
-		for i := range msgs {
-			msgs[i].Receipt = logclaim.RetryReceipt(msgs[i].Receipt)
-		}
-	}
 	c.delivering.Lock()
 	defer c.delivering.Unlock()
-	c.Deliver(msgs)
+	if isRetry {
+		c.DeliverRetry(f.Feed, msgs, got.next)
+		return
+	}
+	c.Mu.Lock()
+	msgs = f.Advance(msgs, got.next)
+	c.ReportBacklog()
+	c.Mu.Unlock()
+	if len(msgs) > 0 {
+		c.Deliver(msgs)
+	}
 }
 
 // hasTag reports whether a message passes the filter. The broker filters only by a tag's hash, which other tags may have too.

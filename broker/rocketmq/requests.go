@@ -76,6 +76,7 @@ type client struct {
 	nameServers  *hosts.List
 	recentRoutes sync.Map // a *recentRoute for each topic that has a lease
 	unconfirmed  sync.Map // the nodes whose last answer was that a message is not durable
+	retentions   sync.Map // a knownRetention for each node
 }
 
 // A node is the master of one of the cluster's brokers.

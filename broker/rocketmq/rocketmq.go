@@ -4,7 +4,7 @@
 // offset. It contacts the name servers in its URL, the brokers that those name, and nothing else.
 //
 // Consuming starts in consume.go, which finds the free queues. A claim (claim.go) takes a queue's lease
-// (lease.go), pulls its messages (pull.go) and commits (commit.go).
+// (lease.go), pulls its messages (pull.go) and commits (commit.go). It has a parking log (parking.go).
 package rocketmq
 
 import (
@@ -41,7 +41,7 @@ func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.common.D
 // WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
 func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.common.SetTLS(cfg) } }
 
-// WithNames is the Option that renames the topics with the roles heartbeats, commands, state, retry and marks.
+// WithNames is the Option that renames the topics with the roles heartbeats, commands, state, retry, parked and marks.
 func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.SetNames(names) } }
 
 // Open checks a URL and returns its Broker, without connecting.

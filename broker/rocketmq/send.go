@@ -37,11 +37,8 @@ var whyNotDurable = map[int]string{
 // sendAll sends records in batches, one at a time, which keeps their order. It returns how many of the first
 // records are confirmed.
 func (c *client) sendAll(ctx context.Context, q queue, records []record) (confirmed int, err error) {
-	// Each attempt would leave another copy on a master that cannot make it durable.
-	if _, unconfirmed := c.unconfirmed.Load(q.node); unconfirmed {
-		if err := c.checkDurable(ctx, q); err != nil {
-			return 0, err
-		}
+	if err := c.checkDurable(ctx, q); err != nil {
+		return 0, err
 	}
 	for confirmed < len(records) {
 		rest := records[confirmed:]
@@ -62,8 +59,12 @@ func (c *client) sendAll(ctx context.Context, q queue, records []record) (confir
 	return confirmed, nil
 }
 
-// checkDurable finds out whether a message to q would be confirmed, by sending one that no reader gets.
+// checkDurable finds out whether a message to q would be confirmed, by sending one that no reader gets. It does
+// so only after one was not, since each attempt would leave another copy on a master that cannot make it durable.
 func (c *client) checkDurable(ctx context.Context, q queue) error {
+	if _, unconfirmed := c.unconfirmed.Load(q.node); !unconfirmed {
+		return nil
+	}
 	_, err := c.send(ctx, q, record{system: rolledBack, body: []byte("weir's check of durability")})
 	if err == nil {
 		c.unconfirmed.Delete(q.node)

@@ -100,7 +100,7 @@ func TestWrongSettingsForAShop(t *testing.T) {
 	const kafka, amqp = "run --broker kafka://localhost:1 --topic t --group g ", "run --broker amqp://localhost:1 --queue q "
 	for args, want := range map[string]string{
 		kafka + "--rename retyr=x -- true":                         `did you mean "retry"?`,
-		kafka + "--rename lock=x -- true":                          "this broker has commands, heartbeats, marks, retry",
+		kafka + "--rename lock=x -- true":                          "this broker has commands, heartbeats, marks, parked, retry",
 		kafka + "--rename heartbeats={topic} -- true":              "placeholders can be {group}",
 		kafka + "--rename retry=a/b -- true":                       "letters, digits",
 		kafka + "--rename retry -- true":                           "ROLE=NAME",

@@ -60,7 +60,7 @@ var locked = scenario.Locked{
 		return strings.Fields("kafka-acls.sh --allow-principal User:" + user + " --operation Read --topic " + topic + " --group " + topic)
 	},
 	Reduced: map[string]string{"dead letters": "Write on topic @-dead", "replays": "Read on topic @-retry", "heartbeats": "Read and Write on topic @-heartbeats", "commands": "Read on topic @-commands"},
-	Roles:   []string{"heartbeats", "commands", "retry", "marks"},
+	Roles:   []string{"heartbeats", "commands", "retry", "parked", "marks"},
 }
 
 func TestFewRights(t *testing.T) {

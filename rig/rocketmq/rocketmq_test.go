@@ -29,7 +29,7 @@ func TestSeekByTime(t *testing.T) {
 
 func TestSetupWithOtherNames(t *testing.T) {
 	t.Parallel()
-	scenario.Native.Renamed(t, "heartbeats", "commands", "state", "retry", "marks")
+	scenario.Native.Renamed(t, "heartbeats", "commands", "state", "retry", "parked", "marks")
 }
 
 func TestLogins(t *testing.T) {

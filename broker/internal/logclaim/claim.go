@@ -2,7 +2,7 @@
 //
 // Such a claim has two feeds. The source feed is the partition itself. The retry feed is the same
 // partition of the group's retry topic, through which dead letters are replayed. Both are delivered
-// under the one claim, so a replayed message takes its turn in its key's lane.
+// under the one claim, so a replayed message keeps to its key's lane.
 //
 // A broker that commits offsets, as Kafka and RocketMQ do, uses Claim: its driver only fetches and
 // commits. One that acknowledges single entries, as Pulsar does, has no offsets to track, and takes
@@ -23,17 +23,20 @@ const retryReceipts = 1 << 62
 // RetryReceipt returns the receipt of the message at an offset of the retry feed.
 func RetryReceipt(offset int64) int64 { return retryReceipts + offset }
 
-// Hooks wake a driver's goroutines. They must not block.
+// Hooks are the claim's calls to its driver. Only FindReplays may block.
 type Hooks struct {
 	// OnCredit is called with the lock held, after each new credit.
 	OnCredit func()
 
 	// OnMarker is called when a new marker waits to be saved.
 	OnMarker func()
+
+	// FindReplays asks the broker at once for the retry feed and its End, and has the driver deliver up to there.
+	FindReplays func(ctx context.Context) error
 }
 
-// A Claim implements broker.Source on two feeds. A driver sets Source, and Retry and Marker if there are
-// any, and then calls Open. The embedded broker.Claim is the Consumer's side, to which it delivers.
+// A Claim implements broker.Source on two feeds. A driver sets Source, and Retry, Marker and Parking if
+// there are any, and then calls Open. The embedded broker.Claim is the Consumer's side, to which it delivers.
 type Claim struct {
 	broker.Claim
 
@@ -41,6 +44,9 @@ type Claim struct {
 	topic     string
 	partition int32
 	hooks     Hooks
+	opened    chan struct{} // is closed once the embedded Claim is set
+
+	Parking broker.ParkingLog
 
 	// Mu guards the fields below, and the feeds. It must not be held during Deliver.
 	Mu     sync.Mutex
@@ -51,6 +57,7 @@ type Claim struct {
 	credit        broker.Credit
 	markerVersion uint64        // the source's version that first had the marker
 	markerSaved   chan struct{} // is closed, and set to nil, once that version is saved
+	replays       replayWait
 }
 
 // Open starts the claim at the sink.
@@ -59,7 +66,9 @@ func (c *Claim) Open(sink broker.Sink, topic string, partition int32, hooks Hook
 	c.topic = topic
 	c.partition = partition
 	c.hooks = hooks
-	c.Claim = sink.Open(broker.ClaimInfo{Topic: topic, Partition: partition, KeepsMarker: true, Marker: c.Marker}, c)
+	c.opened = make(chan struct{})
+	c.Claim = sink.Open(broker.ClaimInfo{Topic: topic, Partition: partition, KeepsMarker: true, Marker: c.Marker, Parking: c.Parking}, c)
+	close(c.opened)
 }
 
 // Mark implements broker.Source. It returns once the driver has saved the source's progress again.
@@ -111,6 +120,17 @@ func (c *Claim) SourceRoom() Room { return SourceRoom(c.credit, c.Source.Unfinis
 
 // RetryRoom returns the room of the retry feed, which must exist. The caller holds the lock.
 func (c *Claim) RetryRoom() int { return RetryRoom(c.credit, c.Retry.Unfinished()) }
+
+// ReportCrowding tells the Consumer if the claim stands still for a limit of the driver's: its saved progress
+// is full, or it waits for replays that have no room. A driver calls it at short intervals. It takes the lock.
+func (c *Claim) ReportCrowding() {
+	c.Mu.Lock()
+	crowded := c.Source.IsCrowded() || c.replaysHoldUpClaim()
+	c.Mu.Unlock()
+	if crowded {
+		c.Crowded()
+	}
+}
 
 // Saved records that the broker has stored a version of a feed. It takes the lock.
 func (c *Claim) Saved(f *Feed, version uint64) {

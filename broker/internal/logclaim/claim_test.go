@@ -1,6 +1,9 @@
 package logclaim
 
 import (
+	"context"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -38,16 +41,26 @@ type recorder struct {
 	broker.Sink
 	broker.Claim
 	backlog, missed int64
+	replays         []int64 // their receipts
+	crowded         bool
 }
 
 func (r *recorder) Open(broker.ClaimInfo, broker.Source) broker.Claim { return r }
 func (r *recorder) Backlog(n int64)                                   { r.backlog = n }
 func (r *recorder) Missed(_ string, _ int32, n int64)                 { r.missed += n }
 
+func (r *recorder) Crowded() { r.crowded = true }
+
+func (r *recorder) DeliverReplays(msgs []broker.Message) {
+	for _, m := range msgs {
+		r.replays = append(r.replays, m.Receipt)
+	}
+}
+
 func openClaim() (*Claim, *recorder) {
 	c := &Claim{Source: NewFeed(progress.Snapshot{}, 0), Retry: NewFeed(progress.Snapshot{}, 0)}
 	r := new(recorder)
-	c.Open(r, "orders", 0, Hooks{OnCredit: func() {}, OnMarker: func() {}})
+	c.Open(r, "orders", 0, Hooks{OnCredit: func() {}, OnMarker: func() {}, FindReplays: func(context.Context) error { return nil }})
 	return c, r
 }
 
@@ -96,5 +109,73 @@ func TestMarkWaitsForASaveThatHasTheMarker(t *testing.T) {
 		}
 		c.Saved(c.Source, c.Source.Version())
 		<-returned
+	})
+}
+
+func TestCrowdingIsNewOnceAndEndsWhenMessagesAreSettled(t *testing.T) {
+	c, r := openClaim()
+	var receipts []int64
+	for offset := int64(0); c.Source.CanTrack(1, 64); offset += 1000 {
+		c.Source.Read(offset)
+		receipts = append(receipts, offset)
+	}
+	c.ReportCrowding()
+	if first, second := c.Source.TakeCrowding(), c.Source.TakeCrowding(); !first || second || !r.crowded {
+		t.Errorf("the crowding was new: %v, and then %v; it was reported: %v", first, second, r.crowded)
+	}
+	c.Settle(receipts)
+	if !c.Source.CanTrack(1, 64) {
+		t.Error("the feed has no room after all its messages were settled")
+	}
+}
+
+// awaitReplays starts a call of AwaitReplays. The function that it returns reports whether that has returned.
+func awaitReplays(t *testing.T, c *Claim) (returned func() bool) {
+	var done atomic.Bool
+	go func() {
+		c.AwaitReplays(t.Context())
+		done.Store(true)
+	}()
+	return func() bool {
+		synctest.Wait()
+		return done.Load()
+	}
+}
+
+func TestAwaitReplaysWaitsOnlyForThoseThatWereStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, r := openClaim()
+		c.Observe(c.Retry, 0, 2)
+		returned := awaitReplays(t, c)
+		synctest.Wait()
+		c.Observe(c.Retry, 0, 10)
+		c.DeliverRetry(c.Retry, []broker.Message{{Receipt: 0}}, 1)
+		if returned() {
+			t.Fatal("it returned before the second replay")
+		}
+		c.ReportCrowding()
+		if !r.crowded {
+			t.Error("a full window of replays holds up the claim, and that is not reported")
+		}
+		c.DeliverRetry(c.Retry, []broker.Message{{Receipt: 1}}, 2)
+		if !returned() || !slices.Equal(r.replays, []int64{RetryReceipt(0), RetryReceipt(1)}) {
+			t.Errorf("it returned: %v, with the receipts %v", returned(), r.replays)
+		}
+	})
+}
+
+func TestAwaitReplaysGivesUpOnThoseThatCannotBeRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := openClaim()
+		c.Observe(c.Retry, 0, 2)
+		c.RetryFailed()
+		returned := awaitReplays(t, c)
+		if returned() {
+			t.Fatal("it gave up for an earlier failure")
+		}
+		c.RetryFailed()
+		if !returned() {
+			t.Error("it still waits")
+		}
 	})
 }

@@ -1,6 +1,11 @@
 package logclaim
 
-import "github.com/weir/weir/internal/progress"
+import (
+	"slices"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/progress"
+)
 
 // A Feed is a claim's progress through one partition, of the source topic or of its retry topic.
 // The claim's lock guards it.
@@ -19,6 +24,9 @@ type Feed struct {
 
 	// crowdedAt is how many messages were unfinished when CanTrack last said no, or else zero.
 	crowdedAt int
+
+	// newlyCrowded is set at each new no, until TakeCrowding is called.
+	newlyCrowded bool
 }
 
 // NewFeed continues from saved progress.
@@ -35,6 +43,17 @@ func (f *Feed) Unsaved() bool { return f.version != f.saved }
 // Version identifies the feed's present state, for a later call of Claim.Saved.
 func (f *Feed) Version() uint64 { return f.version }
 
+// Advance moves the feed on to next, and returns those of msgs that are not finished yet. Their receipts
+// are their offsets in the feed.
+func (f *Feed) Advance(msgs []broker.Message, next int64) []broker.Message {
+	if next > f.Next() {
+		f.Changed()
+	}
+	msgs = slices.DeleteFunc(msgs, func(m broker.Message) bool { return !f.Read(m.Receipt) })
+	f.SkipTo(next)
+	return msgs
+}
+
 // CanTrack reports whether the feed may read n more messages, and its progress still be saved in size
 // bytes. Saved progress lists the unfinished offsets, so a long way past stuck messages can outgrow that.
 func (f *Feed) CanTrack(n, size int) bool {
@@ -45,6 +64,7 @@ func (f *Feed) CanTrack(n, size int) bool {
 	}
 	if !f.HasRoom(n, size) {
 		f.crowdedAt = unfinished
+		f.newlyCrowded = true
 		return false
 	}
 	f.crowdedAt = 0
@@ -53,3 +73,11 @@ func (f *Feed) CanTrack(n, size int) bool {
 
 // IsCrowded reports whether the last answer of CanTrack was no.
 func (f *Feed) IsCrowded() bool { return f.crowdedAt > 0 }
+
+// TakeCrowding reports whether the feed has become crowded since the last call. The driver then tells the
+// Consumer at once, which can make room by parking.
+func (f *Feed) TakeCrowding() bool {
+	isNew := f.newlyCrowded && f.IsCrowded()
+	f.newlyCrowded = false
+	return isNew
+}
