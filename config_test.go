@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -36,13 +37,16 @@ func TestMemberSettings(t *testing.T) {
 	testkit.Equal(t, "timeouts", fmt.Sprint(wan.SessionTimeout, wan.HeartbeatInterval, wan.GhostAfter), "30s 5s 15s")
 
 	for want, change := range map[string]func(*weir.Config){
-		"before it has missed 3": func(c *weir.Config) { c.SessionTimeout, c.HeartbeatInterval = 6*time.Second, 3*time.Second },
-		"use at least 15s":       func(c *weir.Config) { c.GhostAfter = 5 * time.Second },
-		"use lan or wan":         func(c *weir.Config) { c.Network = "moon" },
-		"Config.Env":             func(c *weir.Config) { c.Env = "eu.west" },
-		"Config.Weight":          func(c *weir.Config) { c.Weight = math.NaN() },
-		"the same kind":          func(c *weir.Config) { c.Canary = &weir.Canary{} },
-		"use 0 to 100":           func(c *weir.Config) { c.Canary = &weir.Canary{Handler: testkit.Succeed, Percent: 101} },
+		"before it has missed 3":  func(c *weir.Config) { c.SessionTimeout, c.HeartbeatInterval = 6*time.Second, 3*time.Second },
+		"use at least 15s":        func(c *weir.Config) { c.GhostAfter = 5 * time.Second },
+		"use lan or wan":          func(c *weir.Config) { c.Network = "moon" },
+		"Config.Env":              func(c *weir.Config) { c.Env = "eu.west" },
+		"Config.Weight":           func(c *weir.Config) { c.Weight = math.NaN() },
+		"Config.GroupRate is -1":  func(c *weir.Config) { c.GroupRate = -1 },
+		"Config.GroupRate is NaN": func(c *weir.Config) { c.GroupRate = math.NaN() },
+		"needs heartbeats":        func(c *weir.Config) { c.Broker, c.GroupRate = struct{ broker.Broker }{c.Broker}, 50 },
+		"the same kind":           func(c *weir.Config) { c.Canary = &weir.Canary{} },
+		"use 0 to 100":            func(c *weir.Config) { c.Canary = &weir.Canary{Handler: testkit.Succeed, Percent: 101} },
 	} {
 		wrong := cfg
 		change(&wrong)

@@ -12,7 +12,7 @@ type State struct {
 	// Connected says that heartbeats and commands get through.
 	Connected bool
 
-	// KeptOut says why the member has not joined yet, if it has a reason.
+	// KeptOut says why the member has not joined yet or takes no work, if it has a reason.
 	KeptOut string
 
 	// HealthError is the error of the health check, while that fails.

@@ -22,6 +22,9 @@ type Summary struct {
 	Ghosts int `json:"ghosts,omitzero"`
 	Skewed int `json:"skewed,omitzero"`
 
+	// AllPark says that each live member of weir's knows of parked keys. An observer that does not leaves it out.
+	AllPark bool `json:"allPark,omitzero"`
+
 	LowestLoad float64                 `json:"lowestLoad,omitzero"`  // of the members that can take work
 	RolledBack []string                `json:"rolledBack,omitzero"`  // names the tries of a canary that have failed
 	Restarting map[string]Restarts     `json:"restarting,omitempty"` // by ENV-SERVICE@HOST

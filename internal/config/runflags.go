@@ -46,6 +46,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	Define(flags, &c.Timeout, ParseDuration, "timeout", "duration", weir.DefaultTimeout.String(), "how long one attempt may take")
 	Define(flags, &c.DrainTimeout, ParseDuration, "drain-timeout", "duration", "", "how long running handlers get to finish, at a stop or a rebalance (default --timeout, and at least 25s)")
 	Define(flags, &c.Rate, ParseRate, "rate", "N", "", "the most messages that this member starts in a second")
+	Define(flags, &c.GroupRate, ParseRate, "group-rate", "N", "", "the most messages that the whole group starts in a second; give it to every member")
 	Define(flags, &c.MaxBufferedBytes, ParseBytes, "buffer", "size", "64MB", "the most memory for unfinished messages, of which there are at most 100,000")
 	Define(flags, &c.Prefetch, ParseCount, "prefetch", "N", "", "the most unfinished messages to take from one queue or partition (default as many as the handler's pace needs)")
 	Define(flags, &c.Start, parseStart, "start", "where", "earliest", "where a group with no saved position starts: earliest, latest, a time, or none, which refuses to start")

@@ -39,7 +39,7 @@ type runner struct {
 func (r *runner) run(w *worker) {
 	t := &w.task
 	start := r.clock.now()
-	if !t.claim.mayStart(start) {
+	if !t.claim.mayStart(start) || t.job.MissedItsTurn(start) {
 		t.job.Result.Outcome = sched.Unstarted
 		return
 	}

@@ -87,6 +87,7 @@ func (m *membership) work() member.Work {
 	w := member.Work{
 		Concurrency: m.concurrency(), Stopping: e.phase > running, Standby: e.leader.standsBy(),
 		Stuck: e.watchdog.healthError() != nil, CanaryFailed: e.canary.FailedEpoch(), HasCanary: e.cfg.CanaryHandler != nil,
+		Share: member.ShareUse(e.loop.sched.ShareStats(e.clock.now())),
 	}
 	for _, topic := range e.cfg.Topics {
 		s, t := e.loop.sched.TopicStats(topic), e.totals.topics[topic]
@@ -117,6 +118,16 @@ func (m *membership) concurrency() int {
 // rate returns the rate limit in force, as concurrency does.
 func (m *membership) rate() float64 { return cmp.Or(m.plan.Rate, m.engine.cfg.Scheduler.Rate) }
 
+// awaitsShare reports whether messages wait for the member's turn at the group's rate, which is no fault. It needs the lock.
+func (m *membership) awaitsShare(now sched.Time) bool {
+	return m.engine.loop.sched.ShareStats(now).Waiting && m.hasShareLease(now)
+}
+
+// hasShareLease reports whether the member's share of the group's rate is valid, if it needs one. It needs the lock.
+func (m *membership) hasShareLease(now sched.Time) bool {
+	return m.plan.RateShare == nil || m.engine.clock.wallTime(now).Before(m.plan.RateShare.Until)
+}
+
 // guards translates the Member's guards to the scheduler's.
 var guards = [...]sched.Guard{
 	member.GuardNone: sched.GuardNone, member.GuardRuns: sched.GuardRuns, member.GuardAlone: sched.GuardAlone, member.GuardAll: sched.GuardAll,
@@ -129,6 +140,11 @@ func (m *membership) steer(plan member.Plan) {
 	m.plan = plan
 	e.canary.Follow(&plan)
 	steering := sched.Steering{Paused: plan.Paused, Concurrency: m.concurrency(), Rate: m.rate()}
+	if share := plan.RateShare; share != nil {
+		steering.Share = &sched.RateShare{
+			Starts: share.Starts, Window: share.Window, Until: share.Until.Sub(e.clock.epoch), MaxDelay: member.MaxStartDelay,
+		}
+	}
 	for i, p := range plan.Topics {
 		steering.Topics = append(steering.Topics, sched.TopicSteering{Topic: e.cfg.Topics[i], Guard: guards[p.Guard], Part: p.Part, Away: p.Ghost})
 	}

@@ -55,7 +55,7 @@ func (e *Engine) sampleMotion() {
 		m := &c.motion
 		// A claim that only waits for its turn at a worker, or at the rate limit, is in good order.
 		workersBusy := running >= e.membership.concurrency() || runningOn[c.info.Topic] >= max(1, e.loop.sched.TopicStats(c.info.Topic).Limit)
-		awaitsTurn := s.Buffered > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil)
+		awaitsTurn := s.Buffered > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil || s.AwaitsWorker && e.membership.awaitsShare(now))
 		switch {
 		case m.worked || s.Running > 0 || awaitsTurn:
 			*m = motion{activeUntil: now + activeFor}
@@ -104,6 +104,8 @@ func (e *Engine) stallReason(c *claim, s sched.ClaimStats) string {
 		return "the broker has not confirmed its claim"
 	case e.membership.plan.Paused:
 		return "it has not yet read whether the group is paused"
+	case !e.membership.hasShareLease(e.clock.now()):
+		return "it cannot prove a share of the group's rate"
 	case s.Buffered == 0:
 		return "the broker delivers no message"
 	case s.Quarantined:

@@ -109,5 +109,8 @@ func (m *Member) whyKeptOut() string {
 	if err := m.state.commandsErr; err != nil {
 		return commandsUnreadable + ": " + err.Error()
 	}
+	if err := m.rate.lastingFault(); err != nil {
+		return shareUnproven + ": " + err.Error()
+	}
 	return m.state.keptOut
 }

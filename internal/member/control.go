@@ -27,18 +27,20 @@ const (
 // A link is one of a member's uses of the control plane. Its value is what the log calls it.
 type link string
 
-// Every member has the first three links, and the observer has all five.
+// Every member has the first three links, and the observer has the first five. A member with a group rate has the last.
 const (
 	sendingHeartbeats link = "sending heartbeats"
 	readingCommands   link = "reading commands"
 	readingSummaries  link = "reading summaries"
 	readingHeartbeats link = "reading heartbeats"
 	sendingSummaries  link = "sending summaries"
+	readingShares     link = "reading the shares in the heartbeats"
 )
 
 var feedOf = map[link]broker.Feed{
 	sendingHeartbeats: broker.Heartbeats,
 	readingHeartbeats: broker.Heartbeats,
+	readingShares:     broker.Heartbeats,
 	readingCommands:   broker.Commands,
 	readingSummaries:  broker.Summaries,
 	sendingSummaries:  broker.Summaries,
@@ -99,7 +101,11 @@ func (m *Member) recordLink(l link, tried time.Time, err error) {
 		}
 	case failedTwice && !logged && consuming:
 		state.logged = true
-		m.log.Warn("the control plane is down, so heartbeats or commands do not get through; consuming goes on, and weir keeps trying",
+		meanwhile := "consuming goes on"
+		if m.rate != nil {
+			meanwhile = "consuming goes on only while this member can prove its share of the group's rate"
+		}
+		m.log.Warn("the control plane is down, so heartbeats or commands do not get through; "+meanwhile+", and weir keeps trying",
 			"while", string(l), "error", err)
 	case logged && m.noLinkIsDown():
 		for _, other := range m.links {
@@ -115,10 +121,15 @@ var errFeedEnded = errors.New("the feed has ended")
 // follow reads a link's feed until ctx ends, and reconnects when that fails. It calls newReader for each
 // attempt. back is as for broker.Control.Follow.
 func (m *Member) follow(ctx context.Context, l link, back time.Duration, newReader func() feed.Reader) {
+	m.followOn(ctx, m.control, l, back, newReader)
+}
+
+// followOn is follow with another Control than the member's first.
+func (m *Member) followOn(ctx context.Context, control broker.Control, l link, back time.Duration, newReader func() feed.Reader) {
 	for wait := minRetryWait; ; wait = min(2*wait, maxRetryWait) {
 		tried := time.Now()
 		reader := newReader()
-		err := m.control.Follow(ctx, feedOf[l], back, feed.Reader{OnNote: reader.OnNote, OnCurrent: func() {
+		err := control.Follow(ctx, feedOf[l], back, feed.Reader{OnNote: reader.OnNote, OnCurrent: func() {
 			wait = minRetryWait
 			reader.OnCurrent()
 			m.recordLink(l, tried, nil)

@@ -9,6 +9,9 @@
 // and the commands, it makes a [Plan] for its engine. It decides only about itself, such as whether to
 // hand its work back and how much to ask for, and only by its own monotonic clock.
 //
+// A member with a limit on the group's rate also reads all heartbeats, which carry the members' shares of
+// it. grouprate.go has the rules.
+//
 // Tools such as "weir status" are not members. They read the heartbeats with a [Watcher], which also
 // gives them each member's [Report]. Package fleet has what users' programs call.
 //

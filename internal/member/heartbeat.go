@@ -39,6 +39,8 @@ type detail struct {
 	Canary     bool                   `json:"canary,omitzero"`     // it belongs to a canary fleet
 	HasCanary  bool                   `json:"hasCanary,omitzero"`  // it has a second handler as a canary
 	RolledBack string                 `json:"rolledBack,omitzero"` // the Plan.Epoch of a canary that has failed
+	Parks      bool                   `json:"parks,omitzero"`      // its version knows of parked keys
+	Rate       rateDetail             `json:"groupRate,omitzero"`
 	Topics     map[string]topicDetail `json:"topics"`
 }
 
@@ -147,6 +149,9 @@ func (d *detail) isValid() bool {
 	}
 	if d.Format != feed.Format {
 		return true // it is dropped
+	}
+	if !d.Rate.isValid() {
+		return false
 	}
 	return inRange(d.Weight, float64(d.UptimeMS), float64(d.Workers)) && d.IntervalMS >= 0 && d.IntervalMS <= MaxInterval.Milliseconds()
 }

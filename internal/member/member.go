@@ -56,8 +56,26 @@ type Work struct {
 	Standby     bool // it waits for a lease
 	Stuck       bool // handlers that ignore their timeout stop all progress
 
+	Share ShareUse // of the group's rate
+
 	HasCanary    bool   // it has a second handler as a canary
 	CanaryFailed string // the Plan.Epoch of a canary that has done clearly worse
+}
+
+// claims returns the number of claims on all topics.
+func (w *Work) claims() (n int) {
+	for _, t := range w.Topics {
+		n += t.Claims
+	}
+	return n
+}
+
+// backlog returns the number of unfinished messages on all topics, at the broker and in memory.
+func (w *Work) backlog() (n int64) {
+	for _, t := range w.Topics {
+		n += t.Waiting + t.Buffered
+	}
+	return n
 }
 
 // TopicWork is the part of Work that is about one topic.
@@ -84,6 +102,12 @@ type Plan struct {
 	Rate        float64
 	Concurrency int
 	Topics      []TopicPlan // in the order of Config.Topics
+
+	// RateShare is the member's share of the group's rate, or nil if that has no limit.
+	RateShare *RateShare
+
+	// NoParking says that a live member is of a version that knows nothing of parked keys.
+	NoParking bool
 
 	Canary     fleet.Canary
 	Epoch      string             // names one try of a canary; a new canary command or app version starts another
@@ -126,6 +150,8 @@ type Member struct {
 	state state
 	beat  heartbeat // the next to be sent
 
+	rate *rateSharer // nil without a group rate
+
 	sentAt  map[int64]time.Time   // of the last few heartbeats, by Seq
 	ignored map[fleet.Fault]int64 // counts the notes that were ignored
 }
@@ -134,7 +160,7 @@ type Member struct {
 func New(cfg Config) *Member {
 	host, _ := os.Hostname() // a member works without one
 	id := newID(cfg.Env, cfg.Service)
-	return &Member{
+	m := &Member{
 		cfg:           cfg,
 		id:            id,
 		host:          host,
@@ -151,6 +177,10 @@ func New(cfg Config) *Member {
 		sentAt:        map[int64]time.Time{},
 		ignored:       map[fleet.Fault]int64{fleet.Malformed: 0, fleet.Huge: 0, fleet.Stale: 0},
 	}
+	if cfg.GroupRate > 0 {
+		m.rate = newRateSharer(id, cfg.Group, cfg.GroupRate)
+	}
+	return m
 }
 
 // ID returns ENV-SERVICE-HASH, where HASH is 12 random hexadecimal digits.
@@ -165,15 +195,13 @@ func (m *Member) Run(ctx context.Context) {
 	if m.cfg.Health != nil {
 		loops = append(loops, m.healthLoop)
 	}
-	switch controller := m.cfg.Broker.(type) {
-	case broker.TopicController:
-		m.control = controller.ControlOf(m.cfg.Group, m.id, m.cfg.Topics)
-	case broker.Controller:
-		m.control = controller.Control(m.cfg.Group, m.id)
-	}
+	m.control = m.openControl()
 	if m.control != nil {
 		defer m.control.Close()
 		loops = append(loops, m.heartbeatLoop, m.commandLoop, m.summaryLoop, m.observeLoop)
+		if m.rate != nil {
+			loops = append(loops, m.reservationLoop)
+		}
 	}
 	m.reconcile(time.Now())
 	var wg sync.WaitGroup
@@ -181,6 +209,26 @@ func (m *Member) Run(ctx context.Context) {
 		wg.Go(func() { loop(ctx) })
 	}
 	wg.Wait()
+}
+
+// openControl returns a new link to the group's feeds, or nil if the broker has none.
+func (m *Member) openControl() broker.Control {
+	switch controller := m.cfg.Broker.(type) {
+	case broker.TopicController:
+		return controller.ControlOf(m.cfg.Group, m.id, m.cfg.Topics)
+	case broker.Controller:
+		return controller.Control(m.cfg.Group, m.id)
+	default:
+		return nil
+	}
+}
+
+// beatInterval returns the longest time between two heartbeats. Those that renew a share cannot wait as long as others.
+func (m *Member) beatInterval() time.Duration {
+	if m.rate != nil {
+		return min(m.cfg.Interval, renewInterval)
+	}
+	return m.cfg.Interval
 }
 
 // State returns what the member knows now. It may be called at any time, from any goroutine.
@@ -198,6 +246,7 @@ func (m *Member) State() fleet.State {
 		KeptOut:     m.whyKeptOut(),
 		HealthError: m.healthErr,
 		Summary:     m.recentSummary(time.Now()),
+		GroupRate:   m.rate.export(),
 	}
 	for topic, d := range m.beat.detail.Topics {
 		s.Topics[topic] = d.Status

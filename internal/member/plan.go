@@ -31,6 +31,9 @@ func (m *Member) makePlan(now time.Time, work *Work, summary *fleet.Summary) Pla
 		Canary:      c.canary,
 		Epoch:       fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, c.canarySeq, m.cfg.Canary, m.cfg.Version))),
 	}
+	plan.RateShare = m.planShare(now, work, plan.Paused)
+	// The last summary counts however old it is, since an older member does not go away when summaries stop.
+	plan.NoParking = m.view.summary != nil && !m.view.summary.AllPark
 	if work.CanaryFailed == plan.Epoch || slices.Contains(summary.RolledBack, plan.Epoch) {
 		m.state.rolledBackEpoch = plan.Epoch
 	}

@@ -50,7 +50,7 @@ type topicState struct {
 // reconcileLoop reconciles four times in each interval, and at once when another loop has news.
 func (m *Member) reconcileLoop(ctx context.Context) {
 	for {
-		wait := m.cfg.Interval / 4
+		wait := m.beatInterval() / 4
 		if !m.state.admitted {
 			wait /= 5 // so that a start is not held up
 		}
@@ -95,6 +95,9 @@ func (m *Member) reconcile(now time.Time) {
 	previous := m.beat.detail
 	m.prepareHeartbeat(&work, &plan)
 	hasNews := isNews(previous, m.beat.detail) || previous.Command != m.beat.detail.Command
+	if m.rate != nil {
+		hasNews = hasNews || m.rate.detail.differsMuchFrom(m.rate.feed.lastSent())
+	}
 	if planChanged {
 		m.logChanges(&s.plan, &plan)
 	}
@@ -192,7 +195,11 @@ func (m *Member) prepareHeartbeat(work *Work, plan *Plan) {
 		Standby:    work.Standby,
 		Canary:     m.cfg.Canary,
 		HasCanary:  work.HasCanary,
+		Parks:      true,
 		Topics:     map[string]topicDetail{},
+	}
+	if m.rate != nil {
+		d.Rate = m.rate.detail
 	}
 	if plan.RolledBack {
 		d.RolledBack = plan.Epoch
@@ -228,6 +235,11 @@ func (m *Member) logChanges(old, plan *Plan) {
 	}
 	if old.Rate != plan.Rate || old.Concurrency != plan.Concurrency {
 		m.log.Info("limits set by command; zero means this member's own setting", "rate", plan.Rate, "concurrency", plan.Concurrency)
+	}
+	if plan.NoParking && !old.NoParking {
+		m.log.Warn("a member of an older version is in the group and knows nothing of parked keys, so no more keys are parked until it has left")
+	} else if old.NoParking && !plan.NoParking {
+		m.log.Info("every member knows of parked keys now")
 	}
 	for i := range old.Topics {
 		if old.Topics[i].Ghost != plan.Topics[i].Ghost {

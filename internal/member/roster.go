@@ -46,6 +46,9 @@ type peer struct {
 	// estimated as TCP estimates a round trip.
 	gap, jitter time.Duration
 
+	// Only the reader of reservations keeps this: what the heartbeat before the last said of the group's rate.
+	lastRate rateDetail
+
 	// Only a Watcher keeps these.
 	recent recentBeats
 	report *Report
@@ -187,6 +190,16 @@ func (r *roster) count(v Verdict) (n int) {
 		}
 	}
 	return n
+}
+
+// allPark reports whether each of weir's members that counts as alive knows of parked keys.
+func (r *roster) allPark() bool {
+	for _, p := range r.peers {
+		if p.verdict == Alive && p.isWeirs() && !p.detail.Parks {
+			return false
+		}
+	}
+	return true
 }
 
 // alive returns the peers that are known to be alive now, sorted by id.

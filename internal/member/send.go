@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/mask"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/member/feed"
 )
@@ -49,9 +50,9 @@ func (m *Member) heartbeatLoop(ctx context.Context) {
 		if errors.Is(err, broker.ErrDenied) {
 			pause.For(ctx, deniedWait)
 		}
-		pause.For(ctx, m.cfg.Interval/10) // however much news there is
+		pause.For(ctx, m.beatInterval()/10) // however much news there is
 		select {
-		case <-time.After(time.Until(tried.Add(m.cfg.Interval))):
+		case <-time.After(time.Until(tried.Add(m.beatInterval()))):
 		case <-m.beatNow:
 		case <-ctx.Done():
 		}
@@ -76,6 +77,9 @@ func (m *Member) nextHeartbeat(goodbye bool) broker.Note {
 	}
 	m.sentAt[h.detail.Seq] = now
 	delete(m.sentAt, h.detail.Seq-keptBeats)
+	if m.rate != nil {
+		m.rate.feed.recordSent(now, &h.detail)
+	}
 	return h.encode()
 }
 
@@ -93,6 +97,10 @@ func (m *Member) nextReport(last *sentReport) []byte {
 	report := m.cfg.Report(m.bundleWanted.Swap(false))
 	report.Format = feed.Format
 	report.Member = m.id
+	report.GroupRate = m.State().GroupRate
+	if report.GroupRate != nil {
+		report.GroupRate.Unproven = mask.Secrets(report.GroupRate.Unproven)
+	}
 	encoded, _ := json.Marshal(report) // its figures are finite
 	isRepeat := bytes.Equal(encoded, last.encoded) && time.Since(last.at) < reportRefresh
 	if isRepeat || len(encoded) > broker.MaxNote {

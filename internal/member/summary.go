@@ -33,6 +33,7 @@ func (z *summarizer) summarize(r *roster, now time.Time) fleet.Summary {
 		Suspect:    r.count(Suspect),
 		Dead:       r.count(Dead),
 		Skewed:     len(r.skews()),
+		AllPark:    r.allPark(),
 		LowestLoad: 1,
 		Restarting: r.restarting(),
 		Topics:     map[string]fleet.TopicSummary{},

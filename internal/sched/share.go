@@ -13,7 +13,14 @@ type RateShare struct {
 	Starts int
 	Window time.Duration
 	Until  Time
+
+	// MaxDelay is how long a job may take to reach its handler, and still count for the moment at which it was started.
+	MaxDelay time.Duration
 }
+
+// MissedItsTurn reports whether a job has reached its worker too late for the RateShare, as after a freeze.
+// The caller then returns it as Unstarted.
+func (j *Job) MissedItsTurn(now Time) bool { return j.startBy != 0 && now > j.startBy }
 
 // ShareStats say how a member uses its RateShare.
 type ShareStats struct {
@@ -93,6 +100,7 @@ func (l *shareLimiter) record(now Time, job *Job) {
 	if !l.inForce {
 		return
 	}
+	job.startBy = now + l.MaxDelay
 	l.used += len(job.Items)
 	if l.recent.len() > 0 {
 		if last := &l.recent.items[len(l.recent.items)-1]; now <= last.at {

@@ -95,3 +95,18 @@ func TestJobThatWaitedForItsMarkerNeedsTheShareStill(t *testing.T) {
 	sc.play("wait 1s")
 	sc.event(marked, "start a1")
 }
+
+func TestJobThatReachesItsWorkerLateNeedsANewTurn(t *testing.T) {
+	sc := shareScript{play(t, defaults(), "open 0, wait 1s")}
+	sc.limit(0, &RateShare{Starts: 1, Window: time.Second, Until: Never, MaxDelay: time.Millisecond}, "")
+	sc.play("deliver a1 => start a1")
+	if job := sc.jobs["a1"]; job.MissedItsTurn(sc.now+time.Millisecond) || !job.MissedItsTurn(sc.now+2*time.Millisecond) {
+		t.Error("the job is not late after just MaxDelay")
+	}
+	sc.play("unstarted a1", "wait 1001ms => start a1")
+	sc.limit(0, nil, "")
+	sc.play("done a1, deliver b1 => settle a1, start b1")
+	if sc.jobs["b1"].MissedItsTurn(Never) {
+		t.Error("a job is late without a share")
+	}
+}

@@ -141,6 +141,7 @@ type Job struct {
 	concurrency int  // the topic's jobs when it was made, itself included
 	backupBytes int  // the size of the caller's copies of the messages, which count against the buffer
 	started     Time
+	startBy     Time // under a RateShare, or zero
 }
 
 // An Item is one message of a Job.

@@ -60,3 +60,14 @@ func TestOneLeader(t *testing.T) {
 		t.Error("a split brain passed")
 	}
 }
+
+func TestRateLimit(t *testing.T) {
+	h := History{Attempts: []Attempt{{Start: 1900}, {Start: 0}, {Start: 900}, {Start: 1000}}}
+	if err := h.RateLimit(2, 1000); err != nil {
+		t.Error(err)
+	}
+	h.Attempts[0].Start = 1899
+	if h.RateLimit(2, 1000) == nil {
+		t.Error("three starts in a window that lies across a whole second have passed")
+	}
+}
