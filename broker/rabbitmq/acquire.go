@@ -14,7 +14,7 @@ import (
 	"github.com/weir/weir/internal/base/pause"
 )
 
-// prepare waits until the queue exists, creates its shelf, and takes the lock that the claim needs.
+// prepare waits until the queue exists, creates its shelf, takes the lock that the claim needs, and opens the retry queue.
 func (c *claim) prepare(ctx context.Context) error {
 	q := c.queue
 	if q.primary {
@@ -27,6 +27,7 @@ func (c *claim) prepare(ctx context.Context) error {
 	}
 	err := c.conn.ensure(q.shelfName(), nil)
 	c.hasShelf = err == nil
+	q.hasShelf.Store(c.hasShelf)
 	q.shelfDenied = hasCode(err, amqp.AccessRefused)
 	if q.shelfDenied {
 		q.sink.PermissionMissing(broker.ForDeliveryLimit, q.name, err)
@@ -39,19 +40,29 @@ func (c *claim) prepare(ctx context.Context) error {
 		}
 	}
 	if q.sub.Ordered {
-		return c.awaitOwnership(ctx)
+		err = c.awaitOwnership(ctx)
+	} else {
+		err = c.joinMembers(ctx)
 	}
+	if err != nil {
+		return err
+	}
+	return c.openRetryQueue()
+}
 
-	c.lock, err = q.takeMemberLock(ctx, c.conn)
-	switch {
+// joinMembers takes a lock on an unordered queue. A member that can get none consumes all the same.
+func (c *claim) joinMembers(ctx context.Context) error {
+	q := c.queue
+	switch err := c.takeMemberLock(ctx); {
 	case err == nil:
 		c.runBeside(func() error { return c.lock.hold(ctx, idleProofInterval) })
 	case errors.Is(err, broker.ErrDenied):
 		q.sink.PermissionMissing(broker.ForQuarantine, q.name, err)
+		q.sink.PermissionMissing(broker.ForParking, q.topic.Name, err)
 	case c.conn.IsClosed() || ctx.Err() != nil:
 		return err
 	default:
-		q.log.Warn("cannot take a lock for this member, so a message that crashes it will not be found; consuming goes on", "error", err)
+		q.log.Warn("cannot take a lock for this member, so it parks nothing, and a message that crashes it will not be found; consuming goes on", "error", err)
 	}
 	return nil
 }

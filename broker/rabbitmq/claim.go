@@ -22,6 +22,9 @@ const (
 
 	// letGoTimeout is how long the broker has after a drain, to take the last acknowledgements.
 	letGoTimeout = maxAckWait + time.Second
+
+	// parkTimeout is how much longer than its handlers a drain can last, to park the keys that wait.
+	parkTimeout = 5 * time.Second
 )
 
 // A claim is one session of consuming a queue, on a connection of its own.
@@ -33,7 +36,13 @@ type claim struct {
 	conn     *connection
 	lock     *lock // nil where a member of an unordered queue has none
 	hasShelf bool
-	classic  bool // known only of an ordered queue
+	classic  bool         // known only of an ordered queue
+	retry    *retryReader // nil where it reads no retry queue
+
+	// On an unordered queue, lockSuffix has the number of the member's lock. A member that may make
+	// no further lock has none, and takenLocks is then how many there are.
+	lockSuffix string
+	takenLocks int
 
 	helpers sync.WaitGroup
 	fail    context.CancelCauseFunc
@@ -92,23 +101,10 @@ func (c *claim) hasSingleConsumer() bool { return c.queue.sub.Ordered && !c.clas
 // the claim.
 func (c *claim) consume(ctx, stop context.Context) error {
 	q := c.queue
-	info := broker.ClaimInfo{Topic: q.topic.Name, Partition: q.partition, AckTimeout: q.ackTimeout, KeepsMarker: c.lock != nil}
-	if c.lock != nil {
-		info.Marker = c.lock.found.Marker
-	}
-	c.Claim = q.sink.Open(info, c)
+	info := broker.ClaimInfo{Partition: q.partition, AckTimeout: q.ackTimeout, Parking: c.openParkingLog(!q.sub.Ordered)}
+	overdue, finish := c.openClaim(stop, info)
+	defer finish()
 	defer c.suspendIfNearLimit()
-
-	// From here on a stop has to wait for the drain, but not for a mute broker.
-	overdue := time.AfterFunc(math.MaxInt64, func() {
-		c.fail(errors.New("the broker did not answer in time for the stop"))
-		c.conn.cut()
-	})
-	defer overdue.Stop()
-	defer context.AfterFunc(stop, func() {
-		overdue.Reset(q.sub.DrainTimeout + letGoTimeout)
-		c.Revoke()
-	})()
 
 	err := c.start(ctx)
 	if err == nil {
@@ -120,13 +116,52 @@ func (c *claim) consume(ctx, stop context.Context) error {
 		return err
 	}
 	overdue.Reset(letGoTimeout)
+	if err := c.retryWindow().acknowledge(); err != nil {
+		return err
+	}
 	if err := c.closeWindows(ctx); err != nil {
+		return err
+	}
+	if err := c.retryWindow().close(ctx); err != nil {
 		return err
 	}
 	if q.sub.Ordered {
 		c.recordDetached(ctx, stop.Err() == nil)
 	}
 	return nil
+}
+
+// openClaim opens the claim on the Consumer, and has the end of stop revoke it. From then on a stop has to wait for the
+// drain, but not for a mute broker: overdue cuts the connection. The caller calls finish when it has let go.
+func (c *claim) openClaim(stop context.Context, info broker.ClaimInfo) (overdue *time.Timer, finish func()) {
+	q := c.queue
+	info.Topic = q.topic.Name
+	if c.lock != nil {
+		info.KeepsMarker = true
+		info.Marker = c.lock.found.Marker
+	}
+	c.Claim = q.sink.Open(info, c)
+
+	overdue = time.AfterFunc(math.MaxInt64, func() {
+		c.fail(errors.New("the broker did not answer in time for the stop"))
+		c.conn.cut()
+	})
+	ignoreStop := context.AfterFunc(stop, func() {
+		overdue.Reset(q.sub.DrainTimeout + parkTimeout + letGoTimeout)
+		c.Revoke()
+	})
+	return overdue, func() {
+		ignoreStop()
+		overdue.Stop()
+	}
+}
+
+// clearSpools frees what the claim's arrivals still take.
+func (c *claim) clearSpools() {
+	c.spool.clear()
+	if c.retry != nil {
+		c.retry.spool.clear()
+	}
 }
 
 // start attaches the claim's first consumers.
@@ -150,6 +185,9 @@ func (c *claim) start(ctx context.Context) error {
 	q.sink.Rebalanced()
 	c.runBeside(func() error { return c.watchQueue(ctx) })
 	c.runBeside(func() error { return c.keepConfirmed(ctx) })
+	if c.takenLocks > 0 {
+		c.runBeside(func() error { return c.awaitFreeLock(ctx) })
+	}
 	return nil
 }
 
@@ -196,16 +234,20 @@ func (c *claim) exchange(ctx context.Context, turns int, recheck *time.Timer) er
 	if err := c.collect(ctx); err != nil {
 		return err
 	}
+	if err := c.exchangeReplays(); err != nil {
+		return err
+	}
 	if err := c.handOver(); err != nil {
 		return err
 	}
 	wasCapped := c.roomUnderCap() == 0
 	credit := c.takeSettled()
-	if wasCapped && len(c.pending) > 0 && c.roomUnderCap() > 0 {
+	uncapped := wasCapped && c.roomUnderCap() > 0
+	if uncapped && c.pendingCount.Load() > 0 || c.retry.hasMadeRoom() {
 		pause.Nudge(c.wake)
 	}
-	// The shelf's messages are the older, so their acknowledgements go first.
-	if err := c.shelf.acknowledge(); err != nil {
+	// Replays and the shelf's messages are the older, so their acknowledgements go first.
+	if err := errors.Join(c.retryWindow().acknowledge(), c.shelf.acknowledge()); err != nil {
 		return err
 	}
 	if found := c.looked.Swap(nil); found != nil && c.queue.sub.Ordered {
@@ -220,6 +262,7 @@ func (c *claim) exchange(ctx context.Context, turns int, recheck *time.Timer) er
 	var err error
 	switch {
 	case time.Now().Before(c.nextResize):
+		recheck.Reset(time.Until(c.nextResize))
 	case c.hasSingleConsumer():
 		err = c.resizeSingle(ctx, credit)
 	default:
@@ -228,11 +271,30 @@ func (c *claim) exchange(ctx context.Context, turns int, recheck *time.Timer) er
 	if err != nil || c.ordering.relay != nil {
 		return err
 	}
+	if c.isCrowded(credit) {
+		c.Crowded()
+	}
 	if delay := c.source.ackDelay(); delay > 0 {
 		recheck.Reset(delay)
 		return nil
 	}
 	return c.source.acknowledge()
+}
+
+// isCrowded reports whether only the prefetch keeps from idle workers the messages that the queue has. exchange has just
+// tried to raise that, so it cannot grow unless a resize is about to be allowed.
+func (c *claim) isCrowded(credit broker.Credit) bool {
+	if wait := time.Until(c.nextResize); wait > 0 && wait <= resizeInterval {
+		return false
+	}
+	w := c.source
+	stuck := len(w.finished) == 0 && w.full() && c.backlog.Load() > 0 || len(c.pending) > 0 && c.roomUnderCap() == 0
+	return stuck && c.wantsMore(credit)
+}
+
+// wantsMore reports whether the Consumer has workers that its messages cannot keep busy.
+func (c *claim) wantsMore(credit broker.Credit) bool {
+	return credit.Need >= 2*c.held() && c.held() > 0
 }
 
 // resize calls change, which alters the prefetch, unless the queue or its shelf has no leader. A new consumer would
@@ -323,7 +385,7 @@ var ackTimedOut = regexp.MustCompile(`timed out. Timeout value used: (\d+) ms`)
 // explain returns the best account of why the claim has failed: the broker's reason for closing a channel, or else the
 // error of a goroutine beside the claim, or else the symptom.
 func (c *claim) explain(ctx context.Context, symptom error) error {
-	for _, w := range []*window{c.source, c.shelf} {
+	for _, w := range []*window{c.source, c.shelf, c.retryWindow()} {
 		if w == nil || len(w.closed) == 0 {
 			continue
 		}

@@ -19,6 +19,10 @@ const (
 	// pingInterval is how long the connection may be quiet, while there is work, before the claim asks for a sign of life.
 	pingInterval = 200 * time.Millisecond
 
+	// idlePingInterval is the same while the driver sees no work, when parked messages may run all the same. A claim
+	// makes a call each second in any case, so this adds at most one.
+	idlePingInterval = 550 * time.Millisecond
+
 	// confirmStep is the least gain that is worth a call of Confirm, which steps the scheduler.
 	confirmStep = 50 * time.Millisecond
 )
@@ -63,7 +67,7 @@ func (c *claim) confirm() {
 	}
 }
 
-// expectWork confirms the claim for messages that are about to be delivered, and has keepConfirmed go on with that.
+// expectWork confirms the claim for messages that are about to be delivered, and has keepConfirmed ping more often.
 func (c *claim) expectWork() {
 	if !c.confirmation.hasWork.Swap(true) {
 		c.confirm()
@@ -71,29 +75,34 @@ func (c *claim) expectWork() {
 	}
 }
 
-// keepConfirmed confirms the claim again and again while the Consumer has messages. An idle claim sends no pings.
+// keepConfirmed confirms the claim again and again, also while it has no messages and during a drain.
 func (c *claim) keepConfirmed(ctx context.Context) error {
 	ch, err := c.conn.openChannel()
 	if err != nil {
 		return err
 	}
 	for {
-		if !c.confirmation.hasWork.Load() {
-			select {
-			case <-c.confirmation.gotWork:
-			case <-ctx.Done():
-				return nil
-			}
-		}
-		if time.Since(c.conn.filter.heardAt()) >= pingInterval {
+		if c.untilPing() <= 0 {
 			// The node answers this call by itself, so it does not wait for a queue's election.
 			if err := c.conn.call(func() error { return ch.Qos(0, 0, false) }); err != nil {
 				return fmt.Errorf("the broker no longer answers: %w", err)
 			}
 		}
 		c.confirm()
-		if !pause.For(ctx, pingInterval) {
+		select {
+		case <-time.After(max(confirmStep, c.untilPing())):
+		case <-c.confirmation.gotWork:
+		case <-ctx.Done():
 			return nil
 		}
 	}
+}
+
+// untilPing returns how much longer the connection may stay quiet.
+func (c *claim) untilPing() time.Duration {
+	interval := idlePingInterval
+	if c.confirmation.hasWork.Load() {
+		interval = pingInterval
+	}
+	return interval - time.Since(c.conn.filter.heardAt())
 }

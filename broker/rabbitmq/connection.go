@@ -126,6 +126,17 @@ func (c *connection) onLongChannel(fn func(*amqp.Channel) error) error {
 	return fn(ch)
 }
 
+// consume starts a consumer. With a prefetch of zero, the broker takes each delivery for acknowledged.
+func (c *connection) consume(ch *amqp.Channel, queue, name string, prefetch int, args amqp.Table) (deliveries <-chan amqp.Delivery, err error) {
+	err = c.call(func() (err error) {
+		if err = ch.Qos(prefetch, 0, false); err == nil {
+			deliveries, err = ch.Consume(queue, name, prefetch == 0, false, false, false, args)
+		}
+		return err
+	})
+	return deliveries, err
+}
+
 func (c *connection) isVersion3() bool {
 	version, _ := c.Properties["version"].(string)
 	return strings.HasPrefix(version, "3.")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -38,6 +39,7 @@ func (b *Broker) consumeTopic(ctx context.Context, t *session.Topic) error {
 		shards := make([]*queue, d.Shards)
 		for i := range shards {
 			shards[i] = b.newQueue(t, b.names.shard(t.Name, i), int32(i))
+			shards[i].shard = strconv.Itoa(i)
 		}
 		return primary.keepShards(ctx, shards)
 	}
@@ -67,7 +69,16 @@ func (b *Broker) newQueue(t *session.Topic, name string, partition int32) *queue
 }
 
 // consume consumes the queue whenever the member wants it, until ctx ends.
-func (q *queue) consume(ctx context.Context) error { return q.keep(ctx, q.whileWanted) }
+func (q *queue) consume(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var adopter sync.WaitGroup
+	defer adopter.Wait()
+	defer cancel()
+	if !q.sub.Ordered {
+		adopter.Go(func() { q.adoptLogs(ctx) })
+	}
+	return q.keep(ctx, q.whileWanted)
+}
 
 // keep calls try again and again, until ctx ends or waiting cannot help.
 func (q *queue) keep(ctx context.Context, try func(context.Context) error) error {
@@ -110,9 +121,14 @@ func (q *queue) connected(fn func(*connection) error) func(context.Context) erro
 
 // whileWanted waits until the member wants the queue, and consumes it for as long as that lasts.
 func (q *queue) whileWanted(ctx context.Context) error {
-	return session.WantedFunc(func() (bool, <-chan struct{}) {
+	return q.wanted().While(ctx, func() { q.waiting(nil) }, q.connect)
+}
+
+// wanted returns the function that says whether the member wants the queue.
+func (q *queue) wanted() session.WantedFunc {
+	return func() (bool, <-chan struct{}) {
 		share, changed := q.sub.Share(q.topic.Name)
 		leftToFleet := q.name == q.broker.names.side(q.topic.Name, broker.RoleCanary) && share.Canary && !q.sub.Canary
 		return share.Weight > 0 && !leftToFleet, changed
-	}).While(ctx, func() { q.waiting(nil) }, q.connect)
+	}
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/options"
@@ -42,16 +41,7 @@ type control struct {
 	declaring [3]sync.Mutex
 	declared  [3]bool
 
-	main, commandReader link
-
-	mu     sync.Mutex
-	closed bool
-}
-
-// A link is a connection that is opened again when it has failed.
-type link struct {
-	dialing *semaphore.Weighted
-	conn    *publishConnection // guarded by the control's mu
+	main, commandReader *link
 }
 
 // Control implements broker.Controller.
@@ -60,7 +50,7 @@ func (b *Broker) Control(group, member string) broker.Control { return b.newCont
 func (b *Broker) newControl(group, member string) *control {
 	return &control{
 		broker: b, group: group, member: member,
-		main: link{dialing: semaphore.NewWeighted(1)}, commandReader: link{dialing: semaphore.NewWeighted(1)},
+		main: b.newLink("weir control " + member), commandReader: b.newLink("weir control " + member),
 		beats:    cmp.Or(b.names.fill(broker.RoleHeartbeatExchange, group), heartbeatExchange),
 		commands: cmp.Or(b.names.fill(broker.RoleCommandExchange, group), commandExchange),
 	}
@@ -87,40 +77,10 @@ func (c *control) hasInboxes(conn *publishConnection) (bool, error) {
 	return !exists, err
 }
 
-// connect returns a link's connection, and opens a new one if that has closed.
-func (c *control) connect(ctx context.Context, l *link) (*publishConnection, error) {
-	if err := l.dialing.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer l.dialing.Release(1)
-	c.mu.Lock()
-	current := l.conn
-	c.mu.Unlock()
-	if current != nil && !current.IsClosed() {
-		return current, nil
-	}
-	addresses := c.broker.hosts.InOrder()
-	if current != nil {
-		// The last connection's node is down, or has no replica of a stream.
-		addresses = c.broker.hostsAfter(current.address)
-	}
-	conn, err := c.broker.dialFirstOf(ctx, addresses, "weir control "+c.member, c.broker.heartbeatFor(0))
-	if err != nil {
-		return nil, cmp.Or(misconfigured(err), err)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	l.conn = &publishConnection{connection: conn, idle: make(chan *confirmChannel, 2)}
-	if c.closed {
-		conn.cut()
-	}
-	return l.conn, nil
-}
-
 // call runs fn on a link's connection, and returns when fn does or ctx ends. The client's calls take no context, so fn
 // may run on until its deadline or Close.
 func (c *control) call(ctx context.Context, l *link, fn func(*publishConnection) error) error {
-	conn, err := c.connect(ctx, l)
+	conn, err := l.connect(ctx)
 	if err != nil {
 		return prefix.Add(err)
 	}
@@ -156,7 +116,7 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 		p.Headers = amqp.Table{groupHeader: c.group, detailHeader: string(n.Detail)}
 	default:
 	}
-	return c.call(ctx, &c.main, func(conn *publishConnection) error {
+	return c.call(ctx, c.main, func(conn *publishConnection) error {
 		// Others may listen to the exchange, so heartbeats go out even with no history to keep them.
 		declareErr := c.declare(ctx, conn, feed)
 		err := conn.publish(ctx, exchange, key, []amqp.Publishing{p})
@@ -183,7 +143,7 @@ func (c *control) Post(ctx context.Context, feed broker.Feed, n broker.Note) err
 // Absent implements broker.Control. It asks for each member's inbox, which goes when the member's connection does.
 func (c *control) Absent(ctx context.Context, members []string) ([]string, error) {
 	var absent []string
-	err := c.call(ctx, &c.main, func(conn *publishConnection) error {
+	err := c.call(ctx, c.main, func(conn *publishConnection) error {
 		if has, err := c.hasInboxes(conn); !has || err != nil {
 			return err
 		}
@@ -207,14 +167,7 @@ func (c *control) Absent(ctx context.Context, members []string) ([]string, error
 
 // Close implements broker.Control.
 func (c *control) Close() {
-	c.mu.Lock()
-	conns := []*publishConnection{c.main.conn, c.commandReader.conn}
-	c.closed = true
-	c.mu.Unlock()
-	for _, conn := range conns {
-		if conn != nil {
-			conn.closeQuickly()
-		}
-	}
+	c.main.finish()
+	c.commandReader.finish()
 	c.calls.Wait()
 }

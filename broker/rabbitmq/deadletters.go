@@ -59,6 +59,7 @@ type deadLetterReader struct {
 	holding sync.WaitGroup // the lock
 
 	topicOf func(queue string) string
+	routes  replayRoutes
 
 	left     int  // letters that the scan still expects
 	seen     int  // deliveries so far
@@ -115,7 +116,7 @@ func (b *Broker) read(ctx context.Context, destination string, taking bool, each
 	if err != nil {
 		return nil, prefix.Add(err)
 	}
-	r := &deadLetterReader{broker: b, queue: queue, id: rand.Text(), taking: taking, topicOf: b.names.topics()}
+	r := &deadLetterReader{broker: b, queue: queue, id: rand.Text(), taking: taking, topicOf: b.names.topics(), routes: newReplayRoutes(b)}
 	if err := b.tryPublishing(ctx, queue); err != nil {
 		return nil, prefix.Add(fmt.Errorf("reading %q safely takes a broker with no alarm, and permission to write to the default exchange: %w", queue, classify(err)))
 	}

@@ -211,13 +211,20 @@ func (b *Broker) Ensure(ctx context.Context, d broker.Destination) error {
 	return nil
 }
 
-// Remove implements ops.Remover. The numbered locks past the first expire by themselves.
+// Remove implements ops.Remover.
 func (b *Broker) Remove(ctx context.Context, queue, group string) error {
 	exchanges := b.declare.exchangesOf(queue)
 	c := b.newControl(group, "")
 	names := []string{c.stream(broker.RoleCommands), c.stream(broker.RoleHeartbeats), c.stream(broker.RoleSummaries)}
 	for _, q := range b.declare.queuesOf(queue) {
-		names = append(names, q, b.names.helper(q, broker.RoleShelf), b.names.lock(q, ""), b.names.lock(q, memberLockSuffix(1)), b.names.readerLock(q))
+		names = append(names, q, b.names.helper(q, broker.RoleShelf), b.names.helper(q, broker.RoleRetry), b.names.lock(q, ""), b.names.parked(q, ""), b.names.readerLock(q))
+		highest, err := b.highestNumber(ctx, q, 0)
+		if err != nil {
+			return prefix.Add(err)
+		}
+		for n := highest; n > 0; n-- {
+			names = append(names, b.names.parked(q, memberLockSuffix(n)), b.names.lock(q, memberLockSuffix(n)))
+		}
 	}
 	return b.withPublisher(ctx, func(conn *publishConnection) error {
 		for _, name := range exchanges {

@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/weir/weir/broker"
 )
 
@@ -59,7 +61,11 @@ func (c *claim) handOver() error {
 		} else {
 			c.pending = c.pending[:0]
 		}
-		c.pendingCount.Store(int64(len(c.pending)))
+		waiting := len(c.pending)
+		if c.retry != nil {
+			waiting += len(c.retry.pending)
+		}
+		c.pendingCount.Store(int64(waiting))
 	}()
 	for taken < len(c.pending) {
 		most := min(deliverSize, c.roomUnderCap())
@@ -92,9 +98,17 @@ func (c *claim) handOver() error {
 // roomUnderCap is how many more messages the subscription's cap allows the Consumer. The shelf can bring more than a prefetch.
 func (c *claim) roomUnderCap() int {
 	if limit := c.queue.sub.Prefetch; limit > 0 && c.queue.sub.Ordered {
-		return max(0, limit-len(c.unsettled))
+		return max(0, limit-c.held())
 	}
 	return math.MaxInt
+}
+
+// held returns how many messages the Consumer has from this claim, and has not settled.
+func (c *claim) held() int {
+	if c.retry == nil {
+		return len(c.unsettled)
+	}
+	return len(c.unsettled) + len(c.retry.unsettled)
 }
 
 // open turns an arrival into the message that a handler sees, and into what the claim keeps until that is settled.
@@ -109,15 +123,25 @@ func (c *claim) open(a *arrival) (broker.Message, unsettledMessage, error) {
 	} else {
 		h.returns = returnsOf(d)
 	}
-	if c.queue.isReplay(d) {
-		d = restored(*d)
-	}
-	m := messageOf(c.queue.topic.Name, d)
-	m.Partition = c.queue.partition
+	m := c.queue.messageOf(d)
 	if c.hasSingleConsumer() {
 		h.fingerprint = fingerprintOf(&m)
 	}
 	return m, h, nil
+}
+
+// messageOf returns a delivery as a handler sees it.
+func (q *queue) messageOf(d *amqp.Delivery) broker.Message {
+	if q.isReplay(d) {
+		d = restored(*d)
+		delete(d.Headers, shardHeader)
+	}
+	m := messageOf(q.topic.Name, d)
+	m.Partition = q.partition
+	if q.shard != "" {
+		m.Properties = append(m.Properties, broker.Header{Name: shardProperty, Value: []byte(q.shard)})
+	}
+	return m
 }
 
 var fingerprintSeed = maphash.MakeSeed()
@@ -149,23 +173,26 @@ func (c *claim) takeSettled() broker.Credit {
 		if h, ok := c.unsettled[receipt]; ok {
 			h.finish()
 			delete(c.unsettled, receipt)
+		} else if c.retry != nil {
+			c.retry.settle(receipt)
 		}
 	}
 	c.settled = c.settled[:0]
-	if len(c.unsettled) == 0 {
+	if c.held() == 0 {
 		c.confirmation.hasWork.Store(false)
 	}
 	return c.credit
 }
 
-// sourceCredit leaves out the part of the credit that messages from the shelf have used.
+// sourceCredit leaves out the part of the credit that replays and messages from the shelf have used.
 func (c *claim) sourceCredit(credit broker.Credit) broker.Credit {
+	used := c.held() - len(c.unsettled)
 	if c.shelf != nil {
-		shelved := c.shelf.ledger.Unfinished()
-		credit.Want = max(0, credit.Want-shelved)
-		credit.Need = max(0, credit.Need-shelved)
-		credit.Max = max(0, credit.Max-shelved)
+		used += c.shelf.ledger.Unfinished()
 	}
+	credit.Want = max(0, credit.Want-used)
+	credit.Need = max(0, credit.Need-used)
+	credit.Max = max(0, credit.Max-used)
 	return credit
 }
 

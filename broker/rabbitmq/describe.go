@@ -23,9 +23,10 @@ const describeTimeout = 2 * time.Second
 
 // A backingQueue is one of the queues behind a name.
 type backingQueue struct {
-	queue     string
-	partition int32
-	hasShelf  bool
+	queue         string
+	partition     int32
+	hasShelf      bool
+	hasRetryQueue bool
 }
 
 // layouts caches the queues behind each name.
@@ -58,7 +59,7 @@ func (b *Broker) backingQueuesOf(ctx context.Context, topic string) (queues []ba
 	add := func(queue string, partition int) bool {
 		found := err == nil && len(queue) <= maxName && exists(queue)
 		if found {
-			queues = append(queues, backingQueue{queue, int32(partition), exists(b.names.helper(queue, broker.RoleShelf))})
+			queues = append(queues, backingQueue{queue, int32(partition), exists(b.names.helper(queue, broker.RoleShelf)), exists(b.names.helper(queue, broker.RoleRetry))})
 		}
 		return found
 	}
@@ -103,7 +104,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 			case r.err != nil:
 				s.Unreadable = append(s.Unreadable, r.err.Error())
 			default:
-				part := ops.PartitionLag{Topic: topic, Partition: r.partition, Lag: int64(r.source.ready + r.shelf.ready), Position: -1, Through: -1}
+				part := ops.PartitionLag{Topic: topic, Partition: r.partition, Lag: int64(r.source.ready + r.shelf.ready + r.replays), Position: -1, Through: -1}
 				if b.management != nil {
 					details, err := b.management.queue(ctx, r.queue)
 					if err != nil {
@@ -129,8 +130,9 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 type countResult struct {
 	backingQueue
 	queueCounts
-	gone bool
-	err  error
+	replays int // that wait in its retry queue
+	gone    bool
+	err     error
 }
 
 // countAll counts the queues concurrently, so that those on a node that is down do not hold up the rest.
@@ -140,10 +142,25 @@ func (b *Broker) countAll(ctx context.Context, queues []backingQueue) []countRes
 	readings := make([]countResult, len(queues))
 	var counting sync.WaitGroup
 	for i, p := range queues {
-		counting.Go(func() { readings[i] = b.countOne(ctx, p) })
+		counting.Go(func() {
+			readings[i] = b.countOne(ctx, p)
+			b.countReplays(ctx, &readings[i])
+		})
 	}
 	counting.Wait()
 	return readings
+}
+
+// countReplays adds the count of a queue's retry queue.
+func (b *Broker) countReplays(ctx context.Context, r *countResult) {
+	if r.err != nil || !r.hasRetryQueue {
+		return
+	}
+	found, err := b.countUntilAnswered(ctx, b.names.helper(r.queue, broker.RoleRetry))
+	r.replays = found.ready
+	if !errors.Is(err, broker.ErrNoDestination) {
+		r.err = err
+	}
 }
 
 // countOne counts a queue and its shelf. It asks again while the two contradict each other.

@@ -16,6 +16,7 @@ import (
 
 const (
 	useManagement = "add --management http://HOST:15672"
+	useSetup      = "as an administrator, run weir setup with the members' flags, and grant what it lists with --print"
 	useShield     = "exempt it from its policy; weir setup --print has the command"
 
 	// statisticsTimeout is beyond the default of the broker's collect_statistics_interval.
@@ -78,36 +79,47 @@ func (e *diagnosis) checkPublishing(ctx context.Context) {
 	}
 }
 
-// checkPermissions sees that the user may read the queue, and may read or create its lock and its shelf.
+// checkPermissions sees that the user may read the queue, and may read or create weir's own queues beside it.
 func (e *diagnosis) checkPermissions(queue string) {
 	if e.mayNotRead(queue) {
 		e.Add(ops.CheckPermissions, ops.Problem, fmt.Sprintf("this user may not read queue %q", queue), "grant read on it")
 	}
-	const useSetup = "as an administrator, run weir setup with the members' flags, and grant what it lists with --print"
-	exists := func(name string) bool {
-		found, _ := e.conn.exists(name) // one that it may not see is of no use to it
-		return found
-	}
-	// An ordered queue has one lock, and had one in format 1. The members of any other have a lock each.
-	lock := e.names.lock(queue, "")
-	if !exists(lock) && !exists(e.names.helper(queue, broker.RoleLock)) {
-		lock = e.names.lock(queue, memberLockSuffix(1))
-	}
-	for _, name := range []string{lock, e.names.helper(queue, broker.RoleShelf)} {
-		if exists(name) {
+	suffix := e.lockSuffixOf(queue)
+	for _, name := range []string{e.names.lock(queue, suffix), e.names.helper(queue, broker.RoleShelf)} {
+		if e.isThere(name) {
 			if e.mayNotRead(name) {
 				e.Add(ops.CheckPermissions, ops.Problem, fmt.Sprintf("this user may not read weir's own queue %q", name), useSetup)
 			}
 			continue
 		}
-		// The broker checks this permission too before it refuses the argument.
-		if hasCode(e.conn.declare(name, amqp.Table{"x-max-length": "none"}), amqp.AccessRefused) {
+		if e.mayNotDeclare(name) {
 			e.mayNotCreate = true
 			e.Add(ops.CheckPermissions, ops.Problem, "this user may not create weir's own queues, which key order, crash quarantine and the guard against a delivery limit need",
 				fmt.Sprintf("%s; or grant configure and read on the names that start with %q", useSetup, helperName(queue, "")))
 			return
 		}
 	}
+	e.checkParkingPermissions(queue, suffix)
+}
+
+// isThere reports whether a queue exists. One that the user may not see is of no use to it.
+func (e *diagnosis) isThere(name string) bool {
+	found, _ := e.conn.exists(name)
+	return found
+}
+
+// lockSuffixOf returns the suffix of the lock that a queue's first member takes. An ordered queue has one lock, and had one
+// in format 1. The members of any other have a lock each.
+func (e *diagnosis) lockSuffixOf(queue string) string {
+	if e.isThere(e.names.lock(queue, "")) || e.isThere(e.names.helper(queue, broker.RoleLock)) {
+		return ""
+	}
+	return memberLockSuffix(1)
+}
+
+// mayNotDeclare reports whether the broker refuses to create a queue for this user. It checks that before it refuses the argument.
+func (e *diagnosis) mayNotDeclare(name string) bool {
+	return hasCode(e.conn.declare(name, amqp.Table{"x-max-length": "none"}), amqp.AccessRefused)
 }
 
 // mayNotRead reports whether the broker refuses this user a consumer on the queue.

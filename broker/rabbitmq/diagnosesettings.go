@@ -49,6 +49,7 @@ func (e *diagnosis) checkThroughManagement(ctx context.Context, topic string, qu
 			return
 		}
 		e.checkLosses(ctx, ops.CheckSettings, p.queue, &q)
+		e.checkParkingSettings(ctx, topic, p)
 		limit := e.ackTimeout
 		if ms := q.limit("consumer-timeout"); ms > 0 {
 			limit = time.Duration(ms) * time.Millisecond

@@ -43,9 +43,9 @@ func (g *closableReader) pass(fn func(broker.Reader)) {
 func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
 	g := &closableReader{reader: r}
 	defer g.pass(func(broker.Reader) { g.reader = nil })
-	l := &c.main
+	l := c.main
 	if feed == broker.Commands {
-		l = &c.commandReader
+		l = c.commandReader
 	}
 	return c.call(ctx, l, func(conn *publishConnection) error {
 		err := c.follow(ctx, conn, feed, back, g)
@@ -95,17 +95,6 @@ type feedReader struct {
 	*closableReader
 }
 
-// consume starts a consumer. With a prefetch of zero, the broker takes each delivery for acknowledged.
-func (r feedReader) consume(queue, name string, prefetch int, args amqp.Table) (deliveries <-chan amqp.Delivery, err error) {
-	err = r.conn.call(func() (err error) {
-		if err = r.ch.Qos(prefetch, 0, false); err == nil {
-			deliveries, err = r.ch.Consume(queue, name, prefetch == 0, false, false, false, args)
-		}
-		return err
-	})
-	return deliveries, err
-}
-
 // readInbox creates the member's inbox, and passes on the summaries that reach it.
 func (c *control) readInbox(ctx context.Context, r feedReader) error {
 	inbox := c.inbox(c.member)
@@ -122,7 +111,7 @@ func (c *control) readInbox(ctx context.Context, r feedReader) error {
 	if err != nil {
 		return err
 	}
-	deliveries, err := r.consume(inbox, "", 0, nil)
+	deliveries, err := r.conn.consume(r.ch, inbox, "", 0, nil)
 	if err != nil {
 		return err
 	}
@@ -144,7 +133,7 @@ func (c *control) readInbox(ctx context.Context, r feedReader) error {
 func (r feedReader) lastChunk(ctx context.Context, stream string) (int64, error) {
 	const name = "weir-last"
 	defer r.conn.deadline()()
-	deliveries, err := r.consume(stream, name, 1, amqp.Table{offsetHeader: "last"})
+	deliveries, err := r.conn.consume(r.ch, stream, name, 1, amqp.Table{offsetHeader: "last"})
 	if err != nil {
 		return 0, err
 	}
@@ -184,7 +173,7 @@ func (r feedReader) readStream(ctx context.Context, stream, exchange, from strin
 	if err != nil {
 		return err
 	}
-	deliveries, err := r.consume(stream, "", streamPrefetch, amqp.Table{offsetHeader: from})
+	deliveries, err := r.conn.consume(r.ch, stream, "", streamPrefetch, amqp.Table{offsetHeader: from})
 	if err != nil {
 		return err
 	}

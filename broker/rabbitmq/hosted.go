@@ -19,7 +19,7 @@ var errNoStreams error = noStreamsError{}
 type noStreamsError struct{}
 
 func (noStreamsError) Error() string {
-	return "heartbeats and commands are kept in streams, and weir creates none on Amazon MQ, or with streams=false in the URL"
+	return "heartbeats, commands and parked messages are kept in streams, and weir creates none on Amazon MQ, or with streams=false in the URL"
 }
 
 func (noStreamsError) Is(target error) bool { return target == broker.ErrDenied }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -37,10 +38,16 @@ type lock struct {
 	writing *semaphore.Weighted
 	rewrite chan struct{}
 
+	// requested is nudged when a member that has no lock asks for this one.
+	requested chan struct{}
+
+	nextProof *time.Timer
+
 	mu       sync.Mutex
 	state    lockState
 	provenAt time.Time
 	onProof  func(at time.Time)
+	proven   chan struct{} // is closed and replaced at each proof
 }
 
 const (
@@ -48,6 +55,9 @@ const (
 	lockSuffix = ".v2"
 
 	lockPrefetch = 64
+
+	// requestType marks a blank token with which a member asks for the lock.
+	requestType = "weir-request"
 
 	// tokenWait is how long a contender waits for the token, before it offers a blank one and after that.
 	tokenWait     = 200 * time.Millisecond
@@ -80,13 +90,9 @@ func (b *Broker) contend(conn *connection, name string) (*lock, error) {
 	l := &lock{
 		broker: b, conn: conn, ch: ch, closed: ch.NotifyClose(make(chan *amqp.Error, 1)), name: name,
 		writing: semaphore.NewWeighted(1), rewrite: make(chan struct{}, 1), provenAt: time.Now(),
+		requested: make(chan struct{}, 1), nextProof: time.NewTimer(math.MaxInt64), proven: make(chan struct{}),
 	}
-	err = conn.call(func() (err error) {
-		if err = ch.Qos(lockPrefetch, 0, false); err == nil {
-			l.deliveries, err = ch.Consume(name, "", false, false, false, false, nil)
-		}
-		return err
-	})
+	l.deliveries, err = conn.consume(ch, name, "", lockPrefetch, nil)
 	return l, classify(err)
 }
 
@@ -150,6 +156,7 @@ func (l *lock) await(ctx context.Context, timeout time.Duration) error {
 			break
 		}
 	}
+	l.requested = make(chan struct{}, 1) // any request so far was for an earlier holder
 	l.found = lockStateOf(l.token.Body)
 	l.state = l.found.successor(time.Now())
 	return nil
@@ -169,6 +176,9 @@ func (l *lock) receive(ctx context.Context, timeout <-chan time.Time) (*amqp.Del
 		}
 		if older == nil {
 			return &d, nil
+		}
+		if older.Type == requestType {
+			pause.Nudge(l.requested)
 		}
 		return &d, older.Ack(false)
 	case <-timeout:
@@ -194,11 +204,12 @@ func (l *lock) hold(ctx context.Context, interval time.Duration) error {
 	defer cancel()
 	writer.Go(func() { l.keepStored(ctx) })
 	for {
+		l.nextProof.Reset(interval)
 		if err := l.prove(ctx); err != nil {
 			return err
 		}
-		for next := time.After(interval); ; {
-			d, err := l.receive(ctx, next)
+		for {
+			d, err := l.receive(ctx, l.nextProof.C)
 			if err != nil {
 				return err
 			}
@@ -239,8 +250,29 @@ func (l *lock) proved(at time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.provenAt = at
+	close(l.proven)
+	l.proven = make(chan struct{})
 	if l.onProof != nil {
 		l.onProof(at)
+	}
+}
+
+// awaitProof has hold prove the lock at once, and returns when it is known to have been held after the call began.
+func (l *lock) awaitProof(ctx context.Context) error {
+	asked := time.Now()
+	l.nextProof.Reset(0)
+	for {
+		l.mu.Lock()
+		at, next := l.provenAt, l.proven
+		l.mu.Unlock()
+		if !at.Before(asked) {
+			return nil
+		}
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return fmt.Errorf("the lock %q cannot be proved: %w", l.name, ctx.Err())
+		}
 	}
 }
 

@@ -60,7 +60,7 @@ func (m *management) send(req *http.Request) (*http.Response, error) {
 }
 
 // ask gets a resource of the management API. Each part of the path is one segment.
-func ask[T queueDetails | []bindingDetails | exchangeDetails](ctx context.Context, m *management, path ...string) (reply T, err error) {
+func ask[T queueDetails | []bindingDetails | exchangeDetails | []policyDetails](ctx context.Context, m *management, path ...string) (reply T, err error) {
 	for i := range path {
 		path[i] = url.PathEscape(path[i])
 	}

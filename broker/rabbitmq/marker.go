@@ -16,24 +16,20 @@ import (
 
 // A marker travels in a lock's token. An ordered queue has one lock. Where members share a queue, each
 // takes the free lock with the lowest number, so a member that restarts finds what the dead one left.
+// The locks never expire, since they show which numbers may have a parking log.
 
-const (
-	// memberLockExpiry ends a numbered lock that a member has made, once none has used it for so long.
-	memberLockExpiry = 7 * 24 * time.Hour
-
-	// oldMarkerTimeout bounds the reading of a classic queue, which hangs while that queue's node is down.
-	oldMarkerTimeout = time.Second
-)
+// oldMarkerTimeout bounds the reading of a classic queue, which hangs while that queue's node is down.
+const oldMarkerTimeout = time.Second
 
 // memberLockSuffix tells apart the locks of members that share a queue.
 func memberLockSuffix(n int) string { return "." + strconv.Itoa(n) }
 
 // createLock creates a lock with a token, which takes over the marker that format 1 kept in a queue of its own.
 // It has a new connection, since a declaration can hang while a node is frozen.
-func (b *Broker) createLock(ctx context.Context, name, oldMarker string, args amqp.Table) error {
+func (b *Broker) createLock(ctx context.Context, name, oldMarker string) error {
 	return classify(b.onNewConnection(ctx, func(conn *publishConnection) error {
 		marker := conn.readOldMarker(oldMarker)
-		if err := conn.declare(name, args); err != nil {
+		if err := conn.declare(name, lockArguments()); err != nil {
 			return err
 		}
 		if err := b.publishEmpty(ctx, name); err != nil || len(marker) == 0 {
@@ -71,36 +67,44 @@ func (b *Broker) provideLock(ctx context.Context, name, oldMarker string) error 
 	if exists, err := b.exists(ctx, name); exists || err != nil {
 		return err
 	}
-	return b.createLock(ctx, name, oldMarker, lockArguments())
+	return b.createLock(ctx, name, oldMarker)
 }
 
 // provideLock creates the queue's lock unless it exists, and returns its name. With a suffix, it is the lock of one of
 // the members that share the queue.
 func (q *queue) provideLock(ctx context.Context, conn *connection, suffix string) (string, error) {
-	names := q.broker.names
-	name := names.lock(q.name, suffix)
+	name := q.broker.names.lock(q.name, suffix)
 	if exists, err := conn.exists(name); exists || err != nil {
 		return name, classify(err)
 	}
-	args := lockArguments()
-	if suffix != "" {
-		args["x-expires"] = memberLockExpiry.Milliseconds()
-	}
+	return name, q.createLock(ctx, suffix)
+}
+
+// createLock creates one of the queue's locks.
+func (q *queue) createLock(ctx context.Context, suffix string) error {
 	ctx, cancel := context.WithTimeout(ctx, claimCallTimeout)
 	defer cancel()
-	return name, q.broker.createLock(ctx, name, names.helper(q.name, broker.RoleMarker, suffix), args)
+	names := q.broker.names
+	return q.broker.createLock(ctx, names.lock(q.name, suffix), names.helper(q.name, broker.RoleMarker, suffix))
 }
 
 // takeMemberLock takes the free lock with the lowest number, for a member of an unordered queue.
-func (q *queue) takeMemberLock(ctx context.Context, conn *connection) (*lock, error) {
+func (c *claim) takeMemberLock(ctx context.Context) error {
+	q := c.queue
 	for n := 1; ; n++ {
-		l, err := q.tryMemberLock(ctx, conn, n)
+		l, err := q.tryMemberLock(ctx, c.conn, n)
 		switch {
 		case errors.Is(err, errLocked):
 		case errors.Is(err, broker.ErrDenied) && n > 1:
-			return nil, fmt.Errorf("this is member %d on the queue, so run weir setup with a higher --max-members: %w", n, err)
+			c.takenLocks = n - 1
+			return fmt.Errorf("this is member %d on the queue, so run weir setup with a higher --max-members: %w", n, err)
+		case err != nil:
+			return err
 		default:
-			return l, err
+			c.lock = l
+			c.lockSuffix = memberLockSuffix(n)
+			q.lockNumber.Store(int32(n))
+			return nil
 		}
 	}
 }

@@ -28,6 +28,13 @@ const (
 	deliveryCountProperty = "delivery-count"
 )
 
+// A message from a shard has that shard's number as a property. Its dead letter keeps it in a header, so that a replay
+// finds the shard's retry queue.
+const (
+	shardProperty = "shard"
+	shardHeader   = "weir-" + shardProperty
+)
+
 // returnsOf returns how often a quorum queue has had a message handed back.
 func returnsOf(d *amqp.Delivery) int64 {
 	if !d.Redelivered {

@@ -28,6 +28,7 @@ var roles = map[broker.Role]broker.Scope{
 	broker.RoleHeartbeats: broker.OfGroup, broker.RoleSummaries: broker.OfGroup, broker.RoleCommands: broker.OfGroup, broker.RoleMember: broker.OfGroup,
 	broker.RoleHeartbeatExchange: broker.OfGroup, broker.RoleCommandExchange: broker.OfGroup,
 	broker.RoleLock: broker.OfTopic, broker.RoleMarker: broker.OfTopic, broker.RoleShelf: broker.OfTopic,
+	broker.RoleParked: broker.OfTopic, broker.RoleRetry: broker.OfTopic,
 	broker.RoleShard: broker.OfTopic, broker.RoleSurge: broker.OfTopic, broker.RoleCanary: broker.OfTopic, broker.RoleRouting: broker.OfTopic,
 	broker.RoleReader: broker.OfDeadLetter, broker.RoleCollector: broker.OfBroker,
 }
@@ -63,6 +64,9 @@ func (n names) lock(queue, suffix string) string {
 	return n.helper(queue, broker.RoleLock, lockSuffix, suffix)
 }
 
+// parked names the parking log that goes with the lock of the same suffix.
+func (n names) parked(queue, suffix string) string { return n.helper(queue, broker.RoleParked, suffix) }
+
 // readerLock names the lock of whoever reads a queue of dead letters.
 func (n names) readerLock(queue string) string { return n.helper(queue, broker.RoleReader, lockSuffix) }
 
@@ -73,6 +77,11 @@ func (n names) side(queue string, role broker.Role) string {
 
 func (n names) shard(queue string, i int) string {
 	return n.side(queue, broker.RoleShard) + "." + strconv.Itoa(i)
+}
+
+// shardOf returns the number of a queue that is one of a topic's shards.
+func (n names) shardOf(topic, queue string) (number string, is bool) {
+	return strings.CutPrefix(queue, n.side(topic, broker.RoleShard)+".")
 }
 
 // routing names one of the exchanges that lead to a queue and its side queues.

@@ -46,7 +46,7 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) ops.Plan {
 	}
 	direct := []broker.Use{broker.ForDeliveryLimit, broker.ForQuarantine}
 	if b.streams {
-		direct = append(direct, broker.ForHeartbeats)
+		direct = append(direct, broker.ForHeartbeats, broker.ForParking)
 	}
 	for _, t := range sub.Topics {
 		if _, isExchange := routeOf(t.DeadLetter); !isExchange && !slices.Contains(direct, broker.ForDeadLetters) {
@@ -172,22 +172,43 @@ func (p *planner) lock(owner, name, oldMarker string, needs ...broker.Use) ops.R
 	}
 }
 
-// helpers adds a queue's shelf and its locks.
+// helpers adds the shelf, the locks, the parking logs and the retry queue of a queue.
 func (p *planner) helpers(queue string) {
 	shelf := p.names.helper(queue, broker.RoleShelf)
 	p.Add(ops.Resource{
 		Kind: "queue", Name: shelf, Role: broker.RoleShelf, Of: queue, Uses: uses(broker.ForDeliveryLimit), Settings: durableQuorum, Member: onlyRead, Operator: onlyRead,
 		Provide: p.with(func(conn *connection) error { return conn.ensure(shelf, nil) }),
 	})
-	addLock := func(suffix string, needs ...broker.Use) {
+	addLockAndLog := func(suffix string, needs ...broker.Use) {
+		if p.streams {
+			needs = append(needs, broker.ForParking)
+		}
 		p.Add(p.lock(queue, p.names.lock(queue, suffix), p.names.helper(queue, broker.RoleMarker, suffix), needs...))
+		if p.streams {
+			p.Add(p.parkingLog(queue, p.names.parked(queue, suffix)))
+		}
 	}
-	if p.sub.Ordered {
-		addLock("", broker.ForOrder, broker.ForQuarantine)
+	if !p.sub.Ordered {
+		for n := 1; n <= max(1, p.members); n++ {
+			addLockAndLog(memberLockSuffix(n), broker.ForQuarantine)
+		}
 		return
 	}
-	for n := 1; n <= max(1, p.members); n++ {
-		addLock(memberLockSuffix(n), broker.ForQuarantine)
+	addLockAndLog("", broker.ForOrder, broker.ForQuarantine)
+	retry := p.names.helper(queue, broker.RoleRetry)
+	p.Add(ops.Resource{
+		Kind: "queue", Name: retry, Role: broker.RoleRetry, Of: queue, Uses: uses(broker.ForReplays), Member: onlyRead, Operator: onlyRead,
+		Settings: append(slices.Clone(durableQuorum), argumentText(retryArguments())...),
+		Provide:  p.with(func(conn *connection) error { return conn.ensure(retry, retryArguments()) }),
+	})
+}
+
+// parkingLog returns the Resource of a parking log.
+func (p *planner) parkingLog(owner, name string) ops.Resource {
+	return ops.Resource{
+		Kind: "queue", Name: name, Role: broker.RoleParked, Of: owner, Uses: uses(broker.ForParking), Member: onlyRead, Operator: onlyRead,
+		Settings: append([]string{"durable"}, argumentText(streamArguments(0))...),
+		Provide:  func(ctx context.Context) error { return p.newParkingLog(name, nil).Prepare(ctx) },
 	}
 }
 

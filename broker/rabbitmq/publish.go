@@ -248,13 +248,17 @@ func (b *Broker) onNewConnection(ctx context.Context, fn func(*publishConnection
 // publishEmpty gives a new lock or stream the message that it needs, also under an alarm. That blocks a connection only after the
 // first header that it publishes, and this has no body. So the first member of a queue can drain the backlog that raised the alarm.
 func (b *Broker) publishEmpty(ctx context.Context, queue string) error {
-	return b.onNewConnection(ctx, func(conn *publishConnection) error {
-		return conn.publish(ctx, "", queue, []amqp.Publishing{{DeliveryMode: amqp.Persistent}})
-	})
+	return b.publishAlone(ctx, queue, amqp.Publishing{DeliveryMode: amqp.Persistent})
+}
+
+// publishAlone publishes one message on a connection of its own.
+func (b *Broker) publishAlone(ctx context.Context, queue string, p amqp.Publishing) error {
+	return b.onNewConnection(ctx, func(conn *publishConnection) error { return conn.publish(ctx, "", queue, []amqp.Publishing{p}) })
 }
 
 // Close implements broker.Broker.
 func (b *Broker) Close() error {
+	b.streamReader.disconnect()
 	p := &b.publisher
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -23,7 +23,8 @@ type queue struct {
 	topic     broker.Topic
 	name      string // the topic's, or that of a shard or side queue
 	partition int32
-	primary   bool // it declares the topic, and says whether that can be consumed
+	shard     string // its number, if it is one
+	primary   bool   // it declares the topic, and says whether that can be consumed
 	sub       *broker.Subscription
 	sink      broker.Sink
 	log       *slog.Logger
@@ -31,14 +32,21 @@ type queue struct {
 
 	waitCause atomic.Pointer[error] // why a shard or side queue waits
 
+	// These are of the latest claim on an unordered queue, for adoptLogs.
+	lockNumber atomic.Int32
+	hasShelf   atomic.Bool
+
 	declared     bool // the Declaration has been applied
 	ackTimeout   time.Duration
 	blockedUntil time.Time // see mayShelve
 	shelfDenied  bool      // the member lacks a permission that the shelf needs
+	retryDenied  bool      // it has logged that it may not use the retry queue
 	suspended    bool      // see suspendIfNearLimit
 }
 
 func (q *queue) shelfName() string { return q.broker.names.helper(q.name, broker.RoleShelf) }
+
+func (q *queue) retryName() string { return q.broker.names.helper(q.name, broker.RoleRetry) }
 
 // waiting reports why the queue cannot be consumed, or with nil that it can. The primary queue reports that for its
 // whole topic. A shard or side queue only logs each new cause.
@@ -99,13 +107,19 @@ func (q *queue) declare(ctx context.Context, conn *connection, helpers *sync.Wai
 // connect opens a connection, takes a claim on the queue and consumes it, until the connection or the claim ends. The
 // end of ctx starts a drain.
 func (q *queue) connect(ctx context.Context) error {
+	return q.runClaim(ctx, (*claim).prepare, (*claim).consume)
+}
+
+// runClaim opens a connection for a claim, and calls prepare and then hold. Their ctx ends when the claim fails. stop is
+// runClaim's own ctx: it cuts prepare short, and has hold drain.
+func (q *queue) runClaim(ctx context.Context, prepare func(*claim, context.Context) error, hold func(c *claim, ctx, stop context.Context) error) error {
 	conn, err := q.dial(ctx)
 	if err != nil {
 		return err
 	}
 	claimCtx, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	c := newClaim(q, conn, end)
-	defer c.spool.clear()
+	defer c.clearSpools()
 	defer c.helpers.Wait()
 	defer conn.close()
 	defer end(nil)
@@ -115,10 +129,10 @@ func (q *queue) connect(ctx context.Context) error {
 		end(ctx.Err())
 		conn.cut()
 	})
-	err = c.prepare(claimCtx)
+	err = prepare(c, claimCtx)
 	notCut := stopCutting()
 	if notCut && err == nil {
-		err = c.consume(claimCtx, ctx)
+		err = hold(c, claimCtx, ctx)
 	}
 	if errors.Is(err, context.Canceled) && claimCtx.Err() != nil {
 		err = context.Cause(claimCtx)

@@ -46,6 +46,9 @@ type Broker struct {
 	publisher  publisher
 	management *management
 	layouts    layouts
+
+	// streamReader reads the parking logs. It never publishes, so no alarm blocks it.
+	streamReader *link
 }
 
 // An Option changes what Open returns.
@@ -114,6 +117,7 @@ func open(raw string) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{hosts: hosts.NewList(u.Hosts, hosts.Forever), vhost: cmp.Or(u.Path, "/")}
+	b.streamReader = b.newLink("weir parking")
 	if b.ackTimeout, err = u.Duration("consumer_timeout", defaultAckTimeout); err != nil {
 		return nil, err
 	}
@@ -155,7 +159,10 @@ func open(raw string) (*Broker, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "rabbitmq", CheckName: checkName, Exchanges: true, Names: broker.Names(b.names), Refuse: b.checkSubscription, SessionTimeout: 3 * b.heartbeat}
+	return broker.Traits{
+		Name: "rabbitmq", CheckName: checkName, Exchanges: true, Names: broker.Names(b.names), Typed: typedCodec{},
+		Refuse: b.checkSubscription, SessionTimeout: 3 * b.heartbeat,
+	}
 }
 
 // checkSubscription names a setting that would lose messages or break their order on this broker, or returns nil.

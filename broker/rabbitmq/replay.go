@@ -8,12 +8,16 @@ import (
 	"github.com/weir/weir/broker"
 )
 
-// Replay implements ops.DeadLetterLock. It publishes straight to the queue, which no other group reads. A full queue
-// may refuse one message and take the next, so no two of a key are under way together.
+// Replay implements ops.DeadLetterLock. It publishes straight to the queue or its retry queue, which no other group
+// reads. A full queue may refuse one message and take the next, so no two of a key are under way together.
 func (r *deadLetterReader) Replay(ctx context.Context, _, queue string, msgs []broker.Message) (sent int, err error) {
 	for len(msgs) > 0 && err == nil {
-		n := distinctKeys(msgs)
-		err = r.broker.publishReplays(ctx, queue, msgs[:n])
+		var to string
+		var n int
+		if to, n, err = r.routes.next(ctx, queue, msgs[:distinctKeys(msgs)]); err != nil {
+			return sent, prefix.Add(err)
+		}
+		err = r.broker.publishReplays(ctx, to, msgs[:n])
 		partly, _ := errors.AsType[*refusedError](err)
 		var receipts []int64
 		for i := range n {
@@ -41,7 +45,7 @@ func distinctKeys(msgs []broker.Message) int {
 	return len(msgs)
 }
 
-// publishReplays publishes dead letters to their queue, or to its shards, as they first came.
+// publishReplays publishes dead letters to a queue, or to its shards, as they first came.
 func (b *Broker) publishReplays(ctx context.Context, queue string, msgs []broker.Message) error {
 	// The routing key picks a shard again, unless a header does.
 	routed := slices.Clone(msgs)

@@ -64,7 +64,11 @@ func (r *deadLetterReader) deadLetterOf(delivery amqp.Delivery) broker.Message {
 	d.Headers[broker.HeaderReason] = reason
 	d.Headers[broker.HeaderError] = "RabbitMQ dead-lettered it: " + reason
 	if source, ok := last["queue"].(string); ok {
-		d.Headers[broker.HeaderTopic] = r.topicOf(source)
+		topic := r.topicOf(source)
+		d.Headers[broker.HeaderTopic] = topic
+		if number, isShard := r.broker.names.shardOf(topic, source); isShard {
+			d.Headers[shardHeader] = number
+		}
 	}
 	if at, ok := last["time"].(time.Time); ok {
 		d.Headers[broker.HeaderFailedAt] = at.UTC().Format(time.RFC3339)

@@ -226,14 +226,15 @@ func TestNoStreamIsCreatedWhereThatIsUnsafe(t *testing.T) {
 	cfg.Broker = openURL(t, url)
 	m := testkit.Start(t, cfg)
 	inbox.Await(t, 1)
-	testkit.Wait(t, "both feeds to be given up", func() bool { return m.Log.Count("creates none on Amazon MQ") >= 2 })
+	testkit.Wait(t, "both feeds and parking to be given up", func() bool { return m.Log.Count("creates none on Amazon MQ") >= 3 })
+	testkit.Contains(t, m.Log.String(), "a permission is missing for parking")
 	harness.Weir(t, "pause", "--broker", url, "--queue", q.name).Await(t, "creates none on Amazon MQ")
 	status := func() bool {
 		p := harness.Weir(t, "status", "--broker", url, "--queue", q.name, "--management", harness.Own(t, "RIG_MANAGEMENT"))
 		return p.Wait(t) == 0 && p.Log.Has("HEALTHY")
 	}
 	testkit.Wait(t, "the group to be healthy by the broker's view", status)
-	for _, role := range []string{"heartbeats", "commands", "summaries"} {
+	for _, role := range []string{"heartbeats", "commands", "summaries", "parked", "parked.1"} {
 		onChannel(t, func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclarePassive(q.name+".weir."+role, false, false, false, false, nil)
 			testkit.Contains(t, fmt.Sprint(err), "NOT_FOUND")

@@ -94,7 +94,10 @@ func deleteQueues(t *testing.T, names ...string) {
 func remove(t *testing.T, name string) {
 	var names []string
 	for _, queue := range []string{"", ".dlq", "-other"} {
-		for _, helper := range []string{"", ".dlq", ".unused", ".weir.shelf", ".weir.commands", ".weir.heartbeats", ".weir.lock.v2", ".weir.lock.v2.1", ".weir.lock.v2.2", ".weir.reader.v2"} {
+		for _, helper := range []string{
+			"", ".dlq", ".unused", ".weir.shelf", ".weir.commands", ".weir.heartbeats", ".weir.reader.v2", ".weir.retry",
+			".weir.lock.v2", ".weir.lock.v2.1", ".weir.lock.v2.2", ".weir.lock.v2.3", ".weir.parked", ".weir.parked.1", ".weir.parked.2", ".weir.parked.3",
+		} {
 			names = append(names, name+queue+helper)
 		}
 	}

@@ -44,9 +44,10 @@ func lockedTarget() scenario.Locked {
 		Reduced: map[string]string{
 			"dead letters": "write on queue @-dead, write on exchange amq.default", "quarantine": "read on queue @-lock.v2.1",
 			"delivery limit": "read on queue @-shelf", "heartbeats": "write on exchange @-heartbeat-exchange", "commands": "read on queue @-commands",
+			"parking": "read on queue @-parked.1",
 		},
 		OrderNeedsRights: true,
-		Roles:            []string{"lock", "shelf", "reader", "heartbeats", "summaries", "commands", "heartbeat-exchange", "command-exchange"},
+		Roles:            []string{"lock", "shelf", "parked", "retry", "reader", "heartbeats", "summaries", "commands", "heartbeat-exchange", "command-exchange"},
 	}
 }
 
