@@ -104,6 +104,7 @@ func TestReplayIntoAFullQueueLosesAndDoublesNothing(t *testing.T) {
 	}
 	s.AwaitDeadLetters(60)
 	member.Stop(t)
+	deleteQueues(t, q.name+".weir.retry") // so that replays go to the queue itself
 	s.Expect(1, "dlq replay --yes", "replayed 40", "may be full", "20 are left")
 	s.Member("two")
 	testkit.Wait(t, "the first part", func() bool { return s.Record.Done() == 40 })
