@@ -56,15 +56,24 @@ func (c *claim) joinMembers(ctx context.Context) error {
 	switch err := c.takeMemberLock(ctx); {
 	case err == nil:
 		c.runBeside(func() error { return c.lock.hold(ctx, idleProofInterval) })
+		q.reportLockDenied(nil)
 	case errors.Is(err, broker.ErrDenied):
-		q.sink.PermissionMissing(broker.ForQuarantine, q.name, err)
-		q.sink.PermissionMissing(broker.ForParking, q.topic.Name, err)
+		q.reportLockDenied(err)
 	case c.conn.IsClosed() || ctx.Err() != nil:
 		return err
 	default:
 		q.log.Warn("cannot take a lock for this member, so it parks nothing, and a message that crashes it will not be found; consuming goes on", "error", err)
 	}
 	return nil
+}
+
+// reportLockDenied reports what a member lacks without a lock. A nil cause takes back an earlier report.
+func (q *queue) reportLockDenied(cause error) {
+	if cause != nil || q.lockDenied {
+		q.sink.PermissionMissing(broker.ForQuarantine, q.name, cause)
+		q.sink.PermissionMissing(broker.ForParking, q.topic.Name, cause)
+	}
+	q.lockDenied = cause != nil
 }
 
 // awaitQueue returns once the queue exists. If weir is to declare it, it returns an error at once, so that the next

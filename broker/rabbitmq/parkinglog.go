@@ -20,15 +20,13 @@ const (
 	// readBytes is when a Read has enough.
 	readBytes = 1 << 20
 
-	// cursorIdleTimeout is how long a cursor waits for the next Read.
-	cursorIdleTimeout = 2 * time.Second
+	// channelIdleTimeout is how long a log keeps its channels after a call.
+	channelIdleTimeout = 2 * time.Second
 
 	// endTTL is how long appends are counted from the stream's known end. A confirm has no offset, so each sentinel of
 	// a tool makes the count fall behind by one, and a reader then starts one record too early.
 	endTTL = 5 * time.Second
 )
-
-var errAlarm = errors.New("a memory or disk alarm keeps the broker from taking it")
 
 // A parkingLog is a stream. It implements broker.ParkingLog, and a record's position is its offset.
 //
@@ -48,13 +46,15 @@ type parkingLog struct {
 	end, newest int64
 	endSeen     time.Time
 
-	cursor    *cursor // where the last Read ended, or nil
+	// These channels are open only while they are in use.
+	cursor    *cursor // where the last Read ended
+	appender  *appender
 	idleTimer *time.Timer
 }
 
 func (b *Broker) newParkingLog(name string, home *connection) *parkingLog {
 	l := &parkingLog{broker: b, name: name, home: home, turn: semaphore.NewWeighted(1), end: -1, newest: -1}
-	l.idleTimer = time.AfterFunc(math.MaxInt64, l.closeIdleCursor)
+	l.idleTimer = time.AfterFunc(math.MaxInt64, l.closeIdleChannels)
 	l.idleTimer.Stop()
 	return l
 }
@@ -71,7 +71,7 @@ func (l *parkingLog) do(ctx context.Context, fn func(context.Context) error) err
 	if err == nil {
 		err = await(limited, func(call func()) { go call() }, func() error {
 			defer l.turn.Release(1)
-			defer l.idleTimer.Reset(cursorIdleTimeout)
+			defer l.idleTimer.Reset(channelIdleTimeout)
 			err := classify(fn(limited))
 			if errors.Is(err, broker.ErrNoDestination) {
 				l.forget()
@@ -91,6 +91,7 @@ func (l *parkingLog) do(ctx context.Context, fn func(context.Context) error) err
 // forget drops all that is known of a stream which is gone.
 func (l *parkingLog) forget() {
 	l.closeCursor()
+	l.closeAppender()
 	l.end = -1
 	l.newest = -1
 	l.endSeen = time.Time{}
@@ -101,11 +102,17 @@ func (l *parkingLog) closeCursor() {
 	l.cursor = nil
 }
 
-// closeIdleCursor frees the records that the cursor has fetched ahead.
-func (l *parkingLog) closeIdleCursor() {
+func (l *parkingLog) closeAppender() {
+	l.appender.close()
+	l.appender = nil
+}
+
+// closeIdleChannels also frees the records that the cursor has fetched ahead.
+func (l *parkingLog) closeIdleChannels() {
 	if l.turn.TryAcquire(1) {
 		defer l.turn.Release(1)
 		l.closeCursor()
+		l.closeAppender()
 	}
 }
 
@@ -198,10 +205,14 @@ func (l *parkingLog) Read(ctx context.Context, from int64) ([]broker.ParkingReco
 				return err
 			}
 		}
-		return l.onReplica(ctx, func(conn *connection) (err error) {
+		err := l.onReplica(ctx, func(conn *connection) (err error) {
 			records, err = l.readKnown(ctx, conn, from)
 			return err
 		})
+		if err != nil {
+			l.newest = -1 // the stream may have been replaced by a shorter one
+		}
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -274,13 +285,11 @@ func (l *parkingLog) Append(ctx context.Context, data []byte) (int64, error) {
 		if err := l.refreshEnd(ctx); err != nil {
 			return err
 		}
-		err := l.broker.withPublisher(ctx, func(conn *publishConnection) error {
-			if conn.blocked.Load() {
-				return errAlarm
-			}
-			return conn.publish(ctx, "", l.name, []amqp.Publishing{{Body: data, DeliveryMode: amqp.Persistent}})
-		})
-		if err != nil {
+		if l.appender == nil {
+			l.appender = &appender{broker: l.broker, stream: l.name}
+		}
+		if err := l.appender.append(ctx, data); err != nil {
+			l.closeAppender()
 			return err
 		}
 		l.end++
@@ -294,20 +303,26 @@ func (l *parkingLog) Append(ctx context.Context, data []byte) (int64, error) {
 	return position, nil
 }
 
-// refreshEnd catches up with what others have added to the stream, unless it has just done so.
+// refreshEnd catches up with what others have added to the stream, unless it has just done so. It returns
+// broker.ErrNoDestination if the stream has been deleted and made again, since its offsets then begin anew.
 func (l *parkingLog) refreshEnd(ctx context.Context) error {
-	if time.Since(l.endSeen) < endTTL {
+	if l.appender != nil && time.Since(l.endSeen) < endTTL {
 		return nil
 	}
-	return l.onReplica(ctx, func(conn *connection) error {
-		chunk, err := l.lastChunk(ctx, conn)
-		if err != nil {
-			return err
-		}
-		l.end = max(l.end, chunk[len(chunk)-1].offset)
-		l.endSeen = time.Now()
-		return nil
-	})
+	known := l.end
+	_, err := l.locate(ctx, l.replicaTail)
+	if err == nil && l.end < known {
+		_, err = l.locate(ctx, l.exactTail)
+	}
+	if err != nil {
+		l.end = known
+		l.endSeen = time.Time{}
+		return err
+	}
+	if l.end < known {
+		return missingError{errors.New("it has been deleted and made again")}
+	}
+	return nil
 }
 
 // Trim implements broker.ParkingLog. A stream is cut only by its age or size.

@@ -40,6 +40,7 @@ type queue struct {
 	ackTimeout   time.Duration
 	blockedUntil time.Time // see mayShelve
 	shelfDenied  bool      // the member lacks a permission that the shelf needs
+	lockDenied   bool      // the last claim on an unordered queue was not allowed a lock
 	retryDenied  bool      // it has logged that it may not use the retry queue
 	suspended    bool      // see suspendIfNearLimit
 }

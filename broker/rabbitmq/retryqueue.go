@@ -175,7 +175,8 @@ func (c *claim) exchangeReplays() (err error) {
 		}
 	}
 	// Replays that wait for their keys must make way for those behind them.
-	if stuck := len(r.finished) == 0 && (len(r.pending) > 0 || r.full()); stuck && c.wantsMore(c.currentCredit()) {
+	keptBack := len(r.pending) > 0 || r.full()
+	if keptBack && (awaited || c.wantsMore(c.currentCredit())) {
 		c.Crowded()
 	}
 	return nil

@@ -122,6 +122,25 @@ func TestSentinelsAreNoRecords(t *testing.T) {
 	testkit.Equal(t, "records", len(records), 3)
 }
 
+func TestALogThatWasMadeAgainIsNoticed(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, kinds["quorum"])
+	log := q.claimBare(q.broker, true).log
+	testkit.Must(t, log.Prepare(t.Context()))
+	for range 1000 {
+		appendText(t, log, "old")
+	}
+	deleteQueues(t, log.Name())
+	declare(t, log.Name(), amqp.Table{"x-queue-type": "stream"})
+	testkit.Wait(t, "an append to fail", func() bool {
+		_, err := log.Append(t.Context(), []byte("astray"))
+		return errors.Is(err, broker.ErrNoDestination)
+	})
+	records, err := log.Read(t.Context(), appendText(t, log, "new"))
+	testkit.Must(t, err)
+	testkit.Equal(t, "the record", string(records[len(records)-1].Data), "new")
+}
+
 func TestAQueueInTheLogsPlaceIsNamed(t *testing.T) {
 	t.Parallel()
 	q := newQueue(t, kinds["quorum"])
