@@ -42,6 +42,7 @@ linters:
             - github.com/weir/weir/internal/base/
             - github.com/weir/weir/internal/engine/
             - github.com/weir/weir/internal/member
+            - github.com/weir/weir/internal/parking$
             - github.com/weir/weir/internal/sched$
         # The scheduler has no I/O and no lock.
         scheduler:
@@ -55,9 +56,20 @@ linters:
             - fmt
             - math/rand/v2
             - math
+            - maps
             - slices
+            - strings
             - time
             - github.com/weir/weir/broker$
+            - github.com/weir/weir/internal/parking$
+        # The format of parked keys stands on the contract alone, so that drivers and tools can read it.
+        parking:
+          list-mode: lax
+          files: ["${config-path}/internal/parking/**", "!$test"]
+          deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
+          allow:
+            - github.com/weir/weir/broker$
+            - github.com/weir/weir/internal/progress$
         # A member knows only the contract.
         member:
           list-mode: lax
@@ -137,6 +149,7 @@ linters:
             - github.com/weir/weir/internal/base/
             - github.com/weir/weir/internal/member$
             - github.com/weir/weir/internal/ops/
+            - github.com/weir/weir/internal/parking$
         # The configuration and the stores open drivers and back ends, and know no tool and no engine.
         config:
           list-mode: lax

@@ -43,13 +43,24 @@ type Config struct {
 	// ID replaces the broker's own message id.
 	ID Field
 
+	// Tenant, if set, names a message's tenant. Tenants take turns at the workers, so that one's flood does not delay
+	// another. Messages that lack it count as one tenant.
+	Tenant Field
+
 	// Attempts is how often a message may fail before it becomes a dead letter.
 	// Default 8.
 	Attempts int
 
 	// Backoff is the wait after the first failure. It doubles with each further
-	// one, with jitter, up to a minute. Default 250ms.
+	// one, with jitter, up to MaxBackoff. Default 250ms.
 	Backoff time.Duration
+
+	// MaxBackoff is the longest wait between attempts, at most MaxDelay. Default 1m, or Backoff if that is longer.
+	MaxBackoff time.Duration
+
+	// NoParking keeps the messages of a waiting key in memory, rather than move them into the broker. They can then stop their
+	// partition, and attempts and delays start again with each owner. What is parked already still runs.
+	NoParking bool
 
 	// OnExhausted says what happens to a message that cannot be handled. Default
 	// ExhaustedDeadLetter.
@@ -166,6 +177,7 @@ const (
 	DefaultConcurrency         = 64
 	DefaultAttempts            = 8
 	DefaultBackoff             = 250 * time.Millisecond
+	DefaultMaxBackoff          = time.Minute
 	DefaultMaxWait             = 10 * time.Minute
 	DefaultTimeout             = 30 * time.Second
 	DefaultDrainTimeout        = DefaultTimeout

@@ -49,8 +49,11 @@ type permanentError struct{ error }
 
 func (e *permanentError) Unwrap() error { return e.error }
 
+// MaxDelay is the longest that a message waits for its next attempt. A longer delay is cut to it.
+const MaxDelay = sched.MaxDelay
+
 // Postpone asks for the message again after d, and costs it no attempt. Its key
-// waits with it. With zero, the wait is a short backoff. If postponements come
+// waits with it, also through a restart. With zero, the wait is a short backoff. If postponements come
 // with load, concurrency is lowered to what the handler takes.
 func Postpone(d time.Duration) error { return postponeError(d) }
 
@@ -62,6 +65,15 @@ func (e postponeError) Error() string {
 	}
 	return "postponed for " + time.Duration(e).String()
 }
+
+// Throttled is Postpone for a service that limits its rate, as with HTTP 429. When every message
+// is throttled, the member waits and probes sparingly, and all go on as soon as the service lets them in.
+func Throttled(d time.Duration) error { return throttledError{postponeError(d)} }
+
+type throttledError struct{ postponeError }
+
+func (e throttledError) Error() string { return "throttled, and " + e.postponeError.Error() }
+func (e throttledError) Unwrap() error { return e.postponeError }
 
 // NotYet says that the message came too early, as "shipped" may before "paid".
 // The later messages of its key go on, and it is retried after each of
@@ -107,7 +119,8 @@ func resultOf(err error) sched.Result {
 	}
 	if d, ok := errors.AsType[postponeError](err); ok {
 		_, bare := err.(postponeError) //nolint:errorlint // a wrapped one has a cause to show
-		return sched.Result{Outcome: sched.Postponed, NoCause: bare, Delay: time.Duration(d), Err: err}
+		_, throttled := errors.AsType[throttledError](err)
+		return sched.Result{Outcome: sched.Postponed, NoCause: bare, Throttled: throttled, Delay: time.Duration(d), Err: err}
 	}
 	if _, ok := errors.AsType[*crashError](err); ok {
 		return sched.Result{Outcome: sched.Crashed, Err: err}

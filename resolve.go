@@ -54,6 +54,11 @@ func (c Config) Resolve() (Config, error) {
 	setting(&p, "Concurrency", &c.Concurrency, DefaultConcurrency, maxCount)
 	setting(&p, "Attempts", &c.Attempts, DefaultAttempts, math.MaxInt)
 	setting(&p, "Backoff", &c.Backoff, DefaultBackoff, maxDuration)
+	setting(&p, "MaxBackoff", &c.MaxBackoff, min(max(c.Backoff, DefaultMaxBackoff), MaxDelay), MaxDelay)
+	c.Backoff = min(c.Backoff, MaxDelay)
+	if c.MaxBackoff > 0 && c.MaxBackoff < c.Backoff {
+		p.add("MaxBackoff", fmt.Sprintf("is %v, which is below the first wait, %v; raise it, or lower the backoff", c.MaxBackoff, c.Backoff))
+	}
 	setting(&p, "MaxWait", &c.MaxWait, DefaultMaxWait, maxDuration)
 	setting(&p, "Timeout", &c.Timeout, DefaultTimeout, maxDuration)
 	setting(&p, "DrainTimeout", &c.DrainTimeout, max(c.Timeout, minDefaultDrain), maxDuration)

@@ -40,6 +40,9 @@ type TopicStats struct {
 	// Outage is true while nothing succeeds, and only single messages probe the handler.
 	Outage bool
 
+	// Throttled is true in place of Outage, while that is because the handler throttles every message.
+	Throttled bool
+
 	// Budget is how many more messages may become dead letters for failing. It starts
 	// at 10, each such dead letter takes one, and every 10 successes give one back.
 	Budget int
@@ -58,12 +61,19 @@ type ClaimStats struct {
 	Topic     string
 	Partition int32
 
-	// Backlog is the number of unfinished messages, here and at the broker.
+	// Backlog is the number of unfinished messages, here and at the broker, parked ones included.
 	Backlog int64
 
 	// Buffered and BufferedBytes are the part of them that is in memory.
 	Buffered      int
 	BufferedBytes int
+
+	// ParkedKeys and ParkedMessages count what waits in the broker, apart from the source.
+	ParkedKeys     int
+	ParkedMessages int64
+
+	// ParkingError says why the parking log cannot be read or written now, or is nil.
+	ParkingError error
 
 	// Running is the number of handlers at work.
 	Running int
@@ -111,13 +121,14 @@ func (c *Consumer) Stats() Stats {
 		}
 		stats.Topics = append(stats.Topics, TopicStats{
 			Topic: t.Topic, Attempts: attempts, DeadLetters: t.DeadLetters, StoreFailures: t.StoreFailures,
-			Timeouts: t.Timeouts.Count, Missed: t.Missed, Outage: t.Outage, Budget: t.Budget, Limit: t.Limit, Shards: t.Shards,
+			Timeouts: t.Timeouts.Count, Missed: t.Missed, Outage: t.Outage && !t.Throttled, Throttled: t.Throttled, Budget: t.Budget, Limit: t.Limit, Shards: t.Shards,
 		})
 	}
 	for _, cl := range s.Claims {
 		stats.Claims = append(stats.Claims, ClaimStats{
 			Topic: cl.Topic, Partition: cl.Partition, Backlog: cl.Backlog, Buffered: cl.Buffered, BufferedBytes: cl.Bytes,
 			Running: cl.Running, Stuck: cl.Stuck, Held: cl.Held, Postponed: cl.SingledOut, Early: cl.Early,
+			ParkedKeys: cl.ParkedKeys, ParkedMessages: cl.ParkedMessages, ParkingError: cl.ParkingError,
 			Quarantine: cl.Quarantined, OldestAge: cl.OldestAge, Stalled: cl.Stalled,
 		})
 	}

@@ -46,6 +46,9 @@ const (
 	HeaderFirstFailedAt = "weir-first-failed-at"
 )
 
+// HeaderEdited is on a message whose body an operator has corrected.
+const HeaderEdited = "weir-edited"
+
 // HeaderMovedAt is on a dead letter that a reading has moved to the end of its queue, and says when that first
 // happened. Of letters that failed at the same time, those that have it came first, in its order.
 const HeaderMovedAt = "weir-moved-at"

@@ -57,6 +57,13 @@ type DroppableLog interface {
 	Drop(ctx context.Context) error
 }
 
+// A LimitedLog is a ParkingLog that can hold only so much.
+type LimitedLog interface {
+	// Full reports whether it has half of that. No more messages are parked then, since the other half is
+	// for the records that let it shrink. It does no I/O.
+	Full() bool
+}
+
 // A TypedCodec turns the Typed of a driver's headers into bytes and back, so that a parked
 // message keeps them. The bytes are a stored format.
 type TypedCodec interface {

@@ -69,7 +69,7 @@ func stuckKeyBlocksNothing(t *testing.T, f *fixture) {
 	cfg.Timeout = time.Hour
 	m := testkit.Start(t, cfg)
 	testkit.Wait(t, "the other keys", func() bool { return m.Count(weir.OutcomeDone) == len(others) })
-	testkit.Equal(t, "buffered", m.Sum().Buffered, len(msgs))
+	testkit.Wait(t, "the stuck key to be all that is left", func() bool { return m.Sum().Backlog == int64(len(msgs)) })
 }
 
 func boundedByCount(t *testing.T, f *fixture) {

@@ -31,6 +31,7 @@ func starts(t *testing.T, f *fixture) {
 	} {
 		cfg := f.config(func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) })
 		cfg.Start = start
+		cfg.NoParking = true // so that the messages stay at the source
 		cfg.Group = testkit.Name()
 		m := testkit.Start(t, cfg)
 		m.WaitReady(t)

@@ -62,10 +62,12 @@ func idsAreStable(t *testing.T, f *fixture) {
 	f.fill(t, 3, msgs...)
 
 	var first, second testkit.Inbox
-	m := testkit.Start(t, f.config(func(ctx context.Context, m *weir.Message) error {
+	cfg := f.config(func(ctx context.Context, m *weir.Message) error {
 		_ = first.Handle(ctx, m)
 		return weir.Postpone(time.Hour)
-	}))
+	})
+	cfg.NoParking = true // so that the broker delivers them again
+	m := testkit.Start(t, cfg)
 	first.Await(t, 10)
 	m.Stop()
 	testkit.Start(t, f.config(second.Handle))

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
 )
@@ -24,23 +25,25 @@ type claims struct {
 
 // A claim is this member's ownership of one partition or queue. It implements broker.Claim.
 type claim struct {
-	engine *Engine
-	id     sched.ClaimID
-	info   broker.ClaimInfo
-	source broker.Source
-	term   *lease.Term // nil without a lease
-	log    *slog.Logger
-	ended  chan struct{}
+	engine  *Engine
+	id      sched.ClaimID
+	info    broker.ClaimInfo
+	source  broker.Source
+	term    *lease.Term    // nil without a lease
+	parking *parking.Store // nil without a parking log
+	log     *slog.Logger
+	ended   chan struct{}
 
 	// ctx is the parent of its handlers' contexts.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	// markerCtx outlasts ctx, since the last marker is written after the handlers are cancelled.
-	markerCtx    context.Context
-	cancelMarker context.CancelFunc
+	// lifetime outlasts ctx, since keys are parked and the last marker is written after the handlers are cancelled.
+	lifetime    context.Context
+	endLifetime context.CancelFunc
 
 	confirmed atomic.Int64 // the sched.Time before which handlers may start; zero once it is lost
+	owned     atomic.Int64 // the sched.Time before which no other member can have it
 	backlog   atomic.Int64 // the messages that wait at the broker
 
 	// arrivals is reused by each call of Deliver.
@@ -63,11 +66,12 @@ func (e *Engine) openClaim(info broker.ClaimInfo, source broker.Source) *claim {
 		totals: e.totals.topics[info.Topic],
 		ended:  make(chan struct{}),
 	}
-	c.markerCtx, c.cancelMarker = context.WithCancel(e.background.ctx)
-	c.ctx, c.cancel = context.WithCancelCause(c.markerCtx)
+	c.lifetime, c.endLifetime = context.WithCancel(e.background.ctx)
+	c.ctx, c.cancel = context.WithCancelCause(c.lifetime)
 	if c.term != nil {
 		c.ctx = lease.WithTerm(c.ctx, c.term)
 	}
+	c.parking = c.newParkingStore()
 	e.claims.byID[c.id] = c
 	c.log.Debug("claim opened")
 	c.callOnAssign()
@@ -78,7 +82,8 @@ func (e *Engine) openClaim(info broker.ClaimInfo, source broker.Source) *claim {
 		c.totals.claimed = true
 		e.background.Go(func() { e.prepareDeadLetters(info.Topic) })
 	}
-	e.stepLocked(sched.Event{Kind: sched.Open, Claim: c.id, Info: info})
+	_, hasReplays := source.(broker.ReplaySource)
+	e.stepLocked(sched.Event{Kind: sched.Open, Claim: c.id, Info: info, Is: hasReplays && e.cfg.Subscription.Ordered})
 	if c.lostLease() {
 		e.stepLocked(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: e.clock.now()})
 	}
@@ -109,19 +114,37 @@ func (c *claim) lostLease() bool { return c.term != nil && !c.term.Held() }
 
 func (c *claim) Deliver(msgs []broker.Message) {
 	c.arrivals = c.engine.intake.prepare(c.arrivals, msgs)
+	c.deliverArrivals()
+}
+
+func (c *claim) DeliverReplays(msgs []broker.Message) {
+	c.arrivals = c.engine.intake.prepare(c.arrivals, msgs)
+	for i := range c.arrivals {
+		if a := &c.arrivals[i]; a.Lane != sched.Unordered {
+			a.Lane |= sched.ReplayBit
+		}
+	}
+	c.deliverArrivals()
+}
+
+func (c *claim) deliverArrivals() {
 	c.engine.step(sched.Event{Kind: sched.Deliver, Claim: c.id, Arrivals: c.arrivals})
 	clear(c.arrivals)
 }
 
-func (c *claim) DeliverReplays(msgs []broker.Message) { c.Deliver(msgs) }
-
-func (c *claim) Foreign(bool) {}
+func (c *claim) Foreign(present bool) {
+	c.engine.step(sched.Event{Kind: sched.Foreign, Claim: c.id, Is: present})
+}
 
 func (c *claim) Confirm(until time.Time) {
 	e := c.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	c.confirmLocked(until.Sub(e.clock.epoch))
+	at := until.Sub(e.clock.epoch)
+	if !c.hooks.lost {
+		c.owned.Store(max(c.owned.Load(), int64(at)))
+	}
+	c.confirmLocked(at)
 }
 
 // confirmLocked lets handlers start before until. While OnAssign runs, that is put off until it returns.
@@ -158,6 +181,7 @@ func (c *claim) Lose(cause error) {
 	}
 	c.log.Warn("claim lost; its unfinished messages will be delivered again", "cause", cause)
 	c.confirmed.Store(0)
+	c.owned.Store(0)
 	c.hooks.lost = true
 	c.cancel(fmt.Errorf("the claim was lost: %w", cause))
 	e.stepLocked(sched.Event{Kind: sched.Lose, Claim: c.id})
@@ -174,7 +198,7 @@ func (c *claim) update(u sched.Update) {
 
 // storeMarker has the driver store the claim's marker, and then tells the scheduler.
 func (c *claim) storeMarker(marker []byte) {
-	c.source.Mark(c.markerCtx, marker)
+	c.source.Mark(c.lifetime, marker)
 	c.engine.step(sched.Event{Kind: sched.Marked, Claim: c.id})
 }
 
@@ -218,7 +242,10 @@ func (c *claim) cancelHandlers() {
 func (c *claim) end() {
 	e := c.engine
 	delete(e.claims.byID, c.id)
-	c.cancelMarker()
+	c.endLifetime()
+	if c.parking != nil {
+		c.parking.Close()
+	}
 	tellDriver := func() { close(c.ended) }
 	switch {
 	case e.hooks.OnRevoke == nil:

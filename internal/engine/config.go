@@ -27,6 +27,7 @@ type Config struct {
 
 	Order   Order
 	Key, ID Field // nil keeps the broker's own
+	Tenant  Field // may be nil
 
 	Handler       Handler
 	CanaryHandler Handler // nil without a second handler

@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/internal/engine/logs"
 	"github.com/weir/weir/internal/engine/permissions"
 	"github.com/weir/weir/internal/engine/trial"
+	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -29,6 +30,8 @@ type Engine struct {
 	deadLetters *deadletter.Store
 	permissions *permissions.Tracker
 	canary      *trial.Trial // nil without one
+
+	parkingCache parking.Cache
 
 	// mu guards the fields below. Whichever goroutine has news takes it and steps the scheduler
 	// itself, so a message crosses no channel on its way from the driver to a handler.
@@ -72,17 +75,19 @@ func New(cfg Config) *Engine {
 	recent := new(bundle.RecentLog)
 	log := logs.New(cfg.Logger.Handler(), recent.Handler())
 	cfg.Subscription.Logger = log.Main
+	epoch := time.Now()
 	cfg.Scheduler.Seed = rand.Uint64()
+	cfg.Scheduler.Epoch = epoch.UnixMilli()
+	cfg.Scheduler.ErrorText = logs.ErrorText
 
 	e := &Engine{
 		cfg:         cfg,
-		clock:       clock{time.Now()},
+		clock:       clock{epoch},
 		log:         log,
 		intake:      newIntake(&cfg),
 		hooks:       newHooks(cfg.Hooks, log.Throttled),
 		permissions: permissions.NewTracker(cfg.Broker, cfg.Subscription, log.Main),
 		canary:      trial.New(cfg.Canary, log.Locked),
-		loop:        loop{sched: sched.New(cfg.Scheduler), wake: sched.Never},
 		claims:      claims{byID: map[sched.ClaimID]*claim{}},
 		totals:      newTotals(cfg.Topics),
 		deadLetters: deadletter.NewStore(deadletter.Config{
@@ -90,6 +95,8 @@ func New(cfg Config) *Engine {
 			DestinationOf: cfg.DeadLetterOf, KeyIsReplaced: cfg.Key != nil, Logger: log.Throttled,
 		}),
 	}
+	e.cfg.Scheduler.Original = e.original
+	e.loop = loop{sched: sched.New(e.cfg.Scheduler), wake: sched.Never}
 	attempts := &runner{
 		handler: cfg.Handler, canaryHandler: cfg.CanaryHandler, canary: e.canary,
 		timeout: cfg.Scheduler.Timeout, clock: e.clock, hooks: e.hooks, log: log.Throttled,

@@ -2,19 +2,20 @@ package engine
 
 import (
 	"fmt"
-	"hash/maphash"
 	"slices"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/timestamp"
 	"github.com/weir/weir/internal/engine/field"
+	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/sched"
 )
 
 // intake turns a driver's messages into the scheduler's arrivals. It never changes, so it needs no lock.
 type intake struct {
-	key, id Field
-	seed    maphash.Seed
+	key, id, tenant Field
 
 	ordered     bool
 	byPartition bool
@@ -25,7 +26,7 @@ type intake struct {
 
 func newIntake(cfg *Config) *intake {
 	return &intake{
-		key: cfg.Key, id: cfg.ID, seed: maphash.MakeSeed(),
+		key: cfg.Key, id: cfg.ID, tenant: cfg.Tenant,
 		ordered:        cfg.Subscription.Ordered,
 		byPartition:    cfg.Order == orderPartition,
 		keylessInOrder: cfg.isLog() || cfg.Key != nil,
@@ -39,6 +40,11 @@ func (in *intake) prepare(arrivals []sched.Arrival, msgs []broker.Message) []sch
 	if in.id != nil || in.key != nil {
 		for i := range msgs {
 			arrivals[i].Invalid = in.takeFields(&msgs[i])
+		}
+	}
+	if in.tenant != nil {
+		for i := range msgs {
+			arrivals[i].Tenant = in.tenantOf(&msgs[i])
 		}
 	}
 	for first := 0; first < len(msgs); {
@@ -78,6 +84,16 @@ func (in *intake) takeFields(m *broker.Message) (invalid error) {
 	return invalid
 }
 
+// tenantOf returns a message's tenant. Those that name none count as one tenant together.
+func (in *intake) tenantOf(m *broker.Message) parking.Text {
+	name, err := in.tenant.take(m)
+	if err != nil {
+		return parking.Text{}
+	}
+	name = field.Canonical(name)
+	return parking.TextOf(string(name[:min(len(name), parking.MaxName)]))
+}
+
 // take calls f, and turns a panic into an error.
 func (f Field) take(m *broker.Message) (value []byte, err error) {
 	defer func() {
@@ -102,7 +118,7 @@ func (in *intake) laneOf(m *broker.Message, valid bool) sched.LaneID {
 	if in.key != nil { // the broker's own key is compared as bytes, as the broker has done
 		key = field.Canonical(key)
 	}
-	return max(sched.FirstKeyLane, sched.LaneID(maphash.Bytes(in.seed, key)))
+	return max(sched.FirstKeyLane, sched.LaneID(xxhash.Sum64(key))&^sched.ReplayBit)
 }
 
 // stampOf returns a message's time in Unix milliseconds, or 0 if it has none that can be true.

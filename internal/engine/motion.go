@@ -106,6 +106,8 @@ func (e *Engine) stallReason(c *claim, s sched.ClaimStats) string {
 		return "it has not yet read whether the group is paused"
 	case !e.membership.hasShareLease(e.clock.now()):
 		return "it cannot prove a share of the group's rate"
+	case s.AwaitsIndex:
+		return "it cannot read which keys are parked"
 	case s.Buffered == 0:
 		return "the broker delivers no message"
 	case s.Quarantined:

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"log/slog"
+	"time"
 
 	"github.com/weir/weir/internal/engine/logs"
 	"github.com/weir/weir/internal/sched"
@@ -28,6 +29,26 @@ func logNotice(log *slog.Logger, n sched.Notice) {
 	case sched.HandlerHangs:
 		log.Error("outage: jobs outlast the timeout and nothing succeeds, so single messages probe the handler until it is back",
 			"topic", n.Topic, "jobs", n.Count)
+	case sched.ThrottleBegan:
+		log.Warn("throttled: the handler asks for a lower rate for every message, so the member waits, and probes it sparingly until it is let in",
+			"topic", n.Topic, "retry_after", n.Wait, "cause", logs.ErrorAbout(n.Message, n.Cause))
+	case sched.RetryDue:
+		log.Info("a retry is due later", logs.Where(n.Message), "attempt", n.Count,
+			"in", n.Wait.Round(time.Second), "due", time.Now().Add(n.Wait).UTC().Format(time.RFC3339))
+	case sched.ParkingBegan:
+		log.Info("keys are parked in the broker while they wait, so that other keys go on; weir keys list shows them",
+			"topic", n.Topic, "partition", n.Partition, "key", logs.Cut(n.Key, logs.MaxKey))
+	case sched.ParkingEnded:
+		log.Info("no key is parked any more", "topic", n.Topic, "partition", n.Partition)
+	case sched.ParkedUnreadable:
+		log.Error("a parked message cannot be read, so its key is held; weir keys dead-letter lets the key go on without it",
+			"topic", n.Topic, "partition", n.Partition, "key", logs.Cut(n.Key, logs.MaxKey), "error", n.Cause)
+	case sched.ParkedGivenUp:
+		log.Error("a key goes on without parked messages that cannot be read, as an operator has asked",
+			"topic", n.Topic, "partition", n.Partition, "key", logs.Cut(n.Key, logs.MaxKey), "messages", n.Count)
+	case sched.ParkedMayBeLost:
+		log.Error("the last owner left parked keys, and their log is gone or turned off; messages that were in it are not handled",
+			"topic", n.Topic, "partition", n.Partition)
 	case sched.OutageEnded:
 		log.Info("the handler succeeds again; concurrency ramps up", "topic", n.Topic)
 	case sched.MayBeOutage:
@@ -36,7 +57,7 @@ func logNotice(log *slog.Logger, n sched.Notice) {
 		aboutMessage("a message has used its attempts, but so few others succeed that no more dead letters are made for now; " + retried)
 	case sched.KeyHeld:
 		aboutMessage("a message cannot be handled, and --on-exhausted is hold, so " +
-			byOrder("its key is held", "it is held, and no other message waits for it") + "; mend the handler, or use weir skip")
+			byOrder("its key is held", "it is held, and no other message waits for it") + "; mend the handler, or use weir keys or weir skip")
 	case sched.FieldNeverFound:
 		aboutMessage("no message so far has the field that --key or --id names, so they are held until one does; check its spelling")
 	case sched.SingledOut:

@@ -112,7 +112,7 @@ func (e *Engine) Stats() Stats {
 		c := e.claims.byID[s.Claim]
 		one := ClaimStats{
 			Topic: c.info.Topic, Partition: c.info.Partition, ClaimStats: s,
-			Backlog: c.backlog.Load() + int64(s.Buffered), Stuck: e.watchdog.stuckOn(c), Stalled: c.motion.stalledFor(now),
+			Backlog: c.backlog.Load() + s.Unfinished, Stuck: e.watchdog.stuckOn(c), Stalled: c.motion.stalledFor(now),
 		}
 		if s.Buffered > 0 {
 			one.OldestAge = age(s.OldestStamp, now-s.OldestArrived)

@@ -37,7 +37,8 @@ func (e *Engine) stepLocked(events ...sched.Event) {
 	}
 	clear(in.Events)
 	clear(in.DeadLetters)
-	*in = sched.Inputs{Events: in.Events[:0], Jobs: in.Jobs[:0], DeadLetters: in.DeadLetters[:0]}
+	clear(in.Parking)
+	*in = sched.Inputs{Events: in.Events[:0], Jobs: in.Jobs[:0], DeadLetters: in.DeadLetters[:0], Parking: in.Parking[:0]}
 }
 
 // onTimer steps the scheduler at the time that it asked for.
@@ -67,6 +68,14 @@ func (e *Engine) perform(now sched.Time, fx *sched.Effects) {
 	for _, letter := range fx.DeadLetters {
 		c := claims[letter.Claim]
 		e.background.Go(func() { c.storeDeadLetter(letter) })
+	}
+	for _, call := range fx.Parking {
+		c := claims[call.Claim]
+		e.background.Go(func() { c.callParking(call) })
+	}
+	clear(fx.Parking)
+	for _, id := range fx.AwaitReplays {
+		e.background.Go(claims[id].awaitReplays)
 	}
 	if len(fx.Start) > 0 {
 		e.startJobs(fx.Start)

@@ -180,7 +180,8 @@ func TestPartialOutageDoesNotDrainTheTopic(t *testing.T) {
 		}
 		m := testkit.Start(t, cfg)
 		pass(10 * time.Minute)
-		if n := m.DeadLetters(); n > 10+m.Count(weir.OutcomeDone)/10 || n >= len(msgs)/20 {
+		testkit.Equal(t, "done", m.Count(weir.OutcomeDone), len(msgs)/2)
+		if n := m.DeadLetters(); n > 10+m.Count(weir.OutcomeDone)/10 {
 			t.Errorf("%d dead letters", n)
 		}
 		// Which alert it is depends on whether the last 16 results happened to be failures.
@@ -208,8 +209,12 @@ func TestHoldKeepsAKeyUntilItsMessageSucceeds(t *testing.T) {
 		testkit.Equal(t, "held", m.Stats().Claims[0].Held, 2)
 		testkit.Contains(t, m.Log.String(), "level=ERROR", "its key is held", "key=k1", "key=k2")
 		pass(2 * time.Minute)
+		testkit.Equal(t, "done, but for the key that has failed permanently", recorder.Done(), 4)
+		m.Stop()
+		m = testkit.Start(t, cfg)
+		pass(time.Second)
 		h := history.History{Published: published, Attempts: recorder.Attempts()}
-		testkit.Must(t, h.NoLoss(), h.KeyOrder())
+		testkit.Must(t, h.NoLoss(), h.KeyOrder(), h.NoRepeats())
 		testkit.Equal(t, "dead letters", m.DeadLetters(), 0)
 	})
 }
@@ -224,7 +229,8 @@ func TestWatchdog(t *testing.T) {
 		"other keys can go on":    {func(*weir.Config) {}, true},
 		"every worker is stuck":   {func(c *weir.Config) { c.Concurrency = 1 }, false},
 		"the partition is behind": {func(c *weir.Config) { c.Order = weir.OrderPartition }, false},
-		"the buffer is full":      {func(c *weir.Config) { c.MaxBufferedMessages = 5 }, false},
+		"the buffer is full":      {func(c *weir.Config) { c.MaxBufferedMessages, c.NoParking = 5, true }, false},
+		"the key is parked":       {func(c *weir.Config) { c.MaxBufferedMessages = 5 }, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -331,15 +337,21 @@ func TestHeldMessageIsNotHammeredByOthersSuccesses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		msgs, _ := testkit.Events(2000, 1)
 		_, cfg := setup(t, msgs...)
+		cfg.Attempts = 1
 		cfg.OnExhausted, cfg.Concurrency, cfg.Handler = weir.ExhaustedHold, 4, func(_ context.Context, m *weir.Message) error {
-			if time.Sleep(10 * time.Millisecond); number(m) == 0 {
+			time.Sleep(10 * time.Millisecond)
+			switch number(m) {
+			case 0:
+				return errDown
+			case 1:
 				return weir.Permanent(errDown)
 			}
 			return nil
 		}
 		m := testkit.Start(t, cfg)
 		pass(9 * time.Second)
-		testkit.Equal(t, "attempts at the held message", m.Count(weir.OutcomePermanent), 5)
+		testkit.Equal(t, "attempts at the held message", m.Count(weir.OutcomeFailed), 5)
+		testkit.Equal(t, "attempts at the one that has failed permanently", m.Count(weir.OutcomePermanent), 1)
 	})
 }
 

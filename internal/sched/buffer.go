@@ -13,6 +13,11 @@ type buffer struct {
 // add counts a message that has arrived.
 func (b *buffer) add(size int) {
 	b.received += int64(size)
+	b.addCopy(size)
+}
+
+// addCopy counts a copy of a buffered message.
+func (b *buffer) addCopy(size int) {
 	b.messages++
 	b.bytes += size
 	b.sharedBytes += size
@@ -45,13 +50,13 @@ func (s *Scheduler) detachStragglers() {
 	b.swept = b.received
 	horizon := b.received - int64(b.sharedBytes) - slack
 	for _, c := range s.claims {
-		for c.incoming.len() > 0 && c.incoming.first().position < horizon {
+		for c.parking.state != loadingIndex && c.incoming.len() > 0 && c.incoming.first().position < horizon {
 			s.admit(c)
 		}
 		for ; c.oldestShared != nil && c.oldestShared.position < horizon; c.oldestShared = c.oldestShared.newer {
 			e := c.oldestShared
 			e.detached = true
-			if !e.running {
+			if e.job == nil {
 				e.Message = new(e.Message.Clone())
 			}
 			b.sharedBytes -= e.Size

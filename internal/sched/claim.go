@@ -22,6 +22,19 @@ type partition struct {
 	id    partitionID
 	lanes map[LaneID]*lane
 	claim *claim // the live one, or nil
+
+	replayLanes int // how many of lanes have the ReplayBit
+}
+
+// forget takes a lane out of the partition.
+func (p *partition) forget(l *lane) {
+	if p.lanes[l.id] != l {
+		return
+	}
+	delete(p.lanes, l.id)
+	if l.id&ReplayBit != 0 {
+		p.replayLanes--
+	}
 }
 
 type claimState uint8
@@ -42,14 +55,16 @@ type claim struct {
 	confirmed Time // jobs may start before this
 	deadline  Time // of the draining or cancelled state
 
-	// Its buffered messages are either incoming, or entries in lanes.
+	// Its buffered messages are incoming, entries in lanes, or being copied to the parking log.
 	incoming        incoming
 	oldest, newest  *entry // the ends of the list of entries, by arrival
 	oldestShared    *entry // the oldest that is not detached
 	buffered, bytes int
 
-	ready   readyQueue
-	hasTurn bool // it is in Scheduler.turns, or in its topic's throttled
+	ready        readyLanes
+	retries      fifo[*lane] // the lanes whose heads can run and have failed before; see retryshare.go
+	lastWasRetry bool
+	hasTurn      bool // it is in Scheduler.turns, or in its topic's deferred
 
 	jobs            int
 	overdueJobs     int // those of them that have given up their workers
@@ -61,6 +76,8 @@ type claim struct {
 	singledOut      int // messages that are postponed while others succeed
 
 	quarantine quarantine
+	parking    claimParking
+	replays    replayWait
 
 	// These are for handback.go.
 	ackTimeout time.Duration
@@ -76,7 +93,7 @@ type claim struct {
 }
 
 // open starts a claim, and ends any earlier one on the same partition.
-func (s *Scheduler) open(id ClaimID, info broker.ClaimInfo) {
+func (s *Scheduler) open(id ClaimID, info broker.ClaimInfo, awaitsReplays bool) {
 	pid := partitionID{info.Topic, info.Partition}
 	p := s.partitions[pid]
 	if p == nil {
@@ -93,6 +110,9 @@ func (s *Scheduler) open(id ClaimID, info broker.ClaimInfo) {
 	s.byID[id] = c
 	s.touch(c)
 	s.readMarker(c, info)
+	s.openParking(c, info)
+	c.replays.possible = awaitsReplays
+	s.awaitReplays(c)
 	if s.stopBy != Never {
 		s.revoke(c, s.stopBy)
 	}
@@ -127,8 +147,8 @@ func (s *Scheduler) advanceDrains() {
 	}
 }
 
-// advanceDrain takes a revoked claim through its last steps: its work finishes or is cancelled, its
-// last marker is stored, and it ends.
+// advanceDrain takes a revoked claim through its last steps: its work finishes or is cancelled, what
+// its keys have been through is parked, its last marker is stored, and it ends.
 func (s *Scheduler) advanceDrain(c *claim) {
 	marker := &c.quarantine.marker
 	late := s.now >= c.deadline
@@ -139,6 +159,9 @@ func (s *Scheduler) advanceDrain(c *claim) {
 			return
 		}
 	case c.jobs+c.deadLetters == 0, c.state == cancelled && late:
+		if s.savesParking(c) {
+			return
+		}
 		if !marker.enabled {
 			s.end(c)
 			return
@@ -166,6 +189,7 @@ func (s *Scheduler) end(c *claim) {
 	}
 	s.dropWaitingLanes(c)
 	s.dropMessages(c)
+	s.dropParked(c)
 	s.dropPending(c)
 	c.partition.claim = nil
 	s.forgetIfUnused(c.partition)
@@ -176,7 +200,8 @@ func (s *Scheduler) end(c *claim) {
 
 // dropWaitingLanes takes an ended claim's lanes out of the queues that it shares with other claims.
 func (s *Scheduler) dropWaitingLanes(c *claim) {
-	ofClaim := func(l *lane) bool { return l.head.claim == c }
+	ofClaim := func(l *lane) bool { return l.claim() == c }
+	c.topic.throttle.scout = nil
 	c.topic.suspended.removeIf(ofClaim)
 	c.topic.fields.held.removeIf(ofClaim)
 	c.topic.withheld = slices.DeleteFunc(c.topic.withheld, func(w withheld) bool { return ofClaim(w.lane) })
@@ -193,26 +218,37 @@ func (s *Scheduler) dropWaitingLanes(c *claim) {
 func (s *Scheduler) dropMessages(c *claim) {
 	for e := c.oldest; e != nil; {
 		s.buffer.remove(e)
-		l := e.lane
-		s.withdrawFailure(c.topic, e)
-		if !l.busy { // otherwise its dead letter may yet be stored
-			s.cancelApproval(c.topic, e)
-		}
-		c.topic.expectRedelivery(e)
-		c.topic.forgetSetback(e)
+		s.dropEvidence(c.topic, e, e.lane.busy)
 		s.forgetProblem(e)
-		*l = lane{id: l.id, busy: l.busy}
-		if !l.busy {
-			delete(c.partition.lanes, l.id)
-		}
+		c.partition.empty(e.lane)
 		next := e.newer
 		e.older, e.newer, e.next = nil, nil, nil
 		e = next
 	}
 	s.buffer.drop(c.incoming.len(), c.incoming.bytes)
 	c.oldest, c.newest, c.oldestShared = nil, nil, nil
-	c.ready = readyQueue{}
+	c.ready = readyLanes{}
+	c.retries = fifo[*lane]{}
 	c.incoming = incoming{}
+}
+
+// dropEvidence forgets what a message of an ended claim has shown of the handler. If its
+// lane is busy, its dead letter may yet be stored.
+func (s *Scheduler) dropEvidence(t *topic, e *entry, busy bool) {
+	s.withdrawFailure(t, e)
+	if !busy {
+		s.cancelApproval(t, e)
+	}
+	t.expectRedelivery(e)
+	t.forgetSetback(e)
+}
+
+// empty clears a lane of an ended claim. The partition keeps it only while it is busy.
+func (p *partition) empty(l *lane) {
+	*l = lane{id: l.id, busy: l.busy}
+	if !l.busy {
+		p.forget(l)
+	}
 }
 
 // forgetIfUnused forgets a partition that has no claim, and no handler left from an earlier one.

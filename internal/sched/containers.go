@@ -14,6 +14,8 @@ type fifo[T comparable] struct {
 func (q *fifo[T]) len() int { return len(q.items) - q.start }
 func (q *fifo[T]) first() T { return q.items[q.start] }
 
+func (q *fifo[T]) at(i int) T { return q.items[q.start+i] }
+
 func (q *fifo[T]) push(v T) {
 	if len(q.items) == cap(q.items) && q.start > len(q.items)/2 {
 		q.compact()

@@ -76,7 +76,11 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 		return broker.Credit{}
 	}
 	need := c.topic.maxRunning*s.cfg.BatchSize + c.overdueMessages
-	limit := s.capacity(c)
+	if s.now < c.parking.copyingUntil {
+		need += 2 * maxCopies // so that the next call is filled while the last is stored
+	}
+	unsettled := c.unsettled()
+	limit := max(0, s.capacity(c)-c.parking.loaded)
 	want := need
 	if !c.buffersOnlyWhatRuns() {
 		// To buffer more than covers a fetch only costs memory, and keeps
@@ -85,15 +89,24 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 		want += min(int(c.traffic.rate*lookahead.Seconds()), s.cfg.MaxMessages/(4*n), s.cfg.MaxBytes/(4*n*s.sizeOf(c)))
 	}
 	switch {
-	case s.starved(c) && c.buffered > c.jobs:
-		need = max(need, 2*c.buffered)
+	case s.starved(c) && unsettled > c.jobs:
+		need = max(need, 2*unsettled)
 	case c.topic.outage:
 		need = max(need, c.outageCredit)
 	case c.buffersOnlyWhatRuns():
-		limit = min(limit, max(want, c.buffered))
+		limit = min(limit, max(want, unsettled))
+	case s.cfg.Tenants:
+		// Another tenant's message can take its turn only once it has been read.
+		need = max(need, limit)
 	}
 	return broker.Credit{Want: max(want, need), Need: need, Max: limit, Full: s.isFull(c)}
 }
+
+// unsettled counts the buffered messages that the driver waits to hear of. It leaves out those from the parking log.
+func (c *claim) unsettled() int { return c.buffered - c.parking.loaded }
+
+// isNearlyFull reports whether a claim has used seven eighths of its capacity.
+func (s *Scheduler) isNearlyFull(c *claim) bool { return s.capacity(c) <= c.buffered+c.buffered/8 }
 
 // sizeOf returns the size to assume for a claim's next messages.
 func (s *Scheduler) sizeOf(c *claim) int {
@@ -128,7 +141,7 @@ func (s *Scheduler) capacity(c *claim) int {
 	}
 	capacity := max(0, c.buffered+min(room(s.cfg.MaxMessages, s.buffer.messages, c.buffered, n), byteRoom/size))
 	if s.cfg.Prefetch > 0 {
-		return min(capacity, s.cfg.Prefetch)
+		return min(capacity, s.cfg.Prefetch+c.parking.loaded)
 	}
 	return capacity
 }
@@ -137,7 +150,7 @@ func (s *Scheduler) capacity(c *claim) int {
 // keys, where later messages might not have to.
 func (s *Scheduler) starved(c *claim) bool {
 	workerIsFree := s.running < s.cfg.Concurrency && c.topic.running < c.topic.maxRunning
-	laterOnesMayRun := c.incoming.lastLane != PartitionLane || c.early > 0 || c.topic.fields.held.len() > 0
+	laterOnesMayRun := !c.incoming.lastLane.isPartition() || c.early > 0 || c.topic.fields.held.len() > 0
 	return !c.awaitsWorker() && workerIsFree && laterOnesMayRun
 }
 

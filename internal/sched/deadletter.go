@@ -37,6 +37,7 @@ func (s *Scheduler) finishDeadLetter(letter *DeadLetter) {
 	s.storing--
 	e := letter.entry
 	c, l := e.claim, e.lane
+	defer s.wakeOtherLane(c.partition, l.id, false)
 	c.deadLetters--
 	letter.Message = nil
 	switch {

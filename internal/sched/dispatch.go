@@ -7,7 +7,8 @@ const rateSlack = 10 * time.Millisecond
 
 // mayStart reports whether a claim has messages that wait for a worker, and is allowed to start them.
 func (s *Scheduler) mayStart(c *claim) bool {
-	return c.state == active && s.now < c.confirmed && c.awaitsWorker() && c.quarantine.allowsStart()
+	return c.state == active && s.now < c.confirmed && (c.awaitsWorker() || s.mayRetry(c)) &&
+		c.quarantine.allowsStart() && c.parking.state != loadingIndex && c.allowsStartBeforeReplays()
 }
 
 // offerTurn queues a claim for a worker, if it can use one and is not queued yet.
@@ -38,7 +39,7 @@ func (s *Scheduler) startJobs() {
 		c := s.turns.pop()
 		if s.mayStart(c) {
 			if !c.topic.allowsStart(s.now) {
-				c.topic.throttled.push(c)
+				c.topic.deferred.push(c)
 				continue
 			}
 			s.touch(c)
@@ -51,19 +52,26 @@ func (s *Scheduler) startJobs() {
 
 // takeTurn picks one of a claim's ready lanes, and starts a job on it.
 func (s *Scheduler) takeTurn(c *claim) {
-	if !s.admitUntilReady(c) {
-		return
-	}
+	hasFresh := s.admitUntilReady(c)
+	mayRetry := s.mayRetry(c)
 	var l *lane
 	size := min(s.cfg.BatchSize, s.shareRoom())
 	switch {
+	case !hasFresh && !mayRetry:
+		return
 	case c.topic.outage:
 		l = s.takeProbe(c)
 		size = 1
 	case c.topic.ramp.recovering:
 		l = s.takeVaried(c)
+	case mayRetry && (!hasFresh || !c.lastWasRetry):
+		l = c.retries.pop()
 	default:
 		l = c.ready.pop()
+	}
+	if c.mustYield(l) {
+		s.yield(c, l)
+		return
 	}
 	if l.head.mustRunAlone() {
 		s.isolate(c, l)
@@ -84,12 +92,15 @@ func (s *Scheduler) newJob(c *claim, l *lane, size int) *Job {
 	job := s.jobs.get()
 	job.Claim = c.id
 	job.claim = c
-	job.run = l.id == PartitionLane
+	job.run = l.id.isPartition()
 	job.concurrency = c.topic.running
+	c.topic.made++
+	job.ordinal = c.topic.made
+	s.countRetry(job, l.head)
 	for e := l.head; e != nil; e = s.nextInBatch(job, size) {
 		size = min(size, int(e.maxBatch))
 		e.lane.busy = true
-		e.running = true
+		e.job = job
 		job.backupBytes += e.Size
 		job.Items = append(job.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, Route: e.route, entry: e})
 	}
@@ -116,16 +127,30 @@ func (s *Scheduler) nextInBatch(job *Job, size int) *entry {
 			s.admit(c)
 		}
 		e = last.next
-	case s.admitUntilReady(c) && c.ready.first().id != PartitionLane:
-		e = c.ready.first().head
+	case job.isRetry && c.retries.len() > 0:
+		e = c.joinerOf(c.retries.first())
+	case !job.isRetry && s.admitUntilReady(c):
+		e = c.joinerOf(c.ready.first())
 	}
 	if e == nil || e.deadLetter != nil || e.Invalid != nil || e.mustRunAlone() || int(e.maxBatch) <= n {
 		return nil
 	}
-	if !job.run {
+	switch {
+	case job.run:
+	case job.isRetry:
+		c.retries.pop()
+	default:
 		c.ready.pop()
 	}
 	return e
+}
+
+// joinerOf returns the head of l if that may join a batch of other lanes' heads, or else nil.
+func (c *claim) joinerOf(l *lane) *entry {
+	if l.id.isPartition() || c.mustYield(l) {
+		return nil
+	}
+	return l.head
 }
 
 // start hands a job to the caller.

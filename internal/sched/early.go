@@ -31,7 +31,7 @@ func (s *Scheduler) deferEarly(e *entry, r *Result) {
 		c.early++
 	}
 	e.postponements.count++
-	wait := s.backoff(int(e.postponements.count), maxBackoff)
+	wait := s.backoff(int(e.postponements.count), s.cfg.MaxBackoff)
 	if left := e.early.since + s.cfg.MaxWait - clock; left > 0 {
 		wait = min(wait, left)
 	} else {
@@ -44,6 +44,9 @@ func (s *Scheduler) deferEarly(e *entry, r *Result) {
 	}
 
 	l.popHead()
+	if l.parked != nil {
+		s.stepAside(e)
+	}
 	if l.earlyHead == nil {
 		l.earlyHead = e
 	} else {

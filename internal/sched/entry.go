@@ -14,7 +14,16 @@ type entry struct {
 	maxBatch int32 // the largest batch it may join; halved when one fails as a whole
 	route    Route
 
-	running   bool // a job has it, so its Message must not be read
+	// job is the one that has it, or nil. Its Message must not be read meanwhile.
+	job *Job
+
+	// parked is its key, if it has been loaded from the parking log. Its Receipt is then its number there.
+	parked *parkedKey
+
+	// outcome and cause are those of its last attempt that did not succeed.
+	outcome Outcome
+	cause   error
+
 	detached  bool // it no longer counts as sharing memory with its neighbours
 	isProblem bool // it is in Scheduler.problems
 
@@ -23,6 +32,9 @@ type entry struct {
 
 	// held says that it has used its attempts, and stays all the same.
 	held bool
+
+	// expected says that its key is known to fail, so its setbacks are no evidence of an outage.
+	expected bool
 
 	// redelivered says that this member gave it back after a setback, and no other member finished it.
 	// That points to the message, so its further setbacks do not count against this member.
@@ -57,7 +69,7 @@ func (c *claim) add(e *entry) {
 	}
 }
 
-// remove takes e out of the claim's list of entries, and out of its counts.
+// remove takes e out of the claim's list of entries, and out of its count of them.
 func (c *claim) remove(e *entry) {
 	if e.older != nil {
 		e.older.newer = e.newer
@@ -72,34 +84,54 @@ func (c *claim) remove(e *entry) {
 	if c.oldestShared == e {
 		c.oldestShared = e.newer
 	}
-	c.topic.forgetSetback(e)
-	if e.held {
-		c.held--
-	}
 	if e.early.happened {
 		c.early--
-	}
-	if e.postponements.singledOut {
-		c.singledOut--
 	}
 	c.buffered--
 	c.bytes -= e.Size
 }
 
-// settle finishes e, which is the head of its lane, and has the driver told of that.
+// uncount takes a message that has had trouble out of the counts of such.
+func (c *claim) uncount(e *entry) {
+	c.topic.forgetSetback(e)
+	if e.held {
+		c.held--
+	}
+	if e.postponements.singledOut {
+		c.singledOut--
+	}
+}
+
+// free takes an entry out of the buffer, and keeps its memory for reuse. It must be in no lane.
+func (s *Scheduler) free(e *entry) {
+	s.forgetProblem(e)
+	if e.parked != nil {
+		s.unload(e)
+	}
+	if t := e.claim.topic; t.awaited == e {
+		t.awaited = nil
+	}
+	e.claim.remove(e)
+	s.buffer.remove(e)
+	*e = entry{}
+	s.entries.put(e)
+}
+
+// settle finishes e, which is the head of its lane, and has the driver or the parking log told of that.
 func (s *Scheduler) settle(e *entry) {
 	c := e.claim
 	e.lane.popHead()
 	e.lane.size--
-	c.settled = append(c.settled, e.Receipt)
+	if e.parked != nil {
+		s.finishParked(e)
+	} else {
+		c.settled = append(c.settled, e.Receipt)
+	}
 	c.traffic.finished++
 	if e.crashes.suspicion == convicted {
 		s.clearSuspicion(e)
 	}
-	s.forgetProblem(e)
 	s.withdrawFailure(c.topic, e)
-	c.remove(e)
-	s.buffer.remove(e)
-	*e = entry{}
-	s.entries.put(e)
+	c.uncount(e)
+	s.free(e)
 }

@@ -49,7 +49,7 @@ func (s *Scheduler) handBackIfLate(c *claim) {
 	// message counts while it runs too, since one that hangs as a probe is always running.
 	jobsMayBeLong := drain > c.ackTimeout/2
 	e := c.oldest
-	for e != nil && e.running && jobsMayBeLong {
+	for e != nil && (e.parked != nil || e.job != nil && jobsMayBeLong) {
 		e = e.newer
 	}
 	since := s.now
@@ -88,7 +88,7 @@ func (s *Scheduler) saveCarried(c *claim) {
 		if c.handedBack && (e.hadSetback() || e.early.happened) {
 			state.buffered = e.bufferedBefore + s.now - e.arrived
 		}
-		if !e.running && state != (carried{attempt: 1}) {
+		if e.job == nil && e.parked == nil && state != (carried{attempt: 1}) {
 			e.takeFingerprint()
 			kept[e.crashes.fingerprint] = state
 		}

@@ -33,11 +33,21 @@ func (s *Scheduler) deliver(c *claim, arrivals []Arrival) {
 		c.traffic.observe(a.Size)
 		s.buffer.add(a.Size)
 	}
+	// Replays and tenants change the order, so they cannot wait to be admitted until it is their turn.
+	areReplays := len(arrivals) > 0 && q.lastLane&ReplayBit != 0
+	if areReplays {
+		c.replays.delivered = true
+		c.replays.until = s.now + replayPatience
+	}
+	if s.cfg.Tenants || areReplays {
+		s.admitAll(c)
+	}
 	s.touch(c)
 	s.offerTurn(c)
 }
 
-// awaitsWorker reports whether the claim has messages that may be able to start, and not only ones that wait for their keys.
+// awaitsWorker reports whether the claim has messages that may be able to start, and not only ones that
+// wait for their keys. It leaves out those that have failed before.
 func (c *claim) awaitsWorker() bool { return c.ready.len()+c.incoming.len() > 0 }
 
 // admitUntilReady admits messages until a lane is ready, and reports whether one is.
@@ -48,12 +58,18 @@ func (s *Scheduler) admitUntilReady(c *claim) bool {
 	return c.ready.len() > 0
 }
 
-// admit moves the oldest incoming message to its lane.
-func (s *Scheduler) admit(c *claim) {
+// admitAll admits every incoming message, unless it is not yet known which keys are parked.
+func (s *Scheduler) admitAll(c *claim) {
+	for c.incoming.len() > 0 && c.parking.state != loadingIndex {
+		s.admit(c)
+	}
+}
+
+// newEntry makes the entry for a buffered message.
+func (s *Scheduler) newEntry(c *claim, d delivery) *entry {
 	s.lastSerial++
 	e := s.entries.get()
-	e.delivery = c.incoming.pop()
-	c.incoming.bytes -= e.Size
+	e.delivery = d
 	e.claim = c
 	e.serial = s.lastSerial
 	e.attempt = 1
@@ -67,17 +83,19 @@ func (s *Scheduler) admit(c *claim) {
 	if !c.topic.fields.found && e.Invalid == nil {
 		s.confirmFields(c.topic)
 	}
+	return e
+}
 
+// admit moves the oldest incoming message to its lane.
+func (s *Scheduler) admit(c *claim) {
+	e := s.newEntry(c, c.incoming.pop())
+	c.incoming.bytes -= e.Size
 	l := s.laneFor(c.partition, e.Lane)
 	e.lane = l
 	l.size++
-	if l.head != nil {
-		l.tail.next = e
-		l.tail = e
-		return
-	}
-	l.head, l.tail = e, e
-	if !l.busy {
+	if l.parked != nil {
+		s.follow(l.parked, e)
+	} else if isHead := l.append(e); isHead && !l.busy {
 		s.advance(l)
 	}
 }

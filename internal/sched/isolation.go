@@ -16,6 +16,8 @@ const (
 	// deathsToGiveUp includes those, and the rest must come while it runs alone. That takes more deaths than for
 	// the member's own process, because other members may be sending their own suspects to the same service.
 	deathsToGiveUp = 5
+
+	maxSuspectWait = time.Minute
 )
 
 // A suspicion says how far a message is blamed for the deaths of a process.
@@ -169,5 +171,5 @@ func (h *crashHistory) suspectIfServiceDied() {
 // suspectWait returns how long a suspect waits for its next attempt. It is random over many times the
 // suspect's own run, so that the suspects of two members seldom meet at the service.
 func (s *Scheduler) suspectWait(e *entry) time.Duration {
-	return time.Duration(s.jitter.Int64N(int64(min(time.Second+8*e.crashes.lastTook, maxBackoff))))
+	return time.Duration(s.jitter.Int64N(int64(min(time.Second+8*e.crashes.lastTook, maxSuspectWait))))
 }

@@ -6,15 +6,53 @@ import "time"
 type lane struct {
 	id         LaneID
 	head, tail *entry
-	size       int32 // includes the early messages
+	size       int32 // its entries, among them the early ones and those behind its parked messages
 
 	// busy is true while the caller has a job or dead letter of this lane, even one of an ended claim.
 	busy bool
+
+	// wait says whether its head waits for a later attempt, and dueAt until when, if it is asleep.
+	wait  waitKind
+	dueAt Time
+
+	yielding  bool // it waits for its key's other lane; see replays.go
+	throttled bool // it sleeps for the delay that a throttled handler has asked for
+	marked    bool // for the length of one search
+
+	// parked is set while any of its messages is parked. Those that are in memory are the lane, so head may be nil.
+	parked *parkedKey
 
 	// The messages that came too early wait in a list of their own. They are older than head.
 	earlyHead, earlyTail *entry
 	earlyRetryAt         Time // when they are next retried; zero if no timer is set
 	retryEarly           bool // they are retried as soon as the lane is released
+}
+
+type waitKind uint8
+
+const (
+	notWaiting waitKind = iota
+	asleep              // it is in Scheduler.sleepers
+	suspended           // it is in its topic's suspended
+)
+
+// claim returns the claim of a lane that has a head, or is parked.
+func (l *lane) claim() *claim {
+	if l.parked != nil {
+		return l.parked.claim
+	}
+	return l.head.claim
+}
+
+// append adds e at the lane's end, and reports whether it is the head.
+func (l *lane) append(e *entry) (isHead bool) {
+	if l.head == nil {
+		l.head = e
+	} else {
+		l.tail.next = e
+	}
+	l.tail = e
+	return l.head == e
 }
 
 // laneFor returns the lane of p with this id, and makes it if there is none.
@@ -27,6 +65,9 @@ func (s *Scheduler) laneFor(p *partition, id LaneID) *lane {
 		l = s.lanes.get()
 		l.id = id
 		p.lanes[id] = l
+		if id&ReplayBit != 0 {
+			p.replayLanes++
+		}
 	}
 	return l
 }
@@ -42,9 +83,17 @@ func (l *lane) popHead() {
 }
 
 // advance sends a lane to where its head goes next: usually the ready queue, or else the queue of
-// dead letters or a wait. The lane must have a head, and be in no other place.
+// dead letters or a wait. The lane must have a head or be parked, and be in no other place.
 func (s *Scheduler) advance(l *lane) {
+	l.wait = notWaiting
+	l.throttled = false
+	if l.parked != nil {
+		s.wakeParked(l.parked)
+	}
 	e := l.head
+	if e == nil {
+		return
+	}
 	c := e.claim
 	switch {
 	case e.deadLetter != nil:
@@ -62,6 +111,10 @@ func (s *Scheduler) advance(l *lane) {
 		s.hold(e, MayBeOutage, errKillsProcess)
 		s.sleep(l, s.crashWindow()/2)
 		return
+	case e.hasFailed():
+		c.retries.push(l)
+		s.offerTurn(c)
+		return
 	default:
 		c.ready.push(l)
 		s.offerTurn(c)
@@ -78,14 +131,15 @@ func (s *Scheduler) release(l *lane, p *partition) {
 	}
 	l.busy = false
 	l.retryEarly = false
-	if l.head != nil {
+	if l.head != nil || l.parked != nil {
 		s.advance(l)
+		return
 	}
-	if l.head != nil || l.earlyHead != nil {
+	if l.earlyHead != nil {
 		return
 	}
 	if l.id != Unordered {
-		delete(p.lanes, l.id)
+		p.forget(l)
 		s.forgetIfUnused(p)
 	}
 	*l = lane{}
@@ -95,55 +149,18 @@ func (s *Scheduler) release(l *lane, p *partition) {
 // sleep makes a lane wait for d, which may be Never.
 func (s *Scheduler) sleep(l *lane, d time.Duration) {
 	l.busy = false
-	l.head.claim.sleeping++
-	s.sleepers.push(int64(s.now+min(d, Never-s.now)), l)
+	l.wait = asleep
+	l.dueAt = s.now + min(d, Never-s.now)
+	l.claim().sleeping++
+	s.sleepers.push(int64(l.dueAt), l)
+	s.noteWait(l)
 }
 
 // wakeSleepers advances the lanes whose wait is over.
 func (s *Scheduler) wakeSleepers() {
 	for s.sleepers.due() <= s.now {
 		l := s.sleepers.pop()
-		l.head.claim.sleeping--
+		l.claim().sleeping--
 		s.advance(l)
 	}
-}
-
-// A readyQueue has the lanes whose heads can run, and yields the one with the oldest head first. That keeps
-// the unfinished messages close together, and lets a busy key go on at once. Most lanes become ready in
-// order of arrival, and need no heap.
-type readyQueue struct {
-	inOrder    fifo[*lane]
-	lastSerial int64 // of the head of the last lane in inOrder
-	others     heap[*lane]
-}
-
-func (q *readyQueue) len() int { return q.inOrder.len() + q.others.len() }
-
-func (q *readyQueue) push(l *lane) {
-	serial := l.head.serial
-	if serial > q.lastSerial || q.inOrder.len() == 0 {
-		q.lastSerial = serial
-		q.inOrder.push(l)
-	} else {
-		q.others.push(serial, l)
-	}
-}
-
-// heapIsFirst reports whether the oldest head is in others.
-func (q *readyQueue) heapIsFirst() bool {
-	return q.others.len() > 0 && (q.inOrder.len() == 0 || q.others.firstRank() < q.inOrder.first().head.serial)
-}
-
-func (q *readyQueue) first() *lane {
-	if q.heapIsFirst() {
-		return q.others.first()
-	}
-	return q.inOrder.first()
-}
-
-func (q *readyQueue) pop() *lane {
-	if q.heapIsFirst() {
-		return q.others.pop()
-	}
-	return q.inOrder.pop()
 }

@@ -15,6 +15,7 @@ const (
 	flagAlone     = 2
 	flagSucceeded = 4
 	flagUnproven  = 8
+	flagParked    = 16
 	flagConvicted = 0x80
 )
 
@@ -25,6 +26,7 @@ type marker struct {
 	alone     bool // the running messages were all that ran in the process
 	succeeded bool // some message has succeeded since the first of these crashes
 	unproven  bool // see evidence
+	parked    bool // the claim has parked keys
 	crashes   int  // in a row, before this owner
 	budget    int
 	running   []uint32 // the fingerprints of the messages that were running, during a quarantine
@@ -46,7 +48,8 @@ func flag(set bool, bit byte) byte {
 }
 
 func (m *marker) encode() []byte {
-	flags := flag(m.closed, flagClosed) | flag(m.alone, flagAlone) | flag(m.succeeded, flagSucceeded) | flag(m.unproven, flagUnproven)
+	flags := flag(m.closed, flagClosed) | flag(m.alone, flagAlone) | flag(m.succeeded, flagSucceeded) | flag(m.unproven, flagUnproven) |
+		flag(m.parked, flagParked)
 	b := []byte{markerVersion, flags}
 	b = binary.BigEndian.AppendUint32(b, m.owner)
 	b = append(b, byte(min(m.crashes, math.MaxUint8)), byte(m.budget), byte(len(m.running)))
@@ -68,7 +71,7 @@ func decodeMarker(b []byte) (marker, bool) {
 	}
 	m := marker{
 		closed: b[1]&flagClosed != 0, alone: b[1]&flagAlone != 0, owner: binary.BigEndian.Uint32(b[2:]),
-		succeeded: b[1]&flagSucceeded != 0, unproven: b[1]&flagUnproven != 0,
+		succeeded: b[1]&flagSucceeded != 0, unproven: b[1]&flagUnproven != 0, parked: b[1]&flagParked != 0,
 		crashes: int(b[6]), budget: int(b[7]),
 	}
 	running := int(b[8])

@@ -33,6 +33,8 @@ type outageState struct {
 	nextProbe Time
 	probeWait time.Duration
 	probes    int // counts the calls of takeVaried
+
+	throttle throttle
 }
 
 // A setback records the first attempt of a message that failed or was postponed.
@@ -40,6 +42,7 @@ type setback struct {
 	state     setbackState
 	at        Time
 	successes int64 // its topic's count of successes by then
+	made      int64 // and of jobs
 }
 
 type setbackState uint8
@@ -57,18 +60,25 @@ func (s *Scheduler) recordSetback(t *topic, e *entry, r *Result) (first bool) {
 	t.setbacks++
 	first = !e.hadSetback()
 	if first {
-		e.setback = setback{state: retrying, at: s.now, successes: t.successes}
+		e.setback = setback{state: retrying, at: s.now, successes: t.successes, made: t.made}
 		t.retrying++
-		if r.Delay == 0 && !e.redelivered {
+	}
+	if first && !e.expected {
+		if r.Delay == 0 && !r.Throttled && !e.redelivered {
 			t.faults++
 		}
-		if began := s.countTowardsOutage(t); began {
+		if began := s.countTowardsOutage(t); began && r.Throttled {
+			s.notify(Notice{Kind: ThrottleBegan, Topic: t.name, Message: e.Message, Cause: r.Err, Wait: r.Delay})
+		} else if began {
 			s.notify(Notice{Kind: OutageBegan, Topic: t.name, Message: e.Message, Cause: r.Err})
 		}
 	}
+	if t.outage && !e.expected {
+		s.followThrottle(t, r)
+	}
 
 	// In a partition's own order no second message can be tried, so this one stands for those behind it too.
-	blocks := e.Lane == PartitionLane && r.Outcome == Failed && e.claim.buffered > 1
+	blocks := e.Lane.isPartition() && r.Outcome == Failed && e.claim.buffered > 1
 	if blocks && e.setback.state == retrying && e.setback.successes == t.successes && !e.redelivered {
 		e.setback.state = blockingPartition
 		t.faults++
@@ -101,7 +111,7 @@ func (s *Scheduler) endOutage(t *topic) {
 // expectRedelivery takes a message that the broker will deliver again out of the count towards an outage.
 // It will be counted anew, and one bad message must not add up to an outage over several claims.
 func (t *topic) expectRedelivery(e *entry) {
-	if e.hadSetback() && e.setback.successes == t.successes && !t.outage {
+	if e.hadSetback() && e.setback.successes == t.successes && !t.outage && !e.expected {
 		t.newSetbacks = max(0, t.newSetbacks-1)
 	}
 }
@@ -117,11 +127,13 @@ func (t *topic) forgetSetback(e *entry) {
 // suspend makes a lane wait until a success, or its turn as a probe, resumes it.
 func (s *Scheduler) suspend(l *lane) {
 	l.busy = false
-	t := l.head.claim.topic
+	l.wait = suspended
+	t := l.claim().topic
 	if t.suspended.len() == 0 && !t.outage {
 		t.nextProbe = s.now + maxProbeWait
 	}
 	t.suspended.push(l)
+	s.noteWait(l)
 }
 
 // resume lets up to n of a topic's suspended lanes try again, the longest suspended first.
@@ -135,9 +147,9 @@ func (s *Scheduler) resume(t *topic, n int) {
 // It also has the claim fetch further, since all that it has buffered may be bad.
 func (s *Scheduler) takeProbe(c *claim) *lane {
 	t := c.topic
-	t.probeWait = min(2*t.probeWait, maxProbeWait)
+	t.probeWait = min(2*t.probeWait, t.longestProbeWait())
 	t.nextProbe = s.now + t.probeWait
-	c.outageCredit = 2 * c.buffered
+	c.outageCredit = 2 * c.unsettled()
 	return s.takeVaried(c)
 }
 
@@ -146,16 +158,19 @@ func (s *Scheduler) takeProbe(c *claim) *lane {
 func (s *Scheduler) takeVaried(c *claim) *lane {
 	t := c.topic
 	t.probes++
-	for c.incoming.len() > 0 {
-		s.admit(c)
+	s.admitAll(c)
+	if c.ready.len() == 0 || t.probes%3 == 0 && c.retries.len() > 0 {
+		return c.retries.pop()
 	}
-	n := c.ready.inOrder.len()
+	defer c.ready.taken()
+	q := c.ready.next()
+	n := q.inOrder.len()
 	switch {
-	case n == 0, t.probes%3 == 0 && c.ready.others.len() > 0:
-		return c.ready.others.pop()
+	case n == 0, t.probes%3 == 0 && q.others.len() > 0:
+		return q.others.pop()
 	case t.probes%3 == 1:
-		return c.ready.inOrder.take(n - 1)
+		return q.inOrder.take(n - 1)
 	default:
-		return c.ready.inOrder.take(s.jitter.IntN(n))
+		return q.inOrder.take(s.jitter.IntN(n))
 	}
 }

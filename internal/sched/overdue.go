@@ -34,7 +34,7 @@ func (s *Scheduler) freeWorker(job *Job) {
 		return
 	}
 	c.topic.setbacks++ // so that the member sees a failure while its peers succeed
-	if e := job.Items[0].entry; e.hadSetback() || e.redelivered {
+	if e := job.Items[0].entry; e.hadSetback() || e.redelivered || e.expected {
 		return // it has been counted
 	}
 	if began := s.countTowardsOutage(c.topic); began {

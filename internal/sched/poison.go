@@ -47,8 +47,8 @@ type evidence struct {
 	// unprovenCrash says that this message is one that killed the process. Only that goes into markers.
 	unprovenCrash bool
 
-	// awaited is the message behind the latest dead letter, until that has failed or anything has succeeded.
-	// Otherwise several keys could each lose a message before the first of them shows an outage.
+	// awaited is the next message of the key that has had the latest dead letter. No other is made until it has
+	// failed or anything has succeeded, or several keys could each lose a message before the first of them shows an outage.
 	awaited *entry
 
 	// recoveredAt is when a success last ended what may have been an outage.
@@ -60,13 +60,22 @@ func (t *topic) mayBeOutage() bool { return t.failures >= 2 }
 
 // failedSinceLastSuccess reports whether e is among the topic's failures.
 func (t *topic) failedSinceLastSuccess(e *entry) bool {
-	return e.failure.state != notFailed && e.failure.successes == t.successes
+	return e.failure.state != notFailed && e.failure.successes == t.successes && !e.expected
 }
 
 // othersSucceed reports whether the handler has been seen to work since e first failed.
 func (t *topic) othersSucceed(e *entry) bool {
 	return t.successes > e.failure.successes && t.lastSuccessStart >= e.failure.started
 }
+
+// isProven reports whether a job that began after e's first setback has succeeded. Unlike othersSucceed,
+// that cannot be true of a message that met the start of an outage.
+func (t *topic) isProven(e *entry) bool {
+	return e.hadSetback() && t.lastSuccessOrdinal > e.setback.made
+}
+
+// inDoubt reports whether the handler is down, or may be.
+func (t *topic) inDoubt() bool { return t.outage || t.mayBeOutage() }
 
 // recordFailure adds to the topic's evidence that e has failed in job.
 func (s *Scheduler) recordFailure(job *Job, e *entry) {
@@ -76,6 +85,11 @@ func (s *Scheduler) recordFailure(job *Job, e *entry) {
 	}
 	if e.failure.state == notFailed {
 		e.failure = failure{state: failing, started: job.started, successes: t.successes}
+		if e.expected {
+			// It does not count towards a possible outage, so only a job that starts after it has ended may show that there is none.
+			e.failure.started = s.now + 1
+			return
+		}
 		t.failures++
 		s.updateClock(t)
 	}

@@ -34,7 +34,10 @@ func (s *Scheduler) postpone(job *Job, e *entry, r *Result) {
 	s.checkSingledOut(e, r)
 	switch {
 	case r.Delay > 0:
-		s.sleep(e.lane, r.Delay)
+		s.retryIn(e, min(r.Delay, MaxDelay))
+		if r.Throttled {
+			t.throttle.add(e.lane)
+		}
 	case e.crashes.serviceDeaths >= deathsToSuspect:
 		s.sleep(e.lane, s.suspectWait(e))
 	default:

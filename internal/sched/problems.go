@@ -30,7 +30,13 @@ type Problem struct {
 	Unstored   bool // the broker has refused its dead letter
 	Unordered  bool // it has a lane to itself, so no message can wait for it
 
-	// Behind counts the later messages of its key that are buffered.
+	// Due is when its next attempt is, or zero if no time is set.
+	Due Time
+
+	// Parked says that it is safe in the parking log.
+	Parked bool
+
+	// Behind counts the later messages of its key that are buffered or parked.
 	Behind int
 
 	// Message is read only, and nil while the handler has it.
@@ -46,6 +52,8 @@ func (s *Scheduler) indexOfProblem(e *entry) int {
 // recordProblem keeps a message's latest outcome and error, if the list has room for it.
 // It must not be called while a handler has the message.
 func (s *Scheduler) recordProblem(e *entry, outcome Outcome, cause error) {
+	e.outcome = outcome
+	e.cause = cause
 	i := s.indexOfProblem(e)
 	if i < 0 {
 		i = s.insertProblem(e)
@@ -118,8 +126,12 @@ func (s *Scheduler) Problems() []Problem {
 		p.SingledOut = e.postponements.singledOut
 		p.Unstored = e.deadLetter != nil && e.deadLetter.refusals > 0
 		p.Unordered = e.Lane == Unordered
-		p.Behind = int(e.lane.size) - 1
-		if !e.running {
+		p.Behind = e.lane.unfinished() - 1
+		p.Parked = e.parked != nil
+		if l := e.lane; l.head == e && l.wait == asleep && l.dueAt != Never {
+			p.Due = l.dueAt
+		}
+		if e.job == nil {
 			p.Message = e.Message
 		}
 	}
@@ -130,10 +142,10 @@ func (s *Scheduler) Problems() []Problem {
 // to the caller, since the handler may be changing them.
 func (j *Job) Describe(i int) Problem {
 	e := j.Items[i].entry
-	return Problem{Claim: j.Claim, Serial: e.serial, Since: j.started, Attempt: e.attempt, Unordered: e.Lane == Unordered, Behind: int(e.lane.size) - 1}
+	return Problem{Claim: j.Claim, Serial: e.serial, Since: j.started, Attempt: e.attempt, Unordered: e.Lane == Unordered, Behind: e.lane.unfinished() - 1}
 }
 
-// A LongLane describes the buffered messages that wait for one key.
+// A LongLane describes the messages that wait for one key, which has some of them in memory.
 type LongLane struct {
 	Claim       ClaimID
 	Key         string
@@ -146,11 +158,11 @@ func (s *Scheduler) LongestLanes(n int) []LongLane {
 	var longest []LongLane
 	for _, c := range s.claims {
 		for _, l := range c.partition.lanes {
-			size := int(l.size)
-			if size < 2 || l.tail == nil || l.tail.running || len(longest) == n && size <= longest[n-1].Size {
+			size := l.unfinished()
+			if size < 2 || l.tail == nil || l.tail.job != nil || len(longest) == n && size <= longest[n-1].Size {
 				continue
 			}
-			long := LongLane{Claim: c.id, IsPartition: l.id == PartitionLane, Size: size}
+			long := LongLane{Claim: c.id, IsPartition: l.id.isPartition(), Size: size}
 			if !long.IsPartition {
 				key := l.tail.Message.Key
 				long.Key = string(key[:min(len(key), maxKeyBytes)])

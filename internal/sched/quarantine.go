@@ -117,6 +117,8 @@ func (s *Scheduler) readMarker(c *claim, info broker.ClaimInfo) {
 	if !ok {
 		return
 	}
+	c.parking.leftByLast = m.parked
+	c.parking.afterCrash = !m.closed
 	// A member that finds its own marker lost its claim, but did not die.
 	if !m.closed && m.owner != s.owner {
 		m.recordCrash()
@@ -354,7 +356,8 @@ func (s *Scheduler) markerOf(c *claim) []byte {
 		// A stop may be the deploy of a fix, so held messages get another chance.
 		m.suspects = slices.DeleteFunc(slices.Clone(m.suspects), func(one suspect) bool { return one.convicted })
 	}
-	if m.closed && m.crashes == 0 && len(m.suspects) == 0 {
+	m.parked = c.parking.hasKeys()
+	if m.closed && m.crashes == 0 && len(m.suspects) == 0 && !m.parked {
 		return nil
 	}
 	for _, job := range q.recorded {

@@ -6,6 +6,9 @@ func (s *Scheduler) finishJob(job *Job) {
 	s.returnWorker(job)
 	s.buffer.bytes -= job.backupBytes
 	c.jobs--
+	if job.isRetry {
+		s.retrying.jobs--
+	}
 	if c.state != ended {
 		s.touch(c)
 	}
@@ -22,16 +25,20 @@ func (s *Scheduler) finishJob(job *Job) {
 	for i := range job.Items {
 		item := &job.Items[i]
 		item.entry.Message = item.Message
-		item.entry.running = false
+		item.entry.job = nil
 	}
 	if job.run {
+		id := job.Items[0].entry.lane.id
 		s.finishRun(job)
+		s.wakeOtherLane(c.partition, id, job.ResultOf(0).Outcome == Done)
 	} else {
 		for i := range job.Items {
 			l := job.Items[i].entry.lane
+			id := l.id
 			if waits := s.applyResult(job, i); !waits {
 				s.release(l, c.partition)
 			}
+			s.wakeOtherLane(c.partition, id, job.ResultOf(i).Outcome == Done)
 		}
 	}
 	clear(job.Items)
@@ -72,6 +79,16 @@ var unstarted = Result{Outcome: Unstarted}
 
 // Ran returns the items that were not left out.
 func (j *Job) Ran() []Item { return j.Items[:len(j.Items)-j.LeftOut] }
+
+// IndexOf returns the index of the item with this serial, or -1.
+func (j *Job) IndexOf(serial int64) int {
+	for i := range j.Items {
+		if j.Items[i].entry.serial == serial {
+			return i
+		}
+	}
+	return -1
+}
 
 // IsRun reports whether the items are a run: consecutive messages of one lane, which must be handled in their order.
 func (j *Job) IsRun() bool { return j.run }

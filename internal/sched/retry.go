@@ -8,8 +8,11 @@ import "time"
 // has not, the caller releases the lane, whose head then runs again or becomes a dead letter.
 
 const (
-	// maxBackoff caps the wait after a failure, after a crash of the handler, and for a message that came too early.
-	maxBackoff = time.Minute
+	// MaxDelay is the longest that a message waits for its next attempt.
+	MaxDelay = 7 * 24 * time.Hour
+
+	// noticeableWait is the wait from which people are told when a retry is due.
+	noticeableWait = 5 * time.Second
 
 	// freePermanents is how many permanent results in a row become dead letters with no further check.
 	// There is a limit because some frameworks give that answer to everything after a bad deploy.
@@ -42,6 +45,7 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 	}
 	if !done {
 		s.recordProblem(e, r.Outcome, r.Err)
+		c.topic.forgetScout(e.lane)
 	}
 
 	switch {
@@ -76,8 +80,17 @@ func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 	reason := ReasonExhausted
 	if !retryable {
 		reason = ReasonPermanent
-		t.permanents++
-		if t.permanents <= freePermanents {
+		if !e.expected || !s.cfg.Hold {
+			t.permanents++
+		}
+		switch {
+		case s.cfg.Hold && (t.permanents <= freePermanents || e.expected):
+			s.withdrawFailure(t, e)
+			e.expected = true
+			s.hold(e, KeyHeld, r.Err)
+			s.sleep(e.lane, Never) // until an operator asks, or another owner takes over
+			return true
+		case t.permanents <= freePermanents:
 			return s.deadLetterOrHold(e, reason, r.Err)
 		}
 	}
@@ -92,15 +105,16 @@ func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 
 	case retryable && e.attempt < s.cfg.Attempts:
 		// It has attempts left.
-		s.sleep(e.lane, s.backoff(e.attempt, maxBackoff))
+		wait := s.backoff(e.attempt, s.cfg.MaxBackoff)
 		e.attempt++
+		s.retryIn(e, wait)
 		return true
 
 	case retryable && e.extraAttempts > 0 && t.othersSucceed(e):
 		// An outage used up its attempts, and is over.
 		e.extraAttempts--
 		used := s.maxExtraAttempts() - int(e.extraAttempts)
-		s.sleep(e.lane, s.backoff(used, maxBackoff))
+		s.retryIn(e, s.backoff(used, s.cfg.MaxBackoff))
 		return true
 
 	case s.cfg.Hold:
@@ -119,6 +133,14 @@ func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 		return true
 	}
 	return s.giveUpIfPoison(e, reason, r.Err)
+}
+
+// retryIn has e, which is the head of its lane, run again after a wait, and gives notice of a long one.
+func (s *Scheduler) retryIn(e *entry, wait time.Duration) {
+	s.sleep(e.lane, wait)
+	if wait >= noticeableWait {
+		s.notify(Notice{Kind: RetryDue, Topic: e.claim.topic.name, Message: e.Message, Wait: wait, Count: e.attempt})
+	}
 }
 
 // giveUpIfPoison gives up on a message that has used its attempts. If the fault may be the

@@ -25,6 +25,7 @@ type Scheduler struct {
 	sleepers    heap[*lane]  // by when they wake
 	earlyTimers heap[*lane]  // by when their early messages are retried
 	isolation   isolation
+	retrying    retryShare
 	unstored    fifo[*lane] // lanes whose dead letter waits for a free store
 	running     int         // jobs that have a worker
 	overdue     int         // jobs that run past their timeout, and have given theirs up
@@ -32,6 +33,7 @@ type Scheduler struct {
 	nextStart   Time        // the rate limit allows no job before this
 	share       shareLimiter
 
+	parked     parkedTotals
 	problems   []Problem // the oldest first
 	buffer     buffer
 	lastSerial int64 // of the newest entry
@@ -59,7 +61,8 @@ func New(cfg Config) *Scheduler {
 func (s *Scheduler) Step(now Time, in *Inputs, fx *Effects) {
 	*fx = Effects{
 		Updates: fx.Updates[:0], Cancel: fx.Cancel[:0], Ended: fx.Ended[:0],
-		Start: fx.Start[:0], DeadLetters: fx.DeadLetters[:0], Marks: fx.Marks[:0], Notices: fx.Notices[:0], Wake: Never,
+		Start: fx.Start[:0], DeadLetters: fx.DeadLetters[:0], Marks: fx.Marks[:0], Notices: fx.Notices[:0],
+		Parking: fx.Parking[:0], AwaitReplays: fx.AwaitReplays[:0], Wake: Never,
 	}
 	s.now = now
 	s.fx = fx
@@ -75,18 +78,25 @@ func (s *Scheduler) Step(now Time, in *Inputs, fx *Effects) {
 	for _, letter := range in.DeadLetters {
 		s.finishDeadLetter(letter)
 	}
+	for _, call := range in.Parking {
+		s.finishCall(call)
+	}
+	s.recordWaits()
 	s.wakeSleepers()
 	s.wakeEarly()
 	s.detachStragglers()
 	s.advanceQuarantines()
 	s.advanceTopics()
 	ticked := s.tick()
+	s.offerRetries()
 	s.startJobs()
 	for _, c := range s.touched {
 		s.evictEarly(c, false)
 	}
 	s.startDeadLetters()
+	s.recordWaits()
 	s.advanceDrains()
+	s.startCalls()
 	s.writeMarkers()
 	s.sendUpdates()
 	s.setTimer(ticked)
@@ -100,6 +110,8 @@ func (s *Scheduler) tick() bool {
 	for _, c := range s.claims {
 		c.traffic.measure(s.now - s.nextTick + tick)
 		s.handBackIfLate(c)
+		s.endReplayWaitIfLate(c)
+		s.sweep(c)
 		s.touch(c)
 	}
 	s.nextTick = s.now + tick
@@ -125,7 +137,7 @@ func (s *Scheduler) setTimer(ticked bool) {
 func (s *Scheduler) apply(ev *Event) {
 	switch ev.Kind {
 	case Open:
-		s.open(ev.Claim, ev.Info)
+		s.open(ev.Claim, ev.Info, ev.Is)
 		return
 	case Steer:
 		s.steer(ev.Steering)
@@ -137,6 +149,9 @@ func (s *Scheduler) apply(ev *Event) {
 		for _, c := range s.claims {
 			s.skip(c, ev.Serial)
 		}
+		return
+	case Mend:
+		s.repair(ev.Repair)
 		return
 	case Stop:
 		s.stopBy = min(s.stopBy, ev.Until)
@@ -164,6 +179,11 @@ func (s *Scheduler) apply(ev *Event) {
 	case Crowded:
 		c.crowded = true
 		s.evictEarly(c, c.deadLetters == 0)
+		s.sweep(c)
+	case Foreign:
+		c.parking.foreign = ev.Is
+	case CaughtUp:
+		s.endReplayWait(c)
 	case Lose:
 		c.settled = c.settled[:0]
 		s.end(c)

@@ -20,40 +20,64 @@ func (s *Scheduler) skip(c *claim, serial int64) {
 	if e == nil || e.serial != serial || e.deadLetter != nil || c.state != active {
 		return
 	}
-	e.deadLetter = &DeadLetter{Reason: ReasonSkipped, Cause: errSkipped, Attempts: e.attempt, Serial: serial}
+	l := e.lane
+	if l.parked != nil && e.parked == nil {
+		return // it is behind parked messages, so nobody has been told of it
+	}
+	e.markSkipped()
+	e.deadLetter.Serial = serial
 	if i := s.indexOfProblem(e); i >= 0 {
-		e.deadLetter.Cause = fmt.Errorf("%w, after: %w", errSkipped, s.problems[i].Cause)
 		e.deadLetter.Attempts = s.problems[i].Attempt
 	}
-	l := e.lane
-	switch {
-	case l.busy:
-		l.retryEarly = l.retryEarly || e.early.happened
-	case l.head == nil || s.endWait(l):
-		l.retryEarly = l.retryEarly || e.early.happened
+	l.retryEarly = l.retryEarly || e.early.happened
+	if !l.busy && l.head == nil {
 		s.release(l, c.partition)
+	} else {
+		s.hasten(c, []*lane{l})
 	}
 }
 
-// endWait takes a lane from wherever it waits for its head's next attempt, and reports whether it found it.
-func (s *Scheduler) endWait(l *lane) (found bool) {
-	c := l.head.claim
+// markSkipped has e become a dead letter when it is next the head of its lane.
+func (e *entry) markSkipped() {
+	e.deadLetter = &DeadLetter{Reason: ReasonSkipped, Cause: errSkipped, Attempts: e.attempt}
+	if e.cause != nil {
+		e.deadLetter.Cause = fmt.Errorf("%w, after: %w", errSkipped, e.cause)
+	}
+}
+
+// hasten takes a claim's lanes from wherever they wait for their heads' next attempts, and lets them go on.
+// It leaves alone one that does not wait so. Its cost is that of one lane, however many it is given.
+func (s *Scheduler) hasten(c *claim, lanes []*lane) {
+	for _, l := range lanes {
+		l.marked = !l.busy
+	}
+	var found []*lane
+	take := func(l *lane) bool {
+		if !l.marked {
+			return false
+		}
+		l.marked = false
+		found = append(found, l)
+		return true
+	}
 	t := c.topic
-	match := func(other *lane) bool {
-		found = found || other == l
-		return other == l
-	}
-	s.sleepers.removeIf(match)
-	if found {
-		c.sleeping--
-	}
-	t.suspended.removeIf(match)
-	t.fields.held.removeIf(match)
-	t.withheld = slices.DeleteFunc(t.withheld, func(w withheld) bool { return match(w.lane) })
-	c.ready.inOrder.removeIf(match)
-	c.ready.others.removeIf(match)
-	if match(s.isolation.lane) {
+	s.sleepers.removeIf(take)
+	c.sleeping -= len(found)
+	t.suspended.removeIf(take)
+	t.fields.held.removeIf(take)
+	t.withheld = slices.DeleteFunc(t.withheld, func(w withheld) bool { return take(w.lane) })
+	c.ready.removeIf(take)
+	c.retries.removeIf(take)
+	if s.isolation.lane != nil && take(s.isolation.lane) {
 		s.isolation = isolation{}
 	}
-	return found
+	for _, l := range lanes {
+		if l.yielding && take(l) {
+			l.yielding = false
+		}
+		l.marked = false
+	}
+	for _, l := range found {
+		s.release(l, c.partition)
+	}
 }

@@ -5,13 +5,23 @@ import "time"
 // ClaimStats describe a live claim.
 type ClaimStats struct {
 	Claim           ClaimID
-	Buffered, Bytes int // its unfinished messages
-	Running         int // jobs
-	Overdue         int // those of them that run past their timeout, and have no worker
-	SingledOut      int // messages that are postponed again and again while others succeed
-	Held            int // messages that have used their attempts, and stay
-	Early           int // messages that came too early
+	Unfinished      int64 // its messages in memory and in the parking log
+	Buffered, Bytes int   // those in memory
+	Running         int   // jobs
+	Overdue         int   // those of them that run past their timeout, and have no worker
+	SingledOut      int   // messages that are postponed again and again while others succeed
+	Held            int   // messages that have used their attempts, and stay
+	Early           int   // messages that came too early
 	Quarantined     bool
+
+	ParkedKeys     int
+	ParkedMessages int64
+
+	// AwaitsIndex says that nothing starts, since it is not yet known which keys are parked.
+	AwaitsIndex bool
+
+	// ParkingError is that of the last call on the parking log, or nil.
+	ParkingError error
 
 	// AwaitsWorker says that messages wait for a worker, and not only for their keys.
 	AwaitsWorker bool
@@ -37,11 +47,13 @@ func (s *Scheduler) claimStats(c *claim) ClaimStats {
 	stats := ClaimStats{
 		Claim: c.id, Buffered: c.buffered, Bytes: c.bytes, Running: c.jobs, Overdue: c.overdueJobs,
 		SingledOut: c.singledOut, Held: c.held, Early: c.early,
-		Quarantined: c.quarantine.inForce(), AwaitsWorker: c.awaitsWorker(),
+		Quarantined: c.quarantine.inForce(), AwaitsWorker: c.awaitsWorker() || s.mayRetry(c),
+		Unfinished: int64(c.unsettled()-c.parking.copies.len()) + c.parking.messages,
+		ParkedKeys: len(c.parking.keys), ParkedMessages: c.parking.messages,
+		AwaitsIndex: c.parking.state == loadingIndex, ParkingError: c.parking.err,
 	}
 	if c.buffered > 0 && !stats.AwaitsWorker {
-		nearlyFull := s.capacity(c) <= c.buffered+c.buffered/8
-		stats.Blocked = c.crowded || c.incoming.lastLane == PartitionLane || nearlyFull
+		stats.Blocked = c.crowded || c.incoming.lastLane.isPartition() || s.isNearlyFull(c)
 	}
 	if e := c.oldest; e != nil {
 		stats.OldestStamp = e.Stamp
@@ -56,10 +68,11 @@ func (s *Scheduler) claimStats(c *claim) ClaimStats {
 
 // TopicStats are what the scheduler has learnt of the handler on one topic.
 type TopicStats struct {
-	Outage   bool
-	Budget   int // dead letters that it may still make
-	Limit    int // on concurrency, now
-	MaxLimit int // the same when all is well
+	Outage    bool
+	Throttled bool // the Outage is a service that asks for a lower rate
+	Budget    int  // dead letters that it may still make
+	Limit     int  // on concurrency, now
+	MaxLimit  int  // the same when all is well
 
 	Setbacks  int64         // attempts that failed or were postponed
 	Successes int64         // messages that are done
@@ -78,7 +91,7 @@ type TopicStats struct {
 func (s *Scheduler) TopicStats(name string) TopicStats {
 	t := s.topicOf(name)
 	stats := TopicStats{
-		Outage: t.outage, Budget: t.budget.total(), Limit: int(t.ramp.limit), MaxLimit: t.maxRunning,
+		Outage: t.outage, Throttled: t.outage && t.throttle.active, Budget: t.budget.total(), Limit: int(t.ramp.limit), MaxLimit: t.maxRunning,
 		Setbacks: t.setbacks, Successes: t.successes, Jobs: t.jobs, Busy: t.busy, Timeouts: t.timeouts,
 	}
 	if t.retrying > 0 || t.outage && s.overdue > 0 {

@@ -3,6 +3,7 @@ package sched
 // Steering is what may change while the scheduler runs.
 type Steering struct {
 	Paused      bool // nothing starts
+	NoParking   bool // nothing more is parked, since another member would not know of it
 	Concurrency int
 	Rate        float64
 	Share       *RateShare // of the group's rate, or nil if that has no limit
@@ -24,7 +25,13 @@ type TopicSteering struct {
 
 // steer puts new Steering into force.
 func (s *Scheduler) steer(st *Steering) {
+	if s.paused && !st.Paused {
+		for _, c := range s.claims {
+			s.awaitReplays(c)
+		}
+	}
 	s.paused = st.Paused
+	s.parked.forbidden = st.NoParking
 	s.cfg.Concurrency = st.Concurrency
 	s.setRate(st.Rate)
 	s.share.set(st.Share)

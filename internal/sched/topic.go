@@ -10,17 +10,20 @@ type topic struct {
 	running    int
 	maxRunning int // the limit when all is well
 	ramp       ramp
-	throttled  fifo[*claim] // claims whose turn came while the topic could start nothing
+	deferred   fifo[*claim] // claims whose turn came while the topic could start nothing
 
 	// These count its results.
-	successes     int64
-	lastSuccessAt Time
-	setbacks      int64
-	permanents    int           // permanent results since the last success
-	jobs          int64         // jobs that succeeded
-	busy          time.Duration // the time spent in those
-	timeouts      Timeouts
-	jobTime       jobTime
+	made               int64 // jobs
+	lastSuccessOrdinal int64 // the highest of a job that succeeded
+	successes          int64
+	lastSuccessAt      Time
+	lastCaughtUp       Time // when a success last left its key with no other message; zero if none has
+	setbacks           int64
+	permanents         int           // permanent results since the last success
+	jobs               int64         // jobs that succeeded
+	busy               time.Duration // the time spent in those
+	timeouts           Timeouts
+	jobTime            jobTime
 
 	outageState // outage.go
 	evidence    // poison.go
@@ -61,11 +64,18 @@ func (s *Scheduler) recordSuccess(job *Job, e *entry) {
 	t := e.claim.topic
 	t.successes++
 	t.lastSuccessAt = s.now
+	t.lastSuccessOrdinal = max(t.lastSuccessOrdinal, job.ordinal)
 	t.newSetbacks, t.faults, t.permanents = 0, 0, 0
 	if t.successes%successesPerDeadLetter == 0 {
 		t.budget.earn(t.retrying)
 	}
+	if e.lane.size == 1 && e.parked == nil {
+		t.lastCaughtUp = s.now
+	}
 	s.clearFailures(t, job.started)
+	if len(t.throttle.lanes) > 0 || t.throttle.active {
+		s.easeThrottle(t, e)
+	}
 	switch {
 	case t.outage:
 		s.endOutage(t)
@@ -77,24 +87,27 @@ func (s *Scheduler) recordSuccess(job *Job, e *entry) {
 	}
 }
 
-// advanceTopics retries suspended lanes that are due, and gives throttled claims their turns back.
+// advanceTopics retries suspended lanes that are due, and gives deferred claims their turns back.
 func (s *Scheduler) advanceTopics() {
 	for _, t := range s.topics {
 		if len(t.withheld) > 0 {
 			s.reviewWithheld(t)
 		}
-		// In an outage, the messages of throttled claims were never tried, and make the better probes.
-		hasBetterProbes := t.outage && t.throttled.len() > 0
+		// In an outage, the messages of deferred claims were never tried, and make the better probes.
+		hasBetterProbes := t.outage && t.deferred.len() > 0
 		if t.suspended.len() > 0 && s.now >= t.nextProbe && !hasBetterProbes {
 			s.resume(t, 1)
 			if !t.outage {
 				t.nextProbe = s.now + maxProbeWait
 			}
 		}
-		if t.throttled.len() > 0 {
+		if t.outage && t.throttle.active && s.now >= t.nextProbe && t.deferred.len() == 0 {
+			s.sendScout(t)
+		}
+		if t.deferred.len() > 0 {
 			t.ramp.riseWithTime(s.now, t.maxRunning)
-			for t.allowsStart(s.now) && t.throttled.len() > 0 {
-				s.turns.push(t.throttled.pop())
+			for t.allowsStart(s.now) && t.deferred.len() > 0 {
+				s.turns.push(t.deferred.pop())
 			}
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/parking"
 )
 
 // Time is a reading of the caller's monotonic clock.
@@ -19,6 +20,7 @@ type Config struct {
 	BatchSize   int // messages in a job
 	Attempts    int
 	Backoff     time.Duration
+	MaxBackoff  time.Duration // caps the wait after a failure, and for a message that came too early
 	Timeout     time.Duration // of a job; the caller enforces it
 	MaxWait     time.Duration // for a message that came too early
 	Hold        bool          // keep a key waiting rather than make a dead letter
@@ -28,13 +30,24 @@ type Config struct {
 	MaxBytes    int
 	Prefetch    int    // messages that one claim buffers; zero is no limit
 	Seed        uint64 // for jitter; no two members have the same
+	Tenants     bool   // the tenants of a claim take turns
+	NoParking   bool   // nothing more is parked, though what has been still runs
+
+	// Epoch is Time zero in Unix milliseconds. Only what is parked has such times.
+	Epoch int64
+
+	// ErrorText returns the text of a handler's error.
+	ErrorText func(error) string
+
+	// Original returns a copy of the job's message with this serial as it was before the handler got it, or nil if there is none at hand.
+	Original func(job *Job, serial int64) *broker.Message
 }
 
 // A ClaimID is the caller's name for a claim. It is never used twice.
 type ClaimID uint64
 
-// A LaneID names the messages of one partition that run one at a time. It is a
-// hash of their key, so a collision costs parallelism and never order.
+// A LaneID names the messages of one partition that run one at a time. It is a hash of their key, so a
+// collision costs parallelism and never order. It is stored with a parked key, so every process must compute the same.
 type LaneID uint64
 
 // The lanes that do not stand for a key. FirstKeyLane is the lowest id of one that does.
@@ -44,11 +57,18 @@ const (
 	FirstKeyLane
 )
 
+// ReplayBit is set in the id of the lane that has a key's replayed dead letters, and in no other; see replays.go.
+const ReplayBit LaneID = 1 << 63
+
+// isPartition reports whether a lane stands for the partition's own order.
+func (id LaneID) isPartition() bool { return id&^ReplayBit == PartitionLane }
+
 // Inputs are what has happened since the last Step.
 type Inputs struct {
 	Events      []Event // in order
 	Jobs        []*Job  // finished, with their results
 	DeadLetters []*DeadLetter
+	Parking     []*ParkingCall
 }
 
 // An Event is news about a claim.
@@ -62,6 +82,8 @@ type Event struct {
 	Steering *Steering        // Steer
 	Serial   int64            // Skip
 	Job      *Job             // Overdue
+	Repair   *Repair          // Mend
+	Is       bool             // Open: the driver says when its replays are delivered; Foreign: there is such a consumer
 }
 
 // An EventKind says which fields of an Event are set.
@@ -69,17 +91,20 @@ type EventKind uint8
 
 // The kinds of event.
 const (
-	Open    EventKind = iota // a claim begins
-	Deliver                  // messages have arrived
-	Confirm                  // handlers may start before Until
-	Revoke                   // drain the claim, and cancel what still runs at Until
-	Lose                     // end the claim now
-	Marked                   // the claim's last Mark is stored
-	Crowded                  // the driver can take no more messages until some are settled
-	Stop                     // revoke every claim, and each one that opens later
-	Steer                    // put new Steering into force
-	Skip                     // make a dead letter of a message, whatever its claim
-	Overdue                  // a job still runs after its timeout, and another may have its worker
+	Open     EventKind = iota // a claim begins
+	Deliver                   // messages have arrived
+	Confirm                   // handlers may start before Until
+	Revoke                    // drain the claim, and cancel what still runs at Until
+	Lose                      // end the claim now
+	Marked                    // the claim's last Mark is stored
+	Crowded                   // the driver can take no more messages until some are settled
+	Stop                      // revoke every claim, and each one that opens later
+	Steer                     // put new Steering into force
+	Skip                      // make a dead letter of a message, whatever its claim
+	Overdue                   // a job still runs after its timeout, and another may have its worker
+	Foreign                   // a consumer that is not weir has joined or left the group
+	CaughtUp                  // the replays that were awaited are delivered
+	Mend                      // do what an operator asks for keys that wait, whatever their claims
 )
 
 // An Arrival is a delivered message, with all that the scheduler needs to know
@@ -90,6 +115,7 @@ type Arrival struct {
 	Stamp   int64 // its Time in Unix milliseconds, or 0
 	Size    int
 	Lane    LaneID
+	Tenant  parking.Text
 
 	// Invalid, if not nil, makes the message a dead letter without an attempt.
 	Invalid error
@@ -112,10 +138,11 @@ const (
 
 // A Result is an outcome, with its error and delay.
 type Result struct {
-	Outcome Outcome
-	NoCause bool          // Err only names the outcome, so there is nothing to warn of
-	Delay   time.Duration // for Postponed; zero asks for a backoff
-	Err     error
+	Outcome   Outcome
+	NoCause   bool          // Err only names the outcome, so there is nothing to warn of
+	Throttled bool          // for Postponed: the handler's service limits its rate
+	Delay     time.Duration // for Postponed; zero asks for a backoff
+	Err       error
 }
 
 // A Job is one call of the handler. The caller sets its results and returns it
@@ -138,10 +165,12 @@ type Job struct {
 	alone       bool // nothing else runs
 	recorded    bool // its claim's marker lists it
 	overdue     bool // it has given up its worker
+	isRetry     bool // its messages have failed before
 	concurrency int  // the topic's jobs when it was made, itself included
 	backupBytes int  // the size of the caller's copies of the messages, which count against the buffer
 	started     Time
-	startBy     Time // under a RateShare, or zero
+	startBy     Time  // under a RateShare, or zero
+	ordinal     int64 // counts its topic's jobs as they are made
 }
 
 // An Item is one message of a Job.
@@ -203,14 +232,16 @@ type DeadLetter struct {
 // Effects are what the caller must do after a Step. They are valid until the
 // next one.
 type Effects struct {
-	Updates     []Update
-	Cancel      []ClaimID // the drain has timed out
-	Ended       []ClaimID // nothing more will be said of these
-	Start       []*Job
-	DeadLetters []*DeadLetter
-	Marks       []Mark
-	Notices     []Notice
-	Wake        Time // Step again by then
+	Updates      []Update
+	Cancel       []ClaimID // the drain has timed out
+	Ended        []ClaimID // nothing more will be said of these
+	Start        []*Job
+	DeadLetters  []*DeadLetter
+	Marks        []Mark
+	Parking      []*ParkingCall
+	AwaitReplays []ClaimID // have the driver deliver the replays that are stored, and then say CaughtUp
+	Notices      []Notice
+	Wake         Time // Step again by then
 }
 
 // An Update is news for the driver about one claim.
@@ -228,11 +259,14 @@ type Mark struct {
 
 // A Notice is something that people should hear of.
 type Notice struct {
-	Kind    NoticeKind
-	Topic   string
-	Message *broker.Message // read it before any job starts
-	Cause   error
-	Count   int
+	Kind      NoticeKind
+	Topic     string
+	Message   *broker.Message // read it before any job starts
+	Cause     error
+	Count     int
+	Wait      time.Duration
+	Key       string // of a parked key
+	Partition int32  // set in the notices on parking
 
 	// Unordered says that no other message can wait for Message.
 	Unordered bool
@@ -253,5 +287,12 @@ const (
 	FieldNeverFound // a message is held, since none has been valid; Message, Cause
 	QuarantineBegan // Count, of crashes
 	QuarantineEnded
-	HandedBack // a claim is given back before the broker's acknowledgement timeout
+	HandedBack    // a claim is given back before the broker's acknowledgement timeout
+	ThrottleBegan // an outage has begun in which the handler asks for a lower rate; Message, Cause, Wait
+	RetryDue      // a message has a long wait; Message, Wait, and Count, the number of its next attempt
+	ParkingBegan  // a claim has parked its first key; Key
+	ParkingEnded
+	ParkedUnreadable // Key, Cause
+	ParkedGivenUp    // an operator has given up on messages that cannot be read; Key, Count
+	ParkedMayBeLost  // the last owner left parked keys, and there are none
 )

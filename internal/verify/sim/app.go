@@ -70,7 +70,7 @@ var errHandler = errors.New("the handler failed")
 // budget for dead letters, or they could be held for ever.
 func (w *world) publish() {
 	for i := range 1 + w.rand.IntN(3) {
-		w.partitions = append(w.partitions, &partition{index: int32(i)})
+		w.partitions = append(w.partitions, &partition{index: int32(i), parked: &parkingLog{world: w}})
 	}
 	w.app.records = map[string]*record{}
 	keys := 1 + w.rand.IntN(40)
@@ -242,6 +242,8 @@ func (w *world) handle(r *record) sched.Result {
 	case w.app.outage == 0 && r.flakyFailures < w.cfg.Attempts-1 && w.oneIn(10):
 		r.flakyFailures++
 		return sched.Result{Outcome: sched.Failed, Err: errHandler}
+	case w.longDelays && w.now < faultPeriod && w.oneIn(15):
+		return sched.Result{Outcome: sched.Postponed, Throttled: w.oneIn(2), Delay: 20*time.Second + w.upTo(10*time.Second), Err: errHandler}
 	case w.oneIn(20):
 		return sched.Result{Outcome: sched.Postponed, Delay: time.Duration(w.rand.IntN(2)) * time.Second, Err: errHandler}
 	}

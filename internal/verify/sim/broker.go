@@ -1,10 +1,12 @@
 package sim
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/progress"
 	"github.com/weir/weir/internal/sched"
 )
@@ -19,6 +21,7 @@ type partition struct {
 
 	saved  progress.Snapshot
 	marker []byte
+	parked *parkingLog
 	owner  *claim
 }
 
@@ -28,6 +31,7 @@ type claim struct {
 	process   *process
 	partition *partition
 	ledger    *progress.Ledger
+	store     *parking.Store
 	credit    broker.Credit
 	offsets   []int64         // by receipt
 	since     []time.Duration // by receipt; zero once settled
@@ -99,7 +103,7 @@ func (c *claim) commit() {
 }
 
 func (c *claim) settle(receipt int64) {
-	if receipt < int64(len(c.offsets)) {
+	if receipt >= 0 && receipt < int64(len(c.offsets)) {
 		c.ledger.Finish(c.offsets[receipt])
 		c.since[receipt] = 0
 	}
@@ -139,9 +143,23 @@ func (c *claim) fetch() {
 func (c *claim) arrival(offset int64) sched.Arrival {
 	w := c.process.world
 	r := c.partition.log[offset]
-	a := sched.Arrival{Message: &broker.Message{ID: r.String()}, Receipt: int64(len(c.offsets)), Size: 600, Lane: r.lane}
+	a := w.arrivalOf(&broker.Message{ID: r.String(), Key: []byte(r.Key), Offset: offset})
+	if w.isQueue {
+		a.Message.Offset = -1
+	}
+	a.Receipt = int64(len(c.offsets))
 	c.offsets = append(c.offsets, offset)
 	c.since = append(c.since, w.now)
+	return a
+}
+
+// arrivalOf stands in for the engine's intake.
+func (w *world) arrivalOf(m *broker.Message) sched.Arrival {
+	r := w.recordOf(m)
+	a := sched.Arrival{Message: m, Size: 600, Lane: r.lane}
+	if w.cfg.Tenants {
+		a.Tenant = parking.TextOf(fmt.Sprint(min(r.lane%5, 2)))
+	}
 	switch {
 	case w.flaw == IgnoresKeys:
 		a.Lane = sched.Unordered

@@ -79,10 +79,11 @@ func (p *process) open(part *partition) {
 	}
 	p.lastID++
 	c := &claim{id: p.lastID, process: p, partition: part, ledger: progress.NewLedger(part.saved), heard: p.world.now}
+	c.store = c.newStore()
 	part.owner = c
 	p.claims = append(p.claims, c)
 	p.event(sched.Event{Kind: sched.Open, Claim: c.id, Info: broker.ClaimInfo{
-		Partition: part.index, KeepsMarker: true, Marker: part.marker, AckTimeout: p.world.ackTimeout,
+		Partition: part.index, KeepsMarker: true, Marker: part.marker, AckTimeout: p.world.ackTimeout, Parking: part.parked,
 	}})
 }
 
@@ -94,7 +95,7 @@ func (p *process) lose(c *claim) {
 	if p.world.flaw == SettlesAfterLoss {
 		for _, call := range p.calls {
 			if !call.ended && call.job.Claim == c.id {
-				p.lostReceipts = append(p.lostReceipts, c.receiptOf(call))
+				p.lostReceipts = append(p.lostReceipts, c.receiptOf(call.job.Items[0].Message))
 			}
 		}
 	}
@@ -102,8 +103,8 @@ func (p *process) lose(c *claim) {
 	p.event(sched.Event{Kind: sched.Lose, Claim: c.id})
 }
 
-func (c *claim) receiptOf(call *call) int64 {
-	r := c.process.world.recordOf(call.job.Items[0].Message)
+func (c *claim) receiptOf(m *broker.Message) int64 {
+	r := c.process.world.recordOf(m)
 	return int64(slices.IndexFunc(c.offsets, func(offset int64) bool { return c.partition.log[offset] == r }))
 }
 
@@ -175,6 +176,9 @@ func (p *process) step(in *sched.Inputs) {
 	}
 	for _, letter := range fx.DeadLetters {
 		p.store(letter)
+	}
+	for _, call := range fx.Parking {
+		p.call(p.claim(call.Claim), call)
 	}
 	for _, job := range fx.Start {
 		if !p.claim(job.Claim).owns() {

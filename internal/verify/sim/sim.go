@@ -1,4 +1,4 @@
-// Package sim runs the real scheduler against a model broker, under seeded
+// Package sim runs the real scheduler and parking store against a model broker, under seeded
 // crashes, freezes, lost claims, failed commits and handler faults. It has no
 // goroutine or clock, so a seed replays a run exactly.
 package sim
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/sched"
@@ -19,12 +20,14 @@ type Flaw string
 
 // The flaws.
 const (
-	Sound            Flaw = ""
-	CommitsFirst     Flaw = "commits before handling"
-	IgnoresKeys      Flaw = "ignores keys"
-	SettlesAfterLoss Flaw = "settles after a lost claim"
-	BlamesMessages   Flaw = "takes each failure for the message's fault"
-	RetriesAtTimeout Flaw = "retries a job at its timeout, while it still runs"
+	Sound             Flaw = ""
+	CommitsFirst      Flaw = "commits before handling"
+	IgnoresKeys       Flaw = "ignores keys"
+	SettlesAfterLoss  Flaw = "settles after a lost claim"
+	BlamesMessages    Flaw = "takes each failure for the message's fault"
+	RetriesAtTimeout  Flaw = "retries a job at its timeout, while it still runs"
+	SettlesBeforeCopy Flaw = "settles a message before its parked copy is stored"
+	PassesParked      Flaw = "lets a key pass the messages that the last owner has parked"
 )
 
 const (
@@ -52,6 +55,7 @@ type world struct {
 	partitionOrder bool
 	isQueue        bool // receipts are numbered for each claim, and settle at once
 	ackTimeout     time.Duration
+	longDelays     bool // the handler sometimes asks for a delay that gets its key parked
 	cleanOnly      bool // members only stop, start and rebalance
 
 	partitions []*partition
@@ -59,23 +63,44 @@ type world struct {
 	app        app
 	history    history.History
 	broken     error
+	coverage   Coverage
+}
+
+// Coverage counts how much of parking a run has gone through.
+type Coverage struct {
+	Copies           int // messages that were parked
+	TakenOver        int // parked keys that a new owner found
+	CrashesInMidCopy int
 }
 
 // Run plays one seed, and returns the promises that it broke.
-func Run(seed uint64, flaw Flaw) error {
+func Run(seed uint64, flaw Flaw) (Coverage, error) {
+	w := newWorld(seed, flaw)
+	if err := w.play(); err != nil {
+		return w.coverage, fmt.Errorf("seed %d: %w", seed, err)
+	}
+	return w.coverage, nil
+}
+
+// newWorld plans a run.
+func newWorld(seed uint64, flaw Flaw) *world {
 	r := rand.New(rand.NewPCG(seed, 0))
 	w := &world{
 		rand: r, flaw: flaw, partitionOrder: r.IntN(5) == 0, isQueue: r.IntN(2) == 0, cleanOnly: r.IntN(4) == 0,
 		history: history.History{Published: map[string]int{}},
 		cfg: sched.Config{
 			Concurrency: 1 + r.IntN(12), BatchSize: max(1, r.IntN(8)-3), Attempts: 1 + r.IntN(4),
-			Backoff: 100 * time.Millisecond, Timeout: handlerTimeout, MaxWait: 20 * time.Second,
+			Backoff: 100 * time.Millisecond, MaxBackoff: time.Minute, Timeout: handlerTimeout, MaxWait: 20 * time.Second,
 			Rate: []float64{0, 0, 50}[r.IntN(3)], MaxMessages: 8 + r.IntN(200), MaxBytes: 20_000 + r.IntN(100_000),
 		},
 	}
 	if w.isQueue && r.IntN(2) == 0 {
 		w.ackTimeout = 20 * time.Second
 	}
+	w.cfg.Tenants = r.IntN(4) == 0
+	w.cfg.ErrorText = error.Error
+	w.cfg.Original = w.original
+	w.longDelays = r.IntN(2) == 0
 	w.publish()
 	for range 1 + r.IntN(3) {
 		m := &member{world: w}
@@ -91,21 +116,27 @@ func Run(seed uint64, flaw Flaw) error {
 	for range r.IntN(6) {
 		w.after(w.upTo(faultPeriod), w.skip)
 	}
-
+	for range r.IntN(4) {
+		w.after(w.upTo(faultPeriod), w.crowd)
+	}
+	for range r.IntN(3) {
+		w.after(w.upTo(faultPeriod), w.repair)
+	}
 	w.after(operatorPatience, w.operate)
+	return w
+}
 
+// play runs until the work is done, and then judges it.
+func (w *world) play() error {
 	for steps := 0; !w.finished() && w.broken == nil; steps++ {
 		if w.now > timeLimit || steps > stepLimit {
-			return fmt.Errorf("seed %d: progress: the backlog has not drained after %v and %d steps", seed, w.now, steps)
+			return fmt.Errorf("progress: the backlog has not drained after %v and %d steps", w.now, steps)
 		}
 		next := heap.Pop(&w.eventQueue).(event)
 		w.now = next.at
 		next.do()
 	}
-	if err := w.checkPromises(); err != nil {
-		return fmt.Errorf("seed %d: %w", seed, err)
-	}
-	return nil
+	return w.checkPromises()
 }
 
 // upTo returns a random time above zero, and at most d.
@@ -170,14 +201,14 @@ func (w *world) skip() {
 	})
 }
 
-// finished reports whether the broker has heard that every message is finished.
+// finished reports whether the broker has heard that every message is finished, at the source and in the parking logs.
 func (w *world) finished() bool {
 	for _, p := range w.partitions {
 		if p.left > 0 {
 			return false
 		}
 	}
-	return true
+	return !slices.ContainsFunc(w.partitions, func(p *partition) bool { return !p.parked.isEmpty() })
 }
 
 // checkPromises judges the run's history.

@@ -18,19 +18,28 @@ var (
 func TestPromises(t *testing.T) {
 	var taken atomic.Uint64
 	var wg sync.WaitGroup
+	var copies, takenOver, crashes atomic.Int64
 	for range runtime.GOMAXPROCS(0) {
 		wg.Go(func() {
 			for n := taken.Add(1); n <= *seeds && !t.Failed(); n = taken.Add(1) {
-				if err := play(*first + n - 1); err != nil {
+				covered, err := play(*first + n - 1)
+				copies.Add(int64(covered.Copies))
+				takenOver.Add(int64(covered.TakenOver))
+				crashes.Add(int64(covered.CrashesInMidCopy))
+				if err != nil {
 					t.Errorf("%v\nreplay it with: make sim SEED=%d SEEDS=1", err, *first+n-1)
 				}
 			}
 		})
 	}
 	wg.Wait()
+	t.Logf("%d messages were parked, new owners found %d parked keys, and %d members died in mid-copy", copies.Load(), takenOver.Load(), crashes.Load())
+	if *seeds >= 1000 && !t.Failed() && min(copies.Load(), takenOver.Load(), crashes.Load()) == 0 {
+		t.Error("the seeds do not cover parking")
+	}
 }
 
-func play(seed uint64) (err error) {
+func play(seed uint64) (covered Coverage, err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			stack := make([]byte, 4096)
@@ -43,15 +52,16 @@ func play(seed uint64) (err error) {
 func TestFlawsAreCaughtAndReplayed(t *testing.T) {
 	for flaw, promise := range map[Flaw]string{
 		CommitsFirst: "no-loss", IgnoresKeys: "key-order", SettlesAfterLoss: "no-loss", BlamesMessages: "outage", RetriesAtTimeout: "key-order",
+		SettlesBeforeCopy: "no-loss", PassesParked: "key-order",
 	} {
 		var seed uint64
 		var err error
 		for ; !strings.Contains(fmt.Sprint(err), promise); seed++ {
-			if err = Run(seed, flaw); seed == 5000 {
+			if _, err = Run(seed, flaw); seed == 5000 {
 				t.Fatalf("a consumer that %s keeps %s", flaw, promise)
 			}
 		}
-		if again := Run(seed-1, flaw); fmt.Sprint(again) != err.Error() {
+		if _, again := Run(seed-1, flaw); fmt.Sprint(again) != err.Error() {
 			t.Errorf("seed %d gave %v, and then %v", seed-1, err, again)
 		}
 	}
