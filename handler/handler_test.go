@@ -32,6 +32,7 @@ func serve(t *testing.T, fn http.HandlerFunc) (*handler.HTTP, *httptest.Server) 
 }
 
 func TestStatusIsTheOutcome(t *testing.T) {
+	const week = 7 * 24 * time.Hour
 	h, server := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		status, _ := strconv.Atoi(r.Header.Get("Weir-Key"))
 		w.Header().Set("Location", "/elsewhere")
@@ -49,9 +50,17 @@ func TestStatusIsTheOutcome(t *testing.T) {
 			t.Errorf("status %d: %d bytes: %.50v", status, len(err.Error()), err)
 		}
 	}
-	for after, want := range map[string]time.Duration{"7": 7 * time.Second, "1e99": 10 * time.Minute, "soon": 0, "Fri, 01 Jan 2100 00:00:00 GMT": 10 * time.Minute} {
-		if err := h.Handle(t.Context(), &weir.Message{Key: []byte("429"), Topic: after}); !errors.Is(err, weir.Postpone(want)) {
-			t.Errorf("Retry-After %s: not postponed for %v", after, want)
+	for after, want := range map[string]time.Duration{
+		"7": 7 * time.Second, "7200": 2 * time.Hour, "604800": week, "604801": week, "1e99": week, strings.Repeat("9", 400): week,
+		"Fri, 01 Jan 2100 00:00:00 GMT": week, "Fri, 31 Dec 9999 23:59:59 GMT": week, "Sun, 06 Nov 1994 08:49:37 GMT": 0,
+		"soon": 0, "": 0, "-5": 0, "-1e999": 0, "Inf": 0, "NaN": 0,
+	} {
+		for _, status := range []string{"429", "503"} {
+			err := h.Handle(t.Context(), &weir.Message{Key: []byte(status), Topic: after})
+			if !errors.Is(err, weir.Postpone(want)) {
+				t.Errorf("%s with Retry-After %.30s: not postponed for %v", status, after, want)
+			}
+			testkit.Equal(t, status+" is throttled", errors.Is(err, weir.Throttled(want)), status == "429")
 		}
 	}
 

@@ -39,7 +39,7 @@ func (h *HTTP) outcomesOf(resp *http.Response, size int) error {
 	delay := retryAfter(resp.Header.Get("Retry-After"))
 	for index, f := range failures {
 		if outcome := h.outcomes.outcomeOf(f.status); outcome != weir.OutcomeDone {
-			errs[index] = askFor(outcome, explain("HTTP "+strconv.Itoa(f.status), h.secrets.mask(f.text)), delay)
+			errs[index] = askForStatus(f.status, outcome, explain("HTTP "+strconv.Itoa(f.status), h.secrets.mask(f.text)), delay)
 		}
 	}
 	if len(errs) == 0 {

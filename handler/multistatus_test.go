@@ -18,7 +18,7 @@ import (
 // answerBatch returns what the handler makes of a 207 with this body, for a batch of six.
 func answerBatch(t *testing.T, body string, rules ...string) error {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Retry-After", "7")
+		w.Header().Set("Retry-After", "7200")
 		w.WriteHeader(http.StatusMultiStatus)
 		_, _ = io.WriteString(w, body)
 	}))
@@ -40,7 +40,8 @@ func TestEachStatusOfA207MeansWhatItWouldAlone(t *testing.T) {
 	for i, want := range []weir.Outcome{"failed", "postponed", "too-early", "done", "done", "permanent"} {
 		testkit.Equal(t, fmt.Sprint("message ", i), weir.OutcomeOf(singles[i]), want)
 	}
-	testkit.Equal(t, "the delay is Retry-After", errors.Is(singles[1], weir.Postpone(7*time.Second)), true)
+	testkit.Equal(t, "the delay is Retry-After", errors.Is(singles[1], weir.Postpone(2*time.Hour)), true)
+	testkit.Equal(t, "a 429 is throttled", errors.Is(singles[1], weir.Throttled(2*time.Hour)), true)
 	testkit.Equal(t, "an error that is not a string", singles[0].Error(), `HTTP 500: {"code": 17}`)
 	testkit.Contains(t, singles[5].Error(), "HTTP 422: no key *** xxx")
 	testkit.Equal(t, "a long error is cut", len(singles[5].Error()) < 1100, true)

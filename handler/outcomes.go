@@ -3,6 +3,7 @@ package handler
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -107,6 +108,14 @@ func (r rules) outcomeOf(code int) weir.Outcome {
 // names reports whether a rule is for this code alone.
 func (r rules) names(code int) bool {
 	return slices.ContainsFunc(r, func(rule Rule) bool { return rule.From == code && rule.To == code })
+}
+
+// askForStatus is askFor for an HTTP status. A 429 that postpones also says that the service limits its rate.
+func askForStatus(status int, outcome weir.Outcome, cause error, retryAfter time.Duration) error {
+	if status == http.StatusTooManyRequests && outcome == weir.OutcomePostponed {
+		return taggedError{cause, weir.Throttled(retryAfter)}
+	}
+	return askFor(outcome, cause, retryAfter)
 }
 
 // askFor returns cause as the error that gives an attempt this outcome, which is not done.

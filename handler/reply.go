@@ -2,7 +2,9 @@ package handler
 
 import (
 	"context"
+	"errors"
 	"io"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -12,9 +14,6 @@ import (
 )
 
 const (
-	// maxRetryAfter keeps a mistaken header from parking a key for days.
-	maxRetryAfter = 10 * time.Minute
-
 	// maxDrained is how much of a reply is read so that its connection can be kept.
 	maxDrained = 256 << 10
 
@@ -39,7 +38,7 @@ func (h *HTTP) outcomeOf(ctx context.Context, resp *http.Response, abort func())
 		return nil
 	}
 	err := explain("HTTP "+strconv.Itoa(resp.StatusCode), h.explanationOf(resp))
-	return askFor(outcome, err, retryAfter(resp.Header.Get("Retry-After")))
+	return askForStatus(resp.StatusCode, outcome, err, retryAfter(resp.Header.Get("Retry-After")))
 }
 
 // hasBody reports whether a reply has a body to read. After a switch of protocols it counts as having
@@ -61,13 +60,16 @@ func (h *HTTP) explanationOf(resp *http.Response) []byte {
 	return h.secrets.mask(string(body))
 }
 
-// retryAfter reads seconds or an HTTP date, and returns zero for anything else.
+// retryAfter reads seconds or an HTTP date, and returns zero for anything else. It cuts a wait to weir.MaxDelay.
 func retryAfter(text string) time.Duration {
-	if seconds, err := strconv.ParseFloat(text, 64); err == nil && seconds > 0 {
-		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
+	seconds, err := strconv.ParseFloat(text, 64)
+	isNumber := err == nil && !math.IsInf(seconds, 0) // "Inf" is a word
+	overflows := errors.Is(err, strconv.ErrRange)
+	if (isNumber || overflows) && seconds > 0 {
+		return time.Duration(min(seconds, weir.MaxDelay.Seconds()) * float64(time.Second))
 	}
 	if at, err := http.ParseTime(text); err == nil {
-		return max(0, min(time.Until(at), maxRetryAfter))
+		return max(0, min(time.Until(at), weir.MaxDelay))
 	}
 	return 0
 }
