@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
@@ -135,6 +136,30 @@ func TestResolveNamesTheSubscriptionAndItsFlags(t *testing.T) {
 	defer s.Close()
 	err := s.WrapError(s.Resolve(slog.New(slog.DiscardHandler), io.Discard, io.Discard))
 	testkit.Contains(t, fmt.Sprint(err), "subscription a: --rate is -1", "\nsubscription a: --topic is missing")
+}
+
+func TestRetryAndFairnessSettings(t *testing.T) {
+	for source, run := range map[string]*Run{
+		"flags":     loadRun(t, "--max-backoff 7d --tenant header:shop --no-parking --group-rate 50", ""),
+		"variables": loadRun(t, "", "", "WEIR_MAX_BACKOFF=7d", "WEIR_TENANT=header:shop", "WEIR_NO_PARKING=true", "WEIR_GROUP_RATE=50/s"),
+		"the file":  loadRun(t, "", "subscriptions: {a: {max-backoff: 7d, tenant: 'header:shop', no-parking: yes, group-rate: 50}}"),
+	} {
+		c := run.Subscriptions[0].Consumer
+		tenant, err := c.Tenant(&broker.Message{Headers: []broker.Header{{Name: "shop", Value: []byte("acme")}}})
+		testkit.Must(t, err)
+		testkit.Equal(t, source, fmt.Sprintf("%v %s %v %v", c.MaxBackoff, tenant, c.NoParking, c.GroupRate), "168h0m0s acme true 50")
+	}
+	for args, want := range map[string]string{
+		"--max-backoff 8d":              "--max-backoff is 192h0m0s",
+		"--max-backoff 1s --backoff 2s": "--max-backoff is 1s, which is below the first wait",
+		"--group-rate -1":               "--group-rate is -1",
+		"--group-rate 1e10":             "--group-rate is 1e+10",
+		"--tenant routing-key":          "--tenant routing-key is for RabbitMQ",
+	} {
+		s := loadRun(t, "--broker kafka://localhost:1 --topic t --group g "+args+" -- true", "").Subscriptions[0]
+		testkit.Contains(t, fmt.Sprint(s.Resolve(slog.New(slog.DiscardHandler), io.Discard, io.Discard)), want)
+		s.Close()
+	}
 }
 
 func TestSetupFlagsExist(t *testing.T) {

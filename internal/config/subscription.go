@@ -98,7 +98,7 @@ func (s *Subscription) openBroker() error {
 	if queueErr != nil {
 		return queueErr
 	}
-	for _, flag := range []string{"key", "id"} {
+	for _, flag := range []string{"key", "id", "tenant"} {
 		if b.Traits().Name != "rabbitmq" && strings.EqualFold(s.flagText(flag), broker.RoutingKey) {
 			return fmt.Errorf("--%s routing-key is for RabbitMQ; a message on %s has none", flag, b.Traits().Name)
 		}
