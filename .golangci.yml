@@ -91,6 +91,7 @@ linters:
             - github.com/weir/weir/broker/ops$
             - github.com/weir/weir/broker/internal/
             - github.com/weir/weir/broker/rocketmq/internal/
+            - github.com/weir/weir/internal/parking$
             - github.com/weir/weir/internal/base/
             - github.com/weir/weir/internal/progress$
         # Leases, fences and SQL know nothing of a Consumer.
