@@ -32,6 +32,9 @@ type Command struct {
 	// Skip has Member make a dead letter of a stuck message. It is that message's "serial" in "weir status --json".
 	Skip int64 `json:"skip,omitzero"`
 
+	// Repair has members retry the first messages of keys that wait, or make dead letters of them.
+	Repair *Repair `json:"repair,omitzero"`
+
 	// DebugBundles has the members with these ids each send their recent log and their stacks, for "weir report".
 	DebugBundles []string `json:"dossiers,omitempty"`
 }
@@ -86,9 +89,11 @@ func (c *Command) Check() error {
 		return fmt.Errorf("the concurrency is %d; use 1 to %d", *c.Concurrency, MaxConcurrency)
 	case c.Skip != 0 && c.Member == "":
 		return errors.New("a skip is for one member; set Member to the one that has the message")
+	case c.Repair != nil && c.Repair.Check() != nil:
+		return c.Repair.Check()
 	case c.Canary != nil:
 		return c.Canary.Check()
-	case c.Mode == "" && c.Weight == nil && c.Rate == nil && c.Concurrency == nil && c.Skip == 0 && len(c.DebugBundles) == 0:
+	case c.Mode == "" && c.Weight == nil && c.Rate == nil && c.Concurrency == nil && c.Skip == 0 && c.Repair == nil && len(c.DebugBundles) == 0:
 		return errors.New("the command changes nothing")
 	}
 	return nil

@@ -23,6 +23,11 @@ func Send(ctx context.Context, control broker.Control, c Command) (int64, error)
 		return 0, err
 	}
 	c.Format = feed.Format
+	if c.Repair != nil && len(c.DebugBundles) == 0 {
+		// Versions that know no repairs would take the command for an empty one, warn of it at each start, and
+		// disagree with the others on the last Seq. With a request to a member that does not exist, they just pass over it.
+		c.DebugBundles = []string{""}
+	}
 	// Another sender may take the same number first, and members then ignore this command as stale.
 	// So Send reads the feed back after each post, and tries again with a higher number if it must.
 	var posted []byte

@@ -37,6 +37,7 @@ func newMembership(e *Engine) *membership {
 	cfg.Work = m.work
 	cfg.Steer = m.steer
 	cfg.Skip = m.skip
+	cfg.Repair = e.repair
 	cfg.Denied = m.feedDenied
 	cfg.Report = e.reporter.report
 	m.member = member.New(cfg)

@@ -101,9 +101,3 @@ func (c *claim) awaitReplays() {
 	c.source.(broker.ReplaySource).AwaitReplays(c.ctx)
 	c.engine.step(sched.Event{Kind: sched.CaughtUp, Claim: c.id})
 }
-
-// repair does what an operator asks for keys that wait, and returns how many keys that was.
-func (e *Engine) repair(r sched.Repair) int {
-	e.step(sched.Event{Kind: sched.Mend, Repair: &r})
-	return r.Keys
-}

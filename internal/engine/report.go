@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/internal/engine/bundle"
 	"github.com/weir/weir/internal/engine/logs"
 	"github.com/weir/weir/internal/member"
+	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -198,12 +199,20 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 		if c == nil || len(stuck) >= maxStuckCandidates {
 			return
 		}
-		stuck = append(stuck, member.Stuck{
+		s := member.Stuck{
 			Topic: c.info.Topic, Partition: c.info.Partition, Offset: p.Offset, Serial: p.Serial,
 			Key: logs.Cut(p.Key, logs.MaxKey), ID: logs.Cut(p.ID, logs.MaxKey),
 			State: state, Since: e.clock.wallTime(p.Since).UTC(), Attempt: p.Attempt, Error: r.errorOfSerial[p.Serial],
 			Behind: p.Behind, SingledOut: p.SingledOut, Unordered: p.Unordered,
-		})
+			Name: []byte(p.Key), Tenant: p.Tenant.String(),
+		}
+		if p.Unordered {
+			s.Name = []byte(p.ID[:min(len(p.ID), parking.MaxName)])
+		}
+		if p.Due != 0 {
+			s.Due = e.clock.wallTime(p.Due).UTC()
+		}
+		stuck = append(stuck, s)
 	}
 	for _, p := range problems {
 		if state, isStuck := stateOfProblem(&p, now); isStuck {

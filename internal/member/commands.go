@@ -42,7 +42,7 @@ func (s *commandState) apply(n broker.Note, id, version string) fleet.Fault {
 		return ""
 	}
 
-	if c.Skip != 0 || slices.Contains(c.DebugBundles, id) {
+	if c.Skip != 0 || partIn(c.Repair, id) != nil || slices.Contains(c.DebugBundles, id) {
 		s.oneShots = append(s.oneShots, c)
 	}
 	if c.Mode != "" {
@@ -112,12 +112,13 @@ func (m *Member) adopt(commands *commandState) {
 		if c.Seq <= m.commands.seq {
 			continue // it was done before a reconnect
 		}
-		if len(c.DebugBundles) > 0 {
+		if slices.Contains(c.DebugBundles, m.id) {
 			m.bundleWanted.Store(true)
 		}
 		if c.Skip != 0 && m.cfg.Skip != nil {
 			m.cfg.Skip(c.Skip)
 		}
+		m.repair(&c)
 	}
 	commands.oneShots = nil
 

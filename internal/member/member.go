@@ -42,6 +42,9 @@ type Config struct {
 	// Skip has the engine make a dead letter of the message with this Stuck.Serial. It may be nil.
 	Skip func(serial int64)
 
+	// Repair has the engine carry out this member's part of a repair. It may be nil.
+	Repair func(r *fleet.Repair, part *fleet.RepairMember) (keys int, messages int64)
+
 	// Denied, if set, is called each time that the broker refuses a feed. It must not call the Member.
 	Denied func(feed broker.Feed, cause error)
 
@@ -153,6 +156,7 @@ type Member struct {
 	rate *rateSharer // nil without a group rate
 
 	sentAt  map[int64]time.Time   // of the last few heartbeats, by Seq
+	repairs []RepairResult        // the last few
 	ignored map[fleet.Fault]int64 // counts the notes that were ignored
 }
 

@@ -33,6 +33,9 @@ type Report struct {
 	// Skipped has the serials of the last few messages that a Command has made dead letters of.
 	Skipped []int64 `json:"skipped,omitempty"`
 
+	// Repairs has the results of its last few repairs. It is nil only from a member whose version cannot repair.
+	Repairs []RepairResult `json:"repairs"`
+
 	// DebugBundle is a DebugBundle as gzipped JSON. It is sent once, when a Command asks for it.
 	DebugBundle []byte `json:"dossier,omitempty"`
 }
@@ -144,6 +147,13 @@ type Stuck struct {
 
 	// Unordered says that no other message waits for this one: it has no key, or the order is none.
 	Unordered bool `json:"unordered,omitempty"`
+
+	// Name is what "weir keys" calls its key, byte for byte, as in parking.Key.
+	Name   []byte `json:"name,omitempty"`
+	Tenant string `json:"tenant,omitempty"`
+
+	// Due is when its next attempt is, or zero if no time is set.
+	Due time.Time `json:"due,omitzero"`
 }
 
 // A StuckState is the way in which a message is stuck.

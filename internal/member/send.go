@@ -97,6 +97,7 @@ func (m *Member) nextReport(last *sentReport) []byte {
 	report := m.cfg.Report(m.bundleWanted.Swap(false))
 	report.Format = feed.Format
 	report.Member = m.id
+	report.Repairs = m.lastRepairs()
 	report.GroupRate = m.State().GroupRate
 	if report.GroupRate != nil {
 		report.GroupRate.Unproven = mask.Secrets(report.GroupRate.Unproven)

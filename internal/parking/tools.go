@@ -26,6 +26,9 @@ func ReadIndex(ctx context.Context, log broker.ParkingLog) (*Index, error) {
 	return &Index{Keys: c.index.sortedKeys(), log: log, index: c.index}, nil
 }
 
+// ErrGap is wrapped by the error for a parked message that is damaged, missing or of a newer format.
+var ErrGap = errors.New("a parked message cannot be read")
+
 // Messages returns up to limit of a key's first unfinished messages, and stops once they have about
 // maxBytes. If one cannot be read, it returns those before it and an error.
 func (x *Index) Messages(ctx context.Context, k *Key, codec Codec, limit, maxBytes int) (found []*broker.Message, err error) {
@@ -37,7 +40,7 @@ func (x *Index) Messages(ctx context.Context, k *Key, codec Codec, limit, maxByt
 			return found, err
 		}
 		if len(gaps) > 0 {
-			return found, fmt.Errorf("parked message %d of the key cannot be read: %w", gaps[0].From, gaps[0].Cause)
+			return found, fmt.Errorf("%w: %w", ErrGap, gaps[0].Cause)
 		}
 		for _, c := range copies {
 			if c.Number == n {

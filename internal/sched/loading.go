@@ -60,6 +60,7 @@ func (s *Scheduler) restoreKey(c *claim, key *parking.Key) {
 	k.through = k.next
 	k.fromLast = true
 	k.mayRepeat = true
+	k.waitingSince = s.now
 	if key.State != parking.Flowing {
 		held := key.State == parking.Held || key.State == parking.Stopped
 		k.trouble = &trouble{held: held, expected: key.Expected || key.Proven || key.State == parking.Stopped}
@@ -273,6 +274,9 @@ func (s *Scheduler) recordHead(k *parkedKey) {
 		return
 	}
 
+	if k.Head != e.Receipt || k.State == parking.Flowing {
+		k.waitingSince = s.now
+	}
 	if k.Head != e.Receipt {
 		s.forgetTrouble(k)
 	}
@@ -370,6 +374,7 @@ func (s *Scheduler) holdAtGap(c *claim, gap parking.Gap) {
 	}
 
 	if k.State != parking.Damaged {
+		k.waitingSince = s.now
 		s.notify(Notice{Kind: ParkedUnreadable, Topic: c.topic.name, Partition: c.partition.id.partition, Key: k.Name, Cause: gap.Cause})
 	}
 	s.forgetTrouble(k)

@@ -38,6 +38,9 @@ type parkedKey struct {
 	behind, lastBehind *entry
 	behindCount        int32
 
+	// waitingSince is when this member first knew that the key waits for its present Head.
+	waitingSince Time
+
 	// trouble is what its head has been through, while that is not loaded. Otherwise it is nil.
 	trouble *trouble
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/parking"
 )
 
 // maxProblems is how many unfinished messages have their last error kept: the oldest failures,
@@ -19,6 +20,7 @@ type Problem struct {
 	Claim   ClaimID
 	Serial  int64 // names it in a Skip
 	Key, ID string
+	Tenant  parking.Text
 	Offset  int64
 	Since   Time
 	Attempt int
@@ -91,7 +93,7 @@ func (s *Scheduler) insertProblem(e *entry) int {
 	}
 	m := e.Message
 	s.problems = slices.Insert(s.problems, i, Problem{
-		Claim: e.claim.id, Serial: e.serial, Offset: m.Offset, Since: since, entry: e,
+		Claim: e.claim.id, Serial: e.serial, Offset: m.Offset, Since: since, Tenant: e.Tenant, entry: e,
 		Key: string(m.Key[:min(len(m.Key), maxKeyBytes)]), ID: m.ID[:min(len(m.ID), maxKeyBytes)],
 	})
 	e.isProblem = true
@@ -142,7 +144,7 @@ func (s *Scheduler) Problems() []Problem {
 // to the caller, since the handler may be changing them.
 func (j *Job) Describe(i int) Problem {
 	e := j.Items[i].entry
-	return Problem{Claim: j.Claim, Serial: e.serial, Since: j.started, Attempt: e.attempt, Unordered: e.Lane == Unordered, Behind: e.lane.unfinished() - 1}
+	return Problem{Claim: j.Claim, Serial: e.serial, Tenant: e.Tenant, Since: j.started, Attempt: e.attempt, Unordered: e.Lane == Unordered, Behind: e.lane.unfinished() - 1}
 }
 
 // A LongLane describes the messages that wait for one key, which has some of them in memory.

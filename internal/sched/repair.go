@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
+	"github.com/weir/weir/internal/base/errtext"
 	"github.com/weir/weir/internal/parking"
 )
 
@@ -17,14 +17,45 @@ type Repair struct {
 	Body []byte
 
 	// These choose the keys. Each that is set must fit.
-	Topic string
-	Key   *string // cut to parking.MaxName; the id of a message that has no order
-	Error string  // a part of the last error
-	Run   uint64  // of a parked key, which must still be waiting for the message Head
-	Head  int64
+	Topic  string
+	Key    *string // cut to parking.MaxName; the id of a message that has no order
+	Tenant string
+	Error  string // a part of the last error, as errtext.Matches takes it
+	Pins   *Pins
 
-	// Keys is set by the Step, to how many it has acted on.
-	Keys int
+	// These are set by the Step, to how many it has acted on.
+	Keys     int
+	Messages int64
+}
+
+// Pins tie a Repair to the messages that the operator has seen, so that it never reaches the next one of a key.
+// A key fits if any of them names its first message.
+type Pins struct {
+	// Run is that of a parked key, and Head the number of the message that it waits for, or -1 while it flows.
+	Run  uint64
+	Head int64
+
+	// Serials are those of messages in memory. They need not fit the Repair's other fields.
+	Serials []int64
+
+	// Before names the first message of each parked key that has waited for it since then.
+	Before Time
+}
+
+// hasParked reports whether the pins name the first message of k by its place in the log, or by time. No pins name all.
+func (p *Pins) hasParked(k *parkedKey) bool {
+	switch {
+	case p == nil:
+		return true
+	case k.State == parking.Flowing:
+		return p.Run == k.Run && p.Head == -1
+	}
+	return p.Run == k.Run && p.Head == k.Head || p.Before != 0 && k.waitingSince <= p.Before
+}
+
+// hasSerial reports whether the pins name the head of l by its serial.
+func (p *Pins) hasSerial(l *lane) bool {
+	return p != nil && l.head != nil && slices.Contains(p.Serials, l.head.serial)
 }
 
 // A RepairAction is what is done with a key that waits.
@@ -45,6 +76,11 @@ func (s *Scheduler) repair(r *Repair) {
 		}
 		lanes := s.lanesToRepair(c, r)
 		for _, l := range lanes {
+			if r.Action == DeadLetterAll {
+				r.Messages += int64(l.unfinished())
+			} else {
+				r.Messages++
+			}
 			if r.Action == RetryNow {
 				s.prepareRetry(l, r.Body)
 			} else {
@@ -58,28 +94,33 @@ func (s *Scheduler) repair(r *Repair) {
 
 // lanesToRepair returns the lanes of a claim that a Repair is for.
 func (s *Scheduler) lanesToRepair(c *claim, r *Repair) (lanes []*lane) {
-	fits := func(l *lane, name string, cause parking.Text) bool {
-		// The body of a message that is running or about to be a dead letter can no longer be replaced.
-		isOut := l.head != nil && (l.head.job != nil || l.head.deadLetter != nil)
-		return (r.Key == nil || *r.Key == name) && strings.Contains(cause.String(), r.Error) && (r.Body == nil || !isOut)
+	fits := func(name string, tenant, cause parking.Text) bool {
+		return (r.Key == nil || *r.Key == name) && (r.Tenant == "" || r.Tenant == tenant.String()) && errtext.Matches(cause.String(), name, r.Error)
 	}
 	byRun := func(a, b *parkedKey) int { return cmp.Compare(a.Run, b.Run) }
 	for _, k := range slices.SortedFunc(maps.Values(c.parking.keys), byRun) {
 		waits := k.State != parking.Flowing || r.Action == DeadLetterAll && !k.isFinished()
-		if waits && (r.Run == 0 || r.Run == k.Run && r.Head == k.Head) && fits(k.lane, k.Name, k.Error) {
+		if waits && (r.Pins.hasSerial(k.lane) || r.Pins.hasParked(k) && fits(k.Name, k.Tenant, k.Error)) {
 			lanes = append(lanes, k.lane)
 		}
 	}
-	for e := c.oldest; e != nil && r.Run == 0; e = e.newer {
+	for e := c.oldest; e != nil; e = e.newer {
 		l := e.lane
 		if l.head != e || l.parked != nil || e.cause == nil {
 			continue
 		}
-		if m := s.copyOf(e); m != nil && fits(l, nameOf(l, m), s.textOf(e.cause)) {
+		if r.Pins.hasSerial(l) {
 			lanes = append(lanes, l)
+		} else if r.Pins == nil {
+			if m := s.copyOf(e); m != nil && fits(nameOf(l, m), e.Tenant, s.textOf(e.cause)) {
+				lanes = append(lanes, l)
+			}
 		}
 	}
-	return lanes
+	// The body of a message that is running or about to be a dead letter can no longer be replaced.
+	return slices.DeleteFunc(lanes, func(l *lane) bool {
+		return r.Body != nil && l.head != nil && (l.head.job != nil || l.head.deadLetter != nil)
+	})
 }
 
 // prepareRetry readies a lane's first message for an attempt that an operator has asked for.

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/weir/weir/internal/base/errtext"
 )
 
 // A Filter selects the dead letters that match all of its fields. Its zero value selects every letter.
@@ -22,21 +24,12 @@ func (f *Filter) matches(l *Letter) bool {
 		f.Reason != "" && !strings.EqualFold(l.Reason, f.Reason),
 		l.FailedAt.Before(f.Since),
 		!f.Until.IsZero() && l.FailedAt.After(f.Until),
-		f.Error != "" && !f.matchesError(l),
-		f.Pattern != "" && errorPattern(l.Error, l.Key) != f.Pattern,
+		f.Error != "" && !errtext.Matches(l.Error, l.Key, f.Error),
+		f.Pattern != "" && errtext.Pattern(l.Error, l.Key) != f.Pattern,
 		len(f.IDs) > 0 && !f.matchesID(l):
 		return false
 	}
 	return true
-}
-
-// matchesError also accepts text that was copied from a listing, where "#" stands for a number and "..." ends a long line.
-func (f *Filter) matchesError(l *Letter) bool {
-	want := strings.ToLower(strings.TrimSuffix(f.Error, "..."))
-	if strings.Contains(strings.ToLower(l.Error), want) {
-		return true
-	}
-	return strings.Contains(want, "#") && strings.Contains(strings.ToLower(errorPattern(l.Error, l.Key)), want)
 }
 
 func (f *Filter) matchesID(l *Letter) bool {

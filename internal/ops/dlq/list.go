@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/base/errtext"
 	"github.com/weir/weir/internal/base/mask"
 	"github.com/weir/weir/internal/base/plain"
 )
@@ -103,7 +104,7 @@ func (b *listBuilder) add(l *Letter) {
 
 // groupOf returns a letter's ErrorGroup, which it creates if need be.
 func (b *listBuilder) groupOf(l *Letter) *ErrorGroup {
-	key := groupKey{reason: plain.Cut(l.Reason, maxPatternLength), pattern: errorPattern(l.Error, l.Key)}
+	key := groupKey{reason: plain.Cut(l.Reason, errtext.MaxPattern), pattern: errtext.Pattern(l.Error, l.Key)}
 	if b.groups[key] == nil && len(b.groups) >= maxErrorGroups {
 		key.pattern = otherErrors
 		if len(b.groups) >= 2*maxErrorGroups { // Another program's letters can have any number of reasons.

@@ -1,4 +1,5 @@
-package dlq
+// Package errtext groups and matches handlers' errors, in one way for dead letters and for keys that wait.
+package errtext
 
 import (
 	"strings"
@@ -8,19 +9,20 @@ import (
 	"github.com/weir/weir/internal/base/plain"
 )
 
-const maxPatternLength = 120
+// MaxPattern is the most characters in a Pattern.
+const MaxPattern = 120
 
-// errorPattern returns an error's first line, with "#" in place of the message's key and of each word that has a digit.
+// Pattern returns an error's first line, with "#" in place of the message's key and of each word that has a digit.
 // So errors that differ only in their ids have one pattern. A leading status, such as "HTTP 500", and an SQLSTATE code
 // are kept, because they tell different errors apart.
-func errorPattern(text, key string) string {
+func Pattern(text, key string) string {
 	line, _, _ := strings.Cut(text, "\n")
 	status := mask.Status(line)
-	rest := plain.Cut(line[len(status):], 2*maxPatternLength)
+	rest := plain.Cut(line[len(status):], 2*MaxPattern)
 
 	var pattern strings.Builder
 	pattern.WriteString(status)
-	for rest != "" && pattern.Len() < maxPatternLength {
+	for rest != "" && pattern.Len() < MaxPattern {
 		token := nextToken(rest)
 		rest = rest[len(token):]
 		isKey := token == key && len(key) > 2
@@ -30,7 +32,17 @@ func errorPattern(text, key string) string {
 		}
 		pattern.WriteString(token)
 	}
-	return plain.Cut(pattern.String(), maxPatternLength)
+	return plain.Cut(pattern.String(), MaxPattern)
+}
+
+// Matches reports whether the error of a message with this key has the text want, in any letter case. It also
+// accepts text that was copied from a listing, where "#" stands for a number and "..." ends a long line.
+func Matches(text, key, want string) bool {
+	want = strings.ToLower(strings.TrimSuffix(want, "..."))
+	if strings.Contains(strings.ToLower(text), want) {
+		return true
+	}
+	return strings.Contains(want, "#") && strings.Contains(strings.ToLower(Pattern(text, key)), want)
 }
 
 // nextToken returns the word that text starts with, or else all that comes before its first word.
