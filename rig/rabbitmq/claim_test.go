@@ -76,6 +76,7 @@ func TestOldResultSettlesNothingOnTheNewChannel(t *testing.T) {
 		})
 		b, link := openProxied(t)
 		cfg.Broker = b
+		cfg.NoParking = true // so the postponed message stays in the queue
 		m := testkit.Start(t, cfg)
 		testkit.Wait(t, "the handler", func() bool { return calls.Load() == 1 })
 

@@ -81,6 +81,7 @@ func TestShelvedMessageLooksAsItDid(t *testing.T) {
 		return errors.Join(inbox.Handle(ctx, m), weir.Postpone(time.Hour))
 	})
 	cfg.Key = weir.RoutingKeyField
+	cfg.NoParking = true // so each stop returns the message
 	var logs string
 	for i := range 5 {
 		m := testkit.Start(t, cfg)
@@ -135,6 +136,7 @@ func TestAttemptsLastThroughHandBacks(t *testing.T) {
 		return errors.New("no")
 	})
 	cfg.Broker, cfg.Backoff, cfg.Attempts = openURL(t, harness.URL()+"?consumer_timeout=500ms"), time.Hour, 5
+	cfg.NoParking = true // a parked message is acknowledged, and so never handed back
 	m := testkit.Start(t, cfg)
 	testkit.Wait(t, "a dead letter", func() bool { return m.DeadLetters() == 1 })
 	testkit.Equal(t, "calls", calls.Load(), 5)
