@@ -39,7 +39,7 @@ func (s *Scheduler) withhold(e *entry, reason Reason, cause error) bool {
 	switch {
 	case t.guard == GuardAll:
 		s.suspend(e.lane)
-	case t.guard == GuardNone, t.faults < 2 && (e.redelivered || wellSince):
+	case t.guard == GuardNone, t.faults < 2 && (e.redelivered || e.expected || wellSince):
 		return false
 	default:
 		e.lane.busy = false

@@ -27,12 +27,13 @@ type trouble struct {
 	postponements postponements
 	held          bool
 	expected      bool
+	redelivered   bool
 	repeatedLast  bool
 	extraAttempts uint8
 }
 
 func troubleOf(e *entry) *trouble {
-	return &trouble{e.setback, e.failure, e.postponements, e.held, e.expected, e.repeatedLast, e.extraAttempts}
+	return &trouble{e.setback, e.failure, e.postponements, e.held, e.expected, e.redelivered, e.repeatedLast, e.extraAttempts}
 }
 
 func (t *trouble) restore(e *entry) {
@@ -41,6 +42,7 @@ func (t *trouble) restore(e *entry) {
 	e.postponements = t.postponements
 	e.held = t.held
 	e.expected = t.expected
+	e.redelivered = t.redelivered
 	e.repeatedLast = t.repeatedLast
 	e.extraAttempts = t.extraAttempts
 }
@@ -63,7 +65,8 @@ func (s *Scheduler) restoreKey(c *claim, key *parking.Key) {
 	k.waitingSince = s.now
 	if key.State != parking.Flowing {
 		held := key.State == parking.Held || key.State == parking.Stopped
-		k.trouble = &trouble{held: held, expected: key.Expected || key.Proven || key.State == parking.Stopped}
+		// It has failed with the last owner too, so it must not pass from member to member for good.
+		k.trouble = &trouble{held: held, redelivered: true, expected: key.Expected || key.Proven || key.State == parking.Stopped}
 		if held {
 			c.held++
 		}
