@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -268,6 +269,85 @@ func TestWhatIsNoGhost(t *testing.T) {
 	}
 }
 
+func TestThrottledMemberIsNoGhost(t *testing.T) {
+	for name, partitions := range map[string]int{"beside a peer that succeeds": 2, "beside an idle peer": 1} {
+		for _, delay := range []time.Duration{0, 5 * time.Second, time.Hour} {
+			for _, keys := range []int{8, 80} { // too few for an outage, and enough
+				t.Run(fmt.Sprint(name, ", ", delay, ", ", keys, " keys"), func(t *testing.T) {
+					inGroup(t, partitions, keys, func(t *testing.T, g *group) {
+						a := g.start("a")
+						pass(time.Second)
+						g.start("b")
+						pass(5 * time.Second)
+						a.set(func(context.Context, *weir.Message) error { return weir.Throttled(delay) })
+						for range 40 {
+							pass(time.Second)
+							testkit.Equal(t, "failing", a.Stats().Fleet.Status == fleet.Failing, false)
+						}
+						testkit.Equal(t, "handed its work back", a.Log.Has(" hands "), false)
+						testkit.Equal(t, "claims", a.claims(), 1)
+					})
+				})
+			}
+		}
+	}
+}
+
+func TestMemberWithOnlyParkedKeysThatFailIsNoGhost(t *testing.T) {
+	for name, c := range map[string]struct {
+		peerHasWork, restarts bool
+		exhausted             weir.Exhausted
+	}{
+		"beside a peer that succeeds": {true, false, weir.ExhaustedDeadLetter},
+		"beside an idle peer":         {false, false, weir.ExhaustedDeadLetter},
+		"as their next owner":         {true, true, weir.ExhaustedDeadLetter},
+		"that are held":               {true, true, weir.ExhaustedHold},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inLimitedGroup(t, 0, func(t *testing.T, g *limitedGroup) {
+				bad := g.keys[0][:40]
+				settings := func(cfg *weir.Config) {
+					cfg.OnExhausted = c.exhausted
+					cfg.Backoff = 30 * time.Second // long enough to be parked
+					cfg.Attempts = 3
+					cfg.Handler = func(ctx context.Context, m *weir.Message) error {
+						if slices.Contains(bad, string(m.Key)) {
+							return fail(ctx, m)
+						}
+						return nil
+					}
+				}
+				// work lets time pass, in which the partitions get new messages of all their keys.
+				work := func(d time.Duration, partitions ...int) {
+					for range d / time.Second {
+						g.publish(len(g.keys[0]), partitions...)
+						pass(time.Second)
+					}
+				}
+				members := g.startThree(settings)
+				work(50*time.Second, 0, 1, 2)
+				if c.restarts {
+					for _, m := range members {
+						m.Stop()
+					}
+					members = g.startThree(settings)
+				}
+				testkit.Equal(t, "parked keys", members[0].Stats().Claims[0].ParkedKeys, len(bad))
+				attempts := members[0].Count(weir.OutcomeFailed)
+				if c.peerHasWork {
+					work(5*time.Minute, 1)
+				} else {
+					pass(5 * time.Minute)
+				}
+				testkit.Equal(t, "it has retried them", members[0].Count(weir.OutcomeFailed) > attempts, true)
+				for _, m := range members {
+					testkit.Equal(t, m.name+" handed its work back", m.Log.Has(" hands "), false)
+				}
+			})
+		})
+	}
+}
+
 func TestPoisonOnAQuietTopicStillBecomesADeadLetter(t *testing.T) {
 	for _, keys := range []int{1, 3} {
 		synctest.Test(t, func(t *testing.T) {
@@ -504,5 +584,57 @@ func TestDemand(t *testing.T) {
 			d := a.Stats().Fleet.Summary.Topics["t"].Demand
 			testkit.Equal(t, "time to drain", math.Round(d.SecondsToDrain()/float64(d.Backlog)*3), 1)
 		})
+	})
+}
+
+func TestNothingIsParkedBesideAnOlderMember(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, cfg := setup(t)
+		cfg.Handler = func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) }
+		m := testkit.Start(t, cfg)
+		for seq := range 20 {
+			testkit.Must(t, b.Control("g", "older").Post(t.Context(), broker.Heartbeats, broker.Note{
+				Body:   fmt.Appendf(nil, `{"timestamp":%d,"instanceId":"older","status":"idle"}`, time.Now().UnixMilli()),
+				Detail: fmt.Appendf(nil, `{"format":1,"seq":%d,"every":1000,"weight":1}`, seq+1),
+			}))
+			if seq == 10 {
+				testkit.Must(t, b.Publish(t.Context(), "t", []broker.Message{testkit.Event("a", 0)}))
+			}
+			pass(time.Second)
+		}
+		testkit.Equal(t, "attempts", m.Count(weir.OutcomePostponed), 1)
+		testkit.Equal(t, "parked keys beside it", m.Stats().Claims[0].ParkedKeys, 0)
+		pass(time.Minute)
+		testkit.Equal(t, "parked keys once it has gone", m.Stats().Claims[0].ParkedKeys, 1)
+	})
+}
+
+// Nothing succeeds beside this key, so its first owner may be at fault. The second one is not.
+func TestParkedKeyOnAQuietPartitionIsHandedOverOnlyOnce(t *testing.T) {
+	inLimitedGroup(t, 0, func(t *testing.T, g *limitedGroup) {
+		settings := func(cfg *weir.Config) {
+			cfg.Backoff = 30 * time.Second
+			cfg.Attempts = 2
+			cfg.Handler = func(ctx context.Context, m *weir.Message) error {
+				if m.Partition == 0 {
+					return fail(ctx, m)
+				}
+				return nil
+			}
+		}
+		// With a fourth member, whoever gets the key's partition has no other work.
+		members := append(g.startThree(settings), g.start("d", settings))
+		g.publish(1, 0)
+		for range 180 {
+			g.publish(1, 1, 2)
+			pass(time.Second)
+		}
+		handovers := 0
+		for _, m := range members {
+			handovers += m.Log.Count(" hands ")
+		}
+		testkit.Contains(t, members[0].Log.String(), "keys are parked")
+		testkit.Equal(t, "handovers", handovers, 1)
+		testkit.Equal(t, "dead letters", len(g.broker.Messages(dlq)), 1)
 	})
 }

@@ -92,6 +92,11 @@ func (m *membership) work() member.Work {
 	}
 	for _, topic := range e.cfg.Topics {
 		s, t := e.loop.sched.TopicStats(topic), e.totals.topics[topic]
+		if s.Throttled {
+			// A service that limits its rate is working, and would tell another member the same.
+			s.Faults = 0
+			s.Withheld = false
+		}
 		w.Topics = append(w.Topics, member.TopicWork{
 			Ready: t.waiting == nil, Shards: t.Shards, Successes: s.Successes, Failures: s.Setbacks,
 			Jobs: s.Jobs, Busy: s.Busy, FailedMessages: s.Faults, Withheld: s.Withheld,
@@ -140,7 +145,7 @@ func (m *membership) steer(plan member.Plan) {
 	e.mu.Lock()
 	m.plan = plan
 	e.canary.Follow(&plan)
-	steering := sched.Steering{Paused: plan.Paused, Concurrency: m.concurrency(), Rate: m.rate()}
+	steering := sched.Steering{Paused: plan.Paused, NoParking: plan.NoParking, Concurrency: m.concurrency(), Rate: m.rate()}
 	if share := plan.RateShare; share != nil {
 		steering.Share = &sched.RateShare{
 			Starts: share.Starts, Window: share.Window, Until: share.Until.Sub(e.clock.epoch), MaxDelay: member.MaxStartDelay,
