@@ -27,6 +27,10 @@ type Key struct {
 	End      int64
 	Progress progress.Snapshot
 
+	// Lap rises when a new owner adds to its messages. That owner may have gone back at the source, and
+	// then the copies of earlier laps are no longer the key's latest.
+	Lap int64
+
 	// Since is when it was parked, or when Head first failed if that was earlier, in Unix milliseconds.
 	Since int64
 
@@ -140,7 +144,7 @@ func (w *writer) key(k *Key, cursor int64) {
 	w.text(k.Tenant.String())
 	w.text(k.Error.String())
 	flags := flag(k.Proven, flagProven) | flag(k.Expected, flagExpected) | flag(k.Body != nil, flagBody)
-	w.numbers(cursor, k.End, k.Since, k.Head, k.Due, int64(k.Attempt), int64(k.ServiceDeaths), int64(k.State), flags, k.GiveUp)
+	w.numbers(cursor, k.End, k.Lap, k.Since, k.Head, k.Due, int64(k.Attempt), int64(k.ServiceDeaths), int64(k.State), flags, k.GiveUp)
 	if k.Body != nil {
 		w.bytes(k.Body)
 	}
@@ -153,6 +157,7 @@ func (r *reader) key() (k *Key, cursor int64) {
 	k = &Key{Run: r.id(), Lane: r.id(), Name: r.text(), Tenant: TextOf(r.text()), Error: TextOf(r.text())}
 	cursor = r.number()
 	k.End = r.number()
+	k.Lap = r.number()
 	k.Since = r.number()
 	k.Head = r.number()
 	k.Due = r.number()

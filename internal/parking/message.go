@@ -27,14 +27,14 @@ type Copy struct {
 	Message *broker.Message
 }
 
-// Fingerprint returns a number by which a later delivery of a message is recognised. It
+// Fingerprint returns a number by which a later delivery of a message is recognised, in the same Key.Lap. It
 // is zero for a message with no id, since two of those can be alike in everything.
-func Fingerprint(m *broker.Message) uint64 {
+func Fingerprint(m *broker.Message, lap int64) uint64 {
 	if m.ID == "" {
 		return 0
 	}
 	var d xxhash.Digest
-	d.Reset()
+	d.ResetWithSeed(uint64(lap))
 	var offset [8]byte
 	binary.BigEndian.PutUint64(offset[:], uint64(m.Offset))
 	_, _ = d.Write(offset[:])

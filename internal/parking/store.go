@@ -170,7 +170,7 @@ func (s *Store) write(ctx context.Context, call *Call, r *Result) error {
 		}
 	}
 	if len(call.Keys) > 0 {
-		if err := s.appendChange(ctx, call.Keys, s.pack(call.Copies)); err != nil {
+		if err := s.appendChange(ctx, call.Keys, s.pack(call.Copies, call.Keys)); err != nil {
 			return err
 		}
 	}

@@ -119,12 +119,16 @@ func (s *Store) nextHeader(k kind, totals Count) header {
 }
 
 // pack returns the messages of a change.
-func (s *Store) pack(copies []Copy) []byte {
+func (s *Store) pack(copies []Copy, keys []*Key) []byte {
+	laps := make(map[uint64]int64, len(keys))
+	for _, k := range keys {
+		laps[k.Run] = k.Lap
+	}
 	var all, one writer
 	for _, c := range copies {
 		one.data = one.data[:0]
 		s.Codec.encode(&one, c.Message)
-		all.packed(packed{run: c.Run, number: c.Number, fingerprint: Fingerprint(c.Message), payload: one.data})
+		all.packed(packed{run: c.Run, number: c.Number, fingerprint: Fingerprint(c.Message, laps[c.Run]), payload: one.data})
 	}
 	return all.data
 }

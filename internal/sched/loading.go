@@ -63,6 +63,7 @@ func (s *Scheduler) restoreKey(c *claim, key *parking.Key) {
 	k.fromLast = true
 	k.mayRepeat = true
 	k.waitingSince = s.now
+	k.inLastLap = true
 	if key.State != parking.Flowing {
 		held := key.State == parking.Held || key.State == parking.Stopped
 		// It has failed with the last owner too, so it must not pass from member to member for good.

@@ -51,6 +51,7 @@ type parkedKey struct {
 	queued    bool // it is in its claim's due
 	fromLast  bool // the last owner parked it, and its due time has yet to be heeded
 	mayRepeat bool // the last owner parked it, and the source has sent only what that had copied
+	inLastLap bool // the last owner parked it, and this one has copied nothing yet
 }
 
 // parkedTotals are about the parked keys of all claims.
@@ -174,6 +175,10 @@ func (s *Scheduler) copyOf(e *entry) *broker.Message {
 // addCopy queues m, the message of e, for the log, and returns its number. The copy takes over the duty to settle e's receipt.
 func (s *Scheduler) addCopy(k *parkedKey, e *entry, m *broker.Message) (number int64) {
 	c := k.claim
+	if k.inLastLap {
+		k.inLastLap = false
+		k.edit().Lap++
+	}
 	number = k.end
 	k.end++
 	c.parking.messages++
@@ -208,7 +213,7 @@ func (s *Scheduler) dropUnrun(e *entry) {
 // follow takes a message that the source has delivered for a parked key.
 func (s *Scheduler) follow(k *parkedKey, e *entry) {
 	c := k.claim
-	if k.mayRepeat && c.parking.takeRepeat(e.Message) {
+	if k.mayRepeat && c.parking.takeRepeat(e.Message, k.Lap) {
 		c.settled = append(c.settled, e.Receipt)
 		s.dropUnrun(e)
 		s.touch(c)
@@ -229,12 +234,12 @@ func (s *Scheduler) follow(k *parkedKey, e *entry) {
 }
 
 // takeRepeat reports whether m has been parked already, by an owner that did not get to settle it.
-func (p *claimParking) takeRepeat(m *broker.Message) bool {
+func (p *claimParking) takeRepeat(m *broker.Message, lap int64) bool {
 	// On a queue a producer may have sent the same twice, with one id. So that is taken for a repeat only after a crash, and only once.
 	if m.Offset < 0 && !p.afterCrash {
 		return false
 	}
-	fingerprint := parking.Fingerprint(m)
+	fingerprint := parking.Fingerprint(m, lap)
 	i, found := slices.BinarySearch(p.recent, fingerprint)
 	isAmbiguous := m.Offset < 0 && i+1 < len(p.recent) && p.recent[i+1] == fingerprint
 	if !found || isAmbiguous || p.repeated[fingerprint] {
@@ -278,7 +283,7 @@ func (s *Scheduler) stepAside(e *entry) {
 func (s *Scheduler) forgetHead(k *parkedKey) {
 	key := k.edit()
 	*key = parking.Key{
-		Run: key.Run, Lane: key.Lane, Name: key.Name, Tenant: key.Tenant, End: key.End,
+		Run: key.Run, Lane: key.Lane, Name: key.Name, Tenant: key.Tenant, End: key.End, Lap: key.Lap,
 		Progress: key.Progress, Since: key.Since, GiveUp: key.GiveUp, Expected: key.Expected,
 	}
 	s.stopProbing(k)
