@@ -48,10 +48,10 @@ func follow(ctx context.Context, log broker.ParkingLog, withIndex bool) (*chain,
 	}
 
 	// The last record's pointer usually leads to the newest snapshot. But that record may have come late, and point
-	// to one that has been trimmed. Reading then starts at the log's beginning, and meets the newest pointer on its way.
+	// to an older one, of which perhaps only a late copy is left. Reading then meets the newest pointer on its way, and starts again.
 	p, _ := parsePart(*last)
 	c, err := readFrom(p.base)
-	if err == nil && c.newest.isAfter(c.base.stamp) && c.newest != p.base {
+	if err == nil && c.newest.isAfter(p.base.stamp) {
 		c, err = readFrom(c.newest)
 	}
 	// If no snapshot is left, the changes that are left say what they can.

@@ -27,8 +27,8 @@ type Key struct {
 	End      int64
 	Progress progress.Snapshot
 
-	// Lap rises when a new owner adds to its messages. That owner may have gone back at the source, and
-	// then the copies of earlier laps are no longer the key's latest.
+	// Lap rises when a new owner adds to its messages. After a crash the source may have gone back,
+	// so a lap can begin with a message that is older than those before it.
 	Lap int64
 
 	// Since is when it was parked, or when Head first failed if that was earlier, in Unix milliseconds.

@@ -24,6 +24,7 @@ var errDamagedMessage = errors.New("its checksum or its bytes are wrong")
 type Copy struct {
 	Run     uint64
 	Number  int64
+	Lap     int64 // that of its Key when it was copied
 	Message *broker.Message
 }
 
@@ -53,7 +54,7 @@ func Edit(m *broker.Message, body []byte) {
 // A packed is one message of a change, not yet decoded.
 type packed struct {
 	run         uint64
-	number      int64
+	number, lap int64
 	fingerprint uint64
 	payload     []byte
 	checked
@@ -62,7 +63,7 @@ type packed struct {
 func (w *writer) packed(p packed) {
 	start := len(w.data)
 	w.id(p.run)
-	w.numbers(p.number)
+	w.numbers(p.number, p.lap)
 	w.id(p.fingerprint)
 	w.bytes(p.payload)
 	w.checksum(start)
@@ -74,7 +75,7 @@ func unpack(data []byte) iter.Seq[packed] {
 		r := reader{data: data}
 		for len(r.data) > 0 {
 			start := r.data
-			p := packed{run: r.id(), number: r.number(), fingerprint: r.id(), payload: r.bytes()}
+			p := packed{run: r.id(), number: r.number(), lap: r.number(), fingerprint: r.id(), payload: r.bytes()}
 			p.checked = r.checksummed(start)
 			if r.failed || !yield(p) {
 				return

@@ -265,7 +265,7 @@ func (s *scanner) collect(sc *scan, c changeAt, h *harvest) (whole bool) {
 			Edit(m, w.Body)
 		}
 		s.sight(p.run, sighting{p.number, c.position})
-		h.found = append(h.found, Copy{p.run, p.number, m})
+		h.found = append(h.found, Copy{p.run, p.number, p.lap, m})
 		h.messages--
 		h.bytes -= m.Size()
 		w.From++

@@ -80,6 +80,9 @@ type Store struct {
 	snapshotSize int
 	unsnapped    int // the size of the changes since base
 
+	// tried has the epochs of the openings since the last that succeeded. They may have been stored.
+	tried []uint64
+
 	unread     bool // the index could not be read, so the log may have keys that this Store does not know
 	replaced   bool // the log is not the one that the cursors point into
 	noTrim     bool
@@ -170,7 +173,7 @@ func (s *Store) write(ctx context.Context, call *Call, r *Result) error {
 		}
 	}
 	if len(call.Keys) > 0 {
-		if err := s.appendChange(ctx, call.Keys, s.pack(call.Copies, call.Keys)); err != nil {
+		if err := s.appendChange(ctx, call.Keys, s.pack(call.Copies)); err != nil {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -29,7 +30,8 @@ func (s *Store) reopen(ctx context.Context, r *Result) error {
 	}
 	s.unread = false
 	c.index = nil
-	if s.replaced || len(s.index.keys) > 0 && !c.epochs[s.index.head.epoch] {
+	isSameLog := c.epochs[s.index.head.epoch] || slices.ContainsFunc(s.tried, func(epoch uint64) bool { return c.epochs[epoch] })
+	if s.replaced || len(s.index.keys) > 0 && !isSameLog {
 		for run, old := range s.index.keys {
 			s.index.keys[run] = slot{old.key, 0}
 		}
@@ -55,6 +57,7 @@ func (s *Store) open(ctx context.Context, c *chain) error {
 			header: header{kind: opening, stamp: stamp{newEpoch(c.head.epoch), 1}, previous: c.head, base: c.base, totals: x.totals()},
 			body:   x.snapshotBody(s.snapshotSize),
 		}
+		s.tried = append(s.tried, r.epoch)
 		s.lastPosition = -1
 		if err := s.append(ctx, r); err != nil {
 			return err
@@ -70,6 +73,7 @@ func (s *Store) open(ctx context.Context, c *chain) error {
 			continue
 		}
 		r.position = c.base.position
+		s.tried = nil
 		s.writable = true
 		s.retention = s.Log.Retention(ctx)
 		return s.adopt(ctx, r)
@@ -92,10 +96,7 @@ func (s *Store) append(ctx context.Context, r *record) (err error) {
 	}()
 	first := true
 	for data := range r.parts {
-		if err := s.Confirmed(ctx); err != nil {
-			return err
-		}
-		position, err := s.Log.Append(ctx, data)
+		position, err := s.appendPart(ctx, data)
 		if err != nil {
 			return err
 		}
@@ -112,6 +113,23 @@ func (s *Store) append(ctx context.Context, r *record) (err error) {
 	return s.Confirmed(ctx)
 }
 
+// appendTries is how often one part is sent. A part that is stored twice does no harm, while a failure costs a new opening.
+const appendTries = 3
+
+// appendPart stores one of the broker's records.
+func (s *Store) appendPart(ctx context.Context, data []byte) (position int64, err error) {
+	for range appendTries {
+		if err := s.Confirmed(ctx); err != nil {
+			return 0, err
+		}
+		position, err = s.Log.Append(ctx, data)
+		if err == nil || errors.Is(err, broker.ErrDenied) || errors.Is(err, broker.ErrNoDestination) {
+			break
+		}
+	}
+	return position, err
+}
+
 // nextHeader returns the header of the open log's next record.
 func (s *Store) nextHeader(k kind, totals Count) header {
 	head := s.index.head
@@ -119,16 +137,12 @@ func (s *Store) nextHeader(k kind, totals Count) header {
 }
 
 // pack returns the messages of a change.
-func (s *Store) pack(copies []Copy, keys []*Key) []byte {
-	laps := make(map[uint64]int64, len(keys))
-	for _, k := range keys {
-		laps[k.Run] = k.Lap
-	}
+func (s *Store) pack(copies []Copy) []byte {
 	var all, one writer
 	for _, c := range copies {
 		one.data = one.data[:0]
 		s.Codec.encode(&one, c.Message)
-		all.packed(packed{run: c.Run, number: c.Number, fingerprint: Fingerprint(c.Message, laps[c.Run]), payload: one.data})
+		all.packed(packed{run: c.Run, number: c.Number, lap: c.Lap, fingerprint: Fingerprint(c.Message, c.Lap), payload: one.data})
 	}
 	return all.data
 }

@@ -139,6 +139,10 @@ func (s *Scheduler) pull(k *parkedKey) {
 	if k.lane.wait != notWaiting || k.lane.yielding || k.fromLast || k.trouble != nil && !k.probing {
 		return
 	}
+	if k.atNewLap && !k.mayBeginLap() {
+		return
+	}
+	k.atNewLap = false
 	through := k.Head + 1
 	if k.State == parking.Flowing {
 		window := int64(max(2, s.loadQuota(k.claim)/min(s.parked.keys, s.cfg.Concurrency)))
@@ -157,6 +161,12 @@ func (s *Scheduler) pull(k *parkedKey) {
 	}
 }
 
+// mayBeginLap reports whether the log knows of all that has run of the key. Until then a message that may be
+// older must wait, or a crash would repeat a newer one just after it.
+func (k *parkedKey) mayBeginLap() bool {
+	return k.lane.head == nil && !k.lane.busy && k.savedFinished == finishedOf(k.Key)
+}
+
 // want has the log told which messages of the key are wanted now.
 func (k *parkedKey) want() {
 	if !k.wanting {
@@ -171,6 +181,13 @@ func (s *Scheduler) load(c *claim, from parking.Copy, a Arrival) {
 	if k == nil || from.Number != k.next || k.next >= k.through {
 		return
 	}
+	if from.Lap != k.loadedLap && !k.mayBeginLap() {
+		k.atNewLap = true
+		k.through = k.next
+		k.want()
+		return
+	}
+	k.loadedLap = from.Lap
 	k.next = k.NextUnfinished(k.next + 1)
 	if k.next != from.Number+1 {
 		k.want()

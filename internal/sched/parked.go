@@ -35,6 +35,9 @@ type parkedKey struct {
 	// next is the number of the next message to load, and through the one before which they are asked for.
 	next, through int64
 
+	// loadedLap is the lap of the message that was loaded last. savedFinished counts the finished messages that the log knows of.
+	loadedLap, savedFinished int64
+
 	behind, lastBehind *entry
 	behindCount        int32
 
@@ -51,6 +54,7 @@ type parkedKey struct {
 	queued    bool // it is in its claim's due
 	fromLast  bool // the last owner parked it, and its due time has yet to be heeded
 	mayRepeat bool // the last owner parked it, and the source has sent only what that had copied
+	atNewLap  bool // its next message begins a lap, and waits for mayBeginLap
 	inLastLap bool // the last owner parked it, and this one has copied nothing yet
 }
 
@@ -78,7 +82,10 @@ func (k *parkedKey) edit() *parking.Key {
 func (k *parkedKey) isFinished() bool { return k.Progress.Position >= k.end }
 
 // unfinished counts its parked messages, among them those that are on their way.
-func (k *parkedKey) unfinished() int64 { return k.end - k.Progress.Position - k.Progress.Finished() }
+func (k *parkedKey) unfinished() int64 { return k.end - finishedOf(k.Key) }
+
+// finishedOf counts a key's finished messages.
+func finishedOf(key *parking.Key) int64 { return key.Progress.Position + key.Progress.Finished() }
 
 // unfinished counts a lane's messages, in memory and parked.
 func (l *lane) unfinished() int {
@@ -98,7 +105,7 @@ func (s *Scheduler) timeOf(wall int64) Time {
 // addParked makes l the lane of a parked key.
 func (s *Scheduler) addParked(c *claim, l *lane, key *parking.Key) *parkedKey {
 	p := &c.parking
-	k := &parkedKey{Key: key, claim: c, lane: l, stored: key.End, end: key.End}
+	k := &parkedKey{Key: key, claim: c, lane: l, stored: key.End, end: key.End, savedFinished: finishedOf(key)}
 	l.parked = k
 	if p.keys == nil {
 		p.keys = map[uint64]*parkedKey{}
@@ -259,7 +266,7 @@ func (s *Scheduler) finishParked(e *entry) {
 		s.forgetHead(k)
 	}
 	key.Expected = e.deadLetter != nil && e.deadLetter.Reason == ReasonExhausted
-	if k.isFinished() && k.behind != nil {
+	if k.isFinished() && k.behind != nil || k.atNewLap && e.Receipt+1 == k.next {
 		k.claim.parking.urgent = true
 	}
 	if e.lane != k.lane { // it was evicted for being early

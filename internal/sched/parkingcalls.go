@@ -173,7 +173,7 @@ func (s *Scheduler) addWrites(c *claim, call *ParkingCall) bool {
 	for i := 0; i < min(p.copies.len(), maxCopies) && bytes < maxCopyBytes; i++ {
 		next := p.copies.at(i)
 		bytes += next.size
-		call.Copies = append(call.Copies, parking.Copy{Run: next.key.Run, Number: next.number, Message: next.message})
+		call.Copies = append(call.Copies, parking.Copy{Run: next.key.Run, Number: next.number, Lap: next.key.Lap, Message: next.message})
 		next.key.edit().End = next.number + 1
 	}
 	for i := range call.Copies {
@@ -368,7 +368,9 @@ func (s *Scheduler) finishWrite(call *ParkingCall) {
 		p.copyingUntil = s.now + lookahead
 	}
 	for i, k := range call.keys {
-		if stored := call.Keys[i]; stored.End == k.end && stored.Unfinished() == 0 {
+		stored := call.Keys[i]
+		k.savedFinished = finishedOf(stored)
+		if stored.End == k.end && stored.Unfinished() == 0 {
 			s.unpark(k)
 		} else {
 			s.pull(k)

@@ -20,6 +20,7 @@ var (
 type parkingLog struct {
 	world   *world
 	exists  bool
+	failing bool
 	records []broker.ParkingRecord
 	next    int64
 
@@ -31,8 +32,16 @@ type parkingLog struct {
 func (*parkingLog) Name() string                            { return "parked" }
 func (*parkingLog) Retention(context.Context) time.Duration { return 0 }
 
-// fails reports whether a call should fail.
-func (l *parkingLog) fails() bool { return l.world.injectsFaults() && l.world.oneIn(25) }
+// fails reports whether a call should fail. Failures come in runs.
+func (l *parkingLog) fails() bool {
+	w := l.world
+	if l.failing {
+		l.failing = w.injectsFaults() && !w.oneIn(3)
+	} else {
+		l.failing = w.injectsFaults() && w.oneIn(25)
+	}
+	return l.failing
+}
 
 func (l *parkingLog) Last(context.Context) (*broker.ParkingRecord, error) {
 	switch {
@@ -142,6 +151,9 @@ func (p *process) call(c *claim, call *sched.ParkingCall) {
 		w.coverage.TakenOver += len(call.Result.Keys)
 		for _, gap := range call.Result.Gaps {
 			w.fail("no-loss: a parked message is not in the log: %v", errorText{gap.Cause})
+		}
+		if call.Result.Replaced {
+			w.fail("%v is taken for deleted", errorText{errors.New("the parking log")})
 		}
 		if errors.Is(call.Result.Err, parking.ErrUnreadable) {
 			w.fail("no-loss: %v", errorText{call.Result.Err})
