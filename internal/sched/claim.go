@@ -167,8 +167,8 @@ func (s *Scheduler) advanceDrain(c *claim) {
 			return
 		}
 		marker.closing = true
+		c.deadline = s.closeBy(c)
 		c.state = cancelled
-		c.deadline = s.now + closePatience
 		s.queueMarkerWrite(c)
 	case late:
 		c.state = cancelled
@@ -176,6 +176,15 @@ func (s *Scheduler) advanceDrain(c *claim) {
 		s.fx.Cancel = append(s.fx.Cancel, c.id)
 	}
 	s.wakeBy(c.deadline)
+}
+
+// closeBy returns until when a claim waits for its last marker. It takes all the time that a drain may
+// while the broker has a marker that would blame a suspect for a crash.
+func (s *Scheduler) closeBy(c *claim) Time {
+	if s.isolation.claim == c && c.state != cancelled {
+		return max(c.deadline+cancelGrace, s.now+closePatience)
+	}
+	return s.now + closePatience
 }
 
 // end forgets a claim, and frees what it had buffered.

@@ -169,7 +169,10 @@ func (h *crashHistory) suspectIfServiceDied() {
 }
 
 // suspectWait returns how long a suspect waits for its next attempt. It is random over many times the
-// suspect's own run, so that the suspects of two members seldom meet at the service.
+// suspect's own run, so that the suspects of two members seldom meet at the service. The span doubles
+// with each death while it ran alone, so that two which have met are less likely to again.
 func (s *Scheduler) suspectWait(e *entry) time.Duration {
-	return time.Duration(s.jitter.Int64N(int64(min(time.Second+8*e.crashes.lastTook, maxSuspectWait))))
+	deathsAlone := min(max(e.crashes.serviceDeaths, deathsToSuspect), deathsToGiveUp) - deathsToSuspect
+	span := (time.Second + 8*e.crashes.lastTook) << deathsAlone
+	return time.Duration(s.jitter.Int64N(int64(min(span, maxSuspectWait))))
 }
