@@ -34,6 +34,7 @@ sim: ## The simulator, for SEEDS seeds from SEED
 fuzz: ## The decoders of stored formats
 	go test ./internal/progress -run '^$$' -fuzz FuzzDecode -fuzztime 20s
 	go test ./internal/sched -run '^$$' -fuzz FuzzMarker -fuzztime 20s
+	go test ./internal/parking -run '^$$' -fuzz FuzzLog -fuzztime 20s
 	go test ./broker/rabbitmq -run '^$$' -fuzz FuzzMendFrame -fuzztime 20s
 
 servers: ## Only install the brokers

@@ -37,6 +37,8 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"key-order", "members that each take a part of what the last one left keep its order", partialTakesKeepOrder, true},
 		{"no-blocking", "a stuck key holds up only itself", stuckKeyBlocksNothing, true},
 		{"no-blocking", "a parking log outlives its claim", parkingLogOutlivesClaim, parks},
+		{"no-blocking", "a key with more messages than the buffer is parked, and the next owner runs them in order", floodIsParked, parks},
+		{"no-blocking", "attempts and a delay outlast a stop", attemptsOutlastStop, parks},
 		{"no-blocking", "unordered members share a queue", unorderedShare, !log && !h.Exclusive},
 		{"bounded", "the buffer is bounded by count", boundedByCount, true},
 		{"bounded", "the buffer is bounded by bytes", boundedByBytes, true},
@@ -56,6 +58,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"status", "a stuck message is seen, counted and skipped", stuckIsSeenAndSkipped, describes && storesLetters},
 		{"dlq", "a replayed message is the original, and reaches only its group", replayIsFaithful, storesLetters},
 		{"dlq", "a replay that is interrupted goes on, in order and once", replayResumes, storesLetters},
+		{"dlq", "a replay runs before the messages of its key that have not started", replayGoesFirst, storesLetters && parks},
 		{"seek", "a seek waits for a drain, and clears saved progress", seekClearsProgress, seeks},
 		{"doctor", "a group that is well has no problem, and a missing topic is one", diagnosisFindsProblems, diagnoses},
 	}
