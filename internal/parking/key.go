@@ -70,6 +70,9 @@ var stateNames = [...]string{"flowing", "retrying", "postponed", "held", "stoppe
 
 func (s State) String() string { return stateNames[s] }
 
+// Waits reports whether more workers would be of no use to the key: it waits for a time or an operator, or is known to fail.
+func (k *Key) Waits() bool { return k.State != Flowing || k.Expected }
+
 // Unfinished counts the key's stored messages that are not finished.
 func (k *Key) Unfinished() int64 {
 	p := k.Progress.CutAt(k.End)

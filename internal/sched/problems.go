@@ -152,6 +152,7 @@ type LongLane struct {
 	Claim       ClaimID
 	Key         string
 	IsPartition bool // it is a PartitionLane, and has no key
+	Fails       bool // its first message has failed or been postponed, or the key is known to fail
 	Size        int
 }
 
@@ -160,11 +161,15 @@ func (s *Scheduler) LongestLanes(n int) []LongLane {
 	var longest []LongLane
 	for _, c := range s.claims {
 		for _, l := range c.partition.lanes {
+			if l.tail == nil || l.tail.job != nil {
+				continue
+			}
 			size := l.unfinished()
-			if size < 2 || l.tail == nil || l.tail.job != nil || len(longest) == n && size <= longest[n-1].Size {
+			if size < 2 || len(longest) == n && size <= longest[n-1].Size {
 				continue
 			}
 			long := LongLane{Claim: c.id, IsPartition: l.id.isPartition(), Size: size}
+			long.Fails = l.head != nil && l.head.hadSetback() || l.parked != nil && l.parked.Waits()
 			if !long.IsPartition {
 				key := l.tail.Message.Key
 				long.Key = string(key[:min(len(key), maxKeyBytes)])

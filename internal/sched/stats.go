@@ -23,6 +23,9 @@ type ClaimStats struct {
 	// ParkingError is that of the last call on the parking log, or nil.
 	ParkingError error
 
+	// These say why nothing more is parked: the log has no room, or a consumer that is not weir shares the group.
+	ParkingFull, Foreign bool
+
 	// AwaitsWorker says that messages wait for a worker, and not only for their keys.
 	AwaitsWorker bool
 
@@ -51,6 +54,7 @@ func (s *Scheduler) claimStats(c *claim) ClaimStats {
 		Unfinished: int64(c.unsettled()-c.parking.copies.len()) + c.parking.messages,
 		ParkedKeys: len(c.parking.keys), ParkedMessages: c.parking.messages,
 		AwaitsIndex: c.parking.state == loadingIndex, ParkingError: c.parking.err,
+		ParkingFull: c.parking.full, Foreign: c.parking.foreign,
 	}
 	if c.buffered > 0 && !stats.AwaitsWorker {
 		stats.Blocked = c.crowded || c.incoming.lastLane.isPartition() || s.isNearlyFull(c)
@@ -83,6 +87,9 @@ type TopicStats struct {
 	// Faults is how many different messages have failed since the last success, and zero once none of them is left.
 	Faults int
 
+	// SetBack is like Faults, but also counts the messages that the handler has put off on purpose.
+	SetBack int
+
 	// Withheld says that the Guard keeps back the dead letter of one.
 	Withheld bool
 }
@@ -96,6 +103,7 @@ func (s *Scheduler) TopicStats(name string) TopicStats {
 	}
 	if t.retrying > 0 || t.outage && s.overdue > 0 {
 		stats.Withheld = len(t.withheld) > 0
+		stats.SetBack = t.newSetbacks
 		stats.Faults = t.faults
 		if t.outage {
 			stats.Faults = t.newSetbacks
