@@ -131,8 +131,10 @@ func (s *Scheduler) parkAll(c *claim, lanes []*lane) {
 	}
 	room := max(minKeyLimit, s.cfg.MaxBytes/bytesPerParkedKey) - s.parked.keys
 	for _, l := range lanes[:min(len(lanes), max(0, room))] {
-		// A head that stays loaded is in memory twice until its copy is stored.
-		if s.buffer.messages > s.cfg.MaxMessages+s.cfg.MaxMessages/parkingHeadroom || s.buffer.bytes > s.cfg.MaxBytes+s.cfg.MaxBytes/parkingHeadroom {
+		// A head that stays loaded is in memory twice until its copy is stored. One lane may always go,
+		// or a driver that has delivered past its credit would leave no way to make room.
+		isPastHeadroom := s.buffer.messages > s.cfg.MaxMessages+s.cfg.MaxMessages/parkingHeadroom || s.buffer.bytes > s.cfg.MaxBytes+s.cfg.MaxBytes/parkingHeadroom
+		if isPastHeadroom && p.copies.len() > 0 {
 			p.swept = false
 			return
 		}
