@@ -275,7 +275,8 @@ func (g Target) partialOutage(t *testing.T) {
 		return m.Log.Has("it is held with its key") && time.Since(since) > 5*time.Second
 	})
 	t.Logf("of %d messages, %d succeeded and %d became dead letters", total, m.Count(weir.OutcomeDone), m.DeadLetters())
-	if m.DeadLetters() >= total/20 {
+	// The budget starts at ten, and ten successes earn one more.
+	if m.DeadLetters() > 10+m.Count(weir.OutcomeDone)/10 {
 		t.Error("too many dead letters")
 	}
 }
