@@ -17,7 +17,12 @@ import (
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
-func postpone(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) }
+// idleConfig is that of a member that leaves all its messages unfinished at the source.
+func (tp *topic) idleConfig() weir.Config {
+	cfg := tp.config(func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) })
+	cfg.NoParking = true
+	return cfg
+}
 
 // join starts a second member, and returns the partition that it takes over.
 func join(t *testing.T, cfg weir.Config) (*testkit.Member, int32) {
@@ -39,6 +44,7 @@ func TestNewOwnerHandlesTheMessageThatWaited(t *testing.T) {
 		return nil
 	})
 	cfg.Backoff = time.Hour
+	cfg.NoParking = true
 	first := testkit.Start(t, cfg)
 	testkit.Wait(t, "all but offset 5", func() bool { return first.Count(weir.OutcomeDone) == 40 })
 
@@ -81,7 +87,7 @@ func TestPausedPartitionComesBack(t *testing.T) {
 	first := testkit.Start(t, cfg)
 	testkit.Wait(t, "a full buffer", func() bool { return first.Sum().Buffered >= 4000 && first.Sum().Running == 2 })
 
-	second, moved := join(t, tp.config(postpone))
+	second, moved := join(t, tp.idleConfig())
 	for _, c := range first.Stats().Claims {
 		if c.Topic == tp.name && c.Partition == moved {
 			t.Errorf("the old claim still buffers %d messages", c.Buffered)
@@ -113,7 +119,7 @@ func TestKeyWaitsForAHandlerOfAnOldClaim(t *testing.T) {
 	first := testkit.Start(t, cfg)
 	testkit.Wait(t, "both handlers", func() bool { return len(recorder.Attempts()) == 2 })
 
-	second, moved := join(t, tp.config(postpone))
+	second, moved := join(t, tp.idleConfig())
 	second.Stop()
 	// Once this is done, the new claim has read the deaf key's messages too.
 	tp.produce(tp.records(moved, "later", 0, 1)...)

@@ -59,8 +59,11 @@ var locked = scenario.Locked{
 	ReadOnly: func(user, topic string) []string {
 		return strings.Fields("kafka-acls.sh --allow-principal User:" + user + " --operation Read --topic " + topic + " --group " + topic)
 	},
-	Reduced: map[string]string{"dead letters": "Write on topic @-dead", "replays": "Read on topic @-retry", "heartbeats": "Read and Write on topic @-heartbeats", "commands": "Read on topic @-commands"},
-	Roles:   []string{"heartbeats", "commands", "retry", "parked", "marks"},
+	Reduced: map[string]string{
+		"dead letters": "Write on topic @-dead", "replays": "Read on topic @-retry", "parking": "Read and Write and Delete on topic @-parked",
+		"heartbeats": "Read and Write on topic @-heartbeats", "commands": "Read on topic @-commands",
+	},
+	Roles: []string{"heartbeats", "commands", "retry", "parked", "marks"},
 }
 
 func TestFewRights(t *testing.T) {
