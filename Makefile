@@ -9,6 +9,7 @@ SERVICES := $(TOOLS)/services-$(subst $() ,-,$(subst =,,$(FASTAPI) $(EXPRESS)))
 REAL := go test -C rig -count=1 -parallel=8 -timeout=$(if $(RIG_FULL),2h,30m)
 
 NATIVE := rocketmq pulsar activemq artemis
+PARKING := kafka rabbitmq $(NATIVE)
 CLUSTERS := rabbitmq kafka
 OLDER := rabbitmq-3.13 rocketmq-4.9 kafka-3.6 kafka-2.8
 STORES := consul postgres pgbouncer mysql mariadb etcd zookeeper sqlite redis
@@ -17,7 +18,7 @@ SEED := 0
 SEEDS := 100000
 SOAK := 30m
 
-.PHONY: test lint sim fuzz servers test-real build-weir test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores build-stores test-deploy test-services $(STORES:%=test-%) test-install test-manual test-oncall test-clusters $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%) test-older test-pairs modules test-full soak bench dist
+.PHONY: test lint sim fuzz servers test-real build-weir test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores build-stores test-deploy test-services $(STORES:%=test-%) test-install test-manual test-oncall test-clusters $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%) test-older test-pairs test-parking $(PARKING:%=test-parking-%) modules test-full soak bench dist
 
 test: ## The tests that need only Go
 	go test ./...
@@ -84,6 +85,12 @@ test-pairs: modules ## Failovers on RocketMQ, Pulsar and Artemis
 	  rig/with-server $$name-pair -- $(REAL) -run TestDrill ./$$(echo $$name | sed s/artemis/activemq/) && \
 	  RIG_FULL= rig/with-server $$name-pair -- $(REAL) -v ./pairs || exit; \
 	done
+
+test-parking: ## Parking and tenants at full size, with their figures; run nothing else meanwhile
+	$(MAKE) -j1 --keep-going $(PARKING:%=test-parking-%)
+
+$(PARKING:%=test-parking-%): test-parking-%: modules
+	RIG_FULL=1 rig/with-server $* -- $(REAL) -timeout=2h -v -run '^Test(Parking|Tenants)$$' ./$(*:artemis=activemq)
 
 build-weir:
 	go build -o /dev/null ./cmd/weir

@@ -3,6 +3,7 @@ package harness
 import (
 	"context"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -16,12 +17,15 @@ import (
 type Service struct {
 	*history.Recorder
 	URL string
+
+	// Header is sent with each reply. Set it before the first request.
+	Header http.Header
 }
 
 // Serve starts a Service that answers with the status that work returns. ctx
 // ends when the connection closes.
 func Serve(t *testing.T, work func(ctx context.Context, m history.Message) int) *Service {
-	s := &Service{Recorder: history.NewRecorder()}
+	s := &Service{Recorder: history.NewRecorder(), Header: http.Header{}}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		if err != nil || r.Context().Err() != nil {
@@ -31,6 +35,7 @@ func Serve(t *testing.T, work func(ctx context.Context, m history.Message) int) 
 		end := s.Begin(m, r.URL.Path[1:])
 		status := work(r.Context(), m)
 		end(status == http.StatusOK && r.Context().Err() == nil)
+		maps.Copy(w.Header(), s.Header)
 		w.WriteHeader(status)
 	}))
 	t.Cleanup(server.Close)

@@ -130,6 +130,14 @@ var target = scenario.Target{
 
 func TestChaos(t *testing.T) { target.Chaos(t) }
 
+func TestParking(t *testing.T) { target.Parking(t, 100_000) }
+
+func TestTenants(t *testing.T) {
+	onePartition := target
+	onePartition.Create = func(t *testing.T) string { return newTopic(t, 1).name }
+	onePartition.Tenants(t)
+}
+
 func TestSurvive(t *testing.T) {
 	t.Parallel()
 	target.Survive(t)

@@ -1,0 +1,109 @@
+package scenario
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/verify/history"
+	"github.com/weir/weir/internal/verify/testkit"
+	"github.com/weir/weir/rig/harness"
+)
+
+const (
+	// releasedKey fails until it is mended. Its messages are spread over the whole parking log.
+	releasedKey      = "released-0"
+	releasedMessages = 10
+
+	// healthyKeys are enough to reach each partition.
+	healthyKeys = 30
+)
+
+// A parkingCost is what a log of parked messages costs its members.
+type parkingCost struct {
+	memory   int64         // the higher peak of the first owner and the second, in MB
+	takeover time.Duration // from the start of the second owner until it has handled a message of each healthy key
+}
+
+// manyParkedKeys checks that memory and the time of a takeover do not depend on how many messages the parked keys have.
+func (g Target) manyParkedKeys(t *testing.T, keys int) {
+	large := g.parkKeys(t, keys, 10)
+	if !isFullSize() {
+		return
+	}
+	small := g.parkKeys(t, keys, 1)
+	if max(small.takeover, large.takeover) > 10*time.Second {
+		t.Error("a new owner took over 10 s to start healthy work")
+	}
+	// The margins are for the timing of the garbage collector and of a rebalance.
+	if large.memory > small.memory*5/4+20 || large.takeover > small.takeover+2*time.Second {
+		t.Errorf("ten times the messages cost %d MB and %v, against %d MB and %v", large.memory, large.takeover, small.memory, small.takeover)
+	}
+}
+
+// parkKeys has one member park perKey messages of each key, another take over, and that one release a single key.
+func (g Target) parkKeys(t *testing.T, keys, perKey int) parkingCost {
+	in := g.newInput(t)
+	waiting := keys * perKey
+	healthy := 0
+	for i := range waiting {
+		if i%(waiting/releasedMessages) == 0 {
+			in.add(releasedKey)
+		}
+		in.add(fmt.Sprint("bad-", i%keys))
+		if i%20 == 0 {
+			in.add(fmt.Sprint("good-", healthy%healthyKeys))
+			healthy++
+		}
+	}
+	in.flush()
+	var mended atomic.Bool
+	service := harness.Serve(t, func(_ context.Context, m history.Message) int {
+		switch {
+		case isBad(m.Key):
+			return http.StatusServiceUnavailable
+		case m.Key == releasedKey && !mended.Load():
+			return http.StatusInternalServerError
+		}
+		return http.StatusOK
+	})
+	service.Header.Set("Retry-After", "7200")
+
+	first := g.runParking(t, in, service)
+	took := awaitDone(t, "the healthy messages", service, healthy)
+	testkit.WaitUpTo(t, parkingPatience(), "the waiting keys to be parked", func() bool {
+		return pause.For(t.Context(), 200*time.Millisecond) && in.parked() >= waiting
+	})
+	firstPeak := stopAndWeigh(t, first)
+	t.Logf("%d messages of %d keys were parked, and %d healthy ones took %.1f s, in %d MB", in.parked(), keys+1, healthy, took.Seconds(), firstPeak)
+
+	for k := range healthyKeys {
+		in.add(fmt.Sprint("good-", k))
+	}
+	in.flush()
+	started := time.Now()
+	second := g.runParking(t, in, service)
+	awaitDone(t, "the new owner's healthy messages", service, healthy+healthyKeys)
+	takeover := time.Since(started)
+
+	mendedAt := service.Now()
+	mended.Store(true)
+	awaitDone(t, "the released key", service, healthy+healthyKeys+releasedMessages)
+	released := slices.DeleteFunc(service.Since(mendedAt), func(a history.Attempt) bool { return !a.OK })
+	release := released[len(released)-1].End - released[0].Start
+	secondPeak := stopAndWeigh(t, second)
+	t.Logf("a new owner did healthy work after %.1f s, and released a key of %d messages in %.2f s, in %d MB",
+		takeover.Seconds(), releasedMessages, release.Seconds(), secondPeak)
+
+	testkit.Equal(t, "messages that are still parked", in.parked(), waiting)
+	h := history.History{Attempts: service.Attempts()}
+	testkit.Must(t, h.KeyOrder(), h.NoOverlap(), h.NoRepeats())
+	postponed := slices.DeleteFunc(h.Attempts, func(a history.Attempt) bool { return !isBad(a.Key) })
+	testkit.Equal(t, "attempts of the keys that were told to wait for two hours", len(postponed), keys)
+	return parkingCost{memory: max(firstPeak, secondPeak), takeover: takeover}
+}
