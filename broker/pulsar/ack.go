@@ -3,10 +3,9 @@ package pulsar
 import (
 	"context"
 	"errors"
-	"log/slog"
+	"slices"
 	"time"
 
-	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/internal/base/pause"
 )
 
@@ -31,6 +30,7 @@ type acker struct {
 	unblockedAt           time.Time // when no entry was last withheld
 	saved                 string    // the progress that the state has
 	handingBack           bool      // guardChunks has revoked the claim
+	foreign               bool      // what reportConsumers has last told Claim.Foreign
 }
 
 // ackLoop acknowledges finished messages and saves progress at each interval. It returns errHandedBack once
@@ -50,6 +50,10 @@ func (c *claim) ackLoop(ctx context.Context) error {
 			return err
 		}
 		a.report()
+		a.reportConsumers()
+		if a.replaysHaveNoRoom() {
+			a.Crowded()
+		}
 		a.guardChunks()
 		select {
 		case <-time.After(ackInterval):
@@ -121,41 +125,6 @@ func (a *acker) acknowledge() error {
 	return nil
 }
 
-// followRetries opens the shard's part of the retry topic once there is one.
-func (a *acker) followRetries(ctx context.Context) error {
-	m := a.member
-	if a.retry.consumer != nil {
-		select {
-		case <-a.retry.broken:
-			return errDisconnected
-		default:
-			return nil
-		}
-	}
-	v := m.view.Load()
-	if backlogOf(v.retries, a.partition, m.topic.Sub.Group) == 0 || time.Since(a.triedRetry) < session.MaxWait {
-		return nil
-	}
-	a.triedRetry = time.Now()
-	ctx, cancel := context.WithTimeout(ctx, suspectAfter) // the claim must be confirmed meanwhile
-	defer cancel()
-	opts, err := m.options(v.retry.part(a.partition), a.slice, min(100, m.prefetch(v, a.partition)))
-	if err != nil {
-		return err
-	}
-	t, err := openConsumer(ctx, m.client, opts)
-	if err == nil {
-		a.mu.Lock()
-		a.retry.consumer = t
-		a.retry.part = v.retry.part(a.partition)
-		a.mu.Unlock()
-		pause.Nudge(a.wake)
-	} else if !errors.Is(err, session.ErrTaken) && ctx.Err() == nil {
-		m.topic.LogOnce(slog.LevelWarn, "cannot read the replayed dead letters; weir will try again", slog.Any("error", err))
-	}
-	return nil
-}
-
 // backlogOf returns how many entries a subscription has unacknowledged on a partition.
 func backlogOf(parts []stats, partition int, subscription string) int64 {
 	if partition >= len(parts) || parts[partition].Subscriptions[subscription] == nil {
@@ -172,4 +141,28 @@ func (a *acker) report() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.Backlog(max(0, backlog-int64(len(a.source.entries)+len(a.retry.entries))))
+}
+
+// reportConsumers tells the Consumer if the broker waits for acknowledgements before it sends more, and whether another
+// program shares the subscription. Both happen only with key_shared.
+func (a *acker) reportConsumers() {
+	v := a.member.view.Load()
+	group := a.member.topic.Sub.Group
+	own, listed := consumerIn(v.parts, a.partition, group, a.member.consumerName(a.slice))
+	if !listed {
+		return
+	}
+	s := v.parts[a.partition].Subscriptions[group]
+	if own.BlockedConsumerOnUnackedMsgs || s.BlockedSubscriptionOnUnackedMsgs {
+		a.Crowded()
+	}
+	if foreign := hasForeign(s.Consumers); foreign != a.foreign {
+		a.foreign = foreign
+		a.Foreign(foreign)
+	}
+}
+
+// hasForeign reports whether one of a subscription's consumers is not weir's.
+func hasForeign(consumers []consumerStats) bool {
+	return slices.ContainsFunc(consumers, func(c consumerStats) bool { return c.Metadata[sliceField] == "" })
 }

@@ -24,8 +24,8 @@ const (
 	emptyPollTime = time.Second
 )
 
-// A claim is the driver's side of a claim on a shard. It also reads that shard of the retry topic, so a
-// replayed message takes its turn in its key's lane. Its credit follows package logclaim. Its progress does
+// A claim is the driver's side of a claim on a shard. It also reads that shard of the retry topic, whose
+// messages it delivers as replays. Its credit follows package logclaim. Its progress does
 // not, since Pulsar acknowledges entries and commits no offset.
 type claim struct {
 	broker.Claim
@@ -37,6 +37,7 @@ type claim struct {
 	mu         sync.Mutex
 	source     feed
 	retry      feed // its consumer is nil until a dead letter has been replayed
+	replays    replayState
 	deliveries map[int64]delivery
 	receipt    int64
 	credit     broker.Credit
@@ -64,6 +65,7 @@ func (m *member) hold(ctx context.Context, shard int) error {
 	v := m.view.Load()
 	n := m.broker.shardsInPartition()
 	c := &claim{member: m, partition: shard / n, slice: shard % n, wake: make(chan struct{}, 1), deliveries: map[int64]delivery{}}
+	id := shardID{c.partition, c.slice, m.broker.slices}
 	c.source.part = v.topic.part(c.partition)
 	opts, err := m.options(c.source.part, c.slice, m.prefetch(v, min(c.partition, len(v.parts)-1)))
 	if err == nil {
@@ -73,8 +75,16 @@ func (m *member) hold(ctx context.Context, shard int) error {
 		return err
 	}
 
-	info := broker.ClaimInfo{Topic: m.topic.Name, Partition: int32(shard)}
-	c.state = m.broker.stateOf(m.topic.Name, m.topic.Sub.Group, c.partition, c.slice)
+	// Members with another key_shared have let go by now, so they park no more.
+	if err := m.checkSlicing(ctx, id); err != nil {
+		runWithin(closeTimeout, c.source.Close)
+		return err
+	}
+
+	log := &parkingLog{broker: m.broker, name: m.broker.parkedTopic(m.topic.Name, m.topic.Sub.Group, id), client: m.client}
+	defer log.release()
+	info := broker.ClaimInfo{Topic: m.topic.Name, Partition: int32(shard), Parking: log}
+	c.state = m.broker.stateOf(m.topic.Name, m.topic.Sub.Group, id)
 	switch err := c.state.load(ctx); {
 	case err == nil:
 		info.KeepsMarker = true
@@ -178,7 +188,8 @@ func (c *claim) receiveLoop(ctx context.Context) (err error) {
 		case <-c.source.wake:
 			batch, err = c.take(ctx, batch[:0], &c.source, nil, 0)
 		case first := <-retries:
-			batch, err = c.take(ctx, batch[:0], &c.retry, first.Message, retryRoom)
+			batch = batch[:0]
+			err = c.deliverReplays(ctx, first.Message, retryRoom)
 		case <-idle.C:
 			if quiet && room > 0 {
 				c.member.topic.Sink.EmptyPoll()
@@ -194,7 +205,9 @@ func (c *claim) receiveLoop(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		c.Deliver(batch)
+		if len(batch) > 0 {
+			c.Deliver(batch)
+		}
 		clear(batch)
 	}
 }

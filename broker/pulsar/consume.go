@@ -150,7 +150,7 @@ func (m *member) consumerName(slice int) string { return fmt.Sprint(m.topic.Sub.
 func (m *member) isFree(shard, slice int, consumers []consumerStats) bool {
 	i := slices.IndexFunc(consumers, func(c consumerStats) bool { return c.Metadata[sliceField] == strconv.Itoa(slice) })
 	if i < 0 {
-		foreign := slices.ContainsFunc(consumers, func(c consumerStats) bool { return c.Metadata[sliceField] == "" })
+		foreign := hasForeign(consumers)
 		if foreign {
 			m.topic.LogOnce(slog.LevelInfo, "standing by: another program consumes this subscription")
 		}

@@ -77,12 +77,38 @@ func (d *diagnosis) topic(ctx context.Context, of broker.Topic) {
 	if expiry := d.expiry(ctx, ops.CheckRetention, t, parts, d.group); expiry > 0 {
 		d.Add(ops.CheckRetention, ops.Warning, fmt.Sprintf("topic %q deletes the subscription of group %q, with its backlog, once that has had no member for %v", of.Name, d.group, expiry), expiryFix)
 	}
+	d.parking(ctx, of.Name)
 	d.Pass(ops.CheckRetention, "the broker keeps each message until the group has finished it")
 
 	d.deadLetters(ctx, t, of.DeadLetter)
 	d.Pass(ops.CheckDeadLetters, "dead letters can be stored, and do not expire")
 	d.needs(ctx, d.broker.stateTopic(of.Name, d.group), ops.Warning, "crash quarantine")
 }
+
+// parking checks that the topics of a source's parking logs may be used, and keep their records. A member creates
+// one only when it first parks a key.
+func (d *diagnosis) parking(ctx context.Context, source string) {
+	shards, _ := d.broker.allShards(ctx, source, d.group) // The caller has just seen the topic.
+	for _, shard := range shards {
+		name := d.broker.parkedTopic(source, d.group, shard)
+		before := len(d.Findings)
+		if t, parts, exists := d.needs(ctx, name, ops.Warning, "parking"); exists {
+			if ttl, _ := d.limits(ctx, ops.CheckRetention, t); ttl > 0 {
+				d.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("topic %q drops a parked message after %v, unless a member that may read its policies runs", name, ttl), ttlFix(t))
+			}
+			if expiry := d.expiry(ctx, ops.CheckRetention, t, parts, feedSubscription); expiry > 0 {
+				d.Add(ops.CheckRetention, ops.Problem, fmt.Sprintf("topic %q deletes the subscription that keeps its parked messages after %v", name, expiry), ownExpiryFix)
+			}
+		} else if ttl := d.broker.namespaceTTL(ctx, t); ttl > 0 {
+			d.Add(ops.CheckRetention, ops.Warning, fmt.Sprintf("topic %q would drop a parked message after %v, if a member who is no administrator created it", name, ttl), "run weir setup")
+		}
+		if len(d.Findings) > before { // The other shards would only say the same.
+			return
+		}
+	}
+}
+
+func ttlFix(t topic) string { return "pulsar-admin topicPolicies set-message-ttl -t 0 " + t.url() }
 
 // deadLetters checks that dead letters can be stored, and do not expire.
 func (d *diagnosis) deadLetters(ctx context.Context, source topic, name string) {
@@ -92,11 +118,10 @@ func (d *diagnosis) deadLetters(ctx context.Context, source topic, name string) 
 		return
 	}
 	if ttl, _ := d.limits(ctx, ops.CheckDeadLetters, t); ttl > 0 {
-		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q drops a dead letter after %v", name, ttl), "pulsar-admin topicPolicies set-message-ttl -t 0 "+t.url())
+		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q drops a dead letter after %v", name, ttl), ttlFix(t))
 	}
 	if expiry := d.expiry(ctx, ops.CheckDeadLetters, t, parts, deadLetterSubscription); expiry > 0 {
-		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q deletes the subscription that keeps its dead letters, once nobody has read them for %v", name, expiry),
-			"run weir setup; if the broker has enableReplicatedSubscriptions=false, "+expiryFix)
+		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q deletes the subscription that keeps its dead letters, once nobody has read them for %v", name, expiry), ownExpiryFix)
 	}
 	if err := d.tryProducer(ctx, source, t); err != nil {
 		fix := "see that this user may produce to it"
@@ -120,7 +145,10 @@ func (d *diagnosis) tryProducer(ctx context.Context, source, t topic) error {
 	return nil
 }
 
-const expiryFix = "remove the subscription expiration time from the namespace"
+const (
+	expiryFix    = "remove the subscription expiration time from the namespace"
+	ownExpiryFix = "run weir setup; if the broker has enableReplicatedSubscriptions=false, " + expiryFix
+)
 
 // expiry returns after how long without a consumer the broker deletes a subscription, or zero if it does not.
 func (d *diagnosis) expiry(ctx context.Context, check ops.Check, t topic, parts []stats, subscription string) time.Duration {
@@ -136,7 +164,7 @@ func (d *diagnosis) expiry(ctx context.Context, check ops.Check, t topic, parts 
 
 // limits returns the topic's message TTL, and reports a quota that drops messages.
 func (d *diagnosis) limits(ctx context.Context, check ops.Check, t topic) (ttl time.Duration, known bool) {
-	seconds, err := get[int64](ctx, d.broker, t.path("/messageTTL?applied=true"))
+	ttl, err := d.broker.messageTTL(ctx, t)
 	if err != nil {
 		d.Add(check, ops.Unknown, fmt.Sprintf("the policies of %q cannot be read: %v", t.name, err), "run this as an administrator of the tenant")
 		return 0, false
@@ -151,5 +179,5 @@ func (d *diagnosis) limits(ctx context.Context, check ops.Check, t topic) (ttl t
 			d.Add(check, ops.Warning, fmt.Sprintf("topic %q drops its oldest messages beyond a backlog quota", t.name), "give the quota the policy producer_request_hold")
 		}
 	}
-	return time.Duration(seconds) * time.Second, true
+	return ttl, true
 }

@@ -145,7 +145,7 @@ func (b *Broker) fetchDropped(ctx context.Context, part topic, h droppedEntry) (
 	if h.encrypted {
 		return nil, session.Fatal(errors.New("it has a message that its producer has encrypted, and weir has no key"))
 	}
-	reply, err := b.request(ctx, http.MethodGet, part.path(fmt.Sprintf("/ledger/%d/entry/%d", h.at.Ledger, h.at.Entry)), nil)
+	reply, err := b.entryAt(ctx, part, *h.at)
 	if err == nil && (len(reply.body) > 0 || reply.header.Get("X-Pulsar-num-batch-message") != "") {
 		err = errors.New("it is damaged; weir seek can pass it")
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -39,10 +38,21 @@ func (b *Broker) exemptFromExpiry(ctx context.Context, t topic, name string) {
 func (b *Broker) subscriptionExpiry(ctx context.Context, t topic) (time.Duration, error) {
 	minutes, err := get[int64](ctx, b, t.path("/subscriptionExpirationTime?applied=true"))
 	if err != nil { // an older broker has this policy only for namespaces
-		namespace := t.name[:strings.LastIndex(t.name, "/")]
-		minutes, err = get[int64](ctx, b, "namespaces/"+namespace+"/subscriptionExpirationTime")
+		minutes, err = get[int64](ctx, b, t.namespacePath("/subscriptionExpirationTime"))
 	}
 	return time.Duration(minutes) * time.Minute, err
+}
+
+// messageTTL returns after how long a topic drops a message that has not been acknowledged, or zero for never.
+func (b *Broker) messageTTL(ctx context.Context, t topic) (time.Duration, error) {
+	seconds, err := get[int64](ctx, b, t.path("/messageTTL?applied=true"))
+	return time.Duration(seconds) * time.Second, err
+}
+
+// namespaceTTL returns the message TTL that a topic would have if it were created, or zero if there is none or it cannot be read.
+func (b *Broker) namespaceTTL(ctx context.Context, t topic) time.Duration {
+	seconds, _ := get[int64](ctx, b, t.namespacePath("/messageTTL"))
+	return time.Duration(seconds) * time.Second
 }
 
 // expires reports whether a subscription exists on some partition without being exempt from expiry.

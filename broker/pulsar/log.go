@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
@@ -113,6 +114,11 @@ func firstFrom(spans []ops.Span, offset, end int64) int64 {
 		}
 	}
 	return end
+}
+
+// entryAt reads one entry from the admin API. The reply's body is its payload, and the headers have its metadata.
+func (b *Broker) entryAt(ctx context.Context, part topic, at position) (reply, error) {
+	return b.request(ctx, http.MethodGet, part.path(fmt.Sprintf("/ledger/%d/entry/%d", at.Ledger, at.Entry)), nil)
 }
 
 // locate returns the first entry that was published at or after a time, or else the end.

@@ -9,7 +9,7 @@ import (
 
 var roles = map[broker.Role]broker.Scope{
 	broker.RoleHeartbeats: broker.OfGroup, broker.RoleSummaries: broker.OfGroup, broker.RoleCommands: broker.OfGroup,
-	broker.RoleRetry: broker.OfBoth, broker.RoleState: broker.OfBoth,
+	broker.RoleRetry: broker.OfBoth, broker.RoleState: broker.OfBoth, broker.RoleParked: broker.OfBoth,
 }
 
 var feedRoles = [...]broker.Role{broker.Heartbeats: broker.RoleHeartbeats, broker.Summaries: broker.RoleSummaries, broker.Commands: broker.RoleCommands}
@@ -41,6 +41,15 @@ func (b *Broker) retryTopic(topic, group string) string {
 
 func (b *Broker) stateTopic(topic, group string) string {
 	return b.nameOf(broker.RoleState, topic, group, helperName(topic+".", group, "weir.state"))
+}
+
+// parkedTopic returns the topic of a shard's parking log. Only that of partition 0, without key_shared, has no suffix.
+func (b *Broker) parkedTopic(topic, group string, shard shardID) string {
+	name := b.nameOf(broker.RoleParked, topic, group, helperName(topic+".", group, "parked"))
+	if shard == (shardID{}) {
+		return name
+	}
+	return name + strings.TrimPrefix(shard.String(), "partition")
 }
 
 func (b *Broker) feedTopic(group string, feed broker.Feed) string {

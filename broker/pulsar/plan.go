@@ -41,8 +41,11 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 			_, err := b.prepareRetry(ctx, t.Name, sub.Group)
 			return err
 		}
+		parked := own(broker.RoleParked, b.parkedTopic(t.Name, sub.Group, shardID{slices: b.slices}), t.Name, feedSubscription, broker.ForParking)
+		parked.Settings = append(parked.Settings, b.furtherLogs(t.Name, sub.Group))
+		parked.Provide = func(ctx context.Context) error { return b.provideLogs(ctx, t.Name, sub.Group) }
 		p.Add(
-			own("", t.DeadLetter, t.Name, deadLetterSubscription, broker.ForDeadLetters), retry,
+			own("", t.DeadLetter, t.Name, deadLetterSubscription, broker.ForDeadLetters), retry, parked,
 			own(broker.RoleState, b.stateTopic(t.Name, sub.Group), t.Name, "", broker.ForQuarantine, broker.ForProgress),
 		)
 	}
@@ -53,4 +56,28 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 		own(broker.RoleSummaries, b.feedTopic(sub.Group, broker.Summaries), "", "", broker.ForHeartbeats), commands,
 	)
 	return p
+}
+
+// furtherLogs says which parking logs a topic has beyond its first. A plan cannot list them, since it does not know the partitions.
+func (b *Broker) furtherLogs(topic, group string) string {
+	second := shardID{partition: 1, slices: b.slices}
+	if b.slices > 0 {
+		return "the same, with the same permissions, for each slice of each partition, such as " + b.parkedTopic(topic, group, second)
+	}
+	return "the same, with the same permissions, for each further partition, such as " + b.parkedTopic(topic, group, second)
+}
+
+// provideLogs creates the parking log of each of a topic's shards.
+func (b *Broker) provideLogs(ctx context.Context, name, group string) error {
+	source, err := b.find(ctx, name)
+	if err != nil {
+		return prefix.OfTopic(name, err)
+	}
+	for _, shard := range b.shardsOf(source.count()) {
+		parked := b.parkedTopic(name, group, shard)
+		if _, err := b.ensure(ctx, parked, 0, feedSubscription); err != nil {
+			return prefix.OfTopic(parked, err)
+		}
+	}
+	return nil
 }

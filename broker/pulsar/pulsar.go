@@ -5,6 +5,7 @@
 //
 // Consuming starts in consume.go, which finds the free shards. A claim (claim.go) receives through a
 // consumer (consumer.go), tracks its entries in a window (window.go), and acknowledges them (ack.go).
+// It reads replays apart from those (replays.go), and parks in a topic of its own (parking.go).
 package pulsar
 
 import (
@@ -75,7 +76,7 @@ func WithClientOptions(change func(*pulsar.ClientOptions)) Option {
 // WithTLS is the Option that gives a pulsar+ssl URL cfg, in place of its own settings.
 func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.common.SetTLS(cfg) } }
 
-// WithNames is the Option that renames the topics with the roles heartbeats, summaries, commands, state and retry.
+// WithNames is the Option that renames the topics with the roles heartbeats, summaries, commands, state, retry and parked.
 func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.SetNames(names) } }
 
 // Open checks a URL and returns its Broker, without connecting.

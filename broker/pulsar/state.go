@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 
@@ -28,12 +27,8 @@ type stateFields struct {
 }
 
 // stateOf returns the state of a shard, which is not loaded yet.
-func (b *Broker) stateOf(topic, group string, partition, slice int) *state {
-	name := fmt.Sprint("partition.", partition)
-	if b.slices > 0 {
-		name = fmt.Sprintf("%s.slice.%d.of.%d", name, slice, b.slices)
-	}
-	return &state{broker: b, topic: b.resolve(b.stateTopic(topic, group)), name: name}
+func (b *Broker) stateOf(topic, group string, shard shardID) *state {
+	return &state{broker: b, topic: b.resolve(b.stateTopic(topic, group)), name: shard.String()}
 }
 
 // load reads the state, and creates its subscription if there is none.

@@ -60,6 +60,11 @@ func (t topic) url() string { return persistent + t.name }
 // path returns a path of the admin API under the topic.
 func (t topic) path(rest string) string { return "persistent/" + t.name + rest }
 
+// namespacePath returns a path of the admin API under the topic's namespace.
+func (t topic) namespacePath(rest string) string {
+	return "namespaces/" + t.name[:strings.LastIndex(t.name, "/")] + rest
+}
+
 // subscription returns a path of the admin API under one of the topic's subscriptions.
 func (t topic) subscription(name, rest string) string {
 	return t.path("/subscription/" + url.PathEscape(name) + rest)
@@ -120,11 +125,12 @@ type stats struct {
 
 // subscriptionStats count entries, and a producer's batch is one entry.
 type subscriptionStats struct {
-	MsgBacklog, BacklogSize         int64
-	TotalMsgExpired                 int64
-	EarliestMsgPublishTimeInBacklog int64
-	IsReplicated                    bool
-	Consumers                       []consumerStats
+	MsgBacklog, BacklogSize          int64
+	TotalMsgExpired                  int64
+	EarliestMsgPublishTimeInBacklog  int64
+	BlockedSubscriptionOnUnackedMsgs bool
+	IsReplicated                     bool
+	Consumers                        []consumerStats
 }
 
 type consumerStats struct {
@@ -228,6 +234,10 @@ func (b *Broker) Remove(ctx context.Context, name, group string) error {
 	names := []string{name, b.retryTopic(name, group), b.stateTopic(name, group)}
 	for _, feed := range []broker.Feed{broker.Heartbeats, broker.Summaries, broker.Commands} {
 		names = append(names, b.feedTopic(group, feed))
+	}
+	shards, _ := b.allShards(ctx, name, group) // The topic may be gone already.
+	for _, s := range shards {
+		names = append(names, b.parkedTopic(name, group, s))
 	}
 	for _, name := range names {
 		t, err := b.find(ctx, name)

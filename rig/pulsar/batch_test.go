@@ -78,6 +78,7 @@ func middleOfABatchFails(t *testing.T) {
 	}))
 	cfg.Attempts = 1
 	cfg.OnExhausted = weir.ExhaustedHold
+	cfg.NoParking = true // Parking the held key would finish its batches.
 	first := testkit.Start(t, cfg)
 	testkit.Wait(t, "the other keys", func() bool { return record.Done() == 4 })
 	testkit.Wait(t, "the entry between the batches to be acknowledged", func() bool { return lag(tp) < 3 })

@@ -36,7 +36,7 @@ func TestSeekByTime(t *testing.T) {
 
 func TestSetupWithOtherNames(t *testing.T) {
 	t.Parallel()
-	scenario.Native.Renamed(t, "heartbeats", "summaries", "commands", "state", "retry")
+	scenario.Native.Renamed(t, "heartbeats", "summaries", "commands", "state", "retry", "parked")
 }
 
 func TestLogins(t *testing.T) {
