@@ -122,7 +122,8 @@ func (e *Engine) Stats() Stats {
 	return stats
 }
 
-// Ready returns nil while the engine consumes all its topics or stands by for a lease. Otherwise it says what is lacking.
+// Ready returns nil while the engine consumes all its topics or stands by for a lease. Otherwise it says what is
+// lacking: the health check fails, the member may take no work, it is not running, or a topic cannot be consumed yet.
 func (e *Engine) Ready() error {
 	state := e.membership.member.State()
 	if state.HealthError != nil {

@@ -9,7 +9,7 @@
 //		s.Step(now, &in, &fx)
 //		settle fx.Updates and pass on their credit
 //		cancel the handlers of fx.Cancel, then let go of fx.Ended
-//		run fx.Start, and store fx.DeadLetters and fx.Marks; each comes back once, as an input
+//		run fx.Start, store fx.DeadLetters and fx.Marks, and carry out fx.Parking; each comes back once, as an input
 //	}
 //
 // # Words
@@ -22,6 +22,7 @@
 //   - A message is held if it has used its attempts and yet is not made a dead letter. Its key waits with it.
 //   - A lane that sleeps runs again at a set time. One that is suspended waits for a success, or for its turn
 //     as a probe. One that is withheld waits to be left to another member.
+//   - A key is parked while its messages are in its claim's parking log, in the broker. Those that are in memory too are loaded.
 //   - Credit tells the driver how many messages to fetch.
 //
 // Only the head of a lane can run, and a lane is in one place at a time: its claim's ready queue, a job,
@@ -48,4 +49,9 @@
 //	invalid.go     messages that lack their key or id
 //	isolation.go   messages that may have killed a process, and so run alone
 //	quarantine.go  finding those, across restarts of this process
+//	retryshare.go  how many workers retries may take
+//	throttle.go    a service that limits its rate
+//
+// Parking starts at parked.go. repair.go has what an operator may ask for a key that waits, replays.go the
+// order of replayed dead letters, ready.go the tenants' turns, and share.go the member's part of the group's rate.
 package sched

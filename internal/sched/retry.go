@@ -71,9 +71,11 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 }
 
 // retryOrGiveUp decides what follows a Failed or Permanent result. The first rule that fits applies.
-// A rule that retries raises e.attempt itself, or else sets a flag that keeps it from applying for ever.
-// A rule that ends a message's attempts early narrows the case "It has attempts left". The message then falls through to the
-// checks at the end, which deadLetterOrHold would skip: whether a peer may handle it, whether this is an outage, and the budget.
+//
+// A new rule that retries must come to an end: have it raise e.attempt, or set a flag so that it applies only once.
+//
+// For a rule that gives up early, add a condition to the case "It has attempts left", so that the message passes it. Do not call
+// deadLetterOrHold: that skips the checks at the end, which are whether a peer may handle it, whether this is an outage, and the budget.
 func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 	t := e.claim.topic
 	retryable := r.Outcome != Permanent

@@ -71,7 +71,8 @@ func (c *Claim) Open(sink broker.Sink, topic string, partition int32, hooks Hook
 	close(c.opened)
 }
 
-// Mark implements broker.Source. It returns once the driver has saved the source's progress again.
+// Mark implements broker.Source. The marker is stored as a part of the source's progress, so this
+// has the driver save that at once, and returns when it has.
 func (c *Claim) Mark(ctx context.Context, marker []byte) {
 	saved := make(chan struct{})
 	c.Mu.Lock()
