@@ -216,7 +216,8 @@ func (c *claim) open(info broker.ClaimInfo) {
 	sink.Rebalanced()
 }
 
-// nextCall returns what the Consumer must be told of the claim now, or nil. It needs the lock.
+// nextCall returns a function that tells the Consumer what is new of the claim: that it is lost, that it is revoked, or
+// its next messages. It returns nil if nothing is. It needs the lock, and the function must be called without.
 func (c *claim) nextCall() func() {
 	switch {
 	case c.state == lost:

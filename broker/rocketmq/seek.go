@@ -57,7 +57,8 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 // move sets a group's offset on one queue.
 func (c *client) move(ctx context.Context, q queue, group string, offset int64) error {
 	var seen leaseView
-	if err := c.readLease(ctx, q, group, &seen, true); err != nil {
+	const atOnce = true
+	if err := c.readLease(ctx, q, group, &seen, atOnce); err != nil {
 		return err
 	}
 	// The broker ignores commits while it has an earlier reset that no pull has taken.

@@ -9,7 +9,7 @@ type Guard uint8
 // The guards. Each withholds what the one before does.
 const (
 	GuardNone  Guard = iota
-	GuardRuns        // when several messages have failed, with no success between them
+	GuardRuns        // when it is one of a run of failures: several messages, with no success between them
 	GuardAlone       // when nothing has succeeded since the message first failed
 	GuardAll         // always
 )

@@ -88,6 +88,11 @@ func (s *Scheduler) advanceIsolation() {
 			*iso = isolation{}
 			return
 		}
+		if c.mustYield(iso.lane) { // a replay has come meanwhile
+			s.yield(c, iso.lane)
+			*iso = isolation{}
+			return
+		}
 		idle := s.running+s.overdue == 0
 		if s.now < c.confirmed && (idle || timedOut && s.running < s.cfg.Concurrency) && !s.awaitsShare() {
 			job := s.newJob(c, iso.lane, 1)

@@ -79,7 +79,8 @@ func (c *claim) mustYield(l *lane) bool {
 		return false
 	}
 	// A replay that came too early waits for the other messages, and so must not keep them back.
-	return other.busy || other.head != nil || other.parked != nil && other.earlyHead == nil
+	k := other.parked
+	return other.busy || other.head != nil || k != nil && (other.earlyHead == nil || k.next < k.end)
 }
 
 // yield sets a lane aside that was taken from the ready ones.

@@ -30,7 +30,10 @@ type record struct {
 	lane      sched.LaneID
 	behaviour behaviour
 	next      *record // of its key
+	isReplay  bool
 
+	deliveredTo   *claim
+	dead          bool
 	done          bool // the handler has succeeded
 	flakyFailures int
 }
@@ -89,6 +92,7 @@ func (w *world) publish() {
 				r.behaviour = poison
 			}
 		}
+		r.isReplay = w.hasReplays && w.oneIn(8)
 		if last[k] != nil {
 			last[k].next = r
 		}
@@ -182,7 +186,7 @@ func (c *call) fail() {
 
 // recordAttempt adds an attempt to the history, and returns its index.
 func (w *world) recordAttempt(r *record) int {
-	w.history.Attempts = append(w.history.Attempts, history.Attempt{Message: r.Message, Start: w.now, End: w.now, Early: r.behaviour == early})
+	w.history.Attempts = append(w.history.Attempts, history.Attempt{Message: r.Message, Start: w.now, End: w.now, Early: r.behaviour == early || r.isReplay})
 	return len(w.history.Attempts) - 1
 }
 
@@ -275,6 +279,7 @@ func (c *call) end(result sched.Result) {
 // recordDeadLetter checks the promises poison and outage as a dead letter is stored.
 func (w *world) recordDeadLetter(p *process, letter *sched.DeadLetter) {
 	r := w.recordOf(letter.Message)
+	r.dead = true
 	w.history.DeadLetters = append(w.history.DeadLetters, r.Message)
 	if letter.Reason == sched.ReasonSkipped {
 		return

@@ -95,11 +95,16 @@ func (c *claim) commit() {
 	p.saved = c.ledger.Snapshot()
 	p.left = 0
 	for offset := range p.log {
-		_, listed := slices.BinarySearch(p.saved.Unfinished, int64(offset))
-		if listed || int64(offset) >= p.saved.Through {
+		if !p.isSettled(int64(offset)) {
 			p.left++
 		}
 	}
+}
+
+// isSettled reports whether the broker has heard that a record is finished or parked.
+func (p *partition) isSettled(offset int64) bool {
+	_, listed := slices.BinarySearch(p.saved.Unfinished, offset)
+	return !listed && offset < p.saved.Through
 }
 
 func (c *claim) settle(receipt int64) {
@@ -136,7 +141,7 @@ func (c *claim) fetch() {
 				c.settle(a.Receipt)
 			}
 		}
-		p.event(sched.Event{Kind: sched.Deliver, Claim: c.id, Arrivals: arrivals})
+		c.deliver(arrivals)
 	})
 }
 
@@ -165,6 +170,9 @@ func (w *world) arrivalOf(m *broker.Message) sched.Arrival {
 		a.Lane = sched.Unordered
 	case w.partitionOrder:
 		a.Lane = sched.PartitionLane
+	}
+	if r.isReplay && a.Lane != sched.Unordered && w.flaw != QueuesReplays {
+		a.Lane |= sched.ReplayBit
 	}
 	if r.behaviour == invalid {
 		a.Invalid = errHandler

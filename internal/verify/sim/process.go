@@ -82,7 +82,7 @@ func (p *process) open(part *partition) {
 	c.store = c.newStore()
 	part.owner = c
 	p.claims = append(p.claims, c)
-	p.event(sched.Event{Kind: sched.Open, Claim: c.id, Info: broker.ClaimInfo{
+	p.event(sched.Event{Kind: sched.Open, Claim: c.id, Is: p.world.hasReplays, Info: broker.ClaimInfo{
 		Partition: part.index, KeepsMarker: true, Marker: part.marker, AckTimeout: p.world.ackTimeout, Parking: part.parked,
 	}})
 }
@@ -184,7 +184,11 @@ func (p *process) step(in *sched.Inputs) {
 		if !p.claim(job.Claim).owns() {
 			w.fail("%v started on a claim that had moved on", w.recordOf(job.Items[0].Message))
 		}
+		p.claim(job.Claim).checkReplaysGoFirst(job)
 		w.begin(p, job)
+	}
+	for _, id := range fx.AwaitReplays {
+		p.later(w.upTo(300*time.Millisecond), func() { p.event(sched.Event{Kind: sched.CaughtUp, Claim: id}) })
 	}
 	for _, id := range slices.Concat(fx.Cancel, fx.Ended) {
 		for _, c := range p.calls {

@@ -27,6 +27,7 @@ const (
 	BlamesMessages    Flaw = "takes each failure for the message's fault"
 	RetriesAtTimeout  Flaw = "retries a job at its timeout, while it still runs"
 	SettlesBeforeCopy Flaw = "settles a message before its parked copy is stored"
+	QueuesReplays     Flaw = "runs a replay after the other messages of its key"
 	PassesParked      Flaw = "lets a key pass the messages that the last owner has parked"
 )
 
@@ -56,6 +57,7 @@ type world struct {
 	isQueue        bool // receipts are numbered for each claim, and settle at once
 	ackTimeout     time.Duration
 	longDelays     bool // the handler sometimes asks for a delay that gets its key parked
+	hasReplays     bool
 	cleanOnly      bool // members only stop, start and rebalance
 
 	partitions []*partition
@@ -101,6 +103,7 @@ func newWorld(seed uint64, flaw Flaw) *world {
 	w.cfg.ErrorText = error.Error
 	w.cfg.Original = w.original
 	w.longDelays = r.IntN(2) == 0
+	w.hasReplays = r.IntN(3) == 0
 	w.publish()
 	for range 1 + r.IntN(3) {
 		m := &member{world: w}

@@ -52,7 +52,7 @@ func play(seed uint64) (covered Coverage, err error) {
 func TestFlawsAreCaughtAndReplayed(t *testing.T) {
 	for flaw, promise := range map[Flaw]string{
 		CommitsFirst: "no-loss", IgnoresKeys: "key-order", SettlesAfterLoss: "no-loss", BlamesMessages: "outage", RetriesAtTimeout: "key-order",
-		SettlesBeforeCopy: "no-loss", PassesParked: "key-order",
+		SettlesBeforeCopy: "no-loss", PassesParked: "key-order", QueuesReplays: "replay-order",
 	} {
 		var seed uint64
 		var err error
