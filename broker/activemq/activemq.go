@@ -4,7 +4,8 @@
 // broker always keeps a group with one consumer. With share_groups they share an Artemis queue group by group.
 //
 // Consuming starts in consume.go, which connects and takes the lock (lock.go). A claim (claim.go) then grants
-// credit, receives and accepts. What AMQP cannot ask goes through management.go.
+// credit, receives and accepts. It reads replays apart from the queue (replays.go), and parks in a queue that it
+// browses (parking.go). What AMQP cannot ask goes through management.go.
 package activemq
 
 import (
@@ -57,7 +58,7 @@ func WithClientOptions(change func(*amqp.ConnOptions)) Option {
 // WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
 func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.common.SetTLS(cfg) } }
 
-// WithNames is the Option that renames the queues and topics with the roles heartbeats, summaries, history, commands, seat and shelf.
+// WithNames is the Option that renames the queues and topics with the roles heartbeats, summaries, history, commands, seat, shelf, retry and parked.
 func WithNames(names broker.Names) Option { return func(b *Broker) { b.common.SetNames(names) } }
 
 // Open checks a URL and returns its Broker, without connecting.
@@ -127,7 +128,7 @@ func loginOf(u *brokerurl.URL) (func() (amqp.SASLType, error), error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "activemq", KeyedQueue: true, CheckName: checkName, Names: b.common.Names}
+	return broker.Traits{Name: "activemq", KeyedQueue: true, Typed: typedCodec{}, CheckName: checkName, Names: b.common.Names}
 }
 
 const maxName = 200

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -111,6 +112,14 @@ type addressSettings struct {
 	RedeliveryDelay int64  `json:"redeliveryDelay"`
 
 	Limit *deliveryLimit `json:"maxDeliveryAttempts"`
+}
+
+// expiry returns after how long the address expires a message that has no expiry of its own, or zero for never.
+func (s *addressSettings) expiry() time.Duration {
+	if s.ExpiryDelay > 0 {
+		return time.Duration(s.ExpiryDelay) * time.Millisecond
+	}
+	return time.Duration(max(0, s.MaxExpiryDelay)) * time.Millisecond
 }
 
 func (b *Broker) settingsOf(ctx context.Context, address string) (s addressSettings, err error) {

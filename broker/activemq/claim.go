@@ -36,10 +36,14 @@ type claim struct {
 	shared    bool // it has some of the groups of an ordered queue
 	limit     deliveryLimit
 	shelf     *shelf
-	bound     int // the prefetch bound that the lock has; see prefetch.go
+	parking   broker.ParkingLog // nil if it has none
+	replays   replays           // has no receiver unless the claim reads a retry queue
+	bound     int               // the prefetch bound that the lock has; see prefetch.go
 	receiver  *amqp.Receiver
 	wake      chan struct{}
 
+	// delivering is held while messages are protected and delivered, which the queue and the retry queue take turns at.
+	delivering  sync.Mutex
 	unprotected bool // a message near the delivery limit could not be copied
 
 	mu        sync.Mutex
@@ -61,13 +65,16 @@ func (c *claim) run(ctx context.Context) (err error) {
 	}
 	c.wake = make(chan struct{}, 1)
 	c.unsettled = map[int64]*amqp.Message{}
-	info := broker.ClaimInfo{Topic: c.queue.Name}
+	info := broker.ClaimInfo{Topic: c.queue.Name, Parking: c.parking}
 	sink := c.queue.Sink
 	if c.lock != nil {
 		info.KeepsMarker = true
 		info.Marker = c.lock.found[markerSubject]
 	}
 	if err := c.requestLeftovers(ctx); err != nil {
+		return err
+	}
+	if err := c.grantReplays(); err != nil {
 		return err
 	}
 	c.Claim = sink.Open(info, c)
@@ -84,6 +91,11 @@ func (c *claim) run(ctx context.Context) (err error) {
 	loops.Go(func() { c.watch(live) })
 	if c.lock != nil {
 		loops.Go(func() { fail(c.lock.maintain(live)) })
+	}
+	if c.replays.receiver != nil {
+		loops.Go(func() { fail(c.receiveReplays(live)) })
+	} else if !c.exclusive {
+		loops.Go(func() { c.returnReplays(live) })
 	}
 	defer context.AfterFunc(ctx, c.Revoke)()
 	// Accepts wait for the socket, which only closing it can interrupt.
@@ -120,6 +132,11 @@ func (c *claim) attach(ctx context.Context) (first []delivery, err error) {
 	state, statsErr := b.queueStats(ctx, name)
 	c.limit = b.limitOf(ctx, c.conn, state)
 	c.shelf = &shelf{broker: b, conn: c.conn, name: b.helperName(name, broker.RoleShelf)}
+	if c.exclusive {
+		if err := c.openReplays(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if c.receiver, err = c.conn.receiver(ctx, c.from, amqp.ReceiverOptions{Credit: manualCredit}); err != nil {
 		return nil, err
 	}
@@ -129,13 +146,25 @@ func (c *claim) attach(ctx context.Context) (first []delivery, err error) {
 	return first, err
 }
 
-// refuse ends the claim in good order, which the broker does not count against its messages. run then returns
-// why.
-func (c *claim) refuse(why error) {
+// refuseAndWait ends the claim in good order, which the broker does not count against its messages, and returns nil
+// once ctx has ended. run then returns why.
+func (c *claim) refuseAndWait(ctx context.Context, why error) error {
 	c.mu.Lock()
 	c.refusal = why
 	c.mu.Unlock()
 	c.Revoke()
+	<-ctx.Done()
+	return nil
+}
+
+// unlessEnded returns the error of a receiver. If the claim has ended, its link was closed in good order, so it first waits for ctx.
+func (c *claim) unlessEnded(ctx context.Context, err error) error {
+	select {
+	case <-c.Ended():
+		<-ctx.Done()
+	default:
+	}
+	return err
 }
 
 func (c *claim) refused() error {
@@ -146,7 +175,7 @@ func (c *claim) refused() error {
 
 // handBack has the broker confirm the accepts, and take the rest back, before the lock is free.
 func (c *claim) handBack(ctx context.Context) error {
-	err := cmp.Or(c.shrinkBound(ctx), c.shelf.close(), detach(c.receiver))
+	err := cmp.Or(c.shrinkBound(ctx), c.shelf.close(), c.replays.close(), detach(c.receiver))
 	if err != nil {
 		c.queue.Log.Warn("the broker did not confirm the last acknowledgements, so some finished messages may be repeated", "error", err)
 	}
@@ -163,12 +192,7 @@ func (c *claim) receive(ctx context.Context, first []delivery) error {
 	for {
 		m, err := receiveWithin(ctx, c.receiver, emptyPollTime)
 		if err != nil {
-			select {
-			case <-c.Ended(): // the link was closed in good order
-				<-ctx.Done()
-			default:
-			}
-			return err
+			return c.unlessEnded(ctx, err)
 		}
 		if m == nil {
 			c.queue.Sink.EmptyPoll()
@@ -182,11 +206,11 @@ func (c *claim) receive(ctx context.Context, first []delivery) error {
 			}
 			arrived = append(arrived, deliveryOf(m))
 		}
+		c.delivering.Lock()
 		safe, err := c.protect(ctx, arrived, c.limit)
+		c.delivering.Unlock()
 		if err != nil {
-			c.refuse(err)
-			<-ctx.Done()
-			return nil
+			return c.refuseAndWait(ctx, err)
 		}
 		batch = c.deliver(batch, safe, len(arrived))
 	}
@@ -209,7 +233,9 @@ func (c *claim) deliver(batch []broker.Message, deliveries []delivery, used int)
 		pause.Nudge(c.wake)
 	}
 	if len(batch) > 0 {
+		c.delivering.Lock()
 		c.Deliver(batch)
+		c.delivering.Unlock()
 	}
 	clear(batch)
 	clear(deliveries)
@@ -243,6 +269,9 @@ func (c *claim) flush(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := c.grantReplays(); err != nil {
+		return err
+	}
 	return c.conn.accept(ctx, c.receiver, finished)
 }
 
@@ -268,6 +297,7 @@ func (c *claim) confirm(ctx context.Context) error {
 // watch reports the backlog, and gives way to a program that has joined a queue which needs one consumer.
 func (c *claim) watch(ctx context.Context) {
 	var woken int64 // how many messages had arrived at the last wakeClassic
+	var queueStall, replayStall stall
 	for ok := true; ok; ok = pause.For(ctx, backlogInterval) {
 		state, err := c.queue.broker.queueStats(ctx, c.queue.Name)
 		c.mu.Lock()
@@ -275,6 +305,14 @@ func (c *claim) watch(ctx context.Context) {
 		arrived := c.receipt
 		owed := c.window > 0
 		c.mu.Unlock()
+		replays, replaysArrived := c.replayCounts()
+		// The broker owes messages, and has some that only this claim can be given.
+		withheld := owed && held > 0 && state.waiting() > 0 && state.consumers == 1
+		queueStalls := queueStall.lasts(arrived, withheld)
+		replaysStall := replayStall.lasts(replaysArrived, replays >= replayWindow)
+		if queueStalls || replaysStall {
+			c.Crowded()
+		}
 		if c.conn.classic && owed && (state.waiting() > 0 || lacksManagement(err) && arrived > woken) {
 			woken = arrived
 			c.wakeClassic(ctx)
@@ -282,6 +320,7 @@ func (c *claim) watch(ctx context.Context) {
 		switch {
 		case err != nil:
 		case c.exclusive && state.consumers > 1:
+			c.Foreign(true) // It gets the queue next, so the drain must leave it each key's first message.
 			c.Revoke()
 		case state.consumers == 1:
 			c.Backlog(max(0, state.messages-held))
@@ -291,6 +330,24 @@ func (c *claim) watch(ctx context.Context) {
 			c.Backlog(state.waiting())
 		}
 	}
+}
+
+// A stall watches for a claim that is given nothing until it settles something. Both brokers count unsettled
+// messages against the memory into which they read a queue, and stop when that is full.
+type stall struct {
+	arrived int64
+	looks   int
+}
+
+// lasts reports whether the claim has been waiting, with no new arrival, for two intervals. One is not enough, since
+// Classic may only have needed to be woken.
+func (s *stall) lasts(arrived int64, waiting bool) bool {
+	if !waiting || arrived != s.arrived {
+		*s = stall{arrived: arrived}
+		return false
+	}
+	s.looks++
+	return s.looks >= 2
 }
 
 // wakeClassic has Classic read its next page, for credit that reaches beyond one while nothing is settled.
@@ -312,8 +369,9 @@ func (c *claim) Settle(receipts []int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, receipt := range receipts {
-		c.finished = append(c.finished, c.unsettled[receipt])
+		c.finished = append(c.finished, cmp.Or(c.unsettled[receipt], c.replays.unsettled[receipt]))
 		delete(c.unsettled, receipt)
+		delete(c.replays.unsettled, receipt)
 	}
 }
 

@@ -62,7 +62,9 @@ func (c *connection) statisticsOf(ctx context.Context, queue string) (queueState
 	all, err := c.askPlugin(ctx, queueAt(statisticsPrefix+"Destination."+queue))
 	for _, s := range all {
 		if s["destinationName"] == c.addressText(queueAt(queue)) {
-			return queueState{messages: s.number("size"), delivering: s.number("inflightCount"), consumers: int(s.number("consumerCount"))}, err
+			return queueState{
+				messages: s.number("size"), delivering: s.number("inflightCount"), consumers: int(s.number("consumerCount")), memoryLimit: s.number("memoryLimit"),
+			}, err
 		}
 	}
 	if err == nil {

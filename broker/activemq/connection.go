@@ -102,6 +102,15 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	return nil, err
 }
 
+// withNewSession returns the same connection with another session, whose links can fail and be closed apart from the others.
+func (c *connection) withNewSession(ctx context.Context) (*connection, error) {
+	session, err := c.NewSession(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &connection{Conn: c.Conn, session: session, socket: c.socket, host: c.host, classic: c.classic}, nil
+}
+
 func (c *connection) closeSocket() { _ = c.socket.Close() }
 
 // close says goodbye to the broker, and closes the socket if that takes long.

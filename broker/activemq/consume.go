@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -33,6 +33,11 @@ type queue struct {
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
 	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
 		q := &queue{Topic: t, broker: b}
+		var adopting sync.WaitGroup
+		defer adopting.Wait()
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		adopting.Go(func() { q.adoptOrphans(ctx) })
 		return prefix.OfQueue(q.Name, q.Reconnect(ctx, q.whileWanted))
 	})
 }
@@ -54,15 +59,20 @@ func (q *queue) connect(ctx context.Context) error {
 	if err := q.checkTimeout(conn); err != nil {
 		return err
 	}
-	state, err := q.broker.queueStats(ctx, q.Name)
-	if lacksManagement(err) {
-		q.LogOnce(slog.LevelWarn, "weir cannot see the queue's backlog or settings, nor whether it exists or has other consumers: "+err.Error())
-	} else if err != nil {
-		return err
+	state, statsErr := q.broker.queueStats(ctx, q.Name)
+	if lacksManagement(statsErr) {
+		q.LogOnce(slog.LevelWarn, "weir cannot see the queue's backlog or settings, nor whether it exists or has other consumers: "+statsErr.Error())
+	} else if statsErr != nil {
+		return statsErr
 	}
 
 	c := &claim{queue: q, conn: conn, from: state.addressOf(q.Name), shared: q.sharesGroups(conn, state)}
 	c.exclusive = q.Sub.Ordered && !c.shared
+	if c.shared {
+		if err := q.checkNothingParked(ctx); err != nil {
+			return err
+		}
+	}
 	if c.exclusive {
 		c.lock, err = q.awaitOrderLock(ctx, conn)
 	} else {
@@ -76,6 +86,7 @@ func (q *queue) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	c.parking = c.chooseLog(statsErr)
 	err = c.run(ctx)
 	if errors.Is(err, errAtLimit) {
 		q.LogOnce(slog.LevelError, err.Error())
@@ -83,6 +94,29 @@ func (q *queue) connect(ctx context.Context) error {
 		pause.For(ctx, atLimitInterval)
 	}
 	return err
+}
+
+// chooseLog returns the claim's parking log. Where it can have none, it says why. statsErr is that of a management request.
+func (c *claim) chooseLog(statsErr error) broker.ParkingLog {
+	var why error
+	switch {
+	case c.shared:
+		why = errSharedGroups
+	case c.lock == nil:
+		why = errors.New("a member that shares a queue parks under its lock, and this one may not have a lock")
+	case !c.exclusive && statsErr != nil:
+		why = fmt.Errorf("the other members could not find what this one leaves parked, since %w", statsErr)
+	default:
+		return c.parkingLog(c.lock.number)
+	}
+	c.queue.LogOnce(slog.LevelWarn, "a waiting key's messages stay in memory, and can stop the queue: "+why.Error())
+	return nil
+}
+
+// parkingLog returns the log that belongs to the lock with a number, which the claim holds.
+func (c *claim) parkingLog(number int) *parkingLog {
+	b := c.queue.broker
+	return &parkingLog{broker: b, name: b.parkedName(c.queue.Name, number), locked: c.conn}
 }
 
 // dropTime is how long the broker keeps a silent client, or zero for as long as its socket lasts.
@@ -172,7 +206,7 @@ func (q *queue) awaitOrderLock(ctx context.Context, conn *connection) (*lock, er
 // that share it. So a member that restarts finds the marker that the dead one left.
 func (q *queue) takeMemberLock(ctx context.Context, conn *connection) (*lock, error) {
 	for n := 1; ; n++ {
-		name := q.broker.lockName(q.Name, strconv.Itoa(n))
+		name := q.broker.numberedLock(q.Name, n)
 		if state, _ := q.broker.queueStats(ctx, name); state.consumers > 0 { // tryAcquire decides in any case
 			continue
 		}
@@ -180,6 +214,7 @@ func (q *queue) takeMemberLock(ctx context.Context, conn *connection) (*lock, er
 		if err != nil {
 			return nil, err
 		}
+		s.number = n
 		if mine, err := s.tryAcquire(ctx, conn, 2*quietTime); mine || err != nil {
 			return s, err
 		}

@@ -164,7 +164,7 @@ func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Durati
 }
 
 // leave closes a link, and waits so briefly that it does not hold up a stop.
-func leave(r *amqp.Receiver) {
+func leave(r closable) {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout/8)
 	defer cancel()
 	_ = r.Close(ctx) // nothing waits to be confirmed

@@ -37,6 +37,8 @@ type deadLetterLock struct {
 	taken    []*amqp.Message
 	withheld int64
 
+	replayQueues map[string]string // where the replays of each queue go
+
 	stopMaintaining func()
 }
 
@@ -46,7 +48,7 @@ func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each f
 	if err != nil {
 		return nil, prefix.OfQueue(destination, err)
 	}
-	h := &deadLetterLock{broker: b, name: destination, stopMaintaining: func() {}}
+	h := &deadLetterLock{broker: b, name: destination, replayQueues: map[string]string{}, stopMaintaining: func() {}}
 	if h.conn, err = b.dial(ctx, "weir-dlq"); err != nil {
 		return nil, prefix.Add(err)
 	}
@@ -126,14 +128,18 @@ func (l *deadLetterLock) read(ctx context.Context, each func(*broker.Message) er
 	return nil
 }
 
-// Replay implements ops.DeadLetterLock. It publishes copies to the queue, and then accepts the letters whose
-// copies were confirmed.
+// Replay implements ops.DeadLetterLock. It publishes copies to the queue or its retry queue, and then accepts the letters
+// whose copies were confirmed.
 func (l *deadLetterLock) Replay(ctx context.Context, _, queue string, msgs []broker.Message) (int, error) {
 	// Letters that have gone back to their queue must not be sent as well.
 	if err := l.conn.roundTrip(ctx); err != nil {
 		return 0, prefix.OfQueue(l.name, err)
 	}
-	if err := l.checkTypesSurvive(ctx, queue); err != nil {
+	to, err := l.replayQueue(ctx, queue)
+	if err == nil {
+		err = l.checkTypesSurvive(ctx, to)
+	}
+	if err != nil {
 		return 0, prefix.OfQueue(queue, err)
 	}
 	copies := make([]broker.Message, len(msgs))
@@ -143,11 +149,11 @@ func (l *deadLetterLock) Replay(ctx context.Context, _, queue string, msgs []bro
 		copies[i] = m
 		receipts[i] = m.Receipt
 	}
-	n, err := l.broker.publish(ctx, queue, copies)
+	n, err := l.broker.publish(ctx, to, copies)
 	if err := l.Purge(ctx, receipts[:n]); err != nil {
 		return 0, err
 	}
-	return n, prefix.OfQueue(queue, err)
+	return n, prefix.OfQueue(to, err)
 }
 
 // Purge implements ops.DeadLetterLock. It accepts the letters, and waits until the broker has dealt with that.

@@ -53,8 +53,10 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, queues []strin
 			return s, prefix.OfQueue(queue, err)
 		}
 		shelved, _ := b.queueStats(ctx, b.helperName(queue, broker.RoleShelf)) // most queues have none
-		state.messages += shelved.messages
-		state.delivering += shelved.delivering
+		replays := b.waitingReplays(ctx, queue)
+		state.messages += shelved.messages + replays.messages
+		state.delivering += shelved.delivering + replays.delivering
+		part.Replays = replays.waiting()
 		part.Lag = state.waiting()
 		s.Parts = append(s.Parts, part)
 		consumers = max(consumers, state.consumers)

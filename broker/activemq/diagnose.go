@@ -73,11 +73,46 @@ func (d *diagnosis) queue(ctx context.Context, t broker.Topic) {
 		}
 		d.settings(ctx, ops.CheckDeadLetters, t.DeadLetter, letters.flags)
 	}
+	d.parking(ctx, t.Name)
 	d.Pass(ops.CheckPermissions, "this user may consume, and see the queues' counts")
 	d.Pass(ops.CheckDeadLetters, "dead letters can be stored, and stay")
 	if !d.conn.classic {
 		d.Pass(ops.CheckRetention, "no setting of the queue drops a message")
 	}
+}
+
+// parking checks the parking logs that a queue has. A member creates one only when it first parks a key.
+func (d *diagnosis) parking(ctx context.Context, queue string) {
+	if d.broker.shareGroups && !d.conn.classic {
+		d.Add(ops.CheckSettings, ops.Warning, "with share_groups nothing is parked, so a failing key with many messages can stop its member", "drop share_groups from the URL, if one member is enough")
+	}
+	logs, _ := d.broker.ParkingLogs(ctx, "", queue) // The caller has just seen that management answers.
+	for _, log := range logs {
+		state, err := d.broker.queueStats(ctx, log.Name())
+		if err == nil {
+			err = d.conn.checkWritable(ctx, log.Name())
+		}
+		if err == nil {
+			err = d.conn.checkReadable(ctx, log.Name())
+		}
+		if err != nil {
+			d.Add(ops.CheckPermissions, ops.Warning, prefix.OfQueue(log.Name(), err).Error(), "for parking, grant this user the permissions to send to it, consume it and browse it")
+		}
+		if limit := logLimit(state); limit < classicLogLimit {
+			d.Add(ops.CheckSettings, ops.Warning, fmt.Sprintf("queue %q has so little memory that only %d KiB of messages can be parked", log.Name(), limit/2>>10),
+				fmt.Sprintf("raise its memoryLimit, and the broker's memoryUsage, to %d MiB", 2*classicLogLimit>>20))
+		}
+		d.settings(ctx, ops.CheckRetention, log.Name(), state.flags)
+	}
+}
+
+// checkWritable returns nil if this user may send to a queue. It sends nothing.
+func (c *connection) checkWritable(ctx context.Context, queue string) error {
+	s, err := c.sender(ctx, queueAt(queue))
+	if err == nil {
+		leave(s)
+	}
+	return err
 }
 
 // settings checks the settings of an Artemis queue. Classic shows none.
@@ -103,7 +138,7 @@ func (d *diagnosis) settings(ctx context.Context, check ops.Check, queue string,
 		{f.Filter != "" && check == ops.CheckDeadLetters, ops.Problem, "has a filter, and drops the dead letters that do not match", "remove the filter"},
 		{s.RedeliveryDelay > 0 && check != ops.CheckDeadLetters, ops.Warning, "delays the messages that a member leaves, so later ones of their keys pass them", "set redelivery-delay to 0 for its address"},
 		{f.LastValue, ops.Warning, "replaces a message with a later one of the same last-value key", "unset last-value, unless that is meant"},
-		{max(s.ExpiryDelay, s.MaxExpiryDelay) > 0, ops.Warning, "expires messages", "unset expiry-delay and max-expiry-delay for its address"},
+		{s.expiry() > 0, ops.Warning, "expires messages", "unset expiry-delay and max-expiry-delay for its address"},
 		{s.SlowPolicy == "KILL" && s.SlowThreshold > 0, ops.Warning, "disconnects a consumer that waits out an outage", "set slow-consumer-policy to NOTIFY"},
 		{f.movesGroups() && d.broker.shareGroups, ops.Warning, "moves message groups between consumers, so only one member at a time works on it", "set group-rebalance-pause-dispatch, and group-buckets to other than 0"},
 	} {

@@ -36,8 +36,11 @@ func (c *connection) receiver(ctx context.Context, a address, opts amqp.Receiver
 
 const manualCredit = -1
 
+// A closable is a link or a session.
+type closable interface{ Close(context.Context) error }
+
 // detach closes a link. It returns nil once the broker has dealt with all that went over it.
-func detach(link interface{ Close(context.Context) error }) error {
+func detach(link closable) error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	return link.Close(ctx)
@@ -69,6 +72,27 @@ func (c *connection) receiveIfAny(ctx context.Context, r *amqp.Receiver, wait ti
 		if err == nil {
 			return receiveWithin(ctx, r, wait/2)
 		}
+	}
+	return m, err
+}
+
+// A window is a receiver that is given credit only when it has used up the last, since Classic miscounts any other.
+type window struct {
+	receiver *amqp.Receiver
+	credit   int // that the broker has not used
+}
+
+// next returns the next message, or nil if none comes within wait. If it has to ask for more, it asks for size.
+func (w *window) next(ctx context.Context, c *connection, size int, wait time.Duration) (*amqp.Message, error) {
+	if w.credit == 0 {
+		if err := w.receiver.IssueCredit(uint32(size)); err != nil {
+			return nil, err
+		}
+		w.credit = size
+	}
+	m, err := c.receiveIfAny(ctx, w.receiver, wait)
+	if m != nil {
+		w.credit--
 	}
 	return m, err
 }

@@ -12,6 +12,7 @@ import (
 // until that has gone. Whoever wants the lock sends a probe, and has the lock once any message arrives. The
 // lock also carries the marker: the holder keeps the latest one unsettled, and so leaves it to the next.
 type lock struct {
+	number   int // of a lock that members share a queue under
 	receiver *amqp.Receiver
 	sender   *amqp.Sender
 	held     map[string]*amqp.Message // by subject

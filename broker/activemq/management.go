@@ -36,6 +36,7 @@ type queueState struct {
 	messages, delivering int64 // the second are a part of the first
 	consumers            int
 	flags                *queueFlags // Artemis's
+	memoryLimit          int64       // Classic's, in bytes
 }
 
 func (s *queueState) waiting() int64 { return max(0, s.messages-s.delivering) }

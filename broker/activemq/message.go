@@ -255,16 +255,29 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 	}
 
 	// JMS programs mostly expect text.
-	if w, ok := kind.Typed.(wire); ok {
-		body := w.decode()
+	if body := typedBody(kind, m.Value); body != nil {
 		out.Value = body.Value
 		out.Sequence = body.Sequence
-	} else if (!isCopy || string(kind.Value) == textBody) && utf8.Valid(m.Value) {
+	} else if (!isCopy || kind.Typed != nil || string(kind.Value) == textBody) && utf8.Valid(m.Value) {
 		out.Value = string(m.Value)
 	} else {
 		out.Data = [][]byte{m.Value}
 	}
 	return out, nil
+}
+
+// typedBody returns the map, list or number that a body was made from. It returns nil for any other body, and for one
+// that an operator has corrected since.
+func typedBody(kind broker.Header, body []byte) *amqp.Message {
+	w, ok := kind.Typed.(wire)
+	if !ok {
+		return nil
+	}
+	holder := w.decode()
+	if text, _ := bodyOf(holder); !bytes.Equal(text, body) {
+		return nil
+	}
+	return holder
 }
 
 // stripped drops all of a message but what settles its delivery, so that an unsettled one takes little memory.

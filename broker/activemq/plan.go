@@ -2,7 +2,6 @@ package activemq
 
 import (
 	"context"
-	"strconv"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
@@ -32,10 +31,15 @@ func (b *Broker) Plan(sub *broker.Subscription, members int) (p ops.Plan) {
 		if sub.Ordered {
 			p.Add(queue(broker.RoleSeat, b.lockName(t.Name, orderLock), t.Name, broker.ForConsuming, both, nil))
 			p.Add(queue(broker.RoleShelf, b.helperName(t.Name, broker.RoleShelf), t.Name, broker.ForDeliveryLimit, both, nil))
+			p.Add(queue(broker.RoleRetry, b.helperName(t.Name, broker.RoleRetry), t.Name, broker.ForReplays, []string{"consume"}, all))
+			p.Add(queue(broker.RoleParked, b.parkedName(t.Name, orderedNumber), t.Name, broker.ForParking, all, []string{"browse"}))
 		}
 		p.Add(b.limitResource(t.Name, sub.Ordered))
 		for n := 1; n <= members && (!sub.Ordered || sub.ByKey); n++ {
-			p.Add(queue(broker.RoleSeat, b.lockName(t.Name, strconv.Itoa(n)), t.Name, broker.ForQuarantine, both, nil))
+			p.Add(queue(broker.RoleSeat, b.numberedLock(t.Name, n), t.Name, broker.ForQuarantine, both, nil))
+			if !sub.Ordered {
+				p.Add(queue(broker.RoleParked, b.parkedName(t.Name, n), t.Name, broker.ForParking, all, []string{"browse"}))
+			}
 		}
 	}
 	for _, role := range []broker.Role{broker.RoleHeartbeats, broker.RoleSummaries} {

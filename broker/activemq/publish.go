@@ -122,6 +122,7 @@ func (b *Broker) Remove(ctx context.Context, queue, group string) error {
 			return errors.New("ActiveMQ Classic deletes a queue only through its console")
 		}
 		names := []string{queue, b.lockName(queue, readerLock), b.lockName(queue, orderLock), b.helperName(queue, broker.RoleShelf)}
+		names = append(names, b.helperName(queue, broker.RoleRetry), b.parkedName(queue, orderedNumber))
 		for _, role := range []broker.Role{broker.RoleCommands, broker.RoleHistory, broker.RoleHeartbeats, broker.RoleSummaries} {
 			names = append(names, b.helperName(group, role))
 		}
@@ -130,7 +131,8 @@ func (b *Broker) Remove(ctx context.Context, queue, group string) error {
 			_, _ = c.manage(ctx, "deleteAddress", name, withQueues) // it may never have been made
 		}
 		for n := 1; ; n++ {
-			if _, err := c.manage(ctx, "deleteAddress", b.lockName(queue, fmt.Sprint(n)), withQueues); err != nil {
+			_, _ = c.manage(ctx, "deleteAddress", b.parkedName(queue, n), withQueues) // likewise
+			if _, err := c.manage(ctx, "deleteAddress", b.numberedLock(queue, n), withQueues); err != nil {
 				return ctx.Err()
 			}
 		}

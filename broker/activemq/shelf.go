@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -19,14 +18,13 @@ import (
 // takes all of it before the queue itself, so the order holds. The shelf has a limit too, and a copy that nears that is
 // copied again. A copy therefore has a place, by which the shelf is sorted. docs/reference/formats.md describes it.
 type shelf struct {
-	broker   *Broker
-	conn     *connection
-	name     string
-	receiver *amqp.Receiver // nil until it is needed
-	sender   *amqp.Sender   // likewise
-	window   int            // credit that the broker has not used
-	limit    deliveryLimit
-	last     int64 // the highest place
+	broker *Broker
+	conn   *connection
+	name   string
+	window              // has no receiver until that is needed
+	sender *amqp.Sender // nil until it is needed
+	limit  deliveryLimit
+	last   int64 // the highest place
 }
 
 const (
@@ -109,7 +107,7 @@ func (s *shelf) takeAll(ctx context.Context, exclusive bool) (all []delivery, er
 		return nil, err
 	}
 	for int64(len(all)) < count {
-		m, err := s.next(ctx, wait)
+		m, err := s.next(ctx, s.conn, readWindow, wait)
 		if err != nil {
 			return nil, err
 		}
@@ -155,21 +153,6 @@ func (s *shelf) attach(ctx context.Context) (err error) {
 	return err
 }
 
-// next returns the shelf's next message, or nil if none comes within wait.
-func (s *shelf) next(ctx context.Context, wait time.Duration) (*amqp.Message, error) {
-	if s.window == 0 {
-		if err := s.receiver.IssueCredit(readWindow); err != nil {
-			return nil, err
-		}
-		s.window = readWindow
-	}
-	m, err := s.conn.receiveIfAny(ctx, s.receiver, wait)
-	if m != nil {
-		s.window--
-	}
-	return m, err
-}
-
 // prepare returns nil if messages can be put on the shelf and taken from it. It stores nothing.
 //
 // The copies go over the connection that has the lock, so none arrives once another member has that.
@@ -208,7 +191,7 @@ func (s *shelf) exchange(ctx context.Context, deliveries []*delivery) error {
 		return err
 	}
 	for len(awaited) > 0 {
-		m, err := s.next(ctx, requestTimeout)
+		m, err := s.next(ctx, s.conn, readWindow, requestTimeout)
 		if m == nil {
 			return cmp.Or(err, errors.New("the broker does not hand back the copies"))
 		}

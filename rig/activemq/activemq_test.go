@@ -53,7 +53,7 @@ func host() string { return strings.TrimPrefix(harness.URL(), "activemq://") }
 
 func TestSetupWithOtherNames(t *testing.T) {
 	t.Parallel()
-	scenario.Native.Renamed(t, "heartbeats", "summaries", "history", "commands", "seat", "shelf")
+	scenario.Native.Renamed(t, "heartbeats", "summaries", "history", "commands", "seat", "shelf", "retry", "parked")
 }
 
 func TestLogins(t *testing.T) {
