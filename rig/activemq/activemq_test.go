@@ -34,6 +34,8 @@ func TestDrill(t *testing.T) { scenario.NativeDrill(t) }
 
 func TestCommands(t *testing.T) { oncall.WithAllScenarios(t, scenario.Native) }
 
+func TestParking(t *testing.T) { scenario.Native.Parking(t, 10_000) }
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	brokertest.Run(t, brokertest.Harness{Open: scenario.Native.Open, Remove: scenario.Remove, Stated: harness.Stated(t, column(t))})
