@@ -43,6 +43,9 @@ type TopicStats struct {
 	// Throttled is true in place of Outage, while that is because the handler throttles every message.
 	Throttled bool
 
+	// ParkingDenied is true while the member lacks the permission to park.
+	ParkingDenied bool
+
 	// Budget is how many more messages may become dead letters for failing. It starts
 	// at 10, each such dead letter takes one, and every 10 successes give one back.
 	Budget int
@@ -71,6 +74,13 @@ type ClaimStats struct {
 	// ParkedKeys and ParkedMessages count what waits in the broker, apart from the source.
 	ParkedKeys     int
 	ParkedMessages int64
+
+	// ParkedWaiting is the part of ParkedMessages whose keys wait for a time or an operator, and not just for a worker.
+	// DamagedKeys counts the keys whose next parked message cannot be read. NextDue is the earliest time
+	// that is set for an attempt at a parked key, or zero. With very many keys, these may be a few seconds old.
+	ParkedWaiting int64
+	DamagedKeys   int
+	NextDue       time.Time
 
 	// ParkingError says why the parking log cannot be read or written now, or is nil.
 	ParkingError error
@@ -121,7 +131,8 @@ func (c *Consumer) Stats() Stats {
 		}
 		stats.Topics = append(stats.Topics, TopicStats{
 			Topic: t.Topic, Attempts: attempts, DeadLetters: t.DeadLetters, StoreFailures: t.StoreFailures,
-			Timeouts: t.Timeouts.Count, Missed: t.Missed, Outage: t.Outage && !t.Throttled, Throttled: t.Throttled, Budget: t.Budget, Limit: t.Limit, Shards: t.Shards,
+			Timeouts: t.Timeouts.Count, Missed: t.Missed, Outage: t.Outage && !t.Throttled, Throttled: t.Throttled,
+			Budget: t.Budget, Limit: t.Limit, Shards: t.Shards, ParkingDenied: t.ParkingDenied,
 		})
 	}
 	for _, cl := range s.Claims {
@@ -129,6 +140,7 @@ func (c *Consumer) Stats() Stats {
 			Topic: cl.Topic, Partition: cl.Partition, Backlog: cl.Backlog, Buffered: cl.Buffered, BufferedBytes: cl.Bytes,
 			Running: cl.Running, Stuck: cl.Stuck, Held: cl.Held, Postponed: cl.SingledOut, Early: cl.Early,
 			ParkedKeys: cl.ParkedKeys, ParkedMessages: cl.ParkedMessages, ParkingError: cl.ParkingError,
+			ParkedWaiting: cl.WaitingMessages, DamagedKeys: cl.DamagedKeys, NextDue: cl.NextDue,
 			Quarantine: cl.Quarantined, OldestAge: cl.OldestAge, Stalled: cl.Stalled,
 		})
 	}

@@ -61,7 +61,10 @@ type Quota struct {
 
 // Demand says whether a group keeps up with a topic.
 type Demand struct {
-	Backlog int64 `json:"backlog,omitzero"`
+	// Backlog counts the unfinished messages. ParkedWaiting is the part of it whose keys are
+	// parked and wait for a time or an operator, so that more members could do nothing for it.
+	Backlog       int64 `json:"backlog,omitzero"`
+	ParkedWaiting int64 `json:"parkedWaiting,omitzero"`
 
 	// These are messages a second.
 	Arrivals    float64 `json:"arrivals,omitzero"`
@@ -71,6 +74,9 @@ type Demand struct {
 	// is no more than partitions and keys can use, and stands still while nothing succeeds.
 	Wanted int `json:"wanted,omitzero"`
 }
+
+// Runnable returns the part of the backlog that only waits to be run. It is the figure to scale on.
+func (d Demand) Runnable() int64 { return d.Backlog - d.ParkedWaiting }
 
 // Ratio returns arrivals divided by completions. It is 1 when both are zero, and infinite when
 // messages arrive and none is finished.

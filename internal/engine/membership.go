@@ -91,24 +91,23 @@ func (m *membership) work() member.Work {
 		Share: member.ShareUse(e.loop.sched.ShareStats(e.clock.now())),
 	}
 	for _, topic := range e.cfg.Topics {
-		s, t := e.loop.sched.TopicStats(topic), e.totals.topics[topic]
-		if s.Throttled {
-			// A service that limits its rate is working, and would tell another member the same.
-			s.Faults = 0
-			s.Withheld = false
-		}
+		s, t := e.topicStats(topic), e.totals.topics[topic]
 		w.Topics = append(w.Topics, member.TopicWork{
 			Ready: t.waiting == nil, Shards: t.Shards, Successes: s.Successes, Failures: s.Setbacks,
 			Jobs: s.Jobs, Busy: s.Busy, FailedMessages: s.Faults, Withheld: s.Withheld,
 		})
 	}
-	for _, s := range e.loop.sched.Stats() {
+	claims := e.loop.sched.Stats()
+	census := e.parkedCensus(claims)
+	for _, s := range claims {
 		c := e.claims.byID[s.Claim]
 		t := &w.Topics[slices.Index(e.cfg.Topics, c.info.Topic)]
 		t.Claims++
 		t.Running += s.Running - s.Overdue
 		t.Waiting += c.backlog.Load()
-		t.Buffered += int64(s.Buffered)
+		t.Buffered += unparked(&s)
+		t.Parked += s.ParkedMessages
+		t.ParkedWaiting += census.of(&s).WaitingMessages
 		if s.AwaitsWorker || s.Running >= w.Concurrency/2 {
 			t.Spare = true
 		}

@@ -50,16 +50,19 @@ func (e *Engine) sampleMotion() {
 		}
 	}
 
+	census := e.parkedCensus(claims)
 	for _, s := range claims {
 		c := e.claims.byID[s.Claim]
 		m := &c.motion
+		// Parked keys that wait are no work, so a claim that has nothing else is not stalled.
+		hasWork := c.backlog.Load() > 0 || s.Unfinished > census.of(&s).WaitingMessages
 		// A claim that only waits for its turn at a worker, or at the rate limit, is in good order.
 		workersBusy := running >= e.membership.concurrency() || runningOn[c.info.Topic] >= max(1, e.loop.sched.TopicStats(c.info.Topic).Limit)
 		awaitsTurn := s.Buffered > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil || s.AwaitsWorker && e.membership.awaitsShare(now))
 		switch {
 		case m.worked || s.Running > 0 || awaitsTurn:
 			*m = motion{activeUntil: now + activeFor}
-		case paused || s.Buffered == 0 && c.backlog.Load() == 0:
+		case paused || !hasWork:
 			m.stalledSince = 0
 		case m.stalledSince == 0:
 			m.stalledSince = now
@@ -108,6 +111,8 @@ func (e *Engine) stallReason(c *claim, s sched.ClaimStats) string {
 		return "it cannot prove a share of the group's rate"
 	case s.AwaitsIndex:
 		return "it cannot read which keys are parked"
+	case hasParkingFault(&s):
+		return "its parking log cannot be read or written"
 	case s.Buffered == 0:
 		return "the broker delivers no message"
 	case s.Quarantined:

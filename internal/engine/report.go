@@ -40,6 +40,10 @@ type reporter struct {
 	errorOfTopic  map[string]member.LastError // the last one, which outlasts a ghost's claims
 
 	skipped []int64 // the serials of the last few messages that were skipped
+
+	// hot is kept for as long as the census that it was found with, since finding it also looks at every parked key.
+	hot       []member.HotKey
+	hotCensus sched.Time
 }
 
 func newReporter(e *Engine, recent *bundle.RecentLog) reporter {
@@ -69,9 +73,15 @@ func (r *reporter) report(withDebugBundle bool) member.Report {
 	problems := e.loop.sched.Problems()
 	r.updateErrors(problems)
 	report.Settings = r.settings()
-	report.Topics = r.topics(state.KeptOut)
+	claims := e.loop.sched.Stats()
+	report.Topics = r.topics(state.KeptOut, claims)
 	report.Stuck = r.stuckMessages(problems)
-	report.Hot = r.hotKeys()
+	report.Parked = r.parkedKeys(claims)
+	if c := e.parkedCensus(claims); c.keys == 0 || c.at != r.hotCensus {
+		r.hot = r.hotKeys()
+		r.hotCensus = c.at
+	}
+	report.Hot = r.hot
 	report.Skipped = slices.Clone(r.skipped)
 	return report
 }
@@ -84,6 +94,7 @@ func (r *reporter) settings() member.Settings {
 		Order: string(e.cfg.Order), Concurrency: e.membership.concurrency(), Rate: e.membership.rate(), Batch: s.BatchSize,
 		Attempts: s.Attempts, OnExhausted: "dead-letter", Backoff: s.Backoff, Timeout: s.Timeout, MaxWait: s.MaxWait,
 		DrainTimeout: sub.DrainTimeout, Session: sub.SessionTimeout, BufferBytes: s.MaxBytes, Lease: e.cfg.Lease != nil,
+		MaxBackoff: s.MaxBackoff, NoParking: s.NoParking, Tenants: s.Tenants,
 	}
 	if !sub.Ordered {
 		settings.Order = string(orderNone)
@@ -120,20 +131,20 @@ func (r *reporter) hotKeys() (hot []member.HotKey) {
 	for _, l := range r.engine.loop.sched.LongestLanes(maxHotKeys) {
 		info := r.engine.claims.byID[l.Claim].info
 		hot = append(hot, member.HotKey{
-			Topic: info.Topic, Partition: info.Partition, Key: logs.Cut(l.Key, logs.MaxKey), Whole: l.IsPartition, Waiting: l.Size,
+			Topic: info.Topic, Partition: info.Partition, Key: logs.Cut(l.Key, logs.MaxKey), Whole: l.IsPartition, Waiting: l.Size, Fails: l.Fails,
 		})
 	}
 	return hot
 }
 
 // topics reports on each topic. keptOut is the reason why the member takes no work at all, if there is one.
-func (r *reporter) topics(keptOut string) []member.TopicReport {
+func (r *reporter) topics(keptOut string, claims []sched.ClaimStats) []member.TopicReport {
 	e := r.engine
-	claims := e.loop.sched.Stats()
 	topics := make([]member.TopicReport, len(e.cfg.Topics))
 	for i, topic := range e.cfg.Topics {
 		topics[i] = r.topic(i, keptOut)
 		topics[i].Motion = e.motionOn(topic, claims)
+		topics[i].Parking = r.parkingOn(topic, claims)
 	}
 
 	running := 0
@@ -146,7 +157,7 @@ func (r *reporter) topics(keptOut string) []member.TopicReport {
 			if t.Buffered == nil {
 				t.Buffered = map[int32]int{}
 			}
-			t.Buffered[info.Partition] = s.Buffered
+			t.Buffered[info.Partition] = int(unparked(&s))
 		}
 	}
 	// Nearly all workers being busy counts too. A queue gives a slow handler only what can start at once, so nothing waits here.
@@ -162,12 +173,15 @@ func (r *reporter) topics(keptOut string) []member.TopicReport {
 func (r *reporter) topic(i int, keptOut string) member.TopicReport {
 	e := r.engine
 	name := e.cfg.Topics[i]
-	s := e.loop.sched.TopicStats(name)
+	s := e.topicStats(name)
 	t := member.TopicReport{
 		Topic: name, DeadLetter: e.cfg.DeadLetterOf(name), Outage: s.Outage && s.Faults > 0, FailedMessages: s.Faults,
 		NoReplays: e.permissions.IsMissing(broker.ForReplays, name),
 	}
-	if s.Faults > 0 || e.membership.plan.Topics[i].Ghost {
+	if e.totals.topics[name].lastThrottled && s.Faults == 0 {
+		t.RateLimited = s.SetBack
+	}
+	if s.Faults > 0 || t.RateLimited > 0 || e.membership.plan.Topics[i].Ghost {
 		t.Error = r.errorOfTopic[name]
 	}
 	if s.Timeouts.Count > 0 && e.clock.now()-s.Timeouts.Last < timeoutsShownFor {
@@ -204,7 +218,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 			Key: logs.Cut(p.Key, logs.MaxKey), ID: logs.Cut(p.ID, logs.MaxKey),
 			State: state, Since: e.clock.wallTime(p.Since).UTC(), Attempt: p.Attempt, Error: r.errorOfSerial[p.Serial],
 			Behind: p.Behind, SingledOut: p.SingledOut, Unordered: p.Unordered,
-			Name: []byte(p.Key), Tenant: p.Tenant.String(),
+			Name: []byte(p.Key), Tenant: p.Tenant.String(), Parked: p.Parked,
 		}
 		if p.Unordered {
 			s.Name = []byte(p.ID[:min(len(p.ID), parking.MaxName)])

@@ -27,6 +27,7 @@ type TopicStats struct {
 	Topic string
 	sched.TopicStats
 	TopicCounts
+	ParkingDenied bool
 }
 
 // TopicCounts are what the engine itself counts of a topic.
@@ -43,6 +44,7 @@ type ClaimStats struct {
 	Topic     string
 	Partition int32
 	sched.ClaimStats
+	ParkedStats
 	Backlog            int64
 	Stuck              int
 	OldestAge, Stalled time.Duration
@@ -54,6 +56,9 @@ type totals struct {
 	emptyPolls int64
 	rebalances int64
 
+	// census is the latest of the parked keys; see parkedCensus.
+	census census
+
 	// rateLimitedUntil is up to when the rate limit explains that no handler starts.
 	rateLimitedUntil sched.Time
 }
@@ -63,6 +68,9 @@ type topicTotals struct {
 	claimed  bool       // the member has had a claim on it
 	waiting  error      // why the driver cannot consume it, or nil
 	warnedAt sched.Time // when that was last logged
+
+	// lastThrottled says that the handler's last answer was a 429 or weir.Throttled.
+	lastThrottled bool
 }
 
 func newTotals(topics []string) totals {
@@ -87,13 +95,28 @@ func (e *Engine) countAttempts(jobs []*sched.Job) {
 			continue
 		}
 		for i := range job.Items {
-			if o := job.ResultOf(i).Outcome; o != sched.Unstarted && o != sched.Diverted {
-				c.totals.Attempts[o]++
+			if r := job.ResultOf(i); r.Outcome != sched.Unstarted && r.Outcome != sched.Diverted {
+				c.totals.Attempts[r.Outcome]++
+				c.totals.lastThrottled = r.Throttled
 				c.motion.worked = true
 			}
 		}
 	}
 }
+
+// topicStats returns the scheduler's figures for a topic. While the handler throttles every message they
+// show no fault, since a service that limits its rate is working, and would tell another member the same. It needs the lock.
+func (e *Engine) topicStats(topic string) sched.TopicStats {
+	s := e.loop.sched.TopicStats(topic)
+	if s.Throttled {
+		s.Faults = 0
+		s.Withheld = false
+	}
+	return s
+}
+
+// unparked counts the unfinished messages that a claim has in memory and has not parked.
+func unparked(s *sched.ClaimStats) int64 { return s.Unfinished - s.ParkedMessages }
 
 // Stats returns the engine's figures at this moment.
 func (e *Engine) Stats() Stats {
@@ -105,13 +128,18 @@ func (e *Engine) Stats() Stats {
 	for _, topic := range e.cfg.Topics {
 		counts := e.totals.topics[topic].TopicCounts
 		counts.DeadLetters = maps.Clone(counts.DeadLetters)
-		stats.Topics = append(stats.Topics, TopicStats{topic, e.loop.sched.TopicStats(topic), counts})
+		stats.Topics = append(stats.Topics, TopicStats{topic, e.topicStats(topic), counts, e.whyNoParking(topic) == member.OffDenied})
 	}
 	now := e.clock.now()
-	for _, s := range e.loop.sched.Stats() {
+	claims := e.loop.sched.Stats()
+	census := e.parkedCensus(claims)
+	for _, s := range claims {
 		c := e.claims.byID[s.Claim]
+		if !hasParkingFault(&s) {
+			s.ParkingError = nil
+		}
 		one := ClaimStats{
-			Topic: c.info.Topic, Partition: c.info.Partition, ClaimStats: s,
+			Topic: c.info.Topic, Partition: c.info.Partition, ClaimStats: s, ParkedStats: census.of(&s),
 			Backlog: c.backlog.Load() + s.Unfinished, Stuck: e.watchdog.stuckOn(c), Stalled: c.motion.stalledFor(now),
 		}
 		if s.Buffered > 0 {

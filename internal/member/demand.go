@@ -19,7 +19,9 @@ const (
 // topicTotals add up what the members' heartbeats say of one topic.
 type topicTotals struct {
 	members, claims   int
-	waiting, buffered int64   // at the broker, and in members' memory
+	waiting, buffered int64 // at the broker, and in members' memory
+	parked            int64
+	parkedWaiting     int64   // the part of parked that no worker could run now
 	rate              float64 // successes a second
 	busy              float64 // how many members the work would keep fully busy
 	spare             bool    // more workers would find work
@@ -30,6 +32,8 @@ func (t *topicTotals) add(d topicDetail, workers int, shared bool) {
 	t.members++
 	t.claims += d.Claims
 	t.buffered += d.Buffered
+	t.parked += d.Parked
+	t.parkedWaiting += d.ParkedWaiting
 	if shared {
 		t.waiting = max(t.waiting, d.Waiting)
 	} else {
@@ -46,44 +50,52 @@ type trend struct {
 	at             time.Time
 	claims, wanted int
 	backlog        int64
+	runnable       int64 // the backlog, less the parked messages that wait
 
-	// The averages cover span. growth is that of the backlog, in messages a second.
-	span               time.Duration
-	growth, rate, busy float64
+	// The averages cover span. The growths are those of the two backlogs, in messages a second.
+	span                   time.Duration
+	growth, runnableGrowth float64
+	rate, busy             float64
 }
 
 // update takes the latest totals, and returns the Demand.
 func (t *trend) update(sum topicTotals, shared bool, now time.Time) fleet.Demand {
 	elapsed := now.Sub(t.at)
-	backlog := sum.waiting + sum.buffered
+	backlog := sum.waiting + sum.buffered + sum.parked
+	runnable := backlog - sum.parkedWaiting
 	// Nobody reports the backlog of a claim that is changing hands, so totals with different claims do not compare.
 	if !t.at.IsZero() && elapsed > 0 && sum.claims == t.claims {
 		t.span = min(t.span+elapsed, trendTime)
 		weight := min(1, elapsed.Seconds()/t.span.Seconds())
 		t.growth += weight * (float64(backlog-t.backlog)/elapsed.Seconds() - t.growth)
+		t.runnableGrowth += weight * (float64(runnable-t.runnable)/elapsed.Seconds() - t.runnableGrowth)
 		t.rate += weight * (sum.rate - t.rate)
 		t.busy += weight * (sum.busy - t.busy)
 	}
 	t.at = now
 	t.claims = sum.claims
 	t.backlog = backlog
+	t.runnable = runnable
 
-	arrivals := round(max(0, t.rate+t.growth))
-	t.wanted = t.membersWanted(sum, arrivals, shared)
-	return fleet.Demand{Backlog: backlog, Completions: round(t.rate), Arrivals: arrivals, Wanted: t.wanted}
+	t.wanted = t.membersWanted(sum, round(max(0, t.rate+t.runnableGrowth)), shared)
+	return fleet.Demand{
+		Backlog: backlog, ParkedWaiting: sum.parkedWaiting,
+		Completions: round(t.rate), Arrivals: round(max(0, t.rate+t.growth)), Wanted: t.wanted,
+	}
 }
 
 // membersWanted returns how many members would keep up with the arrivals, and clear the backlog in drainTarget.
+// Parked keys that wait count as neither, since more members could do nothing for them.
 func (t *trend) membersWanted(sum topicTotals, arrivals float64, shared bool) int {
 	wanted := cmp.Or(t.wanted, sum.members) // while nothing succeeds, there is nothing to go by
 	switch {
 	case sum.rate > 0 && t.rate > 0:
-		need := t.busy * (arrivals + float64(t.backlog)/drainTarget.Seconds()) / t.rate
+		need := t.busy * (arrivals + float64(t.runnable)/drainTarget.Seconds()) / t.rate
 		if !sum.spare {
 			need = min(need, t.busy) // every key with work has a worker already
 		}
 		wanted = int(math.Ceil(min(need, maxRoster)))
-	case t.backlog == 0:
+	case t.runnable == 0:
 		wanted = 1
 	}
 	if !shared && sum.claims > 0 {

@@ -57,7 +57,14 @@ type topicDetail struct {
 	LatencyMS float64      `json:"latency,omitzero"`
 	Busy      float64      `json:"busy,omitzero"`  // workers, on average
 	Spare     bool         `json:"spare,omitzero"` // more workers would find work
+
+	// These are as in TopicWork.
+	Parked        int64 `json:"parked,omitzero"`
+	ParkedWaiting int64 `json:"parkedWaiting,omitzero"`
 }
+
+// unfinished counts the messages at the broker, in memory and parked.
+func (d topicDetail) unfinished() int64 { return d.Waiting + d.Buffered + d.Parked }
 
 // isAvailable reports whether a member with this status can take work.
 func isAvailable(s fleet.Status) bool { return s == fleet.Working || s == fleet.Idle }
@@ -141,6 +148,9 @@ func decodeHeartbeat(n broker.Note) (heartbeat, fleet.Fault) {
 func (d *detail) isValid() bool {
 	for _, t := range d.Topics {
 		if t.Shards < 0 || t.Shards > maxShards {
+			return false
+		}
+		if t.ParkedWaiting > t.Parked || !inRange(float64(t.Parked), float64(t.ParkedWaiting)) {
 			return false
 		}
 		if !inRange(float64(t.Claims), float64(t.Waiting), float64(t.Buffered), t.Rate, t.Errors, t.LatencyMS, t.Busy) {

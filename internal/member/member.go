@@ -73,10 +73,10 @@ func (w *Work) claims() (n int) {
 	return n
 }
 
-// backlog returns the number of unfinished messages on all topics, at the broker and in memory.
+// backlog returns the number of unfinished messages on all topics, but for those of parked keys that wait.
 func (w *Work) backlog() (n int64) {
 	for _, t := range w.Topics {
-		n += t.Waiting + t.Buffered
+		n += t.Waiting + t.Buffered + t.Parked - t.ParkedWaiting
 	}
 	return n
 }
@@ -89,6 +89,9 @@ type TopicWork struct {
 	Waiting, Buffered int64 // at the broker, and in memory
 	Running           int
 	Spare             bool // more workers would find work
+
+	// Parked messages are in neither Waiting nor Buffered. ParkedWaiting is the part of them that no worker could run now.
+	Parked, ParkedWaiting int64
 
 	// These count from the start.
 	Successes, Failures int64

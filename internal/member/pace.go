@@ -13,8 +13,11 @@ type Pace struct {
 	Claims            int
 	Waiting, Buffered int64 // at the broker, and in memory
 
+	// These are as in TopicWork.
+	Parked, ParkedWaiting int64
+
 	Rate      float64 // successes a second
-	Growth    float64 // of Waiting and Buffered together, in messages a second
+	Growth    float64 // of Waiting, Buffered and Parked together, in messages a second
 	LatencyMS float64
 
 	// Steady is how long the member has had as many claims as now, without a backlog coming or going.
@@ -66,6 +69,7 @@ func (b recentBeats) paceOn(topic string) Pace {
 	now := last.detail.Topics[topic]
 	p := Pace{
 		Status: now.Status, Claims: now.Claims, Waiting: now.Waiting, Buffered: now.Buffered,
+		Parked: now.Parked, ParkedWaiting: now.ParkedWaiting,
 		Rate: now.Rate, LatencyMS: now.LatencyMS, Steady: last.since(&b[0]),
 	}
 	// The first heartbeat may have caught messages on their way, and counted them twice or not at all.
@@ -77,7 +81,7 @@ func (b recentBeats) paceOn(topic string) Pace {
 		return p
 	}
 	was := b[0].detail.Topics[topic]
-	p.Growth = float64(now.Waiting+now.Buffered-was.Waiting-was.Buffered) / span
+	p.Growth = float64(now.unfinished()-was.unfinished()) / span
 	p.Rate = 0
 	for i := 1; i < len(b); i++ {
 		p.Rate += b[i].detail.Topics[topic].Rate * b[i].since(&b[i-1]).Seconds() / span
@@ -86,4 +90,4 @@ func (b recentBeats) paceOn(topic string) Pace {
 }
 
 // hasBacklog reports whether more messages wait than the member finishes in a second.
-func (d topicDetail) hasBacklog() bool { return float64(d.Waiting+d.Buffered) > d.Rate+1 }
+func (d topicDetail) hasBacklog() bool { return float64(d.unfinished()) > d.Rate+1 }

@@ -212,6 +212,8 @@ func (m *Member) prepareHeartbeat(work *Work, plan *Plan) {
 		t.detail.Shards = w.Shards
 		t.detail.Waiting = w.Waiting
 		t.detail.Buffered = w.Buffered
+		t.detail.Parked = w.Parked
+		t.detail.ParkedWaiting = w.ParkedWaiting
 		t.detail.Spare = w.Spare
 		d.Topics[m.cfg.Topics[i]] = t.detail
 		rank = min(rank, slices.Index(statusPrecedence, t.detail.Status))

@@ -27,6 +27,9 @@ type Report struct {
 	Hot         []HotKey      `json:"hot,omitempty"`
 	HealthError string        `json:"sickness,omitempty"`
 
+	// Parked has a few of the parked keys that wait: damaged ones first, then failing ones, and of those the longest.
+	Parked []ParkedKey `json:"parked,omitempty"`
+
 	// GroupRate is nil from a member that has no limit on the group's rate.
 	GroupRate *fleet.RateShare `json:"group_rate,omitempty"`
 
@@ -49,12 +52,15 @@ type Settings struct {
 	Attempts     int           `json:"attempts"`
 	OnExhausted  string        `json:"on_exhausted"`
 	Backoff      time.Duration `json:"backoff_ns"`
+	MaxBackoff   time.Duration `json:"max_backoff_ns"`
 	Timeout      time.Duration `json:"timeout_ns"`
 	DrainTimeout time.Duration `json:"drain_timeout_ns"`
 	MaxWait      time.Duration `json:"max_wait_ns"`
 	Session      time.Duration `json:"session_timeout_ns"`
 	BufferBytes  int           `json:"buffer_bytes"`
 	Lease        bool          `json:"lease"`
+	NoParking    bool          `json:"no_parking"`
+	Tenants      bool          `json:"tenants"`
 }
 
 // A TopicReport is the part of a Report that is about one topic.
@@ -76,6 +82,10 @@ type TopicReport struct {
 	FailedMessages int       `json:"faults,omitempty"`
 	Error          LastError `json:"error,omitzero"`
 
+	// RateLimited is how many different messages the handler has answered with 429 or weir.Throttled,
+	// while it gives no other answer.
+	RateLimited int `json:"rate_limited,omitempty"`
+
 	// Throttled is the limit on concurrency while the handler says that it is busy.
 	Throttled int `json:"throttled,omitempty"`
 
@@ -86,11 +96,14 @@ type TopicReport struct {
 	Timeouts Timeouts `json:"timeouts,omitzero"`
 
 	// Buffered counts the messages in memory, for each queue or shard that the member has a claim on.
-	// It is nil on a log, whose lag at the broker includes them.
+	// It leaves out parked ones, and is nil on a log, whose lag at the broker includes them.
 	Buffered map[int32]int `json:"buffered,omitempty"`
 
 	// Motion is nil from a member whose version does not report it.
 	Motion *Motion `json:"motion,omitempty"`
+
+	// Parking is nil from a member whose version knows nothing of parked keys.
+	Parking *ParkingReport `json:"parking,omitempty"`
 }
 
 // Timeouts describe the jobs that have outlasted a member's timeout since it started.
@@ -139,8 +152,11 @@ type Stuck struct {
 	State     StuckState `json:"state"`
 	Since     time.Time  `json:"since"`
 	Attempt   int        `json:"attempt"`
-	Behind    int        `json:"behind"` // how many messages in memory wait for it
+	Behind    int        `json:"behind"` // how many messages wait for it, in memory or parked
 	Error     LastError  `json:"error"`
+
+	// Parked says that it is in the parking log.
+	Parked bool `json:"parked,omitempty"`
 
 	// SingledOut says that it is postponed again and again while other messages succeed.
 	SingledOut bool `json:"singled_out,omitempty"`
@@ -169,6 +185,7 @@ const (
 	Late      StuckState = "late"     // its handler waits for a reply past its timeout
 	Hung      StuckState = "hung"     // its handler ignores its timeout
 	Unstored  StuckState = "unstored" // the broker refuses its dead letter
+	Damaged   StuckState = "damaged"  // it is parked, and cannot be read
 )
 
 // A HotKey is a key with many messages waiting in memory. With Whole set it is no key, but a whole
@@ -179,6 +196,9 @@ type HotKey struct {
 	Key       string `json:"key"`
 	Whole     bool   `json:"whole,omitempty"`
 	Waiting   int    `json:"waiting"`
+
+	// Fails says that its messages wait because the first has failed or been postponed.
+	Fails bool `json:"fails,omitempty"`
 }
 
 // decodeReport returns nil for a Report that is missing, damaged or of another format.
