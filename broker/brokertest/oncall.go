@@ -164,7 +164,13 @@ func (f *fixture) awaitStatus(t *testing.T, what string, cond func(*status.Statu
 func stuckIsSeenAndSkipped(t *testing.T, f *fixture) {
 	m := f.holdOne(t)
 	testkit.Wait(t, "the control plane", func() bool { return m.Stats().Fleet.Summary != nil })
-	monitor, s := f.awaitStatus(t, "a stuck key, and a lag of only its messages", func(s *status.Status) bool { return s.Verdict == status.Stuck && s.Lag == 3 })
+	verdict, parked := status.Stuck, int64(0)
+	if _, parks := f.broker.(ops.ParkingStore); parks {
+		verdict, parked = status.Degraded, 3
+	}
+	monitor, s := f.awaitStatus(t, "a held key, and a lag of only its messages", func(s *status.Status) bool {
+		return s.Verdict == verdict && s.Lag == 3 && s.Parked.Messages == parked && len(s.Stuck) > 0
+	})
 	testkit.Contains(t, s.Summary, "key k0 on ", "has been stuck for", "attempt 1, held, no rule for it")
 	testkit.Must(t, monitor.Skip(t.Context(), s.Stuck[0].Member, s.Stuck[0].Serial))
 	f.awaitStatus(t, "health", func(s *status.Status) bool { return s.Verdict == status.Healthy && s.Lag == 0 && *s.DeadLetters == 1 })

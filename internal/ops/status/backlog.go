@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/base/plain"
@@ -40,6 +41,9 @@ func (j *judge) checkBacklog(v *topicView, blocked int64) {
 		return
 	}
 	hot := filter(busiest.hot, func(h member.HotKey) bool { return h.Waiting >= longQueue && !j.isStuck(h) })
+	if v.parked.Waiting > 0 {
+		hot = filter(hot, func(h member.HotKey) bool { return !h.Fails }) // the finding on parked keys stands for those
+	}
 	allRun := len(hot) == 0 && lag <= int64(slots)
 	// Members count only what waits in memory, so the rest of the lag may be that of the stuck keys too.
 	onlyStuckKeysWait := blocked > 0 && (len(hot) == 0 && !busiest.Saturated || busiest.Pace.Rate == 0)
@@ -79,7 +83,7 @@ func (m topicMember) isBurst(hot []member.HotKey) bool {
 
 // trendOf returns the verdict on a topic's backlog, and a clause that says where it is heading.
 func (j *judge) trendOf(v *topicView) (Verdict, string) {
-	text := waiting(v.lag) + j.onTopic(v.topic)
+	text := waiting(v.runnable()) + j.onTopic(v.topic)
 	switch drain := v.secondsToDrain(); {
 	case drain != nil && *drain <= catchingUp:
 		return Healthy, text + ", and will be done in " + plain.Span(time.Duration(*drain)*time.Second)
@@ -97,9 +101,14 @@ func (j *judge) trendOf(v *topicView) (Verdict, string) {
 func (j *judge) bottleneck(v *topicView, m *topicMember, hot []member.HotKey) (cause Cause, why, advice string) {
 	s := m.settings
 	oneKeyDominates := len(hot) > 0 && 2*int64(hot[0].Waiting) >= m.Pace.Buffered
+	failing := slices.IndexFunc(hot, func(h member.HotKey) bool { return h.Fails && !h.Whole })
 	switch {
 	case m.Report == nil:
 		return CauseBacklog, "member " + m.ID + " has not said what limits it", "Look at that member's metrics and its log."
+
+	case m.Report.GroupRate != nil && m.Report.GroupRate.Limited:
+		return CauseGroupRate, "the whole group is limited to " + plain.Rate(m.Report.GroupRate.Limit),
+			"Raise --group-rate on all members, if the service can take more. More members or concurrency would not help."
 
 	case m.finishesNothing():
 		return CauseBacklog, "every worker is busy, and none has finished lately",
@@ -108,6 +117,10 @@ func (j *judge) bottleneck(v *topicView, m *topicMember, hot []member.HotKey) (c
 	case s.Rate > 0 && m.Pace.Rate >= 0.7*s.Rate:
 		return CauseRateLimit, "the rate is limited to " + plain.Rate(s.Rate) + " for each member",
 			"Raise the limit with weir set --rate. " + j.adviseScalingOut(m)
+
+	case failing >= 0 && (failing == 0 && oneKeyDominates || !m.Saturated):
+		h := hot[failing]
+		return CauseFailingKey, fmt.Sprintf("key %s does not succeed, and %s of it wait", plain.Name(h.Key), plain.Count(h.Waiting, "message")), lookAtKeys(h.Key)
 
 	case m.Throttled > 0:
 		return CauseOverload,
@@ -163,7 +176,7 @@ func (v *topicView) concurrencyNeeded(present int) int {
 	if *v.completions <= 0 {
 		return 2 * present
 	}
-	rateNeeded := *v.arrivals + float64(v.lag)/catchingUp
+	rateNeeded := *v.arrivals + float64(v.runnable())/catchingUp
 	needed := int(float64(present)*rateNeeded/(*v.completions)) + 1
 	return max(2*present, min(needed, 16*present))
 }

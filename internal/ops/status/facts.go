@@ -30,6 +30,9 @@ type facts struct {
 	deadLetters       map[string]*int64 // by destination; nil where the number is not known
 	sharesDeadLetters bool              // those numbers may include other groups' dead letters
 
+	// storedLogs are the parking logs that were read from the broker, by topic.
+	storedLogs map[string][]storedLog
+
 	// unknown names all that could not be read. gaps are those of them that may hide a fault.
 	unknown, gaps []string
 }
@@ -45,6 +48,19 @@ func (f *facts) isPartial() bool { return f.describeFailed || len(f.described.Un
 
 // silence returns the time since a member's last heartbeat, corrected for its clock.
 func (f *facts) silence(p *member.Peer) time.Duration { return max(0, f.at.Sub(p.LastSeen)+p.Skew) }
+
+// ageOf returns the time since a moment on a member's clock.
+func (f *facts) ageOf(p *member.Peer, moment time.Time) time.Duration {
+	return p.LastSeen.Sub(moment) + f.silence(p)
+}
+
+// dueOf turns a due time on a member's clock into one on this machine's. It returns nil for zero.
+func dueOf(p *member.Peer, due time.Time) *time.Time {
+	if due.IsZero() {
+		return nil
+	}
+	return new(due.Add(-p.Skew).Round(time.Second))
+}
 
 // errorText returns the form of a handler's error that may be shown.
 func (f *facts) errorText(e member.LastError) string {
@@ -82,8 +98,16 @@ type topicMember struct {
 // status returns the member's status on the topic.
 func (m topicMember) status() fleet.Status { return m.Pace.Status }
 
-// backlog returns the messages of the member's claims, at the broker and in its memory.
-func (m topicMember) backlog() int64 { return m.Waiting + m.Pace.Buffered }
+// backlog returns the messages of the member's claims, but for those of parked keys that wait.
+func (m topicMember) backlog() int64 { return m.Waiting + m.Pace.Buffered + m.Parked - m.ParkedWaiting }
+
+// parking returns what the member says of its parked keys, which from an older one is nothing.
+func (m topicMember) parking() *member.ParkingReport {
+	return cmp.Or(m.Parking, &member.ParkingReport{})
+}
+
+// motion returns what the member says of its claims' motion, which from an older one is nothing.
+func (m topicMember) motion() *member.Motion { return cmp.Or(m.Motion, &member.Motion{}) }
 
 // slots returns how many messages the member can handle at once.
 func (m topicMember) slots() int { return m.settings.Concurrency * m.settings.Batch }
@@ -101,12 +125,19 @@ type topicView struct {
 	parts   []ops.PartitionLag
 	lag     int64
 
+	// parked counts the topic's parked keys, and parkedOn those of each partition. The lags include their messages.
+	parked   member.ParkedCount
+	parkedOn map[int32]member.ParkedCount
+
 	// hasAllPartitions says that the topic is a log, and that none of its partitions is missing from parts.
 	hasAllPartitions bool
 
 	// These are messages a second, or nil where that is not known. growth is that of the lag.
 	arrivals, completions, growth *float64
 }
+
+// runnable returns the lag without the messages of parked keys that wait.
+func (v *topicView) runnable() int64 { return v.lag - v.parked.Waiting }
 
 // membersWith returns the members that have one of the statuses on the topic.
 func (v *topicView) membersWith(statuses ...fleet.Status) []topicMember {
@@ -134,6 +165,11 @@ func (f *facts) viewOf(topic string) *topicView {
 	v.hasAllPartitions = f.log && !f.isPartial() && len(v.parts) > 0
 	if f.isPartial() && len(v.parts) == 0 {
 		v.lag = v.reportedLag()
+	}
+	f.countParked(v)
+	v.lag += v.parked.Messages
+	for i := range v.parts {
+		v.parts[i].Lag += v.parkedOn[v.parts[i].Partition].Messages
 	}
 	f.setRates(v)
 	return v
@@ -197,7 +233,7 @@ func (v *topicView) reportedRates() (completions, growth float64) {
 	return completions, growth
 }
 
-// reportedLag returns the backlog of the members' claims, as they report it.
+// reportedLag returns the backlog of the members' claims, as they report it, without what is parked.
 func (v *topicView) reportedLag() int64 {
 	var waiting, buffered int64
 	for _, m := range v.members {
@@ -233,14 +269,15 @@ func (v *topicView) addDelivered(p *ops.PartitionLag) {
 	p.Lag += delivered
 }
 
-// secondsToDrain returns how long the backlog will last, or nil if it is not shrinking.
+// secondsToDrain returns how long the backlog that can run will last, or nil if it is not shrinking.
 func (v *topicView) secondsToDrain() *float64 {
+	lag := v.runnable()
 	switch {
-	case v.lag == 0 || v.completions != nil && float64(v.lag) <= *v.completions:
+	case lag == 0 || v.completions != nil && float64(lag) <= *v.completions:
 		return new(0.0)
 	case v.growth == nil || *v.growth >= 0:
 		return nil
 	default:
-		return new(math.Round(min(float64(v.lag)/-*v.growth, 1e9)))
+		return new(math.Round(min(float64(lag)/-*v.growth, 1e9)))
 	}
 }

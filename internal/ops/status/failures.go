@@ -17,13 +17,44 @@ import (
 // that is called an outage. A member itself waits for more.
 const outageFailures = 5
 
+// throttledMessages is how many different messages must get a 429, with no other answer, before the group is called throttled.
+const throttledMessages = 2
+
+// checkThrottled reports whether the handler answers every message on every member with 429.
+func (j *judge) checkThrottled(v *topicView) bool {
+	if len(v.membersWith(fleet.Working)) > 0 {
+		return false
+	}
+	var messages int
+	var cause string
+	for _, m := range v.members {
+		if m.FailedMessages > 0 {
+			return false
+		}
+		if m.RateLimited > 0 {
+			messages += m.RateLimited
+			cause = cmp.Or(cause, j.errorText(m.Error))
+		}
+	}
+	if messages < throttledMessages {
+		return false
+	}
+	text := fmt.Sprintf("the handler asks for a lower rate for every message%s, and %s", j.onTopic(v.topic), waiting(v.lag))
+	if cause != "" {
+		text += ": " + firstLine(cause)
+	}
+	j.add(Throttled, CauseThrottled, text,
+		"Nothing is being lost: weir waits, and goes on by itself when it is let in. Raise the service's limit, or stay within it with --group-rate. More members would not help.")
+	return true
+}
+
 // checkOutage reports whether the handler succeeds on no member, and fails too much for a few bad messages to be the cause.
 func (j *judge) checkOutage(v *topicView) bool {
 	if len(v.membersWith(fleet.Working)) > 0 {
 		return false
 	}
 	failing := v.membersWith(fleet.Failing, fleet.Ghost)
-	hanging := len(filter(j.stuckOn(v), func(m Message) bool { return m.isRunning() }))
+	hanging := len(filter(j.stuckOn(v), func(m Message) bool { return m.isRunning() && !v.isSetAside(&m) }))
 	var (
 		failedMessages int
 		isDown         bool // a member has seen enough by itself
@@ -93,19 +124,29 @@ func (j *judge) stuckOn(v *topicView) []Message {
 	return filter(j.Stuck, func(m Message) bool { return m.Topic == v.topic })
 }
 
+// longWait is the wait from which a finding says when a stuck message is next due.
+const longWait = 20 * time.Second
+
 // checkStuck adds one finding for a topic's stuck messages, but for those of ghosts, where the member is
-// at fault. It returns how many messages are stuck or wait for a stuck one.
+// at fault, and those that the finding on parked keys covers. It returns how many messages are stuck, wait for a stuck one, or are parked and wait.
 func (j *judge) checkStuck(v *topicView, ghosts []string) (blocked int64) {
 	stuck := filter(j.stuckOn(v), func(m Message) bool { return !slices.Contains(ghosts, m.Member) })
-	if len(stuck) == 0 {
-		return 0
-	}
+	blocked = v.parked.Waiting
 	for _, m := range stuck {
-		blocked += int64(m.Behind) + 1
+		if !v.isSetAside(&m) {
+			blocked += int64(m.Behind) + 1
+		}
+	}
+	stuck = filter(stuck, func(m Message) bool { return !v.isCoveredByParked(&m) })
+	if len(stuck) == 0 {
+		return blocked
 	}
 	// The oldest may have been postponed on purpose, so one that is singled out comes first.
 	shown := &stuck[max(0, slices.IndexFunc(stuck, func(m Message) bool { return m.SingledOut }))]
 	text := j.Describe(shown)
+	if shown.Due != nil && shown.Due.Sub(j.At) >= longWait {
+		text += "; its next attempt is due " + j.dueIn(*shown.Due)
+	}
 	switch more := len(stuck) - 1; {
 	case len(stuck) >= member.MaxStuck:
 		text += fmt.Sprintf(" (and at least %d more)", more)
@@ -141,6 +182,8 @@ func (m *Message) name() string {
 		return "key " + plain.Name(m.Key)
 	case m.Offset >= 0:
 		return fmt.Sprint("the message at offset ", m.Offset)
+	case m.Parked && m.ID != "":
+		return "the message with id " + plain.Name(m.ID)
 	default:
 		return "a message with no key"
 	}
@@ -161,6 +204,8 @@ func (m *Message) reason() string {
 		how = "it came too early"
 	case member.Unstored:
 		how = "the broker refuses its dead letter"
+	case member.Damaged:
+		how = "held"
 	case member.Running:
 		how = "its handler is still running"
 	case member.Late:

@@ -144,6 +144,13 @@ func (b *faultyBroker) CountDeadLetters(ctx context.Context, _ string) (int64, e
 	return 0, b.read(ctx, "dead letters")
 }
 
+func (b *faultyBroker) ParkingLogs(ctx context.Context, group, topic string) ([]ops.ParkingLog, error) {
+	if err := b.read(ctx, "parking logs"); err != nil {
+		return nil, err
+	}
+	return b.Broker.ParkingLogs(ctx, group, topic)
+}
+
 func (*faultyBroker) ReadDeadLetters(context.Context, string, func(*broker.Message) error) error {
 	return errors.ErrUnsupported
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
@@ -18,6 +19,8 @@ const (
 	// These limit the lists of a Status.
 	maxStuck   = 50
 	maxHotKeys = 5
+	maxTopKeys = 10
+	maxTenants = 5
 )
 
 // figures returns a Status with its numbers and tables, but no verdict and no findings.
@@ -30,6 +33,7 @@ func (f *facts) figures(views []*topicView) Status {
 		Partial:    f.isPartial(),
 		Members:    f.members(),
 		Stuck:      f.stuckMessages(),
+		Parked:     f.parkedFigures(views),
 		Unknown:    append([]string{}, f.unknown...),
 		Findings:   []Finding{},
 		HotKeys:    []HotKey{},
@@ -48,10 +52,10 @@ func (f *facts) figures(views []*topicView) Status {
 	}
 	for i, v := range views {
 		destination := f.topics[i].DeadLetter
-		s.Topics = append(s.Topics, Topic{Topic: v.topic, Lag: v.lag, DeadLetter: destination, DeadLetters: f.deadLetters[destination]})
+		s.Topics = append(s.Topics, Topic{Topic: v.topic, Lag: v.lag, Parked: v.parked.Messages, DeadLetter: destination, DeadLetters: f.deadLetters[destination]})
 		s.addTopic(v)
 	}
-	if len(s.Stuck) > 0 || s.Partial {
+	if len(s.Stuck) > 0 || s.Parked.WaitingKeys > 0 || s.Partial {
 		s.SecondsToDrain = nil
 	}
 	if s.Partial {
@@ -75,11 +79,11 @@ func (s *Status) addTopic(v *topicView) {
 		if !s.Log {
 			p.End = -1
 		}
-		s.Partitions = append(s.Partitions, Partition{p.Topic, p.Partition, p.Lag, p.Position, p.End, p.Owner})
+		s.Partitions = append(s.Partitions, Partition{p.Topic, p.Partition, p.Lag, v.parkedOn[p.Partition].Messages, p.Position, p.End, p.Owner})
 	}
 	for _, m := range v.members {
 		for _, h := range m.hot {
-			if !h.Whole && !s.isStuck(h) {
+			if !h.Whole && !h.Fails && !s.isStuck(h) {
 				s.HotKeys = append(s.HotKeys, HotKey{h.Topic, h.Partition, h.Key, h.Waiting})
 			}
 		}
@@ -167,16 +171,90 @@ func (f *facts) stuckMessages() []Message {
 			if !slices.ContainsFunc(f.topics, func(t broker.Topic) bool { return t.Name == m.Topic }) {
 				continue
 			}
-			age := max(0, p.LastSeen.Sub(m.Since)+f.silence(&p)) // Since and LastSeen are both by the member's clock
+			age := max(0, f.ageOf(&p, m.Since))
 			stuck = append(stuck, Message{
 				Topic: m.Topic, Partition: m.Partition, Offset: m.Offset, Key: m.Key, ID: m.ID, Member: p.ID, Serial: m.Serial,
 				State: m.State, Seconds: math.Round(age.Seconds()), Attempt: m.Attempt, Behind: m.Behind, Error: f.errorText(m.Error),
-				SingledOut: m.SingledOut, Unordered: m.Unordered,
+				SingledOut: m.SingledOut, Unordered: m.Unordered, Parked: m.Parked, Due: dueOf(&p, m.Due),
 			})
 		}
 	}
 	slices.SortStableFunc(stuck, func(a, b Message) int { return cmp.Compare(b.Seconds, a.Seconds) })
 	return stuck[:min(len(stuck), maxStuck)]
+}
+
+// parkedFigures adds up what is parked on all topics.
+func (f *facts) parkedFigures(views []*topicView) Parked {
+	p := Parked{TopKeys: []ParkedKey{}}
+	var members []topicMember
+	for _, v := range views {
+		waits := v.parkedWaits()
+		p.Keys += int64(v.parked.Keys)
+		p.Messages += v.parked.Messages
+		p.WaitingKeys += waits.keys()
+		p.WaitingMessages += v.parked.Waiting
+		p.DamagedKeys += waits.damaged
+		p.NextDue = earlier(p.NextDue, waits.nextDue)
+		p.TopKeys = append(p.TopKeys, f.parkedKeysOn(v)...)
+		members = append(members, v.members...)
+	}
+	slices.SortStableFunc(p.TopKeys, compareParkedKeys)
+	p.TopKeys = p.TopKeys[:min(len(p.TopKeys), maxTopKeys)]
+	tenants := tenantsOf(members)
+	p.Tenants = tenants[:min(len(tenants), maxTenants)]
+	return p
+}
+
+// parkedKeysOn lists the parked keys that a topic's members describe, the gravest first.
+func (f *facts) parkedKeysOn(v *topicView) (keys []ParkedKey) {
+	for _, m := range v.members {
+		for _, k := range cmp.Or(m.Report, &member.Report{}).Parked {
+			if k.Topic != v.topic {
+				continue
+			}
+			keys = append(keys, ParkedKey{
+				Topic: k.Topic, Partition: k.Partition, Key: k.Key, Unordered: k.Unordered, Tenant: k.Tenant, Member: m.ID, State: k.State,
+				Seconds: math.Round(max(0, f.ageOf(m.Peer, k.Since).Seconds())), Attempt: k.Attempt, Messages: k.Messages,
+				Due: dueOf(m.Peer, k.Due), Error: f.errorText(k.Error),
+			})
+		}
+	}
+	slices.SortStableFunc(keys, compareParkedKeys)
+	return keys
+}
+
+// compareParkedKeys sorts damaged keys first and postponed ones last, and otherwise the longest first.
+func compareParkedKeys(a, b ParkedKey) int {
+	place := map[member.StuckState]int{member.Damaged: -1, member.Postponed: 1}
+	return cmp.Or(place[a.State]-place[b.State], cmp.Compare(b.Messages, a.Messages))
+}
+
+// tenantsOf adds up the tenants that members report, and sorts them. The list is never nil.
+func tenantsOf(members []topicMember) []member.ParkedTenant {
+	tenants := []member.ParkedTenant{}
+	for _, m := range members {
+		for _, t := range m.parking().Tenants {
+			i := slices.IndexFunc(tenants, func(other member.ParkedTenant) bool { return other.Tenant == t.Tenant })
+			if i < 0 {
+				tenants = append(tenants, t)
+				continue
+			}
+			tenants[i].Keys += t.Keys
+			tenants[i].WaitingKeys += t.WaitingKeys
+			tenants[i].FailingKeys += t.FailingKeys
+			tenants[i].Messages += t.Messages
+		}
+	}
+	slices.SortFunc(tenants, member.CompareTenants)
+	return tenants
+}
+
+// earlier returns the earlier of two times, either of which may be nil.
+func earlier(a, b *time.Time) *time.Time {
+	if a == nil || b != nil && b.Before(*a) {
+		return b
+	}
+	return a
 }
 
 // plus returns the sum, or nil if either number is not known.

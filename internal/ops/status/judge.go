@@ -42,7 +42,7 @@ func (f *facts) judge(views []*topicView) Status {
 		s.Verdict = Healthy
 		s.Summary = s.healthySummary()
 	}
-	if s.Verdict.rank() < FallingBehind.rank() || len(f.gaps) > 0 {
+	if s.Verdict.rank() < Degraded.rank() || len(f.gaps) > 0 {
 		s.undecided = false // more looks would not change the verdict
 	}
 	return s
@@ -52,16 +52,21 @@ func (f *facts) judge(views []*topicView) Status {
 // the later checks would only report its effects.
 func (j *judge) checkTopic(v *topicView) {
 	j.checkOverruns(v)
+	j.checkParkingLogs(v)
+	j.checkDamaged(v)
+	j.checkParkingOff(v)
 	if j.checkHalted(v) {
 		return
 	}
 	j.checkReplays(v)
 	ghosts := j.checkGhosts(v)
 	blocked := j.checkStuck(v, ghosts)
+	j.checkParkedKeys(v)
 	if j.checkStandstills(v) {
 		return
 	}
 	j.checkBacklog(v, blocked)
+	j.mentionParkedForRoom(v)
 	j.checkWaitingMembers(v)
 }
 

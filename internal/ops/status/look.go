@@ -40,14 +40,18 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 
 	// Live members say whether they are paused. Without any, only the stored commands do.
 	var modeErr error
-	var modeReader sync.WaitGroup
+	var readers sync.WaitGroup
 	if heard && !slices.ContainsFunc(peers, isLive) {
-		modeReader.Go(func() {
+		readers.Go(func() {
 			f.mode, modeErr = m.modes.read(ctx, func(ctx context.Context) (fleet.Mode, error) { return member.ModeOf(ctx, m.control) })
 		})
 	}
+	var stored []storedLogs
+	var storedErr error
+	readers.Go(func() { stored, storedErr = m.readParkingLogs(ctx, f) })
 	m.addDeadLetters(ctx, f, heard && len(peers) == 0)
-	modeReader.Wait()
+	readers.Wait()
+	f.addStoredLogs(stored, storedErr)
 	if modeErr != nil && !errors.Is(modeErr, broker.ErrNoDestination) {
 		f.addGap("whether the group is paused: " + describeError(modeErr))
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/plain"
@@ -32,6 +34,9 @@ func (j *judge) explainNoMembers() {
 		return
 	}
 	text := "no member is running, and " + waiting(j.Lag)
+	if j.Parked.Messages > 0 {
+		text += fmt.Sprintf(", of which %s %s parked", humanize.Comma(j.Parked.Messages), isOrAre(j.Parked.Messages))
+	}
 	if len(j.peers) > 0 {
 		last := slices.MaxFunc(j.peers, func(a, b member.Peer) int { return a.LastSeen.Compare(b.LastSeen) })
 		text += fmt.Sprintf("; the last member, %s, %s %s ago", last.ID, howItEnded[last.Verdict], plain.Span(j.silence(&last)))
@@ -45,12 +50,12 @@ func (j *judge) explainNoMembers() {
 }
 
 // checkHalted looks for a reason why work on a topic has stopped, and reports whether it found one:
-// nothing consumes the topic, it is paused, no member can read it, or the handler has an outage.
+// nothing consumes the topic, it is paused, no member can read it, or the handler throttles it or has an outage.
 func (j *judge) checkHalted(v *topicView) bool {
 	if len(v.members) == 0 {
 		return j.checkUnconsumed(v)
 	}
-	return j.checkPaused(v) || j.checkNoneReady(v) || j.checkOutage(v)
+	return j.checkPaused(v) || j.checkNoneReady(v) || j.checkThrottled(v) || j.checkOutage(v)
 }
 
 // checkUnconsumed reports whether a topic that no member of weir's names has no other consumer either.

@@ -63,6 +63,7 @@ type Monitor struct {
 	descriptions source[ops.GroupDescription]
 	modes        source[fleet.Mode]
 	letters      source[letterCounts]
+	parkingLogs  source[[]storedLogs]
 
 	// Only the one read of the heartbeats that is under way uses these.
 	watchErr   error
@@ -84,6 +85,7 @@ func Open(t Target) *Monitor {
 	m.descriptions.init(m.ctx, describeTimeout+time.Second, describeTimeout)
 	m.modes.init(m.ctx, 3*time.Second, 10*time.Second)
 	m.letters.init(m.ctx, 5*time.Second, 30*time.Second)
+	m.parkingLogs.init(m.ctx, 5*time.Second, 30*time.Second)
 	if controller, ok := t.Broker.(broker.Controller); ok {
 		m.control = controller.Control(t.Group, "")
 	}

@@ -24,14 +24,14 @@ func (v *topicView) ownerOf(p *ops.PartitionLag) *topicMember {
 	return &v.members[i]
 }
 
-// hasBacklog reports whether a partition has unfinished messages. Where another program has it, a lag
-// of one counts only if the broker has found a message there. It may be a transaction's marker, which
-// some consumers never commit.
+// hasBacklog reports whether a partition has unfinished messages, other than those of parked keys that wait.
+// Where another program has it, a lag of one counts only if the broker has found a message there.
+// It may be a transaction's marker, which some consumers never commit.
 func (v *topicView) hasBacklog(p *ops.PartitionLag, log bool) bool {
 	if log && p.Lag == 1 && p.Owner != "" && v.ownerOf(p) == nil {
 		return !p.Oldest.IsZero()
 	}
-	return p.Lag > 0
+	return p.Lag > v.parkedOn[p.Partition].Waiting
 }
 
 // partitionOf returns the partition that a member's claim is on. On Pulsar a partition may be several claims.
@@ -85,7 +85,8 @@ func (j *judge) checkStandstills(v *topicView) bool {
 	for i := range v.parts {
 		p := &v.parts[i]
 		still, standsStill := j.history.standstills[partID{p.Topic, p.Partition}]
-		isExplained := slices.ContainsFunc(j.Stuck, func(m Message) bool { return m.Topic == p.Topic && m.Partition == p.Partition })
+		// A parked message holds up no other, so it explains nothing.
+		isExplained := slices.ContainsFunc(j.Stuck, func(m Message) bool { return m.Topic == p.Topic && m.Partition == p.Partition && !v.isSetAside(&m) })
 		if !standsStill || isExplained {
 			continue
 		}

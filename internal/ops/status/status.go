@@ -20,6 +20,8 @@ type Verdict string
 const (
 	Healthy       Verdict = "healthy"
 	FallingBehind Verdict = "falling behind"
+	Degraded      Verdict = "degraded"  // parked keys wait, and the other keys go on
+	Throttled     Verdict = "throttled" // the handler answers every message with 429
 	Stuck         Verdict = "stuck"
 	Outage        Verdict = "outage"
 	Paused        Verdict = "paused"
@@ -29,7 +31,7 @@ const (
 	Unknown Verdict = "unknown"
 )
 
-var gravestFirst = []Verdict{NoMembers, Paused, Outage, Stuck, FallingBehind, Unknown, Healthy}
+var gravestFirst = []Verdict{NoMembers, Paused, Outage, Stuck, Throttled, Degraded, FallingBehind, Unknown, Healthy}
 
 // rank is lower for a graver verdict.
 func (v Verdict) rank() int { return slices.Index(gravestFirst, v) }
@@ -62,6 +64,16 @@ const (
 	CauseSilent      Cause = "silent-member"
 	CauseMissed      Cause = "missed"
 	CauseDeadLetters Cause = "dead-letters"
+	CauseThrottled   Cause = "throttled"
+	CauseGroupRate   Cause = "group-rate"
+
+	CauseFailingKey    Cause = "failing-key"
+	CauseFailingTenant Cause = "failing-tenant"
+	CausePostponedKey  Cause = "postponed-key"
+	CauseDamagedKey    Cause = "damaged-key"
+	CauseParkingLog    Cause = "parking-log"
+	CauseNoParking     Cause = "no-parking"
+	CauseParked        Cause = "parked"
 )
 
 // A Status is a group at one moment. Its JSON is stable: it may gain fields, and loses none.
@@ -86,6 +98,7 @@ type Status struct {
 	SecondsToDrain *float64 `json:"seconds_to_drain"` // null while the backlog is not shrinking
 	WouldHelp      Remedies `json:"would_help"`
 
+	Parked     Parked      `json:"parked"`
 	Members    []Member    `json:"members"`
 	Stuck      []Message   `json:"stuck"`
 	HotKeys    []HotKey    `json:"hot_keys"`
@@ -163,11 +176,53 @@ type Message struct {
 
 	// Unordered says that no other message waits for this one: it has no key, or the order is none.
 	Unordered bool `json:"unordered"`
+
+	// Parked says that it is in the parking log.
+	Parked bool `json:"parked"`
+
+	// Due is when its next attempt is, or nil if no time is set.
+	Due *time.Time `json:"due"`
 }
 
 // isRunning reports whether a handler has the message now.
 func (m *Message) isRunning() bool {
 	return m.State == member.Running || m.State == member.Late || m.State == member.Hung
+}
+
+// Parked describes the keys whose messages wait in the broker, apart from their source.
+// Of a parking log that no running member has, only Keys and Messages are known.
+type Parked struct {
+	Keys     int64 `json:"keys"`
+	Messages int64 `json:"messages"` // they are a part of the lag
+
+	// These are the keys that wait for a time or an operator, and not just for a worker.
+	WaitingKeys     int   `json:"waiting_keys"`
+	WaitingMessages int64 `json:"waiting_messages"`
+
+	// DamagedKeys counts those of them whose next message cannot be read.
+	DamagedKeys int `json:"damaged_keys"`
+
+	// NextDue is the earliest time that is set for an attempt, or nil.
+	NextDue *time.Time `json:"next_due"`
+
+	TopKeys []ParkedKey           `json:"top_keys"`
+	Tenants []member.ParkedTenant `json:"tenants"`
+}
+
+// A ParkedKey is a parked key that waits.
+type ParkedKey struct {
+	Topic     string            `json:"topic"`
+	Partition int32             `json:"partition"`
+	Key       string            `json:"key"` // the id of a message that has no order
+	Unordered bool              `json:"unordered"`
+	Tenant    string            `json:"tenant"`
+	Member    string            `json:"member"`
+	State     member.StuckState `json:"state"`
+	Seconds   float64           `json:"seconds"`
+	Attempt   int               `json:"attempt"`
+	Messages  int64             `json:"messages"`
+	Due       *time.Time        `json:"due"`
+	Error     string            `json:"error"`
 }
 
 // A HotKey has many messages waiting in a member's memory.
@@ -182,6 +237,7 @@ type HotKey struct {
 type Topic struct {
 	Topic       string `json:"topic"`
 	Lag         int64  `json:"lag"`
+	Parked      int64  `json:"parked"` // the part of Lag that is parked
 	DeadLetter  string `json:"dead_letter"`
 	DeadLetters *int64 `json:"dead_letters"`
 }
@@ -192,6 +248,7 @@ type Partition struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	Lag       int64  `json:"lag"`
+	Parked    int64  `json:"parked"` // the part of Lag that is parked
 	Position  int64  `json:"position"`
 	End       int64  `json:"end"`
 	Owner     string `json:"owner"`

@@ -70,6 +70,12 @@ func (s *Status) writeFigures(b *strings.Builder) {
 		{"Time to drain", drain},
 		{"Dead letters", orUnknown(s.DeadLetters, humanize.Comma)},
 	}
+	if p := &s.Parked; p.Keys > 0 {
+		rows = slices.Insert(rows, 2, []string{"Parked", plain.Count(p.Messages, "message") + " of the backlog, in " + plain.Count(p.Keys, "key")})
+	}
+	if due := s.Parked.NextDue; due != nil {
+		rows = append(rows, []string{"Next retry", s.dueIn(*due) + ", at " + due.UTC().Format(time.RFC3339)})
+	}
 	if !s.Log {
 		rows = append(rows, []string{"Unacknowledged", orUnknown(s.Unacknowledged, humanize.Comma)})
 	}
@@ -99,6 +105,9 @@ func (s *Status) writeTables(b *strings.Builder) {
 	}
 	var stuck, hot, members, parts [][]string
 	for _, m := range s.Stuck {
+		if m.Parked && !m.isRunning() && len(s.Parked.TopKeys) > 0 {
+			continue // the table of parked keys stands for it
+		}
 		stuck = append(stuck, []string{
 			plain.Cut(m.Key, 40), m.Topic, fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
 			string(m.State), fmt.Sprint(m.Attempt), humanize.Comma(int64(m.Behind)), plain.Cut(firstLine(m.Error), 60),
@@ -122,9 +131,29 @@ func (s *Status) writeTables(b *strings.Builder) {
 		parts = append(parts, []string{p.Topic, fmt.Sprint(p.Partition), humanize.Comma(p.Lag), offset(p.Position), offset(p.End), p.Owner})
 	}
 	table(b, []string{"STUCK KEY", "TOPIC", "PARTITION", "OFFSET", "FOR", "STATE", "ATTEMPT", "BEHIND IT", "ERROR"}, stuck)
+	s.writeParked(b)
 	table(b, []string{"HOTTEST KEY", "TOPIC", "PARTITION", "WAITING"}, hot)
 	table(b, []string{"MEMBER", "STATUS", "ROLE", "HOST", "CLAIMS", "WEIGHT", "LOAD", "RATE", "HEARTBEAT"}, members)
 	table(b, []string{"TOPIC", "PARTITION", "BACKLOG", "POSITION", "END", "OWNER"}, parts)
+}
+
+func (s *Status) writeParked(b *strings.Builder) {
+	var keys, tenants [][]string
+	for _, k := range s.Parked.TopKeys {
+		due := ""
+		if k.Due != nil {
+			due = s.dueIn(*k.Due)
+		}
+		keys = append(keys, []string{
+			plain.Cut(k.Key, 40), k.Topic, fmt.Sprint(k.Partition), (time.Duration(k.Seconds) * time.Second).String(),
+			string(k.State), fmt.Sprint(k.Attempt), humanize.Comma(k.Messages), due, plain.Cut(firstLine(k.Error), 60),
+		})
+	}
+	for _, t := range s.Parked.Tenants {
+		tenants = append(tenants, []string{plain.Cut(t.Tenant, 40), humanize.Comma(int64(t.Keys)), humanize.Comma(int64(t.FailingKeys)), humanize.Comma(t.Messages)})
+	}
+	table(b, []string{"PARKED KEY", "TOPIC", "PARTITION", "FOR", "STATE", "ATTEMPT", "MESSAGES", "DUE", "ERROR"}, keys)
+	table(b, []string{"TENANT", "PARKED KEYS", "FAILING", "MESSAGES"}, tenants)
 }
 
 // table writes up to maxRows rows, or nothing if there are none.
