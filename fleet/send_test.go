@@ -2,7 +2,9 @@ package fleet
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -52,5 +54,37 @@ func TestSendGivesUpOnACommandThatIsNeverReadBack(t *testing.T) {
 	feed := commandFeed{forgets: true}
 	if _, err := Send(t.Context(), &feed, Command{Mode: Pause}); err == nil || errors.Is(err, errTooManyPosts) {
 		t.Errorf("%d posts, and the error %v", feed.posts, err)
+	}
+}
+
+func TestAVersionWithNoRepairsPassesOverOne(t *testing.T) {
+	var feed commandFeed
+	repair := Repair{Action: DeadLetterAll, Topics: []string{"t"}, Members: []RepairMember{{ID: "m", Before: 1}}}
+	if _, err := Send(t.Context(), &feed, Command{Repair: &repair}); err != nil {
+		t.Fatal(err)
+	}
+	var read Command
+	if err := json.Unmarshal(feed.notes[0].Body, &read); err != nil {
+		t.Fatal(err)
+	}
+	read.Repair = nil
+	nothing := Command{Format: read.Format, Seq: read.Seq, DebugBundles: []string{""}}
+	if err := read.Check(); err != nil || !reflect.DeepEqual(read, nothing) {
+		t.Errorf("it reads %+v, with the error %v", read, err)
+	}
+}
+
+func TestARepairMustNameItsMessages(t *testing.T) {
+	topics := []string{"t"}
+	for want, r := range map[string]Repair{
+		"action is not":       {Action: "drop", Topics: topics, Members: []RepairMember{{ID: "m", Before: 1}}},
+		"name its members":    {Action: RetryFirst, Topics: topics, Parked: &ParkedMessage{Run: 1}},
+		"names no message":    {Action: DeadLetterAll, Topics: topics, Members: []RepairMember{{ID: "m"}}, Error: "x"},
+		"exactly one message": {Action: RetryFirst, Topics: topics, Members: []RepairMember{{ID: "m", Before: 1}}, Body: []byte("x")},
+		"at most 32768":       {Action: RetryFirst, Topics: topics, Members: []RepairMember{{ID: "m", Serials: []int64{1}}}, Body: make([]byte, MaxRepairBody+1)},
+	} {
+		if err := (&Command{Repair: &r}).Check(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got the error %v, want one with %q", err, want)
+		}
 	}
 }

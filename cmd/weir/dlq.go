@@ -194,14 +194,33 @@ messages' headers are left out.`,
 
 func dlqReplayCommand() *cobra.Command {
 	replay := dlqChange{question: "Replay", done: "replayed", apply: (*dlq.Client).Replay}
-	return replay.attach(&cobra.Command{
+	cmd := replay.attach(&cobra.Command{
 		Use:   "replay [ID...] [flags]",
 		Short: "Send dead letters back to their group",
 		Long: `Send dead letters back to the group that failed them, and to no other. Those of one key
 go in their order. A replayed message is no longer a dead letter, so after an
-interruption the same command goes on with the rest.`,
-		Example: "  weir dlq replay" + exampleGroup + " --error 'HTTP 500'",
+interruption the same command goes on with the rest. For one dead letter, --body gives
+the message a corrected body. It keeps its id, and gains the header weir-edited.`,
+		Example: "  weir dlq replay" + exampleGroup + " --error 'HTTP 500'\n  weir dlq replay" + exampleGroup + " 3fa85f6457b1 --body paid.json",
+		PreRunE: replay.takeBody,
 	})
+	addBodyFlag(cmd.Flags(), &replay.bodyFile)
+	return cmd
+}
+
+// takeBody reads the file of --body, if there is one, and makes the replay that of a corrected message.
+func (c *dlqChange) takeBody(cmd *cobra.Command, ids []string) (err error) {
+	if c.bodyFile == "" {
+		return nil
+	}
+	if len(ids) != 1 {
+		return errors.New("--body is for exactly one dead letter; give its id, as weir dlq list shows it")
+	}
+	c.apply = func(client *dlq.Client, ctx context.Context, f dlq.Filter, preview func(dlq.Listing)) (dlq.Result, error) {
+		return client.ReplayCorrected(ctx, f, c.body, preview)
+	}
+	c.body, err = readBody(cmd, c.bodyFile)
+	return err
 }
 
 func dlqPurgeCommand() *cobra.Command {
@@ -219,6 +238,10 @@ type dlqChange struct {
 	dlqFlags
 	question, done string // the verb, as it is printed before and after
 	apply          func(*dlq.Client, context.Context, dlq.Filter, func(dlq.Listing)) (dlq.Result, error)
+
+	// These are for a replay with a corrected body.
+	bodyFile string
+	body     []byte
 }
 
 // attach gives cmd its flags and its RunE.
@@ -238,9 +261,16 @@ func (c *dlqChange) run(cmd *cobra.Command, client *dlq.Client) (err error) {
 		defer printJSON(cmd.OutOrStdout(), &result)
 		out = cmd.ErrOrStderr()
 	}
+	var notes []string
+	if c.body != nil {
+		if notes, err = client.ReviewCorrection(cmd.Context(), c.filter.IDs[0], c.body); err != nil {
+			return err
+		}
+	}
 	preview := func(l dlq.Listing) {
 		c.bar.clear()
 		printListing(out, client, &l)
+		printSentences(out, notes)
 	}
 	if !c.yes {
 		if result.Listing, err = client.List(cmd.Context(), c.filter, dlq.ListOptions{}); err != nil {

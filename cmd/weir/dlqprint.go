@@ -59,16 +59,23 @@ func printLetter(out io.Writer, l *dlq.Detail) {
 		{"Id", l.ID}, {"From", from}, {"Key", l.Key}, {"Message id", l.MessageID}, {"Failed", withZone(l.FailedAt.Local())},
 		{"Reason", l.Reason}, {"Attempts", fmt.Sprint(l.Attempts)}, {"Replays", fmt.Sprint(l.Replays)},
 	}
-	for _, f := range l.Properties {
-		rows = append(rows, []string{"Property " + plain.Cut(f.Name, 60), printable(f.Value, f.ValueBase64)})
-	}
-	for _, f := range l.Headers {
-		rows = append(rows, []string{"Header " + plain.Cut(f.Name, 60), printable(f.Value, f.ValueBase64)})
-	}
-	// The indent keeps a line of the message from posing as letter of weir's.
-	indented := func(text string) string { return "  " + strings.ReplaceAll(plain.Lines(text), "\n", "\n  ") }
+	rows = append(rows, fieldRows(l.Properties, l.Headers)...)
 	printLine(out, plain.Table(nil, rows)+"\nError\n"+indented(l.Error)+"\n\nBody\n"+indented(printable(l.Body, l.BodyBase64)))
 }
+
+// fieldRows returns a table's rows for a message's properties and headers.
+func fieldRows(properties, headers []dlq.Field) (rows [][]string) {
+	for _, f := range properties {
+		rows = append(rows, []string{"Property " + plain.Cut(f.Name, 60), printable(f.Value, f.ValueBase64)})
+	}
+	for _, f := range headers {
+		rows = append(rows, []string{"Header " + plain.Cut(f.Name, 60), printable(f.Value, f.ValueBase64)})
+	}
+	return rows
+}
+
+// indented indents a body or an error, which keeps its lines from posing as weir's own.
+func indented(text string) string { return "  " + strings.ReplaceAll(plain.Lines(text), "\n", "\n  ") }
 
 // printable returns a value that is text, binary or absent, as text.
 func printable(text *string, binary []byte) string {

@@ -87,7 +87,7 @@ func rootCommand() *cobra.Command {
 		PersistentPreRunE: applySources,
 	}
 	addGroup(root, "Getting started:", demoCommand(), publishCommand(), runCommand(), setupCommand(), drillCommand())
-	addGroup(root, "On call:", statusCommand(), dlqCommand(), skipCommand(), seekCommand(), doctorCommand(), reportCommand(), dashboardCommand())
+	addGroup(root, "On call:", statusCommand(), keysCommand(), dlqCommand(), skipCommand(), seekCommand(), doctorCommand(), reportCommand(), dashboardCommand())
 	addGroup(root, "A fleet:", pauseCommand(), drainCommand(), resumeCommand(), membersCommand(), setCommand(), canaryCommand())
 	addGroup(root, "Leaders and tables:", leadCommand(), schemaCommand())
 	root.AddCommand(versionCommand(), guardCommand(), drillMemberCommand(), drillCandidateCommand())

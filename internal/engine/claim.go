@@ -217,7 +217,7 @@ func (c *claim) storeDeadLetter(letter *sched.DeadLetter) {
 	defer e.mu.Unlock()
 	if stored {
 		c.totals.DeadLetters[string(letter.Reason)]++
-		if letter.Reason == sched.ReasonSkipped {
+		if letter.Reason == sched.ReasonSkipped && letter.Serial != 0 { // a repair's has none
 			e.reporter.addSkipped(letter.Serial)
 		}
 	} else if letter.StoreErr != nil && c.ctx.Err() == nil {

@@ -2,6 +2,7 @@ package dlq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
@@ -44,6 +45,7 @@ func TestSortingThroughFilesChangesNoMessage(t *testing.T) {
 type fakeStore struct {
 	letters []string
 	log     []string
+	last    broker.Message // that was replayed
 }
 
 func (s *fakeStore) CountDeadLetters(context.Context, string) (int64, error) {
@@ -78,6 +80,7 @@ func (s *fakeStore) TakeDeadLetters(ctx context.Context, name string, each func(
 func (s *fakeStore) Replay(_ context.Context, _, _ string, msgs []broker.Message) (int, error) {
 	for _, m := range msgs {
 		s.log = append(s.log, "replay "+m.ID)
+		s.last = m
 	}
 	return len(msgs), nil
 }
@@ -142,5 +145,20 @@ func TestALetterWithNoTopicGetsTheOnlyOneThatFits(t *testing.T) {
 		if l.Topic != want {
 			t.Errorf("in %s: got topic %q, want %q", destination, l.Topic, want)
 		}
+	}
+}
+
+func TestACorrectedBodyIsForOneLetter(t *testing.T) {
+	s := &fakeStore{letters: []string{"ann@1=bad", "ann@2=bad", "bob@3=bad"}}
+	_, err := s.client().ReplayCorrected(t.Context(), Filter{Key: new("ann")}, []byte("good"), func(Listing) {})
+	if !errors.Is(err, errSeveralToCorrect) || len(s.log) > 0 {
+		t.Errorf("for two letters: %v, and the error %v", s.log, err)
+	}
+	if _, err := s.client().ReplayCorrected(t.Context(), Filter{Key: new("bob")}, []byte("good"), func(Listing) {}); err != nil {
+		t.Fatal(err)
+	}
+	edited, _ := s.last.Header(broker.HeaderEdited)
+	if got := fmt.Sprintf("%v %s %s", s.log, s.last.Value, edited); got != "[replay bob@3] good true" {
+		t.Error(got)
 	}
 }

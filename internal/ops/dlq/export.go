@@ -33,19 +33,20 @@ type Field struct {
 	ValueBase64 []byte  `json:"value_base64,omitempty"`
 }
 
-// textOrBinary returns b as text if it is UTF-8, and otherwise a copy of its bytes. For nil it returns neither.
-func textOrBinary(b []byte) (text *string, binary []byte) {
+// TextOrBinary returns b as text if it is UTF-8, and otherwise a copy of its bytes. For nil it returns neither.
+func TextOrBinary(b []byte) (text *string, binary []byte) {
 	if b == nil || !utf8.Valid(b) {
 		return nil, bytes.Clone(b)
 	}
 	return new(string(b)), nil
 }
 
-func fieldsOf(headers []broker.Header) []Field {
+// FieldsOf returns headers or properties as JSON shows them.
+func FieldsOf(headers []broker.Header) []Field {
 	fields := make([]Field, len(headers))
 	for i, h := range headers {
 		fields[i].Name = h.Name
-		fields[i].Value, fields[i].ValueBase64 = textOrBinary(h.Value)
+		fields[i].Value, fields[i].ValueBase64 = TextOrBinary(h.Value)
 	}
 	return fields
 }
@@ -54,10 +55,10 @@ func fieldsOf(headers []broker.Header) []Field {
 func (l *Letter) detail() Detail {
 	l.ensureID()
 	m := l.original()
-	d := Detail{Letter: *l, Headers: fieldsOf(m.Headers), Properties: fieldsOf(m.Properties)}
+	d := Detail{Letter: *l, Headers: FieldsOf(m.Headers), Properties: FieldsOf(m.Properties)}
 	d.stored = nil
-	d.Body, d.BodyBase64 = textOrBinary(m.Value)
-	_, d.KeyBase64 = textOrBinary(m.Key)
+	d.Body, d.BodyBase64 = TextOrBinary(m.Value)
+	_, d.KeyBase64 = TextOrBinary(m.Key)
 	if !m.Time.IsZero() && m.Time.Year() <= 9999 {
 		d.Time = &m.Time
 	}
@@ -100,7 +101,7 @@ func (c *Client) ExportCSV(ctx context.Context, f Filter, out io.Writer) (n int6
 	}
 	_, err = c.browse(ctx, f, 0, func(l *Letter) error {
 		n++
-		text, binary := textOrBinary(l.stored.Value)
+		text, binary := TextOrBinary(l.stored.Value)
 		if text == nil {
 			text = new("")
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/parking"
 )
 
 // maxBatchBytes bounds the size of a batch, as ops.MaxReplay bounds its count.
@@ -24,7 +25,12 @@ const maxBatchBytes = 4 << 20
 //
 // It has to sort the letters, because a destination does not keep them in that order: it has other partitions than
 // their source, a queue reorders what is put back, and a replayed letter may fail again.
-func (c *Client) Replay(ctx context.Context, f Filter, preview func(Listing)) (_ Result, err error) {
+func (c *Client) Replay(ctx context.Context, f Filter, preview func(Listing)) (Result, error) {
+	return c.replay(ctx, f, nil, preview)
+}
+
+// replay is Replay. Unless body is nil, f must match one letter at most, whose message gets that body.
+func (c *Client) replay(ctx context.Context, f Filter, body []byte, preview func(Listing)) (_ Result, err error) {
 	items := &externalSort{maxBytes: sortMemory}
 	defer items.close()
 	var serial int64
@@ -33,7 +39,14 @@ func (c *Client) Replay(ctx context.Context, f Filter, preview func(Listing)) (_
 			return errors.New("a dead letter does not say which topic it is from; name one with --topic")
 		}
 		serial++
-		return items.add(c.newReplayItem(l, lockIndex, serial))
+		item := c.newReplayItem(l, lockIndex, serial)
+		if body != nil {
+			if serial > 1 {
+				return errSeveralToCorrect
+			}
+			parking.Edit(&item.Message, body)
+		}
+		return items.add(item)
 	})
 	defer func() { err = errors.Join(err, s.unlock()) }()
 	if err != nil {

@@ -69,15 +69,20 @@ func Find(ctx context.Context, look func(context.Context) (status.Status, error)
 	}
 }
 
+// parkedHint ends the error for a message that is not found.
+const parkedHint = "a parked key's message may be only at the broker; weir keys list shows those keys, and weir keys dead-letter skips such a message"
+
 // onlyMatch fails unless there is exactly one match, and then lists the messages that the user can choose from.
 func onlyMatch(group *status.Status, matches []status.Message) (m status.Message, description string, err error) {
 	switch {
 	case len(group.Stuck) == 0:
-		return m, "", errors.New("no message is stuck")
+		return m, "", errors.New("no message is stuck\n" + parkedHint)
 	case len(matches) == 0:
-		return m, "", errors.New("no stuck message matches; these are stuck:\n" + describe(group, group.Stuck))
+		return m, "", errors.New("no stuck message matches; these are stuck:\n" + describe(group, group.Stuck) + "\n" + parkedHint)
 	case len(matches) > 1:
 		return m, "", errors.New("several messages are stuck; pick one with --key, --partition, --offset or --id:\n" + describe(group, matches))
+	case matches[0].Serial == 0:
+		return m, "", errors.New(parkedHint)
 	}
 	return matches[0], describe(group, matches), nil
 }

@@ -14,7 +14,7 @@ import (
 var (
 	all     = Selector{Partition: Any, Offset: Any}
 	running = []status.Member{{Concurrency: 1}}
-	stuck   = []status.Message{{Key: "ann", ID: "a", Offset: 7}, {Key: "a-very-long...", ID: "b", Partition: 1, Offset: 7}}
+	stuck   = []status.Message{{Key: "ann", ID: "a", Offset: 7, Serial: 1}, {Key: "a-very-long...", ID: "b", Partition: 1, Offset: 7, Serial: 2}}
 )
 
 func always(group status.Status) func(context.Context) (status.Status, error) {
@@ -45,6 +45,7 @@ func TestFindSaysWhyItCannotChoose(t *testing.T) {
 	}{
 		"no member of weir's is running": {status.Status{Members: []status.Member{{ID: "another program"}}}, all},
 		"no message is stuck":            {status.Status{Members: running}, all},
+		"weir keys dead-letter":          {status.Status{Members: running, Stuck: []status.Message{{Key: "parked"}}}, all},
 		"several messages are stuck":     {status.Status{Members: running, Stuck: stuck}, all},
 		"no stuck message matches":       {status.Status{Members: running, Stuck: stuck}, Selector{Key: new(""), Partition: Any, Offset: Any}},
 	} {

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/keys"
+)
+
+// maxPreviewedBody is the most characters of a body that the preview of a repair prints.
+const maxPreviewedBody = 2000
+
+func printSentences(out io.Writer, sentences []string) {
+	for _, sentence := range sentences {
+		printLine(out, plain.Text(sentence))
+	}
+}
+
+// nextAttempt says when a key's first message is next tried.
+func nextAttempt(k *keys.Key) string {
+	switch {
+	case k.Due == nil:
+		return ""
+	case time.Until(*k.Due) < time.Second:
+		return "now"
+	}
+	return "in " + plain.Span(time.Until(*k.Due))
+}
+
+func printKeys(out io.Writer, l *keys.Listing) {
+	defer printSentences(out, l.Partial)
+	if l.Count == 0 {
+		printLine(out, "No waiting key was found.")
+		return
+	}
+	printLine(out, fmt.Sprintf("%s with %s, %s of the keys parked", plain.Count(l.Count, "waiting key"), plain.Count(l.Messages, "message"), humanize.Comma(l.Parked)))
+
+	var groups, rows [][]string
+	for _, group := range l.Errors[:min(len(l.Errors), maxErrorsShown)] {
+		groups = append(groups, []string{humanize.Comma(group.Keys), humanize.Comma(group.Messages), string(group.State), group.Pattern})
+	}
+	printLine(out, "\n"+plain.Table([]string{"KEYS", "MESSAGES", "STATE", "ERROR"}, groups))
+	if len(l.Errors) > maxErrorsShown {
+		printLine(out, fmt.Sprintf("and %d rarer errors, which --json has\n", len(l.Errors)-maxErrorsShown))
+	}
+	for _, k := range l.Keys {
+		line, _, _ := strings.Cut(k.Error, "\n")
+		rows = append(rows, []string{
+			plain.Word(k.Key), k.Topic, fmt.Sprint(k.Partition), string(k.State), localTime(k.Since),
+			humanize.Comma(k.Messages), fmt.Sprint(k.Attempts), nextAttempt(&k), plain.Cut(line, 80),
+		})
+	}
+	_, _ = io.WriteString(out, plain.Table([]string{"KEY", "TOPIC", "PARTITION", "STATE", "SINCE", "MESSAGES", "ATTEMPTS", "NEXT", "ERROR"}, rows))
+	if rest := l.Count - int64(len(l.Keys)); rest > 0 {
+		printLine(out, "and "+plain.Count(rest, "more key")+", which weir keys list --limit shows")
+	}
+}
+
+func printKey(out io.Writer, d *keys.Detail) {
+	kept := "parked at the broker"
+	if !d.Parked {
+		kept = "in the memory of member " + d.Member
+	}
+	if d.Replay {
+		kept = "replayed, and " + kept
+	}
+	rows := [][]string{{"Key", plain.Word(d.Key.Key)}, {"On", fmt.Sprintf("%s, partition %d", d.Topic, d.Partition)}}
+	if d.Tenant != "" {
+		rows = append(rows, []string{"Tenant", d.Tenant})
+	}
+	rows = append(rows, [][]string{
+		{"State", string(d.State) + ". " + d.Why}, {"Since", withZone(d.Since.Local())},
+		{"Messages", humanize.Comma(d.Messages) + ", " + kept}, {"Attempts", fmt.Sprint(d.Attempts)},
+	}...)
+	if d.Due != nil {
+		rows = append(rows, []string{"Next attempt", nextAttempt(&d.Key) + ", at " + withZone(d.Due.Local())})
+	}
+	_, _ = io.WriteString(out, plain.Table(nil, append(rows, []string{"Ref", d.Ref})))
+	if d.Error != "" {
+		printLine(out, "\nError\n"+indented(d.Error))
+	}
+	for i := range d.First {
+		printWaitingMessage(out, d, i)
+	}
+	if d.Gap != "" {
+		printLine(out, fmt.Sprintf("\nMessage %d\n%s", len(d.First)+1, indented(d.Gap)))
+	}
+}
+
+func printWaitingMessage(out io.Writer, d *keys.Detail, i int) {
+	m := &d.First[i]
+	heading := fmt.Sprint("\nMessage ", i+1)
+	if m.Offset >= 0 {
+		heading += fmt.Sprint(", offset ", m.Offset)
+	}
+	if m.ID != "" {
+		heading += ", id " + plain.Name(m.ID)
+	}
+	printLine(out, heading)
+	if !d.Parked {
+		printLine(out, "  Its body can be shown once the key is parked.")
+		return
+	}
+	var rows [][]string
+	if m.Time != nil {
+		rows = append(rows, []string{"Time", withZone(m.Time.Local())})
+	}
+	rows = append(rows, fieldRows(m.Properties, m.Headers)...)
+	_, _ = io.WriteString(out, plain.Table(nil, rows))
+	printLine(out, indented(printable(m.Body, m.BodyBase64)))
+}
+
+func printRepairPreview(out io.Writer, p *keys.Preview) {
+	if p.Detail == nil {
+		printKeys(out, &p.Listing)
+	} else {
+		shown := *p.Detail
+		shown.First = nil
+		for _, m := range p.Detail.First {
+			if m.Body != nil || m.BodyBase64 != nil {
+				m.Body = new(plain.Cut(printable(m.Body, m.BodyBase64), maxPreviewedBody))
+			}
+			shown.First = append(shown.First, m)
+		}
+		printKey(out, &shown)
+	}
+	if len(p.Consequences) > 0 {
+		printLine(out, "")
+		printSentences(out, p.Consequences)
+	}
+}

@@ -1,0 +1,181 @@
+package keys
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/errtext"
+	"github.com/weir/weir/internal/base/mask"
+	"github.com/weir/weir/internal/member"
+	"github.com/weir/weir/internal/parking"
+)
+
+// parallelReads is how many parking logs are read at once.
+const parallelReads = 4
+
+// A Filter selects the keys that match all of its fields. Its zero value selects every key that waits.
+type Filter struct {
+	Key    *string // from Parse
+	Ref    string
+	Topic  string
+	Tenant string
+	Error  string // a part of the last error or of its pattern, in any letter case
+
+	partition *int32
+}
+
+func (f *Filter) matches(k *Key) bool {
+	return (f.Key == nil || *f.Key == k.name) &&
+		(f.Tenant == "" || f.Tenant == k.Tenant) &&
+		(f.Error == "" || errtext.Matches(k.Error, k.name, f.Error)) &&
+		(f.Ref == "" || f.Ref == k.ref())
+}
+
+func (f *Filter) covers(topic string, partition int32) bool {
+	return (f.Topic == "" || f.Topic == topic) && (f.partition == nil || *f.partition == partition)
+}
+
+// topicsOf returns those of the group's topics that a filter leaves.
+func (c *Client) topicsOf(f *Filter) []string {
+	return slices.DeleteFunc(slices.Clone(c.topics), func(topic string) bool { return f.Topic != "" && f.Topic != topic })
+}
+
+// present fills in the fields that cost something, for a key that is shown.
+func (k *Key) present() {
+	k.Key = Spell(k.name)
+	k.Ref = k.ref()
+	k.Error = mask.Secrets(k.Error)
+}
+
+// Coverage says what a search for keys could not see.
+type Coverage struct {
+	// Unreadable has a sentence for each parking log that could not be read. Its keys are missing.
+	Unreadable []string `json:"unreadable"`
+
+	// Partial has a sentence for each reason why keys that are not parked may be missing.
+	Partial []string `json:"partial"`
+
+	causes []error // of Unreadable
+}
+
+// Err returns the errors of the parking logs that could not be read, or nil.
+func (c *Coverage) Err() error { return errors.Join(c.causes...) }
+
+// A place is where a key waits.
+type place struct {
+	topic     string
+	partition int32
+	name      string
+}
+
+// A scan is one search for keys, in the parking logs and the members' reports.
+type scan struct {
+	filter Filter
+
+	// each is called for every key that matches, one at a time. index is that of a parked key, and otherwise nil.
+	each func(k Key, index *parking.Index)
+
+	mu       sync.Mutex
+	reported map[place][]Key // by the members, less those that have been found parked
+	coverage Coverage
+}
+
+// scan calls each for the keys that match a filter, in no order. It keeps only a few logs' indexes in memory at a time.
+func (c *Client) scan(ctx context.Context, f Filter, each func(Key, *parking.Index)) (Coverage, error) {
+	s := &scan{filter: f, each: each, reported: map[place][]Key{}, coverage: Coverage{Unreadable: []string{}, Partial: []string{}}}
+	topics := c.topicsOf(&f)
+	peers, err := c.monitor.Peers(ctx)
+	if err != nil && !errors.Is(err, broker.ErrNoDestination) {
+		s.coverage.Partial = append(s.coverage.Partial, "Only parked keys are listed, since the members' reports cannot be read: "+brokerurl.Redact(err.Error()))
+	}
+	s.addReports(peers, topics)
+
+	if store, ok := c.monitor.Broker.(ops.ParkingStore); ok {
+		for _, topic := range topics {
+			s.readTopic(ctx, store, c.monitor.Group, topic)
+		}
+	}
+	for _, keys := range s.reported {
+		for _, k := range keys {
+			if f.matches(&k) {
+				each(k, nil)
+			}
+		}
+	}
+	slices.Sort(s.coverage.Unreadable)
+	return s.coverage, ctx.Err()
+}
+
+// addReports notes the keys that the live members report.
+func (s *scan) addReports(peers []member.Peer, topics []string) {
+	fullest := 0 // the most stuck messages in one report
+	for i := range peers {
+		p := &peers[i]
+		if p.Report == nil || p.Verdict != member.Alive && p.Verdict != member.Suspect {
+			continue
+		}
+		fullest = max(fullest, len(p.Report.Stuck))
+		for j := range p.Report.Stuck {
+			k := keyInMemory(p, &p.Report.Stuck[j])
+			if slices.Contains(topics, k.Topic) && s.filter.covers(k.Topic, k.Partition) {
+				at := place{k.Topic, k.Partition, k.name}
+				s.reported[at] = append(s.reported[at], k)
+			}
+		}
+	}
+	if fullest >= member.MaxStuck {
+		s.coverage.Partial = append(s.coverage.Partial,
+			fmt.Sprintf("A member reports only its %d oldest stuck messages, so more keys may wait in its memory. Those are listed once they are parked.", member.MaxStuck))
+	}
+}
+
+// readTopic reads the parking logs of one topic.
+func (s *scan) readTopic(ctx context.Context, store ops.ParkingStore, group, topic string) {
+	logs, err := store.ParkingLogs(ctx, group, topic)
+	if err != nil {
+		s.addUnreadable(fmt.Errorf("the parked keys of %q cannot be read: %w", topic, err))
+		return
+	}
+	var readers errgroup.Group
+	readers.SetLimit(parallelReads)
+	for _, log := range logs {
+		if s.filter.covers(topic, log.Partition) {
+			readers.Go(func() error {
+				s.readLog(ctx, topic, log)
+				return nil
+			})
+		}
+	}
+	_ = readers.Wait() // each has recorded its error
+}
+
+func (s *scan) readLog(ctx context.Context, topic string, log ops.ParkingLog) {
+	index, err := parking.ReadIndex(ctx, log.ParkingLog)
+	if err != nil {
+		s.addUnreadable(fmt.Errorf("the parked keys of partition %d of %q cannot be read from %q: %w", log.Partition, topic, log.Name(), err))
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, stored := range index.Keys {
+		delete(s.reported, place{topic, log.Partition, stored.Name})
+		if k := parkedKey(topic, log.Partition, stored); s.filter.matches(&k) {
+			s.each(k, index)
+		}
+	}
+}
+
+func (s *scan) addUnreadable(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.coverage.causes = append(s.coverage.causes, err)
+	s.coverage.Unreadable = append(s.coverage.Unreadable, brokerurl.Redact(err.Error()))
+}
