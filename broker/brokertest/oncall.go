@@ -189,6 +189,7 @@ func seekClearsProgress(t *testing.T, f *fixture) {
 	to := []ops.Position{{Topic: f.topic, Offset: 5}}
 	testkit.Contains(t, fmt.Sprint(seeks.Seek(t.Context(), f.topic, to)), "asks for partitions")
 
+	testkit.Wait(t, "the held key to be parked", func() bool { return m.Sum().ParkedMessages == 3 })
 	f.send(t, fleet.Command{Mode: fleet.Drain})
 	var s ops.GroupDescription
 	testkit.Wait(t, "an idle member", func() bool {
@@ -196,11 +197,18 @@ func seekClearsProgress(t *testing.T, f *fixture) {
 		return len(s.Consumers) == 1 && s.Consumers[0].Idle
 	})
 	first := s.Parts[0].Start
-	moves, err := seek.Plan(t.Context(), seeks, s.Parts, seek.Goal{Offsets: map[int32]int64{0: first + 5}}, nil)
-	testkit.Must(t, err, seek.Apply(t.Context(), seeks, f.topic, moves))
-	testkit.Equal(t, "the move", moves[0], seek.Move{Topic: f.topic, From: first, To: first + 5, Repeated: 23, Skipped: 1, Forgotten: 27})
+	preview, err := seek.NewPreview(t.Context(), seeks, seek.Request{Group: f.topic, Goal: seek.Goal{Offsets: map[int32]int64{0: first + 5}}})
+	testkit.Must(t, err)
+	testkit.Must(t, preview.Apply(t.Context(), seeks, f.topic))
+	// The position has passed the parked messages, so it is the undo that must lead back to the first.
+	move := preview.Moves[0]
+	testkit.Equal(t, "the move", move, seek.Move{
+		Topic: f.topic, From: move.From, To: first + 5, Undo: first, Repeated: 23, Skipped: 1, Forgotten: 27,
+		Parked: seek.Parked{Keys: 1, Messages: 3, Skipped: 1, Reread: 2},
+	})
 	f.send(t, fleet.Command{Mode: fleet.Run})
 	testkit.Wait(t, "all from offset 5", func() bool { return m.Count(weir.OutcomeDone) == 27+25 && m.Sum().Backlog == 0 })
+	testkit.Equal(t, "parked after the seek", m.Sum().ParkedMessages, 0)
 }
 
 func diagnosisFindsProblems(t *testing.T, f *fixture) {

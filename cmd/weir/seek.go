@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -35,7 +34,8 @@ func seekCommand() *cobra.Command {
 		Short: "Move a group's position on Kafka, RocketMQ or Pulsar",
 		Long: `Move a group's position on a log, on all its partitions or some, and clear the
 progress that is saved beyond it. It shows how many messages will be repeated or
-skipped, and prints the command that undoes it.
+skipped, and prints the command that undoes it. Parked messages count as unfinished:
+those before the new position are skipped, and the others are read again.
 
 The members must be stopped, or drained with weir drain.`,
 		Example: "  weir seek" + exampleGroup + " --to 2h",
@@ -98,6 +98,8 @@ type seekResult struct {
 	Moves    []seek.Move `json:"partitions"`
 	Repeated int64       `json:"repeated"`
 	Skipped  int64       `json:"skipped"`
+	Parked   seek.Parked `json:"parked"`
+	Warnings []string    `json:"warnings,omitempty"`
 	Undo     []string    `json:"undo"`
 	Done     bool        `json:"done"`
 }
@@ -108,11 +110,14 @@ func (s *seekFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
 		return errors.New("a queue forgets a message once it is done, so it has no position to move; weir dlq replay sends dead letters back")
 	}
 	request := seek.Request{Group: s.group, Topics: s.broker.Topics, Partitions: s.partitions, Goal: *s.goal}
-	preview, err := withTimeout(cmd.Context(), func(ctx context.Context) (*seek.Preview, error) { return seek.NewPreview(ctx, seeker, request) })
+	preview, err := seek.NewPreview(cmd.Context(), seeker, request)
 	if err != nil {
 		return err
 	}
-	result := seekResult{Moves: preview.Moves, Repeated: preview.Repeated, Skipped: preview.Skipped, Undo: preview.UndoCommands(s.asShellWords())}
+	result := seekResult{
+		Moves: preview.Moves, Repeated: preview.Repeated, Skipped: preview.Skipped,
+		Parked: preview.Parked, Warnings: preview.Warnings, Undo: preview.UndoCommands(s.asShellWords()),
+	}
 	out := cmd.OutOrStdout()
 	if s.asJSON {
 		defer printJSON(cmd.OutOrStdout(), &result)
@@ -127,26 +132,26 @@ func (s *seekFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
 	if !s.yes && !confirm(cmd, "Move the group?") {
 		return nil
 	}
-	checking, cancel := context.WithTimeout(cmd.Context(), brokerTimeout)
-	defer cancel()
-	if err := preview.CheckCurrent(checking, seeker, request); err != nil {
+	if err := preview.CheckCurrent(cmd.Context(), seeker, request); err != nil {
 		return err
 	}
-	moving, cancel := context.WithTimeout(cmd.Context(), brokerTimeout)
-	defer cancel()
-	if err := seek.Apply(moving, seeker, s.group, preview.Moves); err != nil {
+	err = preview.Apply(cmd.Context(), seeker, s.group)
+	if err != nil && !errors.Is(err, seek.ErrParkedRemain) {
 		return err
 	}
-	result.Done = true
+	result.Done = err == nil
 
 	printLine(out, "Moved. To undo it:\n  "+plain.Lines(strings.Join(result.Undo, "\n  ")))
 	if preview.Forgotten > 0 {
 		printLine(out, "That would repeat "+plain.Count(preview.Forgotten, "message")+" that had finished beyond those offsets.")
 	}
-	if preview.Members > 0 {
+	if lost := preview.Parked.Expired + preview.Parked.Replays + preview.Parked.Damaged; lost > 0 {
+		printLine(out, "It may not bring back "+plain.Count(lost, "parked message")+" that had expired, been replayed or been damaged.")
+	}
+	if preview.Members > 0 && err == nil {
 		printLine(out, "The members stay drained until: weir resume "+plain.Text(s.asShellWords()))
 	}
-	return nil
+	return err
 }
 
 func (s *seekFlags) printPreview(out io.Writer, p *seek.Preview) {
@@ -159,4 +164,5 @@ func (s *seekFlags) printPreview(out io.Writer, p *seek.Preview) {
 	}
 	printLine(out, plain.Table([]string{"TOPIC", "PARTITION", "FROM", "TO", "REPEATED", "SKIPPED"}, rows))
 	printLine(out, fmt.Sprintf("%s will be repeated, and %s skipped.", plain.Count(p.Repeated, "message"), humanize.Comma(p.Skipped)))
+	printSentences(out, p.DescribeParked())
 }

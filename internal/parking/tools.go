@@ -53,6 +53,32 @@ func (x *Index) Messages(ctx context.Context, k *Key, codec Codec, limit, maxByt
 	return found, nil
 }
 
+// EachMessage calls each for every unfinished message that can be read, in about one pass over the log. A key's
+// messages come in order, with their stored bodies. The message is valid only during the call.
+func (x *Index) EachMessage(ctx context.Context, codec Codec, each func(*Key, *broker.Message)) error {
+	const stepMessages, stepBytes = 1 << 16, 32 << 20
+	s := newScanner(x.log, x.index, codec, new(Cache))
+	wantFrom := func(k *Key, n int64) { s.want(Want{Run: k.Run, From: k.NextUnfinished(n), Through: k.End}) }
+	for _, k := range x.Keys {
+		wantFrom(k, 0)
+	}
+	for len(s.wants) > 0 {
+		copies, gaps, err := s.step(ctx, stepMessages, stepBytes)
+		if err != nil {
+			return err
+		}
+		for _, c := range copies {
+			if k := x.index.keys[c.Run].key; k.NextUnfinished(c.Number) == c.Number {
+				each(k, c.Message)
+			}
+		}
+		for _, gap := range gaps {
+			wantFrom(x.index.keys[gap.Run].key, gap.Through)
+		}
+	}
+	return nil
+}
+
 // Totals counts what is parked by the log's last record alone. That is quick, but just after a takeover
 // it may be an old owner's, so it is for people and not for decisions.
 func Totals(ctx context.Context, log broker.ParkingLog) (Count, error) {

@@ -7,11 +7,15 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/ops/status"
 )
+
+// askTimeout limits the calls that read or move positions. Reading parked messages takes as long as it must.
+const askTimeout = 30 * time.Second
 
 // A Request says which group to move, and where to.
 type Request struct {
@@ -27,14 +31,22 @@ type Preview struct {
 
 	// These are the sums over Moves.
 	Repeated, Skipped, Forgotten int64
+	Parked                       Parked
+
+	// Warnings are sentences about parked keys that cannot be counted.
+	Warnings []string
 
 	// Members counts the group's consumers, and Working those that are not drained. Their commits would undo the seek.
 	Members, Working int
+
+	doomed []doomedLog
 }
 
 // NewPreview asks the broker where the group is, and plans the moves. It changes nothing.
 func NewPreview(ctx context.Context, b ops.Seeker, req Request) (*Preview, error) {
-	group, err := b.DescribeGroup(ctx, req.Group, req.Topics)
+	asking, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	group, err := b.DescribeGroup(asking, req.Group, req.Topics)
 	switch {
 	case err != nil:
 		return nil, err
@@ -45,13 +57,17 @@ func NewPreview(ctx context.Context, b ops.Seeker, req Request) (*Preview, error
 	case len(group.Parts) == 0:
 		return nil, fmt.Errorf("group %q: %w", req.Group, status.ErrNoGroup)
 	}
-	moves, err := Plan(ctx, b, group.Parts, req.Goal, req.Partitions)
+	moves, err := Plan(asking, b, group.Parts, req.Goal, req.Partitions)
 	if err != nil {
 		return nil, err
 	}
 
 	p := &Preview{Moves: moves, Members: len(group.Consumers)}
+	if err := p.addParked(ctx, b, req.Group, group.Parts); err != nil {
+		return nil, err
+	}
 	for _, m := range moves {
+		p.Parked.add(m.Parked)
 		p.Repeated += m.Repeated
 		p.Skipped += m.Skipped
 		p.Forgotten += m.Forgotten
@@ -74,7 +90,10 @@ func (p *Preview) CheckCurrent(ctx context.Context, b ops.Seeker, req Request) e
 	if err != nil {
 		return err
 	}
-	if !slices.EqualFunc(now.Moves, p.Moves, func(x, y Move) bool { return x.From == y.From }) {
+	isSame := func(x, y Move) bool {
+		return x.From == y.From && x.Undo == y.Undo && x.Parked.Messages == y.Parked.Messages
+	}
+	if !slices.EqualFunc(now.Moves, p.Moves, isSame) || len(now.doomed) != len(p.doomed) {
 		return ErrStale
 	}
 	return nil
@@ -84,7 +103,7 @@ func (p *Preview) CheckCurrent(ctx context.Context, b ops.Seeker, req Request) e
 func (p *Preview) UndoCommands(groupFlags string) (commands []string) {
 	offsets := map[string][]string{} // PARTITION=OFFSET, by topic
 	for _, m := range p.Moves {
-		offsets[m.Topic] = append(offsets[m.Topic], fmt.Sprint(m.Partition, "=", m.From))
+		offsets[m.Topic] = append(offsets[m.Topic], fmt.Sprint(m.Partition, "=", m.Undo))
 	}
 	for _, topic := range slices.Sorted(maps.Keys(offsets)) {
 		commands = append(commands, fmt.Sprintf("weir seek %s --topic %s --to %s --yes", groupFlags, plain.Word(topic), strings.Join(offsets[topic], ",")))

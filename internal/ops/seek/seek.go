@@ -30,11 +30,16 @@ type Move struct {
 	Repeated  int64  `json:"repeated"` // finished messages from To on
 	Skipped   int64  `json:"skipped"`  // unfinished messages before To
 
-	// Forgotten counts the messages that are finished beyond From, which a seek back there would repeat.
+	// Undo is the offset that a seek back must go to: From, or that of the first parked message.
+	Undo int64 `json:"undo"`
+
+	// Forgotten counts the messages that are finished beyond Undo, which a seek back there would repeat.
 	Forgotten int64 `json:"forgotten"`
+
+	Parked Parked `json:"parked"`
 }
 
-// Plan returns the moves that take a group from its present partitions to a goal. With only, it moves no partition but those.
+// Plan returns the moves that take a group from its present partitions to a goal, without regard to parked keys. With only, it moves no partition but those.
 func Plan(ctx context.Context, b ops.Seeker, partitions []ops.PartitionLag, goal Goal, only []int32) (moves []Move, err error) {
 	_, oneForAll := goal.Offsets[AllPartitions]
 	if len(goal.Offsets) > 0 && !oneForAll {
@@ -98,25 +103,37 @@ func (r *resolver) offset(ctx context.Context, p *ops.PartitionLag) (int64, erro
 	return min(r.atTime[p.Topic][p.Partition], p.End), nil
 }
 
-// moveOf counts what a move to an offset repeats and skips. weir finishes messages out of order,
-// so some beyond the group's position may be finished: all before p.Through that p.Unfinished does not list.
+// moveOf counts what a move to an offset repeats and skips, as far as the source knows.
 func moveOf(p *ops.PartitionLag, to int64) Move {
-	from := min(max(p.Position, p.Start), p.End)
-	finishedBefore := func(end int64) int64 {
-		end = min(end, max(from, p.Through))
-		unfinished, _ := slices.BinarySearch(p.Unfinished, end)
-		expired, _ := slices.BinarySearch(p.Unfinished, p.Start)
-		return p.Count(ops.Span{From: p.Start, To: end}) - int64(unfinished-expired)
-	}
+	from := positionOf(p)
+	finished := finishedBefore(p, p.End)
 	return Move{
-		Topic: p.Topic, Partition: p.Partition, From: from, To: to,
-		Repeated:  finishedBefore(p.End) - finishedBefore(to),
-		Skipped:   p.Count(ops.Span{From: p.Start, To: to}) - finishedBefore(to),
-		Forgotten: finishedBefore(p.End) - finishedBefore(from),
+		Topic: p.Topic, Partition: p.Partition, From: from, To: to, Undo: from,
+		Repeated:  finished - finishedBefore(p, to),
+		Skipped:   p.Count(ops.Span{From: p.Start, To: to}) - finishedBefore(p, to),
+		Forgotten: finished - finishedBefore(p, from),
 	}
 }
 
-// Apply carries moves out.
+// positionOf returns the first offset that the group would read.
+func positionOf(p *ops.PartitionLag) int64 { return min(max(p.Position, p.Start), p.End) }
+
+// finishedBefore counts the finished messages before an offset. weir finishes messages out of order,
+// so some beyond the group's position may be finished: all before p.Through that p.Unfinished does not list.
+func finishedBefore(p *ops.PartitionLag, end int64) int64 {
+	end = min(end, max(positionOf(p), p.Through))
+	unfinished, _ := slices.BinarySearch(p.Unfinished, end)
+	expired, _ := slices.BinarySearch(p.Unfinished, p.Start)
+	return p.Count(ops.Span{From: p.Start, To: end}) - int64(unfinished-expired)
+}
+
+// isFinished reports whether the source has the message at an offset as finished.
+func isFinished(p *ops.PartitionLag, offset int64) bool {
+	_, listed := slices.BinarySearch(p.Unfinished, offset)
+	return offset < max(positionOf(p), p.Through) && !listed
+}
+
+// Apply sets the positions of moves, and leaves parked keys to Preview.Apply.
 func Apply(ctx context.Context, b ops.Seeker, group string, moves []Move) error {
 	to := make([]ops.Position, len(moves))
 	for i, m := range moves {

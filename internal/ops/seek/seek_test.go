@@ -21,7 +21,7 @@ func TestMovesCountEachOffset(t *testing.T) {
 			}
 		}
 		got := moveOf(&p, p.Start+r.Int64N(p.End-p.Start+1))
-		want := Move{From: got.From, To: got.To}
+		want := Move{From: got.From, To: got.To, Undo: got.From}
 		for offset := p.Start; offset < p.End; offset++ {
 			finished := offset < p.Through && !slices.Contains(p.Unfinished, offset)
 			if finished && offset >= got.To {

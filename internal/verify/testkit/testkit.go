@@ -158,6 +158,7 @@ func (m *Member) Sum() (sum weir.ClaimStats) {
 		sum.Buffered += c.Buffered
 		sum.BufferedBytes += c.BufferedBytes
 		sum.Running += c.Running
+		sum.ParkedMessages += c.ParkedMessages
 	}
 	return sum
 }
