@@ -57,6 +57,11 @@ func (s *session) watchForeign(ctx context.Context, beforeDrain bool) {
 		return
 	}
 	w.present = present
+	if present {
+		s.log.Warn("a consumer in the group knows nothing of parked keys, so no more is parked until it has left")
+	} else {
+		s.log.Info("all consumers in the group know of parked keys again, so parking goes on")
+	}
 	for _, c := range s.held() {
 		c.Foreign(present)
 	}

@@ -224,6 +224,9 @@ func (l *parkingLog) Append(ctx context.Context, data []byte) (position int64, e
 		}
 		return l.end.Appended(position)
 	})
+	if errors.Is(err, kerr.MessageTooLarge) {
+		err = fmt.Errorf("%w; set the topic's max.message.bytes to 1 MiB or more", err)
+	}
 	return position, err
 }
 
