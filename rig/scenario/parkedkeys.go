@@ -20,7 +20,7 @@ const (
 	releasedKey      = "released-0"
 	releasedMessages = 10
 
-	// healthyKeys are enough to reach each partition.
+	// healthyKeys is how many keys get a message for the new owner, which is enough to reach each partition.
 	healthyKeys = 30
 )
 
@@ -56,8 +56,9 @@ func (g Target) parkKeys(t *testing.T, keys, perKey int) parkingCost {
 			in.add(releasedKey)
 		}
 		in.add(fmt.Sprint("bad-", i%keys))
-		if i%20 == 0 {
-			in.add(fmt.Sprint("good-", healthy%healthyKeys))
+		// Each key is first tried beside a healthy one, since a long run of keys that fail is an outage.
+		if i < keys || i%20 == 0 {
+			in.add(fmt.Sprint("good-", healthy%keys))
 			healthy++
 		}
 	}
