@@ -16,6 +16,7 @@ const (
 	flagSucceeded = 4
 	flagUnproven  = 8
 	flagParked    = 16
+	flagCopying   = 32
 	flagConvicted = 0x80
 )
 
@@ -27,6 +28,7 @@ type marker struct {
 	succeeded bool // some message has succeeded since the first of these crashes
 	unproven  bool // see evidence
 	parked    bool // the claim has parked keys
+	copying   bool // some messages may be in the parking log, and are not settled
 	crashes   int  // in a row, before this owner
 	budget    int
 	running   []uint32 // the fingerprints of the messages that were running, during a quarantine
@@ -49,7 +51,7 @@ func flag(set bool, bit byte) byte {
 
 func (m *marker) encode() []byte {
 	flags := flag(m.closed, flagClosed) | flag(m.alone, flagAlone) | flag(m.succeeded, flagSucceeded) | flag(m.unproven, flagUnproven) |
-		flag(m.parked, flagParked)
+		flag(m.parked, flagParked) | flag(m.copying, flagCopying)
 	b := []byte{markerVersion, flags}
 	b = binary.BigEndian.AppendUint32(b, m.owner)
 	b = append(b, byte(min(m.crashes, math.MaxUint8)), byte(m.budget), byte(len(m.running)))
@@ -72,7 +74,7 @@ func decodeMarker(b []byte) (marker, bool) {
 	m := marker{
 		closed: b[1]&flagClosed != 0, alone: b[1]&flagAlone != 0, owner: binary.BigEndian.Uint32(b[2:]),
 		succeeded: b[1]&flagSucceeded != 0, unproven: b[1]&flagUnproven != 0, parked: b[1]&flagParked != 0,
-		crashes: int(b[6]), budget: int(b[7]),
+		copying: b[1]&flagCopying != 0, crashes: int(b[6]), budget: int(b[7]),
 	}
 	running := int(b[8])
 	rest := b[markerHead:body]

@@ -63,7 +63,7 @@ type claimParking struct {
 
 	// These are from the last owner's marker.
 	leftByLast bool // it had parked keys
-	afterCrash bool // it did not let go in good order
+	afterCrash bool // it did not let go in good order, or did so in the midst of a copy
 
 	// recent has the sorted fingerprints of the last owner's latest copies, and repeated those that the source has delivered again.
 	recent   []uint64
@@ -95,8 +95,9 @@ type claimParking struct {
 	crowding            crowding
 
 	// These are for the end of a drain.
-	saveBy Time
-	swept  bool
+	saveBy   Time // no call starts from then on
+	settleBy Time // until then it waits for one that has copies
+	swept    bool
 }
 
 // A copying is a message on its way to the log.
@@ -110,6 +111,14 @@ type copying struct {
 
 // hasKeys reports whether the log has parked keys, as far as is known.
 func (p *claimParking) hasKeys() bool { return len(p.keys) > 0 || p.leftByLast }
+
+// isCopying reports whether a call is storing messages.
+func (p *claimParking) isCopying() bool { return p.call != nil && len(p.call.Copies) > 0 }
+
+// hasCopiesInDoubt reports whether the log may have messages that are not settled at the source.
+func (p *claimParking) hasCopiesInDoubt() bool {
+	return p.isCopying() || p.failures > 0 && p.copies.len() > 0
+}
 
 func (p *claimParking) isDenied() bool { return errors.Is(p.err, broker.ErrDenied) }
 
@@ -130,7 +139,8 @@ func (s *Scheduler) startCalls() {
 		c := s.claims[(first+i)%n]
 		p := &c.parking
 		isIdle := p.state != loadingIndex && len(p.keys) == 0 && !p.needed
-		if isIdle || p.call != nil || c.quarantine.marker.closing {
+		isOver := c.quarantine.marker.closing || p.saveBy != 0 && s.now >= p.saveBy
+		if isIdle || p.call != nil || isOver {
 			continue
 		}
 		call := &ParkingCall{Claim: c.id, claim: c}

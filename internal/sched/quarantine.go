@@ -118,7 +118,7 @@ func (s *Scheduler) readMarker(c *claim, info broker.ClaimInfo) {
 		return
 	}
 	c.parking.leftByLast = m.parked
-	c.parking.afterCrash = !m.closed
+	c.parking.afterCrash = !m.closed || m.copying
 	// A member that finds its own marker lost its claim, but did not die.
 	if !m.closed && m.owner != s.owner {
 		m.recordCrash()
@@ -357,6 +357,7 @@ func (s *Scheduler) markerOf(c *claim) []byte {
 		m.suspects = slices.DeleteFunc(slices.Clone(m.suspects), func(one suspect) bool { return one.convicted })
 	}
 	m.parked = c.parking.hasKeys()
+	m.copying = m.closed && c.parking.hasCopiesInDoubt()
 	if m.closed && m.crashes == 0 && len(m.suspects) == 0 && !m.parked {
 		return nil
 	}

@@ -244,7 +244,8 @@ func (s *Scheduler) unloadFloods(c *claim, floods map[parking.Text]bool) {
 	}
 }
 
-// savePatience is the longest that a drain waits for the parking log.
+// savePatience is for how long a drain writes to the parking log. It waits as long again for its last copies to be
+// confirmed, since the source would deliver those once more.
 const savePatience = 5 * time.Second
 
 // savesParking parks the keys of a drained claim that have used attempts or been given a time,
@@ -255,9 +256,14 @@ func (s *Scheduler) savesParking(c *claim) bool {
 		return false
 	}
 	if p.saveBy == 0 {
-		p.saveBy = min(s.now+savePatience, max(s.now, c.deadline)+closePatience)
+		p.settleBy = min(s.now+2*savePatience, max(s.now, c.deadline)+closePatience)
+		p.saveBy = min(s.now+savePatience, p.settleBy)
 		p.retryAt = 0
 		p.failures = 0
+	}
+	if s.now >= p.saveBy && s.now < p.settleBy && p.isCopying() {
+		s.wakeBy(p.settleBy)
+		return true
 	}
 	if s.now >= p.saveBy || p.failures > 0 && (p.isDenied() || len(p.keys) == 0) {
 		return false
