@@ -1,6 +1,7 @@
 package admin_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/admin"
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/lease"
@@ -56,12 +58,59 @@ func TestPages(t *testing.T) {
 			`weir_dead_letters_total{group="g",reason="permanent",topic="t"} 2`,
 			`weir_handler_duration_seconds_sum{group="g",topic="t"} 13`,
 			`weir_end_to_end_duration_seconds_sum{group="g",topic="t"} 6`,
+			`weir_parked_keys{group="g",partition="0",topic="t"} 1`,
+			`weir_parked_messages{group="g",partition="0",topic="t"} 2`,
+			`weir_parked_waiting_messages{group="g",partition="0",topic="t"} 2`,
+			`weir_parked_next_retry_timestamp_seconds{group="g",partition="0",topic="t"} 9.46688405e+08`, // an hour after its attempt
+			`weir_stalled_seconds{group="g",partition="0",topic="t"} 0`,
+			`weir_group_backlog_messages{group="g",topic="t"} 2`, `weir_group_runnable_messages{group="g",topic="t"} 0`,
 			`weir_rebalances_total{group="g"} 1`, `weir_ready{group="g"} 1`)
 		testkit.Equal(t, "ready", get("/readyz"), "200 ok\n")
 		checkErr = errors.New("the handler is away")
 		testkit.Equal(t, "without a handler", get("/readyz"), "503 the handler is away\n")
 		testkit.Equal(t, "healthy", get("/healthz"), "200 ok\n")
 	})
+}
+
+func TestMetricsOfParkingInTrouble(t *testing.T) {
+	const claim, topic = `{group="g",partition="0",topic="t"}`, `{group="g",topic="t"}`
+	for name, c := range map[string]struct {
+		keys            int
+		answer, refusal error
+		deletesLog      bool
+		want            []string
+	}{
+		"throttled": {keys: 50, answer: weir.Throttled(time.Second), want: []string{"weir_throttled" + topic + " 1", "weir_outage" + topic + " 0"}},
+		"refused":   {keys: 1, refusal: errors.New("no space"), want: []string{"weir_parking_failing" + claim + " 1", "weir_parking_denied" + topic + " 0"}},
+		"denied":    {keys: 1, refusal: broker.ErrDenied, want: []string{"weir_parking_failing" + claim + " 0", "weir_parking_denied" + topic + " 1"}},
+		"deleted":   {keys: 1, deletesLog: true, want: []string{"weir_parked_damaged_keys" + claim + " 1"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b := memory.New("t")
+				msgs, _ := testkit.Events(c.keys, 2)
+				testkit.Must(t, b.Publish(t.Context(), "t", msgs))
+				b.FailPublishes(func(string) error { return c.refusal })
+				start := time.Now()
+				m := testkit.Start(t, weir.Config{Broker: b, Topics: []string{"t"}, Group: "g", Handler: func(context.Context, *weir.Message) error {
+					if c.deletesLog && time.Since(start) >= time.Minute {
+						return nil
+					}
+					return cmp.Or(c.answer, weir.Postpone(time.Minute))
+				}})
+				time.Sleep(10 * time.Second)
+				if c.deletesLog {
+					b.DeleteParked("g", "t")
+					time.Sleep(3 * time.Minute)
+				}
+				registry := prometheus.NewPedanticRegistry()
+				testkit.Must(t, admin.NewMetrics().Register(registry, m.Consumer))
+				w := httptest.NewRecorder()
+				admin.Handler(admin.Config{Metrics: registry}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+				testkit.Contains(t, w.Body.String(), c.want...)
+			})
+		})
+	}
 }
 
 type counts struct{}

@@ -14,12 +14,14 @@ var (
 	paused     = gauge("weir_paused", "1 while this member is paused or drained by command.")
 	controlUp  = gauge("weir_control_plane_up", "1 while heartbeats and commands get through.")
 	ignored    = counter("weir_control_ignored_total", "Control messages that were ignored.", "fault")
+	rateShare  = gauge("weir_rate_share", "Messages a second that this member may start under the group's rate.")
 
 	members       = gauge("weir_group_members", "The group's members; the dead are those of the last 10 minutes.", "verdict")
 	ghosts        = gauge("weir_group_ghosts", "Members that have handed their work back.")
 	skewed        = gauge("weir_group_skewed_clocks", "Members whose clocks are more than 5 s off.")
 	restarting    = gauge("weir_group_restarting", "Services that keep restarting on a host.")
 	groupBacklog  = gauge("weir_group_backlog_messages", "The group's unfinished messages.", "topic")
+	groupRunnable = gauge("weir_group_runnable_messages", "The group's unfinished messages, but for those of parked keys that wait.", "topic")
 	arrivalRatio  = gauge("weir_group_arrival_ratio", "Arrivals to completions, over about 10 s.", "topic")
 	timeToDrain   = gauge("weir_group_time_to_drain_seconds", "Time until the backlog is gone; infinite if it is not shrinking.", "topic")
 	membersWanted = gauge("weir_group_members_wanted", "Members that would keep up, as far as partitions and keys can use them.", "topic")
@@ -29,8 +31,8 @@ var (
 	canaryAttempts   = counter("weir_canary_attempts_total", "The canary's attempts, by outcome.", "outcome")
 
 	fleetFigures = []figure{
-		memberInfo, weight, load, ghost, paused, controlUp, ignored,
-		members, ghosts, skewed, restarting, groupBacklog, arrivalRatio, timeToDrain, membersWanted,
+		memberInfo, weight, load, ghost, paused, controlUp, ignored, rateShare,
+		members, ghosts, skewed, restarting, groupBacklog, groupRunnable, arrivalRatio, timeToDrain, membersWanted,
 		canaryPercent, canaryRolledBack, canaryAttempts,
 	}
 )
@@ -43,6 +45,9 @@ func collectFleet(stats *weir.Stats, put func(f figure, value float64, labels ..
 	put(load, f.Load)
 	put(paused, oneIf(f.Status == fleet.Paused || f.Status == fleet.Drained))
 	put(controlUp, oneIf(f.Connected))
+	if f.GroupRate != nil {
+		put(rateShare, f.GroupRate.Share)
+	}
 	for fault, n := range f.Ignored {
 		put(ignored, float64(n), string(fault))
 	}
@@ -61,6 +66,7 @@ func collectFleet(stats *weir.Stats, put func(f figure, value float64, labels ..
 			d := s.Topics[t.Topic].Demand
 			topic := label(t.Topic)
 			put(groupBacklog, float64(d.Backlog), topic)
+			put(groupRunnable, float64(d.Runnable()), topic)
 			put(arrivalRatio, d.Ratio(), topic)
 			put(timeToDrain, d.SecondsToDrain(), topic)
 			put(membersWanted, float64(d.Wanted), topic)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -86,7 +87,7 @@ func counter(name, help string, labels ...string) figure {
 var (
 	ready         = gauge("weir_ready", "1 while the member is connected and has found its topics.")
 	claims        = gauge("weir_claims", "Partitions and queues that this member has a claim on.")
-	backlog       = gauge("weir_backlog_messages", "Unfinished messages, in memory and at the broker.", "topic", "partition")
+	backlog       = gauge("weir_backlog_messages", "Unfinished messages: in memory, at the broker and parked.", "topic", "partition")
 	oldest        = gauge("weir_oldest_unfinished_age_seconds", "Age of the oldest unfinished message in memory.", "topic", "partition")
 	buffered      = gauge("weir_buffered_messages", "Unfinished messages in memory.", "topic", "partition")
 	bufferedBytes = gauge("weir_buffered_bytes", "Size of the unfinished messages in memory.", "topic", "partition")
@@ -109,7 +110,17 @@ var (
 	emptyPolls    = counter("weir_empty_polls_total", "Waits for messages that brought none.")
 	rebalances    = counter("weir_rebalances_total", "Changes in the set of this member's claims.")
 
+	throttled     = gauge("weir_throttled", "1 while the handler answers every message with 429, and is probed sparingly.", "topic")
+	parkedKeys    = gauge("weir_parked_keys", "Keys whose messages are parked in the broker.", "topic", "partition")
+	parked        = gauge("weir_parked_messages", "The part of the backlog that is parked.", "topic", "partition")
+	parkedWaiting = gauge("weir_parked_waiting_messages", "Parked messages whose keys wait for a time or an operator.", "topic", "partition")
+	damagedKeys   = gauge("weir_parked_damaged_keys", "Parked keys whose next message cannot be read.", "topic", "partition")
+	nextRetry     = gauge("weir_parked_next_retry_timestamp_seconds", "When the next attempt at a parked key is due; 0 if none has a time.", "topic", "partition")
+	parkingFails  = gauge("weir_parking_failing", "1 while the parking log cannot be read or written.", "topic", "partition")
+	parkingDenied = gauge("weir_parking_denied", "1 while the member lacks the permission to park.", "topic")
+
 	figures = []figure{
+		throttled, parkedKeys, parked, parkedWaiting, damagedKeys, nextRetry, parkingFails, parkingDenied,
 		ready, claims, backlog, oldest, buffered, bufferedBytes, running, stuck, held, postponed, early, quarantine, stalled, shards, outage, budget, limit,
 		attempts, deadLetters, storeFailures, timeouts, missed, emptyPolls, rebalances,
 	}
@@ -153,6 +164,8 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		}
 		put(storeFailures, float64(t.StoreFailures), topic)
 		put(outage, oneIf(t.Outage), topic)
+		put(throttled, oneIf(t.Throttled), topic)
+		put(parkingDenied, oneIf(t.ParkingDenied), topic)
 		put(shards, float64(t.Shards), topic)
 		put(budget, float64(t.Budget), topic)
 		put(limit, float64(t.Limit), topic)
@@ -172,7 +185,21 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		put(quarantine, oneIf(claim.Quarantine), where...)
 		put(stalled, claim.Stalled.Seconds(), where...)
 		put(running, float64(claim.Running), where...)
+		put(parkedKeys, float64(claim.ParkedKeys), where...)
+		put(parked, float64(claim.ParkedMessages), where...)
+		put(parkedWaiting, float64(claim.ParkedWaiting), where...)
+		put(damagedKeys, float64(claim.DamagedKeys), where...)
+		put(nextRetry, unixSeconds(claim.NextDue), where...)
+		put(parkingFails, oneIf(claim.ParkingError != nil), where...)
 	}
+}
+
+// unixSeconds returns a time as Prometheus has it, and 0 for the zero time.
+func unixSeconds(t time.Time) float64 {
+	if t.IsZero() {
+		return 0
+	}
+	return float64(t.Unix())
 }
 
 func oneIf(b bool) float64 {

@@ -52,13 +52,56 @@ groups:
           summary: "The handler of {{ $labels.group }} fails everything on {{ $labels.topic }}"
           runbook: docs/guides/runbook.md#weiroutage
 
+      - alert: WeirThrottled
+        expr: max by (group, topic) (weir_throttled) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The handler of {{ $labels.group }} answers every message of {{ $labels.topic }} with 429"
+          runbook: docs/guides/runbook.md#weirthrottled
+
+      - alert: WeirKeysParked
+        expr: sum by (group, topic) (weir_parked_waiting_messages) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Keys of {{ $labels.topic }} are parked in {{ $labels.group }}, and have waited for 15 minutes"
+          runbook: docs/guides/runbook.md#weirkeysparked
+
+      - alert: WeirParkingFails
+        expr: max by (group, topic) (weir_parking_failing) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.group }} cannot read or write a parking log of {{ $labels.topic }}"
+          runbook: docs/guides/runbook.md#weirparkingfails
+
+      - alert: WeirParkedMessageDamaged
+        expr: sum by (group, topic) (weir_parked_damaged_keys) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A parked message of {{ $labels.topic }} cannot be read in {{ $labels.group }}, and holds its key"
+          runbook: docs/guides/runbook.md#weirparkedmessagedamaged
+
+      - alert: WeirParkingDenied
+        expr: max by (group, topic) (weir_parking_denied) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} lacks the permission to park messages of {{ $labels.topic }}"
+          runbook: docs/guides/runbook.md#weirparkingdenied
+
       # The first part is one claim that stands still. Members that share a queue have each a claim on it, hence min.
-      # The second is a topic whose claims never last long enough to tell.
+      # The second is a topic whose claims never last long enough to tell. Parked keys that wait count for neither.
       - alert: WeirStalled
         expr: |
           max by (group, topic) (min by (group, topic, partition) (weir_stalled_seconds)) > 120
           or (
-            max by (group, topic) (max_over_time(weir_backlog_messages[2m])) > 0
+            max by (group, topic) (
+              max_over_time(weir_backlog_messages[2m]) > 0
+              unless max_over_time(weir_backlog_messages[2m]) <= max_over_time(weir_parked_waiting_messages[2m])
+            )
             unless max by (group, topic) (increase(weir_attempts_total[15m])) > 0
             unless on (group) max by (group) (max_over_time(weir_running_handlers[15m])) > 0
             unless on (group) max by (group) (weir_paused) == 1

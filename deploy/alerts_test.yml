@@ -436,3 +436,77 @@ tests:
         exp_alerts:
           - exp_labels: {fence: ledger, severity: warning}
             exp_annotations: {summary: "The fence ledger has refused an old leader's write", runbook: "docs/guides/runbook.md#weirfencerefusals"}
+
+  - name: a service throttles for some minutes, and then for good
+    interval: 1m
+    input_series:
+      - {series: 'weir_throttled{group="billing",topic="orders"}', values: 0 1x5 0x3 1x30}
+    alert_rule_test:
+      - {alertname: WeirThrottled, eval_time: 20m}
+      - alertname: WeirThrottled
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: warning}
+            exp_annotations: {summary: "The handler of billing answers every message of orders with 429", runbook: "docs/guides/runbook.md#weirthrottled"}
+
+  - name: a key is parked for some minutes, and then for good
+    interval: 1m
+    input_series:
+      - {series: 'weir_parked_waiting_messages{group="billing",topic="orders",partition="3"}', values: 0 7x5 0x3 7x30}
+    alert_rule_test:
+      - {alertname: WeirKeysParked, eval_time: 20m}
+      - alertname: WeirKeysParked
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: warning}
+            exp_annotations: {summary: "Keys of orders are parked in billing, and have waited for 15 minutes", runbook: "docs/guides/runbook.md#weirkeysparked"}
+
+  - name: the parking log fails for a moment, and then for good
+    interval: 1m
+    input_series:
+      - {series: 'weir_parking_failing{group="billing",topic="orders",partition="3"}', values: 0 1 0 0 1x10}
+    alert_rule_test:
+      - {alertname: WeirParkingFails, eval_time: 3m}
+      - alertname: WeirParkingFails
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: critical}
+            exp_annotations: {summary: "billing cannot read or write a parking log of orders", runbook: "docs/guides/runbook.md#weirparkingfails"}
+
+  - name: a parked message cannot be read
+    interval: 1m
+    input_series:
+      - {series: 'weir_parked_damaged_keys{group="billing",topic="orders",partition="3"}', values: 0x4 1x10}
+    alert_rule_test:
+      - {alertname: WeirParkedMessageDamaged, eval_time: 3m}
+      - alertname: WeirParkedMessageDamaged
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: critical}
+            exp_annotations: {summary: "A parked message of orders cannot be read in billing, and holds its key", runbook: "docs/guides/runbook.md#weirparkedmessagedamaged"}
+
+  - name: the permission to park is taken away
+    interval: 1m
+    input_series:
+      - {series: 'weir_parking_denied{group="billing",topic="orders"}', values: 0x10 1x30}
+    alert_rule_test:
+      - {alertname: WeirParkingDenied, eval_time: 20m}
+      - alertname: WeirParkingDenied
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: warning}
+            exp_annotations: {summary: "billing lacks the permission to park messages of orders", runbook: "docs/guides/runbook.md#weirparkingdenied"}
+
+  - name: only parked keys wait, and then other messages too
+    interval: 1m
+    input_series:
+      - {series: 'weir_backlog_messages{group="billing",topic="orders",partition="0",instance="a"}', values: 7x30 9x20}
+      - {series: 'weir_parked_waiting_messages{group="billing",topic="orders",partition="0",instance="a"}', values: 7x50}
+      - {series: 'weir_attempts_total{group="billing",topic="orders",instance="a"}', values: 1x50}
+    alert_rule_test:
+      - {alertname: WeirStalled, eval_time: 29m}
+      - alertname: WeirStalled
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: critical}
+            exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/guides/runbook.md#weirstalled"}

@@ -14,11 +14,11 @@ spec:
       behavior:
         scaleDown: {stabilizationWindowSeconds: 300}
   triggers:
-    # One member for each 5,000 messages.
+    # One member for each 5,000 messages. Parked keys that wait are left out, since more members could do nothing for them.
     - type: prometheus
       metadata:
         serverAddress: http://prometheus.monitoring:9090
-        query: sum(max by (topic) (weir_group_backlog_messages{group="billing"}))
+        query: sum(max by (topic) (weir_group_runnable_messages{group="billing"}))
         threshold: "5000"
         ignoreNullValues: "false"
     # A group that keeps up has no backlog, and still needs its members. KEDA takes the higher of the two.
