@@ -32,6 +32,7 @@ const (
 	CheckConnection  Check = "connection"
 	CheckPermissions Check = "permissions"
 	CheckDeadLetters Check = "dead-letters"
+	CheckParking     Check = "parking"
 	CheckRetention   Check = "retention"
 	CheckBindings    Check = "bindings"
 	CheckSettings    Check = "settings"

@@ -101,7 +101,7 @@ func (s *setupFlags) setUp(cmd *cobra.Command, _ []string) error {
 	if err := createAll(cmd.Context(), out, plans); err != nil {
 		return failed(err)
 	}
-	return failed(s.checkDeadLetters(cmd.Context(), out))
+	return failed(s.checkStores(cmd.Context(), out, needs))
 }
 
 // createAll carries out each plan, and prints a line for each resource.
@@ -130,10 +130,11 @@ func createAll(ctx context.Context, out io.Writer, plans []*setup.BrokerPlan) er
 	return errors.Join(errs...)
 }
 
-// checkDeadLetters prints what is wrong with the dead-letter destinations, and stops at the first subscription that has a problem.
-func (s *setupFlags) checkDeadLetters(ctx context.Context, out io.Writer) error {
-	for _, sub := range s.run.Subscriptions {
-		findings, err := setup.CheckDeadLetters(ctx, &sub.Consumer)
+// checkStores prints what is wrong with the dead-letter destinations and parking logs, and stops at the first
+// subscription that has a problem. needs has one for each subscription.
+func (s *setupFlags) checkStores(ctx context.Context, out io.Writer, needs []setup.Need) error {
+	for i, sub := range s.run.Subscriptions {
+		findings, err := setup.CheckStores(ctx, &sub.Consumer, &needs[i].Plan)
 		if err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ const loginTimeout = 10 * time.Second
 // Findings are listed in the order of their levels, and then of their checks.
 var (
 	checkOrder = []ops.Check{
-		ops.CheckConnection, ops.CheckPermissions, ops.CheckDeadLetters, ops.CheckRetention,
+		ops.CheckConnection, ops.CheckPermissions, ops.CheckDeadLetters, ops.CheckParking, ops.CheckRetention,
 		ops.CheckBindings, ops.CheckSettings, ops.CheckTimeouts, ops.CheckClocks,
 	}
 	levelOrder = []ops.Level{ops.Problem, ops.Warning, ops.Unknown, ops.OK}
@@ -70,6 +70,8 @@ func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) (f ops.
 	for _, t := range topics {
 		cfg.Topics = append(cfg.Topics, t.Name)
 	}
+	checkParking(ctx, &f, m.Broker, m.Group, cfg.Topics)
+	checkMembersPark(&f, peers)
 	checkTimeouts(&f, cfg, peers)
 	checkClocks(&f, peers)
 	return sorted(f)

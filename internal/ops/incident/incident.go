@@ -106,7 +106,21 @@ func (r *Report) addMembers(peers []member.Peer) {
 	for _, p := range peers {
 		if p.Report != nil {
 			addJSON(r, "members/"+p.ID+"/settings.json", p.Report.Settings)
+			r.addParking(&p)
 		}
+	}
+}
+
+// addParking adds what a member says of its parking logs, by topic. That has counts and the broker's errors, and no handler's.
+func (r *Report) addParking(p *member.Peer) {
+	topics := map[string]*member.ParkingReport{}
+	for _, t := range p.Report.Topics {
+		if t.Parking != nil {
+			topics[t.Topic] = t.Parking
+		}
+	}
+	if len(topics) > 0 {
+		addJSON(r, "members/"+p.ID+"/parking.json", topics)
 	}
 }
 
@@ -117,7 +131,8 @@ func membersToAsk(peers []member.Peer) []string {
 		if p.Report == nil || p.Verdict != member.Alive {
 			continue
 		}
-		isWell := len(p.Report.Stuck) == 0 && (p.Status == fleet.Working || p.Status == fleet.Idle)
+		failsToPark := slices.ContainsFunc(p.Report.Topics, func(t member.TopicReport) bool { return t.Parking != nil && t.Parking.Fault != nil })
+		isWell := len(p.Report.Stuck)+len(p.Report.Parked) == 0 && !failsToPark && (p.Status == fleet.Working || p.Status == fleet.Idle)
 		if isWell {
 			others = append(others, p.ID)
 		} else {

@@ -4,6 +4,8 @@ package setup
 import (
 	"context"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/weir/weir"
@@ -81,9 +83,9 @@ func (p *BrokerPlan) Create(ctx context.Context, done func(*ops.Resource, error)
 	return plan.Provide(ctx, done)
 }
 
-// CheckDeadLetters returns the doctor's warnings and problems about a subscription's dead-letter destinations.
-// Create leaves a destination that existed as it is, so that one may still expire its messages.
-func CheckDeadLetters(ctx context.Context, cfg *weir.Config) (ops.Findings, error) {
+// CheckStores returns the doctor's warnings and problems about a subscription's dead-letter destinations, and about the
+// settings of the parking logs in its plan. Create leaves what existed as it is, so that may still expire its messages.
+func CheckStores(ctx context.Context, cfg *weir.Config, plan *ops.Plan) (ops.Findings, error) {
 	diagnoser, ok := cfg.Broker.(ops.Diagnoser)
 	if !ok {
 		return nil, nil
@@ -99,6 +101,15 @@ func CheckDeadLetters(ctx context.Context, cfg *weir.Config) (ops.Findings, erro
 		return nil, err
 	}
 	return slices.DeleteFunc(findings, func(f ops.Finding) bool {
-		return f.Check != ops.CheckDeadLetters || f.Level == ops.OK || f.Level == ops.Unknown
+		isOfStore := f.Check == ops.CheckDeadLetters || isOfParkingLog(f, plan)
+		return !isOfStore || f.Level == ops.OK || f.Level == ops.Unknown
 	}), nil
+}
+
+// isOfParkingLog reports whether a finding is about the settings of one of a plan's parking logs. Drivers quote the names.
+func isOfParkingLog(f ops.Finding, plan *ops.Plan) bool {
+	isOfSettings := f.Check == ops.CheckSettings || f.Check == ops.CheckRetention
+	return isOfSettings && slices.ContainsFunc(plan.Resources, func(r ops.Resource) bool {
+		return r.Role == broker.RoleParked && strings.Contains(f.Text, strconv.Quote(r.Name))
+	})
 }

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -42,4 +45,27 @@ func TestCreateLimitsTheTimeOfEachResource(t *testing.T) {
 	testkit.Must(t, plan.Create(t.Context(), func(r *ops.Resource, _ error) { created += r.Name }))
 	testkit.Equal(t, "created", created, "ab")
 	testkit.Equal(t, "calls with a deadline", limited, 2)
+}
+
+// A diagnosed broker has findings to give.
+type diagnosed struct {
+	broker.Broker
+	findings ops.Findings
+}
+
+func (b diagnosed) Diagnose(context.Context, ops.Target) (ops.Findings, error) {
+	return b.findings, nil
+}
+
+func TestCheckStoresKeepsWhatMayLoseDeadLettersOrParkedMessages(t *testing.T) {
+	b := diagnosed{Broker: memory.New()}
+	b.findings.Add(ops.CheckDeadLetters, ops.Warning, `"t.dlq" expires`, "")
+	b.findings.Add(ops.CheckRetention, ops.Problem, `"t.parked" expires`, "")
+	b.findings.Add(ops.CheckRetention, ops.Warning, `"t" expires`, "")
+	b.findings.Add(ops.CheckPermissions, ops.Warning, `this user may not read "t.parked"`, "")
+	b.findings.Add(ops.CheckSettings, ops.OK, `"t.parked" is well`, "")
+	plan := ops.Plan{Resources: []ops.Resource{{Name: "t"}, {Name: "t.parked", Role: broker.RoleParked}}}
+	findings, err := CheckStores(t.Context(), &weir.Config{Broker: b, Group: "g", Topics: []string{"t"}}, &plan)
+	testkit.Must(t, err)
+	testkit.Equal(t, "findings", fmt.Sprint(findings), `[{dead-letters warning "t.dlq" expires } {retention problem "t.parked" expires }]`)
 }

@@ -292,7 +292,9 @@ func TestParkingLogThatStatusCannotRead(t *testing.T) {
 func TestReportStaysSmallWithManyParkedKeys(t *testing.T) {
 	onLog(t, "", func(t *testing.T, b *faultyBroker) {
 		const keys = 3000
-		b.publishEach(2*keys, func(i int) string { return []string{"bad", "good"}[i%2] + strconv.Itoa(i) + "-" + strings.Repeat("x", 300) })
+		b.publishEach(2*keys, func(i int) string {
+			return []string{"bad", "good"}[i%2] + strconv.Itoa(i) + "-" + strings.Repeat("x", 300)
+		})
 		tenant, err := weir.ParseField("header:tenant")
 		testkit.Must(t, err)
 		b.start(weir.Config{Handler: badKeysGet(weir.Postpone(time.Hour)), Tenant: tenant})
