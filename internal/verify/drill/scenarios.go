@@ -41,6 +41,10 @@ var scenarios = []scenario{
 	{name: "overload", description: "one member's handler says that it is overloaded", topology: topology{members: 2, shared: true, partitions: weightedPartitions}, run: (*drill).overload},
 	{name: "canary", description: "a canary that has done well fails everything", topology: topology{members: 3, canary: true}, run: (*drill).canary},
 	{name: "pause", description: "the group is paused and restarted, and a member is drained", topology: topology{members: 2}, run: (*drill).pause},
+	{
+		name: "parking", description: "one key fails and is parked, its member is killed, and the handler is mended", run: (*drill).parking,
+		topology: topology{members: 2, flags: map[string][]string{"": {"--on-exhausted", "hold"}}},
+	},
 	{name: "shards", description: "members share out shards, and come and go", topology: topology{members: 3, layout: rabbitmq.Declaration{Shards: shardCount}}, run: (*drill).shards},
 	{
 		name: "surge", description: "backlogs send new messages to a standby queue, and back", run: (*drill).surge,

@@ -18,7 +18,7 @@ import (
 
 // The handler treats the first event of these keys in a special way. A soak adds its round's number to the first two.
 const (
-	stuckKey  = "stuck"  // is postponed while behavior.stuck
+	stuckKey  = "stuck"  // is postponed while behavior.stuck, and fails while behavior.broken
 	poisonKey = "poison" // always fails
 	crashKey  = "deadly" // kills the member that sends it
 )
@@ -66,6 +66,7 @@ const (
 // behavior is fault the handler treats all members. Its zero value is a quick success.
 type behavior struct {
 	stuck   bool   // it postpones the stuck keys
+	broken  bool   // it fails them
 	down    bool   // it fails everything
 	slowFor string // the name of the member whose attempts take slowTime, or everyone
 }
@@ -156,7 +157,7 @@ func (s *service) reached(key string) int {
 func (s *service) isBlocked(key string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return isStuck(key) && s.behavior.stuck
+	return isStuck(key) && (s.behavior.stuck || s.behavior.broken)
 }
 
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -185,7 +186,7 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	delay := 5*time.Millisecond + rand.N(20*time.Millisecond)
 	isFirst := e.Seq == 0
 	switch {
-	case current.down, fault == fails, isFirst && strings.HasPrefix(e.Key, poisonKey):
+	case current.down, fault == fails, isFirst && strings.HasPrefix(e.Key, poisonKey), isFirst && isStuck(e.Key) && current.broken:
 		status = http.StatusInternalServerError
 	case isFirst && e.Key == crashKey:
 		s.kill(member)
