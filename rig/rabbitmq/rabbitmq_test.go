@@ -170,6 +170,8 @@ func TestLedger(t *testing.T) {
 	targetOf(kinds["quorum"]).Ledger(t, 100_000)
 }
 
+func TestParking(t *testing.T) { targetOf(kinds["quorum"]).Parking(t, 10_000) }
+
 func TestStandby(t *testing.T) {
 	t.Parallel()
 	targetOf(kinds["quorum"]).Standby(t)
