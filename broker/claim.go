@@ -142,4 +142,8 @@ type Credit struct {
 	// Full says that the claim's share of the buffer has no byte left. A driver that is
 	// sent messages all the same can keep them back until it has.
 	Full bool
+
+	// Parking says that keys fail, and that the Consumer makes room by parking them when it is Crowded. A driver
+	// on which a large prefetch is costly can wait a while for that, before it supplies a Need of thousands.
+	Parking bool
 }

@@ -99,7 +99,18 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 		// Another tenant's message can take its turn only once it has been read.
 		need = max(need, limit)
 	}
-	return broker.Credit{Want: max(want, need), Need: need, Max: limit, Full: s.isFull(c)}
+	return broker.Credit{Want: max(want, need), Need: need, Max: limit, Full: s.isFull(c), Parking: s.parksForRoom(c)}
+}
+
+// parksForRoom reports whether parking can spare a claim a large prefetch. It cannot where
+// that is needed to fill the handlers' batches, or to reach other tenants.
+func (s *Scheduler) parksForRoom(c *claim) bool {
+	p, t := &c.parking, c.topic
+	hasFailingKeys := t.retrying > 0 || s.now < p.copyingUntil
+	if !hasFailingKeys || t.outage || p.err != nil || !s.mayPark(c) {
+		return false
+	}
+	return t.maxRunning*s.cfg.BatchSize <= crowd/2 && !s.cfg.Tenants
 }
 
 // unsettled counts the buffered messages that the driver waits to hear of. It leaves out those from the parking log.
