@@ -23,6 +23,10 @@ const (
 	// amplePrefetch covers the way to the broker and back at any rate. Only messages that stay unfinished call for more.
 	amplePrefetch = 4096
 
+	// parkingPatience is how long idle workers wait for parking to make room, before the prefetch passes amplePrefetch. A quorum
+	// queue is several times slower with tens of thousands of messages unacknowledged, and can be silent for seconds.
+	parkingPatience = 3 * time.Second
+
 	// reopenTimeout bounds the wait for other consumers, once there is a claim.
 	reopenTimeout = noticeSpread + claimCallTimeout
 
@@ -41,6 +45,9 @@ type ordering struct {
 
 	lastShelved  int64 // the highest place on the shelf
 	foreignLooks int   // looks in a row that have shown other consumers
+
+	// starvedSince is since when waiting messages have filled the prefetch while workers were idle. It is zero if they do not.
+	starvedSince time.Time
 
 	relay   *relay
 	relayed <-chan relayResult
@@ -91,6 +98,7 @@ func (c *claim) recordDetached(ctx context.Context, handedBack bool) {
 
 // resizeSingle reopens the source when its prefetch holds the handlers up, or brings far more than the buffer takes.
 func (c *claim) resizeSingle(ctx context.Context, credit broker.Credit) error {
+	c.noteStarvation(credit)
 	if c.lastReceipt == 0 {
 		return nil // the credit means little until a message has shown how large they are
 	}
@@ -126,7 +134,7 @@ func (c *claim) betterPrefetch(credit broker.Credit) (size int, differs bool) {
 	tooSmall := credit.Want > present
 	if nearlyAmple := 3*present > 2*amplePrefetch; nearlyAmple {
 		size = 4 * credit.Need
-		tooSmall = credit.Need > present && 4*unsettled >= 3*present
+		tooSmall = credit.Need > present && c.isMostlyUnsettled() && !c.awaitsParking(credit)
 	}
 	size = c.capped(min(size, credit.Max))
 	muchLarger := 2*size >= 3*present
@@ -140,6 +148,26 @@ func (c *claim) betterPrefetch(credit broker.Credit) (size int, differs bool) {
 		return 2 * (unsettled + 1), true
 	}
 	return present, false
+}
+
+// isMostlyUnsettled reports whether the Consumer has three quarters of the prefetch.
+func (c *claim) isMostlyUnsettled() bool { return 4*len(c.unsettled) >= 3*c.source.prefetch() }
+
+// noteStarvation keeps starvedSince up to date.
+func (c *claim) noteStarvation(credit broker.Credit) {
+	o := &c.ordering
+	switch {
+	case !c.wantsMore(credit) || !c.isMostlyUnsettled():
+		o.starvedSince = time.Time{}
+	case o.starvedSince.IsZero():
+		o.starvedSince = time.Now()
+	}
+}
+
+// awaitsParking reports whether parking may yet make the room that a larger prefetch would.
+func (c *claim) awaitsParking(credit broker.Credit) bool {
+	since := c.ordering.starvedSince
+	return credit.Parking && (since.IsZero() || time.Since(since) < parkingPatience)
 }
 
 // handOverWindow lets the source's window fill, and reports whether the Consumer then has all of it. A reopen
