@@ -31,6 +31,14 @@ func (s *scene) others() {
 	s.peers, s.owner, s.described.Consumers = nil, "java-1", []ops.Consumer{{ID: "java-1"}}
 }
 
+// parkFailingKeys has the first member park n keys with a message each, which it reports as stuck in this state.
+func (s *scene) parkFailingKeys(n int, state member.StuckState) {
+	s.topic(0).Parking = &member.ParkingReport{
+		Failing: n, Logs: map[string]map[int32]member.ParkedCount{"log": {0: {Keys: n, Messages: int64(n), Waiting: int64(n)}}},
+	}
+	s.reports[0].Stuck = slices.Repeat([]member.Stuck{{Topic: "t", Since: s.at, State: state, Parked: true}}, n)
+}
+
 func judgeScene(change func(*scene)) Status {
 	now := time.Unix(1e9, 0)
 	s := &scene{facts: facts{at: now, log: true, topics: []broker.Topic{{Name: "t"}}, history: &history{}}, lag: 50, arrivals: 200, owner: "m0"}
@@ -105,6 +113,19 @@ func TestVerdicts(t *testing.T) {
 			s.reports[0].Stuck = []member.Stuck{{Topic: "t", Partition: 3, Key: "cart-81", Since: s.at.Add(-12 * time.Minute), Attempt: 6, Behind: 4989, Error: member.LastError{Text: "HTTP 500\nmore"}}}
 		},
 		"falling behind/hot-key/key a is hot/": func(s *scene) { s.lag, s.reports[0].Hot = 5000, []member.HotKey{{Topic: "t", Key: "a", Waiting: 900}} },
+		"falling behind/failing-key/key a does not succeed/": func(s *scene) {
+			s.lag, s.reports[0].Hot = 5000, []member.HotKey{{Topic: "t", Key: "a", Waiting: 900, Fails: true}}
+		},
+		"healthy/parked/mostly of tenant acme/": func(s *scene) {
+			s.topic(0).Parking = &member.ParkingReport{
+				Logs: map[string]map[int32]member.ParkedCount{"log": {0: {Keys: 4, Messages: 100}}}, Tenants: []member.ParkedTenant{{Tenant: "acme", Keys: 4, Messages: 100}},
+			}
+		},
+		"degraded/failing-key/8 parked keys failed/": func(s *scene) { // their retries hang, and there is no other work
+			both(s, fleet.Idle)
+			s.parkFailingKeys(8, member.Running)
+			s.lag, s.paces[0].LatencyMS = 0, 20
+		},
 		"falling behind/partition-order/one at a time/p": func(s *scene) {
 			s.lag, s.reports[0].Hot = 5000, []member.HotKey{{Topic: "t", Whole: true, Waiting: 900}}
 		},
@@ -182,6 +203,18 @@ func TestReportWithoutErrorKindsGetsTheGeneralAdvice(t *testing.T) {
 		}
 	})
 	if s.Cause != CauseStuckKey || !strings.Contains(s.Summary, "the handler is away: refused") || !strings.HasPrefix(s.Findings[0].Advice, "Fix what it fails on") {
+		t.Errorf("got cause %q and\n%s", s.Cause, s.Text())
+	}
+}
+
+func TestParkedMessageExplainsNoStandstillOfItsPartition(t *testing.T) {
+	s := judgeScene(func(s *scene) {
+		s.parkFailingKeys(1, member.Held)
+		s.arrivals = 0
+		s.topic(0).Motion = &member.Motion{}
+		s.topic(1).Motion = &member.Motion{}
+	})
+	if s.Verdict != Stuck || s.Cause != CauseStalled {
 		t.Errorf("got cause %q and\n%s", s.Cause, s.Text())
 	}
 }

@@ -44,6 +44,8 @@ func (v *topicView) isCoveredByParked(m *Message) bool {
 	case member.Retrying, member.Held:
 		allPark := !slices.ContainsFunc(v.members, func(m topicMember) bool { return m.Parking == nil || m.Parking.Off != "" })
 		return v.isSetAside(m) || allPark && v.parkedWaits().failing > 0
+	case member.Running: // a retry that hangs until its timeout, as the last did
+		return v.isSetAside(m)
 	case member.Postponed:
 		return v.isSetAside(m) && !m.SingledOut
 	default:
