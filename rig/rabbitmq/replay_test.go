@@ -56,7 +56,7 @@ func TestASkippedMessageIsReplayedInItsPlace(t *testing.T) {
 			if c.parked {
 				testkit.Wait(t, "the cart to be parked", func() bool { return q.storedMessages() == cartMessages-1 })
 			}
-			s.AwaitStatus("the cart to be stuck", func(now *status.Status) bool { return now.Verdict == status.Stuck })
+			s.AwaitStatus("the cart to be stuck", func(now *status.Status) bool { return len(now.Stuck) == 1 })
 
 			s.Expect(0, "pause", "confirmed by 1 member")
 			s.Expect(0, "skip --yes --key "+cart, "Skipped")
