@@ -37,6 +37,7 @@ type queue struct {
 	hasShelf   atomic.Bool
 
 	declared     bool // the Declaration has been applied
+	hasClaimed   bool // a claim has started
 	ackTimeout   time.Duration
 	blockedUntil time.Time // see mayShelve
 	shelfDenied  bool      // the member lacks a permission that the shelf needs
