@@ -16,9 +16,8 @@ import (
 )
 
 const (
-	// releasedKey fails until it is mended. Its messages are spread over the whole parking log.
-	releasedKey      = "released-0"
-	releasedMessages = 10
+	// releasedKey is the one that an operator retries. Its messages are spread over the whole parking log.
+	releasedKey = "bad-0"
 
 	// healthyKeys is how many keys get a message for the new owner, which is enough to reach each partition.
 	healthyKeys = 30
@@ -52,9 +51,6 @@ func (g Target) parkKeys(t *testing.T, keys, perKey int) parkingCost {
 	waiting := keys * perKey
 	healthy := 0
 	for i := range waiting {
-		if i%(waiting/releasedMessages) == 0 {
-			in.add(releasedKey)
-		}
 		in.add(fmt.Sprint("bad-", i%keys))
 		// Each key is first tried beside a healthy one, since a long run of keys that fail is an outage.
 		if i < keys || i%20 == 0 {
@@ -65,11 +61,8 @@ func (g Target) parkKeys(t *testing.T, keys, perKey int) parkingCost {
 	in.flush()
 	var mended atomic.Bool
 	service := harness.Serve(t, func(_ context.Context, m history.Message) int {
-		switch {
-		case isBad(m.Key):
+		if isBad(m.Key) && !mended.Load() {
 			return http.StatusServiceUnavailable
-		case m.Key == releasedKey && !mended.Load():
-			return http.StatusInternalServerError
 		}
 		return http.StatusOK
 	})
@@ -81,7 +74,7 @@ func (g Target) parkKeys(t *testing.T, keys, perKey int) parkingCost {
 		return pause.For(t.Context(), 200*time.Millisecond) && in.parked() >= waiting
 	})
 	firstPeak := stopAndWeigh(t, first)
-	t.Logf("%d messages of %d keys were parked, and %d healthy ones took %.1f s, in %d MB", in.parked(), keys+1, healthy, took.Seconds(), firstPeak)
+	t.Logf("%d messages of %d keys were parked, and %d healthy ones took %.1f s, in %d MB", in.parked(), keys, healthy, took.Seconds(), firstPeak)
 
 	for k := range healthyKeys {
 		in.add(fmt.Sprint("good-", k))
@@ -94,17 +87,21 @@ func (g Target) parkKeys(t *testing.T, keys, perKey int) parkingCost {
 
 	mendedAt := service.Now()
 	mended.Store(true)
-	awaitDone(t, "the released key", service, healthy+healthyKeys+releasedMessages)
-	released := slices.DeleteFunc(service.Since(mendedAt), func(a history.Attempt) bool { return !a.OK })
+	testkit.Wait(t, "the member to take the command", func() bool {
+		retry := harness.Weir(t, "keys", "retry", releasedKey, "--topic", in.topic, "--group", in.topic, "--yes")
+		return retry.Wait(t) == 0 || len(service.Since(mendedAt)) > 0
+	})
+	awaitDone(t, "the released key", service, healthy+healthyKeys+perKey)
+	released := service.Since(mendedAt)
 	release := released[len(released)-1].End - released[0].Start
 	secondPeak := stopAndWeigh(t, second)
-	t.Logf("a new owner did healthy work after %.1f s, and released a key of %d messages in %.2f s, in %d MB",
-		takeover.Seconds(), releasedMessages, release.Seconds(), secondPeak)
+	t.Logf("a new owner did healthy work after %.1f s, in %d MB", takeover.Seconds(), secondPeak)
+	t.Logf("weir keys retry started a key after %.1f s, and its %d messages took %.2f s", (released[0].Start - mendedAt).Seconds(), perKey, release.Seconds())
 
-	testkit.Equal(t, "messages that are still parked", in.parked(), waiting)
+	testkit.Equal(t, "messages that are still parked", in.parked(), waiting-perKey)
 	h := history.History{Attempts: service.Attempts()}
 	testkit.Must(t, h.KeyOrder(), h.NoOverlap(), h.NoRepeats())
-	postponed := slices.DeleteFunc(h.Attempts, func(a history.Attempt) bool { return !isBad(a.Key) })
+	postponed := slices.DeleteFunc(h.Attempts, func(a history.Attempt) bool { return a.OK })
 	testkit.Equal(t, "attempts of the keys that were told to wait for two hours", len(postponed), keys)
 	return parkingCost{memory: max(firstPeak, secondPeak), takeover: takeover}
 }

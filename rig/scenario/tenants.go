@@ -60,6 +60,7 @@ func (g Target) waitBehind(t *testing.T, flood int, flags ...string) (wait time.
 
 	// Another member finishes the flood, of which much may be parked.
 	member = g.Run(t, in.topic, "--http", service.URL, "--concurrency", "256")
+	member.Await(t, "msg=ready")
 	awaitDone(t, "the flood", service, in.total)
 	member.Stop(t)
 	h := history.History{Published: in.published, Attempts: service.Attempts()}
