@@ -13,6 +13,7 @@ public class Classic {
         var broker = new BrokerService();
         broker.setBrokerName(args[0]);
         broker.setDataDirectory(args[1]);
+        broker.getSystemUsage().getMemoryUsage().setLimit(700L << 20); // As a new instance has, with its heap of 1 GB.
         if (args[0].equals("stock")) {
             broker.addConnector("amqp://127.0.0.1:" + (port + 3));
         } else {
