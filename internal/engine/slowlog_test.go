@@ -84,3 +84,25 @@ func TestAStopInTheMidstOfACopyRepeatsNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestASlowLogDoesNotFillTheBuffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newBadKeys(t, 5500, oneBadKey)
+		queue := &slowQueue{Broker: s.Broker}
+		queue.delay.Store(int64(100 * time.Millisecond))
+		s.cfg.Broker = queue
+		s.cfg.MaxBufferedMessages = 0
+		m := testkit.Start(t, s.cfg)
+		pass(3 * time.Second)
+		s.publish(t, 1100, oneBadKey)
+		pass(200 * time.Millisecond)
+		s.publish(t, 44_000, oneBadKey)
+		for range 50 {
+			pass(100 * time.Millisecond)
+			if buffered := m.Sum().Buffered; buffered > 12_000 {
+				t.Fatalf("%d messages are buffered", buffered)
+			}
+		}
+		testkit.Equal(t, "healthy messages done", s.recorder.Done(), s.healthy)
+	})
+}

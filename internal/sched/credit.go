@@ -90,7 +90,7 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 	}
 	switch {
 	case s.starved(c) && unsettled > c.jobs:
-		need = max(need, 2*unsettled)
+		need = max(need, 2*(unsettled-s.surplusCopies(c)))
 	case c.topic.outage:
 		need = max(need, c.outageCredit)
 	case c.buffersOnlyWhatRuns():
@@ -100,6 +100,15 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 		need = max(need, limit)
 	}
 	return broker.Credit{Want: max(want, need), Need: need, Max: limit, Full: s.isFull(c), Parking: s.parksForRoom(c)}
+}
+
+// surplusCopies returns how many messages wait for a parking log that is at work, beyond those of its next two calls.
+// They are no reason to read further ahead, or a source that is faster than the log would fill the buffer.
+func (s *Scheduler) surplusCopies(c *claim) int {
+	if s.now >= c.parking.copyingUntil {
+		return 0
+	}
+	return max(0, c.parking.copies.len()-2*maxCopies)
 }
 
 // parksForRoom reports whether parking can spare a claim a large prefetch. It cannot where
