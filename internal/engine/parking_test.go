@@ -130,7 +130,7 @@ func TestWithoutParkingABadKeyFillsTheBuffer(t *testing.T) {
 		m := testkit.Start(t, s.cfg)
 		pass(20 * time.Second)
 		testkit.Equal(t, "some healthy messages wait", s.recorder.Done() < s.healthy, true)
-		testkit.Equal(t, "the error is a denial", errors.Is(m.Stats().Claims[0].ParkingError, broker.ErrDenied), true)
+		testkit.Equal(t, "parking is denied", m.Stats().Topics[0].ParkingDenied, true)
 		testkit.Contains(t, m.Log.String(), "permission", "park")
 
 		s.FailPublishes(nil)
