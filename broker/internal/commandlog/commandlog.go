@@ -12,6 +12,9 @@ import (
 
 const format = 1
 
+// keptRepairs is for how many of the latest commands a snapshot keeps a repair.
+const keptRepairs = 16
+
 type record struct {
 	Format int     `json:"format"`
 	Notes  []entry `json:"notes"`
@@ -56,9 +59,24 @@ func (l *Log) Read(id string, value []byte) (fresh []broker.Note, snapshot bool)
 // Record encodes a snapshot of the log, followed by a new command for each body.
 func (l *Log) Record(bodies ...[]byte) []byte {
 	r := record{Format: format, Notes: append([]entry{}, l.entries...)}
+	for i := range len(r.Notes) - keptRepairs {
+		r.Notes[i].Body = withoutRepair(r.Notes[i].Body)
+	}
 	for _, body := range bodies {
 		r.Notes = append(r.Notes, entry{rand.Text(), body})
 	}
 	value, _ := json.Marshal(r) // it has only text and bytes
 	return value
+}
+
+// withoutRepair returns a command less its repair, if it has one. A repair is for the processes that ran when it was
+// sent, and may carry a message's body. Kept for good, those would make a snapshot too large for the broker.
+func withoutRepair(command []byte) []byte {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(command, &fields) != nil || fields["repair"] == nil {
+		return command
+	}
+	delete(fields, "repair")
+	rest, _ := json.Marshal(fields) // they have just been decoded
+	return rest
 }

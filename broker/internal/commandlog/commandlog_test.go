@@ -30,3 +30,15 @@ func TestASnapshotRepeatsNothingAndStandsAlone(t *testing.T) {
 	expect(read(&late, all), `["a" "b" "c"] true`)
 	expect(read(&late, []byte("{")), `[""] false`)
 }
+
+func TestASnapshotKeepsOnlyTheLatestRepairs(t *testing.T) {
+	var sender, reader Log
+	for seq := range keptRepairs + 2 {
+		sender.Read("", sender.Record(fmt.Appendf(nil, `{"repair":{"body":"eA=="},"seq":%d}`, seq)))
+	}
+	notes, _ := reader.Read("", sender.Record())
+	got := fmt.Sprintf("%d %s %s", len(notes), notes[1].Body, notes[2].Body)
+	if want := `18 {"seq":1} {"repair":{"body":"eA=="},"seq":2}`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
