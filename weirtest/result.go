@@ -21,8 +21,11 @@ type Result struct {
 	Done        []weir.Message
 	DeadLetters []weir.DeadLetter
 
-	// Unfinished are the others: still postponed, held, or behind one that is.
+	// Unfinished are the others: still postponed, held, or behind one that is. They may be parked.
 	Unfinished []weir.Message
+
+	// Parked are the keys that are parked at the end, by topic and key.
+	Parked []ParkedKey
 }
 
 // An Attempt is one call of the handler for one message.
@@ -144,20 +147,48 @@ func (r *recorder) finish(m *weir.Message) {
 	pause.Nudge(r.progress)
 }
 
-// await returns when all messages are finished, or none has been for a time.
-func (r *recorder) await(patience time.Duration) Result {
-	for waiting := len(r.msgs) > 0; waiting; {
-		select {
-		case <-r.progress:
-			// The fake clock moves only once all is at rest, and so after any repeat that a batch has caused.
-			time.Sleep(time.Nanosecond)
-			r.mu.Lock()
-			waiting = len(r.finished) < len(r.msgs)
-			r.mu.Unlock()
-		case <-time.After(patience):
-			waiting = false
+// await returns when all messages are finished, or none has been for a time. Before it gives up, it waits once
+// for the parked keys whose attempts are due later than that. It returns the keys that are parked in the end.
+func (r *recorder) await(patience time.Duration, readParked func() ([]ParkedKey, error)) ([]ParkedKey, error) {
+	for waiting := len(r.msgs) > 0; waiting; waiting = !r.isFinished() {
+		if r.awaitProgress(patience) {
+			continue
+		}
+		parked, err := readParked()
+		wait := longestWait(parked)
+		if err != nil || wait == 0 {
+			return parked, err
+		}
+		if !r.awaitProgress(wait + attemptGrace) {
+			return readParked()
 		}
 	}
+	return nil, nil
+}
+
+// attemptGrace is the time that a parked key's attempt gets after it is due.
+const attemptGrace = time.Minute
+
+// awaitProgress waits until a message is finished, and returns false if none is within limit.
+func (r *recorder) awaitProgress(limit time.Duration) bool {
+	select {
+	case <-r.progress:
+		// The fake clock moves only once all is at rest, and so after any repeat that a batch has caused.
+		time.Sleep(time.Nanosecond)
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
+
+func (r *recorder) isFinished() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.finished) == len(r.msgs)
+}
+
+// snapshot returns what has become of the messages so far.
+func (r *recorder) snapshot() Result {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	result := Result{Attempts: slices.Clone(r.result.Attempts), Done: slices.Clone(r.result.Done), DeadLetters: slices.Clone(r.result.DeadLetters)}

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"slices"
 	"testing"
@@ -22,7 +23,7 @@ import (
 const Name = "test"
 
 // Patience is how long Run goes on, by the fake clock, while no message is finished. It
-// waits for Config.MaxWait beyond that.
+// waits for Config.MaxWait beyond that, and once more for the next attempt of each parked key.
 const Patience = 15 * time.Minute
 
 // Message builds a message. An empty key is none, and headers are a name and a value in turn.
@@ -129,7 +130,9 @@ func consume(ctx context.Context, cfg weir.Config, msgs []weir.Message, out *out
 	defer stop()
 	ended := make(chan error, 1)
 	go func() { ended <- c.Run(ctx) }()
-	result := r.await(Patience + cfg.MaxWait)
+	parked, err := r.await(Patience+cfg.MaxWait, func() ([]ParkedKey, error) { return parkedKeys(ctx, b, cfg.Group, cfg.Topics) })
+	result := r.snapshot()
+	result.Parked = parked
 	stop()
-	return result, <-ended
+	return result, errors.Join(err, <-ended)
 }

@@ -114,3 +114,32 @@ func TestPanicsTimeoutsTopicsAndBatches(t *testing.T) {
 	testkit.Equal(t, "a batch", fmt.Sprint(bodies(r.Done), r.Outcomes(0), len(r.DeadLetters)), "good[permanent] 1")
 	testkit.Equal(t, "attempts with no message", len(weirtest.Run(t, weir.Config{Handler: charge}).Attempts), 0)
 }
+
+func TestALongDelayIsWaitedFor(t *testing.T) {
+	asked := false
+	r := weirtest.Run(t, weir.Config{Handler: func(context.Context, *weir.Message) error {
+		if !asked {
+			asked = true
+			return weir.Postpone(time.Hour)
+		}
+		return nil
+	}}, weirtest.Message("a", "first"), weirtest.Message("a", "second"))
+	testkit.Equal(t, "done", bodies(r.Done), "first second")
+	testkit.Equal(t, "the delay", r.Attempts[1].At.Round(time.Minute), time.Hour)
+	testkit.Equal(t, "parked keys", len(r.Parked), 0)
+}
+
+func TestParkedKeysAreListed(t *testing.T) {
+	r := weirtest.Run(t, weir.Config{OnExhausted: weir.ExhaustedHold, Handler: func(_ context.Context, m *weir.Message) error {
+		switch string(m.Key) {
+		case "held":
+			return weir.Permanent(errDeclined)
+		case "never":
+			return weir.Postpone(20 * time.Minute)
+		}
+		return nil
+	}}, weirtest.Message("held", "1"), weirtest.Message("held", "2"), weirtest.Message("never", "3"), weirtest.Message("good", "4"))
+	testkit.Equal(t, "unfinished", bodies(r.Unfinished), "1 2 3")
+	testkit.Equal(t, "the held key", r.Parked[0], weirtest.ParkedKey{Topic: weirtest.Name, Key: "held", State: "stopped", Messages: 2, Error: errDeclined.Error()})
+	testkit.Equal(t, "the other", fmt.Sprint(r.Parked[1].State, " ", r.Parked[1].Wait.Round(time.Minute)), "postponed 19m0s")
+}
