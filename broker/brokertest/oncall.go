@@ -25,8 +25,8 @@ func (f *fixture) box(t *testing.T) *dlq.Client {
 	return box
 }
 
-func replay(ctx context.Context, box *dlq.Client, filter dlq.Filter) (int, error) {
-	r, err := box.Replay(ctx, filter, func(dlq.Listing) {})
+func replay(ctx context.Context, box *dlq.Client) (int, error) {
+	r, err := box.Replay(ctx, dlq.Filter{}, func(dlq.Listing) {})
 	return int(r.Done), err
 }
 
@@ -48,7 +48,7 @@ func replayIsFaithful(t *testing.T, f *fixture) {
 	box := f.box(t)
 	for round := 1; round <= 2; round++ {
 		testkit.Wait(t, "the dead letter", func() bool { return m.DeadLetters() == round })
-		n, err := replay(t.Context(), box, dlq.Filter{})
+		n, err := replay(t.Context(), box)
 		testkit.Must(t, err)
 		testkit.Equal(t, "replayed", n, 1)
 	}
@@ -113,7 +113,7 @@ func replayResumes(t *testing.T, f *fixture) {
 			interrupt()
 		}
 	}
-	sent, err := replay(interrupted, box, dlq.Filter{})
+	sent, err := replay(interrupted, box)
 	testkit.Equal(t, "it was interrupted part of the way", errors.Is(err, context.Canceled) && sent > 0 && sent < len(msgs), true)
 	box.Progress = nil
 	cfg.Concurrency = 0
@@ -122,7 +122,7 @@ func replayResumes(t *testing.T, f *fixture) {
 	testkit.Wait(t, "the first part", func() bool { return record.Done() == sent })
 	second.Stop()
 	for _, want := range []int{len(msgs) - sent, 0} {
-		n, err := replay(t.Context(), box, dlq.Filter{})
+		n, err := replay(t.Context(), box)
 		testkit.Must(t, err)
 		testkit.Equal(t, "replayed", n, want)
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
-	"github.com/weir/weir/internal/ops/dlq"
 	"github.com/weir/weir/internal/verify/history"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -101,7 +100,7 @@ func replayGoesFirst(t *testing.T, f *fixture) {
 	f.send(t, fleet.Command{Mode: fleet.Pause})
 	testkit.Wait(t, "the pause", func() bool { return m.Stats().Fleet.Status == fleet.Paused })
 	f.publish(t, testkit.Event("a", 2))
-	n, err := replay(t.Context(), f.box(t), dlq.Filter{})
+	n, err := replay(t.Context(), f.box(t))
 	testkit.Must(t, err)
 	testkit.Equal(t, "replayed", n, 1)
 	f.send(t, fleet.Command{Mode: fleet.Run})
