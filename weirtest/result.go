@@ -28,6 +28,9 @@ type Result struct {
 	Parked []ParkedKey
 }
 
+// A ParkedKey is a key whose messages wait in the broker. Its Wait is by the fake clock.
+type ParkedKey = memory.ParkedKey
+
 // An Attempt is one call of the handler for one message.
 type Attempt struct {
 	Index   int // among the messages that Run was given
@@ -155,7 +158,10 @@ func (r *recorder) await(patience time.Duration, readParked func() ([]ParkedKey,
 			continue
 		}
 		parked, err := readParked()
-		wait := longestWait(parked)
+		var wait time.Duration
+		for _, k := range parked {
+			wait = max(wait, k.Wait)
+		}
 		if err != nil || wait == 0 {
 			return parked, err
 		}

@@ -130,7 +130,7 @@ func consume(ctx context.Context, cfg weir.Config, msgs []weir.Message, out *out
 	defer stop()
 	ended := make(chan error, 1)
 	go func() { ended <- c.Run(ctx) }()
-	parked, err := r.await(Patience+cfg.MaxWait, func() ([]ParkedKey, error) { return parkedKeys(ctx, b, cfg.Group, cfg.Topics) })
+	parked, err := r.await(Patience+cfg.MaxWait, func() ([]ParkedKey, error) { return b.ParkedKeys(ctx, cfg.Group, cfg.Topics...) })
 	result := r.snapshot()
 	result.Parked = parked
 	stop()

@@ -140,6 +140,6 @@ func TestParkedKeysAreListed(t *testing.T) {
 		return nil
 	}}, weirtest.Message("held", "1"), weirtest.Message("held", "2"), weirtest.Message("never", "3"), weirtest.Message("good", "4"))
 	testkit.Equal(t, "unfinished", bodies(r.Unfinished), "1 2 3")
-	testkit.Equal(t, "the held key", r.Parked[0], weirtest.ParkedKey{Topic: weirtest.Name, Key: "held", State: "stopped", Messages: 2, Error: errDeclined.Error()})
+	testkit.Equal(t, "the held key", r.Parked[0], weirtest.ParkedKey{Topic: weirtest.Name, Key: "held", State: "held", Messages: 2, Error: errDeclined.Error()})
 	testkit.Equal(t, "the other", fmt.Sprint(r.Parked[1].State, " ", r.Parked[1].Wait.Round(time.Minute)), "postponed 19m0s")
 }

@@ -46,7 +46,7 @@ func TestRepairsKeepAKeysOrder(t *testing.T) {
 	testkit.Wait(t, "the first message", func() bool { return handled.Has("created") })
 	awaitListed("1 waiting key with 3 messages, 1 of the keys parked")
 	weir("", "keys show a", 0, "HTTP 422", `{"id":"a","paid":1}`, `"shipped"`)
-	weir("", "keys show a --json", 0, `"state":"stopped"`, `"tenant":"a"`)
+	weir("", "keys show a --json", 0, `"state":"held"`, `"tenant":"a"`)
 
 	const paid = `{"id":"a","event":"paid"}`
 	weir(paid, "keys retry a --body -", 0, "Its body is replaced", "Add --yes")
@@ -55,7 +55,7 @@ func TestRepairsKeepAKeysOrder(t *testing.T) {
 	awaitListed("1 waiting key with 2 messages")
 
 	// The second correction takes the long way, through a dead letter.
-	awaitListed("stopped")
+	awaitListed("held")
 	weir("", "pause", 0)
 	weir("", "keys dead-letter a --yes", 0, "given up 1 message")
 	var letters dlq.Listing

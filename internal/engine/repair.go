@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/errtext"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -25,10 +26,11 @@ func (e *Engine) repair(command *fleet.Repair, part *fleet.RepairMember) (keys i
 		pins.Before = e.clock.now() - time.Since(time.UnixMilli(part.Before))
 	}
 
+	hasError := func(text, key string) bool { return errtext.Matches(text, key, command.Error) }
 	for _, topic := range command.Topics {
 		r := sched.Repair{
 			Action: repairActions[command.Action], Body: command.Body,
-			Topic: topic, Error: command.Error, Tenant: command.Tenant, Pins: &pins,
+			Topic: topic, Error: hasError, Tenant: command.Tenant, Pins: &pins,
 		}
 		e.step(sched.Event{Kind: sched.Mend, Repair: &r})
 		keys += r.Keys

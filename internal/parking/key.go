@@ -73,6 +73,12 @@ func (s State) String() string { return stateNames[s] }
 // Waits reports whether more workers would be of no use to the key: it waits for a time or an operator, or is known to fail.
 func (k *Key) Waits() bool { return k.State != Flowing || k.Expected }
 
+// ReplayBit is set in the Lane of a key whose messages are replayed dead letters.
+const ReplayBit = 1 << 63
+
+// IsReplay reports whether the key's messages are replayed dead letters.
+func (k *Key) IsReplay() bool { return k.Lane&ReplayBit != 0 }
+
 // Unfinished counts the key's stored messages that are not finished.
 func (k *Key) Unfinished() int64 {
 	p := k.Progress.CutAt(k.End)

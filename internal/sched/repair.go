@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/weir/weir/internal/base/errtext"
 	"github.com/weir/weir/internal/parking"
 )
 
@@ -20,7 +19,7 @@ type Repair struct {
 	Topic  string
 	Key    *string // cut to parking.MaxName; the id of a message that has no order
 	Tenant string
-	Error  string // a part of the last error, as errtext.Matches takes it
+	Error  func(text, key string) bool // reports whether a key's last error fits
 	Pins   *Pins
 
 	// These are set by the Step, to how many it has acted on.
@@ -95,7 +94,8 @@ func (s *Scheduler) repair(r *Repair) {
 // lanesToRepair returns the lanes of a claim that a Repair is for.
 func (s *Scheduler) lanesToRepair(c *claim, r *Repair) (lanes []*lane) {
 	fits := func(name string, tenant, cause parking.Text) bool {
-		return (r.Key == nil || *r.Key == name) && (r.Tenant == "" || r.Tenant == tenant.String()) && errtext.Matches(cause.String(), name, r.Error)
+		return (r.Key == nil || *r.Key == name) && (r.Tenant == "" || r.Tenant == tenant.String()) &&
+			(r.Error == nil || r.Error(cause.String(), name))
 	}
 	byRun := func(a, b *parkedKey) int { return cmp.Compare(a.Run, b.Run) }
 	for _, k := range slices.SortedFunc(maps.Values(c.parking.keys), byRun) {

@@ -58,7 +58,7 @@ const (
 )
 
 // ReplayBit is set in the id of the lane that has a key's replayed dead letters, and in no other; see replays.go.
-const ReplayBit LaneID = 1 << 63
+const ReplayBit LaneID = parking.ReplayBit
 
 // isPartition reports whether a lane stands for the partition's own order.
 func (id LaneID) isPartition() bool { return id&^ReplayBit == PartitionLane }

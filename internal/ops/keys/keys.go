@@ -13,7 +13,6 @@ import (
 	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/parking"
-	"github.com/weir/weir/internal/sched"
 )
 
 // A Client works on the waiting keys of one group. Its methods may be called concurrently.
@@ -35,7 +34,7 @@ func Open(ctx context.Context, monitor *status.Monitor) (*Client, error) {
 	return c, nil
 }
 
-// A State says why a key waits. It is a parking.State for a parked key, and a member.StuckState for any other.
+// A State says why a key waits. It is Flowing, Damaged or a member.StuckState, so that "weir status" has the same word for it.
 type State string
 
 // The states that the code tells apart. docs/guides/oncall.md has all of them.
@@ -83,13 +82,14 @@ func parkedKey(topic string, partition int32, stored *parking.Key) Key {
 	k := Key{
 		Topic: topic, Partition: partition, Tenant: stored.Tenant.String(),
 		State: State(stored.State.String()), Since: time.UnixMilli(stored.Since).UTC(), Messages: stored.Unfinished(), Error: stored.Error.String(),
-		Parked: true, Replay: sched.LaneID(stored.Lane)&sched.ReplayBit != 0, Edited: stored.Body != nil,
+		Parked: true, Replay: stored.IsReplay(), Edited: stored.Body != nil,
 		name: stored.Name, stored: stored,
 	}
 	// The stored number is that of the next attempt, and does not rise after the last.
 	k.Attempts = max(0, int(stored.Attempt)-1)
 	if stored.State == parking.Held || stored.State == parking.Stopped {
 		k.Attempts = int(stored.Attempt)
+		k.State = State(member.Held)
 	}
 	if stored.Due != 0 {
 		k.Due = new(time.UnixMilli(stored.Due).UTC())
@@ -135,9 +135,12 @@ func (k *Key) ref() string {
 	return fmt.Sprintf("%016x.%d", k.stored.Run, k.stored.Head)
 }
 
-// Why says in a sentence what a key waits for.
-func (s State) Why() string {
-	switch s {
+// why says in a sentence what the key waits for.
+func (k *Key) why() string {
+	if k.Parked && k.stored.State == parking.Stopped {
+		return "Another attempt cannot help, so it waits for weir keys retry, or for a member's start."
+	}
+	switch k.State {
 	case Flowing:
 		return "It only waits for a worker, and was parked for the size of its backlog."
 	case State(member.Retrying):
@@ -146,8 +149,6 @@ func (s State) Why() string {
 		return "The handler has asked for a delay."
 	case State(member.Held):
 		return "Its first message has used its attempts, and stays."
-	case State(parking.Stopped.String()):
-		return "Another attempt cannot help, so it waits for weir keys retry, or for a member's start."
 	case Damaged:
 		return "Its next parked message cannot be read, so it waits for weir keys dead-letter."
 	case State(member.TooEarly):

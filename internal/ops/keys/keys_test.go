@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/ops/keys"
+	"github.com/weir/weir/internal/ops/skip"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -408,5 +409,56 @@ func TestABodyIsTakenUpToItsLimit(t *testing.T) {
 		req.Body = req.Body[1:]
 		s.apply(s.preview(req))
 		testkit.Equal(s, "handled", s.doneBodies(), string(req.Body))
+	})
+}
+
+func TestSkipWorksOnAParkedKeyThatStatusLists(t *testing.T) {
+	inShop(t, func(s *shop) {
+		s.publish("k", "bad-1 next")
+		s.start()
+		testkit.Equal(s, "parked", s.list(keys.Filter{}, 1).Parked, 1)
+		monitor := status.Open(status.Target{Broker: s.broker, Group: "billing"})
+		defer monitor.Close()
+		m, _, err := skip.Find(s.Context(), monitor.Look, skip.Selector{Key: new("k"), Partition: skip.Any, Offset: skip.Any})
+		testkit.Must(s, err)
+		testkit.Must(s, monitor.Skip(s.Context(), m.Member, m.Serial))
+		settle()
+		testkit.Equal(s, "dead letters, and handled", s.letters()+" "+s.doneBodies(), "bad-1 next")
+	})
+}
+
+func TestEachMemberRepairsItsOwnKeys(t *testing.T) {
+	inShop(t, func(s *shop) {
+		s.broker = memory.New()
+		s.cfg.Broker = s.broker
+		testkit.Must(s, s.broker.Ensure(s.Context(), broker.Destination{Name: "orders", Partitions: 4}))
+		members := []*testkit.Member{s.start(), s.start()}
+		for i := range 20 {
+			s.publish(fmt.Sprint("k", i), "bad-1 bad-2")
+		}
+		settle()
+		result := s.apply(s.preview(keys.Request{Action: fleet.DeadLetterFirst, Filter: keys.Filter{Error: "cannot"}}))
+		testkit.Equal(s, "keys", result.Keys, 20)
+		settle()
+		testkit.Equal(s, "both have acted", members[0].DeadLetters() > 0 && members[1].DeadLetters() > 0, true)
+		members[0].Stop()
+		settle()
+		testkit.Equal(s, "dead letters", s.letters(), strings.TrimSpace(strings.Repeat("bad-1 ", 20)))
+	})
+}
+
+func TestAnUnreadableLogIsNamedAndStopsARepairOfMany(t *testing.T) {
+	inShop(t, func(s *shop) {
+		s.publish("k", "bad-1")
+		s.start().Stop()
+		logs, err := s.broker.ParkingLogs(s.Context(), "billing", "orders")
+		testkit.Must(s, err)
+		last, err := logs[0].Last(s.Context())
+		testkit.Must(s, err)
+		last.Data[12] ^= 1
+		l, err := s.client().List(s.Context(), keys.Filter{}, 1)
+		testkit.Must(s, err)
+		testkit.Contains(s, text(l.Unreadable), `partition 0 of "orders" cannot be read from "orders.billing.parked"`)
+		testkit.Contains(s, s.refusal(keys.Request{Action: fleet.DeadLetterAll, Filter: keys.Filter{Error: "cannot"}}), "would be incomplete")
 	})
 }

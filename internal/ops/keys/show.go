@@ -74,7 +74,7 @@ func (c *Client) Show(ctx context.Context, f Filter, limit int) (Detail, error) 
 	if err != nil {
 		return Detail{}, err
 	}
-	d := Detail{Key: found.Key, Why: found.State.Why(), First: []Message{}}
+	d := Detail{Key: found.Key, Why: found.why(), First: []Message{}}
 	if !d.Parked {
 		d.First = append(d.First, messageOf(&broker.Message{ID: d.stuck.ID, Offset: d.stuck.Offset}))
 		return d, nil

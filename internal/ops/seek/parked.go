@@ -11,7 +11,6 @@ import (
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/parking"
-	"github.com/weir/weir/internal/sched"
 )
 
 // A parked message is finished as far as its source's position goes, and unfinished for the user. A seek discards all that
@@ -127,7 +126,7 @@ func (m *Move) addParked(ctx context.Context, index *parking.Index, source *ops.
 	err := index.EachMessage(ctx, parking.Codec{}, func(k *parking.Key, msg *broker.Message) {
 		parked.Damaged--
 		switch {
-		case sched.LaneID(k.Lane)&sched.ReplayBit != 0:
+		case k.IsReplay():
 			parked.Replays++
 			return
 		case msg.Offset < source.Start:

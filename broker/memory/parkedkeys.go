@@ -1,4 +1,4 @@
-package weirtest
+package memory
 
 import (
 	"cmp"
@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/internal/parking"
 )
 
@@ -15,18 +14,18 @@ type ParkedKey struct {
 	Topic string
 	Key   string // for a message that has no order, its id
 
-	// State is why it waits, such as "postponed", "held", or "stopped" after a permanent failure.
+	// State is why it waits, such as "retrying", "postponed" or "held".
 	State string
 
 	Messages int
 	Error    string // the last of its first message
 
-	// Wait is the time that is left until its next attempt, by the fake clock, or zero if no time is set.
+	// Wait is the time that is left until its next attempt, or zero if no time is set.
 	Wait time.Duration
 }
 
-// parkedKeys returns a group's parked keys, by topic and key.
-func parkedKeys(ctx context.Context, b *memory.Broker, group string, topics []string) (keys []ParkedKey, err error) {
+// ParkedKeys returns the keys that a group has parked on these topics, by topic and key.
+func (b *Broker) ParkedKeys(ctx context.Context, group string, topics ...string) (keys []ParkedKey, err error) {
 	for _, topic := range topics {
 		logs, err := b.ParkingLogs(ctx, group, topic)
 		if err != nil {
@@ -39,6 +38,9 @@ func parkedKeys(ctx context.Context, b *memory.Broker, group string, topics []st
 			}
 			for _, k := range index.Keys {
 				key := ParkedKey{Topic: topic, Key: k.Name, State: k.State.String(), Messages: int(k.Unfinished()), Error: k.Error.String()}
+				if k.State == parking.Stopped {
+					key.State = parking.Held.String()
+				}
 				if k.Due != 0 {
 					key.Wait = max(0, time.Until(time.UnixMilli(k.Due)))
 				}
@@ -48,12 +50,4 @@ func parkedKeys(ctx context.Context, b *memory.Broker, group string, topics []st
 	}
 	slices.SortFunc(keys, func(x, y ParkedKey) int { return cmp.Or(cmp.Compare(x.Topic, y.Topic), cmp.Compare(x.Key, y.Key)) })
 	return keys, nil
-}
-
-// longestWait returns the time until each of the keys has had its next attempt.
-func longestWait(keys []ParkedKey) (longest time.Duration) {
-	for _, k := range keys {
-		longest = max(longest, k.Wait)
-	}
-	return longest
 }
