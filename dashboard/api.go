@@ -13,11 +13,12 @@ import (
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/ops/keys"
 	"github.com/weir/weir/internal/ops/status"
 )
 
 const (
-	maxRequest     = 64 << 10
+	maxRequest     = 256 << 10 // room for a corrected body in which JSON escapes every byte
 	commandTimeout = 30 * time.Second
 
 	// A search shows the latestLetters that match, of those that it can read in listTimeLimit.
@@ -40,6 +41,14 @@ type request struct {
 
 	Member string `json:"member"`
 	Serial int64  `json:"serial"`
+
+	// These are for the keys that wait, with Key and Error.
+	Ref    string             `json:"ref"`
+	Topic  string             `json:"topic"`
+	Tenant string             `json:"tenant"`
+	Action fleet.RepairAction `json:"action"`
+	Body   *string            `json:"body"`
+	Plan   *keys.Plan         `json:"plan"`
 }
 
 func (r *request) filter() dlq.Filter {
@@ -64,6 +73,10 @@ func (d *Dashboard) routes() http.Handler {
 	mux.Handle("POST /api/letters", withDeadLetters(d, listLetters))
 	mux.Handle("POST /api/letter", withDeadLetters(d, showLetter))
 	mux.Handle("POST /api/replay", withDeadLetters(d, replayLetters))
+	mux.Handle("POST /api/keys", withKeys(d, listKeys))
+	mux.Handle("POST /api/key", withKeys(d, showKey))
+	mux.Handle("POST /api/preview", withKeys(d, previewRepair))
+	mux.Handle("POST /api/repair", withKeys(d, applyRepair))
 	mux.Handle("POST /api/skip", command(d, skip))
 	mux.Handle("POST /api/pause", command(d, setMode(fleet.Pause)))
 	mux.Handle("POST /api/resume", command(d, setMode(fleet.Run)))

@@ -41,6 +41,8 @@ type Dashboard struct {
 	api      http.Handler
 	recorder *recorder
 	reading  *semaphore.Weighted // lets one call at a time read the dead letters
+
+	readingKeys *semaphore.Weighted // and one the keys that wait
 }
 
 // New checks cfg, and returns a Dashboard. The caller must Close it.
@@ -51,7 +53,7 @@ func New(cfg Config) (*Dashboard, error) {
 	if cfg.Broker == nil || cfg.Group == "" {
 		return nil, errors.New("the dashboard needs a broker and a group")
 	}
-	d := &Dashboard{cfg: cfg, reading: semaphore.NewWeighted(1)}
+	d := &Dashboard{cfg: cfg, reading: semaphore.NewWeighted(1), readingKeys: semaphore.NewWeighted(1)}
 	d.recorder = newRecorder(status.Target{Broker: cfg.Broker, Group: cfg.Group, Topics: cfg.Topics, DeadLetter: cfg.DeadLetter}, cfg.Always)
 	d.api = http.NewCrossOriginProtection().Handler(d.routes())
 	if cfg.Always {

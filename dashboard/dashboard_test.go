@@ -35,12 +35,17 @@ func TestOnlyTheTokenOpensIt(t *testing.T) {
 	}
 
 	const bearer = "Authorization: Bearer " + token
-	for _, request := range []string{"GET /api/status", "POST /api/letters", "POST /api/letter", "POST /api/replay", "POST /api/skip", "POST /api/pause", "POST /api/resume", "OPTIONS /api/pause"} {
+	for _, request := range []string{
+		"GET /api/status", "POST /api/letters", "POST /api/letter", "POST /api/replay", "POST /api/skip", "POST /api/pause", "POST /api/resume", "OPTIONS /api/pause",
+		"POST /api/keys", "POST /api/key", "POST /api/preview", "POST /api/repair",
+	} {
 		ask(request, "{}", http.StatusUnauthorized)
 		ask(request+"?token="+token, "{}", http.StatusUnauthorized, "Cookie: token="+token)
 		ask(request, "{}", http.StatusUnauthorized, bearer+"0")
 	}
 	ask("POST /api/pause", "{}", http.StatusForbidden, bearer, "Sec-Fetch-Site: cross-site")
+	ask("POST /api/repair", "{}", http.StatusForbidden, bearer, "Sec-Fetch-Site: cross-site")
+	ask("POST /api/preview", `{"action":"dead-letter","kye":"a"}`, http.StatusBadRequest, bearer)
 	ask("GET /api/pause", "", http.StatusMethodNotAllowed, bearer)
 	ask("POST /api/replay", `{"kye":"a"}`, http.StatusBadRequest, bearer)
 	ask("POST /api/replay", `{"key":"`+strings.Repeat("a", 1<<20)+`"}`, http.StatusBadRequest, bearer)

@@ -33,7 +33,7 @@ var page = sync.OnceValue(func() document {
 	}
 	html, _ := join("index.html")
 	style, styleSource := join("uplot/uPlot.min.css", "style.css")
-	script, scriptSource := join("uplot/uPlot.iife.min.js", "common.js", "charts.js", "letters.js", "app.js")
+	script, scriptSource := join("uplot/uPlot.iife.min.js", "common.js", "charts.js", "letters.js", "keys.js", "app.js")
 	return document{
 		html: []byte(strings.NewReplacer("<style></style>", "<style>"+style+"</style>", "<script></script>", "<script>"+script+"</script>").Replace(html)),
 		policy: "default-src 'none'; script-src " + scriptSource + "; style-src " + styleSource +

@@ -28,9 +28,10 @@ func statusCommand() *cobra.Command {
 		Use:   "status [flags]",
 		Short: "Say how a group is doing, why, and what would help",
 		Long: `Say how a group is doing, why, and what would help. The verdict is one of healthy,
-falling behind, stuck, outage, paused, no members and unknown. It also works on
-a group that has no live member, or that weir does not run. If messages are waiting
-and none is being finished, it watches for up to 12 s before it answers.`,
+degraded, falling behind, throttled, stuck, outage, paused, no members and unknown.
+It also works on a group that has no live member, or that weir does not run. If
+messages are waiting and none is being finished, it watches for up to 12 s before
+it answers.`,
 		Example: "  weir status" + exampleGroup + " --watch",
 		Args:    cobra.NoArgs,
 		RunE:    s.withMonitor(s.run),

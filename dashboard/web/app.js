@@ -2,7 +2,7 @@
 // The verdict, the tables, and the loop that keeps them fresh.
 
 const tones = {
-  healthy: "good", "falling behind": "warn", paused: "warn", unknown: "warn", stuck: "bad", outage: "bad", "no members": "bad",
+  healthy: "good", "falling behind": "warn", degraded: "warn", throttled: "warn", paused: "warn", unknown: "warn", stuck: "bad", outage: "bad", "no members": "bad",
   working: "good", drained: "warn", suspect: "warn", failing: "bad", ghost: "bad", "rolled-back": "bad",
 };
 let latest = null;
@@ -90,6 +90,7 @@ async function poll() {
       showTables(latest);
       addFrames(update.frames.filter(f => f.at > (frames.at(-1)?.at ?? 0)), latest.partitions);
       if (first) searchLetters();
+      followKeys(latest);
     }
   } catch (error) {
     if (error instanceof Unauthorized) return showLogin(sessionStorage.weirToken ? error.message : "");

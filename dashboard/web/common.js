@@ -86,10 +86,11 @@ async function api(path, body) {
   return response.json();
 }
 
+// answer shows a dialog, and reports whether it was closed by a button that has a value.
 function answer(dialog) {
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise(resolve => dialog.onclose = () => resolve(dialog.returnValue === "yes"));
+  return new Promise(resolve => dialog.onclose = () => resolve(dialog.returnValue !== ""));
 }
 
 function ask(question, consequence, verb) {
@@ -109,10 +110,10 @@ function toast(text, seconds = 6) {
 }
 
 // act says what is under way, and then what work returns or throws.
-async function act(doing, work) {
+async function act(doing, work, seconds) {
   toast(doing, 0);
   try {
-    toast(await work());
+    toast(await work(), seconds);
   } catch (error) {
     toast(error.message, 20);
   }

@@ -62,6 +62,13 @@ func (b *Browser) press(selector string) {
 	b.do(chromedp.KeyEvent(kb.Enter))
 }
 
+// typeOver types a text in place of what a field has.
+func (b *Browser) typeOver(selector, text string) {
+	b.t.Helper()
+	b.Eval(fmt.Sprintf("(e => { e.focus(); e.select(); })(document.querySelector(%q))", selector))
+	b.do(chromedp.KeyEvent(text))
+}
+
 // Shoot checks that the page fits at both widths. With RIG_SHOTS, it saves pictures in that folder.
 func (b *Browser) Shoot(name string) {
 	b.t.Helper()

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/weir/weir/internal/ops/dlq"
@@ -106,8 +105,7 @@ func keysInTheDashboard(s *Shop) {
 	b.See("#waiter-messages", `"seq":2`)
 	testkit.Contains(t, b.Eval("document.querySelector('#correction').value"), `"status":422`)
 	b.Shoot("key")
-	b.Eval("document.querySelector('#correction').value = ''")
-	b.do(chromedp.SendKeys("#correction", `{"key":"cart","seq":1}`))
+	b.typeOver("#correction", `{"key":"cart","seq":1}`)
 	b.press("#waiter-retry")
 	b.See("#consequence", "Its body is replaced")
 	testkit.Equal(t, "done before the yes", s.Record.Done(), 4)
@@ -115,7 +113,7 @@ func keysInTheDashboard(s *Shop) {
 	b.See("#toast", "has retried it")
 	s.awaitDone(4 + 2)
 
-	b.do(chromedp.SendKeys("#waiting-text", "country"+kb.Enter))
+	b.typeOver("#waiting-text", "country"+kb.Enter)
 	b.See("#waiting-found", "2 keys with 4 messages")
 	b.press("#retry-keys")
 	b.See("#question", "Retry 2 keys?")

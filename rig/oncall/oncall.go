@@ -26,7 +26,10 @@ import (
 
 // Run runs the tests that are the same on every broker.
 func Run(t *testing.T, target scenario.Target) {
-	tests := map[string]func(*Shop){"dead letters": deadLetters, "hostile text": hostileText, "report": report, "dashboard": dashboard}
+	tests := map[string]func(*Shop){
+		"dead letters": deadLetters, "hostile text": hostileText, "report": report, "dashboard": dashboard,
+		"keys": waitingKeys, "keys in the dashboard": keysInTheDashboard,
+	}
 	for name, stage := range incidents {
 		tests["status/"+name] = stage
 	}
