@@ -36,6 +36,8 @@ var (
 var refusals = map[string]string{
 	"--start none":       "has no position",
 	"skip --key cart-81": "no message is stuck",
+	"keys show cart-81":  "is not found",
+	"keys retry cart-81": "is not found",
 	"drain --member":     "prod-billing-fee52e",
 	"seek --to 2h":       "drain",
 	"seek --to 81234":    "81234",
@@ -118,7 +120,10 @@ func newStage(t *testing.T, e edition, weir, url string, b broker.Broker) *stage
 	examples := filepath.Join(e.root, "examples")
 	config := s.localize(read(t, filepath.Join(examples, "weir.yaml")))
 	testkit.Must(t, os.WriteFile(filepath.Join(s.dir, "weir.yaml"), []byte(config), 0o600))
-	for name, path := range map[string]string{"examples": "", "orders.jsonl": "orders.jsonl", "handle.py": "python/handle.py", "send.py": "python/handle.py"} {
+	for name, path := range map[string]string{
+		"examples": "", "orders.jsonl": "orders.jsonl", "paid.json": "orders.jsonl",
+		"handle.py": "python/handle.py", "send.py": "python/handle.py",
+	} {
 		testkit.Must(t, os.Symlink(filepath.Join(examples, path), filepath.Join(s.dir, name)))
 	}
 	return s
