@@ -66,6 +66,9 @@ func (d *Daemon) open(ctx context.Context, cfg *config.Run, opts Options) error 
 // Run consumes until ctx ends, and then drains. If one subscription fails, the others drain too.
 func (d *Daemon) Run(ctx context.Context) error {
 	child.ReapOrphans()
+	pacing, stopPacing := context.WithCancel(context.WithoutCancel(ctx)) // it lasts through the drain
+	defer stopPacing()
+	paceCollector(pacing)
 	cancelNotice := context.AfterFunc(ctx, func() { d.log.Info("stopping; a second signal skips the drain") })
 	defer cancelNotice()
 
