@@ -15,6 +15,9 @@ import (
 // replicaWait is how long a leader may wait for its followers to confirm a record.
 const replicaWait = 12 * time.Second
 
+// quickCompressor is for parking, which healthy keys wait for. zstd would take a quarter of its time, and 10 MB.
+var quickCompressor, _ = kgo.DefaultCompressor(kgo.SnappyCompression()) // it fails only for an unknown codec
+
 // append sends one record with no key to a partition's leader, once, and returns its offset when all
 // replicas that are in sync have it.
 func (l *topicLog) append(ctx context.Context, partition int32, value []byte) (int64, error) {
@@ -23,6 +26,9 @@ func (l *topicLog) append(ctx context.Context, partition int32, value []byte) (i
 		return 0, err
 	}
 	compressor, _ := l.client.OptValue(kgo.WithCompressor).(kgo.Compressor) // nil for no compression
+	if compressor != nil {
+		compressor = quickCompressor
+	}
 	p := kmsg.NewProduceRequestTopicPartition()
 	p.Partition = partition
 	p.Records = batchOf(value, time.Now(), compressor)
@@ -66,6 +72,9 @@ const (
 	batchChecksumEnd = 21
 )
 
+// batchOverhead is more than the encoding of a batch or a record adds to its content.
+const batchOverhead = 128
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // batchOf encodes a record batch that has one record.
@@ -75,7 +84,7 @@ func batchOf(value []byte, stamp time.Time, compressor kgo.Compressor) []byte {
 	record.Length = int32(4 + len(binary.AppendVarint(nil, int64(len(value)))) + len(value) + 1)
 	batch := kmsg.RecordBatch{
 		PartitionLeaderEpoch: -1, Magic: 2, FirstTimestamp: stamp.UnixMilli(), MaxTimestamp: stamp.UnixMilli(),
-		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: 1, Records: record.AppendTo(nil),
+		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: 1, Records: record.AppendTo(make([]byte, 0, len(value)+batchOverhead)),
 	}
 	if compressor != nil {
 		compressed, codec := compressor.Compress(new(bytes.Buffer), batch.Records)
@@ -84,7 +93,7 @@ func batchOf(value []byte, stamp time.Time, compressor kgo.Compressor) []byte {
 			batch.Attributes = int16(codec)
 		}
 	}
-	encoded := batch.AppendTo(nil)
+	encoded := batch.AppendTo(make([]byte, 0, len(batch.Records)+batchOverhead))
 	binary.BigEndian.PutUint32(encoded[batchLengthEnd-4:], uint32(len(encoded)-batchLengthEnd))
 	binary.BigEndian.PutUint32(encoded[batchChecksumEnd-4:], crc32.Checksum(encoded[batchChecksumEnd:], castagnoli))
 	return encoded

@@ -136,12 +136,19 @@ func (s *Store) nextHeader(k kind, totals Count) header {
 	return header{kind: k, stamp: stamp{head.epoch, head.seq + 1}, base: s.base, totals: totals}
 }
 
+// packedOverhead is about what packing adds to a message.
+const packedOverhead = 32
+
 // pack returns the messages of a change.
 func (s *Store) pack(copies []Copy) []byte {
 	var all, one writer
-	for _, c := range copies {
+	for i, c := range copies {
 		one.data = one.data[:0]
 		s.Codec.encode(&one, c.Message)
+		if i == 0 {
+			// Growing in steps would allocate five times the size. The others are likely to be much like the first.
+			all.data = make([]byte, 0, min(len(copies)*(len(one.data)+packedOverhead), maxPart*4))
+		}
 		all.packed(packed{run: c.Run, number: c.Number, lap: c.Lap, fingerprint: Fingerprint(c.Message, c.Lap), payload: one.data})
 	}
 	return all.data
