@@ -89,7 +89,7 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 		want += min(int(c.traffic.rate*lookahead.Seconds()), s.cfg.MaxMessages/(4*n), s.cfg.MaxBytes/(4*n*s.sizeOf(c)))
 	}
 	switch {
-	case s.starved(c) && unsettled > c.jobs:
+	case s.starved(c) && unsettled > c.jobs && !s.isAboutToPark(c):
 		need = max(need, 2*(unsettled-s.surplusCopies(c)))
 	case c.topic.outage:
 		need = max(need, c.outageCredit)
@@ -100,6 +100,14 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 		need = max(need, limit)
 	}
 	return broker.Credit{Want: max(want, need), Need: need, Max: limit, Full: s.isFull(c), Parking: s.parksForRoom(c)}
+}
+
+// isAboutToPark reports whether a claim has a crowd of messages that go to its log once crowdPatience is over.
+// A fast source would fill the buffer meanwhile.
+func (s *Scheduler) isAboutToPark(c *claim) bool {
+	p := &c.parking
+	isCrowded := c.unsettled() >= crowd && p.crowding.last > 0 && s.now-p.crowding.last < crowdPatience
+	return isCrowded && p.err == nil && s.mayPark(c) && s.roomForKeys() > 0
 }
 
 // surplusCopies returns how many messages wait for a parking log that is at work, beyond those of its next two calls.

@@ -129,8 +129,7 @@ func (s *Scheduler) parkAll(c *claim, lanes []*lane) {
 		p.needed = p.needed || len(lanes) > 0
 		return
 	}
-	room := max(minKeyLimit, s.cfg.MaxBytes/bytesPerParkedKey) - s.parked.keys
-	for _, l := range lanes[:min(len(lanes), max(0, room))] {
+	for _, l := range lanes[:min(len(lanes), s.roomForKeys())] {
 		// A head that stays loaded is in memory twice until its copy is stored. One lane may always go,
 		// or a driver that has delivered past its credit would leave no way to make room.
 		isPastHeadroom := s.buffer.messages > s.cfg.MaxMessages+s.cfg.MaxMessages/parkingHeadroom || s.buffer.bytes > s.cfg.MaxBytes+s.cfg.MaxBytes/parkingHeadroom
@@ -141,6 +140,11 @@ func (s *Scheduler) parkAll(c *claim, lanes []*lane) {
 		s.park(l)
 		s.recordWaits()
 	}
+}
+
+// roomForKeys returns how many more keys the member may park.
+func (s *Scheduler) roomForKeys() int {
+	return max(0, max(minKeyLimit, s.cfg.MaxBytes/bytesPerParkedKey)-s.parked.keys)
 }
 
 // mayBeParked reports whether a lane's head is in a state that the log can keep. One that is about to be a dead letter needs no parking.
