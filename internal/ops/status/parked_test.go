@@ -50,12 +50,10 @@ func badKeysGet(err error) weir.Handler {
 var errRefused = errors.New("HTTP 500: card 4111 is refused")
 
 // holdBadKey has a member park the key "bad" with 7 messages, and finish 30 others.
-func (b *faultyBroker) holdBadKey(cfg weir.Config) *testkit.Member {
+func (b *faultyBroker) holdBadKey() *testkit.Member {
 	b.publishEach(7, func(int) string { return "bad" })
 	b.publish(30)
-	cfg.Handler = badKeysGet(errRefused)
-	cfg.Backoff = time.Hour
-	m := b.start(cfg)
+	m := b.start(weir.Config{Handler: badKeysGet(errRefused), Backoff: time.Hour})
 	time.Sleep(time.Minute)
 	return m
 }
@@ -112,7 +110,7 @@ func TestParkedMessagesCountOnce(t *testing.T) {
 			return fmt.Sprint(s.Lag, s.Topics[0].Lag, lag, s.Parked.Messages, s.Topics[0].Parked, parked, s.Parked.Keys)
 		}
 		const want = "7 7 7 7 7 7 1"
-		first := b.holdBadKey(weir.Config{})
+		first := b.holdBadKey()
 		s := b.lookOnce()
 		expect(t, s, "degraded/failing-key", "1 key with 7 messages is parked, and the next retry is due in ")
 		testkit.Equal(t, "with a member", counts(s), want)
@@ -147,7 +145,7 @@ func TestParkedMessagesCountOnce(t *testing.T) {
 
 func TestParkedKeyHidesNoStandstill(t *testing.T) {
 	onLog(t, "", func(t *testing.T, b *faultyBroker) {
-		b.holdBadKey(weir.Config{}).Stop()
+		b.holdBadKey().Stop()
 		b.unconfirmed = everyPartition
 		b.publishEach(1, func(int) string { return "bad" })
 		b.publish(30)
@@ -241,7 +239,7 @@ func TestParkingThatIsRefused(t *testing.T) {
 				}
 				return nil
 			})
-			b.holdBadKey(weir.Config{})
+			b.holdBadKey()
 			watch(t, b.monitor(), time.Minute, func(s *status.Status) {
 				expect(t, *s, want, c.text)
 				testkit.Equal(t, "lag", s.Lag, 7)
@@ -273,7 +271,7 @@ func TestParkedMessagesThatAreGone(t *testing.T) {
 func TestParkingLogThatStatusCannotRead(t *testing.T) {
 	for fault, isGap := range map[error]bool{errors.New("no leader"): true, broker.ErrDenied: false} {
 		onLog(t, fault.Error(), func(t *testing.T, b *faultyBroker) {
-			m := b.holdBadKey(weir.Config{})
+			m := b.holdBadKey()
 			b.fault.Store(new(func(_ context.Context, source string) error {
 				if source == "parking logs" {
 					return fault
