@@ -37,8 +37,8 @@ const (
 	badPerRound = 30
 )
 
-func newFlood(t *testing.T, partitions int32) *flood {
-	return &flood{topic: newTopic(t, partitions), recorder: history.NewRecorder(), published: map[string]int{}}
+func newFlood(t *testing.T) *flood {
+	return &flood{topic: newTopic(t, 1), recorder: history.NewRecorder(), published: map[string]int{}}
 }
 
 func (f *flood) parkedTopic() string { return f.name + "." + f.name + ".parked" }
@@ -112,7 +112,7 @@ func (f *flood) mend() {
 
 func TestAMemberThatMayNotParkSaysSoAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	f := newFlood(t, 1)
+	f := newFlood(t)
 	f.fill(0)
 	user, url := locked.User(t)
 	locked.Close(t, f.name)
@@ -138,7 +138,7 @@ func TestAMemberThatMayNotParkSaysSoAndLosesNothing(t *testing.T) {
 
 func TestNothingIsParkedBesideAForeignConsumer(t *testing.T) {
 	t.Parallel()
-	f := newFlood(t, 1)
+	f := newFlood(t)
 	m := testkit.Start(t, f.memberConfig())
 	testkit.Wait(t, "the claim", func() bool { return len(m.Stats().Claims) == 1 })
 	// The sticky assignor leaves the only partition with weir.
@@ -158,7 +158,7 @@ func TestNothingIsParkedBesideAForeignConsumer(t *testing.T) {
 
 func TestANewPartitionIsParkedToo(t *testing.T) {
 	t.Parallel()
-	f := newFlood(t, 1)
+	f := newFlood(t)
 	f.fill(0)
 	testkit.Start(t, f.memberConfig())
 	f.awaitHealthy()
@@ -186,7 +186,7 @@ func (f *flood) setLargestRecord(bytes string) {
 
 func TestAParkedTopicThatRefusesWritesLosesNothing(t *testing.T) {
 	t.Parallel()
-	f := newFlood(t, 1)
+	f := newFlood(t)
 	f.create(f.parkedTopic(), 1, "retention.ms=-1", "max.message.bytes=1")
 	f.fill(0)
 	m := testkit.Start(t, f.memberConfig())
@@ -202,7 +202,7 @@ func TestAParkedTopicThatRefusesWritesLosesNothing(t *testing.T) {
 
 func TestADeletedParkedTopicHoldsItsKeysAndIsReported(t *testing.T) {
 	t.Parallel()
-	f := newFlood(t, 1)
+	f := newFlood(t)
 	f.fill(0)
 	m := testkit.Start(t, f.memberConfig())
 	f.awaitHealthy()
