@@ -211,11 +211,16 @@ func (s *Scheduler) floodingTenants(c *claim) map[parking.Text]bool {
 	if !s.cfg.Tenants || c.topic.outage || !c.crowded && !s.isNearlyFull(c) {
 		return nil
 	}
+	// A flood has long runs of one tenant, so it is counted by runs.
 	counts := map[parking.Text]int{}
-	for e := c.oldest; e != nil; e = e.newer {
-		if e.parked == nil {
-			counts[e.Tenant]++
+	for e := c.oldest; e != nil; {
+		tenant, n := e.Tenant, 0
+		for ; e != nil && e.Tenant == tenant; e = e.newer {
+			if e.parked == nil {
+				n++
+			}
 		}
+		counts[tenant] += n
 	}
 	least := max(c.unsettled()/floodPart, int(c.traffic.rate*floodBacklog.Seconds()), slowSize)
 	floods := map[parking.Text]bool{}
