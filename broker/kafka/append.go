@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"hash/crc32"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -77,17 +78,27 @@ const batchOverhead = 128
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// scratch has the buffers that batchOf needs only while it runs.
+var scratch = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // batchOf encodes a record batch that has one record.
 func batchOf(value []byte, stamp time.Time, compressor kgo.Compressor) []byte {
+	plain := scratch.Get().(*bytes.Buffer)
+	defer scratch.Put(plain)
+	plain.Reset()
+	plain.Grow(len(value) + batchOverhead)
 	record := kmsg.Record{Value: value}
 	// Before the value come the attributes, two deltas and the key's length. After it comes the count of headers.
 	record.Length = int32(4 + len(binary.AppendVarint(nil, int64(len(value)))) + len(value) + 1)
 	batch := kmsg.RecordBatch{
 		PartitionLeaderEpoch: -1, Magic: 2, FirstTimestamp: stamp.UnixMilli(), MaxTimestamp: stamp.UnixMilli(),
-		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: 1, Records: record.AppendTo(make([]byte, 0, len(value)+batchOverhead)),
+		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: 1, Records: record.AppendTo(plain.AvailableBuffer()),
 	}
 	if compressor != nil {
-		compressed, codec := compressor.Compress(new(bytes.Buffer), batch.Records)
+		into := scratch.Get().(*bytes.Buffer)
+		defer scratch.Put(into)
+		into.Reset()
+		compressed, codec := compressor.Compress(into, batch.Records)
 		if codec > 0 && len(compressed) < len(batch.Records) {
 			batch.Records = compressed
 			batch.Attributes = int16(codec)

@@ -133,7 +133,8 @@ func (x *index) restart(now int64) {
 
 // snapshotBody returns the body of a snapshot. sizeHint is about how large it will be.
 func (x *index) snapshotBody(sizeHint int) []byte {
-	w := writer{make([]byte, 0, sizeHint)}
+	w := writer{make([]byte, 0, sizeHint+sizeHint/8)}
+	w.beginSection()
 	w.numbers(x.since, int64(len(x.keys)))
 	for _, s := range x.keys {
 		w.key(s.key, s.cursor)
@@ -146,7 +147,7 @@ func (x *index) snapshotBody(sizeHint int) []byte {
 	for _, fingerprint := range x.recent {
 		w.id(fingerprint)
 	}
-	return newBody(w.data).data
+	return w.endSection(nil)
 }
 
 // apply brings the index up to a record that counts.

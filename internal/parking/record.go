@@ -2,6 +2,7 @@ package parking
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -157,15 +158,23 @@ func (a assembler) add(p part, position int64) *record {
 	return &record{header: p.header, body: slices.Concat(u.pieces...), position: u.position, end: position + 1}
 }
 
-// newBody starts a record's body with its part of the index. The messages of a change follow that.
-func newBody(index []byte) *writer {
-	w := &writer{make([]byte, 0, len(index)+32)}
-	w.bytes(index)
-	w.checksum(0)
-	return w
+// beginSection starts a record's body with its part of the index. That can be large, so it is written in place,
+// after room for its length.
+func (w *writer) beginSection() {
+	w.data = append(w.data[:0], make([]byte, binary.MaxVarintLen64)...)
 }
 
-// sections returns the two that newBody describes. Damage to one leaves the other readable.
+// endSection puts the length before the index, and the checksum and a change's messages after it. It returns the body.
+func (w *writer) endSection(messages []byte) []byte {
+	length := binary.AppendVarint(nil, int64(len(w.data)-binary.MaxVarintLen64))
+	start := binary.MaxVarintLen64 - len(length)
+	copy(w.data[start:], length)
+	w.checksum(start)
+	w.data = append(w.data, messages...)
+	return w.data[start:]
+}
+
+// sections returns a record's part of the index, and its messages. Damage to one leaves the other readable.
 func (r *record) sections() (index []byte, sum checked, messages []byte) {
 	body := reader{data: r.body}
 	index = body.bytes()

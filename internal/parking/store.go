@@ -173,7 +173,9 @@ func (s *Store) write(ctx context.Context, call *Call, r *Result) error {
 		}
 	}
 	if len(call.Keys) > 0 {
-		if err := s.appendChange(ctx, call.Keys, s.pack(call.Copies)); err != nil {
+		w := scratch.Get().(*writer)
+		defer scratch.Put(w)
+		if err := s.appendChange(ctx, call.Keys, s.pack(call.Copies, w)); err != nil {
 			return err
 		}
 	}

@@ -300,7 +300,10 @@ func FuzzLog(f *testing.F) {
 		_, _ = log.Append(t.Context(), data)
 		var messages writer
 		messages.packed(packed{run: 1, payload: data})
-		r := &record{header: header{kind: change, stamp: stamp{1, 1}}, body: append(newBody(data).data, messages.data...)}
+		var index writer
+		index.beginSection()
+		index.data = append(index.data, data...)
+		r := &record{header: header{kind: change, stamp: stamp{1, 1}}, body: index.endSection(messages.data)}
 		for part := range r.parts {
 			_, _ = log.Append(t.Context(), part)
 		}

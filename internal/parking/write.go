@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -139,19 +140,19 @@ func (s *Store) nextHeader(k kind, totals Count) header {
 // packedOverhead is about what packing adds to a message.
 const packedOverhead = 32
 
-// pack returns the messages of a change.
-func (s *Store) pack(copies []Copy) []byte {
-	var all, one writer
-	for i, c := range copies {
+// scratch has writers whose memory is used again. The garbage of a quick copy would otherwise swell the heap.
+var scratch = sync.Pool{New: func() any { return new(writer) }}
+
+// pack returns the messages of a change, in the memory of a writer.
+func (s *Store) pack(copies []Copy, into *writer) []byte {
+	var one writer
+	into.data = into.data[:0]
+	for _, c := range copies {
 		one.data = one.data[:0]
 		s.Codec.encode(&one, c.Message)
-		if i == 0 {
-			// Growing in steps would allocate five times the size. The others are likely to be much like the first.
-			all.data = make([]byte, 0, min(len(copies)*(len(one.data)+packedOverhead), maxPart*4))
-		}
-		all.packed(packed{run: c.Run, number: c.Number, lap: c.Lap, fingerprint: Fingerprint(c.Message, c.Lap), payload: one.data})
+		into.packed(packed{run: c.Run, number: c.Number, lap: c.Lap, fingerprint: Fingerprint(c.Message, c.Lap), payload: one.data})
 	}
-	return all.data
+	return into.data
 }
 
 // appendChange stores keys and messages, and brings the index up to date.
@@ -161,13 +162,15 @@ func (s *Store) appendChange(ctx context.Context, keys []*Key, messages []byte) 
 		x.since = time.Now().UnixMilli()
 	}
 	cursors := make([]int64, len(keys))
-	var section writer
+	section := scratch.Get().(*writer)
+	defer scratch.Put(section)
+	section.beginSection()
 	section.numbers(x.since, int64(len(keys)))
 	for i, k := range keys {
 		cursors[i] = s.scanner.cursorOf(k)
 		section.key(k, cursors[i])
 	}
-	r := &record{header: s.nextHeader(change, x.totalsWith(keys)), body: append(newBody(section.data).data, messages...)}
+	r := &record{header: s.nextHeader(change, x.totalsWith(keys)), body: section.endSection(messages)}
 	if err := s.append(ctx, r); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -180,6 +181,7 @@ func (s *Scheduler) addWrites(c *claim, call *ParkingCall) bool {
 
 	// The keys of the copies come first, since those are stored together.
 	bytes := 0
+	call.Copies = slices.Grow(call.Copies, min(p.copies.len(), maxCopies))
 	for i := 0; i < min(p.copies.len(), maxCopies) && bytes < maxCopyBytes; i++ {
 		next := p.copies.at(i)
 		bytes += next.size
