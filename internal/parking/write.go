@@ -137,9 +137,6 @@ func (s *Store) nextHeader(k kind, totals Count) header {
 	return header{kind: k, stamp: stamp{head.epoch, head.seq + 1}, base: s.base, totals: totals}
 }
 
-// packedOverhead is about what packing adds to a message.
-const packedOverhead = 32
-
 // scratch has writers whose memory is used again. The garbage of a quick copy would otherwise swell the heap.
 var scratch = sync.Pool{New: func() any { return new(writer) }}
 
