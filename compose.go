@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/weir/weir/internal/engine/field"
+	"github.com/weir/weir/internal/base/field"
 	"github.com/weir/weir/internal/engine/logs"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/engine/field"
+	"github.com/weir/weir/internal/base/field"
 )
 
 // A Field takes a key or an id from a message, which it must not change. An

@@ -84,7 +84,7 @@ func New(cfg Config) *Engine {
 		cfg:         cfg,
 		clock:       clock{epoch},
 		log:         log,
-		intake:      newIntake(&cfg),
+		intake:      newIntake(&cfg, log.Locked),
 		hooks:       newHooks(cfg.Hooks, log.Throttled),
 		permissions: permissions.NewTracker(cfg.Broker, cfg.Subscription, log.Main),
 		canary:      trial.New(cfg.Canary, log.Locked),

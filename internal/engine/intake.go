@@ -2,18 +2,24 @@ package engine
 
 import (
 	"fmt"
+	"log/slog"
 	"slices"
+	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/field"
 	"github.com/weir/weir/internal/base/timestamp"
-	"github.com/weir/weir/internal/engine/field"
+	"github.com/weir/weir/internal/engine/logs"
 	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/sched"
 )
 
-// intake turns a driver's messages into the scheduler's arrivals. It never changes, so it needs no lock.
+// tenantlessLimit is how many messages must lack a tenant, with none that has one, before the field is taken for a mistake.
+const tenantlessLimit = 100
+
+// intake turns a driver's messages into the scheduler's arrivals. It needs no lock.
 type intake struct {
 	key, id, tenant Field
 
@@ -22,14 +28,20 @@ type intake struct {
 
 	// keylessInOrder says that the messages with no key run in order among themselves.
 	keylessInOrder bool
+
+	// tenantless counts the messages that lack a tenant, until one has it or the warning is logged. Either sets tenantChecked.
+	tenantless    atomic.Int64
+	tenantChecked atomic.Bool
+	log           *slog.Logger
 }
 
-func newIntake(cfg *Config) *intake {
+func newIntake(cfg *Config, log *slog.Logger) *intake {
 	return &intake{
 		key: cfg.Key, id: cfg.ID, tenant: cfg.Tenant,
 		ordered:        cfg.Subscription.Ordered,
 		byPartition:    cfg.Order == orderPartition,
 		keylessInOrder: cfg.isLog() || cfg.Key != nil,
+		log:            log,
 	}
 }
 
@@ -87,11 +99,25 @@ func (in *intake) takeFields(m *broker.Message) (invalid error) {
 // tenantOf returns a message's tenant. Those that name none count as one tenant together.
 func (in *intake) tenantOf(m *broker.Message) parking.Text {
 	name, err := in.tenant.take(m)
+	if !in.tenantChecked.Load() {
+		in.checkTenant(err)
+	}
 	if err != nil {
 		return parking.Text{}
 	}
 	name = field.Canonical(name)
 	return parking.TextOf(string(name[:min(len(name), parking.MaxName)]))
+}
+
+// checkTenant takes the tenant field's error for one message, and warns once if all the first messages lack the field.
+func (in *intake) checkTenant(err error) {
+	switch {
+	case err == nil:
+		in.tenantChecked.Store(true)
+	case in.tenantless.Add(1) == tenantlessLimit:
+		in.tenantChecked.Store(true)
+		in.log.Warn("no message has had a tenant so far, so all count as one; check --tenant", "messages", tenantlessLimit, "error", logs.ErrorText(err))
+	}
 }
 
 // take calls f, and turns a panic into an error.

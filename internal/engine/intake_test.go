@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -69,4 +70,23 @@ func TestFieldsKeepTheirSpelling(t *testing.T) {
 		m := inbox.Await(t, 1)[0]
 		testkit.Equal(t, "id and key", fmt.Sprintf("%s %s", m.ID, m.Key), "7.0 1.10")
 	})
+}
+
+func TestATenantFieldThatNoMessageHasIsLoggedOnce(t *testing.T) {
+	for name, c := range map[string]struct{ with, without, warnings int }{
+		"too few to tell": {0, 99, 0}, "none has it": {0, 500, 1}, "one has it": {1, 500, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			msgs := slices.Repeat([]broker.Message{{Value: []byte(`{"cust":"a"}`)}}, c.with)
+			msgs = append(msgs, slices.Repeat([]broker.Message{{Value: []byte(`{}`)}}, c.without)...)
+			_, cfg := setup(t, msgs...)
+			var inbox testkit.Inbox
+			cfg.Handler, cfg.Tenant = inbox.Handle, weir.JSONField("cust")
+			m := testkit.Start(t, cfg)
+			inbox.Await(t, len(msgs))
+			pass(time.Second)
+			testkit.Equal(t, name, m.Log.Count("check --tenant"), c.warnings)
+			testkit.Equal(t, name+", the cause", m.Log.Count("the body has no JSON field"), c.warnings)
+		})
+	}
 }
