@@ -225,6 +225,9 @@ func (m *Message) reason() string {
 	}
 }
 
+// heldAdvice is for a held message with no time for its next attempt. A report does not say whether its failure was permanent.
+const heldAdvice = "Fix what it fails on, and run weir keys retry. After a permanent failure under --on-exhausted hold, only that or a member's start tries it again."
+
 // advice says what to do about m.
 func (m *Message) advice() string {
 	switch m.State {
@@ -241,7 +244,11 @@ func (m *Message) advice() string {
 		return "Find out why the message that it waits for has not come. It waits for up to --max-wait. Or run weir skip to make it a dead letter now."
 	default:
 	}
-	advice := "Fix what it fails on, and weir's next attempt finishes it. Or run weir skip to make it a dead letter now, which you can replay later"
+	advice := "Fix what it fails on, and weir's next attempt finishes it."
+	if m.State == member.Held && m.Due == nil {
+		advice = heldAdvice
+	}
+	advice += " Or run weir skip to make it a dead letter now, which you can replay later"
 	if !m.Unordered {
 		advice += "; any messages that wait for it then go on"
 	}

@@ -84,6 +84,10 @@ func (j *judge) checkParkedKeys(v *topicView) {
 		}
 	}
 
+	if shown.State == member.Held && shown.Due == nil {
+		advice = heldAdvice + " Or use weir keys dead-letter."
+	}
+
 	text += fmt.Sprintf("; %s with %s %s parked", plain.Count(waits.keys(), "key"), plain.Count(v.parked.Waiting, "message"), isOrAre(int64(waits.keys())))
 	if waits.nextDue != nil {
 		text += ", and the next retry is due " + j.dueIn(*waits.nextDue)
