@@ -43,6 +43,10 @@ type Config struct {
 	// ID replaces the broker's own message id.
 	ID Field
 
+	// KeySpec and IDSpec, if set, are the texts that ParseField has made Key and ID of, such as "json:order.id".
+	// The member only reports them, so that weir's tools can refuse a corrected body that has another key or id.
+	KeySpec, IDSpec string
+
 	// Tenant, if set, names a message's tenant. Tenants take turns at the workers, so that one's flood does not delay
 	// another. Messages that lack it count as one tenant.
 	Tenant Field

@@ -43,6 +43,8 @@ func (c *Config) engineConfig() engine.Config {
 		Order:   engine.Order(c.Order),
 		Key:     engine.Field(c.Key),
 		ID:      engine.Field(c.ID),
+		KeySpec: c.KeySpec,
+		IDSpec:  c.IDSpec,
 		Tenant:  engine.Field(c.Tenant),
 		Handler: engineHandler(c.Handler, c.BatchHandler),
 		Lease:   c.Lease,

@@ -9,6 +9,7 @@ import (
 	"io"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -42,7 +43,9 @@ type dlqFlags struct {
 	filter      dlq.Filter
 	asJSON, yes bool
 
-	bar *progressBar // set by withClient
+	// These are set by withClient.
+	bar     *progressBar
+	monitor *status.Monitor
 }
 
 // addFlags defines the flags that name the group, and those that filter its dead letters.
@@ -72,6 +75,7 @@ func (d *dlqFlags) withClient(run func(*cobra.Command, *dlq.Client) error) func(
 		if err != nil {
 			return err
 		}
+		d.monitor = monitor
 		client.Progress = func(stage string, done, total int64) { d.bar.show(int(done), int(total), stage) }
 		defer d.bar.clear()
 		return run(cmd, client)
@@ -261,16 +265,16 @@ func (c *dlqChange) run(cmd *cobra.Command, client *dlq.Client) (err error) {
 		defer printJSON(cmd.OutOrStdout(), &result)
 		out = cmd.ErrOrStderr()
 	}
-	var notes []string
+	var correction string
 	if c.body != nil {
-		if notes, err = client.ReviewCorrection(cmd.Context(), c.filter.IDs[0], c.body); err != nil {
+		if correction, err = c.previewCorrection(cmd.Context(), client); err != nil {
 			return err
 		}
 	}
 	preview := func(l dlq.Listing) {
 		c.bar.clear()
 		printListing(out, client, &l)
-		printSentences(out, notes)
+		_, _ = io.WriteString(out, correction)
 	}
 	if !c.yes {
 		if result.Listing, err = client.List(cmd.Context(), c.filter, dlq.ListOptions{}); err != nil {
@@ -290,6 +294,25 @@ func (c *dlqChange) run(cmd *cobra.Command, client *dlq.Client) (err error) {
 	result, err = c.apply(client, cmd.Context(), c.filter, preview)
 	c.bar.clear()
 	return cmp.Or(c.report(out, &result, err), c.checkIDs(&result))
+}
+
+// previewCorrection returns the part of the preview that is about the corrected body, or the reason why that is refused.
+func (c *dlqChange) previewCorrection(ctx context.Context, client *dlq.Client) (string, error) {
+	letter, err := client.Show(ctx, c.filter.IDs[0])
+	if err != nil {
+		return "", err
+	}
+	peers, _ := withTimeout(ctx, c.monitor.Peers) // A replay needs no members, and the review warns if it has none.
+	notes, err := letter.ReviewCorrection(peers, c.body)
+	if err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	printPreviewedBody(&text, "Body", printable(letter.Body, letter.BodyBase64))
+	printCorrectedBody(&text, c.body)
+	printLine(&text, "")
+	printSentences(&text, notes)
+	return text.String(), nil
 }
 
 // checkIDs fails if fewer letters were found than ids were given.

@@ -237,7 +237,7 @@ func (c *keysChange) run(cmd *cobra.Command, client *keys.Client) error {
 		return err
 	}
 	result.Preview = preview
-	printRepairPreview(out, preview)
+	printRepairPreview(out, preview, c.request.Body)
 	if preview.Plan == nil || !c.yes && !confirm(cmd, preview.Question) {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/internal/ops/dlq"
+	"github.com/weir/weir/internal/ops/keys"
 	"github.com/weir/weir/internal/verify/embedded"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -49,7 +50,8 @@ func TestRepairsKeepAKeysOrder(t *testing.T) {
 	weir("", "keys show a --json", 0, `"state":"held"`, `"tenant":"a"`)
 
 	const paid = `{"id":"a","event":"paid"}`
-	weir(paid, "keys retry a --body -", 0, "Its body is replaced", "Add --yes")
+	weir(paid, "keys retry a --body -", 0, `{"id":"a","paid":1}`, "Corrected body\n  "+paid, "Its body is replaced", "Add --yes")
+	weir(`{"id":"b","event":"stray"}`, "keys retry a --body - --yes", 1, "has the key b", "--key json:id")
 	weir("\ufeff"+paid, "keys retry a --body - --yes", 1, "byte order mark")
 	weir(paid, "keys retry a --body - --yes", 0, "has retried it")
 	awaitListed("1 waiting key with 2 messages")
@@ -63,9 +65,20 @@ func TestRepairsKeepAKeysOrder(t *testing.T) {
 		testkit.Must(t, json.Unmarshal([]byte(weir("", "dlq list --json", 0)), &letters))
 		return letters.Count == 1
 	})
-	weir(`{"id":"a","event":"packed"}`, "dlq replay --yes --body - "+letters.Latest[0].ID, 0, "Its body is replaced", "replayed 1")
+	replay := "dlq replay --yes --body - " + letters.Latest[0].ID
+	weir(`{"id":"b","event":"stray"}`, replay, 1, "nothing was replayed", "has the key b")
+	weir(`{"event":"stray"}`, replay, 1, "has no key")
+	weir(`{"id":"a","event":"packed"}`, replay, 0, `{"id":"a","packed":1}`, `{"id":"a","event":"packed"}`, "Its body is replaced", "replayed 1")
 	weir("", "resume", 0)
 	testkit.Wait(t, "all four", func() bool { return handled.Count(" ") == 4 })
 	testkit.Equal(t, "handled", handled.String(), "created paid packed shipped ")
 	testkit.Equal(t, "the log has a body", out.Has(`"event"`), false)
+}
+
+func TestAListingSaysWhatItsNumbersAre(t *testing.T) {
+	var out strings.Builder
+	l := keys.Listing{Count: 10, Messages: 30, Keys: []keys.Key{{Key: "k"}}}
+	l.Partial = []string{"More keys may wait."}
+	printKeys(&out, &l)
+	testkit.Contains(t, out.String(), "At least 10 waiting keys with 30 messages", "ATTEMPTS USED")
 }

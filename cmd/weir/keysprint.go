@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/ops/dlq"
 	"github.com/weir/weir/internal/ops/keys"
 )
 
@@ -38,7 +39,11 @@ func printKeys(out io.Writer, l *keys.Listing) {
 		printLine(out, "No waiting key was found.")
 		return
 	}
-	printLine(out, fmt.Sprintf("%s with %s, %s of the keys parked", plain.Count(l.Count, "waiting key"), plain.Count(l.Messages, "message"), humanize.Comma(l.Parked)))
+	heading := fmt.Sprintf("%s with %s, %s of the keys parked", plain.Count(l.Count, "waiting key"), plain.Count(l.Messages, "message"), humanize.Comma(l.Parked))
+	if len(l.Partial) > 0 || len(l.Unreadable) > 0 {
+		heading = "At least " + heading
+	}
+	printLine(out, heading)
 
 	var groups, rows [][]string
 	for _, group := range l.Errors[:min(len(l.Errors), maxErrorsShown)] {
@@ -55,7 +60,7 @@ func printKeys(out io.Writer, l *keys.Listing) {
 			humanize.Comma(k.Messages), fmt.Sprint(k.Attempts), nextAttempt(&k), plain.Cut(line, 80),
 		})
 	}
-	_, _ = io.WriteString(out, plain.Table([]string{"KEY", "TOPIC", "PARTITION", "STATE", "SINCE", "MESSAGES", "ATTEMPTS", "NEXT", "ERROR"}, rows))
+	_, _ = io.WriteString(out, plain.Table([]string{"KEY", "TOPIC", "PARTITION", "STATE", "SINCE", "MESSAGES", "ATTEMPTS USED", "NEXT", "ERROR"}, rows))
 	if rest := l.Count - int64(len(l.Keys)); rest > 0 {
 		printLine(out, "and "+plain.Count(rest, "more key")+", which weir keys list --limit shows")
 	}
@@ -75,7 +80,7 @@ func printKey(out io.Writer, d *keys.Detail) {
 	}
 	rows = append(rows, [][]string{
 		{"State", string(d.State) + ". " + d.Why}, {"Since", withZone(d.Since.Local())},
-		{"Messages", humanize.Comma(d.Messages) + ", " + kept}, {"Attempts", fmt.Sprint(d.Attempts)},
+		{"Messages", humanize.Comma(d.Messages) + ", " + kept}, {"Attempts used", fmt.Sprint(d.Attempts)},
 	}...)
 	if d.Due != nil {
 		rows = append(rows, []string{"Next attempt", nextAttempt(&d.Key) + ", at " + withZone(d.Due.Local())})
@@ -115,7 +120,16 @@ func printWaitingMessage(out io.Writer, d *keys.Detail, i int) {
 	printLine(out, indented(printable(m.Body, m.BodyBase64)))
 }
 
-func printRepairPreview(out io.Writer, p *keys.Preview) {
+func printPreviewedBody(out io.Writer, heading, body string) {
+	printLine(out, "\n"+heading+"\n"+indented(plain.Cut(body, maxPreviewedBody)))
+}
+
+func printCorrectedBody(out io.Writer, body []byte) {
+	printPreviewedBody(out, "Corrected body", printable(dlq.TextOrBinary(body)))
+}
+
+// printRepairPreview prints a preview, with the corrected body unless that is nil.
+func printRepairPreview(out io.Writer, p *keys.Preview, corrected []byte) {
 	if p.Detail == nil {
 		printKeys(out, &p.Listing)
 	} else {
@@ -128,6 +142,9 @@ func printRepairPreview(out io.Writer, p *keys.Preview) {
 			shown.First = append(shown.First, m)
 		}
 		printKey(out, &shown)
+	}
+	if corrected != nil {
+		printCorrectedBody(out, corrected)
 	}
 	if len(p.Consequences) > 0 {
 		printLine(out, "")

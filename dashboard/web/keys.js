@@ -51,7 +51,7 @@ function showKeys(listing) {
     caption: listing.count > listing.keys.length ? `The ${listing.keys.length} that have waited longest` : "Keys", rows: listing.keys, empty: "No waiting key was found.",
     columns: [
       ["Key", "key", k => k.key], state, ["Since", "named", k => moment(k.since)], ["Messages", "number named", k => whole.format(k.messages)],
-      ["Attempts", "number named", k => k.attempts], ["Next", "named", nextAttempt], ["Error", "grow code", k => k.error.split("\n")[0]],
+      ["Attempts used", "number named", k => k.attempts], ["Next", "named", nextAttempt], ["Error", "grow code", k => k.error.split("\n")[0]],
       ["", "action", k => button("Open", `Open key ${k.key} (${k.ref})`, () => openKey({ref: k.ref, topic: k.topic}))],
     ],
   });
@@ -93,7 +93,7 @@ async function openKey(filter) {
   const facts = [
     ["On", `${k.topic}, partition ${k.partition}`], ["Tenant", k.tenant], ["State", `${k.state}. ${k.why}`], ["Since", new Date(k.since).toLocaleString("en-GB")],
     ["Messages", `${whole.format(k.messages)}, ${k.parked ? "parked at the broker" : "in the memory of " + k.member}`],
-    ["Attempts", String(k.attempts)], ["Next attempt", nextAttempt(k)], ["Error", k.error], ["Unreadable", k.gap],
+    ["Attempts used", String(k.attempts)], ["Next attempt", nextAttempt(k)], ["Error", k.error], ["Unreadable", k.gap],
   ];
   $("waiter-facts").replaceChildren(...facts.filter(([, value]) => value).flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]));
 

@@ -37,8 +37,8 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	// Order, retries and limits.
 	Define(flags, &c.Concurrency, ParseCount, "concurrency", "N", strconv.Itoa(weir.DefaultConcurrency), "how many handler calls may run at once")
 	DefineChoice(flags, &c.Order, "order", "order", "which messages run one at a time, in order: those of a key, those of a partition, or none", weir.OrderKey, weir.OrderPartition, weir.OrderNone)
-	Define(flags, &c.Key, weir.ParseField, "key", "field", "", "take each message's key from header:NAME, json:PATH or routing-key (default the broker's own key)")
-	Define(flags, &c.ID, weir.ParseField, "id", "field", "", "take each message's id from header:NAME or json:PATH (default the broker's own id)")
+	Define(flags, &c.Key, parseFieldKeeping(&c.KeySpec), "key", "field", "", "take each message's key from header:NAME, json:PATH or routing-key (default the broker's own key)")
+	Define(flags, &c.ID, parseFieldKeeping(&c.IDSpec), "id", "field", "", "take each message's id from header:NAME or json:PATH (default the broker's own id)")
 	Define(flags, &c.Tenant, weir.ParseField, "tenant", "field", "", "have tenants take turns at the workers; take each message's tenant from header:NAME, json:PATH or routing-key")
 	Define(flags, &c.Attempts, ParseCount, "attempts", "N", strconv.Itoa(weir.DefaultAttempts), "how often a message may fail before it becomes a dead letter")
 	Define(flags, &c.Backoff, ParseDuration, "backoff", "duration", weir.DefaultBackoff.String(), "the wait after a message's first failure; it doubles each time, up to --max-backoff")
@@ -113,4 +113,12 @@ func (p *Process) addFlags(flags *pflag.FlagSet) {
 var SetupFlags = []string{
 	configFlag, subscriptionFlag, "broker", "topic", "group", "rename", "dead-letter", "order", "key",
 	"bind", "queue-ttl", "queue-max-length", "queue-max-bytes", "shards", "surge", "canary-header", "canary-queue",
+}
+
+// parseFieldKeeping returns weir.ParseField, which then also stores its text in spec.
+func parseFieldKeeping(spec *string) func(string) (weir.Field, error) {
+	return func(text string) (weir.Field, error) {
+		*spec = text
+		return weir.ParseField(text)
+	}
 }

@@ -29,6 +29,8 @@ type Config struct {
 	Key, ID Field // nil keeps the broker's own
 	Tenant  Field // may be nil
 
+	KeySpec, IDSpec string // only reported
+
 	Handler       Handler
 	CanaryHandler Handler // nil without a second handler
 	Canary        trial.Config

@@ -61,6 +61,10 @@ type Settings struct {
 	Lease        bool          `json:"lease"`
 	NoParking    bool          `json:"no_parking"`
 	Tenants      bool          `json:"tenants"`
+
+	// Key and ID are the texts of --key and --id. They are empty also if a function in Go takes the field.
+	Key string `json:"key,omitempty"`
+	ID  string `json:"id,omitempty"`
 }
 
 // A TopicReport is the part of a Report that is about one topic.

@@ -3,23 +3,25 @@ package dlq
 import (
 	"context"
 	"errors"
+	"fmt"
 
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/correction"
 )
 
 var errSeveralToCorrect = errors.New("nothing was replayed: a corrected body is for one dead letter, and several match; give one whole id")
 
-// ReviewCorrection compares a corrected body with that of the letter whose id starts with id, and returns sentences for a preview.
-func (c *Client) ReviewCorrection(ctx context.Context, id string, body []byte) ([]string, error) {
-	letter, err := c.Show(ctx, id)
+// ReviewCorrection compares a corrected body with the letter's, by the settings of the group's members, and returns sentences for a preview.
+func (d *Detail) ReviewCorrection(peers []member.Peer, body []byte) ([]string, error) {
+	original := correction.Original{Topic: d.Topic, Body: d.BodyBase64}
+	if d.Body != nil {
+		original.Body = []byte(*d.Body)
+	}
+	notes, err := correction.ReviewFor(peers, original, body)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("nothing was replayed: %w", err)
 	}
-	original := letter.BodyBase64
-	if letter.Body != nil {
-		original = []byte(*letter.Body)
-	}
-	return correction.Review(original, body)
+	return notes, nil
 }
 
 // ReplayCorrected is Replay for one letter, whose message gets another body and broker.HeaderEdited, and keeps its id.

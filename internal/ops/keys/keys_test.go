@@ -462,3 +462,44 @@ func TestAnUnreadableLogIsNamedAndStopsARepairOfMany(t *testing.T) {
 		testkit.Contains(s, s.refusal(keys.Request{Action: fleet.DeadLetterAll, Filter: keys.Filter{Error: "cannot"}}), "would be incomplete")
 	})
 }
+
+func TestACorrectedBodyKeepsItsKeyAndID(t *testing.T) {
+	parkedOrNot(t, func(s *shop) {
+		s.cfg.Key, s.cfg.KeySpec = weir.JSONField("k"), "json:k"
+		s.cfg.ID, s.cfg.IDSpec = weir.JSONField("id"), "json:id"
+		s.cfg.Handler = func(ctx context.Context, m *weir.Message) error {
+			if bytes.Contains(m.Value, []byte("bad")) {
+				return weir.Permanent(errors.New("it is bad"))
+			}
+			return s.handle(ctx, m)
+		}
+		s.publish("", `{"k":4,"id":"a","bad":1}`)
+		s.start()
+		retry := func(body string) keys.Request {
+			return keys.Request{Action: fleet.RetryFirst, Filter: one("4"), Body: []byte(body)}
+		}
+		for body, want := range map[string]string{
+			`{"k":2,"id":"a"}`: "has the key 2 by the members' --key json:k, and the message has 4",
+			`{"k":4,"id":"b"}`: "has the id b by the members' --id json:id, and the message has a",
+			`{"id":"a"}`:       "has no key",
+			`{"k":4}`:          "has no id",
+			`text`:             "is not JSON",
+		} {
+			testkit.Contains(s, s.refusal(retry(body)), "nothing was changed", want)
+		}
+		s.apply(s.preview(retry(`{"k":4.0,"id":"a"}`)))
+		testkit.Equal(s, "handled", s.doneBodies(), `{"k":4.0,"id":"a"}`)
+	})
+}
+
+func TestAKeyThatIsNotFoundMayBeMissingFromAReport(t *testing.T) {
+	inShop(t, func(s *shop) {
+		s.cfg.NoParking = true
+		for i := range 20 {
+			s.publish(fmt.Sprint("k", i), "bad")
+		}
+		s.start()
+		_, err := s.client().Show(s.Context(), one("k19"), 1)
+		testkit.Contains(s, fmt.Sprint(err), "is not found", "more keys may wait in its memory")
+	})
+}

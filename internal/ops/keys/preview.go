@@ -96,7 +96,7 @@ func (c *Client) Preview(ctx context.Context, req Request) (*Preview, error) {
 	}
 
 	if req.isForOne() {
-		err = c.previewOne(ctx, &req, p)
+		err = c.previewOne(ctx, &req, p, peers)
 	} else {
 		err = c.previewMany(ctx, &req, p, peers)
 	}
@@ -140,7 +140,7 @@ func (c *Client) repairers(ctx context.Context) ([]member.Peer, error) {
 }
 
 // previewOne pins the plan to the first message of one key.
-func (c *Client) previewOne(ctx context.Context, req *Request, p *Preview) error {
+func (c *Client) previewOne(ctx context.Context, req *Request, p *Preview, peers []member.Peer) error {
 	d, err := c.Show(ctx, req.Filter, 1)
 	if err != nil {
 		return err
@@ -159,7 +159,11 @@ func (c *Client) previewOne(ctx context.Context, req *Request, p *Preview) error
 	} else if !p.Plan.addSerial(&d.Key) {
 		return errNoMember
 	}
-	return p.describeOne(req, &d)
+	p.describeOne(req, &d)
+	if req.Body == nil {
+		return nil
+	}
+	return p.reviewCorrection(&d, req.Body, peers)
 }
 
 // needsSkip reports whether only "weir skip" can move the key's first message, which may mean cancelling its handler.
@@ -196,7 +200,7 @@ func (p *Plan) addSerial(k *Key) bool {
 
 const lostSentence = "weir cannot make a dead letter of a parked message that it cannot read, so such a message is lost, as are any unreadable ones right behind it."
 
-func (p *Preview) describeOne(req *Request, d *Detail) error {
+func (p *Preview) describeOne(req *Request, d *Detail) {
 	name := plain.Name(d.Key.Key)
 	later := plain.Count(d.Messages-1, "later message")
 	if d.isLost() {
@@ -216,15 +220,23 @@ func (p *Preview) describeOne(req *Request, d *Detail) error {
 		p.Question = "Make a dead letter of the first message of key " + name + "?"
 		p.say(fmt.Sprintf("Its first message becomes a dead letter, and the key goes on without it, with %s.", later))
 	}
-	if req.Body == nil {
-		return nil
+}
+
+// reviewCorrection says what a corrected body does to a key's first message, or why it is refused.
+func (p *Preview) reviewCorrection(d *Detail, body []byte, peers []member.Peer) error {
+	original := correction.Original{Topic: d.Topic, Body: d.First[0].value}
+	if !d.Parked {
+		original.Key, original.ID = d.stuck.Key, d.stuck.ID
 	}
-	notes, err := correction.Review(d.First[0].value, req.Body)
+	notes, err := correction.ReviewFor(peers, original, body)
+	if err != nil {
+		return fmt.Errorf("nothing was changed: %w", err)
+	}
 	p.say(notes...)
 	if !d.Parked {
 		p.say("The key is not parked, so the correction is lost if its member crashes before the message has succeeded.")
 	}
-	return err
+	return nil
 }
 
 // previewMany pins the plan to the keys that wait now. It names parked keys by time, since there may be too many for a list.

@@ -113,7 +113,8 @@ func (c *Client) findOne(ctx context.Context, f Filter) (match, error) {
 	case len(found) == 0 && f.Ref != "":
 		return match{}, fmt.Errorf("no key waits for the message with the ref %.80q any more; weir keys list shows those that wait now", f.Ref)
 	case len(found) == 0:
-		return match{}, fmt.Errorf("key %s is not found: %w; weir keys list shows those that wait", plain.Name(Spell(*f.Key)), ErrNotWaiting)
+		caveats := strings.Join(append([]string{""}, coverage.Partial...), "\n")
+		return match{}, fmt.Errorf("key %s is not found: %w; weir keys list shows those that wait%s", plain.Name(Spell(*f.Key)), ErrNotWaiting, caveats)
 	case len(found) == 1, found[0].State != Flowing && found[1].State == Flowing && found[0].Replay:
 		// A key's own messages flow behind its replays, so it is those that it waits for.
 		return found[0], nil
