@@ -2,7 +2,7 @@ package daemon
 
 import (
 	"runtime"
-	"runtime/metrics"
+	"runtime/debug"
 	"testing"
 
 	"github.com/weir/weir/internal/verify/testkit"
@@ -12,17 +12,16 @@ func TestOnlyALargeHeapIsCollectedSooner(t *testing.T) {
 	t.Setenv("GOGC", "")
 	t.Setenv("GOMEMLIMIT", "")
 	paceCollector(t.Context())
-	awaitPercent := func(what string, want uint64) {
+	awaitLimit := func(what string, least, most int64) {
 		testkit.Wait(t, what, func() bool {
 			runtime.GC()
-			percent := []metrics.Sample{{Name: "/gc/gogc:percent"}}
-			metrics.Read(percent)
-			return percent[0].Value.Uint64() == want
+			limit := debug.SetMemoryLimit(-1) // only reads it
+			return least <= limit && limit <= most
 		})
 	}
 
-	large := make([]byte, largeHeap)
-	awaitPercent("the pace for a large heap", minGCPercent)
+	large := make([]byte, 2*largeHeap)
+	awaitLimit("a limit a little above a large heap", 2*largeHeap*(100+minHeadroom)/100, 3*largeHeap)
 	runtime.KeepAlive(large)
-	awaitPercent("the usual pace", defaultGCPercent)
+	awaitLimit("no limit", noMemoryLimit, noMemoryLimit)
 }
