@@ -107,6 +107,21 @@ func (d *drill) recentKeys(m *process) (keys []string) {
 	return keys
 }
 
+// workPatience is how long a fault waits for its victim to have work, as after a rebalance that has stopped it for a moment.
+const workPatience = 8 * time.Second
+
+// awaitKeys is recentKeys for a member with a slow handler. If that has none, it waits until halfway through the next attempts.
+func (d *drill) awaitKeys(ctx context.Context, m *process) []string {
+	patient, cancel := context.WithTimeout(ctx, workPatience)
+	defer cancel()
+	keys := d.recentKeys(m)
+	for len(keys) == 0 && await(patient, "work", func() bool { return len(d.recentKeys(m)) > 0 }) == nil {
+		pause.For(ctx, slowTime/2)
+		keys = d.recentKeys(m)
+	}
+	return keys
+}
+
 // lastActive returns the member that began the latest attempt.
 func (d *drill) lastActive() *process {
 	recent := d.service.Since(d.service.Now() - waitLimit)
@@ -119,7 +134,7 @@ func (d *drill) timeTakeover(ctx context.Context, f *Fault, victim *process, dis
 	// A slow handler gives the member a backlog. Halfway through the second slow attempts, none is just starting or ending.
 	d.service.setBehavior(behavior{slowFor: victim.name})
 	pause.For(ctx, slowTime+slowTime/2+publishInterval/2)
-	keys := d.recentKeys(victim)
+	keys := d.awaitKeys(ctx, victim)
 	disabledAt := d.service.Now()
 	disable()
 	d.service.setBehavior(behavior{})
