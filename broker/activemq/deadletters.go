@@ -136,9 +136,6 @@ func (l *deadLetterLock) Replay(ctx context.Context, _, queue string, msgs []bro
 		return 0, prefix.OfQueue(l.name, err)
 	}
 	to, err := l.replayQueue(ctx, queue)
-	if err == nil {
-		err = l.checkTypesSurvive(ctx, to)
-	}
 	if err != nil {
 		return 0, prefix.OfQueue(queue, err)
 	}

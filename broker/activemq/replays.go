@@ -251,6 +251,9 @@ func (l *deadLetterLock) replayQueue(ctx context.Context, queue string) (string,
 	if err != nil || !usable {
 		to = queue
 	}
+	if err := l.checkTypesSurvive(ctx, to); err != nil {
+		return "", err
+	}
 	l.replayQueues[queue] = to
 	return to, nil
 }

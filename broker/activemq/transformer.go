@@ -5,10 +5,12 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/Azure/go-amqp"
 
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // By default Classic's AMQP connector stores a message as its encoded bytes. A consumer that speaks AMQP gets it back
@@ -47,7 +49,12 @@ func (l *deadLetterLock) checkTypesSurvive(ctx context.Context, queue string) er
 	if !l.conn.classic {
 		return nil
 	}
-	ids, _ := l.broker.clientIDs(ctx, queue) // without the plugin none is seen
+	// The listing fails whenever any subscriber of the broker leaves meanwhile, so it is tried several times.
+	const tries = 20
+	ids, err := l.broker.clientIDs(ctx, queue) // without the plugin none is seen
+	for i := 1; i < tries && errors.Is(err, errUnlisted) && pause.For(ctx, 25*time.Millisecond); i++ {
+		ids, err = l.broker.clientIDs(ctx, queue)
+	}
 	if !slices.ContainsFunc(ids, func(id string) bool { return !strings.HasPrefix(id, "weir") }) {
 		return nil
 	}

@@ -58,6 +58,7 @@ func TestAResetByMqadminSkipsWhatIsStuck(t *testing.T) {
 		return inbox.Handle(ctx, m)
 	})
 	cfg.MaxBufferedMessages = 10
+	cfg.NoParking = true // so that the buffer stays full
 	m := testkit.Start(t, cfg)
 	testkit.Wait(t, "a full buffer", func() bool { return m.Sum().Buffered >= 10 && position(tp) == 0 })
 
