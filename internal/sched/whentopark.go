@@ -222,6 +222,12 @@ func (s *Scheduler) floodingTenants(c *claim) map[parking.Text]bool {
 		}
 		counts[tenant] += n
 	}
+	// What is parked counts too. Otherwise the few keys that were left out would go on blocking the claim.
+	for _, k := range c.parking.keys {
+		if k.State == parking.Flowing {
+			counts[k.Tenant] += int(k.unfinished())
+		}
+	}
 	least := max(c.unsettled()/floodPart, int(c.traffic.rate*floodBacklog.Seconds()), slowSize)
 	floods := map[parking.Text]bool{}
 	for tenant, n := range counts {
