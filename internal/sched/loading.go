@@ -54,6 +54,12 @@ func (t *trouble) entry() *entry {
 	return e
 }
 
+// wasOnlyPostponed reports whether e is a parked message that has been put off, and of which no failure is known.
+func (e *entry) wasOnlyPostponed() bool {
+	k := e.parked
+	return k != nil && k.State == parking.Postponed && !k.Expected && e.attempt == 1 && !e.held && e.failure.state == notFailed
+}
+
 // restoreKey takes on a key that the last owner has parked.
 func (s *Scheduler) restoreKey(c *claim, key *parking.Key) {
 	l := s.laneFor(c.partition, LaneID(key.Lane))

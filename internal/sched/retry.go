@@ -96,6 +96,9 @@ func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 			return s.deadLetterOrHold(e, reason, r.Err)
 		}
 	}
+	if retryable && e.wasOnlyPostponed() {
+		e.expected = false // so that this failure counts as evidence of an outage
+	}
 	s.recordSetback(t, e, r)
 	s.recordFailure(job, e)
 
