@@ -257,7 +257,8 @@ func (s *Scheduler) startPending(c *claim, n int) {
 	}
 	q := &c.quarantine
 	for i, job := range q.pending[:n] {
-		if !s.share.fits(s.now, job) { // it has shrunk or run out meanwhile
+		// The share may have shrunk or run out meanwhile, and a replay may have come.
+		if !s.share.fits(s.now, job) || c.passesReplay(job) {
 			q.pending = q.pending[i:]
 			s.dropPending(c)
 			return

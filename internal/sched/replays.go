@@ -1,6 +1,9 @@
 package sched
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A replayed dead letter is older than the other messages of its key, so it runs before those that have not
 // started. The replays of a key have a lane of their own, whose id has the ReplayBit. The key's two lanes never run at once, and
@@ -81,6 +84,11 @@ func (c *claim) mustYield(l *lane) bool {
 	// A replay that came too early waits for the other messages, and so must not keep them back.
 	k := other.parked
 	return other.busy || other.head != nil || k != nil && (other.earlyHead == nil || k.next < k.end)
+}
+
+// passesReplay reports whether a job that has not started has a message that must now yield.
+func (c *claim) passesReplay(job *Job) bool {
+	return slices.ContainsFunc(job.Items, func(item Item) bool { return c.mustYield(item.entry.lane) })
 }
 
 // yield sets a lane aside that was taken from the ready ones.
