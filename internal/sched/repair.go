@@ -17,7 +17,6 @@ type Repair struct {
 
 	// These choose the keys. Each that is set must fit.
 	Topic  string
-	Key    *string // cut to parking.MaxName; the id of a message that has no order
 	Tenant string
 	Error  func(text, key string) bool // reports whether a key's last error fits
 	Pins   *Pins
@@ -94,7 +93,7 @@ func (s *Scheduler) repair(r *Repair) {
 // lanesToRepair returns the lanes of a claim that a Repair is for.
 func (s *Scheduler) lanesToRepair(c *claim, r *Repair) (lanes []*lane) {
 	fits := func(name string, tenant, cause parking.Text) bool {
-		return (r.Key == nil || *r.Key == name) && (r.Tenant == "" || r.Tenant == tenant.String()) &&
+		return (r.Tenant == "" || r.Tenant == tenant.String()) &&
 			(r.Error == nil || r.Error(cause.String(), name))
 	}
 	byRun := func(a, b *parkedKey) int { return cmp.Compare(a.Run, b.Run) }
