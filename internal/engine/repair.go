@@ -30,7 +30,7 @@ func (e *Engine) repair(command *fleet.Repair, part *fleet.RepairMember) (keys i
 	for _, topic := range command.Topics {
 		r := sched.Repair{
 			Action: repairActions[command.Action], Body: command.Body,
-			Topic: topic, Error: hasError, Tenant: command.Tenant, Pins: &pins,
+			Topic: topic, Error: hasError, Tenant: command.Tenant, Pins: pins,
 		}
 		e.step(sched.Event{Kind: sched.Mend, Repair: &r})
 		keys += r.Keys

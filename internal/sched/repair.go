@@ -15,11 +15,11 @@ type Repair struct {
 	// Body, unless it is nil, replaces that of the first message before a RetryNow.
 	Body []byte
 
-	// These choose the keys. Each that is set must fit.
+	// Pins choose the keys. Each of the three after it that is set must fit too.
+	Pins   Pins
 	Topic  string
 	Tenant string
 	Error  func(text, key string) bool // reports whether a key's last error fits
-	Pins   *Pins
 
 	// These are set by the Step, to how many it has acted on.
 	Keys     int
@@ -40,12 +40,9 @@ type Pins struct {
 	Before Time
 }
 
-// hasParked reports whether the pins name the first message of k by its place in the log, or by time. No pins name all.
+// hasParked reports whether the pins name the first message of k by its place in the log, or by time.
 func (p *Pins) hasParked(k *parkedKey) bool {
-	switch {
-	case p == nil:
-		return true
-	case k.State == parking.Flowing:
+	if k.State == parking.Flowing {
 		return p.Run == k.Run && p.Head == -1
 	}
 	return p.Run == k.Run && p.Head == k.Head || p.Before != 0 && k.waitingSince <= p.Before
@@ -53,7 +50,7 @@ func (p *Pins) hasParked(k *parkedKey) bool {
 
 // hasSerial reports whether the pins name the head of l by its serial.
 func (p *Pins) hasSerial(l *lane) bool {
-	return p != nil && l.head != nil && slices.Contains(p.Serials, l.head.serial)
+	return l.head != nil && slices.Contains(p.Serials, l.head.serial)
 }
 
 // A RepairAction is what is done with a key that waits.
@@ -92,28 +89,19 @@ func (s *Scheduler) repair(r *Repair) {
 
 // lanesToRepair returns the lanes of a claim that a Repair is for.
 func (s *Scheduler) lanesToRepair(c *claim, r *Repair) (lanes []*lane) {
-	fits := func(name string, tenant, cause parking.Text) bool {
-		return (r.Tenant == "" || r.Tenant == tenant.String()) &&
-			(r.Error == nil || r.Error(cause.String(), name))
+	fits := func(k *parkedKey) bool {
+		return (r.Tenant == "" || r.Tenant == k.Tenant.String()) && (r.Error == nil || r.Error(k.Error.String(), k.Name))
 	}
 	byRun := func(a, b *parkedKey) int { return cmp.Compare(a.Run, b.Run) }
 	for _, k := range slices.SortedFunc(maps.Values(c.parking.keys), byRun) {
 		waits := k.State != parking.Flowing || r.Action == DeadLetterAll && !k.isFinished()
-		if waits && (r.Pins.hasSerial(k.lane) || r.Pins.hasParked(k) && fits(k.Name, k.Tenant, k.Error)) {
+		if waits && (r.Pins.hasSerial(k.lane) || r.Pins.hasParked(k) && fits(k)) {
 			lanes = append(lanes, k.lane)
 		}
 	}
 	for e := c.oldest; e != nil; e = e.newer {
-		l := e.lane
-		if l.head != e || l.parked != nil || e.cause == nil {
-			continue
-		}
-		if r.Pins.hasSerial(l) {
+		if l := e.lane; l.head == e && l.parked == nil && e.cause != nil && r.Pins.hasSerial(l) {
 			lanes = append(lanes, l)
-		} else if r.Pins == nil {
-			if m := s.copyOf(e); m != nil && fits(nameOf(l, m), e.Tenant, s.textOf(e.cause)) {
-				lanes = append(lanes, l)
-			}
 		}
 	}
 	// The body of a message that is running or about to be a dead letter can no longer be replaced.

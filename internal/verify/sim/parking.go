@@ -200,7 +200,19 @@ func (w *world) repair() {
 		return
 	}
 	r := sched.Repair{Action: sched.RepairAction(w.rand.IntN(int(sched.DeadLetterAll) + 1))}
-	p.later(0, func() { p.event(sched.Event{Kind: sched.Mend, Repair: &r}) })
+	p.later(0, func() {
+		r.Pins.Before = w.now
+		for _, problem := range p.sched.Problems() {
+			r.Pins.Serials = append(r.Pins.Serials, problem.Serial)
+		}
+		p.sched.ParkedKeys(func(_ sched.ClaimID, key *parking.Key, _ int64) {
+			if key.State == parking.Flowing && key.Run > r.Pins.Run {
+				r.Pins.Run = key.Run
+				r.Pins.Head = -1
+			}
+		})
+		p.event(sched.Event{Kind: sched.Mend, Repair: &r})
+	})
 }
 
 // original is sched.Config.Original. As in the engine, there is not always one at hand.
