@@ -24,6 +24,9 @@ type withheld struct {
 	cause  error
 	since  Time
 
+	// started is when its last attempt began.
+	started Time
+
 	// proofAfter is the time after which a job must start for its success to show that the handler is well.
 	proofAfter Time
 
@@ -32,7 +35,7 @@ type withheld struct {
 }
 
 // withhold lets the guard take the lane of a message that has used its attempts, and reports whether it did.
-func (s *Scheduler) withhold(e *entry, reason Reason, cause error) bool {
+func (s *Scheduler) withhold(job *Job, e *entry, reason Reason, cause error) bool {
 	t := e.claim.topic
 	// A job that was already running when e first failed says nothing of the handler since then.
 	wellSince := t.lastSuccessStart > e.setback.at
@@ -44,7 +47,7 @@ func (s *Scheduler) withhold(e *entry, reason Reason, cause error) bool {
 	default:
 		e.lane.busy = false
 		t.withheld = append(t.withheld, withheld{
-			lane: e.lane, reason: reason, cause: cause, since: s.now,
+			lane: e.lane, reason: reason, cause: cause, since: s.now, started: job.started,
 			proofAfter: max(e.setback.at, t.lastSuccessStart), amongOthers: t.faults > 1,
 		})
 	}
@@ -67,7 +70,7 @@ func (s *Scheduler) reviewWithheld(t *topic) {
 			s.suspend(w.lane)
 		case guarded && !well:
 			kept = append(kept, w)
-		case w.amongOthers && well:
+		case w.amongOthers && well, w.lane.head.takeRepeatOfLast(w.started):
 			s.advance(w.lane) // the handler may have been unwell, so the message runs again
 		default:
 			if waits := s.giveUpIfPoison(w.lane.head, w.reason, w.cause); !waits {

@@ -81,9 +81,9 @@ func (c *claim) mustYield(l *lane) bool {
 	case other == nil:
 		return false
 	}
-	// A replay that came too early waits for the other messages, and so must not keep them back.
+	// A replay that came too early waits for the other messages, and so must not keep them back. The replays after it do.
 	k := other.parked
-	return other.busy || other.head != nil || k != nil && (other.earlyHead == nil || k.next < k.end)
+	return other.busy || other.head != nil || k != nil && (other.earlyHead == nil || k.next < k.end || k.behind != nil)
 }
 
 // passesReplay reports whether a job that has not started has a message that must now yield.

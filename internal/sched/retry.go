@@ -126,18 +126,25 @@ func (s *Scheduler) retryOrGiveUp(job *Job, e *entry, r *Result) (waits bool) {
 		// The user wants no dead letters, so this holds it, and its key waits.
 		return s.deadLetterOrHold(e, reason, r.Err)
 
-	case !e.repeatedLast && job.started < t.recoveredAt:
-		// Its last attempt began before the handler recovered, and is repeated at once. That is granted
-		// once until its attempts are given back, or a slow poison message would be retried for as long as others keep failing.
-		e.repeatedLast = true
+	case e.takeRepeatOfLast(job.started):
 		return false
 	}
 
 	// The fault may be this member's, and then another can handle the message.
-	if s.withhold(e, reason, r.Err) {
+	if s.withhold(job, e, reason, r.Err) {
 		return true
 	}
 	return s.giveUpIfPoison(e, reason, r.Err)
+}
+
+// takeRepeatOfLast reports whether e's last attempt, which began at started, is repeated at once because the handler has recovered since.
+// That is granted once until its attempts are given back, or a slow poison message would be retried for as long as others keep failing.
+func (e *entry) takeRepeatOfLast(started Time) bool {
+	if e.repeatedLast || started >= e.claim.topic.recoveredAt {
+		return false
+	}
+	e.repeatedLast = true
+	return true
 }
 
 // retryIn has e, which is the head of its lane, run again after a wait, and gives notice of a long one.

@@ -101,6 +101,9 @@ func (sc *script) read(in *Inputs, verb string, args []string) {
 		event(Lose, 0)
 	case "skip":
 		in.Events = append(in.Events, Event{Kind: Skip, Serial: int64(slices.Index(sc.names, args[0])) + 1})
+	case "guard":
+		steering := &Steering{Concurrency: sc.s.cfg.Concurrency, Topics: []TopicSteering{{Guard: GuardAlone, Part: 1}}}
+		in.Events = append(in.Events, Event{Kind: Steer, Steering: steering})
 	case "wait":
 		sc.now = later(0)
 	case "stored", "refused":
@@ -218,6 +221,15 @@ func TestScripts(t *testing.T) {
 			postpone a1 1h =>
 			wait 59m =>
 			wait 1m => start a1`},
+		"a message that was withheld during an outage runs again after it": {func(c *Config) { c.Attempts = 1 }, `
+			open 0, deliver a1 => start a1
+			postpone a1 1s =>
+			wait 1s => start a1
+			fail a1 => store a1 exhausted 1
+			guard, stored a1, deliver b1 => settle a1, start b1
+			fail b1 =>
+			wait 1s, deliver c1 => start c1
+			done c1 => settle c1, start b1`},
 		"nothing starts on an unconfirmed claim": {nil, `
 			open 0 5s, deliver a1 a2 b1 => start a1, start b1
 			wait 5s, done a1, unstarted b1 => settle a1

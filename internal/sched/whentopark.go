@@ -71,7 +71,8 @@ func (s *Scheduler) copiesBehind(k *parkedKey) bool {
 	}
 	isBehind := l.wait != notWaiting || l.yielding || k.next < k.end || l.earlyHead != nil
 	isToBlame := k.Proven || k.Expected || k.State == parking.Stopped || k.State == parking.Damaged
-	return isBehind && (isToBlame || !c.topic.inDoubt())
+	hasOnlyEarlyOnes := l.earlyHead != nil && l.head == nil // they may wait for what is behind them
+	return isBehind && (isToBlame || hasOnlyEarlyOnes || !c.topic.inDoubt())
 }
 
 // sweep looks over a claim's lanes, and parks those that should be.

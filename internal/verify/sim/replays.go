@@ -40,13 +40,8 @@ func (c *claim) checkReplaysGoFirst(job *sched.Job) {
 			r := w.recordOf(item.Message)
 			return !r.isReplay && r.lane == replay.lane
 		})
-		if passes && (isParked || replay.deliveredTo == c) && !c.isQuarantined() {
+		if passes && (isParked || replay.deliveredTo == c) {
 			w.fail("replay-order: a message of its key has passed the replay %v", replay)
 		}
 	}
-}
-
-// isQuarantined reports whether the claim's jobs wait for a marker, so that one may have been made before a replay came.
-func (c *claim) isQuarantined() bool {
-	return slices.ContainsFunc(c.process.sched.Stats(), func(s sched.ClaimStats) bool { return s.Claim == c.id && s.Quarantined })
 }
