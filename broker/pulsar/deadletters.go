@@ -55,14 +55,14 @@ type deadLetterLock struct {
 
 // TakeDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
-	h := &deadLetterLock{broker: b, name: destination, retries: map[string]topic{}}
-	if err := h.open(ctx); err != nil {
+	lock := &deadLetterLock{broker: b, name: destination, retries: map[string]topic{}}
+	if err := lock.open(ctx); err != nil {
 		return nil, prefix.OfTopic(destination, err)
 	}
-	if err := h.read(ctx, each); err != nil {
-		return nil, errors.Join(prefix.OfTopic(destination, err), h.Close())
+	if err := lock.read(ctx, each); err != nil {
+		return nil, errors.Join(prefix.OfTopic(destination, err), lock.Close())
 	}
-	return h, nil
+	return lock, nil
 }
 
 // open subscribes, and waits for a while if another reader has the subscription.

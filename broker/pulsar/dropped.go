@@ -41,7 +41,7 @@ func (w logWatcher) WithGroup(string) slog.Handler { return w }
 // Handle implements slog.Handler. The client gives these events no type, so this goes by the text of the line.
 func (w logWatcher) Handle(_ context.Context, r slog.Record) error {
 	var key consumerKey
-	h := droppedEntry{encrypted: strings.Contains(r.Message, "due to decryption err")}
+	drop := droppedEntry{encrypted: strings.Contains(r.Message, "due to decryption err")}
 	for _, a := range w.attrs {
 		switch id, isID := a.Value.Any().(proto.Message); {
 		case a.Key == "topic":
@@ -49,11 +49,11 @@ func (w logWatcher) Handle(_ context.Context, r slog.Record) error {
 		case a.Key == "name":
 			key.name = a.Value.String()
 		case isID && strings.HasPrefix(r.Message, "Discarding corrupted"):
-			h.at = &position{clearField(id, "ledgerId"), clearField(id, "entryId")}
+			drop.at = &position{clearField(id, "ledgerId"), clearField(id, "entryId")}
 		}
 	}
-	if l, known := w.client.dropTrackers.Load(key); known && (h.encrypted || h.at != nil) {
-		l.(*dropTracker).add(h)
+	if tracker, known := w.client.dropTrackers.Load(key); known && (drop.encrypted || drop.at != nil) {
+		tracker.(*dropTracker).add(drop)
 	}
 	return nil
 }
@@ -96,11 +96,11 @@ func (t *dropTracker) BeforeConsume(pulsar.ConsumerMessage) {
 func (*dropTracker) OnAcknowledge(pulsar.Consumer, pulsar.MessageID)        {}
 func (*dropTracker) OnNegativeAcksSend(pulsar.Consumer, []pulsar.MessageID) {}
 
-func (t *dropTracker) add(h droppedEntry) {
+func (t *dropTracker) add(drop droppedEntry) {
 	t.mu.Lock()
-	h.after = t.queued
+	drop.after = t.queued
 	t.dropped++
-	t.drops = append(t.drops, h)
+	t.drops = append(t.drops, drop)
 	t.mu.Unlock()
 	pause.Nudge(t.wake)
 }
@@ -115,22 +115,22 @@ func (t *dropTracker) received() int64 {
 func (t *dropTracker) hasDropped(offset int64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.ContainsFunc(t.drops, func(h droppedEntry) bool { return h.at != nil && h.at.offset() == offset })
+	return slices.ContainsFunc(t.drops, func(drop droppedEntry) bool { return drop.at != nil && drop.at.offset() == offset })
 }
 
 // next returns the dropped entry that comes before the next message, if there is one. Otherwise, if the caller
 // has that message, it counts the message as taken.
-func (t *dropTracker) next(hasMessage bool) (h droppedEntry, found bool) {
+func (t *dropTracker) next(hasMessage bool) (drop droppedEntry, found bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	found = len(t.drops) > 0 && t.drops[0].after <= t.taken
 	if found {
-		h = t.drops[0]
+		drop = t.drops[0]
 		t.drops = t.drops[1:]
 	} else if hasMessage {
 		t.taken++
 	}
-	return h, found
+	return drop, found
 }
 
 // A fetched is an empty message as the admin API describes it.
@@ -141,18 +141,18 @@ type fetched struct {
 
 // fetchDropped reads an empty message that the client has dropped from the admin API. It fails for an entry
 // that is damaged or encrypted.
-func (b *Broker) fetchDropped(ctx context.Context, part topic, h droppedEntry) (incoming, error) {
-	if h.encrypted {
+func (b *Broker) fetchDropped(ctx context.Context, part topic, drop droppedEntry) (incoming, error) {
+	if drop.encrypted {
 		return nil, session.Fatal(errors.New("it has a message that its producer has encrypted, and weir has no key"))
 	}
-	reply, err := b.entryAt(ctx, part, *h.at)
+	reply, err := b.entryAt(ctx, part, *drop.at)
 	if err == nil && (len(reply.body) > 0 || reply.header.Get("X-Pulsar-num-batch-message") != "") {
 		err = errors.New("it is damaged; weir seek can pass it")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the entry at offset %d cannot be read: %w", h.at.offset(), err)
+		return nil, fmt.Errorf("the entry at offset %d cannot be read: %w", drop.at.offset(), err)
 	}
-	return fetched{*h.at, reply.header}, nil
+	return fetched{*drop.at, reply.header}, nil
 }
 
 func (f fetched) time(name string) time.Time {
