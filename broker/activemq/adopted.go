@@ -50,11 +50,11 @@ func (b *Broker) highestLock(ctx context.Context, queue string, known int) (int,
 	}
 }
 
-// Highest finds none without management, and then the members of a shared queue park nothing.
+// Highest finds only the ordered queue's lock without management, since the members of a shared queue then park nothing.
 func (o *orphans) Highest(ctx context.Context) (n int, err error) {
 	o.highest, err = o.broker.highestLock(ctx, o.Name, o.highest)
 	if lacksManagement(err) {
-		return 0, nil
+		return orderedNumber + 1, nil
 	}
 	return o.highest + 1, err
 }
@@ -64,8 +64,8 @@ func (o *orphans) IsFree(ctx context.Context, n int) (bool, error) {
 		return false, nil // The member takes that lock with the queue.
 	}
 	state, err := o.broker.queueStats(ctx, o.broker.numberedLock(o.Name, n-1))
-	if errors.Is(err, broker.ErrNoDestination) {
-		return true, nil
+	if errors.Is(err, broker.ErrNoDestination) || lacksManagement(err) {
+		return true, nil // Hold decides in any case.
 	}
 	return state.consumers == 0, err
 }

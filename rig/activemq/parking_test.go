@@ -79,6 +79,19 @@ func TestTheLogOfAMemberThatHasLeftIsAdopted(t *testing.T) {
 	testkit.Equal(t, "parked messages", tp.Parked(), 0)
 }
 
+func TestAnUnorderedMemberFinishesWhatAnOrderedOneHasParked(t *testing.T) {
+	t.Parallel()
+	withAndWithoutManagement(t, func(t *testing.T, tp *scenario.Topic, _ string) {
+		tp.Publish(testkit.Event("bad", 0), testkit.Event("bad", 1))
+		tp.Park(tp.Failing("bad"), 2)
+		var inbox testkit.Inbox
+		m := testkit.Start(t, unordered(tp.Config(inbox.Handle)))
+		testkit.Equal(t, "what has run", testkit.Names(inbox.Await(t, 2)), "bad#0 bad#1")
+		testkit.Wait(t, "the empty log to be let go", func() bool { return !hasAdopted(m) })
+		testkit.Equal(t, "parked messages", tp.Parked(), 0)
+	})
+}
+
 func TestAnAdopterMakesWayForAnOrderedMember(t *testing.T) {
 	t.Parallel()
 	tp := scenario.NewTopic(t, 1)
