@@ -53,6 +53,9 @@ func (c *claim) prepare(ctx context.Context) error {
 // joinMembers takes a lock on an unordered queue. A member that can get none consumes all the same.
 func (c *claim) joinMembers(ctx context.Context) error {
 	q := c.queue
+	if err := c.awaitOrderedLog(ctx); err != nil {
+		return err
+	}
 	switch err := c.takeMemberLock(ctx); {
 	case err == nil:
 		c.runBeside(func() error { return c.lock.hold(ctx, idleProofInterval) })
@@ -111,8 +114,14 @@ func (c *claim) awaitOwnership(ctx context.Context) (err error) {
 	}
 	c.classic = !quorum
 	c.takeover = takeoverFrom(c.lock.found, c.classic, time.Now())
-	_, err = c.awaitAlone(ctx)
-	return err
+	if _, err := c.awaitAlone(ctx); err != nil {
+		return err
+	}
+	if q.shard != "" {
+		return nil // a shard is always ordered
+	}
+	// Only now have any unordered members left, and parked what they will.
+	return q.broker.checkNoUnorderedLogs(ctx, c.conn, q.name)
 }
 
 // takeLock stands by until it has the queue's lock. For a shard it tries only once, and returns errLocked if another

@@ -33,10 +33,10 @@ type memberNumbers struct {
 }
 
 // adoptLogs finishes the parked messages of members that have left, for as long as this member wants the queue.
-func (q *queue) adoptLogs(ctx context.Context) {
+func (q *queue) adoptLogs(ctx context.Context, numbers adopt.Numbers) {
 	for ctx.Err() == nil {
 		_ = q.wanted().While(ctx, func() {}, func(ctx context.Context) error { // it returns this function's nil
-			adopt.Run(ctx, &memberNumbers{queue: q}, q.log)
+			adopt.Run(ctx, numbers, q.log)
 			return nil
 		})
 	}
@@ -84,12 +84,26 @@ func (m *memberNumbers) search(ctx context.Context, known int) (err error) {
 	return nil
 }
 
-// IsFree implements adopt.Numbers. It makes a lock again that has expired, which closes the gap for tools too.
+// IsFree implements adopt.Numbers.
 func (m *memberNumbers) IsFree(ctx context.Context, n int) (bool, error) {
-	q := m.queue
-	found, err := q.broker.count(ctx, q.broker.names.lock(q.name, memberLockSuffix(n)))
+	return m.queue.isLockFree(ctx, memberLockSuffix(n))
+}
+
+// HasParked implements adopt.Numbers.
+func (m *memberNumbers) HasParked(ctx context.Context, n int) (bool, error) {
+	return m.queue.hasParked(ctx, memberLockSuffix(n))
+}
+
+// Hold implements adopt.Numbers.
+func (m *memberNumbers) Hold(ctx context.Context, n int) error {
+	return m.queue.adoptLog(ctx, memberLockSuffix(n), adopt.Partition(m.queue.partition, n))
+}
+
+// isLockFree reports whether a lock seems to have no holder. It makes one again that has expired, which closes the gap for tools too.
+func (q *queue) isLockFree(ctx context.Context, suffix string) (bool, error) {
+	found, err := q.broker.count(ctx, q.broker.names.lock(q.name, suffix))
 	if errors.Is(err, broker.ErrNoDestination) {
-		err = q.createLock(ctx, memberLockSuffix(n))
+		err = q.createLock(ctx, suffix)
 	}
 	if errors.Is(err, broker.ErrDenied) {
 		return false, nil
@@ -97,10 +111,10 @@ func (m *memberNumbers) IsFree(ctx context.Context, n int) (bool, error) {
 	return found.consumers == 0, err
 }
 
-// HasParked implements adopt.Numbers.
-func (m *memberNumbers) HasParked(ctx context.Context, n int) (bool, error) {
-	b := m.queue.broker
-	return adopt.HasParked(ctx, glancingLog{b.newParkingLog(b.names.parked(m.queue.name, memberLockSuffix(n)), nil)})
+// hasParked reports whether a lock's log has parked keys, as of a moment ago.
+func (q *queue) hasParked(ctx context.Context, suffix string) (bool, error) {
+	b := q.broker
+	return adopt.HasParked(ctx, glancingLog{b.newParkingLog(b.names.parked(q.name, suffix), nil)})
 }
 
 // A glancingLog answers Last without a sentinel, so a log that is looked at for years does not grow.
@@ -108,14 +122,14 @@ type glancingLog struct{ *parkingLog }
 
 func (l glancingLog) Last(ctx context.Context) (*broker.ParkingRecord, error) { return l.Glance(ctx) }
 
-// Hold implements adopt.Numbers.
-func (m *memberNumbers) Hold(ctx context.Context, n int) error {
+// adoptLog tries once to take a lock, and holds a claim on its log until that has ended.
+func (q *queue) adoptLog(ctx context.Context, suffix string, partition int32) error {
 	take := func(c *claim, ctx context.Context) (err error) {
-		c.lockSuffix = memberLockSuffix(n)
-		c.lock, err = c.queue.tryMemberLock(ctx, c.conn, n)
+		c.lockSuffix = suffix
+		c.lock, err = q.tryFreeLock(ctx, c.conn, suffix)
 		return err
 	}
-	err := m.queue.runClaim(ctx, take, func(c *claim, ctx, stop context.Context) error { return c.holdAdopted(ctx, stop, n) })
+	err := q.runClaim(ctx, take, func(c *claim, ctx, stop context.Context) error { return c.holdAdopted(ctx, stop, partition) })
 	if errors.Is(err, errLocked) {
 		return nil
 	}
@@ -123,13 +137,13 @@ func (m *memberNumbers) Hold(ctx context.Context, n int) error {
 }
 
 // holdAdopted holds a claim that has a parking log and no messages, until it has drained or is lost.
-func (c *claim) holdAdopted(ctx, stop context.Context, n int) error {
+func (c *claim) holdAdopted(ctx, stop context.Context, partition int32) error {
 	q := c.queue
 	c.runBeside(func() error { return c.lock.hold(ctx, c.lookInterval()) })
-	info := broker.ClaimInfo{Partition: adopt.Partition(q.partition, n), Parking: c.openParkingLog(false)}
+	info := broker.ClaimInfo{Partition: partition, Parking: c.openParkingLog(false)}
 	_, finish := c.openClaim(stop, info)
 	defer finish()
-	q.log.Info("finishing the parked messages of a member that has left", "number", n)
+	q.log.Info("finishing the parked messages of a member that has left", "parked", q.broker.names.parked(q.name, c.lockSuffix))
 	q.sink.Rebalanced()
 	c.lock.watch(c.renewLease)
 	c.runBeside(func() error { return c.keepConfirmed(ctx) })

@@ -185,10 +185,7 @@ func (c *claim) start(ctx context.Context) error {
 	q.sink.Rebalanced()
 	c.runBeside(func() error { return c.watchQueue(ctx) })
 	c.runBeside(func() error { return c.keepConfirmed(ctx) })
-	if !q.hasClaimed {
-		q.hasClaimed = true
-		c.helpers.Go(func() { q.warnOfStrandedLogs(ctx) })
-	}
+	q.hasClaimed = true
 	if c.takenLocks > 0 {
 		c.runBeside(func() error { return c.awaitFreeLock(ctx) })
 	}

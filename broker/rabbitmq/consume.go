@@ -75,7 +75,8 @@ func (q *queue) consume(ctx context.Context) error {
 	defer adopter.Wait()
 	defer cancel()
 	if !q.sub.Ordered {
-		adopter.Go(func() { q.adoptLogs(ctx) })
+		adopter.Go(func() { q.adoptLogs(ctx, &memberNumbers{queue: q}) })
+		adopter.Go(func() { q.adoptLogs(ctx, &orderedLog{queue: q}) })
 	}
 	return q.keep(ctx, q.whileWanted)
 }
@@ -87,7 +88,7 @@ func (q *queue) keep(ctx context.Context, try func(context.Context) error) error
 		if fix := q.login.Fatal(err); fix != nil {
 			return session.Fatal(prefix.Add(fix))
 		}
-		if errors.Is(err, errConflict) {
+		if errors.Is(err, errConflict) || errors.Is(err, errParkedUnordered) {
 			return session.Fatal(fmt.Errorf("rabbitmq: queue %q: %w", q.topic.Name, err))
 		}
 		return err

@@ -92,7 +92,7 @@ func (q *queue) createLock(ctx context.Context, suffix string) error {
 func (c *claim) takeMemberLock(ctx context.Context) error {
 	q := c.queue
 	for n := 1; ; n++ {
-		l, err := q.tryMemberLock(ctx, c.conn, n)
+		l, err := q.tryFreeLock(ctx, c.conn, memberLockSuffix(n))
 		switch {
 		case errors.Is(err, errLocked):
 		case errors.Is(err, broker.ErrDenied) && n > 1:
@@ -109,9 +109,9 @@ func (c *claim) takeMemberLock(ctx context.Context) error {
 	}
 }
 
-// tryMemberLock takes the lock with the number n, or returns errLocked.
-func (q *queue) tryMemberLock(ctx context.Context, conn *connection, n int) (*lock, error) {
-	name, err := q.provideLock(ctx, conn, memberLockSuffix(n))
+// tryFreeLock takes a lock that nobody holds or waits for, or returns errLocked.
+func (q *queue) tryFreeLock(ctx context.Context, conn *connection, suffix string) (*lock, error) {
+	name, err := q.provideLock(ctx, conn, suffix)
 	if err != nil {
 		return nil, err
 	}

@@ -53,12 +53,13 @@ func (b *Broker) parkingLogsOf(ctx context.Context, topic string, p backingQueue
 // highestNumber returns the highest number that has a lock or a parking log on an unordered queue, or else known. It
 // looks only above known. Members take the numbers in turn, so it stops at the first that has neither.
 func (b *Broker) highestNumber(ctx context.Context, queue string, known int) (int, error) {
+	return b.highestNumberBy(queue, known, func(name string) (bool, error) { return b.isVisible(ctx, name) })
+}
+
+// highestNumberBy is highestNumber with the caller's way to ask for a queue.
+func (b *Broker) highestNumberBy(queue string, known int, isVisible func(name string) (bool, error)) (int, error) {
 	for {
-		suffix := memberLockSuffix(known + 1)
-		used, err := b.isVisible(ctx, b.names.lock(queue, suffix))
-		if err == nil && !used {
-			used, err = b.isVisible(ctx, b.names.parked(queue, suffix))
-		}
+		used, err := b.hasLockOrLog(queue, memberLockSuffix(known+1), isVisible)
 		if err != nil || !used {
 			return known, err
 		}
@@ -66,10 +67,22 @@ func (b *Broker) highestNumber(ctx context.Context, queue string, known int) (in
 	}
 }
 
+// hasLockOrLog reports whether a queue has the lock with a suffix, or that lock's parking log.
+func (b *Broker) hasLockOrLog(queue, suffix string, isVisible func(name string) (bool, error)) (bool, error) {
+	if found, err := isVisible(b.names.lock(queue, suffix)); found || err != nil {
+		return found, err
+	}
+	return isVisible(b.names.parked(queue, suffix))
+}
+
 // isVisible reports whether a queue exists. One that the user may not see counts as missing.
 func (b *Broker) isVisible(ctx context.Context, queue string) (bool, error) {
-	exists, err := b.exists(ctx, queue)
-	if errors.Is(err, broker.ErrDenied) {
+	return askAbout(ctx, b, queue, (*connection).isVisible)
+}
+
+func (c *connection) isVisible(queue string) (bool, error) {
+	exists, err := c.exists(queue)
+	if errors.Is(classify(err), broker.ErrDenied) {
 		return false, nil
 	}
 	return exists, err

@@ -185,7 +185,7 @@ func (p *planner) helpers(queue string) {
 		}
 		p.Add(p.lock(queue, p.names.lock(queue, suffix), p.names.helper(queue, broker.RoleMarker, suffix), needs...))
 		if p.streams {
-			p.Add(p.parkingLog(queue, p.names.parked(queue, suffix)))
+			p.Add(p.parkingLog(queue, suffix))
 		}
 	}
 	if !p.sub.Ordered {
@@ -204,12 +204,30 @@ func (p *planner) helpers(queue string) {
 }
 
 // parkingLog returns the Resource of a parking log.
-func (p *planner) parkingLog(owner, name string) ops.Resource {
+func (p *planner) parkingLog(owner, suffix string) ops.Resource {
+	name := p.names.parked(owner, suffix)
+	first := suffix == "" || suffix == memberLockSuffix(1)
 	return ops.Resource{
 		Kind: "queue", Name: name, Role: broker.RoleParked, Of: owner, Uses: uses(broker.ForParking), Member: onlyRead, Operator: onlyRead,
 		Settings: append([]string{"durable"}, argumentText(streamArguments(0))...),
-		Provide:  func(ctx context.Context) error { return p.newParkingLog(name, nil).Prepare(ctx) },
+		Provide: func(ctx context.Context) error {
+			if err := p.newParkingLog(name, nil).Prepare(ctx); err != nil || !first {
+				return err
+			}
+			return p.checkOrderMayChange(ctx, owner)
+		},
 	}
+}
+
+// checkOrderMayChange fails while members of the other order have parked messages. A member with only
+// the plan's permissions could not see those.
+func (p *planner) checkOrderMayChange(ctx context.Context, queue string) error {
+	return p.onNewConnection(ctx, func(conn *publishConnection) error {
+		if p.sub.Ordered {
+			return p.checkNoUnorderedLogs(ctx, conn.connection, queue)
+		}
+		return p.checkNoOrderedLog(ctx, conn.connection, queue)
+	})
 }
 
 // control adds the exchanges and streams of heartbeats, summaries and commands.

@@ -191,25 +191,6 @@ func TestADeadMembersLogIsAdopted(t *testing.T) {
 	testkit.Equal(t, "adoptions", survivor.Log.Count("finishing the parked messages"), 1)
 }
 
-func TestParkedMessagesThatAChangeOfOrderStrandsAreReported(t *testing.T) {
-	t.Parallel()
-	for log, keys := range map[string][2]weir.Field{".weir.parked": {testkit.EventKey, nil}, ".weir.parked.1": {nil, testkit.EventKey}} {
-		q := newQueue(t, kinds["quorum"], testkit.Event("a", 0))
-		cfg := q.config(func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) })
-		cfg.Key = keys[0]
-		before := testkit.Start(t, cfg)
-		testkit.Wait(t, "the message to be parked", func() bool { return parkedBy(before) == 1 })
-		before.Stop()
-		testkit.Equal(t, "stored messages", q.storedMessages(), 1)
-		testkit.Equal(t, "a report before the change", before.Log.Has("another --key"), false)
-
-		cfg.Key = keys[1]
-		after := testkit.Start(t, cfg)
-		testkit.Wait(t, "the report", func() bool { return after.Log.Has("another --key") })
-		testkit.Contains(t, after.Log.String(), "parked="+q.name+log+"\n")
-	}
-}
-
 func consumersOf(t *testing.T, queue string) (consumers int) {
 	onChannel(t, func(ch *amqp.Channel) error {
 		found, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
