@@ -77,7 +77,7 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 	}
 	need := c.topic.maxRunning*s.cfg.BatchSize + c.overdueMessages
 	if s.now < c.parking.copyingUntil {
-		need += 2 * maxCopies // so that the next call is filled while the last is stored
+		need += 2 * s.callLimit(maxCopies) // so that the next call is filled while the last is stored
 	}
 	unsettled := c.unsettled()
 	limit := max(0, s.capacity(c)-c.parking.loaded)
@@ -116,7 +116,7 @@ func (s *Scheduler) surplusCopies(c *claim) int {
 	if s.now >= c.parking.copyingUntil {
 		return 0
 	}
-	return max(0, c.parking.copies.len()-2*maxCopies)
+	return max(0, c.parking.copies.len()-2*s.callLimit(maxCopies))
 }
 
 // parksForRoom reports whether parking can spare a claim a large prefetch. It cannot where

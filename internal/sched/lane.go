@@ -11,13 +11,14 @@ type lane struct {
 	// busy is true while the caller has a job or dead letter of this lane, even one of an ended claim.
 	busy bool
 
+	yielding   bool // it waits for its key's other lane; see replays.go
+	throttled  bool // it sleeps for the delay that a throttled handler has asked for
+	marked     bool // for the length of one search
+	retryEarly bool // its early messages are retried as soon as it is released
+
 	// wait says whether its head waits for a later attempt, and dueAt until when, if it is asleep.
 	wait  waitKind
 	dueAt Time
-
-	yielding  bool // it waits for its key's other lane; see replays.go
-	throttled bool // it sleeps for the delay that a throttled handler has asked for
-	marked    bool // for the length of one search
 
 	// parked is set while any of its messages is parked. Those that are in memory are the lane, so head may be nil.
 	parked *parkedKey
@@ -25,7 +26,6 @@ type lane struct {
 	// The messages that came too early wait in a list of their own. They are older than head.
 	earlyHead, earlyTail *entry
 	earlyRetryAt         Time // when they are next retried; zero if no timer is set
-	retryEarly           bool // they are retried as soon as the lane is released
 }
 
 type waitKind uint8

@@ -64,6 +64,7 @@ type parkedTotals struct {
 	keys                int
 	loaded, loadedBytes int
 	reading             int          // calls that may bring messages
+	copying             int          // claims that have messages for their logs, or expect some
 	waits               []*parkedKey // those whose lanes have begun to wait in this Step
 	turn                int          // the claim that may read first
 }

@@ -15,6 +15,11 @@ const (
 	maxCopyBytes = 2 << 20
 	maxKeys      = 4096
 
+	// fullCalls is how many claims can copy at once with calls of that size. If more do, their calls are smaller, down
+	// to 1/smallestCall of it. A call takes several times its messages' memory until the broker has confirmed it.
+	fullCalls    = 2
+	smallestCall = 8
+
 	// maxReading is how many calls may be reading at once. Each has about a megabyte in hand.
 	maxReading = 4
 
@@ -136,6 +141,9 @@ func (s *Scheduler) openParking(c *claim, info broker.ClaimInfo) {
 func (s *Scheduler) startCalls() {
 	n := len(s.claims)
 	first := s.parked.turn
+	if s.parked.keys > 0 {
+		s.countCopyingClaims()
+	}
 	for i := range n {
 		c := s.claims[(first+i)%n]
 		p := &c.parking
@@ -163,6 +171,21 @@ func (s *Scheduler) startCalls() {
 	}
 }
 
+// countCopyingClaims counts the claims that have messages for their logs, or expect some.
+func (s *Scheduler) countCopyingClaims() {
+	s.parked.copying = 0
+	for _, c := range s.claims {
+		if c.parking.copies.len() > 0 || s.now < c.parking.copyingUntil {
+			s.parked.copying++
+		}
+	}
+}
+
+// callLimit returns the part of maxCopies or maxCopyBytes that one call may take now.
+func (s *Scheduler) callLimit(most int) int {
+	return max(most/smallestCall, most*fullCalls/max(fullCalls, s.parked.copying))
+}
+
 // addWrites adds to a call what is due to be loaded, opened or stored, and reports whether anything is.
 func (s *Scheduler) addWrites(c *claim, call *ParkingCall) bool {
 	p := &c.parking
@@ -181,8 +204,9 @@ func (s *Scheduler) addWrites(c *claim, call *ParkingCall) bool {
 
 	// The keys of the copies come first, since those are stored together.
 	bytes := 0
-	call.Copies = slices.Grow(call.Copies, min(p.copies.len(), maxCopies))
-	for i := 0; i < min(p.copies.len(), maxCopies) && bytes < maxCopyBytes; i++ {
+	count := min(p.copies.len(), s.callLimit(maxCopies))
+	call.Copies = slices.Grow(call.Copies, count)
+	for i := 0; i < count && bytes < s.callLimit(maxCopyBytes); i++ {
 		next := p.copies.at(i)
 		bytes += next.size
 		call.Copies = append(call.Copies, parking.Copy{Run: next.key.Run, Number: next.number, Lap: next.key.Lap, Message: next.message})
@@ -300,7 +324,7 @@ func (s *Scheduler) finishCall(call *ParkingCall) {
 	for _, gap := range r.Gaps {
 		s.holdAtGap(c, gap)
 	}
-	needsMore := len(call.Copies) > 0 && p.copies.len() < maxCopies && p.crowding.lasts(s.now) && s.isNearlyFull(c)
+	needsMore := len(call.Copies) > 0 && p.copies.len() < s.callLimit(maxCopies) && p.crowding.lasts(s.now) && s.isNearlyFull(c)
 	if r.Writable && (call.Open || needsMore) {
 		s.sweep(c)
 	}

@@ -31,16 +31,16 @@ type parkingCost struct {
 
 // manyParkedKeys checks that memory and the time of a takeover do not depend on how many messages the parked keys have.
 func (g Target) manyParkedKeys(t *testing.T, keys int) {
-	large := g.parkKeys(t, keys, 10)
+	small := g.parkKeys(t, keys, 10)
 	if !isFullSize() {
 		return
 	}
-	small := g.parkKeys(t, keys, 1)
+	large := g.parkKeys(t, keys, 100)
 	if max(small.takeover, large.takeover) > 10*time.Second {
 		t.Error("a new owner took over 10 s to start healthy work")
 	}
 	// The margins are for the timing of the garbage collector and of a rebalance.
-	if large.memory > small.memory*5/4+20 || large.takeover > small.takeover+2*time.Second {
+	if large.memory > small.memory*11/10 || large.takeover > small.takeover+2*time.Second {
 		t.Errorf("ten times the messages cost %d MB and %v, against %d MB and %v", large.memory, large.takeover, small.memory, small.takeover)
 	}
 }
