@@ -24,7 +24,7 @@ function showVerdict(s) {
   const known = (n, show) => n == null ? "unknown" : show(n), rate = n => figure(n) + "/s";
   $("tiles").replaceChildren(...[
     ["Backlog", (s.partial ? "≥ " : "") + figure(s.lag)], ["Arriving", known(s.arrivals_per_second, rate)], ["Finishing", known(s.completions_per_second, rate)],
-    ["Time to drain", s.partial ? "unknown" : s.seconds_to_drain == null ? "never" : span(s.seconds_to_drain)], ["Dead letters", known(s.dead_letters, figure)], ["Members", figure(s.members.length)],
+    ["Time to drain", s.partial || s.parked.waiting_keys > 0 || s.stuck.length > 0 ? "unknown" : s.seconds_to_drain == null ? "never" : span(s.seconds_to_drain)], ["Dead letters", known(s.dead_letters, figure)], ["Members", figure(s.members.length)],
   ].map(([name, value]) => el("div", "", el("dt", "", name), el("dd", "", value))));
 }
 

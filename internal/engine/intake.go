@@ -29,10 +29,13 @@ type intake struct {
 	// keylessInOrder says that the messages with no key run in order among themselves.
 	keylessInOrder bool
 
-	// tenantless counts the messages that lack a tenant, until one has it or the warning is logged. Either sets tenantChecked.
-	tenantless    atomic.Int64
-	tenantChecked atomic.Bool
-	log           *slog.Logger
+	// tenantless counts the messages that lack a tenant, until one has it and sets tenantFound.
+	// tenantError is the field's error when the warning was logged, or nil.
+	tenantless  atomic.Int64
+	tenantFound atomic.Bool
+	tenantError atomic.Pointer[string]
+
+	log *slog.Logger
 }
 
 func newIntake(cfg *Config, log *slog.Logger) *intake {
@@ -99,7 +102,7 @@ func (in *intake) takeFields(m *broker.Message) (invalid error) {
 // tenantOf returns a message's tenant. Those that name none count as one tenant together.
 func (in *intake) tenantOf(m *broker.Message) parking.Text {
 	name, err := in.tenant.take(m)
-	if !in.tenantChecked.Load() {
+	if !in.tenantFound.Load() {
 		in.checkTenant(err)
 	}
 	if err != nil {
@@ -113,9 +116,9 @@ func (in *intake) tenantOf(m *broker.Message) parking.Text {
 func (in *intake) checkTenant(err error) {
 	switch {
 	case err == nil:
-		in.tenantChecked.Store(true)
+		in.tenantFound.Store(true)
 	case in.tenantless.Add(1) == tenantlessLimit:
-		in.tenantChecked.Store(true)
+		in.tenantError.Store(new(logs.ErrorText(err)))
 		in.log.Warn("no message has had a tenant so far, so all count as one; check --tenant", "messages", tenantlessLimit, "error", logs.ErrorText(err))
 	}
 }

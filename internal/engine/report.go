@@ -68,6 +68,11 @@ func (r *reporter) report(withDebugBundle bool) member.Report {
 		report.HealthError = mask.Secrets(logs.Cut(state.HealthError.Error(), maxReportedError))
 	}
 
+	if cause := e.intake.tenantError.Load(); cause != nil && !e.intake.tenantFound.Load() {
+		text := logs.Cut(*cause, maxReportedError)
+		report.NoTenant = member.LastError{Text: mask.Secrets(text), Masked: mask.All(text)}
+	}
+
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	problems := e.loop.sched.Problems()
@@ -176,7 +181,7 @@ func (r *reporter) topic(i int, keptOut string) member.TopicReport {
 	s := e.topicStats(name)
 	t := member.TopicReport{
 		Topic: name, DeadLetter: e.cfg.DeadLetterOf(name), Outage: s.Outage && s.Faults > 0, FailedMessages: s.Faults,
-		NoReplays: e.permissions.IsMissing(broker.ForReplays, name),
+		NoReplays: e.permissions.IsMissing(broker.ForReplays, name), Refusals: e.totals.topics[name].refusals.rate(e.clock.now()),
 	}
 	if e.totals.topics[name].lastThrottled && s.Faults == 0 {
 		t.RateLimited = s.SetBack
@@ -218,7 +223,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 			Key: logs.Cut(p.Key, logs.MaxKey), ID: logs.Cut(p.ID, logs.MaxKey),
 			State: state, Since: e.clock.wallTime(p.Since).UTC(), Attempt: p.Attempt, Error: r.errorOfSerial[p.Serial],
 			Behind: p.Behind, SingledOut: p.SingledOut, Unordered: p.Unordered,
-			Name: []byte(p.Key), Tenant: p.Tenant.String(), Parked: p.Parked,
+			Name: []byte(p.Key), Tenant: p.Tenant.String(), Parked: p.Parked, Stopped: p.Stopped,
 		}
 		if p.Unordered {
 			s.Name = []byte(p.ID[:min(len(p.ID), parking.MaxName)])

@@ -71,6 +71,7 @@ type topicTotals struct {
 
 	// lastThrottled says that the handler's last answer was a 429 or weir.Throttled.
 	lastThrottled bool
+	refusals      recentRefusals
 }
 
 func newTotals(topics []string) totals {
@@ -99,6 +100,9 @@ func (e *Engine) countAttempts(jobs []*sched.Job) {
 				c.totals.Attempts[r.Outcome]++
 				c.totals.lastThrottled = r.Throttled
 				c.motion.worked = true
+				if r.Throttled {
+					c.totals.refusals.add(e.clock.now())
+				}
 			}
 		}
 	}

@@ -95,4 +95,5 @@ type ParkedKey struct {
 	Messages  int64      `json:"messages"`
 	Due       time.Time  `json:"due,omitzero"`
 	Error     LastError  `json:"error"`
+	Stopped   bool       `json:"stopped,omitempty"` // as in Stuck
 }

@@ -27,6 +27,9 @@ type Report struct {
 	Hot         []HotKey      `json:"hot,omitempty"`
 	HealthError string        `json:"sickness,omitempty"`
 
+	// NoTenant is the error of the tenant field, while many messages have come and none has had it.
+	NoTenant LastError `json:"no_tenant,omitzero"`
+
 	// Parked has a few of the parked keys that wait: damaged ones first, then failing ones, and of those the longest.
 	Parked []ParkedKey `json:"parked,omitempty"`
 
@@ -89,6 +92,9 @@ type TopicReport struct {
 	// RateLimited is how many different messages the handler has answered with 429 or weir.Throttled,
 	// while it gives no other answer.
 	RateLimited int `json:"rate_limited,omitempty"`
+
+	// Refusals is how many attempts a second have lately had that answer, whatever became of the others.
+	Refusals float64 `json:"refusals,omitempty"`
 
 	// Throttled is the limit on concurrency while the handler says that it is busy.
 	Throttled int `json:"throttled,omitempty"`
@@ -161,6 +167,9 @@ type Stuck struct {
 
 	// Parked says that it is in the parking log.
 	Parked bool `json:"parked,omitempty"`
+
+	// Stopped says that it is held and not retried, as after a permanent failure.
+	Stopped bool `json:"stopped,omitempty"`
 
 	// SingledOut says that it is postponed again and again while other messages succeed.
 	SingledOut bool `json:"singled_out,omitempty"`

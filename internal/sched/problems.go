@@ -28,6 +28,7 @@ type Problem struct {
 	Cause   error
 
 	Held       bool // it has used its attempts
+	Stopped    bool // it is held, and waits for an operator or a new owner
 	SingledOut bool // it is postponed again and again while others succeed
 	Unstored   bool // the broker has refused its dead letter
 	Unordered  bool // it has a lane to itself, so no message can wait for it
@@ -125,6 +126,7 @@ func (s *Scheduler) Problems() []Problem {
 		p := &problems[i]
 		e := p.entry
 		p.Held = e.held
+		p.Stopped = e.held && e.lane.wait == asleep && e.lane.dueAt == Never
 		p.SingledOut = e.postponements.singledOut
 		p.Unstored = e.deadLetter != nil && e.deadLetter.refusals > 0
 		p.Unordered = e.Lane == Unordered

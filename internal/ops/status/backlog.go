@@ -22,6 +22,9 @@ const (
 	// longQueue is how many messages must wait for a key before it is to blame.
 	longQueue = 10
 
+	// limitReached is the part of a rate limit that must be finishing before the limit is to blame.
+	limitReached = 0.7
+
 	// overloaded is the load from which a member can do no more.
 	overloaded = 0.9
 
@@ -106,7 +109,12 @@ func (j *judge) bottleneck(v *topicView, m *topicMember, hot []member.HotKey) (c
 	case m.Report == nil:
 		return CauseBacklog, "member " + m.ID + " has not said what limits it", "Look at that member's metrics and its log."
 
-	case m.Report.GroupRate != nil && m.Report.GroupRate.Limited:
+	case m.waitsForGroupRate() && j.Completions != nil && *j.Completions < limitReached*m.Report.GroupRate.Limit:
+		return CauseBacklog, fmt.Sprintf("the group may start %s, and finishes only %s", plain.Rate(m.Report.GroupRate.Limit), plain.Rate(*j.Completions)),
+			"An attempt that fails or is postponed counts towards --group-rate too, so look for those in the members' logs. " +
+				"For a few seconds after a member has started or died, a part of the rate also goes unused."
+
+	case m.waitsForGroupRate():
 		return CauseGroupRate, "the whole group is limited to " + plain.Rate(m.Report.GroupRate.Limit),
 			"Raise --group-rate on all members, if the service can take more. More members or concurrency would not help."
 
@@ -114,7 +122,7 @@ func (j *judge) bottleneck(v *topicView, m *topicMember, hot []member.HotKey) (c
 		return CauseBacklog, "every worker is busy, and none has finished lately",
 			"Either the jobs are long, or the handler hangs. Run weir status again in 10 s: it then names the messages that are still running."
 
-	case s.Rate > 0 && m.Pace.Rate >= 0.7*s.Rate:
+	case s.Rate > 0 && m.Pace.Rate >= limitReached*s.Rate:
 		return CauseRateLimit, "the rate is limited to " + plain.Rate(s.Rate) + " for each member",
 			"Raise the limit with weir set --rate. " + j.adviseScalingOut(m)
 

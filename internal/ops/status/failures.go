@@ -85,9 +85,33 @@ func (j *judge) checkOutage(v *topicView) bool {
 	default:
 		return false
 	}
-	j.add(Outage, CauseOutage, text,
-		"Fix the handler, or what it depends on. Nothing is being lost: weir keeps trying, and goes on by itself once that succeeds. More members would not help.")
+	next := "weir keeps trying, and goes on by itself once that succeeds."
+	if due := j.distantRetry(v); due != nil {
+		next = "the next retry is due " + j.dueIn(*due) + ", and until then weir tries only new messages. " +
+			"To try now, run weir keys retry KEY, or weir keys retry --error TEXT for many keys."
+	}
+	j.add(Outage, CauseOutage, text, "Fix the handler, or what it depends on. Nothing is being lost: "+next+" More members would not help.")
 	return true
+}
+
+// distantRetry returns the time of a topic's next retry if that is a long wait away, and otherwise nil.
+// A message with no set time may be tried at any moment.
+func (j *judge) distantRetry(v *topicView) *time.Time {
+	waiters := j.stuckOn(v)
+	for _, k := range j.parkedKeysOn(v) {
+		waiters = append(waiters, *k.firstMessage())
+	}
+	next := v.parkedWaits().nextDue
+	for _, m := range waiters {
+		if m.Due == nil && !m.Stopped {
+			return nil
+		}
+		next = earlier(next, m.Due)
+	}
+	if next == nil || next.Sub(j.At) < longWait {
+		return nil
+	}
+	return next
 }
 
 // failsOnlyHealthCheck reports whether a member that calls itself failing handles its messages all the same.
@@ -127,19 +151,22 @@ func (j *judge) stuckOn(v *topicView) []Message {
 // longWait is the wait from which a finding says when a stuck message is next due.
 const longWait = 20 * time.Second
 
-// checkStuck adds one finding for a topic's stuck messages, but for those of ghosts, where the member is
-// at fault, and those that the finding on parked keys covers. It returns how many messages are stuck, wait for a stuck one, or are parked and wait.
-func (j *judge) checkStuck(v *topicView, ghosts []string) (blocked int64) {
-	stuck := filter(j.stuckOn(v), func(m Message) bool { return !slices.Contains(ghosts, m.Member) })
-	blocked = v.parked.Waiting
+// blockedBy returns how many of a topic's messages are among the stuck ones, wait for one of those, or are parked and wait.
+func (v *topicView) blockedBy(stuck []Message) int64 {
+	blocked := v.parked.Waiting
 	for _, m := range stuck {
 		if !v.isSetAside(&m) {
 			blocked += int64(m.Behind) + 1
 		}
 	}
+	return blocked
+}
+
+// checkStuck adds one finding for a topic's stuck messages, but for those that the finding on parked keys covers.
+func (j *judge) checkStuck(v *topicView, stuck []Message) {
 	stuck = filter(stuck, func(m Message) bool { return !v.isCoveredByParked(&m) })
 	if len(stuck) == 0 {
-		return blocked
+		return
 	}
 	// The oldest may have been postponed on purpose, so one that is singled out comes first.
 	shown := &stuck[max(0, slices.IndexFunc(stuck, func(m Message) bool { return m.SingledOut }))]
@@ -154,7 +181,6 @@ func (j *judge) checkStuck(v *topicView, ghosts []string) (blocked int64) {
 		text += fmt.Sprintf(" (and %d more)", more)
 	}
 	j.add(Stuck, CauseStuckKey, text, shown.advice())
-	return blocked
 }
 
 // Describe says in a sentence which message is stuck, for how long, and why.
@@ -225,8 +251,24 @@ func (m *Message) reason() string {
 	}
 }
 
-// heldAdvice is for a held message with no time for its next attempt. A report does not say whether its failure was permanent.
-const heldAdvice = "Fix what it fails on, and run weir keys retry. After a permanent failure under --on-exhausted hold, only that or a member's start tries it again."
+// HeldAdvice says what becomes of a held message with no time for its next attempt, and what to do about it.
+// stopped is as in Message.
+func HeldAdvice(key string, stopped bool) string {
+	if !stopped {
+		return "The message has used its attempts, and weir goes on trying one such message every 2 s. Fix what it fails on, and it goes on by itself."
+	}
+	retry := "weir keys retry " + keyArgument(key)
+	return "The message has failed for good, so weir tries it again only when told to, or at a member's start. " +
+		"Fix the handler and run " + retry + ", or correct the message with " + retry + " --body FILE."
+}
+
+// heldAdvice is HeldAdvice for m. "weir keys" knows a message that has no order by its id.
+func (m *Message) heldAdvice() string {
+	if m.Unordered {
+		return HeldAdvice(m.ID, m.Stopped)
+	}
+	return HeldAdvice(m.Key, m.Stopped)
+}
 
 // advice says what to do about m.
 func (m *Message) advice() string {
@@ -246,7 +288,7 @@ func (m *Message) advice() string {
 	}
 	advice := "Fix what it fails on, and weir's next attempt finishes it."
 	if m.State == member.Held && m.Due == nil {
-		advice = heldAdvice
+		advice = m.heldAdvice()
 	}
 	advice += " Or run weir skip to make it a dead letter now, which you can replay later"
 	if !m.Unordered {

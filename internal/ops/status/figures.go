@@ -55,6 +55,7 @@ func (f *facts) figures(views []*topicView) Status {
 		s.Topics = append(s.Topics, Topic{Topic: v.topic, Lag: v.lag, Parked: v.parked.Messages, DeadLetter: destination, DeadLetters: f.deadLetters[destination]})
 		s.addTopic(v)
 	}
+	s.secondsForRest = s.SecondsToDrain
 	if len(s.Stuck) > 0 || s.Parked.WaitingKeys > 0 || s.Partial {
 		s.SecondsToDrain = nil
 	}
@@ -175,7 +176,7 @@ func (f *facts) stuckMessages() []Message {
 			stuck = append(stuck, Message{
 				Topic: m.Topic, Partition: m.Partition, Offset: m.Offset, Key: m.Key, ID: m.ID, Member: p.ID, Serial: m.Serial,
 				State: m.State, Seconds: math.Round(age.Seconds()), Attempt: m.Attempt, Behind: m.Behind, Error: f.errorText(m.Error),
-				SingledOut: m.SingledOut, Unordered: m.Unordered, Parked: m.Parked, Due: dueOf(&p, m.Due),
+				SingledOut: m.SingledOut, Unordered: m.Unordered, Parked: m.Parked, Stopped: m.Stopped, Due: dueOf(&p, m.Due),
 			})
 		}
 	}
@@ -215,7 +216,7 @@ func (f *facts) parkedKeysOn(v *topicView) (keys []ParkedKey) {
 			keys = append(keys, ParkedKey{
 				Topic: k.Topic, Partition: k.Partition, Key: k.Key, Unordered: k.Unordered, Tenant: k.Tenant, Member: m.ID, State: k.State,
 				Seconds: math.Round(max(0, f.ageOf(m.Peer, k.Since).Seconds())), Attempt: k.Attempt, Messages: k.Messages,
-				Due: dueOf(m.Peer, k.Due), Error: f.errorText(k.Error),
+				Due: dueOf(m.Peer, k.Due), Stopped: k.Stopped, Error: f.errorText(k.Error),
 			})
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/member"
 )
 
 // A judge turns the facts of one look into findings. Each of its check methods looks for one kind of
@@ -29,6 +30,7 @@ func (f *facts) judge(views []*topicView) Status {
 	}
 	j.checkMissed()
 	j.checkHeartbeats()
+	j.checkTenantField()
 	j.checkDeadLetters()
 
 	s := j.Status
@@ -60,12 +62,22 @@ func (j *judge) checkTopic(v *topicView) {
 	}
 	j.checkReplays(v)
 	ghosts := j.checkGhosts(v)
-	blocked := j.checkStuck(v, ghosts)
+	stuck := filter(j.stuckOn(v), func(m Message) bool { return !slices.Contains(ghosts, m.Member) }) // a ghost is itself at fault
+	blocked := v.blockedBy(stuck)
+	isRefused := v.isPacedByRefusals(blocked)
+	if isRefused {
+		stuck = filter(stuck, func(m Message) bool { return m.State != member.Postponed })
+	}
+	j.checkStuck(v, stuck)
 	j.checkParkedKeys(v)
 	if j.checkStandstills(v) {
 		return
 	}
-	j.checkBacklog(v, blocked)
+	if isRefused {
+		j.explainRefusals(v)
+	} else {
+		j.checkBacklog(v, blocked)
+	}
 	j.mentionParkedForRoom(v)
 	j.checkWaitingMembers(v)
 }

@@ -139,6 +139,18 @@ func (j *judge) checkReplays(v *topicView) {
 	}
 }
 
+// checkTenantField mentions a member whose --tenant names a field that no message has had.
+func (j *judge) checkTenantField() {
+	for _, p := range j.peers {
+		if isLive(p) && p.Report != nil && p.Report.NoTenant.Text != "" {
+			j.add(Healthy, CauseNoTenant,
+				fmt.Sprintf("no message on member %s has had a tenant, so all count as one: %s", p.ID, firstLine(j.errorText(p.Report.NoTenant))),
+				"Check the spelling of the field in --tenant.")
+			return
+		}
+	}
+}
+
 // checkHeartbeats looks for members whose heartbeats have stopped, or have never been read.
 func (j *judge) checkHeartbeats() {
 	anyHeard := slices.ContainsFunc(j.Members, func(m Member) bool { return m.Heartbeat != nil })

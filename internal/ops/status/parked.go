@@ -85,7 +85,7 @@ func (j *judge) checkParkedKeys(v *topicView) {
 	}
 
 	if shown.State == member.Held && shown.Due == nil {
-		advice = heldAdvice + " Or use weir keys dead-letter."
+		advice = shown.firstMessage().heldAdvice() + " Or use weir keys dead-letter."
 	}
 
 	text += fmt.Sprintf("; %s with %s %s parked", plain.Count(waits.keys(), "key"), plain.Count(v.parked.Waiting, "message"), isOrAre(int64(waits.keys())))
@@ -112,7 +112,7 @@ func (j *judge) mentionParkedForRoom(v *topicView) {
 func (k *ParkedKey) firstMessage() *Message {
 	m := &Message{
 		Topic: k.Topic, Partition: k.Partition, Offset: -1, Key: k.Key, Unordered: k.Unordered, Parked: true,
-		State: k.State, Seconds: k.Seconds, Attempt: k.Attempt, Error: k.Error,
+		State: k.State, Seconds: k.Seconds, Attempt: k.Attempt, Error: k.Error, Due: k.Due, Stopped: k.Stopped,
 	}
 	if k.Unordered {
 		m.Key, m.ID = "", k.Key
@@ -123,12 +123,17 @@ func (k *ParkedKey) firstMessage() *Message {
 // plainKey matches a key that can be typed into a shell as it is.
 var plainKey = regexp.MustCompile(`^\w[\w.:/@=+-]{0,63}$`)
 
+// keyArgument returns a key for a command in a finding, or a placeholder if it would need quotes.
+func keyArgument(key string) string {
+	if !plainKey.MatchString(key) {
+		return "KEY"
+	}
+	return key
+}
+
 // lookAtKeys returns the advice on how to see the keys that wait.
 func lookAtKeys(key string) string {
-	if !plainKey.MatchString(key) {
-		key = "KEY"
-	}
-	return "Run weir keys list to see the keys that wait, and weir keys show " + key + " for the messages of one."
+	return "Run weir keys list to see the keys that wait, and weir keys show " + keyArgument(key) + " for the messages of one."
 }
 
 // dueIn completes the sentence "it is due ...".

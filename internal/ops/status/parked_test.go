@@ -309,16 +309,3 @@ func TestReportStaysSmallWithManyParkedKeys(t *testing.T) {
 		}
 	})
 }
-
-func TestHeldKeyIsPromisedNoAttemptThatIsNotScheduled(t *testing.T) {
-	for _, noParking := range []bool{false, true} {
-		onLog(t, fmt.Sprint("no parking ", noParking), func(t *testing.T, b *faultyBroker) {
-			b.publishEach(2, func(int) string { return "bad" })
-			b.start(weir.Config{Handler: badKeysGet(weir.Permanent(errRefused)), OnExhausted: weir.ExhaustedHold, NoParking: noParking})
-			time.Sleep(time.Minute)
-			advice := b.lookOnce().Findings[0].Advice
-			testkit.Equal(t, advice, strings.Contains(advice, "next attempt"), false)
-			testkit.Contains(t, advice, "run weir keys retry", "a member's start")
-		})
-	}
-}

@@ -106,6 +106,7 @@ func (j *judge) checkStandstills(v *topicView) bool {
 
 	if len(stuck) > 0 {
 		j.SecondsToDrain = nil
+		j.secondsForRest = nil
 		return j.explainStandstill(v, stuck, firstLasted) == Stuck
 	}
 	if doubtful != nil {

@@ -74,6 +74,7 @@ const (
 	CauseParkingLog    Cause = "parking-log"
 	CauseNoParking     Cause = "no-parking"
 	CauseParked        Cause = "parked"
+	CauseNoTenant      Cause = "no-tenant"
 )
 
 // A Status is a group at one moment. Its JSON is stable: it may gain fields, and loses none.
@@ -113,6 +114,9 @@ type Status struct {
 
 	// Partial says that some partitions or queues could not be read, so the backlog may be more than Lag.
 	Partial bool `json:"partial"`
+
+	// secondsForRest is SecondsToDrain for the backlog without the parked keys that wait.
+	secondsForRest *float64
 
 	// undecided says that watching for a few more seconds may change the verdict.
 	undecided bool
@@ -180,6 +184,9 @@ type Message struct {
 	// Parked says that it is in the parking log.
 	Parked bool `json:"parked"`
 
+	// Stopped says that it is held and not retried, as after a permanent failure.
+	Stopped bool `json:"stopped"`
+
 	// Due is when its next attempt is, or nil if no time is set.
 	Due *time.Time `json:"due"`
 }
@@ -222,6 +229,7 @@ type ParkedKey struct {
 	Attempt   int               `json:"attempt"`
 	Messages  int64             `json:"messages"`
 	Due       *time.Time        `json:"due"`
+	Stopped   bool              `json:"stopped"` // as in Message
 	Error     string            `json:"error"`
 }
 

@@ -48,26 +48,48 @@ func (s *Status) Text() string {
 	return b.String()
 }
 
+// timeToDrain says how long the backlog will last. No rate tells when a key that waits will go on.
+func (s *Status) timeToDrain() string {
+	rest := s.secondsForRest
+	switch {
+	case s.Partial:
+		return "unknown"
+	case s.SecondsToDrain != nil:
+		return plain.Span(time.Duration(*s.SecondsToDrain) * time.Second)
+	case rest != nil && *rest > 0:
+		return plain.Span(time.Duration(*rest)*time.Second) + ", apart from the keys that wait"
+	case rest != nil, len(s.Stuck) > 0 && s.Lag-s.Parked.WaitingMessages <= s.stuckInMemory():
+		return "depends on the keys that wait"
+	default:
+		return "never, at this rate"
+	}
+}
+
+// stuckInMemory counts the stuck messages that are not parked, and those that wait for them.
+func (s *Status) stuckInMemory() (n int64) {
+	for _, m := range s.Stuck {
+		if !m.Parked {
+			n += int64(m.Behind) + 1
+		}
+	}
+	return n
+}
+
 func (s *Status) writeFigures(b *strings.Builder) {
 	var topics, remedies []string
 	for _, t := range s.Topics {
 		topics = append(topics, t.Topic)
 	}
-	drain := "never, at this rate"
-	if d := s.SecondsToDrain; d != nil {
-		drain = plain.Span(time.Duration(*d) * time.Second)
-	}
 	backlog := plain.Count(s.Lag, "message")
 	if s.Partial {
 		backlog = "at least " + backlog
-		drain = "unknown"
 	}
 	rows := [][]string{
 		{"Group", s.Group + ", on " + strings.Join(topics, ", ")},
 		{"Backlog", backlog},
 		{"Arriving", orUnknown(s.Arrivals, plain.Rate)},
 		{"Finishing", orUnknown(s.Completions, plain.Rate)},
-		{"Time to drain", drain},
+		{"Time to drain", s.timeToDrain()},
 		{"Dead letters", orUnknown(s.DeadLetters, humanize.Comma)},
 	}
 	if p := &s.Parked; p.Keys > 0 {
