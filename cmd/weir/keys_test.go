@@ -45,13 +45,17 @@ func TestRepairsKeepAKeysOrder(t *testing.T) {
 	out, stop := background(t, nil, strings.Fields("run"+file)...)
 	defer stop()
 	testkit.Wait(t, "the first message", func() bool { return handled.Has("created") })
-	awaitListed("1 waiting key with 3 messages, 1 of the keys parked")
+	awaitListed("1 waiting key with 3 messages, parked at the broker")
+	weir("", "keys list", 0, "TENANT")
+	weir("", "keys list --tenant b", 0, "1 other key waits, and it does not match")
+	weir("", "keys retry --error nothing --yes", 0, "1 other key waits, and it does not match")
 	weir("", "keys show a", 0, "HTTP 422", `{"id":"a","paid":1}`, `"shipped"`)
 	weir("", "keys show a --json", 0, `"state":"held"`, `"tenant":"a"`)
 
 	const paid = `{"id":"a","event":"paid"}`
 	weir(paid, "keys retry a --body -", 0, `{"id":"a","paid":1}`, "Corrected body\n  "+paid, "Its body is replaced", "Add --yes")
 	weir(`{"id":"b","event":"stray"}`, "keys retry a --body - --yes", 1, "has the key b", "--key json:id")
+	weir(`{"id":"a","event":`, "keys retry a --body - --yes", 1, "nothing was changed", "is not valid JSON")
 	weir("\ufeff"+paid, "keys retry a --body - --yes", 1, "byte order mark")
 	weir(paid, "keys retry a --body - --yes", 0, "has retried it")
 	awaitListed("1 waiting key with 2 messages")
@@ -67,6 +71,7 @@ func TestRepairsKeepAKeysOrder(t *testing.T) {
 	})
 	replay := "dlq replay --yes --body - " + letters.Latest[0].ID
 	weir(`{"id":"b","event":"stray"}`, replay, 1, "nothing was replayed", "has the key b")
+	weir(`{"id":"a","event":`, replay, 1, "nothing was replayed", "is not valid JSON")
 	weir(`{"event":"stray"}`, replay, 1, "has no key")
 	weir(`{"id":"a","event":"packed"}`, replay, 0, `{"id":"a","packed":1}`, `{"id":"a","event":"packed"}`, "Its body is replaced", "replayed 1")
 	weir("", "resume", 0)
@@ -80,5 +85,6 @@ func TestAListingSaysWhatItsNumbersAre(t *testing.T) {
 	l := keys.Listing{Count: 10, Messages: 30, Keys: []keys.Key{{Key: "k"}}}
 	l.Partial = []string{"More keys may wait."}
 	printKeys(&out, &l)
-	testkit.Contains(t, out.String(), "At least 10 waiting keys with 30 messages", "ATTEMPTS USED")
+	testkit.Contains(t, out.String(), "At least 10 waiting keys with 30 messages", "ATTEMPTS USED", "and 9 more keys, which weir keys list --limit 10 shows")
+	testkit.Equal(t, "it has a column for tenants", strings.Contains(out.String(), "TENANT"), false)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,19 +34,41 @@ func nextAttempt(k *keys.Key) string {
 	return "in " + plain.Span(time.Until(*k.Due))
 }
 
+// noKeyFound says that a search has found nothing. others is how many keys wait that do not match it.
+func noKeyFound(others int64) string {
+	switch others {
+	case 0:
+		return "No waiting key was found."
+	case 1:
+		return "1 other key waits, and it does not match. weir keys list with no --error or --tenant shows it."
+	}
+	return humanize.Comma(others) + " other keys wait, and none matches. weir keys list with no --error or --tenant shows them."
+}
+
+// whereKept says how many keys of a listing are parked.
+func whereKept(l *keys.Listing) string {
+	switch l.Parked {
+	case l.Count:
+		return "parked at the broker"
+	case 0:
+		return "not parked"
+	}
+	return plain.Count(l.Parked, "key") + " parked and the rest in memory"
+}
+
 func printKeys(out io.Writer, l *keys.Listing) {
 	defer printSentences(out, l.Partial)
 	if l.Count == 0 {
-		printLine(out, "No waiting key was found.")
+		printLine(out, noKeyFound(l.Others))
 		return
 	}
-	heading := fmt.Sprintf("%s with %s, %s of the keys parked", plain.Count(l.Count, "waiting key"), plain.Count(l.Messages, "message"), humanize.Comma(l.Parked))
+	heading := fmt.Sprintf("%s with %s, %s", plain.Count(l.Count, "waiting key"), plain.Count(l.Messages, "message"), whereKept(l))
 	if len(l.Partial) > 0 || len(l.Unreadable) > 0 {
 		heading = "At least " + heading
 	}
 	printLine(out, heading)
 
-	var groups, rows [][]string
+	var groups [][]string
 	for _, group := range l.Errors[:min(len(l.Errors), maxErrorsShown)] {
 		groups = append(groups, []string{humanize.Comma(group.Keys), humanize.Comma(group.Messages), string(group.State), group.Pattern})
 	}
@@ -53,17 +76,32 @@ func printKeys(out io.Writer, l *keys.Listing) {
 	if len(l.Errors) > maxErrorsShown {
 		printLine(out, fmt.Sprintf("and %d rarer errors, which --json has\n", len(l.Errors)-maxErrorsShown))
 	}
-	for _, k := range l.Keys {
+	_, _ = io.WriteString(out, keyTable(l.Keys))
+	if rest := l.Count - int64(len(l.Keys)); rest > 0 {
+		printLine(out, fmt.Sprintf("and %s, which weir keys list --limit %d shows", plain.Count(rest, "more key"), l.Count+l.Others))
+	}
+}
+
+// keyTable returns a table of keys, with their tenants if any has one.
+func keyTable(listed []keys.Key) string {
+	head := []string{"KEY", "TOPIC", "PARTITION", "STATE", "SINCE", "MESSAGES", "ATTEMPTS USED", "NEXT", "ERROR"}
+	hasTenants := slices.ContainsFunc(listed, func(k keys.Key) bool { return k.Tenant != "" })
+	if hasTenants {
+		head = slices.Insert(head, 1, "TENANT")
+	}
+	var rows [][]string
+	for _, k := range listed {
 		line, _, _ := strings.Cut(k.Error, "\n")
-		rows = append(rows, []string{
+		row := []string{
 			plain.Word(k.Key), k.Topic, fmt.Sprint(k.Partition), string(k.State), localTime(k.Since),
 			humanize.Comma(k.Messages), fmt.Sprint(k.Attempts), nextAttempt(&k), plain.Cut(line, 80),
-		})
+		}
+		if hasTenants {
+			row = slices.Insert(row, 1, k.Tenant)
+		}
+		rows = append(rows, row)
 	}
-	_, _ = io.WriteString(out, plain.Table([]string{"KEY", "TOPIC", "PARTITION", "STATE", "SINCE", "MESSAGES", "ATTEMPTS USED", "NEXT", "ERROR"}, rows))
-	if rest := l.Count - int64(len(l.Keys)); rest > 0 {
-		printLine(out, "and "+plain.Count(rest, "more key")+", which weir keys list --limit shows")
-	}
+	return plain.Table(head, rows)
 }
 
 func printKey(out io.Writer, d *keys.Detail) {
@@ -118,6 +156,9 @@ func printWaitingMessage(out io.Writer, d *keys.Detail, i int) {
 	rows = append(rows, fieldRows(m.Properties, m.Headers)...)
 	_, _ = io.WriteString(out, plain.Table(nil, rows))
 	printLine(out, indented(printable(m.Body, m.BodyBase64)))
+	if o := d.Original; i == 0 && o != nil {
+		printLine(out, "Its original body, from before the correction\n"+indented(printable(o.Body, o.BodyBase64)))
+	}
 }
 
 func printPreviewedBody(out io.Writer, heading, body string) {
@@ -135,6 +176,7 @@ func printRepairPreview(out io.Writer, p *keys.Preview, corrected []byte) {
 	} else {
 		shown := *p.Detail
 		shown.First = nil
+		shown.Original = nil // it may be long, and weir keys show has it
 		for _, m := range p.Detail.First {
 			if m.Body != nil || m.BodyBase64 != nil {
 				m.Body = new(plain.Cut(printable(m.Body, m.BodyBase64), maxPreviewedBody))

@@ -48,9 +48,11 @@ function showKeys(listing) {
     columns: [["Keys", "number named", g => whole.format(g.keys)], ["Messages", "number named", g => whole.format(g.messages)], state, ["Error", "grow code", g => g.error]],
   });
   table("waiting", {
-    caption: listing.count > listing.keys.length ? `The ${listing.keys.length} that have waited longest` : "Keys", rows: listing.keys, empty: "No waiting key was found.",
+    caption: listing.count > listing.keys.length ? `The ${listing.keys.length} that have waited longest` : "Keys", rows: listing.keys,
+    empty: listing.others > 0 ? `No key matches, out of ${count(listing.others, "waiting key")}.` : "No waiting key was found.",
     columns: [
-      ["Key", "key", k => k.key], state, ["Since", "named", k => moment(k.since)], ["Messages", "number named", k => whole.format(k.messages)],
+      ["Key", "key", k => k.key], ...listing.keys.some(k => k.tenant) ? [["Tenant", "named", k => k.tenant]] : [],
+      state, ["Since", "named", k => moment(k.since)], ["Messages", "number named", k => whole.format(k.messages)],
       ["Attempts used", "number named", k => k.attempts], ["Next", "named", nextAttempt], ["Error", "grow code", k => k.error.split("\n")[0]],
       ["", "action", k => button("Open", `Open key ${k.key} (${k.ref})`, () => openKey({ref: k.ref, topic: k.topic}))],
     ],
@@ -94,6 +96,7 @@ async function openKey(filter) {
     ["On", `${k.topic}, partition ${k.partition}`], ["Tenant", k.tenant], ["State", `${k.state}. ${k.why}`], ["Since", new Date(k.since).toLocaleString("en-GB")],
     ["Messages", `${whole.format(k.messages)}, ${k.parked ? "parked at the broker" : "in the memory of " + k.member}`],
     ["Attempts used", String(k.attempts)], ["Next attempt", nextAttempt(k)], ["Error", k.error], ["Unreadable", k.gap],
+    ["Original body", k.original?.body ?? k.original?.body_base64],
   ];
   $("waiter-facts").replaceChildren(...facts.filter(([, value]) => value).flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]));
 

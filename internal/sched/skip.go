@@ -42,6 +42,8 @@ func (e *entry) markSkipped() {
 	e.deadLetter = &DeadLetter{Reason: ReasonSkipped, Cause: errSkipped, Attempts: e.attempt}
 	if e.cause != nil {
 		e.deadLetter.Cause = fmt.Errorf("%w, after: %w", errSkipped, e.cause)
+	} else if e.job == nil {
+		e.deadLetter.Attempts-- // e.attempt is the number of one that has not started
 	}
 }
 

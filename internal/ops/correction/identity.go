@@ -2,6 +2,7 @@ package correction
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,7 +35,7 @@ func ReviewFor(peers []member.Peer, original Original, corrected []byte) ([]stri
 	return append(notes, warnings...), err
 }
 
-// checkIdentity returns an error if the members take the key or the id from the body, and the corrected body lacks it
+// checkIdentity returns an error if the members take the key or the id from the body, and the corrected body is no longer JSON, lacks it
 // or has another than the original. It returns a warning for the preview if no running member reports its settings.
 func checkIdentity(peers []member.Peer, original Original, corrected []byte) (notes []string, err error) {
 	checked := false
@@ -80,6 +81,12 @@ func (p *identityPart) check(original, corrected []byte) error {
 		return fmt.Errorf("the members' --%s cannot be checked: %w", p.name, err)
 	}
 	flag := fmt.Sprintf("the members' --%s %s", p.name, plain.Word(p.spec))
+	// A field is found without reading the body to its end, so one that is cut short may still have it.
+	if wasJSON := original == nil || json.Valid(original); wasJSON {
+		if err := json.Unmarshal(corrected, new(json.RawMessage)); err != nil {
+			return fmt.Errorf("the corrected body is not valid JSON, which %s needs: %w", flag, err)
+		}
+	}
 	got, err := take(&weir.Message{Value: corrected})
 	if err != nil {
 		return fmt.Errorf("the corrected body has no %s by %s: %w", p.name, flag, err)

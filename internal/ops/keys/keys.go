@@ -66,6 +66,9 @@ type Key struct {
 	Parked bool   `json:"parked"`
 	Member string `json:"member,omitempty"`
 
+	// Stopped says that it is held and not retried, as after a permanent failure.
+	Stopped bool `json:"stopped"`
+
 	Replay bool `json:"replay"` // its messages are replayed dead letters
 	Edited bool `json:"edited"` // its first message has a corrected body
 
@@ -82,7 +85,7 @@ func parkedKey(topic string, partition int32, stored *parking.Key) Key {
 	k := Key{
 		Topic: topic, Partition: partition, Tenant: stored.Tenant.String(),
 		State: State(stored.State.String()), Since: time.UnixMilli(stored.Since).UTC(), Messages: stored.Unfinished(), Error: stored.Error.String(),
-		Parked: true, Replay: stored.IsReplay(), Edited: stored.Body != nil,
+		Parked: true, Replay: stored.IsReplay(), Edited: stored.Body != nil, Stopped: stored.State == parking.Stopped,
 		name: stored.Name, stored: stored,
 	}
 	// The stored number is that of the next attempt, and does not rise after the last.
@@ -102,7 +105,7 @@ func keyInMemory(p *member.Peer, stuck *member.Stuck) Key {
 	k := Key{
 		Topic: stuck.Topic, Partition: stuck.Partition, Tenant: stuck.Tenant,
 		State: State(stuck.State), Since: stuck.Since, Messages: int64(stuck.Behind) + 1, Attempts: stuck.Attempt, Error: stuck.Error.Text,
-		Member: p.ID, name: string(stuck.Name), stuck: stuck, canRepair: p.Report.Repairs != nil,
+		Member: p.ID, Stopped: stuck.Stopped, name: string(stuck.Name), stuck: stuck, canRepair: p.Report.Repairs != nil,
 	}
 	if !k.canRepair { // such a member reports no Name
 		k.name = stuck.Key
@@ -135,11 +138,8 @@ func (k *Key) ref() string {
 	return fmt.Sprintf("%016x.%d", k.stored.Run, k.stored.Head)
 }
 
-// why says in a sentence what the key waits for.
+// why says what the key waits for.
 func (k *Key) why() string {
-	if k.Parked && k.stored.State == parking.Stopped {
-		return "Another attempt cannot help, so it waits for weir keys retry, or for a member's start."
-	}
 	switch k.State {
 	case Flowing:
 		return "It only waits for a worker, and was parked for the size of its backlog."
@@ -148,7 +148,7 @@ func (k *Key) why() string {
 	case State(member.Postponed):
 		return "The handler has asked for a delay."
 	case State(member.Held):
-		return "Its first message has used its attempts, and stays."
+		return status.HeldAdvice(k.Key, k.Stopped)
 	case Damaged:
 		return "Its next parked message cannot be read, so it waits for weir keys dead-letter."
 	case State(member.TooEarly):

@@ -483,7 +483,7 @@ func TestACorrectedBodyKeepsItsKeyAndID(t *testing.T) {
 			`{"k":4,"id":"b"}`: "has the id b by the members' --id json:id, and the message has a",
 			`{"id":"a"}`:       "has no key",
 			`{"k":4}`:          "has no id",
-			`text`:             "is not JSON",
+			`text`:             "is not valid JSON",
 		} {
 			testkit.Contains(s, s.refusal(retry(body)), "nothing was changed", want)
 		}

@@ -55,13 +55,16 @@ func (k *Key) present() {
 	k.Error = mask.Secrets(k.Error)
 }
 
-// Coverage says what a search for keys could not see.
+// Coverage says what a search for keys could not see, or has left out.
 type Coverage struct {
 	// Unreadable has a sentence for each parking log that could not be read. Its keys are missing.
 	Unreadable []string `json:"unreadable"`
 
 	// Partial has a sentence for each reason why keys that are not parked may be missing.
 	Partial []string `json:"partial"`
+
+	// Others counts the keys that wait in the places that were searched, and do not match the filter.
+	Others int64 `json:"others"`
 
 	causes []error // of Unreadable
 }
@@ -105,24 +108,37 @@ func (c *Client) scan(ctx context.Context, f Filter, each func(Key, *parking.Ind
 	}
 	for _, keys := range s.reported {
 		for _, k := range keys {
-			if f.matches(&k) {
-				each(k, nil)
-			}
+			s.offer(k, nil)
 		}
 	}
 	slices.Sort(s.coverage.Unreadable)
 	return s.coverage, ctx.Err()
 }
 
+// offer passes a key on if it matches the filter, and otherwise counts it.
+func (s *scan) offer(k Key, index *parking.Index) {
+	if s.filter.matches(&k) {
+		s.each(k, index)
+	} else {
+		s.coverage.Others++
+	}
+}
+
+// mayOmitKeys reports whether a member's list of stuck messages is full while it has messages that are not parked.
+func mayOmitKeys(p *member.Peer, topics []string) bool {
+	hasUnparked := slices.ContainsFunc(topics, func(topic string) bool { return p.Paces[topic].Buffered > 0 })
+	return len(p.Report.Stuck) >= member.MaxStuck && hasUnparked
+}
+
 // addReports notes the keys that the live members report.
 func (s *scan) addReports(peers []member.Peer, topics []string) {
-	fullest := 0 // the most stuck messages in one report
+	isPartial := false
 	for i := range peers {
 		p := &peers[i]
 		if p.Report == nil || p.Verdict != member.Alive && p.Verdict != member.Suspect {
 			continue
 		}
-		fullest = max(fullest, len(p.Report.Stuck))
+		isPartial = isPartial || mayOmitKeys(p, topics)
 		for j := range p.Report.Stuck {
 			k := keyInMemory(p, &p.Report.Stuck[j])
 			if slices.Contains(topics, k.Topic) && s.filter.covers(k.Topic, k.Partition) {
@@ -131,7 +147,7 @@ func (s *scan) addReports(peers []member.Peer, topics []string) {
 			}
 		}
 	}
-	if fullest >= member.MaxStuck {
+	if isPartial {
 		s.coverage.Partial = append(s.coverage.Partial,
 			fmt.Sprintf("A member reports only its %d oldest stuck messages, so more keys may wait in its memory. Those are listed once they are parked.", member.MaxStuck))
 	}
@@ -167,9 +183,7 @@ func (s *scan) readLog(ctx context.Context, topic string, log ops.ParkingLog) {
 	defer s.mu.Unlock()
 	for _, stored := range index.Keys {
 		delete(s.reported, place{topic, log.Partition, stored.Name})
-		if k := parkedKey(topic, log.Partition, stored); s.filter.matches(&k) {
-			s.each(k, index)
-		}
+		s.offer(parkedKey(topic, log.Partition, stored), index)
 	}
 }
 

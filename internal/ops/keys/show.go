@@ -29,12 +29,15 @@ var ErrNotWaiting = errors.New("it is not parked, and no member reports it as st
 type Detail struct {
 	Key
 
-	// Why is the sentence for its State.
+	// Why explains its State.
 	Why string `json:"why"`
 
 	// First has its first unfinished messages, in order. Of a key that is not parked it has only
 	// the place and the id of one, since members report no bodies.
 	First []Message `json:"first"`
+
+	// Original is the first message as it was before its body was corrected. It is set only for a parked key that is Edited.
+	Original *Message `json:"original,omitempty"`
 
 	// Gap, if set, says why the message after those in First cannot be read.
 	Gap string `json:"gap,omitempty"`
@@ -85,11 +88,25 @@ func (c *Client) Show(ctx context.Context, f Filter, limit int) (Detail, error) 
 	for _, m := range msgs {
 		d.First = append(d.First, messageOf(m))
 	}
+	if err == nil && d.Edited {
+		d.Original, err = found.original(ctx, codec)
+	}
 	if errors.Is(err, parking.ErrGap) {
 		d.Gap = err.Error()
 		return d, nil
 	}
 	return d, err
+}
+
+// original reads a parked key's first message without its correction. It returns nil if the key has none left.
+func (m *match) original(ctx context.Context, codec parking.Codec) (*Message, error) {
+	uncorrected := *m.stored
+	uncorrected.Body = nil
+	msgs, err := m.index.Messages(ctx, &uncorrected, codec, 1, maxShownBytes)
+	if len(msgs) == 0 {
+		return nil, err
+	}
+	return new(messageOf(msgs[0])), err
 }
 
 // find returns the keys that match f, in the order of a Listing. It is for a filter that names a key.

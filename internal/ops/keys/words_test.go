@@ -1,0 +1,105 @@
+package keys_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/ops/keys"
+	"github.com/weir/weir/internal/verify/testkit"
+)
+
+func (s *shop) show(key string) keys.Detail {
+	s.Helper()
+	d, err := s.client().Show(s.Context(), one(key), 1)
+	testkit.Must(s, err)
+	return d
+}
+
+func jsonOf[T keys.Listing | keys.Detail](s *shop, value T) string {
+	encoded, err := json.Marshal(value)
+	testkit.Must(s, err)
+	return string(encoded)
+}
+
+func TestKeysThatDoNotMatchAreCounted(t *testing.T) {
+	parkedOrNot(t, func(s *shop) {
+		s.publish("a", "bad")
+		s.publish("b", "bad")
+		s.start()
+		typo := keys.Filter{Tenant: "acmee"}
+		testkit.Contains(s, jsonOf(s, s.list(typo, 1)), `"count":0`, `"others":2`)
+		testkit.Contains(s, jsonOf(s, s.preview(keys.Request{Action: fleet.RetryFirst, Filter: typo}).Listing), `"others":2`)
+	})
+}
+
+func TestShowSaysWhetherAHeldKeyIsTriedAgain(t *testing.T) {
+	parkedOrNot(t, func(s *shop) {
+		s.cfg.Attempts = 1
+		s.cfg.Handler = func(ctx context.Context, m *weir.Message) error {
+			if string(m.Key) == "flaky" {
+				return errors.New("HTTP 500")
+			}
+			return s.handle(ctx, m)
+		}
+		s.publish("flaky", "first")
+		s.publish("wrong", "bad")
+		s.start()
+		testkit.Contains(s, s.show("flaky").Why, "every 2 s")
+		testkit.Contains(s, s.show("wrong").Why, "weir keys retry wrong --body FILE")
+	})
+}
+
+func TestBrokenJSONIsNoCorrection(t *testing.T) {
+	parkedOrNot(t, func(s *shop) {
+		var err error
+		s.cfg.KeySpec = "json:cart"
+		s.cfg.Key, err = weir.ParseField(s.cfg.KeySpec)
+		testkit.Must(s, err)
+		s.cfg.Handler = func(context.Context, *weir.Message) error { return weir.Permanent(errors.New("HTTP 422")) }
+		s.publish("A", `{"cart":"A","amount":"12,50"}`)
+		s.start()
+		refusal := s.refusal(keys.Request{Action: fleet.RetryFirst, Filter: one("A"), Body: []byte(`{"cart":"A","amount":`)})
+		testkit.Contains(s, refusal, "nothing was changed", "is not valid JSON", "--key json:cart")
+	})
+}
+
+func TestShowHasTheBodyFromBeforeACorrection(t *testing.T) {
+	inShop(t, func(s *shop) {
+		s.publish("k", "bad-1")
+		s.start()
+		for _, body := range []string{"bad-2", "bad-3"} {
+			s.apply(s.preview(keys.Request{Action: fleet.RetryFirst, Filter: one("k"), Body: []byte(body)}))
+		}
+		testkit.Contains(s, jsonOf(s, s.show("k")), `"body":"bad-3"`, `"body":"bad-1"`)
+	})
+}
+
+func TestListIsWholeOnceAllKeysAreParked(t *testing.T) {
+	parkedOrNot(t, func(s *shop) {
+		for i := range 40 {
+			s.publish(fmt.Sprint("k", i), "later")
+		}
+		s.start()
+		testkit.Equal(s, "keys may be missing", len(s.list(keys.Filter{}, 3).Partial) > 0, s.cfg.NoParking)
+	})
+}
+
+func TestAMessageThatNeverRanHasUsedNoAttempt(t *testing.T) {
+	parkedOrNot(t, func(s *shop) {
+		s.publish("k", "bad next")
+		s.start()
+		s.apply(s.preview(keys.Request{Action: fleet.DeadLetterAll, Filter: one("k")}))
+		settle()
+		var attempts []string
+		for _, m := range s.broker.Messages("orders.billing.dlq") {
+			attempts = append(attempts, testkit.Header(&m, broker.HeaderAttempts))
+		}
+		testkit.Equal(s, "attempts", text(attempts), "1 0")
+	})
+}
