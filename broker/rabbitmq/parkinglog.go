@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -26,6 +27,11 @@ const (
 	// endTTL is how long appends are counted from the stream's known end. A confirm has no offset, so each sentinel of
 	// a tool makes the count fall behind by one, and a reader then starts one record too early.
 	endTTL = 5 * time.Second
+
+	// While a node that the others have given up stays frozen, each new channel to a stream waits many seconds for it, and
+	// a call opens up to four. So for slowPeriod after a call has outlasted claimCallTimeout, calls have slowCallTimeout.
+	slowCallTimeout = 4 * callTimeout
+	slowPeriod      = 5 * time.Minute
 )
 
 // A parkingLog is a stream. It implements broker.ParkingLog, and a record's position is its offset.
@@ -38,6 +44,9 @@ type parkingLog struct {
 
 	// home is a claim's connection, or nil. It is asked whether the stream exists, so the usual claim opens no other.
 	home *connection
+
+	// slowUntil is when calls have the usual timeout again, in Unix nanoseconds.
+	slowUntil atomic.Int64
 
 	// turn is held while a call runs, which can be for longer than its caller waits. It guards the rest.
 	turn *semaphore.Weighted
@@ -65,7 +74,8 @@ func (l *parkingLog) Name() string { return l.name }
 // do runs one call under a deadline, and returns when that does or ctx ends. The client's calls take no context, so fn
 // may run on. No other call starts meanwhile, and after an error the caller must not use what fn writes.
 func (l *parkingLog) do(ctx context.Context, fn func(context.Context) error) error {
-	limited, cancel := context.WithTimeoutCause(ctx, claimCallTimeout, errUnanswered)
+	defer l.noteIfSlow(time.Now())
+	limited, cancel := context.WithTimeoutCause(ctx, l.timeout(), errUnanswered)
 	defer cancel()
 	err := l.turn.Acquire(limited, 1)
 	if err == nil {
@@ -86,6 +96,21 @@ func (l *parkingLog) do(ctx context.Context, fn func(context.Context) error) err
 		return fmt.Errorf("rabbitmq: stream %q %w", l.name, errUnanswered)
 	}
 	return fmt.Errorf("rabbitmq: stream %q: %w", l.name, err)
+}
+
+// timeout returns how long the next call may take.
+func (l *parkingLog) timeout() time.Duration {
+	if time.Now().UnixNano() < l.slowUntil.Load() {
+		return slowCallTimeout
+	}
+	return claimCallTimeout
+}
+
+// noteIfSlow gives the next calls more time if the one that has just ended needed it.
+func (l *parkingLog) noteIfSlow(began time.Time) {
+	if time.Since(began) >= claimCallTimeout {
+		l.slowUntil.Store(time.Now().Add(slowPeriod).UnixNano())
+	}
 }
 
 // forget drops all that is known of a stream which is gone.

@@ -79,7 +79,7 @@ func (fs *Floods) Strike(what string, fault func()) {
 	endFault()
 	testkit.Must(fs.t, publishing.Wait())
 	for _, f := range fs.all {
-		testkit.WaitUpTo(fs.t, 5*time.Minute, f.Name+": the healthy messages after "+what, func() bool { return f.service.Done() == f.healthy() })
+		testkit.WaitUpTo(fs.t, 10*time.Minute, f.Name+": the healthy messages after "+what, func() bool { return f.service.Done() == f.healthy() })
 		fs.t.Logf("%s: %s: all healthy messages were done within %.1f s", f.Name, what, time.Since(began).Seconds())
 	}
 }
