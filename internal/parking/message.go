@@ -26,6 +26,9 @@ type Copy struct {
 	Number  int64
 	Lap     int64 // that of its Key when it was copied
 	Message *broker.Message
+
+	// Original is set for a Message that has been read with a corrected body, to that message as it is stored.
+	Original *broker.Message
 }
 
 // Fingerprint returns a number by which a later delivery of a message is recognised, in the same Key.Lap. It

@@ -261,11 +261,13 @@ func (s *scanner) collect(sc *scan, c changeAt, h *harvest) (whole bool) {
 			w.cause = err // a compaction may have left a good copy further on
 			continue
 		}
+		var original *broker.Message
 		if w.Body != nil && p.number == w.Head {
+			original = new(m.Clone())
 			Edit(m, w.Body)
 		}
 		s.sight(p.run, sighting{p.number, c.position})
-		h.found = append(h.found, Copy{p.run, p.number, p.lap, m})
+		h.found = append(h.found, Copy{p.run, p.number, p.lap, m, original})
 		h.messages--
 		h.bytes -= m.Size()
 		w.From++

@@ -25,6 +25,10 @@ func (s *Scheduler) startDeadLetters() {
 		letter := e.deadLetter
 		letter.Claim = e.claim.id
 		letter.Message = e.Message
+		if letter.Reason != ReasonCanary {
+			// The operator still has a correction, but this may be the last copy of the original.
+			letter.Message = e.uncorrected(e.Message)
+		}
 		letter.StoreErr = nil
 		letter.entry = e
 		s.fx.DeadLetters = append(s.fx.DeadLetters, letter)

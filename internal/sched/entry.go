@@ -1,5 +1,7 @@
 package sched
 
+import "github.com/weir/weir/broker"
+
 // An entry is a buffered message that has been put in its lane.
 type entry struct {
 	delivery
@@ -29,6 +31,9 @@ type entry struct {
 
 	// deadLetter is set once the message is to become a dead letter.
 	deadLetter *DeadLetter
+
+	// original is the message from before an operator corrected its body, or nil.
+	original *broker.Message
 
 	// held says that it has used its attempts, and stays all the same.
 	held bool

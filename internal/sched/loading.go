@@ -208,6 +208,7 @@ func (s *Scheduler) load(c *claim, from parking.Copy, a Arrival) {
 	c.bytes += a.Size
 	s.buffer.add(a.Size)
 	s.markLoaded(k, e)
+	e.original = from.Original
 	e.lane = l
 	l.size++
 	if k.State != parking.Flowing && from.Number == k.Head {

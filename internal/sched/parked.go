@@ -141,6 +141,11 @@ func (s *Scheduler) park(l *lane) {
 	k := s.addParked(c, l, &parking.Key{
 		Run: s.jitter.Uint64(), Lane: uint64(l.id), Name: nameOf(l, originals[0]), Tenant: l.head.Tenant, Since: s.wallTime(s.now),
 	})
+	if first := staying[0]; first.original != nil {
+		// The log keeps the original, and the key its correction, as for a message that is corrected once parked.
+		k.edit().Body = originals[0].Value
+		originals[0] = first.uncorrected(originals[0])
+	}
 	for i, e := range staying {
 		e.Receipt = s.addCopy(k, e, originals[i])
 		s.markLoaded(k, e)

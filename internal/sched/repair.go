@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/parking"
 )
 
@@ -126,10 +127,24 @@ func (s *Scheduler) prepareRetry(l *lane, body []byte) {
 		s.clearSuspicion(e)
 	}
 	if body != nil {
+		if e.original == nil {
+			e.original = new(e.Message.Clone())
+		}
 		e.Message = new(e.Message.Clone())
 		parking.Edit(e.Message, body)
 		e.Invalid = nil
 	}
+}
+
+// uncorrected returns m, which is e's message or a copy, with the body and headers from before any correction.
+func (e *entry) uncorrected(m *broker.Message) *broker.Message {
+	if e.original == nil {
+		return m
+	}
+	restored := *m
+	restored.Value = e.original.Value
+	restored.Headers = e.original.Headers
+	return &restored
 }
 
 // giveUpOn has a lane's first message, or all of them, become dead letters.

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
@@ -101,5 +103,45 @@ func TestAMessageThatNeverRanHasUsedNoAttempt(t *testing.T) {
 			attempts = append(attempts, testkit.Header(&m, broker.HeaderAttempts))
 		}
 		testkit.Equal(s, "attempts", text(attempts), "1 0")
+	})
+}
+
+func TestADeadLetterHasTheBodyFromBeforeACorrection(t *testing.T) {
+	for _, restarts := range []bool{false, true} {
+		t.Run(fmt.Sprint("restarts ", restarts), func(t *testing.T) {
+			parkedOrNot(t, func(s *shop) {
+				s.publish("k", "bad-1")
+				m := s.start()
+				for _, body := range []string{"bad-2", "bad-3"} {
+					s.apply(s.preview(keys.Request{Action: fleet.RetryFirst, Filter: one("k"), Body: []byte(body)}))
+				}
+				if restarts {
+					m.Stop()
+					s.start()
+				}
+				s.apply(s.preview(keys.Request{Action: fleet.DeadLetterFirst, Filter: one("k")}))
+				settle()
+				testkit.Equal(s, "dead letters", s.letters(), "bad-1")
+				testkit.Equal(s, "edited", testkit.Header(&s.broker.Messages("orders.billing.dlq")[0], broker.HeaderEdited), "")
+			})
+		})
+	}
+}
+
+func TestParkingKeepsACorrectionAndItsOriginal(t *testing.T) {
+	inShop(t, func(s *shop) {
+		s.broker.FailPublishes(func(topic string) error {
+			if strings.HasSuffix(topic, ".parked") {
+				return broker.ErrDenied
+			}
+			return nil
+		})
+		s.publish("k", "bad-1")
+		s.start()
+		testkit.Equal(s, "parked at first", s.show("k").Parked, false)
+		s.apply(s.preview(keys.Request{Action: fleet.RetryFirst, Filter: one("k"), Body: []byte("bad-2")}))
+		s.broker.FailPublishes(nil)
+		time.Sleep(2 * time.Minute)
+		testkit.Contains(s, jsonOf(s, s.show("k")), `"body":"bad-2"`, `"body":"bad-1"`)
 	})
 }
