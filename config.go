@@ -51,6 +51,17 @@ type Config struct {
 	// another. Messages that lack it count as one tenant.
 	Tenant Field
 
+	// Decoder, if set, decodes each message once, so that Key, ID, Tenant, Filter and the handler see JSON. A key that
+	// is a string loses its quotes. What weir stores, such as a dead letter, keeps the original bytes.
+	Decoder Decoder
+
+	// RawBody gives the handler the original bytes as Value and BrokerKey. Fields and Filter still see JSON.
+	RawBody bool
+
+	// Filter, if set, says whether a message is for the handler. The others are finished with no call, and need no
+	// key or id. An error or a panic never drops a message. It must be quick and must not change m. Calls may overlap.
+	Filter func(m *Message) (keep bool, err error)
+
 	// Attempts is how often a message may fail before it becomes a dead letter.
 	// Default 8.
 	Attempts int

@@ -30,7 +30,7 @@ type Claim struct {
 
 // A DeadLetter is what Config.OnDeadLetter learns.
 type DeadLetter struct {
-	Message     *Message // as the handler first got it; the hook's to keep
+	Message     *Message // as the handler first got it, so also decoded; the hook's to keep
 	Destination string
 	Reason      string // its weir-reason, which docs/reference/formats.md lists
 	Err         error

@@ -28,6 +28,9 @@ type TopicStats struct {
 	// DeadLetters counts the stored ones by their weir-reason.
 	DeadLetters map[string]int64
 
+	// Filtered counts the messages that Config.Filter has dropped.
+	Filtered int64
+
 	// StoreFailures counts the tries at storing a dead letter that failed.
 	StoreFailures int64
 
@@ -85,6 +88,10 @@ type ClaimStats struct {
 	// ParkingError says why the parking log cannot be read or written now, or is nil.
 	ParkingError error
 
+	// DecodeError says why messages have waited for some seconds to be decoded or filtered, or is nil. Either the
+	// schema registry is away, or the Decoder or the Filter fails on every message.
+	DecodeError error
+
 	// Running is the number of handlers at work.
 	Running int
 
@@ -130,7 +137,7 @@ func (c *Consumer) Stats() Stats {
 			attempts[outcome] = t.Attempts[i]
 		}
 		stats.Topics = append(stats.Topics, TopicStats{
-			Topic: t.Topic, Attempts: attempts, DeadLetters: t.DeadLetters, StoreFailures: t.StoreFailures,
+			Topic: t.Topic, Attempts: attempts, DeadLetters: t.DeadLetters, Filtered: t.Filtered, StoreFailures: t.StoreFailures,
 			Timeouts: t.Timeouts.Count, Missed: t.Missed, Outage: t.Outage && !t.Throttled, Throttled: t.Throttled,
 			Budget: t.Budget, Limit: t.Limit, Shards: t.Shards, ParkingDenied: t.ParkingDenied,
 		})
@@ -141,7 +148,7 @@ func (c *Consumer) Stats() Stats {
 			Running: cl.Running, Stuck: cl.Stuck, Held: cl.Held, Postponed: cl.SingledOut, Early: cl.Early,
 			ParkedKeys: cl.ParkedKeys, ParkedMessages: cl.ParkedMessages, ParkingError: cl.ParkingError,
 			ParkedWaiting: cl.WaitingMessages, DamagedKeys: cl.DamagedKeys, NextDue: cl.NextDue,
-			Quarantine: cl.Quarantined, OldestAge: cl.OldestAge, Stalled: cl.Stalled,
+			Quarantine: cl.Quarantined, OldestAge: cl.OldestAge, Stalled: cl.Stalled, DecodeError: cl.ScreeningError,
 		})
 	}
 	return stats

@@ -23,6 +23,12 @@ type Message = broker.Message
 // A Header is a named value of a Message.
 type Header = broker.Header
 
+// A Decoder turns keys and values that a producer has encoded into JSON. Package schema has one for a schema registry.
+type Decoder = broker.Decoder
+
+// ErrDecoderUnavailable is wrapped by the error of a Decoder that cannot fetch a schema now.
+var ErrDecoderUnavailable = broker.ErrDecoderUnavailable
+
 // A Handler handles one message. It returns nil when the message is done, or
 // an error to have it retried; see also [Permanent], [Postpone] and [NotYet].
 // A panic counts as an error.

@@ -119,7 +119,11 @@ var (
 	parkingFails  = gauge("weir_parking_failing", "1 while the parking log cannot be read or written.", "topic", "partition")
 	parkingDenied = gauge("weir_parking_denied", "1 while the member lacks the permission to park.", "topic")
 
+	filtered      = counter("weir_filtered_messages_total", "Messages that the filter has dropped.", "topic")
+	decodingWaits = gauge("weir_decoding_blocked", "1 while messages wait for the schema registry, or since none can be decoded or filtered.", "topic", "partition")
+
 	figures = []figure{
+		filtered, decodingWaits,
 		throttled, parkedKeys, parked, parkedWaiting, damagedKeys, nextRetry, parkingFails, parkingDenied,
 		ready, claims, backlog, oldest, buffered, bufferedBytes, running, stuck, held, postponed, early, quarantine, stalled, shards, outage, budget, limit,
 		attempts, deadLetters, storeFailures, timeouts, missed, emptyPolls, rebalances,
@@ -162,6 +166,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		for reason, n := range t.DeadLetters {
 			put(deadLetters, float64(n), topic, reason)
 		}
+		put(filtered, float64(t.Filtered), topic)
 		put(storeFailures, float64(t.StoreFailures), topic)
 		put(outage, oneIf(t.Outage), topic)
 		put(throttled, oneIf(t.Throttled), topic)
@@ -190,6 +195,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		put(parkedWaiting, float64(claim.ParkedWaiting), where...)
 		put(damagedKeys, float64(claim.DamagedKeys), where...)
 		put(nextRetry, unixSeconds(claim.NextDue), where...)
+		put(decodingWaits, oneIf(claim.DecodeError != nil), where...)
 		put(parkingFails, oneIf(claim.ParkingError != nil), where...)
 	}
 }

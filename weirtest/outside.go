@@ -57,9 +57,12 @@ func (o *outside) call(ctx context.Context, fn func(context.Context) error) erro
 	return <-reply
 }
 
-// move has cfg's handlers and hooks run outside.
+// move has cfg's handlers, hooks and Decoder run outside.
 func (o *outside) move(cfg *weir.Config) {
 	eachHandler(cfg, func(h weir.Handler) weir.Handler { return moved(o, h) }, func(h weir.BatchHandler) weir.BatchHandler { return moved(o, h) })
+	if cfg.Decoder != nil {
+		cfg.Decoder = movedDecoder{o, cfg.Decoder}
+	}
 	cfg.OnAssign = movedHook(o, cfg.OnAssign)
 	cfg.OnRevoke = movedHook(o, cfg.OnRevoke)
 	cfg.OnDeadLetter = movedHook(o, cfg.OnDeadLetter)
@@ -67,6 +70,21 @@ func (o *outside) move(cfg *weir.Config) {
 		hook := movedHook(o, func(_ context.Context, a weir.Attempt) { next(a) })
 		cfg.OnAttempt = func(a weir.Attempt) { hook(context.Background(), a) }
 	}
+}
+
+// A movedDecoder runs a Decoder outside, so that it can reach a registry.
+type movedDecoder struct {
+	outside *outside
+	weir.Decoder
+}
+
+// Decode always waits for a schema, since the fake clock stands still meanwhile.
+func (d movedDecoder) Decode(_ context.Context, m *weir.Message) (key, value []byte, err error) {
+	err = d.outside.call(context.Background(), func(ctx context.Context) (err error) {
+		key, value, err = d.Decoder.Decode(ctx, m)
+		return err
+	})
+	return key, value, err
 }
 
 // moved returns a handler that runs fn outside.

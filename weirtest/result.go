@@ -21,6 +21,9 @@ type Result struct {
 	Done        []weir.Message
 	DeadLetters []weir.DeadLetter
 
+	// Filtered are those that Config.Filter has dropped, as it saw them.
+	Filtered []weir.Message
+
 	// Unfinished are the others: still postponed, held, or behind one that is. They may be parked.
 	Unfinished []weir.Message
 
@@ -85,7 +88,7 @@ func newRecorder(b *memory.Broker, given []weir.Message) *recorder {
 	return r
 }
 
-// watch wraps cfg's handlers and its OnDeadLetter, so that each call is recorded.
+// watch wraps cfg's handlers, its Filter and its OnDeadLetter, so that each call is recorded.
 func (r *recorder) watch(cfg *weir.Config) {
 	eachHandler(cfg, func(next weir.Handler) weir.Handler {
 		return func(ctx context.Context, m *weir.Message) error {
@@ -113,6 +116,15 @@ func (r *recorder) watch(cfg *weir.Config) {
 			return err
 		}
 	})
+	if filter := cfg.Filter; filter != nil {
+		cfg.Filter = func(m *weir.Message) (bool, error) {
+			keep, err := filter(m)
+			if !keep && err == nil {
+				r.filtered(m)
+			}
+			return keep, err
+		}
+	}
 	next := cfg.OnDeadLetter
 	cfg.OnDeadLetter = func(ctx context.Context, d weir.DeadLetter) {
 		kept := d
@@ -144,7 +156,17 @@ func (r *recorder) attempted(m weir.Message, err error) {
 	}
 }
 
-// finish records that m is done or a dead letter. It needs the lock.
+// filtered records that the filter has dropped m, which it may see more than once.
+func (r *recorder) filtered(m *weir.Message) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.finished[r.index[place{m.Topic, m.Offset}]] {
+		r.result.Filtered = append(r.result.Filtered, m.Clone())
+		r.finish(m)
+	}
+}
+
+// finish records that m is done, filtered or a dead letter. It needs the lock.
 func (r *recorder) finish(m *weir.Message) {
 	r.finished[r.index[place{m.Topic, m.Offset}]] = true
 	pause.Nudge(r.progress)
@@ -198,6 +220,7 @@ func (r *recorder) snapshot() Result {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	result := Result{Attempts: slices.Clone(r.result.Attempts), Done: slices.Clone(r.result.Done), DeadLetters: slices.Clone(r.result.DeadLetters)}
+	result.Filtered = slices.Clone(r.result.Filtered)
 	for i, m := range r.msgs {
 		if !r.finished[i] {
 			result.Unfinished = append(result.Unfinished, m)

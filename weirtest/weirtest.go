@@ -57,7 +57,7 @@ func On(topic string, m weir.Message) weir.Message {
 }
 
 // Run feeds msgs to cfg's handler, in order and on one partition of each topic. It returns when
-// each is done or a dead letter, or Patience has run out.
+// each is done, filtered or a dead letter, or Patience has run out.
 //
 // cfg may be the program's own: Run replaces its Broker, and leaves out its Lease, Health and
 // Start. Without a Logger, weir's warnings go to the test's log. Run cannot be called within synctest.Test.

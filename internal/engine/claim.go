@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
@@ -49,6 +50,9 @@ type claim struct {
 	// arrivals is reused by each call of Deliver.
 	arrivals []sched.Arrival
 
+	// screening is nil without a decoder or a filter.
+	screening *screening
+
 	// These need the engine's lock.
 	totals *topicTotals
 	hooks  claimHooks
@@ -72,6 +76,9 @@ func (e *Engine) openClaim(info broker.ClaimInfo, source broker.Source) *claim {
 		c.ctx = lease.WithTerm(c.ctx, c.term)
 	}
 	c.parking = c.newParkingStore()
+	if e.intake.screens() {
+		c.screening = newScreening(c)
+	}
 	e.claims.byID[c.id] = c
 	c.log.Debug("claim opened")
 	c.callOnAssign()
@@ -113,17 +120,21 @@ func (c *claim) mayStart(now sched.Time) bool {
 func (c *claim) lostLease() bool { return c.term != nil && !c.term.Held() }
 
 func (c *claim) Deliver(msgs []broker.Message) {
+	if c.screening != nil {
+		c.screening.source.deliver(msgs)
+		return
+	}
 	c.arrivals = c.engine.intake.prepare(c.arrivals, msgs)
 	c.deliverArrivals()
 }
 
 func (c *claim) DeliverReplays(msgs []broker.Message) {
-	c.arrivals = c.engine.intake.prepare(c.arrivals, msgs)
-	for i := range c.arrivals {
-		if a := &c.arrivals[i]; a.Lane != sched.Unordered {
-			a.Lane |= sched.ReplayBit
-		}
+	if c.screening != nil {
+		c.screening.replays.deliver(msgs)
+		return
 	}
+	c.arrivals = c.engine.intake.prepare(c.arrivals, msgs)
+	markReplays(c.arrivals)
 	c.deliverArrivals()
 }
 
@@ -194,6 +205,9 @@ func (c *claim) update(u sched.Update) {
 		c.source.Settle(u.Settled)
 	}
 	c.source.Credit(u.Credit)
+	if s := c.screening; s != nil && s.source.needsRoom && s.source.room() > 0 {
+		pause.Nudge(s.source.wake)
+	}
 }
 
 // storeMarker has the driver store the claim's marker, and then tells the scheduler.
@@ -243,6 +257,9 @@ func (c *claim) end() {
 	e := c.engine
 	delete(e.claims.byID, c.id)
 	c.endLifetime()
+	if c.screening != nil {
+		c.screening.end()
+	}
 	if c.parking != nil {
 		c.parking.Close()
 	}

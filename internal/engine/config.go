@@ -31,6 +31,10 @@ type Config struct {
 
 	KeySpec, IDSpec string // only reported
 
+	Decoder broker.Decoder // may be nil
+	RawBody bool
+	Filter  Filter // may be nil
+
 	Handler       Handler
 	CanaryHandler Handler // nil without a second handler
 	Canary        trial.Config
@@ -46,6 +50,9 @@ type Handler func(ctx context.Context, items []sched.Item) (result sched.Result,
 
 // A Field takes a key or an id from a message. It may panic.
 type Field func(m *broker.Message) ([]byte, error)
+
+// A Filter says whether a message is for the handler. It may panic.
+type Filter func(m *broker.Message) (keep bool, err error)
 
 // An Order says which messages run one at a time. Its values are those of weir.Order.
 type Order string

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/sched"
 )
 
 // A message is its handler's to keep and to change, and yet a retry and a dead
@@ -93,6 +94,27 @@ func copySlab(msgs []broker.Message) []broker.Message {
 		a.copyMessage(&slab[i], &msgs[i])
 	}
 	return slab
+}
+
+// copyEncoded copies the original bytes of a slab's messages.
+func copyEncoded(all []sched.Encoded) []sched.Encoded {
+	var bytes, headers int
+	for i := range all {
+		enc := &all[i]
+		b, h := extent(&broker.Message{Key: enc.Key, BrokerKey: enc.BrokerKey, Value: enc.Value, Properties: enc.Properties})
+		bytes += b
+		headers += h
+	}
+	a := arena{make([]byte, 0, bytes), make([]broker.Header, 0, headers)}
+	copies := make([]sched.Encoded, len(all))
+	for i := range all {
+		enc := &all[i]
+		copies[i] = sched.Encoded{
+			Key: a.copyBytes(enc.Key), BrokerKey: a.copyBytes(enc.BrokerKey), Value: a.copyBytes(enc.Value),
+			Properties: a.copyHeaders(enc.Properties), Lane: enc.Lane,
+		}
+	}
+	return copies
 }
 
 // A backup holds the originals of the messages that a handler has.

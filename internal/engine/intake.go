@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/decoding"
 	"github.com/weir/weir/internal/base/field"
 	"github.com/weir/weir/internal/base/timestamp"
 	"github.com/weir/weir/internal/engine/logs"
@@ -22,6 +24,12 @@ const tenantlessLimit = 100
 // intake turns a driver's messages into the scheduler's arrivals. It needs no lock.
 type intake struct {
 	key, id, tenant Field
+
+	// These are for screen.go. Under noWait the decoder fetches no schema.
+	decoder broker.Decoder
+	rawBody bool
+	filter  Filter
+	noWait  context.Context
 
 	ordered     bool
 	byPartition bool
@@ -41,6 +49,7 @@ type intake struct {
 func newIntake(cfg *Config, log *slog.Logger) *intake {
 	return &intake{
 		key: cfg.Key, id: cfg.ID, tenant: cfg.Tenant,
+		decoder: cfg.Decoder, rawBody: cfg.RawBody, filter: cfg.Filter, noWait: decoding.NoWait(),
 		ordered:        cfg.Subscription.Ordered,
 		byPartition:    cfg.Order == orderPartition,
 		keylessInOrder: cfg.isLog() || cfg.Key != nil,
@@ -54,7 +63,7 @@ func (in *intake) prepare(arrivals []sched.Arrival, msgs []broker.Message) []sch
 	arrivals = slices.Grow(arrivals[:0], len(msgs))[:len(msgs)]
 	if in.id != nil || in.key != nil {
 		for i := range msgs {
-			arrivals[i].Invalid = in.takeFields(&msgs[i])
+			arrivals[i].Invalid = lacking(in.takeFields(&msgs[i]))
 		}
 	}
 	if in.tenant != nil {
@@ -75,6 +84,14 @@ func (in *intake) prepare(arrivals []sched.Arrival, msgs []broker.Message) []sch
 		first += len(slab)
 	}
 	return arrivals
+}
+
+// lacking returns the Invalid of a message for which takeFields has returned err.
+func lacking(err error) *sched.Invalid {
+	if err == nil {
+		return nil
+	}
+	return &sched.Invalid{Kind: sched.LacksField, Err: err}
 }
 
 // takeFields gives m the key and id that the user's fields find in it, or says which it lacks.
@@ -147,7 +164,21 @@ func (in *intake) laneOf(m *broker.Message, valid bool) sched.LaneID {
 	if in.key != nil { // the broker's own key is compared as bytes, as the broker has done
 		key = field.Canonical(key)
 	}
-	return max(sched.FirstKeyLane, sched.LaneID(xxhash.Sum64(key))&^sched.ReplayBit)
+	return keyLane(xxhash.Sum64(key))
+}
+
+// keyLane returns the lane of the key with this hash.
+func keyLane(hash uint64) sched.LaneID {
+	return max(sched.FirstKeyLane, sched.LaneID(hash)&^sched.ReplayBit)
+}
+
+// markReplays moves arrivals to their keys' lanes for replays.
+func markReplays(arrivals []sched.Arrival) {
+	for i := range arrivals {
+		if a := &arrivals[i]; a.Lane != sched.Unordered {
+			a.Lane |= sched.ReplayBit
+		}
+	}
 }
 
 // stampOf returns a message's time in Unix milliseconds, or 0 if it has none that can be true.

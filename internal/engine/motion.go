@@ -113,6 +113,8 @@ func (e *Engine) stallReason(c *claim, s sched.ClaimStats) string {
 		return "it cannot read which keys are parked"
 	case hasParkingFault(&s):
 		return "its parking log cannot be read or written"
+	case c.obstacle(e.clock.now()).err != nil:
+		return "its messages wait to be decoded or filtered"
 	case s.Buffered == 0:
 		return "the broker delivers no message"
 	case s.Quarantined:

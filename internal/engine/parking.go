@@ -39,11 +39,7 @@ func (c *claim) awaitOwnership(ctx context.Context) error {
 func (c *claim) callParking(call *sched.ParkingCall) {
 	e := c.engine
 	call.Result = c.parking.Do(c.lifetime, &call.Call)
-	msgs := make([]broker.Message, len(call.Result.Messages))
-	for i, loaded := range call.Result.Messages {
-		msgs[i] = *loaded.Message
-	}
-	call.Arrivals = e.intake.prepare(nil, msgs)
+	call.Arrivals = c.prepareLoaded(call)
 	if c.lifetime.Err() == nil {
 		c.logParking(call)
 	} else {
@@ -54,6 +50,18 @@ func (c *claim) callParking(call *sched.ParkingCall) {
 	defer e.mu.Unlock()
 	e.loop.in.Parking = append(e.loop.in.Parking, call)
 	e.stepLocked()
+}
+
+// prepareLoaded returns the arrivals for the messages that a call has read.
+func (c *claim) prepareLoaded(call *sched.ParkingCall) []sched.Arrival {
+	if c.screening != nil {
+		return c.screenLoaded(call)
+	}
+	msgs := make([]broker.Message, len(call.Result.Messages))
+	for i, loaded := range call.Result.Messages {
+		msgs[i] = *loaded.Message
+	}
+	return c.engine.intake.prepare(nil, msgs)
 }
 
 // logParking logs what has gone wrong in a call.

@@ -1,12 +1,20 @@
 package engine
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/decoding"
 	"github.com/weir/weir/internal/base/errtext"
+	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/sched"
 )
+
+// correctionTimeout is how long a corrected body waits for its schema. The member reads no other command meanwhile.
+const correctionTimeout = 5 * time.Second
 
 // repairActions translates a command's actions to the scheduler's.
 var repairActions = map[fleet.RepairAction]sched.RepairAction{
@@ -14,7 +22,8 @@ var repairActions = map[fleet.RepairAction]sched.RepairAction{
 }
 
 // repair does this member's part of what an operator asks for keys that wait, and returns how many keys and messages that was.
-func (e *Engine) repair(command *fleet.Repair, part *fleet.RepairMember) (keys int, messages int64) {
+// The error says why it has refused a corrected body.
+func (e *Engine) repair(command *fleet.Repair, part *fleet.RepairMember) (keys int, messages int64, err error) {
 	var pins sched.Pins
 	pins.Serials = part.Serials
 	if parked := command.Parked; parked != nil {
@@ -32,9 +41,52 @@ func (e *Engine) repair(command *fleet.Repair, part *fleet.RepairMember) (keys i
 			Action: repairActions[command.Action], Body: command.Body,
 			Topic: topic, Error: hasError, Tenant: command.Tenant, Pins: pins,
 		}
+		if err := e.encodeCorrection(&r); err != nil {
+			return keys, messages, err
+		}
 		e.step(sched.Event{Kind: sched.Mend, Repair: &r})
 		keys += r.Keys
 		messages += r.Messages
 	}
-	return keys, messages
+	return keys, messages, nil
+}
+
+// encodeCorrection encodes a repair's corrected body with the schema of its message, if that is in memory.
+// The tools cannot do that for a key that is not parked, since they do not have its message.
+func (e *Engine) encodeCorrection(r *sched.Repair) error {
+	in := e.intake
+	if r.Body == nil || in.decoder == nil {
+		return nil
+	}
+	e.mu.Lock()
+	m := e.loop.sched.FirstMessage(r)
+	e.mu.Unlock()
+	if m == nil {
+		return nil
+	}
+	if in.key != nil {
+		m.Key = m.BrokerKey
+		m.BrokerKey = nil
+	}
+
+	ctx, cancel := context.WithTimeout(e.background.ctx, correctionTimeout)
+	defer cancel()
+	body, err := decoding.Encode(ctx, in.decoder, m, r.Body)
+	if err != nil {
+		return err
+	}
+	parking.Edit(m, body)
+	var b screenedBatch
+	in.screen(ctx, m, &b.next)
+	if b.next.err != nil {
+		return fmt.Errorf("with the corrected body: %w", b.next.err)
+	}
+	if b.next.verdict == dropped {
+		return errors.New("the filter would drop the message with the corrected body")
+	}
+	in.add(&b, m)
+	b.detach()
+	r.Body = body
+	r.Decoded = &b.arrivals[0]
+	return nil
 }

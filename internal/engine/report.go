@@ -100,6 +100,7 @@ func (r *reporter) settings() member.Settings {
 		Attempts: s.Attempts, OnExhausted: "dead-letter", Backoff: s.Backoff, Timeout: s.Timeout, MaxWait: s.MaxWait,
 		DrainTimeout: sub.DrainTimeout, Session: sub.SessionTimeout, BufferBytes: s.MaxBytes, Lease: e.cfg.Lease != nil,
 		MaxBackoff: s.MaxBackoff, NoParking: s.NoParking, Tenants: s.Tenants, Key: e.cfg.KeySpec, ID: e.cfg.IDSpec,
+		Decodes: e.cfg.Decoder != nil,
 	}
 	if !sub.Ordered {
 		settings.Order = string(orderNone)
@@ -150,6 +151,7 @@ func (r *reporter) topics(keptOut string, claims []sched.ClaimStats) []member.To
 		topics[i] = r.topic(i, keptOut)
 		topics[i].Motion = e.motionOn(topic, claims)
 		topics[i].Parking = r.parkingOn(topic, claims)
+		topics[i].Screening = r.screeningOn(topic)
 	}
 
 	running := 0

@@ -48,6 +48,7 @@ type ClaimStats struct {
 	Backlog            int64
 	Stuck              int
 	OldestAge, Stalled time.Duration
+	ScreeningError     error
 }
 
 // totals are what the engine keeps beyond the life of a claim.
@@ -71,7 +72,12 @@ type topicTotals struct {
 
 	// lastThrottled says that the handler's last answer was a 429 or weir.Throttled.
 	lastThrottled bool
-	refusals      recentRefusals
+	refusals      recentCount // of such answers
+
+	// These are for screening. The since of loggedObstacle is when it was last logged.
+	doubts         doubts
+	matches        matches
+	loggedObstacle obstacle
 }
 
 func newTotals(topics []string) totals {
@@ -101,7 +107,7 @@ func (e *Engine) countAttempts(jobs []*sched.Job) {
 				c.totals.lastThrottled = r.Throttled
 				c.motion.worked = true
 				if r.Throttled {
-					c.totals.refusals.add(e.clock.now())
+					c.totals.refusals.add(e.clock.now(), 1)
 				}
 			}
 		}
@@ -146,6 +152,7 @@ func (e *Engine) Stats() Stats {
 			Topic: c.info.Topic, Partition: c.info.Partition, ClaimStats: s, ParkedStats: census.of(&s),
 			Backlog: c.backlog.Load() + s.Unfinished, Stuck: e.watchdog.stuckOn(c), Stalled: c.motion.stalledFor(now),
 		}
+		one.ScreeningError = c.obstacle(now).err
 		if s.Buffered > 0 {
 			one.OldestAge = age(s.OldestStamp, now-s.OldestArrived)
 		}

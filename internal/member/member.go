@@ -43,7 +43,7 @@ type Config struct {
 	Skip func(serial int64)
 
 	// Repair has the engine carry out this member's part of a repair. It may be nil.
-	Repair func(r *fleet.Repair, part *fleet.RepairMember) (keys int, messages int64)
+	Repair func(r *fleet.Repair, part *fleet.RepairMember) (keys int, messages int64, refusal error)
 
 	// Denied, if set, is called each time that the broker refuses a feed. It must not call the Member.
 	Denied func(feed broker.Feed, cause error)

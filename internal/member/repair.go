@@ -4,17 +4,25 @@ import (
 	"slices"
 
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/mask"
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/base/plain"
 )
 
 // keptRepairs is how many of its last repairs a member reports.
 const keptRepairs = 10
+
+// maxRefusal is the most characters of a RepairResult's Refusal.
+const maxRefusal = 300
 
 // A RepairResult says what a member has done for a fleet.Repair.
 type RepairResult struct {
 	Seq      int64 `json:"seq"` // of the command
 	Keys     int   `json:"keys"`
 	Messages int64 `json:"messages"`
+
+	// Refusal says why it has not taken a corrected body.
+	Refusal string `json:"refusal,omitempty"`
 }
 
 // partIn returns the part of a repair that is for the member with this id, or nil. r may be nil.
@@ -35,7 +43,11 @@ func (m *Member) repair(c *fleet.Command) {
 	if part == nil || m.cfg.Repair == nil {
 		return
 	}
-	keys, messages := m.cfg.Repair(c.Repair, part)
+	keys, messages, refusal := m.cfg.Repair(c.Repair, part)
+	result := RepairResult{Seq: c.Seq, Keys: keys, Messages: messages}
+	if refusal != nil {
+		result.Refusal = mask.Secrets(plain.Cut(refusal.Error(), maxRefusal))
+	}
 	if keys > 0 {
 		m.log.Info("repairing keys that wait, by command", "action", c.Repair.Action, "keys", keys, "messages", messages, "edited", c.Repair.Body != nil)
 	}
@@ -43,7 +55,7 @@ func (m *Member) repair(c *fleet.Command) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	old := max(0, len(m.repairs)+1-keptRepairs)
-	m.repairs = append(m.repairs[old:], RepairResult{Seq: c.Seq, Keys: keys, Messages: messages})
+	m.repairs = append(m.repairs[old:], result)
 	pause.Nudge(m.beatNow)
 }
 

@@ -64,6 +64,7 @@ type Settings struct {
 	Lease        bool          `json:"lease"`
 	NoParking    bool          `json:"no_parking"`
 	Tenants      bool          `json:"tenants"`
+	Decodes      bool          `json:"decodes,omitempty"`
 
 	// Key and ID are the texts of --key and --id. They are empty also if a function in Go takes the field.
 	Key string `json:"key,omitempty"`
@@ -114,7 +115,34 @@ type TopicReport struct {
 
 	// Parking is nil from a member whose version knows nothing of parked keys.
 	Parking *ParkingReport `json:"parking,omitempty"`
+
+	Screening Screening `json:"screening,omitzero"`
 }
+
+// Screening is what a member says of decoding and filtering a topic.
+type Screening struct {
+	// Obstacle is set while messages have waited for a while to be decoded or filtered, and Error is its cause.
+	Obstacle Obstacle  `json:"obstacle,omitempty"`
+	Error    LastError `json:"error,omitzero"`
+
+	// Filtered counts the messages that the filter has dropped since the member started. FilterRate is how many a second it has lately.
+	Filtered   int64   `json:"filtered,omitempty"`
+	FilterRate float64 `json:"filter_rate,omitempty"`
+
+	// These are set while the filter has long matched nothing, to how many messages it has dropped in a row, and over what time.
+	Unmatched    int64         `json:"unmatched,omitempty"`
+	UnmatchedFor time.Duration `json:"unmatched_ns,omitempty"`
+}
+
+// An Obstacle is why messages wait to be decoded or filtered.
+type Obstacle string
+
+// The obstacles.
+const (
+	RegistryAway   Obstacle = "registry-away"
+	NothingDecodes Obstacle = "nothing-decodes"
+	FilterFails    Obstacle = "filter-fails"
+)
 
 // Timeouts describe the jobs that have outlasted a member's timeout since it started.
 type Timeouts struct {

@@ -56,6 +56,7 @@ func (s *Scheduler) detachStragglers() {
 		for ; c.oldestShared != nil && c.oldestShared.position < horizon; c.oldestShared = c.oldestShared.newer {
 			e := c.oldestShared
 			e.detached = true
+			e.Encoded = e.Encoded.clone()
 			if e.job == nil {
 				e.Message = new(e.Message.Clone())
 			}

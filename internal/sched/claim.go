@@ -55,7 +55,8 @@ type claim struct {
 	confirmed Time // jobs may start before this
 	deadline  Time // of the draining or cancelled state
 
-	// Its buffered messages are incoming, entries in lanes, or being copied to the parking log.
+	// Its buffered messages are unscreened, incoming, entries in lanes, or being copied to the parking log.
+	unscreened      Unscreened
 	incoming        incoming
 	oldest, newest  *entry // the ends of the list of entries, by arrival
 	oldestShared    *entry // the oldest that is not detached
@@ -235,6 +236,7 @@ func (s *Scheduler) dropMessages(c *claim) {
 		e = next
 	}
 	s.buffer.drop(c.incoming.len(), c.incoming.bytes)
+	s.setUnscreened(c, Unscreened{})
 	c.oldest, c.newest, c.oldestShared = nil, nil, nil
 	c.ready = readyLanes{}
 	c.retries = fifo[*lane]{}

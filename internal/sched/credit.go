@@ -179,6 +179,9 @@ func (s *Scheduler) capacity(c *claim) int {
 func (s *Scheduler) starved(c *claim) bool {
 	workerIsFree := s.running < s.cfg.Concurrency && c.topic.running < c.topic.maxRunning
 	laterOnesMayRun := !c.incoming.lastLane.isPartition() || c.early > 0 || c.topic.fields.held.len() > 0
+	if c.unscreened.Messages > 0 {
+		return c.unscreened.ReadOn
+	}
 	return !c.awaitsWorker() && workerIsFree && laterOnesMayRun
 }
 

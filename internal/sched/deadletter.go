@@ -24,10 +24,14 @@ func (s *Scheduler) startDeadLetters() {
 		s.storing++
 		letter := e.deadLetter
 		letter.Claim = e.claim.id
-		letter.Message = e.Message
+		letter.Stored = e.asStored(e.Message)
 		if letter.Reason != ReasonCanary {
 			// The operator still has a correction, but this may be the last copy of the original.
-			letter.Message = e.uncorrected(e.Message)
+			letter.Stored = e.uncorrected(letter.Stored)
+		}
+		letter.Message = letter.Stored
+		if e.Encoded != nil {
+			letter.Message = e.Message
 		}
 		letter.StoreErr = nil
 		letter.entry = e
@@ -43,7 +47,7 @@ func (s *Scheduler) finishDeadLetter(letter *DeadLetter) {
 	c, l := e.claim, e.lane
 	defer s.wakeOtherLane(c.partition, l.id, false)
 	c.deadLetters--
-	letter.Message = nil
+	letter.Message, letter.Stored = nil, nil
 	switch {
 	case c.state == ended:
 		if letter.StoreErr != nil {

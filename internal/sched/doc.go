@@ -46,11 +46,13 @@
 //	guard.go       leaving a message to another member that may be able to handle it
 //	postponed.go   messages that the handler asks to get later
 //	early.go       messages that came before one they depend on
-//	invalid.go     messages that lack their key or id
+//	invalid.go     messages that lack their key or id, or cannot be screened
 //	isolation.go   messages that may have killed a process, and so run alone
 //	quarantine.go  finding those, across restarts of this process
 //	retryshare.go  how many workers retries may take
 //	throttle.go    a service that limits its rate
+//
+// screening.go has what follows from a caller that decodes and filters.
 //
 // Parking starts at parked.go. repair.go has what an operator may ask for a key that waits, replays.go the
 // order of replayed dead letters, ready.go the tenants' turns, and share.go the member's part of the group's rate.

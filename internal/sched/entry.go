@@ -32,7 +32,7 @@ type entry struct {
 	// deadLetter is set once the message is to become a dead letter.
 	deadLetter *DeadLetter
 
-	// original is the message from before an operator corrected its body, or nil.
+	// original is the stored message from before an operator corrected its body, or nil.
 	original *broker.Message
 
 	// held says that it has used its attempts, and stays all the same.

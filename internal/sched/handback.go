@@ -34,7 +34,7 @@ func (j *jobTime) add(took time.Duration) {
 // buffersOnlyWhatRuns reports whether the claim fetches nothing ahead, since its jobs are or may be slow.
 func (c *claim) buffersOnlyWhatRuns() bool {
 	mean := c.topic.jobTime.mean
-	return c.ackTimeout > 0 && (mean == 0 || mean >= slowJob)
+	return c.ackTimeout > 0 && (mean == 0 || mean >= slowJob) && !c.topic.hasOnlyFiltered()
 }
 
 // handBackIfLate revokes a claim whose oldest message might no longer finish within the acknowledgement timeout.
@@ -57,6 +57,9 @@ func (s *Scheduler) handBackIfLate(c *claim) {
 		since = e.arrived
 	} else if c.incoming.len() > 0 {
 		since = c.incoming.first().arrived
+	}
+	if c.unscreened.Messages > 0 {
+		since = min(since, c.unscreened.Since)
 	}
 
 	margin := c.ackTimeout/20 + tick

@@ -17,15 +17,15 @@ type delivery struct {
 	position int64 // buffer.received when it arrived
 }
 
-// deliver buffers the messages that have arrived on a claim.
-func (s *Scheduler) deliver(c *claim, arrivals []Arrival) {
+// deliver buffers the messages that have arrived on a claim at a time.
+func (s *Scheduler) deliver(c *claim, arrivals []Arrival, at Time) {
 	if c.state != active {
 		return
 	}
 	c.crowded = false
 	q := &c.incoming
 	for _, a := range arrivals {
-		q.push(delivery{a, s.now, s.buffer.received})
+		q.push(delivery{a, at, s.buffer.received})
 		q.bytes += a.Size
 		q.lastLane = a.Lane
 		c.buffered++
@@ -90,6 +90,9 @@ func (s *Scheduler) newEntry(c *claim, d delivery) *entry {
 func (s *Scheduler) admit(c *claim) {
 	e := s.newEntry(c, c.incoming.pop())
 	c.incoming.bytes -= e.Size
+	if e.Encoded != nil {
+		e.keepEncodedLane(c.partition)
+	}
 	l := s.laneFor(c.partition, e.Lane)
 	e.lane = l
 	l.size++

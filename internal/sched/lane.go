@@ -97,8 +97,11 @@ func (s *Scheduler) advance(l *lane) {
 	c := e.claim
 	switch {
 	case e.deadLetter != nil:
+	case e.isUndecided():
+		s.sleep(l, reloadWait)
+		return
 	case e.Invalid != nil:
-		if s.holdIfFieldMistyped(l) || s.deadLetterOrHold(e, ReasonInvalid, e.Invalid) {
+		if s.holdIfFieldMistyped(l) || s.deadLetterOrHold(e, ReasonInvalid, e.Invalid.Err) {
 			return
 		}
 	case e.crashes.suspicion == convicted:

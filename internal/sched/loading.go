@@ -181,6 +181,24 @@ func (k *parkedKey) want() {
 	}
 }
 
+// loadAll loads the messages that a call has read. Those that had no room once they were decoded are asked for again.
+func (s *Scheduler) loadAll(c *claim, call *ParkingCall) {
+	s.admitAll(c) // so that the source's messages keep their place in the queue for workers
+	p := &c.parking
+	for i, from := range call.Result.Messages {
+		if i >= len(call.Arrivals) {
+			if k := p.keys[from.Run]; k != nil {
+				k.want()
+			}
+			continue
+		}
+		if call.Arrivals[i].isUndecided() {
+			p.rereadAt = max(p.rereadAt, s.now) + reloadPause
+		}
+		s.load(c, from, call.Arrivals[i])
+	}
+}
+
 // load adds a message from the log to its key's lane, if that is still the next one that the key wants.
 func (s *Scheduler) load(c *claim, from parking.Copy, a Arrival) {
 	k := c.parking.keys[from.Run]
@@ -197,6 +215,11 @@ func (s *Scheduler) load(c *claim, from parking.Copy, a Arrival) {
 	k.next = k.NextUnfinished(k.next + 1)
 	if k.next != from.Number+1 {
 		k.want()
+	}
+
+	if a.Message == nil {
+		s.finishFiltered(k, from.Number)
+		return
 	}
 
 	l := k.lane
@@ -280,7 +303,7 @@ func (s *Scheduler) recordWaits() {
 // recordHead brings a key's state up to date with its head, if that has had any trouble.
 func (s *Scheduler) recordHead(k *parkedKey) {
 	l, e, t := k.lane, k.lane.head, k.claim.topic
-	if e.cause == nil && !e.hadSetback() && !e.held {
+	if e.cause == nil && !e.hadSetback() && !e.held || e.isUndecided() && e.deadLetter == nil {
 		return
 	}
 	state := parking.Retrying
@@ -375,7 +398,10 @@ func (s *Scheduler) dropHead(k *parkedKey) {
 // staysLoaded reports whether the head of a waiting key stays in memory. It must if it has a verdict that the log does not
 // keep. And those that people are shown stay where there is room, so that they can be skipped.
 func (s *Scheduler) staysLoaded(e *entry) bool {
-	if e.deadLetter != nil || e.mustRunAlone() {
+	if e.deadLetter != nil || e.isUndecided() {
+		return e.deadLetter != nil
+	}
+	if e.mustRunAlone() {
 		return true
 	}
 	hasRoom := s.parked.loaded <= s.cfg.MaxMessages/(2*loadedPart) && s.parked.loadedBytes <= s.cfg.MaxBytes/(2*loadedPart)

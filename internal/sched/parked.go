@@ -126,20 +126,24 @@ func (s *Scheduler) addParked(c *claim, l *lane, key *parking.Key) *parkedKey {
 func (s *Scheduler) park(l *lane) {
 	var staying []*entry
 	var originals []*broker.Message
+	var name string
 	for _, first := range [...]*entry{l.earlyHead, l.head} {
 		for e := first; e != nil && (first == l.earlyHead || e == l.head || e.job != nil); e = e.next {
 			m := s.copyOf(e)
 			if m == nil {
 				return
 			}
+			if len(staying) == 0 {
+				name = nameOf(l, m)
+			}
 			staying = append(staying, e)
-			originals = append(originals, m)
+			originals = append(originals, e.asStored(m))
 		}
 	}
 
 	c := l.head.claim
 	k := s.addParked(c, l, &parking.Key{
-		Run: s.jitter.Uint64(), Lane: uint64(l.id), Name: nameOf(l, originals[0]), Tenant: l.head.Tenant, Since: s.wallTime(s.now),
+		Run: s.jitter.Uint64(), Lane: uint64(l.id), Name: name, Tenant: l.head.Tenant, Since: s.wallTime(s.now),
 	})
 	if first := staying[0]; first.original != nil {
 		// The log keeps the original, and the key its correction, as for a message that is corrected once parked.
@@ -207,7 +211,7 @@ func (s *Scheduler) copyBehind(k *parkedKey) {
 	for k.behind != nil {
 		e := k.behind
 		k.behind = e.next
-		s.addCopy(k, e, e.Message)
+		s.addCopy(k, e, e.asStored(e.Message))
 		s.dropUnrun(e)
 	}
 	k.lastBehind = nil
@@ -226,7 +230,7 @@ func (s *Scheduler) dropUnrun(e *entry) {
 // follow takes a message that the source has delivered for a parked key.
 func (s *Scheduler) follow(k *parkedKey, e *entry) {
 	c := k.claim
-	if k.mayRepeat && c.parking.takeRepeat(e.Message, k.Lap) {
+	if k.mayRepeat && c.parking.takeRepeat(e.asStored(e.Message), k.Lap) {
 		c.settled = append(c.settled, e.Receipt)
 		s.dropUnrun(e)
 		s.touch(c)

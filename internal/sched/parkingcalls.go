@@ -42,7 +42,8 @@ type ParkingCall struct {
 	parking.Call
 	Result parking.Result
 
-	// Arrivals has one for each of Result.Messages.
+	// Arrivals has one for each of Result.Messages, or for the first of them that reach MaxBytes once they
+	// are decoded. One with no Message stands for a message that the filter drops.
 	Arrivals []Arrival
 
 	claim *claim
@@ -316,10 +317,7 @@ func (s *Scheduler) finishCall(call *ParkingCall) {
 	}
 
 	if len(r.Messages) > 0 && c.state == active {
-		s.admitAll(c) // so that the source's messages keep their place in the queue for workers
-		for i, from := range r.Messages {
-			s.load(c, from, call.Arrivals[i])
-		}
+		s.loadAll(c, call)
 	}
 	for _, gap := range r.Gaps {
 		s.holdAtGap(c, gap)

@@ -16,6 +16,9 @@ type Repair struct {
 	// Body, unless it is nil, replaces that of the first message before a RetryNow.
 	Body []byte
 
+	// Decoded, if set, is the first message with that Body, from a caller that decodes. See FirstMessage.
+	Decoded *Arrival
+
 	// Pins choose the keys. Each of the three after it that is set must fit too.
 	Pins   Pins
 	Topic  string
@@ -64,10 +67,15 @@ const (
 	DeadLetterAll                       // and of all the others that it has
 )
 
+// isFor reports whether a claim may have keys that the Repair is for.
+func (r *Repair) isFor(c *claim) bool {
+	return c.state == active && (r.Topic == "" || r.Topic == c.topic.name)
+}
+
 // repair carries out a Repair.
 func (s *Scheduler) repair(r *Repair) {
 	for _, c := range s.claims {
-		if c.state != active || r.Topic != "" && r.Topic != c.topic.name {
+		if !r.isFor(c) {
 			continue
 		}
 		lanes := s.lanesToRepair(c, r)
@@ -78,7 +86,7 @@ func (s *Scheduler) repair(r *Repair) {
 				r.Messages++
 			}
 			if r.Action == RetryNow {
-				s.prepareRetry(l, r.Body)
+				s.prepareRetry(l, r)
 			} else {
 				s.giveUpOn(l, r.Action == DeadLetterAll)
 			}
@@ -112,8 +120,8 @@ func (s *Scheduler) lanesToRepair(c *claim, r *Repair) (lanes []*lane) {
 }
 
 // prepareRetry readies a lane's first message for an attempt that an operator has asked for.
-func (s *Scheduler) prepareRetry(l *lane, body []byte) {
-	e, k := l.head, l.parked
+func (s *Scheduler) prepareRetry(l *lane, r *Repair) {
+	e, k, body := l.head, l.parked, r.Body
 	if k != nil && body != nil {
 		k.edit().Body = body
 		if k.next < k.through {
@@ -126,14 +134,38 @@ func (s *Scheduler) prepareRetry(l *lane, body []byte) {
 	if e.crashes.suspicion == convicted {
 		s.clearSuspicion(e)
 	}
-	if body != nil {
-		if e.original == nil {
-			e.original = new(e.Message.Clone())
-		}
+	if body != nil && e.original == nil {
+		e.original = new(e.asStored(e.Message).Clone())
+	}
+	wasRejected := e.Invalid != nil && e.Invalid.Kind != LacksField
+	switch {
+	case r.Decoded != nil:
+		e.Message = r.Decoded.Message
+		e.Encoded = r.Decoded.Encoded
+		e.Invalid = nil
+	case k != nil && (wasRejected || body != nil && e.Encoded != nil):
+		e.Invalid = &Invalid{Kind: Undecided} // so it is screened anew, with any correction
+	case body != nil:
 		e.Message = new(e.Message.Clone())
 		parking.Edit(e.Message, body)
 		e.Invalid = nil
 	}
+}
+
+// FirstMessage returns a copy of the message whose body a Repair would replace, with the bytes that the
+// broker has. It returns nil if that is not in memory.
+func (s *Scheduler) FirstMessage(r *Repair) *broker.Message {
+	for _, c := range s.claims {
+		if !r.isFor(c) {
+			continue
+		}
+		for _, l := range s.lanesToRepair(c, r) {
+			if e := l.head; e != nil && (l.parked == nil || e.Receipt == l.parked.Head) {
+				return new(e.uncorrected(e.asStored(e.Message)).Clone())
+			}
+		}
+	}
+	return nil
 }
 
 // uncorrected returns m, which is e's message or a copy, with the body and headers from before any correction.

@@ -38,7 +38,7 @@ func (s *Scheduler) awaitReplays(c *claim) {
 // endReplayWait is called when the driver has caught up.
 func (s *Scheduler) endReplayWait(c *claim) {
 	c.replays.pending--
-	if c.replays.pending == 0 {
+	if c.replays.pending == 0 && !c.unscreened.Replays {
 		s.resumeAfterReplays(c)
 	}
 }
@@ -46,7 +46,7 @@ func (s *Scheduler) endReplayWait(c *claim) {
 // endReplayWaitIfLate gives up on a driver that has had nothing to show for a while.
 func (s *Scheduler) endReplayWaitIfLate(c *claim) {
 	w := &c.replays
-	if w.active && s.now >= w.until {
+	if w.active && s.now >= w.until && !c.unscreened.Replays {
 		s.resumeAfterReplays(c)
 	}
 }

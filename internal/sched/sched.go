@@ -168,7 +168,11 @@ func (s *Scheduler) apply(ev *Event) {
 	}
 	switch ev.Kind {
 	case Deliver:
-		s.deliver(c, ev.Arrivals)
+		if ev.Screened != nil {
+			s.deliverScreened(c, ev.Arrivals, ev.Screened)
+		} else {
+			s.deliver(c, ev.Arrivals, s.now)
+		}
 	case Confirm:
 		c.confirmed = max(c.confirmed, ev.Until)
 		s.offerTurn(c)

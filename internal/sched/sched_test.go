@@ -141,7 +141,7 @@ func (sc *script) delivery(names []string) Event {
 		}
 		name, invalid := strings.CutSuffix(name, "?")
 		if invalid {
-			a.Invalid = errors.New("invalid")
+			a.Invalid = &Invalid{Err: errors.New("invalid")}
 		}
 		a.Message, a.Receipt, a.Size = &broker.Message{ID: name}, int64(len(sc.names)), 400
 		ev.Arrivals = append(ev.Arrivals, a)

@@ -66,6 +66,8 @@ func (s *Scheduler) claimStats(c *claim) ClaimStats {
 		first := c.incoming.first()
 		stats.OldestStamp = first.Stamp
 		stats.OldestArrived = first.arrived
+	} else if c.unscreened.Messages > 0 {
+		stats.OldestArrived = c.unscreened.Since
 	}
 	return stats
 }
@@ -80,6 +82,7 @@ type TopicStats struct {
 
 	Setbacks  int64         // attempts that failed or were postponed
 	Successes int64         // messages that are done
+	Filtered  int64         // messages that the filter has dropped
 	Jobs      int64         // jobs that succeeded
 	Busy      time.Duration // the time spent in those
 	Timeouts  Timeouts
@@ -99,7 +102,7 @@ func (s *Scheduler) TopicStats(name string) TopicStats {
 	t := s.topicOf(name)
 	stats := TopicStats{
 		Outage: t.outage, Throttled: t.outage && t.throttle.active, Budget: t.budget.total(), Limit: int(t.ramp.limit), MaxLimit: t.maxRunning,
-		Setbacks: t.setbacks, Successes: t.successes, Jobs: t.jobs, Busy: t.busy, Timeouts: t.timeouts,
+		Setbacks: t.setbacks, Successes: t.successes, Filtered: t.filtered, Jobs: t.jobs, Busy: t.busy, Timeouts: t.timeouts,
 	}
 	if t.retrying > 0 || t.outage && s.overdue > 0 {
 		stats.Withheld = len(t.withheld) > 0

@@ -19,6 +19,7 @@ type topic struct {
 	lastSuccessAt      Time
 	lastCaughtUp       Time // when a success last left its key with no other message; zero if none has
 	setbacks           int64
+	filtered           int64         // messages that were finished with no call, which are no successes
 	permanents         int           // permanent results since the last success
 	jobs               int64         // jobs that succeeded
 	busy               time.Duration // the time spent in those

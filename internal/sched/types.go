@@ -78,6 +78,7 @@ type Event struct {
 
 	Info     broker.ClaimInfo // Open
 	Arrivals []Arrival        // Deliver; copied during the Step
+	Screened *Screening       // Deliver, if the caller decodes or filters
 	Until    Time             // Confirm, Revoke and Stop
 	Steering *Steering        // Steer
 	Serial   int64            // Skip
@@ -117,8 +118,11 @@ type Arrival struct {
 	Lane    LaneID
 	Tenant  parking.Text
 
-	// Invalid, if not nil, makes the message a dead letter without an attempt.
-	Invalid error
+	// Encoded is nil unless Message has been decoded.
+	Encoded *Encoded
+
+	// Invalid, if not nil, keeps the message from the handler.
+	Invalid *Invalid
 }
 
 // An Outcome is what came of an attempt.
@@ -217,7 +221,8 @@ var Reasons = [...]Reason{ReasonExhausted, ReasonPermanent, ReasonInvalid, Reaso
 // and returns it in Inputs.DeadLetters.
 type DeadLetter struct {
 	Claim    ClaimID
-	Message  *broker.Message // read only
+	Message  *broker.Message // as people see it; read only
+	Stored   *broker.Message // with the bytes to store; read only
 	Reason   Reason
 	Cause    error
 	Attempts int

@@ -78,7 +78,7 @@ func (s *Store) Prepare(ctx context.Context, topic string) error {
 // Put publishes a dead letter, and returns nil once the broker has confirmed it.
 func (s *Store) Put(ctx context.Context, letter *sched.DeadLetter) error {
 	if letter.Reason == sched.ReasonCanary {
-		return s.passOn(ctx, letter.Message)
+		return s.passOn(ctx, letter.Stored)
 	}
 	topic := letter.Message.Topic
 	dest := s.cfg.DestinationOf(topic)
@@ -122,7 +122,7 @@ func (s *Store) passOn(ctx context.Context, m *broker.Message) error {
 // Its timestamp goes into a header, or a destination that expires messages
 // could drop an old one on arrival.
 func (s *Store) compose(letter *sched.DeadLetter) broker.Message {
-	m := letter.Message
+	m := letter.Stored
 	var added []broker.Header
 	add := func(name, value string) {
 		if value != "" {

@@ -223,7 +223,7 @@ func (f *facts) setRates(v *topicView) {
 // reportedRates returns the completions and the growth of the backlog, as the members report them.
 func (v *topicView) reportedRates() (completions, growth float64) {
 	for _, m := range v.members {
-		completions += m.Pace.Rate
+		completions += m.Pace.Rate + m.Screening.FilterRate
 		if !m.isUnordered() {
 			growth += m.Growth
 		} else if math.Abs(m.Growth) > math.Abs(growth) {

@@ -70,6 +70,9 @@ func (f *facts) figures(views []*topicView) Status {
 // addTopic adds a topic's numbers to the group's, and its partitions and hot keys to their tables.
 func (s *Status) addTopic(v *topicView) {
 	s.Lag += v.lag
+	for _, m := range v.members {
+		s.Filtered += m.Screening.Filtered
+	}
 	s.Arrivals = rounded(plus(s.Arrivals, v.arrivals))
 	s.Completions = rounded(plus(s.Completions, v.completions))
 	if d := v.secondsToDrain(); d == nil || s.SecondsToDrain != nil && *d > *s.SecondsToDrain {

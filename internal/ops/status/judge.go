@@ -57,7 +57,8 @@ func (j *judge) checkTopic(v *topicView) {
 	j.checkParkingLogs(v)
 	j.checkDamaged(v)
 	j.checkParkingOff(v)
-	if j.checkHalted(v) {
+	j.checkUnmatched(v)
+	if j.checkObstacles(v) || j.checkHalted(v) {
 		return
 	}
 	j.checkReplays(v)

@@ -45,6 +45,9 @@ type Target struct {
 	// Without these, they are what the members or the broker say.
 	Topics     []string
 	DeadLetter string
+
+	// Decoder, if set, lets the tools show the group's messages as JSON.
+	Decoder broker.Decoder
 }
 
 // A Monitor follows a group. Its methods may be called concurrently.

@@ -75,6 +75,11 @@ const (
 	CauseNoParking     Cause = "no-parking"
 	CauseParked        Cause = "parked"
 	CauseNoTenant      Cause = "no-tenant"
+
+	CauseRegistry    Cause = "schema-registry"
+	CauseUndecodable Cause = "undecodable"
+	CauseFilterError Cause = "filter-error"
+	CauseNoMatch     Cause = "no-match"
 )
 
 // A Status is a group at one moment. Its JSON is stable: it may gain fields, and loses none.
@@ -94,6 +99,7 @@ type Status struct {
 	Lag            int64    `json:"lag"`
 	Unacknowledged *int64   `json:"unacknowledged"`
 	DeadLetters    *int64   `json:"dead_letters"`
+	Filtered       int64    `json:"filtered"` // by the live members, since they started
 	Arrivals       *float64 `json:"arrivals_per_second"`
 	Completions    *float64 `json:"completions_per_second"`
 	SecondsToDrain *float64 `json:"seconds_to_drain"` // null while the backlog is not shrinking

@@ -92,6 +92,9 @@ func (s *Status) writeFigures(b *strings.Builder) {
 		{"Time to drain", s.timeToDrain()},
 		{"Dead letters", orUnknown(s.DeadLetters, humanize.Comma)},
 	}
+	if s.Filtered > 0 {
+		rows = append(rows, []string{"Filtered", plain.Count(s.Filtered, "message") + " since the members started"})
+	}
 	if p := &s.Parked; p.Keys > 0 {
 		rows = slices.Insert(rows, 2, []string{"Parked", plain.Count(p.Messages, "message") + " of the backlog, in " + plain.Count(p.Keys, "key")})
 	}

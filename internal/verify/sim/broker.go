@@ -175,7 +175,7 @@ func (w *world) arrivalOf(m *broker.Message) sched.Arrival {
 		a.Lane |= sched.ReplayBit
 	}
 	if r.behaviour == invalid {
-		a.Invalid = errHandler
+		a.Invalid = &sched.Invalid{Err: errHandler}
 	}
 	return a
 }

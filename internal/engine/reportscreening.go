@@ -1,0 +1,154 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/base/mask"
+	"github.com/weir/weir/internal/engine/logs"
+	"github.com/weir/weir/internal/member"
+	"github.com/weir/weir/internal/sched"
+)
+
+// This file tells the log and the member's report what keeps messages from being screened, and of a filter
+// that matches nothing. All of it needs the engine's lock.
+
+const (
+	// obstaclePatience is how long messages must have waited before that is reported.
+	obstaclePatience = lonePatience + 2*suspectRetry
+
+	// A filter is reported once it has dropped every message for unmatchedFor. If it has
+	// matched before, that must also be unmatchedMessages.
+	unmatchedFor      = time.Minute
+	unmatchedMessages = 100
+)
+
+// matches follows a topic's filter.
+type matches struct {
+	ever   bool
+	missed int64      // the messages that were dropped since the last match
+	since  sched.Time // when the first of those was
+	logged bool
+	recent recentCount // of dropped messages
+}
+
+func (m *matches) observe(now sched.Time, dropped int, matched bool) {
+	if dropped > 0 {
+		m.recent.add(now, int64(dropped))
+	}
+	if m.missed == 0 {
+		m.since = now
+	}
+	m.missed += int64(dropped)
+	if matched {
+		m.ever = true
+		m.missed = 0
+		m.logged = false
+	}
+}
+
+// unmatched returns how many messages in a row were dropped, if that is worth reporting, and otherwise zero.
+func (m *matches) unmatched(now sched.Time) int64 {
+	if now-m.since < unmatchedFor || m.ever && m.missed < unmatchedMessages {
+		return 0
+	}
+	return m.missed
+}
+
+// obstacle returns what has kept some of the claim's messages from being screened for a while. It is zero if nothing has.
+func (c *claim) obstacle(now sched.Time) obstacle {
+	s := c.screening
+	if s == nil {
+		return obstacle{}
+	}
+	all := []obstacle{s.source.obstacle, s.replays.obstacle}
+	if now < s.parked.until {
+		all = append(all, s.parked.obstacle)
+	}
+	for _, o := range all {
+		if o.err != nil && now-o.since >= obstaclePatience {
+			return o
+		}
+	}
+	return obstacle{}
+}
+
+// obstacleOn returns the oldest obstacle of the claims on a topic, or zero.
+func (e *Engine) obstacleOn(topic string, now sched.Time) (oldest obstacle) {
+	for _, c := range e.claims.byID {
+		if c.info.Topic != topic {
+			continue
+		}
+		if o := c.obstacle(now); o.err != nil && (oldest.err == nil || o.since < oldest.since) {
+			oldest = o
+		}
+	}
+	return oldest
+}
+
+// obstacleKinds has what is said of each kind of obstacle.
+var obstacleKinds = [...]struct {
+	reported member.Obstacle
+	logged   string
+}{
+	unavailable: {
+		member.RegistryAway,
+		"the schema registry is unavailable; messages wait for it in order, and no attempt is counted",
+	},
+	undecodable: {
+		member.NothingDecodes,
+		"no message can be decoded, so they are held until one can; check that --schema-registry is the producers' registry",
+	},
+	filterFailed: {
+		member.FilterFails,
+		"the filter fails on every message, so they are held until it answers for one; check the filter",
+	},
+}
+
+// logScreening logs each topic's obstacle and a filter that matches nothing. The watchdog calls it at each tick.
+func (e *Engine) logScreening() {
+	if !e.intake.screens() {
+		return
+	}
+	now, log := e.clock.now(), e.log.Locked
+	for _, topic := range e.cfg.Topics {
+		t := e.totals.topics[topic]
+		o := e.obstacleOn(topic, now)
+		switch {
+		case o.err != nil && (o.verdict != t.loggedObstacle.verdict || now-t.loggedObstacle.since >= waitReminder):
+			log.Error(obstacleKinds[o.verdict].logged, "topic", topic, "error", logs.ErrorText(o.err))
+			t.loggedObstacle = obstacle{verdict: o.verdict, err: o.err, since: now}
+		case o.err == nil && t.loggedObstacle.err != nil:
+			log.Info("messages no longer wait to be decoded or filtered", "topic", topic)
+			t.loggedObstacle = obstacle{}
+		}
+		if n := t.matches.unmatched(now); n > 0 && !t.matches.logged {
+			t.matches.logged = true
+			log.Warn("the filter matches nothing, and the messages that it drops are finished; check it with weir peek",
+				"topic", topic, "messages", n, "for", (now - t.matches.since).Round(time.Second))
+		}
+	}
+}
+
+// screeningOn returns the part of the member's report that is about decoding and filtering a topic.
+func (r *reporter) screeningOn(topic string) (report member.Screening) {
+	e := r.engine
+	if !e.intake.screens() {
+		return report
+	}
+	now := e.clock.now()
+	t := e.totals.topics[topic]
+	report.Filtered = e.loop.sched.TopicStats(topic).Filtered
+	report.FilterRate = t.matches.recent.rate(now)
+	if report.Unmatched = t.matches.unmatched(now); report.Unmatched > 0 {
+		report.UnmatchedFor = now - t.matches.since
+	}
+	if o := e.obstacleOn(topic, now); o.err != nil {
+		text := logs.Cut(logs.ErrorText(o.err), maxReportedError)
+		report.Obstacle = obstacleKinds[o.verdict].reported
+		report.Error = member.LastError{Text: mask.Secrets(text), Masked: mask.All(text)}
+		if o.verdict == unavailable { // such an error says nothing of a message
+			report.Error.Masked = report.Error.Text
+		}
+	}
+	return report
+}
