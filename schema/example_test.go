@@ -3,7 +3,6 @@ package schema_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
@@ -22,7 +21,7 @@ func ExampleRegistry_Decode() {
 
 	registry, err := schema.Open(server.URL())
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	m := &weir.Message{Value: []byte("\x00\x00\x00\x00\x07" + "\x54\x02\x08FREE")}
 	_, value, err := registry.Decode(context.Background(), m)

@@ -179,10 +179,10 @@ func TestFailuresAreRememberedBriefly(t *testing.T) {
 			c := newCache(func(context.Context, int) (int, int, error) { return 0, 0, answer })
 			_, _ = c.get(t.Context(), 1)
 			answer = nil
-			time.Sleep(lasts - 1)
+			time.Sleep(lasts - time.Nanosecond)
 			_, err := c.get(t.Context(), 1)
 			testkit.Equal(t, "the failure is remembered", errors.Is(err, cause), true)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			_, err = c.get(t.Context(), 1)
 			testkit.Must(t, err)
 		}

@@ -20,6 +20,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	s.Broker.AddFlags(flags)
 	s.Broker.AddTopicFlag(flags, "`name` of a topic or queue to consume; repeatable; also --queue")
 	Define(flags, &c.Group, ParseText, "group", "name", "", "the consumer group, whose members share the work (on RabbitMQ and ActiveMQ, the queue's name by default)")
+	s.registry.AddFlags(flags)
 
 	// The handler.
 	h := &s.handler
@@ -27,6 +28,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&h.headers, "header", nil, "`'NAME: VALUE'` of a header to add to each request; repeatable")
 	Define(flags, &c.BatchSize, ParseCount, "batch", "N", "", "POST up to N messages at a time, as a CloudEvents batch")
 	Define(flags, &h.contentType, ParseText, "content-type", "type", handler.DefaultContentType, "the content type of messages that name none")
+	flags.BoolVar(&c.RawBody, "raw-body", false, "with --schema-registry: give the handler the original bytes, while keys and filters still see JSON")
 	Define(flags, &h.caFile, ParseText, "http-cacert", "file", "", "the certificate authorities to trust for an https handler")
 	Define(flags, &h.certFile, ParseText, "http-cert", "file", "", "a client certificate for an https handler")
 	Define(flags, &h.keyFile, ParseText, "http-key", "file", "", "the private key of --http-cert")

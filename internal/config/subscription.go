@@ -35,10 +35,11 @@ type Subscription struct {
 	Dedupe Dedupe
 	OTLP   *url.URL // the collector of traces, or nil
 
-	handler handlerSettings
-	canary  weir.Canary
-	queue   queueSettings
-	flags   *pflag.FlagSet
+	handler  handlerSettings
+	canary   weir.Canary
+	queue    queueSettings
+	registry Registry
+	flags    *pflag.FlagSet
 }
 
 // Dedupe names the store that remembers which message ids are done.
@@ -51,7 +52,7 @@ type Dedupe struct {
 // It connects to nothing. stdout and stderr get the output of a handler that is a command. Close s even if it fails.
 func (s *Subscription) Resolve(log *slog.Logger, stdout, stderr io.Writer) error {
 	s.Consumer.Logger = log
-	if err := errors.Join(s.openBroker(), s.setHandlers(stdout, stderr), s.setHealthCheck()); err != nil {
+	if err := errors.Join(s.openBroker(), s.openRegistry(), s.setHandlers(stdout, stderr), s.setHealthCheck()); err != nil {
 		return err
 	}
 	resolved, err := s.Consumer.Resolve()
