@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// readPrefetch keeps a cursor ahead of its reader, by at most 4 MB.
-	readPrefetch = 8
+	// readPrefetch keeps a cursor ahead of its reader, by at most 2 MB.
+	readPrefetch = 4
 
 	// readBytes is when a Read has enough.
 	readBytes = 1 << 20
