@@ -9,8 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/weir/weir/internal/base/apportion"
 )
 
 // weightedProtocol is the assignor that a group uses when all its members offer it.
@@ -96,7 +94,7 @@ func (s *session) balancers() []kgo.GroupBalancer {
 		standard.eager = true
 		return []kgo.GroupBalancer{balancer{GroupBalancer: first(), session: s}, standard}
 	}
-	return []kgo.GroupBalancer{weighted{standard}, standard}
+	return []kgo.GroupBalancer{weighted{standard, topicNames(s.sub.Topics)}, standard}
 }
 
 // A balancer wraps one of the client's assignors, and subscribes only to the topics that the member wants now.
@@ -129,100 +127,4 @@ func (b balancer) withUserData(encoded []byte) []byte {
 	_ = meta.ReadFrom(encoded) // the client has just written it
 	meta.UserData, _ = json.Marshal(userData{Format: 1, Member: b.session.sub.Member, Weight: b.session.asked.Load().weight, Parks: true})
 	return meta.AppendTo(nil)
-}
-
-// weighted is weir's own assignor. It shares out partitions by the members' weights.
-type weighted struct{ balancer }
-
-func (weighted) ProtocolName() string { return weightedProtocol }
-
-// JoinGroupMetadata implements kgo.GroupBalancer. It adds the member's id and weight.
-func (w weighted) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
-	return w.withUserData(w.balancer.JoinGroupMetadata(topics, owned, generation))
-}
-
-// MemberBalancer implements kgo.GroupBalancer. When all weights are equal it leaves the work to the standard
-// assignor.
-func (w weighted) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.GroupMemberBalancer, map[string]struct{}, error) {
-	b, err := kgo.NewConsumerBalancer(w, members)
-	if err != nil {
-		return nil, nil, err
-	}
-	weights := map[float64]bool{}
-	var plain []kmsg.JoinGroupResponseMember
-	b.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
-		if len(meta.Topics) > 0 {
-			weights[userDataOf(meta).Weight] = true
-		}
-		one := *member
-		owned := map[string][]int32{}
-		for _, t := range meta.OwnedPartitions {
-			owned[t.Topic] = t.Partitions
-		}
-		one.ProtocolMetadata = w.GroupBalancer.JoinGroupMetadata(meta.Topics, owned, meta.Generation)
-		plain = append(plain, one)
-	})
-	if len(weights) <= 1 {
-		return w.GroupBalancer.MemberBalancer(plain)
-	}
-	return b, b.MemberTopics(), nil
-}
-
-// Balance assigns each topic's partitions by weight. A member keeps those that it has, up to its share.
-func (weighted) Balance(b *kgo.ConsumerBalancer, topics map[string]int32) kgo.IntoSyncAssignment {
-	plan := b.NewPlan()
-	owed := map[string]float64{}
-	for _, topic := range slices.Sorted(maps.Keys(topics)) {
-		owners := ownersOf(b, topic, topics[topic])
-		holds := map[string]int{}
-		for _, owner := range owners {
-			holds[owner]++
-		}
-		var members []*kmsg.JoinGroupResponseMember
-		var parties []*apportion.Party
-		index := map[string]int{}
-		b.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
-			if id := member.MemberID; slices.Contains(meta.Topics, topic) {
-				index[id] = len(members)
-				members = append(members, member)
-				parties = append(parties, &apportion.Party{Weight: userDataOf(meta).Weight, Holds: holds[id], Owed: owed[id]})
-			}
-		})
-
-		counts := apportion.Deal(len(owners), parties)
-		var free []int32
-		for partition, owner := range owners {
-			if i, ok := index[owner]; ok && counts[i] > 0 {
-				plan.AddPartition(members[i], topic, int32(partition))
-				counts[i]--
-			} else {
-				free = append(free, int32(partition))
-			}
-		}
-		for i, member := range members {
-			plan.AddPartitions(member, topic, free[:counts[i]])
-			free = free[counts[i]:]
-			owed[member.MemberID] = parties[i].Owed
-		}
-	}
-	plan.AdjustCooperative(b)
-	return plan
-}
-
-// ownersOf returns the member id that owns each partition of a topic. Where two members claim one partition,
-// the newer generation wins.
-func ownersOf(b *kgo.ConsumerBalancer, topic string, partitions int32) []string {
-	owners := make([]string, partitions)
-	generations := make([]int32, partitions)
-	b.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
-		for _, owned := range meta.OwnedPartitions {
-			for _, p := range owned.Partitions {
-				if owned.Topic == topic && p >= 0 && p < partitions && (owners[p] == "" || meta.Generation > generations[p]) {
-					owners[p] = member.MemberID
-					generations[p] = meta.Generation
-				}
-			}
-		}
-	})
-	return owners
 }
