@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
-	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/sched"
 	"github.com/weir/weir/lease"
@@ -205,8 +204,9 @@ func (c *claim) update(u sched.Update) {
 		c.source.Settle(u.Settled)
 	}
 	c.source.Credit(u.Credit)
-	if s := c.screening; s != nil && s.source.needsRoom && s.source.room() > 0 {
-		pause.Nudge(s.source.wake)
+	if s := c.screening; s != nil {
+		s.source.wakeIfRoom()
+		s.replays.wakeIfRoom()
 	}
 }
 

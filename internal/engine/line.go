@@ -30,7 +30,8 @@ var errNoAnswerYet = errors.New("it has not answered yet")
 
 // A line has the messages of a claim that wait to be screened, in order. A message is screened on the driver's
 // goroutine if that can be done at once. It waits here, with all later ones, if its schema has to be fetched, if it is
-// a suspect (see doubt.go), or if the buffer has no room for its JSON. Its key is not known, so none may pass it.
+// a suspect (see doubt.go), if the buffer has no room for its JSON, or if the member is paused. Its key is not known,
+// so none may pass it.
 //
 // The waiting messages count against the buffer, and so use up the driver's credit. One goroutine works them off.
 type line struct {
@@ -109,10 +110,21 @@ func (l *line) deliver(msgs []broker.Message) {
 
 // room returns how many bytes the line may hand over. It needs the lock.
 func (l *line) room() int {
-	if l.replays {
+	e := l.claim.engine
+	switch {
+	case e.membership.plan.Paused:
+		return 0 // A message that the filter drops is finished, and a pause finishes nothing.
+	case l.replays:
 		return maxScreenedBytes
 	}
-	return l.claim.engine.loop.sched.ScreeningRoom(l.claim.id)
+	return e.loop.sched.ScreeningRoom(l.claim.id)
+}
+
+// wakeIfRoom wakes the line's goroutine if that waits for room, and there is some now. It needs the lock.
+func (l *line) wakeIfRoom() {
+	if l.needsRoom && l.room() > 0 {
+		pause.Nudge(l.wake)
+	}
 }
 
 // handOver gives the scheduler a detached batch, and tells it what still waits. It needs the lock.
@@ -206,6 +218,9 @@ func (l *line) look() (queue []*waitingMessage, room int) {
 	room = l.room()
 	l.running = len(l.queue) > 0
 	l.needsRoom = l.running && room == 0
+	if l.needsRoom {
+		l.obstacle = obstacle{} // It is not tried meanwhile, so it may be gone.
+	}
 	return l.queue, room
 }
 

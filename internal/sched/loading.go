@@ -205,6 +205,10 @@ func (s *Scheduler) load(c *claim, from parking.Copy, a Arrival) {
 	if k == nil || from.Number != k.next || k.next >= k.through {
 		return
 	}
+	if a.Message == nil && s.paused {
+		k.stopAtFiltered()
+		return
+	}
 	if from.Lap != k.loadedLap && !k.mayBeginLap() {
 		k.atNewLap = true
 		k.through = k.next

@@ -81,6 +81,7 @@ type claimParking struct {
 	loaded, loadedBytes int
 	probing, resident   int              // counts of the keys that are
 	due                 fifo[*parkedKey] // their waits are over, and their heads are yet to be asked for
+	atFiltered          fifo[*parkedKey] // the filter drops their next messages, which a pause keeps
 
 	// These wait for the next call.
 	copies fifo[copying]

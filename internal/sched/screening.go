@@ -151,5 +151,21 @@ func (s *Scheduler) finishFiltered(k *parkedKey, number int64) {
 	s.pull(k)
 }
 
+// stopAtFiltered has no more of a key loaded, since its next message would be dropped and the member is paused.
+func (k *parkedKey) stopAtFiltered() {
+	k.through = k.next
+	k.want()
+	k.claim.parking.atFiltered.push(k)
+}
+
+// resumeAtFiltered loads on, at the end of a pause, where stopAtFiltered has stopped.
+func (s *Scheduler) resumeAtFiltered(c *claim) {
+	for stopped := &c.parking.atFiltered; stopped.len() > 0; {
+		if k := stopped.pop(); k.lane.parked == k && c.state == active {
+			s.pull(k)
+		}
+	}
+}
+
 // isUndecided reports whether a parked message has to be loaded again before it can run or become a dead letter.
 func (a *Arrival) isUndecided() bool { return a.Invalid != nil && a.Invalid.Kind == Undecided }

@@ -28,6 +28,7 @@ func (s *Scheduler) steer(st *Steering) {
 	if s.paused && !st.Paused {
 		for _, c := range s.claims {
 			s.awaitReplays(c)
+			s.resumeAtFiltered(c)
 		}
 	}
 	s.paused = st.Paused
