@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -163,5 +165,22 @@ func TestAFilterThatMatchesNothingIsReportedAndIsNoStall(t *testing.T) {
 		s.publish(1, 1, "a")
 		pass(time.Minute)
 		testkit.Equal(s, "findings after a match", len(s.status().Findings), 0)
+	})
+}
+
+func TestADebugBundleHasNoBodyFromAFiltersError(t *testing.T) {
+	onEncodedTopic(t, func(s *encodedTopic) {
+		s.cfg.Filter = func(m *weir.Message) (bool, error) { return false, fmt.Errorf("cannot compare %s", m.Value) }
+		s.send(slices.Repeat([]broker.Message{{Value: testkit.Encoded(1, `{"card":"4111 1111"}`)}}, 3)...)
+		m := s.start()
+		pass(time.Minute)
+		bundle := onlyPeer(s.T, s.broker, func(control broker.Control) {
+			_, err := fleet.Send(s.Context(), control, fleet.Command{DebugBundles: []string{m.Stats().Fleet.ID}})
+			testkit.Must(s, err)
+		}).DebugBundle
+		events := strings.Join(bundle.Events, "\n")
+		testkit.Contains(s, events, "the filter fails on every message")
+		testkit.Equal(s, "it has the body", strings.Contains(events, "4111 1111"), false)
+		testkit.Contains(s, m.Log.String(), "4111 1111")
 	})
 }

@@ -103,6 +103,7 @@ func (m *membership) work() member.Work {
 		c := e.claims.byID[s.Claim]
 		t := &w.Topics[slices.Index(e.cfg.Topics, c.info.Topic)]
 		t.Claims++
+		t.CannotScreen = t.CannotScreen || c.obstacle(e.clock.now()).err != nil
 		t.Running += s.Running - s.Overdue
 		t.Waiting += c.backlog.Load()
 		t.Buffered += unparked(&s)

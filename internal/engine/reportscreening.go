@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/weir/weir/internal/base/mask"
@@ -72,17 +73,25 @@ func (c *claim) obstacle(now sched.Time) obstacle {
 	return obstacle{}
 }
 
-// obstacleOn returns the oldest obstacle of the claims on a topic, or zero.
-func (e *Engine) obstacleOn(topic string, now sched.Time) (oldest obstacle) {
+// logged returns the obstacle's error for the log. Only that of a registry which is away cannot repeat a message's body.
+func (o *obstacle) logged() slog.Value {
+	if o.verdict == unavailable {
+		return slog.StringValue(logs.ErrorText(o.err))
+	}
+	return slog.AnyValue(logs.ErrorAbout(nil, o.err))
+}
+
+// sampleObstacles gives each topic the oldest obstacle of its claims, or zero.
+func (e *Engine) sampleObstacles(now sched.Time) {
+	for _, t := range e.totals.topics {
+		t.obstacle = obstacle{}
+	}
 	for _, c := range e.claims.byID {
-		if c.info.Topic != topic {
-			continue
-		}
+		oldest := &c.totals.obstacle
 		if o := c.obstacle(now); o.err != nil && (oldest.err == nil || o.since < oldest.since) {
-			oldest = o
+			*oldest = o
 		}
 	}
-	return oldest
 }
 
 // obstacleKinds has what is said of each kind of obstacle.
@@ -104,18 +113,18 @@ var obstacleKinds = [...]struct {
 	},
 }
 
-// logScreening logs each topic's obstacle and a filter that matches nothing. The watchdog calls it at each tick.
-func (e *Engine) logScreening() {
+// watchScreening finds and logs each topic's obstacle, and a filter that matches nothing. The watchdog calls it at each tick.
+func (e *Engine) watchScreening() {
 	if !e.intake.screens() {
 		return
 	}
 	now, log := e.clock.now(), e.log.Locked
-	for _, topic := range e.cfg.Topics {
-		t := e.totals.topics[topic]
-		o := e.obstacleOn(topic, now)
+	e.sampleObstacles(now)
+	for topic, t := range e.totals.topics {
+		o := t.obstacle
 		switch {
 		case o.err != nil && (o.verdict != t.loggedObstacle.verdict || now-t.loggedObstacle.since >= waitReminder):
-			log.Error(obstacleKinds[o.verdict].logged, "topic", topic, "error", logs.ErrorText(o.err))
+			log.Error(obstacleKinds[o.verdict].logged, "topic", topic, "error", o.logged())
 			t.loggedObstacle = obstacle{verdict: o.verdict, err: o.err, since: now}
 		case o.err == nil && t.loggedObstacle.err != nil:
 			log.Info("messages no longer wait to be decoded or filtered", "topic", topic)
@@ -142,13 +151,14 @@ func (r *reporter) screeningOn(topic string) (report member.Screening) {
 	if report.Unmatched = t.matches.unmatched(now); report.Unmatched > 0 {
 		report.UnmatchedFor = now - t.matches.since
 	}
-	if o := e.obstacleOn(topic, now); o.err != nil {
+	if o := t.obstacle; o.err != nil {
 		text := logs.Cut(logs.ErrorText(o.err), maxReportedError)
 		report.Obstacle = obstacleKinds[o.verdict].reported
 		report.Error = member.LastError{Text: mask.Secrets(text), Masked: mask.All(text)}
 		if o.verdict == unavailable { // such an error says nothing of a message
 			report.Error.Masked = report.Error.Text
 		}
+		r.errorOfTopic[topic] = report.Error // which a ghost gives as its cause
 	}
 	return report
 }

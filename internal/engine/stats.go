@@ -77,6 +77,7 @@ type topicTotals struct {
 	// These are for screening. The since of loggedObstacle is when it was last logged.
 	doubts         doubts
 	matches        matches
+	obstacle       obstacle // at the watchdog's last tick
 	loggedObstacle obstacle
 }
 

@@ -45,7 +45,7 @@ func (d *watchdog) run(ctx context.Context) {
 		e.mu.Lock()
 		d.stuck = stuck
 		d.freeOverdueWorkers()
-		e.logScreening()
+		e.watchScreening()
 		e.mu.Unlock()
 		e.sampleMotion()
 		if tick%ticksToRetire == 0 {

@@ -100,6 +100,7 @@ type TopicWork struct {
 
 	FailedMessages int  // different messages that have failed since the last success
 	Withheld       bool // the Guard holds back a dead letter
+	CannotScreen   bool // messages have waited for a while to be decoded or filtered
 }
 
 // A Plan is what a member's engine should do. A zero stands for the engine's own setting.

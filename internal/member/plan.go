@@ -91,6 +91,11 @@ func (t *topicState) readOwnSigns(now time.Time, w *TopicWork) ownSigns {
 		succeeded:      w.Successes > t.successes,
 		failed:         w.Failures > t.failures,
 	}
+	if w.CannotScreen { // Such messages reach no handler, but a peer may do better with them just the same.
+		own.failedMessages = max(own.failedMessages, ghostFailures)
+		own.failed = true
+	}
+	t.cannotScreen = w.CannotScreen
 	t.successes = w.Successes
 	t.failures = w.Failures
 	if own.succeeded {

@@ -42,6 +42,7 @@ type topicState struct {
 	wantedShards int // by its last quota
 
 	successes, failures int64 // at the last reconcile
+	cannotScreen        bool  // likewise
 	succeededAt         time.Time
 	measured            TopicWork                  // at the last measurement
 	lastHad             map[fleet.Status]time.Time // when the member last had each status
@@ -245,18 +246,22 @@ func (m *Member) logChanges(old, plan *Plan) {
 	}
 	for i := range old.Topics {
 		if old.Topics[i].Ghost != plan.Topics[i].Ghost {
-			m.logGhost(m.cfg.Topics[i], &m.state.topics[i].ghost)
+			m.logGhost(m.cfg.Topics[i], &m.state.topics[i])
 		}
 	}
 }
 
 // logGhost logs that the member has handed a topic back, or takes it again.
-func (m *Member) logGhost(topic string, g *ghostState) {
+func (m *Member) logGhost(topic string, t *topicState) {
+	g := &t.ghost
 	switch {
 	case !g.isAway():
 		m.log.Info("taking work again", "topic", topic)
 	case g.phase == awayUnhealthy:
 		m.log.Error("ghost: this member is not healthy, so it hands its work back until it is", "topic", topic)
+	case t.cannotScreen:
+		m.log.Error("ghost: this member cannot decode or filter its messages and a peer may, so it hands its work back; check its --schema-registry and filter",
+			"topic", topic, "retry_in", g.coolOff)
 	case g.madeTestHandover():
 		m.log.Error("nothing succeeds here, so this member hands over once, to find out whether the handler fails on another member too", "topic", topic)
 	default:

@@ -60,11 +60,18 @@ func (h bodyMasker) Handle(ctx context.Context, r slog.Record) error {
 	masked := slog.NewRecord(r.Time, r.Level, r.Message, 0)
 	for attr := range r.Attrs {
 		if err, ok := attr.Value.Any().(logs.HandlerError); ok {
-			attr.Value = slog.StringValue(mask.Message(err.Text, err.Message))
+			attr.Value = slog.StringValue(maskedText(err))
 		}
 		masked.AddAttrs(attr)
 	}
 	return h.Handler.Handle(ctx, masked)
+}
+
+func maskedText(err logs.HandlerError) string {
+	if err.Message == nil {
+		return mask.All(err.Text)
+	}
+	return mask.Message(err.Text, err.Message)
 }
 
 // Pack returns a member.DebugBundle as gzipped JSON. It leaves out the older lines and the rarer stacks until that fits in a report.

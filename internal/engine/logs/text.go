@@ -41,7 +41,7 @@ func ErrorText(err error) (text string) {
 // comes with the message, by which a debug bundle masks it.
 type HandlerError struct {
 	Text    string
-	Message *broker.Message
+	Message *broker.Message // nil if it is not at hand
 }
 
 // ErrorAbout returns the HandlerError for an error that a handler returned for m.
