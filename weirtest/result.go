@@ -21,7 +21,7 @@ type Result struct {
 	Done        []weir.Message
 	DeadLetters []weir.DeadLetter
 
-	// Filtered are those that Config.Filter has dropped, as it saw them.
+	// Filtered are those that Config.Filter has dropped, as it saw them, in the order given.
 	Filtered []weir.Message
 
 	// Unfinished are the others: still postponed, held, or behind one that is. They may be parked.
@@ -220,7 +220,9 @@ func (r *recorder) snapshot() Result {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	result := Result{Attempts: slices.Clone(r.result.Attempts), Done: slices.Clone(r.result.Done), DeadLetters: slices.Clone(r.result.DeadLetters)}
-	result.Filtered = slices.Clone(r.result.Filtered)
+	result.Filtered = slices.SortedFunc(slices.Values(r.result.Filtered), func(a, b weir.Message) int {
+		return r.index[place{a.Topic, a.Offset}] - r.index[place{b.Topic, b.Offset}]
+	})
 	for i, m := range r.msgs {
 		if !r.finished[i] {
 			result.Unfinished = append(result.Unfinished, m)

@@ -490,7 +490,10 @@ func TestPromisesHoldUnderRandomRegistryFaults(t *testing.T) {
 				r := rand.New(rand.NewPCG(seed, 2))
 				s.cfg.MaxBufferedMessages = 5 + r.IntN(200)
 				s.cfg.MaxBufferedBytes = 100_000 << r.IntN(5)
-				s.cfg.Filter = func(m *weir.Message) (bool, error) { return string(m.Key) != "dropped", nil }
+				s.cfg.Filter = func(m *weir.Message) (bool, error) {
+					time.Sleep(time.Duration(seed%2) * 100 * time.Microsecond) // so that several goroutines screen
+					return string(m.Key) != "dropped", nil
+				}
 				m := s.start()
 				for range 25 {
 					schema := []byte{1, 2, 3, testkit.PaddedSchema}[r.IntN(4)]

@@ -12,8 +12,9 @@
 //	  Engine.step       step.go     tells the scheduler, which settles or retries the message
 //	driver
 //
-// With a decoder or a filter, screen.go takes the place of intake.prepare. Messages that cannot be screened at once
-// wait in line.go, doubt.go tells a bad one from a wrong registry or filter, and screenparked.go has parked ones.
+// With a decoder or a filter, screen.go, screenparallel.go and screenbatch.go take the place of intake.prepare.
+// Messages that cannot be screened at once wait in line.go, doubt.go tells a bad one from a wrong registry or
+// filter, and screenparked.go has parked ones.
 //
 // Package sched makes every decision on order, retries and dead letters. The engine only does the I/O.
 //

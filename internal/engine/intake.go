@@ -30,6 +30,7 @@ type intake struct {
 	rawBody bool
 	filter  Filter
 	noWait  context.Context
+	cost    screeningCost
 
 	ordered     bool
 	byPartition bool

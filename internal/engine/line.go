@@ -90,9 +90,8 @@ func (l *line) deliver(msgs []broker.Message) {
 	b := screenedBatches.Get().(*screenedBatch)
 	defer screenedBatches.Put(b)
 	for room > 0 && len(msgs) > 0 {
-		e.intake.addReady(b, room, len(msgs), func(i int) *broker.Message { return &msgs[i] })
+		isStopped := e.intake.addReady(b, room, len(msgs), func(i int) *broker.Message { return &msgs[i] })
 		msgs = msgs[b.count():]
-		isStopped := b.next.err != nil
 		b.detach()
 		e.mu.Lock()
 		l.handOver(b, e.clock.now())
@@ -193,18 +192,19 @@ func (l *line) run() {
 			l.await(sched.Never)
 			continue
 		}
-		l.screenFirst(queue[0], &b.next)
-		if b.next.verdict == unavailable {
+		var first screened
+		l.screenFirst(queue[0], &first)
+		if first.verdict == unavailable {
 			pause.For(ctx, backoff)
 			backoff = min(2*backoff, maxRegistryBackoff)
 			continue
 		}
 		backoff = minRegistryBackoff
-		if b.next.hasFailed() && !l.replays && !l.isToBlame(queue, &b.next) {
+		if first.hasFailed() && !l.replays && !l.isToBlame(queue, &first) {
 			l.await(suspectRetry)
 			continue
 		}
-		in.add(b, queue[0].Message)
+		in.add(b, &first, queue[0].Message)
 		in.addReady(b, room, len(queue), func(i int) *broker.Message { return queue[i].Message })
 		l.pass(b)
 	}

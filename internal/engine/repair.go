@@ -76,15 +76,16 @@ func (e *Engine) encodeCorrection(r *sched.Repair) error {
 		return err
 	}
 	parking.Edit(m, body)
-	var b screenedBatch
-	in.screen(ctx, m, &b.next)
-	if b.next.err != nil {
-		return fmt.Errorf("with the corrected body: %w", b.next.err)
+	var x screened
+	in.screen(ctx, m, &x)
+	if x.err != nil {
+		return fmt.Errorf("with the corrected body: %w", x.err)
 	}
-	if b.next.verdict == dropped {
+	if x.verdict == dropped {
 		return errors.New("the filter would drop the message with the corrected body")
 	}
-	in.add(&b, m)
+	var b screenedBatch
+	in.add(&b, &x, m)
 	b.detach()
 	r.Body = body
 	r.Decoded = &b.arrivals[0]

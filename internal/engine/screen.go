@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/tidwall/gjson"
@@ -15,7 +14,7 @@ import (
 )
 
 // To screen a message is to decode it, take its fields and ask the filter. This file does that for
-// one message, and gathers the results for the scheduler. It is used only with a decoder or a filter.
+// one message. It is used only with a decoder or a filter.
 
 // A verdict is what comes of screening a message.
 type verdict uint8
@@ -44,6 +43,17 @@ type screened struct {
 // hasFailed reports whether the decoder or the filter has refused the message.
 func (x *screened) hasFailed() bool { return x.verdict == undecodable || x.verdict == filterFailed }
 
+// encodedOverhead is what a sched.Encoded costs beyond its bytes.
+const encodedOverhead = 112
+
+// size returns what the message takes of the buffer.
+func (x *screened) size() int {
+	if !x.isDecoded {
+		return x.view.Size()
+	}
+	return x.view.Size() + encodedOverhead + len(x.encoded.Key) + len(x.encoded.BrokerKey) + len(x.encoded.Value)
+}
+
 // screens reports whether there is a decoder or a filter.
 func (in *intake) screens() bool { return in.decoder != nil || in.filter != nil }
 
@@ -59,6 +69,7 @@ func (in *intake) screen(ctx context.Context, m *broker.Message, x *screened) {
 		in.applyFilter(x)
 	}
 	if x.verdict == dropped {
+		x.view = broker.Message{} // Its JSON is counted nowhere, so it must not be kept.
 		return
 	}
 	x.lane = in.laneOf(&x.view, x.lacks == nil)
@@ -155,126 +166,4 @@ func hashOfRecord(key []byte) (sum uint64) {
 		return true
 	})
 	return sum
-}
-
-const (
-	// maxScreened is the most messages that are screened before the scheduler gets them.
-	maxScreened = 256
-
-	// maxScreenedBytes is about the most that those take.
-	maxScreenedBytes = 1 << 20
-
-	// encodedOverhead is what a sched.Encoded costs beyond its bytes.
-	encodedOverhead = 112
-)
-
-// A screenedBatch gathers screened messages for one step of the scheduler.
-type screenedBatch struct {
-	// next is where a message is screened, before it is added.
-	next screened
-
-	// views and arrivals have the same length. Until detach, they point to memory that is not theirs.
-	views    []broker.Message
-	arrivals []sched.Arrival
-	encoded  []sched.Encoded // of the arrivals that have one, in order
-	bytes    int
-
-	filtered      []int64 // receipts
-	filteredBytes int
-	evidence      evidence
-	hasKept       bool // a message has passed the filter
-}
-
-var screenedBatches = sync.Pool{New: func() any { return new(screenedBatch) }}
-
-// notDetached marks an arrival whose Encoded is still in screenedBatch.encoded.
-var notDetached = new(sched.Encoded)
-
-// count returns how many messages have been added.
-func (b *screenedBatch) count() int { return len(b.views) + len(b.filtered) }
-
-// hasRoom reports whether another message may be added, if the scheduler has room for so many bytes.
-func (b *screenedBatch) hasRoom(room int) bool {
-	return b.count() < maxScreened && b.bytes < min(room, maxScreenedBytes)
-}
-
-// add adds b.next. If that has an error, it is added as a message that is to blame for it.
-func (in *intake) add(b *screenedBatch, m *broker.Message) {
-	x := &b.next
-	b.evidence.add(x.evidence)
-	if x.verdict == dropped {
-		b.filtered = append(b.filtered, m.Receipt)
-		b.filteredBytes += m.Size()
-		return
-	}
-
-	a := sched.Arrival{Receipt: m.Receipt, Stamp: stampOf(m), Lane: x.lane}
-	if x.err != nil {
-		a.Invalid = &sched.Invalid{Kind: sched.Rejected, Err: x.err}
-	} else {
-		b.hasKept = true
-		a.Invalid = lacking(x.lacks)
-	}
-	if in.tenant != nil && x.err == nil {
-		a.Tenant = in.tenantOf(&x.view)
-	}
-	if x.isDecoded {
-		if in.rawBody {
-			x.view.Value = m.Value
-			x.view.Properties = m.Properties
-			x.view.BrokerKey = m.Key
-		}
-		a.Encoded = notDetached
-		a.Size = encodedOverhead + len(x.encoded.Key) + len(x.encoded.BrokerKey) + len(x.encoded.Value)
-		b.encoded = append(b.encoded, x.encoded)
-	}
-	a.Size += x.view.Size()
-	b.bytes += a.Size
-	b.views = append(b.views, x.view)
-	b.arrivals = append(b.arrivals, a)
-}
-
-// addReady screens and adds the first of n messages that need no schema fetched and cause no error, as far as there is room.
-func (in *intake) addReady(b *screenedBatch, room, n int, at func(i int) *broker.Message) {
-	for b.count() < n && b.hasRoom(room) {
-		m := at(b.count())
-		in.screen(in.noWait, m, &b.next)
-		if b.next.err != nil {
-			return
-		}
-		in.add(b, m)
-	}
-}
-
-// detach gives the arrivals copies of their messages, and of those messages' original bytes.
-func (b *screenedBatch) detach() {
-	encoded := b.encoded
-	for first := 0; first < len(b.views); {
-		slab := copySlab(b.views[first:])
-		arrivals := b.arrivals[first : first+len(slab)]
-		decoded := 0
-		for i := range slab {
-			arrivals[i].Message = &slab[i]
-			if arrivals[i].Encoded != nil {
-				decoded++
-			}
-		}
-		copies := copyEncoded(encoded[:decoded])
-		for i := range arrivals {
-			if arrivals[i].Encoded != nil {
-				arrivals[i].Encoded = &copies[0]
-				copies = copies[1:]
-			}
-		}
-		encoded = encoded[decoded:]
-		first += len(slab)
-	}
-}
-
-// reset empties the batch, and keeps its memory.
-func (b *screenedBatch) reset() {
-	clear(b.views)
-	clear(b.arrivals)
-	clear(b.encoded)
-	*b = screenedBatch{views: b.views[:0], arrivals: b.arrivals[:0], encoded: b.encoded[:0], filtered: b.filtered[:0]}
 }

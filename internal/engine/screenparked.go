@@ -49,18 +49,18 @@ func (c *claim) screenLoaded(call *sched.ParkingCall) []sched.Arrival {
 	b := new(screenedBatch)
 	var failed []failedLoad
 	var isDropped []bool
+	x := new(screened)
 	mayFetch := true
 	for _, loaded := range call.Result.Messages {
 		if b.bytes >= call.MaxBytes {
 			break
 		}
-		x := &b.next
 		in.screen(in.noWait, loaded.Message, x)
 		if x.verdict == unavailable && mayFetch {
 			c.fetchBriefly(loaded.Message, x)
 			mayFetch = x.verdict != unavailable
 		}
-		in.add(b, loaded.Message)
+		in.add(b, x, loaded.Message)
 		isDropped = append(isDropped, x.verdict == dropped)
 		if x.err != nil {
 			failed = append(failed, failedLoad{parkedID{loaded.Run, loaded.Number}, x.verdict, b.arrivals[len(b.arrivals)-1].Invalid})
