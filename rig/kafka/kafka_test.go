@@ -132,6 +132,8 @@ func TestChaos(t *testing.T) { target.Chaos(t) }
 
 func TestParking(t *testing.T) { target.Parking(t, 100_000) }
 
+func TestScreening(t *testing.T) { target.Screening(t) }
+
 func TestTenants(t *testing.T) {
 	onePartition := target
 	onePartition.Create = func(t *testing.T) string { return newTopic(t, 1).name }

@@ -172,6 +172,8 @@ func TestLedger(t *testing.T) {
 
 func TestParking(t *testing.T) { targetOf(kinds["quorum"]).Parking(t, 10_000) }
 
+func TestScreening(t *testing.T) { targetOf(kinds["quorum"]).Screening(t) }
+
 func TestStandby(t *testing.T) {
 	t.Parallel()
 	targetOf(kinds["quorum"]).Standby(t)
