@@ -25,9 +25,19 @@ type Config struct {
 	Handler      Handler
 	BatchHandler BatchHandler
 
-	// BatchSize is the most messages that a BatchHandler gets. A batch takes
-	// what is ready, and never waits to fill. Default 100.
+	// BatchSize is the most messages that a BatchHandler gets. Default 100.
 	BatchSize int
+
+	// BatchBytes caps a batch by the Size of its messages. One that is larger goes alone. Default 1 MB.
+	BatchBytes int
+
+	// BatchWait is how long a batch may wait to fill, at most 1m. With it, a batch has messages of
+	// all this member's partitions of a topic. At zero, the default, a batch takes what is ready in one partition or queue.
+	BatchWait time.Duration
+
+	// BatchPerKey is the most messages of one key in a batch, which has them in their order. If one is not done, the
+	// later ones of its key are repeated, at no cost in their attempts. Above 1 it needs OrderKey. Default 1.
+	BatchPerKey int
 
 	// Concurrency is how many handlers run at once. Up to Concurrency-1 more may be
 	// running past their Timeout. Default 64.
@@ -189,6 +199,7 @@ type Config struct {
 const (
 	DefaultEnv                 = "default"
 	DefaultBatchSize           = 100
+	DefaultBatchBytes          = 1_000_000
 	DefaultConcurrency         = 64
 	DefaultAttempts            = 8
 	DefaultBackoff             = 250 * time.Millisecond

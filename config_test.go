@@ -1,6 +1,7 @@
 package weir_test
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"regexp"
@@ -22,6 +23,25 @@ func TestConfigReportsEveryProblem(t *testing.T) {
 		"Config.Group is missing", `"a" twice`, "needs a name", "also consumed")
 	_, err = weir.New(weir.Config{Handler: testkit.Succeed, BatchSize: 5})
 	testkit.Contains(t, fmt.Sprint(err), "Config.Broker is missing", "needs a BatchHandler")
+}
+
+func TestBatchSettings(t *testing.T) {
+	cfg := weir.Config{Broker: memory.New("t"), Topics: []string{"t"}, Group: "g", BatchHandler: func(context.Context, []*weir.Message) error { return nil }}
+	resolved, err := cfg.Resolve()
+	testkit.Must(t, err)
+	testkit.Equal(t, "the defaults", fmt.Sprint(resolved.BatchSize, resolved.BatchBytes, resolved.BatchWait, resolved.BatchPerKey), "100 1000000 0s 1")
+
+	for want, change := range map[string]func(*weir.Config){
+		"BatchWait is 1h0m0s":            func(c *weir.Config) { c.BatchWait = time.Hour },
+		"BatchBytes is -1":               func(c *weir.Config) { c.BatchBytes = -1 },
+		"BatchPerKey has no meaning":     func(c *weir.Config) { c.BatchPerKey, c.Order = 2, weir.OrderNone },
+		"BatchWait needs a BatchHandler": func(c *weir.Config) { c.Handler, c.BatchHandler, c.BatchWait = testkit.Succeed, nil, time.Second },
+	} {
+		wrong := cfg
+		change(&wrong)
+		_, err := weir.New(wrong)
+		testkit.Contains(t, fmt.Sprint(err), want)
+	}
 }
 
 func TestMemberSettings(t *testing.T) {

@@ -21,6 +21,9 @@ func (c *Config) engineConfig() engine.Config {
 		Scheduler: sched.Config{
 			Concurrency: c.Concurrency,
 			BatchSize:   c.BatchSize,
+			BatchBytes:  c.BatchBytes,
+			BatchPerKey: c.BatchPerKey,
+			BatchWait:   c.BatchWait,
 			Attempts:    c.Attempts,
 			Backoff:     c.Backoff,
 			MaxBackoff:  c.MaxBackoff,

@@ -24,6 +24,9 @@ const (
 	minRate     = fleet.MinRate
 )
 
+// maxBatchWait keeps messages that wait for their batch from looking like a backlog.
+const maxBatchWait = time.Minute
+
 // minDefaultDrain leaves a drain time for dead letters, OnRevoke and late replies, however short the timeout is.
 const minDefaultDrain = 25 * time.Second
 
@@ -73,20 +76,14 @@ func (c Config) Resolve() (Config, error) {
 	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 
-	switch {
-	case (c.Handler == nil) == (c.BatchHandler == nil):
+	if (c.Handler == nil) == (c.BatchHandler == nil) {
 		p.add("Handler", "or BatchHandler must be set, and not both")
-	case c.BatchHandler != nil:
-		setting(&p, "BatchSize", &c.BatchSize, DefaultBatchSize, maxCount)
-	case c.BatchSize > 1:
-		p.add("BatchSize", "needs a BatchHandler")
-	default:
-		c.BatchSize = 1
 	}
 	c.Order = cmp.Or(c.Order, OrderKey)
 	if !slices.Contains([]Order{OrderKey, OrderPartition, OrderNone}, c.Order) {
 		p.add("Order", fmt.Sprintf("is %q; use key, partition or none", c.Order))
 	}
+	c.resolveBatches(&p)
 	c.OnExhausted = cmp.Or(c.OnExhausted, ExhaustedDeadLetter)
 	if c.OnExhausted != ExhaustedDeadLetter && c.OnExhausted != ExhaustedHold {
 		p.add("OnExhausted", fmt.Sprintf("is %q; use dead-letter or hold", c.OnExhausted))
@@ -113,12 +110,36 @@ func (c Config) Resolve() (Config, error) {
 	return c, errors.Join(p...)
 }
 
+// resolveBatches fills in and checks the limits of a batch.
+func (c *Config) resolveBatches(p *problems) {
+	if c.BatchHandler == nil {
+		refuse := func(field string, isSet bool) {
+			if isSet {
+				p.add(field, "needs a BatchHandler")
+			}
+		}
+		refuse("BatchSize", c.BatchSize > 1)
+		refuse("BatchBytes", c.BatchBytes != 0)
+		refuse("BatchWait", c.BatchWait != 0)
+		refuse("BatchPerKey", c.BatchPerKey > 1)
+		c.BatchSize, c.BatchPerKey = 1, 1
+		return
+	}
+	setting(p, "BatchSize", &c.BatchSize, DefaultBatchSize, maxCount)
+	setting(p, "BatchBytes", &c.BatchBytes, DefaultBatchBytes, math.MaxInt/4)
+	setting(p, "BatchWait", &c.BatchWait, 0, maxBatchWait)
+	setting(p, "BatchPerKey", &c.BatchPerKey, 1, maxCount)
+	if c.BatchPerKey > 1 && c.Order != OrderKey {
+		p.add("BatchPerKey", fmt.Sprintf("has no meaning with the order %q, where a batch takes messages whatever their keys; leave it out", c.Order))
+	}
+}
+
 // Plan returns all that c uses at its broker, with the least permissions on each, for a group of up to
 // so many members. It does no I/O, and needs no handler. The error is as that of New.
 func (c Config) Plan(members int) (ops.Plan, error) {
 	c.Handler = Ignore
 	c.BatchHandler = nil
-	c.BatchSize = 0
+	c.BatchSize, c.BatchBytes, c.BatchPerKey, c.BatchWait = 0, 0, 0, 0
 	c.Canary = nil
 	c, err := c.Resolve()
 	if err != nil {

@@ -39,7 +39,11 @@ type Handler func(ctx context.Context, m *Message) error
 
 // A BatchHandler handles several messages of one partition or queue, with at
 // most one of each key. Where the order is the partition's own, they are a run
-// of it instead, and a failure repeats the rest of the run.
+// of it instead, and a failure repeats the rest of the batch.
+//
+// With Config.BatchWait the messages are of several partitions of one topic, and ctx ends as
+// soon as it would for any of them. With Config.BatchPerKey a key may have several. The
+// handler then applies them in their order, and passes over those after one that fails.
 //
 // A [BatchError] fails single messages. After any other error the batch is
 // halved, and only a message that fails alone is charged an attempt.

@@ -12,11 +12,11 @@ import (
 // WrapBatch is Wrap for batches. next gets the messages that are not done yet, in order.
 func (f *Filter) WrapBatch(next weir.BatchHandler) weir.BatchHandler {
 	return func(ctx context.Context, batch []*weir.Message) error {
-		entries := f.entriesOf(batch)
+		entries := f.entriesOf(ctx, batch)
 		owner := ids.NewOwner()
 		fresh, err := f.markFresh(ctx, owner, entries)
 		if err == nil && len(fresh) > 0 {
-			err = f.run(ctx, owner, fresh, next)
+			err = f.run(ctx, owner, entries, fresh, next)
 		}
 		if err != nil {
 			return err
@@ -27,11 +27,12 @@ func (f *Filter) WrapBatch(next weir.BatchHandler) weir.BatchHandler {
 
 // An entry is one message of a batch.
 type entry struct {
-	message *weir.Message
-	id      ID
-	sameID  *entry // an earlier one in the batch with the same id, whose result it shares
-	done    bool   // by this attempt
-	err     error
+	message  *weir.Message
+	id       ID
+	sameID   *entry // an earlier one in the batch with the same id, whose result it shares
+	sequence int    // see batches.Sequences
+	done     bool   // by this attempt
+	err      error
 }
 
 // marks returns the Marks of the entries that include picks.
@@ -74,7 +75,7 @@ func (f *Filter) skipDuplicate(e *entry, earlierContent int64) {
 
 // run calls next for the fresh entries, and then records which are done, also after a panic. It returns only an error
 // for the whole batch.
-func (f *Filter) run(ctx context.Context, owner int64, fresh []*entry, next weir.BatchHandler) error {
+func (f *Filter) run(ctx context.Context, owner int64, entries, fresh []*entry, next weir.BatchHandler) error {
 	stop := f.keepRenewed(ctx, f.marks(owner, fresh, all))
 	defer func() {
 		stop()
@@ -82,25 +83,38 @@ func (f *Filter) run(ctx context.Context, owner int64, fresh []*entry, next weir
 		undone := f.marks(owner, fresh, func(e *entry) bool { return !e.done })
 		f.end(ctx, done, undone)
 	}()
-	batch := make([]*weir.Message, len(fresh))
-	for i, e := range fresh {
+	postponeAfterFailures(entries)
+	running := slices.DeleteFunc(slices.Clone(fresh), func(e *entry) bool { return e.err != nil })
+	if len(running) == 0 {
+		return nil
+	}
+	batch := make([]*weir.Message, len(running))
+	for i, e := range running {
 		batch[i] = e.message
 	}
 	given := slices.Clone(batch)
 	err := next(ctx, batch)
 	singles, whole := batches.Split[weir.BatchError](ctx, err, given, batch)
-	if whole == nil {
-		applyResults(singles, fresh, batches.IsRun(ctx))
+	if whole != nil {
+		return whole
 	}
-	return whole
+	for i, err := range singles {
+		running[i].err = err
+	}
+	postponeAfterFailures(entries)
+	for _, e := range running {
+		e.done = e.err == nil
+	}
+	return nil
 }
 
 // entriesOf takes the id of each message, and finds those that repeat one within the batch.
-func (f *Filter) entriesOf(batch []*weir.Message) []*entry {
+func (f *Filter) entriesOf(ctx context.Context, batch []*weir.Message) []*entry {
 	entries := make([]*entry, len(batch))
+	sequences := batches.Sequences(ctx, batch)
 	first := map[[32]byte]*entry{}
 	for i, m := range batch {
-		e := &entry{message: m}
+		e := &entry{message: m, sequence: sequences[i]}
 		e.id, e.err = ids.Of(m, f.cfg.ID)
 		if e.err == nil {
 			e.sameID = first[e.id.Hash]
@@ -113,17 +127,15 @@ func (f *Filter) entriesOf(batch []*weir.Message) []*entry {
 	return entries
 }
 
-// applyResults gives each entry its part of a handler's result. A run is repeated from its first
-// failure, and the handler may have stopped there, so no later message of one is done.
-func applyResults(singles weir.BatchError, entries []*entry, isRun bool) {
-	stopped := false
-	for i, e := range entries {
-		e.err = singles[i]
-		if stopped && e.err == nil {
+// postponeAfterFailures postpones each entry that comes after a failure in its sequence. Such a message
+// must not overtake the one that failed, and a handler may have passed over it, so it is not done.
+func postponeAfterFailures(entries []*entry) {
+	failed := make([]bool, len(entries))
+	for _, e := range entries {
+		if failed[e.sequence] && e.err == nil {
 			e.err = weir.Postpone(0)
 		}
-		e.done = e.err == nil
-		stopped = isRun && !e.done
+		failed[e.sequence] = e.err != nil
 	}
 }
 

@@ -41,7 +41,7 @@ func (doneStore) Abort(context.Context, dedupe.Marks) error { return nil }
 func TestOnlyWhatIsDoneIsRemembered(t *testing.T) {
 	errFailed := errors.New("failed")
 	for name, c := range map[string]struct {
-		isRun  bool
+		order  batches.Order
 		handle func([]*weir.Message) error
 		again  string
 	}{
@@ -52,16 +52,27 @@ func TestOnlyWhatIsDoneIsRemembered(t *testing.T) {
 			slices.Reverse(batch)
 			return weir.BatchError{0: errFailed}
 		}},
-		"a run stops at its failure": {again: "[b c]", isRun: true, handle: func([]*weir.Message) error {
+		"a key stops at its failure": {again: "[a b]", order: batches.ByKey, handle: func([]*weir.Message) error {
+			return weir.BatchError{0: errFailed}
+		}},
+		"the keys are sorted": {again: "[b]", order: batches.ByKey, handle: func(batch []*weir.Message) error {
+			copy(batch, []*weir.Message{batch[2], batch[0], batch[1]})
+			return weir.BatchError{2: errFailed}
+		}},
+		"a key is put out of order": {again: "[a b c]", order: batches.ByKey, handle: func(batch []*weir.Message) error {
+			slices.Reverse(batch)
+			return weir.BatchError{1: errFailed}
+		}},
+		"a run stops at its failure": {again: "[b c]", order: batches.Run, handle: func([]*weir.Message) error {
 			return weir.BatchError{1: errFailed}
 		}},
 	} {
 		filter, err := dedupe.New(dedupe.Config{Store: doneStore{}, Group: "g"})
 		testkit.Must(t, err)
-		ctx := context.WithValue(t.Context(), batches.RunKey{}, c.isRun)
+		ctx := context.WithValue(t.Context(), batches.OrderKey{}, c.order)
 		run := func(handle func([]*weir.Message) error) {
 			handler := filter.WrapBatch(func(_ context.Context, batch []*weir.Message) error { return handle(batch) })
-			_ = handler(ctx, []*weir.Message{{ID: "a"}, {ID: "b"}, {ID: "c"}})
+			_ = handler(ctx, []*weir.Message{{ID: "a", Key: []byte("1")}, {ID: "b", Key: []byte("1")}, {ID: "c", Key: []byte("2")}})
 		}
 		run(c.handle)
 		var again []string

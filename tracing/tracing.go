@@ -71,7 +71,7 @@ func (t *tracer) wrap(one *weir.Handler, batch *weir.BatchHandler) {
 		*one = func(ctx context.Context, m *weir.Message) error {
 			// Without a producer's trace it starts its own, whatever span Run was called under.
 			ctx = t.Propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), carrier{m})
-			return t.attempt(ctx, m, t.attributesOf(m), nil, func(ctx context.Context) error {
+			return t.attempt(ctx, []*weir.Message{m}, t.attributesOf(m), nil, func(ctx context.Context) error {
 				if t.Forward {
 					t.Propagator.Inject(ctx, carrier{m})
 				}
@@ -87,21 +87,22 @@ func (t *tracer) wrap(one *weir.Handler, batch *weir.BatchHandler) {
 				links[i] = trace.LinkFromContext(t.Propagator.Extract(context.Background(), carrier{m}), t.attributesOf(m)...)
 			}
 			count := []attribute.KeyValue{semconv.MessagingBatchMessageCount(len(msgs))}
-			return t.attempt(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), msgs[0], count, links, func(ctx context.Context) error { return next(ctx, msgs) })
+			return t.attempt(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), msgs, count, links, func(ctx context.Context) error { return next(ctx, msgs) })
 		}
 	}
 }
 
 var errPanic = errors.New("panic")
 
-// attempt calls run within a new span, and records its outcome there. first is the message, or the first of the
-// batch.
-func (t *tracer) attempt(ctx context.Context, first *weir.Message, attrs []attribute.KeyValue, links []trace.Link, run func(context.Context) error) (err error) {
+// attempt calls run within a new span, and records its outcome there. msgs is the message, or the batch.
+func (t *tracer) attempt(ctx context.Context, msgs []*weir.Message, attrs []attribute.KeyValue, links []trace.Link, run func(context.Context) error) (err error) {
+	first := msgs[0]
 	attrs = append(attrs,
 		semconv.MessagingSystemKey.String(t.system), semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess,
 		semconv.MessagingDestinationName(first.Topic), semconv.MessagingConsumerGroupName(t.group),
 	)
-	if first.Offset >= 0 {
+	spansPartitions := slices.ContainsFunc(msgs, func(m *weir.Message) bool { return m.Partition != first.Partition })
+	if first.Offset >= 0 && !spansPartitions {
 		attrs = append(attrs, semconv.MessagingDestinationPartitionID(strconv.Itoa(int(first.Partition))))
 	}
 	ctx, span := t.Start(ctx, "process "+first.Topic, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(attrs...), trace.WithLinks(links...))

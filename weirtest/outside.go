@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/engine/batches"
 )
 
 // outside runs the user's code out of the fake clock's bubble. A connection that a handler
@@ -41,8 +42,9 @@ func (o *outside) call(ctx context.Context, fn func(context.Context) error) erro
 	if !limited {
 		left = weir.DefaultTimeout
 	}
+	parent := context.WithValue(o.ctx, batches.OrderKey{}, batches.OrderOf(ctx))
 	o.calls <- func(reply chan<- error) {
-		ctx, cancel := context.WithTimeout(o.ctx, left)
+		ctx, cancel := context.WithTimeout(parent, left)
 		defer cancel()
 		err := errGoexit
 		defer func() {

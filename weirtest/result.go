@@ -104,13 +104,16 @@ func (r *recorder) watch(cfg *weir.Config) {
 				before[i] = m.Clone()
 			}
 			given := slices.Clone(batch)
+			sequences := batches.Sequences(ctx, batch)
 			err := next(ctx, batch)
 			singles, whole := batches.Split[weir.BatchError](ctx, err, given, batch)
+			failed := make([]bool, len(batch))
 			for i, m := range before {
 				if whole != nil {
 					r.attempted(m, whole)
-				} else {
+				} else if !failed[sequences[i]] { // otherwise it is repeated, and this was no attempt
 					r.attempted(m, singles[i])
+					failed[sequences[i]] = singles[i] != nil
 				}
 			}
 			return err

@@ -39,13 +39,17 @@ type runner struct {
 func (r *runner) run(w *worker) {
 	t := &w.task
 	start := r.clock.now()
-	if !t.claim.mayStart(start) || t.job.MissedItsTurn(start) {
+	batch := t.ctx.batch
+	if !t.claim.mayStart(start) || batch != nil && !batch.mayStart(start) || t.job.MissedItsTurn(start) {
 		t.job.Result.Outcome = sched.Unstarted
 		return
 	}
+	if batch != nil {
+		end := batch.begin(t.job)
+		defer end()
+	}
 	t.ctx.claim = t.claim
 	t.ctx.deadline = start + r.timeout
-	t.ctx.isRun = t.job.IsRun()
 
 	handler := r.handler
 	t.isCanary = r.canary != nil && r.canary.Pick(t.job)
@@ -89,12 +93,13 @@ func (r *runner) finish(t *task, originals []broker.Message, start sched.Time) {
 	if !failed && r.canary == nil {
 		return
 	}
+	job.DiscardAfterFailures()
 	end := r.clock.now()
 	if end >= t.ctx.deadline && errors.Is(job.Result.Err, context.DeadlineExceeded) {
 		job.Result.Err = fmt.Errorf("timed out after %v: %w", r.timeout, job.Result.Err)
 	}
 	// A handler that weir has cancelled says nothing of itself or of the message.
-	cancelled := t.claim.ctx.Err() != nil
+	cancelled := t.ctx.parent().Err() != nil
 	if r.canary != nil && !cancelled {
 		r.canary.Review(job, t.isCanary, end-start)
 	}
@@ -119,7 +124,7 @@ func (r *runner) callOnAttempt(t *task, originals []broker.Message, start sched.
 	items := t.job.Ran()
 	for i := range items {
 		m, result := &originals[i], t.job.ResultOf(i)
-		if result.Outcome == sched.Diverted {
+		if result.Outcome == sched.Diverted || result.Outcome == sched.Unstarted {
 			continue
 		}
 		r.hooks.call("OnAttempt", func() {

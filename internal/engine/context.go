@@ -10,13 +10,13 @@ import (
 	"github.com/weir/weir/internal/sched"
 )
 
-// An attemptContext is context.WithDeadline(claim.ctx, deadline), made only
+// An attemptContext is context.WithDeadline(parent(), deadline), made only
 // when the handler first looks at it. Its timer and allocations would otherwise
 // cost more than all the rest that happens to a message.
 type attemptContext struct {
 	claim    *claim
 	deadline sched.Time
-	isRun    bool // see batches.RunKey
+	batch    *batch // nil unless the job has several messages
 	made     atomic.Pointer[cancelable]
 }
 
@@ -48,6 +48,14 @@ func (s *contextSlab) next() *attemptContext {
 // unused marks the context of an attempt that returned without looking at it.
 var unused = &cancelable{cancel: func() {}}
 
+// parent returns the context that ends when any of the job's claims is lost, or its drain is over.
+func (a *attemptContext) parent() context.Context {
+	if a.batch != nil {
+		return a.batch.ctx
+	}
+	return a.claim.ctx
+}
+
 func (a *attemptContext) Deadline() (time.Time, bool) {
 	return a.claim.engine.clock.wallTime(a.deadline), true
 }
@@ -59,8 +67,11 @@ func (a *attemptContext) Value(key any) any {
 	switch key.(type) {
 	case late.Key:
 		return a
-	case batches.RunKey:
-		return a.isRun
+	case batches.OrderKey:
+		if a.batch == nil {
+			return batches.Independent
+		}
+		return a.batch.order
 	default:
 		return a.real().Value(key)
 	}
@@ -70,7 +81,7 @@ func (a *attemptContext) Value(key any) any {
 func (a *attemptContext) Extend(extra time.Duration, abort context.CancelCauseFunc) context.Context {
 	a.real()
 	a.made.Load().extension.Store(&extension{extra, abort})
-	return a.claim.ctx
+	return a.parent()
 }
 
 // extra returns how long past its deadline the handler has said that it may wait.
@@ -94,7 +105,7 @@ func (a *attemptContext) real() context.Context {
 			return old.ctx
 		}
 		deadline, _ := a.Deadline()
-		ctx, cancel := context.WithDeadline(a.claim.ctx, deadline)
+		ctx, cancel := context.WithDeadline(a.parent(), deadline)
 		if old == unused {
 			cancel()
 		}

@@ -60,7 +60,7 @@ func (e *Engine) sampleMotion() {
 		workersBusy := running >= e.membership.concurrency() || runningOn[c.info.Topic] >= max(1, e.loop.sched.TopicStats(c.info.Topic).Limit)
 		awaitsTurn := s.Buffered > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil || s.AwaitsWorker && e.membership.awaitsShare(now))
 		switch {
-		case m.worked || s.Running > 0 || awaitsTurn:
+		case m.worked || s.Running+s.Joined > 0 || awaitsTurn || s.AwaitsBatch:
 			*m = motion{activeUntil: now + activeFor}
 		case paused || !hasWork:
 			m.stalledSince = 0

@@ -97,10 +97,15 @@ func newTotals(topics []string) totals {
 // countAttempts counts the outcomes of finished jobs. It leaves out the jobs of ended claims, whose
 // results are dropped. It needs the lock.
 func (e *Engine) countAttempts(jobs []*sched.Job) {
+	var buffer [8]*claim
 	for _, job := range jobs {
-		c := e.claims.byID[job.Claim]
-		if c == nil {
+		claims := e.liveClaimsOf(job, buffer[:0])
+		if len(claims) == 0 {
 			continue
+		}
+		c := claims[0] // they share their topic's totals
+		for _, other := range claims[1:] {
+			other.motion.worked = true
 		}
 		for i := range job.Items {
 			if r := job.ResultOf(i); r.Outcome != sched.Unstarted && r.Outcome != sched.Diverted {

@@ -94,7 +94,11 @@ func (e *Engine) perform(now sched.Time, fx *sched.Effects) {
 func (e *Engine) startJobs(jobs []*sched.Job) {
 	l := &e.loop
 	for _, job := range jobs {
-		l.tasks = append(l.tasks, task{job: job, claim: e.claims.byID[job.Claim], ctx: l.contexts.next()})
+		ctx := l.contexts.next()
+		if len(job.Items) > 1 {
+			ctx.batch = &batch{claims: e.liveClaimsOf(job, nil)}
+		}
+		l.tasks = append(l.tasks, task{job: job, claim: e.claims.byID[job.Claim], ctx: ctx})
 	}
 	e.workers.add(l.tasks)
 	clear(l.tasks)

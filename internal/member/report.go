@@ -52,6 +52,7 @@ type Settings struct {
 	Concurrency  int           `json:"concurrency"`
 	Rate         float64       `json:"rate"`
 	Batch        int           `json:"batch"`
+	BatchWait    time.Duration `json:"batch_wait_ns,omitzero"`
 	Attempts     int           `json:"attempts"`
 	OnExhausted  string        `json:"on_exhausted"`
 	Backoff      time.Duration `json:"backoff_ns"`

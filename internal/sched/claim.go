@@ -67,6 +67,11 @@ type claim struct {
 	lastWasRetry bool
 	hasTurn      bool // it is in Scheduler.turns, or in its topic's deferred
 
+	// These are for batchwait.go.
+	readyWork   readyWork
+	awaitsBatch bool // its ready messages wait for their batch to fill
+
+	joinedJobs      int // the jobs of other claims that have some of its messages
 	jobs            int
 	overdueJobs     int // those of them that have given up their workers
 	overdueMessages int // the messages in those
@@ -159,7 +164,7 @@ func (s *Scheduler) advanceDrain(c *claim) {
 			s.end(c)
 			return
 		}
-	case c.jobs+c.deadLetters == 0, c.state == cancelled && late:
+	case c.jobs+c.joinedJobs+c.deadLetters == 0, c.state == cancelled && late:
 		if s.savesParking(c) {
 			return
 		}

@@ -89,7 +89,7 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 		want += min(int(c.traffic.rate*lookahead.Seconds()), s.cfg.MaxMessages/(4*n), s.cfg.MaxBytes/(4*n*s.sizeOf(c)))
 	}
 	switch {
-	case s.starved(c) && unsettled > c.jobs && !s.isAboutToPark(c):
+	case s.starved(c) && unsettled > c.jobs+c.joinedJobs && !s.isAboutToPark(c):
 		need = max(need, 2*(unsettled-s.surplusCopies(c)))
 	case c.topic.outage:
 		need = max(need, c.outageCredit)
@@ -175,14 +175,14 @@ func (s *Scheduler) capacity(c *claim) int {
 }
 
 // starved reports whether workers are idle because c's messages wait for their
-// keys, where later messages might not have to.
+// keys, where later messages might not have to, or for later messages to fill their batch.
 func (s *Scheduler) starved(c *claim) bool {
 	workerIsFree := s.running < s.cfg.Concurrency && c.topic.running < c.topic.maxRunning
 	laterOnesMayRun := !c.incoming.lastLane.isPartition() || c.early > 0 || c.topic.fields.held.len() > 0
 	if c.unscreened.Messages > 0 {
 		return c.unscreened.ReadOn
 	}
-	return !c.awaitsWorker() && workerIsFree && laterOnesMayRun
+	return (!c.awaitsWorker() || c.awaitsBatch) && workerIsFree && laterOnesMayRun
 }
 
 // room returns how much more one of n claims may take of a resource with this

@@ -7,7 +7,12 @@ const rateSlack = 10 * time.Millisecond
 
 // mayStart reports whether a claim has messages that wait for a worker, and is allowed to start them.
 func (s *Scheduler) mayStart(c *claim) bool {
-	return c.state == active && s.now < c.confirmed && (c.awaitsWorker() || s.mayRetry(c)) &&
+	return (c.awaitsWorker() && !c.awaitsBatch || s.mayRetry(c)) && s.isOpenForJobs(c)
+}
+
+// isOpenForJobs reports whether a claim is allowed to start messages.
+func (s *Scheduler) isOpenForJobs(c *claim) bool {
+	return c.state == active && s.now < c.confirmed &&
 		c.quarantine.allowsStart() && c.parking.state != loadingIndex && c.allowsStartBeforeReplays()
 }
 
@@ -22,6 +27,9 @@ func (s *Scheduler) offerTurn(c *claim) {
 // startJobs gives the free workers to the claims in turn.
 func (s *Scheduler) startJobs() {
 	s.share.endWait(s.now)
+	if s.cfg.BatchWait > 0 {
+		s.reviewBatches()
+	}
 	for !s.paused {
 		if s.isolation.claim != nil {
 			s.advanceIsolation()
@@ -44,6 +52,10 @@ func (s *Scheduler) startJobs() {
 			}
 			s.touch(c)
 			s.takeTurn(c) // hasTurn is still set, so the claim is not queued again meanwhile
+			if s.cfg.BatchWait > 0 {
+				c.readyWork.isStale = true
+				s.reviewBatches()
+			}
 		}
 		c.hasTurn = false
 		s.offerTurn(c)
@@ -52,7 +64,7 @@ func (s *Scheduler) startJobs() {
 
 // takeTurn picks one of a claim's ready lanes, and starts a job on it.
 func (s *Scheduler) takeTurn(c *claim) {
-	hasFresh := s.admitUntilReady(c)
+	hasFresh := !c.awaitsBatch && s.admitUntilReady(c)
 	mayRetry := s.mayRetry(c)
 	var l *lane
 	size := min(s.cfg.BatchSize, s.shareRoom())
@@ -62,7 +74,7 @@ func (s *Scheduler) takeTurn(c *claim) {
 	case c.topic.outage:
 		l = s.takeProbe(c)
 		size = 1
-	case c.topic.ramp.recovering:
+	case c.topic.ramp.recovering && !c.awaitsBatch:
 		l = s.takeVaried(c)
 	case mayRetry && (!hasFresh || !c.lastWasRetry):
 		l = c.retries.pop()
@@ -83,8 +95,7 @@ func (s *Scheduler) takeTurn(c *claim) {
 	s.launch(s.newJob(c, l, size))
 }
 
-// newJob makes a job of a lane's head. A batch also gets what may run beside that, up to size
-// messages: the rest of a PartitionLane, or else the heads of other lanes.
+// newJob makes a job of a lane's head. A batch also gets what may run with that, up to size messages.
 func (s *Scheduler) newJob(c *claim, l *lane, size int) *Job {
 	s.running++
 	c.jobs++
@@ -97,12 +108,9 @@ func (s *Scheduler) newJob(c *claim, l *lane, size int) *Job {
 	c.topic.made++
 	job.ordinal = c.topic.made
 	s.countRetry(job, l.head)
-	for e := l.head; e != nil; e = s.nextInBatch(job, size) {
-		size = min(size, int(e.maxBatch))
-		e.lane.busy = true
-		e.job = job
-		job.backupBytes += e.Size
-		job.Items = append(job.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, Route: e.route, entry: e})
+	job.add(l.head, false)
+	if size > 1 {
+		s.fillBatch(job, size)
 	}
 
 	s.buffer.bytes += job.backupBytes
@@ -114,43 +122,12 @@ func (s *Scheduler) newJob(c *claim, l *lane, size int) *Job {
 	return job
 }
 
-// nextInBatch takes the next message that may join a job of at most size messages, or returns nil.
-func (s *Scheduler) nextInBatch(job *Job, size int) *entry {
-	c := job.claim
-	n := len(job.Items)
-	var e *entry
-	switch {
-	case n >= size:
-	case job.run:
-		last := job.Items[n-1].entry
-		for last.next == nil && c.incoming.len() > 0 {
-			s.admit(c)
-		}
-		e = last.next
-	case job.isRetry && c.retries.len() > 0:
-		e = c.joinerOf(c.retries.first())
-	case !job.isRetry && s.admitUntilReady(c):
-		e = c.joinerOf(c.ready.first())
-	}
-	if e == nil || e.deadLetter != nil || e.Invalid != nil || e.mustRunAlone() || int(e.maxBatch) <= n {
-		return nil
-	}
-	switch {
-	case job.run:
-	case job.isRetry:
-		c.retries.pop()
-	default:
-		c.ready.pop()
-	}
-	return e
-}
-
-// joinerOf returns the head of l if that may join a batch of other lanes' heads, or else nil.
-func (c *claim) joinerOf(l *lane) *entry {
-	if l.id.isPartition() || c.mustYield(l) {
-		return nil
-	}
-	return l.head
+// add makes e the job's last item. follows says that the one before is of the same lane.
+func (j *Job) add(e *entry, follows bool) {
+	e.lane.busy = true
+	e.job = j
+	j.backupBytes += e.Size
+	j.Items = append(j.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, Route: e.route, follows: follows, entry: e})
 }
 
 // start hands a job to the caller.

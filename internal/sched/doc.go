@@ -31,9 +31,9 @@
 //
 // # Where things are
 //
-// A message passes through incoming.go, lane.go, dispatch.go and result.go. Batches form in newJob. A rule
-// that delays a start goes in mayStart, and calls wakeBy and offerTurn for when the start is due. There is no wall
-// clock here, so whatever needs one, such as a message's age, is worked out in the engine's intake.
+// A message passes through incoming.go, lane.go, dispatch.go and result.go. Batches form in batch.go, and wait
+// to fill in batchwait.go. A rule that delays a start goes in mayStart, and calls wakeBy and offerTurn for when the start is due.
+// There is no wall clock here, so whatever needs one, such as a message's age, is worked out in the engine's intake.
 //
 // The retry rules are in retry.go: applyResult has a case for each outcome, and retryOrGiveUp a case for
 // each rule on a failure. A new rule goes there, with a script in TestScripts. The scheduler sees only a Result,

@@ -100,5 +100,7 @@ func (s *Scheduler) admit(c *claim) {
 		s.follow(l.parked, e)
 	} else if isHead := l.append(e); isHead && !l.busy {
 		s.advance(l)
+	} else if s.cfg.BatchWait > 0 {
+		s.countFollower(e)
 	}
 }

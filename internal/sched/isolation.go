@@ -131,14 +131,13 @@ func (s *Scheduler) finishIsolated(job *Job) {
 	}
 }
 
-// retryAfterCrash decides what follows a Crashed result, which says that the service behind the handler has died.
-func (s *Scheduler) retryAfterCrash(job *Job, e *entry, r *Result) (waits bool) {
+// retryAfterCrash decides what follows a Crashed result for item i, which says that the service behind the handler has died.
+func (s *Scheduler) retryAfterCrash(job *Job, i int, r *Result) (waits bool) {
+	e := job.Items[i].entry
 	s.recordSetback(e.claim.topic, e, r)
 	s.recordFailure(job, e)
-	if job.run {
-		for _, item := range job.Items[1:] {
-			item.entry.crashes.countServiceDeath(false)
-		}
+	for _, item := range job.stretch(i)[1:] {
+		item.entry.crashes.countServiceDeath(false)
 	}
 	e.crashes.countServiceDeath(job.alone)
 	e.crashes.lastTook = s.now - job.started

@@ -11,12 +11,14 @@ type lane struct {
 	// busy is true while the caller has a job or dead letter of this lane, even one of an ended claim.
 	busy bool
 
+	givenUp    bool // it sleeps because a service may still be at work on it, in a batch that was cancelled
 	yielding   bool // it waits for its key's other lane; see replays.go
 	throttled  bool // it sleeps for the delay that a throttled handler has asked for
 	marked     bool // for the length of one search
 	retryEarly bool // its early messages are retried as soon as it is released
 
 	// wait says whether its head waits for a later attempt, and dueAt until when, if it is asleep.
+	// After a success, dueAt is until when its next messages may wait for their batch to fill.
 	wait  waitKind
 	dueAt Time
 
@@ -87,6 +89,10 @@ func (l *lane) popHead() {
 func (s *Scheduler) advance(l *lane) {
 	l.wait = notWaiting
 	l.throttled = false
+	if l.givenUp {
+		l.givenUp = false
+		s.wakeOtherLane(l.claim().partition, l.id, false)
+	}
 	if l.parked != nil {
 		s.wakeParked(l.parked)
 	}
@@ -120,6 +126,9 @@ func (s *Scheduler) advance(l *lane) {
 		return
 	default:
 		c.ready.push(l)
+		if s.cfg.BatchWait > 0 {
+			s.countLane(l)
+		}
 		s.offerTurn(c)
 		return
 	}

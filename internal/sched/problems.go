@@ -146,7 +146,7 @@ func (s *Scheduler) Problems() []Problem {
 // to the caller, since the handler may be changing them.
 func (j *Job) Describe(i int) Problem {
 	e := j.Items[i].entry
-	return Problem{Claim: j.Claim, Serial: e.serial, Tenant: e.Tenant, Since: j.started, Attempt: e.attempt, Unordered: e.Lane == Unordered, Parked: e.parked != nil, Behind: e.lane.unfinished() - 1}
+	return Problem{Claim: e.claim.id, Serial: e.serial, Tenant: e.Tenant, Since: j.started, Attempt: e.attempt, Unordered: e.Lane == Unordered, Parked: e.parked != nil, Behind: e.lane.unfinished() - 1}
 }
 
 // A LongLane describes the messages that wait for one key, which has some of them in memory.

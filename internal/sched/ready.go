@@ -61,6 +61,23 @@ func (r *readyLanes) taken() {
 	}
 }
 
+// all yields the lanes, in no useful order.
+func (r *readyLanes) all(yield func(*lane) bool) {
+	for turn := range r.turns.len() {
+		q := r.turns.at(turn)
+		for i := range q.inOrder.len() {
+			if !yield(q.inOrder.at(i)) {
+				return
+			}
+		}
+		for _, item := range q.others.items {
+			if !yield(item.value) {
+				return
+			}
+		}
+	}
+}
+
 func (r *readyLanes) removeIf(drop func(*lane) bool) {
 	r.count = 0
 	r.turns.removeIf(func(q *readyQueue) bool {

@@ -75,7 +75,7 @@ func (c *claim) mustYield(l *lane) bool {
 	other := p.lanes[l.id^ReplayBit]
 	switch {
 	case l.id&ReplayBit != 0:
-		return other != nil && other.busy
+		return other != nil && (other.busy || other.givenUp)
 	case c.replays.active:
 		return true
 	case other == nil:
@@ -83,7 +83,7 @@ func (c *claim) mustYield(l *lane) bool {
 	}
 	// A replay that came too early waits for the other messages, and so must not keep them back. The replays after it do.
 	k := other.parked
-	return other.busy || other.head != nil || k != nil && (other.earlyHead == nil || k.next < k.end || k.behind != nil)
+	return other.busy || other.givenUp || other.head != nil || k != nil && (other.earlyHead == nil || k.next < k.end || k.behind != nil)
 }
 
 // passesReplay reports whether a job that has not started has a message that must now yield.

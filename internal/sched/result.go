@@ -12,6 +12,9 @@ func (s *Scheduler) finishJob(job *Job) {
 	if c.state != ended {
 		s.touch(c)
 	}
+	if len(job.Others) > 0 {
+		s.leaveOthers(job)
+	}
 	if job.recorded {
 		s.finishRecorded(job)
 	}
@@ -27,22 +30,14 @@ func (s *Scheduler) finishJob(job *Job) {
 		item.entry.Message = item.Message
 		item.entry.job = nil
 	}
-	if job.run {
-		id := job.Items[0].entry.lane.id
-		s.finishRun(job)
-		s.wakeOtherLane(c.partition, id, job.ResultOf(0).Outcome == Done)
-	} else {
-		for i := range job.Items {
-			l := job.Items[i].entry.lane
-			id := l.id
-			if waits := s.applyResult(job, i); !waits {
-				s.release(l, c.partition)
-			}
-			s.wakeOtherLane(c.partition, id, job.ResultOf(i).Outcome == Done)
+	job.DiscardAfterFailures()
+	for i := range job.Items {
+		if !job.Items[i].follows {
+			s.finishStretch(job, i)
 		}
 	}
 	clear(job.Items)
-	*job = Job{Items: job.Items[:0]}
+	*job = Job{Items: job.Items[:0], Others: job.Others[:0]}
 	s.jobs.put(job)
 }
 
@@ -59,19 +54,24 @@ func (s *Scheduler) measureJob(job *Job) {
 	}
 }
 
-// finishRun settles a run up to its first message that is not done. The ones
-// after that run again, whatever the handler said of them.
-func (s *Scheduler) finishRun(job *Job) {
-	l := job.Items[0].entry.lane
-	for i := range job.Items {
-		if waits := s.applyResult(job, i); waits {
-			return
-		}
+// finishStretch settles the messages of one lane, from item first up to the first that is not done.
+// The ones after that run again, whatever the handler said of them.
+func (s *Scheduler) finishStretch(job *Job, first int) {
+	head := job.Items[first].entry
+	l, p := head.lane, head.claim.partition
+	id := l.id
+	waits := false
+	for i, end := first, job.stretchEnd(first); i < end; i++ {
+		waits = s.applyResult(job, i)
 		if job.ResultOf(i).Outcome != Done {
 			break
 		}
+		l.dueAt = s.now + s.cfg.BatchWait
 	}
-	s.release(l, job.claim.partition)
+	if !waits {
+		s.release(l, p)
+	}
+	s.wakeOtherLane(p, id, job.ResultOf(first).Outcome == Done)
 }
 
 // unstarted is the result of an item that the caller left out.
@@ -90,7 +90,7 @@ func (j *Job) IndexOf(serial int64) int {
 	return -1
 }
 
-// IsRun reports whether the items are a run: consecutive messages of one lane, which must be handled in their order.
+// IsRun reports whether the items are a run: consecutive messages of each of their partitions, which must all be handled in their order.
 func (j *Job) IsRun() bool { return j.run }
 
 // ResultOf returns the result that holds for item i.

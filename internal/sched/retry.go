@@ -21,8 +21,8 @@ const (
 
 // applyResult acts on the result of a job's item i.
 func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
-	c := job.claim
 	e := job.Items[i].entry
+	c := e.claim
 	r := job.ResultOf(i)
 	done := r.Outcome == Done
 	switch {
@@ -32,6 +32,8 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 		return false
 	case !done && e.deadLetter != nil: // it was skipped while it ran
 		return false
+	case !done && job.interrupted:
+		return s.awaitInterrupted(job, e)
 	case r.Outcome == Diverted:
 		s.divert(e, r)
 		return false
@@ -58,7 +60,7 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 		s.postpone(job, e, r)
 		return true
 	case r.Outcome == Crashed:
-		return s.retryAfterCrash(job, e, r)
+		return s.retryAfterCrash(job, i, r)
 	case !job.Itemized && len(job.Ran()) > 1:
 		job.halve(i)
 		return false
@@ -195,14 +197,10 @@ func (s *Scheduler) hold(e *entry, why NoticeKind, cause error) {
 	s.notify(Notice{Kind: why, Topic: e.claim.topic.name, Message: e.Message, Cause: cause, Unordered: e.Lane == Unordered})
 }
 
-// halve makes item i come back in a batch of half the size. It answers the failure of a whole batch,
+// halve makes the stretch that begins at item i come back in a batch of half the size. It answers the failure of a whole batch,
 // which says nothing of any one message, so none is charged an attempt.
 func (j *Job) halve(i int) {
-	items := j.Items[i : i+1]
-	if j.run {
-		items = j.Items
-	}
-	for _, item := range items {
+	for _, item := range j.stretch(i) {
 		item.entry.maxBatch = int32(len(j.Ran())+1) / 2
 	}
 }

@@ -33,6 +33,7 @@ type Scheduler struct {
 	nextStart   Time        // the rate limit allows no job before this
 	share       shareLimiter
 
+	batchKeys  keySet // reused for each batch
 	parked     parkedTotals
 	problems   []Problem // the oldest first
 	buffer     buffer
@@ -54,6 +55,7 @@ func New(cfg Config) *Scheduler {
 		byID:       map[ClaimID]*claim{},
 		partitions: map[partitionID]*partition{},
 		stopBy:     Never,
+		batchKeys:  keySet{},
 	}
 }
 

@@ -30,7 +30,7 @@ type script struct {
 }
 
 func defaults() Config {
-	return Config{Concurrency: 4, BatchSize: 1, Attempts: 3, Backoff: time.Second, MaxBackoff: time.Minute, Timeout: time.Minute, MaxWait: time.Minute, MaxMessages: 1000, MaxBytes: 1 << 20}
+	return Config{Concurrency: 4, BatchSize: 1, BatchBytes: 1 << 20, BatchPerKey: 1, Attempts: 3, Backoff: time.Second, MaxBackoff: time.Minute, Timeout: time.Minute, MaxWait: time.Minute, MaxMessages: 1000, MaxBytes: 1 << 20}
 }
 
 func newScript(t *testing.T, cfg Config) *script {

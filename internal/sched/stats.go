@@ -9,6 +9,7 @@ type ClaimStats struct {
 	Buffered, Bytes int   // those in memory
 	Running         int   // jobs
 	Overdue         int   // those of them that run past their timeout, and have no worker
+	Joined          int   // batches that have some of its messages, and count as running on another claim
 	SingledOut      int   // messages that are postponed again and again while others succeed
 	Held            int   // messages that have used their attempts, and stay
 	Early           int   // messages that came too early
@@ -29,6 +30,9 @@ type ClaimStats struct {
 	// AwaitsWorker says that messages wait for a worker, and not only for their keys.
 	AwaitsWorker bool
 
+	// AwaitsBatch says that messages wait for their batch to fill.
+	AwaitsBatch bool
+
 	// Blocked says that nothing can start until one of its buffered messages is finished.
 	Blocked bool
 
@@ -48,15 +52,15 @@ func (s *Scheduler) Stats() []ClaimStats {
 
 func (s *Scheduler) claimStats(c *claim) ClaimStats {
 	stats := ClaimStats{
-		Claim: c.id, Buffered: c.buffered, Bytes: c.bytes, Running: c.jobs, Overdue: c.overdueJobs,
+		Claim: c.id, Buffered: c.buffered, Bytes: c.bytes, Running: c.jobs, Overdue: c.overdueJobs, Joined: c.joinedJobs,
 		SingledOut: c.singledOut, Held: c.held, Early: c.early,
-		Quarantined: c.quarantine.inForce(), AwaitsWorker: c.awaitsWorker() || s.mayRetry(c),
+		Quarantined: c.quarantine.inForce(), AwaitsWorker: c.awaitsWorker() && !c.awaitsBatch || s.mayRetry(c), AwaitsBatch: c.awaitsBatch,
 		Unfinished: int64(c.unsettled()-c.parking.copies.len()) + c.parking.messages,
 		ParkedKeys: len(c.parking.keys), ParkedMessages: c.parking.messages,
 		AwaitsIndex: c.parking.state == loadingIndex, ParkingError: c.parking.err,
 		ParkingFull: c.parking.full, Foreign: c.parking.foreign,
 	}
-	if c.buffered > 0 && !stats.AwaitsWorker {
+	if c.buffered > 0 && !stats.AwaitsWorker && !stats.AwaitsBatch {
 		stats.Blocked = c.crowded || c.incoming.lastLane.isPartition() || s.isNearlyFull(c)
 	}
 	if e := c.oldest; e != nil {

@@ -12,6 +12,8 @@ type topic struct {
 	ramp       ramp
 	deferred   fifo[*claim] // claims whose turn came while the topic could start nothing
 
+	readyWork readyWork // of its claims together; see reviewBatches
+
 	// These count its results.
 	made               int64 // jobs
 	lastSuccessOrdinal int64 // the highest of a job that succeeded

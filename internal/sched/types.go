@@ -16,8 +16,11 @@ const Never Time = math.MaxInt64
 
 // Config holds the scheduler's settings. It has no defaults.
 type Config struct {
-	Concurrency int // jobs at once
-	BatchSize   int // messages in a job
+	Concurrency int           // jobs at once
+	BatchSize   int           // messages in a job
+	BatchBytes  int           // the sum of their sizes, unless there is only one
+	BatchPerKey int           // messages of one key in a job
+	BatchWait   time.Duration // for a batch to fill; above zero, a batch also spans the claims of a topic
 	Attempts    int
 	Backoff     time.Duration
 	MaxBackoff  time.Duration // caps the wait after a failure, and for a message that came too early
@@ -152,23 +155,25 @@ type Result struct {
 // A Job is one call of the handler. The caller sets its results and returns it
 // in Inputs.Jobs, and must not keep it after that.
 type Job struct {
-	Claim ClaimID
-	Items []Item
+	Claim  ClaimID
+	Others []ClaimID // the further claims that a batch has messages of, all on one topic
+	Items  []Item
 
 	// Itemized says that each Item has its own Result. Otherwise the job's one
 	// Result stands for all of them.
 	Itemized bool
 	Result   Result
 
-	// LeftOut is how many of the last Items the caller did not run. Unless the job
-	// IsRun, it may reorder them for that.
+	// LeftOut is how many of the last Items the caller did not run. Unless the job IsRun, it may reorder
+	// them for that. Those that run then keep their order, and none Follows one that is left out.
 	LeftOut int
 
 	claim       *claim
-	run         bool // the items are a run of one lane
+	run         bool // the items are of PartitionLanes
 	alone       bool // nothing else runs
 	recorded    bool // its claim's marker lists it
 	overdue     bool // it has given up its worker
+	interrupted bool // its handler has been cancelled for the sake of one of its several claims
 	isRetry     bool // its messages have failed before
 	concurrency int  // the topic's jobs when it was made, itself included
 	backupBytes int  // the size of the caller's copies of the messages, which count against the buffer
@@ -184,10 +189,11 @@ type Item struct {
 	Message *broker.Message
 	Attempt int
 	Arrived Time
-	Route   Route
 	Result  Result
+	Route   Route
 
-	entry *entry
+	follows bool // it is not the first of its lane in the job
+	entry   *entry
 }
 
 // A Route says which handler may have a message.

@@ -204,7 +204,7 @@ func (s *Scheduler) isSlow(l *lane) bool {
 		each = max(each, s.now-e.job.started)
 	}
 	othersKeepUp := t.lastCaughtUp > 0 && t.lastCaughtUp >= l.tail.arrived-crowdMemory
-	return othersKeepUp && each >= slowBacklog/time.Duration(l.size)
+	return othersKeepUp && each >= slowBacklog*time.Duration(s.cfg.BatchPerKey)/time.Duration(l.size)
 }
 
 // floodingTenants returns the tenants whose messages keep a claim from reading on to those of others.

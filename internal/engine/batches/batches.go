@@ -17,15 +17,6 @@ type Errors interface {
 	error
 }
 
-// RunKey is a context key. Its value is true if the batch is a run of a partition's own order.
-type RunKey struct{}
-
-// IsRun reports whether a failure in the batch of this context repeats the messages after it.
-func IsRun(ctx context.Context) bool {
-	isRun, _ := ctx.Value(RunKey{}).(bool)
-	return isRun
-}
-
 // Split divides a handler's error. It returns either one for the whole batch, or the errors
 // of single messages by their index in given. With neither, all are done.
 //
@@ -51,9 +42,10 @@ func Split[E Errors](ctx context.Context, err error, given, returned []*broker.M
 		return singles, nil
 	}
 	byOrigin := E{}
+	// Out of order, the handler may have stopped at a failure before it came to messages that are earlier.
+	inOrder := keepsSequences(Sequences(ctx, given), origins)
 	for i, err := range singles {
-		// In a run the handler may have stopped at the failure, before messages that come earlier.
-		if origins[i] < 0 || IsRun(ctx) {
+		if origins[i] < 0 || !inOrder {
 			return nil, fmt.Errorf("the handler has rearranged its batch, so all of it is repeated: %s", singles.Error())
 		}
 		byOrigin[origins[i]] = err
@@ -93,6 +85,7 @@ func collect[E Errors](err error, singles E) bool {
 // A delivery is what a copy of a message has in common with it, and with no other message of its batch.
 type delivery struct {
 	topic           string
+	partition       int32
 	offset, receipt int64
 }
 
@@ -101,7 +94,7 @@ func originsOf(given, returned []*broker.Message) (origins []int, moved bool) {
 	byAddress, byDelivery := map[*broker.Message]int{}, map[delivery]int{}
 	for i, m := range given {
 		byAddress[m] = i
-		d := delivery{m.Topic, m.Offset, m.Receipt}
+		d := delivery{m.Topic, m.Partition, m.Offset, m.Receipt}
 		if _, twice := byDelivery[d]; twice {
 			byDelivery[d] = -1
 		} else {
@@ -112,7 +105,7 @@ func originsOf(given, returned []*broker.Message) (origins []int, moved bool) {
 	for i, m := range returned {
 		origin, known := byAddress[m]
 		if !known && m != nil {
-			origin, known = byDelivery[delivery{m.Topic, m.Offset, m.Receipt}]
+			origin, known = byDelivery[delivery{m.Topic, m.Partition, m.Offset, m.Receipt}]
 		}
 		if !known {
 			origin = -1

@@ -128,8 +128,10 @@ func (t *Trial) Pick(job *sched.Job) bool {
 	items := job.Items
 	isCanary := forCanary(&items[0])
 	kept := 1
+	isKept := true
 	for i := 1; i < len(items); i++ {
-		if forCanary(&items[i]) == isCanary {
+		isKept = (isKept || !items[i].Follows()) && forCanary(&items[i]) == isCanary
+		if isKept {
 			items[kept], items[i] = items[i], items[kept]
 			kept++
 		} else if job.IsRun() {
@@ -149,7 +151,7 @@ func (t *Trial) Review(job *sched.Job, isCanary bool, took time.Duration) {
 	for i := range items {
 		r := job.ResultOf(i)
 		switch {
-		case r.Outcome == sched.NotYet:
+		case r.Outcome == sched.NotYet, r.Outcome == sched.Unstarted:
 		case isCanary:
 			t.reviewCanary(r, took)
 		default:
