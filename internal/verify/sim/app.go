@@ -60,7 +60,7 @@ type app struct {
 type call struct {
 	process  *process
 	job      *sched.Job
-	attempts []int // in the history
+	attempt  int // of its first message, in the history
 	began    time.Duration
 	overdue  bool // the scheduler has been told
 	reported bool // its result, by a consumer that RetriesAtTimeout
@@ -72,7 +72,7 @@ var errHandler = errors.New("the handler failed")
 // publish makes the partitions and their messages, and may plan an outage. It keeps the bad messages within the
 // budget for dead letters, or they could be held for ever.
 func (w *world) publish() {
-	for i := range 1 + w.rand.IntN(3) {
+	for i := range 1 + w.rand.IntN(3) + w.morePartitions {
 		w.partitions = append(w.partitions, &partition{index: int32(i), parked: &parkingLog{world: w}})
 	}
 	w.app.records = map[string]*record{}
@@ -134,7 +134,7 @@ func (w *world) begin(p *process, job *sched.Job) {
 	c := &call{process: p, job: job, began: w.now}
 	w.app.calls = append(w.app.calls, c)
 	p.calls = append(p.calls, c)
-	c.attempts = []int{w.recordAttempt(w.recordOf(job.Items[0].Message))}
+	c.attempt = w.recordAttempt(w.recordOf(job.Items[0].Message))
 	if w.now < w.app.serviceBack {
 		w.after(time.Millisecond, func() { c.end(sched.Result{Outcome: sched.Postponed, Err: errHandler}) })
 		return
@@ -164,7 +164,7 @@ func (c *call) timeOut() {
 	case c.ended:
 	case p.world.flaw == RetriesAtTimeout:
 		job := c.job
-		c.job = &sched.Job{Claim: job.Claim, Items: slices.Clone(job.Items)}
+		c.job = &sched.Job{Claim: job.Claim, Others: slices.Clone(job.Others), Items: slices.Clone(job.Items)}
 		c.reported = true
 		c.overdue = true
 		job.Result = sched.Result{Outcome: sched.Failed, Err: errHandler}
@@ -215,22 +215,7 @@ func (w *world) finishCall(c *call) {
 		return
 	}
 
-	c.job.Itemized = true
-	for i := range c.job.Items {
-		item := &c.job.Items[i]
-		r := w.recordOf(item.Message)
-		if i > 0 {
-			c.attempts = append(c.attempts, w.recordAttempt(r))
-		}
-		item.Result = w.handle(r)
-		w.history.Attempts[c.attempts[i]].OK = item.Result.Outcome == sched.Done
-		if item.Result.Outcome == sched.Done {
-			c.process.lastSuccess = max(c.process.lastSuccess, c.began)
-		}
-		if w.partitionOrder && item.Result.Outcome != sched.Done {
-			break
-		}
-	}
+	w.handleBatch(c)
 	c.end(sched.Result{})
 }
 
@@ -260,7 +245,7 @@ func (c *call) abandon() {
 	if !c.ended {
 		w := c.process.world
 		c.ended = true
-		w.history.Attempts[c.attempts[0]].End = w.now
+		w.history.Attempts[c.attempt].End = w.now
 	}
 }
 

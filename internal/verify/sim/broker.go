@@ -161,7 +161,7 @@ func (c *claim) arrival(offset int64) sched.Arrival {
 // arrivalOf stands in for the engine's intake.
 func (w *world) arrivalOf(m *broker.Message) sched.Arrival {
 	r := w.recordOf(m)
-	a := sched.Arrival{Message: m, Size: 600, Lane: r.lane}
+	a := sched.Arrival{Message: m, Size: messageSize, Lane: r.lane}
 	if w.cfg.Tenants {
 		a.Tenant = parking.TextOf(fmt.Sprint(min(r.lane%5, 2)))
 	}

@@ -30,6 +30,9 @@ type process struct {
 	frozenUntil  time.Duration
 	stopping     bool
 
+	givenUp    map[claimedKey]time.Duration // until when a service may be at work on the keys of a cancelled batch
+	wasHurried bool                         // an operator has skipped or retried a message, which ends its key's wait
+
 	lostGoodMessage bool          // it has made a dead letter of a good message, in an outage
 	lastSuccess     time.Duration // the latest start of a call that succeeded
 }
@@ -38,7 +41,7 @@ func (m *member) start() {
 	w := m.world
 	cfg := w.cfg
 	cfg.Seed = w.rand.Uint64()
-	p := &process{world: w, member: m, sched: sched.New(cfg), wake: sched.Never, heard: w.now}
+	p := &process{world: w, member: m, sched: sched.New(cfg), wake: sched.Never, heard: w.now, givenUp: map[claimedKey]time.Duration{}}
 	m.process = p
 	p.later(0, p.beat)
 }
@@ -149,7 +152,10 @@ func (p *process) exit() {
 	}
 }
 
-func (p *process) event(ev sched.Event) { p.step(&sched.Inputs{Events: []sched.Event{ev}}) }
+func (p *process) event(ev sched.Event) {
+	p.wasHurried = p.wasHurried || ev.Kind == sched.Skip || ev.Kind == sched.Mend
+	p.step(&sched.Inputs{Events: []sched.Event{ev}})
+}
 
 func (p *process) input(fill func(*sched.Inputs)) {
 	p.later(0, func() {
@@ -181,23 +187,25 @@ func (p *process) step(in *sched.Inputs) {
 		p.call(p.claim(call.Claim), call)
 	}
 	for _, job := range fx.Start {
-		if !p.claim(job.Claim).owns() {
-			w.fail("%v started on a claim that had moved on", w.recordOf(job.Items[0].Message))
+		for _, id := range claimsOf(job) {
+			if !p.claim(id).owns() {
+				w.fail("the job of %v started on a claim that had moved on", w.recordOf(job.Items[0].Message))
+			}
+			p.claim(id).checkReplaysGoFirst(job)
 		}
-		p.claim(job.Claim).checkReplaysGoFirst(job)
+		w.checkBatch(job)
+		p.checkKeysAreFree(job)
 		w.begin(p, job)
+		p.disturb(job)
 	}
 	for _, id := range fx.AwaitReplays {
 		p.later(w.upTo(300*time.Millisecond), func() { p.event(sched.Event{Kind: sched.CaughtUp, Claim: id}) })
 	}
-	for _, id := range slices.Concat(fx.Cancel, fx.Ended) {
-		for _, c := range p.calls {
-			if !c.ended && c.job.Claim == id {
-				c.end(sched.Result{Outcome: sched.Failed, Err: errHandler})
-			}
-		}
+	for _, id := range fx.Cancel {
+		p.cancelCalls(id, true)
 	}
 	for _, id := range fx.Ended {
+		p.cancelCalls(id, false)
 		c := p.claim(id)
 		if !c.ended && c.owns() {
 			c.commit()

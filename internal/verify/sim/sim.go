@@ -20,15 +20,17 @@ type Flaw string
 
 // The flaws.
 const (
-	Sound             Flaw = ""
-	CommitsFirst      Flaw = "commits before handling"
-	IgnoresKeys       Flaw = "ignores keys"
-	SettlesAfterLoss  Flaw = "settles after a lost claim"
-	BlamesMessages    Flaw = "takes each failure for the message's fault"
-	RetriesAtTimeout  Flaw = "retries a job at its timeout, while it still runs"
-	SettlesBeforeCopy Flaw = "settles a message before its parked copy is stored"
-	QueuesReplays     Flaw = "runs a replay after the other messages of its key"
-	PassesParked      Flaw = "lets a key pass the messages that the last owner has parked"
+	Sound              Flaw = ""
+	CommitsFirst       Flaw = "commits before handling"
+	IgnoresKeys        Flaw = "ignores keys"
+	SettlesAfterLoss   Flaw = "settles after a lost claim"
+	BlamesMessages     Flaw = "takes each failure for the message's fault"
+	RetriesAtTimeout   Flaw = "retries a job at its timeout, while it still runs"
+	SettlesBeforeCopy  Flaw = "settles a message before its parked copy is stored"
+	QueuesReplays      Flaw = "runs a replay after the other messages of its key"
+	PassesParked       Flaw = "lets a key pass the messages that the last owner has parked"
+	ReversesKeyInBatch Flaw = "reverses a key's messages in a batch"
+	GoesOnInBatch      Flaw = "handles a key's later messages in a batch after one has failed"
 )
 
 const (
@@ -36,6 +38,8 @@ const (
 	faultPeriod = 40 * time.Second
 	timeLimit   = 2 * time.Hour
 	stepLimit   = 2_000_000
+
+	messageSize = 600
 
 	session        = 3 * time.Second
 	commitInterval = 200 * time.Millisecond
@@ -54,6 +58,7 @@ type world struct {
 
 	cfg            sched.Config
 	partitionOrder bool
+	morePartitions int  // for batches to span
 	isQueue        bool // receipts are numbered for each claim, and settle at once
 	ackTimeout     time.Duration
 	longDelays     bool // the handler sometimes asks for a delay that gets its key parked
@@ -68,11 +73,15 @@ type world struct {
 	coverage   Coverage
 }
 
-// Coverage counts how much of parking a run has gone through.
+// Coverage counts how much of parking and of batches a run has gone through.
 type Coverage struct {
 	Copies           int // messages that were parked
 	TakenOver        int // parked keys that a new owner found
 	CrashesInMidCopy int
+
+	SpanningBatches      int
+	InterruptedBatches   int // spanning ones, cancelled for one of their claims
+	BatchesWithAKeyTwice int
 }
 
 // Run plays one seed, and returns the promises that it broke.
@@ -100,6 +109,7 @@ func newWorld(seed uint64, flaw Flaw) *world {
 		w.ackTimeout = 20 * time.Second
 	}
 	w.cfg.Tenants = r.IntN(4) == 0
+	w.drawBulkSettings(seed)
 	w.cfg.ErrorText = error.Error
 	w.cfg.Original = w.original
 	w.longDelays = r.IntN(2) == 0

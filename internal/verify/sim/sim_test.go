@@ -18,7 +18,7 @@ var (
 func TestPromises(t *testing.T) {
 	var taken atomic.Uint64
 	var wg sync.WaitGroup
-	var copies, takenOver, crashes atomic.Int64
+	var copies, takenOver, crashes, spanning, interrupted, keyTwice atomic.Int64
 	for range runtime.GOMAXPROCS(0) {
 		wg.Go(func() {
 			for n := taken.Add(1); n <= *seeds && !t.Failed(); n = taken.Add(1) {
@@ -26,6 +26,9 @@ func TestPromises(t *testing.T) {
 				copies.Add(int64(covered.Copies))
 				takenOver.Add(int64(covered.TakenOver))
 				crashes.Add(int64(covered.CrashesInMidCopy))
+				spanning.Add(int64(covered.SpanningBatches))
+				interrupted.Add(int64(covered.InterruptedBatches))
+				keyTwice.Add(int64(covered.BatchesWithAKeyTwice))
 				if err != nil {
 					t.Errorf("%v\nreplay it with: make sim SEED=%d SEEDS=1", err, *first+n-1)
 				}
@@ -36,6 +39,10 @@ func TestPromises(t *testing.T) {
 	t.Logf("%d messages were parked, new owners found %d parked keys, and %d members died in mid-copy", copies.Load(), takenOver.Load(), crashes.Load())
 	if *seeds >= 1000 && !t.Failed() && min(copies.Load(), takenOver.Load(), crashes.Load()) == 0 {
 		t.Error("the seeds do not cover parking")
+	}
+	t.Logf("%d batches spanned partitions, %d of those were interrupted, and %d had a key twice", spanning.Load(), interrupted.Load(), keyTwice.Load())
+	if *seeds >= 1000 && !t.Failed() && min(spanning.Load(), interrupted.Load(), keyTwice.Load()) == 0 {
+		t.Error("the seeds do not cover batches")
 	}
 }
 
@@ -65,6 +72,7 @@ func TestFlawsAreCaughtAndReplayed(t *testing.T) {
 	for flaw, promise := range map[Flaw]string{
 		CommitsFirst: "no-loss", IgnoresKeys: "key-order", SettlesAfterLoss: "no-loss", BlamesMessages: "outage", RetriesAtTimeout: "key-order",
 		SettlesBeforeCopy: "no-loss", PassesParked: "key-order", QueuesReplays: "replay-order",
+		ReversesKeyInBatch: "key-order", GoesOnInBatch: "key-order",
 	} {
 		var seed uint64
 		var err error
