@@ -46,6 +46,8 @@ func (s *Subscription) checkHandlerFlags() error {
 		return errors.New("give one handler: --http URL, or a command after --")
 	case s.Consumer.BatchSize > 0 && !isHTTP, len(h.headers) > 0 && !anyHTTP:
 		return errors.New("--batch and --header need --http")
+	case s.Consumer.BatchSize == 0 && (s.Consumer.BatchWait > 0 || s.Consumer.BatchBytes > 0 || s.Consumer.BatchPerKey > 1):
+		return errors.New("--batch-wait, --batch-bytes and --batch-per-key need --batch")
 	case len(h.onStatus) > 0 && !anyHTTP, len(h.onExit) > 0 && !isCommand:
 		return errors.New("--on-status is for --http, and --on-exit for a command")
 	case hasTLSFile && !anyHTTPS:

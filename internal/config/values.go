@@ -64,6 +64,14 @@ func ParseDuration(text string) (time.Duration, error) {
 	return d, nil
 }
 
+// parseDurationOrZero is ParseDuration for a flag that 0 turns off.
+func parseDurationOrZero(text string) (time.Duration, error) {
+	if d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", ""))); err == nil && d == 0 {
+		return 0, nil
+	}
+	return ParseDuration(text)
+}
+
 // sizeWithUnit matches a number with a unit. It has no comma, which could be a decimal point or a thousands separator.
 var sizeWithUnit = regexp.MustCompile(`^[\d.]+ ?[a-zA-Z]+$`)
 

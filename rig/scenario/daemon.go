@@ -25,6 +25,8 @@ func (g Target) Daemon(t *testing.T) {
 		"a missing key makes a dead letter":  g.missingKey,
 		"the examples run":                   g.examples,
 		"a frozen member starts nothing":     g.Freeze,
+		"a trickle fills batches":            g.trickle,
+		"a 207 repeats no good row":          g.badRows,
 	})
 }
 

@@ -40,7 +40,7 @@ func (j *judge) checkBacklog(v *topicView, blocked int64) {
 	}
 	lag := v.lag - blocked
 	busiest, slots := v.busiestMember()
-	if busiest == nil || float64(lag) <= passingThrough*(*v.completions) {
+	if busiest == nil || float64(lag) <= (passingThrough+2*busiest.settings.BatchWait.Seconds())*(*v.completions) {
 		return
 	}
 	hot := filter(busiest.hot, func(h member.HotKey) bool { return h.Waiting >= longQueue && !j.isStuck(h) })
@@ -145,8 +145,11 @@ func (j *judge) bottleneck(v *topicView, m *topicMember, hot []member.HotKey) (c
 		if !oneKeyDominates {
 			why = "too few keys have work to keep the workers busy; " + why
 		}
-		return CauseHotKey, why,
-			"Make the handler faster for that key, or spread its messages over more keys. More members, concurrency or " + j.partsName() + " would not help."
+		advice = "Make the handler faster for that key, or spread its messages over more keys. "
+		if s.Batch > 1 {
+			advice += "If the handler applies a batch in order, raise --batch-per-key. "
+		}
+		return CauseHotKey, why, advice + "More members, concurrency or " + j.partsName() + " would not help."
 
 	case m.Load >= overloaded:
 		return CauseOverload, fmt.Sprintf("member %s is at %.0f%% load", m.ID, 100*m.Load), j.adviseScalingOut(m) + " More concurrency would not help."

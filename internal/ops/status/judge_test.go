@@ -113,6 +113,10 @@ func TestVerdicts(t *testing.T) {
 			s.reports[0].Stuck = []member.Stuck{{Topic: "t", Partition: 3, Key: "cart-81", Since: s.at.Add(-12 * time.Minute), Attempt: 6, Behind: 4989, Error: member.LastError{Text: "HTTP 500\nmore"}}}
 		},
 		"falling behind/hot-key/key a is hot/": func(s *scene) { s.lag, s.reports[0].Hot = 5000, []member.HotKey{{Topic: "t", Key: "a", Waiting: 900}} },
+		"healthy//at work on 5,000/": func(s *scene) { // they wait for their batch
+			s.lag, s.reports[0].Hot = 5000, []member.HotKey{{Topic: "t", Key: "a", Waiting: 900}}
+			s.reports[0].Settings.BatchWait = 30 * time.Second
+		},
 		"falling behind/failing-key/key a does not succeed/": func(s *scene) {
 			s.lag, s.reports[0].Hot = 5000, []member.HotKey{{Topic: "t", Key: "a", Waiting: 900, Fails: true}}
 		},
