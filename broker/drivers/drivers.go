@@ -1,5 +1,6 @@
 // Package drivers opens whichever broker a URL names, so that a program changes brokers by changing
-// that. It links every driver's client. A program that needs one broker can import that driver alone.
+// that. It links every driver's client, and the AWS SDK's credentials for Amazon MSK. A program that needs one
+// broker can import that driver alone.
 package drivers
 
 import (
@@ -59,7 +60,8 @@ func OpenWith(url string, o Options) (broker.Broker, error) {
 	}
 	switch Kind(url) {
 	case "kafka":
-		return opened(kafka.Open(url, append(common(&o, kafka.WithTLS, kafka.WithNames, kafka.WithDialer(o.Dialer)), o.Kafka...)...))
+		credentials := kafka.WithAWSCredentials(new(defaultAWSCredentials).get)
+		return opened(kafka.Open(url, append(common(&o, kafka.WithTLS, kafka.WithNames, kafka.WithDialer(o.Dialer), credentials), o.Kafka...)...))
 	case "rabbitmq":
 		return opened(rabbitmq.Open(url, append(common(&o, rabbitmq.WithTLS, rabbitmq.WithNames, rabbitmq.WithDialer(o.Dialer)), o.RabbitMQ...)...))
 	case "rocketmq":

@@ -62,5 +62,8 @@ func TestADriverLinksOnlyItsOwnClient(t *testing.T) {
 		for other, client := range clients {
 			testkit.Equal(t, driver+" links "+client, strings.Contains(string(linked), client), other == driver)
 		}
+		for _, library := range []string{"cel-go", "aws-sdk"} {
+			testkit.Equal(t, driver+" links "+library, strings.Contains(string(linked), library), false)
+		}
 	}
 }

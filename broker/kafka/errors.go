@@ -15,12 +15,14 @@ import (
 // returns nil for any other.
 func misconfigured(err error) error {
 	switch {
-	case errors.Is(err, errClientRefused), errors.Is(err, errIssuerUnknown), errors.Is(err, errTokenRefused):
+	case errors.Is(err, errClientRefused), errors.Is(err, errIssuerUnknown), errors.Is(err, errTokenRefused), errors.Is(err, errNoRegion):
 		return err
+	case isLoginThrottled(err):
+		return nil
 	case errors.Is(err, kerr.FencedInstanceID):
 		return fmt.Errorf("another process has joined with this instance id; give each its own: %w", err)
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
-		return fmt.Errorf("check the user and password in the URL: %w", err)
+		return fmt.Errorf("check the user and password in the URL, or on MSK the AWS credentials and their policy: %w", err)
 	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
 		return fmt.Errorf("check the URL's sasl against this listener: %w", err)
 	case errors.Is(err, kerr.InvalidSessionTimeout):

@@ -44,6 +44,9 @@ type Broker struct {
 	common   options.Common
 	settings Settings
 
+	usesIAM        bool
+	awsCredentials func(context.Context) (AWSCredentials, error)
+
 	sessionTimeout time.Duration // zero unless the URL has it
 	limits         serviceLimits
 	nodes          nodeSet
@@ -70,6 +73,9 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	if err := errors.Join(b.settings.check(), b.common.Names.Check(roles, checkName)); err != nil {
 		return nil, prefix.Add(err)
 	}
+	if b.usesIAM && b.awsCredentials == nil {
+		return nil, errors.New("kafka: sasl=aws-msk-iam needs credentials; pass WithAWSCredentials, or open the URL with package drivers")
+	}
 	if b.settings.ClientID != "" {
 		b.opts = append(b.opts, kgo.ClientID(b.settings.ClientID))
 	}
@@ -80,17 +86,24 @@ func Open(url string, opts ...Option) (*Broker, error) {
 	return b, nil
 }
 
+func parseURL(raw string) (*brokerurl.URL, error) {
+	params := slices.Concat([]string{"tls", "sasl", "session_timeout", brokerurl.PasswordParam}, brokerurl.TLSParams, oauthParams)
+	return brokerurl.Parse(raw, map[string]int{"kafka": 9092}, params)
+}
+
 // open reads a URL into a Broker, before any Option.
 func open(raw string) (*Broker, error) {
-	params := slices.Concat([]string{"tls", "sasl", "session_timeout", brokerurl.PasswordParam}, brokerurl.TLSParams, oauthParams)
-	u, err := brokerurl.Parse(raw, map[string]int{"kafka": 9092}, params)
+	u, err := parseURL(raw)
 	if err != nil {
 		return nil, err
 	}
 	if u.Path != "" {
 		return nil, errors.New("the URL takes no path; name the topic apart from it")
 	}
-	b := &Broker{hosts: strings.Join(u.Hosts, ",")}
+	b := &Broker{hosts: strings.Join(u.Hosts, ","), usesIAM: asksForIAM(u)}
+	if b.usesIAM && !u.Params.Has("tls") {
+		u.Params.Set("tls", "true") // MSK demands it, and whoever overhears a signed login can repeat it.
+	}
 	var tlsErr, sessionErr error
 	b.common.TLS, tlsErr = u.OptionalTLS()
 	mechanisms, saslErr := b.mechanismsOf(u)

@@ -14,11 +14,16 @@ import (
 	"github.com/weir/weir/internal/base/brokerurl"
 )
 
+// mechanismName returns the URL's sasl. It takes Kafka's own spelling too, such as AWS_MSK_IAM.
+func mechanismName(u *brokerurl.URL) string {
+	return strings.ToLower(strings.ReplaceAll(u.Params.Get("sasl"), "_", "-"))
+}
+
 // mechanismsOf returns the SASL mechanism that a URL asks for, or none if it has no login. A mechanism reads
 // its secret again for each connection.
 func (b *Broker) mechanismsOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {
-	const choices = "use sasl=plain, sasl=scram-sha-256, sasl=scram-sha-512 or sasl=oauthbearer"
-	name := strings.ToLower(u.Params.Get("sasl"))
+	const choices = "use sasl=plain, sasl=scram-sha-256, sasl=scram-sha-512, sasl=oauthbearer or sasl=aws-msk-iam"
+	name := mechanismName(u)
 	user := u.User.Username()
 	password, err := u.Password()
 	scramAuth := func(context.Context) (scram.Auth, error) {
@@ -32,6 +37,8 @@ func (b *Broker) mechanismsOf(u *brokerurl.URL) ([]sasl.Mechanism, error) {
 		mechanism, err = b.oauthOf(u, password)
 	case i >= 0:
 		err = fmt.Errorf("the URL's %s needs sasl=oauthbearer", oauthParams[i])
+	case name == iamMechanism:
+		mechanism, err = b.iamOf(u)
 	case name == "" && u.User == nil:
 		return nil, nil
 	case name == "":

@@ -152,7 +152,7 @@ func (i *issuer) request(ctx context.Context) (err error) {
 	return nil
 }
 
-// An issuerError is a failure to get a token. It is reported as it is, since the broker has no part in it.
+// An issuerError is a failure to get a token or credentials. It is reported as it is, since the broker has no part in it.
 type issuerError struct{ error }
 
 func (e *issuerError) Unwrap() error { return e.error }

@@ -21,8 +21,8 @@ func WithDialer(dial broker.Dialer) Option { return func(b *Broker) { b.common.D
 // WithTLS is the Option that turns TLS on with cfg, in place of the URL's settings.
 func WithTLS(cfg *tls.Config) Option { return func(b *Broker) { b.common.SetTLS(cfg) } }
 
-// WithClientOptions is the Option that passes franz-go's own to each client, such as kgo.SASL with the
-// mechanism for MSK's IAM, or kgo.WithHooks. They must not start a consumer or a transaction. Those
+// WithClientOptions is the Option that passes franz-go's own to each client, such as kgo.SASL with
+// another mechanism, or kgo.WithHooks. They must not start a consumer or a transaction. Those
 // on which a promise rests are set after them.
 func WithClientOptions(opts ...kgo.Opt) Option {
 	return func(b *Broker) { b.opts = append(b.opts, opts...) }

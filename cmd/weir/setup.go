@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/kafka"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/base/advice"
 	"github.com/weir/weir/internal/base/brokerurl"
@@ -35,6 +37,7 @@ type setupFlags struct {
 	run           config.Run
 	print, asJSON bool
 	maxMembers    int
+	clusterARN    string
 	users         setup.Users
 }
 
@@ -48,6 +51,7 @@ to create any. Run it as an administrator; it can be run again. It grants nothin
 
 With --print it connects to nothing. It lists all of them, with their settings, the least
 permissions on each, and on Kafka and RabbitMQ the commands that grant those.
+With sasl=aws-msk-iam it prints IAM policies in their place.
 
 It takes all the flags and the config file of weir run. Give it the ones that the members have.`,
 		Example: `  weir setup --print --broker kafka://localhost:9092 --topic orders --group billing --member-user billing-app
@@ -62,6 +66,7 @@ It takes all the flags and the config file of weir run. Give it the ones that th
 	config.Define(flags, &s.maxMembers, config.ParseCount, "max-members", "N", strconv.Itoa(defaultMembers), "the most members that will share a queue at once; each needs a lock and a marker of its own")
 	config.Define(flags, &s.users.Member, config.ParseText, "member-user", "name", defaultMemberUser, "the user of weir run, for the commands that grant permissions")
 	config.Define(flags, &s.users.Operator, config.ParseText, "operator-user", "name", defaultOperatorUser, "the user of whoever is on call, for the commands that grant permissions")
+	config.Define(flags, &s.clusterARN, setup.ParseClusterARN, "cluster-arn", "ARN", "", "with sasl=aws-msk-iam: the MSK cluster, for the IAM policies")
 	config.CommandLineOnly(flags, "print", "json")
 	return cmd
 }
@@ -73,6 +78,10 @@ func (s *setupFlags) setUp(cmd *cobra.Command, _ []string) error {
 	var needs []setup.Need
 	for _, sub := range s.run.Subscriptions {
 		bareURL := brokerurl.Describe(sub.Broker.URL)
+		iamCluster := ""
+		if kafka.UsesIAM(sub.Broker.URL) {
+			iamCluster = cmp.Or(s.clusterARN, setup.PlaceholderCluster)
+		}
 		if s.print || s.asJSON {
 			sub.Broker.URL = bareURL // The full URL may name files, such as certificates, that are on another machine.
 		}
@@ -81,7 +90,10 @@ func (s *setupFlags) setUp(cmd *cobra.Command, _ []string) error {
 		if err != nil {
 			return sub.WrapError(err)
 		}
-		needs = append(needs, setup.Need{Broker: bareURL, Plan: plan})
+		needs = append(needs, setup.Need{Broker: bareURL, Plan: plan, IAMCluster: iamCluster})
+	}
+	if s.clusterARN != "" && !slices.ContainsFunc(needs, func(n setup.Need) bool { return n.IAMCluster != "" }) {
+		return errors.New("--cluster-arn needs a broker whose URL has sasl=aws-msk-iam")
 	}
 	if err := config.CheckConflicts(s.run.Subscriptions); err != nil {
 		return err
@@ -157,9 +169,24 @@ func printPlan(out io.Writer, plan *setup.BrokerPlan) {
 	if len(plan.GrantMember) > 0 {
 		printLine(out, "Run these as an administrator, with the login that the tool needs (on Kafka, --command-config FILE).\n")
 	}
-	printCommands(out, "A member's permissions, for weir run:", plan.GrantMember)
-	printCommands(out, "An operator's permissions, for status, dlq, seek, pause and the dashboard:", plan.GrantOperator)
+	printCommands(out, memberHeading, plan.GrantMember)
+	printCommands(out, operatorHeading, plan.GrantOperator)
 	printCommands(out, exemptionHeading, plan.ExemptFromPolicies)
+	if plan.MemberPolicy != nil {
+		printLine(out, "Attach these IAM policies to the roles. --cluster-arn fills in the cluster.\n")
+		printPolicy(out, memberHeading, plan.MemberPolicy)
+		printPolicy(out, operatorHeading, plan.OperatorPolicy)
+	}
+}
+
+const (
+	memberHeading   = "A member's permissions, for weir run:"
+	operatorHeading = "An operator's permissions, for status, dlq, seek, pause and the dashboard:"
+)
+
+func printPolicy(out io.Writer, heading string, policy *setup.Policy) {
+	text, _ := json.MarshalIndent(policy, "", "  ") // A policy has nothing but text.
+	printLine(out, heading+"\n"+indented(string(text))+"\n")
 }
 
 // resourceTable lists each resource, with the role that renames it and the least permissions on it.

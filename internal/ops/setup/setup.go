@@ -20,6 +20,9 @@ const callTimeout = 30 * time.Second
 type Need struct {
 	Broker string // its URL, with no secret
 	Plan   ops.Plan
+
+	// IAMCluster is the ARN of an MSK cluster at which the subscription logs in with IAM, and otherwise empty.
+	IAMCluster string
 }
 
 // Users are the names to put into the commands that grant permissions.
@@ -38,6 +41,10 @@ type BrokerPlan struct {
 	GrantMember        [][]string `json:"grant_member,omitempty"`
 	GrantOperator      [][]string `json:"grant_operator,omitempty"`
 	ExemptFromPolicies [][]string `json:"shield,omitempty"`
+
+	// With IAM on Amazon MSK, these take the place of the commands that grant permissions.
+	MemberPolicy   *Policy `json:"member_policy,omitempty"`
+	OperatorPolicy *Policy `json:"operator_policy,omitempty"`
 }
 
 // Merge returns one plan for each broker, in the order of needs. A resource that subscriptions share is in it once.
@@ -55,9 +62,12 @@ func Merge(needs []Need, users Users) []*BrokerPlan {
 	var plans []*BrokerPlan
 	for _, need := range merged {
 		p := &BrokerPlan{Broker: need.Broker, Resources: need.Plan.Resources}
-		if grant := need.Plan.Grant; grant != nil {
-			p.GrantMember = grant(users.Member, p.Resources, func(r *ops.Resource) []string { return r.Member })
-			p.GrantOperator = grant(users.Operator, p.Resources, func(r *ops.Resource) []string { return r.Operator })
+		if need.IAMCluster != "" {
+			p.MemberPolicy = policyOf(need.IAMCluster, p.Resources, ofMember)
+			p.OperatorPolicy = policyOf(need.IAMCluster, p.Resources, ofOperator)
+		} else if grant := need.Plan.Grant; grant != nil {
+			p.GrantMember = grant(users.Member, p.Resources, ofMember)
+			p.GrantOperator = grant(users.Operator, p.Resources, ofOperator)
 		}
 		if exempt := need.Plan.Shield; exempt != nil {
 			p.ExemptFromPolicies = exempt(p.Resources)
@@ -66,6 +76,9 @@ func Merge(needs []Need, users Users) []*BrokerPlan {
 	}
 	return plans
 }
+
+func ofMember(r *ops.Resource) []string   { return r.Member }
+func ofOperator(r *ops.Resource) []string { return r.Operator }
 
 // Create creates the resources that are missing, and tells done how each went. Each has a time limit of its own.
 func (p *BrokerPlan) Create(ctx context.Context, done func(*ops.Resource, error)) error {

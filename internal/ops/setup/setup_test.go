@@ -26,7 +26,7 @@ func planOf(topics ...string) (p ops.Plan) {
 }
 
 func TestMergeGrantsEachResourceOfABrokerOnce(t *testing.T) {
-	plans := Merge([]Need{{"one", planOf("a", "shared")}, {"two", planOf("shared")}, {"one", planOf("shared", "b")}}, Users{Member: "app", Operator: "ops"})
+	plans := Merge([]Need{{Broker: "one", Plan: planOf("a", "shared")}, {Broker: "two", Plan: planOf("shared")}, {Broker: "one", Plan: planOf("shared", "b")}}, Users{Member: "app", Operator: "ops"})
 	testkit.Equal(t, "brokers", len(plans), 2)
 	testkit.Equal(t, "the first", fmt.Sprint(plans[0].Broker, plans[0].GrantMember), "one[[app a read] [app shared read] [app b read]]")
 	testkit.Equal(t, "the second", fmt.Sprint(plans[1].Broker, plans[1].GrantOperator), "two[[ops shared describe]]")
