@@ -101,13 +101,18 @@ func (w *window) next(ctx context.Context, c *connection, size int, wait time.Du
 const browseLimit = 400
 
 // browse returns the first messages of a queue, and leaves them there. It waits for as many as it expects for longer.
-func (c *connection) browse(ctx context.Context, queue string, expected int64) (msgs []*amqp.Message, err error) {
-	r, err := c.receiver(ctx, queueAt(queue), amqp.ReceiverOptions{SourceDistributionMode: amqp.SourceDistributionModeCopy, Credit: browseLimit})
+func (c *connection) browse(ctx context.Context, queue string, expected int64) ([]*amqp.Message, error) {
+	return c.browseFirst(ctx, queueAt(queue), browseLimit, expected)
+}
+
+// browseFirst is browse for at most limit messages.
+func (c *connection) browseFirst(ctx context.Context, queue address, limit int, expected int64) (msgs []*amqp.Message, err error) {
+	r, err := c.receiver(ctx, queue, amqp.ReceiverOptions{SourceDistributionMode: amqp.SourceDistributionModeCopy, Credit: int32(limit)})
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = cmp.Or(err, detach(r)) }()
-	for len(msgs) < browseLimit {
+	for len(msgs) < limit {
 		wait := quietTime
 		if int64(len(msgs)) < expected {
 			wait *= 10

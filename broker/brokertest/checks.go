@@ -27,6 +27,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 	_, describes := b.(ops.GroupDescriber)
 	_, parks := b.(ops.ParkingStore)
 	_, seeks := b.(ops.Seeker)
+	_, peeks := b.(ops.Peeker)
 	_, diagnoses := b.(ops.Diagnoser)
 	return []check{
 		{"no-loss", "a message arrives whole", arrivesWhole, true},
@@ -60,6 +61,8 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"dlq", "a replay that is interrupted goes on, in order and once", replayResumes, storesLetters},
 		{"dlq", "a replay runs before the messages of its key that have not started", replayGoesFirst, storesLetters && parks},
 		{"seek", "a seek waits for a drain, and clears saved progress", seekClearsProgress, seeks},
+		{"peek", "a peek moves no position and creates nothing", peekChangesNothing, peeks},
+		{"peek", "a peek sees each partition", peekSeesEachPartition, peeks && log},
 		{"doctor", "a group that is well has no problem, and a missing topic is one", diagnosisFindsProblems, diagnoses},
 	}
 }

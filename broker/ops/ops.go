@@ -1,5 +1,5 @@
 // Package ops holds the optional interfaces of a driver, which stand behind weir status, seek, dlq,
-// doctor and setup. Consuming needs none of them.
+// peek, doctor and setup. Consuming needs none of them.
 package ops
 
 import "context"
