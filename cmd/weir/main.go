@@ -86,7 +86,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:      true,
 		PersistentPreRunE: applySources,
 	}
-	addGroup(root, "Getting started:", demoCommand(), publishCommand(), runCommand(), setupCommand(), drillCommand())
+	addGroup(root, "Getting started:", demoCommand(), publishCommand(), peekCommand(), runCommand(), setupCommand(), drillCommand())
 	addGroup(root, "On call:", statusCommand(), keysCommand(), dlqCommand(), skipCommand(), seekCommand(), doctorCommand(), reportCommand(), dashboardCommand())
 	addGroup(root, "A fleet:", pauseCommand(), drainCommand(), resumeCommand(), membersCommand(), setCommand(), canaryCommand())
 	addGroup(root, "Leaders and tables:", leadCommand(), schemaCommand())

@@ -27,7 +27,8 @@ func runCommand() *cobra.Command {
 --on-status and --on-exit change that table.
 
 Each flag is also a variable, such as WEIR_DRAIN_TIMEOUT, and a key of the
-config file, which may have several subscriptions.
+config file, which may have several subscriptions, and routes that choose
+among several handlers.
 On SIGTERM, weir lets running handlers finish, and then exits with 0.`,
 		Example: `  weir run --broker kafka://localhost:9092 --topic orders --group billing --http http://localhost:8080/orders
   weir run --broker amqp://guest:guest@localhost:5672/ --queue orders --key json:order_id -- ./handle.py

@@ -88,7 +88,7 @@ func sharedSettings(entries []entry) (shared []setting, ok bool) {
 			if differs && (s.name == "broker" || s.name == "rename") {
 				return nil, false
 			}
-			if _, have := find(s.name, shared); !differs && !have {
+			if _, have := find(s.name, shared); !differs && !have && s.routes == nil {
 				shared = append(shared, s)
 			}
 		}

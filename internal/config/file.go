@@ -33,6 +33,8 @@ var pairFlags = []string{"header", "rename", "on-status", "on-exit"}
 // A fileReader reads one config file, and collects its mistakes, so that they can be reported together.
 type fileReader struct {
 	path        string
+	text        []byte
+	lines       []string // of text, once they have been needed
 	knownKeys   []string
 	processKeys []string
 	errs        []error
@@ -41,11 +43,15 @@ type fileReader struct {
 // readFile returns the keys at the top of a config file, and its subscriptions.
 // It takes each value as it is written, and not as YAML would type it, so "007" stays a name.
 func readFile(path string, knownKeys []string) (top []setting, entries []entry, err error) {
-	root, err := parseYAML(path)
+	text, err := readText(path)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
-	r := &fileReader{path: path, knownKeys: append(knownKeys, subscriptionsKey), processKeys: processKeys()}
+	root, err := parseYAML(text)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	r := &fileReader{path: path, text: text, knownKeys: append(knownKeys, subscriptionsKey), processKeys: processKeys()}
 	for key, value := range pairsOf(root) {
 		name := FlagName(key.Value)
 		// The singular with keys under it can only be a slip for the plural.
@@ -69,12 +75,24 @@ func (r *fileReader) fail(at *yaml.Node, problem string) {
 }
 
 func (r *fileReader) readSetting(key, value *yaml.Node) setting {
+	return r.readSettingAmong(r.knownKeys, "the keys are the names of the flags", key, value)
+}
+
+// readSettingAmong reads a key that must be one of known. advice is for an unknown key that is like none of them.
+func (r *fileReader) readSettingAmong(known []string, advice string, key, value *yaml.Node) setting {
 	if len(r.errs) == maxErrors {
 		return setting{} // No more would be reported, and the search for a hint takes time.
 	}
 	s := setting{name: FlagName(key.Value), origin: fmt.Sprintf("%s line %d: %s", r.path, key.Line, key.Value)}
-	if !slices.Contains(r.knownKeys, s.name) {
-		r.fail(key, fmt.Sprintf("unknown key %.60q; %s", key.Value, suggest.Hint(s.name, r.knownKeys, "the keys are the names of the flags")))
+	switch {
+	case !slices.Contains(known, s.name):
+		r.fail(key, fmt.Sprintf("unknown key %.60q; %s", key.Value, suggest.Hint(s.name, known, advice)))
+		return s
+	case s.name == routesKey:
+		s.routes = r.readRoutes(value)
+		return s
+	case (s.name == filterKey || s.name == whenKey) && r.startsWithTag(value):
+		r.fail(key, key.Value+": YAML would drop the ! at its start; put the expression in parentheses, or in quotes")
 		return s
 	}
 	var err error
@@ -152,8 +170,8 @@ func (r *fileReader) readEntrySettings(node *yaml.Node) (settings []setting) {
 	return settings
 }
 
-// parseYAML returns the file's one mapping, or an empty node for an empty file.
-func parseYAML(path string) (*yaml.Node, error) {
+// readText returns the bytes of a config file.
+func readText(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, errors.Unwrap(err) // The caller names the file.
@@ -166,7 +184,11 @@ func parseYAML(path string) (*yaml.Node, error) {
 	if len(text) > MaxFileBytes {
 		return nil, errors.New("the file is larger than 1 MiB")
 	}
+	return text, nil
+}
 
+// parseYAML returns a file's one mapping, or an empty node for an empty file.
+func parseYAML(text []byte) (*yaml.Node, error) {
 	root := &yaml.Node{}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
@@ -176,7 +198,7 @@ func parseYAML(path string) (*yaml.Node, error) {
 			return root, nil
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%w (write \"key: value\" lines, indented with spaces, quote a value that starts with {, and save them as UTF-8)", err)
+			return nil, fmt.Errorf("%w (write \"key: value\" lines, indented with spaces, quote a value that starts with {, ! or a quote or has \": \" in it, and save them as UTF-8)", err)
 		}
 		top := doc.Content[0]
 		switch {

@@ -43,7 +43,7 @@ func (s *Subscription) checkHandlerFlags() error {
 	hasTLSFile := h.caFile != "" || h.certFile != "" || h.keyFile != ""
 	switch {
 	case isHTTP == isCommand:
-		return errors.New("give one handler: --http URL, or a command after --")
+		return errors.New("give one handler: --http URL, a command after --, or routes in the config file")
 	case s.Consumer.BatchSize > 0 && !isHTTP, len(h.headers) > 0 && !anyHTTP:
 		return errors.New("--batch and --header need --http")
 	case s.Consumer.BatchSize == 0 && (s.Consumer.BatchWait > 0 || s.Consumer.BatchBytes > 0 || s.Consumer.BatchPerKey > 1):
@@ -58,6 +58,9 @@ func (s *Subscription) checkHandlerFlags() error {
 
 // setHandlers gives s.Consumer its handler, and its canary if it has one.
 func (s *Subscription) setHandlers(stdout, stderr io.Writer) error {
+	if len(s.routes) > 0 {
+		return s.setRoutedHandler(stdout, stderr)
+	}
 	if err := s.checkHandlerFlags(); err != nil {
 		return err
 	}

@@ -59,6 +59,12 @@ func (r *Run) Apply(sources *Sources, command []string) error {
 	return errors.Join(errs...)
 }
 
+// ApplyOne is Apply for a command that works on one subscription, which it picks as Sources.Apply does.
+func (r *Run) ApplyOne(sources *Sources) error {
+	r.Subscriptions = []*Subscription{&r.unnamed}
+	return sources.Apply(r.unnamed.flags)
+}
+
 // copyTypedFlags gives the flags in to the values that were typed on the command line for those in from.
 func copyTypedFlags(to, from *pflag.FlagSet) {
 	from.Visit(func(typed *pflag.Flag) {

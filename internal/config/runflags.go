@@ -21,6 +21,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	s.Broker.AddTopicFlag(flags, "`name` of a topic or queue to consume; repeatable; also --queue")
 	Define(flags, &c.Group, ParseText, "group", "name", "", "the consumer group, whose members share the work (on RabbitMQ and ActiveMQ, the queue's name by default)")
 	s.registry.AddFlags(flags)
+	Define(flags, &c.Filter, parseFilter, filterKey, "expression", "", "handle only the messages of which this CEL expression is true, and pass the others; it has body, key, topic and headers")
 
 	// The handler.
 	h := &s.handler
@@ -38,6 +39,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&h.onStatus, "on-status", nil, "what an HTTP status means, as `STATUS=OUTCOME`, such as 409=done or 4xx=permanent; repeatable")
 	flags.StringSliceVar(&h.onExit, "on-exit", nil, "what an exit code means, as `CODE=OUTCOME`, such as 2=permanent; repeatable")
 	AddCommandFlag(flags, &h.command)
+	addRoutesFlag(flags, &s.routes)
 
 	// Order, retries and limits.
 	Define(flags, &c.Concurrency, ParseCount, "concurrency", "N", strconv.Itoa(weir.DefaultConcurrency), "how many handler calls may run at once")
@@ -119,6 +121,9 @@ var SetupFlags = []string{
 	configFlag, subscriptionFlag, "broker", "topic", "group", "rename", "dead-letter", "order", "key",
 	"bind", "queue-ttl", "queue-max-length", "queue-max-bytes", "shards", "surge", "canary-header", "canary-queue",
 }
+
+// PeekFlags names those that decide what "weir peek" shows, for its help.
+var PeekFlags = []string{configFlag, subscriptionFlag, "broker", "topic", registryFlag, filterKey, "key", "id"}
 
 // parseFieldKeeping returns weir.ParseField, which then also stores its text in spec.
 func parseFieldKeeping(spec *string) func(string) (weir.Field, error) {

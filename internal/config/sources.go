@@ -26,6 +26,7 @@ type setting struct {
 	name   string
 	origin string // the variable, or the file and line, for errors
 	values []string
+	routes []routeEntry // in place of values, for the key "routes"
 }
 
 // An entry is a subscription as the config file has it.
@@ -128,10 +129,13 @@ func (s *Sources) apply(flags *pflag.FlagSet, own []setting) error {
 	return nil
 }
 
+// handlerKeys are the settings that each give a subscription its handler.
+var handlerKeys = []string{httpFlag, commandFlag, routesKey}
+
 // applyLayer sets the flags that no stronger layer has set. It passes over the settings of other commands.
 func applyLayer(flags *pflag.FlagSet, layer []setting) error {
-	// Either kind of handler wins over both kinds from a weaker layer.
-	hasHandler := flags.Changed(httpFlag) || flags.Changed(commandFlag)
+	// Each kind of handler wins over all kinds from a weaker layer.
+	hasHandler := slices.ContainsFunc(handlerKeys, flags.Changed)
 	origins := map[string]string{}
 	var errs []error
 	for _, s := range layer {
@@ -142,7 +146,7 @@ func applyLayer(flags *pflag.FlagSet, layer []setting) error {
 		origins[s.name] = s.origin
 
 		f := flags.Lookup(s.name)
-		isHandler := s.name == httpFlag || s.name == commandFlag
+		isHandler := slices.Contains(handlerKeys, s.name)
 		if f == nil || f.Changed || IsCommandLineOnly(f) || isHandler && hasHandler {
 			continue
 		}
@@ -153,6 +157,10 @@ func applyLayer(flags *pflag.FlagSet, layer []setting) error {
 
 // applyTo sets a flag. It goes round the FlagSet, so that FlagSet.Visit still visits only the flags on the command line.
 func (s setting) applyTo(f *pflag.Flag) error {
+	if routes, ok := f.Value.(*routeList); ok && s.routes != nil {
+		f.Changed = true
+		return routes.fill(s.routes)
+	}
 	if _, isList := f.Value.(pflag.SliceValue); !isList && len(s.values) > 1 {
 		return fmt.Errorf("%s: takes one value, not a list", s.origin)
 	}

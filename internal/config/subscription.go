@@ -36,6 +36,7 @@ type Subscription struct {
 	OTLP   *url.URL // the collector of traces, or nil
 
 	handler  handlerSettings
+	routes   routeList
 	canary   weir.Canary
 	queue    queueSettings
 	registry Registry
@@ -77,7 +78,13 @@ func (s *Subscription) Plan(maxMembers int) (ops.Plan, error) {
 	return plan, nil
 }
 
-// Close closes the broker, if Resolve or Plan has opened it.
+// OpenSource gives s.Consumer only what is needed to read its messages. It is called in place of Resolve,
+// needs no group or handler, and connects to nothing. Close s even if it fails.
+func (s *Subscription) OpenSource() error {
+	return errors.Join(withFlagNames(s.openBroker()), s.openRegistry())
+}
+
+// Close closes the broker, if it has been opened.
 func (s *Subscription) Close() {
 	if s.Consumer.Broker != nil {
 		_ = s.Consumer.Broker.Close() // The work is over, so a failure changes nothing.

@@ -32,6 +32,8 @@ var (
 	atWork    = regexp.MustCompile(`msg=ready|standing by|token \d|(?m:^http://\S+/$)`)
 )
 
+const routesExample = "examples/routes/weir.yaml"
+
 // refusals are the commands that name something which exists only in their page's story, and what each must say.
 var refusals = map[string]string{
 	"--start none":       "has no position",
@@ -120,6 +122,9 @@ func newStage(t *testing.T, e edition, weir, url string, b broker.Broker) *stage
 	examples := filepath.Join(e.root, "examples")
 	config := s.localize(read(t, filepath.Join(examples, "weir.yaml")))
 	testkit.Must(t, os.WriteFile(filepath.Join(s.dir, "weir.yaml"), []byte(config), 0o600))
+	if routes, err := os.ReadFile(filepath.Join(e.root, routesExample)); err == nil { // the first release has none
+		testkit.Must(t, os.WriteFile(filepath.Join(s.dir, "routes.yaml"), []byte(s.localize(string(routes))), 0o600))
+	}
 	for name, path := range map[string]string{
 		"examples": "", "orders.jsonl": "orders.jsonl", "paid.json": "orders.jsonl",
 		"handle.py": "python/handle.py", "send.py": "python/handle.py",
@@ -133,6 +138,7 @@ func newStage(t *testing.T, e edition, weir, url string, b broker.Broker) *stage
 func (s *stage) localize(text string) string {
 	text = strings.ReplaceAll(text, "run ... --on-exit", "run --topic orders --group billing --on-exit")
 	text = strings.ReplaceAll(text, "run ...", "run --topic orders --group billing --http "+s.service)
+	text = strings.ReplaceAll(text, routesExample, "routes.yaml")
 	text = brokerURL.ReplaceAllLiteralString(text, s.url)
 	text = storeURL.ReplaceAllLiteralString(text, "sqlite://"+s.dir+"/store.db")
 	text = webURL.ReplaceAllStringFunc(text, func(found string) string { return found[:strings.Index(found, " ")+1] + s.service })

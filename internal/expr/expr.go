@@ -1,0 +1,178 @@
+// Package expr compiles and evaluates the expressions of filters and routes. They are in CEL, over a message's
+// body, key, topic and headers. docs/guides/filters.md describes what they see.
+package expr
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/ext"
+	"cel.dev/cel-go/interpreter"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/plain"
+)
+
+// The limits on an expression.
+const (
+	MaxLength  = 10_000 // in characters
+	MaxNesting = 100
+
+	// MaxCost bounds one evaluation, in CEL's own measure: about one for each operation.
+	MaxCost = 1_000_000
+
+	maxRegexSize = 10_000 // in instructions
+)
+
+// maxErrorText bounds an error of evaluation, which may quote a value of the message.
+const maxErrorText = 200
+
+// environment is built at first use, so that a process with no expression does not pay for it.
+var environment = sync.OnceValues(func() (*cel.Env, error) {
+	return cel.NewEnv(
+		cel.Variable(bodyName, cel.DynType),
+		cel.Variable(keyName, cel.StringType),
+		cel.Variable(topicName, cel.StringType),
+		cel.Variable(headersName, cel.MapType(cel.StringType, cel.StringType)),
+		cel.OptionalTypes(),
+		ext.Strings(),
+		cel.CrossTypeNumericComparisons(true),
+		cel.ParserRecursionLimit(MaxNesting),
+		cel.RegexProgramSizeLimit(maxRegexSize),
+		cel.ASTValidators(cel.ValidateRegexLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateDurationLiterals()),
+	)
+})
+
+// An Expr is a compiled expression that is true or false of a message. Its calls may overlap.
+type Expr struct {
+	program cel.Program
+	reads   bodyUse
+}
+
+// Compile checks an expression. Its error gives the line and column of the first mistake.
+func Compile(text string) (*Expr, error) {
+	if strings.TrimSpace(text) == "" {
+		return nil, errors.New(`is empty; write an expression such as body.status == "paid"`)
+	}
+	if n := utf8.RuneCountInString(text); n > MaxLength {
+		return nil, fmt.Errorf("has %d characters, and an expression may have %d", n, MaxLength)
+	}
+	env, err := environment()
+	if err != nil {
+		return nil, err
+	}
+	checked, issues := env.Compile(text)
+	if issues.Err() != nil {
+		first := issues.Errors()[0]
+		return nil, errorAt(text, first.Location, reword(first.Message))
+	}
+	tree := checked.NativeRep()
+	if result := checked.OutputType(); !result.IsExactType(cel.BoolType) && !result.IsExactType(cel.DynType) {
+		at := tree.SourceInfo().GetStartLocation(tree.Expr().ID())
+		return nil, errorAt(text, at, notBoolean(result.String()))
+	}
+	program, err := env.Program(checked, cel.EvalOptions(cel.OptOptimize), cel.CostTracking(bodyCosts{}), cel.CostLimit(MaxCost))
+	if err != nil {
+		return nil, err
+	}
+	return &Expr{program: program, reads: bodyUseOf(tree)}, nil
+}
+
+func notBoolean(typeName string) string {
+	return "the result is of the type " + typeName + ", and must be true or false; compare it with something"
+}
+
+// reword puts those of CEL's messages that speak of its own workings into a user's terms.
+func reword(message string) string {
+	if strings.HasPrefix(message, "undeclared reference") {
+		return strings.TrimSuffix(message, " (in container '')") + "; an expression has body, key, topic, headers and CEL's functions, and text goes in quotes"
+	}
+	if strings.Contains(message, "recursion") {
+		return fmt.Sprintf("the expression is nested more than %d deep", MaxNesting)
+	}
+	return message
+}
+
+// quotedContext is how many characters are quoted on each side of a mistake.
+const quotedContext = 60
+
+// errorAt returns an error that quotes a line of text, and points at a column of it.
+func errorAt(text string, at common.Location, problem string) error {
+	problem = plain.Cut(problem, 2*maxErrorText)
+	lines := strings.Split(text, "\n")
+	if at.Line() < 1 || at.Line() > len(lines) {
+		return errors.New(problem)
+	}
+	line := []rune(strings.ReplaceAll(strings.TrimSuffix(lines[at.Line()-1], "\r"), "\t", " "))
+	column := min(max(at.Column(), 0), len(line))
+	from := max(0, column-quotedContext)
+	quoted := string(line[from:min(len(line), column+quotedContext)])
+	return fmt.Errorf("line %d, column %d of the expression: %s\n  | %s\n  | %s^", at.Line(), column+1, problem, quoted, strings.Repeat(" ", column-from))
+}
+
+// UsesBody reports whether the expression names the body.
+func (e *Expr) UsesBody() bool { return e.reads.named }
+
+// Match reports whether the expression is true of m. It does not change m.
+func (e *Expr) Match(m *broker.Message) (bool, error) {
+	return e.eval(&variables{message: m, reads: &e.reads})
+}
+
+func (e *Expr) eval(v *variables) (bool, error) {
+	result, _, err := e.program.Eval(v)
+	if verdict, isBoolean := result.(types.Bool); isBoolean {
+		return bool(verdict), nil
+	}
+	if err == nil {
+		return false, errors.New(notBoolean(result.Type().TypeName()))
+	}
+	if _, tooCostly := errors.AsType[interpreter.EvalCancelledError](err); tooCostly {
+		return false, fmt.Errorf("the expression takes more than %d steps on this message", MaxCost)
+	}
+	text := plain.Cut(err.Error(), maxErrorText)
+	if strings.HasPrefix(text, "no such overload") {
+		text += " (a value has a type that the operation does not take)"
+	}
+	if v.body == types.NullValue {
+		text += " (the body is empty or null)"
+	}
+	return false, errors.New(text)
+}
+
+// A List is expressions that are tried in turn. They share one reading of the body.
+type List struct {
+	exprs []*Expr
+	reads bodyUse
+}
+
+// NewList returns a List of exprs. A nil one is true of every message.
+func NewList(exprs []*Expr) *List {
+	l := &List{exprs: exprs}
+	for _, e := range exprs {
+		if e != nil {
+			l.reads.add(e.reads)
+		}
+	}
+	return l
+}
+
+// First returns the index of the first expression that is true of m, or -1 if all are false.
+// It stops at one that errs, and returns its index with the error.
+func (l *List) First(m *broker.Message) (int, error) {
+	v := &variables{message: m, reads: &l.reads}
+	for i, e := range l.exprs {
+		if e == nil {
+			return i, nil
+		}
+		if matches, err := e.eval(v); matches || err != nil {
+			return i, err
+		}
+	}
+	return -1, nil
+}
