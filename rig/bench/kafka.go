@@ -78,6 +78,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 			append([]trial{sleepers, weir, java, {Name: "the same, with a small heap", Contender: useJava, HeapMB: 192}}, peers(600)...)...), prepare},
 		{"Kafka, JSON handler", with(trial{data: data{Messages: million, JSON: true}},
 			append([]trial{franz, weir}, peers(0)...)...), prepare},
+		{"Kafka, a filter that keeps half", filterTrials(), prepare},
 		{"Kafka, 1% of calls take 500 ms", with(trial{data: data{Messages: million}, Sleep: sleep, Tail: true, Concurrency: workers}, sleepers, weir, java), prepare},
 		{"Kafka, Zipf keys", with(trial{data: data{Messages: 5000, Zipf: true}, Sleep: sleep, Concurrency: workers},
 			trial{Name: "the hottest key alone", Contender: useHottest}, weir), prepare},

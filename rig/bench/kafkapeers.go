@@ -18,6 +18,10 @@ import (
 
 // runFranz is a plain poll loop, with the client's defaults.
 func runFranz(ctx context.Context, m *meter) error {
+	return pollWithFranz(ctx, m, func(r *kgo.Record) { m.handle(r.Value) })
+}
+
+func pollWithFranz(ctx context.Context, m *meter, each func(*kgo.Record)) error {
 	client, err := kgo.NewClient(seeds(m.URL), kgo.ConsumerGroup(testkit.Name()), kgo.ConsumeTopics(m.Topic))
 	if err != nil {
 		return err
@@ -28,7 +32,7 @@ func runFranz(ctx context.Context, m *meter) error {
 		if err := fetches.Err(); err != nil && !errors.Is(err, context.Canceled) {
 			return err
 		}
-		fetches.EachRecord(func(r *kgo.Record) { m.handle(r.Value) })
+		fetches.EachRecord(each)
 	}
 	return nil
 }

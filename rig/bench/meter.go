@@ -39,8 +39,16 @@ func newMeter(t trial, stop func()) *meter {
 	return m
 }
 
-// goal is how many messages are timed.
-func (t *trial) goal() int { return cmp.Or(t.Sample, t.Messages) }
+// timed is how many messages are timed.
+func (t *trial) timed() int { return cmp.Or(t.Sample, t.Messages) }
+
+// goal is how many of those reach the handler.
+func (t *trial) goal() int {
+	if t.Filter != "" {
+		return t.timed() / 2
+	}
+	return t.timed()
+}
 
 // delay is the same for a message whoever handles it.
 func (t *trial) delay(index uint32) time.Duration {
@@ -56,7 +64,12 @@ func (m *meter) handle(value []byte) {
 		m.arrived <- time.Now()
 	}
 	s := stampOf(value)
-	if m.JSON {
+	if m.Filter != "" {
+		s = stampOfOrder(value)
+		if s.key%2 != 0 {
+			log.Fatal("a message has passed that the filter should drop")
+		}
+	} else if m.JSON {
 		var err error
 		s, err = decodeOrder(value)
 		if err != nil {

@@ -29,6 +29,7 @@ import (
 const (
 	useWeir          = "weir"
 	useFranz         = "franz-go"
+	useFranzFiltered = "franz-go, filtered"
 	useSarama        = "sarama"
 	useKafkaGo       = "kafka-go"
 	useWatermill     = "watermill-kafka"
@@ -50,6 +51,7 @@ var contenders = map[string]func(context.Context, *meter) error{
 	useWeir: runWeir, useSleepers: runSleepers, useHottest: runHottest, usePlainSQL: runPlainSQL, useInbox: runInbox,
 	useFranz: runFranz, useSarama: runSarama, useKafkaGo: runKafkaGo, useWatermill: runWatermill, useAMQP: runAMQP, useWatermillAMQP: runWatermillAMQP,
 	useAMQP10: runAMQP10, usePulsar: runPulsar, useRocketMQ: runRocketMQ, useHTTP: runHTTP,
+	useFranzFiltered: runFranzFiltered,
 }
 
 // A trial is one contender on one workload.
@@ -59,6 +61,7 @@ type trial struct {
 	Contender   string
 	URL, Topic  string
 	Service     string // the URL of the handler, which then has the meter
+	Filter      string // how the messages are filtered, if they are
 	Sample      int    // time only so many, for a contender that is slow
 	Concurrency int
 	Connections int
@@ -116,7 +119,7 @@ func runChild(spec string) error {
 	if err := errors.Join(err, syscall.Getrusage(syscall.RUSAGE_SELF, &usage)); err != nil {
 		return err
 	}
-	n := float64(t.goal())
+	n := float64(t.timed())
 	r := result{
 		Rate: n / m.end.Sub(m.start).Seconds(), Allocs: float64(memory.Mallocs) / n, PeakMB: peak,
 		CPU: float64(usage.Utime.Nano()+usage.Stime.Nano()) / n, Disorder: m.disorder.Load(),
@@ -154,6 +157,9 @@ func runWeir(ctx context.Context, m *meter) error {
 	}
 	if b.Traits().Name == "rabbitmq" {
 		cfg.Key = weir.HeaderField("weir-key")
+	}
+	if cfg.Filter, err = m.filter(); err != nil {
+		return err
 	}
 	if m.Buffer {
 		// With a few dozen lanes and a worker for each, weir reads ahead as far as it may.
