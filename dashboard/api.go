@@ -100,11 +100,16 @@ func listLetters(c call, letters *dlq.Client) (dlq.Listing, error) {
 
 func showLetter(c call, letters *dlq.Client) (dlq.Detail, error) {
 	letter, err := letters.Show(c.ctx, c.ID)
-	letter.BodyBase64 = letter.BodyBase64[:min(len(letter.BodyBase64), maxShownBody)]
-	if letter.Body != nil {
-		letter.Body = new(plain.Cut(*letter.Body, maxShownBody))
-	}
+	cutForPage(&letter.Content)
 	return letter, err
+}
+
+// cutForPage shortens a body to maxShownBody.
+func cutForPage(c *dlq.Content) {
+	c.BodyBase64 = c.BodyBase64[:min(len(c.BodyBase64), maxShownBody)]
+	if c.Body != nil {
+		c.Body = new(plain.Cut(*c.Body, maxShownBody))
+	}
 }
 
 func replayLetters(c call, letters *dlq.Client) (dlq.Result, error) {
@@ -170,6 +175,7 @@ func withDeadLetters[T any](d *Dashboard, fn func(call, *dlq.Client) (T, error))
 		if err != nil {
 			return result, err
 		}
+		letters.Decoder = d.cfg.Decoder
 		letters.Progress = func(stage string, done, total int64) {
 			d.recorder.setProgress(fmt.Sprintf("%s %d of %s", stage, done, plain.Count(total, "dead letter")))
 		}

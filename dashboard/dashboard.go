@@ -27,6 +27,9 @@ type Config struct {
 	Topics     []string
 	DeadLetter string
 
+	// Decoder, if set, shows keys and bodies as JSON, and encodes a corrected body. Give it the members'.
+	Decoder broker.Decoder
+
 	// Token opens it, as in http://HOST/?token=TOKEN. Make one with crypto/rand.Text.
 	Token string
 
@@ -54,7 +57,7 @@ func New(cfg Config) (*Dashboard, error) {
 		return nil, errors.New("the dashboard needs a broker and a group")
 	}
 	d := &Dashboard{cfg: cfg, reading: semaphore.NewWeighted(1), readingKeys: semaphore.NewWeighted(1)}
-	d.recorder = newRecorder(status.Target{Broker: cfg.Broker, Group: cfg.Group, Topics: cfg.Topics, DeadLetter: cfg.DeadLetter}, cfg.Always)
+	d.recorder = newRecorder(status.Target{Broker: cfg.Broker, Group: cfg.Group, Topics: cfg.Topics, DeadLetter: cfg.DeadLetter, Decoder: cfg.Decoder}, cfg.Always)
 	d.api = http.NewCrossOriginProtection().Handler(d.routes())
 	if cfg.Always {
 		d.recorder.touch()

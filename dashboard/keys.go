@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/ops/keys"
 )
 
@@ -56,11 +55,7 @@ func showKey(c call, client *keys.Client, f keys.Filter) (keys.Detail, error) {
 	}
 	detail, err := client.Show(c.ctx, f, shownMessages)
 	for i := range detail.First {
-		m := &detail.First[i]
-		m.BodyBase64 = m.BodyBase64[:min(len(m.BodyBase64), maxShownBody)]
-		if m.Body != nil {
-			m.Body = new(plain.Cut(*m.Body, maxShownBody))
-		}
+		cutForPage(&detail.First[i].Content)
 	}
 	return detail, err
 }

@@ -36,6 +36,7 @@ const (
 	CheckRetention   Check = "retention"
 	CheckBindings    Check = "bindings"
 	CheckSettings    Check = "settings"
+	CheckSchemas     Check = "schemas"
 	CheckTimeouts    Check = "timeouts"
 	CheckClocks      Check = "clocks"
 )

@@ -46,6 +46,7 @@ A random one is shown only on a terminal; anywhere else, set --admin-token.`,
 	}
 	flags := cmd.Flags()
 	m.addFlags(flags)
+	m.registry.AddFlags(flags)
 	config.Define(flags, &address, config.ParseAddress, "listen", "address", defaultListen, "serve on HOST:PORT, or on this port of loopback")
 	config.AddTokenFlag(flags, &chosenToken)
 	return cmd

@@ -51,6 +51,7 @@ type dlqFlags struct {
 // addFlags defines the flags that name the group, and those that filter its dead letters.
 func (d *dlqFlags) addFlags(flags *pflag.FlagSet) {
 	d.monitorFlags.addFlags(flags)
+	d.registry.AddFlags(flags)
 	f := &d.filter
 	parseTime := func(text string) (time.Time, error) { return config.ParseTime(text, time.Now()) }
 	parseReason := config.OneOf("exhausted", "permanent", "invalid", "crash", "too-early", "skipped", "expired", "rejected", "maxlen", "delivery_limit", "unknown")
@@ -76,6 +77,7 @@ func (d *dlqFlags) withClient(run func(*cobra.Command, *dlq.Client) error) func(
 			return err
 		}
 		d.monitor = monitor
+		client.Decoder = monitor.Decoder
 		client.Progress = func(stage string, done, total int64) { d.bar.show(int(done), int(total), stage) }
 		defer d.bar.clear()
 		return run(cmd, client)
@@ -158,6 +160,7 @@ func dlqShowCommand() *cobra.Command {
 		}),
 	}
 	d.monitorFlags.addFlags(cmd.Flags())
+	d.registry.AddFlags(cmd.Flags())
 	addJSONFlag(cmd.Flags(), &d.asJSON)
 	return cmd
 }
@@ -267,7 +270,7 @@ func (c *dlqChange) run(cmd *cobra.Command, client *dlq.Client) (err error) {
 	}
 	var correction string
 	if c.body != nil {
-		if correction, err = c.previewCorrection(cmd.Context(), client); err != nil {
+		if correction, err = c.prepareCorrection(cmd.Context(), client); err != nil {
 			return err
 		}
 	}
@@ -296,14 +299,15 @@ func (c *dlqChange) run(cmd *cobra.Command, client *dlq.Client) (err error) {
 	return cmp.Or(c.report(out, &result, err), c.checkIDs(&result))
 }
 
-// previewCorrection returns the part of the preview that is about the corrected body, or the reason why that is refused.
-func (c *dlqChange) previewCorrection(ctx context.Context, client *dlq.Client) (string, error) {
+// prepareCorrection encodes the corrected body if its letter has a schema. It returns the part of the preview that is
+// about that body, or the reason why it is refused.
+func (c *dlqChange) prepareCorrection(ctx context.Context, client *dlq.Client) (string, error) {
 	letter, err := client.Show(ctx, c.filter.IDs[0])
 	if err != nil {
 		return "", err
 	}
 	peers, _ := withTimeout(ctx, c.monitor.Peers) // A replay needs no members, and the review warns if it has none.
-	notes, err := letter.ReviewCorrection(peers, c.body)
+	value, notes, err := client.PrepareCorrection(ctx, &letter, peers, c.body)
 	if err != nil {
 		return "", err
 	}
@@ -312,6 +316,7 @@ func (c *dlqChange) previewCorrection(ctx context.Context, client *dlq.Client) (
 	printCorrectedBody(&text, c.body)
 	printLine(&text, "")
 	printSentences(&text, notes)
+	c.body = value
 	return text.String(), nil
 }
 

@@ -60,7 +60,16 @@ func printLetter(out io.Writer, l *dlq.Detail) {
 		{"Reason", l.Reason}, {"Attempts", fmt.Sprint(l.Attempts)}, {"Replays", fmt.Sprint(l.Replays)},
 	}
 	rows = append(rows, fieldRows(l.Properties, l.Headers)...)
-	printLine(out, plain.Table(nil, rows)+"\nError\n"+indented(l.Error)+"\n\nBody\n"+indented(printable(l.Body, l.BodyBase64)))
+	printLine(out, plain.Table(nil, rows)+"\nError\n"+indented(l.Error)+"\n\nBody\n"+contentText(&l.Content))
+}
+
+// contentText returns a body, indented, and below it why it is not decoded.
+func contentText(c *dlq.Content) string {
+	text := indented(printable(c.Body, c.BodyBase64))
+	if c.DecodeError != "" {
+		text += "\nIt is not decoded: " + plain.Text(c.DecodeError)
+	}
+	return text
 }
 
 // fieldRows returns a table's rows for a message's properties and headers.

@@ -38,6 +38,7 @@ The exit code is 1 if there is a problem.`,
 	}
 	flags := cmd.Flags()
 	d.addFlags(flags)
+	d.registry.AddFlags(flags)
 	flags.StringSliceVar(&d.bindings, "bind", nil, "RabbitMQ: an `EXCHANGE:PATTERN` that the queue should be bound to; repeatable")
 	const toCheck = "check this value of weir run's flag"
 	const orMembers = toCheck + " (default the running members' value)"

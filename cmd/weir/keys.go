@@ -40,6 +40,7 @@ type keysFlags struct {
 
 func (k *keysFlags) addFlags(flags *pflag.FlagSet) {
 	k.monitorFlags.addFlags(flags)
+	k.registry.AddFlags(flags)
 	addJSONFlag(flags, &k.asJSON)
 }
 
@@ -249,7 +250,7 @@ func (c *keysChange) run(cmd *cobra.Command, client *keys.Client) error {
 }
 
 func addBodyFlag(flags *pflag.FlagSet, file *string) {
-	config.Define(flags, file, nonEmpty("to keep the body"), "body", "file", "", "a file with the message's corrected body, byte for byte, or - for standard input")
+	config.Define(flags, file, nonEmpty("to keep the body"), "body", "file", "", "a file with the message's corrected body, or - for standard input; JSON is encoded with the message's schema, if it has one")
 	config.CommandLineOnly(flags, "body")
 }
 

@@ -155,9 +155,9 @@ func printWaitingMessage(out io.Writer, d *keys.Detail, i int) {
 	}
 	rows = append(rows, fieldRows(m.Properties, m.Headers)...)
 	_, _ = io.WriteString(out, plain.Table(nil, rows))
-	printLine(out, indented(printable(m.Body, m.BodyBase64)))
+	printLine(out, contentText(&m.Content))
 	if o := d.Original; i == 0 && o != nil {
-		printLine(out, "Its original body, from before the correction\n"+indented(printable(o.Body, o.BodyBase64)))
+		printLine(out, "Its original body, from before the correction\n"+contentText(&o.Content))
 	}
 }
 

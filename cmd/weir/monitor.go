@@ -23,6 +23,7 @@ type monitorFlags struct {
 	groupFlags
 	deadLetter string
 	management string
+	registry   config.Registry // its flag is defined only by the commands that use it
 }
 
 func (m *monitorFlags) addFlags(flags *pflag.FlagSet) {
@@ -38,8 +39,12 @@ func (m *monitorFlags) openTarget(opts ...rabbitmq.Option) (status.Target, error
 	if m.management != "" {
 		opts = append(opts, rabbitmq.WithManagement(m.management))
 	}
+	decoder, err := m.registry.Open()
+	if err != nil {
+		return status.Target{}, err
+	}
 	b, err := m.openBroker(opts...)
-	return status.Target{Broker: b, Group: m.group, Topics: m.broker.Topics, DeadLetter: m.deadLetter}, err
+	return status.Target{Broker: b, Group: m.group, Topics: m.broker.Topics, DeadLetter: m.deadLetter, Decoder: decoder}, err
 }
 
 // withMonitor returns a command's RunE, which opens a Monitor of the group and calls run.

@@ -39,6 +39,7 @@ keys, but no secret and no message's body: in an error, the body's words are mas
 	}
 	flags := cmd.Flags()
 	r.addFlags(flags)
+	r.registry.AddFlags(flags)
 	flags.StringVarP(&r.output, "output", "o", "", "the `file` to write, or - for standard output (default weir-report-GROUP-TIME.tar.gz)")
 	config.CommandLineOnly(flags, "output")
 	return cmd

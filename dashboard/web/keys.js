@@ -81,7 +81,7 @@ async function repair(action, filter, verb) {
 const isEditable = body => body != null && visible(body) === body && new Blob([body]).size <= maxEditedBytes;
 
 function messageView(m, i, parked) {
-  const facts = [m.offset >= 0 && `offset ${m.offset}`, m.id && `id ${m.id}`, m.body_base64 && "in base64"].filter(Boolean);
+  const facts = [m.offset >= 0 && `offset ${m.offset}`, m.id && `id ${m.id}`, m.decoded ? "decoded" : m.body_base64 && "in base64"].filter(Boolean);
   const body = el("pre", "", parked ? m.body ?? m.body_base64 ?? "none" : "Its body can be shown once the key is parked.");
   body.tabIndex = 0;
   return [el("h3", "", [`Message ${i + 1}`, ...facts].join(", ")), body];
@@ -96,7 +96,7 @@ async function openKey(filter) {
     ["On", `${k.topic}, partition ${k.partition}`], ["Tenant", k.tenant], ["State", `${k.state}. ${k.why}`], ["Since", new Date(k.since).toLocaleString("en-GB")],
     ["Messages", `${whole.format(k.messages)}, ${k.parked ? "parked at the broker" : "in the memory of " + k.member}`],
     ["Attempts used", String(k.attempts)], ["Next attempt", nextAttempt(k)], ["Error", k.error], ["Unreadable", k.gap],
-    ["Original body", k.original?.body ?? k.original?.body_base64],
+    ["Not decoded", k.first[0]?.decode_error], ["Original body", k.original?.body ?? k.original?.body_base64],
   ];
   $("waiter-facts").replaceChildren(...facts.filter(([, value]) => value).flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]));
 

@@ -70,12 +70,12 @@ async function openLetter(id) {
   const facts = [
     ["Key", l.key], ["From", l.offset < 0 ? l.topic : `${l.topic}, partition ${l.partition}, offset ${l.offset}`],
     ["Reason", `${l.reason}, after ${count(l.attempts, "attempt")}${l.replays ? " and " + count(l.replays, "replay") : ""}`],
-    ["Failed", new Date(l.failed_at).toLocaleString("en-GB")], ["Message id", l.message_id],
+    ["Failed", new Date(l.failed_at).toLocaleString("en-GB")], ["Message id", l.message_id], ["Not decoded", l.decode_error],
     ...[...l.properties, ...l.headers].map(f => [f.name, f.value ?? f.value_base64]),
   ];
   $("story").replaceChildren(...facts.filter(([, value]) => value).flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]));
   say("letter-error", l.error);
-  say("body-title", l.body_base64 ? "Body, in base64" : "Body");
+  say("body-title", l.decoded ? "Body, decoded" : l.body_base64 ? "Body, in base64" : "Body");
   say("body", l.body ?? l.body_base64 ?? "none");
   if (await answer($("letter"))) replay({id});
 }

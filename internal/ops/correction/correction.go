@@ -1,7 +1,7 @@
 // Package correction checks the corrected body that an operator gives for a message, in "weir keys retry" and "weir dlq replay".
 //
-// A body is bytes, and is sent exactly as it is given. The checks catch what an editor or a shell does to a file unasked,
-// and a body that belongs to another key or message (identity.go).
+// A body is bytes, and is sent exactly as it is given, unless its message has a schema (encode.go). The checks catch what
+// an editor or a shell does to a file unasked, and a body that belongs to another key or message (identity.go).
 package correction
 
 import (

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/field"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/member"
@@ -18,21 +19,12 @@ const maxShownValue = 128
 
 // An Original is what is known of the message that is to be corrected.
 type Original struct {
-	Topic string
-	Body  []byte
+	Topic   string
+	Body    []byte
+	Headers []broker.Header // which may name the schema of Body
 
 	// Key and ID stand in for a Body that is nil. They are as a member reports them, and empty if they are not known.
 	Key, ID string
-}
-
-// ReviewFor is Review that also checks the key and the id, by the settings of a group's members.
-func ReviewFor(peers []member.Peer, original Original, corrected []byte) ([]string, error) {
-	notes, err := Review(original.Body, corrected)
-	if err != nil {
-		return nil, err
-	}
-	warnings, err := checkIdentity(peers, original, corrected)
-	return append(notes, warnings...), err
 }
 
 // checkIdentity returns an error if the members take the key or the id from the body, and the corrected body is no longer JSON, lacks it

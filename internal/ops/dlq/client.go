@@ -21,6 +21,9 @@ type Client struct {
 	group  string
 	topics []broker.Topic
 
+	// Viewer's Decoder, if it is set, shows keys and bodies as JSON, and encodes a corrected body.
+	Viewer
+
 	// Progress, if set, is told how many letters a stage, such as "reading", has dealt with.
 	Progress func(stage string, done, total int64)
 }
@@ -87,6 +90,9 @@ func (c *Client) scan(ctx context.Context, read readFunc, f Filter, timeLimit ti
 			c.inferTopic(&letter, destination)
 			if err := c.checkRenames(&letter); err != nil {
 				return err
+			}
+			if err := c.decodeKey(ctx, &letter); err != nil && f.Key != nil {
+				return fmt.Errorf("the dead letters' keys cannot be compared: %w", err)
 			}
 			if !f.matches(&letter) {
 				return nil

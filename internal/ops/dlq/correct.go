@@ -11,17 +11,15 @@ import (
 
 var errSeveralToCorrect = errors.New("nothing was replayed: a corrected body is for one dead letter, and several match; give one whole id")
 
-// ReviewCorrection compares a corrected body with the letter's, by the settings of the group's members, and returns sentences for a preview.
-func (d *Detail) ReviewCorrection(peers []member.Peer, body []byte) ([]string, error) {
-	original := correction.Original{Topic: d.Topic, Body: d.BodyBase64}
-	if d.Body != nil {
-		original.Body = []byte(*d.Body)
-	}
-	notes, err := correction.ReviewFor(peers, original, body)
+// PrepareCorrection compares a corrected body with that of a letter from Show, by the settings of the group's members.
+// It returns the body for ReplayCorrected, and sentences for a preview.
+func (c *Client) PrepareCorrection(ctx context.Context, d *Detail, peers []member.Peer, body []byte) (value []byte, notes []string, err error) {
+	original := correction.Original{Topic: d.Topic, Body: d.message.Value, Headers: d.message.Headers}
+	value, notes, err = correction.Prepare(ctx, c.Decoder, peers, original, body)
 	if err != nil {
-		return nil, fmt.Errorf("nothing was replayed: %w", err)
+		return nil, nil, fmt.Errorf("nothing was replayed: %w", err)
 	}
-	return notes, nil
+	return value, notes, nil
 }
 
 // ReplayCorrected is Replay for one letter, whose message gets another body and broker.HeaderEdited, and keeps its id.

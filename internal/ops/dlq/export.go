@@ -2,6 +2,7 @@ package dlq
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/csv"
@@ -22,8 +23,12 @@ type Detail struct {
 	Time       *time.Time `json:"time"`
 	Headers    []Field    `json:"headers"`
 	Properties []Field    `json:"properties"`
-	Body       *string    `json:"body"` // null for a binary body, and for a tombstone
-	BodyBase64 []byte     `json:"body_base64,omitempty"`
+	Content
+
+	// BrokerKeyBase64 is the key that the broker has, if that is not Key: one that is encoded, or that --key has replaced.
+	BrokerKeyBase64 []byte `json:"broker_key_base64,omitempty"`
+
+	message broker.Message // set by Show
 }
 
 // A Field is a header or a property.
@@ -52,13 +57,15 @@ func FieldsOf(headers []broker.Header) []Field {
 }
 
 // detail copies the letter and its message, so that they can be kept after the scan.
-func (l *Letter) detail() Detail {
+func (c *Client) detail(ctx context.Context, l *Letter) Detail {
 	l.ensureID()
 	m := l.original()
-	d := Detail{Letter: *l, Headers: FieldsOf(m.Headers), Properties: FieldsOf(m.Properties)}
+	d := Detail{Letter: *l, Headers: FieldsOf(m.Headers), Properties: FieldsOf(m.Properties), Content: c.Content(ctx, &m)}
 	d.stored = nil
-	d.Body, d.BodyBase64 = TextOrBinary(m.Value)
-	_, d.KeyBase64 = TextOrBinary(m.Key)
+	_, d.KeyBase64 = TextOrBinary([]byte(l.Key))
+	if string(m.BrokerKey) != l.Key {
+		d.BrokerKeyBase64 = bytes.Clone(m.BrokerKey)
+	}
 	if !m.Time.IsZero() && m.Time.Year() <= 9999 {
 		d.Time = &m.Time
 	}
@@ -71,7 +78,8 @@ func (c *Client) Show(ctx context.Context, id string) (found Detail, err error) 
 		if found.ID != "" && found.ID != l.ID {
 			return fmt.Errorf("several dead letters have an id that starts with %q; give more of it", id)
 		}
-		found = l.detail()
+		found = c.detail(ctx, l)
+		found.message = new(l.original()).Clone()
 		if len(id) == idLength {
 			return errStopScan
 		}
@@ -87,7 +95,7 @@ func (c *Client) Show(ctx context.Context, id string) (found Detail, err error) 
 func (c *Client) ExportJSON(ctx context.Context, f Filter, out io.Writer) (n int64, err error) {
 	_, err = c.browse(ctx, f, 0, func(l *Letter) error {
 		n++
-		return plain.JSON(out, l.detail())
+		return plain.JSON(out, c.detail(ctx, l))
 	})
 	return n, err
 }
@@ -101,10 +109,8 @@ func (c *Client) ExportCSV(ctx context.Context, f Filter, out io.Writer) (n int6
 	}
 	_, err = c.browse(ctx, f, 0, func(l *Letter) error {
 		n++
-		text, binary := TextOrBinary(l.stored.Value)
-		if text == nil {
-			text = new("")
-		}
+		content := c.Content(ctx, new(l.original()))
+		text := cmp.Or(content.Body, new(""))
 		var partition, offset string
 		if l.Offset >= 0 {
 			partition = strconv.Itoa(int(l.Partition))
@@ -112,7 +118,7 @@ func (c *Client) ExportCSV(ctx context.Context, f Filter, out io.Writer) (n int6
 		}
 		row := []string{
 			l.ensureID(), l.FailedAt.UTC().Format(time.RFC3339), l.Topic, partition, offset, l.Key, l.Reason,
-			strconv.Itoa(l.Attempts), strconv.Itoa(l.Replays), l.Error, *text, base64.StdEncoding.EncodeToString(binary),
+			strconv.Itoa(l.Attempts), strconv.Itoa(l.Replays), l.Error, *text, base64.StdEncoding.EncodeToString(content.BodyBase64),
 		}
 		for i := range row {
 			row[i] = plain.Field(row[i])

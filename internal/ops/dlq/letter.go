@@ -30,7 +30,9 @@ type Letter struct {
 	Replays   int       `json:"replays"`
 	FailedAt  time.Time `json:"failed_at"`
 
-	fromWeir      bool // weir stored it, and not the broker or another program
+	fromWeir      bool   // weir stored it, and not the broker or another program
+	storedKey     string // Key, before it is decoded
+	hasOrderKey   bool   // Key is from --key, and is not the broker's
 	group         string
 	renames       string // the --rename of the member that stored it
 	firstFailedAt time.Time
@@ -85,10 +87,12 @@ func parseLetter(m *broker.Message) Letter {
 			l.MessageID = string(h.Value)
 		case broker.HeaderOrderKey:
 			l.Key = string(h.Value)
+			l.hasOrderKey = true
 		case broker.HeaderReplays:
 			l.Replays = int(number(h.Value))
 		}
 	}
+	l.storedKey = l.Key
 	if !l.fromWeir {
 		l.readSpringHeaders()
 	}
@@ -135,7 +139,7 @@ func (l *Letter) isOfGroup(group string) bool {
 func (l *Letter) ensureID() string {
 	if l.ID == "" {
 		sum := sha256.New()
-		for _, part := range []string{l.Topic, l.MessageID, l.Key, l.FailedAt.UTC().Format(time.RFC3339Nano), strconv.FormatInt(l.stored.Offset, 10)} {
+		for _, part := range []string{l.Topic, l.MessageID, l.storedKey, l.FailedAt.UTC().Format(time.RFC3339Nano), strconv.FormatInt(l.stored.Offset, 10)} {
 			sum.Write(append([]byte(part), 0))
 		}
 		sum.Write(l.stored.Value)
@@ -151,7 +155,7 @@ func (l *Letter) original() broker.Message {
 	m.Partition = l.Partition
 	m.Offset = l.Offset
 	m.ID = l.MessageID
-	m.Key = []byte(l.Key)
+	m.Key = []byte(l.storedKey)
 	m.BrokerKey = l.stored.Key
 	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h broker.Header) bool { return slices.Contains(deadLetterHeaders, h.Name) })
 	if l.fromWeir {

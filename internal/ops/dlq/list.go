@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/errtext"
 	"github.com/weir/weir/internal/base/mask"
 	"github.com/weir/weir/internal/base/plain"
@@ -62,10 +63,22 @@ type ListOptions struct {
 func (c *Client) List(ctx context.Context, f Filter, opts ListOptions) (Listing, error) {
 	builder := newListBuilder(opts)
 	coverage, err := c.browse(ctx, f, opts.TimeLimit, func(l *Letter) error {
+		if opts.Masked {
+			l.Error = c.maskedError(ctx, l)
+		}
 		builder.add(l)
 		return nil
 	})
 	return builder.listing(coverage), err
+}
+
+// maskedError returns a letter's error without the words of the message that its handler got.
+func (c *Client) maskedError(ctx context.Context, l *Letter) string {
+	m := l.original()
+	if _, text, _ := c.decode(ctx, &broker.Message{Topic: m.Topic, Headers: m.Headers, Value: m.Value}); text != nil {
+		m.Value = text
+	}
+	return mask.Message(l.Error, &m)
 }
 
 // A listBuilder builds a Listing, one letter at a time.
@@ -85,10 +98,6 @@ func newListBuilder(opts ListOptions) *listBuilder {
 
 func (b *listBuilder) add(l *Letter) {
 	b.count++
-	if b.opts.Masked {
-		l.Error = mask.Message(l.Error, new(l.original()))
-	}
-
 	group := b.groupOf(l)
 	group.Count++
 	if l.FailedAt.Before(group.First) {

@@ -27,13 +27,18 @@ const loginTimeout = 10 * time.Second
 var (
 	checkOrder = []ops.Check{
 		ops.CheckConnection, ops.CheckPermissions, ops.CheckDeadLetters, ops.CheckParking, ops.CheckRetention,
-		ops.CheckBindings, ops.CheckSettings, ops.CheckTimeouts, ops.CheckClocks,
+		ops.CheckBindings, ops.CheckSettings, ops.CheckSchemas, ops.CheckTimeouts, ops.CheckClocks,
 	}
 	levelOrder = []ops.Level{ops.Problem, ops.Warning, ops.Unknown, ops.OK}
 )
 
 // Diagnose returns the findings, the worst first. The timeouts that it checks are those in given, or else a member's, or else the defaults.
-func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) (f ops.Findings) {
+func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) ops.Findings {
+	return sorted(append(diagnoseGroup(ctx, m, given), checkRegistry(ctx, m.Decoder)...))
+}
+
+// diagnoseGroup makes the checks that need the broker.
+func diagnoseGroup(ctx context.Context, m *status.Monitor, given weir.Config) (f ops.Findings) {
 	diagnoser, ok := m.Broker.(ops.Diagnoser)
 	if !ok {
 		f.Add(ops.CheckConnection, ops.Unknown, "the driver for "+m.Broker.Traits().Name+" has no checks", "use the broker's own tools")
@@ -55,7 +60,7 @@ func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) (f ops.
 	topics, err := m.Discover(ctx)
 	if err != nil {
 		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "check the group's name and permissions, or name its topics with --topic")
-		return sorted(f)
+		return f
 	}
 	if _, err := m.Peers(ctx); err == nil {
 		pause.For(ctx, status.Listen) // A member's clock can be compared only in a heartbeat that is heard as it is sent.
@@ -74,7 +79,8 @@ func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) (f ops.
 	checkMembersPark(&f, peers)
 	checkTimeouts(&f, cfg, peers)
 	checkClocks(&f, peers)
-	return sorted(f)
+	checkMembersDecode(&f, m.Decoder, peers)
+	return f
 }
 
 // sorted puts findings in the order in which they are listed, and drops repeats.

@@ -93,6 +93,7 @@ func (r *Report) addDeadLetters(ctx context.Context, m *status.Monitor) error {
 	if err != nil {
 		return err
 	}
+	client.Decoder = m.Decoder
 	listing, err := client.List(ctx, dlq.Filter{}, dlq.ListOptions{Latest: latestDeadLetters, TimeLimit: deadLetterTimeLimit, Masked: true})
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,8 @@ type Result struct {
 
 	// Summary says the same in sentences.
 	Summary []string `json:"summary"`
+
+	refusal string // why a member has not taken the corrected body
 }
 
 func (r *Result) say(sentence string) { r.Summary = append(r.Summary, sentence) }
@@ -49,7 +52,7 @@ func (c *Client) Apply(ctx context.Context, plan *Plan) (Result, error) {
 	var silent []string
 	_, err = c.monitor.Await(ctx, func(peers []member.Peer) bool {
 		silent = result.count(plan, seq, peers)
-		return len(silent) == 0 || plan.One != nil && result.Keys > 0
+		return len(silent) == 0 || plan.One != nil && result.Keys > 0 || result.refusal != ""
 	})
 	if result.Keys > 0 {
 		result.describe(plan)
@@ -59,6 +62,8 @@ func (c *Client) Apply(ctx context.Context, plan *Plan) (Result, error) {
 		return result, fmt.Errorf("the command is stored, but the members' answers cannot be read: %w", err)
 	case plan.One != nil && result.Keys > 0:
 		return result, c.follow(ctx, plan, &result)
+	case result.refusal != "":
+		return result, errors.New("nothing was changed: " + result.refusal)
 	case len(silent) > 0:
 		return result, fmt.Errorf("the command is stored, but these members have not answered, and may yet carry it out: %s", strings.Join(silent, ", "))
 	case result.Keys == 0:
@@ -88,6 +93,7 @@ func (r *Result) count(plan *Plan, seq int64, peers []member.Peer) (silent []str
 		}
 		r.Keys += int64(answer.Keys)
 		r.Messages += answer.Messages
+		r.refusal = cmp.Or(r.refusal, answer.Refusal)
 	}
 	return silent
 }

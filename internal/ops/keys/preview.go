@@ -163,7 +163,7 @@ func (c *Client) previewOne(ctx context.Context, req *Request, p *Preview, peers
 	if req.Body == nil {
 		return nil
 	}
-	return p.reviewCorrection(&d, req.Body, peers)
+	return p.prepareCorrection(ctx, c.monitor.Decoder, req.Body, peers)
 }
 
 // needsSkip reports whether only "weir skip" can move the key's first message, which may mean cancelling its handler.
@@ -222,16 +222,20 @@ func (p *Preview) describeOne(req *Request, d *Detail) {
 	}
 }
 
-// reviewCorrection says what a corrected body does to a key's first message, or why it is refused.
-func (p *Preview) reviewCorrection(d *Detail, body []byte, peers []member.Peer) error {
-	original := correction.Original{Topic: d.Topic, Body: d.First[0].value}
+// prepareCorrection gives the plan a corrected body, and says what that does to the key's first message, or why it is refused.
+// The body of a key that is not parked is encoded by its member, which alone has the original.
+func (p *Preview) prepareCorrection(ctx context.Context, decoder broker.Decoder, body []byte, peers []member.Peer) error {
+	d := p.Detail
+	first := d.First[0].stored
+	original := correction.Original{Topic: d.Topic, Body: first.Value, Headers: first.Headers}
 	if !d.Parked {
 		original.Key, original.ID = d.stuck.Key, d.stuck.ID
 	}
-	notes, err := correction.ReviewFor(peers, original, body)
+	value, notes, err := correction.Prepare(ctx, decoder, peers, original, body)
 	if err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
+	p.Plan.Repair.Body = value
 	p.say(notes...)
 	if !d.Parked {
 		p.say("The key is not parked, so the correction is lost if its member crashes before the message has succeeded.")

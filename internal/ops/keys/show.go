@@ -50,15 +50,15 @@ type Message struct {
 	Time       *time.Time  `json:"time"`
 	Headers    []dlq.Field `json:"headers"`
 	Properties []dlq.Field `json:"properties"`
-	Body       *string     `json:"body"` // null for a binary body, a tombstone, and a message that is not parked
-	BodyBase64 []byte      `json:"body_base64,omitempty"`
 
-	value []byte
+	// Content is empty for a message that is not parked.
+	dlq.Content
+
+	stored *broker.Message
 }
 
-func messageOf(m *broker.Message) Message {
-	shown := Message{ID: m.ID, Offset: m.Offset, Headers: dlq.FieldsOf(m.Headers), Properties: dlq.FieldsOf(m.Properties), value: m.Value}
-	shown.Body, shown.BodyBase64 = dlq.TextOrBinary(m.Value)
+func messageOf(ctx context.Context, viewer *dlq.Viewer, m *broker.Message) Message {
+	shown := Message{ID: m.ID, Offset: m.Offset, Headers: dlq.FieldsOf(m.Headers), Properties: dlq.FieldsOf(m.Properties), Content: viewer.Content(ctx, m), stored: m}
 	if !m.Time.IsZero() && m.Time.Year() <= 9999 { // JSON cannot encode a later time.
 		shown.Time = &m.Time
 	}
@@ -78,18 +78,19 @@ func (c *Client) Show(ctx context.Context, f Filter, limit int) (Detail, error) 
 		return Detail{}, err
 	}
 	d := Detail{Key: found.Key, Why: found.why(), First: []Message{}}
+	viewer := &dlq.Viewer{Decoder: c.monitor.Decoder}
 	if !d.Parked {
-		d.First = append(d.First, messageOf(&broker.Message{ID: d.stuck.ID, Offset: d.stuck.Offset}))
+		d.First = append(d.First, messageOf(ctx, viewer, &broker.Message{ID: d.stuck.ID, Offset: d.stuck.Offset}))
 		return d, nil
 	}
 
 	codec := parking.Codec{Typed: c.monitor.Broker.Traits().Typed}
 	msgs, err := found.index.Messages(ctx, d.stored, codec, limit, maxShownBytes)
 	for _, m := range msgs {
-		d.First = append(d.First, messageOf(m))
+		d.First = append(d.First, messageOf(ctx, viewer, m))
 	}
 	if err == nil && d.Edited {
-		d.Original, err = found.original(ctx, codec)
+		d.Original, err = found.original(ctx, codec, viewer)
 	}
 	if errors.Is(err, parking.ErrGap) {
 		d.Gap = err.Error()
@@ -99,14 +100,14 @@ func (c *Client) Show(ctx context.Context, f Filter, limit int) (Detail, error) 
 }
 
 // original reads a parked key's first message without its correction. It returns nil if the key has none left.
-func (m *match) original(ctx context.Context, codec parking.Codec) (*Message, error) {
+func (m *match) original(ctx context.Context, codec parking.Codec, viewer *dlq.Viewer) (*Message, error) {
 	uncorrected := *m.stored
 	uncorrected.Body = nil
 	msgs, err := m.index.Messages(ctx, &uncorrected, codec, 1, maxShownBytes)
 	if len(msgs) == 0 {
 		return nil, err
 	}
-	return new(messageOf(msgs[0])), err
+	return new(messageOf(ctx, viewer, msgs[0])), err
 }
 
 // find returns the keys that match f, in the order of a Listing. It is for a filter that names a key.

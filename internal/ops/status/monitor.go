@@ -46,7 +46,7 @@ type Target struct {
 	Topics     []string
 	DeadLetter string
 
-	// Decoder, if set, lets the tools show the group's messages as JSON.
+	// Decoder, if set, lets the tools show the group's messages as JSON, and encode a corrected body.
 	Decoder broker.Decoder
 }
 
