@@ -5,6 +5,9 @@ KUBERNETES_VALIDATE_VERSION := 1.37.0
 KUBERNETES_VALIDATE := $(TOOLS)/kubernetes-validate-$(KUBERNETES_VALIDATE_VERSION)
 FASTAPI := fastapi==0.170.9 uvicorn==0.58.0 gunicorn==27.0.1
 EXPRESS := express@5.3.0
+CONFLUENT_KAFKA_VERSION := 2.16.1
+SERIALIZERS := fastavro==1.16.0 protobuf==7.37.1 jsonschema==4.26.0
+CONFLUENT_KAFKA := $(TOOLS)/confluent-kafka-$(CONFLUENT_KAFKA_VERSION)-$(subst $() ,-,$(subst =,,$(SERIALIZERS)))
 SERVICES := $(TOOLS)/services-$(subst $() ,-,$(subst =,,$(FASTAPI) $(EXPRESS)))
 REAL := go test -C rig -count=1 -parallel=8 -timeout=$(if $(RIG_FULL),2h,30m)
 
@@ -45,11 +48,14 @@ servers: ## Only install the brokers
 # Much of their time is waiting, so some run at once, unless the figures count.
 together = $(MAKE) -j$(if $(RIG_FULL),1,$(1)) --output-sync
 
-test-real: $(SERVICES) ## The tests on real servers
+test-real: $(SERVICES) $(CONFLUENT_KAFKA) ## The tests on real servers
 	$(call together,2) test-kafka test-rabbitmq
 	$(call together,3) $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%)
 	$(MAKE) test-native
 	$(call together,4) $(STORES:%=test-%) test-install test-deploy test-services test-manual test-oncall
+
+test-kafka: $(CONFLUENT_KAFKA)
+test-kafka: export PYTHONPATH := $(SERVICES)/python:$(CONFLUENT_KAFKA)
 
 test-kafka test-rabbitmq: test-%: build-weir $(SERVICES)
 	NODE_PATH=$(SERVICES)/node_modules rig/with-server postgres -- rig/with-server $* -- $(REAL) ./$*
@@ -149,6 +155,10 @@ endif
 
 $(KUBERNETES_VALIDATE):
 	python3 -m pip install --quiet --target $@ kubernetes-validate==$(KUBERNETES_VALIDATE_VERSION)
+
+$(CONFLUENT_KAFKA):
+	python3 -m pip install --quiet --target $@.partial 'confluent-kafka[avro,json,protobuf]==$(CONFLUENT_KAFKA_VERSION)' $(SERIALIZERS)
+	mv $@.partial $@
 
 $(SERVICES):
 	python3 -m pip install --quiet --target $@.partial/python $(FASTAPI)
