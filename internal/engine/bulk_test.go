@@ -230,3 +230,28 @@ func TestACanaryKeepsAKeysOrderInABatch(t *testing.T) {
 		testkit.Equal(t, "the canary has had some", m.Stats().Canary.Done > 0, true)
 	})
 }
+
+func TestDecodedAndFilteredRowsFillBatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, cfg := setupBulk(t)
+		msgs, published := testkit.Events(100, 30)
+		for i := range msgs {
+			msgs[i].Value = testkit.Encoded(1, string(msgs[i].Value))
+		}
+		testkit.Must(t, b.Publish(t.Context(), "t", msgs))
+		for key := range published {
+			published[key] = 20
+		}
+		tb := new(table)
+		cfg.BatchHandler, cfg.BatchPerKey = tb.write, 10
+		cfg.Decoder = new(testkit.Decoder)
+		cfg.Filter = func(m *weir.Message) (bool, error) { return testkit.Parse(m.Value).Seq < 20, nil }
+		m := testkit.Start(t, cfg)
+		pass(time.Minute)
+		m.Stop()
+
+		tb.check(t, published)
+		t.Logf("%d batches", len(tb.batches))
+		testkit.Equal(t, "2,000 rows need at most 8 batches", len(tb.batches) <= 8, true)
+	})
+}
