@@ -15,6 +15,7 @@ import (
 type skipFlags struct {
 	monitorFlags
 	selector skip.Selector
+	invalid  bool
 	yes      bool
 }
 
@@ -25,7 +26,9 @@ func skipCommand() *cobra.Command {
 		Short: "Turn one stuck message into a dead letter now",
 		Long: `Turn one of the stuck messages that weir status shows into a dead letter now.
 Its key goes on without it, and weir dlq replay can send it back. If its handler
-is running, that is cancelled. If several are stuck, pick one with the flags.`,
+is running, that is cancelled. If several are stuck, pick one with the flags.
+
+With --invalid, end a hold on messages of which none can be decoded or filtered.`,
 		Example: "  weir skip" + exampleGroup + " --key cart-81",
 		Args:    cobra.NoArgs,
 		RunE:    s.withMonitor(s.run),
@@ -39,7 +42,11 @@ is running, that is cancelled. If several are stuck, pick one with the flags.`,
 	// The help shows no default that is "0", and -1 would only puzzle.
 	flags.Lookup("partition").DefValue = "0"
 	flags.Lookup("offset").DefValue = "0"
-	config.CommandLineOnly(flags, "key", "partition", "offset", "id")
+	flags.BoolVar(&s.invalid, "invalid", false, "all messages that are held since none can be decoded or filtered")
+	config.CommandLineOnly(flags, "key", "partition", "offset", "id", "invalid")
+	for _, selector := range []string{"key", "partition", "offset", "id"} {
+		cmd.MarkFlagsMutuallyExclusive("invalid", selector)
+	}
 	addYesFlag(flags, &s.yes)
 	return cmd
 }
@@ -48,6 +55,9 @@ is running, that is cancelled. If several are stuck, pick one with the flags.`,
 func parseKey(text string) (*string, error) { return &text, nil }
 
 func (s *skipFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
+	if s.invalid {
+		return s.endHolds(cmd, monitor)
+	}
 	look := func(ctx context.Context) (status.Status, error) { return withTimeout(ctx, monitor.Look) }
 	message, description, err := skip.Find(cmd.Context(), look, s.selector)
 	if err != nil {
@@ -66,5 +76,32 @@ func (s *skipFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
 		return err
 	}
 	printLine(out, "Skipped. weir dlq list --reason skipped shows it.")
+	return nil
+}
+
+// endHolds is skip --invalid.
+func (s *skipFlags) endHolds(cmd *cobra.Command, monitor *status.Monitor) error {
+	holds, err := withTimeout(cmd.Context(), func(ctx context.Context) ([]skip.Hold, error) { return skip.FindHolds(ctx, monitor) })
+	if err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	for _, h := range holds {
+		printLine(out, plain.Text(fmt.Sprintf("Member %s holds the messages of %s: %s", h.Member, h.Topic, h.Error)))
+	}
+	printLine(out, "They and all later ones will become dead letters, until one passes. If the registry or the filter is wrong, that is the whole topic.")
+	if !s.yes && !confirm(cmd, "Skip them?") {
+		return nil
+	}
+
+	for _, h := range holds {
+		ctx, cancel := context.WithTimeout(cmd.Context(), brokerTimeout)
+		err := h.End(ctx, monitor)
+		cancel()
+		if err != nil {
+			return err
+		}
+	}
+	printLine(out, "The members have the command. weir dlq list --reason invalid shows the messages.")
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 //
 //   - Another message of its topic has passed that stage since it failed.
 //   - It has been the only suspect for a while. That is unproven and may be wrong, so it is done once.
+//   - An operator has ended the hold. All suspects are then blamed, until a message passes.
 
 const (
 	// lonePatience is how long the only suspect waits for others to fail or succeed.
@@ -52,6 +53,7 @@ type doubt struct {
 	since   sched.Time
 
 	unproven  bool       // a message has been blamed with no success to show that the stage works
+	overruled bool       // an operator has ended the hold
 	blameFrom sched.Time // no suspect is blamed before this
 }
 
@@ -80,7 +82,7 @@ func (ds *doubts) observe(now sched.Time, ev evidence) {
 		d.plain += ev.plain
 	}
 	if ev.decoded || d.plain >= plainPerSuspect*max(1, d.suspects) {
-		if d.failing && now-d.since > lonePatience {
+		if d.failing && !d.overruled && now-d.since > lonePatience {
 			d.blameFrom = now + recoveryGrace
 		}
 		d.lift()
@@ -92,12 +94,17 @@ func (ds *doubts) observe(now sched.Time, ev evidence) {
 
 func (d *doubt) lift() { *d = doubt{successes: d.successes + 1, blameFrom: d.blameFrom} }
 
+// of returns the doubt of the stage that gives a verdict.
+func (ds *doubts) of(v verdict) *doubt {
+	if v == filterFailed {
+		return &ds.filter
+	}
+	return &ds.decoder
+}
+
 // suspect records that a message has failed with a verdict, unless that is known.
 func (ds *doubts) suspect(now sched.Time, s *suspicion, v verdict) {
-	d := &ds.decoder
-	if v == filterFailed {
-		d = &ds.filter
-	}
+	d := ds.of(v)
 	if s.doubt == d {
 		return
 	}
@@ -114,6 +121,8 @@ func (ds *doubts) suspect(now sched.Time, s *suspicion, v verdict) {
 func (s *suspicion) blame(now sched.Time) bool {
 	d := s.doubt
 	switch {
+	case d.overruled:
+		return true
 	case now < d.blameFrom:
 		return false
 	case !s.isOpen():

@@ -305,7 +305,7 @@ func (l *line) isSuspect(m *waitingMessage) bool {
 	return m.suspicion.doubt != nil
 }
 
-// record takes in that m has been screened as x, and reports whether first still lacks a success.
+// record takes in that m has been screened as x, and reports whether first still needs a success to be blamed.
 func (l *line) record(first, m *waitingMessage, x *screened) bool {
 	c := l.claim
 	c.engine.mu.Lock()
@@ -318,7 +318,7 @@ func (l *line) record(first, m *waitingMessage, x *screened) bool {
 	if x.hasFailed() {
 		c.totals.doubts.suspect(now, &m.suspicion, x.verdict)
 	}
-	return first.suspicion.isOpen()
+	return first.suspicion.isOpen() && !first.suspicion.doubt.overruled
 }
 
 // pass hands over a batch of the line's first messages.

@@ -167,10 +167,12 @@ func (m *membership) steer(plan member.Plan) {
 }
 
 // skip makes a dead letter of the message with this serial, and cancels its handler if that is running.
+// The serial may also be that of a topic's hold.
 func (m *membership) skip(serial int64) {
 	e := m.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.endHold(serial)
 	e.stepLocked(sched.Event{Kind: sched.Skip, Serial: serial})
 	e.workers.eachRunning(func(w *worker) {
 		for i := range w.originals.msgs {

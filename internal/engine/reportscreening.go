@@ -2,6 +2,7 @@ package engine
 
 import (
 	"log/slog"
+	"math/rand/v2"
 	"time"
 
 	"github.com/weir/weir/internal/base/mask"
@@ -94,6 +95,27 @@ func (e *Engine) sampleObstacles(now sched.Time) {
 	}
 }
 
+// nameHold gives the topic a serial for as long as it is held because no message passes. The serial is
+// negative, so that no message has it, and random, so that an old command fits no later hold.
+func (t *topicTotals) nameHold() {
+	switch {
+	case t.obstacle.err == nil || t.obstacle.verdict == unavailable:
+		t.holdSerial = 0
+	case t.holdSerial == 0:
+		t.holdSerial = -1 - rand.Int64N(1<<52)
+	}
+}
+
+// endHold has the messages of the hold with this serial blamed, if there is such a hold.
+func (e *Engine) endHold(serial int64) {
+	for topic, t := range e.totals.topics {
+		if t.holdSerial == serial {
+			t.doubts.of(t.obstacle.verdict).overruled = true
+			e.log.Locked.Warn("by command, messages that cannot be decoded or filtered are no longer held, until one passes", "topic", topic)
+		}
+	}
+}
+
 // obstacleKinds has what is said of each kind of obstacle.
 var obstacleKinds = [...]struct {
 	reported member.Obstacle
@@ -122,6 +144,7 @@ func (e *Engine) watchScreening() {
 	e.sampleObstacles(now)
 	for topic, t := range e.totals.topics {
 		o := t.obstacle
+		t.nameHold()
 		switch {
 		case o.err != nil && (o.verdict != t.loggedObstacle.verdict || now-t.loggedObstacle.since >= waitReminder):
 			log.Error(obstacleKinds[o.verdict].logged, "topic", topic, "error", o.logged())
@@ -153,6 +176,7 @@ func (r *reporter) screeningOn(topic string) (report member.Screening) {
 	}
 	if o := t.obstacle; o.err != nil {
 		text := logs.Cut(logs.ErrorText(o.err), maxReportedError)
+		report.Serial = t.holdSerial
 		report.Obstacle = obstacleKinds[o.verdict].reported
 		report.Error = member.LastError{Text: mask.Secrets(text), Masked: mask.All(text)}
 		if o.verdict == unavailable { // such an error says nothing of a message

@@ -3,6 +3,7 @@ package engine_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/ops/skip"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -137,5 +139,59 @@ func TestMembersKeepTheirWorkWhileTheRegistryIsAwayForAll(t *testing.T) {
 		s.keepPublishing(20 * time.Second)
 		s.checkAllRanInOrder(a)
 		testkit.Equal(s, "handovers", a.Log.Count("ghost")+b.Log.Count("ghost"), 0)
+	})
+}
+
+func TestAnOperatorCanEndAHoldThatIsLongerThanTheBuffer(t *testing.T) {
+	for name, bad := range map[string]broker.Message{
+		"undecodable":      {Value: testkit.Encoded(testkit.UnknownSchema, "{}")},
+		"the filter fails": {Key: []byte("errs"), Value: testkit.Encoded(1, "{}")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEncodedTopic(t, func(s *encodedTopic) {
+				s.cfg.MaxBufferedMessages = 50
+				s.cfg.Filter = func(m *weir.Message) (bool, error) {
+					if string(m.Key) == "errs" {
+						return false, errors.New("no such key: type")
+					}
+					return true, nil
+				}
+				run := slices.Repeat([]broker.Message{bad}, 500)
+				s.send(run...)
+				s.publish(1, 10, "a")
+				m := s.start()
+				pass(time.Minute)
+				testkit.Equal(s, "dead letters in the hold", len(s.letters()), 0)
+
+				monitor := status.Open(status.Target{Broker: s.broker, Group: "g"})
+				defer monitor.Close()
+				holds, err := skip.FindHolds(s.Context(), monitor)
+				testkit.Must(s, err)
+				testkit.Must(s, holds[0].End(s.Context(), monitor))
+				pass(2 * time.Second)
+				testkit.Equal(s, "done", s.recorder.Done(), 10)
+				s.checkAllRanInOrder(m)
+				testkit.Equal(s, "dead letters", len(s.letters()), 500)
+
+				s.send(run...)
+				pass(time.Minute)
+				testkit.Must(s, holds[0].End(s.Context(), monitor))
+				pass(time.Minute)
+				testkit.Equal(s, "dead letters, after the same command in another hold", len(s.letters()), 500)
+			})
+		})
+	}
+}
+
+func TestMessagesThatWaitForTheRegistryCannotBeSkipped(t *testing.T) {
+	onEncodedTopic(t, func(s *encodedTopic) {
+		s.decoder.Set(testkit.RegistryDown)
+		s.publish(1, 10, "a")
+		s.start()
+		pass(time.Minute)
+		monitor := status.Open(status.Target{Broker: s.broker, Group: "g"})
+		defer monitor.Close()
+		_, err := skip.FindHolds(s.Context(), monitor)
+		testkit.Contains(s, fmt.Sprint(err), "cannot be skipped")
 	})
 }

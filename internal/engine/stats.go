@@ -78,6 +78,7 @@ type topicTotals struct {
 	doubts         doubts
 	matches        matches
 	obstacle       obstacle // at the watchdog's last tick
+	holdSerial     int64    // names that obstacle in a skip, or is zero
 	loggedObstacle obstacle
 }
 

@@ -126,6 +126,9 @@ type Screening struct {
 	Obstacle Obstacle  `json:"obstacle,omitempty"`
 	Error    LastError `json:"error,omitzero"`
 
+	// Serial names the hold in a Command's Skip. It is zero for a registry that is away.
+	Serial int64 `json:"serial,omitempty"`
+
 	// Filtered counts the messages that the filter has dropped since the member started. FilterRate is how many a second it has lately.
 	Filtered   int64   `json:"filtered,omitempty"`
 	FilterRate float64 `json:"filter_rate,omitempty"`

@@ -21,11 +21,11 @@ var obstacles = map[member.Obstacle]struct {
 	},
 	member.NothingDecodes: {
 		CauseUndecodable, "can decode no message",
-		"Check that --schema-registry is the registry that the producers use. weir holds the messages until one decodes, and then makes dead letters of those that still do not.",
+		"Check that --schema-registry is the registry that the producers use. weir holds the messages until one decodes, and then makes dead letters of those that still do not. If they are bad, weir skip --invalid does that now.",
 	},
 	member.FilterFails: {
 		CauseFilterError, "has a filter that fails on every message",
-		"Try the filter with weir peek. weir holds the messages until the filter answers for one, and then makes dead letters of those on which it still fails.",
+		"Try the filter with weir peek. weir holds the messages until the filter answers for one, and then makes dead letters of those on which it still fails. If they are bad, weir skip --invalid does that now.",
 	},
 }
 
