@@ -42,6 +42,7 @@ linters:
             - github.com/weir/weir/internal/base/
             - github.com/weir/weir/internal/engine/
             - github.com/weir/weir/internal/member
+            - github.com/weir/weir/internal/merge$
             - github.com/weir/weir/internal/parking$
             - github.com/weir/weir/internal/sched$
         # The scheduler has no I/O and no lock.

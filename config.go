@@ -36,7 +36,7 @@ type Config struct {
 	BatchWait time.Duration
 
 	// BatchPerKey is the most messages of one key in a batch, which has them in their order. If one is not done, the
-	// later ones of its key are repeated, at no cost in their attempts. Above 1 it needs OrderKey. Default 1.
+	// later ones of its key are repeated, at no cost in their attempts. Above 1 it needs an order by key. Default 1.
 	BatchPerKey int
 
 	// Concurrency is how many handlers run at once. Up to Concurrency-1 more may be
@@ -219,6 +219,10 @@ const (
 	OrderKey       Order = "key"       // those of one key; on a log, also those with no key
 	OrderPartition Order = "partition" // all those of one partition or queue
 	OrderNone      Order = "none"
+
+	// OrderKeyAcrossTopics is OrderKey over all of Config.Topics together, oldest timestamp first. Equal timestamps go
+	// by the order of Topics. It needs Kafka, and topics that have the same partition count and partitioner.
+	OrderKeyAcrossTopics Order = "key-across-topics"
 )
 
 // Exhausted says what happens to a message that cannot be handled.

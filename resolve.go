@@ -80,8 +80,8 @@ func (c Config) Resolve() (Config, error) {
 		p.add("Handler", "or BatchHandler must be set, and not both")
 	}
 	c.Order = cmp.Or(c.Order, OrderKey)
-	if !slices.Contains([]Order{OrderKey, OrderPartition, OrderNone}, c.Order) {
-		p.add("Order", fmt.Sprintf("is %q; use key, partition or none", c.Order))
+	if !slices.Contains([]Order{OrderKey, OrderKeyAcrossTopics, OrderPartition, OrderNone}, c.Order) {
+		p.add("Order", fmt.Sprintf("is %q; use key, key-across-topics, partition or none", c.Order))
 	}
 	c.resolveBatches(&p)
 	c.OnExhausted = cmp.Or(c.OnExhausted, ExhaustedDeadLetter)
@@ -101,6 +101,7 @@ func (c Config) Resolve() (Config, error) {
 		c.resolveMember(&p)
 		c.resolveCanary(&p)
 		c.checkRenamed(&p)
+		c.checkOrder(&p)
 		if refuse := c.Broker.Traits().Refuse; refuse != nil {
 			if err := refuse(new(c.subscription())); err != nil {
 				p.add("Broker", "does not fit the other settings: "+err.Error())
@@ -129,8 +130,15 @@ func (c *Config) resolveBatches(p *problems) {
 	setting(p, "BatchBytes", &c.BatchBytes, DefaultBatchBytes, math.MaxInt/4)
 	setting(p, "BatchWait", &c.BatchWait, 0, maxBatchWait)
 	setting(p, "BatchPerKey", &c.BatchPerKey, 1, maxCount)
-	if c.BatchPerKey > 1 && c.Order != OrderKey {
+	if c.BatchPerKey > 1 && c.Order != OrderKey && c.Order != OrderKeyAcrossTopics {
 		p.add("BatchPerKey", fmt.Sprintf("has no meaning with the order %q, where a batch takes messages whatever their keys; leave it out", c.Order))
+	}
+}
+
+// checkOrder refuses an order that the broker cannot keep.
+func (c *Config) checkOrder(p *problems) {
+	if traits := c.Broker.Traits(); c.Order == OrderKeyAcrossTopics && !traits.Merges {
+		p.add("Order", fmt.Sprintf("is %s, which needs Kafka; on %s weir cannot keep a key's topics on one member, so use key", c.Order, traits.Name))
 	}
 }
 
@@ -329,11 +337,13 @@ func (c *Config) deadLetterOf(topic string) string {
 func (c *Config) subscription() broker.Subscription {
 	traits := c.Broker.Traits()
 	keyed := c.Key != nil || traits.Log || traits.KeyedQueue
+	byKey := (c.Order == OrderKey || c.Order == OrderKeyAcrossTopics) && keyed
 	sub := broker.Subscription{
 		Group:          c.Group,
 		Start:          c.Start,
-		Ordered:        c.Order == OrderPartition || c.Order == OrderKey && keyed,
-		ByKey:          c.Order == OrderKey && keyed && c.Key == nil,
+		Ordered:        c.Order == OrderPartition || byKey,
+		ByKey:          byKey && c.Key == nil,
+		Merge:          c.Order == OrderKeyAcrossTopics && len(c.Topics) > 1,
 		Prefetch:       c.Prefetch,
 		DrainTimeout:   c.DrainTimeout,
 		Logger:         c.Logger,

@@ -78,6 +78,9 @@ type Traits struct {
 	// KeyedQueue is true of a queue whose messages may have a key of their own.
 	KeyedQueue bool
 
+	// Merges says that the driver supports Subscription.Merge.
+	Merges bool
+
 	// NoDots says that a name cannot have a dot, so Join uses a dash.
 	NoDots bool
 
@@ -153,6 +156,11 @@ type Subscription struct {
 	// ByKey says that order matters only among messages with the same broker key. A
 	// driver may then share a partition or queue among members, key by key.
 	ByKey bool
+
+	// Merge says that the Consumer merges partition N of all topics into one order. The driver gives those
+	// partitions to one member, ends their claims together, and saves their progress as of one moment. Its
+	// claims are MergeSources. It refuses topics that fail CheckCoPartitioned.
+	Merge bool
 
 	// Prefetch is the most messages that a claim may have at once, or zero. No Credit passes it.
 	Prefetch int

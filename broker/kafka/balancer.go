@@ -51,6 +51,9 @@ func (m *member) interest() (w interest, changed <-chan struct{}) {
 			w.topics = append(w.topics, topic)
 		}
 	}
+	if m.sub.Merge && len(w.topics) < len(m.sub.Topics) {
+		return interest{}, changed // some of the topics are of no use without the others
+	}
 	return w, changed
 }
 
@@ -94,7 +97,11 @@ func (s *session) balancers() []kgo.GroupBalancer {
 		standard.eager = true
 		return []kgo.GroupBalancer{balancer{GroupBalancer: first(), session: s}, standard}
 	}
-	return []kgo.GroupBalancer{weighted{standard, topicNames(s.sub.Topics)}, standard}
+	own := weighted{standard, topicNames(s.sub.Topics)}
+	if s.sub.Merge { // the standard assignor splits co-partitioned topics
+		return []kgo.GroupBalancer{own}
+	}
+	return []kgo.GroupBalancer{own, standard}
 }
 
 // A balancer wraps one of the client's assignors, and subscribes only to the topics that the member wants now.

@@ -44,6 +44,7 @@ type claim struct {
 	starvedSince time.Time // when it last ran out of credit
 	recoversFast bool      // the last time that it ran out, credit was back within briefWait
 	midFetch     bool      // the client may hold more of the fetch that was last delivered from
+	openedIn     int64     // the number of the latest poll when it was opened
 	refusals     int64     // the decompressor's count, when the claim was last resumed
 
 	// tooLarge is the batch at which the claim stands still, if any. The poller last logged it at reportedAt.
@@ -54,6 +55,7 @@ type claim struct {
 	epoch   int32   // the highest leader epoch seen
 	replay  *replay // nil until a dead letter of this partition has been replayed
 	starved bool    // it is out of credit, and the poller waits to hear of more
+	merge   mergeState
 }
 
 // newClaim opens a claim at the sink.
@@ -73,7 +75,7 @@ func newClaim(s *session, start claimStart) *claim {
 	c.idPrefix = log + ":" + strconv.Itoa(int(start.partition)) + ":"
 
 	// The marker is part of each commit.
-	c.Open(s.sink, start.topic, start.partition, logclaim.Hooks{OnCredit: c.wakePoller, OnMarker: s.commitSoon, FindReplays: c.findReplays})
+	c.Open(s.sink, start.topic, start.partition, logclaim.Hooks{OnCredit: c.wakePoller, OnMarker: s.commitSoon, FindReplays: c.findReplays, FindEnd: c.findEnd})
 	return c
 }
 

@@ -101,23 +101,15 @@ func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 	// With the generation taken first, a claim that ends from here on makes the
 	// whole commit stale.
 	req := s.newCommit()
-	versions := map[*claim]uint64{}
-	for _, c := range claims {
-		c.Mu.Lock()
-		if !c.Source.Unsaved() || c.lost.Load() {
-			c.Mu.Unlock()
-			continue
-		}
-		versions[c] = c.Source.Version()
-		m := progress.Metadata{Snapshot: c.Source.Snapshot(), TopicID: shortID(c.topicID), Epoch: c.epoch, Marker: c.Marker}
-		c.Mu.Unlock()
-
+	changed := changedProgress(claims)
+	for _, p := range changed {
+		c, m := p.claim, p.metadata
 		if c.memberID != req.MemberID {
 			return kerr.UnknownMemberID
 		}
 		addCommit(req, c.partitionID, s.topicID(c.topic), m.Position, m.Epoch, m.Encode(int(s.metadataSize.Load())))
 	}
-	if len(versions) == 0 {
+	if len(changed) == 0 {
 		return nil
 	}
 
@@ -130,10 +122,34 @@ func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 	if err != nil {
 		return err
 	}
-	for c, version := range versions {
-		c.Saved(c.Source, version)
+	for _, p := range changed {
+		p.claim.Saved(p.claim.Source, p.version)
 	}
 	return nil
+}
+
+// A sourceProgress is one version of a claim's progress through its source.
+type sourceProgress struct {
+	claim    *claim
+	version  uint64
+	metadata progress.Metadata
+}
+
+// changedProgress returns the progress that is not saved yet. It is that of one moment on all claims, or after a crash
+// a key's message on one merged topic could be repeated without its later one on another. The caller has the commit's
+// turn, so nobody else takes several claims' locks.
+func changedProgress(claims []*claim) (changed []sourceProgress) {
+	for _, c := range claims {
+		c.Mu.Lock()
+	}
+	for _, c := range claims {
+		if c.Source.Unsaved() && !c.lost.Load() {
+			m := progress.Metadata{Snapshot: c.Source.Snapshot(), TopicID: shortID(c.topicID), Epoch: c.epoch, Marker: c.Marker}
+			changed = append(changed, sourceProgress{c, c.Source.Version(), m})
+		}
+		c.Mu.Unlock()
+	}
+	return changed
 }
 
 // newCommit starts a raw request. The client's own commits wait while it joins,

@@ -37,11 +37,12 @@ func (f *fetchSize) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m 
 
 // adjust sets the client's fetch limit from the batches since the last call. It lowers the limit at once, and
 // raises it in steps. It stays at or above least, which is fetch.min.bytes, or each fetch would wait.
-func (f *fetchSize) adjust(client *kgo.Client, least int64) {
+// One partition gets at most the limit divided by parts.
+func (f *fetchSize) adjust(client *kgo.Client, least, parts int64) {
 	if f.opened.Load() < firstFetchBytes {
 		return
 	}
 	fits := openedFetchBytes * f.wire.Swap(0) / f.opened.Swap(0)
 	f.limit = max(1, least, min(fits, openedFetchBytes, 4*max(f.limit, minFetchBytes)))
-	client.UpdateFetchMaxBytes(int32(f.limit), int32(min(f.limit, max(maxPartitionBytes, least))))
+	client.UpdateFetchMaxBytes(int32(f.limit), int32(max(1, least, min(f.limit/parts, maxPartitionBytes))))
 }

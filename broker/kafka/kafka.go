@@ -163,5 +163,5 @@ func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName, Names: b.common.Names, SessionTimeout: b.sessionTimeout}
+	return broker.Traits{Name: "kafka", Log: true, CheckName: checkName, Names: b.common.Names, SessionTimeout: b.sessionTimeout, Merges: true, Refuse: b.refuse}
 }

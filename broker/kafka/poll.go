@@ -45,6 +45,7 @@ type poller struct {
 	msgs         []broker.Message
 	ids          idWriter
 	warned       time.Time
+	polls        int64 // counts them
 
 	mu        sync.Mutex
 	interrupt context.CancelFunc
@@ -109,6 +110,7 @@ func (p *poller) open(start claimStart) *claim {
 		p.s.lose([]*claim{old}, errors.New("the partition is read again from an earlier offset"))
 	}
 	c := newClaim(p.s, start)
+	c.openedIn = p.polls
 	p.claims[c.partitionID] = c
 	p.s.mu.Lock()
 	p.s.claims = append(p.s.claims, c)
@@ -132,6 +134,9 @@ func (p *poller) remove(claims []*claim) {
 
 // pollOnce takes some records from the client and delivers them, or waits for credit.
 func (p *poller) pollOnce(ctx context.Context) {
+	if p.s.sub.Merge {
+		p.reportReached()
+	}
 	if wait := p.regulate(); wait > 0 {
 		pause.For(ctx, wait)
 		return
@@ -142,9 +147,11 @@ func (p *poller) pollOnce(ctx context.Context) {
 	p.decompressor.full.Store(false)
 
 	var last *claim
+	p.polls++
 	fetches.EachPartition(func(part kgo.FetchTopicPartition) {
 		last = p.claims[partitionID{part.Topic, part.Partition}]
-		if last != nil && len(part.Records) > 0 {
+		// A claim that was reopened during this poll reads from an earlier offset.
+		if last != nil && len(part.Records) > 0 && last.openedIn != p.polls {
 			p.deliver(last, &part.FetchPartition)
 		}
 		if part.Err != nil {
@@ -155,7 +162,12 @@ func (p *poller) pollOnce(ctx context.Context) {
 		last.midFetch = true
 	}
 	if settings := &p.s.broker.settings; settings.FetchMaxBytes == 0 {
-		p.size.adjust(p.s.client, int64(settings.FetchMinBytes))
+		// A merge holds a fetch of each partition at once, so they share one fetch's size.
+		parts := 1
+		if p.s.sub.Merge {
+			parts = max(1, len(p.claims))
+		}
+		p.size.adjust(p.s.client, int64(settings.FetchMinBytes), int64(parts))
 	}
 }
 
@@ -185,8 +197,8 @@ func (p *poller) regulate() (wait time.Duration) {
 				c.state = awaitingCredit
 				c.starvedSince = now
 			}
-			// Its credit is likely to be back soon, so waiting costs less than a pause.
-			if c.recoversFast && isBusy && c.state == awaitingCredit {
+			// Its credit is likely to be back soon, so waiting costs less than a pause. But in a merge it waits for other claims' records.
+			if c.recoversFast && isBusy && c.state == awaitingCredit && !p.s.sub.Merge {
 				wait = max(wait, briefWait-now.Sub(c.starvedSince))
 			}
 			continue
@@ -269,6 +281,7 @@ func (p *poller) deliver(c *claim, part *kgo.FetchPartition) {
 
 	c.Mu.Lock()
 	wentBack := first < c.Source.Next()
+	c.merge.stable = part.LastStableOffset
 	c.Mu.Unlock()
 	if wentBack {
 		p.rewind(c, first)
@@ -338,8 +351,10 @@ func (p *poller) rewind(old *claim, to int64) {
 	p.s.log.Error("the broker's log is shorter than it was; records past its end are gone, and their offsets will be used again",
 		"topic", old.topic, "partition", old.partition, "was", next, "is", to)
 
+	siblings := p.loseWithSiblings(old)
 	c := p.open(claimStart{partitionID: old.partitionID, saved: progress.Snapshot{Position: position}, epoch: -1})
 	p.seek(c, position)
+	p.reopen(siblings)
 }
 
 // fail deals with an error that a poll has brought.

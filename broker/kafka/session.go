@@ -69,6 +69,7 @@ type member struct {
 	parked  map[string]*parkedTopic // by source
 
 	login        login.Rule
+	countsAgreed bool     // the topics have had the same number of partitions; only watch touches it
 	createdLater sync.Map // topics that were created while this member ran
 	readable     sync.Map // retry topics
 }
@@ -91,6 +92,7 @@ type session struct {
 	asked        atomic.Pointer[interest] // at the last join
 	firstJoin    sync.Once
 	foreign      foreignWatch
+	ends         *logclaim.Lookup[kadm.ListedOffsets]
 
 	replayLookups map[string]*logclaim.Lookup[struct{}] // calls of findReplays, by source
 	replayNow     chan struct{}
@@ -100,6 +102,8 @@ type session struct {
 	topicIDs map[string]kadm.TopicID
 	groupErr error // why this member is not in the group
 	changed  chan struct{}
+
+	partitionCounts map[string]int
 }
 
 var errJoining = errors.New("joining the group")
@@ -111,6 +115,8 @@ func (m *member) runSession(ctx context.Context) error {
 		member: m, made: make(chan struct{}), changed: make(chan struct{}, 1),
 		topicIDs: map[string]kadm.TopicID{}, groupErr: errJoining, commitTurn: semaphore.NewWeighted(1), commitNow: make(chan struct{}, 1),
 	}
+	s.partitionCounts = map[string]int{}
+	s.ends = logclaim.NewLookup(s.listEnds)
 	s.prepareReplays()
 	s.metadataSize.Store(m.broker.limits.metadataSize)
 	decompressor, err := newDecompressor(&m.broker.settings)
@@ -159,6 +165,10 @@ func (m *member) runSession(ctx context.Context) error {
 func (s *session) options(ctx context.Context) []kgo.Opt {
 	settings := &s.broker.settings
 	fetchBytes := int32(cmp.Or(settings.FetchMaxBytes, max(firstFetchBytes, settings.FetchMinBytes)))
+	maxWait := fetchMaxWait
+	if s.sub.Merge {
+		maxWait = mergeFetchMaxWait
+	}
 	opts := []kgo.Opt{
 		kgo.WithContext(ctx),
 		kgo.WithHooks(s, &s.poller.size, s.poller.decompressor),
@@ -183,7 +193,7 @@ func (s *session) options(ctx context.Context) []kgo.Opt {
 		kgo.KeepControlRecords(),
 		// Where a position is gone, repeat rather than skip.
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.FetchMaxWait(cmp.Or(settings.FetchMaxWait, fetchMaxWait)),
+		kgo.FetchMaxWait(cmp.Or(settings.FetchMaxWait, maxWait)),
 		kgo.FetchMinBytes(int32(max(1, settings.FetchMinBytes))),
 		kgo.FetchMaxBytes(fetchBytes),
 		kgo.FetchMaxPartitionBytes(fetchBytes),
@@ -230,9 +240,11 @@ func (s *session) onAssigned(_ context.Context, _ *kgo.Client, added map[string]
 // has drained them.
 func (s *session) onRevoked(ctx context.Context, _ *kgo.Client, partitions map[string][]int32) {
 	<-s.made
-	var claims []*claim
+	var claims, siblings []*claim
 	s.poller.do(func() {
 		claims = s.heldOf(partitions)
+		siblings = s.siblingsOf(claims)
+		claims = append(claims, siblings...)
 		s.poller.remove(claims)
 	})
 	if len(claims) > 0 {
@@ -240,6 +252,9 @@ func (s *session) onRevoked(ctx context.Context, _ *kgo.Client, partitions map[s
 		s.log.Info("partitions revoked", "partitions", partitions)
 		s.watchForeign(ctx, true) // a drain parks keys, which the next owner has to know of
 		s.release(ctx, claims)
+	}
+	if len(siblings) > 0 {
+		s.poller.do(func() { s.poller.reopen(siblings) })
 	}
 }
 
@@ -276,6 +291,8 @@ func (s *session) lose(claims []*claim, cause error) {
 	s.forget(claims)
 	for _, c := range claims {
 		c.lost.Store(true)
+	}
+	for _, c := range claims {
 		c.Lose(cause)
 	}
 }

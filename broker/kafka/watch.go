@@ -1,9 +1,11 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -34,12 +36,16 @@ func (s *session) watch(ctx context.Context) {
 			s.end(fix)
 			return
 		}
+		var countsErr error
+		if s.sub.Merge && err == nil && errors.Join(slices.Collect(maps.Values(topicErrs))...) == nil {
+			countsErr = s.checkPartitionCounts()
+		}
 		for _, topic := range s.topics {
 			if missing[topic] && err == nil && topicErrs[topic] == nil {
 				s.client.ForceMetadataRefresh()
 			}
 			missing[topic] = topicErrs[topic] != nil
-			cause := s.causeOfWait(err, topicErrs[topic])
+			cause := s.causeOfWait(err, cmp.Or(topicErrs[topic], countsErr))
 			if cause != nil {
 				wait = retryInterval
 			}
@@ -50,6 +56,9 @@ func (s *session) watch(ctx context.Context) {
 		if err == nil {
 			s.watchForeign(ctx, false)
 			s.observeLogs(ctx)
+		}
+		if err == nil && s.sub.Merge {
+			s.passEmptyTails(ctx)
 		}
 
 		select {
@@ -86,6 +95,9 @@ func (s *session) setGroupErr(err error) {
 		s.end(misconfigured(err))
 	}
 	switch {
+	case errors.Is(err, kerr.InconsistentGroupProtocol) && s.sub.Merge:
+		err = fmt.Errorf("the order key-across-topics needs an assignor that keeps co-partitioned topics together, "+
+			"and its other consumers offer none of this member's; use --assignor range if they do, or stop them (%w)", err)
 	case errors.Is(err, kerr.InconsistentGroupProtocol):
 		err = fmt.Errorf("its other consumers offer none of this member's assignors; give theirs, as in --assignor range (%w)", err)
 	case errors.Is(err, kerr.GroupAuthorizationFailed):
@@ -129,6 +141,7 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]err
 			continue
 		}
 		s.mu.Lock()
+		s.partitionCounts[topic] = len(t.Partitions)
 		old := s.topicIDs[topic]
 		if old == noTopicID {
 			s.topicIDs[topic] = t.TopicID

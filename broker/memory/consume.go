@@ -58,6 +58,7 @@ type claim struct {
 	ledger    *progress.Ledger
 	credit    broker.Credit
 	state     claimState
+	reached   int64 // what the Consumer was last told, under Subscription.Merge
 }
 
 func (m *member) nudge() { pause.Nudge(m.wake) }
@@ -128,6 +129,9 @@ func (m *member) reconcile() (calls []func(), err error) {
 	if m.leaving {
 		return calls, nil
 	}
+	if err := m.checkPartitionCounts(); err != nil {
+		return calls, err
+	}
 	for _, topic := range m.sub.Topics {
 		partitions := m.broker.topics[topic.Name]
 		for _, p := range partitions {
@@ -162,14 +166,14 @@ func (m *member) reconcile() (calls []func(), err error) {
 // members in turn, to each until it has the share that its weight gives it.
 func (m *member) isAssigned(p *partition) bool {
 	peers := slices.DeleteFunc(slices.Clone(m.broker.members), func(other *member) bool {
-		return other.leaving || other.sub.Group != m.sub.Group || other.weights[p.topic] == 0
+		return other.leaving || other.sub.Group != m.sub.Group || other.weightOn(p.topic) == 0
 	})
 	if len(peers) == 0 {
 		return false
 	}
 	parties := make([]*apportion.Party, len(peers))
 	for i, peer := range peers {
-		parties[i] = &apportion.Party{Weight: peer.weights[p.topic]}
+		parties[i] = &apportion.Party{Weight: peer.weightOn(p.topic)}
 	}
 	due := apportion.Deal(len(m.broker.topics[p.topic]), parties)
 	var next int32 // the partition to assign
@@ -247,7 +251,7 @@ func (c *claim) nextCall() func() {
 	}
 	c.Backlog(c.ledger.Unread(int64(len(log))))
 	if len(msgs) == 0 {
-		return nil
+		return c.reportReached()
 	}
 	return func() { c.Deliver(msgs) }
 }

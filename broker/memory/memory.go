@@ -56,7 +56,7 @@ func (b *Broker) create(topic string, partitions int) {
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {
-	return broker.Traits{Name: "memory", Log: true, CheckName: func(name string) error {
+	return broker.Traits{Name: "memory", Log: true, Merges: true, CheckName: func(name string) error {
 		if name == "" {
 			return errors.New("a topic needs a name")
 		}

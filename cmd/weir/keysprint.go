@@ -141,6 +141,9 @@ func printWaitingMessage(out io.Writer, d *keys.Detail, i int) {
 	if m.Offset >= 0 {
 		heading += fmt.Sprint(", offset ", m.Offset)
 	}
+	if m.Topic != "" && m.Topic != d.Topic {
+		heading += " of topic " + plain.Name(m.Topic)
+	}
 	if m.ID != "" {
 		heading += ", id " + plain.Name(m.ID)
 	}

@@ -43,7 +43,8 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 
 	// Order, retries and limits.
 	Define(flags, &c.Concurrency, ParseCount, "concurrency", "N", strconv.Itoa(weir.DefaultConcurrency), "how many handler calls may run at once")
-	DefineChoice(flags, &c.Order, "order", "order", "which messages run one at a time, in order: those of a key, those of a partition, or none", weir.OrderKey, weir.OrderPartition, weir.OrderNone)
+	DefineChoice(flags, &c.Order, "order", "order", "which messages run one at a time, in order: those of a key in its topic or in all topics, those of a partition, or none",
+		weir.OrderKey, weir.OrderKeyAcrossTopics, weir.OrderPartition, weir.OrderNone)
 	Define(flags, &c.Key, parseFieldKeeping(&c.KeySpec), "key", "field", "", "take each message's key from header:NAME, json:PATH or routing-key (default the broker's own key)")
 	Define(flags, &c.ID, parseFieldKeeping(&c.IDSpec), "id", "field", "", "take each message's id from header:NAME or json:PATH (default the broker's own id)")
 	Define(flags, &c.Tenant, weir.ParseField, "tenant", "field", "", "have tenants take turns at the workers; take each message's tenant from header:NAME, json:PATH or routing-key")

@@ -53,6 +53,7 @@ type claim struct {
 	screening *screening
 
 	// These need the engine's lock.
+	input  *input // nil unless it is part of a stream
 	totals *topicTotals
 	hooks  claimHooks
 	motion motion
@@ -62,6 +63,11 @@ type claim struct {
 func (e *Engine) openClaim(info broker.ClaimInfo, source broker.Source) *claim {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	return e.openClaimLocked(info, source)
+}
+
+// openClaimLocked is openClaim for a caller that has the lock.
+func (e *Engine) openClaimLocked(info broker.ClaimInfo, source broker.Source) *claim {
 	e.claims.lastID++
 	c := &claim{
 		engine: e, id: e.claims.lastID, info: info, source: source, term: e.leader.term,
@@ -230,7 +236,7 @@ func (c *claim) storeDeadLetter(letter *sched.DeadLetter) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if stored {
-		c.totals.DeadLetters[string(letter.Reason)]++
+		c.totalsOf(letter.Message.Topic).DeadLetters[string(letter.Reason)]++
 		if letter.Reason == sched.ReasonSkipped && letter.Serial != 0 { // a repair's has none
 			e.reporter.addSkipped(letter.Serial)
 		}
@@ -263,9 +269,18 @@ func (c *claim) end() {
 	if c.parking != nil {
 		c.parking.Close()
 	}
+	if c.input != nil {
+		c.input.endAfterLead(c.reportEnd)
+	} else {
+		c.reportEnd()
+	}
+}
+
+// reportEnd tells OnRevoke and the driver that the claim has ended. It needs the lock.
+func (c *claim) reportEnd() {
 	tellDriver := func() { close(c.ended) }
 	switch {
-	case e.hooks.OnRevoke == nil:
+	case c.engine.hooks.OnRevoke == nil:
 		tellDriver()
 	case c.hooks.lost:
 		tellDriver()

@@ -40,6 +40,7 @@ type Engine struct {
 	stopBy   sched.Time // when the drain ends, once stopping
 	loop     loop
 	claims   claims
+	streams  map[int32]*stream // by partition
 	totals   totals
 	leader   leader
 	watchdog watchdog
@@ -89,6 +90,7 @@ func New(cfg Config) *Engine {
 		permissions: permissions.NewTracker(cfg.Broker, cfg.Subscription, log.Main),
 		canary:      trial.New(cfg.Canary, log.Locked),
 		claims:      claims{byID: map[sched.ClaimID]*claim{}},
+		streams:     map[int32]*stream{},
 		totals:      newTotals(cfg.Topics),
 		deadLetters: deadletter.NewStore(deadletter.Config{
 			Broker: cfg.Broker, Group: cfg.Subscription.Group, Topics: cfg.Topics,

@@ -97,6 +97,12 @@ func (m *membership) work() member.Work {
 			Jobs: s.Jobs, Busy: s.Busy, FailedMessages: s.Faults, Withheld: s.Withheld,
 		})
 	}
+	if e.cfg.Subscription.Merge {
+		w.Topics[0].OfOtherTopics = e.successesOfFollowers()
+		for i, topic := range e.cfg.Topics[1:] {
+			w.Topics[1+i].Successes = e.totals.topics[topic].Attempts[sched.Done]
+		}
+	}
 	claims := e.loop.sched.Stats()
 	census := e.parkedCensus(claims)
 	for _, s := range claims {
@@ -105,7 +111,7 @@ func (m *membership) work() member.Work {
 		t.Claims++
 		t.CannotScreen = t.CannotScreen || c.obstacle(e.clock.now()).err != nil
 		t.Running += s.Running - s.Overdue
-		t.Waiting += c.backlog.Load()
+		t.Waiting += c.undelivered()
 		t.Buffered += unparked(&s)
 		t.Parked += s.ParkedMessages
 		t.ParkedWaiting += census.of(&s).WaitingMessages

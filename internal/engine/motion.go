@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -55,7 +56,7 @@ func (e *Engine) sampleMotion() {
 		c := e.claims.byID[s.Claim]
 		m := &c.motion
 		// Parked keys that wait are no work, so a claim that has nothing else is not stalled.
-		hasWork := c.backlog.Load() > 0 || s.Unfinished > census.of(&s).WaitingMessages
+		hasWork := c.undelivered() > 0 || c.input != nil && c.input.merged > 0 || s.Unfinished > census.of(&s).WaitingMessages
 		// A claim that only waits for its turn at a worker, or at the rate limit, is in good order.
 		workersBusy := running >= e.membership.concurrency() || runningOn[c.info.Topic] >= max(1, e.loop.sched.TopicStats(c.info.Topic).Limit)
 		awaitsTurn := s.Buffered > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil || s.AwaitsWorker && e.membership.awaitsShare(now))
@@ -68,6 +69,7 @@ func (e *Engine) sampleMotion() {
 			m.stalledSince = now
 		}
 	}
+	e.followLeads(now)
 }
 
 // rateGap returns the longest that the rate limit can keep all handlers from starting, or zero without a limit.
@@ -93,11 +95,23 @@ func (e *Engine) motionOn(topic string, claims []sched.ClaimStats) *member.Motio
 			report.Active = append(report.Active, c.info.Partition)
 		case c.motion.stalledSince != 0 && len(report.Stalled) < member.MaxStuck:
 			since := e.clock.wallTime(c.motion.stalledSince).UTC()
-			report.Stalled = append(report.Stalled, member.Stall{Partition: c.info.Partition, Since: since, Reason: e.stallReason(c, s)})
+			report.Stalled = append(report.Stalled, e.stallOf(c, since, claims))
 		}
 	}
 	slices.Sort(report.Active)
 	return report
+}
+
+// stallOf describes a stalled claim, which is one of claims.
+func (e *Engine) stallOf(c *claim, since time.Time, claims []sched.ClaimStats) member.Stall {
+	stall := member.Stall{Partition: c.info.Partition, Since: since}
+	if topic, why := c.awaitedTopic(); topic != "" {
+		stall.Awaits = topic
+		stall.Reason = fmt.Sprintf("it waits for topic %q, %s", topic, why)
+	} else if i := slices.IndexFunc(claims, func(s sched.ClaimStats) bool { return s.Claim == c.worker().id }); i >= 0 {
+		stall.Reason = e.stallReason(c.worker(), claims[i])
+	}
+	return stall
 }
 
 // stallReason completes the sentence "the member starts nothing there, since ...".

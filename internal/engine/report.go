@@ -227,6 +227,9 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 			Behind: p.Behind, SingledOut: p.SingledOut, Unordered: p.Unordered,
 			Name: []byte(p.Key), Tenant: p.Tenant.String(), Parked: p.Parked, Stopped: p.Stopped,
 		}
+		if p.Topic != c.info.Topic {
+			s.MessageTopic = p.Topic
+		}
 		if p.Unordered {
 			s.Name = []byte(p.ID[:min(len(p.ID), parking.MaxName)])
 		}
@@ -256,6 +259,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 			m := &w.originals.msgs[i]
 			p.Key = string(m.Key[:min(len(m.Key), 2*logs.MaxKey)])
 			p.ID = m.ID
+			p.Topic = m.Topic
 			p.Offset = m.Offset
 			add(p, state)
 		}

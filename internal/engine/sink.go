@@ -17,6 +17,9 @@ const waitReminder = 30 * time.Second
 type sink struct{ engine *Engine }
 
 func (s sink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
+	if s.engine.cfg.Subscription.Merge {
+		return s.engine.openInput(info, source)
+	}
 	return s.engine.openClaim(info, source)
 }
 

@@ -110,7 +110,11 @@ func (e *Engine) countAttempts(jobs []*sched.Job) {
 		}
 		for i := range job.Items {
 			if r := job.ResultOf(i); r.Outcome != sched.Unstarted && r.Outcome != sched.Diverted {
-				c.totals.Attempts[r.Outcome]++
+				totals := c.totals
+				if c.input != nil {
+					totals = c.totalsOf(job.Items[i].Message.Topic)
+				}
+				totals.Attempts[r.Outcome]++
 				c.totals.lastThrottled = r.Throttled
 				c.motion.worked = true
 				if r.Throttled {
@@ -157,7 +161,7 @@ func (e *Engine) Stats() Stats {
 		}
 		one := ClaimStats{
 			Topic: c.info.Topic, Partition: c.info.Partition, ClaimStats: s, ParkedStats: census.of(&s),
-			Backlog: c.backlog.Load() + s.Unfinished, Stuck: e.watchdog.stuckOn(c), Stalled: c.motion.stalledFor(now),
+			Backlog: c.undelivered() + s.Unfinished, Stuck: e.watchdog.stuckOn(c), Stalled: c.motion.stalledFor(now),
 		}
 		one.ScreeningError = c.obstacle(now).err
 		if s.Buffered > 0 {

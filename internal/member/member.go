@@ -98,6 +98,9 @@ type TopicWork struct {
 	Jobs                int64         // calls of the handler that succeeded
 	Busy                time.Duration // the time spent in the handler
 
+	// OfOtherTopics is the part of Successes that was of other topics, whose messages run as this one's under key order across topics.
+	OfOtherTopics int64
+
 	FailedMessages int  // different messages that have failed since the last success
 	Withheld       bool // the Guard holds back a dead letter
 	CannotScreen   bool // messages have waited for a while to be decoded or filtered

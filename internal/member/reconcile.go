@@ -155,10 +155,11 @@ func (t *topicState) measure(w TopicWork, elapsed time.Duration) {
 	failures := float64(w.Failures - t.measured.Failures)
 	jobs := float64(w.Jobs - t.measured.Jobs)
 	busy := w.Busy - t.measured.Busy
+	ofOthers := float64(w.OfOtherTopics - t.measured.OfOtherTopics)
 	t.measured = w
 
 	d := &t.detail
-	d.Rate = round(successes / elapsed.Seconds())
+	d.Rate = round(max(0, successes-ofOthers) / elapsed.Seconds())
 	d.Busy = round(busy.Seconds() / elapsed.Seconds())
 	if results := successes + failures; results > 0 {
 		d.Errors = movingAverage(d.Errors, failures/results, results, errorsWindow)

@@ -173,6 +173,9 @@ type Stall struct {
 	Partition int32     `json:"partition"`
 	Since     time.Time `json:"since"`
 	Reason    string    `json:"reason"`
+
+	// Awaits is the topic that it waits for, under key order across topics.
+	Awaits string `json:"awaits,omitempty"`
 }
 
 // A LastError is the error of a message's last attempt. Its Text may repeat parts of the message's body,
@@ -196,6 +199,9 @@ type Stuck struct {
 	Attempt   int        `json:"attempt"`
 	Behind    int        `json:"behind"` // how many messages wait for it, in memory or parked
 	Error     LastError  `json:"error"`
+
+	// MessageTopic is the topic that Offset is in, if that is not Topic. Under key order across topics, keys wait on the first topic.
+	MessageTopic string `json:"message_topic,omitempty"`
 
 	// Parked says that it is in the parking log.
 	Parked bool `json:"parked,omitempty"`

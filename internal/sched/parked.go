@@ -351,6 +351,12 @@ func (s *Scheduler) ParkedKeys(each func(claim ClaimID, key *parking.Key, messag
 	}
 }
 
+// MayHaveParkedKeys reports whether a claim has parked keys, or does not know yet.
+func (s *Scheduler) MayHaveParkedKeys(id ClaimID) bool {
+	c := s.byID[id]
+	return c != nil && (c.parking.state == loadingIndex || len(c.parking.keys) > 0)
+}
+
 // A storedError is the last error of a message, as the parking log has it.
 type storedError struct{ text parking.Text }
 

@@ -21,6 +21,7 @@ type Problem struct {
 	Serial  int64 // names it in a Skip
 	Key, ID string
 	Tenant  parking.Text
+	Topic   string // of the message, which in a merge may not be that of its claim
 	Offset  int64
 	Since   Time
 	Attempt int
@@ -94,7 +95,7 @@ func (s *Scheduler) insertProblem(e *entry) int {
 	}
 	m := e.Message
 	s.problems = slices.Insert(s.problems, i, Problem{
-		Claim: e.claim.id, Serial: e.serial, Offset: m.Offset, Since: since, Tenant: e.Tenant, entry: e,
+		Claim: e.claim.id, Serial: e.serial, Topic: m.Topic, Offset: m.Offset, Since: since, Tenant: e.Tenant, entry: e,
 		Key: string(m.Key[:min(len(m.Key), maxKeyBytes)]), ID: m.ID[:min(len(m.ID), maxKeyBytes)],
 	})
 	e.isProblem = true

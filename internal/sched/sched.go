@@ -190,6 +190,8 @@ func (s *Scheduler) apply(ev *Event) {
 		c.parking.foreign = ev.Is
 	case CaughtUp:
 		s.endReplayWait(c)
+	case FindReplays:
+		s.awaitReplays(c)
 	case Lose:
 		c.settled = c.settled[:0]
 		s.end(c)

@@ -95,20 +95,21 @@ type EventKind uint8
 
 // The kinds of event.
 const (
-	Open     EventKind = iota // a claim begins
-	Deliver                   // messages have arrived
-	Confirm                   // handlers may start before Until
-	Revoke                    // drain the claim, and cancel what still runs at Until
-	Lose                      // end the claim now
-	Marked                    // the claim's last Mark is stored
-	Crowded                   // the driver can take no more messages until some are settled
-	Stop                      // revoke every claim, and each one that opens later
-	Steer                     // put new Steering into force
-	Skip                      // make a dead letter of a message, whatever its claim
-	Overdue                   // a job still runs after its timeout, and another may have its worker
-	Foreign                   // a consumer that is not weir has joined or left the group
-	CaughtUp                  // the replays that were awaited are delivered
-	Mend                      // do what an operator asks for keys that wait, whatever their claims
+	Open        EventKind = iota // a claim begins
+	Deliver                      // messages have arrived
+	Confirm                      // handlers may start before Until
+	Revoke                       // drain the claim, and cancel what still runs at Until
+	Lose                         // end the claim now
+	Marked                       // the claim's last Mark is stored
+	Crowded                      // the driver can take no more messages until some are settled
+	Stop                         // revoke every claim, and each one that opens later
+	Steer                        // put new Steering into force
+	Skip                         // make a dead letter of a message, whatever its claim
+	Overdue                      // a job still runs after its timeout, and another may have its worker
+	Foreign                      // a consumer that is not weir has joined or left the group
+	CaughtUp                     // the replays that were awaited are delivered
+	FindReplays                  // the driver may have more replays than when the claim opened, so wait for them again
+	Mend                         // do what an operator asks for keys that wait, whatever their claims
 )
 
 // An Arrival is a delivered message, with all that the scheduler needs to know

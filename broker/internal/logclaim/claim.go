@@ -23,7 +23,7 @@ const retryReceipts = 1 << 62
 // RetryReceipt returns the receipt of the message at an offset of the retry feed.
 func RetryReceipt(offset int64) int64 { return retryReceipts + offset }
 
-// Hooks are the claim's calls to its driver. Only FindReplays may block.
+// Hooks are the claim's calls to its driver. Only FindReplays and FindEnd may block.
 type Hooks struct {
 	// OnCredit is called with the lock held, after each new credit.
 	OnCredit func()
@@ -33,6 +33,9 @@ type Hooks struct {
 
 	// FindReplays asks the broker at once for the retry feed and its End, and has the driver deliver up to there.
 	FindReplays func(ctx context.Context) error
+
+	// FindEnd is broker.MergeSource's End. Only a driver that merges needs it.
+	FindEnd func(ctx context.Context) (int64, error)
 }
 
 // A Claim implements broker.Source on two feeds. A driver sets Source, and Retry, Marker and Parking if
@@ -88,6 +91,9 @@ func (c *Claim) Mark(ctx context.Context, marker []byte) {
 	case <-ctx.Done():
 	}
 }
+
+// End implements broker.MergeSource.
+func (c *Claim) End(ctx context.Context) (int64, error) { return c.hooks.FindEnd(ctx) }
 
 // Settle implements broker.Source.
 func (c *Claim) Settle(receipts []int64) {

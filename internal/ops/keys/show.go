@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,7 @@ type Detail struct {
 // A Message is a message that waits. Bytes that are not UTF-8 are in the fields named Base64.
 type Message struct {
 	ID         string      `json:"id"`
+	Topic      string      `json:"topic,omitempty"`
 	Offset     int64       `json:"offset"` // -1 on a queue
 	Time       *time.Time  `json:"time"`
 	Headers    []dlq.Field `json:"headers"`
@@ -58,7 +60,7 @@ type Message struct {
 }
 
 func messageOf(ctx context.Context, viewer *dlq.Viewer, m *broker.Message) Message {
-	shown := Message{ID: m.ID, Offset: m.Offset, Headers: dlq.FieldsOf(m.Headers), Properties: dlq.FieldsOf(m.Properties), Content: viewer.Content(ctx, m), stored: m}
+	shown := Message{ID: m.ID, Topic: m.Topic, Offset: m.Offset, Headers: dlq.FieldsOf(m.Headers), Properties: dlq.FieldsOf(m.Properties), Content: viewer.Content(ctx, m), stored: m}
 	if !m.Time.IsZero() && m.Time.Year() <= 9999 { // JSON cannot encode a later time.
 		shown.Time = &m.Time
 	}
@@ -80,7 +82,7 @@ func (c *Client) Show(ctx context.Context, f Filter, limit int) (Detail, error) 
 	d := Detail{Key: found.Key, Why: found.why(), First: []Message{}}
 	viewer := &dlq.Viewer{Decoder: c.monitor.Decoder}
 	if !d.Parked {
-		d.First = append(d.First, messageOf(ctx, viewer, &broker.Message{ID: d.stuck.ID, Offset: d.stuck.Offset}))
+		d.First = append(d.First, messageOf(ctx, viewer, &broker.Message{ID: d.stuck.ID, Topic: cmp.Or(d.stuck.MessageTopic, d.Topic), Offset: d.stuck.Offset}))
 		return d, nil
 	}
 

@@ -167,7 +167,7 @@ func (j *judge) bottleneck(v *topicView, m *topicMember, hot []member.HotKey) (c
 // finishesNothing reports whether all the member's workers are busy, and none has finished in the time that a few jobs take.
 func (m topicMember) finishesNothing() bool {
 	isOverdue := m.LatencyMS == 0 || m.Steady > time.Duration(3*m.LatencyMS)*time.Millisecond+time.Second
-	return m.Saturated && m.Pace.Rate == 0 && m.settings.Rate == 0 && isOverdue
+	return m.Saturated && m.Pace.Rate == 0 && m.settings.Rate == 0 && isOverdue && !m.mergesTopics() // it may work on another topic
 }
 
 // adviseScalingOut says whether more members would take work off m, and records that in WouldHelp.

@@ -115,6 +115,9 @@ func (m topicMember) slots() int { return m.settings.Concurrency * m.settings.Ba
 // isUnordered reports whether the member keeps no order. On a queue it then shares the whole backlog with its peers.
 func (m topicMember) isUnordered() bool { return m.settings.Order == "none" }
 
+// mergesTopics reports whether the member runs the messages of all its topics in one order.
+func (m topicMember) mergesTopics() bool { return m.settings.Order == "key-across-topics" }
+
 // healthError returns the error of the member's health check, or "".
 func (m topicMember) healthError() string { return cmp.Or(m.Report, &member.Report{}).HealthError }
 

@@ -82,11 +82,14 @@ func (j *judge) checkStandstills(v *topicView) bool {
 	var stuck []*ops.PartitionLag
 	var firstLasted time.Duration  // how long stuck[0] has stood still
 	var doubtful *ops.PartitionLag // the first that has stood still for a time that is not known
+	isMerged := slices.ContainsFunc(v.members, topicMember.mergesTopics)
 	for i := range v.parts {
 		p := &v.parts[i]
 		still, standsStill := j.history.standstills[partID{p.Topic, p.Partition}]
 		// A parked message holds up no other, so it explains nothing.
-		isExplained := slices.ContainsFunc(j.Stuck, func(m Message) bool { return m.Topic == p.Topic && m.Partition == p.Partition && !v.isSetAside(&m) })
+		isExplained := slices.ContainsFunc(j.Stuck, func(m Message) bool {
+			return (m.Topic == p.Topic || isMerged) && m.Partition == p.Partition && !v.isSetAside(&m)
+		})
 		if !standsStill || isExplained {
 			continue
 		}
@@ -142,6 +145,10 @@ func (j *judge) explainStandstill(v *topicView, stuck []*ops.PartitionLag, laste
 	owner = cmp.Or(owner, v.ownerOf(p))
 
 	switch {
+	case owner != nil && stall.Awaits != "":
+		j.add(Stuck, CauseStalled, text+fmt.Sprintf(": member %s starts nothing, since %s", owner.ID, stall.Reason)+reasonToWait(*owner),
+			"Under --order key-across-topics a partition goes on only with all its topics. Check that "+plain.Name(stall.Awaits)+
+				" has no open transaction, lost node or parked key of its own, and that all members have the same topics and order.")
 	case owner != nil && owner.Motion != nil:
 		text += fmt.Sprintf(": member %s starts nothing, since %s", owner.ID, cmp.Or(stall.Reason, "the broker delivers no message"))
 		j.add(Stuck, CauseStalled, text+reasonToWait(*owner),

@@ -168,6 +168,9 @@ const (
 
 // A Message is a stuck message.
 type Message struct {
+	// MessageTopic is the topic that Offset is in, if that is not Topic. Under key order across topics, keys wait on the first topic.
+	MessageTopic string `json:"message_topic,omitempty"`
+
 	Topic     string            `json:"topic"`
 	Partition int32             `json:"partition"`
 	Offset    int64             `json:"offset"`

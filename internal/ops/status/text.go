@@ -134,7 +134,7 @@ func (s *Status) writeTables(b *strings.Builder) {
 			continue // the table of parked keys stands for it
 		}
 		stuck = append(stuck, []string{
-			plain.Cut(m.Key, 40), m.Topic, fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
+			plain.Cut(m.Key, 40), cmp.Or(m.MessageTopic, m.Topic), fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
 			string(m.State), fmt.Sprint(m.Attempt), humanize.Comma(int64(m.Behind)), plain.Cut(firstLine(m.Error), 60),
 		})
 	}
