@@ -69,7 +69,7 @@ func TestMergeSurvivesTheLossOfOneTopicsPartition(t *testing.T) {
 		time.Sleep(100 * time.Millisecond)
 		return nil
 	}))
-	m := testkit.Start(t, cfg)
+	testkit.Start(t, cfg)
 	testkit.Wait(t, "some work", func() bool { return recorder.Done() > 20 })
 
 	partial := testkit.Start(t, weir.Config{Broker: b, Topics: []string{"b"}, Group: "g", Handler: testkit.Hang, DrainTimeout: time.Millisecond})

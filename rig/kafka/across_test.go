@@ -237,3 +237,25 @@ func TestTopicsThatGrowOneByOneAreWaitedFor(t *testing.T) {
 	h := p.await(30)
 	testkit.Must(t, h.NoLoss(), h.KeyOrder(), h.NoRepeats())
 }
+
+func TestPipelineExample(t *testing.T) {
+	t.Parallel()
+	harness.Own(t, "RIG_CONTROL") // the example has fixed names, so it runs only on the rig's own server
+	t.Cleanup(func() {
+		for _, prefix := range []string{"created", "paid", "shipped", "fulfilment"} {
+			remove(t, prefix)
+		}
+	})
+	registryURL := startRegistry(t)
+	example := harness.Root("examples", "pipeline")
+	if python(t, example+"/produce.py", hosts(), registryURL).Wait(t) != 0 {
+		t.Fatal("the producer has failed")
+	}
+	service := python(t, example+"/service.py", "0")
+	member := harness.Weir(t, "run", "--config", example+"/weir.yaml", "--broker", harness.URL(), "--schema-registry", registryURL,
+		"--http", service.Await(t, `listening on (http://\S+)`))
+	testkit.Wait(t, "the orders", func() bool { return service.Log.Count("shipped by") == 300 || service.Log.Has("out of turn") })
+	member.Stop(t)
+	testkit.Contains(t, service.Log.String(), "order-0 of c-7: paid 19.90, shipped by post\n")
+	testkit.Equal(t, "steps out of turn", service.Log.Count("out of turn"), 0)
+}
