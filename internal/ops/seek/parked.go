@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/weir/weir/broker"
@@ -90,6 +91,8 @@ func (p *Preview) addParked(ctx context.Context, b ops.Seeker, group string, par
 		return err
 	}
 	p.Warnings = warnings
+	driver, ok := b.(broker.Broker)
+	mayMerge := ok && driver.Traits().Merges
 	for _, log := range logs {
 		index, err := parking.ReadIndex(ctx, log.ParkingLog)
 		switch {
@@ -101,8 +104,10 @@ func (p *Preview) addParked(ctx context.Context, b ops.Seeker, group string, par
 			continue
 		case err == nil && len(index.Keys) > 0:
 			p.doomed = append(p.doomed, log)
-			at := slices.IndexFunc(partitions, func(lag ops.PartitionLag) bool { return lag.Topic == log.topic && lag.Partition == log.Partition })
-			err = p.Moves[indexOfMove(p.Moves, log.topic, log.Partition)].addParked(ctx, index, &partitions[at])
+			err = p.addIndex(ctx, log, index, partitions, mayMerge)
+		}
+		if errors.Is(err, errNotMoved) {
+			return err
 		}
 		if err != nil {
 			return fmt.Errorf("no position was moved, because the parked keys cannot be read from %q: %w", log.Name(), err)
@@ -111,52 +116,99 @@ func (p *Preview) addParked(ctx context.Context, b ops.Seeker, group string, par
 	return nil
 }
 
-// addParked counts the messages of an index as unfinished ones of the move's partition.
-func (m *Move) addParked(ctx context.Context, index *parking.Index, source *ops.PartitionLag) error {
-	var parked Parked
+var errNotMoved = errors.New("no position was moved, because parked messages would be lost")
+
+// addIndex counts the messages of a parking log as unfinished ones of their own topics' partitions. Under key order
+// across topics a log has messages of several topics, and the seek has to move them all.
+func (p *Preview) addIndex(ctx context.Context, log doomedLog, index *parking.Index, partitions []ops.PartitionLag, mayMerge bool) error {
+	own := &p.Moves[indexOfMove(p.Moves, log.topic, log.Partition)]
 	for _, k := range index.Keys {
-		parked.Keys++
-		parked.Messages += k.Unfinished()
+		own.Parked.add(Parked{Keys: 1, Messages: k.Unfinished(), Damaged: k.Unfinished()})
 		if k.Body != nil {
-			parked.Edited++
+			own.Parked.Edited++
 		}
 	}
-	parked.Damaged = parked.Messages
-	undo := m.Undo
-	err := index.EachMessage(ctx, parking.Codec{}, func(k *parking.Key, msg *broker.Message) {
-		parked.Damaged--
-		switch {
-		case k.IsReplay():
-			parked.Replays++
-			return
-		case msg.Offset < source.Start:
-			parked.Expired++
-			m.Skipped++
-			return
-		case msg.Offset < m.To:
-			parked.Skipped++
-		default:
-			parked.Reread++
-		}
-		undo = min(undo, msg.Offset)
 
-		// After a crash a message may be parked and still be unfinished at the source, where it has been counted already.
-		if !isFinished(source, msg.Offset) {
-			return
+	tallies := map[string]*tally{} // by topic; nil for one that does not move
+	err := index.EachMessage(ctx, parking.Codec{}, func(k *parking.Key, msg *broker.Message) {
+		topic := log.topic
+		if mayMerge {
+			topic = msg.Topic
 		}
-		m.Forgotten--
-		if msg.Offset < m.To {
-			m.Skipped++
-		} else {
-			m.Repeated--
+		t, known := tallies[topic]
+		if !known {
+			t = p.newTally(topic, log.Partition, partitions)
+			tallies[topic] = t
+		}
+		if t != nil {
+			own.Parked.add(Parked{Messages: -1, Damaged: -1})
+			t.add(k, msg)
 		}
 	})
+	for _, topic := range slices.Sorted(maps.Keys(tallies)) {
+		if tallies[topic] == nil {
+			return fmt.Errorf("%w: the keys that are parked on partition %d of %s have messages of %s too; "+
+				"seek on both topics together, to a time or an end, or first run weir keys dead-letter --all",
+				errNotMoved, log.Partition, plain.Name(log.topic), plain.Name(topic))
+		}
+		tallies[topic].finish()
+	}
+	return err
+}
+
+// A tally corrects one move by the parked messages of its partition.
+type tally struct {
+	move   *Move
+	source *ops.PartitionLag
+	undo   int64
+}
+
+// newTally returns nil if the seek does not move the partition.
+func (p *Preview) newTally(topic string, partition int32, partitions []ops.PartitionLag) *tally {
+	i := indexOfMove(p.Moves, topic, partition)
+	if i < 0 {
+		return nil
+	}
+	at := slices.IndexFunc(partitions, func(lag ops.PartitionLag) bool { return lag.Topic == topic && lag.Partition == partition })
+	return &tally{move: &p.Moves[i], source: &partitions[at], undo: p.Moves[i].Undo}
+}
+
+func (t *tally) add(k *parking.Key, msg *broker.Message) {
+	m := t.move
+	m.Parked.Messages++
+	switch {
+	case k.IsReplay():
+		m.Parked.Replays++
+		return
+	case msg.Offset < t.source.Start:
+		m.Parked.Expired++
+		m.Skipped++
+		return
+	case msg.Offset < m.To:
+		m.Parked.Skipped++
+	default:
+		m.Parked.Reread++
+	}
+	t.undo = min(t.undo, msg.Offset)
+
+	// After a crash a message may be parked and still be unfinished at the source, where it has been counted already.
+	if !isFinished(t.source, msg.Offset) {
+		return
+	}
+	m.Forgotten--
+	if msg.Offset < m.To {
+		m.Skipped++
+	} else {
+		m.Repeated--
+	}
+}
+
+func (t *tally) finish() {
+	m := t.move
 	// Where the messages of a producer's batch share an offset, there are more of them than offsets.
 	m.Repeated = max(0, m.Repeated)
-	m.Forgotten = max(0, m.Forgotten+finishedBefore(source, m.Undo)-finishedBefore(source, undo))
-	m.Undo = undo
-	m.Parked.add(parked)
-	return err
+	m.Forgotten = max(0, m.Forgotten+finishedBefore(t.source, m.Undo)-finishedBefore(t.source, t.undo))
+	m.Undo = t.undo
 }
 
 // ErrParkedRemain is wrapped by the error of Preview.Apply if the group has moved, but keys are still parked.

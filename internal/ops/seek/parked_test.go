@@ -124,3 +124,30 @@ func TestASeekIsTheWayOutOfAnUnreadableIndex(t *testing.T) {
 		testkit.Equal(t, "what runs", rest(t, b), "k1#0 k1#1 k1#2")
 	})
 }
+
+func TestKeyThatIsParkedAcrossTopicsNeedsASeekOnAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := memory.New("t", "u")
+		testkit.Must(t, b.Publish(t.Context(), "t", []broker.Message{testkit.Event("a", 0)}))
+		testkit.Must(t, b.Publish(t.Context(), "u", []broker.Message{testkit.Event("a", 1)}))
+		time.Sleep(time.Second)
+		goal := Goal{Start: broker.Start{From: broker.FromTime, Time: time.Now()}}
+		testkit.Must(t, b.Publish(t.Context(), "u", []broker.Message{testkit.Event("a", 2)}))
+		m := testkit.Start(t, weir.Config{
+			Broker: b, Topics: []string{"t", "u"}, Group: "g", Order: weir.OrderKeyAcrossTopics,
+			Handler: func(context.Context, *weir.Message) error { return weir.Postpone(time.Hour) },
+		})
+		time.Sleep(time.Minute)
+		m.Stop()
+
+		req := Request{Group: "g", Topics: []string{"t"}, Goal: goal}
+		_, err := NewPreview(t.Context(), b, req)
+		testkit.Contains(t, fmt.Sprint(err), "parked messages would be lost", "seek on both topics together")
+		req.Topics = []string{"t", "u"}
+		p, err := NewPreview(t.Context(), b, req)
+		testkit.Must(t, err)
+		testkit.Equal(t, "the first topic's", p.Moves[0].Parked, Parked{Keys: 1, Messages: 1, Skipped: 1})
+		testkit.Equal(t, "the second topic's", p.Moves[1].Parked, Parked{Messages: 2, Skipped: 1, Reread: 1})
+		testkit.Equal(t, "its undo", p.Moves[1].Undo, 0)
+	})
+}
