@@ -31,6 +31,8 @@ type data struct {
 	Zipf   bool // with the exponent 1.1
 	Packed bool // in compressed batches that open to largeBatch
 	JSON   bool // each value is an order in JSON, which the handler decodes
+
+	Format format // with JSON: each order is published in this format, and the handler reads only its stamp
 }
 
 func (d data) keys() int { return cmp.Or(d.Keys, keys) }
@@ -105,6 +107,7 @@ func (d data) value(s stamp, size int, noise *rand.ChaCha8) []byte {
 
 // generate makes the messages, and publishes them in chunks.
 func (d data) generate(publish func([]broker.Message) error) error {
+	publish = d.Format.serializing(publish)
 	noise := rand.NewChaCha8([32]byte{})
 	keyOf := d.keyOf()
 	next := make([]uint32, d.keys())

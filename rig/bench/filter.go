@@ -68,7 +68,7 @@ func celAlone() (filter, error) {
 	}, err
 }
 
-// stampOfOrder reads only an order's stamp, so that the handler's cost does not hide the filter's.
+// stampOfOrder reads only an order's stamp, so that the handler's cost does not hide that of a filter or a decoder.
 func stampOfOrder(value []byte) stamp {
 	field := func(name string) uint32 { return uint32(gjson.GetBytes(value, name).Uint()) }
 	return stamp{field("customer"), field("seq"), field("id")}

@@ -69,6 +69,8 @@ func (m *meter) handle(value []byte) {
 		if s.key%2 != 0 {
 			log.Fatal("a message has passed that the filter should drop")
 		}
+	} else if m.Format != "" {
+		s = stampOfOrder(value)
 	} else if m.JSON {
 		var err error
 		s, err = decodeOrder(value)

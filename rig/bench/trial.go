@@ -30,6 +30,7 @@ const (
 	useWeir          = "weir"
 	useFranz         = "franz-go"
 	useFranzFiltered = "franz-go, filtered"
+	useFranzDecoding = "franz-go, decoding"
 	useSarama        = "sarama"
 	useKafkaGo       = "kafka-go"
 	useWatermill     = "watermill-kafka"
@@ -51,7 +52,7 @@ var contenders = map[string]func(context.Context, *meter) error{
 	useWeir: runWeir, useSleepers: runSleepers, useHottest: runHottest, usePlainSQL: runPlainSQL, useInbox: runInbox,
 	useFranz: runFranz, useSarama: runSarama, useKafkaGo: runKafkaGo, useWatermill: runWatermill, useAMQP: runAMQP, useWatermillAMQP: runWatermillAMQP,
 	useAMQP10: runAMQP10, usePulsar: runPulsar, useRocketMQ: runRocketMQ, useHTTP: runHTTP,
-	useFranzFiltered: runFranzFiltered,
+	useFranzFiltered: runFranzFiltered, useFranzDecoding: runFranzDecoding,
 }
 
 // A trial is one contender on one workload.
@@ -159,6 +160,9 @@ func runWeir(ctx context.Context, m *meter) error {
 		cfg.Key = weir.HeaderField("weir-key")
 	}
 	if cfg.Filter, err = m.filter(); err != nil {
+		return err
+	}
+	if cfg.Decoder, err = m.Format.decoder(); err != nil {
 		return err
 	}
 	if m.Buffer {
