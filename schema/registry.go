@@ -30,7 +30,7 @@ type format interface {
 
 // A codec translates between one type's encoding and JSON.
 type codec interface {
-	// decode returns JSON that shares no bytes with body.
+	// decode returns JSON, which may share its bytes with body.
 	decode(body []byte) ([]byte, error)
 
 	// encode returns the encoding of text, which is valid JSON. original is the body that it replaces.
@@ -77,8 +77,8 @@ func (r *Registry) Check(ctx context.Context) error {
 	return err
 }
 
-// Decode returns the JSON of m's key and value, and nil for a part that is not encoded. It blocks only to ask
-// the registry. An error that wraps [broker.ErrDecoderUnavailable] says nothing of m.
+// Decode returns the JSON of m's key and value, and nil for a part that is not encoded. It may share its bytes
+// with m. Decode blocks only to ask the registry. An error that wraps [broker.ErrDecoderUnavailable] says nothing of m.
 func (r *Registry) Decode(ctx context.Context, m *broker.Message) (key, value []byte, err error) {
 	value, err = r.decodeValue(ctx, m)
 	if err != nil {

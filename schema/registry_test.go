@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/binary"
 	"encoding/hex"
+	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -125,6 +126,17 @@ func TestJSONSchema(t *testing.T) {
 	f.refuses(id+"\"\xff\"", "UTF-8")
 	f.refuses(id+nest("[", "", "]", 10_001), "not valid JSON")
 	f.refusesJSON(id+"{}", "{", "the body does not fit schema 1")
+}
+
+func TestBothChecksOfJSONAgree(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 4))
+	whole := []byte(` {"a":[-0.5e+3,10,true,null,{}],"b\u00e9\n":"x\"y", "c":false}`)
+	for range 100_000 {
+		text := damage(r, whole)
+		if isJSON(text) != json.Valid(text) {
+			t.Fatalf("%q is JSON to only one", text)
+		}
+	}
 }
 
 func TestASchemaIsFetchedOnce(t *testing.T) {
