@@ -11,7 +11,7 @@ const (
 
 // The limits on a key or a value.
 const (
-	maxDepth     = 100    // of records, arrays and maps in each other; it also holds for the text of an Avro schema
+	maxDepth     = 100    // of records, arrays and maps in each other; it also holds for the text of a schema
 	maxJSONDepth = 10_000 // of a body that is JSON already; it is the limit of encoding/json
 	maxJSONBytes = 16 << 20
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"text/scanner"
 
 	protooptions "github.com/bufbuild/protocompile/options"
 	"github.com/bufbuild/protocompile/parser"
@@ -139,6 +140,9 @@ func parseProto(s source) (*descriptorpb.FileDescriptorProto, error) {
 		desc := new(descriptorpb.FileDescriptorProto)
 		return desc, proto.UnmarshalOptions{RecursionLimit: maxDepth}.Unmarshal(serialized, desc)
 	}
+	if isNestedTooDeep(s.text) {
+		return nil, errTooDeep
+	}
 	problems := reporter.NewHandler(nil)
 	tree, err := parser.Parse(s.name, strings.NewReader(s.text), problems)
 	if err != nil {
@@ -154,6 +158,24 @@ func parseProto(s source) (*descriptorpb.FileDescriptorProto, error) {
 	moveImpliedEntriesLast(desc.MessageType)
 	_, err = protooptions.InterpretUnlinkedOptions(parsed)
 	return desc, err
+}
+
+// isNestedTooDeep reports whether the brackets of a .proto file pass maxDepth. The parser has no such limit of its own,
+// and would take gigabytes for a file of nothing else. Comments and strings are written as in Go.
+func isNestedTooDeep(text string) bool {
+	var tokens scanner.Scanner
+	tokens.Init(strings.NewReader(text))
+	tokens.Error = func(*scanner.Scanner, string) {} // The parser says what is wrong.
+	depth := 0
+	for token := tokens.Scan(); token != scanner.EOF && depth <= maxDepth; token = tokens.Scan() {
+		switch token {
+		case '{', '[', '<':
+			depth++
+		case '}', ']', '>':
+			depth = max(0, depth-1)
+		}
+	}
+	return depth > maxDepth
 }
 
 // moveImpliedEntriesLast makes the indexes of nested messages count only those that are written in the text, as

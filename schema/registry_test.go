@@ -358,7 +358,10 @@ func TestLimitsOfSchemas(t *testing.T) {
 		f.refuses(f.add(sr.TypeProtobuf, "//"+strings.Repeat("x", size)), "larger than 4 MiB")
 	}
 	f.refuses(f.add(sr.TypeAvro, nest(`{"type":"array","items":`, `"int"`, "}", maxDepth+1)), "nested more than 100")
-	f.refuses(f.add(sr.TypeProtobuf, nest("message A {", "", "}", 1000)), "cannot be compiled")
+	f.refuses(f.add(sr.TypeProtobuf, nest("message A { /* } */", "", "}", 1000)), "nested more than 100")
+	f.refuses(f.add(sr.TypeProtobuf, "option (a) = "+nest(`{ b: '}}' c: "}" a`, "{}", "}", 1000)+";"), "nested more than 100")
+	opened := strings.Repeat("{", 1000)
+	f.both(f.add(sr.TypeProtobuf, "option (a) = '"+opened+"'; message A {} // it's "+opened)+firstMessage, "{}")
 }
 
 func TestAReferenceThatIsGone(t *testing.T) {
