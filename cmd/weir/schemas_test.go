@@ -56,6 +56,7 @@ type schemaShop struct {
 	registry *srfake.Registry
 	file     string // the config file, which has the registry
 	handled  testkit.Buffer
+	types    testkit.Buffer // the content types of what is handled
 }
 
 func newSchemaShop(t *testing.T, settings string) *schemaShop {
@@ -81,6 +82,7 @@ func (s *schemaShop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprint("cannot charge ", e.Cents), http.StatusUnprocessableEntity)
 		return
 	}
+	_, _ = io.WriteString(&s.types, r.Header.Get("Content-Type"))
 	_, _ = s.handled.Write(append(body, '\n'))
 }
 
@@ -289,4 +291,33 @@ func TestRawBodyGivesTheHandlerTheOriginalBytes(t *testing.T) {
 	s.run()
 	testkit.Wait(t, "the message", func() bool { return s.handled.Has("\n") })
 	testkit.Equal(t, "the body", s.handled.String(), string(m.Value)+"\n")
+	testkit.Equal(t, "its type", s.types.String(), "application/octet-stream")
+}
+
+func TestARegistryThatIsAwayOrWrongCostsNoMessage(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		status     int
+		reply, log string
+	}{
+		"away":             {http.StatusServiceUnavailable, "", "HTTP 503"},
+		"no registry":      {http.StatusNotFound, "404 page not found", "check the URL"},
+		"another registry": {http.StatusNotFound, `{"error_code":40403}`, "no message can be decoded"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSchemaShop(t, "attempts: 1")
+			s.registry.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
+				http.Error(w, c.reply, c.status)
+				return true
+			})
+			s.publish(s.message(orderCreated), s.message(goodPayment), s.message(orderShipped))
+			out := s.run()
+			testkit.Wait(t, "the cause in the log", func() bool { return out.Has(c.log) })
+			s.registry.ClearInterceptors()
+			s.awaitHandled(orderCreated, goodPayment, orderShipped)
+			s.weir("", "dlq list", 0, "0 dead letters")
+			testkit.Equal(t, "the password is in the log", out.Has("s3cret"), false)
+		})
+	}
 }

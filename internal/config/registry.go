@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -34,10 +35,13 @@ func (r *Registry) Open() (broker.Decoder, error) {
 	return registry, nil
 }
 
-// openRegistry sets the decoder of s.Consumer.
+// openRegistry sets the decoder of s.Consumer. It comes before the handlers are made, since a raw body is no JSON.
 func (s *Subscription) openRegistry() (err error) {
 	if s.Consumer.RawBody && s.registry.URL == "" {
 		return errors.New("--raw-body needs --schema-registry; without that, the handler gets the original bytes anyway")
+	}
+	if s.Consumer.RawBody {
+		s.handler.contentType = cmp.Or(s.handler.contentType, "application/octet-stream")
 	}
 	s.Consumer.Decoder, err = s.registry.Open()
 	return err
