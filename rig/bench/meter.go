@@ -64,14 +64,15 @@ func (m *meter) handle(value []byte) {
 		m.arrived <- time.Now()
 	}
 	s := stampOf(value)
-	if m.Filter != "" {
+	switch {
+	case m.Filter != "":
 		s = stampOfOrder(value)
 		if s.key%2 != 0 {
 			log.Fatal("a message has passed that the filter should drop")
 		}
-	} else if m.Format != "" {
+	case m.Format != "":
 		s = stampOfOrder(value)
-	} else if m.JSON {
+	case m.JSON:
 		var err error
 		s, err = decodeOrder(value)
 		if err != nil {
