@@ -9,7 +9,7 @@ import (
 	"github.com/weir/weir/lease"
 )
 
-// Config describes a Consumer. It needs a Broker, Topics, one of the two
+// Config describes a Consumer. It needs a Broker, Topics or a TopicPattern, one of the two
 // handlers and, on a log, a Group. Any other field left at zero takes its default.
 type Config struct {
 	// Broker is the driver, from a function such as kafka.Open.
@@ -21,6 +21,11 @@ type Config struct {
 
 	// Topics are the topics or queues to consume. A missing one is waited for.
 	Topics []string
+
+	// TopicPattern takes the place of Topics. It is a regular expression that matches whole names, such as
+	// `tenant-.*`. Topics that appear later are read from their start, whatever Start is. It never takes dead letters
+	// or weir's other topics. Its topics count as one in Stats.Topics, and their dead letters go to GROUP.weir.dlq.
+	TopicPattern string
 
 	Handler      Handler
 	BatchHandler BatchHandler

@@ -15,7 +15,7 @@ func (c *Config) engineConfig() engine.Config {
 	sub := c.subscription()
 	cfg := engine.Config{
 		Broker:       c.Broker,
-		Topics:       c.Topics,
+		Topics:       c.topicNames(),
 		DeadLetterOf: c.deadLetterOf,
 		Subscription: sub,
 		Scheduler: sched.Config{
@@ -39,7 +39,7 @@ func (c *Config) engineConfig() engine.Config {
 			Prefetch:    c.Prefetch,
 		},
 		Member: member.Config{
-			Broker: c.Broker, Group: c.Group, Topics: c.Topics, Shared: !c.Broker.Traits().Log && !sub.Ordered,
+			Broker: c.Broker, Group: c.Group, Topics: c.topicNames(), Shared: !c.Broker.Traits().Log && !sub.Ordered,
 			Env: c.Env, Service: c.Service, Version: c.AppVersion, Canary: c.CanaryFleet, Weight: c.Weight,
 			Interval: c.HeartbeatInterval, GhostAfter: c.GhostAfter, Health: c.Health, Load: c.Load, GroupRate: c.GroupRate,
 		},

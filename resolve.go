@@ -174,9 +174,12 @@ func (c *Config) resolveNames(p *problems) {
 	for i, topic := range c.Topics {
 		c.Topics[i] = traits.Canonical(topic)
 	}
-	if len(c.Topics) == 0 {
+	switch {
+	case c.TopicPattern != "":
+		c.checkPattern(p)
+	case len(c.Topics) == 0:
 		p.add("Topics", "is missing; name a topic or queue to consume")
-	} else if !traits.Log {
+	case !traits.Log:
 		c.Group = cmp.Or(c.Group, c.Topics[0])
 	}
 	if traits.Log && c.Group == "" {
@@ -330,6 +333,9 @@ func (c *Config) resolveCanary(p *problems) {
 
 // deadLetterOf returns the destination of a topic's dead letters.
 func (c *Config) deadLetterOf(topic string) string {
+	if c.TopicPattern != "" && c.DeadLetter == "" {
+		return c.Broker.Traits().SharedDeadLetterName(c.Group)
+	}
 	return c.Broker.Traits().DeadLettersOf(topic, c.Group, c.DeadLetter)
 }
 
@@ -340,6 +346,7 @@ func (c *Config) subscription() broker.Subscription {
 	byKey := (c.Order == OrderKey || c.Order == OrderKeyAcrossTopics) && keyed
 	sub := broker.Subscription{
 		Group:          c.Group,
+		Pattern:        c.pattern(),
 		Start:          c.Start,
 		Ordered:        c.Order == OrderPartition || byKey,
 		ByKey:          byKey && c.Key == nil,

@@ -10,6 +10,7 @@ import (
 type Stats struct {
 	Group      string
 	Topics     []TopicStats // in the order of Config.Topics
+	Pattern    string       // Config.TopicPattern between slashes, if that is set; it names the only one of Topics
 	Claims     []ClaimStats
 	EmptyPolls int64
 	Rebalances int64
@@ -130,7 +131,7 @@ type CanaryStats struct {
 // Stats returns the Consumer's figures. It may be called at any time, from any goroutine.
 func (c *Consumer) Stats() Stats {
 	s := c.engine.Stats()
-	stats := Stats{Group: s.Group, EmptyPolls: s.EmptyPolls, Rebalances: s.Rebalances, Fleet: s.Fleet, Canary: (*CanaryStats)(s.Canary)}
+	stats := Stats{Group: s.Group, Pattern: s.Pattern, EmptyPolls: s.EmptyPolls, Rebalances: s.Rebalances, Fleet: s.Fleet, Canary: (*CanaryStats)(s.Canary)}
 	for _, t := range s.Topics {
 		attempts := map[Outcome]int64{}
 		for i, outcome := range outcomes {

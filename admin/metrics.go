@@ -17,6 +17,9 @@ import (
 // Observe, and call Register with the Consumer.
 type Metrics struct {
 	handler, endToEnd *prometheus.HistogramVec
+
+	// pattern stands for every topic in the labels of a Consumer that has one, so that its series do not grow with them.
+	pattern atomic.Pointer[string]
 }
 
 // NewMetrics returns Metrics that are not yet registered.
@@ -35,6 +38,9 @@ func NewMetrics() *Metrics {
 // Observe records an attempt.
 func (m *Metrics) Observe(a weir.Attempt) {
 	topic := label(a.Topic)
+	if pattern := m.pattern.Load(); pattern != nil {
+		topic = *pattern
+	}
 	m.handler.WithLabelValues(topic).Observe(a.Took.Seconds())
 	if a.Outcome == weir.OutcomeDone {
 		m.endToEnd.WithLabelValues(topic).Observe(a.Age.Seconds())
@@ -45,6 +51,11 @@ func (m *Metrics) Observe(a weir.Attempt) {
 // group already, the second also gets the label consumer="2", and so on.
 func (m *Metrics) Register(reg prometheus.Registerer, c *weir.Consumer) error {
 	stats := c.Stats()
+	if stats.Pattern != "" {
+		m.pattern.Store(new(label(stats.Pattern)))
+		m.handler.Reset() // of attempts before this call
+		m.endToEnd.Reset()
+	}
 	for _, t := range stats.Topics {
 		m.handler.WithLabelValues(label(t.Topic))
 		m.endToEnd.WithLabelValues(label(t.Topic))
@@ -177,8 +188,14 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		put(timeouts, float64(t.Timeouts), topic)
 		put(missed, float64(t.Missed), topic)
 	}
+	if stats.Pattern != "" {
+		stats.Claims = []weir.ClaimStats{sumOfClaims(stats.Claims)}
+	}
 	for _, claim := range stats.Claims {
 		where := []string{label(claim.Topic), strconv.Itoa(int(claim.Partition))}
+		if stats.Pattern != "" {
+			where = []string{label(stats.Pattern), "all"}
+		}
 		put(backlog, float64(claim.Backlog), where...)
 		put(oldest, claim.OldestAge.Seconds(), where...)
 		put(buffered, float64(claim.Buffered), where...)

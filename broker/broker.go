@@ -135,6 +135,10 @@ type Subscription struct {
 	Member string // its id
 	Topics []Topic
 
+	// Pattern, if set, takes the place of Topics, on a TopicLister. Share and the Sink take its Name or that of any of its
+	// topics, and mean all of them. Start is for the topics that exist when the group first starts; later ones are read whole.
+	Pattern *Pattern
+
 	// Share returns how much of a topic the member asks for, and a channel that is
 	// closed when that may have changed.
 	Share func(topic string) (Share, <-chan struct{})

@@ -46,6 +46,9 @@ const (
 	HeaderFirstFailedAt = "weir-first-failed-at"
 )
 
+// HeaderRetry is on a replayed message while it is in a retry topic.
+const HeaderRetry = "weir-retry"
+
 // HeaderEdited is on a message whose body an operator has corrected.
 const HeaderEdited = "weir-edited"
 

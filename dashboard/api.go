@@ -167,7 +167,7 @@ func withDeadLetters[T any](d *Dashboard, fn func(call, *dlq.Client) (T, error))
 			return result, err
 		}
 		defer d.reading.Release(1)
-		topics, err := c.monitor.Discover(c.ctx)
+		topics, err := c.monitor.DeadLetterSources(c.ctx)
 		if err != nil {
 			return result, err
 		}

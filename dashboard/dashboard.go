@@ -23,9 +23,10 @@ type Config struct {
 	Broker broker.Broker
 	Group  string
 
-	// Topics and DeadLetter default to what the members or the broker say.
-	Topics     []string
-	DeadLetter string
+	// Topics, TopicPattern and DeadLetter default to what the members or the broker say.
+	Topics       []string
+	TopicPattern string
+	DeadLetter   string
 
 	// Decoder, if set, shows keys and bodies as JSON, and encodes a corrected body. Give it the members'.
 	Decoder broker.Decoder
@@ -56,8 +57,12 @@ func New(cfg Config) (*Dashboard, error) {
 	if cfg.Broker == nil || cfg.Group == "" {
 		return nil, errors.New("the dashboard needs a broker and a group")
 	}
+	target := status.Target{Broker: cfg.Broker, Group: cfg.Group, Topics: cfg.Topics, TopicPattern: cfg.TopicPattern, DeadLetter: cfg.DeadLetter, Decoder: cfg.Decoder}
+	if err := target.CheckPattern(); err != nil {
+		return nil, err
+	}
 	d := &Dashboard{cfg: cfg, reading: semaphore.NewWeighted(1), readingKeys: semaphore.NewWeighted(1)}
-	d.recorder = newRecorder(status.Target{Broker: cfg.Broker, Group: cfg.Group, Topics: cfg.Topics, DeadLetter: cfg.DeadLetter, Decoder: cfg.Decoder}, cfg.Always)
+	d.recorder = newRecorder(target, cfg.Always)
 	d.api = http.NewCrossOriginProtection().Handler(d.routes())
 	if cfg.Always {
 		d.recorder.touch()

@@ -9,6 +9,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"testing"
@@ -108,11 +109,29 @@ func assignTopics(msgs []weir.Message) []string {
 	return slices.Compact(topics)
 }
 
+// checkTaken returns an error for the first of the topics that cfg's pattern would leave out.
+func checkTaken(cfg *weir.Config, topics []string) error {
+	pattern, err := cfg.Broker.Traits().NewPattern(cfg.TopicPattern, cfg.Group, cfg.DeadLetter)
+	for _, topic := range topics {
+		if err == nil && !pattern.Takes(topic) {
+			err = fmt.Errorf("Config.TopicPattern does not take the topic %q; give each message one with On", topic)
+		}
+	}
+	return err
+}
+
 // consume is the part of Run that is on the fake clock.
 func consume(ctx context.Context, cfg weir.Config, msgs []weir.Message, out *outside) (Result, error) {
 	b := memory.New(cfg.Topics...)
 	cfg.Broker = b
+	topics := cfg.Topics
+	if cfg.TopicPattern != "" {
+		cfg.Topics = nil
+	}
 	cfg, err := cfg.Resolve()
+	if err == nil && cfg.TopicPattern != "" {
+		err = checkTaken(&cfg, topics)
+	}
 	for i := 0; err == nil && i < len(msgs); i++ {
 		err = b.Publish(ctx, msgs[i].Topic, msgs[i:i+1])
 	}
@@ -130,7 +149,7 @@ func consume(ctx context.Context, cfg weir.Config, msgs []weir.Message, out *out
 	defer stop()
 	ended := make(chan error, 1)
 	go func() { ended <- c.Run(ctx) }()
-	parked, err := r.await(Patience+cfg.MaxWait, func() ([]ParkedKey, error) { return b.ParkedKeys(ctx, cfg.Group, cfg.Topics...) })
+	parked, err := r.await(Patience+cfg.MaxWait, func() ([]ParkedKey, error) { return b.ParkedKeys(ctx, cfg.Group, topics...) })
 	result := r.snapshot()
 	result.Parked = parked
 	stop()

@@ -29,6 +29,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 	_, seeks := b.(ops.Seeker)
 	_, peeks := b.(ops.Peeker)
 	_, diagnoses := b.(ops.Diagnoser)
+	_, lists := b.(broker.TopicLister)
 	return []check{
 		{"no-loss", "a message arrives whole", arrivesWhole, true},
 		{"no-loss", "publishing never creates a topic", publishNeedsTopic, true},
@@ -54,6 +55,10 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"keyless order", "messages without a key keep their partition's order", keylessInOrder, log},
 		{"groups and start", "each start begins where it says", starts, log},
 		{"groups and start", "groups keep their own positions", groupsAreApart, log},
+		{"topic patterns", "a pattern follows topics that come, go and come again", patternFollowsTopics, lists},
+		{"topic patterns", "a pattern takes no dead letters", patternTakesNoDeadLetters, lists},
+		{"topic patterns", "a pattern parks and replays for each topic, and the tools see that", patternKeepsTopicsApart, lists && storesLetters},
+		{"topic patterns", "parked keys outlast a change to a pattern and back", parkedKeysOutlastPatternChange, lists && parks},
 		{"heartbeats and commands", "members are seen to come, go and die", membersAreSeen, true},
 		{"heartbeats and commands", "a pause outlives members and bad commands", pauseOutlivesMembersAndNoise, true},
 		{"status", "a stuck message is seen, counted and skipped", stuckIsSeenAndSkipped, describes && storesLetters},

@@ -41,7 +41,10 @@ type interest struct {
 
 // interest returns what the member wants now, and a channel that is closed when that may have changed.
 func (m *member) interest() (w interest, changed <-chan struct{}) {
-	for _, topic := range m.topics {
+	if m.pattern != nil {
+		_, changed = m.sub.Share(m.sub.Pattern.Name()) // it may have no topic yet
+	}
+	for _, topic := range m.topics() {
 		share, next := m.sub.Share(topic)
 		if changed == nil {
 			changed = next

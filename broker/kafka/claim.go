@@ -39,6 +39,9 @@ type claim struct {
 	lost     atomic.Bool
 	listed   chan struct{} // is closed once the session has it among its claims
 
+	// hasRetrySlot says that its replays come through the group's shared retry topic.
+	hasRetrySlot atomic.Bool
+
 	// Only the poller touches these.
 	state        fetchState
 	starvedSince time.Time // when it last ran out of credit
@@ -64,7 +67,7 @@ func newClaim(s *session, start claimStart) *claim {
 	c.Source = logclaim.NewFeed(start.saved, 0)
 	c.Source.Fresh = start.fresh
 	c.Marker = start.marker
-	c.Parking = s.parked[start.topic].logOf(start.partition)
+	c.Parking = s.parkingLogOf(start.partitionID)
 	c.listed = make(chan struct{})
 	c.memberID, _ = s.client.GroupMetadata()
 

@@ -120,6 +120,7 @@ func (s *session) commitSources(ctx context.Context, claims []*claim) error {
 		s.log.Warn("the broker takes less commit metadata than is usual, so partitions will run less far past a stuck message", "bytes", size)
 	}
 	if err != nil {
+		s.noticeGone(err)
 		return err
 	}
 	for _, p := range changed {

@@ -106,6 +106,11 @@ func createUnlessExists(ctx context.Context, client *kgo.Client, name string, sp
 
 // growLikeSource gives a topic the n partitions that its source has, unless it has that many, and waits for them.
 func growLikeSource(ctx context.Context, client *kgo.Client, name string, n int) error {
+	return growTo(ctx, client, name, n, "like its source")
+}
+
+// growTo is growLikeSource with the reason why the topic needs n partitions.
+func growTo(ctx context.Context, client *kgo.Client, name string, n int, why string) error {
 	for asked := false; ; {
 		has, err := partitionsOf(ctx, client, name)
 		if err == nil && has > 0 && has < n && !asked { // a node that knows of none has not heard of the topic yet
@@ -113,7 +118,7 @@ func growLikeSource(ctx context.Context, client *kgo.Client, name string, n int)
 			err = addPartitions(ctx, client, name, n)
 		}
 		if err != nil {
-			return fmt.Errorf("topic %q needs %d partitions, like its source: %w", name, n, classify(err))
+			return fmt.Errorf("topic %q needs %d partitions, %s: %w", name, n, why, classify(err))
 		}
 		if has >= n {
 			return nil

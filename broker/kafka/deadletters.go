@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/broker/internal/deadletters"
 	"github.com/weir/weir/broker/internal/tombstones"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 // transactionTimeout is how long a replay that was killed can hold up the others' messages.
@@ -118,13 +119,14 @@ type deadLetterLock struct {
 	*deadLetterLog
 	broker  *Broker
 	writer  *kgo.Client
-	retries map[string]int // the partitions of each source topic whose retry topic is ready
+	retries map[string]*retryRoute // by source topic
+	written map[string]bool        // the retry topics that writer knows
 	purged  bool
 }
 
 // TakeDeadLetters implements ops.DeadLetterStore.
 func (b *Broker) TakeDeadLetters(ctx context.Context, destination string, each func(*broker.Message) error) (ops.DeadLetterLock, error) {
-	h := &deadLetterLock{broker: b, retries: map[string]int{}}
+	h := &deadLetterLock{broker: b, retries: map[string]*retryRoute{}, written: map[string]bool{}}
 	err := h.open(ctx, destination)
 	if err == nil {
 		err = h.each(ctx, each)
@@ -204,23 +206,53 @@ func sizeOf(r *kgo.Record) int {
 // Replay implements ops.DeadLetterLock. The copies and their tombstones are one transaction, so all are sent
 // or none.
 func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs []broker.Message) (int, error) {
-	if l.retries[topic] == 0 {
-		n, err := l.broker.prepareRetry(ctx, topic, group)
-		if err != nil {
+	route := l.retries[topic]
+	if route == nil {
+		var err error
+		if route, err = l.broker.openRetryRoute(ctx, topic, group); err != nil {
 			return 0, prefix.Add(err)
 		}
-		l.retries[topic] = n
+		l.retries[topic] = route
 	}
 	records := make([]*kgo.Record, len(msgs))
 	receipts := make([]int64, len(msgs))
 	for i := range msgs {
-		records[i] = retryRecordOf(l.broker.retryTopic(topic, group), l.retries[topic], &msgs[i])
+		records[i] = retryRecordOf(route.own, route.partitions, &msgs[i])
+		to, err := route.to(ctx, records[i].Partition)
+		if err != nil {
+			return 0, prefix.Add(err)
+		}
+		records[i].Topic = to.topic
+		records[i].Partition = to.partition
 		receipts[i] = msgs[i].Receipt
+	}
+	if err := l.awaitPartitions(ctx, records); err != nil {
+		return 0, prefix.Add(err)
 	}
 	if err := l.write(ctx, append(records, l.tombstoneRecord(tombstones.Replayed, receipts))); err != nil {
 		return 0, err
 	}
 	return len(msgs), nil
+}
+
+// awaitPartitions waits until the writer knows the partitions of records, in topics that it has written to. A shared
+// retry topic grows during a replay, and the writer would refuse a partition that it has not heard of.
+func (l *deadLetterLock) awaitPartitions(ctx context.Context, records []*kgo.Record) error {
+	for _, r := range records {
+		for l.written[r.Topic] {
+			if leader, _, _ := l.writer.PartitionLeader(r.Topic, r.Partition); leader >= 0 {
+				break
+			}
+			l.writer.ForceMetadataRefresh()
+			if !pause.For(ctx, retryInterval/10) {
+				return ctx.Err()
+			}
+		}
+	}
+	for _, r := range records {
+		l.written[r.Topic] = true
+	}
+	return nil
 }
 
 // Purge implements ops.DeadLetterLock. It writes tombstones, and Close deletes the records.

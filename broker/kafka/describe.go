@@ -14,6 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/slots"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/progress"
@@ -60,6 +62,7 @@ type describer struct {
 	commits kadm.OffsetResponses
 	ids     map[string]kadm.TopicID // of the topics that exist
 	owners  map[partitionID]string
+	slots   slots.Table // in the shared retry topic
 }
 
 // readGroup reads the members and the positions, and returns the topics that the members ask for.
@@ -107,11 +110,17 @@ func (d *describer) describe(ctx context.Context, topics []string) error {
 	}
 	if len(topics) == 0 {
 		all := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(wanted), maps.Keys(d.commits)))))
+		own := map[string]bool{d.broker.sharedName(broker.RoleRetry, d.group): true}
+		for _, source := range all {
+			own[d.broker.retryTopic(source, d.group)] = true
+			own[d.broker.parkedName(source, d.group)] = true
+		}
 		topics = slices.DeleteFunc(slices.Clone(all), func(name string) bool {
-			return !slices.Contains(wanted, name) && slices.ContainsFunc(all, func(source string) bool {
-				return name == d.broker.retryTopic(source, d.group) || name == d.broker.parkedName(source, d.group)
-			})
+			return own[name] && !slices.Contains(wanted, name)
 		})
+	}
+	if _, d.slots, err = d.broker.slotsOf(ctx, broker.RoleRetry, d.group); err != nil {
+		d.Unreadable = append(d.Unreadable, fmt.Sprintf("the replays of group %q cannot be read: %v", d.group, err))
 	}
 	if err := d.findTopics(ctx, topics); err != nil || len(d.ids) == 0 {
 		return err
@@ -188,6 +197,9 @@ func (d *describer) findTopics(ctx context.Context, topics []string) error {
 			names = append(names, retry)
 		}
 	}
+	if len(d.slots) > 0 {
+		names = append(names, d.broker.sharedName(broker.RoleRetry, d.group))
+	}
 	resp, err := readMetadata(ctx, d.client, names...)
 	if err != nil {
 		return err
@@ -217,10 +229,18 @@ func (d *describer) lagOf(id partitionID, at span, spans map[partitionID]span) o
 		p.Position = -1
 		p.Through = -1
 	}
-	retry := partitionID{d.broker.retryTopic(id.topic, d.group), id.partition}
+	retry := d.retryOf(id)
 	p.Replays = unfinished(startOf(retry, d.commits, d.ids[retry.topic]).saved, spans[retry])
 	p.Lag = unfinished(start.saved, at) + p.Replays
 	return p
+}
+
+// retryOf returns the partition that has a source partition's replays.
+func (d *describer) retryOf(id partitionID) partitionID {
+	if slot := d.slots[slots.Source{Topic: id.topic, Partition: id.partition}]; slot > 0 {
+		return partitionID{d.broker.sharedName(broker.RoleRetry, d.group), slot}
+	}
+	return partitionID{d.broker.retryTopic(id.topic, d.group), id.partition}
 }
 
 // unfinished counts the offsets of a span that saved progress does not have as finished.
@@ -246,7 +266,7 @@ func (d *describer) countReplays(ctx context.Context, spans map[partitionID]span
 		if p.Replays == 0 || p.Replays > maxCounted || ctx.Err() != nil {
 			continue
 		}
-		id := partitionID{d.broker.retryTopic(p.Topic, d.group), p.Partition}
+		id := d.retryOf(partitionID{p.Topic, p.Partition})
 		ledger := progress.NewLedger(startOf(id, d.commits, d.ids[id.topic]).saved)
 		log, err := openLog(ctx, d.client, id.topic)
 		if err == nil {

@@ -56,8 +56,13 @@ func (b *Broker) Diagnose(ctx context.Context, p ops.Target) (ops.Findings, erro
 		d.retention(ctx, topic.Name, settings, group.Parts)
 		d.durability(topic.Name, settings)
 		d.deadLetters(ctx, topic, settings)
-		d.needs(ctx, b.retryTopic(topic.Name, p.Group), ops.Warning, "handling replayed dead letters", kmsg.ACLOperationRead)
-		d.parking(ctx, b.newParkedTopic(topic.Name, p.Group))
+		if p.Pattern == nil {
+			d.needs(ctx, b.retryTopic(topic.Name, p.Group), ops.Warning, "handling replayed dead letters", kmsg.ACLOperationRead)
+			d.parking(ctx, b.newParkedTopic(topic.Name, p.Group))
+		}
+	}
+	if p.Pattern != nil {
+		d.sharedTopics(ctx, b, cmp.Or(append(topicNames(p.Topics), p.Pattern.Name())...))
 	}
 	d.needs(ctx, b.controlTopic(p.Group, broker.RoleHeartbeats), ops.Warning, "finding ghosts, and weir status", kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
 	d.needs(ctx, b.controlTopic(p.Group, broker.RoleCommands), ops.Warning, "obeying commands", kmsg.ACLOperationRead)
@@ -267,29 +272,38 @@ func (d *diagnosis) missingDeadLetters(ctx context.Context, topic broker.Topic) 
 
 // parking checks that a member can park messages, and that they stay.
 func (d *diagnosis) parking(ctx context.Context, t *parkedTopic) {
-	const stays = "so a waiting key's messages stay in memory, and can stop its partition"
-	const setUp = "run weir setup as an administrator"
 	sourcePartitions, _ := partitionsOf(ctx, d.client, t.source) // it has just been described
-	before := len(d.Findings)
-	if !d.needs(ctx, t.name, ops.Warning, "parking", kmsg.ACLOperationRead, kmsg.ACLOperationWrite) {
-		if len(d.Findings) > before {
-			return
-		}
-		spec, err := t.spec(ctx, d.client, sourcePartitions)
-		if err == nil {
-			err = spec.validate(ctx, d.client)
-		}
-		if err != nil {
-			d.Add(ops.CheckSettings, ops.Warning, fmt.Sprintf("topic %q does not exist, and this user cannot create it (%v), %s", t.name, err, stays), setUp)
-		}
+	if !d.mayPark(ctx, t.name, func() (topicSpec, error) { return t.spec(ctx, d.client, sourcePartitions) }) {
 		return
 	}
-	d.needs(ctx, t.name, ops.Warning, "deleting parked messages once they are finished", kmsg.ACLOperationDelete)
 	if has, err := partitionsOf(ctx, d.client, t.name); err == nil && has < sourcePartitions {
 		d.Add(ops.CheckSettings, ops.Warning,
-			fmt.Sprintf("topic %q has fewer partitions than its source, and only a member with Alter on it can add some before it parks", t.name), setUp)
+			fmt.Sprintf("topic %q has fewer partitions than its source, and only a member with Alter on it can add some before it parks", t.name), runSetup)
 	}
-	d.parkedSettings(t.name, d.settingsOf(ctx, t.name))
+}
+
+const runSetup = "run weir setup as an administrator"
+
+// mayPark checks the permissions and settings of a parked topic, or that it could be created. It reports whether it exists.
+func (d *diagnosis) mayPark(ctx context.Context, name string, specOf func() (topicSpec, error)) bool {
+	const stays = "so a waiting key's messages stay in memory, and can stop its partition"
+	before := len(d.Findings)
+	if d.needs(ctx, name, ops.Warning, "parking", kmsg.ACLOperationRead, kmsg.ACLOperationWrite) {
+		d.needs(ctx, name, ops.Warning, "deleting parked messages once they are finished", kmsg.ACLOperationDelete)
+		d.parkedSettings(name, d.settingsOf(ctx, name))
+		return true
+	}
+	if len(d.Findings) > before {
+		return false
+	}
+	spec, err := specOf()
+	if err == nil {
+		err = spec.validate(ctx, d.client)
+	}
+	if err != nil {
+		d.Add(ops.CheckSettings, ops.Warning, fmt.Sprintf("topic %q does not exist, and this user cannot create it (%v), %s", name, err, stays), runSetup)
+	}
+	return false
 }
 
 // parkedSettings checks for settings with which a parked topic refuses or drops records.

@@ -17,6 +17,10 @@ const (
 	firstFetchBytes   = 1 << 10
 	minFetchBytes     = 16 << 10
 	maxPartitionBytes = 1 << 20
+
+	// patternParts is how many partitions a fetch has room for, at least, among the topics of a pattern. The
+	// broker fills a fetch in order, so one topic's flood would leave no room for the topics behind it.
+	patternParts = 8
 )
 
 // A fetchSize sizes fetches by what they decompress to. Kafka's limits count compressed bytes, and a batch of

@@ -6,7 +6,8 @@
 // Consuming starts in session.go. A session opens a claim for each assigned partition (start.go, claim.go).
 // One goroutine fetches for all claims (poll.go), one commits (commit.go), one confirms that the member is
 // still in the group (confirm.go), and one reads replayed dead letters (replay.go). Each claim has a
-// parking log (parking.go), in a topic beside its source (parkedtopic.go).
+// parking log (parking.go), in a topic beside its source (parkedtopic.go). A member with a topic pattern follows
+// the cluster's topics (pattern.go), which share their topics for parking and replays (shared.go).
 package kafka
 
 import (
@@ -52,6 +53,7 @@ type Broker struct {
 	nodes          nodeSet
 	producer       producer
 	tombstoneCache tombstoneCache
+	sharedTopics   sync.Map // by name
 
 	// opening lets one client be made at a time, because franz-go writes to the list of codecs in their shared options.
 	opening sync.Mutex

@@ -57,10 +57,15 @@ func send(ctx context.Context, to kmsg.Requestor, req *kmsg.MetadataRequest, ans
 
 // readMetadata describes topics without waiting for a frozen node. The client sends each request to its next node.
 func readMetadata(ctx context.Context, client *kgo.Client, topics ...string) (*kmsg.MetadataResponse, error) {
+	return requestMetadata(ctx, client, func() *kmsg.MetadataRequest { return metadataRequest(topics...) })
+}
+
+// requestMetadata is readMetadata for any request. Each node gets a new one, since the client writes to it.
+func requestMetadata(ctx context.Context, client *kgo.Client, newRequest func() *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
 	answers := make(chan answer, maxHedges)
 	for sent := 0; ; sent++ {
 		if sent < maxHedges {
-			send(ctx, client, metadataRequest(topics...), answers)
+			send(ctx, client, newRequest(), answers)
 		}
 		select {
 		case a := <-answers:

@@ -1,10 +1,12 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/logclaim"
+	"github.com/weir/weir/broker/internal/slots"
 	"github.com/weir/weir/broker/ops"
 )
 
@@ -47,7 +50,11 @@ type parkedTopic struct {
 
 // newParkedTopic does no I/O.
 func (b *Broker) newParkedTopic(source, group string) *parkedTopic {
-	t := &parkedTopic{broker: b, name: b.parkedName(source, group), source: source, retention: b.limits.retention}
+	return b.newLogTopic(b.parkedName(source, group), source)
+}
+
+func (b *Broker) newLogTopic(name, source string) *parkedTopic {
+	t := &parkedTopic{broker: b, name: name, source: source, retention: b.limits.retention}
 	t.layout = logclaim.NewLookup(t.readLayout)
 	t.prepared = logclaim.NewLookup(func(ctx context.Context) (struct{}, error) { return struct{}{}, t.prepare(ctx) })
 	return t
@@ -59,13 +66,28 @@ func (b *Broker) ParkingLogs(ctx context.Context, group, topic string) (logs []o
 	defer cancel()
 	t := b.newParkedTopic(topic, group)
 	layout, err := t.readLayout(ctx)
-	if errors.Is(classify(err), broker.ErrNoDestination) {
-		return nil, nil
-	}
 	for partition := range int32(len(layout.leaders)) {
 		logs = append(logs, ops.ParkingLog{ParkingLog: t.logOf(partition), Partition: partition})
 	}
-	return logs, t.explain(err)
+	shared, table, sharedErr := b.slotsOf(ctx, broker.RoleParked, group)
+	// The user of a pattern's topics may have no permission on their own parked topics, which do not exist.
+	if errors.Is(classify(err), broker.ErrNoDestination) || isDenial(err) && shared != nil {
+		err = nil
+	}
+	for source := range table {
+		if source.Topic != topic {
+			continue
+		}
+		log := &slots.Log{Source: source, Shared: shared}
+		if int(source.Partition) < len(layout.leaders) {
+			log.Own = logs[source.Partition].ParkingLog
+			logs[source.Partition].ParkingLog = log
+		} else {
+			logs = append(logs, ops.ParkingLog{ParkingLog: log, Partition: source.Partition})
+		}
+	}
+	slices.SortFunc(logs, func(a, b ops.ParkingLog) int { return cmp.Compare(a.Partition, b.Partition) })
+	return logs, cmp.Or(t.explain(err), sharedErr)
 }
 
 // logOf returns the parking log of one partition.
@@ -137,9 +159,13 @@ func parkedConfigs() map[string]*string {
 
 // spec describes the topic with n partitions.
 func (t *parkedTopic) spec(ctx context.Context, client *kgo.Client, n int) (topicSpec, error) {
-	spec := topicSpec{name: t.name, partitions: int32(n), configs: parkedConfigs()}
+	return parkedSpec(ctx, client, t.name, n, t.source)
+}
+
+func parkedSpec(ctx context.Context, client *kgo.Client, name string, n int, source string) (topicSpec, error) {
+	spec := topicSpec{name: name, partitions: int32(n), configs: parkedConfigs()}
 	spec.fallbacks = []fallback{{key: segmentKey}, {maxMessageKey, new(strconv.Itoa(parkedBatchBytes))}}
-	err := spec.replicateAs(ctx, client, t.source)
+	err := spec.replicateAs(ctx, client, source)
 	return spec, err
 }
 

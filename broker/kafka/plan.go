@@ -38,39 +38,61 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) ops.Plan {
 		})
 	}
 	for _, t := range sub.Topics {
-		kept := append(configText(keptForever), "max.message.bytes=1 MiB more than "+t.Name+"'s", replicatedAs(t.Name))
-		tombstones := b.tombstoneTopic(t.DeadLetter)
-		replays := []broker.Use{broker.ForReplays}
-		p.Add(ops.Resource{
-			Kind: "topic", Name: t.DeadLetter, Of: t.Name, Uses: []broker.Use{broker.ForDeadLetters}, Settings: kept,
-			Member: []string{write}, Operator: []string{read, remove},
-			Provide: func(ctx context.Context) error {
-				return b.Ensure(ctx, broker.Destination{Name: t.DeadLetter, DeadLettersOf: t.Name})
-			},
-		}, ops.Resource{
-			Kind: "topic", Name: b.retryTopic(t.Name, sub.Group), Role: broker.RoleRetry, Of: t.Name, Uses: replays,
-			Settings: append([]string{"partitions: as " + t.Name}, kept...), Member: []string{read}, Operator: []string{read, write, remove},
-			Provide: func(ctx context.Context) error {
-				if _, err := b.prepareRetry(ctx, t.Name, sub.Group); err != nil {
-					return err
-				}
-				return b.repairReplication(ctx, b.retryTopic(t.Name, sub.Group), t.Name)
-			},
-		}, ops.Resource{
-			Kind: "topic", Name: tombstones, Role: broker.RoleMarks, Of: t.DeadLetter, Uses: replays,
-			Settings: append([]string{"partitions: 1", replicatedAs(t.Name)}, configText(keptForever)...), Operator: []string{read, write},
-			Provide: func(ctx context.Context) error {
-				if err := b.ensureTombstoneTopic(ctx, t.DeadLetter); err != nil {
-					return err
-				}
-				return b.repairReplication(ctx, tombstones, t.Name)
-			},
-		}, ops.Resource{Kind: "transactional-id", Name: tombstones, Of: t.DeadLetter, Uses: replays, Operator: []string{write}, Given: true})
+		letters := b.deadLetterResources(t)
+		p.Add(letters[0], b.retryResource(t.Name, sub.Group))
+		p.Add(letters[1:]...)
 		p.Add(b.parkedResource(t.Name, sub.Group))
 	}
 	sources := topicNames(sub.Topics)
+	if sub.Pattern != nil {
+		b.addPatternResources(&p, sub)
+		sources = []string{sub.Pattern.Name()}
+	}
 	p.Add(b.feedResource(sub.Group, broker.Heartbeats, sources), b.feedResource(sub.Group, broker.Commands, sources))
 	return p
+}
+
+// keptLike describes the settings of a topic that keeps any message of a source for good.
+func keptLike(source string) []string {
+	return append(configText(keptForever), "max.message.bytes=1 MiB more than "+source+"'s", replicatedAs(source))
+}
+
+// deadLetterResources describes the destination of a topic's dead letters, and then what a replay needs beside that.
+func (b *Broker) deadLetterResources(t broker.Topic) []ops.Resource {
+	tombstones := b.tombstoneTopic(t.DeadLetter)
+	replays := []broker.Use{broker.ForReplays}
+	return []ops.Resource{{
+		Kind: "topic", Name: t.DeadLetter, Of: t.Name, Uses: []broker.Use{broker.ForDeadLetters}, Settings: keptLike(t.Name),
+		Member: []string{write}, Operator: []string{read, remove},
+		Provide: func(ctx context.Context) error {
+			return b.Ensure(ctx, broker.Destination{Name: t.DeadLetter, DeadLettersOf: t.Name})
+		},
+	}, {
+		Kind: "topic", Name: tombstones, Role: broker.RoleMarks, Of: t.DeadLetter, Uses: replays,
+		Settings: append([]string{"partitions: 1", replicatedAs(t.Name)}, configText(keptForever)...), Operator: []string{read, write},
+		Provide: func(ctx context.Context) error {
+			if err := b.ensureTombstoneTopic(ctx, t.DeadLetter); err != nil {
+				return err
+			}
+			return b.repairReplication(ctx, tombstones, t.Name)
+		},
+	}, {
+		Kind: "transactional-id", Name: tombstones, Of: t.DeadLetter, Uses: replays, Operator: []string{write}, Given: true,
+	}}
+}
+
+// retryResource describes the topic through which a group's dead letters are replayed.
+func (b *Broker) retryResource(source, group string) ops.Resource {
+	return ops.Resource{
+		Kind: "topic", Name: b.retryTopic(source, group), Role: broker.RoleRetry, Of: source, Uses: []broker.Use{broker.ForReplays},
+		Settings: append([]string{"partitions: as " + source}, keptLike(source)...), Member: []string{read}, Operator: []string{read, write, remove},
+		Provide: func(ctx context.Context) error {
+			if _, err := b.prepareRetry(ctx, source, group); err != nil {
+				return err
+			}
+			return b.repairReplication(ctx, b.retryTopic(source, group), source)
+		},
+	}
 }
 
 func topicNames(topics []broker.Topic) (names []string) {
@@ -139,16 +161,24 @@ func (b *Broker) grants(user string, resources []ops.Resource, permissions func(
 	index := map[string]int{}
 	for _, r := range resources {
 		set := strings.Join(permissions(&r), ",")
+		kind := r.Kind
+		if kind == prefixKind && set != "" {
+			kind = "topic"
+			set += " by prefix"
+		}
 		if _, has := index[set]; !has && set != "" {
 			command := []string{"kafka-acls.sh", "--bootstrap-server", b.hosts, "--add", "--allow-principal", user}
 			for _, permission := range permissions(&r) {
 				command = append(command, "--operation", permission)
 			}
+			if r.Kind == prefixKind {
+				command = append(command, "--resource-pattern-type", "prefixed")
+			}
 			index[set] = len(commands)
 			commands = append(commands, command)
 		}
 		if set != "" {
-			commands[index[set]] = append(commands[index[set]], "--"+r.Kind, r.Name)
+			commands[index[set]] = append(commands[index[set]], "--"+kind, r.Name)
 		}
 	}
 	return commands

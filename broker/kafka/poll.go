@@ -166,6 +166,8 @@ func (p *poller) pollOnce(ctx context.Context) {
 		parts := 1
 		if p.s.sub.Merge {
 			parts = max(1, len(p.claims))
+		} else if p.s.pattern != nil {
+			parts = patternParts
 		}
 		p.size.adjust(p.s.client, int64(settings.FetchMinBytes), int64(parts))
 	}
@@ -379,7 +381,7 @@ func (p *poller) fail(part *kgo.FetchTopicPartition) {
 		if len(p.claims) > 0 {
 			p.s.sink.EmptyPoll()
 		}
-	case ofGroup, errors.Is(err, errFetchFull), errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed):
+	case ofGroup, errors.Is(err, errFetchFull), errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), p.s.noticeGone(err):
 	case time.Since(p.warned) > 10*time.Second:
 		p.warned = time.Now()
 		p.s.log.Warn("cannot fetch; weir will try again", "topic", part.Topic, "partition", part.Partition, "error", err)

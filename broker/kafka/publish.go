@@ -74,8 +74,12 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Messag
 		for n < len(msgs) && msgs[n].Size() < largeMessage {
 			n++
 		}
-		if err := b.produce(ctx, topic, msgs[:max(n, 1)], n == 0); err != nil {
-			return fmt.Errorf("kafka: publishing to %q: %w", topic, err)
+		err := b.produce(ctx, topic, msgs[:max(n, 1)], n == 0)
+		if errors.Is(err, kerr.UnknownTopicID) { // the topic may have been made again
+			err = b.produce(ctx, topic, msgs[:max(n, 1)], n == 0)
+		}
+		if err != nil {
+			return fmt.Errorf("kafka: publishing to %q: %w", topic, classify(err))
 		}
 		msgs = msgs[max(n, 1):]
 	}
@@ -113,7 +117,6 @@ func (b *Broker) produce(ctx context.Context, topic string, msgs []broker.Messag
 	if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID) {
 		// Or the client would refuse a new topic of that name for good.
 		client.PurgeTopicsFromProducing(topic)
-		return broker.ErrNoDestination
 	}
 	return err
 }

@@ -35,6 +35,7 @@ const (
 type replay struct {
 	*logclaim.Feed
 	log         *topicLog
+	partition   int32
 	committedAt time.Time
 	failedAt    time.Time // of the last read, if that failed
 
@@ -42,18 +43,22 @@ type replay struct {
 	stalledSince time.Time
 }
 
-// prepareReplays sets up the session's lookups. A retry topic that is one of its sources needs none.
+// prepareReplays sets up the session's lookups.
 func (s *session) prepareReplays() {
 	s.replayNow = make(chan struct{}, 1)
-	s.replayLookups = map[string]*logclaim.Lookup[struct{}]{}
-	for _, topic := range s.topics {
-		if slices.Contains(s.topics, s.broker.retryTopic(topic, s.sub.Group)) {
-			continue
-		}
-		s.replayLookups[topic] = logclaim.NewLookup(func(ctx context.Context) (struct{}, error) {
-			return struct{}{}, s.findReplays(ctx, topic)
-		})
+	s.sharedReplays = logclaim.NewLookup(func(ctx context.Context) (struct{}, error) { return struct{}{}, s.findSharedReplays(ctx) })
+}
+
+// replayLookup returns the lookup of a source's own retry topic. It returns nil if that is itself a source, or is known not to exist.
+func (s *session) replayLookup(topic string) *logclaim.Lookup[struct{}] {
+	retry := s.broker.retryTopic(topic, s.sub.Group)
+	if s.pattern != nil && !s.pattern.exists(retry) || slices.Contains(s.topics(), retry) {
+		return nil
 	}
+	lookup, _ := s.replayLookups.LoadOrStore(topic, logclaim.NewLookup(func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, s.findReplays(ctx, topic)
+	}))
+	return lookup.(*logclaim.Lookup[struct{}])
 }
 
 // replayLoop looks for replayed dead letters at each interval, and delivers them for a while before it looks
@@ -80,30 +85,39 @@ func (s *session) replayLoop(ctx context.Context) {
 
 // lookForReplays looks at each retry topic. denied has the last time that each source's was denied.
 func (s *session) lookForReplays(ctx context.Context, denied map[string]time.Time) {
-	for topic, lookup := range s.replayLookups {
-		if time.Since(denied[topic]) < deniedInterval {
-			continue
+	s.createSharedRetry(ctx)
+	s.lookForSharedReplays(ctx, denied)
+	for _, topic := range s.topics() {
+		if lookup := s.replayLookup(topic); lookup != nil {
+			s.lookForReplaysOf(ctx, topic, lookup, denied)
 		}
-		if _, err := lookup.Get(ctx); errors.Is(err, broker.ErrDenied) {
-			s.sink.PermissionMissing(broker.ForReplays, topic, err)
-			denied[topic] = time.Now()
-		} else if err != nil {
-			s.log.Debug("cannot look for replayed dead letters", "topic", topic, "error", err)
-		} else {
-			s.sink.PermissionMissing(broker.ForReplays, topic, nil)
-		}
+	}
+}
+
+// lookForReplaysOf looks at the retry topic of one topic, or of a pattern.
+func (s *session) lookForReplaysOf(ctx context.Context, topic string, lookup *logclaim.Lookup[struct{}], denied map[string]time.Time) {
+	if time.Since(denied[topic]) < deniedInterval {
+		return
+	}
+	if _, err := lookup.Get(ctx); errors.Is(err, broker.ErrDenied) {
+		s.sink.PermissionMissing(broker.ForReplays, topic, err)
+		denied[topic] = time.Now()
+	} else if err != nil {
+		s.log.Debug("cannot look for replayed dead letters", "topic", topic, "error", err)
+	} else {
+		s.sink.PermissionMissing(broker.ForReplays, topic, nil)
 	}
 }
 
 // findReplays is the claim's hook for a look at once. Without a retry topic, all claims that start together
 // share a request or two for metadata.
 func (c *claim) findReplays(ctx context.Context) error {
-	lookup := c.session.replayLookups[c.topic]
-	if lookup == nil {
-		return nil
-	}
 	<-c.listed // which follows Open at once
-	if _, err := lookup.Get(ctx); err != nil {
+	_, err := c.session.sharedReplays.Get(ctx)
+	if lookup := c.session.replayLookup(c.topic); lookup != nil && !c.hasRetrySlot.Load() {
+		_, err = lookup.Get(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	c.Mu.Lock()
@@ -118,8 +132,18 @@ func (c *claim) findReplays(ctx context.Context) error {
 // findReplays gives each claim on a topic its retry feed, once that has messages, and keeps the feed's end up
 // to date.
 func (s *session) findReplays(ctx context.Context, topic string) error {
-	claims := slices.DeleteFunc(s.held(), func(c *claim) bool { return c.topic != topic })
-	if len(claims) == 0 {
+	partitions := map[*claim]int32{}
+	for _, c := range s.held() {
+		if c.topic == topic && !c.hasRetrySlot.Load() {
+			partitions[c] = c.partition
+		}
+	}
+	return s.followReplays(ctx, s.broker.retryTopic(topic, s.sub.Group), partitions)
+}
+
+// followReplays is findReplays for claims whose replays are in these partitions of one retry topic.
+func (s *session) followReplays(ctx context.Context, retryTopic string, partitions map[*claim]int32) error {
+	if len(partitions) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -129,9 +153,9 @@ func (s *session) findReplays(ctx context.Context, topic string) error {
 	if err != nil {
 		return err
 	}
-	log, err := openLog(ctx, client, s.broker.retryTopic(topic, s.sub.Group))
+	log, err := openLog(ctx, client, retryTopic)
 	if errors.Is(err, broker.ErrNoDestination) {
-		for _, c := range claims {
+		for c := range partitions {
 			c.setReplay(nil)
 		}
 		return nil
@@ -148,9 +172,9 @@ func (s *session) findReplays(ctx context.Context, topic string) error {
 	}
 
 	var commits kadm.OffsetResponses
-	for _, c := range claims {
-		at, ok := spans[partitionID{log.name, c.partition}]
-		if !ok || int(c.partition) >= len(log.leaders) || at.to == 0 || c.extendReplay(log, at) {
+	for c, partition := range partitions {
+		at, ok := spans[partitionID{log.name, partition}]
+		if !ok || int(partition) >= len(log.leaders) || at.to == 0 || c.extendReplay(log, at) {
 			continue
 		}
 		if commits == nil {
@@ -158,8 +182,8 @@ func (s *session) findReplays(ctx context.Context, topic string) error {
 				return err
 			}
 		}
-		saved := startOf(partitionID{log.name, c.partition}, commits, log.id).saved
-		c.setReplay(&replay{Feed: logclaim.NewFeed(saved, at.to), log: log})
+		saved := startOf(partitionID{log.name, partition}, commits, log.id).saved
+		c.setReplay(&replay{Feed: logclaim.NewFeed(saved, at.to), log: log, partition: partition})
 		c.extendReplay(log, at)
 	}
 	return nil
@@ -215,7 +239,7 @@ func (c *claim) extendReplay(log *topicLog, at span) bool {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	r := c.replay
-	if r == nil || isRecreated(r.log.id, log.id) {
+	if r == nil || r.log.name != log.name || isRecreated(r.log.id, log.id) {
 		return false
 	}
 	r.End = at.to
@@ -254,7 +278,7 @@ func (s *session) deliverReplays(ctx context.Context) (left bool) {
 
 // readReplays reads a retry feed once, and delivers at most room of its messages.
 func (c *claim) readReplays(ctx context.Context, r *replay, from int64, room int) error {
-	records, next, err := r.log.read(ctx, c.partition, from)
+	records, next, err := r.log.read(ctx, r.partition, from)
 	if err != nil {
 		return err
 	}
@@ -275,6 +299,7 @@ func (c *claim) readReplays(ctx context.Context, r *replay, from int64, room int
 	var msgs []broker.Message
 	for _, record := range records {
 		if m, ours := replayOf(record, c.topic); ours {
+			m.Partition = c.partition
 			msgs = append(msgs, m)
 		}
 	}
@@ -301,7 +326,7 @@ func (s *session) commitReplays(ctx context.Context, claims []*claim) error {
 		c.Mu.Lock()
 		if r := c.replay; r != nil && r.Unsaved() && !c.lost.Load() && c.memberID == req.MemberID {
 			m := progress.Metadata{Snapshot: r.Snapshot(), TopicID: shortID(r.log.id), Epoch: -1}
-			addCommit(req, partitionID{r.log.name, c.partition}, r.log.id, m.Position, -1, m.Encode(int(s.metadataSize.Load())))
+			addCommit(req, partitionID{r.log.name, r.partition}, r.log.id, m.Position, -1, m.Encode(int(s.metadataSize.Load())))
 			sent = append(sent, pending{c, r, r.Version()})
 		}
 		c.Mu.Unlock()

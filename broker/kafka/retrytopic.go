@@ -27,19 +27,22 @@ func (b *Broker) prepareRetry(ctx context.Context, topic, group string) (int, er
 	}
 	name := b.retryTopic(topic, group)
 	n := len(source.leaders)
-	admin := kadm.NewClient(client)
 	if err := b.ensure(ctx, broker.Destination{Name: name, Partitions: n, DeadLettersOf: topic}); err != nil {
 		return 0, fmt.Errorf("creating topic %q: %w", name, classify(err))
 	}
 	if err := growLikeSource(ctx, client, name, n); err != nil {
 		return 0, err
 	}
+	trimRetry(ctx, client, name, group)
+	return n, nil
+}
 
-	// The topic never expires a message, so this is what keeps it short.
+// trimRetry deletes what a group has finished of a retry topic. That never expires a message, so this is what keeps it short.
+func trimRetry(ctx context.Context, client *kgo.Client, name, group string) {
+	admin := kadm.NewClient(client)
 	if commits, err := admin.FetchOffsets(ctx, group); err == nil && len(commits[name]) > 0 {
 		_, _ = admin.DeleteRecords(ctx, kadm.OffsetResponses{name: commits[name]}.Offsets()) // without the permission, they stay
 	}
-	return n, nil
 }
 
 // retryRecordOf returns the record that replays a dead letter. It goes to the partition with the number of the

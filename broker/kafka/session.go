@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/logclaim"
 	"github.com/weir/weir/broker/internal/login"
+	sessions "github.com/weir/weir/broker/internal/session"
 )
 
 const (
@@ -41,10 +42,11 @@ var errStartOver = errors.New("starting over")
 // Consume implements broker.Broker.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
 	m := &member{broker: b, sub: sub, sink: sink, log: sub.Logger, timeout: cmp.Or(sub.SessionTimeout, b.sessionTimeout, defaultSessionTimeout)}
-	m.topics = topicNames(sub.Topics)
-	m.parked = map[string]*parkedTopic{}
-	for _, topic := range m.topics {
-		m.parked[topic] = b.newParkedTopic(topic, sub.Group)
+	m.setTopics(topicNames(sub.Topics))
+	if sub.Pattern != nil {
+		m.pattern = &patternState{
+			matches: sessions.Matches{Pattern: sub.Pattern, Log: m.log}, denied: map[string]time.Time{}, formerIDs: map[string]kadm.TopicID{},
+		}
 	}
 	m.login.Misconfigured = misconfigured
 	for ctx.Err() == nil {
@@ -64,15 +66,21 @@ type member struct {
 	sub     broker.Subscription
 	sink    broker.Sink
 	log     *slog.Logger
-	topics  []string
-	timeout time.Duration           // of a session
-	parked  map[string]*parkedTopic // by source
+	names   atomic.Pointer[[]string] // see topics
+	pattern *patternState            // nil without one
+	timeout time.Duration            // of a session
+	parked  sync.Map                 // the *parkedTopic of each source
 
 	login        login.Rule
 	countsAgreed bool     // the topics have had the same number of partitions; only watch touches it
 	createdLater sync.Map // topics that were created while this member ran
 	readable     sync.Map // retry topics
 }
+
+// topics returns the topics that the member subscribes to. Those of a pattern are sorted, and change. The caller must not change them.
+func (m *member) topics() []string { return *m.names.Load() }
+
+func (m *member) setTopics(topics []string) { m.names.Store(&topics) }
 
 // A session is one client's time in the group.
 type session struct {
@@ -94,8 +102,12 @@ type session struct {
 	foreign      foreignWatch
 	ends         *logclaim.Lookup[kadm.ListedOffsets]
 
-	replayLookups map[string]*logclaim.Lookup[struct{}] // calls of findReplays, by source
+	replayLookups sync.Map // of each source, the *logclaim.Lookup that calls findReplays
 	replayNow     chan struct{}
+
+	sharedReplays    *logclaim.Lookup[struct{}] // calls findSharedReplays
+	hasSharedReplays atomic.Bool
+	triedSharedRetry bool // only replayLoop touches it
 
 	mu       sync.Mutex
 	claims   []*claim // those that are draining too
@@ -177,7 +189,7 @@ func (s *session) options(ctx context.Context) []kgo.Opt {
 		kgo.MetadataMaxAge(10 * time.Second),
 		kgo.WithPools(new(recordPool)),
 		kgo.ConsumerGroup(s.sub.Group),
-		kgo.ConsumeTopics(s.topics...),
+		kgo.ConsumeTopics(topicNames(s.sub.Topics)...),
 		kgo.Balancers(s.balancers()...),
 		kgo.SessionTimeout(s.timeout),
 		// A member hears of each of a rebalance's two rounds at its next heartbeat.
@@ -249,13 +261,22 @@ func (s *session) onRevoked(ctx context.Context, _ *kgo.Client, partitions map[s
 	})
 	if len(claims) > 0 {
 		s.sink.Rebalanced()
-		s.log.Info("partitions revoked", "partitions", partitions)
+		s.log.Info("partitions revoked", partitionsAttr(partitions))
 		s.watchForeign(ctx, true) // a drain parks keys, which the next owner has to know of
 		s.release(ctx, claims)
 	}
 	if len(siblings) > 0 {
 		s.poller.do(func() { s.poller.reopen(siblings) })
 	}
+}
+
+// partitionsAttr lists partitions for the log, or only counts their topics if those are many.
+func partitionsAttr(partitions map[string][]int32) slog.Attr {
+	const maxListed = 20
+	if len(partitions) > maxListed {
+		return slog.Int("topics", len(partitions))
+	}
+	return slog.Any("partitions", partitions)
 }
 
 // onLost is the client's callback for a member that is no longer in the group.

@@ -23,9 +23,6 @@ func (s *session) openClaims(ctx context.Context, assigned assignment) (assignme
 	if len(topics) == 0 {
 		return assigned, nil
 	}
-	if _, err := s.describe(ctx, topics); err != nil {
-		return nil, err
-	}
 	commits, err := s.positions(ctx, topics)
 	if err != nil {
 		return nil, err
@@ -58,7 +55,7 @@ func (s *session) openClaims(ctx context.Context, assigned assignment) (assignme
 	})
 	s.confirm(ctx)
 	s.sink.Rebalanced()
-	s.log.Info("partitions assigned", "partitions", added)
+	s.log.Info("partitions assigned", partitionsAttr(added))
 	s.setGroupErr(nil)
 	return assigned, nil
 }
@@ -130,6 +127,12 @@ func (s *session) cutTruncated(ctx context.Context, starts []claimStart) {
 // for all members and after a restart. A partition that is added later is then
 // read from its beginning.
 func (s *session) positions(ctx context.Context, topics []string) (kadm.OffsetResponses, error) {
+	if s.pattern != nil {
+		return s.patternPositions(ctx)
+	}
+	if _, err := s.describe(ctx, topics); err != nil {
+		return nil, err
+	}
 	commits, err := s.admin.FetchOffsets(ctx, s.sub.Group)
 	if err != nil {
 		return nil, fmt.Errorf("reading the group's positions: %w", err)
@@ -145,32 +148,35 @@ func (s *session) positions(ctx context.Context, topics []string) (kadm.OffsetRe
 		if positioned {
 			continue
 		}
-		if commits[topic], err = s.commitStart(ctx, topic); err != nil {
+		started, err := s.commitStart(ctx, topic, topic)
+		if err != nil {
 			return nil, fmt.Errorf("setting the group's start on %q: %w", topic, err)
 		}
+		commits[topic] = started[topic]
 	}
 	return commits, nil
 }
 
-// commitStart commits the subscription's start on each partition of a topic, and returns those commits.
-func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm.OffsetResponse, error) {
+// commitStart commits the subscription's start on each partition of some topics, and returns those commits.
+// name is that of the one topic, or of their pattern.
+func (s *session) commitStart(ctx context.Context, name string, topics ...string) (kadm.OffsetResponses, error) {
 	var listed kadm.ListedOffsets
 	var err error
 	start := s.sub.Start
-	if _, createdLater := s.createdLater.Load(topic); createdLater && start.From == broker.FromLatest {
+	if _, createdLater := s.createdLater.Load(name); createdLater && start.From == broker.FromLatest {
 		start.From = broker.FromEarliest
 	}
 	switch start.From {
 	case broker.FromNone:
 		err = fmt.Errorf("group %q has no position on topic %q, and the start is \"none\"; "+
-			"check the group's name, or start at earliest, latest or a time", s.sub.Group, topic)
+			"check the group's name, or start at earliest, latest or a time", s.sub.Group, name)
 		s.end(err)
 	case broker.FromTime:
-		listed, err = s.admin.ListOffsetsAfterMilli(ctx, max(0, start.Time.UnixMilli()), topic)
+		listed, err = s.admin.ListOffsetsAfterMilli(ctx, max(0, start.Time.UnixMilli()), topics...)
 	case broker.FromLatest:
-		listed, err = s.admin.ListCommittedOffsets(ctx, topic)
+		listed, err = s.admin.ListCommittedOffsets(ctx, topics...)
 	default:
-		listed, err = s.admin.ListStartOffsets(ctx, topic)
+		listed, err = s.admin.ListStartOffsets(ctx, topics...)
 	}
 	if err == nil {
 		err = listed.Error()
@@ -179,21 +185,21 @@ func (s *session) commitStart(ctx context.Context, topic string) (map[int32]kadm
 		return nil, err
 	}
 
-	ends, _ := s.admin.ListEndOffsets(ctx, topic) // they are only for the count
+	ends, _ := s.admin.ListEndOffsets(ctx, topics...) // they are only for the count
 	var old int64
 	req := s.newCommit()
-	commits := map[int32]kadm.OffsetResponse{}
-	for partition, at := range listed[topic] {
-		addCommit(req, partitionID{topic, partition}, s.topicID(topic), at.Offset, -1, "")
-		commits[partition] = kadm.OffsetResponse{Offset: kadm.Offset{At: at.Offset, LeaderEpoch: -1}}
-		old += max(0, ends[topic][partition].Offset-at.Offset)
-	}
+	commits := kadm.OffsetResponses{}
+	listed.Each(func(at kadm.ListedOffset) {
+		addCommit(req, partitionID{at.Topic, at.Partition}, s.topicID(at.Topic), at.Offset, -1, "")
+		commits.Add(kadm.OffsetResponse{Offset: kadm.Offset{Topic: at.Topic, Partition: at.Partition, At: at.Offset, LeaderEpoch: -1}})
+		old += max(0, ends[at.Topic][at.Partition].Offset-at.Offset)
+	})
 	if start.From == broker.FromLatest {
 		old = 0 // what has come since is new
 	}
 	err = s.sendCommit(ctx, req)
 	if err == nil {
-		s.sink.Began(topic, start, old)
+		s.sink.Began(name, start, old)
 	}
 	return commits, err
 }

@@ -25,10 +25,14 @@ const (
 // watch tells the sink whether each topic can be consumed, looks for foreign consumers, and keeps the
 // backlog of partitions that are not being fetched up to date.
 func (s *session) watch(ctx context.Context) {
+	if s.pattern != nil {
+		s.watchPattern(ctx)
+		return
+	}
 	missing := map[string]bool{}
 	for {
 		wait := watchInterval
-		topicErrs, err := s.describe(ctx, s.topics)
+		topicErrs, err := s.describe(ctx, s.topics())
 		if ctx.Err() != nil {
 			return
 		}
@@ -40,7 +44,7 @@ func (s *session) watch(ctx context.Context) {
 		if s.sub.Merge && err == nil && errors.Join(slices.Collect(maps.Values(topicErrs))...) == nil {
 			countsErr = s.checkPartitionCounts()
 		}
-		for _, topic := range s.topics {
+		for _, topic := range s.topics() {
 			if missing[topic] && err == nil && topicErrs[topic] == nil {
 				s.client.ForceMetadataRefresh()
 			}
@@ -161,16 +165,17 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]err
 // the same.
 func (s *session) observeLogs(ctx context.Context) {
 	claims := s.held()
-	if len(claims) == 0 {
-		return
-	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	starts, _ := s.admin.ListStartOffsets(ctx, s.topics...)
-	ends, _ := s.admin.ListEndOffsets(ctx, s.topics...)
+	topics := s.claimedTopics()
+	if len(topics) == 0 { // which would ask about all
+		return
+	}
+	starts, _ := s.admin.ListStartOffsets(ctx, topics...)
+	ends, _ := s.admin.ListEndOffsets(ctx, topics...)
 	for _, c := range claims {
 		end, ok := ends.Lookup(c.topic, c.partition)
-		if !ok || end.Err != nil {
+		if !ok || end.Err != nil || c.lost.Load() {
 			continue
 		}
 		c.Observe(c.Source, logclaim.UnknownStart, end.Offset)

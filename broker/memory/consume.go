@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"sync"
 	"time"
@@ -32,6 +33,10 @@ type member struct {
 	sink   broker.Sink
 	wake   chan struct{}
 	drains sync.WaitGroup
+
+	names   []string // of its topics
+	version int      // the Broker's, when a pattern's names were listed
+	begun   bool     // any topic that its pattern finds from now on is new
 
 	claims  []*claim
 	leaving bool
@@ -66,6 +71,9 @@ func (m *member) nudge() { pause.Nudge(m.wake) }
 // Consume implements broker.Broker.
 func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink broker.Sink) error {
 	m := &member{broker: b, sub: sub, sink: sink, wake: make(chan struct{}, 1), waiting: map[string]bool{}, weights: map[string]float64{}}
+	for _, topic := range sub.Topics {
+		m.names = append(m.names, topic.Name)
+	}
 	b.mu.Lock()
 	b.members = append(b.members, m)
 	b.wakeAll()
@@ -106,11 +114,11 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 // readWeights asks for the member's weight on each topic. It returns a channel that is closed when
 // those may have changed. It needs the lock.
 func (m *member) readWeights() (changed <-chan struct{}) {
-	for _, topic := range m.sub.Topics {
-		share, next := m.sub.Share(topic.Name)
+	for _, topic := range m.topics() {
+		share, next := m.sub.Share(topic)
 		changed = cmp.Or(changed, next)
-		if share.Weight != m.weights[topic.Name] {
-			m.weights[topic.Name] = share.Weight
+		if share.Weight != m.weights[topic] {
+			m.weights[topic] = share.Weight
 			m.broker.wakeAll()
 		}
 	}
@@ -132,8 +140,15 @@ func (m *member) reconcile() (calls []func(), err error) {
 	if err := m.checkPartitionCounts(); err != nil {
 		return calls, err
 	}
-	for _, topic := range m.sub.Topics {
-		partitions := m.broker.topics[topic.Name]
+	if m.sub.Pattern != nil {
+		more, err := m.beginPattern()
+		if err != nil {
+			return calls, err
+		}
+		calls = append(calls, more...)
+	}
+	for _, topic := range m.topics() {
+		partitions := m.broker.topics[topic]
 		for _, p := range partitions {
 			pos, err := m.positionIn(p)
 			if err != nil {
@@ -150,13 +165,13 @@ func (m *member) reconcile() (calls []func(), err error) {
 			}
 		}
 		missing := partitions == nil
-		if wasMissing, told := m.waiting[topic.Name]; !told || wasMissing != missing {
-			m.waiting[topic.Name] = missing
+		if wasMissing, told := m.waiting[topic]; m.sub.Pattern == nil && (!told || wasMissing != missing) {
+			m.waiting[topic] = missing
 			var cause error
 			if missing {
 				cause = errors.New("the topic does not exist")
 			}
-			calls = append(calls, func() { m.sink.Waiting(topic.Name, cause) })
+			calls = append(calls, func() { m.sink.Waiting(topic, cause) })
 		}
 	}
 	return calls, nil
@@ -168,8 +183,12 @@ func (m *member) isAssigned(p *partition) bool {
 	peers := slices.DeleteFunc(slices.Clone(m.broker.members), func(other *member) bool {
 		return other.leaving || other.sub.Group != m.sub.Group || other.weightOn(p.topic) == 0
 	})
-	if len(peers) == 0 {
+	if len(peers) == 0 || !slices.Contains(m.broker.topics[p.topic], p) {
 		return false
+	}
+	if m.sub.Pattern != nil { // each topic begins with another member, or the first would get all that have one partition
+		first := int(crc32.ChecksumIEEE([]byte(p.topic)) % uint32(len(peers)))
+		peers = slices.Concat(peers[first:], peers[:first])
 	}
 	parties := make([]*apportion.Party, len(peers))
 	for i, peer := range peers {
@@ -195,7 +214,11 @@ func (m *member) positionIn(p *partition) (*position, error) {
 		return pos, nil
 	}
 	first := 0
-	switch start := m.sub.Start; start.From {
+	start := m.sub.Start
+	if m.begun {
+		start = broker.Start{}
+	}
+	switch start.From {
 	case broker.FromEarliest:
 	case broker.FromLatest:
 		if !m.waiting[p.topic] { // all of a topic that the member has waited for is new

@@ -22,16 +22,16 @@ import (
 
 // A Broker holds topics and groups. Its zero value is not usable.
 type Broker struct {
-	id string // keeps its messages' ids apart from another Broker's
-
 	mu      sync.Mutex
 	topics  map[string][]*partition
+	version int // counts the changes to the set of topics
 	members []*member
 	feeds   map[feedID]*feed
 	fault   func(topic string) error
 }
 
 type partition struct {
+	id     string // keeps its messages' ids apart from those of another Broker, or of an earlier topic
 	topic  string
 	index  int32
 	log    []broker.Message
@@ -41,7 +41,7 @@ type partition struct {
 
 // New returns a Broker with these topics, each of one partition.
 func New(topics ...string) *Broker {
-	b := &Broker{id: rand.Text()[:10], topics: map[string][]*partition{}, feeds: map[feedID]*feed{}}
+	b := &Broker{topics: map[string][]*partition{}, feeds: map[feedID]*feed{}}
 	for _, topic := range topics {
 		b.create(topic, 1)
 	}
@@ -49,8 +49,10 @@ func New(topics ...string) *Broker {
 }
 
 func (b *Broker) create(topic string, partitions int) {
+	b.version++
+	id := rand.Text()[:10]
 	for i := range partitions {
-		b.topics[topic] = append(b.topics[topic], &partition{topic: topic, index: int32(i), groups: map[string]*position{}, parked: map[string]*parkedRecords{}})
+		b.topics[topic] = append(b.topics[topic], &partition{id: id, topic: topic, index: int32(i), groups: map[string]*position{}, parked: map[string]*parkedRecords{}})
 	}
 }
 
@@ -93,7 +95,7 @@ func (b *Broker) Publish(_ context.Context, topic string, msgs []broker.Message)
 		m.Partition = p.index
 		m.Offset = int64(len(p.log))
 		m.Receipt = m.Offset
-		m.ID = fmt.Sprintf("%s:%s:%d:%d", b.id, topic, m.Partition, m.Offset)
+		m.ID = fmt.Sprintf("%s:%s:%d:%d", p.id, topic, m.Partition, m.Offset)
 		m.Time = cmp.Or(m.Time, time.Now())
 		p.log = append(p.log, m)
 	}

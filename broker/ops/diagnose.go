@@ -20,6 +20,9 @@ type Target struct {
 	Group  string
 	Topics []broker.Topic
 
+	// Pattern is set if the group has one. Topics are then some of those that it takes.
+	Pattern *broker.Pattern
+
 	Timeout        time.Duration // of one attempt
 	SessionTimeout time.Duration // zero for the driver's own
 }

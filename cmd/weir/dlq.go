@@ -68,7 +68,7 @@ var letterID = regexp.MustCompile(`^[0-9a-fA-F]{6,12}$`)
 // withClient returns a subcommand's RunE, which takes the arguments as ids for the filter, opens the dead letters, and calls run.
 func (d *dlqFlags) withClient(run func(*cobra.Command, *dlq.Client) error) func(*cobra.Command, []string) error {
 	open := d.withMonitor(func(cmd *cobra.Command, monitor *status.Monitor) error {
-		topics, err := withTimeout(cmd.Context(), monitor.Discover)
+		topics, err := withTimeout(cmd.Context(), monitor.DeadLetterSources)
 		if err != nil {
 			return err
 		}

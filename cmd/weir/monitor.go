@@ -30,6 +30,7 @@ func (m *monitorFlags) addFlags(flags *pflag.FlagSet) {
 	m.broker.AddFlags(flags)
 	config.Define(flags, &m.group, config.ParseText, "group", "name", "", "the consumer group (on RabbitMQ and ActiveMQ, the queue's name by default)")
 	m.broker.AddTopicFlag(flags, "`name` of the topic or queue (default all of the group's); also --queue")
+	m.broker.AddPatternFlag(flags, "only the topics whose whole names match (default the members' pattern)")
 	config.Define(flags, &m.deadLetter, config.ParseText, "dead-letter", "name", "", "where dead letters go (default what the members say, or else weir's own name)")
 	config.Define(flags, &m.management, config.ParseText, "management", "URL", "", "RabbitMQ: its management API, for policies, bindings and unacknowledged messages")
 }
@@ -44,7 +45,11 @@ func (m *monitorFlags) openTarget(opts ...rabbitmq.Option) (status.Target, error
 		return status.Target{}, err
 	}
 	b, err := m.openBroker(opts...)
-	return status.Target{Broker: b, Group: m.group, Topics: m.broker.Topics, DeadLetter: m.deadLetter, Decoder: decoder}, err
+	target := status.Target{Broker: b, Group: m.group, Topics: m.broker.Topics, TopicPattern: m.broker.TopicPattern, DeadLetter: m.deadLetter, Decoder: decoder}
+	if err != nil {
+		return target, err
+	}
+	return target, target.CheckPattern() // the broker has opened no connection yet
 }
 
 // withMonitor returns a command's RunE, which opens a Monitor of the group and calls run.

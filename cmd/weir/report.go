@@ -52,7 +52,7 @@ func (r *reportFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
 		"weir":       version(),
 		"broker":     brokerurl.Describe(r.broker.URL),
 		"group":      r.group,
-		"topics":     strings.Join(r.broker.Topics, ","),
+		"topics":     cmp.Or(strings.Join(r.broker.Topics, ","), r.broker.TopicPattern),
 		"management": brokerurl.Describe(r.management),
 	})
 	if err != nil {

@@ -109,7 +109,14 @@ func (s *seekFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
 	if !ok {
 		return errors.New("a queue forgets a message once it is done, so it has no position to move; weir dlq replay sends dead letters back")
 	}
-	request := seek.Request{Group: s.group, Topics: s.broker.Topics, Partitions: s.partitions, Goal: *s.goal}
+	topics, err := withTimeout(cmd.Context(), monitor.MatchingTopics)
+	if err != nil {
+		return err
+	}
+	if len(topics) == 0 && s.broker.TopicPattern != "" {
+		return broker.ErrNoMatch
+	}
+	request := seek.Request{Group: s.group, Topics: topics, Partitions: s.partitions, Goal: *s.goal}
 	preview, err := seek.NewPreview(cmd.Context(), seeker, request)
 	if err != nil {
 		return err

@@ -32,7 +32,7 @@ const isPaused = s => s.members.some(m => m.status === "paused" || m.status === 
 
 function showTables(s) {
   const refresh = (id, spec) => inUse(id) || table(id, spec);
-  const place = m => (s.topics.length > 1 ? m.topic + " " : "") + m.partition;
+  const place = m => (s.topics.length > 1 || s.topics[0]?.topic !== m.topic ? m.topic + " " : "") + m.partition;
   refresh("stuck", {
     rows: s.stuck, empty: "No message is stuck.",
     columns: [

@@ -15,9 +15,10 @@ import (
 
 // Broker is the settings that name a broker, and the topics on it that a command works on.
 type Broker struct {
-	URL     string
-	Topics  []string
-	Renames []string // the values of --rename
+	URL          string
+	Topics       []string
+	TopicPattern string
+	Renames      []string // the values of --rename
 
 	// Dialer, if set, makes the connections. No flag sets it.
 	Dialer broker.Dialer
@@ -41,6 +42,11 @@ func (b *Broker) AddFlags(flags *pflag.FlagSet) {
 // AddTopicFlag defines --topic, whose help differs from one command to the next.
 func (b *Broker) AddTopicFlag(flags *pflag.FlagSet, usage string) {
 	flags.StringSliceVar(&b.Topics, "topic", nil, usage)
+}
+
+// AddPatternFlag defines --topic-pattern.
+func (b *Broker) AddPatternFlag(flags *pflag.FlagSet, usage string) {
+	Define(flags, &b.TopicPattern, ParseText, "topic-pattern", "REGEX", "", usage)
 }
 
 // Open returns the driver for b.URL, and rewrites b.Topics as that broker spells them. It does no I/O.

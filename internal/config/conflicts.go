@@ -21,6 +21,9 @@ func CheckConflicts(subscriptions []*Subscription) error {
 	first := map[place]firstUse{}
 	var errs []error
 	for _, s := range subscriptions {
+		if err := s.checkOverlap(subscriptions); err != nil && len(errs) < maxErrors {
+			errs = append(errs, err)
+		}
 		for _, use := range s.uses() {
 			at := place{brokerurl.Describe(use.url), use.resource}
 			earlier, taken := first[at]
@@ -35,6 +38,18 @@ func CheckConflicts(subscriptions []*Subscription) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// checkOverlap refuses a pattern whose group another subscription has too. Which topics they would share is not known beforehand.
+func (s *Subscription) checkOverlap(all []*Subscription) error {
+	for _, other := range all {
+		isSameGroup := other != s && other.Consumer.Group == s.Consumer.Group && brokerurl.Describe(other.Broker.URL) == brokerurl.Describe(s.Broker.URL)
+		if s.Consumer.TopicPattern != "" && isSameGroup {
+			return fmt.Errorf("the subscriptions %s and %s are both in group %s, and %s has a topic pattern; give each its own group",
+				s.Name, other.Name, plain.Name(s.Consumer.Group), s.Name)
+		}
+	}
+	return nil
 }
 
 // A use is something at a broker or a store that a subscription needs.

@@ -19,6 +19,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	// What to consume.
 	s.Broker.AddFlags(flags)
 	s.Broker.AddTopicFlag(flags, "`name` of a topic or queue to consume; repeatable; also --queue")
+	s.Broker.AddPatternFlag(flags, "in place of --topic, consume each topic whose whole name matches, including those that are made later")
 	Define(flags, &c.Group, ParseText, "group", "name", "", "the consumer group, whose members share the work (on RabbitMQ and ActiveMQ, the queue's name by default)")
 	s.registry.AddFlags(flags)
 	Define(flags, &c.Filter, parseFilter, filterKey, "expression", "", "handle only the messages of which this CEL expression is true, and pass the others; it has body, key, topic and headers")
@@ -61,7 +62,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	Define(flags, &c.MaxBufferedBytes, ParseBytes, "buffer", "size", "64MB", "the most memory for unfinished messages, of which there are at most 100,000")
 	Define(flags, &c.Prefetch, ParseCount, "prefetch", "N", "", "the most unfinished messages to take from one queue or partition (default as many as the handler's pace needs)")
 	Define(flags, &c.Start, parseStart, "start", "where", "earliest", "where a group with no saved position starts: earliest, latest, a time, or none, which refuses to start")
-	Define(flags, &c.DeadLetter, ParseText, "dead-letter", "name", "", "where dead letters go (default TOPIC.GROUP.dlq, or QUEUE.dlq); may have {topic} and {group}, or on RabbitMQ be exchange:NAME[/KEY]")
+	Define(flags, &c.DeadLetter, ParseText, "dead-letter", "name", "", "where dead letters go (default TOPIC.GROUP.dlq, QUEUE.dlq, or for a pattern GROUP.weir.dlq); may have {topic} and {group}, or on RabbitMQ be exchange:NAME[/KEY]")
 
 	// Kafka.
 	k := &s.Broker.kafka

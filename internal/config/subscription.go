@@ -74,7 +74,7 @@ func (s *Subscription) Plan(maxMembers int) (ops.Plan, error) {
 	if err != nil {
 		return ops.Plan{}, withFlagNames(err)
 	}
-	s.Consumer.Group = cmp.Or(s.Consumer.Group, s.Consumer.Topics[0]) // A queue's name is the default of its group's.
+	s.Consumer.Group = cmp.Or(s.Consumer.Group, cmp.Or(s.Consumer.Topics...)) // A queue's name is the default of its group's.
 	return plan, nil
 }
 
@@ -103,6 +103,7 @@ func (s *Subscription) openBroker() error {
 	}
 	s.Consumer.Broker = b
 	s.Consumer.Topics = s.Broker.Topics
+	s.Consumer.TopicPattern = s.Broker.TopicPattern
 	if queueErr != nil {
 		return queueErr
 	}

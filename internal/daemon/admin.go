@@ -76,7 +76,7 @@ func (d *Daemon) serveAdmin(address string, token Token) (err error) {
 	var metrics []RegisterFunc
 	for _, s := range d.subscriptions {
 		c := &s.Consumer
-		board, err := newDashboard(dashboard.Config{Broker: c.Broker, Group: c.Group, Topics: c.Topics, DeadLetter: c.DeadLetter, Decoder: c.Decoder}, token)
+		board, err := newDashboard(dashboard.Config{Broker: c.Broker, Group: c.Group, Topics: c.Topics, TopicPattern: c.TopicPattern, DeadLetter: c.DeadLetter, Decoder: c.Decoder}, token)
 		if err != nil {
 			return err
 		}

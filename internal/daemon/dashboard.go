@@ -66,7 +66,7 @@ func newDashboard(cfg dashboard.Config, token Token) (*dashboard.Dashboard, erro
 
 // ServeDashboard serves the dashboard of a group that runs elsewhere, and its verdict as a metric, until stop is called.
 func ServeDashboard(group status.Target, address string, token Token, log *slog.Logger) (link string, stop func(), err error) {
-	board, err := newDashboard(dashboard.Config{Broker: group.Broker, Group: group.Group, Topics: group.Topics, DeadLetter: group.DeadLetter, Decoder: group.Decoder, Always: true}, token)
+	board, err := newDashboard(dashboard.Config{Broker: group.Broker, Group: group.Group, Topics: group.Topics, TopicPattern: group.TopicPattern, DeadLetter: group.DeadLetter, Decoder: group.Decoder, Always: true}, token)
 	if err != nil {
 		return "", nil, err
 	}

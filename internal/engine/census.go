@@ -86,7 +86,7 @@ func (e *Engine) takeCensus(now sched.Time) census {
 			current = id
 			counts = new(claimCensus)
 			c.claims[id] = counts
-			topic := e.claims.byID[id].info.Topic
+			topic := e.claims.byID[id].topic()
 			if tallies[topic] == nil {
 				tallies[topic] = tenantTally{}
 			}

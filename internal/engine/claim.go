@@ -72,7 +72,7 @@ func (e *Engine) openClaimLocked(info broker.ClaimInfo, source broker.Source) *c
 	c := &claim{
 		engine: e, id: e.claims.lastID, info: info, source: source, term: e.leader.term,
 		log:    e.log.Locked.With("topic", info.Topic, "partition", info.Partition),
-		totals: e.totals.topics[info.Topic],
+		totals: e.totals.topics[e.cfg.countedAs(info.Topic)],
 		ended:  make(chan struct{}),
 	}
 	c.lifetime, c.endLifetime = context.WithCancel(e.background.ctx)
@@ -107,7 +107,7 @@ func (e *Engine) prepareDeadLetters(topic string) {
 	ctx := e.background.ctx
 	err := e.deadLetters.Prepare(ctx, topic)
 	if errors.Is(err, broker.ErrDenied) {
-		e.permissions.Report(ctx, broker.ForDeadLetters, topic, err)
+		e.permissions.Report(ctx, broker.ForDeadLetters, e.cfg.countedAs(topic), err)
 	} else if err != nil && ctx.Err() == nil {
 		e.log.Main.Error("cannot create the destination for dead letters; a message that needs it will be held until it exists",
 			"topic", topic, "destination", e.cfg.DeadLetterOf(topic), "error", err)
@@ -125,6 +125,9 @@ func (c *claim) mayStart(now sched.Time) bool {
 func (c *claim) lostLease() bool { return c.term != nil && !c.term.Held() }
 
 func (c *claim) Deliver(msgs []broker.Message) {
+	if c.engine.cfg.Subscription.Pattern != nil {
+		msgs = c.passOverOwn(msgs)
+	}
 	if c.screening != nil {
 		c.screening.source.deliver(msgs)
 		return
@@ -183,7 +186,7 @@ func (c *claim) Revoke() {
 	e := c.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	until := e.clock.now() + e.membership.drainTimeout(c.info.Topic)
+	until := e.clock.now() + e.membership.drainTimeout(c.topic())
 	c.hooks.drainEnd = cmp.Or(c.hooks.drainEnd, until)
 	e.stepLocked(sched.Event{Kind: sched.Revoke, Claim: c.id, Until: until})
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/engine/bundle"
 	"github.com/weir/weir/internal/engine/deadletter"
 	"github.com/weir/weir/internal/engine/logs"
@@ -80,6 +81,7 @@ func New(cfg Config) *Engine {
 	cfg.Scheduler.Seed = rand.Uint64()
 	cfg.Scheduler.Epoch = epoch.UnixMilli()
 	cfg.Scheduler.ErrorText = logs.ErrorText
+	cfg.Scheduler.Pattern = cfg.countedAs("")
 
 	e := &Engine{
 		cfg:         cfg,
@@ -93,7 +95,7 @@ func New(cfg Config) *Engine {
 		streams:     map[int32]*stream{},
 		totals:      newTotals(cfg.Topics),
 		deadLetters: deadletter.NewStore(deadletter.Config{
-			Broker: cfg.Broker, Group: cfg.Subscription.Group, Topics: cfg.Topics,
+			Broker: cfg.Broker, Group: cfg.Subscription.Group, Topics: cfg.Topics, CountedAs: cfg.countedAs,
 			DestinationOf: cfg.DeadLetterOf, KeyIsReplaced: cfg.Key != nil, Logger: log.Throttled,
 		}),
 	}
@@ -125,7 +127,9 @@ func (e *Engine) Run(ctx context.Context) error {
 	}
 	sub := e.cfg.Subscription
 	sub.Member = e.membership.member.ID()
-	sub.Share = e.membership.shares.of
+	sub.Share = func(topic string) (broker.Share, <-chan struct{}) {
+		return e.membership.shares.of(e.cfg.countedAs(topic))
+	}
 	if e.cfg.Lease != nil {
 		return e.leader.consume(ctx, sub)
 	}

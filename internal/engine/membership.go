@@ -107,7 +107,7 @@ func (m *membership) work() member.Work {
 	census := e.parkedCensus(claims)
 	for _, s := range claims {
 		c := e.claims.byID[s.Claim]
-		t := &w.Topics[slices.Index(e.cfg.Topics, c.info.Topic)]
+		t := &w.Topics[slices.Index(e.cfg.Topics, c.topic())]
 		t.Claims++
 		t.CannotScreen = t.CannotScreen || c.obstacle(e.clock.now()).err != nil
 		t.Running += s.Running - s.Overdue

@@ -45,7 +45,7 @@ func (e *Engine) sampleMotion() {
 	for _, s := range claims {
 		c := e.claims.byID[s.Claim]
 		running += s.Running
-		runningOn[c.info.Topic] += s.Running
+		runningOn[c.topic()] += s.Running
 		if c.motion.worked || s.Running > 0 {
 			e.totals.rateLimitedUntil = now + e.rateGap()
 		}
@@ -58,7 +58,7 @@ func (e *Engine) sampleMotion() {
 		// Parked keys that wait are no work, so a claim that has nothing else is not stalled.
 		hasWork := c.undelivered() > 0 || c.input != nil && c.input.merged > 0 || s.Unfinished > census.of(&s).WaitingMessages
 		// A claim that only waits for its turn at a worker, or at the rate limit, is in good order.
-		workersBusy := running >= e.membership.concurrency() || runningOn[c.info.Topic] >= max(1, e.loop.sched.TopicStats(c.info.Topic).Limit)
+		workersBusy := running >= e.membership.concurrency() || runningOn[c.topic()] >= max(1, e.loop.sched.TopicStats(c.topic()).Limit)
 		awaitsTurn := s.Buffered > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil || s.AwaitsWorker && e.membership.awaitsShare(now))
 		switch {
 		case m.worked || s.Running+s.Joined > 0 || awaitsTurn || s.AwaitsBatch:
@@ -90,21 +90,24 @@ func (e *Engine) motionOn(topic string, claims []sched.ClaimStats) *member.Motio
 	for _, s := range claims {
 		c := e.claims.byID[s.Claim]
 		switch {
-		case c.info.Topic != topic:
+		case c.topic() != topic:
 		case now < c.motion.activeUntil:
-			report.Active = append(report.Active, c.info.Partition)
+			report.Active = append(report.Active, c.number())
 		case c.motion.stalledSince != 0 && len(report.Stalled) < member.MaxStuck:
 			since := e.clock.wallTime(c.motion.stalledSince).UTC()
 			report.Stalled = append(report.Stalled, e.stallOf(c, since, claims))
 		}
 	}
 	slices.Sort(report.Active)
+	if e.cfg.Subscription.Pattern != nil {
+		report.Active = report.Active[:min(len(report.Active), member.MaxActive)]
+	}
 	return report
 }
 
 // stallOf describes a stalled claim, which is one of claims.
 func (e *Engine) stallOf(c *claim, since time.Time, claims []sched.ClaimStats) member.Stall {
-	stall := member.Stall{Partition: c.info.Partition, Since: since}
+	stall := member.Stall{Partition: c.number(), Since: since}
 	if topic, why := c.awaitedTopic(); topic != "" {
 		stall.Awaits = topic
 		stall.Reason = fmt.Sprintf("it waits for topic %q, %s", topic, why)

@@ -71,7 +71,7 @@ func (c *claim) logParking(call *sched.ParkingCall) {
 	err := cmp.Or(r.Err, r.ReadErr)
 	switch {
 	case errors.Is(err, broker.ErrDenied):
-		e.permissions.Report(e.background.ctx, broker.ForParking, c.info.Topic, err)
+		e.permissions.Report(e.background.ctx, broker.ForParking, c.topic(), err)
 	case errors.Is(err, parking.ErrUnreadable):
 		log.Error("it is not known which keys are parked, so nothing starts here; upgrade this member, or give the parked messages up with weir seek", "error", err)
 	case r.Err != nil && call.Load:
@@ -81,7 +81,7 @@ func (c *claim) logParking(call *sched.ParkingCall) {
 	case r.ReadErr != nil:
 		log.Warn("cannot read parked messages; their keys wait, and weir will try again", "error", err)
 	case r.Writable:
-		e.permissions.Report(e.background.ctx, broker.ForParking, c.info.Topic, nil)
+		e.permissions.Report(e.background.ctx, broker.ForParking, c.topic(), nil)
 	}
 	if r.Foreign > 0 {
 		log.Warn("the parking log has records that are not weir's, which are passed over", "records", r.Foreign)

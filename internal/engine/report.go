@@ -127,7 +127,7 @@ func (r *reporter) updateErrors(problems []sched.Problem) {
 		}
 		last.Kind = member.KindOf(p.Cause)
 		known[p.Serial] = last
-		r.errorOfTopic[r.engine.claims.byID[p.Claim].info.Topic] = last
+		r.errorOfTopic[r.engine.claims.byID[p.Claim].topic()] = last
 	}
 	r.errorOfSerial = known
 }
@@ -158,7 +158,7 @@ func (r *reporter) topics(keptOut string, claims []sched.ClaimStats) []member.To
 	for _, s := range claims {
 		running += s.Running
 		info := e.claims.byID[s.Claim].info
-		t := &topics[slices.Index(e.cfg.Topics, info.Topic)]
+		t := &topics[slices.Index(e.cfg.Topics, e.cfg.countedAs(info.Topic))]
 		t.Saturated = t.Saturated || s.AwaitsWorker
 		if !e.cfg.isLog() {
 			if t.Buffered == nil {
@@ -184,6 +184,9 @@ func (r *reporter) topic(i int, keptOut string) member.TopicReport {
 	t := member.TopicReport{
 		Topic: name, DeadLetter: e.cfg.DeadLetterOf(name), Outage: s.Outage && s.Faults > 0, FailedMessages: s.Faults,
 		NoReplays: e.permissions.IsMissing(broker.ForReplays, name), Refusals: e.totals.topics[name].refusals.rate(e.clock.now()),
+	}
+	if pattern := e.cfg.Subscription.Pattern; pattern != nil {
+		t.DeadLetter = pattern.DeadLetter
 	}
 	if e.totals.topics[name].lastThrottled && s.Faults == 0 {
 		t.RateLimited = s.SetBack
@@ -296,7 +299,7 @@ func (r *reporter) stateOfTask(t *task, now sched.Time) (state member.StuckState
 		return member.Late, true
 	}
 	var usual time.Duration
-	if s := r.engine.loop.sched.TopicStats(t.claim.info.Topic); s.Jobs > 0 {
+	if s := r.engine.loop.sched.TopicStats(t.claim.topic()); s.Jobs > 0 {
 		usual = s.Busy / time.Duration(s.Jobs)
 	}
 	return member.Running, age > max(waitingPatience, 10*usual)

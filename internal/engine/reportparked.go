@@ -20,10 +20,12 @@ func (r *reporter) parkingOn(topic string, claims []sched.ClaimStats) *member.Pa
 	e := r.engine
 	census := e.parkedCensus(claims)
 	report := &member.ParkingReport{Logs: map[string]map[int32]member.ParkedCount{}, Tenants: census.tenants[topic]}
+	listed := 0
 	for i := range claims {
 		s := &claims[i]
-		info := &e.claims.byID[s.Claim].info
-		if info.Topic != topic || info.Parking == nil {
+		c := e.claims.byID[s.Claim]
+		info := &c.info
+		if c.topic() != topic || info.Parking == nil {
 			continue
 		}
 		parked := census.of(s)
@@ -36,17 +38,22 @@ func (r *reporter) parkingOn(topic string, claims []sched.ClaimStats) *member.Pa
 		} else if s.ParkingFull {
 			report.Off = member.OffFull
 		}
-		if fault := parkingFault(info, s); fault != nil && (report.Fault == nil || fault.Halts) {
+		if fault := parkingFault(c, s); fault != nil && (report.Fault == nil || fault.Halts) {
 			report.Fault = fault
 		}
-		if s.AwaitsIndex {
+		isOfPattern := e.cfg.Subscription.Pattern != nil
+		if s.AwaitsIndex || isOfPattern && s.ParkedKeys == 0 {
 			continue
 		}
-		name := info.Parking.Name()
+		name, number := info.Parking.Name(), c.number()
+		listed++
+		if isOfPattern && listed > member.MaxLogs {
+			name, number = topic, member.OtherLogs
+		}
 		if report.Logs[name] == nil {
 			report.Logs[name] = map[int32]member.ParkedCount{}
 		}
-		report.Logs[name][info.Partition] = member.ParkedCount{Keys: s.ParkedKeys, Messages: s.ParkedMessages, Waiting: parked.WaitingMessages}
+		report.Logs[name][number] = report.Logs[name][number].Plus(member.ParkedCount{Keys: s.ParkedKeys, Messages: s.ParkedMessages, Waiting: parked.WaitingMessages})
 	}
 	report.Off = cmp.Or(e.whyNoParking(topic), report.Off)
 	return report
@@ -74,12 +81,12 @@ func hasParkingFault(s *sched.ClaimStats) bool {
 }
 
 // parkingFault describes the fault of a claim's parking log, or returns nil.
-func parkingFault(info *broker.ClaimInfo, s *sched.ClaimStats) *member.ParkingFault {
+func parkingFault(c *claim, s *sched.ClaimStats) *member.ParkingFault {
 	if !hasParkingFault(s) {
 		return nil
 	}
 	return &member.ParkingFault{
-		Log: info.Parking.Name(), Partition: info.Partition, Error: mask.Secrets(logs.Cut(s.ParkingError.Error(), maxReportedError)),
+		Log: c.info.Parking.Name(), Partition: c.number(), Error: mask.Secrets(logs.Cut(s.ParkingError.Error(), maxReportedError)),
 		Halts: s.AwaitsIndex, Unreadable: errors.Is(s.ParkingError, parking.ErrUnreadable),
 	}
 }

@@ -26,7 +26,7 @@ func (s sink) Open(info broker.ClaimInfo, source broker.Source) broker.Claim {
 func (s sink) Waiting(topic string, cause error) {
 	e := s.engine
 	e.mu.Lock()
-	t := e.totals.topics[topic]
+	t := e.totals.topics[e.cfg.countedAs(topic)]
 	was := t.waiting
 	t.waiting = cause
 	isNew := was == nil || errors.Is(was, member.ErrConnecting)
@@ -46,7 +46,7 @@ func (s sink) Waiting(topic string, cause error) {
 func (s sink) Shards(topic string, n int) {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	s.engine.totals.topics[topic].Shards = n
+	s.engine.totals.topics[s.engine.cfg.countedAs(topic)].Shards = n
 }
 
 func (s sink) Began(topic string, start broker.Start, old int64) {
@@ -78,9 +78,12 @@ func (s sink) Missed(topic string, partition int32, n int64) {
 		"topic", topic, "partition", partition, "messages", n)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.totals.topics[topic].Missed += n
+	e.totals.topics[e.cfg.countedAs(topic)].Missed += n
 }
 
 func (s sink) PermissionMissing(use broker.Use, of string, cause error) {
+	if of != "" {
+		of = s.engine.cfg.countedAs(of)
+	}
 	s.engine.permissions.Report(s.engine.background.ctx, use, of, cause)
 }

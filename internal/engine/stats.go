@@ -14,7 +14,7 @@ import (
 
 // Stats are the figures from which weir.Stats is made. That type says what each means.
 type Stats struct {
-	Group                  string
+	Group, Pattern         string
 	Topics                 []TopicStats
 	Claims                 []ClaimStats
 	EmptyPolls, Rebalances int64
@@ -144,6 +144,7 @@ func (e *Engine) Stats() Stats {
 	stats := Stats{Group: e.cfg.Subscription.Group, Fleet: e.membership.member.State(), Canary: e.canary.Stats()}
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	stats.Pattern = e.cfg.Scheduler.Pattern
 	stats.EmptyPolls = e.totals.emptyPolls
 	stats.Rebalances = e.totals.rebalances
 	for _, topic := range e.cfg.Topics {

@@ -97,3 +97,8 @@ type ParkedKey struct {
 	Error     LastError  `json:"error"`
 	Stopped   bool       `json:"stopped,omitempty"` // as in Stuck
 }
+
+// Plus returns the sum of two counts.
+func (c ParkedCount) Plus(other ParkedCount) ParkedCount {
+	return ParkedCount{Keys: c.Keys + other.Keys, Messages: c.Messages + other.Messages, Waiting: c.Waiting + other.Waiting}
+}

@@ -123,6 +123,12 @@ func parsePart(raw broker.ParkingRecord) (p part, err error) {
 	return p, nil
 }
 
+// IsRecord reports whether data is an intact record of a parking log.
+func IsRecord(data []byte) bool {
+	_, err := parsePart(broker.ParkingRecord{Data: data})
+	return err == nil
+}
+
 func errDamagedAt(position int64) error {
 	return fmt.Errorf("%w: the record at %d is damaged", ErrUnreadable, position)
 }

@@ -40,7 +40,7 @@ func (s *Scheduler) addOtherClaims(b *batchBuilder) {
 		keys.add(job.Items[i].entry.lane)
 	}
 	for _, c := range s.claims {
-		if c == job.claim || c.topic != job.claim.topic || !s.isOpenForJobs(c) || c.quarantine.inForce() {
+		if c == job.claim || c.partition.id.topic != job.claim.partition.id.topic || !s.isOpenForJobs(c) || c.quarantine.inForce() {
 			continue
 		}
 		before := len(job.Items)

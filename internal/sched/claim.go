@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -109,7 +110,7 @@ func (s *Scheduler) open(id ClaimID, info broker.ClaimInfo, awaitsReplays bool) 
 		s.end(p.claim)
 	}
 	s.partitions[pid] = p
-	c := &claim{id: id, topic: s.topicOf(info.Topic), partition: p, ackTimeout: info.AckTimeout, carried: s.carried[pid]}
+	c := &claim{id: id, topic: s.topicOf(cmp.Or(s.cfg.Pattern, info.Topic)), partition: p, ackTimeout: info.AckTimeout, carried: s.carried[pid]}
 	delete(s.carried, pid)
 	p.claim = c
 	s.claims = append(s.claims, c)

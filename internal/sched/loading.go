@@ -433,7 +433,7 @@ func (s *Scheduler) holdAtGap(c *claim, gap parking.Gap) {
 
 	if k.State != parking.Damaged {
 		k.waitingSince = s.now
-		s.notify(Notice{Kind: ParkedUnreadable, Topic: c.topic.name, Partition: c.partition.id.partition, Key: k.Name, Cause: gap.Cause})
+		s.notify(Notice{Kind: ParkedUnreadable, Topic: c.partition.id.topic, Partition: c.partition.id.partition, Key: k.Name, Cause: gap.Cause})
 	}
 	s.forgetTrouble(k)
 	k.trouble = &trouble{held: true}
@@ -453,7 +453,7 @@ func (s *Scheduler) passGap(k *parkedKey, gap parking.Gap) {
 		lost++
 	}
 	k.claim.parking.messages -= int64(lost)
-	s.notify(Notice{Kind: ParkedGivenUp, Topic: k.claim.topic.name, Partition: k.claim.partition.id.partition, Key: k.Name, Count: lost})
+	s.notify(Notice{Kind: ParkedGivenUp, Topic: k.claim.partition.id.topic, Partition: k.claim.partition.id.partition, Key: k.Name, Count: lost})
 	if k.NextUnfinished(k.Head) != k.Head {
 		s.forgetTrouble(k)
 	}

@@ -115,7 +115,7 @@ func (s *Scheduler) addParked(c *claim, l *lane, key *parking.Key) *parkedKey {
 	p.messages += k.unfinished()
 	s.parked.keys++
 	if len(p.keys) == 1 {
-		s.notify(Notice{Kind: ParkingBegan, Topic: c.topic.name, Partition: c.partition.id.partition, Key: key.Name})
+		s.notify(Notice{Kind: ParkingBegan, Topic: c.partition.id.topic, Partition: c.partition.id.partition, Key: key.Name})
 		s.queueMarkerWrite(c)
 	}
 	return k
@@ -312,7 +312,7 @@ func (s *Scheduler) unpark(k *parkedKey) {
 	delete(c.parking.keys, k.Run)
 	s.parked.keys--
 	if len(c.parking.keys) == 0 {
-		s.notify(Notice{Kind: ParkingEnded, Topic: c.topic.name, Partition: c.partition.id.partition})
+		s.notify(Notice{Kind: ParkingEnded, Topic: c.partition.id.topic, Partition: c.partition.id.partition})
 		s.queueMarkerWrite(c)
 	}
 	id := l.id

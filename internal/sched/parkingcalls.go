@@ -135,7 +135,7 @@ func (s *Scheduler) openParking(c *claim, info broker.ClaimInfo) {
 	if info.Parking != nil {
 		c.parking.state = loadingIndex
 	} else if c.parking.leftByLast {
-		s.notify(Notice{Kind: ParkedMayBeLost, Topic: c.topic.name, Partition: c.partition.id.partition})
+		s.notify(Notice{Kind: ParkedMayBeLost, Topic: c.partition.id.topic, Partition: c.partition.id.partition})
 	}
 }
 
@@ -362,7 +362,7 @@ func (s *Scheduler) finishLoad(c *claim, r *parking.Result) {
 	if p.leftByLast && len(r.Keys) == 0 {
 		s.queueMarkerWrite(c)
 		if !r.Existed {
-			s.notify(Notice{Kind: ParkedMayBeLost, Topic: c.topic.name, Partition: c.partition.id.partition})
+			s.notify(Notice{Kind: ParkedMayBeLost, Topic: c.partition.id.topic, Partition: c.partition.id.partition})
 		}
 	}
 	p.leftByLast = false

@@ -69,7 +69,7 @@ const (
 
 // isFor reports whether a claim may have keys that the Repair is for.
 func (r *Repair) isFor(c *claim) bool {
-	return c.state == active && (r.Topic == "" || r.Topic == c.topic.name)
+	return c.state == active && (r.Topic == "" || r.Topic == c.topic.name || r.Topic == c.partition.id.topic)
 }
 
 // repair carries out a Repair.

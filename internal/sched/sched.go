@@ -21,9 +21,9 @@ type Scheduler struct {
 	stopBy     Time     // Never until a Stop
 	paused     bool
 
-	turns       fifo[*claim] // claims with a ready lane, served in turn
-	sleepers    heap[*lane]  // by when they wake
-	earlyTimers heap[*lane]  // by when their early messages are retried
+	turns       turns       // claims with a ready lane, served in turn
+	sleepers    heap[*lane] // by when they wake
+	earlyTimers heap[*lane] // by when their early messages are retried
 	isolation   isolation
 	retrying    retryShare
 	unstored    fifo[*lane] // lanes whose dead letter waits for a free store
@@ -49,6 +49,7 @@ type Scheduler struct {
 func New(cfg Config) *Scheduler {
 	return &Scheduler{
 		cfg:        cfg,
+		turns:      newTurns(&cfg),
 		jitter:     rand.New(rand.NewPCG(cfg.Seed, 0)),
 		owner:      rand.New(rand.NewPCG(cfg.Seed, 1)).Uint32(),
 		carried:    map[partitionID]map[uint32]carried{},

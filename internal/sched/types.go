@@ -36,6 +36,9 @@ type Config struct {
 	Tenants     bool   // the tenants of a claim take turns
 	NoParking   bool   // nothing more is parked, though what has been still runs
 
+	// Pattern, if set, is the name of the one topic that the topics of all claims count as. They still take turns.
+	Pattern string
+
 	// Epoch is Time zero in Unix milliseconds. Only what is parked has such times.
 	Epoch int64
 

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	formatHeader = "weir-retry"
+	formatHeader = broker.HeaderRetry
 	format       = "1"
 )
 

@@ -30,6 +30,9 @@ type Config struct {
 	Topics        []string
 	DestinationOf func(topic string) string
 
+	// CountedAs returns the name in Topics that stands for a topic, which may be a pattern's.
+	CountedAs func(topic string) string
+
 	// KeyIsReplaced says that a message's Key is from the user's field, and the broker's own is in BrokerKey.
 	KeyIsReplaced bool
 
@@ -59,10 +62,10 @@ func (s *Store) ensure(ctx context.Context, topic string) error {
 }
 
 // Prepare creates a topic's destination, and checks that the member may publish to it. It must be
-// called once for each topic, and Put waits for it.
+// called once for each of Topics, and Put waits for it.
 func (s *Store) Prepare(ctx context.Context, topic string) error {
 	err := s.ensure(ctx, topic)
-	close(s.prepared[topic])
+	close(s.prepared[s.cfg.CountedAs(topic)])
 	if err != nil {
 		return err
 	}
@@ -90,7 +93,7 @@ func (s *Store) Put(ctx context.Context, letter *sched.DeadLetter) error {
 	defer slow.Stop()
 
 	select {
-	case <-s.prepared[topic]:
+	case <-s.prepared[s.cfg.CountedAs(topic)]:
 	case <-ctx.Done():
 		return ctx.Err()
 	}

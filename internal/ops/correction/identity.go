@@ -36,7 +36,7 @@ func checkIdentity(peers []member.Peer, original Original, corrected []byte) (no
 		if p.Report == nil || p.Verdict != member.Alive && p.Verdict != member.Suspect {
 			continue
 		}
-		if !slices.ContainsFunc(p.Report.Topics, func(t member.TopicReport) bool { return t.Topic == original.Topic }) {
+		if !slices.ContainsFunc(p.Report.Topics, func(t member.TopicReport) bool { return t.MayCover(original.Topic) }) {
 			continue
 		}
 		checked = true

@@ -28,7 +28,8 @@ type Client struct {
 	Progress func(stage string, done, total int64)
 }
 
-// Open returns a Client for the dead letters of a group's topics. It does no I/O.
+// Open returns a Client for the dead letters of a group's topics. It does no I/O. A topic with no Name
+// stands for any that is gone, whose letters can be read and purged, but not replayed.
 func Open(b broker.Broker, group string, topics []broker.Topic) (*Client, error) {
 	traits := b.Traits()
 	store, ok := b.(ops.DeadLetterStore)
@@ -141,7 +142,7 @@ func (c *Client) owns(l *Letter, destination string) bool {
 		return false
 	}
 	return slices.ContainsFunc(c.topics, func(t broker.Topic) bool {
-		return t.DeadLetter == destination && (l.Topic == t.Name || l.Topic == "")
+		return t.DeadLetter == destination && (l.Topic == t.Name || l.Topic == "" || t.Name == "")
 	})
 }
 
@@ -152,7 +153,7 @@ func (c *Client) inferTopic(l *Letter, destination string) {
 	}
 	var sources []string
 	for _, t := range c.topics {
-		if t.DeadLetter == destination {
+		if t.DeadLetter == destination && t.Name != "" {
 			sources = append(sources, t.Name)
 		}
 	}

@@ -16,6 +16,9 @@ type Filter struct {
 	Error        string    // a part of the error or of its pattern, in any letter case
 	Pattern      string    // the whole Pattern of an ErrorGroup
 	Since, Until time.Time // when it failed, both inclusive
+
+	// except, if set, leaves out some of the letters that match the rest.
+	except func(*Letter) bool
 }
 
 func (f *Filter) matches(l *Letter) bool {
@@ -29,7 +32,7 @@ func (f *Filter) matches(l *Letter) bool {
 		len(f.IDs) > 0 && !f.matchesID(l):
 		return false
 	}
-	return true
+	return f.except == nil || !f.except(l)
 }
 
 func (f *Filter) matchesID(l *Letter) bool {

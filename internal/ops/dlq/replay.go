@@ -34,6 +34,8 @@ func (c *Client) replay(ctx context.Context, f Filter, body []byte, preview func
 	items := &externalSort{maxBytes: sortMemory}
 	defer items.close()
 	var serial int64
+	orphans := c.newOrphans()
+	f.except = orphans.add
 	s, err := c.selectLetters(ctx, f, func(l *Letter, lockIndex int) error {
 		if l.Topic == "" {
 			return errors.New("a dead letter does not say which topic it is from; name one with --topic")
@@ -68,7 +70,7 @@ func (c *Client) replay(ctx context.Context, f Filter, body []byte, preview func
 		pending.add(item)
 	}
 	err = s.replay(ctx, &pending)
-	return s.result, err
+	return s.result, cmp.Or(err, orphans.err())
 }
 
 // A replayItem is a message that is about to be replayed, with what decides its order. Its fields are exported for gob.

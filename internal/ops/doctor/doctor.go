@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/base/advice"
 	"github.com/weir/weir/internal/base/pause"
@@ -69,13 +70,23 @@ func diagnoseGroup(ctx context.Context, m *status.Monitor, given weir.Config) (f
 	given.Broker = m.Broker
 	given.Group = m.Group
 	cfg := effectiveConfig(peers, given)
-	if f, err = diagnoser.Diagnose(ctx, ops.Target{Group: m.Group, Topics: topics, Timeout: cfg.Timeout, SessionTimeout: cfg.SessionTimeout}); err != nil {
-		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "try again")
-	}
 	for _, t := range topics {
 		cfg.Topics = append(cfg.Topics, t.Name)
 	}
+	target := ops.Target{Group: m.Group, Topics: topics, Pattern: m.Pattern(), Timeout: cfg.Timeout, SessionTimeout: cfg.SessionTimeout}
+	var ofPattern ops.Findings
+	if target.Pattern != nil && len(m.Topics) == 0 {
+		target.Topics, ofPattern = samplePattern(ctx, m, topics)
+	}
+	if f, err = diagnoser.Diagnose(ctx, target); err != nil {
+		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "try again")
+	}
+	f = append(f, ofPattern...)
 	checkParking(ctx, &f, m.Broker, m.Group, cfg.Topics)
+	if target.Pattern != nil {
+		cfg.Topics = nil
+		cfg.TopicPattern, _ = broker.PatternIn(target.Pattern.Name())
+	}
 	checkMembersPark(&f, peers)
 	checkTimeouts(&f, cfg, peers)
 	checkClocks(&f, peers)

@@ -85,7 +85,7 @@ func Gather(ctx context.Context, m *status.Monitor, settings map[string]string) 
 }
 
 func (r *Report) addDeadLetters(ctx context.Context, m *status.Monitor) error {
-	topics, err := m.Discover(ctx)
+	topics, err := m.DeadLetterSources(ctx)
 	if err != nil {
 		return err
 	}

@@ -246,7 +246,7 @@ func (p *Preview) prepareCorrection(ctx context.Context, decoder broker.Decoder,
 // previewMany pins the plan to the keys that wait now. It names parked keys by time, since there may be too many for a list.
 func (c *Client) previewMany(ctx context.Context, req *Request, p *Preview, peers []member.Peer) error {
 	repair := &p.Plan.Repair
-	repair.Topics = c.topicsOf(&req.Filter)
+	repair.Topics = c.repairTopics(&req.Filter)
 	repair.Error = req.Filter.Error
 	repair.Tenant = req.Filter.Tenant
 	for i, peer := range peers {

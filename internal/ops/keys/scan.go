@@ -43,6 +43,14 @@ func (f *Filter) covers(topic string, partition int32) bool {
 	return (f.Topic == "" || f.Topic == topic) && (f.partition == nil || *f.partition == partition)
 }
 
+// repairTopics is topicsOf for a command, in which a pattern's name stands for all its topics. Their names might not fit.
+func (c *Client) repairTopics(f *Filter) []string {
+	if pattern := c.monitor.Pattern(); pattern != nil && f.Topic == "" && !c.monitor.IsNarrowed() {
+		return []string{pattern.Name()}
+	}
+	return c.topicsOf(f)
+}
+
 // topicsOf returns those of the group's topics that a filter leaves.
 func (c *Client) topicsOf(f *Filter) []string {
 	return slices.DeleteFunc(slices.Clone(c.topics), func(topic string) bool { return f.Topic != "" && f.Topic != topic })
@@ -126,7 +134,9 @@ func (s *scan) offer(k Key, index *parking.Index) {
 
 // mayOmitKeys reports whether a member's list of stuck messages is full while it has messages that are not parked.
 func mayOmitKeys(p *member.Peer, topics []string) bool {
-	hasUnparked := slices.ContainsFunc(topics, func(topic string) bool { return p.Paces[topic].Buffered > 0 })
+	hasUnparked := slices.ContainsFunc(p.Report.Topics, func(t member.TopicReport) bool {
+		return p.Paces[t.Topic].Buffered > 0 && slices.ContainsFunc(topics, t.MayCover)
+	})
 	return len(p.Report.Stuck) >= member.MaxStuck && hasUnparked
 }
 

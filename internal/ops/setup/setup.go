@@ -109,6 +109,9 @@ func CheckStores(ctx context.Context, cfg *weir.Config, plan *ops.Plan) (ops.Fin
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	if err := addPattern(ctx, cfg, &target); err != nil {
+		return nil, err
+	}
 	findings, err := diagnoser.Diagnose(ctx, target)
 	if err != nil {
 		return nil, err
@@ -117,6 +120,23 @@ func CheckStores(ctx context.Context, cfg *weir.Config, plan *ops.Plan) (ops.Fin
 		isOfStore := f.Check == ops.CheckDeadLetters || isOfParkingLog(f, plan)
 		return !isOfStore || f.Level == ops.OK || f.Level == ops.Unknown
 	}), nil
+}
+
+// addPattern adds a subscription's pattern to a target, if it has one, with one of its topics. They all have the same stores.
+func addPattern(ctx context.Context, cfg *weir.Config, target *ops.Target) (err error) {
+	lister, lists := cfg.Broker.(broker.TopicLister)
+	if cfg.TopicPattern == "" || !lists {
+		return nil
+	}
+	traits := cfg.Broker.Traits()
+	if target.Pattern, err = traits.NewPattern(cfg.TopicPattern, cfg.Group, cfg.DeadLetter); err != nil {
+		return err
+	}
+	topics, err := target.Pattern.List(ctx, lister)
+	if len(topics) > 0 {
+		target.Topics = []broker.Topic{{Name: topics[0], DeadLetter: traits.DeadLettersOf(topics[0], cfg.Group, target.Pattern.DeadLetter)}}
+	}
+	return err
 }
 
 // isOfParkingLog reports whether a finding is about the settings of one of a plan's parking logs. Drivers quote the names.

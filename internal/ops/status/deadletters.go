@@ -31,14 +31,14 @@ type letterCount struct {
 func (m *Monitor) addDeadLetters(ctx context.Context, f *facts, nameIsGuessed bool) {
 	const what = "the number of dead letters: "
 	f.deadLetters = map[string]*int64{}
-	for _, t := range f.topics {
+	topics := f.letterDestinations(m.Broker.Traits(), m.Group)
+	for _, t := range topics {
 		f.deadLetters[t.DeadLetter] = nil
 	}
 	store, ok := m.Broker.(ops.DeadLetterStore)
 	if !ok {
 		return
 	}
-	topics := f.topics
 	counts, err := m.letters.read(ctx, func(ctx context.Context) (letterCounts, error) {
 		counts := letterCounts{}
 		for _, t := range topics {
@@ -75,7 +75,7 @@ func (m *Monitor) addDeadLetters(ctx context.Context, f *facts, nameIsGuessed bo
 func (m *Monitor) countLetters(ctx context.Context, store ops.DeadLetterStore, t broker.Topic) (count letterCount) {
 	traits := m.Broker.Traits()
 	count.n, count.err = store.CountDeadLetters(ctx, t.DeadLetter)
-	if count.n == 0 || t.DeadLetter == traits.DeadLetterName(t.Name, m.Group) {
+	if count.n == 0 || t.DeadLetter == traits.DeadLetterName(t.Name, m.Group) || t.DeadLetter == traits.SharedDeadLetterName(m.Group) {
 		return count
 	}
 	if !traits.Log || count.n > maxSorted {

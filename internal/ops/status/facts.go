@@ -14,13 +14,14 @@ import (
 
 // facts are all that one look has read. Judging them needs no clock and no I/O.
 type facts struct {
-	at      time.Time
-	log     bool // the broker is a partitioned log, and not a queue
-	masked  bool // as Monitor.Masked
-	topics  []broker.Topic
-	peers   []member.Peer
-	mode    fleet.Mode // read only while no member is alive
-	history *history
+	at       time.Time
+	log      bool           // the broker is a partitioned log, and not a queue
+	masked   bool           // as Monitor.Masked
+	topics   []broker.Topic // of the views, among which a pattern is one
+	patterns patterns
+	peers    []member.Peer
+	mode     fleet.Mode // read only while no member is alive
+	history  *history
 
 	// described is the broker's view of the group. describeFailed says that it could not be read at
 	// all, so everything that is known comes from the members.
@@ -75,7 +76,7 @@ func isLive(p member.Peer) bool { return p.Verdict == member.Alive }
 // record adds the facts to their history, and returns the view of each topic.
 func (f *facts) record() (views []*topicView) {
 	if !f.describeFailed {
-		f.history.add(f.at, f.described.Parts)
+		f.history.add(f.at, f.described.Parts, f.patterns)
 	}
 	for _, t := range f.topics {
 		views = append(views, f.viewOf(t.Name))
@@ -124,6 +125,7 @@ func (m topicMember) healthError() string { return cmp.Or(m.Report, &member.Repo
 // A topicView joins what the broker and the members say of one topic.
 type topicView struct {
 	topic   string
+	matched map[string]bool // the topics, if it is a pattern's
 	members []topicMember
 	parts   []ops.PartitionLag
 	lag     int64
@@ -137,6 +139,11 @@ type topicView struct {
 
 	// These are messages a second, or nil where that is not known. growth is that of the lag.
 	arrivals, completions, growth *float64
+}
+
+// parkedIn returns what is parked on one of the view's partitions.
+func (v *topicView) parkedIn(p *ops.PartitionLag) member.ParkedCount {
+	return v.parkedOn[v.numberOf(p.Topic, p.Partition)]
 }
 
 // runnable returns the lag without the messages of parked keys that wait.
@@ -154,9 +161,9 @@ func filter[T any](items []T, keep func(T) bool) []T {
 
 // viewOf picks out and joins the facts about one topic.
 func (f *facts) viewOf(topic string) *topicView {
-	v := &topicView{topic: topic, members: f.membersOn(topic)}
+	v := &topicView{topic: topic, matched: f.matchedBy(topic), members: f.membersOn(topic)}
 	for _, p := range f.described.Parts {
-		if p.Topic != topic {
+		if !v.covers(p.Topic) {
 			continue
 		}
 		if !f.log {
@@ -172,7 +179,7 @@ func (f *facts) viewOf(topic string) *topicView {
 	f.countParked(v)
 	v.lag += v.parked.Messages
 	for i := range v.parts {
-		v.parts[i].Lag += v.parkedOn[v.parts[i].Partition].Messages
+		v.parts[i].Lag += v.parkedIn(&v.parts[i]).Messages
 	}
 	f.setRates(v)
 	return v
@@ -191,7 +198,7 @@ func (f *facts) membersOn(topic string) (members []topicMember) {
 		if at := slices.IndexFunc(report.Topics, func(t member.TopicReport) bool { return t.Topic == topic }); at >= 0 {
 			m.TopicReport = report.Topics[at]
 		}
-		m.hot = filter(report.Hot, func(h member.HotKey) bool { return h.Topic == topic })
+		m.hot = filter(report.Hot, func(h member.HotKey) bool { return h.Topic == topic || isPattern(topic) })
 		members = append(members, m)
 	}
 	return members

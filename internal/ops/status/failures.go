@@ -145,7 +145,7 @@ func (j *judge) checkGhosts(v *topicView) (ids []string) {
 
 // stuckOn returns the stuck messages of a topic, the oldest first.
 func (j *judge) stuckOn(v *topicView) []Message {
-	return filter(j.Stuck, func(m Message) bool { return m.Topic == v.topic })
+	return filter(j.Stuck, func(m Message) bool { return v.covers(m.Topic) })
 }
 
 // longWait is the wait from which a finding says when a stuck message is next due.
@@ -188,7 +188,7 @@ func (s *Status) Describe(m *Message) string {
 	where := "queue " + plain.Name(m.Topic)
 	if s.Log {
 		where = fmt.Sprint("partition ", m.Partition)
-		if len(s.Topics) > 1 {
+		if len(s.Topics) > 1 || len(s.Topics) == 1 && isPattern(s.Topics[0].Topic) {
 			where += " of " + plain.Name(m.Topic)
 		}
 	}

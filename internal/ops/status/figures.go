@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/member"
 )
@@ -83,7 +82,7 @@ func (s *Status) addTopic(v *topicView) {
 		if !s.Log {
 			p.End = -1
 		}
-		s.Partitions = append(s.Partitions, Partition{p.Topic, p.Partition, p.Lag, v.parkedOn[p.Partition].Messages, p.Position, p.End, p.Owner})
+		s.Partitions = append(s.Partitions, Partition{p.Topic, p.Partition, p.Lag, v.parkedIn(&p).Messages, p.Position, p.End, p.Owner})
 	}
 	for _, m := range v.members {
 		for _, h := range m.hot {
@@ -172,7 +171,7 @@ func (f *facts) stuckMessages() []Message {
 			continue
 		}
 		for _, m := range p.Report.Stuck {
-			if !slices.ContainsFunc(f.topics, func(t broker.Topic) bool { return t.Name == m.Topic }) {
+			if !f.shows(m.Topic) {
 				continue
 			}
 			age := max(0, f.ageOf(&p, m.Since))
@@ -213,7 +212,7 @@ func (f *facts) parkedFigures(views []*topicView) Parked {
 func (f *facts) parkedKeysOn(v *topicView) (keys []ParkedKey) {
 	for _, m := range v.members {
 		for _, k := range cmp.Or(m.Report, &member.Report{}).Parked {
-			if k.Topic != v.topic {
+			if !v.covers(k.Topic) {
 				continue
 			}
 			keys = append(keys, ParkedKey{

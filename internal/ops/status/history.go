@@ -47,14 +47,15 @@ type totals struct {
 }
 
 // add takes a sample, and drops those older than trendTime.
-func (h *history) add(at time.Time, parts []ops.PartitionLag) {
+func (h *history) add(at time.Time, parts []ops.PartitionLag, patterns patterns) {
 	latest := sample{at, map[string]totals{}}
 	for _, p := range parts {
-		t := latest.topics[p.Topic]
+		name := patterns.viewName(p.Topic)
+		t := latest.topics[name]
 		t.parts++
 		t.end += cmp.Or(p.Added, p.End) // Added stands in for End where offsets have gaps
 		t.lag += p.Lag - p.Replays
-		latest.topics[p.Topic] = t
+		latest.topics[name] = t
 	}
 	firstKept := slices.IndexFunc(h.samples, func(s sample) bool { return at.Sub(s.at) <= trendTime })
 	if firstKept < 0 {

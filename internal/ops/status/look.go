@@ -30,6 +30,7 @@ const (
 func (m *Monitor) Look(ctx context.Context) (Status, error) {
 	peers, err := m.Peers(ctx)
 	f := &facts{peers: peers, log: m.Broker.Traits().Log, masked: m.Masked, mode: fleet.Run, history: &m.history}
+	f.patterns = m.patterns()
 	heard := err == nil
 	if !heard && !errors.Is(err, broker.ErrNoDestination) {
 		f.addGap("what the members say of themselves: " + describeError(err))
@@ -77,13 +78,16 @@ func (m *Monitor) addBrokerView(ctx context.Context, f *facts) error {
 			return err
 		}
 		f.describeFailed = true
-		f.topics = m.withDeadLetters(m.knownTopics())
+		f.topics = m.viewsOf(m.knownTopics())
 		f.addGap("the broker's view of the group: " + describeError(err))
 		return nil
 	}
 
+	guessing, cancel := context.WithTimeout(ctx, briefPatience)
+	defer cancel()
+	m.guessSharedLetters(guessing)
 	f.described = described
-	f.topics = m.withDeadLetters(m.topicsOf(&described))
+	f.topics = m.viewsOf(m.topicsOf(&described))
 	f.unknown = append(f.unknown, described.Unknown...)
 	for _, sentence := range described.Unreadable {
 		f.addGap("a part of the backlog: " + brokerurl.Redact(sentence))

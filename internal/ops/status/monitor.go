@@ -43,8 +43,9 @@ type Target struct {
 	Group  string
 
 	// Without these, they are what the members or the broker say.
-	Topics     []string
-	DeadLetter string
+	Topics       []string
+	TopicPattern string // see CheckPattern; Topics, if any, go before it
+	DeadLetter   string
 
 	// Decoder, if set, lets the tools show the group's messages as JSON, and encode a corrected body.
 	Decoder broker.Decoder
@@ -76,11 +77,16 @@ type Monitor struct {
 	watcher *member.Watcher
 	named   map[string]string // each topic that a member has had, and where its dead letters go
 	history history
+
+	given    *broker.Pattern // TopicPattern; it does not change
+	reported patterns
+	guessed  *string // see guessSharedLetters
 }
 
 // Open returns a Monitor of a group. It does no I/O.
 func Open(t Target) *Monitor {
 	m := &Monitor{Target: t, named: map[string]string{}}
+	m.given, _ = t.pattern() // the caller has checked it
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	// Reading the heartbeats of a large group takes time, so it goes on while a look does without them.
 	m.heartbeats.init(m.ctx, 5*time.Second, 30*time.Second)
@@ -174,6 +180,7 @@ func (m *Monitor) readPeers(ctx context.Context) ([]member.Peer, error) {
 			}
 		}
 	}
+	m.notePatterns(peers)
 	return peers, nil
 }
 
@@ -211,6 +218,7 @@ var ErrNoGroup = errors.New("it has no position and no member")
 // Discover returns the group's topics, and where their dead letters go.
 func (m *Monitor) Discover(ctx context.Context) ([]broker.Topic, error) {
 	_, _ = m.Peers(ctx) // without them, the broker and the defaults have to do
+	m.guessSharedLetters(ctx)
 	names := m.knownTopics()
 	if len(m.Topics) == 0 {
 		described, err := m.describeGroup(ctx)
@@ -229,15 +237,20 @@ func (m *Monitor) knownTopics() []string {
 	if len(m.Topics) > 0 {
 		return m.Topics
 	}
-	return slices.Sorted(maps.Keys(m.named))
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.named)), isPattern)
 }
 
 // withDeadLetters pairs each topic with the destination of its dead letters: the caller's, the members' or the default.
 func (m *Monitor) withDeadLetters(names []string) (topics []broker.Topic) {
+	patterns := m.patterns()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, name := range names {
-		topics = append(topics, broker.Topic{Name: name, DeadLetter: m.Broker.Traits().DeadLettersOf(name, m.Group, cmp.Or(m.DeadLetter, m.named[name]))})
+		given := cmp.Or(m.DeadLetter, m.named[name], m.guessedLetters())
+		if p := patterns.of(name); p != nil {
+			given = p.DeadLetter
+		}
+		topics = append(topics, broker.Topic{Name: name, DeadLetter: m.Broker.Traits().DeadLettersOf(name, m.Group, given)})
 	}
 	return topics
 }
@@ -265,6 +278,9 @@ func (m *Monitor) describeGroup(ctx context.Context) (ops.GroupDescription, erro
 	describer, ok := m.Broker.(ops.GroupDescriber)
 	if !ok {
 		return ops.GroupDescription{}, fmt.Errorf("%s cannot tell how far a group has come: %w", m.Broker.Traits().Name, errors.ErrUnsupported)
+	}
+	if len(m.Topics) == 0 && len(m.patterns()) > 0 {
+		return m.describePattern(ctx, describer)
 	}
 	s, err := describer.DescribeGroup(ctx, m.Group, m.knownTopics())
 	if err == nil && len(s.Parts)+len(s.Missing)+len(s.Consumers)+len(s.Unreadable) == 0 {

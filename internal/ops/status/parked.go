@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/member"
 )
@@ -179,8 +180,11 @@ func (j *judge) checkParkingLogs(v *topicView) {
 	m := faulty[max(0, slices.IndexFunc(faulty, func(m topicMember) bool { return m.Parking.Fault.Halts }))]
 	fault := m.Parking.Fault
 	where := plain.Name(fault.Log)
-	if j.log {
-		where += fmt.Sprint(" for partition ", v.partitionOf(m.motion(), fault.Partition))
+	number := v.partitionOf(m.motion(), fault.Partition)
+	if j.log && !isPattern(v.topic) {
+		where += fmt.Sprint(" for partition ", number)
+	} else if i := slices.IndexFunc(v.parts, func(p ops.PartitionLag) bool { return v.numberOf(p.Topic, p.Partition) == number }); j.log && i >= 0 {
+		where += " for " + j.placeOf(v, &v.parts[i])
 	}
 	text := fmt.Sprintf("member %s cannot read or write the parking log %s: %s", m.ID, where, firstLine(fault.Error))
 	if fault.Halts {

@@ -3,6 +3,7 @@ package status
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -21,9 +22,9 @@ const maxLogReads = 8
 
 // storedLogs are a topic's parking logs that were read from the broker. With an error they may not be all.
 type storedLogs struct {
-	topic string
-	logs  []storedLog
-	err   error
+	view, topic string
+	logs        []storedLog
+	err         error
 }
 
 // A storedLog is what one parking log holds.
@@ -54,7 +55,13 @@ func logsOf(members []topicMember) reportedLogs {
 	logs := reportedLogs{}
 	for _, m := range members {
 		for name, counts := range m.parking().Logs {
+			if isPattern(m.Topic) {
+				name = "" // the number alone tells which it is
+			}
 			for partition, count := range counts {
+				if partition == member.OtherLogs {
+					count = count.Plus(logs[logID{name, partition}].ParkedCount)
+				}
 				logs[logID{name, partition}] = reportedLog{count, m.motion()}
 			}
 		}
@@ -77,7 +84,13 @@ func (r reportedLogs) has(log *storedLog) bool {
 
 // reportsAllLogs reports whether the members have a claim on every part of a topic, and have said what is parked there.
 func (f *facts) reportsAllLogs(topic string, members []topicMember) bool {
-	parts := len(filter(f.described.Parts, func(p ops.PartitionLag) bool { return p.Topic == topic }))
+	parts := len(filter(f.described.Parts, func(p ops.PartitionLag) bool { return f.patterns.viewName(p.Topic) == topic }))
+	if isPattern(topic) { // whose members list only the logs that have keys
+		for _, m := range members {
+			parts -= m.Pace.Claims
+		}
+		return parts <= 0
+	}
 	for _, m := range members {
 		if m.isUnordered() {
 			return false // where members share a queue, one that has gone may have left a log
@@ -93,30 +106,41 @@ func (m *Monitor) readParkingLogs(ctx context.Context, f *facts) ([]storedLogs, 
 	if !ok || f.describeFailed {
 		return nil, nil
 	}
-	var topics []string
+	var all []storedLogs
 	reported := map[string]reportedLogs{}
 	for _, t := range f.topics {
 		members := f.membersOn(t.Name)
-		if !slices.Contains(f.described.Missing, t.Name) && !f.reportsAllLogs(t.Name, members) {
-			topics = append(topics, t.Name)
-			reported[t.Name] = logsOf(members)
+		if slices.Contains(f.described.Missing, t.Name) || f.reportsAllLogs(t.Name, members) {
+			continue
+		}
+		reported[t.Name] = logsOf(members)
+		if !isPattern(t.Name) {
+			all = append(all, storedLogs{view: t.Name, topic: t.Name})
+		}
+		for _, topic := range slices.Sorted(maps.Keys(f.matchedBy(t.Name))) {
+			all = append(all, storedLogs{view: t.Name, topic: topic})
 		}
 	}
-	if len(topics) == 0 {
+	if len(all) == 0 {
 		return nil, nil
 	}
-	return m.parkingLogs.read(ctx, func(ctx context.Context) (all []storedLogs, _ error) {
-		for _, topic := range topics {
-			logs, err := m.countParked(ctx, store, topic, reported[topic])
-			all = append(all, storedLogs{topic, logs, err})
+	return m.parkingLogs.read(ctx, func(ctx context.Context) ([]storedLogs, error) {
+		var reads errgroup.Group
+		reads.SetLimit(maxLogReads)
+		for i := range all {
+			stored := &all[i]
+			reads.Go(func() error {
+				stored.logs, stored.err = m.countParked(ctx, store, stored, reported[stored.view])
+				return ctx.Err()
+			})
 		}
-		return all, ctx.Err()
+		return all, reads.Wait()
 	})
 }
 
 // countParked counts what is in each of a topic's parking logs, but for those that members report.
-func (m *Monitor) countParked(ctx context.Context, store ops.ParkingStore, topic string, reported reportedLogs) ([]storedLog, error) {
-	logs, err := store.ParkingLogs(ctx, m.Group, topic)
+func (m *Monitor) countParked(ctx context.Context, store ops.ParkingStore, of *storedLogs, reported reportedLogs) ([]storedLog, error) {
+	logs, err := store.ParkingLogs(ctx, m.Group, of.topic)
 	if err != nil {
 		return nil, err
 	}
@@ -129,6 +153,9 @@ func (m *Monitor) countParked(ctx context.Context, store ops.ParkingStore, topic
 	reads.SetLimit(maxLogReads)
 	for i, log := range logs {
 		counts[i] = storedLog{logID: logID{log.Name(), log.Partition}, namesIt: withName[log.Name()] == 1}
+		if isPattern(of.view) {
+			counts[i] = storedLog{logID: logID{partition: member.NumberInPattern(of.topic, log.Partition)}}
+		}
 		if reported.has(&counts[i]) {
 			continue
 		}
@@ -168,15 +195,18 @@ func (f *facts) addStoredLogs(all []storedLogs, err error) {
 		return
 	}
 	f.storedLogs = map[string][]storedLog{}
+	failed := map[string]bool{} // one error stands for all topics of a pattern
 	for _, stored := range all {
-		f.storedLogs[stored.topic] = stored.logs
+		f.storedLogs[stored.view] = append(f.storedLogs[stored.view], stored.logs...)
 		switch {
-		case stored.err == nil:
+		case stored.err == nil, failed[stored.view]:
+			continue
 		case errors.Is(stored.err, broker.ErrDenied):
 			f.unknown = append(f.unknown, what+describeError(stored.err)) // that is how it is set up, and no sign of a fault
 		default:
 			f.addGap(what + describeError(stored.err))
 		}
+		failed[stored.view] = true
 	}
 }
 
@@ -184,8 +214,8 @@ func (f *facts) addStoredLogs(all []storedLogs, err error) {
 func (f *facts) countParked(v *topicView) {
 	v.parkedOn = map[int32]member.ParkedCount{}
 	add := func(partition int32, n member.ParkedCount) {
-		v.parkedOn[partition] = sumOf(v.parkedOn[partition], n)
-		v.parked = sumOf(v.parked, n)
+		v.parkedOn[partition] = v.parkedOn[partition].Plus(n)
+		v.parked = v.parked.Plus(n)
 	}
 	reported := logsOf(v.members)
 	for id, log := range reported {
@@ -196,8 +226,4 @@ func (f *facts) countParked(v *topicView) {
 			add(log.partition, member.ParkedCount{Keys: int(log.Keys), Messages: log.Messages})
 		}
 	}
-}
-
-func sumOf(a, b member.ParkedCount) member.ParkedCount {
-	return member.ParkedCount{Keys: a.Keys + b.Keys, Messages: a.Messages + b.Messages, Waiting: a.Waiting + b.Waiting}
 }

@@ -31,12 +31,12 @@ func (v *topicView) hasBacklog(p *ops.PartitionLag, log bool) bool {
 	if log && p.Lag == 1 && p.Owner != "" && v.ownerOf(p) == nil {
 		return !p.Oldest.IsZero()
 	}
-	return p.Lag > v.parkedOn[p.Partition].Waiting
+	return p.Lag > v.parkedIn(p).Waiting
 }
 
 // partitionOf returns the partition that a member's claim is on. On Pulsar a partition may be several claims.
 func (v *topicView) partitionOf(motion *member.Motion, claim int32) int32 {
-	if !v.hasAllPartitions || motion.Shards <= len(v.parts) {
+	if !v.hasAllPartitions || isPattern(v.topic) || motion.Shards <= len(v.parts) {
 		return claim
 	}
 	return claim / int32(motion.Shards/len(v.parts))
@@ -44,11 +44,12 @@ func (v *topicView) partitionOf(motion *member.Motion, claim int32) int32 {
 
 // isActive reports whether a member says that it works on the partition.
 func (v *topicView) isActive(p *ops.PartitionLag) bool {
+	number := v.numberOf(p.Topic, p.Partition)
 	return slices.ContainsFunc(v.members, func(m topicMember) bool {
 		if m.Motion == nil { // an older member tells only of the whole topic
 			return (m.ID == p.Owner || p.Owner == ops.SeveralOwners) && (m.Pace.Rate > 0 || m.Saturated)
 		}
-		return slices.ContainsFunc(m.Motion.Active, func(claim int32) bool { return v.partitionOf(m.Motion, claim) == p.Partition })
+		return slices.ContainsFunc(m.Motion.Active, func(claim int32) bool { return v.partitionOf(m.Motion, claim) == number })
 	})
 }
 
@@ -68,7 +69,7 @@ func (v *topicView) hasAdvanced(was, is *ops.PartitionLag, log bool) bool {
 func (j *judge) stallOn(v *topicView, p *ops.PartitionLag) (owner *topicMember, stall member.Stall, lasted time.Duration) {
 	for i, m := range v.members {
 		for _, s := range cmp.Or(m.Motion, &member.Motion{}).Stalled {
-			if v.partitionOf(m.Motion, s.Partition) == p.Partition {
+			if v.partitionOf(m.Motion, s.Partition) == v.numberOf(p.Topic, p.Partition) {
 				return &v.members[i], s, m.LastSeen.Sub(s.Since)
 			}
 		}
@@ -125,6 +126,8 @@ func (j *judge) checkStandstills(v *topicView) bool {
 // placeOf names a partition, a queue or a shard.
 func (j *judge) placeOf(v *topicView, p *ops.PartitionLag) string {
 	switch {
+	case isPattern(v.topic):
+		return fmt.Sprintf("partition %d of %s", p.Partition, plain.Name(p.Topic))
 	case j.log:
 		return fmt.Sprintf("partition %d%s", p.Partition, j.onTopic(v.topic))
 	case len(v.parts) > 1:
