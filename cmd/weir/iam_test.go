@@ -30,6 +30,12 @@ DescribeTopic ReadData WriteData on topic/billing.weir.heartbeats
 `)
 	testkit.Contains(t, summary(printed.Brokers[0].OperatorPolicy), "AlterTransactionalId DescribeTransactionalId on transactional-id/orders.billing.dlq")
 
+	for pattern, topics := range map[string]string{"tenant-[0-9]+": "topic/tenant-* ", ".+-orders": "topic/* "} {
+		_, out = call(ended(), "", strings.Replace(args, "--topic orders", "--topic-pattern "+pattern, 1)+" --json --cluster-arn "+account+"cluster/shop/1-2")
+		testkit.Must(t, json.Unmarshal([]byte(out), &printed))
+		testkit.Contains(t, summary(printed.Brokers[0].MemberPolicy), "DescribeTopic ReadData on "+topics, "AlterTopic DeleteTopic DescribeTopic ReadData WriteData on topic/billing.weir.parked")
+	}
+
 	_, out = call(ended(), "", args+" --print")
 	testkit.Contains(t, out, `"arn:aws:kafka:REGION:ACCOUNT:topic/NAME/UUID/orders"`)
 	testkit.Equal(t, "it has ACLs, which MSK would ignore", strings.Contains(out, "kafka-acls"), false)

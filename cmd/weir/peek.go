@@ -56,7 +56,7 @@ It takes all the flags and the config file of weir run, and needs no group or ha
 	}
 	flags := cmd.Flags()
 	flags.VisitAll(func(f *pflag.Flag) { f.Hidden = !slices.Contains(config.PeekFlags, f.Name) })
-	config.Define(flags, &p.limit, config.ParseCount, "limit", "N", strconv.Itoa(defaultPeekLimit), "how many messages of each topic to show")
+	config.Define(flags, &p.limit, config.ParseCount, "limit", "N", strconv.Itoa(defaultPeekLimit), "how many messages to show of each topic, or of a pattern")
 	addJSONFlag(flags, &p.asJSON)
 	config.CommandLineOnly(flags, "limit")
 	return cmd

@@ -207,6 +207,17 @@ routes:
 	testkit.Equal(t, "calls", service.String(), `/long  {"id":9007199254740993}`)
 }
 
+func TestPeekTakesTheTopicsOfAPattern(t *testing.T) {
+	t.Parallel()
+	_, weir := withConfig(t, "broker: kafka://localhost:9092\n")
+	for _, topic := range []string{"tenant-1", "tenant-2", "tenant-2.billing.dlq", "other"} {
+		weir("{}\n{}", "publish --create --topic "+topic)
+	}
+	const args = `peek --topic-pattern tenant-.* --filter topic=="tenant-2"`
+	testkit.Contains(t, weir("", args), "4 messages: 2 would be handled, 2 filtered")
+	testkit.Contains(t, weir("", args+" --limit 3"), "3 messages")
+}
+
 func TestWrongFiltersAndRoutesFailTheStart(t *testing.T) {
 	const one = "routes:\n  - http: http://127.0.0.1:1\n"
 	for text, want := range map[string]string{
@@ -241,6 +252,8 @@ func TestWrongFiltersAndRoutesFailTheStart(t *testing.T) {
 		"run --filter key=1":                                       "--filter: line 1, column 4 of the expression",
 		"run --routes a":                                           "routes are a list in the config file",
 		"peek --broker amqp://127.0.0.1:1 --queue q":               "cannot be read without taking it from its queue",
+		"peek --broker kafka://127.0.0.1:1 --topic-pattern (":      "not a regular expression",
+		"peek --broker activemq://127.0.0.1:1 --topic-pattern a":   "does not work on activemq",
 		"peek --broker kafka://127.0.0.1:1":                        "--topic is missing",
 		"peek --broker kafka://127.0.0.1:1 --topic t --limit 1001": "at most 1000",
 	} {

@@ -125,7 +125,7 @@ var SetupFlags = []string{
 }
 
 // PeekFlags names those that decide what "weir peek" shows, for its help.
-var PeekFlags = []string{configFlag, subscriptionFlag, "broker", "topic", registryFlag, filterKey, "key", "id"}
+var PeekFlags = []string{configFlag, subscriptionFlag, "broker", "topic", "topic-pattern", registryFlag, filterKey, "key", "id"}
 
 // parseFieldKeeping returns weir.ParseField, which then also stores its text in spec.
 func parseFieldKeeping(spec *string) func(string) (weir.Field, error) {

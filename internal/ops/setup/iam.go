@@ -46,6 +46,7 @@ var iamActions = map[acl][]string{
 	{"topic", "Read"}:             {"DescribeTopic", "ReadData"},
 	{"topic", "Write"}:            {"DescribeTopic", "WriteData"},
 	{"topic", "Delete"}:           {"DescribeTopic", "DeleteTopic"},
+	{"topic", "Alter"}:            {"DescribeTopic", "AlterTopic"},
 	{"group", "Read"}:             {"DescribeGroup", "AlterGroup"},
 	{"transactional-id", "Write"}: {"DescribeTransactionalId", "AlterTransactionalId"},
 }
@@ -58,15 +59,27 @@ func policyOf(cluster string, resources []ops.Resource, permissions func(*ops.Re
 	p := &Policy{Version: "2012-10-17"}
 	p.allow([]string{"Connect", "WriteDataIdempotently"}, cluster)
 	for _, r := range resources {
+		kind, name := iamResourceOf(&r)
 		var actions []string
 		for _, permission := range permissions(&r) {
-			actions = append(actions, iamActions[acl{r.Kind, permission}]...)
+			actions = append(actions, iamActions[acl{kind, permission}]...)
 		}
 		if len(actions) > 0 {
-			p.allow(actions, strings.Replace(cluster, ":cluster/", ":"+r.Kind+"/", 1)+"/"+literalName.Replace(r.Name))
+			p.allow(actions, strings.Replace(cluster, ":cluster/", ":"+kind+"/", 1)+"/"+name)
 		}
 	}
 	return p
+}
+
+// iamResourceOf returns a resource's kind and name as an ARN has them. Only the topics of a pattern get a wildcard.
+func iamResourceOf(r *ops.Resource) (kind, name string) {
+	switch {
+	case r.Kind == "topic-prefix":
+		return "topic", literalName.Replace(r.Name) + "*"
+	case r.Kind == "topic" && r.Name == "*":
+		return r.Kind, r.Name
+	}
+	return r.Kind, literalName.Replace(r.Name)
 }
 
 // allow adds a resource to the statement that has exactly these actions.
