@@ -72,7 +72,11 @@ func Run(t *testing.T, cfg weir.Config, msgs ...weir.Message) Result {
 	for i := range msgs {
 		m := &msgs[i]
 		m.Topic = cmp.Or(m.Topic, cfg.Topics[0])
-		m.Time = cmp.Or(m.Time, time.Now())
+		now := time.Now()
+		if cfg.Order == weir.OrderKeyAcrossTopics { // so that messages with no time of their own run as they are listed
+			now = now.Add(time.Duration(i-len(msgs)) * time.Millisecond)
+		}
+		m.Time = cmp.Or(m.Time, now)
 		if !slices.Contains(cfg.Topics, m.Topic) {
 			t.Fatalf("weirtest: message %d is on the topic %q, which is not among Config.Topics", i, m.Topic)
 		}
