@@ -46,9 +46,9 @@ type stream struct {
 	partition int32
 
 	// ctx ends when the stream is revoked or lost.
-	ctx    context.Context
-	cancel context.CancelFunc
-	onHold chan struct{} // wakes pollHold
+	ctx     context.Context
+	cancel  context.CancelFunc
+	recheck chan struct{} // wakes recheckLoop
 
 	// mu guards the fields below, and is held while the lead is delivered to. It is taken before the engine's lock.
 	mu       sync.Mutex
@@ -101,12 +101,12 @@ func (e *Engine) openInput(info broker.ClaimInfo, source broker.Source) *input {
 func (e *Engine) newStream(partition int32) *stream {
 	n := len(e.cfg.Topics)
 	s := &stream{
-		engine: e, partition: partition, onHold: make(chan struct{}, 1), messages: merge.New(n), replays: merge.New(n),
+		engine: e, partition: partition, recheck: make(chan struct{}, 1), messages: merge.New(n), replays: merge.New(n),
 		inputs: make([]*input, n), origins: map[int64]origin{}, awaited: -1,
 	}
 	s.ctx, s.cancel = context.WithCancel(e.background.ctx)
 	e.streams[partition] = s
-	e.background.Go(s.pollHold)
+	e.background.Go(s.recheckLoop)
 	return s
 }
 
@@ -186,11 +186,11 @@ func (s *stream) awaitNoHold(ctx context.Context) bool {
 	return false
 }
 
-// pollHold lets the stream go on after each hold.
-func (s *stream) pollHold() {
+// recheckLoop lets the stream go on after a hold, or with a new lookahead.
+func (s *stream) recheckLoop() {
 	for {
 		select {
-		case <-s.onHold:
+		case <-s.recheck:
 		case <-s.ctx.Done():
 			return
 		}
@@ -215,7 +215,7 @@ func (s *stream) update(change func()) {
 	lead, lookahead := s.lead(), s.lookahead
 	e.mu.Unlock()
 	if isHeld {
-		pause.Nudge(s.onHold)
+		pause.Nudge(s.recheck)
 	} else {
 		if msgs := s.release(s.replays, replayLookahead); len(msgs) > 0 {
 			lead.DeliverReplays(msgs)

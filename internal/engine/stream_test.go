@@ -300,3 +300,31 @@ func TestDeadLetterGoesToItsOwnTopic(t *testing.T) {
 		testkit.Equal(t, "backlog", m.Sum().Backlog, 0)
 	})
 }
+
+// More claims leave each a smaller window, which a topic that was short of the larger lookahead has filled already.
+func TestMergeGoesOnWhenItsWindowShrinks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, cfg := newShop(t, 8)
+		for i := range 9000 {
+			s.publish(shopTopics[i%3], fmt.Sprint("k", i/3))
+		}
+		recorder := history.NewRecorder()
+		cfg.MaxBufferedMessages = 2400
+		cfg.Concurrency = 4
+		cfg.Handler = testkit.Record(recorder, func(context.Context, *weir.Message) error {
+			time.Sleep(20 * time.Millisecond)
+			return nil
+		})
+		var members []*testkit.Member
+		for range 4 {
+			members = append(members, testkit.Start(t, cfg))
+		}
+		pass(2 * time.Second)
+		for _, m := range members[1:] {
+			m.Stop()
+		}
+		pass(2 * time.Minute)
+		h := history.History{Published: s.published, Attempts: recorder.Attempts()}
+		testkit.Must(t, h.NoLoss(), h.KeyOrder())
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/merge"
 )
 
@@ -112,9 +113,14 @@ func (in *input) endAfterLead(end func()) {
 func (s *stream) sendCredit() {
 	e := s.engine
 	parts := lookaheadPart * max(len(s.inputs), len(e.claims.byID))
-	s.lookahead = merge.Size{
+	lookahead := merge.Size{
 		Messages: max(1, min(maxLookahead, e.cfg.Scheduler.MaxMessages/parts)),
 		Bytes:    max(1, e.cfg.Scheduler.MaxBytes/parts),
+	}
+	if lookahead != s.lookahead {
+		// A topic may have filled a smaller window already, and then no delivery would let the merge go on.
+		s.lookahead = lookahead
+		pause.Nudge(s.recheck)
 	}
 	window := merge.Size{Messages: 2 * s.lookahead.Messages, Bytes: 2 * s.lookahead.Bytes}
 	isOpen := s.isComplete() && s.credit.Want > 0
