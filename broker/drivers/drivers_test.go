@@ -67,3 +67,16 @@ func TestADriverLinksOnlyItsOwnClient(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyKafkaKeepsOrderAcrossTopics(t *testing.T) {
+	for url, refusal := range map[string]string{
+		"kafka://127.0.0.1": "<nil>", "amqp://127.0.0.1/": "on rabbitmq", "rocketmq://127.0.0.1": "on rocketmq",
+		"pulsar://127.0.0.1": "on pulsar", "activemq://127.0.0.1": "on activemq",
+	} {
+		b, err := drivers.Open(url)
+		testkit.Must(t, err)
+		_, err = weir.New(weir.Config{Broker: b, Topics: []string{"a", "b"}, Group: "g", Order: weir.OrderKeyAcrossTopics, Handler: testkit.Succeed})
+		testkit.Contains(t, fmt.Sprint(err), refusal)
+		testkit.Must(t, b.Close())
+	}
+}

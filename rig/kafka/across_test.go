@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -126,6 +127,32 @@ func TestOrdersOverThreeTopicsAreAppliedInOrder(t *testing.T) {
 		t.Logf("%.100v", h.KeyOrder())
 		testkit.Equal(t, "the checker finds a violation", h.KeyOrder() != nil, true)
 	})
+}
+
+func TestCrashRepeatsAKeysStepsInOrder(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, 2)
+	orders := harness.Scaled(20_000, 2000)
+	var backlog []*kgo.Record
+	for o := range orders {
+		backlog = append(backlog, p.step(o, 0), p.step(o, 1), p.step(o, 2))
+	}
+	p.produce(backlog...)
+	service := harness.Serve(t, func(context.Context, history.Message) int {
+		time.Sleep(10 * time.Millisecond)
+		return http.StatusOK
+	})
+	run := func() *harness.Process {
+		return harness.Weir(t, "run", "--group", p.name, "--topic", strings.Join(p.topics, ","), "--order", "key-across-topics", "--concurrency", "32", "--http", service.URL)
+	}
+	first := run()
+	testkit.Wait(t, "some progress to be saved", func() bool { return p.committed(0) > 0 && service.Done() > orders })
+	first.Kill()
+	run()
+	testkit.Wait(t, "all steps", func() bool { return service.Done() == 3*orders })
+	h := history.History{Published: p.published, Attempts: service.Attempts()}
+	t.Logf("%d repeats", len(h.Attempts)-3*orders)
+	testkit.Must(t, h.NoLoss(), h.KeyOrder())
 }
 
 func TestMergeWaitsForAnOpenTransactionAndStatusSaysSo(t *testing.T) {
