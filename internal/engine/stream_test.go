@@ -328,3 +328,20 @@ func TestMergeGoesOnWhenItsWindowShrinks(t *testing.T) {
 		testkit.Must(t, h.NoLoss(), h.KeyOrder())
 	})
 }
+
+func TestParkedMessageOfADroppedTopicCanBecomeADeadLetter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, cfg := newShop(t, 1)
+		s.publish("shipped", "a")
+		cfg.Handler = func(context.Context, *weir.Message) error { return weir.Postpone(5 * time.Minute) }
+		m := testkit.Start(t, cfg)
+		pass(time.Minute)
+		m.Stop()
+
+		cfg.Topics = shopTopics[:2]
+		cfg.Handler = func(context.Context, *weir.Message) error { return weir.Permanent(errors.New("unknown topic")) }
+		testkit.Start(t, cfg)
+		pass(10 * time.Minute)
+		testkit.Equal(t, "dead letters", len(s.broker.Messages("shipped.g.dlq")), 1)
+	})
+}

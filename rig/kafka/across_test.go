@@ -193,6 +193,21 @@ func TestMergeDoesNotWaitForRecordsThatAreGone(t *testing.T) {
 	p.await(2)
 }
 
+func TestMergeGoesOnWhenOneLogIsShorterThanItsPosition(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, 1)
+	for o := range 10 {
+		p.produce(p.step(o, 0), p.step(o, 1), p.step(o, 2))
+	}
+	var at kadm.Offsets
+	at.AddOffset(p.topics[1], 0, 1000, -1)
+	testkit.Must(t, p.admin.CommitAllOffsets(t.Context(), p.name, at))
+	m := p.start(weir.OrderKeyAcrossTopics, testkit.Succeed)
+	h := p.await(30)
+	testkit.Must(t, h.NoLoss(), h.KeyOrder())
+	testkit.Contains(t, m.Log.String(), "log is shorter than it was")
+}
+
 func TestReplaysAndParkedKeysKeepOrderAcrossTopics(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, 1)

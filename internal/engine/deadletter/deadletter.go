@@ -92,10 +92,13 @@ func (s *Store) Put(ctx context.Context, letter *sched.DeadLetter) error {
 	})
 	defer slow.Stop()
 
-	select {
-	case <-s.prepared[s.cfg.CountedAs(topic)]:
-	case <-ctx.Done():
-		return ctx.Err()
+	// A message that was parked under key order across topics may be of a topic that is no longer consumed.
+	if prepared, isConsumed := s.prepared[s.cfg.CountedAs(topic)]; isConsumed {
+		select {
+		case <-prepared:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	msgs := []broker.Message{s.compose(letter)}
 	err := s.cfg.Broker.Publish(ctx, dest, msgs)
