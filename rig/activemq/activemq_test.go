@@ -34,7 +34,10 @@ func TestDrill(t *testing.T) { scenario.NativeDrill(t) }
 
 func TestCommands(t *testing.T) { oncall.WithAllScenarios(t, scenario.Native) }
 
-func TestParking(t *testing.T) { scenario.Native.Parking(t, 10_000) }
+// A log on Classic takes 128 MiB, which is about 260,000 of these messages.
+func TestParking(t *testing.T) {
+	scenario.Native.Parking(t, 10_000, map[string]int{"Classic": 2, "Artemis": 10}[column(t)])
+}
 
 func TestConformance(t *testing.T) {
 	t.Parallel()

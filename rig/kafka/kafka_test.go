@@ -130,7 +130,7 @@ var target = scenario.Target{
 
 func TestChaos(t *testing.T) { target.Chaos(t) }
 
-func TestParking(t *testing.T) { target.Parking(t, 100_000) }
+func TestParking(t *testing.T) { target.Parking(t, 100_000, 10) }
 
 func TestScreening(t *testing.T) { target.Screening(t) }
 

@@ -24,7 +24,7 @@ func TestDrill(t *testing.T) { scenario.NativeDrill(t) }
 
 func TestCommands(t *testing.T) { oncall.WithAllScenarios(t, scenario.Native) }
 
-func TestParking(t *testing.T) { scenario.Native.Parking(t, 10_000) }
+func TestParking(t *testing.T) { scenario.Native.Parking(t, 10_000, 10) }
 
 func TestConformance(t *testing.T) {
 	t.Parallel()

@@ -170,7 +170,7 @@ func TestLedger(t *testing.T) {
 	targetOf(kinds["quorum"]).Ledger(t, 100_000)
 }
 
-func TestParking(t *testing.T) { targetOf(kinds["quorum"]).Parking(t, 10_000) }
+func TestParking(t *testing.T) { targetOf(kinds["quorum"]).Parking(t, 10_000, 10) }
 
 func TestScreening(t *testing.T) { targetOf(kinds["quorum"]).Screening(t) }
 

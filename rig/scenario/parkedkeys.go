@@ -30,12 +30,12 @@ type parkingCost struct {
 }
 
 // manyParkedKeys checks that memory and the time of a takeover do not depend on how many messages the parked keys have.
-func (g Target) manyParkedKeys(t *testing.T, keys int) {
-	small := g.parkKeys(t, keys, 10)
+func (g Target) manyParkedKeys(t *testing.T, keys, perKey int) {
+	small := g.parkKeys(t, keys, perKey)
 	if !isFullSize() {
 		return
 	}
-	large := g.parkKeys(t, keys, 100)
+	large := g.parkKeys(t, keys, 10*perKey)
 	if max(small.takeover, large.takeover) > 10*time.Second {
 		t.Error("a new owner took over 10 s to start healthy work")
 	}

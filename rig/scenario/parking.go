@@ -26,9 +26,9 @@ func parkingPatience() time.Duration { return time.Duration(harness.Scaled(10, 2
 func isFullSize() bool { return harness.Scaled(1, 0) == 1 }
 
 // Parking checks that keys which fail cost the others little time and the member little memory, and that their messages
-// run in order later. At full size one check parks ten messages for each of manyKeys, and the checks run one at a time.
-// Times are judged only at full size.
-func (g Target) Parking(t *testing.T, manyKeys int) {
+// run in order later. At full size one check parks perKey messages for each of manyKeys and then ten times as many, and
+// the checks run one at a time. Times are judged only at full size.
+func (g Target) Parking(t *testing.T, manyKeys, perKey int) {
 	if !isFullSize() {
 		t.Parallel()
 	}
@@ -42,7 +42,7 @@ func (g Target) Parking(t *testing.T, manyKeys int) {
 	}
 	run("one key", func(t *testing.T) { g.badKeys(t, harness.Scaled(165_000, 2200), oneBadKey) })
 	run("a fifth of the keys", func(t *testing.T) { g.badKeys(t, harness.Scaled(400_000, 3000), aFifthAreBad) })
-	run("many keys", func(t *testing.T) { g.manyParkedKeys(t, harness.Scaled(manyKeys, 100)) })
+	run("many keys", func(t *testing.T) { g.manyParkedKeys(t, harness.Scaled(manyKeys, 100), perKey) })
 }
 
 // oneBadKey gives the key of the i-th message: ten of the bad key, and then one of a healthy key.

@@ -11,8 +11,12 @@ active='AMQ221007\|AMQ221010'
 
 install() { from_maven org.apache.artemis:artemis-{jakarta-server,amqp-protocol}:$version "${slf4j[@]}"; }
 
+# The backlogs of a full run outgrow a heap of 1 GB.
+heap=1g
+[[ -z ${RIG_FULL:-} ]] || heap=4g
+
 # launch_artemis PORT [primary|backup] starts a broker on the journal in $RIG_DIR/data.
 launch_artemis() {
-  launch java -Xmx1g "${java_flags[@]}" -Dorg.slf4j.simpleLogger.log.org.apache.activemq.audit=off \
+  launch java -Xmx$heap "${java_flags[@]}" -Dorg.slf4j.simpleLogger.log.org.apache.activemq.audit=off \
     -cp "$home/lib/*" "$(dirname "$0")/Artemis.java" "$RIG_DIR/data" "$1" "$RIG_CERTS/server.p12" "${2:-alone}"
 }
