@@ -84,8 +84,10 @@ func (m *member) hold(ctx context.Context, shard int) error {
 	log := &parkingLog{broker: m.broker, name: m.broker.parkedTopic(m.topic.Name, m.topic.Sub.Group, id), client: m.client}
 	defer log.release()
 	info := broker.ClaimInfo{Topic: m.topic.Name, Partition: int32(shard), Parking: log}
-	c.state = m.broker.stateOf(m.topic.Name, m.topic.Sub.Group, id)
-	switch err := c.state.load(ctx); {
+	if c.state, err = m.findState(ctx, id); err == nil {
+		err = c.state.load(ctx)
+	}
+	switch {
 	case err == nil:
 		info.KeepsMarker = true
 		info.Marker = c.state.marker()

@@ -66,11 +66,15 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 		return prefix.Add(err)
 	}
 	defer runWithin(closeTimeout/4, client.Close)
-	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
-		m := &member{broker: b, client: client, topic: t, lastAcks: map[int]lastAck{}, expired: map[int]int64{}}
+	consume := func(ctx context.Context, t *session.Topic) error {
+		m := &member{broker: b, client: client, topic: t, createdLater: t.IsNew, lastAcks: map[int]lastAck{}, expired: map[int]int64{}}
 		assigner := &session.ShardAssigner{Topic: t, FindFree: m.findFree, Hold: m.hold}
 		return prefix.OfTopic(t.Name, assigner.Run(ctx))
-	})
+	}
+	if sub.Pattern != nil {
+		return session.ConsumePattern(ctx, b, sub, sink, misconfigured, consume)
+	}
+	return session.ConsumeTopics(ctx, sub, sink, misconfigured, consume)
 }
 
 func (b *Broker) shardsInPartition() int { return max(1, b.slices) }
@@ -117,6 +121,8 @@ func (m *member) findFree(ctx context.Context, _ *session.ShardSet) (free []bool
 	if isNew {
 		m.reportStart(ctx)
 	}
+	// If a pattern's topic loses its subscription from now on, it has been made again between two looks.
+	m.createdLater = m.createdLater || m.topic.Pattern != nil
 	return free, nil
 }
 
@@ -169,6 +175,7 @@ func (m *member) subscribeAtStart(ctx context.Context, v *view, i int) error {
 	start := m.topic.Sub.Start
 	opts := pulsar.ConsumerOptions{Topic: part.url(), SubscriptionName: m.topic.Sub.Group, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: 1}
 	switch {
+	case m.createdLater && m.topic.Pattern != nil:
 	case start.From == broker.FromNone:
 		return session.Fatal(fmt.Errorf("group %q has no position on it, and the start is none", m.topic.Sub.Group))
 	case m.createdLater:
@@ -223,7 +230,7 @@ func (m *member) prefetch(v *view, partition int) int {
 	} else if s != nil && s.MsgBacklog > 0 {
 		size = s.BacklogSize / s.MsgBacklog
 	}
-	shards := int64(len(v.parts) * m.broker.shardsInPartition())
+	shards := int64(len(v.parts) * m.broker.shardsInPartition() * m.topic.Pattern.Len())
 	count := prefetchBytes / (max(1, size) * shards)
 	return int(min(max(count, 4), 1000))
 }

@@ -74,7 +74,10 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 		topics = all[group]
 	}
 	consumers := map[string]ops.Consumer{}
+	var mu sync.Mutex
 	addConsumer := func(c consumerStats, weir, idle bool) {
+		mu.Lock()
+		defer mu.Unlock()
 		host, _, _ := net.SplitHostPort(strings.TrimPrefix(c.Address, "/"))
 		consumers[c.member()] = ops.Consumer{ID: c.member(), Host: host, Weir: weir, Idle: idle}
 	}
@@ -82,14 +85,25 @@ func (b *Broker) DescribeGroup(ctx context.Context, group string, topics []strin
 	for _, c := range present {
 		addConsumer(c, true, true)
 	}
-	for _, name := range slices.Sorted(slices.Values(topics)) {
-		parts, err := b.describeTopic(ctx, name, group, func(c consumerStats) { addConsumer(c, c.Metadata[sliceField] != "", false) })
-		if errors.Is(err, broker.ErrNoDestination) {
+	topics = slices.Sorted(slices.Values(topics))
+	parts := make([][]ops.PartitionLag, len(topics))
+	errs := make([]error, len(topics))
+	var asking errgroup.Group
+	asking.SetLimit(maxFetches)
+	for i, name := range topics {
+		asking.Go(func() error {
+			parts[i], errs[i] = b.describeTopic(ctx, name, group, func(c consumerStats) { addConsumer(c, c.Metadata[sliceField] != "", false) })
+			return nil
+		})
+	}
+	_ = asking.Wait() // each error is in errs
+	for i, name := range topics {
+		if errors.Is(errs[i], broker.ErrNoDestination) {
 			s.Missing = append(s.Missing, name)
-		} else if err != nil {
-			return s, prefix.OfTopic(name, err)
+		} else if errs[i] != nil {
+			return s, prefix.OfTopic(name, errs[i])
 		}
-		s.Parts = append(s.Parts, parts...)
+		s.Parts = append(s.Parts, parts[i]...)
 	}
 	for _, id := range slices.Sorted(maps.Keys(consumers)) {
 		s.Consumers = append(s.Consumers, consumers[id])
@@ -183,6 +197,11 @@ func (b *Broker) Seek(ctx context.Context, group string, to []ops.Position) erro
 // had.
 func (b *Broker) forgetProgress(ctx context.Context, group string, to []ops.Position) error {
 	for _, p := range to {
+		shared := b.sharedStateOf(p.Topic, group, shardID{partition: int(p.Partition)})
+		err := send(ctx, b, http.MethodPut, shared.topic.subscription(shared.name, "/properties"), stateFields{})
+		if err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, broker.ErrDenied) { // a group with no pattern has none
+			return err
+		}
 		t := b.resolve(b.stateTopic(p.Topic, group))
 		names, err := get[[]string](ctx, b, t.path("/subscriptions"))
 		if err != nil && !errors.Is(err, broker.ErrNoDestination) {

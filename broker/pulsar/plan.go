@@ -2,6 +2,7 @@ package pulsar
 
 import (
 	"context"
+	"strings"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
@@ -48,6 +49,17 @@ func (b *Broker) Plan(sub *broker.Subscription, _ int) (p ops.Plan) {
 			own("", t.DeadLetter, t.Name, deadLetterSubscription, broker.ForDeadLetters), retry, parked,
 			own(broker.RoleState, b.stateTopic(t.Name, sub.Group), t.Name, "", broker.ForQuarantine, broker.ForProgress),
 		)
+	}
+	if pattern := sub.Pattern; pattern != nil {
+		name := pattern.Name()
+		p.Add(ops.Resource{
+			Kind: "namespace", Name: b.namespace, Of: name, Uses: []broker.Use{broker.ForConsuming, broker.ForParking, broker.ForReplays}, Member: both, Operator: both, Given: true,
+			Settings: []string{"a retention, so that a new topic keeps its messages until a member has subscribed"},
+		})
+		if !strings.Contains(pattern.DeadLetter, "{") {
+			p.Add(own("", pattern.DeadLetter, name, deadLetterSubscription, broker.ForDeadLetters))
+		}
+		p.Add(own(broker.RoleState, b.sharedStateTopic(sub.Group), name, "", broker.ForQuarantine, broker.ForProgress))
 	}
 	commands := own(broker.RoleCommands, b.feedTopic(sub.Group, broker.Commands), "", feedSubscription, broker.ForCommands)
 	commands.Member = consume

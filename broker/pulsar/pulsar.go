@@ -160,6 +160,10 @@ func (b *Broker) Traits() broker.Traits {
 // refuse returns an error for a subscription whose settings would break a promise on Pulsar.
 func (b *Broker) refuse(sub *broker.Subscription) error {
 	switch {
+	case b.slices > 0 && sub.Pattern != nil:
+		return errors.New("key_shared does not work with a topic pattern, whose members share the work topic by topic; drop it from the URL")
+	case sub.Pattern != nil && strings.Contains(strings.Trim(sub.Pattern.Name(), "/"), "://"):
+		return errors.New("a topic pattern matches the short names in one namespace; put that into the URL, as in pulsar://HOST/TENANT/NAMESPACE")
 	case b.slices > 0 && sub.Ordered && !sub.ByKey:
 		return errors.New("key_shared orders only by Pulsar's own key; drop it from the URL to use --key or --order partition")
 	case sub.SessionTimeout > 0 && sub.SessionTimeout < livenessTimeout:

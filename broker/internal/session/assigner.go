@@ -3,8 +3,11 @@ package session
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/broker"
 )
 
 // lookInterval is how often a member looks for free shards.
@@ -57,19 +60,32 @@ func (a *ShardAssigner) rebalance(ctx context.Context, held *ShardSet) error {
 	if err != nil {
 		// Nothing can be taken, but shards beyond the member's share are still released.
 		share, _ := a.Topic.Sub.Share(a.Topic.Name)
-		held.Rebalance(ctx, share, make([]bool, len(held.shards)))
+		a.apply(ctx, held, share, make([]bool, len(held.shards)))
 		return err
 	}
 	a.Topic.Sink.Shards(a.Topic.Name, len(free))
 	share, changed := a.Topic.Sub.Share(a.Topic.Name)
-	held.Rebalance(ctx, share, free)
+	a.apply(ctx, held, share, free)
 	a.Topic.Waiting(a.recentError())
+	wait := lookInterval
+	if !slices.Contains(free, true) {
+		wait = min(max(wait, time.Duration(a.Topic.Pattern.Len())*lookIntervalForEach), maxLookInterval)
+	}
 	select {
-	case <-time.After(lookInterval):
+	case <-time.After(wait):
 	case <-changed:
 	case <-ctx.Done():
 	}
 	return nil
+}
+
+// apply brings the held shards in line with a share, which may be that of a whole pattern.
+func (a *ShardAssigner) apply(ctx context.Context, held *ShardSet, share broker.Share, free []bool) {
+	if pattern := a.Topic.Pattern; pattern != nil {
+		pattern.rebalance(ctx, a.Topic.Name, held, share, free)
+	} else {
+		held.Rebalance(ctx, share, free)
+	}
 }
 
 func (a *ShardAssigner) recordError(err error) {

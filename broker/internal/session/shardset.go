@@ -44,12 +44,12 @@ func (set *ShardSet) Has(i int) bool {
 }
 
 // Rebalance releases the shards beyond the member's share, and takes free ones up to it. They are held until ctx ends.
-func (set *ShardSet) Rebalance(ctx context.Context, share broker.Share, free []bool) {
+// It returns how many are held now.
+func (set *ShardSet) Rebalance(ctx context.Context, share broker.Share, free []bool) (held int) {
 	if share.Weight == 0 {
 		share.Max = 0
 	}
 	set.shards = append(set.shards, make([]shard, max(0, len(free)-len(set.shards)))...)
-	held := 0
 	for i := range set.shards {
 		switch s := &set.shards[i]; {
 		case !set.Has(i) || s.release == nil:
@@ -75,6 +75,7 @@ func (set *ShardSet) Rebalance(ctx context.Context, share broker.Share, free []b
 			held++
 		}
 	}
+	return held
 }
 
 func (set *ShardSet) take(ctx context.Context, i int) {

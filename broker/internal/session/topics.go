@@ -21,6 +21,10 @@ type Topic struct {
 	// Login is shared by all topics. The driver calls its Succeeded.
 	Login *login.Rule
 
+	// Pattern is set for a topic that one has found. IsNew says that the topic came after the group's first start, and is read whole.
+	Pattern *Pattern
+	IsNew   bool
+
 	logged sync.Map // the texts that LogOnce has written
 }
 
