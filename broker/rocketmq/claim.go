@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/logclaim"
 	"github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/internal/base/pause"
@@ -27,6 +29,9 @@ type claim struct {
 
 	// lateCommit is the offset that the last holder may still commit, if it did not release the lease, or else noPosition.
 	lateCommit int64
+
+	anchor        anchor // Mu guards it against all but the source's puller, which alone changes it
+	anchorChecked time.Time
 }
 
 // A feed is a logclaim.Feed with the queue that it pulls from.
@@ -73,12 +78,15 @@ func (m *member) hold(ctx context.Context, i int) error {
 // openFeeds starts both feeds where the shard's last holder left them.
 func (c *claim) openFeeds(ctx context.Context, s *shard) (err error) {
 	m := c.member
+	if err := c.openAnchor(ctx, s); err != nil {
+		return err
+	}
 	positions := m.newPositionReader()
 	c.source, err = m.openFeed(ctx, positions, s.queue, &s.leaseView, s.last.Position, s.last.Progress)
 	if err != nil {
 		return err
 	}
-	retryQueue := s.in(m.retryTopic(m.topic.Name, m.topic.Sub.Group))
+	retryQueue := m.side(broker.RoleRetry, s.queue, m.topic.Sub.Group)
 	c.retry, err = m.openFeed(ctx, positions, retryQueue, &s.leaseView, s.last.ReplayPosition, s.last.Replays)
 	c.Source = c.source.Feed
 	c.Retry = c.retry.Feed

@@ -77,6 +77,7 @@ func (c *claim) save(ctx context.Context) error {
 	retry := c.retry.snapshot()
 	retryVersion := c.Retry.Version()
 	s.Marker = c.Marker
+	s.Anchor = c.anchor
 	c.Mu.Unlock()
 
 	s.Progress = progress.Metadata{Snapshot: source}.Encode(progressSize)

@@ -25,6 +25,7 @@ type member struct {
 	*client
 	topic  *session.Topic
 	resets *pushedResets
+	shared *patternWork
 
 	// Only findFree touches these.
 	route            route
@@ -54,10 +55,15 @@ func (b *Broker) Consume(ctx context.Context, sub broker.Subscription, sink brok
 	if b.tags != nil {
 		sub.Logger.Info("only messages with these tags are handled, and the group passes the others for good", "tags", filterOf(b.tags))
 	}
-	return session.ConsumeTopics(ctx, sub, sink, misconfigured, func(ctx context.Context, t *session.Topic) error {
-		m := &member{client: c, topic: t, resets: resets, seenWithoutTopic: map[string]bool{}}
+	shared := new(patternWork)
+	consume := func(ctx context.Context, t *session.Topic) error {
+		m := &member{client: c, topic: t, resets: resets, shared: shared, seenWithoutTopic: map[string]bool{}}
 		return prefix.OfTopic(t.Name, m.run(ctx))
-	})
+	}
+	if sub.Pattern != nil {
+		return session.ConsumePattern(ctx, b, sub, sink, misconfigured, consume)
+	}
+	return session.ConsumeTopics(ctx, sub, sink, misconfigured, consume)
 }
 
 // run consumes the member's share of the topic's queues, and renews its dead letters meanwhile.
@@ -67,7 +73,7 @@ func (m *member) run(ctx context.Context) error {
 	defer renewer.Wait()
 	defer cancel()
 	if m.topic.DeadLetter != "" {
-		renewer.Go(func() { m.renewLoop(ctx, m.topic.DeadLetter) })
+		renewer.Go(func() { m.renewInTurn(ctx, m.topic.DeadLetter) })
 	}
 	assigner := &session.ShardAssigner{Topic: m.topic, FindFree: m.findFree, Hold: m.hold}
 	return assigner.Run(ctx)
@@ -80,6 +86,7 @@ func (m *member) findFree(ctx context.Context, held *session.ShardSet) (free []b
 			m.prepared = nil
 			return nil, err
 		}
+		m.renewIndexes(ctx)
 		m.refreshedAt = time.Now()
 	}
 	free = make([]bool, len(m.shards))
@@ -141,7 +148,7 @@ func (m *member) refreshRoute(ctx context.Context, held *session.ShardSet) error
 	r.nodes, _, err = askEach(ctx, r.nodes, func(ctx context.Context, n node) error {
 		ctx, cancel := context.WithTimeout(ctx, m.patience())
 		defer cancel()
-		others, err := m.join(ctx, n)
+		others, err := m.joinOnce(ctx, n)
 		if others {
 			foreignSeen.Store(true)
 		}
@@ -160,7 +167,7 @@ func (m *member) refreshRoute(ctx context.Context, held *session.ShardSet) error
 	}
 	remembered := m.currentLayout()
 	if !foreign && !slices.Equal(r.readable, m.prepared) {
-		if err := cmp.Or(m.mirrorQueues(ctx, &r, m.stateTopic(m.topic.Name, m.topic.Sub.Group)), m.mirrorQueues(ctx, &r, m.retryTopic(m.topic.Name, m.topic.Sub.Group))); err != nil {
+		if err := m.prepareSides(ctx, &r); err != nil {
 			return err
 		}
 		if err := m.commitStarts(ctx, r.readable); err != nil {
@@ -243,8 +250,8 @@ func (m *member) join(ctx context.Context, n node) (foreign bool, err error) {
 		return true, err
 	}
 	data := consumerData{Group: m.topic.Sub.Group, Type: "CONSUME_ACTIVELY", Model: "CLUSTERING", From: "CONSUME_FROM_FIRST_OFFSET"}
-	for _, t := range m.topic.Sub.Topics {
-		s := subscriptionData{Topic: t.Name, Filter: filterOf(m.broker.tags), Tags: []string{}, Hashes: []int32{}, Version: 1, Type: "TAG"}
+	for _, name := range m.subscribed() {
+		s := subscriptionData{Topic: name, Filter: filterOf(m.broker.tags), Tags: []string{}, Hashes: []int32{}, Version: 1, Type: "TAG"}
 		for _, tag := range m.broker.tags {
 			s.Tags = append(s.Tags, tag)
 			s.Hashes = append(s.Hashes, javaHash(tag))

@@ -114,7 +114,7 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 		b.tools.parkedTopic(topic, group), b.tools.feedTopic(group, broker.Heartbeats), b.tools.feedTopic(group, broker.Commands),
 	} {
 		for i := 0; err == nil && i < len(nodes); i++ {
-			_, err = c.call(ctx, nodes[i], deleteInBroker, remoting.Fields{"topic": name})
+			err = c.deleteOnNode(ctx, nodes[i], name)
 		}
 		for i := 0; err == nil && i < len(b.nameServers); i++ {
 			_, err = c.call(ctx, node{address: b.nameServers[i]}, deleteInNames, remoting.Fields{"topic": name})
@@ -124,4 +124,17 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 		_, err = c.call(ctx, nodes[i], deleteGroup, remoting.Fields{"groupName": group, "cleanOffset": "true"})
 	}
 	return prefix.OfTopic(topic, err)
+}
+
+// deleteOnNode deletes a topic on one node. RocketMQ 5.5 with timerWheelEnable=false does that and then fails, so
+// after an error it looks whether the topic is gone.
+func (c *client) deleteOnNode(ctx context.Context, n node, topic string) error {
+	_, err := c.call(ctx, n, deleteInBroker, remoting.Fields{"topic": topic})
+	if remoting.CodeOf(err) != codeSystemError {
+		return err
+	}
+	if _, lookErr := c.topicConfig(ctx, n, topic); errors.Is(lookErr, broker.ErrNoDestination) {
+		return nil
+	}
+	return err
 }

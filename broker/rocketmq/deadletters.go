@@ -250,7 +250,7 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs [
 	if !ready {
 		source, err = l.route(ctx, topic)
 		if err == nil {
-			err = l.mirrorQueues(ctx, &source, l.retryTopic(topic, group))
+			err = l.prepareRetry(ctx, &source, group)
 		}
 		l.sources[topic] = source
 	}
@@ -275,18 +275,20 @@ func (l *deadLetterLock) Replay(ctx context.Context, group, topic string, msgs [
 	}
 	// A copy that is not confirmed would run, and leave its letter to be replayed again.
 	for _, q := range queues {
-		if err := l.checkDurable(ctx, q.in(l.retryTopic(topic, group))); err != nil {
-			return 0, prefix.OfTopic(l.retryTopic(topic, group), err)
+		retry := l.side(broker.RoleRetry, q, group)
+		if err := l.checkDurable(ctx, retry); err != nil {
+			return 0, prefix.OfTopic(retry.topic, err)
 		}
 	}
 	for _, q := range queues {
-		n, failure := l.sendAll(ctx, q.in(l.retryTopic(topic, group)), records[q])
+		retry := l.side(broker.RoleRetry, q, group)
+		n, failure := l.sendAll(ctx, retry, records[q])
 		if err := l.addTombstones(ctx, tombstones.Replayed, receipts[q][:n]); err != nil {
 			return sent, err
 		}
 		sent += n
 		if failure != nil {
-			return sent, prefix.OfTopic(l.retryTopic(topic, group), failure)
+			return sent, prefix.OfTopic(retry.topic, failure)
 		}
 	}
 	return sent, nil

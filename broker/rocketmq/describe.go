@@ -75,7 +75,8 @@ func (d *describer) topics(ctx context.Context, nodes []node) (topics []string, 
 	}
 	all := slices.Clone(topics)
 	return slices.DeleteFunc(topics, func(name string) bool {
-		return name == retryPrefix+d.group || slices.ContainsFunc(all, func(source string) bool {
+		isShared := name == d.sharedName(broker.RoleRetry, d.group) || name == d.sharedName(broker.RoleParked, d.group)
+		return isShared || name == retryPrefix+d.group || slices.ContainsFunc(all, func(source string) bool {
 			return name == d.retryTopic(source, d.group) || name == d.parkedTopic(source, d.group)
 		})
 	}), nil
@@ -181,7 +182,7 @@ func (r *positionReader) queueLag(ctx context.Context, q queue, group string) (o
 		p.Owner = seen.last.member()
 	}
 	// The retry topic may not exist, and then it adds nothing.
-	retryQueue := q.in(r.retryTopic(q.topic, group))
+	retryQueue := r.side(broker.RoleRetry, q, group)
 	if replays, err := r.feedLag(ctx, retryQueue, group, seen.last.Replays); err == nil {
 		p.Lag += replays.Lag
 		p.Replays = replays.Lag

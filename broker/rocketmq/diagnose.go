@@ -155,9 +155,13 @@ func (d *diagnosis) topic(ctx context.Context, t broker.Topic) {
 		d.Add(ops.CheckDeadLetters, ops.Problem, fmt.Sprintf("topic %q cannot be written to, so a message that fails is held", t.DeadLetter), "give it the permission 6")
 	}
 	d.renewal(ctx, t.DeadLetter)
-	d.parking(ctx, &r, d.parkedTopic(t.Name, d.group))
-	if _, err := d.route(ctx, d.stateTopic(t.Name, d.group)); err != nil {
-		d.Add(ops.CheckPermissions, ops.Unknown, fmt.Sprintf("topic %q, without which no member consumes, does not exist yet", d.stateTopic(t.Name, d.group)),
+	state, parked := d.stateTopic(t.Name, d.group), d.parkedTopic(t.Name, d.group)
+	if len(r.readable) > 0 && d.slotOf(r.readable[0], d.group) > 0 {
+		state, parked = d.sharedName(broker.RoleState, d.group), d.sharedName(broker.RoleParked, d.group)
+	}
+	d.parking(ctx, &r, parked)
+	if _, err := d.route(ctx, state); err != nil {
+		d.Add(ops.CheckPermissions, ops.Unknown, fmt.Sprintf("topic %q, without which no member consumes, does not exist yet", state),
 			"a member creates it at its start, if this user may")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/session"
 )
 
@@ -49,6 +50,9 @@ type state struct {
 	Position       int64  `json:"position,omitzero"`
 	ReplayPosition int64  `json:"replay_position,omitzero"`
 
+	// Anchor is set on a queue of a pattern.
+	Anchor anchor `json:"anchor,omitzero"`
+
 	// Brokers are all that have queues of the topic, as far as the holder knows.
 	Brokers []placement `json:"brokers,omitempty"`
 }
@@ -71,7 +75,10 @@ type leaseView struct {
 // readLease updates a view of a queue's lease. Unless now is set, it reads the last state only once the chain
 // has stayed the same from one call to the next, since a chain that grows has a live holder.
 func (c *client) readLease(ctx context.Context, q queue, group string, s *leaseView, now bool) error {
-	chain := q.in(c.stateTopic(q.topic, group))
+	if _, err := c.findSides(ctx, q, group); err != nil {
+		return err
+	}
+	chain := c.side(broker.RoleState, q, group)
 	end, err := c.offset(ctx, getMaxOffset, chain)
 	if err != nil {
 		return err
@@ -126,7 +133,7 @@ var errOvertaken = errors.New("another member has taken the queue over")
 // take takes a queue's lease. It returns session.ErrTaken if the lease is no longer as it was seen.
 func (c *client) take(ctx context.Context, q queue, group, member string, sessionTimeout time.Duration, seen leaseView) (*lease, error) {
 	// An append after a newer state would break the chain of a holder that is well.
-	if end, err := c.offset(ctx, getMaxOffset, q.in(c.stateTopic(q.topic, group))); err != nil {
+	if end, err := c.offset(ctx, getMaxOffset, c.side(broker.RoleState, q, group)); err != nil {
 		return nil, err
 	} else if end != seen.end {
 		return nil, session.ErrTaken
@@ -177,7 +184,7 @@ func (l *lease) renew(ctx context.Context) error {
 	if _, unconfirmed := l.client.unconfirmed.Load(l.queue.node); masterKnown && (!l.state.Released || unconfirmed) {
 		one.fields = noWait
 	}
-	offset, err := l.client.send(ctx, l.queue.in(l.client.stateTopic(l.queue.topic, l.group)), one)
+	offset, err := l.client.send(ctx, l.client.side(broker.RoleState, l.queue, l.group), one)
 	if masterKnown && errors.Is(err, errNotDurable) {
 		err = nil
 	}

@@ -33,12 +33,17 @@ type parkingLog struct {
 	queue  queue
 	source string
 	group  string // as which it pulls
+	least  int    // queues, when it creates its topic
 	end    logclaim.ParkingEnd
 }
 
 // parkingLogOf returns the log that a group has for a queue. It reads as the group reader.
 func (c *client) parkingLogOf(q queue, group, reader string) *parkingLog {
-	return &parkingLog{client: c, queue: q.in(c.parkedTopic(q.topic, group)), source: q.topic, group: reader}
+	l := &parkingLog{client: c, queue: c.side(broker.RoleParked, q, group), source: q.topic, group: reader}
+	if slot := c.slotOf(q, group); slot > 0 {
+		l.least = queuesFor(slot)
+	}
+	return l
 }
 
 // ParkingLogs implements ops.ParkingStore. The log of a queue whose master is down fails when it is used.
@@ -58,14 +63,22 @@ func (b *Broker) ParkingLogs(ctx context.Context, group, topic string) (logs []o
 	}
 	name := c.parkedTopic(topic, group)
 	_, err = c.route(ctx, name)
+	if errors.Is(err, broker.ErrNoDestination) {
+		_, err = c.route(ctx, c.sharedName(broker.RoleParked, group))
+	}
 	if err != nil && !errors.Is(err, broker.ErrNoDestination) && !errors.Is(err, errNoMaster) {
 		return nil, prefix.OfTopic(name, err)
 	}
 	isRouted := !errors.Is(err, broker.ErrNoDestination)
 
 	for i, q := range c.layoutOf(ctx, &source, c.storedLayout(ctx, &live, group)).queues(topic, live.nodes) {
-		log := c.parkingLogOf(q, group, toolGroup)
 		isUp := q.address != "" && failures[q.name] == nil
+		if isUp {
+			if _, err := c.findSides(ctx, q, group); err != nil {
+				return nil, prefix.OfTopic(topic, err)
+			}
+		}
+		log := c.parkingLogOf(q, group, toolGroup)
 		if !isUp && !isRouted {
 			continue
 		}
@@ -107,7 +120,7 @@ func (l *parkingLog) provide(ctx context.Context) error {
 		return err
 	}
 	source, _ := l.client.route(ctx, l.source) // without it, the topic grows when another queue needs that
-	return l.client.ensureOnNode(ctx, l.queue.node, l.queue.topic, max(source.queuesOn(l.queue.node), l.queue.id+1), true)
+	return l.client.ensureOnNode(ctx, l.queue.node, l.queue.topic, max(source.queuesOn(l.queue.node), l.queue.id+1, l.least), true)
 }
 
 // pull reads the queue once. A queue that the topic lacks is an empty one.

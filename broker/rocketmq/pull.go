@@ -23,6 +23,11 @@ var errShortened = errors.New("the queue has become shorter than what was read o
 func (c *claim) read(ctx context.Context, f *feed, tags []string) error {
 	m := c.member
 	failures := 0
+	isAnchored := f == &c.source && m.topic.Pattern != nil
+	wait := longPoll
+	if isAnchored {
+		wait = anchoredPoll
+	}
 	for ctx.Err() == nil {
 		from, count := c.nextPull(f)
 		if count == 0 {
@@ -30,8 +35,16 @@ func (c *claim) read(ctx context.Context, f *feed, tags []string) error {
 			c.awaitCredit(ctx, f)
 			continue
 		}
-		got, err := m.pull(ctx, f.queue, pull{group: m.topic.Sub.Group, from: from, count: count, tags: tags, wait: longPoll})
+		got, err := m.pull(ctx, f.queue, pull{group: m.topic.Sub.Group, from: from, count: count, tags: tags, wait: wait})
+		var isNew bool
+		if err == nil && isAnchored && !got.reset {
+			isNew, err = c.followAnchor(ctx, from, &got)
+		}
 		switch {
+		case isNew: // the next claim finds that too, and starts again
+			c.Revoke()
+			<-ctx.Done()
+			return nil
 		case err != nil:
 			if f == &c.retry {
 				c.RetryFailed()

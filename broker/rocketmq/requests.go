@@ -34,6 +34,7 @@ const (
 	getRoute         = 105
 	getClusterInfo   = 106
 	getAllGroups     = 201
+	getTopicNames    = 206
 	deleteGroup      = 207
 	deleteInBroker   = 215
 	deleteInNames    = 216
@@ -77,6 +78,7 @@ type client struct {
 	recentRoutes sync.Map // a *recentRoute for each topic that has a lease
 	unconfirmed  sync.Map // the nodes whose last answer was that a message is not durable
 	retentions   sync.Map // a knownRetention for each node
+	sides        sideCache
 }
 
 // A node is the master of one of the cluster's brokers.

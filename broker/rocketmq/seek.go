@@ -75,6 +75,7 @@ func (c *client) move(ctx context.Context, q queue, group string, offset int64) 
 func (c *client) moveLease(ctx context.Context, q queue, group string, offset int64, seen leaseView) error {
 	moved := *seen.last
 	moved.Progress = ""
+	moved.Anchor = anchor{}
 	moved.Master = q.address
 	moved.Position = offset
 	seen.last = &moved

@@ -38,7 +38,7 @@ func (m *member) awaitRoute(ctx context.Context) (route, error) {
 // commitStarts commits the subscription's start on the queues that the group has never been on.
 func (m *member) commitStarts(ctx context.Context, queues []queue) error {
 	group := m.topic.Sub.Group
-	start := m.topic.Sub.Start
+	start := m.start()
 	fresh, err := m.freshQueues(ctx, queues)
 	switch isNew := len(fresh) == len(queues); {
 	case err != nil || len(fresh) == 0:
@@ -48,7 +48,7 @@ func (m *member) commitStarts(ctx context.Context, queues []queue) error {
 	}
 
 	// Another member that saw only some of the commits would take the other queues for later ones.
-	turn := queues[0].in(m.stateTopic(m.topic.Name, group))
+	turn := m.side(broker.RoleState, queues[0], group)
 	holder := rand.Text()
 	defer m.tryUnlock(turn, group, holder)
 	if err := m.awaitLock(ctx, turn, holder); err != nil {
@@ -82,7 +82,7 @@ func (m *member) freshQueues(ctx context.Context, queues []queue) (fresh []queue
 	positions := m.newPositionReader()
 	for _, q := range queues {
 		// The broker saves offsets every few seconds, and so may have lost the first.
-		states, err := m.offset(ctx, getMaxOffset, q.in(m.stateTopic(m.topic.Name, m.topic.Sub.Group)))
+		states, err := m.offset(ctx, getMaxOffset, m.side(broker.RoleState, q, m.topic.Sub.Group))
 		if err != nil {
 			return nil, err
 		}
@@ -116,13 +116,13 @@ func (m *member) awaitLock(ctx context.Context, q queue, holder string) error {
 // its broker may have been down when the group began. It skips only what is older than the group's first state,
 // and nothing once that has expired.
 func (m *member) laterStart(ctx context.Context, queues []queue) (broker.Start, error) {
-	start := m.topic.Sub.Start
+	start := m.start()
 	if start.From != broker.FromLatest && start.From != broker.FromTime {
 		return broker.Start{}, nil
 	}
 	var began time.Time
 	for _, q := range queues {
-		chain := q.in(m.stateTopic(m.topic.Name, m.topic.Sub.Group))
+		chain := m.side(broker.RoleState, q, m.topic.Sub.Group)
 		got, err := m.pull(ctx, chain, pull{group: m.topic.Sub.Group, count: 1})
 		if err != nil || got.span.From > 0 {
 			return broker.Start{}, err

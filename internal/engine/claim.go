@@ -198,7 +198,11 @@ func (c *claim) Lose(cause error) {
 	if e.claims.byID[c.id] == nil {
 		return
 	}
-	c.log.Warn("claim lost; its unfinished messages will be delivered again", "cause", cause)
+	if e.cfg.Subscription.Pattern != nil && errors.Is(cause, broker.ErrNoDestination) {
+		c.log.Info("claim ended, since a topic is gone", "cause", cause)
+	} else {
+		c.log.Warn("claim lost; its unfinished messages will be delivered again", "cause", cause)
+	}
 	c.confirmed.Store(0)
 	c.owned.Store(0)
 	c.hooks.lost = true
