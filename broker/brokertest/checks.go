@@ -56,6 +56,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"groups and start", "each start begins where it says", starts, log},
 		{"groups and start", "groups keep their own positions", groupsAreApart, log},
 		{"topic patterns", "a pattern follows topics that come, go and come again", patternFollowsTopics, lists},
+		{"topic patterns", "members share a pattern's topics", membersSharePattern, lists},
 		{"topic patterns", "a pattern takes no dead letters", patternTakesNoDeadLetters, lists},
 		{"topic patterns", "a pattern parks and replays for each topic, and the tools see that", patternKeepsTopicsApart, lists && storesLetters},
 		{"topic patterns", "parked keys outlast a change to a pattern and back", parkedKeysOutlastPatternChange, lists && parks},

@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/internal/ops/doctor"
 	"github.com/weir/weir/internal/ops/keys"
 	"github.com/weir/weir/internal/ops/status"
+	"github.com/weir/weir/internal/verify/history"
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
@@ -84,6 +85,37 @@ func patternFollowsTopics(t *testing.T, f *fixture) {
 	inbox.Await(t, 7)
 	testkit.Wait(t, "all partitions", func() bool { return len(second.Stats().Claims) == 4 && second.Sum().Backlog == 0 })
 	testkit.Equal(t, "handled", f.byTenant(inbox.Messages()), "a:k#0 c:k#0 c:k#1 c:k#2 c:k#3 c:k#4 d:k#0")
+}
+
+func membersSharePattern(t *testing.T, f *fixture) {
+	const tenants, events = 8, 4
+	published := map[string]int{}
+	publish := func(seq int) {
+		for tenant := range tenants {
+			key := fmt.Sprint(tenant)
+			f.publishTo(t, key, testkit.Event(key, seq))
+			published[key]++
+		}
+	}
+	for tenant := range tenants {
+		f.createTopic(t, f.tenant(fmt.Sprint(tenant)), 1)
+	}
+	record := history.NewRecorder()
+	cfg := f.patternConfig(testkit.Record(record, testkit.Succeed))
+	publish(0)
+	first := testkit.Start(t, cfg)
+	testkit.Wait(t, "all topics", func() bool { return len(first.Stats().Claims) == tenants })
+	second := testkit.Start(t, cfg)
+	publish(1)
+	testkit.Wait(t, "half of the topics for each", func() bool {
+		return len(first.Stats().Claims) == tenants/2 && len(second.Stats().Claims) == tenants/2
+	})
+	publish(2)
+	first.Stop()
+	publish(3)
+	testkit.Wait(t, "all messages", func() bool { return record.Done() >= tenants*events })
+	h := history.History{Published: published, Attempts: record.Attempts()}
+	testkit.Must(t, h.NoLoss(), h.KeyOrder(), h.NoOverlap(), h.NoRepeats())
 }
 
 func patternTakesNoDeadLetters(t *testing.T, f *fixture) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"slices"
 	"sync"
 	"time"
@@ -187,7 +186,8 @@ func (m *member) isAssigned(p *partition) bool {
 		return false
 	}
 	if m.sub.Pattern != nil { // each topic begins with another member, or the first would get all that have one partition
-		first := int(crc32.ChecksumIEEE([]byte(p.topic)) % uint32(len(peers)))
+		index, _ := slices.BinarySearch(m.topics(), p.topic)
+		first := index % len(peers)
 		peers = slices.Concat(peers[first:], peers[:first])
 	}
 	parties := make([]*apportion.Party, len(peers))

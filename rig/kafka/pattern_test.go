@@ -1,8 +1,10 @@
 package kafka_test
 
 import (
+	"encoding/json"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 
 	"github.com/weir/weir/internal/verify/testkit"
@@ -11,6 +13,49 @@ import (
 )
 
 func TestPattern(t *testing.T) { scenario.Pattern(t, harness.Scaled(500, 20)) }
+
+// TestPatternWithLeastPermissions runs a member and a replay with only what weir setup prints.
+func TestPatternWithLeastPermissions(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	for _, tenant := range []string{"-open-a", "-closed"} {
+		harness.Publish(t, []string{`{"key": "k"}`}, "--topic", tp.name+tenant, "--create", "--key", "json:key")
+	}
+	member, memberURL := locked.User(t)
+	operator, operatorURL := locked.User(t)
+	setup := []string{"setup", "--topic-pattern", tp.name + "-open.*", "--group", tp.name}
+	harness.Run(t, "", harness.Binary(), setup...)
+	locked.Close(t, tp.name)
+	var printed struct {
+		Brokers []struct {
+			GrantMember   [][]string `json:"grant_member"`
+			GrantOperator [][]string `json:"grant_operator"`
+		}
+	}
+	text := harness.Run(t, "", harness.Binary(), append(setup, "--print", "--json", "--member-user", member, "--operator-user", operator)...)
+	testkit.Must(t, json.Unmarshal([]byte(text), &printed))
+	for _, command := range slices.Concat(printed.Brokers[0].GrantMember, printed.Brokers[0].GrantOperator) {
+		grant(t, command)
+	}
+	grant(t, []string{"", "--allow-principal", "User:" + member, "--operation", "Describe", "--topic", tp.name + "-closed"})
+
+	run := harness.Weir(t, "run", "--broker", memberURL, "--topic-pattern", tp.name+"-.*", "--group", tp.name, "--on-exhausted", "hold",
+		"--", "sh", "-c", `test -n "$WEIR_MESSAGE_HEADER_WEIR_REPLAYS" || exit 65; echo "replayed on $WEIR_MESSAGE_TOPIC"`)
+	run.Await(t, "may not read.*-closed")
+	run.Await(t, "keys are parked")
+	operate := func(args ...string) *harness.Process {
+		p := harness.Weir(t, append(args, "--broker", operatorURL, "--group", tp.name)...)
+		p.Wait(t)
+		return p
+	}
+	testkit.Wait(t, "the parked key", func() bool { return operate("keys", "list").Log.Has("held") })
+	operate("keys", "dead-letter", "k", "--yes")
+	run.Await(t, "dead letter stored")
+	operate("dlq", "replay", "--yes").Await(t, "replayed 1")
+	run.Await(t, "replayed on "+tp.name+"-open-a")
+	run.Stop(t)
+	testkit.Equal(t, "a permission is missing", run.Log.Has("a permission is missing"), false)
+}
 
 // TestTenantsExample runs docs/guides/tenants.md.
 func TestTenantsExample(t *testing.T) {

@@ -34,6 +34,9 @@ func grant(t *testing.T, command []string) {
 	}
 	acls := kadm.NewACLs().Allow(values["--allow-principal"]...).ResourcePatternType(kadm.ACLPatternLiteral).
 		MaybeTopics(values["--topic"]...).MaybeGroups(values["--group"]...).MaybeTransactionalIDs(values["--transactional-id"]...)
+	if slices.Contains(values["--resource-pattern-type"], "prefixed") {
+		acls.ResourcePatternType(kadm.ACLPatternPrefixed)
+	}
 	var operations []kadm.ACLOperation
 	for _, name := range values["--operation"] {
 		op, err := kmsg.ParseACLOperation(name)
