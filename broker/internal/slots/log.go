@@ -52,16 +52,18 @@ func (l *Log) find(ctx context.Context) error {
 	if l.found != nil {
 		return nil
 	}
-	if l.Own != nil {
-		last, err := l.Own.Last(ctx)
-		if last != nil {
-			l.found = l.Own
-			return nil
-		}
-		if err != nil && !errors.Is(err, broker.ErrNoDestination) {
-			return err
-		}
+	if l.Own == nil {
+		return l.findSlot(ctx)
 	}
+	_, err := l.Last(ctx)
+	if l.found != nil {
+		return nil
+	}
+	return err
+}
+
+// findSlot is find for a source whose own log has no record.
+func (l *Log) findSlot(ctx context.Context) error {
 	table, err := l.Shared.Slots(ctx)
 	// A group that has always named its topics has no permission on the shared one.
 	isAbsent := errors.Is(err, broker.ErrNoDestination) || !l.TakesSlot && errors.Is(err, broker.ErrDenied)
@@ -101,6 +103,20 @@ func call[T any](ctx context.Context, l *Log, fn func(broker.ParkingLog) (T, err
 
 // Last implements broker.ParkingLog.
 func (l *Log) Last(ctx context.Context) (*broker.ParkingRecord, error) {
+	// The answer that decides where the log is serves as the result too, since a takeover waits for it.
+	if l.found == nil && l.Own != nil {
+		last, ownErr := l.Own.Last(ctx)
+		if last != nil {
+			l.found = l.Own
+		} else if ownErr != nil && !errors.Is(ownErr, broker.ErrNoDestination) {
+			return nil, ownErr
+		} else if err := l.findSlot(ctx); err != nil {
+			return nil, err
+		}
+		if l.slot == 0 {
+			return last, ownErr
+		}
+	}
 	return call(ctx, l, func(log broker.ParkingLog) (*broker.ParkingRecord, error) { return log.Last(ctx) })
 }
 
