@@ -5,6 +5,7 @@ package expr
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -30,8 +31,11 @@ const (
 	maxRegexSize = 10_000 // in instructions
 )
 
-// maxErrorText bounds an error of evaluation, which may quote a value of the message.
-const maxErrorText = 200
+// The limits on the text of an error.
+const (
+	maxProblemText = 400 // of what CEL says about an expression that does not compile
+	maxQuotedText  = 100 // of each part of an expression that an error of evaluation quotes
+)
 
 // environment is built at first use, so that a process with no expression does not pay for it.
 var environment = sync.OnceValues(func() (*cel.Env, error) {
@@ -42,6 +46,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Variable(headersName, cel.MapType(cel.StringType, cel.StringType)),
 		cel.OptionalTypes(),
 		ext.Strings(),
+		cel.EnableMacroCallTracking(), // so that an error can quote a macro
 		cel.CrossTypeNumericComparisons(true),
 		cel.ParserRecursionLimit(MaxNesting),
 		cel.RegexProgramSizeLimit(maxRegexSize),
@@ -51,6 +56,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 
 // An Expr is a compiled expression that is true or false of a message. Its calls may overlap.
 type Expr struct {
+	checked *cel.Ast
 	program cel.Program
 	reads   bodyUse
 }
@@ -70,18 +76,27 @@ func Compile(text string) (*Expr, error) {
 	checked, issues := env.Compile(text)
 	if issues.Err() != nil {
 		first := issues.Errors()[0]
-		return nil, errorAt(text, first.Location, reword(first.Message))
+		return nil, errorAt(text, first.Location, reword(first.Message)+operatorHint(text, first))
 	}
 	tree := checked.NativeRep()
 	if result := checked.OutputType(); !result.IsExactType(cel.BoolType) && !result.IsExactType(cel.DynType) {
 		at := tree.SourceInfo().GetStartLocation(tree.Expr().ID())
 		return nil, errorAt(text, at, notBoolean(result.String()))
 	}
-	program, err := env.Program(checked, cel.EvalOptions(cel.OptOptimize), cel.CostTracking(bodyCosts{}), cel.CostLimit(MaxCost))
+	program, err := plan(checked, cel.EvalOptions(cel.OptOptimize))
 	if err != nil {
 		return nil, err
 	}
-	return &Expr{program: program, reads: bodyUseOf(tree)}, nil
+	return &Expr{checked: checked, program: program, reads: bodyUseOf(tree)}, nil
+}
+
+// plan returns a program with weir's comparisons and its limit on cost, and one more option.
+func plan(checked *cel.Ast, option cel.ProgramOption) (cel.Program, error) {
+	env, err := environment()
+	if err != nil {
+		return nil, err
+	}
+	return env.Program(checked, cel.CustomDecoratorV2(strictComparisons), cel.CostTracking(bodyCosts{}), cel.CostLimit(MaxCost), option)
 }
 
 func notBoolean(typeName string) string {
@@ -99,12 +114,35 @@ func reword(message string) string {
 	return message
 }
 
+// operatorHint returns CEL's spelling of an operator from SQL or Python, if a mistake is at one.
+func operatorHint(text string, mistake *cel.Error) string {
+	offset, found := common.NewTextSource(text).LocationOffset(mistake.Location)
+	runes := []rune(text)
+	if !found || offset < 0 || int(offset) > len(runes) {
+		return ""
+	}
+	// CEL takes "not" for a name, and so finds the mistake just after it.
+	const mark = "\x00"
+	marked := string(runes[:offset]) + mark + string(runes[offset:])
+	for _, hint := range []struct{ pattern, text string }{
+		{mark + `=([^<>]|$)`, "to compare, write =="},
+		{mark + `and\b`, `for "and", write &&`},
+		{mark + `or\b`, `for "or", write ||`},
+		{mark + `not\b|(^|[^.\w])not\s*` + mark, `for "not", write !, as in !(a in b)`},
+	} {
+		if regexp.MustCompile("(?i)" + hint.pattern).MatchString(marked) {
+			return "; " + hint.text
+		}
+	}
+	return ""
+}
+
 // quotedContext is how many characters are quoted on each side of a mistake.
 const quotedContext = 60
 
 // errorAt returns an error that quotes a line of text, and points at a column of it.
 func errorAt(text string, at common.Location, problem string) error {
-	problem = plain.Cut(problem, 2*maxErrorText)
+	problem = plain.Cut(problem, maxProblemText)
 	lines := strings.Split(text, "\n")
 	if at.Line() < 1 || at.Line() > len(lines) {
 		return errors.New(problem)
@@ -135,14 +173,7 @@ func (e *Expr) eval(v *variables) (bool, error) {
 	if _, tooCostly := errors.AsType[interpreter.EvalCancelledError](err); tooCostly {
 		return false, fmt.Errorf("the expression takes more than %d steps on this message", MaxCost)
 	}
-	text := plain.Cut(err.Error(), maxErrorText)
-	if strings.HasPrefix(text, "no such overload") {
-		text += " (a value has a type that the operation does not take)"
-	}
-	if v.body == types.NullValue {
-		text += " (the body is empty or null)"
-	}
-	return false, errors.New(text)
+	return false, e.explain(err, v)
 }
 
 // A List is expressions that are tried in turn. They share one reading of the body.

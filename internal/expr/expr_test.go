@@ -58,7 +58,7 @@ func TestWhatAnExpressionSees(t *testing.T) {
 		{`body.?urgent.orValue(true)`, order, "true"},
 		{`body.type`, order, "is of the type string, and must be true or false"},
 		{`body.note`, order, "is of the type null_type"},
-		{`body.type > 5`, order, "no such overload"},
+		{`body.type > 5`, order, "does not take these types"},
 		{`body.a == 2`, `{"a":1,"\u0061":2}`, "true"},
 		{`body[1] == "b"`, ` ["a","b"]`, "true"},
 		{`body == 7`, "7\r\n", "true"},
@@ -73,7 +73,7 @@ func TestWhatAnExpressionSees(t *testing.T) {
 		{`body.id == 9007199254740993`, `{"id":9007199254740992}`, "false"},
 		{`body.id in [9007199254740993, 1]`, `{"id":9007199254740992}`, "false"},
 		{`body.id == 18446744073709551615u && body.id > 5`, `{"id":18446744073709551615}`, "true"},
-		{`body.id > 5`, `{"id":18446744073709551616}`, "a type that the operation does not take"},
+		{`body.id > 5`, `{"id":18446744073709551616}`, "body.id is of the type integer of more than 64 bits"},
 		{`body.o == {"id": 1} || body.o.id == 0 || body.o.id == body.next`, `{"o":{"id":18446744073709551616},"next":18446744073709551617}`, "false"},
 		{`body.a == body.b`, `{"a":18446744073709551616,"b":18446744073709551616}`, "true"},
 		{`body.o.a == 1`, `{"o":{"id":18446744073709551616,"a":1}}`, "true"},
@@ -83,7 +83,7 @@ func TestWhatAnExpressionSees(t *testing.T) {
 		{`body != null && body.type == "paid"`, "", "false"},
 		{`body != null && body.type == "paid"`, order, "true"},
 		{`has(body.type)`, "", "false"},
-		{`body.type == "paid"`, "", "no such key: type (the body is empty or null)"},
+		{`body.type == "paid"`, "", "the body is empty or null, so body.type cannot be read"},
 
 		{`body.type == "paid"`, `type=paid`, "the body is not JSON"},
 		{`body.type == "paid"`, `{"type":"paid"`, "the body is not JSON"},
@@ -135,6 +135,27 @@ func TestAMistakeIsPointedAt(t *testing.T) {
 	}
 }
 
+func TestAnOperatorOfAnotherLanguageGetsAHint(t *testing.T) {
+	for text, want := range map[string]string{
+		`body.coupon = "X"`:            "; to compare, write ==",
+		"key == 'é' &&\r\n body.a=1":   "; to compare, write ==",
+		`body.a == 1 and body.b == 2`:  `; for "and", write &&`,
+		`(body.a AND body.b)`:          `; for "and", write &&`,
+		`body.a == 1 or (body.b == 2)`: `; for "or", write ||`,
+		`not body.gift`:                `; for "not", write !`,
+		`body.a && not(body.gift)`:     `; for "not", write !`,
+		`body.a not in [1]`:            `; for "not", write !`,
+		`body.a => 1`:                  "",
+		`key == "a and b = c" order`:   "",
+		`body.not body.a`:              "",
+	} {
+		_, err := Compile(text)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), " write ") != (want != "") {
+			t.Errorf("%s: got %v, want the hint %q", text, err, want)
+		}
+	}
+}
+
 func TestTheBodyIsReadOnlyWhenItIsReached(t *testing.T) {
 	for text, want := range map[string]bool{`topic == "a"`: false, `topic == "b" && body.a == 1`: false, `topic == "a" && body.a == 1`: true} {
 		e := mustCompile(t, text)
@@ -181,7 +202,7 @@ func TestLeavingOutUnnamedFieldsChangesNoVerdict(t *testing.T) {
 		`(key == "b" ? body : {}).c == 1`, `body.exists(k, k == "c")`, `body.a == body.b`, `body[0] == 1`, `{"a": 1}[body] == 1`,
 	} {
 		e := mustCompile(t, text)
-		whole := &Expr{program: e.program, reads: *wholeValue}
+		whole := &Expr{checked: e.checked, program: e.program, reads: *wholeValue}
 		for range 300 {
 			m := &broker.Message{Key: []byte("b"), Value: randomJSON(random, 2)}
 			got, err := e.Match(m)
@@ -196,6 +217,18 @@ func TestLeavingOutUnnamedFieldsChangesNoVerdict(t *testing.T) {
 func BenchmarkMatch(b *testing.B) {
 	e := mustCompile(b, `body.status == "paid" && body.total > 50`)
 	m := &broker.Message{Value: []byte(`{"id":9007199254740993,"status":"paid","total":54.48,"items":[{"sku":"A-1001","quantity":2}],"note":"` + strings.Repeat("x", 150) + `"}`)}
+	b.ReportAllocs()
+	for b.Loop() {
+		if matches, err := e.Match(m); !matches {
+			b.Fatal(err)
+		}
+	}
+}
+
+// BenchmarkCompare has no body to read, so it shows the cost of the comparisons.
+func BenchmarkCompare(b *testing.B) {
+	e := mustCompile(b, `topic == "orders" && key != "a" && !(key in ["b", "c", "d"])`)
+	m := &broker.Message{Topic: "orders", Key: []byte("cart-81")}
 	b.ReportAllocs()
 	for b.Loop() {
 		if matches, err := e.Match(m); !matches {
