@@ -16,19 +16,24 @@ const (
 	largeHeap = 88 << 20
 
 	defaultHeadroom = 100
-	minHeadroom     = 20
+	minHeadroom     = 15
+
+	// spikeHeadroom is the room above a measurement that the one before does not bear out.
+	spikeHeadroom = 5
 
 	noMemoryLimit = math.MaxInt64
 )
 
 // memoryLimit returns the soft limit for a process that has so many live bytes, and so many of the runtime's own.
-func memoryLimit(live, overhead int64) int64 {
+// The room goes by the lower of the last two measurements, so that a large buffer which is soon freed does not raise the peak twice.
+func memoryLimit(live, liveBefore, overhead int64) int64 {
 	if live <= smallHeap {
 		return noMemoryLimit
 	}
-	above := min(live, largeHeap) - smallHeap
+	steady := max(smallHeap, min(live, liveBefore))
+	above := min(steady, largeHeap) - smallHeap
 	headroom := defaultHeadroom - (defaultHeadroom-minHeadroom)*above/(largeHeap-smallHeap)
-	return live + live*headroom/100 + overhead
+	return max(steady+steady*headroom/100, live+live*spikeHeadroom/100) + overhead
 }
 
 // measureMemory returns the live bytes as of the last collection, and what the runtime has for stacks, metadata and the like.
@@ -49,21 +54,22 @@ func measureMemory() (live, overhead int64) {
 // A small heap is collected as usual. It does nothing if the user has set GOGC or GOMEMLIMIT.
 func paceCollector(ctx context.Context) {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		paceAfterNextCollection(ctx, noMemoryLimit)
+		paceAfterNextCollection(ctx, 0, noMemoryLimit)
 	}
 }
 
-func paceAfterNextCollection(ctx context.Context, limit int64) {
+func paceAfterNextCollection(ctx context.Context, liveBefore, limit int64) {
 	// The object is garbage at once. It is too large to share its memory with another, which could keep it alive.
 	runtime.AddCleanup(new([64]byte), func(limit int64) {
 		if ctx.Err() != nil {
 			debug.SetMemoryLimit(noMemoryLimit)
 			return
 		}
-		next := memoryLimit(measureMemory())
+		live, overhead := measureMemory()
+		next := memoryLimit(live, liveBefore, overhead)
 		if next != limit {
 			debug.SetMemoryLimit(next)
 		}
-		paceAfterNextCollection(ctx, next)
+		paceAfterNextCollection(ctx, live, next)
 	}, limit)
 }

@@ -25,3 +25,11 @@ func TestOnlyALargeHeapIsCollectedSooner(t *testing.T) {
 	runtime.KeepAlive(large)
 	awaitLimit("no limit", noMemoryLimit, noMemoryLimit)
 }
+
+func TestASpikeGetsLittleRoomAboveIt(t *testing.T) {
+	const steady, spike = 100 << 20, 120 << 20
+	testkit.Equal(t, "the limit while the heap is steady", memoryLimit(steady, steady, 0), 115<<20)
+	testkit.Equal(t, "the limit at a spike", memoryLimit(spike, steady, 0), 126<<20)
+	testkit.Equal(t, "the limit after it", memoryLimit(steady, spike, 0), 115<<20)
+	testkit.Equal(t, "the limit once the heap stays that large", memoryLimit(spike, spike, 0), 138<<20)
+}
