@@ -24,6 +24,9 @@ type Harness struct {
 	// Exclusive says that Create makes queues that serve one member at a time.
 	Exclusive bool
 
+	// FetchesByName says that a member can tell a topic from an earlier one of its name only if it has seen that one go.
+	FetchesByName bool
+
 	// Stated is the driver's column of the table in docs/reference/brokers.md, by row. It may be nil.
 	Stated map[string]string
 }

@@ -74,6 +74,9 @@ func patternFollowsTopics(t *testing.T, f *fixture) {
 	// The new topic goes past the offset that the group has reached in the old one.
 	f.removeTenant(t, "b")
 	f.removeTenant(t, "c")
+	if f.harness.FetchesByName {
+		testkit.Wait(t, "the member to see them go", func() bool { return len(first.Stats().Claims) == 2 })
+	}
 	f.addTenant(t, "c", 1, testkit.Event("k", 2), testkit.Event("k", 3), testkit.Event("k", 4))
 	inbox.Await(t, 6)
 	testkit.Wait(t, "the deleted topic to be given up", func() bool { return len(first.Stats().Claims) == 3 && first.Ready() == nil })
@@ -124,6 +127,8 @@ func patternTakesNoDeadLetters(t *testing.T, f *fixture) {
 	reader := testkit.Start(t, cfg)
 	testkit.Wait(t, "word that nothing matches", func() bool { return errors.Is(reader.Ready(), broker.ErrNoMatch) })
 
+	f.awaitStatus(t, "the status to say so", func(s *status.Status) bool { return strings.Contains(s.Summary, broker.ErrNoMatch.Error()) })
+
 	// Three other groups fail the message: with the default name for dead letters, with a pattern's, and with one of their own.
 	f.addTenant(t, "a", 1, testkit.Event("k", 0))
 	fail := func(context.Context, *weir.Message) error { return weir.Permanent(errors.New("no rule for it")) }
@@ -164,6 +169,12 @@ func patternKeepsTopicsApart(t *testing.T, f *fixture) {
 	})
 	testkit.Equal(t, "the topics", fmt.Sprint(len(s.Topics), s.Topics[0].Topic), "1/"+cfg.TopicPattern+"/")
 	testkit.Equal(t, "the partitions", fmt.Sprint(s.Partitions[0].Parked, s.Partitions[1].Parked, s.Partitions[2].Parked), "2 2 0")
+	one := status.Open(status.Target{Broker: f.broker, Group: f.topic, Topics: []string{f.tenant("b")}})
+	defer one.Close()
+	testkit.Wait(t, "the status of one topic", func() bool {
+		s, err := one.Look(t.Context())
+		return err == nil && s.Lag == 2 && s.Parked.Keys == 1 && len(s.Parked.TopKeys) == 1
+	})
 	for _, finding := range doctor.Diagnose(t.Context(), monitor, weir.Config{}) {
 		testkit.Equal(t, "is a problem: "+finding.Text, finding.Level == ops.Problem, false)
 	}

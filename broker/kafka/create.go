@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -90,11 +91,15 @@ func createUnlessExists(ctx context.Context, client *kgo.Client, name string, sp
 	if err != nil {
 		return err
 	}
-	if err := spec.create(ctx, client); err != nil {
-		return err
-	}
-	// Brokers hear of a new topic a moment after the controller has answered.
-	for {
+	// Brokers hear of a new topic a moment after the controller has answered. With ZooKeeper that also says that
+	// a topic exists while it is still being deleted, so it is asked again.
+	for asked := (time.Time{}); ; {
+		if time.Since(asked) > watchInterval {
+			if err := spec.create(ctx, client); err != nil {
+				return err
+			}
+			asked = time.Now()
+		}
 		if n, err := partitionsOf(ctx, client, name); n > 0 || err != nil {
 			return err
 		}

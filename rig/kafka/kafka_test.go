@@ -162,7 +162,7 @@ func TestDaemon(t *testing.T) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	brokertest.Run(t, brokertest.Harness{Open: open, Remove: remove, Stated: harness.Stated(t, "Kafka")})
+	brokertest.Run(t, brokertest.Harness{Open: open, Remove: remove, FetchesByName: fetchesByName(t), Stated: harness.Stated(t, "Kafka")})
 }
 
 func TestLogins(t *testing.T) {

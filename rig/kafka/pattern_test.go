@@ -7,10 +7,22 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
 	"github.com/weir/weir/rig/scenario"
 )
+
+// fetchesByName reports whether the server is too old for a fetch to name its topic by id.
+func fetchesByName(t *testing.T) bool {
+	const firstByID = 13
+	nodes, err := kadm.NewClient(newClient(t)).ApiVersions(t.Context())
+	testkit.Must(t, err)
+	version, _ := nodes.Sorted()[0].KeyMaxVersion(int16(kmsg.Fetch))
+	return version < firstByID || os.Getenv("RIG_KAFKA_PROTOCOL") != ""
+}
 
 func TestPattern(t *testing.T) { scenario.Pattern(t, harness.Scaled(500, 20)) }
 

@@ -14,14 +14,15 @@ import (
 
 // facts are all that one look has read. Judging them needs no clock and no I/O.
 type facts struct {
-	at       time.Time
-	log      bool           // the broker is a partitioned log, and not a queue
-	masked   bool           // as Monitor.Masked
-	topics   []broker.Topic // of the views, among which a pattern is one
-	patterns patterns
-	peers    []member.Peer
-	mode     fleet.Mode // read only while no member is alive
-	history  *history
+	at         time.Time
+	log        bool           // the broker is a partitioned log, and not a queue
+	masked     bool           // as Monitor.Masked
+	topics     []broker.Topic // of the views, among which a pattern is one
+	patterns   patterns
+	isNarrowed bool // the caller has chosen topics
+	peers      []member.Peer
+	mode       fleet.Mode // read only while no member is alive
+	history    *history
 
 	// described is the broker's view of the group. describeFailed says that it could not be read at
 	// all, so everything that is known comes from the members.
@@ -126,6 +127,9 @@ func (m topicMember) healthError() string { return cmp.Or(m.Report, &member.Repo
 type topicView struct {
 	topic   string
 	matched map[string]bool // the topics, if it is a pattern's
+	// isNarrowed says that it has only some of a pattern's topics, while its members report on all.
+	isNarrowed bool
+
 	members []topicMember
 	parts   []ops.PartitionLag
 	lag     int64
@@ -161,7 +165,7 @@ func filter[T any](items []T, keep func(T) bool) []T {
 
 // viewOf picks out and joins the facts about one topic.
 func (f *facts) viewOf(topic string) *topicView {
-	v := &topicView{topic: topic, matched: f.matchedBy(topic), members: f.membersOn(topic)}
+	v := &topicView{topic: topic, matched: f.matchedBy(topic), isNarrowed: f.isNarrowed && isPattern(topic), members: f.membersOn(topic)}
 	for _, p := range f.described.Parts {
 		if !v.covers(p.Topic) {
 			continue
@@ -171,6 +175,10 @@ func (f *facts) viewOf(topic string) *topicView {
 		}
 		v.parts = append(v.parts, p)
 		v.lag += p.Lag
+	}
+	for i := range v.members {
+		m := &v.members[i]
+		m.hot = filter(m.hot, func(h member.HotKey) bool { return v.covers(h.Topic) })
 	}
 	v.hasAllPartitions = f.log && !f.isPartial() && len(v.parts) > 0
 	if f.isPartial() && len(v.parts) == 0 {

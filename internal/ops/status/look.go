@@ -31,6 +31,7 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 	peers, err := m.Peers(ctx)
 	f := &facts{peers: peers, log: m.Broker.Traits().Log, masked: m.Masked, mode: fleet.Run, history: &m.history}
 	f.patterns = m.patterns()
+	f.isNarrowed = m.IsNarrowed()
 	heard := err == nil
 	if !heard && !errors.Is(err, broker.ErrNoDestination) {
 		f.addGap("what the members say of themselves: " + describeError(err))
@@ -73,7 +74,7 @@ func (m *Monitor) addBrokerView(ctx context.Context, f *facts) error {
 	described, err := m.descriptions.read(ctx, m.describeGroup)
 	f.at = time.Now()
 	if err != nil {
-		isMistake := errors.Is(err, ErrNoGroup) || errors.Is(err, broker.ErrDenied) || errors.Is(err, errors.ErrUnsupported)
+		isMistake := errors.Is(err, ErrNoGroup) || errors.Is(err, broker.ErrNoMatch) || errors.Is(err, broker.ErrDenied) || errors.Is(err, errors.ErrUnsupported)
 		if isMistake || len(f.peers) == 0 {
 			return err
 		}
@@ -96,6 +97,9 @@ func (m *Monitor) addBrokerView(ctx context.Context, f *facts) error {
 	// show. But where a member waits for it, a finding says more than an error would.
 	namedByCaller := len(m.Topics) > 0
 	nothingToShow := len(described.Parts)+len(described.Unreadable) == 0
+	if len(f.patterns) > 0 && nothingToShow && len(f.peers) == 0 && !namedByCaller {
+		return broker.ErrNoMatch
+	}
 	for _, topic := range described.Missing {
 		if len(f.membersOn(topic)) == 0 && (namedByCaller || nothingToShow) {
 			return fmt.Errorf("%q: %w; check the name", topic, broker.ErrNoDestination)

@@ -32,6 +32,11 @@ func (v *topicView) parkedWaits() (w parkedWaits) {
 		w.damaged += p.Damaged
 		w.nextDue = earlier(w.nextDue, dueOf(m.Peer, p.NextDue))
 	}
+	if v.isNarrowed { // the members do not say on which topics those keys are
+		w.failing = min(w.failing, v.parked.Keys)
+		w.postponed = min(w.postponed, v.parked.Keys-w.failing)
+		w.damaged = min(w.damaged, v.parked.Keys-w.failing-w.postponed)
+	}
 	return w
 }
 

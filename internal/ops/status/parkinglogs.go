@@ -84,13 +84,13 @@ func (r reportedLogs) has(log *storedLog) bool {
 
 // reportsAllLogs reports whether the members have a claim on every part of a topic, and have said what is parked there.
 func (f *facts) reportsAllLogs(topic string, members []topicMember) bool {
-	parts := len(filter(f.described.Parts, func(p ops.PartitionLag) bool { return f.patterns.viewName(p.Topic) == topic }))
+	own := filter(f.described.Parts, func(p ops.PartitionLag) bool { return f.patterns.viewName(p.Topic) == topic })
 	if isPattern(topic) { // whose members list only the logs that have keys
-		for _, m := range members {
-			parts -= m.Pace.Claims
-		}
-		return parts <= 0
+		return !slices.ContainsFunc(own, func(p ops.PartitionLag) bool {
+			return !slices.ContainsFunc(members, func(m topicMember) bool { return m.ID == p.Owner && m.Parking != nil })
+		})
 	}
+	parts := len(own)
 	for _, m := range members {
 		if m.isUnordered() {
 			return false // where members share a queue, one that has gone may have left a log
@@ -218,6 +218,9 @@ func (f *facts) countParked(v *topicView) {
 		v.parked = v.parked.Plus(n)
 	}
 	reported := logsOf(v.members)
+	if v.isNarrowed {
+		v.keepOwnLogs(reported)
+	}
 	for id, log := range reported {
 		add(v.partitionOf(log.motion, id.partition), log.ParkedCount)
 	}

@@ -127,6 +127,9 @@ func (m *Monitor) describePattern(ctx context.Context, describer ops.GroupDescri
 	if err != nil {
 		return ops.GroupDescription{}, err
 	}
+	if len(topics) == 0 && m.IsNarrowed() {
+		return ops.GroupDescription{}, broker.ErrNoMatch
+	}
 	s, err := describer.DescribeGroup(ctx, m.Group, topics)
 	s.Missing = nil
 	if len(topics) == 0 { // the driver has then described all that the group is on
@@ -226,6 +229,15 @@ func (v *topicView) numberOf(topic string, partition int32) int32 {
 		return member.NumberInPattern(topic, partition)
 	}
 	return partition
+}
+
+// keepOwnLogs drops the logs of partitions that are not in the view.
+func (v *topicView) keepOwnLogs(logs reportedLogs) {
+	own := map[int32]bool{}
+	for _, p := range v.parts {
+		own[v.numberOf(p.Topic, p.Partition)] = true
+	}
+	maps.DeleteFunc(logs, func(id logID, _ reportedLog) bool { return !own[id.partition] })
 }
 
 // matchedBy returns the described topics that are in the view with this name, if that is a pattern's.
