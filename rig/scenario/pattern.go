@@ -3,6 +3,7 @@ package scenario
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -98,7 +99,7 @@ func Pattern(t *testing.T, tenants int) {
 		return harness.Run(t, "", harness.Binary(), append(strings.Fields(command), flags...)...)
 	}
 	weir("setup", patternFlags)
-	member := harness.Weir(t, append([]string{"run", "--admin", "127.0.0.1:0", "--http", service.URL, "--concurrency", fmt.Sprint(harness.Scaled(64, 4))}, patternFlags...)...)
+	member := harness.Weir(t, append([]string{"run", "--admin", "127.0.0.1:0", "--admin-token", dashboardToken, "--http", service.URL, "--concurrency", fmt.Sprint(harness.Scaled(64, 4))}, patternFlags...)...)
 	member.Await(t, "msg=ready")
 
 	// Some topics are made while all have a backlog, and wait their turn. The one that is timed comes when only the flood is left.
@@ -114,6 +115,8 @@ func Pattern(t *testing.T, tenants int) {
 
 	testkit.Wait(t, "the dead letter", func() bool { return member.Metric(t, "weir_dead_letters_total") == 1 })
 	testkit.Contains(t, weir("dlq list", groupFlags), "1-0")
+	testkit.Contains(t, askDashboard(t, member, http.MethodPost, "letters"), s.name(1))
+	testkit.Contains(t, askDashboard(t, member, http.MethodGet, "status"), s.name(tenants-1))
 	mended.Store(true)
 	weir("dlq replay --yes", groupFlags)
 	awaitDone(t, "the replay", service, s.total)
@@ -138,6 +141,22 @@ func Pattern(t *testing.T, tenants int) {
 	if peak > patternMemory || len(own) > 8 || isFullSize() && (delay > newTopicDelay || floodFirst > flood/2) {
 		t.Error("that misses a target")
 	}
+}
+
+const dashboardToken = "a-token-for-this-test"
+
+// askDashboard returns what a member's dashboard answers to a call of its page.
+func askDashboard(t *testing.T, member *harness.Process, method, call string) string {
+	address := member.Await(t, `admin pages" address=(\S+)`)
+	req, err := http.NewRequestWithContext(t.Context(), method, "http://"+address+"/api/"+call, strings.NewReader("{}"))
+	testkit.Must(t, err)
+	req.Header.Set("Authorization", "Bearer "+dashboardToken)
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := http.DefaultClient.Do(req)
+	testkit.Must(t, err)
+	text, err := io.ReadAll(resp.Body)
+	testkit.Must(t, err, resp.Body.Close())
+	return string(text)
 }
 
 // floodAhead counts the attempts at the first tenant's messages before the last at those of the other early tenants.
