@@ -37,6 +37,12 @@ func (m *member) checkClient(ctx context.Context) error {
 	if hasTestedClient() || m.broker.clientChecked.Load() {
 		return nil
 	}
+	// The probes of a member's topics would have one name, by which the client's log could not tell them apart.
+	m.broker.probing.Lock()
+	defer m.broker.probing.Unlock()
+	if m.broker.clientChecked.Load() {
+		return nil
+	}
 	if err := m.probeClient(ctx); err != nil {
 		return fmt.Errorf("this program has a version of %s that weir does not know, and the check that it loses no message failed; go get %[1]s@%s needs no check: %w",
 			clientModule, testedClient, err)

@@ -62,6 +62,7 @@ type Broker struct {
 	exemptedAt      sync.Map // when exemptFromExpiry last dealt with each subscription
 
 	clientChecked atomic.Bool
+	probing       sync.Mutex
 }
 
 // An Option changes what Open returns.
