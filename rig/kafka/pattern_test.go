@@ -69,27 +69,29 @@ func TestPatternWithLeastPermissions(t *testing.T) {
 	testkit.Equal(t, "a permission is missing", run.Log.Has("a permission is missing"), false)
 }
 
-// TestTenantsExample runs docs/guides/tenants.md.
+// TestTenantsExample runs docs/guides/tenants.md, with a group and tenants of its own.
 func TestTenantsExample(t *testing.T) {
 	t.Parallel()
+	group := testkit.Name()
 	t.Cleanup(func() {
-		remove(t, "tenant-")
-		remove(t, "billing.weir.")
+		remove(t, "tenant-"+group)
+		remove(t, group)
 	})
 	publish := func(tenant string) {
 		lines, err := os.ReadFile(harness.Root("examples", "tenants", tenant+".jsonl"))
 		testkit.Must(t, err)
-		harness.Run(t, string(lines), harness.Binary(), "publish", "--topic", "tenant-"+tenant, "--create", "--key", "json:invoice")
+		harness.Run(t, string(lines), harness.Binary(), "publish", "--topic", "tenant-"+group+"-"+tenant, "--create", "--key", "json:invoice")
 	}
 	publish("acme")
-	run := exec.Command(harness.Binary(), "run", "-c", "examples/tenants/weir.yaml")
+	flags := []string{"-c", harness.Root("examples", "tenants", "weir.yaml"), "--group", group}
+	run := exec.Command(harness.Binary(), append([]string{"run"}, flags...)...)
 	run.Dir = harness.Root()
 	member := harness.Start(t, run)
-	member.Await(t, "acme inv-1 paid")
+	member.Await(t, group+"-acme inv-1 paid")
 	publish("globex")
-	member.Await(t, "globex inv-1 paid")
-	member.Await(t, "dead letter stored")
-	letters := harness.Run(t, "", harness.Binary(), "dlq", "export", "-c", harness.Root("examples", "tenants", "weir.yaml"))
-	testkit.Contains(t, letters, "tenant-globex", "inv-2")
+	member.Await(t, group+"-globex inv-1 paid")
+	member.Await(t, `dead letter stored" topic=tenant-`+group+"-globex")
+	letters := harness.Run(t, "", harness.Binary(), append([]string{"dlq", "export"}, flags...)...)
+	testkit.Contains(t, letters, "tenant-"+group+"-globex", "inv-2")
 	member.Stop(t)
 }
