@@ -20,6 +20,17 @@ func (f *fixture) peek(t *testing.T, topic string, n int) (all []*weir.Message, 
 	return all, err
 }
 
+// awaitPeek peeks until the result is as expected. RocketMQ confirms a message a moment before it can be read.
+func (f *fixture) awaitPeek(t *testing.T, n int, isExpected func([]*weir.Message) bool) (shown []*weir.Message) {
+	testkit.Wait(t, "a peek to show what was published", func() bool {
+		var err error
+		shown, err = f.peek(t, f.topic, n)
+		testkit.Must(t, err)
+		return isExpected(shown)
+	})
+	return shown
+}
+
 func peekChangesNothing(t *testing.T, f *fixture) {
 	// If the first call created the topic, the second would find it.
 	for range 2 {
@@ -45,6 +56,7 @@ func peekChangesNothing(t *testing.T, f *fixture) {
 	if f.broker.Traits().Log {
 		want = "a#2 a#3 a#4"
 	}
+	f.awaitPeek(t, 3, func(shown []*weir.Message) bool { return testkit.Names(shown) == want })
 	for range 2 {
 		shown, err := f.peek(t, f.topic, 3)
 		testkit.Must(t, err)
@@ -57,9 +69,7 @@ func peekChangesNothing(t *testing.T, f *fixture) {
 func peekSeesEachPartition(t *testing.T, f *fixture) {
 	msgs, _ := testkit.Events(12, 2)
 	f.fill(t, 3, msgs...)
-	shown, err := f.peek(t, f.topic, ops.MaxPeek)
-	testkit.Must(t, err)
-	testkit.Equal(t, "shown", len(shown), len(msgs))
+	shown := f.awaitPeek(t, ops.MaxPeek, func(shown []*weir.Message) bool { return len(shown) == len(msgs) })
 
 	// A member gives each message the same place.
 	var inbox testkit.Inbox

@@ -26,13 +26,14 @@ var (
 	storeURL  = regexp.MustCompile(`(etcd|redis|sqlite)://\S+`)
 	webURL    = regexp.MustCompile(`http://(localhost|127\.0\.0\.1):\d+|(?:--http )\.\.\.`)
 	adminPort = regexp.MustCompile(`localhost:9464`)
-	named     = regexp.MustCompile(`(--topic |--queue |--group |--dead-letter |collector=|WEIR_GROUP=|topic: |group: )(orders|shop|ledger|mail|transfers|billing|books|trial)`)
+	named     = regexp.MustCompile(`(--topic |--queue |--group |--dead-letter |collector=|WEIR_GROUP=|topic: |group: )(orders|shop|ledger|mail|transfers|billing|books|trial|fulfilment|\[created, paid, shipped\])`)
 	makes     = regexp.MustCompile(`--create|--bind|\$flags|\.surge`)
 	lasts     = regexp.MustCompile(`^weir (run|dashboard|lead .*sleep)`)
 	atWork    = regexp.MustCompile(`msg=ready|standing by|token \d|(?m:^http://\S+/$)`)
 )
 
-const routesExample = "examples/routes/weir.yaml"
+// exampleConfigs are the folders under examples/ whose weir.yaml has addresses that a stage must replace.
+var exampleConfigs = []string{"routes", "pipeline"}
 
 // refusals are the commands that name something which exists only in their page's story, and what each must say.
 var refusals = map[string]string{
@@ -122,8 +123,10 @@ func newStage(t *testing.T, e edition, weir, url string, b broker.Broker) *stage
 	examples := filepath.Join(e.root, "examples")
 	config := s.localize(read(t, filepath.Join(examples, "weir.yaml")))
 	testkit.Must(t, os.WriteFile(filepath.Join(s.dir, "weir.yaml"), []byte(config), 0o600))
-	if routes, err := os.ReadFile(filepath.Join(e.root, routesExample)); err == nil { // the first release has none
-		testkit.Must(t, os.WriteFile(filepath.Join(s.dir, "routes.yaml"), []byte(s.localize(string(routes))), 0o600))
+	for _, name := range exampleConfigs {
+		if text, err := os.ReadFile(filepath.Join(examples, name, "weir.yaml")); err == nil { // the first release has none
+			testkit.Must(t, os.WriteFile(filepath.Join(s.dir, name+".yaml"), []byte(s.localize(string(text))), 0o600))
+		}
 	}
 	for name, path := range map[string]string{
 		"examples": "", "orders.jsonl": "orders.jsonl", "paid.json": "orders.jsonl",
@@ -138,7 +141,9 @@ func newStage(t *testing.T, e edition, weir, url string, b broker.Broker) *stage
 func (s *stage) localize(text string) string {
 	text = strings.ReplaceAll(text, "run ... --on-exit", "run --topic orders --group billing --on-exit")
 	text = strings.ReplaceAll(text, "run ...", "run --topic orders --group billing --http "+s.service)
-	text = strings.ReplaceAll(text, routesExample, "routes.yaml")
+	for _, name := range exampleConfigs {
+		text = strings.ReplaceAll(text, "examples/"+name+"/weir.yaml", name+".yaml")
+	}
 	text = brokerURL.ReplaceAllLiteralString(text, s.url)
 	text = storeURL.ReplaceAllLiteralString(text, "sqlite://"+s.dir+"/store.db")
 	text = webURL.ReplaceAllStringFunc(text, func(found string) string { return found[:strings.Index(found, " ")+1] + s.service })

@@ -52,6 +52,8 @@ func TestReleasedExamplesWork(t *testing.T) {
 	testkit.Equal(t, "the examples that passed", strings.Count(out, "--- PASS: Example"), 9)
 }
 
+var groupKey = regexp.MustCompile(`group: (\w+)`)
+
 func TestConfigFilesAreRead(t *testing.T) {
 	t.Parallel()
 	secret := harness.File(t, "secret")
@@ -61,7 +63,8 @@ func TestConfigFilesAreRead(t *testing.T) {
 			if !strings.Contains(text, "broker:") {
 				text += "broker: kafka://kafka\ntopic: orders\ngroup: billing\n"
 			}
-			testkit.Contains(t, harness.Run(t, "", harness.Binary(), "setup", "--print", "-c", harness.File(t, text)), "billing")
+			group := groupKey.FindStringSubmatch(text)[1]
+			testkit.Contains(t, harness.Run(t, "", harness.Binary(), "setup", "--print", "-c", harness.File(t, text)), group)
 		}
 	}
 }
