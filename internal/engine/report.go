@@ -185,13 +185,14 @@ func (r *reporter) topic(i int, keptOut string) member.TopicReport {
 		Topic: name, DeadLetter: e.cfg.DeadLetterOf(name), Outage: s.Outage && s.Faults > 0, FailedMessages: s.Faults,
 		NoReplays: e.permissions.IsMissing(broker.ForReplays, name), Refusals: e.totals.topics[name].refusals.rate(e.clock.now()),
 	}
+	t.Relapsing = s.Relapsing && t.Refusals == 0
 	if pattern := e.cfg.Subscription.Pattern; pattern != nil {
 		t.DeadLetter = pattern.DeadLetter
 	}
 	if e.totals.topics[name].lastThrottled && s.Faults == 0 {
 		t.RateLimited = s.SetBack
 	}
-	if s.Faults > 0 || t.RateLimited > 0 || e.membership.plan.Topics[i].Ghost {
+	if s.Faults > 0 || t.Relapsing || t.RateLimited > 0 || e.membership.plan.Topics[i].Ghost {
 		t.Error = r.errorOfTopic[name]
 	}
 	if s.Timeouts.Count > 0 && e.clock.now()-s.Timeouts.Last < timeoutsShownFor {

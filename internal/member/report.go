@@ -87,6 +87,9 @@ type TopicReport struct {
 	// Outage says that the member takes its failures for an outage of the handler.
 	Outage bool `json:"outage,omitempty"`
 
+	// Relapsing says that most messages fail, while some still succeed every few seconds.
+	Relapsing bool `json:"relapsing,omitempty"`
+
 	// FailedMessages is how many different messages have failed since the last success, and Error the last error of one.
 	FailedMessages int       `json:"faults,omitempty"`
 	Error          LastError `json:"error,omitzero"`

@@ -12,11 +12,17 @@ const (
 	// The wait between probes doubles from the first to the second.
 	minProbeWait = 20 * time.Millisecond
 	maxProbeWait = 2 * time.Second
+
+	// relapseWithin is how soon after the end of an outage the next must begin to count as a relapse.
+	relapseWithin = 3 * maxProbeWait
 )
 
 // outageState is the part of a topic that detects an outage and waits it out.
 type outageState struct {
 	outage bool
+
+	// outageEndedAt is when the last outage ended, and relapsedAt when the last relapse began. They are zero before the first.
+	outageEndedAt, relapsedAt Time
 
 	// retrying counts the buffered messages that have had a setback.
 	retrying int
@@ -93,6 +99,9 @@ func (s *Scheduler) countTowardsOutage(t *topic) (began bool) {
 		return false
 	}
 	t.outage = true
+	if isLately(t.outageEndedAt, s.now) {
+		t.relapsedAt = s.now
+	}
 	s.updateClock(t)
 	t.probeWait = minProbeWait
 	t.nextProbe = s.now + minProbeWait
@@ -102,11 +111,14 @@ func (s *Scheduler) countTowardsOutage(t *topic) (began bool) {
 // endOutage resumes every suspended lane, and lets the concurrency ramp up from one.
 func (s *Scheduler) endOutage(t *topic) {
 	t.outage = false
+	t.outageEndedAt = s.now
 	s.updateClock(t)
 	t.ramp.restart(s.now)
 	s.notify(Notice{Kind: OutageEnded, Topic: t.name})
 	s.resume(t, t.suspended.len())
 }
+
+func isLately(at, now Time) bool { return at != 0 && now-at < relapseWithin }
 
 // expectRedelivery takes a message that the broker will deliver again out of the count towards an outage.
 // It will be counted anew, and one bad message must not add up to an outage over several claims.

@@ -91,6 +91,10 @@ type TopicStats struct {
 	Busy      time.Duration // the time spent in those
 	Timeouts  Timeouts
 
+	// Relapsing says that one outage follows another, with successes between them. That points to
+	// a flood of bad messages among a few good ones, and not to a handler that is down.
+	Relapsing bool
+
 	// Faults is how many different messages have failed since the last success, and zero once none of them is left.
 	Faults int
 
@@ -107,6 +111,7 @@ func (s *Scheduler) TopicStats(name string) TopicStats {
 	stats := TopicStats{
 		Outage: t.outage, Throttled: t.outage && t.throttle.active, Budget: t.budget.total(), Limit: int(t.ramp.limit), MaxLimit: t.maxRunning,
 		Setbacks: t.setbacks, Successes: t.successes, Filtered: t.filtered, Jobs: t.jobs, Busy: t.busy, Timeouts: t.timeouts,
+		Relapsing: isLately(t.relapsedAt, s.now),
 	}
 	if t.retrying > 0 || t.outage && s.overdue > 0 {
 		stats.Withheld = len(t.withheld) > 0

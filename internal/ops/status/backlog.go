@@ -118,6 +118,10 @@ func (j *judge) bottleneck(v *topicView, m *topicMember, hot []member.HotKey) (c
 		return CauseGroupRate, "the whole group is limited to " + plain.Rate(m.Report.GroupRate.Limit),
 			"Raise --group-rate on all members, if the service can take more. More members or concurrency would not help."
 
+	case m.Relapsing:
+		return CauseFailingKey, "most messages fail while a few succeed, so weir tries only a few at a time: " + firstLine(j.errorText(m.Error)),
+			"Run weir keys list to see which keys and topics fail. If those have nothing in common, look at the handler. More members would not help."
+
 	case m.finishesNothing():
 		return CauseBacklog, "every worker is busy, and none has finished lately",
 			"Either the jobs are long, or the handler hangs. Run weir status again in 10 s: it then names the messages that are still running."

@@ -98,7 +98,12 @@ type topicMember struct {
 }
 
 // status returns the member's status on the topic.
-func (m topicMember) status() fleet.Status { return m.Pace.Status }
+func (m topicMember) status() fleet.Status {
+	if m.Relapsing && m.Pace.Status == fleet.Failing && m.healthError() == "" {
+		return fleet.Working // Its heartbeat has caught it between two successes.
+	}
+	return m.Pace.Status
+}
 
 // backlog returns the messages of the member's claims, but for those of parked keys that wait.
 func (m topicMember) backlog() int64 { return m.Waiting + m.Pace.Buffered + m.Parked - m.ParkedWaiting }

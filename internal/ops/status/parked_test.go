@@ -309,3 +309,33 @@ func TestReportStaysSmallWithManyParkedKeys(t *testing.T) {
 		}
 	})
 }
+
+// A member sees one short outage after another when a flood of failing keys buries a trickle of healthy ones.
+func TestFloodOfFailingKeysIsNoOutage(t *testing.T) {
+	onLog(t, "", func(t *testing.T, b *faultyBroker) {
+		var isDown atomic.Bool
+		handler := func(ctx context.Context, m *weir.Message) error {
+			if isDown.Load() {
+				return errRefused
+			}
+			return badKeysGet(errRefused)(ctx, m)
+		}
+		b.trickle()
+		b.publishEach(8000, func(i int) string { return fmt.Sprint("bad-", i) })
+		m := b.start(weir.Config{Handler: handler})
+		testkit.WaitUpTo(t, 5*time.Minute, "the probes to reach the trickle", func() bool { return m.Stats().Topics[0].Attempts["done"] > 20 })
+		for range 8 {
+			s := b.lookOnce()
+			testkit.Equal(t, "is healthy", s.Verdict == status.Healthy, false)
+			for _, f := range s.Findings {
+				if f.Cause == status.CauseOutage || f.Cause == status.CauseOverload {
+					t.Errorf("the handler is blamed: %s", f.Text)
+				}
+			}
+		}
+
+		isDown.Store(true)
+		time.Sleep(10 * time.Second)
+		expect(t, b.lookOnce(), "outage/outage", "the handler fails everything")
+	})
+}
