@@ -114,6 +114,14 @@ func resultOf(err error) sched.Result {
 	if err == nil {
 		return sched.Result{Outcome: sched.Done}
 	}
+	if down, ok := errors.AsType[*sched.RouteDownError](err); ok {
+		result := resultOf(down.Err)
+		result.Err = err
+		result.DownRoute = down.Route
+		result.AllRoutesDown = down.All
+		result.NoCause = !down.Called
+		return result
+	}
 	if _, ok := errors.AsType[*permanentError](err); ok {
 		return sched.Result{Outcome: sched.Permanent, Err: err}
 	}

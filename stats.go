@@ -146,7 +146,7 @@ func (c *Consumer) Stats() Stats {
 	for _, cl := range s.Claims {
 		stats.Claims = append(stats.Claims, ClaimStats{
 			Topic: cl.Topic, Partition: cl.Partition, Backlog: cl.Backlog, Buffered: cl.Buffered, BufferedBytes: cl.Bytes,
-			Running: cl.Running, Stuck: cl.Stuck, Held: cl.Held, Postponed: cl.SingledOut, Early: cl.Early,
+			Running: cl.Running, Stuck: cl.Stuck, Held: cl.Held, Postponed: cl.SingledOut + cl.AwaitingRoute, Early: cl.Early,
 			ParkedKeys: cl.ParkedKeys, ParkedMessages: cl.ParkedMessages, ParkingError: cl.ParkingError,
 			ParkedWaiting: cl.WaitingMessages, DamagedKeys: cl.DamagedKeys, NextDue: cl.NextDue,
 			Quarantine: cl.Quarantined, OldestAge: cl.OldestAge, Stalled: cl.Stalled, DecodeError: cl.ScreeningError,

@@ -105,7 +105,7 @@ var (
 	running       = gauge("weir_running_handlers", "Handlers at work.", "topic", "partition")
 	stuck         = gauge("weir_stuck_handlers", "Handlers that ignore their timeout.", "topic", "partition")
 	held          = gauge("weir_held_messages", "Messages that have used their attempts and hold their keys.", "topic", "partition")
-	postponed     = gauge("weir_postponed_messages", "Messages that are postponed again and again while others succeed.", "topic", "partition")
+	postponed     = gauge("weir_postponed_messages", "Messages that are postponed again and again while others succeed, or whose route is down.", "topic", "partition")
 	early         = gauge("weir_early_messages", "Messages that came too early, and wait while later ones of their keys go on.", "topic", "partition")
 	quarantine    = gauge("weir_quarantine", "1 while weir looks for a message that kills the process.", "topic", "partition")
 	stalled       = gauge("weir_stalled_seconds", "How long the claim has had a backlog while nothing ran or finished on it.", "topic", "partition")

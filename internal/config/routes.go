@@ -148,7 +148,9 @@ func (s *Subscription) setRoutedHandler(stdout, stderr io.Writer) error {
 		if err := own.setHandlers(stdout, stderr); err != nil {
 			errs = append(errs, fmt.Errorf("%s: route %s: %w", r.origin, r.name, err))
 		}
-		routes = append(routes, route.Route{Name: r.name, When: r.when, Handle: own.Consumer.Handler, Check: own.CheckHandler, Load: own.Consumer.Load})
+		routes = append(routes, route.Route{
+			Name: r.name, When: r.when, Handle: own.Consumer.Handler, Check: own.CheckHandler, Load: own.Consumer.Load, Log: own.Consumer.Logger,
+		})
 	}
 	table := s.newTable(routes)
 	s.Consumer.Handler = table.Handle

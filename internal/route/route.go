@@ -7,10 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/expr"
+	"github.com/weir/weir/internal/sched"
 )
 
 var errNoMatch = errors.New("no route matches the message")
@@ -24,12 +26,15 @@ type Route struct {
 	Handle weir.Handler
 	Check  func(context.Context) error
 	Load   func() float64
+
+	Log *slog.Logger // hears when the route goes down and comes back
 }
 
 // A Table is routes in the order in which they are tried.
 type Table struct {
 	routes   []Route
 	guards   []outageGuard // one for each route
+	breakers []breaker     // one for each route
 	when     *expr.List
 	attempts int
 }
@@ -40,7 +45,10 @@ func NewTable(routes []Route, attempts int) *Table {
 	for i := range routes {
 		exprs[i] = routes[i].When
 	}
-	return &Table{routes: routes, guards: make([]outageGuard, len(routes)), when: expr.NewList(exprs), attempts: attempts}
+	return &Table{
+		routes: routes, guards: make([]outageGuard, len(routes)), breakers: make([]breaker, len(routes)),
+		when: expr.NewList(exprs), attempts: attempts,
+	}
 }
 
 // NameOf returns the name of a message's route.
@@ -70,9 +78,42 @@ func (t *Table) Handle(ctx context.Context, m *weir.Message) error {
 	if err != nil {
 		return weir.Permanent(err)
 	}
+	r, id := &t.routes[i], sched.RouteID(i+1)
+	if t.isDown(i) && !t.breakers[i].admits() {
+		return &sched.RouteDownError{Route: id, All: t.allAreDown(), Err: r.wrap(errNotCalled)}
+	}
+	err = r.wrap(t.call(ctx, i, m))
+	if err != nil && t.isDown(i) {
+		return &sched.RouteDownError{Route: id, All: t.allAreDown(), Called: true, Err: err}
+	}
+	return err
+}
+
+// call passes a message to the handler of route i, and learns from the answer.
+func (t *Table) call(ctx context.Context, i int, m *weir.Message) error {
 	r := &t.routes[i]
 	attempt := m.Attempt // the handler may change m
-	return r.wrap(t.guards[i].judge(r.Handle(ctx, m), attempt == 1, attempt >= t.attempts))
+	err := r.Handle(ctx, m)
+	switch changed := t.breakers[i].record(m, err); {
+	case changed && err != nil:
+		r.Log.Error("a route is down: its messages wait at no cost in attempts, and single ones probe it until it is back")
+	case changed:
+		r.Log.Info("a route that was down succeeds again")
+	}
+	return t.guards[i].judge(err, attempt == 1, attempt >= t.attempts)
+}
+
+// isDown reports whether route i is down. An only route never is, since the scheduler sees its outage by itself.
+func (t *Table) isDown(i int) bool { return t.breakers[i].down.Load() && len(t.routes) > 1 }
+
+// allAreDown reports whether every route is down.
+func (t *Table) allAreDown() bool {
+	for i := range t.routes {
+		if !t.isDown(i) {
+			return false
+		}
+	}
+	return true
 }
 
 // Check fails while the handler of any route cannot be reached. It asks all at once, so that a slow one does not use up the others' time.

@@ -81,6 +81,7 @@ type claim struct {
 	held            int // messages that have used their attempts, and stay
 	early           int // messages that came too early
 	singledOut      int // messages that are postponed while others succeed
+	awaitingRoute   int // messages whose route is down
 
 	quarantine quarantine
 	parking    claimParking
@@ -218,7 +219,7 @@ func (s *Scheduler) end(c *claim) {
 func (s *Scheduler) dropWaitingLanes(c *claim) {
 	ofClaim := func(l *lane) bool { return l.claim() == c }
 	c.topic.throttle.scout = nil
-	c.topic.suspended.removeIf(ofClaim)
+	c.topic.removeSuspended(ofClaim)
 	c.topic.fields.held.removeIf(ofClaim)
 	c.topic.withheld = slices.DeleteFunc(c.topic.withheld, func(w withheld) bool { return ofClaim(w.lane) })
 	if c.sleeping > 0 {

@@ -43,6 +43,7 @@
 //	poison.go      whether a message that has used its attempts is to blame, or the handler
 //	budget.go      how many dead letters a topic may make
 //	outage.go      probing a handler that fails everything
+//	downroute.go   the same for one of the services behind a handler
 //	guard.go       leaving a message to another member that may be able to handle it
 //	postponed.go   messages that the handler asks to get later
 //	early.go       messages that came before one they depend on

@@ -45,6 +45,9 @@ type entry struct {
 	// That points to the message, so its further setbacks do not count against this member.
 	redelivered bool
 
+	// downRoute is the route that its last result said was down, or zero.
+	downRoute RouteID
+
 	// These are the attempts that it gets beyond Config.Attempts; see retryOrGiveUp.
 	extraAttempts uint8
 	repeatedLast  bool
@@ -105,6 +108,7 @@ func (c *claim) uncount(e *entry) {
 	if e.postponements.singledOut {
 		c.singledOut--
 	}
+	c.setDownRoute(e, 0)
 }
 
 // free takes an entry out of the buffer, and keeps its memory for reuse. It must be in no lane.

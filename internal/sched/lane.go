@@ -35,7 +35,7 @@ type waitKind uint8
 const (
 	notWaiting waitKind = iota
 	asleep              // it is in Scheduler.sleepers
-	suspended           // it is in its topic's suspended
+	suspended           // it is in its topic's suspended, or in the lanes of a downRoute
 )
 
 // claim returns the claim of a lane that has a head, or is parked.

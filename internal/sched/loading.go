@@ -30,10 +30,11 @@ type trouble struct {
 	redelivered   bool
 	repeatedLast  bool
 	extraAttempts uint8
+	downRoute     RouteID
 }
 
 func troubleOf(e *entry) *trouble {
-	return &trouble{e.setback, e.failure, e.postponements, e.held, e.expected, e.redelivered, e.repeatedLast, e.extraAttempts}
+	return &trouble{e.setback, e.failure, e.postponements, e.held, e.expected, e.redelivered, e.repeatedLast, e.extraAttempts, e.downRoute}
 }
 
 func (t *trouble) restore(e *entry) {
@@ -45,6 +46,7 @@ func (t *trouble) restore(e *entry) {
 	e.redelivered = t.redelivered
 	e.repeatedLast = t.repeatedLast
 	e.extraAttempts = t.extraAttempts
+	e.downRoute = t.downRoute
 }
 
 // entry returns an entry with nothing but the trouble, for the rules that count it.

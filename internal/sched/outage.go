@@ -114,7 +114,6 @@ func (s *Scheduler) endOutage(t *topic) {
 	t.outageEndedAt = s.now
 	s.updateClock(t)
 	t.ramp.restart(s.now)
-	s.notify(Notice{Kind: OutageEnded, Topic: t.name})
 	s.resume(t, t.suspended.len())
 }
 

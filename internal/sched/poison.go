@@ -75,7 +75,7 @@ func (t *topic) isProven(e *entry) bool {
 }
 
 // inDoubt reports whether the handler is down, or may be.
-func (t *topic) inDoubt() bool { return t.outage || t.mayBeOutage() }
+func (t *topic) inDoubt() bool { return t.isDown() || t.mayBeOutage() }
 
 // recordFailure adds to the topic's evidence that e has failed in job.
 func (s *Scheduler) recordFailure(job *Job, e *entry) {

@@ -172,7 +172,7 @@ func (s *Scheduler) LongestLanes(n int) []LongLane {
 				continue
 			}
 			long := LongLane{Claim: c.id, IsPartition: l.id.isPartition(), Size: size}
-			long.Fails = l.head != nil && l.head.hadSetback() || l.parked != nil && l.parked.Waits()
+			long.Fails = l.head != nil && (l.head.hadSetback() || l.head.downRoute != 0) || l.parked != nil && l.parked.Waits()
 			if !long.IsPartition {
 				key := l.tail.Message.Key
 				long.Key = string(key[:min(len(key), maxKeyBytes)])

@@ -37,8 +37,14 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 	case r.Outcome == Diverted:
 		s.divert(e, r)
 		return false
+	case r.DownRoute != 0 && (r.Outcome == Failed || r.Outcome == Postponed):
+		s.awaitRoute(e, r)
+		return true
+	case e.downRoute != 0 && r.DownRoute == 0:
+		s.leaveRoute(e)
 	}
 
+	c.setDownRoute(e, 0)
 	if e.route == Fallback {
 		e.route = Stable
 	}

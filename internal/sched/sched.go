@@ -128,6 +128,9 @@ func (s *Scheduler) setTimer(ticked bool) {
 		if t.nextProbe > s.now && (t.outage || t.suspended.len() > 0) {
 			s.wakeBy(t.nextProbe)
 		}
+		for _, route := range t.downRoutes {
+			s.wakeBy(route.nextProbe)
+		}
 	}
 	// One more tick after the last message, so that every claim learns of the
 	// room that it left.

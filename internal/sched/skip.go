@@ -65,7 +65,7 @@ func (s *Scheduler) hasten(c *claim, lanes []*lane) {
 	t := c.topic
 	s.sleepers.removeIf(take)
 	c.sleeping -= len(found)
-	t.suspended.removeIf(take)
+	t.removeSuspended(take)
 	t.fields.held.removeIf(take)
 	t.withheld = slices.DeleteFunc(t.withheld, func(w withheld) bool { return take(w.lane) })
 	c.ready.removeIf(take)

@@ -11,6 +11,7 @@ type ClaimStats struct {
 	Overdue         int   // those of them that run past their timeout, and have no worker
 	Joined          int   // batches that have some of its messages, and count as running on another claim
 	SingledOut      int   // messages that are postponed again and again while others succeed
+	AwaitingRoute   int   // messages whose route is down
 	Held            int   // messages that have used their attempts, and stay
 	Early           int   // messages that came too early
 	Quarantined     bool
@@ -53,7 +54,7 @@ func (s *Scheduler) Stats() []ClaimStats {
 func (s *Scheduler) claimStats(c *claim) ClaimStats {
 	stats := ClaimStats{
 		Claim: c.id, Buffered: c.buffered, Bytes: c.bytes, Running: c.jobs, Overdue: c.overdueJobs, Joined: c.joinedJobs,
-		SingledOut: c.singledOut, Held: c.held, Early: c.early,
+		SingledOut: c.singledOut, AwaitingRoute: c.awaitingRoute, Held: c.held, Early: c.early,
 		Quarantined: c.quarantine.inForce(), AwaitsWorker: c.awaitsWorker() && !c.awaitsBatch || s.mayRetry(c), AwaitsBatch: c.awaitsBatch,
 		Unfinished: int64(c.unsettled()-c.parking.copies.len()) + c.parking.messages,
 		ParkedKeys: len(c.parking.keys), ParkedMessages: c.parking.messages,
@@ -121,5 +122,6 @@ func (s *Scheduler) TopicStats(name string) TopicStats {
 			stats.Faults = t.newSetbacks
 		}
 	}
+	t.addDownRoutes(&stats)
 	return stats
 }

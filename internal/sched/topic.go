@@ -33,12 +33,16 @@ type topic struct {
 	budget      budget
 	fields      fieldCheck
 
+	// These belong to downroute.go.
+	downRoutes    []*downRoute
+	allRoutesDown bool
+
 	// away and guard are from the last Steering.
 	away     bool
 	guard    Guard
 	withheld []withheld
 
-	// clock measures Config.MaxWait. It stands still during a pause, an outage, or what may be one.
+	// clock measures Config.MaxWait. It stands still during a pause, an outage or what may be one, and while a route is down.
 	clock stopwatch
 }
 
@@ -80,7 +84,9 @@ func (s *Scheduler) recordSuccess(job *Job, e *entry) {
 		s.easeThrottle(t, e)
 	}
 	switch {
-	case t.outage:
+	case t.isDown():
+		t.allRoutesDown = false
+		s.notify(Notice{Kind: OutageEnded, Topic: t.name})
 		s.endOutage(t)
 	case t.suspended.len() == 0:
 	case e.held: // what was wrong with it may be mended for the others too
@@ -95,6 +101,9 @@ func (s *Scheduler) advanceTopics() {
 	for _, t := range s.topics {
 		if len(t.withheld) > 0 {
 			s.reviewWithheld(t)
+		}
+		if len(t.downRoutes) > 0 {
+			s.probeRoutes(t)
 		}
 		// In an outage, the messages of deferred claims were never tried, and make the better probes.
 		hasBetterProbes := t.outage && t.deferred.len() > 0
@@ -137,6 +146,6 @@ func (s *Scheduler) updateClock(t *topic) {
 	if w.stopped {
 		w.lost += s.now - w.stoppedAt
 	}
-	w.stopped = t.outage || t.mayBeOutage() || s.paused
+	w.stopped = t.outage || t.mayBeOutage() || len(t.downRoutes) > 0 || s.paused
 	w.stoppedAt = s.now
 }

@@ -149,11 +149,13 @@ const (
 
 // A Result is an outcome, with its error and delay.
 type Result struct {
-	Outcome   Outcome
-	NoCause   bool          // Err only names the outcome, so there is nothing to warn of
-	Throttled bool          // for Postponed: the handler's service limits its rate
-	Delay     time.Duration // for Postponed; zero asks for a backoff
-	Err       error
+	Outcome       Outcome
+	NoCause       bool          // Err only names the outcome, so there is nothing to warn of
+	Throttled     bool          // for Postponed: the handler's service limits its rate
+	AllRoutesDown bool          // for a DownRoute: so is every other
+	DownRoute     RouteID       // see RouteDownError
+	Delay         time.Duration // for Postponed; zero asks for a backoff
+	Err           error
 }
 
 // A Job is one call of the handler. The caller sets its results and returns it

@@ -157,9 +157,9 @@ func mayBeParked(l *lane) bool {
 	return e.Invalid == nil || l.wait == asleep
 }
 
-// mayBeToBlame reports whether e has had a setback that is, for all that is known, its own.
+// mayBeToBlame reports whether e has had a setback that is, for all that is known, its own or its route's.
 func (t *topic) mayBeToBlame(e *entry) bool {
-	return e.hadSetback() && (t.isProven(e) || !t.inDoubt() && t.newSetbacks < 2)
+	return (e.hadSetback() || e.downRoute != 0) && (t.isProven(e) || !t.inDoubt() && t.newSetbacks < 2)
 }
 
 // waitsForLong reports whether a lane's attempts or due time should outlast a crash.
@@ -177,7 +177,7 @@ func (s *Scheduler) waitsForLong(l *lane) bool {
 	case l.wait != asleep:
 		return false
 	case e.outcome == Postponed:
-		return wait >= longWaitInOutage || wait >= longWait-tick && !t.outage
+		return wait >= longWaitInOutage || wait >= longWait-tick && !t.isDown()
 	}
 	return t.mayBeToBlame(e) && (wait >= longWait-tick || c.quarantine.crashes > 0 && e.attempt > 2)
 }
@@ -209,7 +209,7 @@ func (s *Scheduler) isSlow(l *lane) bool {
 
 // floodingTenants returns the tenants whose messages keep a claim from reading on to those of others.
 func (s *Scheduler) floodingTenants(c *claim) map[parking.Text]bool {
-	if !s.cfg.Tenants || c.topic.outage || !c.crowded && !s.isNearlyFull(c) {
+	if !s.cfg.Tenants || c.topic.isDown() || !c.crowded && !s.isNearlyFull(c) {
 		return nil
 	}
 	// A flood has long runs of one tenant, so it is counted by runs.

@@ -222,6 +222,8 @@ func (w *world) finishCall(c *call) {
 // handle returns the handler's result for one message.
 func (w *world) handle(r *record) sched.Result {
 	switch {
+	case w.routeGoesDown && r.lane%2 == 1 && w.now > faultPeriod/4 && w.now < faultPeriod/2:
+		return sched.Result{Outcome: sched.Postponed, DownRoute: 1, NoCause: w.oneIn(2), Err: errHandler}
 	case r.behaviour == poison:
 		return sched.Result{Outcome: sched.Failed, Err: errHandler}
 	case r.behaviour == malformed:

@@ -1,0 +1,96 @@
+package route
+
+import (
+	"fmt"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+const (
+	// downAfter is how many different messages must fail or be postponed, with no success between them, before their
+	// route is down. It is less than the scheduler's count for an outage, so that the route is blamed before the topic.
+	downAfter = 8
+
+	// The wait from a probe's answer to the next probe doubles from the first to the second.
+	minProbeWait = 20 * time.Millisecond
+	maxProbeWait = time.Second
+
+	// probePatience is how long a probe that has no answer keeps the next from starting.
+	probePatience = 10 * time.Second
+
+	// maxKnown is how many messages a breaker remembers. It forgets them all when it has more.
+	maxKnown = 1 << 14
+)
+
+var (
+	errNotCalled = fmt.Errorf("%w with no call, since the route is down", weir.Postpone(0))
+
+	seed = maphash.MakeSeed()
+)
+
+// A breaker knows whether a route is down, and then lets only single probes through to its service.
+type breaker struct {
+	down atomic.Bool // it changes under mu
+
+	mu        sync.Mutex
+	setbacks  int             // how many messages have first failed or been postponed since the last success
+	known     map[uint64]bool // the messages that have ever been counted, so that the retries of bad ones do not add up
+	nextProbe time.Time
+	probeWait time.Duration
+}
+
+// admits reports whether a route that is down may be called now, as a probe.
+func (b *breaker) admits() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	if now.Before(b.nextProbe) {
+		return false
+	}
+	b.nextProbe = now.Add(probePatience)
+	b.probeWait = min(2*b.probeWait, maxProbeWait)
+	return true
+}
+
+// record takes the handler's error for a message, and reports whether the route has gone down or come back with that.
+func (b *breaker) record(m *weir.Message, err error) (changed bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err == nil {
+		b.setbacks = 0
+		return b.down.Swap(false)
+	}
+	outcome := weir.OutcomeOf(err)
+	if (outcome == weir.OutcomeFailed || outcome == weir.OutcomePostponed) && b.learn(m) {
+		b.setbacks++
+	}
+	changed = b.setbacks >= downAfter && !b.down.Swap(true)
+	if changed {
+		b.probeWait = minProbeWait
+	}
+	b.nextProbe = time.Now().Add(b.probeWait)
+	return changed
+}
+
+// learn remembers a message, and reports whether it is new. On a queue only its id or its content tells it from others.
+func (b *breaker) learn(m *weir.Message) (isNew bool) {
+	type identity struct {
+		topic, id  string
+		partition  int32
+		offset     int64
+		key, value uint64
+	}
+	hash := maphash.Comparable(seed, identity{m.Topic, m.ID, m.Partition, m.Offset, maphash.Bytes(seed, m.Key), maphash.Bytes(seed, m.Value)})
+	if b.known[hash] {
+		return false
+	}
+	if b.known == nil || len(b.known) >= maxKnown {
+		b.known = map[uint64]bool{}
+	}
+	b.known[hash] = true
+	return true
+}
