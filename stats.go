@@ -90,7 +90,7 @@ type ClaimStats struct {
 	ParkingError error
 
 	// DecodeError says why messages have waited for some seconds to be decoded or filtered, or is nil. Either the
-	// schema registry is away, or the Decoder or the Filter fails on every message.
+	// schema registry is away, or the Decoder or the Filter fails on too many messages.
 	DecodeError error
 
 	// Running is the number of handlers at work.

@@ -131,7 +131,7 @@ var (
 	parkingDenied = gauge("weir_parking_denied", "1 while the member lacks the permission to park.", "topic")
 
 	filtered      = counter("weir_filtered_messages_total", "Messages that the filter has dropped.", "topic")
-	decodingWaits = gauge("weir_decoding_blocked", "1 while messages wait for the schema registry, or since none can be decoded or filtered.", "topic", "partition")
+	decodingWaits = gauge("weir_decoding_blocked", "1 while messages wait for the schema registry, or since too many cannot be decoded or filtered.", "topic", "partition")
 
 	figures = []figure{
 		filtered, decodingWaits,

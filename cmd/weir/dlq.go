@@ -200,7 +200,7 @@ messages' headers are left out.`,
 }
 
 func dlqReplayCommand() *cobra.Command {
-	replay := dlqChange{question: "Replay", done: "replayed", apply: (*dlq.Client).Replay}
+	replay := dlqChange{question: "Replay", done: "replayed", caution: dlq.ReplayCaution, apply: (*dlq.Client).Replay}
 	cmd := replay.attach(&cobra.Command{
 		Use:   "replay [ID...] [flags]",
 		Short: "Send dead letters back to their group",
@@ -244,6 +244,7 @@ func dlqPurgeCommand() *cobra.Command {
 type dlqChange struct {
 	dlqFlags
 	question, done string // the verb, as it is printed before and after
+	caution        string // a line for the preview, or ""
 	apply          func(*dlq.Client, context.Context, dlq.Filter, func(dlq.Listing)) (dlq.Result, error)
 
 	// These are for a replay with a corrected body.
@@ -278,6 +279,9 @@ func (c *dlqChange) run(cmd *cobra.Command, client *dlq.Client) (err error) {
 		c.bar.clear()
 		printListing(out, client, &l)
 		_, _ = io.WriteString(out, correction)
+		if l.Count > 0 && c.caution != "" {
+			printLine(out, c.caution)
+		}
 	}
 	if !c.yes {
 		if result.Listing, err = client.List(cmd.Context(), c.filter, dlq.ListOptions{}); err != nil {

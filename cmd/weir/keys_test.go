@@ -73,7 +73,7 @@ func TestRepairsKeepAKeysOrder(t *testing.T) {
 	weir(`{"id":"b","event":"stray"}`, replay, 1, "nothing was replayed", "has the key b")
 	weir(`{"id":"a","event":`, replay, 1, "nothing was replayed", "is not valid JSON")
 	weir(`{"event":"stray"}`, replay, 1, "has no key")
-	weir(`{"id":"a","event":"packed"}`, replay, 0, `{"id":"a","packed":1}`, `{"id":"a","event":"packed"}`, "Its body is replaced", "replayed 1")
+	weir(`{"id":"a","event":"packed"}`, replay, 0, `{"id":"a","packed":1}`, `{"id":"a","event":"packed"}`, "Its body is replaced", "may already have run", "replayed 1")
 	weir("", "resume", 0)
 	testkit.Wait(t, "all four", func() bool { return handled.Count(" ") == 4 })
 	testkit.Equal(t, "handled", handled.String(), "created paid packed shipped ")

@@ -302,7 +302,7 @@ func TestARegistryThatIsAwayOrWrongCostsNoMessage(t *testing.T) {
 	}{
 		"away":             {http.StatusServiceUnavailable, "", "HTTP 503"},
 		"no registry":      {http.StatusNotFound, "404 page not found", "check the URL"},
-		"another registry": {http.StatusNotFound, `{"error_code":40403}`, "no message can be decoded"},
+		"another registry": {http.StatusNotFound, `{"error_code":40403}`, "too many messages cannot be decoded"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

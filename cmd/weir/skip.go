@@ -28,7 +28,7 @@ func skipCommand() *cobra.Command {
 Its key goes on without it, and weir dlq replay can send it back. If its handler
 is running, that is cancelled. If several are stuck, pick one with the flags.
 
-With --invalid, end a hold on messages of which none can be decoded or filtered.`,
+With --invalid, end a hold on messages that cannot be decoded or filtered.`,
 		Example: "  weir skip" + exampleGroup + " --key cart-81",
 		Args:    cobra.NoArgs,
 		RunE:    s.withMonitor(s.run),
@@ -42,7 +42,7 @@ With --invalid, end a hold on messages of which none can be decoded or filtered.
 	// The help shows no default that is "0", and -1 would only puzzle.
 	flags.Lookup("partition").DefValue = "0"
 	flags.Lookup("offset").DefValue = "0"
-	flags.BoolVar(&s.invalid, "invalid", false, "all messages that are held since none can be decoded or filtered")
+	flags.BoolVar(&s.invalid, "invalid", false, "all messages that are held since they cannot be decoded or filtered")
 	config.CommandLineOnly(flags, "key", "partition", "offset", "id", "invalid")
 	for _, selector := range []string{"key", "partition", "offset", "id"} {
 		cmd.MarkFlagsMutuallyExclusive("invalid", selector)
@@ -89,7 +89,7 @@ func (s *skipFlags) endHolds(cmd *cobra.Command, monitor *status.Monitor) error 
 	for _, h := range holds {
 		printLine(out, plain.Text(fmt.Sprintf("Member %s holds the messages of %s: %s", h.Member, h.Topic, h.Error)))
 	}
-	printLine(out, "They and all later ones will become dead letters, until one passes. If the registry or the filter is wrong, that is the whole topic.")
+	printLine(out, "They and all later ones that fail will become dead letters, until such failures are rare again. If the registry or the filter is wrong, that may be the whole topic.")
 	if !s.yes && !confirm(cmd, "Skip them?") {
 		return nil
 	}

@@ -91,7 +91,7 @@ $("replay-all").onclick = async () => {
   const until = listing.complete ? listing.letters[0].failed_at : undefined;
   const picked = [filter.key && `the key ${filter.key}`, filter.reason && `the reason ${filter.reason}`, (filter.pattern || filter.error) && `the error “${filter.pattern || filter.error}”`].filter(Boolean);
   const which = picked.length ? `Those with ${picked.join(" and ")} go` : "They go";
-  if (!await ask(`Replay ${what}?`, `${which} back to this group, and to no other. The messages of each key keep their order. One that fails again becomes a dead letter again.`, "Replay")) return;
+  if (!await ask(`Replay ${what}?`, `${which} back to this group, and to no other. The messages of each key keep their order, but later ones of that key may already have run. One that fails again becomes a dead letter again.`, "Replay")) return;
   $("find").focus();
   replay({...filter, until});
 };

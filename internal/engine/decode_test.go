@@ -309,21 +309,21 @@ func TestAMessageThatCannotBeDecodedIsADeadLetterThatSaysWhy(t *testing.T) {
 	onEncodedTopic(t, func(s *encodedTopic) {
 		unknown := broker.Message{Key: testkit.Encoded(1, `"a"`), Value: testkit.Encoded(testkit.UnknownSchema, "{}")}
 		misfit := broker.Message{Key: testkit.Encoded(1, `"bad"`), Value: []byte("\x00\x01zz")}
-		s.send(slices.Repeat([]broker.Message{unknown}, 500)...)
+		s.send(slices.Repeat([]broker.Message{unknown}, 5)...)
 		s.publish(1, 2, "a", "bad")
 		s.send(misfit) // It follows its key into the parking log.
 		s.publish(1, 2, "a", "bad")
 		m := s.start()
 		pass(time.Second)
-		testkit.Equal(s, "dead letters of a", len(s.letters()), 500)
+		testkit.Equal(s, "dead letters of a", len(s.letters()), 5)
 		s.checkAllRanInOrder(m)
 
 		letters := s.letters()
-		testkit.Equal(s, "dead letters", len(letters), 501)
+		testkit.Equal(s, "dead letters", len(letters), 6)
 		for i, want := range map[int]struct {
 			broker.Message
 			cause string
-		}{0: {unknown, "cannot be decoded: the registry has no schema 99"}, 500: {misfit, "cannot be decoded: it does not fit schema 1"}} {
+		}{0: {unknown, "cannot be decoded: the registry has no schema 99"}, 5: {misfit, "cannot be decoded: it does not fit schema 1"}} {
 			l := &letters[i]
 			got := fmt.Sprintf("%q %q %s %s", l.Key, l.Value, testkit.Header(l, "weir-reason"), testkit.Header(l, "weir-error"))
 			testkit.Equal(s, "dead letter", got, fmt.Sprintf("%q %q invalid %s", want.Key, want.Value, want.cause))
@@ -368,7 +368,7 @@ func TestTheWrongRegistryHoldsTheTopic(t *testing.T) {
 				testkit.Equal(s, "dead letters", len(s.letters()), c.letters)
 				testkit.Equal(s, "the buffer is kept", m.Sum().Buffered <= 1000, true)
 				s.wantStuck(status.CauseUndecodable, "the registry has no schema")
-				testkit.Contains(s, m.Log.String(), "no message can be decoded")
+				testkit.Contains(s, m.Log.String(), "too many messages cannot be decoded")
 
 				s.decoder.Set(testkit.RegistryUp)
 				pass(time.Minute)

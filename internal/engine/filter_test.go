@@ -91,7 +91,7 @@ func TestAFilterThatFailsOnEverythingHoldsTheTopic(t *testing.T) {
 		m := s.start()
 		pass(time.Minute)
 		s.wantStuck(status.CauseFilterError, "no such key: tpye")
-		testkit.Contains(s, m.Log.String(), "the filter fails on every message")
+		testkit.Contains(s, m.Log.String(), "the filter fails on too many messages")
 		mended.Store(true)
 		s.checkAllRanInOrder(m)
 		testkit.Equal(s, "dead letters", len(s.letters()), 0)
@@ -179,7 +179,7 @@ func TestADebugBundleHasNoBodyFromAFiltersError(t *testing.T) {
 			testkit.Must(s, err)
 		}).DebugBundle
 		events := strings.Join(bundle.Events, "\n")
-		testkit.Contains(s, events, "the filter fails on every message")
+		testkit.Contains(s, events, "the filter fails on too many messages")
 		testkit.Equal(s, "it has the body", strings.Contains(events, "4111 1111"), false)
 		testkit.Contains(s, m.Log.String(), "4111 1111")
 	})

@@ -22,7 +22,7 @@ const (
 	// suspectRetry is how often a line's first message is screened again while it is a suspect.
 	suspectRetry = time.Second
 
-	// otherRetries is how many of the suspects behind it are screened again with it.
+	// otherRetries is how many of the suspects behind it may fail again with it, before the rest are left for the next time.
 	otherRetries = 16
 )
 
@@ -57,8 +57,11 @@ type line struct {
 // A waitingMessage is a message in a line.
 type waitingMessage struct {
 	*broker.Message
-	arrived   sched.Time
-	suspicion suspicion // needs the engine's lock
+	arrived sched.Time
+
+	// These need the engine's lock. counted is the evidence that it has given while it waited.
+	suspicion suspicion
+	counted   evidence
 }
 
 // An obstacle is why messages cannot be screened. It is zero while they can.
@@ -277,8 +280,8 @@ func (l *line) isToBlame(queue []*waitingMessage, x *screened) bool {
 	return false
 }
 
-// searchForSuccess screens the messages behind the first until one succeeds where that has failed. It takes
-// those that it has not seen, and then a few of the others in turn, since the cause may have been mended.
+// searchForSuccess screens the messages behind the first until enough succeed where that has failed. It takes
+// those that it has not seen, and then the other suspects in turn, since the cause may have been mended.
 func (l *line) searchForSuccess(queue []*waitingMessage) {
 	var x screened
 	goesOn := func(m *waitingMessage) bool {
@@ -291,10 +294,18 @@ func (l *line) searchForSuccess(queue []*waitingMessage) {
 			return
 		}
 	}
-	for range min(otherRetries, seenBefore-1) {
+	failures := 0
+	for i := 1; i < seenBefore && failures < otherRetries; i++ {
 		l.retried = 1 + l.retried%(seenBefore-1)
-		if m := queue[l.retried]; l.isSuspect(m) && !goesOn(m) {
+		m := queue[l.retried]
+		if !l.isSuspect(m) {
+			continue
+		}
+		if !goesOn(m) {
 			return
+		}
+		if x.hasFailed() {
+			failures++
 		}
 	}
 }
@@ -305,7 +316,7 @@ func (l *line) isSuspect(m *waitingMessage) bool {
 	return m.suspicion.doubt != nil
 }
 
-// record takes in that m has been screened as x, and reports whether first still needs a success to be blamed.
+// record takes in that m has been screened as x, and reports whether first still needs successes to be blamed.
 func (l *line) record(first, m *waitingMessage, x *screened) bool {
 	c := l.claim
 	c.engine.mu.Lock()
@@ -314,11 +325,15 @@ func (l *line) record(first, m *waitingMessage, x *screened) bool {
 		return false
 	}
 	now := c.engine.clock.now()
-	c.totals.doubts.observe(now, x.evidence)
+	fresh := x.evidence.without(m.counted)
+	m.counted.add(fresh)
+	c.totals.doubts.observe(now, fresh)
 	if x.hasFailed() {
-		c.totals.doubts.suspect(now, &m.suspicion, x.verdict)
+		c.totals.doubts.suspect(now, &m.suspicion, x.failedAt)
+	} else {
+		m.suspicion.withdraw()
 	}
-	return first.suspicion.isOpen() && !first.suspicion.doubt.overruled
+	return first.suspicion.needsSuccesses()
 }
 
 // pass hands over a batch of the line's first messages.
@@ -334,6 +349,7 @@ func (l *line) pass(b *screenedBatch) {
 	arrived := l.queue[0].arrived
 	for _, m := range l.queue[:n] {
 		m.suspicion.withdraw()
+		b.evidence = b.evidence.without(m.counted)
 		l.bytes -= m.Size()
 	}
 	clear(l.queue[:n])
@@ -352,7 +368,7 @@ func newScreening(c *claim) *screening {
 	return &screening{
 		source:  line{claim: c, wake: make(chan struct{}, 1)},
 		replays: line{claim: c, wake: make(chan struct{}, 1), replays: true},
-		parked:  parkedScreening{suspects: map[parkedID]*suspicion{}},
+		parked:  parkedScreening{suspects: map[parkedID]*suspicion{}, counted: map[uint64]int64{}},
 	}
 }
 
@@ -367,7 +383,7 @@ func (s *screening) unscreened() sched.Unscreened {
 		}
 	}
 	if l := &s.source; len(l.queue) > 0 {
-		u.ReadOn = l.queue[0].suspicion.isOpen() && l.obstacle.verdict != unavailable
+		u.ReadOn = l.queue[0].suspicion.needsSuccesses() && l.obstacle.verdict != unavailable
 	}
 	return u
 }

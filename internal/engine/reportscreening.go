@@ -95,7 +95,7 @@ func (e *Engine) sampleObstacles(now sched.Time) {
 	}
 }
 
-// nameHold gives the topic a serial for as long as it is held because no message passes. The serial is
+// nameHold gives the topic a serial for as long as it is held because too few messages pass. The serial is
 // negative, so that no message has it, and random, so that an old command fits no later hold.
 func (t *topicTotals) nameHold() {
 	switch {
@@ -110,8 +110,8 @@ func (t *topicTotals) nameHold() {
 func (e *Engine) endHold(serial int64) {
 	for topic, t := range e.totals.topics {
 		if t.holdSerial == serial {
-			t.doubts.of(t.obstacle.verdict).overruled = true
-			e.log.Locked.Warn("by command, messages that cannot be decoded or filtered are no longer held, until one passes", "topic", topic)
+			t.doubts.overrule(e.clock.now(), t.obstacle.verdict)
+			e.log.Locked.Warn("by command, messages that cannot be decoded or filtered are no longer held, until they are rare again", "topic", topic)
 		}
 	}
 }
@@ -127,11 +127,11 @@ var obstacleKinds = [...]struct {
 	},
 	undecodable: {
 		member.NothingDecodes,
-		"no message can be decoded, so they are held until one can; check that --schema-registry is the producers' registry",
+		"too many messages cannot be decoded, so they are held until enough others can; check that --schema-registry is the producers' registry",
 	},
 	filterFailed: {
 		member.FilterFails,
-		"the filter fails on every message, so they are held until it answers for one; check the filter",
+		"the filter fails on too many messages, so they are held until it answers for enough others; check the filter",
 	},
 }
 

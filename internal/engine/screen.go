@@ -34,6 +34,7 @@ type screened struct {
 	isDecoded bool
 
 	verdict  verdict
+	failedAt stage // if hasFailed
 	err      error // for a verdict other than kept and dropped
 	lacks    error // it lacks its key or id
 	evidence evidence
@@ -97,6 +98,7 @@ func (in *intake) decode(ctx context.Context, m *broker.Message, x *screened) (k
 	key, value, err := decoding.Decode(ctx, in.decoder, m)
 	if err != nil && !decoding.IsUnavailable(err) {
 		x.verdict = undecodable
+		x.failedAt = atDecoder
 		x.err = fmt.Errorf("cannot be decoded: %w", err)
 		key, err = decoding.Key(ctx, in.decoder, m)
 	}
@@ -107,7 +109,7 @@ func (in *intake) decode(ctx context.Context, m *broker.Message, x *screened) (k
 	case value != nil:
 		x.view.Value = value
 		x.view.Properties = withJSONType(m.Properties)
-		x.evidence.decoded = true
+		x.evidence.passed[atDecoder] = 1
 	case x.verdict == kept && len(m.Value) > 0:
 		x.evidence.plain = 1
 	}
@@ -131,13 +133,18 @@ func withJSONType(properties []broker.Header) []broker.Header {
 
 // applyFilter asks the filter about x.
 func (in *intake) applyFilter(x *screened) {
+	at := atFilter
+	if len(x.view.Value) == 0 {
+		at = atFilterOfEmpty
+	}
 	keep, err := in.filter.ask(&x.view)
 	if err != nil {
 		x.verdict = filterFailed
+		x.failedAt = at
 		x.err = fmt.Errorf("the filter failed: %w", err)
 		return
 	}
-	x.evidence.filtered = true
+	x.evidence.passed[at] = 1
 	if !keep {
 		x.verdict = dropped
 	}

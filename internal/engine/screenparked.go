@@ -25,6 +25,10 @@ type parkedScreening struct {
 	suspects map[parkedID]*suspicion
 	fetching bool
 
+	// counted has, for each run with an undecided message, the number of the first that has not given its evidence.
+	// Those before it are loaded again and again.
+	counted map[uint64]int64
+
 	// obstacle lasts until a time, or until undecided is loaded and screened.
 	obstacle  obstacle
 	until     sched.Time
@@ -40,6 +44,7 @@ type parkedID struct {
 type failedLoad struct {
 	id      parkedID
 	verdict verdict
+	at      stage
 	invalid *sched.Invalid // of its arrival
 }
 
@@ -60,10 +65,13 @@ func (c *claim) screenLoaded(call *sched.ParkingCall) []sched.Arrival {
 			c.fetchBriefly(loaded.Message, x)
 			mayFetch = x.verdict != unavailable
 		}
+		if c.isCounted(parkedID{loaded.Run, loaded.Number}, x) {
+			x.evidence = evidence{}
+		}
 		in.add(b, x, loaded.Message)
 		isDropped = append(isDropped, x.verdict == dropped)
 		if x.err != nil {
-			failed = append(failed, failedLoad{parkedID{loaded.Run, loaded.Number}, x.verdict, b.arrivals[len(b.arrivals)-1].Invalid})
+			failed = append(failed, failedLoad{parkedID{loaded.Run, loaded.Number}, x.verdict, x.failedAt, b.arrivals[len(b.arrivals)-1].Invalid})
 		}
 	}
 	b.detach()
@@ -78,6 +86,15 @@ func (c *claim) screenLoaded(call *sched.ParkingCall) []sched.Arrival {
 		}
 	}
 	return arrivals
+}
+
+// isCounted reports whether a message that is screened as x has given its evidence at an earlier load.
+func (c *claim) isCounted(id parkedID, x *screened) bool {
+	e, p := c.engine, &c.screening.parked
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	isMended := p.suspects[id] != nil && x.err == nil
+	return id.number < p.counted[id.run] && !isMended
 }
 
 // fetchBriefly has m's schema fetched, unless a fetch is under way. If that is quick, it screens m anew into x.
@@ -125,11 +142,12 @@ func (c *claim) judgeLoaded(b *screenedBatch, loaded []parking.Copy, failed []fa
 		if p.suspects[f.id] == nil {
 			p.suspects[f.id] = new(suspicion)
 		}
-		c.totals.doubts.suspect(now, p.suspects[f.id], f.verdict)
+		c.totals.doubts.suspect(now, p.suspects[f.id], f.at)
 	}
 	c.observe(b)
 
 	undecided := map[parkedID]bool{}
+	isReloaded := map[uint64]bool{}
 	for _, f := range failed {
 		if f.verdict != unavailable && p.suspects[f.id].blame(now) {
 			continue
@@ -139,8 +157,14 @@ func (c *claim) judgeLoaded(b *screenedBatch, loaded []parking.Copy, failed []fa
 		}
 		f.invalid.Kind = sched.Undecided
 		undecided[f.id] = true
+		isReloaded[f.id.run] = isReloaded[f.id.run] || f.verdict != unavailable
 	}
 	for _, m := range loaded {
+		if isReloaded[m.Run] {
+			p.counted[m.Run] = max(p.counted[m.Run], m.Number+1)
+		} else if m.Number+1 >= p.counted[m.Run] {
+			delete(p.counted, m.Run)
+		}
 		if id := (parkedID{m.Run, m.Number}); !undecided[id] {
 			p.forget(id)
 		}

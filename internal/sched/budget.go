@@ -1,11 +1,11 @@
 package sched
 
 const (
-	// fullBudget is how many dead letters a topic may make before successes have to earn more.
-	fullBudget = 10
+	// FullBudget is how many dead letters a topic may make before successes have to earn more.
+	FullBudget = 10
 
-	// successesPerDeadLetter is how many successes earn one more.
-	successesPerDeadLetter = 10
+	// SuccessesPerDeadLetter is how many successes earn one more.
+	SuccessesPerDeadLetter = 10
 
 	// surplusLockedAfter is how many new setbacks in a row put the surplus out of reach.
 	surplusLockedAfter = 5
@@ -14,7 +14,7 @@ const (
 // A budget limits how many failing messages of a topic become dead letters, so that a handler which fails
 // most messages cannot empty the topic into them.
 type budget struct {
-	left int // at most fullBudget
+	left int // at most FullBudget
 
 	// surplus is budget beyond the full one. It is earned only while more messages are being retried than
 	// the full one covers, and shrinks as they leave. So a thousand bad messages can pass, and yet an
@@ -26,9 +26,9 @@ func (b *budget) total() int { return b.left + b.surplus }
 
 // earn adds one dead letter to the budget, if there is room. retrying is the topic's count of messages with a setback.
 func (b *budget) earn(retrying int) {
-	if b.left < fullBudget {
+	if b.left < FullBudget {
 		b.left++
-	} else if b.surplus < retrying-fullBudget {
+	} else if b.surplus < retrying-FullBudget {
 		b.surplus++
 	}
 }

@@ -79,7 +79,7 @@ func decodeMarker(b []byte) (marker, bool) {
 	running := int(b[8])
 	rest := b[markerHead:body]
 	suspectBytes := len(rest) - 4*running
-	if running > maxFingerprints || suspectBytes < 0 || suspectBytes%5 != 0 || suspectBytes/5 > maxFingerprints || m.budget > fullBudget {
+	if running > maxFingerprints || suspectBytes < 0 || suspectBytes%5 != 0 || suspectBytes/5 > maxFingerprints || m.budget > FullBudget {
 		return marker{}, false
 	}
 	for range running {

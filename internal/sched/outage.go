@@ -131,7 +131,7 @@ func (t *topic) expectRedelivery(e *entry) {
 func (t *topic) forgetSetback(e *entry) {
 	if e.hadSetback() {
 		t.retrying--
-		t.budget.surplus = min(t.budget.surplus, max(0, t.retrying-fullBudget))
+		t.budget.surplus = min(t.budget.surplus, max(0, t.retrying-FullBudget))
 	}
 }
 

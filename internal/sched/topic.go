@@ -53,7 +53,7 @@ func (s *Scheduler) topicOf(name string) *topic {
 			return t
 		}
 	}
-	t := &topic{name: name, budget: budget{left: fullBudget}, maxRunning: s.cfg.Concurrency, ramp: ramp{limit: float64(s.cfg.Concurrency)}}
+	t := &topic{name: name, budget: budget{left: FullBudget}, maxRunning: s.cfg.Concurrency, ramp: ramp{limit: float64(s.cfg.Concurrency)}}
 	s.topics = append(s.topics, t)
 	return t
 }
@@ -73,7 +73,7 @@ func (s *Scheduler) recordSuccess(job *Job, e *entry) {
 	t.lastSuccessAt = s.now
 	t.lastSuccessOrdinal = max(t.lastSuccessOrdinal, job.ordinal)
 	t.newSetbacks, t.faults, t.permanents = 0, 0, 0
-	if t.successes%successesPerDeadLetter == 0 {
+	if t.successes%SuccessesPerDeadLetter == 0 {
 		t.budget.earn(t.retrying)
 	}
 	if e.lane.size == 1 && e.parked == nil {

@@ -20,6 +20,9 @@ import (
 // maxBatchBytes bounds the size of a batch, as ops.MaxReplay bounds its count.
 const maxBatchBytes = 4 << 20
 
+// ReplayCaution is a sentence for the preview of a replay.
+const ReplayCaution = "Later messages of these keys may already have run, so a replay can undo a newer change or bring back what was deleted."
+
 // Replay sends the letters that match f back to their group, in the order of their messages. It calls preview with what
 // it has selected, before it sends any. If ctx ends it finishes the batch that is under way, so another call goes on from there.
 //

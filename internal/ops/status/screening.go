@@ -20,12 +20,12 @@ var obstacles = map[member.Obstacle]struct {
 		"Nothing is being lost, and no attempt is counted: weir goes on by itself when the registry is back. Check the registry, and the URL and login in --schema-registry.",
 	},
 	member.NothingDecodes: {
-		CauseUndecodable, "can decode no message",
-		"Check that --schema-registry is the registry that the producers use. weir holds the messages until one decodes, and then makes dead letters of those that still do not. If they are bad, weir skip --invalid does that now.",
+		CauseUndecodable, "has too many messages that it cannot decode",
+		"Check that --schema-registry is the registry that the producers use. weir holds the messages until enough others decode, and then makes dead letters of those that still do not. If they are bad, weir skip --invalid does that now.",
 	},
 	member.FilterFails: {
-		CauseFilterError, "has a filter that fails on every message",
-		"Try the filter with weir peek. weir holds the messages until the filter answers for one, and then makes dead letters of those on which it still fails. If they are bad, weir skip --invalid does that now.",
+		CauseFilterError, "has a filter that fails on too many messages",
+		"Try the filter with weir peek. weir holds the messages until the filter answers for enough others, and then makes dead letters of those on which it still fails. If they are bad, weir skip --invalid does that now.",
 	},
 }
 
