@@ -42,8 +42,8 @@ type event struct {
 }
 
 // HandleBatch is a weir.BatchHandler that posts a CloudEvents JSON batch. A reply of 207 lists
-// the messages that failed, and any other status holds for the whole batch. It waits for a late
-// reply as Handle does.
+// the messages that failed, and so does another 2xx with such a list. Any other status holds
+// for the whole batch. It waits for a late reply as Handle does.
 func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 	body, err := h.encodeBatch(batch)
 	if err != nil {
@@ -66,7 +66,7 @@ func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 	case resp.StatusCode == http.StatusMultiStatus && !h.outcomes.names(http.StatusMultiStatus):
 		return h.outcomesOf(resp, len(batch))
 	default:
-		return h.outcomeOf(ctx, resp, stop)
+		return h.outcomeOf(ctx, resp, stop, len(batch))
 	}
 }
 

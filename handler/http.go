@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"golang.org/x/time/rate"
+
 	"github.com/weir/weir"
 )
 
@@ -41,7 +43,7 @@ type HTTPConfig struct {
 	// ContentType is for messages that name none. Default DefaultContentType.
 	ContentType string
 
-	// Logger hears of headers that are left out. Default slog.Default().
+	// Logger hears of headers that are left out, and of failures in a reply that are not read. Default slog.Default().
 	Logger *slog.Logger
 }
 
@@ -57,6 +59,9 @@ type HTTP struct {
 	connections *connections
 	omissions   *omissionLog
 	minLateWait time.Duration
+
+	log         *slog.Logger
+	unreadLists *rate.Sometimes // limits the warnings about a list of failures that cannot be read
 }
 
 // NewHTTP checks cfg, without connecting.
@@ -94,6 +99,8 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 		contentType: cmp.Or(cfg.ContentType, DefaultContentType),
 		connections: newConnections(&at),
 		omissions:   newOmissionLog(cfg.Logger),
+		log:         cmp.Or(cfg.Logger, slog.Default()),
+		unreadLists: &rate.Sometimes{First: 10, Interval: time.Second},
 		minLateWait: minLateWait,
 	}, nil
 }
@@ -127,7 +134,7 @@ func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
 	if err != nil {
 		return h.withoutReply(waiting, err)
 	}
-	return h.outcomeOf(ctx, resp, stop)
+	return h.outcomeOf(ctx, resp, stop, 0)
 }
 
 // post sends a request, and returns the reply, of which only the head has been read.

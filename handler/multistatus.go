@@ -30,11 +30,31 @@ type failure struct {
 func (h *HTTP) outcomesOf(resp *http.Response, size int) error {
 	h.load.record(resp.Header)
 	defer func() { _ = resp.Body.Close() }()
-	failures, err := readFailures(resp.Body, size)
+	_, failures, err := readFailures(resp.Body, size)
 	if err != nil {
 		return fmt.Errorf(`HTTP 207: no message is settled, since %w; answer as in {"failed":[{"index":0,"status":422,"error":"why"}]}`, err)
 	}
+	return h.batchError(resp, failures)
+}
 
+// failuresInSuccess reads another 2xx than 207 to a batch of size messages. A service easily forgets that
+// status, so a body which a 207 could have counts as one. With any other body the batch is done.
+func (h *HTTP) failuresInSuccess(resp *http.Response, size int) error {
+	text, failures, err := readFailures(resp.Body, size)
+	if err == nil {
+		return h.batchError(resp, failures)
+	}
+	if gjson.GetBytes(text, "failed.0").Exists() {
+		h.unreadLists.Do(func() {
+			h.log.Warn(`the reply to a batch lists messages as "failed", but all are done; to fail them, answer 207`,
+				"status", resp.StatusCode, "cause", err.Error())
+		})
+	}
+	return nil
+}
+
+// batchError returns the outcomes of a reply's failures, or nil if they are all done.
+func (h *HTTP) batchError(resp *http.Response, failures map[int]failure) error {
 	errs := weir.BatchError{}
 	delay := retryAfter(resp.Header.Get("Retry-After"))
 	for index, f := range failures {
@@ -48,17 +68,24 @@ func (h *HTTP) outcomesOf(resp *http.Response, size int) error {
 	return errs
 }
 
-// readFailures returns the failures by their index. It walks the text in place, since decoding
-// a long list of tiny entries would take many times its size.
-func readFailures(body io.Reader, size int) (map[int]failure, error) {
+// readFailures returns as much of a reply's text as it could read, and the failures in it.
+func readFailures(body io.Reader, size int) (text []byte, failures map[int]failure, err error) {
 	limit := maxMultiStatus + size*maxMultiStatusEach
-	text, err := io.ReadAll(io.LimitReader(body, int64(limit)+1))
+	text, err = io.ReadAll(io.LimitReader(body, int64(limit)+1))
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("the reply broke off: %w", err)
+		return text, nil, fmt.Errorf("the reply broke off: %w", err)
 	case len(text) > limit:
-		return nil, fmt.Errorf("the reply has more than %d bytes", limit)
-	case !json.Valid(text):
+		return text, nil, fmt.Errorf("the reply has more than %d bytes", limit)
+	}
+	failures, err = parseFailures(text, size)
+	return text, failures, err
+}
+
+// parseFailures returns the failures by their index. It walks the text in place, since decoding
+// a long list of tiny entries would take many times its size.
+func parseFailures(text []byte, size int) (map[int]failure, error) {
+	if !json.Valid(text) {
 		return nil, errors.New("the reply is not JSON")
 	}
 	list := onlyMember(gjson.ParseBytes(text), "failed")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -73,5 +74,34 @@ func TestA207ThatCannotBeReadSettlesNothing(t *testing.T) {
 		if _, itemized := errors.AsType[weir.BatchError](err); itemized || weir.OutcomeOf(err) != weir.OutcomeFailed {
 			t.Errorf("%.70s: the result is %v, and the whole batch should fail", body, err)
 		}
+	}
+}
+
+func TestFailuresInAnotherSuccessThan207AreNotLostInSilence(t *testing.T) {
+	const listed = `{"failed":[{"index":1,"status":422}]}`
+	for _, c := range []struct {
+		body     string
+		rules    []string
+		failed   int
+		warnings bool
+	}{
+		{body: listed, failed: 1},
+		{body: listed, rules: []string{"200=done"}},
+		{body: `{"failed":["bolt"]}`, warnings: true},
+		{body: `{"failed":[{"index":2,"status":422}]}`, warnings: true},
+		{body: `{"failed":[]}`},
+		{body: `{"failed":0}`},
+		{body: "OK"},
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, c.body) }))
+		t.Cleanup(server.Close)
+		var log testkit.Buffer
+		h, err := handler.NewHTTP(handler.HTTPConfig{URL: server.URL, Outcomes: rulesOf(t, c.rules...), Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		testkit.Must(t, err, h.Handle(t.Context(), &weir.Message{}))
+		err = h.HandleBatch(t.Context(), []*weir.Message{{}, {}})
+		singles, _ := errors.AsType[weir.BatchError](err)
+		testkit.Equal(t, c.body+": all are done", err == nil, c.failed == 0)
+		testkit.Equal(t, c.body+": failed", len(singles), c.failed)
+		testkit.Equal(t, c.body+": it warns", log.Has("answer 207"), c.warnings)
 	}
 }

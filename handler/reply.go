@@ -23,7 +23,8 @@ const (
 
 // outcomeOf reads a reply and closes it. The status is the outcome, even if the rest of the
 // reply breaks off. So a body that has not ended at the deadline of ctx is cut off, with abort.
-func (h *HTTP) outcomeOf(ctx context.Context, resp *http.Response, abort func()) error {
+// batchSize is zero for a single message.
+func (h *HTTP) outcomeOf(ctx context.Context, resp *http.Response, abort func(), batchSize int) error {
 	h.load.record(resp.Header)
 	defer func() { _ = resp.Body.Close() }()
 	if hasBody(resp) {
@@ -35,6 +36,9 @@ func (h *HTTP) outcomeOf(ctx context.Context, resp *http.Response, abort func())
 	}
 	outcome := h.outcomes.outcomeOf(resp.StatusCode)
 	if outcome == weir.OutcomeDone {
+		if batchSize > 0 && hasBody(resp) && resp.StatusCode/100 == 2 && !h.outcomes.names(resp.StatusCode) {
+			return h.failuresInSuccess(resp, batchSize)
+		}
 		return nil
 	}
 	err := explain("HTTP "+strconv.Itoa(resp.StatusCode), h.explanationOf(resp))
