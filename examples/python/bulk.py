@@ -10,6 +10,12 @@ db = sqlite3.connect(sys.argv[2] if len(sys.argv) > 2 else ":memory:")
 db.execute("CREATE TABLE IF NOT EXISTS stock (sku TEXT PRIMARY KEY, quantity INTEGER NOT NULL CHECK (quantity >= 0))")
 
 
+def sku_of(event):
+    """A tombstone has only its key: plain text, or the JSON of a record such as {"sku":"bolt"}."""
+    key = unquote(event["weirkey"])
+    return json.loads(key)["sku"] if key.startswith("{") else key
+
+
 def apply(change):
     if change["op"] == "delete":
         db.execute("DELETE FROM stock WHERE sku = :sku", change)
@@ -26,8 +32,8 @@ def write(events):
                 failed.append({"index": index, "status": 503})
                 continue
             try:
-                apply({"op": "delete", "sku": unquote(event["weirkey"])} if event.get("weirtombstone") else event["data"])
-            except (KeyError, TypeError, OverflowError, sqlite3.IntegrityError, sqlite3.ProgrammingError) as error:
+                apply({"op": "delete", "sku": sku_of(event)} if event.get("weirtombstone") else event["data"])
+            except (KeyError, TypeError, ValueError, OverflowError, sqlite3.IntegrityError, sqlite3.ProgrammingError) as error:
                 failed.append({"index": index, "status": 422, "error": repr(error)})  # a dead letter at once
                 failed_keys.add(event["weirkey"])
     return failed
