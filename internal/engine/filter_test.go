@@ -184,3 +184,18 @@ func TestADebugBundleHasNoBodyFromAFiltersError(t *testing.T) {
 		testkit.Contains(s, m.Log.String(), "4111 1111")
 	})
 }
+
+func TestTheFilterDropsNoCorrectionAndLogsAReplayThatItDrops(t *testing.T) {
+	onEncodedTopic(t, func(s *encodedTopic) {
+		s.cfg.Filter = dropKey("dropped")
+		replayed, corrected := droppedByFilter, droppedByFilter
+		replayed.Headers = []broker.Header{{Name: broker.HeaderReplays, Value: []byte("1")}}
+		corrected.Headers = []broker.Header{{Name: broker.HeaderEdited, Value: []byte("true")}}
+		s.send(replayed, droppedByFilter, corrected)
+		m := s.start()
+		pass(5 * time.Second)
+		testkit.Equal(s, "warnings", m.Log.Count("the filter drops a replayed dead letter"), 1)
+		testkit.Equal(s, "filtered", m.Stats().Topics[0].Filtered, 2)
+		testkit.Contains(s, testkit.Header(&s.letters()[0], "weir-error"), "the filter would drop the message with the corrected body")
+	})
+}

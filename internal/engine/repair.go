@@ -78,11 +78,11 @@ func (e *Engine) encodeCorrection(r *sched.Repair) error {
 	parking.Edit(m, body)
 	var x screened
 	in.screen(ctx, m, &x)
+	if errors.Is(x.err, errCorrectionFiltered) {
+		return x.err
+	}
 	if x.err != nil {
 		return fmt.Errorf("with the corrected body: %w", x.err)
-	}
-	if x.verdict == dropped {
-		return errors.New("the filter would drop the message with the corrected body")
 	}
 	var b screenedBatch
 	in.add(&b, &x, m)

@@ -99,7 +99,7 @@ func (r *reporter) settings() member.Settings {
 		Order: string(e.cfg.Order), Concurrency: e.membership.concurrency(), Rate: e.membership.rate(), Batch: s.BatchSize, BatchWait: s.BatchWait,
 		Attempts: s.Attempts, OnExhausted: "dead-letter", Backoff: s.Backoff, Timeout: s.Timeout, MaxWait: s.MaxWait,
 		DrainTimeout: sub.DrainTimeout, Session: sub.SessionTimeout, BufferBytes: s.MaxBytes, Lease: e.cfg.Lease != nil,
-		MaxBackoff: s.MaxBackoff, NoParking: s.NoParking, Tenants: s.Tenants, Key: e.cfg.KeySpec, ID: e.cfg.IDSpec,
+		MaxBackoff: s.MaxBackoff, NoParking: s.NoParking, Tenants: s.Tenants, Filters: e.cfg.Filter != nil, Key: e.cfg.KeySpec, ID: e.cfg.IDSpec,
 		Decodes: e.cfg.Decoder != nil,
 	}
 	if !sub.Ordered {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -145,10 +146,19 @@ func (in *intake) applyFilter(x *screened) {
 		return
 	}
 	x.evidence.passed[at] = 1
-	if !keep {
-		x.verdict = dropped
+	if keep {
+		return
+	}
+	x.verdict = dropped
+	if _, isCorrected := x.view.Header(broker.HeaderEdited); isCorrected {
+		x.verdict = filterFailed
+		x.failedAt = at
+		x.err = errCorrectionFiltered
 	}
 }
+
+// errCorrectionFiltered keeps an operator's correction from vanishing. Whoever corrects a body wants it handled.
+var errCorrectionFiltered = errors.New("the filter would drop the message with the corrected body")
 
 // ask calls f, and turns a panic into an error.
 func (f Filter) ask(m *broker.Message) (keep bool, err error) {

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/engine/logs"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -41,6 +42,9 @@ func (b *screenedBatch) count() int { return len(b.views) + len(b.filtered) }
 func (in *intake) add(b *screenedBatch, x *screened, m *broker.Message) {
 	b.evidence.add(x.evidence)
 	if x.verdict == dropped {
+		if _, isReplay := m.Header(broker.HeaderReplays); isReplay {
+			in.log.Warn("the filter drops a replayed dead letter, which is now gone", logs.Where(m))
+		}
 		b.filtered = append(b.filtered, m.Receipt)
 		b.filteredBytes += m.Size()
 		return

@@ -66,6 +66,7 @@ type Settings struct {
 	NoParking    bool          `json:"no_parking"`
 	Tenants      bool          `json:"tenants"`
 	Decodes      bool          `json:"decodes,omitempty"`
+	Filters      bool          `json:"filters,omitempty"`
 
 	// Key and ID are the texts of --key and --id. They are empty also if a function in Go takes the field.
 	Key string `json:"key,omitempty"`

@@ -30,7 +30,7 @@ type Original struct {
 // checkIdentity returns an error if the members take the key or the id from the body, and the corrected body is no longer JSON, lacks it
 // or has another than the original. It returns a warning for the preview if no running member reports its settings.
 func checkIdentity(peers []member.Peer, original Original, corrected []byte) (notes []string, err error) {
-	checked := false
+	checked, filters := false, false
 	for _, p := range peers {
 		// A member that has gone may have been replaced for the very reason that its --key was wrong.
 		if p.Report == nil || p.Verdict != member.Alive && p.Verdict != member.Suspect {
@@ -40,6 +40,7 @@ func checkIdentity(peers []member.Peer, original Original, corrected []byte) (no
 			continue
 		}
 		checked = true
+		filters = filters || p.Report.Settings.Filters
 		for _, part := range []identityPart{
 			{name: "key", spec: p.Report.Settings.Key, reported: original.Key, normalize: field.Canonical},
 			{name: "id", spec: p.Report.Settings.ID, reported: original.ID, normalize: bytes.Clone},
@@ -48,6 +49,9 @@ func checkIdentity(peers []member.Peer, original Original, corrected []byte) (no
 				return nil, err
 			}
 		}
+	}
+	if filters {
+		notes = append(notes, "The members have a filter. If the corrected body does not match it, the message is not dropped, but fails as invalid.")
 	}
 	if !checked {
 		notes = append(notes, "Warning: no running member reports its --key and --id, so weir has not checked that the corrected body keeps those.")
