@@ -71,8 +71,13 @@ func JSONField(path string) Field {
 		steps[i] = gjson.Escape(strings.ReplaceAll(step, `\.`, "."))
 	}
 	query := strings.Join(steps, ".")
+	noBody := fmt.Errorf("the message is a tombstone or is empty, so it has no field %q; "+
+		"on a topic with tombstones, use the broker's own key and id, or a header", path)
 
 	return func(m *Message) ([]byte, error) {
+		if len(m.Value) == 0 {
+			return nil, noBody
+		}
 		body, err := field.JSONOf(m.Value)
 		if err != nil {
 			return nil, err
@@ -89,6 +94,8 @@ func JSONField(path string) Field {
 			return nil, fmt.Errorf("the JSON field %q is null", path)
 		case json.Valid(body):
 			return nil, fmt.Errorf("the body has no JSON field %q", path)
+		case field.NeedsRegistry(m.Value):
+			return nil, field.ErrNeedsRegistry
 		}
 		return nil, fmt.Errorf("the body is not JSON, so it has no field %q", path)
 	}

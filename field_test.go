@@ -98,3 +98,15 @@ func TestFields(t *testing.T) {
 		t.Error("a key was found in endless nesting")
 	}
 }
+
+func TestAJSONFieldSaysWhyABodyHasNone(t *testing.T) {
+	for want, body := range map[string][]byte{
+		"is a tombstone":         nil,
+		"give --schema-registry": []byte("\x00\x00\x00\x00\x07\x08bolt"),
+		"has no JSON field":      []byte("\x00\x00\x00\x00\x07{}"),
+		"the body is not JSON":   []byte("\x00{\x00}\x00\n"),
+	} {
+		_, err := weir.JSONField("sku")(&weir.Message{Value: body})
+		testkit.Contains(t, fmt.Sprint(err), want)
+	}
+}

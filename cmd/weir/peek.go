@@ -113,6 +113,12 @@ func printPeeked(out io.Writer, msgs []peek.Message) {
 	}
 	printLine(out, fmt.Sprintf("%s: %d would be handled, %d filtered and %d failed",
 		plain.Count(len(msgs), "message"), counts[peek.Handled], counts[peek.Filtered], counts[peek.Failed]))
+	for _, m := range msgs {
+		if m.Warning != "" {
+			printLine(out, "Warning: "+m.Warning)
+			break
+		}
+	}
 }
 
 func verdictText(m *peek.Message) string {

@@ -321,3 +321,21 @@ func TestARegistryThatIsAwayOrWrongCostsNoMessage(t *testing.T) {
 		})
 	}
 }
+
+func TestTheDoctorTriesTheRegistryOnTheLatestMessages(t *testing.T) {
+	t.Parallel()
+	s := newSchemaShop(t, "")
+	s.publish(broker.Message{Value: framed(unknownSchemaID, []byte{2})}, broker.Message{Key: []byte("deleted")})
+	s.weir("", "doctor", 1, "each of the latest messages of t cannot be decoded")
+}
+
+func TestAForgottenRegistryIsNamed(t *testing.T) {
+	t.Parallel()
+	s := newSchemaShop(t, "")
+	s.publish(s.message(orderCreated))
+	_, text := call(t.Context(), "", "peek --topic t --broker "+s.url)
+	testkit.Contains(t, text, "Warning: the body has a schema registry's prefix")
+	out, stop := background(t, nil, "run", "--topic", "t", "--group", "g", "--broker", s.url, "--", "true")
+	defer stop()
+	testkit.Wait(t, "the warning", func() bool { return out.Has("give --schema-registry") })
+}

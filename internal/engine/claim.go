@@ -128,6 +128,7 @@ func (c *claim) Deliver(msgs []broker.Message) {
 	if c.engine.cfg.Subscription.Pattern != nil {
 		msgs = c.passOverOwn(msgs)
 	}
+	c.engine.intake.checkEncoding(msgs)
 	if c.screening != nil {
 		c.screening.source.deliver(msgs)
 		return

@@ -44,6 +44,9 @@ type intake struct {
 	tenantFound atomic.Bool
 	tenantError atomic.Pointer[string]
 
+	// lookedEncoded says that checkEncoding has warned.
+	lookedEncoded atomic.Bool
+
 	log *slog.Logger
 }
 
@@ -85,6 +88,16 @@ func (in *intake) prepare(arrivals []sched.Arrival, msgs []broker.Message) []sch
 		first += len(slab)
 	}
 	return arrivals
+}
+
+// checkEncoding warns once if there is no decoder, and the first of some messages seems to need one.
+func (in *intake) checkEncoding(msgs []broker.Message) {
+	if in.decoder != nil || len(msgs) == 0 || in.lookedEncoded.Load() {
+		return
+	}
+	if m := &msgs[0]; field.NeedsRegistry(m.Value) && !in.lookedEncoded.Swap(true) {
+		in.log.Warn("a body has a schema registry's prefix, and is not decoded; give --schema-registry, unless the handler decodes it", "topic", m.Topic)
+	}
 }
 
 // lacking returns the Invalid of a message for which takeFields has returned err.

@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 )
@@ -27,6 +29,19 @@ func JSONOf(body []byte) ([]byte, error) {
 		body = body[registryPrefix:]
 	}
 	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
+}
+
+// ErrNeedsRegistry says why a body for which NeedsRegistry is true cannot be read.
+var ErrNeedsRegistry = errors.New("the body has a schema registry's prefix, and is not JSON; give --schema-registry to decode it")
+
+// NeedsRegistry reports whether a body looks like Avro or Protobuf from a schema registry's serializer.
+// It takes a schema's id to be from 1 to 2^24, which tells it from most other binary data.
+func NeedsRegistry(body []byte) bool {
+	if len(body) <= registryPrefix || body[0] != 0 || body[1] != 0 {
+		return false
+	}
+	hasID := body[2]|body[3]|body[4] != 0
+	return hasID && !json.Valid(body[registryPrefix:])
 }
 
 // decompress opens gzip and deflate, and returns any other body as it is.

@@ -35,7 +35,7 @@ var (
 
 // Diagnose returns the findings, the worst first. The timeouts that it checks are those in given, or else a member's, or else the defaults.
 func Diagnose(ctx context.Context, m *status.Monitor, given weir.Config) ops.Findings {
-	return sorted(append(diagnoseGroup(ctx, m, given), checkRegistry(ctx, m.Decoder)...))
+	return sorted(append(diagnoseGroup(ctx, m, given), checkRegistry(ctx, m)...))
 }
 
 // diagnoseGroup makes the checks that need the broker.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/decoding"
+	"github.com/weir/weir/internal/base/field"
 	"github.com/weir/weir/internal/base/timestamp"
 	"github.com/weir/weir/internal/ops/dlq"
 )
@@ -35,6 +36,7 @@ type Message struct {
 	Verdict Verdict `json:"verdict"`
 	Route   string  `json:"route,omitempty"`
 	Error   string  `json:"error,omitempty"`
+	Warning string  `json:"warning,omitempty"`
 
 	Headers    []dlq.Field `json:"headers"`
 	Properties []dlq.Field `json:"properties"`
@@ -51,6 +53,9 @@ func (t *Target) preview(ctx context.Context, m *broker.Message) (Message, error
 	err := t.decode(ctx, m)
 	if decoding.IsUnavailable(err) {
 		return shown, err
+	}
+	if t.Config.Decoder == nil && field.NeedsRegistry(m.Value) {
+		shown.Warning = field.ErrNeedsRegistry.Error()
 	}
 	lacking := t.takeFields(m)
 	if err == nil {
