@@ -80,6 +80,7 @@ func (k *keysFlags) withClient(run func(*cobra.Command, *keys.Client) error) fun
 		if err != nil {
 			return err
 		}
+		noteWidenedTopic(cmd, monitor)
 		return run(cmd, client)
 	})
 }

@@ -93,7 +93,7 @@ func keyTable(listed []keys.Key) string {
 	for _, k := range listed {
 		line, _, _ := strings.Cut(k.Error, "\n")
 		row := []string{
-			plain.Word(k.Key), k.Topic, fmt.Sprint(k.Partition), string(k.State), localTime(k.Since),
+			plain.Word(k.Key), k.ShownTopic(), fmt.Sprint(k.Partition), string(k.State), localTime(k.Since),
 			humanize.Comma(k.Messages), fmt.Sprint(k.Attempts), nextAttempt(&k), plain.Cut(line, 80),
 		}
 		if hasTenants {
@@ -112,7 +112,7 @@ func printKey(out io.Writer, d *keys.Detail) {
 	if d.Replay {
 		kept = "replayed, and " + kept
 	}
-	rows := [][]string{{"Key", plain.Word(d.Key.Key)}, {"On", fmt.Sprintf("%s, partition %d", d.Topic, d.Partition)}}
+	rows := [][]string{{"Key", plain.Word(d.Key.Key)}, {"On", fmt.Sprintf("%s, partition %d", d.ShownTopic(), d.Partition)}}
 	if d.Tenant != "" {
 		rows = append(rows, []string{"Tenant", d.Tenant})
 	}
@@ -141,7 +141,7 @@ func printWaitingMessage(out io.Writer, d *keys.Detail, i int) {
 	if m.Offset >= 0 {
 		heading += fmt.Sprint(", offset ", m.Offset)
 	}
-	if m.Topic != "" && m.Topic != d.Topic {
+	if m.Topic != "" && (m.Topic != d.Topic || d.MessageTopic != "") {
 		heading += " of topic " + plain.Name(m.Topic)
 	}
 	if m.ID != "" {

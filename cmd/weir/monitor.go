@@ -100,3 +100,10 @@ func groupHint(ctx context.Context, t status.Target) string {
 	}
 	return "\nthe broker has " + plain.Count(len(groups), "group") + ": " + plain.Text(strings.Join(groups[:min(len(groups), maxListed)], ", "))
 }
+
+// noteWidenedTopic says so if --topic stands for more topics than it names. It keeps out of the output, which may be JSON.
+func noteWidenedTopic(cmd *cobra.Command, monitor *status.Monitor) {
+	if note := monitor.WidenedNote(); note != "" {
+		printSentences(cmd.ErrOrStderr(), []string{note})
+	}
+}

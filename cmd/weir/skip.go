@@ -59,10 +59,12 @@ func (s *skipFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
 		return s.endHolds(cmd, monitor)
 	}
 	look := func(ctx context.Context) (status.Status, error) { return withTimeout(ctx, monitor.Look) }
+	s.selector.Topics = monitor.Topics
 	message, description, err := skip.Find(cmd.Context(), look, s.selector)
 	if err != nil {
 		return err
 	}
+	noteWidenedTopic(cmd, monitor)
 	out := cmd.OutOrStdout()
 	printLine(out, description)
 	printLine(out, fmt.Sprintf("It will become a dead letter, and %s of its key will go on without it.", plain.Count(message.Behind, "later message")))

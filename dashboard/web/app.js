@@ -32,7 +32,7 @@ const isPaused = s => s.members.some(m => m.status === "paused" || m.status === 
 
 function showTables(s) {
   const refresh = (id, spec) => inUse(id) || table(id, spec);
-  const place = m => (s.topics.length > 1 || s.topics[0]?.topic !== m.topic ? m.topic + " " : "") + m.partition;
+  const place = m => (s.topics.length > 1 || s.topics[0]?.topic !== m.topic ? (m.message_topic ?? m.topic) + " " : "") + m.partition;
   refresh("stuck", {
     rows: s.stuck, empty: "No message is stuck.",
     columns: [
@@ -57,7 +57,7 @@ function showTables(s) {
 }
 
 async function skip(m) {
-  const which = m.key ? `with the key ${m.key}` : m.offset >= 0 ? `at offset ${m.offset}` : "with no key";
+  const which = m.key ? `with the key ${m.key}` : m.offset >= 0 ? `at offset ${m.offset} of ${m.message_topic ?? m.topic}` : "with no key";
   const others = m.unordered ? "No other message waits for it." : "Any messages that wait for it then go on.";
   if (!await ask(`Skip the stuck message ${which}?`, "It becomes a dead letter, which you can replay later. " + others, "Skip")) return;
   await act("Skipping…", async () => {

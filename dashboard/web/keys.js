@@ -81,7 +81,7 @@ async function repair(action, filter, verb) {
 const isEditable = body => body != null && visible(body) === body && new Blob([body]).size <= maxEditedBytes;
 
 function messageView(m, i, parked) {
-  const facts = [m.offset >= 0 && `offset ${m.offset}`, m.id && `id ${m.id}`, m.decoded ? "decoded" : m.body_base64 && "in base64"].filter(Boolean);
+  const facts = [m.offset >= 0 && `offset ${m.offset}${m.topic ? " of " + m.topic : ""}`, m.id && `id ${m.id}`, m.decoded ? "decoded" : m.body_base64 && "in base64"].filter(Boolean);
   const body = el("pre", "", parked ? m.body ?? m.body_base64 ?? "none" : "Its body can be shown once the key is parked.");
   body.tabIndex = 0;
   return [el("h3", "", [`Message ${i + 1}`, ...facts].join(", ")), body];
@@ -93,7 +93,7 @@ async function openKey(filter) {
   if (!k) return searchKeys();
   say("waiter-title", `Key ${k.key}`);
   const facts = [
-    ["On", `${k.topic}, partition ${k.partition}`], ["Tenant", k.tenant], ["State", `${k.state}. ${k.why}`], ["Since", new Date(k.since).toLocaleString("en-GB")],
+    ["On", `${k.message_topic ?? k.topic}, partition ${k.partition}`], ["Tenant", k.tenant], ["State", `${k.state}. ${k.why}`], ["Since", new Date(k.since).toLocaleString("en-GB")],
     ["Messages", `${whole.format(k.messages)}, ${k.parked ? "parked at the broker" : "in the memory of " + k.member}`],
     ["Attempts used", String(k.attempts)], ["Next attempt", nextAttempt(k)], ["Error", k.error], ["Unreadable", k.gap],
     ["Not decoded", k.first[0]?.decode_error], ["Original body", k.original?.body ?? k.original?.body_base64],

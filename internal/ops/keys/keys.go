@@ -19,6 +19,7 @@ import (
 type Client struct {
 	monitor *status.Monitor
 	topics  []string
+	merged  status.Merged
 }
 
 // Open returns a Client for the topics of a Monitor's group.
@@ -27,10 +28,11 @@ func Open(ctx context.Context, monitor *status.Monitor) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{monitor: monitor}
+	c := &Client{monitor: monitor, merged: monitor.Merged()}
 	for _, t := range topics {
 		c.topics = append(c.topics, t.Name)
 	}
+	c.topics = c.merged.Widen(c.topics)
 	return c, nil
 }
 
@@ -55,6 +57,10 @@ type Key struct {
 	Partition int32  `json:"partition"`
 	Tenant    string `json:"tenant"`
 
+	// MessageTopic is the topic of its first message, under key order across topics, where that is known.
+	// Topic is then only where the key is kept.
+	MessageTopic string `json:"message_topic,omitempty"`
+
 	State    State      `json:"state"`
 	Since    time.Time  `json:"since"`
 	Messages int64      `json:"messages"` // unfinished, among them the first
@@ -75,6 +81,8 @@ type Key struct {
 	name   string
 	stored *parking.Key  // for a parked key
 	stuck  *member.Stuck // for any other
+
+	merged status.Merged
 
 	// canRepair says that Member is of a version that takes repairs.
 	canRepair bool
@@ -118,6 +126,9 @@ func keyInMemory(p *member.Peer, stuck *member.Stuck) Key {
 	}
 	return k
 }
+
+// ShownTopic returns the topic to show for the key, as status.Merged.Label does.
+func (k *Key) ShownTopic() string { return k.merged.Label(k.Topic, k.MessageTopic) }
 
 // head returns the number by which a repair names the first message of a parked key.
 func (k *Key) head() int64 {

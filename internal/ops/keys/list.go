@@ -41,7 +41,16 @@ type ErrorGroup struct {
 func (c *Client) List(ctx context.Context, f Filter, limit int) (Listing, error) {
 	builder := newListBuilder(limit)
 	coverage, err := c.scan(ctx, f, func(k Key, _ *parking.Index) { builder.add(k) })
-	return builder.listing(coverage), err
+	return c.listing(ctx, f, builder, coverage), err
+}
+
+// listing returns the result of a scan, in which each key has the topic of its first message.
+func (c *Client) listing(ctx context.Context, f Filter, builder *listBuilder, coverage Coverage) Listing {
+	l := builder.listing(coverage)
+	if len(c.merged) > 0 || coverage.isOrderUnknown {
+		c.addMessageTopics(ctx, f, l.Keys)
+	}
+	return l
 }
 
 // A listBuilder builds a Listing, one key at a time.

@@ -273,7 +273,7 @@ func (c *Client) previewMany(ctx context.Context, req *Request, p *Preview, peer
 	if err := coverage.Err(); err != nil {
 		return fmt.Errorf("nothing was changed, since the preview would be incomplete: %w", err)
 	}
-	p.Listing = builder.listing(coverage)
+	p.Listing = c.listing(ctx, req.Filter, builder, coverage)
 	if p.Count > 0 {
 		p.describeMany(req.Action, damaged)
 	}

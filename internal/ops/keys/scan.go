@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/weir/weir/internal/base/errtext"
 	"github.com/weir/weir/internal/base/mask"
 	"github.com/weir/weir/internal/member"
+	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/parking"
 )
 
@@ -39,9 +41,7 @@ func (f *Filter) matches(k *Key) bool {
 		(f.Ref == "" || f.Ref == k.ref())
 }
 
-func (f *Filter) covers(topic string, partition int32) bool {
-	return (f.Topic == "" || f.Topic == topic) && (f.partition == nil || *f.partition == partition)
-}
+func (f *Filter) covers(partition int32) bool { return f.partition == nil || *f.partition == partition }
 
 // repairTopics is topicsOf for a command, in which a pattern's name stands for all its topics. Their names might not fit.
 func (c *Client) repairTopics(f *Filter) []string {
@@ -53,7 +53,8 @@ func (c *Client) repairTopics(f *Filter) []string {
 
 // topicsOf returns those of the group's topics that a filter leaves.
 func (c *Client) topicsOf(f *Filter) []string {
-	return slices.DeleteFunc(slices.Clone(c.topics), func(topic string) bool { return f.Topic != "" && f.Topic != topic })
+	wanted := c.merged.Widen([]string{f.Topic})
+	return slices.DeleteFunc(slices.Clone(c.topics), func(topic string) bool { return f.Topic != "" && !slices.Contains(wanted, topic) })
 }
 
 // present fills in the fields that cost something, for a key that is shown.
@@ -74,7 +75,8 @@ type Coverage struct {
 	// Others counts the keys that wait in the places that were searched, and do not match the filter.
 	Others int64 `json:"others"`
 
-	causes []error // of Unreadable
+	causes         []error // of Unreadable
+	isOrderUnknown bool
 }
 
 // Err returns the errors of the parking logs that could not be read, or nil.
@@ -90,6 +92,7 @@ type place struct {
 // A scan is one search for keys, in the parking logs and the members' reports.
 type scan struct {
 	filter Filter
+	merged status.Merged
 
 	// each is called for every key that matches, one at a time. index is that of a parked key, and otherwise nil.
 	each func(k Key, index *parking.Index)
@@ -97,11 +100,12 @@ type scan struct {
 	mu       sync.Mutex
 	reported map[place][]Key // by the members, less those that have been found parked
 	coverage Coverage
+	foundAny bool // whether or not it matches
 }
 
 // scan calls each for the keys that match a filter, in no order. It keeps only a few logs' indexes in memory at a time.
 func (c *Client) scan(ctx context.Context, f Filter, each func(Key, *parking.Index)) (Coverage, error) {
-	s := &scan{filter: f, each: each, reported: map[place][]Key{}, coverage: Coverage{Unreadable: []string{}, Partial: []string{}}}
+	s := &scan{filter: f, merged: c.merged, each: each, reported: map[place][]Key{}, coverage: Coverage{Unreadable: []string{}, Partial: []string{}}}
 	topics := c.topicsOf(&f)
 	peers, err := c.monitor.Peers(ctx)
 	if err != nil && !errors.Is(err, broker.ErrNoDestination) {
@@ -119,12 +123,17 @@ func (c *Client) scan(ctx context.Context, f Filter, each func(Key, *parking.Ind
 			s.offer(k, nil)
 		}
 	}
+	s.coverage.isOrderUnknown = c.isOrderUnknown(peers)
+	if s.coverage.isOrderUnknown && !s.foundAny && c.monitor.IsNarrowed() {
+		s.coverage.Partial = append(s.coverage.Partial, orderUnknownSentence)
+	}
 	slices.Sort(s.coverage.Unreadable)
 	return s.coverage, ctx.Err()
 }
 
 // offer passes a key on if it matches the filter, and otherwise counts it.
 func (s *scan) offer(k Key, index *parking.Index) {
+	s.foundAny = true
 	if s.filter.matches(&k) {
 		s.each(k, index)
 	} else {
@@ -151,7 +160,9 @@ func (s *scan) addReports(peers []member.Peer, topics []string) {
 		isPartial = isPartial || mayOmitKeys(p, topics)
 		for j := range p.Report.Stuck {
 			k := keyInMemory(p, &p.Report.Stuck[j])
-			if slices.Contains(topics, k.Topic) && s.filter.covers(k.Topic, k.Partition) {
+			k.merged = s.merged
+			k.setMessageTopic(cmp.Or(k.stuck.MessageTopic, k.Topic))
+			if slices.Contains(topics, k.Topic) && s.filter.covers(k.Partition) {
 				at := place{k.Topic, k.Partition, k.name}
 				s.reported[at] = append(s.reported[at], k)
 			}
@@ -173,7 +184,7 @@ func (s *scan) readTopic(ctx context.Context, store ops.ParkingStore, group, top
 	var readers errgroup.Group
 	readers.SetLimit(parallelReads)
 	for _, log := range logs {
-		if s.filter.covers(topic, log.Partition) {
+		if s.filter.covers(log.Partition) {
 			readers.Go(func() error {
 				s.readLog(ctx, topic, log)
 				return nil
@@ -192,8 +203,10 @@ func (s *scan) readLog(ctx context.Context, topic string, log ops.ParkingLog) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, stored := range index.Keys {
+		k := parkedKey(topic, log.Partition, stored)
+		k.merged = s.merged
 		delete(s.reported, place{topic, log.Partition, stored.Name})
-		s.offer(parkedKey(topic, log.Partition, stored), index)
+		s.offer(k, index)
 	}
 }
 

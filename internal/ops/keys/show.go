@@ -91,6 +91,9 @@ func (c *Client) Show(ctx context.Context, f Filter, limit int) (Detail, error) 
 	for _, m := range msgs {
 		d.First = append(d.First, messageOf(ctx, viewer, m))
 	}
+	if len(msgs) > 0 {
+		d.setMessageTopic(msgs[0].Topic)
+	}
 	if err == nil && d.Edited {
 		d.Original, err = found.original(ctx, codec, viewer)
 	}
@@ -146,7 +149,7 @@ func (c *Client) findOne(ctx context.Context, f Filter) (match, error) {
 		if k.Replay {
 			what = plain.Count(k.Messages, "replayed message")
 		}
-		lines = append(lines, fmt.Sprintf("--ref %s: %s on partition %d of %s, %s", plain.Word(k.Ref), what, k.Partition, plain.Name(k.Topic), k.State))
+		lines = append(lines, fmt.Sprintf("--ref %s: %s on partition %d of %s, %s", plain.Word(k.Ref), what, k.Partition, plain.Name(k.ShownTopic()), k.State))
 	}
 	return match{}, errors.New(strings.Join(lines, "\n"))
 }

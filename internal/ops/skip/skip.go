@@ -29,10 +29,15 @@ type Selector struct {
 	ID        string  // "" matches all
 	Partition int32
 	Offset    int64
+
+	// Topics, if any, has the message's own topic. Under key order across topics a status shows the messages of
+	// all of them, where an offset alone names several. A Key or an ID is found on any.
+	Topics []string
 }
 
 func (s Selector) matches(m status.Message) bool {
 	return s.matchesKey(m.Key) &&
+		(len(s.Topics) == 0 || s.Key != nil || s.ID != "" || slices.Contains(s.Topics, m.OwnTopic())) &&
 		(s.ID == "" || s.ID == m.ID) &&
 		(s.Partition <= Any || s.Partition == m.Partition) &&
 		(s.Offset <= Any || s.Offset == m.Offset)

@@ -19,6 +19,7 @@ type facts struct {
 	masked     bool           // as Monitor.Masked
 	topics     []broker.Topic // of the views, among which a pattern is one
 	patterns   patterns
+	merged     Merged
 	isNarrowed bool // the caller has chosen topics
 	peers      []member.Peer
 	mode       fleet.Mode // read only while no member is alive
@@ -123,7 +124,7 @@ func (m topicMember) slots() int { return m.settings.Concurrency * m.settings.Ba
 func (m topicMember) isUnordered() bool { return m.settings.Order == "none" }
 
 // mergesTopics reports whether the member runs the messages of all its topics in one order.
-func (m topicMember) mergesTopics() bool { return m.settings.Order == "key-across-topics" }
+func (m topicMember) mergesTopics() bool { return m.settings.Order == orderAcrossTopics }
 
 // healthError returns the error of the member's health check, or "".
 func (m topicMember) healthError() string { return cmp.Or(m.Report, &member.Report{}).HealthError }

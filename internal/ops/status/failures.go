@@ -189,7 +189,7 @@ func (s *Status) Describe(m *Message) string {
 	if s.Log {
 		where = fmt.Sprint("partition ", m.Partition)
 		if len(s.Topics) > 1 || len(s.Topics) == 1 && isPattern(s.Topics[0].Topic) {
-			where += " of " + plain.Name(m.Topic)
+			where += " of " + plain.Name(m.OwnTopic())
 		}
 	}
 	age := plain.Span(time.Duration(m.Seconds) * time.Second)

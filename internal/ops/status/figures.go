@@ -29,6 +29,7 @@ func (f *facts) figures(views []*topicView) Status {
 		Format:     format,
 		At:         f.at,
 		Log:        f.log,
+		Merged:     f.merged,
 		Partial:    f.isPartial(),
 		Members:    f.members(),
 		Stuck:      f.stuckMessages(),
@@ -215,7 +216,9 @@ func (f *facts) parkedKeysOn(v *topicView) (keys []ParkedKey) {
 			if !v.covers(k.Topic) {
 				continue
 			}
+			own := m.firstTopicOf(&k)
 			keys = append(keys, ParkedKey{
+				MessageTopic: own, shownTopic: f.merged.Label(k.Topic, own),
 				Topic: k.Topic, Partition: k.Partition, Key: k.Key, Unordered: k.Unordered, Tenant: k.Tenant, Member: m.ID, State: k.State,
 				Seconds: math.Round(max(0, f.ageOf(m.Peer, k.Since).Seconds())), Attempt: k.Attempt, Messages: k.Messages,
 				Due: dueOf(m.Peer, k.Due), Stopped: k.Stopped, Error: f.errorText(k.Error),

@@ -32,6 +32,8 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 	f := &facts{peers: peers, log: m.Broker.Traits().Log, masked: m.Masked, mode: fleet.Run, history: &m.history}
 	f.patterns = m.patterns()
 	f.isNarrowed = m.IsNarrowed()
+	f.merged = m.Merged()
+	note := m.WidenedNote()
 	heard := err == nil
 	if !heard && !errors.Is(err, broker.ErrNoDestination) {
 		f.addGap("what the members say of themselves: " + describeError(err))
@@ -62,6 +64,7 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 	defer m.mu.Unlock()
 	s := f.judge(f.record())
 	s.Group = m.Group
+	s.note = note
 	s.Broker = m.Broker.Traits().Name
 	return s, ctx.Err()
 }
@@ -79,7 +82,7 @@ func (m *Monitor) addBrokerView(ctx context.Context, f *facts) error {
 			return err
 		}
 		f.describeFailed = true
-		f.topics = m.viewsOf(m.knownTopics())
+		f.topics = m.viewsOf(f.merged.Widen(m.knownTopics()))
 		f.addGap("the broker's view of the group: " + describeError(err))
 		return nil
 	}
@@ -101,7 +104,7 @@ func (m *Monitor) addBrokerView(ctx context.Context, f *facts) error {
 		return broker.ErrNoMatch
 	}
 	for _, topic := range described.Missing {
-		if len(f.membersOn(topic)) == 0 && (namedByCaller || nothingToShow) {
+		if len(f.membersOn(topic)) == 0 && (slices.Contains(m.Topics, topic) || nothingToShow) {
 			return fmt.Errorf("%q: %w; check the name", topic, broker.ErrNoDestination)
 		}
 	}

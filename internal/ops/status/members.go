@@ -98,13 +98,25 @@ func (j *judge) checkPaused(v *topicView) bool {
 
 // checkNoneReady reports whether no member can consume a topic, and one of them says why.
 func (j *judge) checkNoneReady(v *topicView) bool {
-	i := slices.IndexFunc(v.members, v.cannotConsume)
-	if i < 0 || len(v.membersWith(fleet.Starting)) < len(v.members) {
+	why := v.whyNoneReady()
+	if why == "" {
 		return false
 	}
-	j.add(Stuck, CauseNotReady, fmt.Sprintf("no member can consume %s: %s", plain.Name(v.topic), firstLine(v.members[i].NotReady)),
-		"The members keep trying. Run weir doctor to check names and permissions.")
+	advice := "The members keep trying. Run weir doctor to check names and permissions."
+	if slices.Contains(j.merged, v.topic) {
+		advice += " Under --order key-across-topics, all the topics wait meanwhile."
+	}
+	j.add(Stuck, CauseNotReady, fmt.Sprintf("no member can consume %s: %s", plain.Name(v.topic), firstLine(why)), advice)
 	return true
+}
+
+// whyNoneReady returns a member's reason if none can consume the topic, and otherwise "".
+func (v *topicView) whyNoneReady() string {
+	i := slices.IndexFunc(v.members, v.cannotConsume)
+	if i < 0 || len(v.membersWith(fleet.Starting)) < len(v.members) {
+		return ""
+	}
+	return v.members[i].NotReady
 }
 
 // checkWaitingMembers names a member that cannot consume a topic, where the others can.

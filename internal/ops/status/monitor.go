@@ -77,6 +77,7 @@ type Monitor struct {
 	watcher *member.Watcher
 	named   map[string]string // each topic that a member has had, and where its dead letters go
 	history history
+	merged  Merged
 
 	given    *broker.Pattern // TopicPattern; it does not change
 	reported patterns
@@ -181,6 +182,7 @@ func (m *Monitor) readPeers(ctx context.Context) ([]member.Peer, error) {
 		}
 	}
 	m.notePatterns(peers)
+	m.merged = mergedBy(peers)
 	return peers, nil
 }
 
@@ -265,7 +267,7 @@ func (m *Monitor) topicsOf(s *ops.GroupDescription) (names []string) {
 	if len(s.Unreadable) == 0 {
 		return names
 	}
-	for _, name := range m.knownTopics() {
+	for _, name := range m.Merged().Widen(m.knownTopics()) {
 		if !slices.Contains(names, name) {
 			names = append(names, name)
 		}
@@ -282,7 +284,7 @@ func (m *Monitor) describeGroup(ctx context.Context) (ops.GroupDescription, erro
 	if len(m.Topics) == 0 && len(m.patterns()) > 0 {
 		return m.describePattern(ctx, describer)
 	}
-	s, err := describer.DescribeGroup(ctx, m.Group, m.knownTopics())
+	s, err := describer.DescribeGroup(ctx, m.Group, m.Merged().Widen(m.knownTopics()))
 	if err == nil && len(s.Parts)+len(s.Missing)+len(s.Consumers)+len(s.Unreadable) == 0 {
 		err = fmt.Errorf("group %q: %w", m.Group, ErrNoGroup)
 	}

@@ -117,7 +117,7 @@ func (j *judge) mentionParkedForRoom(v *topicView) {
 // firstMessage returns what is known of the message that a parked key waits for.
 func (k *ParkedKey) firstMessage() *Message {
 	m := &Message{
-		Topic: k.Topic, Partition: k.Partition, Offset: -1, Key: k.Key, Unordered: k.Unordered, Parked: true,
+		Topic: k.Topic, MessageTopic: k.shownTopic, Partition: k.Partition, Offset: -1, Key: k.Key, Unordered: k.Unordered, Parked: true,
 		State: k.State, Seconds: k.Seconds, Attempt: k.Attempt, Error: k.Error, Due: k.Due, Stopped: k.Stopped,
 	}
 	if k.Unordered {

@@ -148,6 +148,8 @@ func (j *judge) explainStandstill(v *topicView, stuck []*ops.PartitionLag, laste
 	owner = cmp.Or(owner, v.ownerOf(p))
 
 	switch {
+	case stall.Awaits != "" && j.hasOwnFinding(stall.Awaits):
+		// That finding has the cause, and this would only be its effect.
 	case owner != nil && stall.Awaits != "":
 		j.add(Stuck, CauseStalled, text+fmt.Sprintf(": member %s starts nothing, since %s", owner.ID, stall.Reason)+reasonToWait(*owner),
 			"Under --order key-across-topics a partition goes on only with all its topics. Check that "+plain.Name(stall.Awaits)+

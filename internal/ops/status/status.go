@@ -112,6 +112,9 @@ type Status struct {
 	Topics     []Topic     `json:"topics"`
 	Partitions []Partition `json:"partitions"`
 
+	// Merged is set under key order across topics.
+	Merged Merged `json:"merged_topics,omitempty"`
+
 	// Unknown says what could not be read.
 	Unknown []string `json:"unknown"`
 
@@ -123,6 +126,9 @@ type Status struct {
 
 	// secondsForRest is SecondsToDrain for the backlog without the parked keys that wait.
 	secondsForRest *float64
+
+	// note is as Monitor.WidenedNote.
+	note string
 
 	// undecided says that watching for a few more seconds may change the verdict.
 	undecided bool
@@ -227,6 +233,11 @@ type Parked struct {
 
 // A ParkedKey is a parked key that waits.
 type ParkedKey struct {
+	// MessageTopic is the topic of its first message, under key order across topics, if its member has told it.
+	MessageTopic string `json:"message_topic,omitempty"`
+
+	shownTopic string // as Merged.Label
+
 	Topic     string            `json:"topic"`
 	Partition int32             `json:"partition"`
 	Key       string            `json:"key"` // the id of a message that has no order

@@ -40,6 +40,9 @@ func (s *Status) Text() string {
 		}
 		fmt.Fprintf(&b, "  %s\n", plain.Text(f.Advice))
 	}
+	if s.note != "" {
+		fmt.Fprintf(&b, "\n%s\n", plain.Text(s.note))
+	}
 	s.writeFigures(&b)
 	s.writeTables(&b)
 	for _, what := range s.Unknown {
@@ -134,12 +137,12 @@ func (s *Status) writeTables(b *strings.Builder) {
 			continue // the table of parked keys stands for it
 		}
 		stuck = append(stuck, []string{
-			plain.Cut(m.Key, 40), cmp.Or(m.MessageTopic, m.Topic), fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
+			plain.Cut(m.Key, 40), m.OwnTopic(), fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
 			string(m.State), fmt.Sprint(m.Attempt), humanize.Comma(int64(m.Behind)), plain.Cut(firstLine(m.Error), 60),
 		})
 	}
 	for _, h := range s.HotKeys {
-		hot = append(hot, []string{plain.Cut(h.Key, 40), h.Topic, fmt.Sprint(h.Partition), humanize.Comma(int64(h.Waiting))})
+		hot = append(hot, []string{plain.Cut(h.Key, 40), s.Merged.Label(h.Topic, ""), fmt.Sprint(h.Partition), humanize.Comma(int64(h.Waiting))})
 	}
 	for _, m := range s.Members {
 		row := []string{m.ID, string(m.Status), m.Role, m.Host, fmt.Sprint(m.Claims), "", "", "", ""}
@@ -170,7 +173,7 @@ func (s *Status) writeParked(b *strings.Builder) {
 			due = s.dueIn(*k.Due)
 		}
 		keys = append(keys, []string{
-			plain.Cut(k.Key, 40), k.Topic, fmt.Sprint(k.Partition), (time.Duration(k.Seconds) * time.Second).String(),
+			plain.Cut(k.Key, 40), s.Merged.Label(k.Topic, k.MessageTopic), fmt.Sprint(k.Partition), (time.Duration(k.Seconds) * time.Second).String(),
 			string(k.State), fmt.Sprint(k.Attempt), humanize.Comma(k.Messages), due, plain.Cut(firstLine(k.Error), 60),
 		})
 	}
