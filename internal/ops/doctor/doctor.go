@@ -87,6 +87,7 @@ func diagnoseGroup(ctx context.Context, m *status.Monitor, given weir.Config) (f
 		cfg.Topics = nil
 		cfg.TopicPattern, _ = broker.PatternIn(target.Pattern.Name())
 	}
+	checkPartitionCounts(ctx, &f, m)
 	checkMembersPark(&f, peers)
 	checkTimeouts(&f, cfg, peers)
 	checkClocks(&f, peers)
