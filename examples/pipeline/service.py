@@ -17,7 +17,7 @@ class Orders(BaseHTTPRequestHandler):
         order = orders.setdefault(event["order_id"], {"steps": 0})
         if step > order["steps"]:
             print(f"{event['order_id']} is out of turn\n", end="", flush=True)
-            return self.reply(422, b"an earlier step is missing")  # a dead letter at once
+            return self.reply(422, b"an earlier step is missing")  # fails for good, so weir holds the order
         if step == order["steps"]:  # otherwise it is a repeat
             order.update(event, steps=step + 1)
             if STEPS[step] == "shipped":
