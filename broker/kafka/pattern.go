@@ -56,6 +56,7 @@ type patternState struct {
 	// Only the session's watch touches these.
 	matches sessions.Matches
 	denied  map[string]time.Time // when each topic was found to be unreadable
+	orphans orphanWatch
 
 	mu        sync.Mutex
 	listed    topicList // all the cluster's topics
@@ -112,6 +113,7 @@ func (s *session) watchPattern(ctx context.Context) {
 		if err == nil {
 			s.watchForeign(ctx, false)
 			s.observeLogs(ctx)
+			s.warnOfOrphans(ctx)
 		}
 
 		wait := watchInterval

@@ -57,7 +57,7 @@ func whereKept(l *keys.Listing) string {
 }
 
 func printKeys(out io.Writer, l *keys.Listing) {
-	defer printSentences(out, l.Partial)
+	defer printSentences(out, slices.Concat(l.Orphaned, l.Partial))
 	if l.Count == 0 {
 		printLine(out, noKeyFound(l.Others))
 		return

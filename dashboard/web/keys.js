@@ -38,7 +38,7 @@ const nextAttempt = k => k.due == null ? "" : new Date(k.due) - Date.now() < 100
 
 function showKeys(listing) {
   say("waiting-found", `${count(listing.count, "key")} with ${count(listing.messages, "message")}, as of ${clock(Date.now())}`);
-  say("waiting-gaps", [...listing.unreadable.map(sentence), ...listing.partial].join(" "));
+  say("waiting-gaps", [...listing.unreadable.map(sentence), ...(listing.orphaned ?? []), ...listing.partial].join(" "));
   // The buttons are for what is listed, and not for a search that has been typed and not yet made.
   const typed = keyFilter();
   enableRepairs(listing.count > 0 && ["key", "error", "tenant"].every(field => (typed[field] ?? "") === (keysPicked[field] ?? "")));

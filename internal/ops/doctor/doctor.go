@@ -61,6 +61,9 @@ func diagnoseGroup(ctx context.Context, m *status.Monitor, given weir.Config) (f
 	topics, err := m.Discover(ctx)
 	if err != nil {
 		f.Add(ops.CheckConnection, ops.Problem, err.Error(), "check the group's name and permissions, or name its topics with --topic")
+		if status.IsNothingLeft(err) {
+			checkOrphans(ctx, &f, m)
+		}
 		return f
 	}
 	if _, err := m.Peers(ctx); err == nil {
@@ -83,6 +86,7 @@ func diagnoseGroup(ctx context.Context, m *status.Monitor, given weir.Config) (f
 	}
 	f = append(f, ofPattern...)
 	checkParking(ctx, &f, m.Broker, m.Group, cfg.Topics)
+	checkOrphans(ctx, &f, m)
 	if target.Pattern != nil {
 		cfg.Topics = nil
 		cfg.TopicPattern, _ = broker.PatternIn(target.Pattern.Name())

@@ -8,12 +8,24 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/ops/status"
 )
 
 // maxChecked is how many of a pattern's topics are checked. Each takes some twenty requests, and gives several findings.
 const maxChecked = 5
+
+// checkOrphans reports the parked messages whose partitions no longer exist.
+func checkOrphans(ctx context.Context, f *ops.Findings, m *status.Monitor) {
+	orphans, err := m.Orphans(ctx)
+	if err != nil {
+		f.Add(ops.CheckParking, ops.Unknown, "what is parked of deleted topics is unknown: "+brokerurl.Redact(err.Error()), "try again")
+	}
+	for _, o := range orphans {
+		f.Add(ops.CheckParking, ops.Problem, o.String(), o.Advice())
+	}
+}
 
 // samplePattern returns those of a pattern's topics that have the most lag, and a finding that says so.
 func samplePattern(ctx context.Context, m *status.Monitor, topics []broker.Topic) ([]broker.Topic, ops.Findings) {

@@ -8,8 +8,10 @@ package keys
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/parking"
@@ -20,19 +22,31 @@ type Client struct {
 	monitor *status.Monitor
 	topics  []string
 	merged  status.Merged
+
+	orphans    []ops.Orphan
+	orphansErr error // says that there may be more
 }
 
-// Open returns a Client for the topics of a Monitor's group.
+// Open returns a Client for the topics of a Monitor's group, and for deleted ones that have left parked messages.
 func Open(ctx context.Context, monitor *status.Monitor) (*Client, error) {
 	topics, err := monitor.Discover(ctx)
-	if err != nil {
+	if err != nil && !status.IsNothingLeft(err) {
 		return nil, err
 	}
 	c := &Client{monitor: monitor, merged: monitor.Merged()}
+	c.orphans, c.orphansErr = monitor.Orphans(ctx)
+	if err != nil && len(c.orphans) == 0 {
+		return nil, err
+	}
 	for _, t := range topics {
 		c.topics = append(c.topics, t.Name)
 	}
 	c.topics = c.merged.Widen(c.topics)
+	for _, o := range c.orphans {
+		if !slices.Contains(c.topics, o.Topic) {
+			c.topics = append(c.topics, o.Topic)
+		}
+	}
 	return c, nil
 }
 
@@ -81,6 +95,7 @@ type Key struct {
 	name   string
 	stored *parking.Key  // for a parked key
 	stuck  *member.Stuck // for any other
+	orphan *ops.Orphan   // for a parked key whose partition no longer exists
 
 	merged status.Merged
 
@@ -151,6 +166,9 @@ func (k *Key) ref() string {
 
 // why says what the key waits for.
 func (k *Key) why() string {
+	if k.orphan != nil {
+		return explainOrphan(k.orphan)
+	}
 	switch k.State {
 	case Flowing:
 		return "It only waits for a worker, and was parked for the size of its backlog."

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -177,6 +178,8 @@ func (d *Detail) isLost() bool { return d.Gap != "" && len(d.First) == 0 }
 // checkAction says why a Request makes no sense for the key, in words that follow its name.
 func (d *Detail) checkAction(req *Request) error {
 	switch {
+	case d.orphan != nil:
+		return errors.New("is with no member: " + explainOrphan(d.orphan))
 	case !d.Parked && !d.canRepair:
 		return fmt.Errorf("is with member %s, whose version takes no repairs; upgrade it, or use weir skip", plain.Name(d.Member))
 	case d.needsSkip():
@@ -259,6 +262,8 @@ func (c *Client) previewMany(ctx context.Context, req *Request, p *Preview, peer
 	var damaged, leftOut int64
 	coverage, err := c.scan(ctx, req.Filter, func(k Key, _ *parking.Index) {
 		switch {
+		case k.orphan != nil:
+			return
 		case k.State == Flowing, k.needsSkip(), !k.Parked && !p.Plan.addSerial(&k):
 			leftOut++
 			return
@@ -276,6 +281,12 @@ func (c *Client) previewMany(ctx context.Context, req *Request, p *Preview, peer
 	p.Listing = c.listing(ctx, req.Filter, builder, coverage)
 	if p.Count > 0 {
 		p.describeMany(req.Action, damaged)
+	}
+	if p.Count == 0 && len(coverage.Orphaned) > 0 {
+		return errors.New("nothing was changed: " + strings.Join(coverage.Orphaned, "\n"))
+	}
+	for _, text := range coverage.Orphaned {
+		p.say("Left alone: " + text)
 	}
 	if leftOut > 0 {
 		p.say("Left alone, for having no failed message that a member can repair: " + plain.Count(leftOut, "key") + ".")

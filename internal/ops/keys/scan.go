@@ -75,6 +75,9 @@ type Coverage struct {
 	// Others counts the keys that wait in the places that were searched, and do not match the filter.
 	Others int64 `json:"others"`
 
+	// Orphaned has sentences for each topic on which matching keys are parked for partitions that no longer exist.
+	Orphaned []string `json:"orphaned,omitempty"`
+
 	causes         []error // of Unreadable
 	isOrderUnknown bool
 }
@@ -91,6 +94,7 @@ type place struct {
 
 // A scan is one search for keys, in the parking logs and the members' reports.
 type scan struct {
+	client *Client
 	filter Filter
 	merged status.Merged
 
@@ -105,13 +109,16 @@ type scan struct {
 
 // scan calls each for the keys that match a filter, in no order. It keeps only a few logs' indexes in memory at a time.
 func (c *Client) scan(ctx context.Context, f Filter, each func(Key, *parking.Index)) (Coverage, error) {
-	s := &scan{filter: f, merged: c.merged, each: each, reported: map[place][]Key{}, coverage: Coverage{Unreadable: []string{}, Partial: []string{}}}
+	s := &scan{client: c, filter: f, merged: c.merged, each: each, reported: map[place][]Key{}, coverage: Coverage{Unreadable: []string{}, Partial: []string{}}}
 	topics := c.topicsOf(&f)
 	peers, err := c.monitor.Peers(ctx)
 	if err != nil && !errors.Is(err, broker.ErrNoDestination) {
 		s.coverage.Partial = append(s.coverage.Partial, "Only parked keys are listed, since the members' reports cannot be read: "+brokerurl.Redact(err.Error()))
 	}
 	s.addReports(peers, topics)
+	if c.orphansErr != nil {
+		s.coverage.Partial = append(s.coverage.Partial, "Keys of deleted topics may be missing: "+brokerurl.Redact(c.orphansErr.Error()))
+	}
 
 	if store, ok := c.monitor.Broker.(ops.ParkingStore); ok {
 		for _, topic := range topics {
@@ -128,17 +135,24 @@ func (c *Client) scan(ctx context.Context, f Filter, each func(Key, *parking.Ind
 		s.coverage.Partial = append(s.coverage.Partial, orderUnknownSentence)
 	}
 	slices.Sort(s.coverage.Unreadable)
+	slices.Sort(s.coverage.Orphaned)
 	return s.coverage, ctx.Err()
 }
 
 // offer passes a key on if it matches the filter, and otherwise counts it.
 func (s *scan) offer(k Key, index *parking.Index) {
 	s.foundAny = true
-	if s.filter.matches(&k) {
-		s.each(k, index)
-	} else {
+	if !s.filter.matches(&k) {
 		s.coverage.Others++
+		return
 	}
+	k.orphan = s.client.orphanOf(&k)
+	if k.orphan != nil {
+		if text := explainOrphan(k.orphan); !slices.Contains(s.coverage.Orphaned, text) {
+			s.coverage.Orphaned = append(s.coverage.Orphaned, text)
+		}
+	}
+	s.each(k, index)
 }
 
 // mayOmitKeys reports whether a member's list of stuck messages is full while it has messages that are not parked.

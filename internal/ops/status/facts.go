@@ -35,6 +35,7 @@ type facts struct {
 
 	// storedLogs are the parking logs that were read from the broker, by topic.
 	storedLogs map[string][]storedLog
+	orphans    []ops.Orphan
 
 	// unknown names all that could not be read. gaps are those of them that may hide a fault.
 	unknown, gaps []string

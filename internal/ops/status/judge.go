@@ -28,6 +28,7 @@ func (f *facts) judge(views []*topicView) Status {
 	} else {
 		j.explainNoMembers()
 	}
+	j.checkOrphans()
 	j.checkMissed()
 	j.checkHeartbeats()
 	j.checkTenantField()

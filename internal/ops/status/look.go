@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/pause"
@@ -39,7 +40,7 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 		f.addGap("what the members say of themselves: " + describeError(err))
 	}
 	if err := m.addBrokerView(ctx, f); err != nil {
-		return Status{}, err
+		return Status{}, m.explainByOrphans(ctx, err)
 	}
 
 	// Live members say whether they are paused. Without any, only the stored commands do.
@@ -53,9 +54,13 @@ func (m *Monitor) Look(ctx context.Context) (Status, error) {
 	var stored []storedLogs
 	var storedErr error
 	readers.Go(func() { stored, storedErr = m.readParkingLogs(ctx, f) })
+	var orphans []ops.Orphan
+	var orphansErr error
+	readers.Go(func() { orphans, orphansErr = m.readOrphans(ctx, f) })
 	m.addDeadLetters(ctx, f, heard && len(peers) == 0)
 	readers.Wait()
 	f.addStoredLogs(stored, storedErr)
+	f.addOrphans(orphans, orphansErr)
 	if modeErr != nil && !errors.Is(modeErr, broker.ErrNoDestination) {
 		f.addGap("whether the group is paused: " + describeError(modeErr))
 	}

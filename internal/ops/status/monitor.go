@@ -68,6 +68,7 @@ type Monitor struct {
 	modes        source[fleet.Mode]
 	letters      source[letterCounts]
 	parkingLogs  source[[]storedLogs]
+	orphans      source[[]ops.Orphan]
 
 	// Only the one read of the heartbeats that is under way uses these.
 	watchErr   error
@@ -96,6 +97,7 @@ func Open(t Target) *Monitor {
 	m.modes.init(m.ctx, 3*time.Second, 10*time.Second)
 	m.letters.init(m.ctx, 5*time.Second, 30*time.Second)
 	m.parkingLogs.init(m.ctx, 5*time.Second, 30*time.Second)
+	m.orphans.init(m.ctx, 5*time.Second, 30*time.Second)
 	if controller, ok := t.Broker.(broker.Controller); ok {
 		m.control = controller.Control(t.Group, "")
 	}

@@ -74,6 +74,7 @@ const (
 	CauseParkingLog    Cause = "parking-log"
 	CauseNoParking     Cause = "no-parking"
 	CauseParked        Cause = "parked"
+	CauseOrphaned      Cause = "orphaned"
 	CauseNoTenant      Cause = "no-tenant"
 
 	CauseRegistry    Cause = "schema-registry"
