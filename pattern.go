@@ -1,6 +1,7 @@
 package weir
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -58,5 +59,12 @@ func (c *Config) checkPattern(p *problems) {
 		if name := traits.Names[role]; name != "" && (broker.Scope{Topic: sample}).Fill(name) == name {
 			p.add("Names", fmt.Sprintf("gives %s the name %.300q, which with a pattern needs the placeholder {topic}", role, name))
 		}
+	}
+}
+
+// suggestPattern adds a hint to the problem of a topic's name that looks like a pattern.
+func (c *Config) suggestPattern(p *problems, topic string) {
+	if _, lists := c.Broker.(broker.TopicLister); lists && strings.Contains(topic, "*") {
+		p.add("TopicPattern", fmt.Sprintf("takes all topics that match a regular expression, such as %#q", cmp.Or(broker.FromGlob(topic), topic)))
 	}
 }

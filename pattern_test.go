@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -80,4 +81,15 @@ func TestWeirtestTakesPattern(t *testing.T) {
 	var inbox testkit.Inbox
 	weirtest.Run(t, weir.Config{TopicPattern: "tenant-.*", Handler: inbox.Handle}, weirtest.On("tenant-a", testkit.Event("k", 0)))
 	testkit.Equal(t, "the topic", inbox.Messages()[0].Topic, "tenant-a")
+}
+
+func TestGlobGetsHint(t *testing.T) {
+	for expr, hint := range map[string]string{"tenant-*": "tenant-.*", "eu.t-*-in": `eu\.t-.*-in`, "tenant-.*": "", `t-\d*`: "", "(ab)*": ""} {
+		synctest.Test(t, func(t *testing.T) {
+			m := testkit.Start(t, weir.Config{Broker: memory.New(), TopicPattern: expr, Group: "g", Handler: testkit.Succeed})
+			testkit.Wait(t, "word that nothing matches", func() bool { return errors.Is(m.Ready(), broker.ErrNoMatch) })
+			_, got, _ := strings.Cut(m.Ready().Error(), "you may mean ")
+			testkit.Equal(t, "the hint for "+expr, got, hint)
+		})
+	}
 }

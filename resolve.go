@@ -197,6 +197,7 @@ func (c *Config) resolveNames(p *problems) {
 		dest := c.deadLetterOf(topic)
 		if err := traits.CheckName(topic); err != nil {
 			p.add("Topics", fmt.Sprintf("has %q: %v", topic, err))
+			c.suggestPattern(p, topic)
 		} else if slices.Contains(c.Topics[:i], topic) {
 			p.add("Topics", fmt.Sprintf("has %q twice", topic))
 		} else if strings.HasPrefix(strings.ToLower(dest), broker.ExchangePrefix) && !traits.Exchanges {

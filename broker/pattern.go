@@ -32,6 +32,8 @@ type Pattern struct {
 	whole  *regexp.Regexp
 	own    *regexp.Regexp // matches dead letters and weir's other topics
 
+	noMatch error
+
 	// marks is what follows a destination of dead letters in the name of its tombstones' topic.
 	marks string
 
@@ -56,11 +58,27 @@ func (t Traits) NewPattern(expr, group, deadLetter string) (*Pattern, error) {
 
 	p := &Pattern{expr: expr, whole: whole, marks: t.Join("", "weir", string(RoleMarks)), DeadLetter: t.SharedDeadLetterName(group)}
 	p.prefix, _ = plain.LiteralPrefix()
+	p.noMatch = ErrNoMatch
+	if meant := FromGlob(expr); meant != "" {
+		p.noMatch = fmt.Errorf("%w; it is a regular expression and not a glob, so you may mean %s", ErrNoMatch, meant)
+	}
 	if deadLetter != "" {
 		p.DeadLetter = t.Canonical(Scope{Group: group}.Fill(deadLetter))
 	}
 	p.own = t.ownNames(group, p.DeadLetter)
 	return p, nil
+}
+
+// NoMatch returns ErrNoMatch, with a hint if the pattern looks like a glob.
+func (p *Pattern) NoMatch() error { return p.noMatch }
+
+// FromGlob returns the regular expression for a name with stars in it, such as tenant-*. It returns "" for any
+// other text, and for one that has .* and so reads as a regular expression already.
+func FromGlob(text string) string {
+	if !strings.Contains(text, "*") || strings.Contains(text, ".*") || strings.ContainsAny(text, `\()[]{}|+?^$`) {
+		return ""
+	}
+	return strings.ReplaceAll(regexp.QuoteMeta(text), `\*`, ".*")
 }
 
 // SharedDeadLetterName returns the default destination of the dead letters of a group that has a Pattern.

@@ -14,7 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/weir/weir/broker"
 	sessions "github.com/weir/weir/broker/internal/session"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/progress"
@@ -102,7 +101,7 @@ func (s *session) watchPattern(ctx context.Context) {
 		}
 		var topicErr error
 		if len(s.topics()) == 0 {
-			topicErr = broker.ErrNoMatch
+			topicErr = s.sub.Pattern.NoMatch()
 		}
 		if topicErr != nil && len(s.pattern.denied) > 0 {
 			topicErr = kerr.TopicAuthorizationFailed

@@ -4,8 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-
-	"github.com/weir/weir/broker"
 )
 
 // ListTopics implements broker.TopicLister.
@@ -63,7 +61,7 @@ func (m *member) beginPattern() (calls []func(), err error) {
 	m.waiting[name] = missing
 	var cause error
 	if missing {
-		cause = broker.ErrNoMatch
+		cause = m.sub.Pattern.NoMatch()
 	}
 	return []func(){func() { m.sink.Waiting(name, cause) }}, nil
 }

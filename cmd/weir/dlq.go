@@ -221,7 +221,7 @@ func (c *dlqChange) takeBody(cmd *cobra.Command, ids []string) (err error) {
 		return nil
 	}
 	if len(ids) != 1 {
-		return errors.New("--body is for exactly one dead letter; give its id, as weir dlq list shows it")
+		return errors.New("--body needs the id of exactly one dead letter, even where a filter matches only one; weir dlq list shows the ids")
 	}
 	c.apply = func(client *dlq.Client, ctx context.Context, f dlq.Filter, preview func(dlq.Listing)) (dlq.Result, error) {
 		return client.ReplayCorrected(ctx, f, c.body, preview)

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,7 +34,7 @@ func printListing(out io.Writer, client *dlq.Client, l *dlq.Listing) {
 	if l.Count == 0 {
 		return
 	}
-	var groups, latest [][]string
+	var groups [][]string
 	for _, group := range l.Errors[:min(len(l.Errors), maxErrorsShown)] {
 		groups = append(groups, []string{humanize.Comma(group.Count), group.Reason, localTime(group.First), localTime(group.Last), group.Pattern})
 	}
@@ -41,13 +42,28 @@ func printListing(out io.Writer, client *dlq.Client, l *dlq.Listing) {
 	if len(l.Errors) > maxErrorsShown {
 		printLine(out, fmt.Sprintf("and %d rarer errors, which --json has\n", len(l.Errors)-maxErrorsShown))
 	}
-	for _, letter := range l.Latest {
+	if len(l.Latest) > 0 {
+		_, _ = io.WriteString(out, letterTable(l.Latest, client.HasSeveralTopics()))
+	}
+}
+
+// letterTable returns a table of dead letters.
+func letterTable(letters []dlq.Letter, withTopics bool) string {
+	const topicColumn = 2
+	head := []string{"ID", "FAILED", "KEY", "REASON", "ATTEMPTS", "ERROR"}
+	if withTopics {
+		head = slices.Insert(head, topicColumn, "TOPIC")
+	}
+	var rows [][]string
+	for _, letter := range letters {
 		line, _, _ := strings.Cut(letter.Error, "\n")
-		latest = append(latest, []string{letter.ID, localTime(letter.FailedAt), plain.Cut(letter.Key, 40), letter.Reason, fmt.Sprint(letter.Attempts), plain.Cut(line, 80)})
+		row := []string{letter.ID, localTime(letter.FailedAt), plain.Cut(letter.Key, 40), letter.Reason, fmt.Sprint(letter.Attempts), plain.Cut(line, 80)}
+		if withTopics {
+			row = slices.Insert(row, topicColumn, letter.Topic)
+		}
+		rows = append(rows, row)
 	}
-	if len(latest) > 0 {
-		_, _ = io.WriteString(out, plain.Table([]string{"ID", "FAILED", "KEY", "REASON", "ATTEMPTS", "ERROR"}, latest))
-	}
+	return plain.Table(head, rows)
 }
 
 func printLetter(out io.Writer, l *dlq.Detail) {

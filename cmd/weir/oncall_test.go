@@ -31,6 +31,8 @@ func TestWrongUsageOnCall(t *testing.T) {
 		"keys dead-letter" + group + "--all":                     "give a key",
 		"keys dead-letter" + group + "--error=":                  "leave the flag out",
 		"dlq replay" + group + "--body oncall_test.go":           "exactly one dead letter",
+		"dlq replay" + group + "--key k --body oncall_test.go":   "needs the id",
+		"run" + group + "--topic tenant-* -- true":               "--topic-pattern takes all topics that match a regular expression, such as `tenant-.*`",
 		"dlq":                                        "give list",
 		"dlq lsit":                                   "give list",
 		"dlq replay" + group + "--reason broken":     "is not one of",

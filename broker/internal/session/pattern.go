@@ -173,7 +173,7 @@ func (p *Pattern) setListErr(err error) {
 func (p *Pattern) tellWaiting() {
 	cause := p.listErr
 	if cause == nil && len(p.topics) == 0 {
-		cause = broker.ErrNoMatch
+		cause = p.sub.Pattern.NoMatch()
 	}
 	for name, t := range p.topics {
 		switch {

@@ -146,6 +146,11 @@ func (c *Client) owns(l *Letter, destination string) bool {
 	})
 }
 
+// HasSeveralTopics reports whether the letters may be of more than one topic.
+func (c *Client) HasSeveralTopics() bool {
+	return slices.ContainsFunc(c.topics, func(t broker.Topic) bool { return t.Name == "" || t.Name != c.topics[0].Name })
+}
+
 // inferTopic fills in the topic of a letter that names none, if only one topic sends its dead letters to destination.
 func (c *Client) inferTopic(l *Letter, destination string) {
 	if l.Topic != "" {

@@ -20,7 +20,7 @@ type letterCounts map[string]letterCount
 
 type letterCount struct {
 	n        int64
-	mayShare bool // n may include other groups' letters
+	mayShare bool // n may include the letters of other groups, or of topics that were not chosen
 	err      error
 }
 
@@ -71,11 +71,14 @@ func (m *Monitor) addDeadLetters(ctx context.Context, f *facts, nameIsGuessed bo
 	}
 }
 
-// countLetters counts a topic's dead letters. It leaves out those of other groups, where it can tell them apart.
+// countLetters counts a topic's dead letters. It leaves out those of other groups, and those of a pattern's
+// topics that the caller has not chosen, where it can tell them apart.
 func (m *Monitor) countLetters(ctx context.Context, store ops.DeadLetterStore, t broker.Topic) (count letterCount) {
 	traits := m.Broker.Traits()
 	count.n, count.err = store.CountDeadLetters(ctx, t.DeadLetter)
-	if count.n == 0 || t.DeadLetter == traits.DeadLetterName(t.Name, m.Group) || t.DeadLetter == traits.SharedDeadLetterName(m.Group) {
+	isShared := t.DeadLetter == traits.SharedDeadLetterName(m.Group)
+	hasOtherTopics := m.IsNarrowed() && (isShared || isPattern(t.Name))
+	if count.n == 0 || t.DeadLetter == traits.DeadLetterName(t.Name, m.Group) || isShared && !hasOtherTopics {
 		return count
 	}
 	if !traits.Log || count.n > maxSorted {
@@ -84,7 +87,9 @@ func (m *Monitor) countLetters(ctx context.Context, store ops.DeadLetterStore, t
 	}
 	count.n = 0
 	count.err = store.ReadDeadLetters(ctx, t.DeadLetter, func(letter *broker.Message) error {
-		if dlq.IsOfGroup(letter, m.Group) {
+		topic, hasTopic := letter.Header(broker.HeaderTopic)
+		isOfOtherTopic := hasOtherTopics && hasTopic && !m.isChosen(string(topic))
+		if dlq.IsOfGroup(letter, m.Group) && !isOfOtherTopic {
 			count.n++
 		}
 		return nil

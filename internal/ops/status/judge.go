@@ -135,8 +135,13 @@ func (j *judge) checkDeadLetters() {
 	}
 	count := plain.Count(*j.DeadLetters, "dead letter")
 	text := "the group has " + count
+	others := "other groups"
+	if j.isNarrowed && len(j.patterns) > 0 {
+		text += " of the chosen topics"
+		others = "other topics or groups"
+	}
 	if j.sharesDeadLetters {
-		text = "the group's dead-letter destination has " + count + ", which may include those of other groups"
+		text = "the group's dead-letter destination has " + count + ", which may include those of " + others
 	}
 	j.add(Healthy, CauseDeadLetters, text, "Run weir dlq list to see them by error, and weir dlq replay to send them back once the cause is fixed.")
 }

@@ -106,7 +106,7 @@ func (m *Monitor) addBrokerView(ctx context.Context, f *facts) error {
 	namedByCaller := len(m.Topics) > 0
 	nothingToShow := len(described.Parts)+len(described.Unreadable) == 0
 	if len(f.patterns) > 0 && nothingToShow && len(f.peers) == 0 && !namedByCaller {
-		return broker.ErrNoMatch
+		return f.patterns[0].NoMatch()
 	}
 	for _, topic := range described.Missing {
 		if len(f.membersOn(topic)) == 0 && (slices.Contains(m.Topics, topic) || nothingToShow) {

@@ -128,7 +128,7 @@ func (m *Monitor) describePattern(ctx context.Context, describer ops.GroupDescri
 		return ops.GroupDescription{}, err
 	}
 	if len(topics) == 0 && m.IsNarrowed() {
-		return ops.GroupDescription{}, broker.ErrNoMatch
+		return ops.GroupDescription{}, cmp.Or(m.given, m.Pattern()).NoMatch()
 	}
 	s, err := describer.DescribeGroup(ctx, m.Group, topics)
 	s.Missing = nil
