@@ -10,9 +10,17 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/ops/keys"
+	"github.com/weir/weir/internal/ops/seek"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/verify/testkit"
 )
+
+// startHolding starts a member that holds every key.
+func startHolding(t *testing.T, b broker.Broker) *testkit.Member {
+	return testkit.Start(t, weir.Config{Broker: b, TopicPattern: "tenant-.*", Group: "g", OnExhausted: weir.ExhaustedHold, Handler: func(context.Context, *weir.Message) error {
+		return weir.Permanent(errors.New("no rule for it"))
+	}})
+}
 
 func TestParkedMessagesOfDeletedTopicAreNamed(t *testing.T) {
 	t.Parallel()
@@ -24,14 +32,12 @@ func TestParkedMessagesOfDeletedTopicAreNamed(t *testing.T) {
 	create(3)
 	testkit.Must(t, b.Ensure(ctx, broker.Destination{Name: "tenant-a", Partitions: 1}))
 	// The key is on partition 2.
-	testkit.Must(t, b.Publish(ctx, "tenant-gone", []broker.Message{testkit.Event("inv", 0), testkit.Event("inv", 1), testkit.Event("inv", 2)}))
-	m := testkit.Start(t, weir.Config{Broker: b, TopicPattern: "tenant-.*", Group: "g", OnExhausted: weir.ExhaustedHold, Handler: func(context.Context, *weir.Message) error {
-		return weir.Permanent(errors.New("no rule for it"))
-	}})
+	testkit.Must(t, b.Publish(ctx, "tenant-gone", []broker.Message{testkit.Event("inv0", 0), testkit.Event("inv0", 1), testkit.Event("inv0", 2)}))
+	m := startHolding(t, b)
 	testkit.Wait(t, "the key to be parked", func() bool { return m.Sum().ParkedMessages == 3 })
 	monitor := status.Open(status.Target{Broker: b, Group: "g"})
 	defer monitor.Close()
-	one := keys.Request{Action: fleet.DeadLetterAll, Filter: keys.Filter{Key: new("inv")}}
+	one := keys.Request{Action: fleet.DeadLetterAll, Filter: keys.Filter{Key: new("inv0")}}
 	many := keys.Request{Action: fleet.DeadLetterAll, Filter: keys.Filter{Error: "no rule"}}
 
 	isNamed := func(what, fix string) {
@@ -74,4 +80,28 @@ func TestParkedMessagesOfDeletedTopicAreNamed(t *testing.T) {
 		return m.DeadLetters() == 3
 	})
 	testkit.Wait(t, "the deleted topic to leave nothing", func() bool { return m.Sum().ParkedMessages == 0 })
+}
+
+func TestSeekDiscardsParkedMessagesOfDeletedTopic(t *testing.T) {
+	t.Parallel()
+	_, b := start(t)
+	ctx := t.Context()
+	addTenants(t, b, 1)
+	m := startHolding(t, b)
+	testkit.Wait(t, "the key to be parked", func() bool { return m.Sum().ParkedMessages == 2 })
+	m.Stop()
+	testkit.Must(t, b.Remove(ctx, "tenant-0", "nobody"))
+	monitor := status.Open(status.Target{Broker: b, Group: "g"})
+	defer monitor.Close()
+	s, err := monitor.Look(ctx)
+	testkit.Contains(t, fmt.Sprint(s.Findings, err), "2 parked messages of 1 key cannot run")
+
+	testkit.Must(t, b.Ensure(ctx, broker.Destination{Name: "tenant-0", Partitions: 1}))
+	preview, err := seek.NewPreview(ctx, b, seek.Request{Group: "g", Topics: []string{"tenant-0"}, Goal: seek.Goal{Start: weir.StartLatest()}})
+	testkit.Must(t, err)
+	testkit.Equal(t, "parked", preview.Parked, seek.Parked{Keys: 1, Messages: 2, Expired: 2})
+	testkit.Must(t, preview.Apply(ctx, b, "g"), b.Remove(ctx, "tenant-0", "nobody"))
+	orphans, err := b.Orphans(ctx, "g")
+	testkit.Must(t, err)
+	testkit.Equal(t, "orphans afterwards", len(orphans), 0)
 }

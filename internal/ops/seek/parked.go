@@ -180,7 +180,7 @@ func (t *tally) add(k *parking.Key, msg *broker.Message) {
 	case k.IsReplay():
 		m.Parked.Replays++
 		return
-	case msg.Offset < t.source.Start:
+	case msg.Offset < t.source.Start, msg.Offset >= t.source.End: // the latter is of a topic that has been made again
 		m.Parked.Expired++
 		m.Skipped++
 		return
@@ -251,7 +251,7 @@ func (p *Preview) DescribeParked() (sentences []string) {
 	}
 	add(parked.Reread, "message", "read again from the source, in order")
 	add(parked.Skipped, "message", "skipped, and counted above")
-	add(parked.Expired, "message", "LOST, since the source has expired them")
+	add(parked.Expired, "message", "LOST, since the source no longer has them")
 	add(parked.Replays, "replayed dead letter", "LOST")
 	add(parked.Damaged, "damaged message", "at offsets that are not known, so skipped if before the new position, and otherwise read again")
 	add(parked.Edited, "correction", "LOST, so the source's body runs")

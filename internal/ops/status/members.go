@@ -33,7 +33,11 @@ func (j *judge) explainNoMembers() {
 			"Check whether the members are frozen or have just died, and whether the node that carries their heartbeats is down.")
 		return
 	}
-	text := "no member is running, and " + waiting(j.Lag)
+	lag := j.Lag
+	for _, o := range j.orphans {
+		lag += o.Messages
+	}
+	text := "no member is running, and " + waiting(lag)
 	if j.Parked.Messages > 0 {
 		text += fmt.Sprintf(", of which %s %s parked", humanize.Comma(j.Parked.Messages), isOrAre(j.Parked.Messages))
 	}
