@@ -110,6 +110,7 @@ func TestAMessageWithNoRouteIsReplayedOnceItHasOne(t *testing.T) {
 	var service callLog
 	url := serve(t, &service)
 	file, weir := withConfig(t, routedHead+`
+attempts: 1
 header: {Authorization: shared}
 routes:
   - {when: 'body.type == "paid"', http: `+url+`/paid}

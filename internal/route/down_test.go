@@ -51,6 +51,7 @@ type shop struct {
 	*memory.Broker
 	t         *testing.T
 	pay, ship service
+	when      string // of pay
 	recorder  *history.Recorder
 	published map[string]int
 	log       *testkit.Buffer // of the routes
@@ -58,6 +59,7 @@ type shop struct {
 
 func newShop(t *testing.T, partitions int) *shop {
 	s := &shop{Broker: memory.New(), t: t, recorder: history.NewRecorder(), published: map[string]int{}, log: testkit.NewLog(t)}
+	s.when = `headers["route"] == "pay"`
 	testkit.Must(t, s.Ensure(t.Context(), broker.Destination{Name: "t", Partitions: partitions}))
 	return s
 }
@@ -86,7 +88,7 @@ func (s *shop) publishBacklog() {
 
 // start starts a member, which has pay and ship for its services.
 func (s *shop) start(pay, ship *service) *testkit.Member {
-	when, err := expr.Compile(`headers["route"] == "pay"`)
+	when, err := expr.Compile(s.when)
 	testkit.Must(s.t, err)
 	log := slog.New(slog.NewTextHandler(s.log, nil))
 	table := NewTable([]Route{{Name: "pay", When: when, Handle: pay.handle, Log: log}, {Name: "ship", Handle: ship.handle, Log: log}}, weir.DefaultAttempts)
@@ -269,5 +271,20 @@ func TestBadMessagesInARowDoNotKeepTheirRouteDown(t *testing.T) {
 			}
 		}
 		testkit.Equal(t, "dead letters", m.DeadLetters(), 30)
+	})
+}
+
+func TestAMistypedWhenMakesNoFloodOfDeadLetters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newShop(t, 1)
+		s.when = `headers["rout"] == "pay"`
+		s.publishBacklog()
+		m := s.start(&s.pay, &s.ship)
+		pass(10 * time.Minute)
+		letters := 0
+		for _, n := range m.Stats().Topics[0].DeadLetters {
+			letters += int(n)
+		}
+		atMost(t, "dead letters", letters, 1)
 	})
 }

@@ -73,10 +73,14 @@ func (t *Table) pick(m *weir.Message) (int, error) {
 }
 
 // Handle is a weir.Handler. A message that has no route is a permanent failure, so it can be replayed once it has one.
+// An expression that errs is an ordinary failure, so that a typo in it holds the topic as an outage would.
 func (t *Table) Handle(ctx context.Context, m *weir.Message) error {
 	i, err := t.pick(m)
-	if err != nil {
+	if errors.Is(err, errNoMatch) {
 		return weir.Permanent(err)
+	}
+	if err != nil {
+		return err
 	}
 	r, id := &t.routes[i], sched.RouteID(i+1)
 	if t.isDown(i) && !t.breakers[i].admits() {
