@@ -125,7 +125,7 @@ func operatorHint(text string, mistake *cel.Error) string {
 	const mark = "\x00"
 	marked := string(runes[:offset]) + mark + string(runes[offset:])
 	for _, hint := range []struct{ pattern, text string }{
-		{mark + `=([^<>]|$)`, "to compare, write =="},
+		{mark + `=([^<>=]|$)`, "to compare, write =="},
 		{mark + `and\b`, `for "and", write &&`},
 		{mark + `or\b`, `for "or", write ||`},
 		{mark + `not\b|(^|[^.\w])not\s*` + mark, `for "not", write !, as in !(a in b)`},

@@ -146,6 +146,7 @@ func TestAnOperatorOfAnotherLanguageGetsAHint(t *testing.T) {
 		`body.a && not(body.gift)`:     `; for "not", write !`,
 		`body.a not in [1]`:            `; for "not", write !`,
 		`body.a => 1`:                  "",
+		`key == 1`:                     "",
 		`key == "a and b = c" order`:   "",
 		`body.not body.a`:              "",
 	} {
