@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/stores/ids"
 )
 
 // An event is a CloudEvent in its JSON format. Extension attributes can only be
@@ -33,6 +34,7 @@ type event struct {
 	Encoding   string `json:"weircontentencoding,omitempty"`
 	Headers    string `json:"weirheaders,omitempty"`
 	Properties string `json:"weirproperties,omitempty"`
+	Inbox      string `json:"weirinbox,omitempty"`
 
 	Data       json.RawMessage `json:"data,omitempty"`
 	DataBase64 []byte          `json:"data_base64,omitempty"`
@@ -45,7 +47,7 @@ type event struct {
 // the messages that failed, and so does another 2xx with such a list. Any other status holds
 // for the whole batch. It waits for a late reply as Handle does.
 func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
-	body, err := h.encodeBatch(batch)
+	body, err := h.encodeBatch(ctx, batch)
 	if err != nil {
 		return err
 	}
@@ -71,7 +73,7 @@ func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 }
 
 // encodeBatch returns the messages as a JSON array of CloudEvents.
-func (h *HTTP) encodeBatch(batch []*weir.Message) ([]byte, error) {
+func (h *HTTP) encodeBatch(ctx context.Context, batch []*weir.Message) ([]byte, error) {
 	body := bytes.NewBufferString("[")
 	encoder := json.NewEncoder(body)
 	encoder.SetEscapeHTML(false)
@@ -79,7 +81,7 @@ func (h *HTTP) encodeBatch(batch []*weir.Message) ([]byte, error) {
 		if i > 0 {
 			body.WriteByte(',')
 		}
-		e := h.eventOf(m)
+		e := h.eventOf(ctx, m)
 		if err := encoder.Encode(&e); err != nil {
 			return nil, err
 		}
@@ -101,7 +103,7 @@ func (h *HTTP) encodeBatch(batch []*weir.Message) ([]byte, error) {
 }
 
 // eventOf returns m as a CloudEvent. A body that is JSON goes into it as it is, and any other in base64.
-func (h *HTTP) eventOf(m *weir.Message) event {
+func (h *HTTP) eventOf(ctx context.Context, m *weir.Message) event {
 	trace, _ := m.Header("traceparent")
 	own := attributesOf(m)
 	body := contentOf(m, own, h.contentType)
@@ -110,7 +112,7 @@ func (h *HTTP) eventOf(m *weir.Message) event {
 		ContentType: escapeValue(body.mediaType), Encoding: body.coding, TraceParent: escapeValue(string(trace)),
 		Topic: m.Topic, Partition: m.Partition, Offset: strconv.FormatInt(m.Offset, 10),
 		Key: escapeValue(string(m.Key)), Attempt: m.Attempt, Tombstone: isTombstone(m),
-		Headers: asQuery(m.Headers), Properties: asQuery(m.Properties),
+		Headers: asQuery(m.Headers), Properties: asQuery(m.Properties), Inbox: ids.InboxValues(ctx, m),
 	}
 	if own != nil {
 		e.MessageID = escapeValue(m.ID)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/stores/ids"
 	"github.com/weir/weir/lease"
 )
 
@@ -29,6 +30,9 @@ func eachMetadata(ctx context.Context, m *weir.Message, add func(name, value str
 	}
 	if token := tokenOf(ctx); token != "" {
 		add("Token", token)
+	}
+	if values := ids.InboxValues(ctx, m); values != "" {
+		add("Inbox", values)
 	}
 	if m.BrokerKey != nil {
 		add("Broker-Key", string(m.BrokerKey))

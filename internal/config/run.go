@@ -22,6 +22,7 @@ type Process struct {
 	Admin      string // the address of the admin pages, or "" for none
 	AdminToken string
 	Log        Log
+	Outbox     Outbox
 }
 
 // AddFlags defines all flags of "weir run".

@@ -105,6 +105,8 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	// Services beside the broker.
 	s.Lease.AddFlags(flags, "consume only while holding a lease in this store, and otherwise stand by")
 	Define(flags, &s.Lease.Name, ParseText, "name", "name", "", "the name of the lease (default the group's)")
+	Define(flags, &s.Inbox.URL, ParseText, "inbox", "URL", "", "send each message with the values for the table weir_inbox in the handler's database, and prune that table: postgres://, mysql:// or sqlite:///PATH")
+	Define(flags, &s.Inbox.Retention, ParseDuration, "inbox-retention", "duration", "14d", "how long the inbox remembers an id")
 	Define(flags, &s.Dedupe.URL, ParseText, "dedupe", "URL", "", "skip messages whose id this store has as done: redis[s]://, postgres://, mysql:// or sqlite:///PATH")
 	Define(flags, &s.Dedupe.Retention, ParseDuration, "dedupe-retention", "duration", "14d", "how long --dedupe remembers an id")
 	Define(flags, &s.OTLP, parseOTLP, "otlp", "URL", "", "send a span for each attempt to this OpenTelemetry collector, over HTTP")
@@ -114,6 +116,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 func (p *Process) addFlags(flags *pflag.FlagSet) {
 	Define(flags, &p.Admin, ParseAddress, "admin", "address", "", "serve /metrics, /healthz, /readyz and the dashboard on HOST:PORT")
 	AddTokenFlag(flags, &p.AdminToken)
+	p.Outbox.AddFlags(flags)
 	p.Log.AddFlags(flags)
 }
 

@@ -32,6 +32,7 @@ type Subscription struct {
 
 	Broker Broker
 	Lease  Lease
+	Inbox  Inbox
 	Dedupe Dedupe
 	OTLP   *url.URL // the collector of traces, or nil
 
@@ -61,7 +62,7 @@ func (s *Subscription) Resolve(log *slog.Logger, stdout, stderr io.Writer) error
 		return withFlagNames(err)
 	}
 	s.Consumer = resolved
-	return errors.Join(s.resolveLease(), s.checkDedupe(log))
+	return errors.Join(s.resolveLease(), s.Inbox.check(), s.checkDedupe(log))
 }
 
 // Plan returns what a group of up to maxMembers members needs at the broker. It is called in place of Resolve,
@@ -133,14 +134,12 @@ func (s *Subscription) resolveLease() error {
 }
 
 func (s *Subscription) checkDedupe(log *slog.Logger) error {
-	if s.Dedupe.URL == "" {
-		if s.Dedupe.Retention != 0 {
-			return errors.New("--dedupe-retention needs --dedupe")
-		}
-		return nil
+	if s.Dedupe.URL == "" && s.Dedupe.Retention != 0 {
+		return errors.New("--dedupe-retention needs --dedupe")
 	}
-	if id := s.flagText("id"); id != "" && id == s.flagText("key") {
-		log.Warn("--id and --key name the same field, so --dedupe skips every message of a key but its first; if a key has several, give --id a field that each has for itself", "field", id)
+	skipsRepeats := s.Dedupe.URL != "" || s.Inbox.URL != ""
+	if id := s.flagText("id"); skipsRepeats && id != "" && id == s.flagText("key") {
+		log.Warn("--id and --key name the same field, so every message of a key but its first is skipped as a repeat; if a key has several, give --id a field that each has for itself", "field", id)
 	}
 	return nil
 }

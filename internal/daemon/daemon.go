@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -19,6 +20,7 @@ import (
 type Daemon struct {
 	log           *slog.Logger
 	subscriptions []*subscription
+	relay         relay
 	admin         *Server // nil without --admin
 	dashboards    []*dashboard.Dashboard
 }
@@ -57,6 +59,9 @@ func (d *Daemon) open(ctx context.Context, cfg *config.Run, opts Options) error 
 	if err := config.CheckConflicts(cfg.Subscriptions); err != nil {
 		return err
 	}
+	if err := d.openRelay(cfg); err != nil {
+		return err
+	}
 	if !hasAdmin {
 		return nil
 	}
@@ -73,9 +78,19 @@ func (d *Daemon) Run(ctx context.Context) error {
 	defer cancelNotice()
 
 	group, running := errgroup.WithContext(ctx)
+	var consuming sync.WaitGroup
 	for _, s := range d.subscriptions {
-		group.Go(func() error { return s.WrapError(s.run(running)) })
+		consuming.Add(1)
+		group.Go(func() error {
+			defer consuming.Done()
+			return s.WrapError(s.run(running))
+		})
 	}
+	// The relay lasts through the drain, in which handlers still add to the outbox.
+	relaying, stopRelay := context.WithCancel(context.WithoutCancel(ctx))
+	group.Go(func() error { return d.runRelay(relaying) })
+	consuming.Wait()
+	stopRelay()
 	return group.Wait()
 }
 
@@ -87,6 +102,7 @@ func (d *Daemon) Close() {
 	for _, board := range d.dashboards {
 		board.Close()
 	}
+	d.relay.close()
 	for _, s := range d.subscriptions {
 		s.close()
 	}
