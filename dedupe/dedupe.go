@@ -104,13 +104,4 @@ func (f *Filter) Duplicates() int64 { return f.duplicates.Load() }
 
 // Wrap returns a handler that calls next for each message that is not done yet.
 // While the store is away it postpones.
-func (f *Filter) Wrap(next weir.Handler) weir.Handler {
-	handle := f.WrapBatch(func(ctx context.Context, batch []*weir.Message) error { return weir.BatchError{0: next(ctx, batch[0])} })
-	return func(ctx context.Context, m *weir.Message) error {
-		err := handle(ctx, []*weir.Message{m})
-		if singles, ok := errors.AsType[weir.BatchError](err); ok {
-			return singles[0]
-		}
-		return err
-	}
-}
+func (f *Filter) Wrap(next weir.Handler) weir.Handler { return ids.WrapOne(f.WrapBatch, next) }

@@ -2,11 +2,9 @@ package inbox
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/internal/stores/ids"
 	"github.com/weir/weir/lease"
 )
@@ -86,11 +84,6 @@ func (q *queue[Tx]) abandon(w *waiter[Tx]) {
 	} else {
 		w.abort()
 	}
-}
-
-// postpone wraps a failure that is not the message's fault, so that it costs no attempt.
-func postpone(cause error) error {
-	return fmt.Errorf("%w, inbox: %w", weir.Postpone(0), cause)
 }
 
 // serve runs one transaction after another, until no waiter is left.

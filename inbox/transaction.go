@@ -3,11 +3,9 @@ package inbox
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/internal/stores/ids"
 	"github.com/weir/weir/sqldb"
 )
@@ -18,8 +16,6 @@ const (
 	// messages, in no order, so it gives way rather than deadlock.
 	sharedPatience = time.Second
 	sharedLockWait = 50 * time.Millisecond
-
-	pingTimeout = time.Second
 )
 
 var errGoexit = errors.New("the handler called runtime.Goexit")
@@ -27,32 +23,25 @@ var errGoexit = errors.New("the handler called runtime.Goexit")
 // A transaction is the state of one try at a batch.
 type transaction[Tx any] struct {
 	batch   []*waiter[Tx]
-	earlier map[*waiter[Tx]]int64 // the content of each id that was there already
-	failed  *waiter[Tx]           // whose handler failed
-	handled bool                  // a handler was called
+	earlier contents    // the ids that were there already
+	failed  *waiter[Tx] // whose handler failed
+	handled bool        // a handler was called
 }
 
 // run tries one transaction for a batch, as queue.run describes.
 func (b *Inbox[Tx]) run(ctx context.Context, batch []*waiter[Tx]) (again []*waiter[Tx], mayGrow bool) {
 	t := transaction[Tx]{batch: batch}
 	shared := len(batch) > 1
-	err := b.prepare(ctx)
-	if err == nil {
-		b.pruner.Step(ctx)
-	}
+	err := b.tend(ctx)
 	start := time.Now()
 	if err == nil {
 		err = b.transact(ctx, &t)
 	}
 
-	if err != nil && t.handled && time.Since(start) > b.cfg.MaxIdle && b.db.Dialect() != sqldb.DialectSQLite {
-		err = fmt.Errorf("%w (the server ends a transaction that is idle for %v; see inbox.Config.MaxIdle)", err, b.cfg.MaxIdle)
-	}
-
 	switch {
 	case err == nil:
 		for _, w := range batch {
-			content, duplicate := t.earlier[w]
+			content, duplicate := t.earlier[w.id.Hash]
 			err := w.id.Match(content)
 			if duplicate && err == nil {
 				b.duplicates.Add(1)
@@ -69,10 +58,8 @@ func (b *Inbox[Tx]) run(ctx context.Context, batch []*waiter[Tx]) (again []*wait
 			}
 		}
 		return slices.DeleteFunc(slices.Clone(batch), (*waiter[Tx]).isGone), false
-	case !t.handled, weir.OutcomeOf(err) == weir.OutcomeFailed && b.isAway(ctx):
-		err = postpone(err)
 	}
-	batch[0].done <- err
+	batch[0].done <- b.outcomeOf(ctx, err, t.handled, start)
 	return nil, false
 }
 
@@ -86,13 +73,6 @@ func (w *waiter[Tx]) isGone() bool {
 	}
 }
 
-// isAway reports whether the database fails a check, in which case a failure is not the message's fault.
-func (b *Inbox[Tx]) isAway(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
-	defer cancel()
-	return b.Check(ctx) != nil
-}
-
 // transact records the batch's ids, and gives each waiter with a new id its turn, all in one transaction.
 func (b *Inbox[Tx]) transact(ctx context.Context, t *transaction[Tx]) error {
 	ctx, abort := context.WithCancel(ctx)
@@ -102,15 +82,19 @@ func (b *Inbox[Tx]) transact(ctx context.Context, t *transaction[Tx]) error {
 	if shared {
 		limits.MaxLockWait = sharedLockWait
 	}
+	all := make([]ids.ID, len(t.batch))
+	for i, w := range t.batch {
+		all[i] = w.id
+	}
 	return b.db.Transact(ctx, limits, func(tx Tx, q sqldb.Querier) (err error) {
 		if shared {
 			defer time.AfterFunc(sharedPatience, abort).Stop()
 		}
-		if t.earlier, err = b.record(ctx, q, t.batch); err != nil {
+		if t.earlier, err = b.record(ctx, q, all); err != nil {
 			return err
 		}
 		for _, w := range t.batch {
-			if _, duplicate := t.earlier[w]; duplicate {
+			if _, duplicate := t.earlier[w.id.Hash]; duplicate {
 				continue
 			}
 			if err := errors.Join(w.ctx.Err(), ctx.Err()); err != nil {
@@ -133,33 +117,4 @@ func (b *Inbox[Tx]) transact(ctx context.Context, t *transaction[Tx]) error {
 		}
 		return nil
 	})
-}
-
-// record inserts the ids before any handler runs, so that the same message in
-// another transaction waits for this one's end. It returns those that were there.
-func (b *Inbox[Tx]) record(ctx context.Context, q sqldb.Querier, batch []*waiter[Tx]) (earlier map[*waiter[Tx]]int64, err error) {
-	owner := ids.NewOwner()
-	all := make([]ids.ID, len(batch))
-	for i, w := range batch {
-		all[i] = w.id
-	}
-	n, err := ids.Insert(ctx, q, b.db.Dialect(), sqldb.Inbox, b.cfg.Group, owner, all, b.cfg.Retention)
-	if err != nil || n == len(batch) {
-		return nil, err
-	}
-
-	byHash := map[string]*waiter[Tx]{}
-	for _, w := range batch {
-		byHash[string(w.id.Hash[:])] = w
-	}
-	var hash []byte
-	var content int64
-	earlier = map[*waiter[Tx]]int64{}
-	condition, args := ids.Among(b.cfg.Group, all)
-	err = q.Query(ctx, "SELECT id, content FROM weir_inbox WHERE "+condition+" AND owner <> ?", append(args, owner),
-		[]any{&hash, &content}, func() { earlier[byHash[string(hash)]] = content })
-	if err == nil && n+len(earlier) != len(batch) {
-		err = errors.New("an id was pruned while it was looked up")
-	}
-	return earlier, err
 }

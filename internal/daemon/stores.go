@@ -9,9 +9,13 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/dedupe"
+	"github.com/weir/weir/inbox"
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/store"
 )
+
+// inboxConnections keeps many members within a database's limit on connections. The handler has its own.
+const inboxConnections = 4
 
 // addLease has the Consumer work only while it holds the lease, if there is one.
 func (s *subscription) addLease() error {
@@ -40,27 +44,71 @@ func (s *subscription) addDedupe() error {
 	s.dedupeStore = dedupeStore
 	s.stores = append(s.stores, closer)
 
-	cfg := dedupe.Config{Store: dedupeStore, Group: s.Consumer.Group, Retention: s.Dedupe.Retention, Logger: s.log}
-	if s.Consumer.ID != nil {
-		// The Consumer has put the field of --id into m.ID already. Setting ID tells the filter that it is a business key.
-		cfg.ID = func(m *weir.Message) ([]byte, error) { return []byte(m.ID), nil }
-	}
+	cfg := dedupe.Config{Store: dedupeStore, Group: s.Consumer.Group, ID: s.businessKey(), Retention: s.Dedupe.Retention, Logger: s.log}
 	filter, err := dedupe.New(cfg)
 	if err != nil {
 		return err
 	}
+	s.wrapHandlers(filter)
+	s.metrics = append(s.metrics, func(reg prometheus.Registerer) error { return admin.RegisterDuplicates(reg, cfg.Group, filter) })
+	return nil
+}
+
+// addInbox has the handler and the canary sent the values for the inbox's table, if there is a database for that.
+func (s *subscription) addInbox() error {
+	if s.Inbox.URL == "" {
+		return nil
+	}
+	db, err := store.OpenSQL(s.Inbox.URL)
+	if err != nil {
+		return fmt.Errorf("--inbox: %w", err)
+	}
+	s.stores = append(s.stores, db.Pool)
+	db.Pool.SetMaxOpenConns(inboxConnections)
+	s.inbox, err = inbox.NewRemote(db, inbox.Config{Group: s.Consumer.Group, ID: s.businessKey(), Retention: s.Inbox.Retention, Logger: s.log})
+	if err != nil {
+		return fmt.Errorf("--%w", err) // its text begins with "inbox:"
+	}
+	s.wrapHandlers(s.inbox)
+	return nil
+}
+
+// businessKey returns the field of --id, or nil. The Consumer has put that field into m.ID already.
+func (s *subscription) businessKey() weir.Field {
+	if s.Consumer.ID == nil {
+		return nil
+	}
+	return func(m *weir.Message) ([]byte, error) { return []byte(m.ID), nil }
+}
+
+// A wrapper goes around either kind of handler.
+type wrapper interface {
+	Wrap(weir.Handler) weir.Handler
+	WrapBatch(weir.BatchHandler) weir.BatchHandler
+}
+
+// wrapHandlers puts w around the handler and the canary.
+func (s *subscription) wrapHandlers(w wrapper) {
 	wrap := func(one *weir.Handler, batch *weir.BatchHandler) {
 		if *one != nil {
-			*one = filter.Wrap(*one)
+			*one = w.Wrap(*one)
 		} else {
-			*batch = filter.WrapBatch(*batch)
+			*batch = w.WrapBatch(*batch)
 		}
 	}
 	wrap(&s.Consumer.Handler, &s.Consumer.BatchHandler)
 	if canary := s.Consumer.Canary; canary != nil {
 		wrap(&canary.Handler, &canary.BatchHandler)
 	}
-	s.metrics = append(s.metrics, func(reg prometheus.Registerer) error { return admin.RegisterDuplicates(reg, cfg.Group, filter) })
+}
+
+func (s *subscription) checkInbox(ctx context.Context) error {
+	if s.inbox == nil {
+		return nil
+	}
+	if err := s.inbox.Check(ctx); err != nil {
+		return fmt.Errorf("--inbox %s: %w", brokerurl.Describe(s.Inbox.URL), err)
+	}
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/dedupe"
+	"github.com/weir/weir/inbox"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/config"
 )
@@ -24,7 +25,8 @@ type subscription struct {
 	log      *slog.Logger
 	consumer *weir.Consumer
 
-	dedupeStore dedupe.Store // nil without --dedupe
+	inbox       *inbox.Remote // nil without --inbox
+	dedupeStore dedupe.Store  // nil without --dedupe
 	stores      []io.Closer
 	metrics     []RegisterFunc
 	stopTracing func()
@@ -48,7 +50,7 @@ func (s *subscription) open(ctx context.Context, opts Options, withMetrics bool)
 	if err := s.Resolve(s.log, opts.Stdout, opts.Stderr); err != nil {
 		return err
 	}
-	if err := errors.Join(s.addLease(), s.addDedupe()); err != nil {
+	if err := errors.Join(s.addLease(), s.addInbox(), s.addDedupe()); err != nil {
 		return err
 	}
 	if s.stopTracing, err = addTracing(ctx, s.OTLP, &s.Consumer, s.log); err != nil {
@@ -79,13 +81,16 @@ func (s *subscription) registerMetrics(reg prometheus.Registerer) (err error) {
 	return err
 }
 
-// checkReady fails while the handler or the dedupe store cannot be reached.
+// checkReady fails while the handler, the inbox or the dedupe store cannot be reached.
 func (s *subscription) checkReady(ctx context.Context) error {
-	return s.WrapError(errors.Join(s.CheckHandler(ctx), s.checkDedupeStore(ctx)))
+	return s.WrapError(errors.Join(s.CheckHandler(ctx), s.checkInbox(ctx), s.checkDedupeStore(ctx)))
 }
 
-// run waits for the dedupe store, and then consumes until ctx ends.
+// run waits for the inbox and the dedupe store, and then consumes until ctx ends.
 func (s *subscription) run(ctx context.Context) error {
+	if err := s.waitFor(ctx, "the inbox's database", s.checkInbox); err != nil || ctx.Err() != nil {
+		return err
+	}
 	if err := s.waitFor(ctx, "the store for dedupe", s.checkDedupeStore); err != nil || ctx.Err() != nil {
 		return err
 	}
@@ -93,6 +98,9 @@ func (s *subscription) run(ctx context.Context) error {
 	watching, stopWatching := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() { _ = s.waitFor(watching, "the handler", s.CheckHandler) })
+	if s.inbox != nil {
+		watcher.Go(func() { s.inbox.Prune(watching) })
+	}
 	defer watcher.Wait()
 	defer stopWatching()
 	return s.consumer.Run(ctx)

@@ -20,7 +20,10 @@ import (
 // Each message updates its key's row, and records its id in the inbox's table. The
 // messages come from memory, so that the database is all that is measured.
 
-const addToCounter = "UPDATE bench_counters SET n = n + 1 WHERE id = $1"
+const (
+	addToCounter  = "UPDATE bench_counters SET n = n + 1 WHERE id = $1"
+	addToCounters = "UPDATE bench_counters SET n = n + 1 WHERE id = ANY ($1)" // a batch has no key twice
+)
 
 func inboxWorkloads(url string) ([]workload, func(), error) {
 	db, err := store.OpenSQL(url)
@@ -51,6 +54,8 @@ func inboxWorkloads(url string) ([]workload, func(), error) {
 		{Name: "inbox, 1 connection", Contender: useInbox, Connections: 1},
 		{Name: "inbox, its default of 4 connections", Contender: useInbox},
 		{Name: "the same, Concurrency 400", Contender: useInbox, Concurrency: 400},
+		{Name: "batch inbox, with its defaults", Contender: useBatchInbox},
+		{Name: "the same, 1 connection", Contender: useBatchInbox, Connections: 1},
 	}
 	return []workload{{"PostgreSQL, exactly once", trials, prepare}}, func() {
 		_, _ = db.Exec(ctx, remove)
@@ -108,11 +113,25 @@ func runPlainSQL(ctx context.Context, m *meter) error {
 	})
 }
 
-func runInbox(ctx context.Context, m *meter) error {
+// consume runs a Consumer with the handler of cfg on the trial's messages.
+func consume(ctx context.Context, m *meter, cfg weir.Config) error {
 	b := memory.New("bench")
 	if err := m.generate(func(msgs []broker.Message) error { return b.Publish(ctx, "bench", msgs) }); err != nil {
 		return err
 	}
+	cfg.Broker = b
+	cfg.Topics = []string{"bench"}
+	cfg.Group = "bench"
+	cfg.Concurrency = m.Concurrency
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	c, err := newConsumer(cfg)
+	if err != nil {
+		return err
+	}
+	return c.Run(ctx)
+}
+
+func runInbox(ctx context.Context, m *meter) error {
 	return withDatabase(m, func(db *store.SQL) error {
 		box, err := inbox.New(db, inbox.Config{Group: "bench", Connections: m.Connections}, func(ctx context.Context, tx *sql.Tx, msg *weir.Message) error {
 			_, err := tx.ExecContext(ctx, addToCounter, keyOf(msg.Value))
@@ -121,19 +140,37 @@ func runInbox(ctx context.Context, m *meter) error {
 		if err != nil {
 			return err
 		}
-		c, err := newConsumer(weir.Config{
-			Broker: b, Topics: []string{"bench"}, Group: "bench", Concurrency: m.Concurrency, Logger: slog.New(slog.DiscardHandler),
-			Handler: func(ctx context.Context, msg *weir.Message) error {
-				err := box.Handle(ctx, msg)
-				if err == nil {
-					m.handle(msg.Value)
-				}
-				return err
-			},
+		return consume(ctx, m, weir.Config{Handler: func(ctx context.Context, msg *weir.Message) error {
+			err := box.Handle(ctx, msg)
+			if err == nil {
+				m.handle(msg.Value)
+			}
+			return err
+		}})
+	})
+}
+
+func runBatchInbox(ctx context.Context, m *meter) error {
+	return withDatabase(m, func(db *store.SQL) error {
+		box, err := inbox.NewBatch(db, inbox.Config{Group: "bench", Connections: m.Connections}, func(ctx context.Context, tx *sql.Tx, batch []*weir.Message) error {
+			counters := make([]int, len(batch))
+			for i, msg := range batch {
+				counters[i] = keyOf(msg.Value)
+			}
+			_, err := tx.ExecContext(ctx, addToCounters, counters)
+			return err
 		})
 		if err != nil {
 			return err
 		}
-		return c.Run(ctx)
+		return consume(ctx, m, weir.Config{BatchHandler: func(ctx context.Context, batch []*weir.Message) error {
+			if err := box.Handle(ctx, batch); err != nil {
+				return err
+			}
+			for _, msg := range batch {
+				m.handle(msg.Value)
+			}
+			return nil
+		}})
 	})
 }

@@ -46,13 +46,14 @@ const (
 	useHTTP          = "net/http"
 	usePlainSQL      = "sql"
 	useInbox         = "inbox"
+	useBatchInbox    = "batch inbox"
 )
 
 var contenders = map[string]func(context.Context, *meter) error{
 	useWeir: runWeir, useSleepers: runSleepers, useHottest: runHottest, usePlainSQL: runPlainSQL, useInbox: runInbox,
 	useFranz: runFranz, useSarama: runSarama, useKafkaGo: runKafkaGo, useWatermill: runWatermill, useAMQP: runAMQP, useWatermillAMQP: runWatermillAMQP,
 	useAMQP10: runAMQP10, usePulsar: runPulsar, useRocketMQ: runRocketMQ, useHTTP: runHTTP,
-	useFranzFiltered: runFranzFiltered, useFranzDecoding: runFranzDecoding,
+	useFranzFiltered: runFranzFiltered, useFranzDecoding: runFranzDecoding, useBatchInbox: runBatchInbox,
 }
 
 // A trial is one contender on one workload.

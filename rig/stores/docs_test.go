@@ -12,9 +12,9 @@ import (
 	"github.com/weir/weir/store"
 )
 
-// documented returns the block of docs/guides/leases.md that starts with this comment.
-func documented(t *testing.T, title string) string {
-	page, err := os.ReadFile(harness.Root("docs", "guides", "leases.md"))
+// documented returns the block of a guide that starts with this comment.
+func documented(t *testing.T, guide, title string) string {
+	page, err := os.ReadFile(harness.Root("docs", "guides", guide))
 	testkit.Must(t, err)
 	_, rest, _ := strings.Cut(string(page), "\n-- "+title)
 	block, _, _ := strings.Cut(rest, "```")
@@ -28,7 +28,7 @@ func checkWrites(t *testing.T, write func(token int) (accepted bool)) {
 func testDocumentedSQL(t *testing.T) {
 	db := harness.OpenSQL(t, harness.NewDatabase(t))
 	testkit.Must(t, sqldb.Preparer(db, sqldb.Fences)(t.Context()))
-	block := documented(t, map[string]string{"postgres": "PostgreSQL", "mysql": "MySQL"}[scheme])
+	block := documented(t, "leases.md", map[string]string{"postgres": "PostgreSQL", "mysql": "MySQL"}[scheme])
 	conn, err := db.Pool.Conn(t.Context())
 	testkit.Must(t, err)
 	defer func() { testkit.Must(t, conn.Close()) }()
@@ -50,6 +50,6 @@ func testDocumentedLua(t *testing.T) {
 	client, err := store.OpenRedis(storeURL)
 	testkit.Must(t, err)
 	defer func() { testkit.Must(t, client.Close()) }()
-	script, key := documented(t, "Redis")+"return 1", testkit.Name()
+	script, key := documented(t, "leases.md", "Redis")+"return 1", testkit.Name()
 	checkWrites(t, func(token int) bool { return client.Eval(t.Context(), script, []string{key}, token).Err() == nil })
 }

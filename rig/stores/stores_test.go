@@ -56,7 +56,7 @@ type tests map[string]func(*testing.T)
 
 func TestStore(t *testing.T) {
 	leases := tests{"lease": testLease, "leader faults": testLeaderFaults, "TLS and logins": testLeaseAccess}
-	sql := tests{"inbox": testInbox, "fence": testFence, "dedupe": testDedupe, "ledger": testLedger, "tables": testTables, "documented fence": testDocumentedSQL}
+	sql := tests{"inbox": testInbox, "remote inbox": testRemoteInbox, "fence": testFence, "dedupe": testDedupe, "ledger": testLedger, "tables": testTables, "documented fence": testDocumentedSQL}
 	plans := map[string][]tests{
 		"etcd":     {leases, {"partition": testPartition, "TTL": refusesTTL("1s", "2s to 24h")}},
 		"zk":       {leases, {"short TTL": refusesTTL("3s", "at least 4s"), "long TTL": refusesTTL("1m", "at most 40s")}},
@@ -66,7 +66,7 @@ func TestStore(t *testing.T) {
 		"redis": {{"fence": testRedisFence, "documented fence": testDocumentedLua, "dedupe": testDedupe, "TLS and logins": testDedupeAccess},
 			{"failover": testRedisFailover, "cluster": testRedisCluster, "sentinel": testSentinel}},
 		// The suites run on SQLite in the main module.
-		"sqlite": {{"leader faults": testLeaderFaults, "no fence": testNoFence, "ledger": testLedger}},
+		"sqlite": {{"leader faults": testLeaderFaults, "no fence": testNoFence, "remote inbox": testRemoteInbox, "ledger": testLedger}},
 	}
 	if os.Getenv("RIG_POOLER") != "" {
 		plans[scheme] = []tests{{

@@ -63,7 +63,10 @@ func (id ID) Match(content int64) error {
 		"have the producer make them unique, or name a business key with --id (the ID of the inbox's or dedupe's Config)"))
 }
 
-// NewOwner returns a random number that marks the rows of one transaction or attempt. It is not zero.
+// NoOwner is the owner of no row in the inbox.
+const NoOwner = -1
+
+// NewOwner returns a random number that marks the rows of one transaction or attempt. It is positive.
 func NewOwner() int64 { return rand.Int64() | 1 }
 
 // Resolve checks the settings that the inbox and dedupe share, and fills in the default retention.

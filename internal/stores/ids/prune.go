@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/base/logqueue"
+	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/sqldb"
 )
 
@@ -52,6 +53,17 @@ func (p *Pruner) Step(ctx context.Context) {
 		p.log.Warn("cannot prune old ids, so the table grows; weir tries again in 5 minutes", "table", p.table, "error", err)
 	case n < pruneRows:
 		p.due = time.Now().Add(pruneInterval)
+	}
+}
+
+// Run prunes until ctx ends. It is for a table whose rows another process adds.
+func (p *Pruner) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		p.Step(ctx)
+		p.mu.Lock()
+		wait := time.Until(p.due)
+		p.mu.Unlock()
+		pause.For(ctx, wait)
 	}
 }
 

@@ -11,17 +11,27 @@ import (
 	"github.com/weir/weir/sqldb"
 )
 
+// MaxRows is the most ids in one statement, since databases limit its parameters.
+const MaxRows = 1000
+
 // Insert adds the ids that table lacks, and returns how many those were.
 func Insert(ctx context.Context, q sqldb.Querier, d sqldb.Dialect, table sqldb.Table, group string, owner int64, ids []ID, keepFor time.Duration) (int, error) {
 	// The rows are sorted, so that two such inserts cannot deadlock.
 	ids = slices.SortedFunc(slices.Values(ids), func(a, b ID) int { return bytes.Compare(a.Hash[:], b.Hash[:]) })
-	args := make([]any, 0, 4*len(ids))
-	for i := range ids {
-		args = append(args, group, ids[i].Hash[:], ids[i].Content, owner)
+	added := 0
+	for some := range slices.Chunk(ids, MaxRows) {
+		args := make([]any, 0, 4*len(some))
+		for i := range some {
+			args = append(args, group, some[i].Hash[:], some[i].Content, owner)
+		}
+		values := list(fmt.Sprintf("(?, ?, ?, ?, %s + %d)", d.Now(), keepFor.Milliseconds()), len(some))
+		n, err := q.Exec(ctx, d.InsertNew(string(table)+" (grp, id, content, owner, expires_ms) VALUES "+values), args...)
+		if err != nil {
+			return added, err
+		}
+		added += int(n)
 	}
-	values := list(fmt.Sprintf("(?, ?, ?, ?, %s + %d)", d.Now(), keepFor.Milliseconds()), len(ids))
-	n, err := q.Exec(ctx, d.InsertNew(string(table)+" (grp, id, content, owner, expires_ms) VALUES "+values), args...)
-	return int(n), err
+	return added, nil
 }
 
 // Among returns the condition that picks the rows of ids.

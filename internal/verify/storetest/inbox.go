@@ -55,6 +55,7 @@ func (s SQL[Tx]) Inbox(t *testing.T) {
 		"a hidden rollback loses nothing":      s.hiddenRollback,
 		"old ids are pruned":                   s.pruning,
 		"a database that is away postpones":    s.away,
+		"batches":                              s.batchTests,
 	}
 	if s.DB.Dialect() != sqldb.DialectSQLite {
 		tests["a frozen member's locks run out"] = s.frozenMember
