@@ -2,9 +2,11 @@ package admin
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,31 +22,55 @@ type Metrics struct {
 
 	// pattern stands for every topic in the labels of a Consumer that has one, so that its series do not grow with them.
 	pattern atomic.Pointer[string]
+
+	// series is replaced as a whole, under mu. Asking the vectors at each attempt would cost more than observing.
+	series atomic.Pointer[map[string]series]
+	mu     sync.Mutex
 }
+
+// series are the histograms of one topic.
+type series struct{ handler, endToEnd prometheus.Observer }
 
 // NewMetrics returns Metrics that are not yet registered.
 func NewMetrics() *Metrics {
 	histogram := func(name, help string, buckets ...float64) *prometheus.HistogramVec {
 		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"topic"})
 	}
-	return &Metrics{
+	m := &Metrics{
 		handler: histogram("weir_handler_duration_seconds", "How long the handler ran, for each attempt at a message.",
 			.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300),
 		endToEnd: histogram("weir_end_to_end_duration_seconds", "Time from a message's timestamp until it was done.",
 			.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 21600),
 	}
+	m.series.Store(&map[string]series{})
+	return m
 }
 
 // Observe records an attempt.
 func (m *Metrics) Observe(a weir.Attempt) {
-	topic := label(a.Topic)
+	topic := a.Topic
 	if pattern := m.pattern.Load(); pattern != nil {
 		topic = *pattern
 	}
-	m.handler.WithLabelValues(topic).Observe(a.Took.Seconds())
-	if a.Outcome == weir.OutcomeDone {
-		m.endToEnd.WithLabelValues(topic).Observe(a.Age.Seconds())
+	s, known := (*m.series.Load())[topic]
+	if !known {
+		s = m.addSeries(topic)
 	}
+	s.handler.Observe(a.Took.Seconds())
+	if a.Outcome == weir.OutcomeDone {
+		s.endToEnd.Observe(a.Age.Seconds())
+	}
+}
+
+// addSeries makes the histograms of a topic, unless they exist.
+func (m *Metrics) addSeries(topic string) series {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := series{m.handler.WithLabelValues(label(topic)), m.endToEnd.WithLabelValues(label(topic))}
+	all := maps.Clone(*m.series.Load())
+	all[topic] = s
+	m.series.Store(&all)
+	return s
 }
 
 // Register adds c's metrics to reg, with its group as a label. Where reg has a Consumer of that
@@ -52,13 +78,13 @@ func (m *Metrics) Observe(a weir.Attempt) {
 func (m *Metrics) Register(reg prometheus.Registerer, c *weir.Consumer) error {
 	stats := c.Stats()
 	if stats.Pattern != "" {
-		m.pattern.Store(new(label(stats.Pattern)))
 		m.handler.Reset() // of attempts before this call
 		m.endToEnd.Reset()
+		m.addSeries(stats.Pattern)
+		m.pattern.Store(&stats.Pattern)
 	}
 	for _, t := range stats.Topics {
-		m.handler.WithLabelValues(label(t.Topic))
-		m.endToEnd.WithLabelValues(label(t.Topic))
+		m.addSeries(t.Topic)
 	}
 	labels := prometheus.Labels{"group": label(stats.Group)}
 	own := &collector{Metrics: m, consumer: c}

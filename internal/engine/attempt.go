@@ -120,7 +120,8 @@ func (r *runner) callOnAttempt(t *task, originals []broker.Message, start sched.
 	if r.hooks.OnAttempt == nil {
 		return
 	}
-	end := r.clock.now()
+	wallTime := time.Now()
+	end := r.clock.at(wallTime)
 	items := t.job.Ran()
 	for i := range items {
 		m, result := &originals[i], t.job.ResultOf(i)
@@ -130,7 +131,7 @@ func (r *runner) callOnAttempt(t *task, originals []broker.Message, start sched.
 		r.hooks.call("OnAttempt", func() {
 			r.hooks.OnAttempt(Attempt{
 				Topic: m.Topic, Partition: m.Partition, Outcome: result.Outcome, Err: result.Err,
-				Took: end - start, Age: age(stampOf(m), end-items[i].Arrived),
+				Took: end - start, Age: age(stampOf(m), wallTime, end-items[i].Arrived),
 			})
 		})
 	}
@@ -138,11 +139,11 @@ func (r *runner) callOnAttempt(t *task, originals []broker.Message, start sched.
 
 // age returns the age of a message with this stamp. It is never less than the time that weir has had
 // the message, whatever its producer's clock says.
-func age(stamp int64, sinceArrival time.Duration) time.Duration {
+func age(stamp int64, now time.Time, sinceArrival time.Duration) time.Duration {
 	if stamp == 0 {
 		return sinceArrival
 	}
-	return max(sinceArrival, time.Since(time.UnixMilli(stamp)))
+	return max(sinceArrival, now.Sub(time.UnixMilli(stamp)))
 }
 
 // logResult logs a result other than Done.

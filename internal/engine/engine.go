@@ -61,6 +61,7 @@ const (
 type clock struct{ epoch time.Time }
 
 func (c clock) now() sched.Time                 { return time.Since(c.epoch) }
+func (c clock) at(t time.Time) sched.Time       { return t.Sub(c.epoch) }
 func (c clock) wallTime(t sched.Time) time.Time { return c.epoch.Add(t) }
 
 // background owns the engine's goroutines, other than the workers.
