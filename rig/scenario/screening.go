@@ -16,7 +16,8 @@ import (
 // is longer than the first prefetch. A filter drops one key. The key is a field of the body, so it is unknown until decoded.
 func (g Target) Screening(t *testing.T) {
 	t.Parallel()
-	const undecodable, rounds = 150, 200
+	// The budget for dead letters takes ten good messages for each bad one, and a round has three.
+	const undecodable, rounds = 150, 500
 	topic, b := g.Create(t), g.Open(t)
 	bad := broker.Message{Key: []byte("any"), Value: testkit.Encoded(testkit.UnknownSchema, "{}")}
 	msgs := slices.Repeat([]broker.Message{bad}, undecodable)
