@@ -63,20 +63,32 @@ type Command struct {
 
 // NewCommand checks that the program can be run.
 func NewCommand(cfg CommandConfig) (*Command, error) {
-	if len(cfg.Args) == 0 {
-		return nil, errors.New("the handler's command is empty")
-	}
-	if _, err := exec.LookPath(cfg.Args[0]); err != nil {
-		return nil, fmt.Errorf("cannot run the handler: %w; give a program on the PATH or the path of an executable file, "+
-			"and each argument apart from it", err)
+	if err := checkProgram(cfg.Args); err != nil {
+		return nil, err
 	}
 	outcomes, err := exitCodes.with(cfg.Outcomes)
 	if err != nil {
 		return nil, err
 	}
 	cfg.ContentType = cmp.Or(cfg.ContentType, DefaultContentType)
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, envPrefix) })
-	return &Command{cfg: cfg, env: env, outcomes: outcomes, omissions: newOmissionLog(cfg.Logger)}, nil
+	return &Command{cfg: cfg, env: inheritedEnv(), outcomes: outcomes, omissions: newOmissionLog(cfg.Logger)}, nil
+}
+
+// checkProgram returns an error unless args begin with a program that can be run.
+func checkProgram(args []string) error {
+	if len(args) == 0 {
+		return errors.New("the handler's command is empty")
+	}
+	if _, err := exec.LookPath(args[0]); err != nil {
+		return fmt.Errorf("cannot run the handler: %w; give a program on the PATH or the path of an executable file, "+
+			"and each argument apart from it", err)
+	}
+	return nil
+}
+
+// inheritedEnv returns this process's environment, without the variables that describe a message.
+func inheritedEnv() []string {
+	return slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, envPrefix) })
 }
 
 // Handle is a weir.Handler. It kills the command's process group when ctx ends, when the command
@@ -132,12 +144,17 @@ func (c *Command) newCmd(ctx context.Context, v view, stderr io.Writer) *exec.Cm
 
 // notStarted returns the outcome of a command that could not be started.
 func (c *Command) notStarted(err error) error {
+	err = explainStart(err)
+	c.startErr.Store(&err)
+	return postpone(err, 0)
+}
+
+// explainStart words the error of a program that the system would not start.
+func explainStart(err error) error {
 	if errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOEXEC) {
 		err = fmt.Errorf("%w; a script needs a #! line that names an interpreter which exists, and ends in LF, not CRLF", err)
 	}
-	err = fmt.Errorf("cannot start the handler: %w", err)
-	c.startErr.Store(&err)
-	return postpone(err, 0)
+	return fmt.Errorf("cannot start the handler: %w", err)
 }
 
 // Check returns an error while the command cannot be started.

@@ -70,6 +70,9 @@ func needsCharset(mediaType, name string) bool {
 }
 
 func isJSON(contentType string) bool {
+	if contentType == DefaultContentType {
+		return true // Parsing is slow, and this is the type of most messages.
+	}
 	media, _, _ := mime.ParseMediaType(contentType)
 	return strings.HasSuffix(media, "/json") || strings.HasSuffix(media, "+json")
 }

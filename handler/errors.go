@@ -35,6 +35,9 @@ func (e taggedError) Unwrap() []error { return []error{e.cause, e.tag} }
 // postpone returns cause as an error that postpones its message for d, or with zero for the usual backoff.
 func postpone(cause error, d time.Duration) error { return taggedError{cause, weir.Postpone(d)} }
 
+// throttle is postpone for a handler that limits its rate.
+func throttle(cause error, d time.Duration) error { return taggedError{cause, weir.Throttled(d)} }
+
 // These are the tags of failures for which net/http exports no error.
 var (
 	errIdleClosed = errors.New("the server has closed an idle connection")

@@ -10,3 +10,26 @@ func (h *HTTP) ShortenPings(by time.Duration) {
 
 // SetMinLateWait changes the least time for which a request stays open after its timeout.
 func (h *HTTP) SetMinLateWait(d time.Duration) { h.minLateWait = d }
+
+// SetPatience changes how long a worker gets to exit, and to start without a warning. It must come before the start.
+func (p *Workers) SetPatience(d time.Duration) {
+	p.patience.exit = d
+	p.patience.slowStart = d
+}
+
+// SetTrial changes how long the first worker of a reload is on trial.
+func (p *Workers) SetTrial(d time.Duration) { p.patience.trial = d }
+
+// Waiting returns how many calls wait for a worker.
+func (p *Workers) Waiting() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.queue)
+}
+
+// Running returns how many calls have a worker.
+func (p *Workers) Running() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.calls
+}

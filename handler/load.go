@@ -11,7 +11,7 @@ import (
 // loadMemory is how long a load that the service has reported stays in force.
 const loadMemory = 10 * time.Second
 
-// reportedLoad is the mean of what a service has said in its Weir-Load header.
+// reportedLoad is the mean of what a service has said in its Weir-Load header, or workers in their replies.
 type reportedLoad struct {
 	mu     sync.Mutex
 	sum, n float64 // since the last reading
@@ -19,13 +19,16 @@ type reportedLoad struct {
 	at     time.Time
 }
 
-// record reads a reply's Weir-Load header: 0 to 1, or a percentage with its sign. It ignores anything else.
+// record reads a reply's Weir-Load header.
 func (l *reportedLoad) record(reply http.Header) {
-	values := reply["Weir-Load"]
-	if len(values) == 0 {
-		return
+	if values := reply["Weir-Load"]; len(values) > 0 {
+		l.add(values[0])
 	}
-	text, percent := strings.CutSuffix(values[0], "%")
+}
+
+// add takes a load from 0 to 1, or a percentage with its sign. It ignores anything else.
+func (l *reportedLoad) add(text string) {
+	text, percent := strings.CutSuffix(text, "%")
 	load, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	if percent {
 		load /= 100
@@ -41,8 +44,10 @@ func (l *reportedLoad) record(reply http.Header) {
 
 // Load is for weir.Config.Load. It returns what the service's replies have said in
 // their Weir-Load header, or -1 if none has lately.
-func (h *HTTP) Load() float64 {
-	l := &h.load
+func (h *HTTP) Load() float64 { return h.load.mean() }
+
+// mean returns the mean since its last call, or else the last one while that is recent, or else -1.
+func (l *reportedLoad) mean() float64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.n > 0 {

@@ -19,6 +19,9 @@ const (
 	maxMultiStatusEach = 4 << 10
 )
 
+// maxReply returns how many bytes the reply to a batch of size messages may have.
+func maxReply(size int) int { return maxMultiStatus + size*maxMultiStatusEach }
+
 // A failure is an entry in the body of a 207.
 type failure struct {
 	status int
@@ -55,11 +58,22 @@ func (h *HTTP) failuresInSuccess(resp *http.Response, size int) error {
 
 // batchError returns the outcomes of a reply's failures, or nil if they are all done.
 func (h *HTTP) batchError(resp *http.Response, failures map[int]failure) error {
-	errs := weir.BatchError{}
 	delay := retryAfter(resp.Header.Get("Retry-After"))
-	for index, f := range failures {
-		if outcome := h.outcomes.outcomeOf(f.status); outcome != weir.OutcomeDone {
-			errs[index] = askForStatus(f.status, outcome, explain("HTTP "+strconv.Itoa(f.status), h.secrets.mask(f.text)), delay)
+	return batchErrorOf(failures, func(f failure) error {
+		outcome := h.outcomes.outcomeOf(f.status)
+		if outcome == weir.OutcomeDone {
+			return nil
+		}
+		return askForStatus(f.status, outcome, explain("HTTP "+strconv.Itoa(f.status), h.secrets.mask(f.text)), delay)
+	})
+}
+
+// batchErrorOf returns a weir.BatchError with the entries for which errorOf gives an error, or nil if it gives none.
+func batchErrorOf[E any](entries map[int]E, errorOf func(E) error) error {
+	errs := weir.BatchError{}
+	for index, entry := range entries {
+		if err := errorOf(entry); err != nil {
+			errs[index] = err
 		}
 	}
 	if len(errs) == 0 {
@@ -70,7 +84,7 @@ func (h *HTTP) batchError(resp *http.Response, failures map[int]failure) error {
 
 // readFailures returns as much of a reply's text as it could read, and the failures in it.
 func readFailures(body io.Reader, size int) (text []byte, failures map[int]failure, err error) {
-	limit := maxMultiStatus + size*maxMultiStatusEach
+	limit := maxReply(size)
 	text, err = io.ReadAll(io.LimitReader(body, int64(limit)+1))
 	switch {
 	case err != nil:
@@ -82,33 +96,46 @@ func readFailures(body io.Reader, size int) (text []byte, failures map[int]failu
 	return text, failures, err
 }
 
-// parseFailures returns the failures by their index. It walks the text in place, since decoding
-// a long list of tiny entries would take many times its size.
+// parseFailures returns the failures in the body of a 207, by their index.
 func parseFailures(text []byte, size int) (map[int]failure, error) {
 	if !json.Valid(text) {
-		return nil, errors.New("the reply is not JSON")
+		return nil, errNotJSON
 	}
-	list := onlyMember(gjson.ParseBytes(text), "failed")
+	return parseFailed(gjson.ParseBytes(text), size, func(entry gjson.Result) (failure, error) {
+		status, err := strconv.Atoi(onlyMember(entry, "status").Raw)
+		if err != nil || status < statuses.from || status > statuses.to {
+			return failure{}, fmt.Errorf(`each entry needs a "status" from %d to %d`, statuses.from, statuses.to)
+		}
+		return failure{status, entry.Get("error").String()}, nil
+	})
+}
+
+var errNotJSON = errors.New("the reply is not JSON")
+
+// parseFailed returns the entries of the list "failed" in the reply to a batch of size messages, by their index.
+// It walks the text in place, since decoding a long list of tiny entries would take many times its size.
+func parseFailed[E any](reply gjson.Result, size int, parseEntry func(gjson.Result) (E, error)) (map[int]E, error) {
+	list := onlyMember(reply, "failed")
 	if !list.IsArray() {
 		return nil, errors.New(`the reply needs one list named "failed"`)
 	}
 
-	failures := map[int]failure{}
+	entries := map[int]E{}
 	for _, entry := range list.ForEach {
 		index, err := strconv.Atoi(onlyMember(entry, "index").Raw)
 		if err != nil || index < 0 || index >= size {
 			return nil, fmt.Errorf(`each entry needs an "index" from 0 to %d`, size-1)
 		}
-		status, err := strconv.Atoi(onlyMember(entry, "status").Raw)
-		if err != nil || status < statuses.from || status > statuses.to {
-			return nil, fmt.Errorf(`each entry needs a "status" from %d to %d`, statuses.from, statuses.to)
+		parsed, err := parseEntry(entry)
+		if err != nil {
+			return nil, err
 		}
-		if _, twice := failures[index]; twice {
+		if _, twice := entries[index]; twice {
 			return nil, fmt.Errorf("the reply has the index %d twice", index)
 		}
-		failures[index] = failure{status, entry.Get("error").String()}
+		entries[index] = parsed
 	}
-	return failures, nil
+	return entries, nil
 }
 
 // onlyMember returns the value that a JSON object has under a name, or nothing if it has none or several.

@@ -45,7 +45,7 @@ var (
 func ParseRule(text string) (Rule, error) {
 	codes, outcome, _ := strings.Cut(strings.Replace(strings.ToLower(text), ":", "=", 1), "=")
 	codes = strings.TrimSpace(codes)
-	outcome = strings.NewReplacer(" ", "-", "_", "-").Replace(strings.TrimSpace(outcome))
+	outcome = outcomeName(outcome)
 	from, to, isRange := strings.Cut(codes, "-")
 	if class, ok := strings.CutSuffix(codes, "xx"); ok && len(class) == 1 {
 		from, to = class+"00", class+"99"
@@ -58,6 +58,13 @@ func ParseRule(text string) (Rule, error) {
 		return Rule{}, fmt.Errorf("%q is not CODE=OUTCOME, such as 409=done, 400-404=permanent or 5xx=postponed", text)
 	}
 	return Rule{first, last, weir.Outcome(outcome)}, nil
+}
+
+var wordSeparators = strings.NewReplacer(" ", "-", "_", "-")
+
+// outcomeName returns the usual spelling of an outcome, such as too-early for "Too early".
+func outcomeName(text string) string {
+	return wordSeparators.Replace(strings.ToLower(strings.TrimSpace(text)))
 }
 
 func (r Rule) String() string {
@@ -113,7 +120,7 @@ func (r rules) names(code int) bool {
 // askForStatus is askFor for an HTTP status. A 429 that postpones also says that the service limits its rate.
 func askForStatus(status int, outcome weir.Outcome, cause error, retryAfter time.Duration) error {
 	if status == http.StatusTooManyRequests && outcome == weir.OutcomePostponed {
-		return taggedError{cause, weir.Throttled(retryAfter)}
+		return throttle(cause, retryAfter)
 	}
 	return askFor(outcome, cause, retryAfter)
 }

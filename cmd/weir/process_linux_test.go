@@ -64,15 +64,24 @@ func TestProcess1ReapsOrphansAndLosesNoExitCode(t *testing.T) {
 	testkit.Equal(t, "attempts", p.out.Count("handled\n"), 40)
 }
 
-// newTerminal returns a terminal, and what it shows.
-func newTerminal(t *testing.T) (*os.File, *testkit.Buffer) {
+// openTerminal returns the two sides of a new terminal.
+func openTerminal(t *testing.T) (master, terminal *os.File) {
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
 	testkit.Must(t, err, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetInt(int(master.Fd()), unix.TIOCGPTN)
 	testkit.Must(t, err)
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
+	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
 	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, terminal.Close(), master.Close()) })
+	t.Cleanup(func() {
+		testkit.Must(t, terminal.Close())
+		_ = master.Close() // The test may have closed it.
+	})
+	return master, terminal
+}
+
+// newTerminal returns a terminal, and what it shows.
+func newTerminal(t *testing.T) (*os.File, *testkit.Buffer) {
+	master, terminal := openTerminal(t)
 	screen := testkit.NewLog(t)
 	go func() { _, _ = io.Copy(screen, master) }()
 	return terminal, screen

@@ -26,12 +26,18 @@ func runCommand() *cobra.Command {
 
 --on-status and --on-exit change that table.
 
+With --workers N the command is not run for each message. weir keeps N of it
+running, writes each message to one's standard input as a line of JSON, and
+reads a line such as {"seq":7,"outcome":"done"} from its file descriptor 3.
+On SIGHUP, weir replaces the workers one by one.
+
 Each flag is also a variable, such as WEIR_DRAIN_TIMEOUT, and a key of the
 config file, which may have several subscriptions, and routes that choose
 among several handlers.
 On SIGTERM, weir lets running handlers finish, and then exits with 0.`,
 		Example: `  weir run --broker kafka://localhost:9092 --topic orders --group billing --http http://localhost:8080/orders
   weir run --broker amqp://guest:guest@localhost:5672/ --queue orders --key json:order_id -- ./handle.py
+  weir run --broker kafka://localhost:9092 --topic orders --group billing --workers 4 -- python3 worker.py
   weir run -c weir.yaml`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runDaemon(cmd, &cfg) },
 	}
@@ -68,5 +74,7 @@ func runDaemon(cmd *cobra.Command, cfg *config.Run) error {
 		return err
 	}
 	defer d.Close()
-	return failed(d.Run(cmd.Context()))
+	ctx, stop := d.FollowHangups(cmd.Context())
+	defer stop()
+	return failed(d.Run(ctx))
 }

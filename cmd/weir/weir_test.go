@@ -115,7 +115,7 @@ func TestWrongUsage(t *testing.T) {
 		good + "--http http://h:/x":                                   "port",
 		good + "--key routing-key -- true":                            "is for RabbitMQ",
 		good + "--start 2999-01-01 -- true":                           "in the future",
-		good + "--batch 5 -- true":                                    "need --http",
+		good + "--batch 5 -- true":                                    "need --http or --workers",
 		good + "--http http://127.0.0.1:1/ --batch-wait 1s":           "need --batch",
 		good + "--http http://127.0.0.1:1/ --batch 5 --batch-wait 2m": "--batch-wait is 2m0s",
 		good + "--http http://127.0.0.1:1/ --batch 5 --batch-wait 0 --batch-per-key 2 --order none": "--batch-per-key has no meaning",

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/handler"
 	"github.com/weir/weir/internal/base/brokerurl"
 )
@@ -19,11 +21,14 @@ type handlerSettings struct {
 	caFile, certFile, keyFile string
 	onStatus                  []string
 
-	command []string
-	onExit  []string
+	command, canaryCommand []string
+	onExit                 []string
+	workers                workerSettings
 
 	contentType string
 }
+
+func (h *handlerSettings) hasCanary() bool { return h.canaryURL != "" || len(h.canaryCommand) > 0 }
 
 // setCommand takes the command from after "--", which wins over a handler from any other source.
 func (s *Subscription) setCommand(command []string) {
@@ -38,22 +43,30 @@ func (s *Subscription) checkHandlerFlags() error {
 	h := &s.handler
 	isHTTP := h.url != ""
 	isCommand := len(h.command) > 0
+	hasWorkers := h.workers.count > 0
+	anyExitCode := !hasWorkers && (isCommand || len(h.canaryCommand) > 0)
 	anyHTTP := isHTTP || h.canaryURL != ""
 	anyHTTPS := slices.ContainsFunc([]string{h.url, h.canaryURL, h.healthURL}, isHTTPS)
 	hasTLSFile := h.caFile != "" || h.certFile != "" || h.keyFile != ""
 	switch {
 	case isHTTP == isCommand:
 		return errors.New("give one handler: --http URL, a command after --, or routes in the config file")
-	case s.Consumer.BatchSize > 0 && !isHTTP, len(h.headers) > 0 && !anyHTTP:
-		return errors.New("--batch and --header need --http")
+	case hasWorkers && !isCommand:
+		return errors.New("--workers needs a command after --, in place of --http")
+	case h.canaryURL != "" && len(h.canaryCommand) > 0:
+		return errors.New("give one canary: --canary-http or --canary-command")
+	case s.Consumer.BatchSize > 0 && anyExitCode:
+		return errors.New("batches need --http or --workers; a command without --workers takes one message, and no --batch")
+	case len(h.headers) > 0 && !anyHTTP:
+		return errors.New("--header needs --http")
 	case s.Consumer.BatchSize == 0 && (s.Consumer.BatchWait > 0 || s.Consumer.BatchBytes > 0 || s.Consumer.BatchPerKey > 1):
 		return errors.New("--batch-wait, --batch-bytes and --batch-per-key need --batch")
-	case len(h.onStatus) > 0 && !anyHTTP, len(h.onExit) > 0 && !isCommand:
-		return errors.New("--on-status is for --http, and --on-exit for a command")
+	case len(h.onStatus) > 0 && !anyHTTP, len(h.onExit) > 0 && !anyExitCode:
+		return errors.New("--on-status is for --http, and --on-exit for a command without --workers")
 	case hasTLSFile && !anyHTTPS:
 		return errors.New("--http-cacert, --http-cert and --http-key need a handler whose URL starts with https://")
 	}
-	return nil
+	return h.workers.check()
 }
 
 // setHandlers gives s.Consumer its handler, and its canary if it has one.
@@ -64,65 +77,93 @@ func (s *Subscription) setHandlers(stdout, stderr io.Writer) error {
 	if err := s.checkHandlerFlags(); err != nil {
 		return err
 	}
-	if s.handler.canaryURL != "" {
-		if err := s.setCanary(); err != nil {
-			return fmt.Errorf("--canary-http: %w", err)
-		}
-	}
-	if s.handler.url != "" {
-		return s.setHTTPHandler()
-	}
-	return s.setCommandHandler(stdout, stderr)
-}
-
-func (s *Subscription) setCanary() error {
-	h, err := s.newHTTPHandler(s.handler.canaryURL)
+	h, err := s.openHandler(s.handler.url, s.handler.command, StableHandler, stdout, stderr)
 	if err != nil {
 		return err
 	}
-	if s.Consumer.BatchSize > 0 {
-		s.canary.BatchHandler = h.HandleBatch
-	} else {
-		s.canary.Handler = h.Handle
+	s.Consumer.Handler, s.Consumer.BatchHandler = h.handle, h.handleBatch
+	s.Consumer.Load = h.load
+	s.CheckHandler = h.check
+	if s.Consumer.Concurrency == 0 {
+		s.Consumer.Concurrency = s.handler.workers.capacity()
 	}
+	return s.setCanary(stdout, stderr)
+}
+
+func (s *Subscription) setCanary(stdout, stderr io.Writer) error {
+	if !s.handler.hasCanary() {
+		return nil
+	}
+	flag, command := "--canary-http", s.handler.canaryCommand
+	if len(command) > 0 {
+		flag = "--canary-command"
+	}
+	if len(command) == 1 {
+		command = strings.Fields(command[0])
+	}
+	h, err := s.openHandler(s.handler.canaryURL, command, CanaryHandler, stdout, stderr)
+	if err != nil {
+		return fmt.Errorf("%s: %w", flag, err)
+	}
+	s.canary.Handler, s.canary.BatchHandler = h.handle, h.handleBatch
 	s.Consumer.Canary = &s.canary
 	return nil
 }
 
-func (s *Subscription) setHTTPHandler() error {
-	h, err := s.newHTTPHandler(s.handler.url)
-	if err != nil {
-		return err
-	}
-	if s.Consumer.BatchSize > 0 {
-		s.Consumer.BatchHandler = h.HandleBatch
-	} else {
-		s.Consumer.Handler = h.Handle
-	}
-	s.Consumer.Load = h.Load
-	s.CheckHandler = h.Check
-	return nil
+// An openedHandler is a handler of any kind. Of handle and handleBatch it has the one that the subscription needs.
+type openedHandler struct {
+	handle      weir.Handler
+	handleBatch weir.BatchHandler
+	load        func() float64
+	check       func(context.Context) error
 }
 
-func (s *Subscription) setCommandHandler(stdout, stderr io.Writer) error {
+// A batchingHandler is a handler that can take batches as well as single messages.
+type batchingHandler interface {
+	Handle(context.Context, *weir.Message) error
+	HandleBatch(context.Context, []*weir.Message) error
+	Load() float64
+	Check(context.Context) error
+}
+
+// openHandler returns the handler for a URL, or without one for a command. name is for the metrics of its workers.
+func (s *Subscription) openHandler(url string, command []string, name string, stdout, stderr io.Writer) (openedHandler, error) {
+	// The wrapper hides the file, so the output passes through weir. A closed pipe then
+	// ends weir, as it would any filter, rather than failing every message.
+	stdout = struct{ io.Writer }{stdout}
+
+	var h batchingHandler
+	var err error
+	switch {
+	case url != "":
+		h, err = s.newHTTPHandler(url)
+	case s.handler.workers.count > 0:
+		h, err = s.addWorkers(command, name, stdout, stderr)
+	default:
+		return s.openCommand(command, stdout, stderr)
+	}
+	if err != nil {
+		return openedHandler{}, err
+	}
+	if s.Consumer.BatchSize > 0 {
+		return openedHandler{handleBatch: h.HandleBatch, load: h.Load, check: h.Check}, nil
+	}
+	return openedHandler{handle: h.Handle, load: h.Load, check: h.Check}, nil
+}
+
+func (s *Subscription) openCommand(command []string, stdout, stderr io.Writer) (openedHandler, error) {
 	rules, err := parseRules("--on-exit", s.handler.onExit)
 	if err != nil {
-		return err
+		return openedHandler{}, err
 	}
 	h, err := handler.NewCommand(handler.CommandConfig{
-		Args: s.handler.command, ContentType: s.handler.contentType, Outcomes: rules, Logger: s.Consumer.Logger,
-		// The wrapper hides the file, so the output passes through weir. A closed pipe then
-		// ends weir, as it would any filter, rather than failing every message.
-		Stdout: struct{ io.Writer }{stdout},
-		Stderr: stderr,
+		Args: command, ContentType: s.handler.contentType, Outcomes: rules, Logger: s.Consumer.Logger, Stdout: stdout, Stderr: stderr,
 	})
 	if err != nil {
-		return err
+		return openedHandler{}, err
 	}
-	s.Consumer.Handler = h.Handle
-	s.Consumer.Load = func() float64 { return -1 } // The load is unknown: weir's own CPU says nothing of a command's.
-	s.CheckHandler = h.Check
-	return nil
+	unknownLoad := func() float64 { return -1 } // weir's own CPU says nothing of a command's.
+	return openedHandler{handle: h.Handle, load: unknownLoad, check: h.Check}, nil
 }
 
 func (s *Subscription) setHealthCheck() (err error) {

@@ -55,14 +55,14 @@ func (s *Subscription) rabbitMQOptions() ([]rabbitmq.Option, error) {
 
 // checkCanaryFlags keeps the two kinds of canary apart: a second handler in each member, and a fleet on a queue of its own.
 func (s *Subscription) checkCanaryFlags() error {
-	hasHandler := s.handler.canaryURL != ""
+	hasHandler := s.handler.hasCanary()
 	hasQueue := s.queue.canaryQueue
 	hasHeader := s.canary.Header != ""
 	switch {
 	case hasQueue && (!hasHeader || hasHandler):
-		return errors.New("--canary-queue needs --canary-header, and takes the place of --canary-http")
+		return errors.New("--canary-queue needs --canary-header, and takes the place of --canary-http and --canary-command")
 	case s.canary.Percent > 0 && !hasHandler, hasHeader && !hasHandler && !hasQueue:
-		return errors.New("--canary-percent and --canary-header need --canary-http")
+		return errors.New("--canary-percent and --canary-header need --canary-http or --canary-command")
 	case s.Consumer.CanaryFleet && !hasQueue:
 		return errors.New("--canary-fleet needs --canary-queue, and the same --bind and --canary-header as the stable members")
 	}

@@ -45,6 +45,7 @@ func (r *routeSettings) flagSet() *pflag.FlagSet {
 	flags.StringArrayVar(&r.handler.headers, "header", nil, "")
 	flags.StringSliceVar(&r.handler.onStatus, "on-status", nil, "")
 	flags.StringSliceVar(&r.handler.onExit, "on-exit", nil, "")
+	r.handler.workers.addFlags(flags)
 	return flags
 }
 
@@ -123,8 +124,10 @@ func (s *Subscription) checkRouteFlags() error {
 		return errors.New("give routes or one handler, not both; a last route with no \"when\" takes the messages that no other matches")
 	case s.Consumer.BatchSize > 0:
 		return errors.New("--batch does not work with routes, since a batch goes to one handler; give each handler its own subscription, group and filter")
-	case h.canaryURL != "":
-		return errors.New("--canary-http does not work with routes, since it would get the messages of all of them")
+	case h.hasCanary():
+		return errors.New("--canary-http does not work with routes, and neither does --canary-command, since a canary would get the messages of all of them")
+	case h.workers != workerSettings{} && !anyCommand:
+		return errors.New("--workers and the flags that go with it need a route with a command")
 	case s.Consumer.RawBody && anyRoute(func(r *routeSettings) bool { return r.when != nil && r.when.UsesBody() }):
 		return errors.New("--raw-body does not work with a route that reads the body, since routes see what the handler gets; route by key, topic or headers")
 	case len(h.headers)+len(h.onStatus) > 0 && !anyHTTP, len(h.onExit) > 0 && !anyCommand:
@@ -142,15 +145,24 @@ func (s *Subscription) setRoutedHandler(stdout, stderr io.Writer) error {
 	}
 	var routes []route.Route
 	var errs []error
+	capacity := 0
 	for _, r := range s.routes {
 		// A route's handler is made as that of a subscription is.
 		own := &Subscription{handler: r.handler.inheriting(&s.handler), Consumer: weir.Config{Logger: s.Consumer.Logger.With("route", r.name)}}
 		if err := own.setHandlers(stdout, stderr); err != nil {
 			errs = append(errs, fmt.Errorf("%s: route %s: %w", r.origin, r.name, err))
 		}
+		for _, pool := range own.Workers {
+			s.Workers = append(s.Workers, WorkerPool{Name: r.name, Workers: pool.Workers})
+		}
+		capacity += own.handler.workers.capacity()
 		routes = append(routes, route.Route{
 			Name: r.name, When: r.when, Handle: own.Consumer.Handler, Check: own.CheckHandler, Load: own.Consumer.Load, Log: own.Consumer.Logger,
 		})
+	}
+	if s.Consumer.Concurrency == 0 {
+		// It is not lowered to the capacity, or a few messages that wait for one route's workers would hold up the other routes.
+		s.Consumer.Concurrency = max(weir.DefaultConcurrency, capacity)
 	}
 	table := s.newTable(routes)
 	s.Consumer.Handler = table.Handle
@@ -168,7 +180,10 @@ func (h handlerSettings) inheriting(from *handlerSettings) handlerSettings {
 	}
 	h.contentType = from.contentType
 	if h.url == "" {
-		inherit(&h.onExit, from.onExit)
+		h.workers = h.workers.inheriting(from.workers)
+		if h.workers.count == 0 {
+			inherit(&h.onExit, from.onExit)
+		}
 		return h
 	}
 	inherit(&h.headers, from.headers)

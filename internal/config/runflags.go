@@ -27,8 +27,9 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	// The handler.
 	h := &s.handler
 	Define(flags, &h.url, ParseText, "http", "URL", "", "POST each message to this URL; also unix:SOCKET:/PATH")
+	h.workers.addFlags(flags)
 	flags.StringArrayVar(&h.headers, "header", nil, "`'NAME: VALUE'` of a header to add to each request; repeatable")
-	Define(flags, &c.BatchSize, ParseCount, "batch", "N", "", "POST up to N messages at a time, as a CloudEvents batch")
+	Define(flags, &c.BatchSize, ParseCount, "batch", "N", "", "give the service or a worker up to N messages at a time, as a CloudEvents batch")
 	Define(flags, &c.BatchWait, parseDurationOrZero, "batch-wait", "duration", "", "how long a batch may wait to fill, at most 1m; a batch then spans partitions (default 0)")
 	Define(flags, &c.BatchBytes, ParseBytes, "batch-bytes", "size", "", "the most bytes of messages in a batch; a larger message goes alone (default 1MB)")
 	Define(flags, &c.BatchPerKey, ParseCount, "batch-per-key", "N", "", "the most messages of one key in a batch, which has them in order (default 1)")
@@ -43,7 +44,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 	addRoutesFlag(flags, &s.routes)
 
 	// Order, retries and limits.
-	Define(flags, &c.Concurrency, ParseCount, "concurrency", "N", strconv.Itoa(weir.DefaultConcurrency), "how many handler calls may run at once")
+	Define(flags, &c.Concurrency, ParseCount, "concurrency", "N", "", "how many handler calls may run at once (default "+strconv.Itoa(weir.DefaultConcurrency)+", or --workers times --worker-concurrency)")
 	DefineChoice(flags, &c.Order, "order", "order", "which messages run one at a time, in order: those of a key in its topic or in all topics, those of a partition, or none",
 		weir.OrderKey, weir.OrderKeyAcrossTopics, weir.OrderPartition, weir.OrderNone)
 	Define(flags, &c.Key, parseFieldKeeping(&c.KeySpec), "key", "field", "", "take each message's key from header:NAME, json:PATH or routing-key (default the broker's own key)")
@@ -95,6 +96,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 
 	// Canaries, and RabbitMQ's further queues.
 	Define(flags, &h.canaryURL, ParseText, "canary-http", "URL", "", "a second handler, which is rolled back if it does clearly worse than the first")
+	flags.StringArrayVar(&h.canaryCommand, "canary-command", nil, "a `command` in place of --canary-http, which also has --workers; one value is split at spaces, and several are its words")
 	Define(flags, &s.canary.Percent, ParsePercent, "canary-percent", "N", "", "the percentage of keys that go to the canary")
 	Define(flags, &s.canary.Header, ParseHeaderMatch, "canary-header", "NAME[=VALUE]", "", "send the messages that have this header to the canary")
 	flags.BoolVar(&q.canaryQueue, "canary-queue", false, "with --bind: route the messages with --canary-header to QUEUE.canary, for a canary fleet")

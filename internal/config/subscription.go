@@ -30,6 +30,9 @@ type Subscription struct {
 	// CheckHandler fails while the handler cannot be reached. Resolve sets it.
 	CheckHandler func(context.Context) error
 
+	// Workers are the pools of its handlers that have any. Resolve sets them, and starts none.
+	Workers []WorkerPool
+
 	Broker Broker
 	Lease  Lease
 	Inbox  Inbox

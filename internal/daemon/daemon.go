@@ -52,6 +52,7 @@ func (d *Daemon) open(ctx context.Context, cfg *config.Run, opts Options) error 
 		s := newSubscription(settings, d.log)
 		d.subscriptions = append(d.subscriptions, s)
 		errs = append(errs, s.WrapError(s.open(ctx, opts, hasAdmin)))
+		s.addWorkerMetrics()
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
@@ -83,6 +84,8 @@ func (d *Daemon) Run(ctx context.Context) error {
 		consuming.Add(1)
 		group.Go(func() error {
 			defer consuming.Done()
+			defer s.stopWorkers()
+			s.startWorkers(running)
 			return s.WrapError(s.run(running))
 		})
 	}

@@ -51,6 +51,14 @@ func (g *Group) Kill() {
 	_ = g.cmd.Cancel() // it fails when nothing is left
 }
 
+// Terminate sends SIGTERM to what is left of the group.
+func (g *Group) Terminate() {
+	_ = syscall.Kill(-g.ID(), syscall.SIGTERM) // it fails when nothing is left
+}
+
+// ID returns the id of the group, which is that of its first process.
+func (g *Group) ID() int { return g.cmd.Process.Pid }
+
 // Release lets what is left of the group live on.
 func (g *Group) Release() {
 	g.untie()

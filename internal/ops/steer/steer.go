@@ -107,7 +107,7 @@ func prepare(group string, c fleet.Command, peers []member.Peer) (fleet.Command,
 	}
 	if c.Canary != nil && (c.Canary.Percent > 0 || c.Canary.Header != "") {
 		if !hasCanaryHandler {
-			return c, errors.New("no running member has a canary handler, which --percent and --header are for; start one with --canary-http")
+			return c, errors.New("no running member has a canary handler, which --percent and --header are for; start one with --canary-http or --canary-command")
 		}
 		slices.Sort(canaryVersions)
 		c.Versions = slices.Compact(canaryVersions)
