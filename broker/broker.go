@@ -55,7 +55,7 @@ type Broker interface {
 	// Publish appends msgs to topic, in order, and returns nil only when the
 	// broker has confirmed that it stored them all. After an error any of them
 	// may have been stored. It never creates the topic, and returns soon after
-	// ctx ends.
+	// ctx ends. IsRefusal must tell its errors apart, which may be a PartialError.
 	Publish(ctx context.Context, topic string, msgs []Message) error
 
 	// Ensure creates a destination unless one of that name exists.

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"encoding/gob"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,7 +22,7 @@ import (
 // Names of properties.
 const (
 	bodyType         = "body-type"
-	messageID        = "message-id"
+	messageID        = broker.MessageID
 	correlationID    = "correlation-id"
 	priority         = "priority"
 	groupSequence    = "group-sequence"
@@ -210,7 +209,7 @@ func outgoing(m *broker.Message) (*amqp.Message, error) {
 	p := &amqp.MessageProperties{CreationTime: new(cmp.Or(m.Time, time.Now()))}
 	out := &amqp.Message{Header: &amqp.MessageHeader{Durable: true, Priority: defaultPriority}, Properties: p, ApplicationProperties: map[string]any{}}
 	if !utf8.Valid(m.Key) {
-		return nil, errors.New("a message's key is not UTF-8, which a message group must be")
+		return nil, fmt.Errorf("%w: its key is not UTF-8, which a message group must be", broker.ErrRejected)
 	}
 	if len(m.Key) > 0 {
 		p.GroupID = new(string(m.Key))

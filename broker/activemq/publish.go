@@ -16,8 +16,8 @@ const publishWindow = 500
 
 // Publish implements broker.Broker. Where the broker does not say whether a queue exists, it may create it.
 func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Message) error {
-	_, err := b.publish(ctx, queue, msgs)
-	return prefix.OfQueue(queue, err)
+	confirmed, err := b.publish(ctx, queue, msgs)
+	return broker.FailedAfter(confirmed, prefix.OfQueue(queue, err))
 }
 
 // publish is Publish, and also returns how many of the first messages are confirmed.
@@ -63,7 +63,7 @@ func send(ctx context.Context, sender *amqp.Sender, msgs ...*amqp.Message) (conf
 		for _, receipt := range receipts {
 			state, err := receipt.Wait(ctx)
 			if rejected, ok := state.(*amqp.StateRejected); ok && rejected.Error != nil {
-				err = rejected.Error
+				err = fmt.Errorf("%w: %w", broker.ErrRejected, rejected.Error)
 			} else if _, accepted := state.(*amqp.StateAccepted); err == nil && !accepted {
 				err = fmt.Errorf("the broker did not accept a message (%v)", state)
 			}

@@ -48,5 +48,13 @@ func isDenial(err error) bool {
 		errors.Is(err, kerr.GroupAuthorizationFailed) || errors.Is(err, kerr.TransactionalIDAuthorizationFailed)
 }
 
+// isRejection reports whether the broker has refused records for what they are, such as too large, or
+// without a key on a compacted topic.
+func isRejection(err error) bool {
+	return errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge) || errors.Is(err, kerr.InvalidRecord) ||
+		errors.Is(err, kerr.CorruptMessage) || errors.Is(err, kerr.InvalidTimestamp) || errors.Is(err, kerr.InvalidTopicException) ||
+		errors.Is(err, kerr.PolicyViolation)
+}
+
 // prefix names the driver in each error that leaves the package.
 var prefix = drivererr.Prefix{Driver: "kafka"}

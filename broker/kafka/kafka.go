@@ -52,6 +52,7 @@ type Broker struct {
 	limits         serviceLimits
 	nodes          nodeSet
 	producer       producer
+	flusher        flusher
 	tombstoneCache tombstoneCache
 	sharedTopics   sync.Map // by name
 

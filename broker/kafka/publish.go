@@ -18,6 +18,9 @@ import (
 // broker's limit is on batches, and is about 1 MB by default.
 const largeMessage = 900_000
 
+// usualBatch is the most bytes in a batch of other messages.
+const usualBatch = 1_000_000
+
 // producer holds the clients for Publish and Ensure, opened on first use.
 type producer struct {
 	mu            sync.Mutex
@@ -31,7 +34,7 @@ type producer struct {
 func (b *Broker) client(ctx context.Context, large bool) (*kgo.Client, error) {
 	p := &b.producer
 	slot := &p.usual
-	batchBytes := int32(1_000_000)
+	batchBytes := int32(usualBatch)
 	if large {
 		slot = &p.single
 		batchBytes = b.limits.requestBytes
@@ -43,18 +46,9 @@ func (b *Broker) client(ctx context.Context, large bool) (*kgo.Client, error) {
 		return existing, nil
 	}
 
-	client, err := b.newClient(
-		kgo.ProducerBatchMaxBytes(batchBytes),
-		kgo.AllowIdempotentProduceCancellation(),
-		kgo.ProducerLinger(0),
-	)
+	client, err := b.newProducer(ctx, batchBytes)
 	if err != nil {
 		return nil, err
-	}
-	// Producing would wait out a wrong address or password in silence.
-	if err := b.ping(ctx, client); err != nil {
-		client.Close()
-		return nil, b.unreachable(err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -66,10 +60,24 @@ func (b *Broker) client(ctx context.Context, large bool) (*kgo.Client, error) {
 	return *slot, nil
 }
 
+// newProducer returns a client for publishing that has reached the cluster.
+func (b *Broker) newProducer(ctx context.Context, batchBytes int32, opts ...kgo.Opt) (*kgo.Client, error) {
+	client, err := b.newClient(append(opts, kgo.ProducerBatchMaxBytes(batchBytes), kgo.AllowIdempotentProduceCancellation(), kgo.ProducerLinger(0))...)
+	if err != nil {
+		return nil, err
+	}
+	// Producing would wait out a wrong address or password in silence.
+	if err := b.ping(ctx, client); err != nil {
+		client.Close()
+		return nil, b.unreachable(err)
+	}
+	return client, nil
+}
+
 // Publish implements broker.Broker. A message's key chooses its partition, as
 // in the Java client.
 func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Message) error {
-	for len(msgs) > 0 {
+	for confirmed := 0; len(msgs) > 0; {
 		n := 0
 		for n < len(msgs) && msgs[n].Size() < largeMessage {
 			n++
@@ -79,11 +87,37 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Messag
 			err = b.produce(ctx, topic, msgs[:max(n, 1)], n == 0)
 		}
 		if err != nil {
-			return fmt.Errorf("kafka: publishing to %q: %w", topic, classify(err))
+			return broker.FailedAfter(confirmed, publishError(topic, err))
 		}
+		confirmed += max(n, 1)
 		msgs = msgs[max(n, 1):]
 	}
 	return nil
+}
+
+// publishError names the topic in an error of produce, and says whether that is a refusal.
+func publishError(topic string, err error) error {
+	if isRejection(err) {
+		err = fmt.Errorf("%w: %w", broker.ErrRejected, err)
+	}
+	return fmt.Errorf("kafka: publishing to %q: %w", topic, classify(err))
+}
+
+// errorOf returns the first error among the results of records, and with it which of them are confirmed.
+func errorOf(records []*kgo.Record, results kgo.ProduceResults) error {
+	err := results.FirstErr()
+	if err == nil {
+		return nil
+	}
+	isStored := map[*kgo.Record]bool{}
+	for _, result := range results {
+		isStored[result.Record] = result.Err == nil
+	}
+	confirmed := make([]bool, len(records))
+	for i, r := range records {
+		confirmed[i] = isStored[r]
+	}
+	return &broker.PartialError{Err: err, Confirmed: confirmed}
 }
 
 // produce writes msgs, and returns when the broker has confirmed them all.
@@ -107,7 +141,7 @@ func (b *Broker) produce(ctx context.Context, topic string, msgs []broker.Messag
 		for i := range msgs {
 			records[i] = recordOf(topic, &msgs[i])
 		}
-		done <- client.ProduceSync(ctx, records...).FirstErr()
+		done <- errorOf(records, client.ProduceSync(ctx, records...))
 	}()
 	select {
 	case err = <-done:
@@ -162,6 +196,10 @@ func (b *Broker) Remove(ctx context.Context, topic, group string) error {
 
 // Close implements broker.Broker.
 func (b *Broker) Close() error {
+	b.flusher.mu.Lock()
+	b.flusher.reset()
+	b.flusher.mu.Unlock()
+
 	p := &b.producer
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -23,6 +23,7 @@ func messageOf(r *kgo.Record, id string) broker.Message {
 		for i, h := range r.Headers {
 			m.Headers[i] = broker.Header{Name: h.Key, Value: h.Value}
 		}
+		broker.TakeEventID(&m)
 	}
 	return m
 }

@@ -96,6 +96,7 @@ func (b *Broker) Publish(_ context.Context, topic string, msgs []broker.Message)
 		m.Offset = int64(len(p.log))
 		m.Receipt = m.Offset
 		m.ID = fmt.Sprintf("%s:%s:%d:%d", p.id, topic, m.Partition, m.Offset)
+		broker.TakeEventID(&m)
 		m.Time = cmp.Or(m.Time, time.Now())
 		p.log = append(p.log, m)
 	}

@@ -3,7 +3,10 @@ package pulsar
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
+
+	"github.com/apache/pulsar-client-go/pulsar"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/drivererr"
@@ -24,7 +27,7 @@ func isSchemaRefusal(err error) bool {
 }
 
 // classify gives a type to an error of Pulsar's client, which passes the broker's error codes on only as
-// text. It is applied where the client returns the error, and nothing else reads that text.
+// text. It is applied where the client returns the error, and only this file reads that text.
 func classify(err error) error {
 	if err == nil {
 		return nil
@@ -38,6 +41,17 @@ func classify(err error) error {
 		return schemaError{err}
 	}
 	return err
+}
+
+// topicRefusal matches the broker's codes for a topic that takes no messages from this producer.
+var topicRefusal = regexp.MustCompile(`TopicTerminated|ProducerBlockedQuotaExceeded|ProducerFenced`)
+
+// isRejection reports whether a message is too large, or its topic takes none from this producer.
+func isRejection(err error) bool {
+	if err == nil {
+		return false
+	}
+	return errors.Is(err, pulsar.ErrMessageTooLarge) || errors.Is(err, pulsar.ErrMetaTooLarge) || isSchemaRefusal(err) || topicRefusal.MatchString(err.Error())
 }
 
 // misconfigured adds the fix to an error that only other settings can cure, and returns nil for any other.

@@ -75,6 +75,7 @@ func messageOf(topic string, partition int32, in incoming) broker.Message {
 	add(replicatedFrom, in.GetReplicatedFrom())
 	add(schemaVersion, hex.EncodeToString(in.SchemaVersion()))
 	flat.Unpack(&m, in.Properties(), properties)
+	broker.TakeEventID(&m)
 	return m
 }
 

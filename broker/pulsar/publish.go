@@ -2,6 +2,7 @@ package pulsar
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -162,11 +163,14 @@ func (b *Broker) Publish(ctx context.Context, name string, msgs []broker.Message
 	for i := range msgs {
 		out[i] = outgoing(&msgs[i], msgs[i].Key, msgs[i].Time)
 	}
-	_, err = b.publish(ctx, t, nil, out)
+	confirmed, err := b.publish(ctx, t, nil, out)
 	if isLetter && isSchemaRefusal(err) {
-		err = b.publishWithSchemas(ctx, t, msgs)
+		return prefix.OfTopic(name, b.publishWithSchemas(ctx, t, msgs))
 	}
-	return prefix.OfTopic(name, err)
+	if isRejection(err) {
+		err = fmt.Errorf("%w: %w", broker.ErrRejected, err)
+	}
+	return broker.FailedAfter(confirmed, prefix.OfTopic(name, err))
 }
 
 // publish sends msgs to a topic, and returns how many of the first are confirmed.

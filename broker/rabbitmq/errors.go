@@ -30,6 +30,14 @@ func classify(err error) error {
 	return err
 }
 
+// classifyPublish is classify for the error of a publish, where a failed precondition is a message that is too large or not valid.
+func classifyPublish(err error) error {
+	if hasCode(err, amqp.PreconditionFailed) {
+		return fmt.Errorf("%w: %w", broker.ErrRejected, err)
+	}
+	return classify(err)
+}
+
 // A missingError is the broker's own words for broker.ErrNoDestination.
 type missingError struct{ error }
 

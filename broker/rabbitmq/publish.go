@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/pause"
 )
 
 const (
@@ -18,6 +20,8 @@ const (
 	confirmWindow = 1024
 
 	idleChannels = 32
+
+	alarmPoll = 50 * time.Millisecond
 )
 
 // The publisher has a connection of its own. Under a memory or disk alarm the
@@ -72,6 +76,12 @@ func (b *Broker) withPublisher(ctx context.Context, fn func(*publishConnection) 
 	if err != nil {
 		return err
 	}
+	// Calls that are given up under an alarm would pile up, each with its messages.
+	for conn.blocked.Load() && !conn.IsClosed() {
+		if !pause.For(ctx, alarmPoll) {
+			return fmt.Errorf("a memory or disk alarm blocks publishing: %w", ctx.Err())
+		}
+	}
 	return await(ctx, func(call func()) { go call() }, func() error { return fn(conn) })
 }
 
@@ -90,14 +100,19 @@ func await(ctx context.Context, start func(func()), fn func() error) error {
 // Publish implements broker.Broker. It sends persistent messages straight to
 // the queue, or to exchange:NAME[/KEY]. A message's key, which AMQP lacks, goes in the header "weir-key".
 func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Message) error {
-	if to, isExchange := routeOf(queue); isExchange {
-		err := b.PublishTo(ctx, to.exchange, to.keyOf, msgs)
-		if errors.Is(err, broker.ErrNoDestination) {
-			return missingError{fmt.Errorf("rabbitmq: the exchange %q leads to no queue for this message; bind one to it", to.exchange)}
-		}
-		return err
+	to, isExchange := routeOf(queue)
+	if !isExchange {
+		return classifyPublish(b.publishOrShard(ctx, queue, msgs, publishingsOf(msgs)))
 	}
-	return b.publishOrShard(ctx, queue, msgs, publishingsOf(msgs))
+	err := b.PublishTo(ctx, to.exchange, to.keyOf, msgs)
+	if hasCode(err, amqp.NotFound) {
+		return &broker.PartialError{Err: missingError{err}, Confirmed: make([]bool, len(msgs)), Exact: true}
+	}
+	if partial, ok := errors.AsType[*broker.PartialError](err); ok && errors.Is(err, broker.ErrNoDestination) {
+		partial.Err = missingError{fmt.Errorf("rabbitmq: the exchange %q leads to no queue for this message; bind one to it", to.exchange)}
+		return partial
+	}
+	return classifyPublish(err)
 }
 
 // publishOrShard publishes to a queue, or to its shards if the name stands for those.
@@ -146,6 +161,11 @@ func (c *publishConnection) publish(ctx context.Context, exchange, key string, m
 
 // publishEach publishes msgs in order, each with its own routing key, and waits for their confirms.
 func (c *publishConnection) publishEach(ctx context.Context, exchange string, keyOf func(i int) string, msgs []amqp.Publishing) error {
+	for i := range msgs {
+		if err := checkFits(keyOf(i), &msgs[i], c.Config.FrameSize); err != nil {
+			return err
+		}
+	}
 	ch, err := c.take()
 	if err != nil {
 		return err
@@ -158,7 +178,7 @@ func (c *publishConnection) publishEach(ctx context.Context, exchange string, ke
 		}
 		if err != nil {
 			_ = c.call(ch.Close) // with whatever is still unconfirmed on it
-			return err
+			return broker.FailedAfter(from, err)
 		}
 	}
 	c.put(ch)
@@ -208,18 +228,42 @@ func (ch *confirmChannel) publish(exchange string, keyOf func(i int) string, msg
 	}
 	// A message that reaches no queue is confirmed too, after its return.
 	if len(ch.returns) > 0 {
-		return broker.ErrNoDestination
+		return ch.returnedError(msgs, stored)
 	}
-	if slices.Contains(stored, false) {
-		return causeOf(ch.closed, &refusedError{stored})
+	switch {
+	case !slices.Contains(stored, false):
+		return nil
+	case ch.IsClosed():
+		return &broker.PartialError{Err: causeOf(ch.closed, amqp.ErrClosed), Confirmed: stored}
+	default:
+		return &broker.PartialError{Err: &refusedError{stored}, Confirmed: stored, Exact: true}
 	}
-	return nil
+}
+
+// returnedError returns the error for msgs of which some have reached no queue. It tells those by their ids.
+func (ch *confirmChannel) returnedError(msgs []amqp.Publishing, acked []bool) error {
+	returns := len(ch.returns)
+	isReturned := map[string]bool{}
+	for range returns {
+		isReturned[(<-ch.returns).MessageId] = true
+	}
+	confirmed := make([]bool, len(msgs))
+	failed := 0
+	for i := range msgs {
+		confirmed[i] = acked[i] && !isReturned[msgs[i].MessageId]
+		if !confirmed[i] {
+			failed++
+		}
+	}
+	return &broker.PartialError{Err: broker.ErrNoDestination, Confirmed: confirmed, Exact: failed == returns}
 }
 
 // A refusedError says which messages of the last confirmWindow the broker took all the same.
 type refusedError struct{ stored []bool }
 
 func (*refusedError) Error() string { return "the broker refused a message; the queue may be full" }
+
+func (*refusedError) Is(target error) bool { return target == broker.ErrRejected }
 
 // tryPublishing sees that the broker takes a publish now, by sending a message that reaches no queue.
 func (b *Broker) tryPublishing(ctx context.Context, near string) error {

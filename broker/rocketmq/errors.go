@@ -39,6 +39,8 @@ func classify(err error) error {
 		return fmt.Errorf("%w: %w", broker.ErrDenied, err)
 	case code == codeNoTopic:
 		return broker.ErrNoDestination
+	case code == codeIllegalMessage:
+		return fmt.Errorf("%w: %w", broker.ErrRejected, err)
 	case code == codeNoGroup:
 		return fmt.Errorf("the broker does not create groups, so create this one with mqadmin updateSubGroup: %w", err)
 	case code == codeSystemError && strings.Contains(text, "no consumer"):

@@ -79,6 +79,7 @@ func messageOf(q queue, partition int32, r *record) broker.Message {
 		delete(fields, name)
 	}
 	flat.Unpack(&m, fields, properties)
+	broker.TakeEventID(&m)
 	for _, name := range []string{goKeyField, javaKeyField} {
 		if i := slices.IndexFunc(m.Headers, func(h broker.Header) bool { return h.Name == name }); i >= 0 {
 			m.Key = m.Headers[i].Value
@@ -109,7 +110,7 @@ func recordOf(m *broker.Message, key []byte, stamp time.Time, more ...broker.Hea
 		limit -= copyFieldRoom
 	}
 	if len(r.fields) > limit {
-		return r, fmt.Errorf("a message's key and headers take %d bytes, and RocketMQ allows %d", len(r.fields), limit)
+		return r, fmt.Errorf("%w: its key and headers take %d bytes, and RocketMQ allows %d", broker.ErrRejected, len(r.fields), limit)
 	}
 	return r, nil
 }

@@ -20,6 +20,7 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Messag
 		return prefix.OfTopic(topic, fmt.Errorf("%w: it has no queue that may be written to", broker.ErrDenied))
 	}
 	byQueue := map[queue][]record{}
+	indexes := map[queue][]int{} // of each queue's messages in msgs
 	keyless := r.writable[rand.IntN(len(r.writable))]
 	for i := range msgs {
 		m := &msgs[i]
@@ -32,14 +33,27 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []broker.Messag
 			return prefix.OfTopic(topic, err)
 		}
 		byQueue[q] = append(byQueue[q], one)
+		indexes[q] = append(indexes[q], i)
 	}
+	confirmed := make([]bool, len(msgs))
 	var sending errgroup.Group
 	sending.SetLimit(8)
 	for q, records := range byQueue {
 		sending.Go(func() error {
-			_, err := b.tools.sendAll(ctx, q, records)
+			n, err := b.tools.sendAll(ctx, q, records)
+			for _, i := range indexes[q][:n] {
+				confirmed[i] = true
+			}
 			return err
 		})
 	}
-	return prefix.OfTopic(topic, sending.Wait())
+	if err := sending.Wait(); err != nil {
+		return &broker.PartialError{Err: prefix.OfTopic(topic, err), Confirmed: confirmed}
+	}
+	return nil
+}
+
+// PublishInKeyOrder implements broker.KeyOrderPublisher. Publish sends one batch at a time to a queue, and stops at the first that fails.
+func (b *Broker) PublishInKeyOrder(ctx context.Context, topic string, msgs []broker.Message) error {
+	return b.Publish(ctx, topic, msgs)
 }
