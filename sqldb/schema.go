@@ -23,11 +23,14 @@ const (
 	Leases Table = "weir_leases"
 	Fences Table = "weir_fences"
 
+	// Outbox also stands for the two tables in which the relay keeps its state.
+	Outbox Table = "weir_outbox"
+
 	versions Table = "weir_schema"
 )
 
 // Tables lists them all.
-func Tables() []Table { return []Table{Inbox, Dedupe, Leases, Fences} }
+func Tables() []Table { return []Table{Inbox, Dedupe, Leases, Fences, Outbox} }
 
 // columns define each table. NAME and HASH stand for types that compare byte by byte.
 var columns = map[Table][]string{
@@ -62,20 +65,34 @@ func Schema(d Dialect, tables ...Table) []string {
 
 // create returns the statements that make a table and its index, unless they exist.
 func create(d Dialect, t Table) []string {
-	body := types[d].Replace(strings.Join(columns[t], ",\n  "))
-	expires := t == Inbox || t == Dedupe
+	switch t {
+	case Outbox:
+		return createOutbox(d)
+	case Inbox, Dedupe:
+		return createTable(d, t, columns[t], index{"expires", "expires_ms"})
+	default:
+		return createTable(d, t, columns[t])
+	}
+}
+
+// An index has the end of its name, which begins with its table's, and its columns.
+type index struct{ suffix, columns string }
+
+func createTable(d Dialect, t Table, columns []string, indexes ...index) []string {
+	body := types[d].Replace(strings.Join(columns, ",\n  "))
 	options := ""
 	if d == DialectMySQL {
 		options = " ENGINE = InnoDB"
-		if expires {
-			body += ",\n  INDEX (expires_ms)"
+	}
+	var after []string
+	for _, i := range indexes {
+		if d == DialectMySQL {
+			body += fmt.Sprintf(",\n  INDEX (%s)", i.columns)
+		} else {
+			after = append(after, fmt.Sprintf("CREATE INDEX IF NOT EXISTS %s_%s ON %s (%s)", t, i.suffix, t, i.columns))
 		}
 	}
-	statements := []string{fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (\n  %s\n)%s", t, body, options)}
-	if expires && d != DialectMySQL {
-		statements = append(statements, fmt.Sprintf("CREATE INDEX IF NOT EXISTS %s_expires ON %s (expires_ms)", t, t))
-	}
-	return statements
+	return append([]string{fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (\n  %s\n)%s", t, body, options)}, after...)
 }
 
 // Preparer returns a function that makes a table unless it exists, and checks its

@@ -1,5 +1,5 @@
 // Package sqldb hands a SQL database to the packages that keep tables in one:
-// inbox, dedupe, fence and lease/sqllease. It links no driver.
+// inbox, outbox, dedupe, fence and lease/sqllease. It links no driver.
 //
 //	db := sqldb.Postgres(pool) // a *sql.DB; for a pgx pool, see pgxdb.New
 package sqldb
@@ -39,6 +39,12 @@ type DB[Tx any] interface {
 
 	// Transact calls fn with a transaction, in both its forms, and commits unless fn fails.
 	Transact(ctx context.Context, limits Limits, fn func(Tx, Querier) error) error
+}
+
+// A Transaction is an open one of the program's own, for weir's statements to join. InTx and pgxdb.InTx return one.
+type Transaction struct {
+	Querier
+	Dialect Dialect
 }
 
 // Limits are what the server enforces on a transaction. SQLite has neither.

@@ -19,6 +19,11 @@ func MySQL(pool *sql.DB) DB[*sql.Tx] { return std{querier{pool, DialectMySQL}, p
 // SQLite is an SQLite database. Open it in WAL mode, with a busy timeout.
 func SQLite(pool *sql.DB) DB[*sql.Tx] { return std{querier{pool, DialectSQLite}, pool} }
 
+// InTx returns tx, a transaction of db, as a Transaction.
+func InTx(db Database, tx *sql.Tx) Transaction {
+	return Transaction{querier{tx, db.Dialect()}, db.Dialect()}
+}
+
 // std is a DB on a pool of database/sql.
 type std struct {
 	querier

@@ -89,7 +89,7 @@ func rootCommand() *cobra.Command {
 	addGroup(root, "Getting started:", demoCommand(), publishCommand(), peekCommand(), runCommand(), setupCommand(), drillCommand())
 	addGroup(root, "On call:", statusCommand(), keysCommand(), dlqCommand(), skipCommand(), seekCommand(), doctorCommand(), reportCommand(), dashboardCommand())
 	addGroup(root, "A fleet:", pauseCommand(), drainCommand(), resumeCommand(), membersCommand(), setCommand(), canaryCommand())
-	addGroup(root, "Leaders and tables:", leadCommand(), schemaCommand())
+	addGroup(root, "Leaders and tables:", leadCommand(), relayCommand(), schemaCommand())
 	root.AddCommand(versionCommand(), guardCommand(), drillMemberCommand(), drillCandidateCommand())
 	root.SetVersionTemplate("weir {{.Version}}\n")
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,7 +14,7 @@ import (
 
 func schemaCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "schema (postgres | mysql | sqlite) [inbox] [dedupe] [leases] [fences]",
+		Use:   "schema (postgres | mysql | sqlite) [inbox] [outbox] [dedupe] [leases] [fences]",
 		Short: "Print the SQL that makes weir's tables",
 		Long: `Print the SQL that makes weir's tables, or only those named, for your own migrations.
 weir makes them itself if it is allowed to. The statements change nothing that exists.`,
@@ -34,11 +35,14 @@ func printSchema(cmd *cobra.Command, args []string) error {
 	}
 	var tables []sqldb.Table
 	for _, arg := range args[1:] {
-		name, err := config.OneOf("inbox", "dedupe", "leases", "fences")(strings.TrimPrefix(strings.ToLower(arg), "weir_"))
+		name, err := config.OneOf("inbox", "outbox", "dedupe", "leases", "fences")(strings.TrimPrefix(strings.ToLower(arg), "weir_"))
 		if err != nil {
 			return err
 		}
 		tables = append(tables, sqldb.Table("weir_"+name))
+	}
+	if slices.Contains(tables, sqldb.Outbox) && !slices.Contains(tables, sqldb.Leases) {
+		tables = append(tables, sqldb.Leases) // the relay needs it
 	}
 	if tables == nil {
 		tables = sqldb.Tables()

@@ -85,6 +85,9 @@ func (d *Daemon) serveAdmin(address string, token Token) (err error) {
 		pages.Consumers = append(pages.Consumers, s.consumer)
 		metrics = append(metrics, s.registerMetrics)
 	}
+	if d.relay.Relay != nil {
+		metrics = append(metrics, d.relay.registerMetrics)
+	}
 	if d.admin, err = ServeAdmin(address, pages, d.log, metrics...); err != nil {
 		return err
 	}

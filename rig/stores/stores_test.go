@@ -56,7 +56,7 @@ type tests map[string]func(*testing.T)
 
 func TestStore(t *testing.T) {
 	leases := tests{"lease": testLease, "leader faults": testLeaderFaults, "TLS and logins": testLeaseAccess}
-	sql := tests{"inbox": testInbox, "remote inbox": testRemoteInbox, "fence": testFence, "dedupe": testDedupe, "ledger": testLedger, "tables": testTables, "documented fence": testDocumentedSQL}
+	sql := tests{"inbox": testInbox, "remote inbox": testRemoteInbox, "fence": testFence, "dedupe": testDedupe, "ledger": testLedger, "outbox": testOutbox, "tables": testTables, "documented fence": testDocumentedSQL}
 	plans := map[string][]tests{
 		"etcd":     {leases, {"partition": testPartition, "TTL": refusesTTL("1s", "2s to 24h")}},
 		"zk":       {leases, {"short TTL": refusesTTL("3s", "at least 4s"), "long TTL": refusesTTL("1m", "at most 40s")}},
@@ -71,7 +71,7 @@ func TestStore(t *testing.T) {
 	if os.Getenv("RIG_POOLER") != "" {
 		plans[scheme] = []tests{{
 			"lease": testLease, "TLS and logins": testLeaseAccess, "inbox": testInbox, "fence": testFence, "dedupe": testDedupe,
-			"pgx": testPgx, "a program's own database/sql pool": testOwnPoolBehindPooler,
+			"outbox": testOutbox, "pgx": testPgx, "a program's own database/sql pool": testOwnPoolBehindPooler,
 		}}
 	}
 	if plans[scheme] == nil {

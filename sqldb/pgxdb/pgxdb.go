@@ -15,6 +15,11 @@ import (
 // behind a pooler in transaction mode, whatever the pool's settings.
 func New(pool *pgxpool.Pool) sqldb.DB[pgx.Tx] { return db{querier{pool}, pool} }
 
+// InTx returns tx as a sqldb.Transaction.
+func InTx(tx pgx.Tx) sqldb.Transaction {
+	return sqldb.Transaction{Querier: querier{tx}, Dialect: sqldb.DialectPostgres}
+}
+
 type db struct {
 	querier
 	pool *pgxpool.Pool

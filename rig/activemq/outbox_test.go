@@ -1,0 +1,12 @@
+package activemq_test
+
+import (
+	"testing"
+
+	"github.com/weir/weir/rig/scenario"
+)
+
+func TestOutbox(t *testing.T) {
+	t.Parallel()
+	scenario.Native.Relay(t, scenario.Refusals{MakesTopics: true})
+}
