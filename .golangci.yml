@@ -120,7 +120,7 @@ linters:
         # What stands on the root links no driver and no back end, and knows nothing of the operator's tools.
         above:
           list-mode: lax
-          files: ["${config-path}/admin/**", "${config-path}/dedupe/**", "${config-path}/handler/**", "${config-path}/inbox/**", "${config-path}/tracing/**", "${config-path}/weirtest/**", "${config-path}/internal/stores/**", "${config-path}/internal/lead/**", "!$test"]
+          files: ["${config-path}/admin/**", "${config-path}/dedupe/**", "${config-path}/handler/**", "${config-path}/inbox/**", "${config-path}/outbox/**", "${config-path}/tracing/**", "${config-path}/weirtest/**", "${config-path}/internal/stores/**", "${config-path}/internal/lead/**", "!$test"]
           deny: [{pkg: github.com/weir/weir, desc: "see docs/architecture.md"}]
           allow:
             - github.com/weir/weir$
@@ -129,6 +129,8 @@ linters:
             - github.com/weir/weir/dedupe$
             - github.com/weir/weir/fleet$
             - github.com/weir/weir/lease$
+            - github.com/weir/weir/lease/sqllease$
+            - github.com/weir/weir/outbox$
             - github.com/weir/weir/sqldb$
             - github.com/weir/weir/internal/base/
             - github.com/weir/weir/internal/engine/batches$
@@ -147,6 +149,7 @@ linters:
             - github.com/weir/weir/fleet$
             - github.com/weir/weir/handler$
             - github.com/weir/weir/lease$
+            - github.com/weir/weir/outbox$
             - github.com/weir/weir/sqldb$
             - github.com/weir/weir/internal/base/
             - github.com/weir/weir/internal/member$
