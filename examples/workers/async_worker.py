@@ -10,9 +10,9 @@ async def handle(event):
     """Returns the reply, or raises to have the message retried."""
     order = event["data"]
     if order["amount"] < 0:
-        return {"outcome": "permanent", "error": "the amount is negative"}
+        return {"outcome": "permanent", "error": "negative amount"}
     await asyncio.sleep(0.01)  # stands for a call to a database
-    print(f"order {order['order_id']} is {order['status']}", flush=True)
+    print(order["order_id"], order["status"], flush=True)
     return {"outcome": "done"}
 
 

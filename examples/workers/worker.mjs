@@ -9,9 +9,9 @@ import { createInterface } from "node:readline";
 async function handle(event) {
   const order = event.data;
   if (order.amount < 0) {
-    return { outcome: "permanent", error: "the amount is negative" };
+    return { outcome: "permanent", error: "negative amount" };
   }
-  console.log(`order ${order.order_id} is ${order.status}`);
+  console.log(order.order_id, order.status);
   return { outcome: "done" };
 }
 

@@ -12,8 +12,8 @@ def handle(event):
     """Returns the reply, or raises to have the message retried."""
     order = event["data"]
     if order["amount"] < 0:
-        return {"outcome": "permanent", "error": "the amount is negative"}
-    print(f"order {order['order_id']} is {order['status']}", flush=True)
+        return {"outcome": "permanent", "error": "negative amount"}
+    print(order["order_id"], order["status"], flush=True)
     return {"outcome": "done"}
 
 
