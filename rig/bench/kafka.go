@@ -88,6 +88,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 		{"Kafka, HTTP handler", with(trial{data: data{Messages: 200_000}, Concurrency: 64},
 			trial{Name: "bare net/http loop", Contender: useHTTP, Unordered: true}, trial{Name: "net/http with weir's headers", Contender: useHTTP, Unordered: true, Headers: true},
 			trial{Name: "weir run --http", Contender: useCommand}), prepare},
+		{"Kafka, a Python function", pythonTrials(), prepare},
 		{"Kafka, idle topic", with(trial{data: data{Messages: 600}, Idle: true}, franz, weir), prepare},
 		{"Kafka, scale", []trial{
 			scaled("weir, 1 million", data{Messages: million}),

@@ -128,6 +128,8 @@ func runTrial(t trial) (result, error) {
 		return withService(t, runCommand)
 	case useHTTP:
 		return withService(t, func(_ context.Context, t trial) (result, error) { return spawn(t) })
+	case usePython:
+		return runPython(t)
 	case useJava:
 		return resultOf(exec.Command(harness.Root("rig", "bench", "parallel-consumer"), fmt.Sprint(t.HeapMB), strings.Join(hostsOf(t.URL), ","), t.Topic,
 			fmt.Sprint(t.Messages), fmt.Sprint(t.keys()), fmt.Sprint(t.Concurrency), fmt.Sprint(t.Sleep.Milliseconds()), fmt.Sprint(t.Tail)))

@@ -43,6 +43,7 @@ const (
 	useSleepers      = "sleepers"
 	useHottest       = "hottest"
 	useCommand       = "weir run"
+	usePython        = "python"
 	useHTTP          = "net/http"
 	usePlainSQL      = "sql"
 	useInbox         = "inbox"
@@ -62,9 +63,11 @@ type trial struct {
 	Name        string
 	Contender   string
 	URL, Topic  string
-	Service     string // the URL of the handler, which then has the meter
-	Filter      string // how the messages are filtered, if they are
-	Sample      int    // time only so many, for a contender that is slow
+	Service     string   // the URL of the handler, which then has the meter
+	Args        []string // more flags of "weir run", for a Python handler
+	Script      string   // that handler, unless it is FastAPI
+	Filter      string   // how the messages are filtered, if they are
+	Sample      int      // time only so many, for a contender that is slow
 	Concurrency int
 	Connections int
 	HeapMB      int // of a Java contender
