@@ -5,6 +5,9 @@ KUBERNETES_VALIDATE_VERSION := 1.37.0
 KUBERNETES_VALIDATE := $(TOOLS)/kubernetes-validate-$(KUBERNETES_VALIDATE_VERSION)
 FASTAPI := fastapi==0.170.9 uvicorn==0.58.0 gunicorn==27.0.1
 EXPRESS := express@5.3.0
+PSYCOPG_VERSION := 3.3.11
+PG_VERSION := 8.23.1
+POSTGRES_CLIENTS := $(TOOLS)/psycopg-$(PSYCOPG_VERSION)-pg-$(PG_VERSION)
 CONFLUENT_KAFKA_VERSION := 2.16.1
 SERIALIZERS := fastavro==1.16.0 protobuf==7.37.1 jsonschema==4.26.0
 CONFLUENT_KAFKA := $(TOOLS)/confluent-kafka-$(CONFLUENT_KAFKA_VERSION)-$(subst $() ,-,$(subst =,,$(SERIALIZERS)))
@@ -21,7 +24,7 @@ SEED := 0
 SEEDS := 100000
 SOAK := 30m
 
-.PHONY: test lint sim fuzz servers test-real build-weir test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores build-stores test-deploy test-services $(STORES:%=test-%) test-install test-manual test-oncall test-clusters $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%) test-older test-pairs test-parking $(PARKING:%=test-parking-%) modules test-full soak bench dist
+.PHONY: test lint sim fuzz servers test-real build-weir test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores build-stores test-deploy test-services test-payments $(STORES:%=test-%) test-install test-manual test-oncall test-clusters $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%) test-older test-pairs test-parking $(PARKING:%=test-parking-%) modules test-full soak bench dist
 
 test: ## The tests that need only Go
 	go test ./...
@@ -52,7 +55,7 @@ test-real: $(SERVICES) $(CONFLUENT_KAFKA) ## The tests on real servers
 	$(call together,2) test-kafka test-rabbitmq
 	$(call together,3) $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%)
 	$(MAKE) test-native
-	$(call together,4) $(STORES:%=test-%) test-install test-deploy test-services test-manual test-oncall
+	$(call together,4) test-payments $(STORES:%=test-%) test-install test-deploy test-services test-manual test-oncall
 
 test-kafka: $(CONFLUENT_KAFKA)
 test-kafka: export PYTHONPATH := $(SERVICES)/python:$(CONFLUENT_KAFKA)
@@ -127,6 +130,11 @@ test-deploy: $(KUBERNETES_VALIDATE)
 test-services: $(SERVICES)
 	PYTHONPATH=$</python NODE_PATH=$</node_modules $(REAL) ./services
 
+# The second broker takes the first one's place in WEIR_BROKER.
+test-payments: build-weir $(POSTGRES_CLIENTS) ## Exactly once from Kafka to RabbitMQ, in Python and Node; with RIG_FULL=1, 100,000 payments
+	PYTHONPATH=$(POSTGRES_CLIENTS)/python NODE_PATH=$(POSTGRES_CLIENTS)/node_modules rig/with-server postgres -- rig/with-server kafka -- \
+	  sh -c 'RIG_KAFKA=$$WEIR_BROKER exec "$$@"' - rig/with-server rabbitmq -- $(REAL) -v ./payments
+
 test-install test-manual test-oncall: test-%:
 	$(REAL) ./$*
 
@@ -158,6 +166,11 @@ $(KUBERNETES_VALIDATE):
 
 $(CONFLUENT_KAFKA):
 	python3 -m pip install --quiet --target $@.partial 'confluent-kafka[avro,json,protobuf]==$(CONFLUENT_KAFKA_VERSION)' $(SERIALIZERS)
+	mv $@.partial $@
+
+$(POSTGRES_CLIENTS):
+	python3 -m pip install --quiet --target $@.partial/python 'psycopg[binary]==$(PSYCOPG_VERSION)'
+	npm install --silent --prefix $@.partial pg@$(PG_VERSION)
 	mv $@.partial $@
 
 $(SERVICES):

@@ -23,7 +23,7 @@ var (
 	comment   = regexp.MustCompile(`\s+#\s.*`)
 	forRabbit = regexp.MustCompile(`amqp://|--queue|exchange:`)
 	brokerURL = regexp.MustCompile(`(kafka|amqp)://\S+|\b(ADMIN_)?URL\b`)
-	storeURL  = regexp.MustCompile(`(etcd|redis|sqlite)://\S+`)
+	storeURL  = regexp.MustCompile(`(etcd|redis|sqlite|postgres)://\S+`)
 	webURL    = regexp.MustCompile(`http://(localhost|127\.0\.0\.1):\d+|(?:--http )\.\.\.`)
 	adminPort = regexp.MustCompile(`localhost:9464`)
 	named     = regexp.MustCompile(`(--topic |--queue |--group |--dead-letter |collector=|WEIR_GROUP=|topic: |group: )(orders|shop|ledger|mail|transfers|billing|books|trial|fulfilment|\[created, paid, shipped\])`)
