@@ -12,7 +12,7 @@ import (
 func RegisterLease(reg prometheus.Registerer, l *lease.Lease) error {
 	labels := prometheus.Labels{"lease": l.Stats().Name}
 	gauge := func(name, help string, read func(lease.Stats) float64) error {
-		return reg.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return read(l.Stats()) }))
+		return registerGauge(reg, name, help, labels, func() float64 { return read(l.Stats()) })
 	}
 	return errors.Join(
 		gauge("weir_lease_leader", "1 while this candidate leads, and 0 while it stands by.", func(s lease.Stats) float64 { return oneIf(s.Leading) }),
@@ -35,4 +35,8 @@ func RegisterDuplicates(reg prometheus.Registerer, group string, filter interfac
 
 func registerCount(reg prometheus.Registerer, name, help string, labels prometheus.Labels, read func() int64) error {
 	return reg.Register(prometheus.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(read()) }))
+}
+
+func registerGauge(reg prometheus.Registerer, name, help string, labels prometheus.Labels, read func() float64) error {
+	return reg.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, read))
 }

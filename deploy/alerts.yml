@@ -269,3 +269,28 @@ groups:
         annotations:
           summary: "The fence {{ $labels.fence }} has refused an old leader's write"
           runbook: docs/guides/runbook.md#weirfencerefusals
+
+      - alert: WeirOutboxLate
+        expr: max by (outbox) (weir_outbox_flowing_age_seconds) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "An event of the outbox {{ $labels.outbox }} has waited for {{ $value | humanizeDuration }}"
+          runbook: docs/guides/runbook.md#weiroutboxlate
+
+      - alert: WeirOutboxKeyHeld
+        expr: max by (outbox) (weir_outbox_held_keys) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Refused events hold {{ $value }} keys of the outbox {{ $labels.outbox }}"
+          runbook: docs/guides/runbook.md#weiroutboxkeyheld
+
+      # It also fires when nothing reports on the outbox any more, or nothing can read it.
+      - alert: WeirOutboxNoRelay
+        expr: count by (outbox) (last_over_time(weir_outbox_has_relay[6h])) unless count by (outbox) (weir_outbox_has_relay == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No relay publishes the outbox {{ $labels.outbox }}"
+          runbook: docs/guides/runbook.md#weiroutboxnorelay

@@ -510,3 +510,37 @@ tests:
         exp_alerts:
           - exp_labels: {group: billing, topic: orders, severity: critical}
             exp_annotations: {summary: "Messages of orders wait for billing, and nothing runs or finishes", runbook: "docs/guides/runbook.md#weirstalled"}
+
+  - name: a key of an outbox is held, and then the broker is away
+    interval: 1m
+    input_series:
+      - {series: 'weir_outbox_held_keys{outbox="shop",instance="a"}', values: 0x4 2x30}
+      - {series: 'weir_outbox_flowing_age_seconds{outbox="shop",instance="a"}', values: 0x19 60+60x15}
+    alert_rule_test:
+      - {alertname: WeirOutboxKeyHeld, eval_time: 8m}
+      - {alertname: WeirOutboxLate, eval_time: 20m}
+      - alertname: WeirOutboxKeyHeld
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {outbox: shop, severity: warning}
+            exp_annotations: {summary: "Refused events hold 2 keys of the outbox shop", runbook: "docs/guides/runbook.md#weiroutboxkeyheld"}
+      - alertname: WeirOutboxLate
+        eval_time: 24m
+        exp_alerts:
+          - exp_labels: {outbox: shop, severity: critical}
+            exp_annotations: {summary: "An event of the outbox shop has waited for 5m 0s", runbook: "docs/guides/runbook.md#weiroutboxlate"}
+
+  - name: one outbox loses its relay, and another all that reports on it
+    interval: 1m
+    input_series:
+      - {series: 'weir_outbox_has_relay{outbox="shop",instance="a"}', values: 1x9 0x20}
+      - {series: 'weir_outbox_has_relay{outbox="bank",instance="b"}', values: 1x9 stale}
+    alert_rule_test:
+      - {alertname: WeirOutboxNoRelay, eval_time: 9m}
+      - alertname: WeirOutboxNoRelay
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {outbox: shop, severity: critical}
+            exp_annotations: {summary: "No relay publishes the outbox shop", runbook: "docs/guides/runbook.md#weiroutboxnorelay"}
+          - exp_labels: {outbox: bank, severity: critical}
+            exp_annotations: {summary: "No relay publishes the outbox bank", runbook: "docs/guides/runbook.md#weiroutboxnorelay"}

@@ -91,7 +91,7 @@ func (l *leader) announce(ctx context.Context) {
 	statement := t.upsert("weir_outbox_relay (id, holder, error, seen_ms)", "(1, ?, ?, "+t.dialect.Now()+")", "id", "holder", "error", "seen_ms")
 	for l.stopping.Err() == nil {
 		cause := ""
-		if err := l.Ready(); err != nil {
+		if err := l.failure(); err != nil {
 			cause = shown(err.Error(), maxShownError)
 		}
 		_, _ = t.db.Exec(ctx, statement, l.holder, cause) // the other loops report a database that is away

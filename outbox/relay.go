@@ -49,11 +49,12 @@ type Config struct {
 
 // A Relay publishes an outbox. Of all that run on one database, one works and the others stand by.
 type Relay struct {
-	cfg    Config
-	log    *slog.Logger
-	table  table
-	lease  *lease.Lease
-	holder string
+	cfg     Config
+	log     *slog.Logger
+	table   table
+	lease   *lease.Lease
+	holder  string
+	monitor *Monitor
 
 	published, refusals atomic.Int64
 
@@ -61,7 +62,6 @@ type Relay struct {
 	failures  [loops]error // what each loop waits for
 	warnedAt  time.Time    // when the log last named a failure, or zero if there is none
 	refusedAt time.Time    // when the log last named a refusal
-	state     State
 }
 
 // A loop is one of a Relay's, each of which may fail by itself.
@@ -70,7 +70,7 @@ type loop int
 const (
 	flowLoop loop = iota
 	retryLoop
-	inspectLoop
+	prepareLoop
 	loops
 )
 
@@ -90,11 +90,9 @@ func NewRelay(cfg Config) (*Relay, error) {
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	r.failures[inspectLoop] = errStarting
+	r.monitor = NewMonitor(cfg.DB, r.log)
 	return r, nil
 }
-
-var errStarting = errors.New("waiting for the database: connecting")
 
 // Run makes the tables if it must, and publishes whenever this relay has the lease. Once ctx ends, it publishes
 // the events that are there for up to 2 s, gives up the lease and returns nil.
@@ -104,10 +102,11 @@ func (r *Relay) Run(ctx context.Context) error {
 	if err := r.prepare(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
-	inspecting, cancel := context.WithCancel(ctx)
-	var inspector sync.WaitGroup
-	inspector.Go(func() { r.inspect(inspecting) })
-	defer inspector.Wait()
+	r.recordResult(prepareLoop, nil)
+	watching, cancel := context.WithCancel(ctx)
+	var monitor sync.WaitGroup
+	monitor.Go(func() { r.monitor.Run(watching) })
+	defer monitor.Wait()
 	defer cancel()
 	if err := r.lease.Lead(ctx, r.lead); err != nil {
 		return fmt.Errorf("outbox: %w", err)
@@ -125,13 +124,19 @@ func (r *Relay) prepare(ctx context.Context) error {
 		case errors.Is(err, sqldb.ErrRefused):
 			return fmt.Errorf("outbox: %w", err)
 		}
-		r.recordResult(inspectLoop, databaseError(err))
+		r.recordResult(prepareLoop, databaseError(err))
 		pause.For(ctx, outagePause)
 	}
 }
 
 // Ready returns nil while the database answers, and the broker does whenever this relay publishes. A held key does not count.
 func (r *Relay) Ready() error {
+	_, err := r.monitor.State()
+	return cmp.Or(r.failure(), err, r.lease.Ready())
+}
+
+// failure returns what any of the loops waits for.
+func (r *Relay) failure() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return cmp.Or(r.failures[:]...)
@@ -195,38 +200,15 @@ type Stats struct {
 	Leading   bool
 	Published int64 // events that the broker has confirmed
 	Refusals  int64
-
-	// State is the outbox as this relay last saw it, which it looks at every 5 s, leading or not. It is zero before that.
-	State State
 }
 
 // Stats returns the Relay's figures. It may be called at any time, from any goroutine.
 func (r *Relay) Stats() Stats {
-	leading := r.lease.Stats().Leading
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return Stats{Leading: leading, Published: r.published.Load(), Refusals: r.refusals.Load(), State: r.state}
+	return Stats{Leading: r.lease.Stats().Leading, Published: r.published.Load(), Refusals: r.refusals.Load()}
 }
 
-// inspect keeps the State up to date until ctx ends. It looks less often while a large backlog makes that slow.
-func (r *Relay) inspect(ctx context.Context) {
-	const interval, share = 5 * time.Second, 20
-	for wait := time.Duration(0); pause.For(ctx, wait); {
-		began := time.Now()
-		state, err := Inspect(ctx, r.table.db)
-		if ctx.Err() != nil {
-			return
-		}
-		r.recordResult(inspectLoop, databaseError(err))
-		wait = outagePause
-		if err == nil {
-			wait = max(interval, share*time.Since(began))
-			r.mu.Lock()
-			r.state = state
-			r.mu.Unlock()
-		}
-	}
-}
+// Monitor returns what keeps the state of the relay's outbox. It runs with the relay, whether that leads or stands by.
+func (r *Relay) Monitor() *Monitor { return r.monitor }
 
 // limited gives each statement of a Database a deadline.
 type limited struct{ sqldb.Database }

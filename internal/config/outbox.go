@@ -55,3 +55,33 @@ func (o *Outbox) Destination(own ...Broker) (Broker, error) {
 	}
 	return Broker{URL: own[0].URL, Renames: own[0].Renames, Dialer: own[0].Dialer}, nil
 }
+
+// Relay is the configuration of "weir relay".
+type Relay struct {
+	Outbox      Outbox
+	Broker      Broker
+	Admin       string // the address of the admin pages, or "" for none
+	MetricsOnly bool
+	Log         Log
+}
+
+// AddFlags defines all flags of "weir relay".
+func (r *Relay) AddFlags(flags *pflag.FlagSet) {
+	r.Outbox.AddURLFlag(flags, "the database that has the table weir_outbox")
+	r.Broker.AddFlags(flags)
+	r.Outbox.AddBrokerFlag(flags)
+	Define(flags, &r.Admin, ParseAddress, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
+	flags.BoolVar(&r.MetricsOnly, "metrics-only", false, "publish nothing, and serve the outbox's metrics, so that they are there when no relay is")
+	r.Log.AddFlags(flags)
+}
+
+// Check says what is missing.
+func (r *Relay) Check() error {
+	switch {
+	case r.Outbox.URL == "":
+		return errors.New("--outbox is missing; give the database's URL, such as postgres://localhost/shop")
+	case r.MetricsOnly && r.Admin == "":
+		return errors.New("--metrics-only needs --admin, the address to serve them on")
+	}
+	return nil
+}

@@ -32,11 +32,16 @@ func (r *relay) open(settings *config.Outbox, log *slog.Logger, own ...config.Br
 	if r.broker, err = destination.Open(); err != nil {
 		return err
 	}
-	if r.db, err = settings.OpenDB(); err != nil {
+	if err := r.openDB(settings); err != nil {
 		return err
 	}
-	r.name = brokerurl.Describe(settings.URL)
 	r.Relay, err = outbox.NewRelay(outbox.Config{DB: r.db, Broker: r.broker, Logger: log.With("outbox", r.name)})
+	return err
+}
+
+func (r *relay) openDB(settings *config.Outbox) (err error) {
+	r.name = brokerurl.Describe(settings.URL)
+	r.db, err = settings.OpenDB()
 	return err
 }
 
@@ -78,27 +83,52 @@ func (d *Daemon) runRelay(ctx context.Context) error {
 
 // A RelayProcess is the process behind "weir relay".
 type RelayProcess struct {
-	relay relay
-	admin *Server // nil without --admin
+	relay   relay
+	monitor *outbox.Monitor // in place of a relay, with --metrics-only
+	admin   *Server         // nil without --admin
 }
 
-// OpenRelay checks the settings, and starts to serve the admin pages if it has an address for them. It publishes nothing yet.
-func OpenRelay(settings *config.Outbox, own config.Broker, adminAddress string, log *slog.Logger) (*RelayProcess, error) {
+// OpenRelay checks the settings, and starts to serve the admin pages. It publishes nothing yet.
+func OpenRelay(cfg *config.Relay, log *slog.Logger) (*RelayProcess, error) {
 	p := &RelayProcess{}
-	err := p.relay.open(settings, log, own)
-	if err == nil && adminAddress != "" {
-		pages := admin.Config{Check: func(context.Context) error { return p.relay.Ready() }}
-		p.admin, err = ServeAdmin(adminAddress, pages, log, p.relay.registerMetrics)
-	}
-	if err != nil {
+	if err := p.open(cfg, log); err != nil {
 		p.Close()
 		return nil, err
 	}
 	return p, nil
 }
 
-// Run publishes until ctx ends.
+func (p *RelayProcess) open(cfg *config.Relay, log *slog.Logger) (err error) {
+	if cfg.MetricsOnly {
+		return p.openMonitor(cfg, log)
+	}
+	if err := p.relay.open(&cfg.Outbox, log, cfg.Broker); err != nil || cfg.Admin == "" {
+		return err
+	}
+	pages := admin.Config{Check: func(context.Context) error { return p.relay.Ready() }}
+	p.admin, err = ServeAdmin(cfg.Admin, pages, log, p.relay.registerMetrics)
+	return err
+}
+
+func (p *RelayProcess) openMonitor(cfg *config.Relay, log *slog.Logger) (err error) {
+	if err := p.relay.openDB(&cfg.Outbox); err != nil {
+		return err
+	}
+	p.monitor = outbox.NewMonitor(p.relay.db, log.With("outbox", p.relay.name))
+	pages := admin.Config{Check: func(context.Context) error {
+		_, err := p.monitor.State()
+		return err
+	}}
+	p.admin, err = ServeAdmin(cfg.Admin, pages, log, func(reg prometheus.Registerer) error { return admin.RegisterOutbox(reg, p.relay.name, p.monitor) })
+	return err
+}
+
+// Run works until ctx ends.
 func (p *RelayProcess) Run(ctx context.Context) error {
+	if p.monitor != nil {
+		p.monitor.Run(ctx)
+		return nil
+	}
 	pacing, stopPacing := context.WithCancel(ctx)
 	defer stopPacing()
 	paceCollector(pacing)

@@ -57,7 +57,7 @@ type container struct {
 	Readiness probe `yaml:"readinessProbe"`
 }
 
-// startMember runs the manifest's container as a process, with a lease, on free ports.
+// startMember runs the manifest's container as a process, with a lease and a relay, on free ports.
 func startMember(t *testing.T, weir string) *harness.Process {
 	var deployment struct {
 		Spec struct {
@@ -76,7 +76,7 @@ func startMember(t *testing.T, weir string) *harness.Process {
 	harness.Run(t, "{}", weir, "publish", "--broker", server.URL, "--topic", "orders", "--create")
 
 	cmd := exec.Command(weir, append(c.Args, "--broker", server.URL, "--http", service.URL, "--admin", "127.0.0.1:0", "--log-format", "text",
-		"--lease", "sqlite://"+filepath.Join(t.TempDir(), "lease.db"))...)
+		"--lease", "sqlite://"+filepath.Join(t.TempDir(), "lease.db"), "--outbox", "sqlite://"+filepath.Join(t.TempDir(), "shop.db"))...)
 	for _, v := range c.Env {
 		cmd.Env = append(cmd.Env, v.Name+"="+v.Value)
 	}

@@ -35,13 +35,8 @@ func (f *facts) judge(views []*topicView) Status {
 	j.checkDeadLetters()
 
 	s := j.Status
-	slices.SortStableFunc(s.Findings, func(a, b Finding) int { return a.Verdict.rank() - b.Verdict.rank() })
-	if len(s.Findings) > 0 {
-		first := s.Findings[0]
-		s.Verdict = first.Verdict
-		s.Cause = first.Cause
-		s.Summary = first.Text
-	} else {
+	s.takeGravest()
+	if len(s.Findings) == 0 {
 		s.Verdict = Healthy
 		s.Summary = s.healthySummary()
 	}
@@ -49,6 +44,17 @@ func (f *facts) judge(views []*topicView) Status {
 		s.undecided = false // more looks would not change the verdict
 	}
 	return s
+}
+
+// takeGravest sorts the findings, and gives s the verdict of the first, if there is one.
+func (s *Status) takeGravest() {
+	slices.SortStableFunc(s.Findings, func(a, b Finding) int { return a.Verdict.rank() - b.Verdict.rank() })
+	if len(s.Findings) > 0 {
+		first := s.Findings[0]
+		s.Verdict = first.Verdict
+		s.Cause = first.Cause
+		s.Summary = first.Text
+	}
 }
 
 // checkTopic runs the checks of one topic. It stops at a finding that explains the whole backlog, since

@@ -116,6 +116,9 @@ type Status struct {
 	// Merged is set under key order across topics.
 	Merged Merged `json:"merged_topics,omitempty"`
 
+	// Outbox is set if one was asked for, and could be read.
+	Outbox *Outbox `json:"outbox,omitempty"`
+
 	// Unknown says what could not be read.
 	Unknown []string `json:"unknown"`
 

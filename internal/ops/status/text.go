@@ -33,22 +33,29 @@ func (s *Status) partsName() string {
 // Text returns the Status for a terminal: the findings, the figures, and then the tables.
 func (s *Status) Text() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s: %s\n", strings.ToUpper(string(s.Verdict)), plain.Text(s.Summary))
-	for i, f := range s.Findings {
-		if i > 0 {
-			fmt.Fprintf(&b, "Also: %s\n", plain.Text(f.Text))
-		}
-		fmt.Fprintf(&b, "  %s\n", plain.Text(f.Advice))
-	}
+	writeFindings(&b, s.Verdict, s.Summary, s.Findings)
 	if s.note != "" {
 		fmt.Fprintf(&b, "\n%s\n", plain.Text(s.note))
 	}
 	s.writeFigures(&b)
 	s.writeTables(&b)
+	if s.Outbox != nil {
+		s.Outbox.write(&b)
+	}
 	for _, what := range s.Unknown {
 		fmt.Fprintf(&b, "\nCannot read %s\n", plain.Text(what))
 	}
 	return b.String()
+}
+
+func writeFindings(b *strings.Builder, verdict Verdict, summary string, findings []Finding) {
+	fmt.Fprintf(b, "%s: %s\n", strings.ToUpper(string(verdict)), plain.Text(summary))
+	for i, f := range findings {
+		if i > 0 {
+			fmt.Fprintf(b, "Also: %s\n", plain.Text(f.Text))
+		}
+		fmt.Fprintf(b, "  %s\n", plain.Text(f.Advice))
+	}
 }
 
 // timeToDrain says how long the backlog will last. No rate tells when a key that waits will go on.
