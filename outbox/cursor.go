@@ -88,7 +88,7 @@ func (c *cursor) read(ctx context.Context) (b batch, err error) {
 // transactions that are still running are left out, since one may have inserted millions of rows.
 const postgresStart = `LEAST(?::bigint, (SELECT min(seq) FROM weir_outbox WHERE held + 0 = 0 AND (
 	txid >= (SELECT ?::bigint) AND txid < (SELECT txid_snapshot_xmax(txid_current_snapshot()))
-	OR txid = ANY(ARRAY(SELECT x FROM unnest(?::text::bigint[]) x WHERE txid_visible_in_snapshot(x, txid_current_snapshot()))))))`
+	OR txid = ANY(ARRAY(SELECT x FROM unnest(?::bigint[]) x WHERE txid_visible_in_snapshot(x, txid_current_snapshot()))))))`
 
 // findOnPostgres returns the next rows, and a snapshot that is no newer than the query's.
 func (c *cursor) findOnPostgres(ctx context.Context) (rows []*row, now snapshot, err error) {

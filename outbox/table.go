@@ -143,9 +143,9 @@ func (t table) where(rows []*row) (condition string, args []any) {
 		held[i] = r.held
 	}
 	if t.dialect == sqldb.DialectPostgres {
-		held = slices.Compact(held)
-		condition = fmt.Sprintf("held IN (%s) AND seq BETWEEN %d AND %d AND id = ANY(?::text::uuid[])", commaList(held), slices.Min(seqs), slices.Max(seqs))
-		return condition, []any{"{" + strings.Join(ids, ",") + "}"}
+		// IS TRUE has the planner hash the ids once, whatever it expects of the table.
+		condition = "held = ANY(?::bigint[]) AND seq BETWEEN (SELECT ?::bigint) AND (SELECT ?::bigint) AND (id IN (SELECT unnest(?::uuid[]))) IS TRUE"
+		return condition, []any{"{" + commaList(slices.Compact(held)) + "}", slices.Min(seqs), slices.Max(seqs), "{" + strings.Join(ids, ",") + "}"}
 	}
 	for _, id := range ids {
 		args = append(args, id)
