@@ -59,6 +59,9 @@ func run() error {
 	if *child != "" {
 		return runChild(*child)
 	}
+	if *ofOutbox {
+		return benchOutbox()
+	}
 	url := os.Getenv("WEIR_BROKER")
 	plan := nativeWorkloads
 	switch drivers.Kind(url) {
