@@ -1,11 +1,9 @@
 package rocketmq_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -18,16 +16,9 @@ import (
 	"github.com/weir/weir/rig/scenario"
 )
 
-// reset moves the group to a time in Unix milliseconds, or with -1 to the end. mqadmin exits with 0 also when
-// it has failed, as when its first request times out on a busy machine, so its output has to tell.
+// reset moves the group to a time in Unix milliseconds, or with -1 to the end.
 func reset(tp *scenario.Topic, to string) {
-	testkit.Wait(tp.T, "mqadmin to reset the offset", func() bool {
-		mqadmin := exec.Command(harness.Own(tp.T, "RIG_CONTROL"), "admin", "resetOffsetByTime", "-g", tp.Name, "-t", tp.Name, "-s", to)
-		out, err := mqadmin.CombinedOutput()
-		tp.T.Logf("mqadmin printed:\n%s", out)
-		testkit.Must(tp.T, err)
-		return !bytes.Contains(out, []byte("command failed"))
-	})
+	harness.Control(tp.T, "admin", "resetOffsetByTime", "-g", tp.Name, "-t", tp.Name, "-s", to)
 }
 
 func TestAResetByMqadminRepeatsInOrder(t *testing.T) {

@@ -2,6 +2,7 @@ import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
 import org.apache.rocketmq.acl.common.SessionCredentials;
+import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.selector.SelectMessageQueueByHash;
 import org.apache.rocketmq.common.message.Message;
@@ -16,6 +17,7 @@ public class RocketProducer {
         producer.setMqClientApiTimeout(60_000);
         producer.start();
         try {
+            awaitRoute(producer, args[3]);
             var lines = new BufferedReader(new InputStreamReader(System.in));
             for (String line; (line = lines.readLine()) != null; ) {
                 var parts = line.split("\t", 2);
@@ -25,6 +27,20 @@ public class RocketProducer {
             }
         } finally {
             producer.shutdown();
+        }
+    }
+
+    /** A send asks for the route only once, with a timeout of 3 s that a busy machine can miss. */
+    static void awaitRoute(DefaultMQProducer producer, String topic) throws MQClientException {
+        for (int tries = 1; ; tries++) {
+            try {
+                producer.fetchPublishMessageQueues(topic);
+                return;
+            } catch (MQClientException e) {
+                if (tries == 10) {
+                    throw e;
+                }
+            }
         }
     }
 }

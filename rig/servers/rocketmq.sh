@@ -124,8 +124,15 @@ stop() {
 # produce TOPIC sends lines of KEY, a tab and a body through RocketMQ's own Java client.
 produce() { java_client RocketProducer.java "$names" "$key" "$secret" "$1"; }
 
-# admin ARG... runs mqadmin.
+# admin ARG... runs mqadmin. That exits with 0 also when it has failed, as when its first
+# request times out on a busy machine, so its output has to tell.
 admin() {
-  ROCKETMQ_HOME=$dir/names java -XX:TieredStopAtLevel=1 "$(java_hosts)" -Duser.home="$dir" -cp "$home/lib/*" \
-    org.apache.rocketmq.tools.command.MQAdminStartup "$@" -n "$names"
+  local out
+  for _ in 1 2 3 4 5; do
+    out=$(ROCKETMQ_HOME=$dir/names java -XX:TieredStopAtLevel=1 "$(java_hosts)" -Duser.home="$dir" -cp "$home/lib/*" \
+      org.apache.rocketmq.tools.command.MQAdminStartup "$@" -n "$names" 2>&1) || { echo "$out"; return 1; }
+    echo "$out"
+    [[ $out == *"command failed"* ]] || return 0
+  done
+  return 1
 }
