@@ -2,9 +2,11 @@ package weir
 
 import (
 	"context"
+	"errors"
 
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/engine/batches"
+	"github.com/weir/weir/internal/engine/late"
 	"github.com/weir/weir/internal/engine/trial"
 	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/sched"
@@ -70,7 +72,7 @@ func (c *Config) engineConfig() engine.Config {
 func engineHandler(single Handler, batch BatchHandler) engine.Handler {
 	if single != nil {
 		return func(ctx context.Context, items []sched.Item) (sched.Result, bool) {
-			return resultOf(single(ctx, items[0].Message)), false
+			return resultOfCall(single(ctx, items[0].Message)), false
 		}
 	}
 	return func(ctx context.Context, items []sched.Item) (sched.Result, bool) {
@@ -84,8 +86,17 @@ func engineHandler(single Handler, batch BatchHandler) engine.Handler {
 		for i, err := range singles {
 			items[i].Result = resultOf(err)
 		}
-		return resultOf(whole), len(singles) > 0
+		return resultOfCall(whole), len(singles) > 0
 	}
+}
+
+// resultOfCall is resultOf for the error of a whole call, which may say that the handler has not begun.
+func resultOfCall(err error) sched.Result {
+	result := resultOf(err)
+	if result.Outcome == sched.Postponed && result.DownRoute == 0 && errors.Is(err, late.ErrUnstarted) {
+		return sched.Result{Outcome: sched.Unstarted}
+	}
+	return result
 }
 
 func messagesOf(items []sched.Item) []*Message {

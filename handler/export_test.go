@@ -33,3 +33,13 @@ func (p *Workers) Running() int {
 	defer p.mu.Unlock()
 	return p.calls
 }
+
+// FirstWaiting returns a value that stands for the call that has waited longest, or nil.
+func (p *Workers) FirstWaiting() <-chan error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.queue) == 0 {
+		return nil
+	}
+	return p.queue[0].outcome
+}

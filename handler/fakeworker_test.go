@@ -61,7 +61,7 @@ func runFakeWorker(versionPath string) {
 		line, err := input.ReadBytes('\n')
 		if err != nil {
 			if is("stubborn") {
-				time.Sleep(time.Hour)
+				awaitFile(versionPath + ".exit")
 			}
 			return
 		}

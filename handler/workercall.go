@@ -85,10 +85,17 @@ func (p *Workers) reserve(ctx context.Context, c *call) error {
 	case <-ctx.Done():
 	}
 	p.withdraw(c)
-	if p.Ready() == 0 {
+	if p.isStarting() {
 		return postpone(fmt.Errorf("%w: its workers are still starting", ErrAway), 0)
 	}
-	return weir.Postpone(0)
+	return postpone(fmt.Errorf("no worker was free: %w", late.ErrUnstarted), 0)
+}
+
+// isStarting reports whether no worker is ready or at work.
+func (p *Workers) isStarting() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.ready) == 0 && p.calls == 0
 }
 
 // dispatch gives workers to the calls in the queue while any has room, or postpones them all if none will. It needs the lock.

@@ -11,12 +11,15 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/handler"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -338,9 +341,12 @@ func TestAProgramThatCannotStartIsAnOutageUntilItIsMended(t *testing.T) {
 func TestAProgramThatDiesSoonAfterItsFirstReadIsAnOutageToo(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "short-lived", handler.WorkersConfig{})
-	testkit.Wait(t, "an outage", func() bool { return errors.Is(p.do(order{}), handler.ErrAway) })
-	p.awaitRestarts("failed-start", 2)
-	expect(t, p.do(order{}), weir.OutcomePostponed, "ended while it was starting")
+	var err error
+	testkit.Wait(t, "an outage", func() bool {
+		err = p.do(order{})
+		return errors.Is(err, handler.ErrAway)
+	})
+	expect(t, err, weir.OutcomePostponed, "ended while it was starting")
 }
 
 func TestATimeoutStopsTheWorkerAndChargesOnlyItsMessage(t *testing.T) {
@@ -351,7 +357,7 @@ func TestATimeoutStopsTheWorkerAndChargesOnlyItsMessage(t *testing.T) {
 		p.start()
 		testkit.Must(t, p.do(order{}))
 		neighbour := p.begin(timeoutOf(t, time.Hour), order{Name: "neighbour", Do: "hang"})
-		err := p.Handle(timeoutOf(t, 500*time.Millisecond), order{Do: "hang"}.message())
+		err := p.Handle(timeoutOf(t, time.Second), order{Do: "hang"}.message())
 		expect(t, err, weir.OutcomeFailed, "did not reply in time")
 		testkit.Equal(t, "it is a timeout", errors.Is(err, context.DeadlineExceeded), true)
 		testkit.Equal(t, "the worker could still run the key", isAlive(p.pidOf("neighbour")), false)
@@ -364,7 +370,8 @@ func TestATimeoutStopsTheWorkerAndChargesOnlyItsMessage(t *testing.T) {
 func TestAReplyThatComesBeforeTheKillCounts(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "stubborn", handler.WorkersConfig{Concurrency: 2})
-	p.SetPatience(2 * time.Second)
+	p.SetPatience(time.Hour)
+	p.gate(".exit")
 	p.start()
 	gate, open := p.gate("gate")
 	p.deploy("")
@@ -508,4 +515,46 @@ func TestCloseLetsWorkersFinishAndLeavesNone(t *testing.T) {
 		testkit.Equal(t, "the worker is alive", isAlive(p.pidOf("running")), false)
 		testkit.Equal(t, "it needed a signal", p.out.Has("did not exit"), version == "stubborn")
 	}
+}
+
+// consume starts a member on the orders, with more concurrency than the pool has room for.
+func (p *pool) consume(timeout time.Duration, orders ...order) *testkit.Member {
+	b := memory.New()
+	testkit.Must(p.t, b.Ensure(p.t.Context(), broker.Destination{Name: "t", Partitions: 1}))
+	for _, o := range orders {
+		testkit.Must(p.t, b.Publish(p.t.Context(), "t", []broker.Message{*o.message()}))
+	}
+	return testkit.Start(p.t, weir.Config{Broker: b, Topics: []string{"t"}, Group: "g", Handler: p.Handle, Order: weir.OrderNone, Timeout: timeout})
+}
+
+func TestMessagesThatWaitForAWorkerDoNotStartInADrain(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, "", handler.WorkersConfig{})
+	gate, open := p.gate("gate")
+	m := p.consume(time.Hour, slices.Repeat([]order{{Name: "m", Await: gate}}, 20)...)
+	testkit.Wait(t, "the others to wait", func() bool { return p.Waiting() == 19 })
+	var stopping sync.WaitGroup
+	stopping.Go(m.Stop)
+	testkit.Wait(t, "the drain", func() bool { return m.Ready() != nil })
+	open()
+	stopping.Wait()
+	testkit.Equal(t, "the attempts", p.out.Count("began m"), 1)
+	testkit.Equal(t, "done", m.Count(weir.OutcomeDone), 1)
+	testkit.Equal(t, "postponed", m.Count(weir.OutcomePostponed), 0)
+}
+
+func TestWaitingForAWorkerPastTheTimeoutIsNoAttempt(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, "", handler.WorkersConfig{})
+	gate, open := p.gate("gate")
+	occupant := p.begin(t.Context(), order{Name: "occupant", Await: gate})
+	m := p.consume(500*time.Millisecond, order{Name: "m"})
+	testkit.Wait(t, "the message to wait", func() bool { return p.Waiting() == 1 })
+	first := p.FirstWaiting()
+	testkit.Wait(t, "its wait to begin anew", func() bool { return p.Waiting() == 1 && p.FirstWaiting() != first })
+	testkit.Equal(t, "postponed", m.Count(weir.OutcomePostponed), 0)
+	testkit.Equal(t, "failed", m.Count(weir.OutcomeFailed), 0)
+	open()
+	testkit.Must(t, occupant())
+	testkit.Wait(t, "the message", func() bool { return m.Count(weir.OutcomeDone) == 1 })
 }

@@ -1,7 +1,17 @@
 package engine
 
-// MayStart is for late.MayStart. It repeats the check that came before the handler was called.
+import "slices"
+
+// MayStart is for late.MayStart. It repeats the checks that came before the handler was called.
 func (a *attemptContext) MayStart() bool {
-	now := a.claim.engine.clock.now()
-	return a.claim.mayStart(now) && (a.batch == nil || a.batch.mayStart(now))
+	e := a.claim.engine
+	claims := []*claim{a.claim}
+	if a.batch != nil {
+		claims = a.batch.claims
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	now := e.clock.now()
+	mustWait := func(c *claim) bool { return !c.mayStart(now) || c.hooks.drainEnd != 0 }
+	return e.phase == running && !slices.ContainsFunc(claims, mustWait)
 }
