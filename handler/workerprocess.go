@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -105,7 +106,9 @@ func (w *worker) run(onStart func()) (err error) {
 	_ = replies.SetReadDeadline(time.Now().Add(pipeGrace))
 	reading.Wait()
 	w.group.Release()
-	w.end(explain(cmd.ProcessState.String(), stderr.last))
+	// weir status shows only the first line of an error, and a traceback has its cause further down.
+	lastWords := bytes.Join(bytes.Fields(stderr.last), []byte(" "))
+	w.end(explain(cmd.ProcessState.String(), lastWords))
 	w.logEnd()
 	return nil
 }

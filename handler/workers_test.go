@@ -272,7 +272,7 @@ func TestProgramsThatAreNoWorkersAreNamed(t *testing.T) {
 		words   string
 	}{
 		"exec sleep 600":                    {weir.OutcomePostponed, "has not read its standard input within"},
-		"echo oops >&2":                     {weir.OutcomePostponed, "ended while it was starting: exit status 0: oops"},
+		`printf "oops:\n  no module\n" >&2`: {weir.OutcomePostponed, "ended while it was starting: exit status 0: oops: no module;"},
 		"cat":                               {weir.OutcomeFailed, "the program has never replied"},
 		"cat >&3":                           {weir.OutcomePostponed, `needs a "seq"`},
 		"read a; exec 3>&-; exec sleep 600": {weir.OutcomeCrashed, "has closed file descriptor 3"},
