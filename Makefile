@@ -147,12 +147,13 @@ soak: ## The drill's faults for SOAK, on Kafka and then on RabbitMQ
 dist: ## Archives, Debian packages and their checksums, in dist/
 	deploy/dist dist linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-bench: ## weir beside its peers; run nothing else meanwhile
-	rig/with-server kafka -- go run -C rig ./bench -chart ../docs/speed.svg
+bench: $(SERVICES) ## weir beside its peers; run nothing else meanwhile
+	PYTHONPATH=$(SERVICES)/python rig/with-server kafka -- go run -C rig ./bench -chart ../docs/speed.svg
 	rig/with-server rabbitmq -- go run -C rig ./bench
 	go -C rig mod download
 	for name in $(NATIVE); do RIG_FULL=1 rig/with-server $$name -- go run -C rig ./bench || exit; done
 	WEIR_BROKER= rig/with-server postgres -- go run -C rig ./bench
+	for name in kafka rabbitmq; do rig/with-server postgres -- rig/with-server $$name -- go run -C rig ./bench -outbox || exit; done
 
 $(GOLANGCI_LINT):
 ifneq ($(shell command -v micromamba),)
