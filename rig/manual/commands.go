@@ -28,8 +28,8 @@ var (
 	adminPort = regexp.MustCompile(`localhost:9464`)
 	named     = regexp.MustCompile(`(--topic |--queue |--group |--dead-letter |collector=|WEIR_GROUP=|topic: |group: )(orders|shop|ledger|mail|transfers|billing|books|trial|fulfilment|\[created, paid, shipped\])`)
 	makes     = regexp.MustCompile(`--create|--bind|\$flags|\.surge`)
-	lasts     = regexp.MustCompile(`^weir (run|dashboard|lead .*sleep)`)
-	atWork    = regexp.MustCompile(`msg=ready|standing by|token \d|(?m:^http://\S+/$)`)
+	lasts     = regexp.MustCompile(`^weir (run|relay|dashboard|lead .*sleep)`)
+	atWork    = regexp.MustCompile(`msg=ready|msg=leading.*outbox|standing by|token \d|(?m:^http://\S+/$)`)
 )
 
 // exampleConfigs are the folders under examples/ whose weir.yaml has addresses that a stage must replace.
@@ -171,7 +171,7 @@ func (s *stage) run(c command) error {
 	switch strings.Fields(c.line)[1] {
 	case "drill": // It takes minutes, and has tests of its own.
 		c.line += " --help"
-	case "run", "publish", "setup", "lead", "demo", "schema", "version", "completion":
+	case "run", "relay", "publish", "setup", "lead", "demo", "schema", "version", "completion":
 	default:
 		s.ensureMember(c.variables)
 	}
