@@ -99,7 +99,7 @@ func (f *flow) setAside(ctx context.Context, rows []*row) (rest []*row, err erro
 			rest = append(rest, r)
 		}
 	}
-	return rest, f.table.markHeld(ctx, behind, f.term.Token())
+	return rest, f.mark(ctx, behind)
 }
 
 // holdRefused holds the lanes of the refused rows. It lists them before it marks their rows, so a crash hides no row.
@@ -126,7 +126,17 @@ func (f *flow) holdRefused(ctx context.Context, rows []*row) error {
 	if err := f.table.saveHolds(ctx, holds); err != nil {
 		return err
 	}
-	return f.table.markHeld(ctx, behind, f.term.Token())
+	return f.mark(ctx, behind)
+}
+
+// mark moves rows to their held lanes. It needs f.holding.
+func (f *flow) mark(ctx context.Context, rows []*row) error {
+	for _, r := range rows {
+		if start, ok := f.laneStarts[r.lane]; ok && r.seq < start { // it has committed late
+			delete(f.laneStarts, r.lane)
+		}
+	}
+	return f.table.markHeld(ctx, rows, f.term.Token())
 }
 
 // delete deletes the confirmed rows, after those of the last batch. With inBackground it does not wait for that.

@@ -91,22 +91,24 @@ func (t table) dueHolds(ctx context.Context, n int) (holds []hold, err error) {
 }
 
 // firstOfLanes finds the first rows of held lanes, lane by lane: one if it was last refused, and otherwise up to each.
-func (t table) firstOfLanes(ctx context.Context, holds []hold, each int) ([]*row, error) {
+// It looks at no row before a lane's entry in starts.
+func (t table) firstOfLanes(ctx context.Context, holds []hold, starts map[int64]int64, each int) ([]*row, error) {
 	queries := make([]string, len(holds))
 	for i, h := range holds {
 		n := each
 		if h.attempts > 0 {
 			n = 1
 		}
-		queries[i] = fmt.Sprintf("SELECT * FROM (SELECT %s FROM %s WHERE held = %d ORDER BY seq%s) AS lane%d", t.columns(smallRow), t.inOrder(), h.lane, t.limit(n), i)
+		queries[i] = fmt.Sprintf("SELECT * FROM (SELECT %s FROM %s WHERE held = %d AND seq >= %d ORDER BY seq%s) AS lane%d",
+			t.columns(smallRow), t.inOrder(), h.lane, starts[h.lane], t.limit(n), i)
 	}
 	return t.scan(ctx, strings.Join(queries, " UNION ALL "), nil)
 }
 
 // releaseEmpty ends the holds on those of some lanes that have no row left, and returns how many it has ended.
 func (t table) releaseEmpty(ctx context.Context, lanes []int64, token lease.Token) (int64, error) {
-	const first = "(SELECT seq FROM %s WHERE held = weir_outbox_held.lane ORDER BY seq LIMIT 1)"
-	return t.db.Exec(ctx, fmt.Sprintf("DELETE FROM weir_outbox_held WHERE lane IN (%s) AND "+first+" IS NULL AND %s", commaList(lanes), t.inOrder(), stillLeads(token)))
+	const last = "(SELECT seq FROM %s WHERE held = weir_outbox_held.lane ORDER BY seq DESC LIMIT 1)"
+	return t.db.Exec(ctx, fmt.Sprintf("DELETE FROM weir_outbox_held WHERE lane IN (%s) AND "+last+" IS NULL AND %s", commaList(lanes), t.inOrder(), stillLeads(token)))
 }
 
 // unlistedLanes returns some lanes that have held rows and no hold, as after someone has emptied weir_outbox_held.

@@ -30,8 +30,12 @@ type leader struct {
 
 	refused refusedTopics
 
-	// holding keeps a lane from being released while rows are marked with it.
+	// holding keeps a lane from being read or released while rows are marked with it. It also guards laneStarts.
 	holding sync.Mutex
+
+	// laneStarts has a number at or before the first row of some held lanes that are catching up.
+	// A read from there does not pass the lane's deleted rows, which a long transaction keeps in the index.
+	laneStarts map[int64]int64
 }
 
 // lead runs the relay's loops until stopping ends.
@@ -40,7 +44,7 @@ func (r *Relay) lead(stopping context.Context, term *lease.Term) error {
 	defer endWork()
 	calls, endCalls := outlast(term.Context(), stopping, 2*stopTimeout)
 	defer endCalls()
-	l := &leader{Relay: r, term: term, stopping: stopping, working: working}
+	l := &leader{Relay: r, term: term, stopping: stopping, working: working, laneStarts: map[int64]int64{}}
 
 	var loops sync.WaitGroup
 	loops.Go(func() { l.keep(flowLoop, func() error { return l.newFlow().run(calls) }) })

@@ -58,11 +58,10 @@ func (r *retrier) run(ctx context.Context) error {
 
 // step tries some lanes, and reports whether any event was published.
 func (r *retrier) step(ctx context.Context, holds []hold) (moved bool, err error) {
-	found, err := r.table.firstOfLanes(ctx, holds, r.limit/len(holds))
+	found, err := r.find(ctx, holds)
 	if err != nil {
 		return false, databaseError(err)
 	}
-	slices.SortFunc(found, func(a, b *row) int { return cmp.Compare(a.seq, b.seq) })
 	rows, err := r.table.load(ctx, found)
 	if err != nil {
 		return false, databaseError(err)
@@ -79,6 +78,27 @@ func (r *retrier) step(ctx context.Context, holds []hold) (moved bool, err error
 		return moved, databaseError(err)
 	}
 	return moved, cmp.Or(databaseError(r.reschedule(ctx, holds, rows)), sendErr)
+}
+
+// find returns the first rows of some lanes, lowest number first, and notes where each lane starts.
+func (r *retrier) find(ctx context.Context, holds []hold) ([]*row, error) {
+	r.holding.Lock()
+	defer r.holding.Unlock()
+	found, err := r.table.firstOfLanes(ctx, holds, r.laneStarts, r.limit/len(holds))
+	slices.SortFunc(found, func(a, b *row) int { return cmp.Compare(a.seq, b.seq) })
+	if err != nil || len(r.laneStarts) > batchRows {
+		clear(r.laneStarts)
+		return found, err
+	}
+	for _, h := range holds {
+		delete(r.laneStarts, h.lane)
+	}
+	for _, lane := range byLane(found) {
+		if len(lane) > 1 {
+			r.laneStarts[lane[0].lane] = lane[0].seq
+		}
+	}
+	return found, nil
 }
 
 // reschedule saves what has become of each lane that was tried, and releases those that are empty.

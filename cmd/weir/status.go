@@ -74,7 +74,7 @@ func (s *statusFlags) run(cmd *cobra.Command, args []string) error {
 	return failed(s.show(cmd, func(ctx context.Context, _ bool) (report, error) {
 		now, err := withTimeout(ctx, lookAtOutbox)
 		if err != nil {
-			return nil, fmt.Errorf("cannot read %w", err)
+			return nil, fmt.Errorf("cannot read %w\ncheck --outbox; a relay makes the tables at its start, and weir schema prints them", err)
 		}
 		return &now, nil
 	}))
