@@ -57,7 +57,7 @@ func (r *row) message(traits *broker.Traits) (broker.Message, error) {
 	if len(r.key) > 0 {
 		m.Key = r.key
 	}
-	if isExchange(traits, r.topic) {
+	if isExchange(traits, r.topic) && !strings.Contains(r.topic, "/") {
 		m.Properties = append(m.Properties, broker.Header{Name: broker.RoutingKey, Value: r.key})
 	}
 	if !traits.Log { // AMQP has these as properties

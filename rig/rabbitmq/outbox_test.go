@@ -53,3 +53,8 @@ func TestOutboxThroughAnExchange(t *testing.T) {
 	}
 	testkit.Must(t, storetest.CheckNumbered(msgs)) // with no repeat
 }
+
+func TestOutboxWithoutPermission(t *testing.T) {
+	t.Parallel()
+	lockedTarget().RelayWithoutPermission(t)
+}

@@ -144,6 +144,18 @@ func (g Target) Relay(t *testing.T, refusals Refusals) {
 	}
 }
 
+// RelayWithoutPermission checks that a topic which the relay may not publish to holds its keys, and is no outage.
+func (l Locked) RelayWithoutPermission(t *testing.T) {
+	topic := l.Create(t)
+	user, url := l.User(t)
+	l.Close(t, topic)
+	l.Grant(t, l.ReadOnly(user, topic))
+	o := NewOutbox(t)
+	o.Insert(storetest.Numbered(topic, "k", 3, 0, 4)...)
+	harness.Weir(t, "relay", "--outbox", o.URL, "--broker", url)
+	testkit.Contains(t, o.AwaitHeld(3, 12).Held[0].Error, broker.ErrDenied.Error())
+}
+
 // Noise returns a body of n bytes that does not compress.
 func Noise(n int) []byte {
 	body := make([]byte, n)

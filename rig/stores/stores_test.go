@@ -61,7 +61,7 @@ func TestStore(t *testing.T) {
 		"etcd":     {leases, {"partition": testPartition, "TTL": refusesTTL("1s", "2s to 24h")}},
 		"zk":       {leases, {"short TTL": refusesTTL("3s", "at least 4s"), "long TTL": refusesTTL("1m", "at most 40s")}},
 		"consul":   {leases, {"TTL": refusesTTL("5s", "10s to 24h"), "an agent leaves": testAgentLeaves}},
-		"postgres": {leases, sql, {"pgx": testPgx, "failover": testSQLFailover}},
+		"postgres": {leases, sql, {"pgx": testPgx, "outbox with pgx": testOutboxWithPgx, "failover": testSQLFailover}},
 		"mysql":    {leases, sql, {"failover": testSQLFailover}},
 		"redis": {{"fence": testRedisFence, "documented fence": testDocumentedLua, "dedupe": testDedupe, "TLS and logins": testDedupeAccess},
 			{"failover": testRedisFailover, "cluster": testRedisCluster, "sentinel": testSentinel}},
@@ -71,7 +71,7 @@ func TestStore(t *testing.T) {
 	if os.Getenv("RIG_POOLER") != "" {
 		plans[scheme] = []tests{{
 			"lease": testLease, "TLS and logins": testLeaseAccess, "inbox": testInbox, "fence": testFence, "dedupe": testDedupe,
-			"outbox": testOutbox, "pgx": testPgx, "a program's own database/sql pool": testOwnPoolBehindPooler,
+			"outbox": testOutbox, "pgx": testPgx, "outbox with pgx": testOutboxWithPgx, "a program's own database/sql pool": testOwnPoolBehindPooler,
 		}}
 	}
 	if plans[scheme] == nil {

@@ -28,6 +28,7 @@ func Outbox(t *testing.T, open func(*testing.T) *store.SQL) {
 		"text and bytes arrive as they were inserted":  (*box).testContents,
 		"a late commit is neither missed nor passed":   (*box).testLateCommit,
 		"a refused event holds only its key":           (*box).testRefusals,
+		"a late commit joins a key that catches up":    (*box).testLateCommitWhileHeld,
 		"an outage holds no key":                       (*box).testOutage,
 		"keys keep their order under random faults":    (*box).testFaults,
 		"a frozen relay harms no later event":          (*box).testFrozenRelay,
@@ -164,6 +165,36 @@ func (b *box) testLateCommit() {
 		b.insert(Numbered("t", "late", 1, n+1, n+2)...)
 	}
 	b.awaitAll(2 * rounds * 21)
+}
+
+func (b *box) testLateCommitWhileHeld() {
+	if b.db.Dialect() == sqldb.DialectSQLite {
+		return // it has one writer at a time
+	}
+	var wasRefused, isCatchingUp atomic.Bool
+	goOn, release := context.WithCancel(b.Context())
+	defer release()
+	b.to.failWith(func(_ string, m *broker.Message) error {
+		if !wasRefused.Swap(true) {
+			return broker.ErrRejected
+		}
+		if string(m.Value) == "2" {
+			isCatchingUp.Store(true)
+			<-goOn.Done()
+		}
+		return nil
+	})
+	late, err := b.db.Pool.BeginTx(b.Context(), nil)
+	testkit.Must(b, err)
+	testkit.Must(b, outbox.Insert(b.Context(), sqldb.InTx(b.db, late), Numbered("t", "k", 1, 3, 4)...))
+	b.insert(Numbered("t", "k", 1, 0, 3)...)
+	b.startRelay(b.db, 0)
+	testkit.Wait(b, "the key to catch up", isCatchingUp.Load)
+	testkit.Must(b, late.Commit())
+	b.insert(Numbered("t", "k", 1, 4, 5)...)
+	AwaitOutbox(b.T, b.db, "both to be held", func(s outbox.State) bool { return s.HeldEvents == 4 })
+	release()
+	b.awaitAll(5)
 }
 
 func (b *box) testRefusals() {
