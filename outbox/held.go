@@ -30,11 +30,13 @@ type hold struct {
 	refused  *row  // that event, if it has just been refused
 }
 
-func backoff(attempts int64) time.Duration {
-	if attempts == 0 {
-		return 0
+// dueIn is what to add to the present time, in milliseconds, for the hold's due_ms. That
+// is negative for a lane that is catching up, so that one index sorts both kinds apart.
+func (h hold) dueIn() int64 {
+	if h.attempts == 0 {
+		return -1 << 50
 	}
-	return min(firstBackoff<<min(attempts-1, 10), maxBackoff)
+	return min(firstBackoff<<min(h.attempts-1, 10), maxBackoff).Milliseconds()
 }
 
 // shown returns text that any column and terminal can take.
@@ -50,7 +52,7 @@ func (t table) saveHolds(ctx context.Context, holds []hold) error {
 			if h.refused != nil {
 				r, cause = h.refused, h.refused.refusal.Error()
 			}
-			values[i] = fmt.Sprintf("(%d, %d, ?, ?, ?, %d, %[4]s, %[4]s + %d)", h.lane, r.seq, h.attempts, t.dialect.Now(), backoff(h.attempts).Milliseconds())
+			values[i] = fmt.Sprintf("(%d, %d, ?, ?, ?, %d, %[4]s, %[4]s + (%d))", h.lane, r.seq, h.attempts, t.dialect.Now(), h.dueIn())
 			args = append(args, shown(r.topic, maxShownName), shown(string(r.key), maxShownName), shown(cause, maxShownError))
 		}
 		statement := t.upsert("weir_outbox_held (lane, seq, topic, msg_key, error, attempts, since_ms, due_ms)", strings.Join(values, ", "),
@@ -80,24 +82,34 @@ func (t table) heldAmong(ctx context.Context, rows []*row) (map[int64]bool, erro
 	return isHeld, err
 }
 
-// dueHolds returns up to n lanes that are due, those that have waited longest first. One that
-// is due later than any backoff is among them, since the database's clock has been set back.
+// dueHolds returns up to n lanes that are catching up, and up to n whose backoff has ended. Of each kind it takes those that have
+// waited longest. So a mended key does not wait its turn among thousands of refused ones, nor they for it.
 func (t table) dueHolds(ctx context.Context, n int) (holds []hold, err error) {
-	query := fmt.Sprintf("SELECT lane, attempts FROM weir_outbox_held WHERE due_ms <= %[1]s OR due_ms > %[1]s + %d ORDER BY due_ms LIMIT %d",
-		t.dialect.Now(), 2*maxBackoff.Milliseconds(), n)
+	// A lane that is due later than any backoff is due too, since the database's clock has been set back.
+	const query = `SELECT * FROM (SELECT lane, attempts FROM weir_outbox_held WHERE due_ms < 0 ORDER BY due_ms%[1]s) AS catching_up
+		UNION ALL SELECT * FROM (SELECT lane, attempts FROM weir_outbox_held WHERE due_ms BETWEEN 0 AND %[2]s ORDER BY due_ms%[1]s) AS due
+		UNION ALL SELECT * FROM (SELECT lane, attempts FROM weir_outbox_held WHERE due_ms > %[2]s + %[3]d ORDER BY due_ms%[1]s) AS ahead`
 	var h hold
-	err = t.db.Query(ctx, query, nil, []any{&h.lane, &h.attempts}, func() { holds = append(holds, h) })
+	err = t.db.Query(ctx, fmt.Sprintf(query, t.limit(n), t.dialect.Now(), 2*maxBackoff.Milliseconds()), nil, []any{&h.lane, &h.attempts}, func() {
+		holds = append(holds, h)
+	})
 	return holds, err
 }
 
-// firstOfLanes finds the first rows of held lanes, lane by lane: one if it was last refused, and otherwise up to each.
+// firstOfLanes finds the first rows of held lanes, lane by lane: one if it was last refused, and otherwise an even share of limit.
 // It looks at no row before a lane's entry in starts.
-func (t table) firstOfLanes(ctx context.Context, holds []hold, starts map[int64]int64, each int) ([]*row, error) {
+func (t table) firstOfLanes(ctx context.Context, holds []hold, starts map[int64]int64, limit int) ([]*row, error) {
+	catchingUp := 0
+	for _, h := range holds {
+		if h.attempts == 0 {
+			catchingUp++
+		}
+	}
 	queries := make([]string, len(holds))
 	for i, h := range holds {
-		n := each
-		if h.attempts > 0 {
-			n = 1
+		n := 1
+		if h.attempts == 0 {
+			n = max(1, limit/catchingUp)
 		}
 		queries[i] = fmt.Sprintf("SELECT * FROM (SELECT %s FROM %s WHERE held = %d AND seq >= %d ORDER BY seq%s) AS lane%d",
 			t.columns(smallRow), t.inOrder(), h.lane, starts[h.lane], t.limit(n), i)

@@ -11,8 +11,8 @@ const (
 	// retryInterval is how often the relay looks for held lanes that are due.
 	retryInterval = 500 * time.Millisecond
 
-	// retryLanes is the most lanes that are tried together.
-	retryLanes = 200
+	// retryLanes is the most lanes of each kind that are tried together.
+	retryLanes = 150
 )
 
 // A retrier publishes the events of held lanes. It has a loop of its own, since a refusal may be slow in coming.
@@ -22,6 +22,9 @@ type retrier struct {
 	limit  int // the most rows to find at once, which falls while rows are large
 
 	repairAt time.Time
+
+	released int64 // lanes, since loggedAt
+	loggedAt time.Time
 }
 
 func (l *leader) newRetrier() *retrier {
@@ -31,6 +34,7 @@ func (l *leader) newRetrier() *retrier {
 // run retries until the term ends, the relay stops or something fails.
 func (r *retrier) run(ctx context.Context) error {
 	for r.mayGoOn() && r.stopping.Err() == nil {
+		r.logReleases()
 		if err := r.repair(ctx); err != nil {
 			return databaseError(err)
 		}
@@ -84,7 +88,7 @@ func (r *retrier) step(ctx context.Context, holds []hold) (moved bool, err error
 func (r *retrier) find(ctx context.Context, holds []hold) ([]*row, error) {
 	r.holding.Lock()
 	defer r.holding.Unlock()
-	found, err := r.table.firstOfLanes(ctx, holds, r.laneStarts, r.limit/len(holds))
+	found, err := r.table.firstOfLanes(ctx, holds, r.laneStarts, r.limit)
 	slices.SortFunc(found, func(a, b *row) int { return cmp.Compare(a.seq, b.seq) })
 	if err != nil || len(r.laneStarts) > batchRows {
 		clear(r.laneStarts)
@@ -132,10 +136,17 @@ func (r *retrier) reschedule(ctx context.Context, holds []hold, rows []*row) err
 	r.holding.Lock()
 	defer r.holding.Unlock()
 	released, err := r.table.releaseEmpty(ctx, lanes, r.term.Token())
-	if released > 0 {
-		r.log.Info("held keys of the outbox have caught up", "keys", released)
-	}
+	r.released += released
 	return err
+}
+
+// logReleases says how many lanes have been released, at most every few seconds.
+func (r *retrier) logReleases() {
+	if r.released > 0 && time.Since(r.loggedAt) >= lookInterval {
+		r.log.Info("held keys of the outbox have caught up", "keys", r.released)
+		r.released = 0
+		r.loggedAt = time.Now()
+	}
 }
 
 // repair lists each lane again that has held rows and no hold. Those rows would otherwise never be read.

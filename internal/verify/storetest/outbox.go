@@ -209,7 +209,7 @@ func (b *box) testRefusals() {
 		return nil
 	})
 	// Both the held keys and the events behind one of them are more than the relay takes at once.
-	const missingKeys, behind = 250, 5100
+	const missingKeys, behind = 200, 5100
 	b.insert(outbox.Event{Topic: "t", Key: "rejected0", Body: []byte("0 bad")}, outbox.Event{Topic: "t", Body: []byte("bad, with no key")})
 	b.exec("INSERT INTO weir_outbox (topic, msg_key, body, headers) VALUES ('t', 'headers0', '0', '[1]')")
 	b.insert(Numbered("missing", "m", missingKeys, 0, 1)...)
