@@ -76,12 +76,6 @@ func (b *Broker) withPublisher(ctx context.Context, fn func(*publishConnection) 
 	if err != nil {
 		return err
 	}
-	// Calls that are given up under an alarm would pile up, each with its messages.
-	for conn.blocked.Load() && !conn.IsClosed() {
-		if !pause.For(ctx, alarmPoll) {
-			return fmt.Errorf("a memory or disk alarm blocks publishing: %w", ctx.Err())
-		}
-	}
 	return await(ctx, func(call func()) { go call() }, func() error { return fn(conn) })
 }
 
@@ -100,6 +94,9 @@ func await(ctx context.Context, start func(func()), fn func() error) error {
 // Publish implements broker.Broker. It sends persistent messages straight to
 // the queue, or to exchange:NAME[/KEY]. A message's key, which AMQP lacks, goes in the header "weir-key".
 func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Message) error {
+	if err := b.awaitNoAlarm(ctx); err != nil {
+		return publishError(queue, err)
+	}
 	to, isExchange := routeOf(queue)
 	if !isExchange {
 		return classifyPublish(b.publishOrShard(ctx, queue, msgs, publishingsOf(msgs)))
@@ -113,6 +110,21 @@ func (b *Broker) Publish(ctx context.Context, queue string, msgs []broker.Messag
 		return partial
 	}
 	return classifyPublish(err)
+}
+
+// awaitNoAlarm waits while an alarm blocks the publisher's connection. Calls that are given up
+// on such a connection would pile up, each with its messages.
+func (b *Broker) awaitNoAlarm(ctx context.Context) error {
+	conn, err := b.publishConnection(ctx)
+	if err != nil {
+		return err
+	}
+	for conn.blocked.Load() && !conn.IsClosed() {
+		if !pause.For(ctx, alarmPoll) {
+			return fmt.Errorf("a memory or disk alarm blocks publishing: %w", ctx.Err())
+		}
+	}
+	return nil
 }
 
 // publishOrShard publishes to a queue, or to its shards if the name stands for those.
