@@ -3,8 +3,10 @@ package ids
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,18 +22,37 @@ func Insert(ctx context.Context, q sqldb.Querier, d sqldb.Dialect, table sqldb.T
 	ids = slices.SortedFunc(slices.Values(ids), func(a, b ID) int { return bytes.Compare(a.Hash[:], b.Hash[:]) })
 	added := 0
 	for some := range slices.Chunk(ids, MaxRows) {
-		args := make([]any, 0, 4*len(some))
-		for i := range some {
-			args = append(args, group, some[i].Hash[:], some[i].Content, owner)
-		}
-		values := list(fmt.Sprintf("(?, ?, ?, ?, %s + %d)", d.Now(), keepFor.Milliseconds()), len(some))
-		n, err := q.Exec(ctx, d.InsertNew(string(table)+" (grp, id, content, owner, expires_ms) VALUES "+values), args...)
+		rows, args := rowsOf(d, group, owner, some, keepFor)
+		n, err := q.Exec(ctx, d.InsertNew(string(table)+" (grp, id, content, owner, expires_ms) "+rows), args...)
 		if err != nil {
 			return added, err
 		}
 		added += int(n)
 	}
 	return added, nil
+}
+
+// rowsOf returns the part of an INSERT that gives a row for each id, in their order.
+func rowsOf(d sqldb.Dialect, group string, owner int64, ids []ID, keepFor time.Duration) (rows string, args []any) {
+	expires := fmt.Sprint(d.Now(), " + ", keepFor.Milliseconds())
+	if d != sqldb.DialectPostgres {
+		args = make([]any, 0, 4*len(ids))
+		for i := range ids {
+			args = append(args, group, ids[i].Hash[:], ids[i].Content, owner)
+		}
+		return "VALUES " + list("(?, ?, ?, ?, "+expires+")", len(ids)), args
+	}
+
+	// PostgreSQL takes longer to parse a list of rows than to insert them. Bytes and text pass through any driver, which arrays do not.
+	hashes := make([]byte, 0, sha256.Size*len(ids))
+	contents := make([]string, len(ids))
+	for i := range ids {
+		hashes = append(hashes, ids[i].Hash[:]...)
+		contents[i] = strconv.FormatInt(ids[i].Content, 10)
+	}
+	rows = "SELECT ?::text, substr(?::bytea, 32 * n::int - 31, 32), content::bigint, ?::bigint, " + expires +
+		" FROM unnest(string_to_array(?::text, ',')) WITH ORDINALITY AS ids (content, n) ORDER BY n"
+	return rows, []any{group, hashes, owner, strings.Join(contents, ",")}
 }
 
 // Among returns the condition that picks the rows of ids.
