@@ -75,6 +75,21 @@ type throttledError struct{ postponeError }
 func (e throttledError) Error() string { return "throttled, and " + e.postponeError.Error() }
 func (e throttledError) Unwrap() error { return e.postponeError }
 
+// Scheduled is Postpone for a job that is not due for another d, as with a countdown. It says nothing against
+// the handler, so any number of them lower no concurrency and are no outage, and the other keys go on.
+func Scheduled(d time.Duration) error {
+	if d <= 0 {
+		return Postpone(0)
+	}
+	return scheduledError{postponeError(d)}
+}
+
+type scheduledError struct{ postponeError }
+
+func (e scheduledError) Error() string        { return sched.ErrScheduled.Error() }
+func (e scheduledError) Unwrap() error        { return e.postponeError }
+func (e scheduledError) Is(target error) bool { return target == sched.ErrScheduled }
+
 // NotYet says that the message came too early, as "shipped" may before "paid".
 // The later messages of its key go on, and it is retried after each of
 // them. It costs no attempt, and after Config.MaxWait is a dead letter.
@@ -128,7 +143,8 @@ func resultOf(err error) sched.Result {
 	if d, ok := errors.AsType[postponeError](err); ok {
 		_, bare := err.(postponeError) //nolint:errorlint // a wrapped one has a cause to show
 		_, throttled := errors.AsType[throttledError](err)
-		return sched.Result{Outcome: sched.Postponed, NoCause: bare, Throttled: throttled, Delay: time.Duration(d), Err: err}
+		scheduled := errors.Is(err, sched.ErrScheduled)
+		return sched.Result{Outcome: sched.Postponed, NoCause: bare || scheduled, Throttled: throttled, Scheduled: scheduled, Delay: time.Duration(d), Err: err}
 	}
 	if _, ok := errors.AsType[*crashError](err); ok {
 		return sched.Result{Outcome: sched.Crashed, Err: err}

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"sync"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/sched"
 )
 
 const (
@@ -65,7 +67,8 @@ func (b *breaker) record(m *weir.Message, err error) (changed bool) {
 		return b.down.Swap(false)
 	}
 	outcome := weir.OutcomeOf(err)
-	if (outcome == weir.OutcomeFailed || outcome == weir.OutcomePostponed) && b.learn(m) {
+	isSetback := outcome == weir.OutcomeFailed || outcome == weir.OutcomePostponed && !errors.Is(err, sched.ErrScheduled)
+	if isSetback && b.learn(m) {
 		b.setbacks++
 	}
 	changed = b.setbacks >= downAfter && !b.down.Swap(true)

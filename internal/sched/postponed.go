@@ -1,6 +1,12 @@
 package sched
 
-import "time"
+import (
+	"errors"
+	"time"
+)
+
+// ErrScheduled is the cause of a Scheduled result. Its text is what a parked key has stored as its error.
+var ErrScheduled = errors.New("it is scheduled for later")
 
 // maxPostpone caps the backoff of a message that was postponed with no delay. It is short, so that a
 // handler that comes back is soon noticed.
@@ -43,6 +49,14 @@ func (s *Scheduler) postpone(job *Job, e *entry, r *Result) {
 	default:
 		s.sleep(e.lane, s.backoff(int(e.postponements.count), maxPostpone))
 	}
+}
+
+// awaitSchedule puts a message to sleep until it is due. That is no setback and no problem, so it is no evidence of an outage.
+func (s *Scheduler) awaitSchedule(e *entry, r *Result) {
+	e.outcome = Postponed
+	e.cause = r.Err
+	e.claim.topic.forgetScout(e.lane)
+	s.sleep(e.lane, min(r.Delay, MaxDelay))
 }
 
 // checkSingledOut gives notice, once, of a message that is singled out.

@@ -51,6 +51,10 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 	if e.mustRunAlone() && e.isClearedBy(r.Outcome) {
 		s.clearSuspicion(e)
 	}
+	if r.Scheduled {
+		s.awaitSchedule(e, r)
+		return true
+	}
 	if !done {
 		s.recordProblem(e, r.Outcome, r.Err)
 		c.topic.forgetScout(e.lane)

@@ -152,6 +152,7 @@ type Result struct {
 	Outcome       Outcome
 	NoCause       bool          // Err only names the outcome, so there is nothing to warn of
 	Throttled     bool          // for Postponed: the handler's service limits its rate
+	Scheduled     bool          // for Postponed: the message is not due before its Delay, and nothing is wrong
 	AllRoutesDown bool          // for a DownRoute: so is every other
 	DownRoute     RouteID       // see RouteDownError
 	Delay         time.Duration // for Postponed; zero asks for a backoff

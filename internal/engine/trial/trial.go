@@ -164,6 +164,9 @@ func (t *Trial) Review(job *sched.Job, isCanary bool, took time.Duration) {
 }
 
 func (t *Trial) reviewCanary(r *sched.Result, took time.Duration) {
+	if r.Scheduled {
+		return // it has neither failed nor succeeded yet
+	}
 	done := r.Outcome == sched.Done
 	t.judge.Canary(done, took)
 	if done {
