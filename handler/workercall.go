@@ -152,6 +152,9 @@ func (p *Workers) assign(c *call, w *worker) {
 		close(c.turn)
 	}
 
+	if len(w.calls) == 0 && w.replies > 0 {
+		w.stderr.forget() // It is about earlier messages, and would mislead in the error of a crash.
+	}
 	if w.messages == 0 {
 		w.firstCallAt = now
 	}
@@ -226,6 +229,7 @@ func (p *Workers) send(ctx context.Context, c *call, msgs []*weir.Message) (err 
 	position := w.input.Write(line)
 	p.mu.Lock()
 	c.position = position
+	w.hasHadLine = true
 	p.mu.Unlock()
 	return nil
 }
@@ -268,10 +272,11 @@ func (p *Workers) timeOut(c *call) {
 		}
 	}
 	err := errors.New("the worker did not reply in time")
+	culprit.blame = taggedError{err, context.DeadlineExceeded}
 	if !p.replied {
 		err = fmt.Errorf("%w, and the program has never replied; it must write a line to file descriptor 3 for each message, and flush it; %s", err, seeWorkerDocs)
+		culprit.blame = postpone(err, 0) // The program may not speak the protocol, which is no fault of a message.
 	}
-	culprit.blame = taggedError{err, context.DeadlineExceeded}
 	w.fail(causeTimeout, err)
 	w.terminate()
 }

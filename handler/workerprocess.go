@@ -51,6 +51,7 @@ type worker struct {
 	pool    *Workers
 	group   *child.Group
 	input   *child.Input
+	stderr  recentOutput
 	sending sync.Mutex // is held from writing a call's line until the call has its position
 	born    time.Time
 	retired chan struct{}
@@ -63,6 +64,7 @@ type worker struct {
 	firstCallAt        time.Time
 	replies, successes int
 	wasReady           bool
+	hasHadLine         bool
 	cause              cause // is set when it retires
 	fault              error // why it has died or is being stopped; nil if it may finish its calls
 	dismissed          bool  // its input has ended
@@ -91,8 +93,8 @@ func (w *worker) run(onStart func()) (err error) {
 		return err
 	}
 	defer func() { _ = replies.Close() }()
-	stderr := &tail{also: cmp.Or(w.pool.cfg.Stderr, io.Discard)}
-	cmd, err := w.startProcess(workersEnd, stderr)
+	w.stderr.all = cmp.Or(w.pool.cfg.Stderr, io.Discard)
+	cmd, err := w.startProcess(workersEnd, &w.stderr)
 	if err != nil {
 		return err
 	}
@@ -107,7 +109,7 @@ func (w *worker) run(onStart func()) (err error) {
 	reading.Wait()
 	w.group.Release()
 	// weir status shows only the first line of an error, and a traceback has its cause further down.
-	lastWords := bytes.Join(bytes.Fields(stderr.last), []byte(" "))
+	lastWords := bytes.Join(bytes.Fields(w.stderr.last()), []byte(" "))
 	w.end(explain(cmd.ProcessState.String(), lastWords))
 	w.logEnd()
 	return nil
@@ -260,7 +262,13 @@ func (w *worker) dismissIfDone() {
 		return
 	}
 	w.dismissed = true
-	w.input.Close()
+	if w.hasHadLine || w.dead {
+		w.input.Close()
+	} else {
+		// It would take the space that it has read for a last line, and fail to parse that.
+		w.group.Terminate()
+		w.after(exitAfterClose, w.input.Close)
+	}
 	w.after(w.pool.patience.exit, w.terminate)
 }
 

@@ -18,10 +18,13 @@ import (
 	"github.com/weir/weir/internal/base/suggest"
 )
 
-// outcomeThrottled is a worker's word for what HTTP says with 429.
-const outcomeThrottled = "throttled"
+// These are a worker's words for two kinds of postponement.
+const (
+	outcomeThrottled = "throttled" // what HTTP says with 429
+	outcomeScheduled = "scheduled" // see weir.Scheduled
+)
 
-var replyOutcomes = append(slices.Clone(outcomeNames), outcomeThrottled)
+var replyOutcomes = append(slices.Clone(outcomeNames), outcomeThrottled, outcomeScheduled)
 
 // readReplies settles the worker's calls as it answers them, until the pipe ends. It returns an error for a bad reply.
 func (w *worker) readReplies(pipe io.Reader) error {
@@ -98,7 +101,7 @@ func (w *worker) takeReply(line string) error {
 // accept gives a call the outcome that its worker has answered. It needs the pool's lock.
 func (w *worker) accept(c *call, outcome error) {
 	p := w.pool
-	p.replied = true
+	p.replied = p.replied || w.fault == nil // A reply that comes only with the worker's end was probably not flushed.
 	p.probation = 0
 	w.replies++
 	singles, isItemized := errors.AsType[weir.BatchError](outcome)
@@ -152,6 +155,8 @@ func parseVerdict(object gjson.Result) (verdict, error) {
 	text := object.Get("error").String()
 	cause := explain("the worker answered "+name, []byte(text[:min(len(text), maxExplanation)]))
 	switch {
+	case name == outcomeScheduled:
+		return verdict{weir.Scheduled(delay)}, nil
 	case name == outcomeThrottled:
 		return verdict{throttle(cause, delay)}, nil
 	case name == string(weir.OutcomePostponed) && text == "":

@@ -137,6 +137,7 @@ func TestWorkerOutcomes(t *testing.T) {
 		`{"seq":SEQ,"outcome":"postponed"}`:                                 {outcome: weir.OutcomePostponed, is: weir.Postpone(0)},
 		`{"seq":SEQ,"outcome":"postponed","delay":-3}`:                      {outcome: weir.OutcomePostponed, is: weir.Postpone(0)},
 		`{"seq":SEQ,"outcome":"postponed","delay":1.5,"error":"busy"}`:      {weir.OutcomePostponed, weir.Postpone(1500 * time.Millisecond), "busy"},
+		`{"seq":SEQ,"outcome":"scheduled","delay":60}`:                      {outcome: weir.OutcomePostponed, is: weir.Scheduled(time.Minute)},
 		`{"seq":SEQ,"outcome":"postponed","delay":"1m30s"}`:                 {outcome: weir.OutcomePostponed, is: weir.Postpone(90 * time.Second)},
 		`{"seq":SEQ,"outcome":"postponed","delay":1e300}`:                   {outcome: weir.OutcomePostponed, is: weir.Postpone(weir.MaxDelay)},
 		`{"seq":SEQ,"outcome":"throttled","delay":"2"}`:                     {outcome: weir.OutcomePostponed, is: weir.Throttled(2 * time.Second)},
@@ -273,7 +274,7 @@ func TestProgramsThatAreNoWorkersAreNamed(t *testing.T) {
 	}{
 		"exec sleep 600":                    {weir.OutcomePostponed, "has not read its standard input within"},
 		`printf "oops:\n  no module\n" >&2`: {weir.OutcomePostponed, "ended while it was starting: exit status 0: oops: no module;"},
-		"cat":                               {weir.OutcomeFailed, "the program has never replied"},
+		"cat":                               {weir.OutcomePostponed, "the program has never replied"},
 		"cat >&3":                           {weir.OutcomePostponed, `needs a "seq"`},
 		"read a; exec 3>&-; exec sleep 600": {weir.OutcomeCrashed, "has closed file descriptor 3"},
 	} {
@@ -557,4 +558,22 @@ func TestWaitingForAWorkerPastTheTimeoutIsNoAttempt(t *testing.T) {
 	open()
 	testkit.Must(t, occupant())
 	testkit.Wait(t, "the message", func() bool { return m.Count(weir.OutcomeDone) == 1 })
+}
+
+func TestAWorkerWithNoMessageGetsNoBlankLineAtItsEnd(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, "", handler.WorkersConfig{Args: []string{"sh", "-c", `while read -r line; do :; done; echo "the input has ended"`}})
+	p.Close()
+	testkit.Equal(t, "it has seen the end of its input", p.out.Has("the input has ended"), false)
+}
+
+func TestACrashDoesNotShowTheOutputOfEarlierMessages(t *testing.T) {
+	t.Parallel()
+	script := `read -r a; echo "an old traceback" >&2; echo '{"seq":1,"outcome":"failed"}' >&3; read -r b; echo "its own" >&2; exit 3`
+	p := startPool(t, "", handler.WorkersConfig{Args: []string{"sh", "-c", script}})
+	expect(t, p.do(order{}), weir.OutcomeFailed)
+	p.find("(an old traceback)")
+	err := p.do(order{})
+	expect(t, err, weir.OutcomeCrashed, "its own")
+	testkit.Equal(t, "the error has the old traceback", strings.Contains(err.Error(), "old traceback"), false)
 }

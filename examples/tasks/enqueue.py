@@ -1,12 +1,12 @@
 #!/usr/bin/env python3
-"""Enqueues a few jobs for tasks.py, on the broker in WEIR_BROKER. Its argument is the topic, by default mail."""
+"""Enqueues jobs for tasks.py, on the broker in WEIR_BROKER. As a program it enqueues a few, on the topic in its argument."""
 import json
 import subprocess
 import sys
 import time
 import uuid
 
-TOPIC = sys.argv[1] if len(sys.argv) > 1 else "mail"
+TOPIC = "mail"
 
 
 def enqueue(task, *args, key=None, countdown=0, **kwargs):
@@ -17,8 +17,10 @@ def enqueue(task, *args, key=None, countdown=0, **kwargs):
     subprocess.run(["weir", "publish", "--topic", TOPIC, "--create", "--key", "json:key"], input=json.dumps(job), text=True, check=True)
 
 
-enqueue("send_mail", "ada@example.com", subject="reminder", countdown=5)
-enqueue("send_mail", "ada@example.com", subject="welcome", key="ada")
-enqueue("send_mail", "ada@example.com", subject="receipt", key="ada")
-enqueue("send_mail", "nobody", subject="welcome")
-enqueue("build_report", seconds=1)
+if __name__ == "__main__":
+    TOPIC = sys.argv[1] if len(sys.argv) > 1 else TOPIC
+    enqueue("send_mail", "ada@example.com", subject="reminder", countdown=5)
+    enqueue("send_mail", "ada@example.com", subject="welcome", key="ada")
+    enqueue("send_mail", "ada@example.com", subject="receipt", key="ada")
+    enqueue("send_mail", "nobody", subject="welcome")
+    enqueue("build_report", seconds=1)

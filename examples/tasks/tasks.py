@@ -37,7 +37,7 @@ def run(event):
     try:
         job = event["data"]
         if job.get("eta", 0) > time.time():
-            raise Later(job["eta"] - time.time())
+            return {"outcome": "scheduled", "delay": job["eta"] - time.time()}
         TASKS[job["task"]](*job.get("args", []), **job.get("kwargs", {}))
         return {"outcome": "done"}
     except Later as later:
@@ -51,7 +51,7 @@ def run(event):
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped at the time limit"))  # so that finally blocks run
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that finally blocks run at the time limit
     with open(3, "w") as replies:
         for line in sys.stdin.buffer:
             event = json.loads(line)
