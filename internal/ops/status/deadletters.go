@@ -6,14 +6,20 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/ops/dlq"
 )
 
-// maxSorted is the most dead letters that are read to tell a group's from those of other groups.
-const maxSorted = 10_000
+const (
+	// maxSorted is the most dead letters that are read to tell a group's from those of other groups.
+	maxSorted = 10_000
+
+	// resortAfter is the least time between two such readings.
+	resortAfter = time.Minute
+)
 
 // letterCounts are the numbers of dead letters, by destination.
 type letterCounts map[string]letterCount
@@ -85,14 +91,49 @@ func (m *Monitor) countLetters(ctx context.Context, store ops.DeadLetterStore, t
 		count.mayShare = true
 		return count
 	}
-	count.n = 0
-	count.err = store.ReadDeadLetters(ctx, t.DeadLetter, func(letter *broker.Message) error {
+	sorted, err := m.sortLetters(ctx, store, t.DeadLetter, count.n, func(letter *broker.Message) bool {
 		topic, hasTopic := letter.Header(broker.HeaderTopic)
 		isOfOtherTopic := hasOtherTopics && hasTopic && !m.isChosen(string(topic))
-		if dlq.IsOfGroup(letter, m.Group) && !isOfOtherTopic {
-			count.n++
+		return dlq.IsOfGroup(letter, m.Group) && !isOfOtherTopic
+	})
+	if sorted.total == count.n {
+		return letterCount{n: sorted.own, err: err}
+	}
+	// Until the next reading, the letters that have come or gone are taken to be the group's.
+	others := sorted.total - sorted.own
+	return letterCount{n: max(0, count.n-others), mayShare: others > 0, err: err}
+}
+
+// sortedLetters is what a reading of a destination has found.
+type sortedLetters struct {
+	at    time.Time
+	total int64 // as the broker counted them
+	own   int64
+}
+
+// sortLetters reads a destination to count the group's own letters, unless an earlier reading will do.
+// A reading is costly, and on Pulsar keeps a replay waiting. So there is a new one only if the broker's
+// count has changed, and resortAfter has passed.
+func (m *Monitor) sortLetters(ctx context.Context, store ops.DeadLetterStore, destination string, total int64, isOwn func(*broker.Message) bool) (sortedLetters, error) {
+	m.mu.Lock()
+	last, isKnown := m.sorted[destination]
+	m.mu.Unlock()
+	if isKnown && (last.total == total || time.Since(last.at) < resortAfter) {
+		return last, nil
+	}
+
+	sorted := sortedLetters{at: time.Now(), total: total}
+	err := store.ReadDeadLetters(ctx, destination, func(letter *broker.Message) error {
+		if isOwn(letter) {
+			sorted.own++
 		}
 		return nil
 	})
-	return count
+	if err != nil {
+		return sortedLetters{}, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.sorted[destination] = sorted
+	return sorted, nil
 }

@@ -79,6 +79,7 @@ type Monitor struct {
 	named   map[string]string // each topic that a member has had, and where its dead letters go
 	history history
 	merged  Merged
+	sorted  map[string]sortedLetters // by destination
 
 	given    *broker.Pattern // TopicPattern; it does not change
 	reported patterns
@@ -87,7 +88,7 @@ type Monitor struct {
 
 // Open returns a Monitor of a group. It does no I/O.
 func Open(t Target) *Monitor {
-	m := &Monitor{Target: t, named: map[string]string{}}
+	m := &Monitor{Target: t, named: map[string]string{}, sorted: map[string]sortedLetters{}}
 	m.given, _ = t.pattern() // the caller has checked it
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	// Reading the heartbeats of a large group takes time, so it goes on while a look does without them.
