@@ -80,7 +80,9 @@ func (r *reporter) report(withDebugBundle bool) member.Report {
 	report.Settings = r.settings()
 	claims := e.loop.sched.Stats()
 	report.Topics = r.topics(state.KeptOut, claims)
-	report.Stuck = r.stuckMessages(problems)
+	stuck := r.stuckMessages(problems)
+	report.MoreStuck = max(0, len(stuck)-member.MaxStuck)
+	report.Stuck = trimStuck(stuck)
 	report.Parked = r.parkedKeys(claims)
 	if c := e.parkedCensus(claims); c.keys == 0 || c.at != r.hotCensus {
 		r.hot = r.hotKeys()
@@ -269,7 +271,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 		}
 	})
 	slices.SortFunc(stuck, func(a, b member.Stuck) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Serial, b.Serial)) })
-	return trimStuck(stuck)
+	return stuck
 }
 
 // stateOfProblem returns the way in which a message that has not succeeded is stuck, if it is.

@@ -27,6 +27,9 @@ type Report struct {
 	Hot         []HotKey      `json:"hot,omitempty"`
 	HealthError string        `json:"sickness,omitempty"`
 
+	// MoreStuck counts the stuck messages for which Stuck has no room.
+	MoreStuck int `json:"more_stuck,omitempty"`
+
 	// NoTenant is the error of the tenant field, while many messages have come and none has had it.
 	NoTenant LastError `json:"no_tenant,omitzero"`
 

@@ -47,6 +47,8 @@ func (f *facts) figures(views []*topicView) Status {
 		Completions:    new(0.0),
 		SecondsToDrain: new(0.0),
 	}
+	s.MoreStuck = f.countStuck() - len(s.Stuck)
+	s.Mode = f.mode
 	for _, n := range f.deadLetters {
 		s.DeadLetters = plus(s.DeadLetters, n)
 	}
@@ -185,6 +187,20 @@ func (f *facts) stuckMessages() []Message {
 	}
 	slices.SortStableFunc(stuck, func(a, b Message) int { return cmp.Compare(b.Seconds, a.Seconds) })
 	return stuck[:min(len(stuck), maxStuck)]
+}
+
+// countStuck counts the stuck messages on the group's topics. Those that a member had no room to report
+// are taken to be on the topics of those that it did.
+func (f *facts) countStuck() (n int) {
+	for _, p := range f.peers {
+		if !isLive(p) || p.Report == nil {
+			continue
+		}
+		if shown := filter(p.Report.Stuck, func(m member.Stuck) bool { return f.shows(m.Topic) }); len(shown) > 0 {
+			n += len(shown) + p.Report.MoreStuck
+		}
+	}
+	return n
 }
 
 // parkedFigures adds up what is parked on all topics.

@@ -113,6 +113,12 @@ type Status struct {
 	Topics     []Topic     `json:"topics"`
 	Partitions []Partition `json:"partitions"`
 
+	// MoreStuck counts the stuck messages that Stuck has no room for, or that their members had none to report.
+	MoreStuck int `json:"more_stuck"`
+
+	// Mode is the one in which a new member would start. It is read only while none is running.
+	Mode fleet.Mode `json:"-"`
+
 	// Merged is set under key order across topics.
 	Merged Merged `json:"merged_topics,omitempty"`
 
