@@ -14,10 +14,17 @@ import (
 // Sign stands for what is left out.
 const Sign = "***"
 
+// These are the parts of a credential in a text.
+const (
+	credentialName  = `[\w-]*(?:password|passwd|secret|token|api[-_]?key)[\w-]*\\?["']? *[=:] *\\?["']?(?:bearer +)?`
+	credentialValue = `[^\s"'&,;\\]+`
+)
+
 var (
 	word = regexp.MustCompile(`[\pL\pN]+`)
 
-	credential = regexp.MustCompile(`(?i)\b((?:bearer|basic) +|[\w-]*(?:password|passwd|secret|token|api[-_]?key)[\w-]*\\?["']? *[=:] *\\?["']?(?:bearer +)?)[^\s"'&,;\\]+`)
+	credential      = regexp.MustCompile(`(?i)\b((?:bearer|basic) +|` + credentialName + `)` + credentialValue)
+	namedCredential = regexp.MustCompile(`(?i)\b(` + credentialName + `)` + credentialValue)
 )
 
 // Status returns the start of an error that weir itself wrote for an HTTP service or a command, such as "HTTP
@@ -34,9 +41,26 @@ func Status(text string) string {
 	return ""
 }
 
-// Secrets masks the logins of URLs, and values that are named as credentials.
+// Secrets masks the logins of URLs, and values that are named as credentials. It leaves a sentence
+// such as "invalid token: expired" alone.
 func Secrets(text string) string {
-	return credential.ReplaceAllString(brokerurl.Redact(text), "${1}"+Sign)
+	text = maskValues(credential, brokerurl.Redact(text))
+	// In "bearer token: abc" the first pass has taken the name for a value.
+	return maskValues(namedCredential, text)
+}
+
+// maskValues masks what follows the first group in each match of pattern.
+func maskValues(pattern *regexp.Regexp, text string) string {
+	var masked strings.Builder
+	done := 0
+	for _, match := range pattern.FindAllStringSubmatchIndex(text, -1) {
+		start, value, end := match[0], match[3], match[1]
+		if !isProse(text[:start], text[start:value], text[value:end]) {
+			masked.WriteString(text[done:value] + Sign)
+			done = end
+		}
+	}
+	return masked.String() + text[done:]
 }
 
 // Message masks Secrets, and each word of an error that is also in the message's body or in a header's value.

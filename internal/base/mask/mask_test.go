@@ -1,6 +1,8 @@
 package mask
 
 import (
+	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/weir/weir/broker"
@@ -23,5 +25,40 @@ func TestMessage(t *testing.T) {
 	}
 	if got := All("exit status 3: Zoë") + All("Zoë"); got != "exit status 3: ******" {
 		t.Errorf("All gave %q", got)
+	}
+}
+
+func TestSecretsLeavesSentencesAlone(t *testing.T) {
+	for _, text := range []string{
+		"basic plan has no SSO; invalid token: expired", "Basic authentication is off", "the bearer token is missing", "api_key: not found (token: Revoked.)",
+	} {
+		if got := Secrets(text); got != text {
+			t.Errorf("%s became %s", text, got)
+		}
+	}
+	for text, want := range map[string]string{
+		"token: swordfish": "token: ***", "basic hunter": "basic ***", "token: expired-7f": "token: ***", "token: eXpIrEd": "token: ***",
+		"password: expired": "password: ***", "token=expired": "token=***", `"token": "expired"`: `"token": "***"`,
+		"Authorization: Basic plan": "Authorization: Basic ***", "bad bearer token: abc": "bad bearer token: ***",
+	} {
+		if got := Secrets(text); got != want {
+			t.Errorf("%s became %s, not %s", text, got, want)
+		}
+	}
+}
+
+func TestNoSentenceUncoversASecret(t *testing.T) {
+	const secret = "swordfish"
+	pieces := []string{"basic ", "Bearer ", "token", "password", "api-key", ": ", ":", "=", " ", `"`, "; ", "plan", "expired", "not ", secret, secret}
+	r := rand.New(rand.NewPCG(1, 1))
+	for range 20_000 {
+		var text string
+		for range 2 + r.IntN(7) {
+			text += pieces[r.IntN(len(pieces))]
+		}
+		strict := credential.ReplaceAllString(text, "${1}"+Sign)
+		if got := Secrets(text); strings.Count(got, secret) > strings.Count(strict, secret) {
+			t.Fatalf("%s became %s, where masking every value gives %s", text, got, strict)
+		}
 	}
 }
