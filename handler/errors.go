@@ -9,21 +9,39 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/base/errtext"
 	"github.com/weir/weir/internal/member"
 )
 
 // ErrAway is wrapped by the error of an attempt that did not reach the service.
 var ErrAway = member.ErrHandlerAway
 
-// maxExplanation is how many bytes of a failing program's reply or output go into the error.
-const maxExplanation = 1024
+const (
+	// maxExplanation is how many bytes of a failing program's reply or output go into the error.
+	maxExplanation = 1024
 
-// explain returns an error that names a failure, and adds what the program said of it.
+	// maxSearched is how many are searched for the exception of a stack trace.
+	maxSearched = 64 << 10
+)
+
+// explain returns an error that names a failure, and adds the start of what the program said of it.
 func explain(failure string, output []byte) error {
-	if text := strings.TrimSpace(strings.ToValidUTF8(string(output), "?")); text != "" {
-		return fmt.Errorf("%s: %s", failure, text)
+	return explainWith(failure, output, output[:min(len(output), maxExplanation)])
+}
+
+// explainByEnd is explain for a program's standard error, whose end says why it has failed.
+func explainByEnd(failure string, output []byte) error {
+	return explainWith(failure, output, output[max(0, len(output)-maxExplanation):])
+}
+
+// explainWith quotes an excerpt of the output. If the output has a stack trace, its exception comes first.
+func explainWith(failure string, output, excerpt []byte) error {
+	exception := errtext.Exception(string(output[:min(len(output), maxSearched)]))
+	text := errtext.Headed(exception, strings.TrimSpace(string(excerpt)))
+	if text == "" {
+		return errors.New(failure)
 	}
-	return errors.New(failure)
+	return fmt.Errorf("%s: %s", failure, strings.ToValidUTF8(text, "?"))
 }
 
 // A taggedError reads like its cause. errors.Is and errors.As also find its tag, such as an outcome.

@@ -55,13 +55,17 @@ func hasBody(resp *http.Response) bool {
 func (h *HTTP) explanationOf(resp *http.Response) []byte {
 	var body []byte
 	if hasBody(resp) {
-		body, _ = io.ReadAll(io.LimitReader(resp.Body, int64(maxExplanation+h.secrets.longest)))
+		body, _ = io.ReadAll(io.LimitReader(resp.Body, int64(maxSearched+h.secrets.longest)))
 	}
 	if to := resp.Header.Get("Location"); resp.StatusCode/100 == 3 && len(body) == 0 && to != "" {
 		to, _, _ = strings.Cut(to, "?")
 		return h.secrets.mask("weir follows no redirect, and this one is to " + to)
 	}
-	return h.secrets.mask(string(body))
+	masked := h.secrets.mask(string(body))
+	if len(body) > maxSearched { // It may have been cut within a secret.
+		return masked[:max(0, len(masked)-h.secrets.longest)]
+	}
+	return masked
 }
 
 // retryAfter reads seconds or an HTTP date, and returns zero for anything else. It cuts a wait to weir.MaxDelay.

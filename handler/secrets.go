@@ -44,11 +44,8 @@ func secretsOf(req *http.Request, own http.Header) secrets {
 	return s
 }
 
-// mask returns the start of text, without secrets. It cuts after masking, so that it never splits one.
-func (s secrets) mask(text string) []byte {
-	text = s.replacer.Replace(text)
-	return []byte(text[:min(len(text), maxExplanation)])
-}
+// mask returns text without secrets. It must come before any cut, which could split one.
+func (s secrets) mask(text string) []byte { return []byte(s.replacer.Replace(text)) }
 
 // A maskedError has another text than its cause.
 type maskedError struct {
@@ -61,5 +58,6 @@ func (e maskedError) Unwrap() error { return e.cause }
 
 // maskError returns err without secrets in its text. An error of net/http quotes a reply that it cannot read.
 func (s secrets) maskError(err error) error {
-	return maskedError{strings.ToValidUTF8(string(s.mask(err.Error())), "?"), err}
+	text := s.mask(err.Error())
+	return maskedError{strings.ToValidUTF8(string(text[:min(len(text), maxExplanation)]), "?"), err}
 }
