@@ -35,6 +35,8 @@ const (
 	HeaderID        = "weir-id"
 	HeaderOrderKey  = "weir-order-key"
 	HeaderRenamed   = "weir-renamed"
+
+	HeaderAppVersion = "weir-app-version"
 )
 
 // SkippedError begins the stored HeaderError of a message that weir skip has made a dead letter.
@@ -44,6 +46,7 @@ const SkippedError = "skipped by command"
 const (
 	HeaderReplays       = "weir-replays"
 	HeaderFirstFailedAt = "weir-first-failed-at"
+	HeaderReplayID      = "weir-replay-id"
 )
 
 // HeaderRetry is on a replayed message while it is in a retry topic.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/lease"
 )
 
@@ -53,7 +54,7 @@ func (t table) saveHolds(ctx context.Context, holds []hold) error {
 				r, cause = h.refused, h.refused.refusal.Error()
 			}
 			values[i] = fmt.Sprintf("(%d, %d, ?, ?, ?, %d, %[4]s, %[4]s + (%d))", h.lane, r.seq, h.attempts, t.dialect.Now(), h.dueIn())
-			args = append(args, shown(r.topic, maxShownName), shown(string(r.key), maxShownName), shown(cause, maxShownError))
+			args = append(args, shown(r.topic, maxShownName), spell.Short(string(r.key), maxShownName), shown(cause, maxShownError))
 		}
 		statement := t.upsert("weir_outbox_held (lane, seq, topic, msg_key, error, attempts, since_ms, due_ms)", strings.Join(values, ", "),
 			"lane", "seq", "topic", "msg_key", "error", "attempts", "due_ms")

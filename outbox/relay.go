@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/logqueue"
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/lease"
 	"github.com/weir/weir/lease/sqllease"
 	"github.com/weir/weir/sqldb"
@@ -180,7 +181,7 @@ func (r *Relay) recordRefusals(holds []hold) {
 	}
 	r.refusedAt = time.Now()
 	r.log.Warn("an event is refused, and its key is held; weir status --outbox lists such keys", "seq", h.refused.seq,
-		"topic", shown(h.refused.topic, maxShownName), "key", shown(string(h.refused.key), maxShownName), "attempts", h.attempts,
+		"topic", shown(h.refused.topic, maxShownName), "key", spell.Short(string(h.refused.key), maxShownName), "attempts", h.attempts,
 		"more_keys", len(holds)-1, "cause", h.refused.refusal)
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/mask"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/spell"
 )
 
 const (
@@ -126,7 +127,7 @@ func text(s string) string { return strings.ToValidUTF8(plain.Cut(s, maxText), "
 func (t *tracer) attributesOf(m *weir.Message) []attribute.KeyValue {
 	attrs := []attribute.KeyValue{semconv.MessagingMessageBodySize(len(m.Value)), attribute.Int("weir.attempt", m.Attempt)}
 	if m.ID != "" {
-		attrs = append(attrs, semconv.MessagingMessageID(text(m.ID)))
+		attrs = append(attrs, semconv.MessagingMessageID(spell.Short(m.ID, maxText)))
 	}
 	if route, ok := m.Property(broker.RoutingKey); ok {
 		attrs = append(attrs, semconv.MessagingRabbitMQDestinationRoutingKey(text(string(route))))
@@ -135,7 +136,7 @@ func (t *tracer) attributesOf(m *weir.Message) []attribute.KeyValue {
 		attrs = append(attrs, semconv.MessagingKafkaOffset(int(m.Offset)))
 	}
 	if t.system == "kafka" && m.Key != nil {
-		attrs = append(attrs, semconv.MessagingKafkaMessageKey(text(string(m.Key))))
+		attrs = append(attrs, semconv.MessagingKafkaMessageKey(spell.Short(string(m.Key), maxText)))
 	}
 	return attrs
 }

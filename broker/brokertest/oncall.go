@@ -55,7 +55,7 @@ func replayIsFaithful(t *testing.T, f *fixture) {
 	got := inbox.Await(t, 3)
 	text := func(m *weir.Message) string {
 		headers := slices.DeleteFunc(m.Headers, func(h broker.Header) bool {
-			return h.Name == broker.HeaderReplays || h.Name == broker.HeaderFirstFailedAt
+			return h.Name == broker.HeaderReplays || h.Name == broker.HeaderFirstFailedAt || h.Name == broker.HeaderReplayID
 		})
 		return fmt.Sprintf("%s %d %d %s %q %q %q %v %#v %q", m.Topic, m.Partition, m.Offset, m.ID, m.Key, m.BrokerKey, m.Value, m.Time.UTC(), headers, m.Properties)
 	}

@@ -46,6 +46,9 @@ type dlqFlags struct {
 	// These are set by withClient.
 	bar     *progressBar
 	monitor *status.Monitor
+
+	// onNoGroup, if set, is called in place of the subcommand when the broker does not know the group.
+	onNoGroup func(cmd *cobra.Command, monitor *status.Monitor, cause error) error
 }
 
 // addFlags defines the flags that name the group, and those that filter its dead letters.
@@ -55,12 +58,15 @@ func (d *dlqFlags) addFlags(flags *pflag.FlagSet) {
 	f := &d.filter
 	parseTime := func(text string) (time.Time, error) { return config.ParseTime(text, time.Now()) }
 	parseReason := config.OneOf("exhausted", "permanent", "invalid", "crash", "too-early", "skipped", "expired", "rejected", "maxlen", "delivery_limit", "unknown")
-	config.Define(flags, &f.Key, parseKey, "key", "key", "", "only the dead letters of this key")
+	config.Define(flags, &f.Key, parseKey, "key", "key", "", "only the dead letters of this key, as weir shows it")
+	addKeyPartFlag(flags, &f.KeyPart, "only those whose key has")
+	config.Define(flags, &f.Version, nonEmpty("to pick all"), "app-version", "text", "", "only those that failed on members with this --app-version, or '(none)'")
+	flags.BoolVar(&f.Replayed, "replayed", false, "only those that were replayed, and have failed again")
 	config.Define(flags, &f.Reason, parseReason, "reason", "reason", "", "only those with this reason: exhausted, permanent, invalid, crash, too-early or skipped, or one of RabbitMQ's own, such as expired")
 	config.Define(flags, &f.Error, nonEmpty("to pick all"), "error", "text", "", "only those whose error has this text")
 	config.Define(flags, &f.Since, parseTime, "since", "time", "", "only those that failed since then, such as '2026-03-01 14:00' or 2h (ago)")
 	config.Define(flags, &f.Until, parseTime, "until", "time", "", "only those that had failed by then")
-	config.CommandLineOnly(flags, "key", "reason", "error", "since", "until")
+	config.CommandLineOnly(flags, "key", "app-version", "replayed", "reason", "error", "since", "until")
 }
 
 var letterID = regexp.MustCompile(`^[0-9a-fA-F]{6,12}$`)
@@ -69,6 +75,9 @@ var letterID = regexp.MustCompile(`^[0-9a-fA-F]{6,12}$`)
 func (d *dlqFlags) withClient(run func(*cobra.Command, *dlq.Client) error) func(*cobra.Command, []string) error {
 	open := d.withMonitor(func(cmd *cobra.Command, monitor *status.Monitor) error {
 		topics, err := withTimeout(cmd.Context(), monitor.DeadLetterSources)
+		if errors.Is(err, status.ErrNoGroup) && d.onNoGroup != nil {
+			return d.onNoGroup(cmd, monitor, err)
+		}
 		if err != nil {
 			return err
 		}
@@ -102,6 +111,7 @@ func dlqListCommand() *cobra.Command {
 	var d dlqFlags
 	var all bool
 	opts := dlq.ListOptions{Latest: 20}
+	d.onNoGroup = d.listUnknownGroup
 	cmd := &cobra.Command{
 		Use:     "list [flags]",
 		Aliases: []string{"ls"},
@@ -118,6 +128,9 @@ or purged are left out. After 5 s it shows what it has read so far, and says so.
 			if err != nil {
 				return err
 			}
+			if listing.Missing != nil {
+				return d.printNoLetters(cmd, listing.Missing, listing.Missing.Error())
+			}
 			if d.asJSON {
 				return plain.JSON(cmd.OutOrStdout(), listing)
 			}
@@ -128,9 +141,31 @@ or purged are left out. After 5 s it shows what it has read so far, and says so.
 	flags := cmd.Flags()
 	d.addFlags(flags)
 	config.Define(flags, &opts.Latest, config.ParseCount, "limit", "N", strconv.Itoa(opts.Latest), "how many of the latest dead letters to list, below the errors")
+	config.Define(flags, &opts.After, nonEmpty("to list the latest"), "after", "place", "", "list the dead letters that follow an earlier list, whose last line has the place")
+	config.CommandLineOnly(flags, "after")
 	flags.BoolVar(&all, "all", false, "read all dead letters, however long that takes")
 	addJSONFlag(flags, &d.asJSON)
 	return cmd
+}
+
+// listUnknownGroup lists the dead letters of a group of which no member has run. A name that is close to
+// another group's is more likely mistyped, so that fails with cause.
+func (d *dlqFlags) listUnknownGroup(cmd *cobra.Command, monitor *status.Monitor, cause error) error {
+	groups := listGroups(cmd.Context(), monitor.Target)
+	if groupMeant(monitor.Group, groups) != "" {
+		return cause
+	}
+	return d.printNoLetters(cmd, nil, fmt.Sprintf("the broker knows no group %q; if a member has run, check the name, or add --topic", monitor.Group))
+}
+
+// printNoLetters prints an empty list, and on standard error why there can be no dead letter.
+func (d *dlqFlags) printNoLetters(cmd *cobra.Command, missing dlq.MissingError, why string) error {
+	defer printLine(cmd.ErrOrStderr(), plain.Text(why))
+	if d.asJSON {
+		return plain.JSON(cmd.OutOrStdout(), dlq.Empty(missing))
+	}
+	printLine(cmd.OutOrStdout(), "0 dead letters")
+	return nil
 }
 
 func dlqShowCommand() *cobra.Command {
@@ -287,6 +322,9 @@ func (c *dlqChange) run(cmd *cobra.Command, client *dlq.Client) (err error) {
 		if result.Listing, err = client.List(cmd.Context(), c.filter, dlq.ListOptions{}); err != nil {
 			return err
 		}
+		if result.Missing != nil {
+			return result.Missing
+		}
 		preview(result.Listing)
 		if result.Count == 0 {
 			return c.checkIDs(&result)
@@ -295,7 +333,7 @@ func (c *dlqChange) run(cmd *cobra.Command, client *dlq.Client) (err error) {
 			return nil
 		}
 		// The user has agreed to this listing, and not to the messages that have failed since.
-		c.filter.Until = result.LastFailure()
+		c.filter.Until = result.LastFailure
 		preview = func(dlq.Listing) {}
 	}
 	result, err = c.apply(client, cmd.Context(), c.filter, preview)
@@ -326,7 +364,7 @@ func (c *dlqChange) prepareCorrection(ctx context.Context, client *dlq.Client) (
 
 // checkIDs fails if fewer letters were found than ids were given.
 func (c *dlqChange) checkIDs(r *dlq.Result) error {
-	if missing := int64(len(c.filter.IDs)) - r.Count; missing > 0 {
+	if missing := int64(len(c.filter.IDs)) - r.Letters(); missing > 0 {
 		return fmt.Errorf("%s matched no dead letter; it may have been replayed or purged", plain.Count(missing, "id"))
 	}
 	return nil
@@ -343,8 +381,8 @@ func (c *dlqChange) report(out io.Writer, r *dlq.Result, err error) error {
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
 	}
-	if err != nil && r.Done > 0 && r.Done < r.Count {
-		return fmt.Errorf("%w\n%d are left; the same command goes on with those", err, r.Count-r.Done)
+	if err != nil && r.Done > 0 && r.Done < r.Letters() {
+		return fmt.Errorf("%w\n%d are left; the same command goes on with those", err, r.Letters()-r.Done)
 	}
 	return err
 }

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"encoding/base64"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -11,10 +11,14 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/ops/dlq"
 )
 
-const maxErrorsShown = 20
+const (
+	maxErrorsShown   = 20
+	maxVersionsShown = 10
+)
 
 func localTime(t time.Time) string {
 	if t.IsZero() {
@@ -27,13 +31,14 @@ func printListing(out io.Writer, client *dlq.Client, l *dlq.Listing) {
 	heading := plain.Count(l.Count, "dead letter") + " in " + plain.Text(strings.Join(client.Destinations(), ", "))
 	if !l.Complete {
 		heading += fmt.Sprintf(", among the first %s of %s; --all reads the rest", humanize.Comma(l.Read), humanize.Comma(l.Total))
-	} else if l.Count < l.Total {
+	} else if l.Letters() < l.Total {
 		heading += ", of " + humanize.Comma(l.Total) + " that are there"
 	}
 	printLine(out, heading)
 	if l.Count == 0 {
 		return
 	}
+	printSentences(out, listingNotes(l))
 	var groups [][]string
 	for _, group := range l.Errors[:min(len(l.Errors), maxErrorsShown)] {
 		groups = append(groups, []string{humanize.Comma(group.Count), group.Reason, localTime(group.First), localTime(group.Last), group.Pattern})
@@ -45,25 +50,52 @@ func printListing(out io.Writer, client *dlq.Client, l *dlq.Listing) {
 	if len(l.Latest) > 0 {
 		_, _ = io.WriteString(out, letterTable(l.Latest, client.HasSeveralTopics()))
 	}
+	if l.Next != "" {
+		printLine(out, "For older ones, add --after "+l.Next)
+	}
 }
 
-// letterTable returns a table of dead letters.
+// listingNotes returns sentences on the repeats, the replays and the versions, where a listing has any.
+func listingNotes(l *dlq.Listing) (notes []string) {
+	if l.Repeats > 0 {
+		notes = append(notes, "Not counted: "+plain.Count(l.Repeats, "further letter")+" of the same messages.")
+	}
+	if l.FailedAgain > 0 {
+		notes = append(notes, "Replayed before, and failed again: "+humanize.Comma(l.FailedAgain)+".")
+	}
+	if !slices.ContainsFunc(l.Versions, func(v dlq.VersionCount) bool { return v.Version != "" }) {
+		return notes
+	}
+	var counts []string
+	for _, v := range l.Versions[:min(len(l.Versions), maxVersionsShown)] {
+		counts = append(counts, humanize.Comma(v.Count)+" from "+cmp.Or(v.Version, spell.None))
+	}
+	if len(l.Versions) > maxVersionsShown {
+		counts = append(counts, "and more, which --json has")
+	}
+	return append(notes, "By version: "+strings.Join(counts, ", "))
+}
+
+// letterTable returns a table of dead letters, with their versions if any has one.
 func letterTable(letters []dlq.Letter, withTopics bool) string {
-	const topicColumn = 2
-	head := []string{"ID", "FAILED", "KEY", "REASON", "ATTEMPTS", "ERROR"}
-	if withTopics {
-		head = slices.Insert(head, topicColumn, "TOPIC")
+	withVersions := slices.ContainsFunc(letters, func(l dlq.Letter) bool { return l.Version != "" })
+	row := func(id, failed, topic, key, version string, rest ...string) []string {
+		cells := []string{id, failed}
+		if withTopics {
+			cells = append(cells, topic)
+		}
+		cells = append(cells, key)
+		if withVersions {
+			cells = append(cells, version)
+		}
+		return append(cells, rest...)
 	}
 	var rows [][]string
-	for _, letter := range letters {
-		line, _, _ := strings.Cut(letter.Error, "\n")
-		row := []string{letter.ID, localTime(letter.FailedAt), plain.Cut(letter.Key, 40), letter.Reason, fmt.Sprint(letter.Attempts), plain.Cut(line, 80)}
-		if withTopics {
-			row = slices.Insert(row, topicColumn, letter.Topic)
-		}
-		rows = append(rows, row)
+	for _, l := range letters {
+		key := cmp.Or(spell.Shorten(l.Key, 40), spell.None)
+		rows = append(rows, row(l.ID, localTime(l.FailedAt), l.Topic, key, l.Version, l.Reason, fmt.Sprint(l.Attempts), plain.Cut(l.ErrorLine, 80)))
 	}
-	return plain.Table(head, rows)
+	return plain.Table(row("ID", "FAILED", "TOPIC", "KEY", "VERSION", "REASON", "ATTEMPTS", "ERROR"), rows)
 }
 
 func printLetter(out io.Writer, l *dlq.Detail) {
@@ -72,8 +104,8 @@ func printLetter(out io.Writer, l *dlq.Detail) {
 		from += fmt.Sprintf(", partition %d, offset %d", l.Partition, l.Offset)
 	}
 	rows := [][]string{
-		{"Id", l.ID}, {"From", from}, {"Key", l.Key}, {"Message id", l.MessageID}, {"Failed", withZone(l.FailedAt.Local())},
-		{"Reason", l.Reason}, {"Attempts", fmt.Sprint(l.Attempts)}, {"Replays", fmt.Sprint(l.Replays)},
+		{"Id", l.ID}, {"From", from}, {"Key", cmp.Or(l.Key, spell.None)}, {"Message id", l.MessageID}, {"Failed", withZone(l.FailedAt.Local())},
+		{"Version", l.Version}, {"Reason", l.Reason}, {"Attempts", fmt.Sprint(l.Attempts)}, {"Replays", fmt.Sprint(l.Replays)},
 	}
 	rows = append(rows, fieldRows(l.Properties, l.Headers)...)
 	printLine(out, plain.Table(nil, rows)+"\nError\n"+indented(l.Error)+"\n\nBody\n"+contentText(&l.Content))
@@ -91,10 +123,10 @@ func contentText(c *dlq.Content) string {
 // fieldRows returns a table's rows for a message's properties and headers.
 func fieldRows(properties, headers []dlq.Field) (rows [][]string) {
 	for _, f := range properties {
-		rows = append(rows, []string{"Property " + plain.Cut(f.Name, 60), printable(f.Value, f.ValueBase64)})
+		rows = append(rows, []string{"Property " + plain.Cut(f.Name, 60), f.Shown})
 	}
 	for _, f := range headers {
-		rows = append(rows, []string{"Header " + plain.Cut(f.Name, 60), printable(f.Value, f.ValueBase64)})
+		rows = append(rows, []string{"Header " + plain.Cut(f.Name, 60), f.Shown})
 	}
 	return rows
 }
@@ -108,7 +140,7 @@ func printable(text *string, binary []byte) string {
 	case text != nil:
 		return *text
 	case binary != nil:
-		return "base64:" + base64.StdEncoding.EncodeToString(binary)
+		return spell.Base64(string(binary))
 	}
-	return "(none)"
+	return spell.None
 }

@@ -57,7 +57,7 @@ func (k *keysFlags) addRefFlag(flags *pflag.FlagSet) {
 }
 
 // takeKey is a subcommand's Args, which takes the key for the filter if one is given.
-func (k *keysFlags) takeKey(_ *cobra.Command, args []string) error {
+func (k *keysFlags) takeKey(_ *cobra.Command, args []string) (err error) {
 	switch {
 	case len(args) == 0:
 		return nil
@@ -66,8 +66,7 @@ func (k *keysFlags) takeKey(_ *cobra.Command, args []string) error {
 	case args[0] == "":
 		return errors.New("the key is empty; the messages that have no key are called '(none)'")
 	}
-	key, err := keys.Parse(args[0])
-	k.filter.Key = &key
+	k.filter.Key, err = parseKey(args[0])
 	return err
 }
 
@@ -112,6 +111,7 @@ a member's memory is listed once weir status calls it stuck.`,
 	flags := cmd.Flags()
 	k.addFlags(flags)
 	k.addFilterFlags(flags)
+	addKeyPartFlag(flags, &k.filter.KeyPart, "only the keys that have")
 	config.Define(flags, &limit, config.ParseCount, "limit", "N", strconv.Itoa(limit), "how many keys to list, below the errors")
 	return cmd
 }
@@ -248,6 +248,12 @@ func (c *keysChange) run(cmd *cobra.Command, client *keys.Client) error {
 	result.Done = &done
 	printSentences(out, done.Summary)
 	return err
+}
+
+// addKeyPartFlag defines --key-part. picks begins its help.
+func addKeyPartFlag(flags *pflag.FlagSet, part *string, picks string) {
+	config.Define(flags, part, nonEmpty("to pick all"), "key-part", "text", "", picks+" this text, or in a binary key these hexadecimal digits")
+	config.CommandLineOnly(flags, "key-part")
 }
 
 func addBodyFlag(flags *pflag.FlagSet, file *string) {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -40,9 +39,9 @@ func noKeyFound(others int64) string {
 	case 0:
 		return "No waiting key was found."
 	case 1:
-		return "1 other key waits, and it does not match. weir keys list with no --error or --tenant shows it."
+		return "1 other key waits, and it does not match. weir keys list with no filter shows it."
 	}
-	return humanize.Comma(others) + " other keys wait, and none matches. weir keys list with no --error or --tenant shows them."
+	return humanize.Comma(others) + " other keys wait, and none matches. weir keys list with no filter shows them."
 }
 
 // whereKept says how many keys of a listing are parked.
@@ -91,10 +90,9 @@ func keyTable(listed []keys.Key) string {
 	}
 	var rows [][]string
 	for _, k := range listed {
-		line, _, _ := strings.Cut(k.Error, "\n")
 		row := []string{
 			plain.Word(k.Key), k.ShownTopic(), fmt.Sprint(k.Partition), string(k.State), localTime(k.Since),
-			humanize.Comma(k.Messages), fmt.Sprint(k.Attempts), nextAttempt(&k), plain.Cut(line, 80),
+			humanize.Comma(k.Messages), fmt.Sprint(k.Attempts), nextAttempt(&k), plain.Cut(k.ErrorLine, 80),
 		}
 		if hasTenants {
 			row = slices.Insert(row, 1, k.Tenant)

@@ -87,18 +87,32 @@ func (m *monitorFlags) withMonitor(run func(*cobra.Command, *status.Monitor) err
 // It is empty if the broker does not list them.
 func groupHint(ctx context.Context, t status.Target) string {
 	const maxListed = 20
-	describer, ok := t.Broker.(ops.GroupDescriber)
-	if !ok {
-		return ""
-	}
-	groups, _ := withTimeout(ctx, describer.Groups) // It is only a hint.
+	groups := listGroups(ctx, t)
 	if len(groups) == 0 {
 		return ""
 	}
-	if meant := suggest.Closest(t.Group, groups); t.Group != "" && meant != "" && meant != t.Group {
+	if meant := groupMeant(t.Group, groups); meant != "" {
 		return fmt.Sprintf("\ndid you mean %q?", meant)
 	}
 	return "\nthe broker has " + plain.Count(len(groups), "group") + ": " + plain.Text(strings.Join(groups[:min(len(groups), maxListed)], ", "))
+}
+
+// listGroups returns the broker's groups, if it lists them.
+func listGroups(ctx context.Context, t status.Target) []string {
+	describer, ok := t.Broker.(ops.GroupDescriber)
+	if !ok {
+		return nil
+	}
+	groups, _ := withTimeout(ctx, describer.Groups) // They are only for a hint.
+	return groups
+}
+
+// groupMeant returns the one of groups for which name may be a typing error, or "".
+func groupMeant(name string, groups []string) string {
+	if meant := suggest.Closest(name, groups); name != "" && meant != name {
+		return meant
+	}
+	return ""
 }
 
 // noteWidenedTopic says so if --topic stands for more topics than it names. It keeps out of the output, which may be JSON.

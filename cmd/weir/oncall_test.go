@@ -24,6 +24,8 @@ func TestWrongUsageOnCall(t *testing.T) {
 		"keys":                                                   "give list",
 		"keys show" + group:                                      "give one key",
 		"keys show" + group + "base64:!":                         "is not base64",
+		"dlq purge" + group + "--key base64:!":                   "is not base64",
+		"skip" + group + "--id base64:!":                         "is not base64",
 		"keys retry" + group + "a b":                             "give one key",
 		"keys retry" + group + "k --body /no/such":               "takes a file",
 		"keys retry" + group + "k --body -":                      "body is empty",

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/config"
 	"github.com/weir/weir/internal/ops/peek"
 )
@@ -104,7 +105,7 @@ func printPeeked(out io.Writer, msgs []peek.Message) {
 		if m.Time != nil {
 			heading += ", " + localTime(*m.Time)
 		}
-		rows := [][]string{{"  Key", printable(m.Key, m.KeyBase64)}, {"  Verdict", verdictText(&m)}}
+		rows := [][]string{{"  Key", spell.Shorten(m.ShownKey, maxPeekedText)}, {"  Verdict", verdictText(&m)}}
 		for _, row := range fieldRows(nil, m.Headers) {
 			rows = append(rows, []string{"  " + row[0], plain.Cut(row[1], maxPeekedText)})
 		}

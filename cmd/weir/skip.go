@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/config"
 	"github.com/weir/weir/internal/ops/skip"
 	"github.com/weir/weir/internal/ops/status"
@@ -35,10 +36,10 @@ With --invalid, end a hold on messages that cannot be decoded or filtered.`,
 	}
 	flags := cmd.Flags()
 	s.addFlags(flags)
-	config.Define(flags, &s.selector.Key, parseKey, "key", "key", "", "the message's key")
+	config.Define(flags, &s.selector.Key, parseKey, "key", "key", "", "the message's key, as weir status shows it")
 	flags.Int32Var(&s.selector.Partition, "partition", skip.Any, "the message's partition")
 	flags.Int64Var(&s.selector.Offset, "offset", skip.Any, "the message's offset")
-	config.Define(flags, &s.selector.ID, config.ParseText, "id", "id", "", "the message's id, as weir status --json shows it")
+	config.Define(flags, &s.selector.ID, parseID, "id", "id", "", "the message's id, as weir status --json shows it")
 	// The help shows no default that is "0", and -1 would only puzzle.
 	flags.Lookup("partition").DefValue = "0"
 	flags.Lookup("offset").DefValue = "0"
@@ -52,7 +53,17 @@ With --invalid, end a hold on messages that cannot be decoded or filtered.`,
 }
 
 // parseKey returns a pointer, so that an empty key differs from no --key at all.
-func parseKey(text string) (*string, error) { return &text, nil }
+func parseKey(text string) (*string, error) {
+	_, err := spell.Parse(text)
+	return &text, err
+}
+
+func parseID(text string) (string, error) {
+	if _, err := spell.Parse(text); err != nil {
+		return "", err
+	}
+	return config.ParseText(text)
+}
 
 func (s *skipFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
 	if s.invalid {

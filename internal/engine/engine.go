@@ -97,7 +97,7 @@ func New(cfg Config) *Engine {
 		totals:      newTotals(cfg.Topics),
 		deadLetters: deadletter.NewStore(deadletter.Config{
 			Broker: cfg.Broker, Group: cfg.Subscription.Group, Topics: cfg.Topics, CountedAs: cfg.countedAs,
-			DestinationOf: cfg.DeadLetterOf, KeyIsReplaced: cfg.Key != nil, Logger: log.Throttled,
+			DestinationOf: cfg.DeadLetterOf, KeyIsReplaced: cfg.Key != nil, AppVersion: cfg.Member.Version, Logger: log.Throttled,
 		}),
 	}
 	e.cfg.Scheduler.Original = e.original

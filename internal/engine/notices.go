@@ -37,15 +37,15 @@ func logNotice(log *slog.Logger, n sched.Notice) {
 			"in", n.Wait.Round(time.Second), "due", time.Now().Add(n.Wait).UTC().Format(time.RFC3339))
 	case sched.ParkingBegan:
 		log.Info("keys are parked in the broker while they wait, so that other keys go on; weir keys list shows them",
-			"topic", n.Topic, "partition", n.Partition, "key", logs.Cut(n.Key, logs.MaxKey))
+			"topic", n.Topic, "partition", n.Partition, "key", logs.Key(n.Key))
 	case sched.ParkingEnded:
 		log.Info("no key is parked any more", "topic", n.Topic, "partition", n.Partition)
 	case sched.ParkedUnreadable:
 		log.Error("a parked message cannot be read, so its key is held; weir keys dead-letter lets the key go on without it",
-			"topic", n.Topic, "partition", n.Partition, "key", logs.Cut(n.Key, logs.MaxKey), "error", n.Cause)
+			"topic", n.Topic, "partition", n.Partition, "key", logs.Key(n.Key), "error", n.Cause)
 	case sched.ParkedGivenUp:
 		log.Error("a key goes on without parked messages that cannot be read, as an operator has asked",
-			"topic", n.Topic, "partition", n.Partition, "key", logs.Cut(n.Key, logs.MaxKey), "messages", n.Count)
+			"topic", n.Topic, "partition", n.Partition, "key", logs.Key(n.Key), "messages", n.Count)
 	case sched.ParkedMayBeLost:
 		log.Error("the last owner left parked keys, and their log is gone or turned off; messages that were in it are not handled",
 			"topic", n.Topic, "partition", n.Partition)

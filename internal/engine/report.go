@@ -139,7 +139,7 @@ func (r *reporter) hotKeys() (hot []member.HotKey) {
 	for _, l := range r.engine.loop.sched.LongestLanes(maxHotKeys) {
 		info := r.engine.claims.byID[l.Claim].info
 		hot = append(hot, member.HotKey{
-			Topic: info.Topic, Partition: info.Partition, Key: logs.Cut(l.Key, logs.MaxKey), Whole: l.IsPartition, Waiting: l.Size, Fails: l.Fails,
+			Topic: info.Topic, Partition: info.Partition, Key: logs.Key(l.Key), Whole: l.IsPartition, Waiting: l.Size, Fails: l.Fails,
 		})
 	}
 	return hot
@@ -228,7 +228,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 		}
 		s := member.Stuck{
 			Topic: c.info.Topic, Partition: c.info.Partition, Offset: p.Offset, Serial: p.Serial,
-			Key: logs.Cut(p.Key, logs.MaxKey), ID: logs.Cut(p.ID, logs.MaxKey),
+			Key: logs.Key(p.Key), ID: logs.Key(p.ID),
 			State: state, Since: e.clock.wallTime(p.Since).UTC(), Attempt: p.Attempt, Error: r.errorOfSerial[p.Serial],
 			Behind: p.Behind, SingledOut: p.SingledOut, Unordered: p.Unordered,
 			Name: []byte(p.Key), Tenant: p.Tenant.String(), Parked: p.Parked, Stopped: p.Stopped,
@@ -263,7 +263,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 				continue
 			}
 			m := &w.originals.msgs[i]
-			p.Key = string(m.Key[:min(len(m.Key), 2*logs.MaxKey)])
+			p.Key = string(m.Key[:min(len(m.Key), parking.MaxName)])
 			p.ID = m.ID
 			p.Topic = m.Topic
 			p.Offset = m.Offset

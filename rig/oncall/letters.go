@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/ops/dlq"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/verify/history"
@@ -48,7 +49,8 @@ func (s *Shop) CheckReplay(n int64) {
 }
 
 func deadLetters(s *Shop) {
-	s.Expect(1, "dlq list", "check the names")
+	s.Expect(0, "dlq list", "0 dead letters", "check the names")
+	s.Expect(1, "dlq replay", "check the names")
 	s.Publish(Orders(100, 10, Order{Status: 422, TakeMS: 2})...)
 	s.Member("one")
 	s.Member("two")
@@ -78,7 +80,7 @@ func hostileText(s *Shop) {
 	letter := JSON[dlq.Detail](s, "dlq", "show", JSON[dlq.Listing](s, "dlq", "list").Latest[0].ID)
 	var order Order
 	testkit.Must(s.T, json.Unmarshal([]byte(*letter.Body), &order))
-	testkit.Equal(s.T, "the keys and the body, in JSON", [3]string{now.Stuck[0].Key, letter.Key, order.Note}, [3]string{hostile + "2", hostile, hostile})
+	testkit.Equal(s.T, "the keys and the body, in JSON", [3]string{now.Stuck[0].Key, letter.Key, order.Note}, [3]string{spell.Bytes(hostile + "2"), spell.Bytes(hostile), hostile})
 
 	for _, args := range []string{"status", "status --json", "skip", "dlq list", "dlq list --json", "dlq show " + letter.ID, "dlq export", "dlq export --format csv", "dlq replay"} {
 		text := s.Expect(0, args, "img src=x")

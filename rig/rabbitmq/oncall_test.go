@@ -83,7 +83,7 @@ func TestReplayKeepsItsRouteAndReachesNoOtherQueue(t *testing.T) {
 			texts := map[string]int{}
 			for _, m := range inbox.Await(t, 40) {
 				m.Headers = slices.DeleteFunc(m.Headers, func(h broker.Header) bool {
-					return h.Name == broker.HeaderReplays || h.Name == broker.HeaderFirstFailedAt
+					return h.Name == broker.HeaderReplays || h.Name == broker.HeaderFirstFailedAt || h.Name == broker.HeaderReplayID
 				})
 				texts[fmt.Sprintf("%d %s %s %#v %q", m.Partition, m.Key, m.Value, m.Headers, m.Properties)]++
 			}

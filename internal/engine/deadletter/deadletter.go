@@ -30,6 +30,9 @@ type Config struct {
 	Topics        []string
 	DestinationOf func(topic string) string
 
+	// AppVersion is the version of the user's handler, or empty.
+	AppVersion string
+
 	// CountedAs returns the name in Topics that stands for a topic, which may be a pattern's.
 	CountedAs func(topic string) string
 
@@ -141,6 +144,7 @@ func (s *Store) compose(letter *sched.DeadLetter) broker.Message {
 	add(broker.HeaderAttempts, strconv.Itoa(letter.Attempts))
 	add(broker.HeaderFailedAt, time.Now().UTC().Format(time.RFC3339Nano))
 	add(broker.HeaderGroup, s.cfg.Group)
+	add(broker.HeaderAppVersion, s.cfg.AppVersion)
 	add(broker.HeaderTopic, m.Topic)
 	add(broker.HeaderRenamed, renamed(s.cfg.Broker.Traits().Names))
 	if m.Offset >= 0 {
@@ -162,9 +166,10 @@ func (s *Store) compose(letter *sched.DeadLetter) broker.Message {
 		}
 	}
 
-	// When dead letters are consumed and fail again, the new headers replace the old.
+	// When dead letters are consumed and fail again, the new headers replace the old. An earlier failure's
+	// version goes even if this member has none.
 	kept := slices.DeleteFunc(slices.Clone(m.Headers), func(h broker.Header) bool {
-		return slices.ContainsFunc(added, func(a broker.Header) bool { return a.Name == h.Name })
+		return h.Name == broker.HeaderAppVersion || slices.ContainsFunc(added, func(a broker.Header) bool { return a.Name == h.Name })
 	})
 	return broker.Message{Key: key, Value: m.Value, Headers: append(kept, added...), Properties: m.Properties}
 }

@@ -7,9 +7,11 @@ import (
 	"strings"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/errtext"
+	"github.com/weir/weir/internal/base/spell"
 )
 
-// These are the most bytes that are shown of a key or id, and of an error.
+// These are the most characters that are shown of a key or id, and the most bytes of an error.
 const (
 	MaxKey   = 128
 	MaxError = 2048
@@ -23,18 +25,21 @@ func Cut(s string, limit int) string {
 	return strings.ToValidUTF8(s[:limit-len("...")], "?") + "..."
 }
 
+// Key returns a key or an id as the log and the member's report show it.
+func Key(b string) string { return spell.Short(b, MaxKey) }
+
 // PanicError returns an error with the value and the stack of a panic. It is for the deferred call that has recovered r.
 func PanicError(r any) error { return fmt.Errorf("panic: %v\n%s", r, debug.Stack()) }
 
-// ErrorText returns the text of a user's error, cut to MaxError. It survives an Error method that
-// panics, as that of a nil pointer may.
+// ErrorText returns the text of a user's error, cut to MaxError, with the line that names it first.
+// It survives an Error method that panics, as that of a nil pointer may.
 func ErrorText(err error) (text string) {
 	defer func() {
 		if r := recover(); r != nil {
 			text = Cut(PanicError(r).Error(), MaxError)
 		}
 	}()
-	return Cut(err.Error(), MaxError)
+	return Cut(errtext.Lead(err.Error()), MaxError)
 }
 
 // A HandlerError is a handler's error as a value in a log line. It may repeat the message's body, so it
@@ -56,12 +61,12 @@ func Where(m *broker.Message) slog.Attr {
 	if m.Offset >= 0 {
 		attrs = append(attrs, slog.Int("partition", int(m.Partition)), slog.Int64("offset", m.Offset))
 	} else if m.ID != "" {
-		attrs = append(attrs, slog.String("id", Cut(m.ID, MaxKey)))
+		attrs = append(attrs, slog.String("id", Key(m.ID)))
 	} else if route, ok := m.Property(broker.RoutingKey); ok {
-		attrs = append(attrs, slog.String("routing_key", string(route)))
+		attrs = append(attrs, slog.String("routing_key", Key(string(route))))
 	}
 	if len(m.Key) > 0 {
-		attrs = append(attrs, slog.String("key", Cut(string(m.Key), MaxKey)))
+		attrs = append(attrs, slog.String("key", Key(string(m.Key))))
 	}
 	return slog.GroupAttrs("", attrs...)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/field"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/member"
 )
 
@@ -93,8 +94,12 @@ func (p *identityPart) check(original, corrected []byte) error {
 	if isSame || !isKnown {
 		return nil
 	}
+	former := p.reported
+	if original != nil {
+		former = spell.Short(string(want), maxShownValue)
+	}
 	return fmt.Errorf("the corrected body has the %s %s by %s, and the message has %s",
-		p.name, plain.Name(plain.Cut(string(got), maxShownValue)), flag, plain.Name(plain.Cut(string(want), maxShownValue)))
+		p.name, plain.Name(spell.Short(string(got), maxShownValue)), flag, plain.Name(former))
 }
 
 // formerValue returns what the message has before the correction. It has nothing if the lack of the field is what is corrected.
@@ -106,10 +111,8 @@ func (p *identityPart) formerValue(take weir.Field, original []byte) (value []by
 	return value, err == nil
 }
 
-// isReportedAs reports whether a member's report may have this text for a value. A report has "?" for
-// bytes that are not UTF-8, and ends a long value in "...", perhaps in the middle of a character.
+// isReportedAs reports whether a member's report may have this spelling for a value.
 func isReportedAs(value []byte, reported string) bool {
-	text := strings.ToValidUTF8(string(value), "?")
-	start, isCut := strings.CutSuffix(reported, "...")
-	return text == reported || isCut && len(text) > len(reported) && strings.HasPrefix(text, strings.TrimSuffix(start, "?"))
+	name, err := spell.Parse(reported)
+	return err == nil && name.Matches(string(value))
 }

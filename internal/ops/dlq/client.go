@@ -69,6 +69,10 @@ type readFunc func(ctx context.Context, destination string, each func(*broker.Me
 // The Letter is valid only during that call. After each progressEvery letters it stops if timeLimit has passed, unless that is zero.
 func (c *Client) scan(ctx context.Context, read readFunc, f Filter, timeLimit time.Duration, each func(*Letter) error) (Coverage, error) {
 	began := time.Now()
+	filter, err := newMatcher(f)
+	if err != nil {
+		return Coverage{}, err
+	}
 	destinations, total, err := c.count(ctx)
 	coverage := Coverage{Total: total}
 	if err != nil {
@@ -92,10 +96,10 @@ func (c *Client) scan(ctx context.Context, read readFunc, f Filter, timeLimit ti
 			if err := c.checkRenames(&letter); err != nil {
 				return err
 			}
-			if err := c.decodeKey(ctx, &letter); err != nil && f.Key != nil {
+			if err := c.decodeKey(ctx, &letter); err != nil && filter.needsKey() {
 				return fmt.Errorf("the dead letters' keys cannot be compared: %w", err)
 			}
-			if !f.matches(&letter) {
+			if !filter.matches(&letter) {
 				return nil
 			}
 			return each(&letter)
@@ -129,10 +133,17 @@ func (c *Client) count(ctx context.Context) (existing []string, total int64, err
 		total += n
 	}
 	if len(existing) == 0 {
-		return nil, 0, fmt.Errorf("there is no %q, which a member creates when it starts; check the names of the group and the topic, or give --dead-letter",
-			strings.Join(c.Destinations(), ", "))
+		return nil, 0, MissingError(c.Destinations())
 	}
 	return existing, total, nil
+}
+
+// A MissingError names a group's destinations, of which none exists.
+type MissingError []string
+
+func (e MissingError) Error() string {
+	return fmt.Sprintf("there is no %q, which a member creates when it starts; if one has run, check the names of the group and the topic, or give --dead-letter",
+		strings.Join(e, ", "))
 }
 
 // owns reports whether a letter is this group's, since several groups or topics may share a destination.

@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -160,5 +161,86 @@ func TestACorrectedBodyIsForOneLetter(t *testing.T) {
 	edited, _ := s.last.Header(broker.HeaderEdited)
 	if got := fmt.Sprintf("%v %s %s", s.log, s.last.Value, edited); got != "[replay bob@3] good true" {
 		t.Error(got)
+	}
+}
+
+func TestARepeatedLetterCountsOnceAndGoesWithItsID(t *testing.T) {
+	s := &fakeStore{letters: []string{"ann@7=paid", "ann@7=shipped", "bob@8", "ann@7=paid"}}
+	l, err := s.client().List(t.Context(), Filter{}, ListOptions{Latest: 9})
+	if got := fmt.Sprint(l.Count, l.Repeats, l.Errors[0].Count, len(l.Latest), l.LastFailure.Unix(), err); got != "3 1 3 3 3 <nil>" {
+		t.Fatal(got)
+	}
+	id := l.Latest[2].ID
+	if _, err := s.client().Show(t.Context(), id[:6]); err != nil {
+		t.Error(err)
+	}
+	r, err := s.client().ReplayCorrected(t.Context(), Filter{IDs: []string{id}}, []byte("good"), func(Listing) {})
+	if got := fmt.Sprint(s.log, r.Count, r.Done, err); got != "[purge ann@7=paid replay ann@7] 1 2 <nil>" {
+		t.Error(got)
+	}
+}
+
+func TestPagesHaveEachLetterOnce(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 1))
+	for range 200 {
+		letters := make([]Letter, r.IntN(40))
+		for i := range letters {
+			letters[i] = Letter{ID: fmt.Sprintf("%012x", r.Uint32()), FailedAt: time.Unix(r.Int64N(5), 0)}
+		}
+		size := 1 + r.IntN(8)
+		var paged []Letter
+		for after, isFirst := "", true; isFirst || after != ""; isFirst = false {
+			p, err := newPage(size, after)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, i := range r.Perm(len(letters)) {
+				p.add(&letters[i])
+			}
+			var some []Letter
+			some, after = p.finish()
+			paged = append(paged, some...)
+		}
+		slices.SortFunc(letters, func(x, y Letter) int { return positionOf(&x).compare(positionOf(&y)) })
+		if !slices.EqualFunc(paged, letters, func(x, y Letter) bool { return x.ID == y.ID }) {
+			t.Fatalf("pages of %d have %d of %d letters, or another order", size, len(paged), len(letters))
+		}
+	}
+	if _, err := newPage(1, "2"); err == nil {
+		t.Error("a page's number was taken for a place")
+	}
+}
+
+func TestAListedKeyPicksItsLetters(t *testing.T) {
+	long := strings.Repeat("长", 300)
+	keys := []string{"Ann", "\x80", "\xc8", " ann", "(none)", "", "base64:gA", long + "a", long + "b"}
+	s := &fakeStore{}
+	for i, key := range keys {
+		s.letters = append(s.letters, fmt.Sprint(key, "@", i))
+	}
+	all, _ := s.client().List(t.Context(), Filter{}, ListOptions{Latest: 99})
+	for _, letter := range all.Latest {
+		l, err := s.client().List(t.Context(), Filter{Key: &letter.Key}, ListOptions{Latest: 1})
+		if err != nil || l.Count != 1 || l.Latest[0].ID != letter.ID {
+			t.Errorf("%q picks %d letters: %v", letter.Key, l.Count, err)
+		}
+		d, _ := s.client().Show(t.Context(), letter.ID)
+		if exported := cmp.Or(string(d.KeyBase64), d.Key); exported != keys[letter.Offset] {
+			t.Errorf("%q is exported as %q", keys[letter.Offset], exported)
+		}
+	}
+	if l, _ := s.client().List(t.Context(), Filter{KeyPart: "AN"}, ListOptions{}); l.Count != 2 || len(all.Latest) != len(keys) {
+		t.Errorf("%d of %d keys have AN", l.Count, len(all.Latest))
+	}
+	if _, err := s.client().Purge(t.Context(), Filter{Key: new("base64:!")}, func(Listing) {}); err == nil || len(s.log) > 0 {
+		t.Errorf("a key that cannot be read has purged %v", s.log)
+	}
+}
+
+func TestHeadersAreLabelled(t *testing.T) {
+	for value, want := range map[string]string{"blue": "blue", "": "(none)", "\xff1": "base64:/zE=", "\n": "base64:Cg==", "Oops\n\tat a.B": "Oops\n\tat a.B"} {
+		if got := FieldsOf([]broker.Header{{Value: []byte(value)}})[0].Shown; got != want {
+			t.Errorf("%q is shown as %q", value, got)
+		}
 	}
 }

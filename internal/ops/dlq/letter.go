@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/errtext"
+	"github.com/weir/weir/internal/base/spell"
 )
 
 // idLength is the length of a letter's id, in hexadecimal digits.
@@ -17,6 +19,8 @@ const idLength = 12
 
 // A Letter describes a dead letter: where its message came from, and why it failed.
 // One that another program stored has only some of these fields.
+//
+// In a Listing or a Detail, Key and MessageID are as package spell writes them. During a scan they are the bytes.
 type Letter struct {
 	ID        string    `json:"id"` // of the letter; see ensureID
 	Topic     string    `json:"topic"`
@@ -26,6 +30,8 @@ type Letter struct {
 	MessageID string    `json:"message_id"`
 	Reason    string    `json:"reason"`
 	Error     string    `json:"error"`
+	ErrorLine string    `json:"error_line"`  // the line that names Error
+	Version   string    `json:"app_version"` // of the member that stored it
 	Attempts  int       `json:"attempts"`
 	Replays   int       `json:"replays"`
 	FailedAt  time.Time `json:"failed_at"`
@@ -34,6 +40,7 @@ type Letter struct {
 	storedKey     string // Key, before it is decoded
 	hasOrderKey   bool   // Key is from --key, and is not the broker's
 	group         string
+	replayID      string // of the last replay that sent its message
 	renames       string // the --rename of the member that stored it
 	firstFailedAt time.Time
 	movedAt       time.Time       // when weir first had to put it back at the end of its queue
@@ -45,7 +52,7 @@ type Letter struct {
 var deadLetterHeaders = []string{
 	broker.HeaderFormat, broker.HeaderReason, broker.HeaderError, broker.HeaderAttempts, broker.HeaderFailedAt, broker.HeaderGroup, broker.HeaderTopic,
 	broker.HeaderPartition, broker.HeaderOffset, broker.HeaderTime, broker.HeaderID, broker.HeaderOrderKey, broker.HeaderReplays, broker.HeaderFirstFailedAt,
-	broker.HeaderRenamed, broker.HeaderMovedAt,
+	broker.HeaderRenamed, broker.HeaderMovedAt, broker.HeaderAppVersion, broker.HeaderReplayID,
 }
 
 // parseLetter reads a dead letter's headers. A damaged header leaves its field at zero.
@@ -73,6 +80,10 @@ func parseLetter(m *broker.Message) Letter {
 			_ = l.movedAt.UnmarshalText(h.Value)
 		case broker.HeaderGroup:
 			l.group = string(h.Value)
+		case broker.HeaderAppVersion:
+			l.Version = string(h.Value)
+		case broker.HeaderReplayID:
+			l.replayID = string(h.Value)
 		case broker.HeaderRenamed:
 			l.renames = string(h.Value)
 		case broker.HeaderTopic:
@@ -146,6 +157,24 @@ func (l *Letter) ensureID() string {
 		l.ID = hex.EncodeToString(sum.Sum(nil))[:idLength]
 	}
 	return l.ID
+}
+
+// shown returns a copy of the letter for people, which can be kept after the scan.
+func (l *Letter) shown() Letter {
+	l.ensureID()
+	shown := *l
+	shown.Key = spell.Field(l.Key)
+	shown.MessageID = spell.Field(l.MessageID)
+	shown.ErrorLine = errtext.Line(l.Error)
+	shown.stored = nil
+	return shown
+}
+
+// listed is shown for a Listing, where a long key is shortened.
+func (l *Letter) listed() Letter {
+	listed := l.shown()
+	listed.Key = spell.Short(l.Key, maxListedKeyLength)
+	return listed
 }
 
 // original returns the message as it was before it failed. It shares its bytes with the stored one.

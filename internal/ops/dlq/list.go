@@ -3,6 +3,7 @@ package dlq
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -17,25 +18,41 @@ const (
 	maxErrorGroups = 1000
 	otherErrors    = "(other errors)"
 
+	// maxVersions bounds it too. The letters of further versions are in no VersionCount.
+	maxVersions = 1000
+
 	maxListedKeyLength = 256
 )
 
-// A Listing sums up the dead letters that match a Filter.
+// A Listing sums up the dead letters that match a Filter. Several letters of one message count as one.
 type Listing struct {
-	Count  int64        `json:"count"`
-	Errors []ErrorGroup `json:"errors"`  // the commonest first
-	Latest []Letter     `json:"letters"` // the newest first
+	Count       int64 `json:"count"`
+	Repeats     int64 `json:"repeats"`      // the further letters of those messages
+	FailedAgain int64 `json:"failed_again"` // those of Count that have been replayed before
+
+	// LastFailure is when the newest of the letters failed, the repeats included.
+	LastFailure time.Time `json:"last_failure,omitzero"`
+
+	Errors   []ErrorGroup   `json:"errors"`   // the commonest first
+	Versions []VersionCount `json:"versions"` // likewise
+	Latest   []Letter       `json:"letters"`  // the newest first
+
+	// Next is the ListOptions.After that lists the letters after Latest. It is empty if there are none.
+	Next string `json:"next"`
+
+	// Missing names the destinations if none of them exists, as before a member has run.
+	Missing MissingError `json:"missing,omitempty"`
+
 	Coverage
 }
 
-// LastFailure returns when the newest of the letters failed, or zero if there is none.
-func (l *Listing) LastFailure() (last time.Time) {
-	for _, group := range l.Errors {
-		if group.Last.After(last) {
-			last = group.Last
-		}
-	}
-	return last
+// Letters returns the number of letters, the repeats included.
+func (l *Listing) Letters() int64 { return l.Count + l.Repeats }
+
+// A VersionCount counts the letters that members with one --app-version have stored. Version is empty for those with none.
+type VersionCount struct {
+	Version string `json:"version"`
+	Count   int64  `json:"count"`
 }
 
 // An ErrorGroup counts the letters that have the same reason, and the same error but for keys and numbers.
@@ -52,6 +69,9 @@ type ListOptions struct {
 	// Latest is how many of the newest letters to list one by one.
 	Latest int
 
+	// After is the Next of a Listing, to list the letters that follow it.
+	After string
+
 	// TimeLimit is how long to read. Zero reads all.
 	TimeLimit time.Duration
 
@@ -59,9 +79,13 @@ type ListOptions struct {
 	Masked bool
 }
 
-// List sums up the letters that match f. Its memory does not grow with their number.
+// List sums up the letters that match f. It takes about 12 bytes of memory for each.
 func (c *Client) List(ctx context.Context, f Filter, opts ListOptions) (Listing, error) {
-	builder := newListBuilder(opts)
+	latest, err := newPage(opts.Latest, opts.After)
+	if err != nil {
+		return Listing{}, err
+	}
+	builder := newListBuilder(latest)
 	coverage, err := c.browse(ctx, f, opts.TimeLimit, func(l *Letter) error {
 		if opts.Masked {
 			l.Error = c.maskedError(ctx, l)
@@ -69,7 +93,17 @@ func (c *Client) List(ctx context.Context, f Filter, opts ListOptions) (Listing,
 		builder.add(l)
 		return nil
 	})
+	if missing, is := errors.AsType[MissingError](err); is {
+		return Empty(missing), nil
+	}
 	return builder.listing(coverage), err
+}
+
+// Empty returns the Listing of a group that has no destination. missing may be nil, if not even its name is known.
+func Empty(missing MissingError) Listing {
+	l := newListBuilder(page{}).listing(Coverage{Complete: true})
+	l.Missing = missing
+	return l
 }
 
 // maskedError returns a letter's error without the words of the message that its handler got.
@@ -78,37 +112,48 @@ func (c *Client) maskedError(ctx context.Context, l *Letter) string {
 	if _, text, _ := c.decode(ctx, &broker.Message{Topic: m.Topic, Headers: m.Headers, Value: m.Value}); text != nil {
 		m.Value = text
 	}
-	return mask.Message(l.Error, &m)
+	return mask.Message(errtext.Lead(l.Error), &m)
 }
 
 // A listBuilder builds a Listing, one letter at a time.
 type listBuilder struct {
-	opts   ListOptions
-	count  int64
-	groups map[groupKey]*ErrorGroup
-	latest []Letter
-	cutoff time.Time // a letter that failed before it cannot be among the latest
+	sums     Listing
+	seen     messageSet
+	groups   map[groupKey]*ErrorGroup
+	versions map[string]int64
+	latest   page
 }
 
 type groupKey struct{ reason, pattern string }
 
-func newListBuilder(opts ListOptions) *listBuilder {
-	return &listBuilder{opts: opts, groups: map[groupKey]*ErrorGroup{}}
+func newListBuilder(latest page) *listBuilder {
+	return &listBuilder{latest: latest, groups: map[groupKey]*ErrorGroup{}, versions: map[string]int64{}}
 }
 
 func (b *listBuilder) add(l *Letter) {
-	b.count++
+	if l.FailedAt.After(b.sums.LastFailure) {
+		b.sums.LastFailure = l.FailedAt
+	}
 	group := b.groupOf(l)
-	group.Count++
 	if l.FailedAt.Before(group.First) {
 		group.First = l.FailedAt
 	} else if l.FailedAt.After(group.Last) {
 		group.Last = l.FailedAt
 	}
-
-	if b.opts.Latest > 0 && !l.FailedAt.Before(b.cutoff) {
-		b.addToLatest(l)
+	if isRepeat := b.seen.add(l); isRepeat {
+		b.sums.Repeats++
+		return
 	}
+
+	b.sums.Count++
+	group.Count++
+	if l.Replays > 0 {
+		b.sums.FailedAgain++
+	}
+	if b.versions[l.Version] > 0 || len(b.versions) < maxVersions {
+		b.versions[l.Version]++
+	}
+	b.latest.add(l)
 }
 
 // groupOf returns a letter's ErrorGroup, which it creates if need be.
@@ -126,33 +171,28 @@ func (b *listBuilder) groupOf(l *Letter) *ErrorGroup {
 	return b.groups[key]
 }
 
-// addToLatest keeps a copy of a letter. It collects twice as many as are wanted before it trims them, so that it seldom sorts.
-func (b *listBuilder) addToLatest(l *Letter) {
-	l.ensureID()
-	kept := *l
-	kept.Key = plain.Cut(l.Key, maxListedKeyLength)
-	kept.stored = nil
-	b.latest = append(b.latest, kept)
-	if len(b.latest) >= 2*b.opts.Latest {
-		b.trimLatest()
-		b.cutoff = b.latest[len(b.latest)-1].FailedAt
-	}
-}
-
-func (b *listBuilder) trimLatest() {
-	slices.SortFunc(b.latest, func(x, y Letter) int { return y.FailedAt.Compare(x.FailedAt) })
-	b.latest = b.latest[:min(len(b.latest), b.opts.Latest)]
-}
-
 // listing returns the result. Its slices are never nil, so that JSON shows them as [].
 func (b *listBuilder) listing(coverage Coverage) Listing {
-	b.trimLatest()
-	l := Listing{Count: b.count, Errors: []ErrorGroup{}, Latest: append([]Letter{}, b.latest...), Coverage: coverage}
+	l := b.sums
+	l.Coverage = coverage
+	l.Latest, l.Next = b.latest.finish()
+
+	l.Errors = []ErrorGroup{}
 	for _, group := range b.groups {
-		l.Errors = append(l.Errors, *group)
+		if group.Count > 0 { // It may have only repeats.
+			l.Errors = append(l.Errors, *group)
+		}
 	}
 	slices.SortFunc(l.Errors, func(x, y ErrorGroup) int {
 		return cmp.Or(cmp.Compare(y.Count, x.Count), cmp.Compare(x.Pattern, y.Pattern), cmp.Compare(x.Reason, y.Reason))
+	})
+
+	l.Versions = []VersionCount{}
+	for version, count := range b.versions {
+		l.Versions = append(l.Versions, VersionCount{version, count})
+	}
+	slices.SortFunc(l.Versions, func(x, y VersionCount) int {
+		return cmp.Or(cmp.Compare(y.Count, x.Count), cmp.Compare(x.Version, y.Version))
 	})
 	return l
 }

@@ -3,6 +3,7 @@ package dlq
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -37,6 +38,8 @@ func (c *Client) replay(ctx context.Context, f Filter, body []byte, preview func
 	items := &externalSort{maxBytes: sortMemory}
 	defer items.close()
 	var serial int64
+	var corrected messageSet
+	replayID := strings.ToLower(rand.Text()[:idLength])
 	orphans := c.newOrphans()
 	f.except = orphans.add
 	s, err := c.selectLetters(ctx, f, func(l *Letter, lockIndex int) error {
@@ -44,9 +47,9 @@ func (c *Client) replay(ctx context.Context, f Filter, body []byte, preview func
 			return errors.New("a dead letter does not say which topic it is from; name one with --topic")
 		}
 		serial++
-		item := c.newReplayItem(l, lockIndex, serial)
+		item := c.newReplayItem(l, replayID, lockIndex, serial)
 		if body != nil {
-			if serial > 1 {
+			if isRepeat := corrected.add(l); serial > 1 && !isRepeat {
 				return errSeveralToCorrect
 			}
 			parking.Edit(&item.Message, body)
@@ -57,6 +60,7 @@ func (c *Client) replay(ctx context.Context, f Filter, body []byte, preview func
 	if err != nil {
 		return s.result, err
 	}
+	s.result.ReplayID = replayID
 	preview(s.result.Listing)
 
 	var pending batch
@@ -93,11 +97,12 @@ type replayItem struct {
 	EmptyFields []int
 }
 
-func (c *Client) newReplayItem(l *Letter, lockIndex int, serial int64) *replayItem {
+func (c *Client) newReplayItem(l *Letter, replayID string, lockIndex int, serial int64) *replayItem {
 	m := l.original()
 	m.Headers = append(m.Headers,
 		broker.Header{Name: broker.HeaderReplays, Value: strconv.AppendInt(nil, int64(l.Replays+1), 10)},
 		broker.Header{Name: broker.HeaderFirstFailedAt, Value: []byte(l.firstFailedAt.UTC().Format(time.RFC3339Nano))},
+		broker.Header{Name: broker.HeaderReplayID, Value: []byte(replayID)},
 	)
 	item := &replayItem{Message: m.Clone(), LockIndex: lockIndex, FirstFailedAt: l.firstFailedAt.UnixNano(), MovedAt: math.MaxInt64, Serial: serial}
 	if !l.movedAt.IsZero() {
@@ -109,9 +114,9 @@ func (c *Client) newReplayItem(l *Letter, lockIndex int, serial int64) *replayIt
 			item.Message.ID = l.ensureID()
 		}
 	case c.isLog && l.MessageID != "":
-		item.Fingerprint = l.MessageID + contentDigest(&m)
+		item.Fingerprint = l.MessageID + contentDigest(m.BrokerKey, &m)
 	default:
-		item.Fingerprint = l.ensureID() + contentDigest(&m)
+		item.Fingerprint = l.ensureID() + contentDigest(m.BrokerKey, &m)
 	}
 	return item
 }
@@ -131,8 +136,8 @@ func (a *replayItem) compare(b *replayItem) int {
 
 // contentDigest returns a hash of the key, body and headers that a handler gets. An id alone does not prove that two
 // letters are of one message: a producer may give two messages one id, and a log may use an offset twice.
-func contentDigest(m *broker.Message) string {
-	parts := [][]byte{m.BrokerKey, m.Value}
+func contentDigest(brokerKey []byte, m *broker.Message) string {
+	parts := [][]byte{brokerKey, m.Value}
 	byName := func(a, b broker.Header) int { return strings.Compare(a.Name, b.Name) }
 	for _, h := range slices.SortedStableFunc(slices.Values(m.Headers), byName) {
 		if !slices.Contains(deadLetterHeaders, h.Name) {
@@ -202,6 +207,6 @@ func (s *selection) replay(ctx context.Context, b *batch) error {
 		s.result.Done += int64(sent)
 		return err
 	})
-	s.client.reportProgress("replaying", s.result.Done, s.result.Count)
+	s.client.reportProgress("replaying", s.result.Done, s.result.Letters())
 	return err
 }

@@ -23,6 +23,9 @@ type Result struct {
 
 	// Duplicates counts those of Done that a replay dropped, because it sent another letter of the same message.
 	Duplicates int64 `json:"twins"`
+
+	// ReplayID names a replay. A Filter with it selects those of its messages that have failed again.
+	ReplayID string `json:"replay_id,omitempty"`
 }
 
 // A selection is the dead letters that a replay or a purge works on. Until it is unlocked, no other can take them.
@@ -36,7 +39,7 @@ type selection struct {
 // The caller must unlock the selection even if there is an error.
 func (c *Client) selectLetters(ctx context.Context, f Filter, each func(l *Letter, lockIndex int) error) (*selection, error) {
 	s := &selection{client: c}
-	builder := newListBuilder(ListOptions{})
+	builder := newListBuilder(page{})
 	lockAndRead := func(ctx context.Context, destination string, each func(*broker.Message) error) error {
 		lock, err := c.store.TakeDeadLetters(ctx, destination, each)
 		if err == nil {
@@ -80,7 +83,7 @@ func (s *selection) drop(ctx context.Context, lock ops.DeadLetterLock, receipts 
 			return err
 		}
 		s.result.Done += int64(len(chunk))
-		s.client.reportProgress(stage, s.result.Done, s.result.Count)
+		s.client.reportProgress(stage, s.result.Done, s.result.Letters())
 	}
 	return nil
 }

@@ -151,11 +151,7 @@ func (c *Client) follow(ctx context.Context, plan *Plan, r *Result) error {
 
 // lookAgain returns a key as it is now, or nil if it no longer waits.
 func (c *Client) lookAgain(ctx context.Context, before *Key) (*Key, error) {
-	name, err := Parse(before.Key)
-	if err != nil {
-		return nil, err
-	}
-	found, coverage, err := c.find(ctx, Filter{Key: &name, Topic: before.Topic, partition: &before.Partition})
+	found, coverage, err := c.find(ctx, Filter{Key: &before.Key, Topic: before.Topic, partition: &before.Partition})
 	if err := errors.Join(err, coverage.Err()); err != nil || len(found) == 0 {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ const (
 
 // A Key is a key that waits. Its JSON is stable: it may gain fields, and loses none.
 type Key struct {
-	// Key is as Spell writes it. For a message that has no order it is the message's id.
+	// Key is as package spell writes it. For a message that has no order it is the message's id.
 	Key string `json:"key"`
 
 	// Ref names the key together with the message that it waits for.
@@ -81,6 +81,9 @@ type Key struct {
 	Attempts int        `json:"attempts"` // that its first message has used
 	Due      *time.Time `json:"due"`      // of the next attempt, or null if no time is set
 	Error    string     `json:"error"`
+
+	// ErrorLine is the line that names Error.
+	ErrorLine string `json:"error_line"`
 
 	// Parked says that its messages are in the parking log. Otherwise they are in the memory of Member.
 	Parked bool   `json:"parked"`

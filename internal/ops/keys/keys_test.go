@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/memory"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/ops/keys"
 	"github.com/weir/weir/internal/ops/skip"
 	"github.com/weir/weir/internal/ops/status"
@@ -324,11 +325,11 @@ func TestParkedKeysAreShownWithNoMemberAndCanBePastedBack(t *testing.T) {
 		l := s.list(keys.Filter{}, 100)
 		testkit.Equal(s, "keys", len(l.Keys), len(names))
 		for _, k := range l.Keys {
-			name, err := keys.Parse(k.Key)
+			name, err := spell.Parse(k.Key)
 			testkit.Must(s, err)
-			d, err := s.client().Show(s.Context(), one(name), 2)
+			d, err := s.client().Show(s.Context(), one(k.Key), 2)
 			testkit.Must(s, err)
-			i := slices.IndexFunc(names, func(full string) bool { return full[:min(len(full), 256)] == name })
+			i := slices.IndexFunc(names, name.Matches)
 			testkit.Equal(s, k.Key, fmt.Sprint(len(d.First), *d.First[0].Body, *d.First[1].Body), fmt.Sprint(2, fmt.Sprint("bad-", i), "second"))
 		}
 		testkit.Contains(s, s.refusal(keys.Request{Action: fleet.RetryFirst, Filter: one("plain")}), "no running member")

@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/internal/base/brokerurl"
 	"github.com/weir/weir/internal/base/errtext"
 	"github.com/weir/weir/internal/base/mask"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/parking"
@@ -25,17 +26,26 @@ const parallelReads = 4
 
 // A Filter selects the keys that match all of its fields. Its zero value selects every key that waits.
 type Filter struct {
-	Key    *string // from Parse
-	Ref    string
-	Topic  string
-	Tenant string
-	Error  string // a part of the last error or of its pattern, in any letter case
+	Key     *string // as package spell writes it
+	KeyPart string  // as spell.Contains takes it
+	Ref     string
+	Topic   string
+	Tenant  string
+	Error   string // a part of the last error or of its pattern, in any letter case
 
+	name      spell.Name // of Key, set by scan
 	partition *int32
 }
 
+// Parse checks a key that a user has typed, and returns it for a Filter.
+func Parse(text string) (string, error) {
+	_, err := spell.Parse(text)
+	return text, err
+}
+
 func (f *Filter) matches(k *Key) bool {
-	return (f.Key == nil || *f.Key == k.name) &&
+	return (f.Key == nil || f.name.MatchesKnown(k.name)) &&
+		(f.KeyPart == "" || spell.Contains(k.name, f.KeyPart)) &&
 		(f.Tenant == "" || f.Tenant == k.Tenant) &&
 		(f.Error == "" || errtext.Matches(k.Error, k.name, f.Error)) &&
 		(f.Ref == "" || f.Ref == k.ref())
@@ -59,9 +69,10 @@ func (c *Client) topicsOf(f *Filter) []string {
 
 // present fills in the fields that cost something, for a key that is shown.
 func (k *Key) present() {
-	k.Key = Spell(k.name)
+	k.Key = cmp.Or(spell.Short(k.name, spell.Known), spell.None)
 	k.Ref = k.ref()
 	k.Error = mask.Secrets(k.Error)
+	k.ErrorLine = mask.Secrets(errtext.Line(k.Error))
 }
 
 // Coverage says what a search for keys could not see, or has left out.
@@ -108,7 +119,12 @@ type scan struct {
 }
 
 // scan calls each for the keys that match a filter, in no order. It keeps only a few logs' indexes in memory at a time.
-func (c *Client) scan(ctx context.Context, f Filter, each func(Key, *parking.Index)) (Coverage, error) {
+func (c *Client) scan(ctx context.Context, f Filter, each func(Key, *parking.Index)) (_ Coverage, err error) {
+	if f.Key != nil {
+		if f.name, err = spell.Parse(*f.Key); err != nil {
+			return Coverage{}, err
+		}
+	}
 	s := &scan{client: c, filter: f, merged: c.merged, each: each, reported: map[place][]Key{}, coverage: Coverage{Unreadable: []string{}, Partial: []string{}}}
 	topics := c.topicsOf(&f)
 	peers, err := c.monitor.Peers(ctx)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/ops/dlq"
 	"github.com/weir/weir/internal/parking"
 )
@@ -60,7 +61,7 @@ type Message struct {
 }
 
 func messageOf(ctx context.Context, viewer *dlq.Viewer, m *broker.Message) Message {
-	shown := Message{ID: m.ID, Topic: m.Topic, Offset: m.Offset, Headers: dlq.FieldsOf(m.Headers), Properties: dlq.FieldsOf(m.Properties), Content: viewer.Content(ctx, m), stored: m}
+	shown := Message{ID: spell.Field(m.ID), Topic: m.Topic, Offset: m.Offset, Headers: dlq.FieldsOf(m.Headers), Properties: dlq.FieldsOf(m.Properties), Content: viewer.Content(ctx, m), stored: m}
 	if !m.Time.IsZero() && m.Time.Year() <= 9999 { // JSON cannot encode a later time.
 		shown.Time = &m.Time
 	}
@@ -82,7 +83,9 @@ func (c *Client) Show(ctx context.Context, f Filter, limit int) (Detail, error) 
 	d := Detail{Key: found.Key, Why: found.why(), First: []Message{}}
 	viewer := &dlq.Viewer{Decoder: c.monitor.Decoder}
 	if !d.Parked {
-		d.First = append(d.First, messageOf(ctx, viewer, &broker.Message{ID: d.stuck.ID, Topic: cmp.Or(d.stuck.MessageTopic, d.Topic), Offset: d.stuck.Offset}))
+		first := messageOf(ctx, viewer, &broker.Message{Topic: cmp.Or(d.stuck.MessageTopic, d.Topic), Offset: d.stuck.Offset})
+		first.ID = d.stuck.ID // which its member has spelled
+		d.First = append(d.First, first)
 		return d, nil
 	}
 
@@ -137,7 +140,7 @@ func (c *Client) findOne(ctx context.Context, f Filter) (match, error) {
 		return match{}, fmt.Errorf("no key waits for the message with the ref %.80q any more; weir keys list shows those that wait now", f.Ref)
 	case len(found) == 0:
 		caveats := strings.Join(append([]string{""}, coverage.Partial...), "\n")
-		return match{}, fmt.Errorf("key %s is not found: %w; weir keys list shows those that wait%s", plain.Name(Spell(*f.Key)), ErrNotWaiting, caveats)
+		return match{}, fmt.Errorf("key %s is not found: %w; weir keys list shows those that wait%s", plain.Name(*f.Key), ErrNotWaiting, caveats)
 	case len(found) == 1, found[0].State != Flowing && found[1].State == Flowing && found[0].Replay:
 		// A key's own messages flow behind its replays, so it is those that it waits for.
 		return found[0], nil

@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/decoding"
 	"github.com/weir/weir/internal/base/field"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/base/timestamp"
 	"github.com/weir/weir/internal/ops/dlq"
 )
@@ -32,6 +33,7 @@ type Message struct {
 
 	Key       *string `json:"key"`
 	KeyBase64 []byte  `json:"key_base64,omitempty"`
+	ShownKey  string  `json:"shown_key"` // as package spell writes it
 
 	Verdict Verdict `json:"verdict"`
 	Route   string  `json:"route,omitempty"`
@@ -66,6 +68,7 @@ func (t *Target) preview(ctx context.Context, m *broker.Message) (Message, error
 		shown.Error = err.Error()
 	}
 	shown.Key, shown.KeyBase64 = dlq.TextOrBinary(m.Key)
+	shown.ShownKey = spell.Bytes(string(m.Key))
 	shown.Body, shown.BodyBase64 = dlq.TextOrBinary(m.Value)
 	return shown, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/ops/status"
 )
 
@@ -25,8 +26,8 @@ const Any = -1
 
 // A Selector selects the stuck messages that match all of its fields.
 type Selector struct {
-	Key       *string // nil matches all
-	ID        string  // "" matches all
+	Key       *string // as package spell writes it; nil matches all
+	ID        string  // likewise; "" matches all
 	Partition int32
 	Offset    int64
 
@@ -36,20 +37,17 @@ type Selector struct {
 }
 
 func (s Selector) matches(m status.Message) bool {
-	return s.matchesKey(m.Key) &&
+	return (s.Key == nil || isSame(*s.Key, m.Key)) &&
 		(len(s.Topics) == 0 || s.Key != nil || s.ID != "" || slices.Contains(s.Topics, m.OwnTopic())) &&
-		(s.ID == "" || s.ID == m.ID) &&
+		(s.ID == "" || isSame(s.ID, m.ID)) &&
 		(s.Partition <= Any || s.Partition == m.Partition) &&
 		(s.Offset <= Any || s.Offset == m.Offset)
 }
 
-// matchesKey allows for a long key, which its member reports cut short, with "..." at the end.
-func (s Selector) matchesKey(reported string) bool {
-	if s.Key == nil || *s.Key == reported {
-		return true
-	}
-	start, isCut := strings.CutSuffix(reported, "...")
-	return isCut && strings.HasPrefix(*s.Key, start)
+// isSame reports whether a key or an id that was typed is the one that a member reports. Either may be shortened.
+func isSame(typed, reported string) bool {
+	name, err := spell.Parse(typed)
+	return err == nil && name.MatchesSpelled(reported)
 }
 
 // Find returns the one stuck message that matches, and a line that describes it. look returns the group's present status.

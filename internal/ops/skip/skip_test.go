@@ -3,18 +3,21 @@ package skip
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
 var (
 	all     = Selector{Partition: Any, Offset: Any}
+	longKey = strings.Repeat("\x80", 200)
 	running = []status.Member{{Concurrency: 1}}
-	stuck   = []status.Message{{Key: "ann", ID: "a", Offset: 7, Serial: 1}, {Key: "a-very-long...", ID: "b", Partition: 1, Offset: 7, Serial: 2}}
+	stuck   = []status.Message{{Key: "ann", ID: "a", Offset: 7, Serial: 1}, {Key: spell.Short(longKey, 128), ID: "b", Partition: 1, Offset: 7, Serial: 2}}
 )
 
 func always(group status.Status) func(context.Context) (status.Status, error) {
@@ -27,7 +30,9 @@ func TestFindTakesTheOnlyMatch(t *testing.T) {
 		wantID   string
 	}{
 		{Selector{Key: new("ann"), Partition: Any, Offset: Any}, "a"},
-		{Selector{Key: new("a-very-long-key"), Partition: Any, Offset: Any}, "b"},
+		{Selector{Key: new("base64:YW5u"), Partition: Any, Offset: Any}, "a"},
+		{Selector{Key: new(spell.Bytes(longKey)), Partition: Any, Offset: Any}, "b"},
+		{Selector{Key: new(spell.Short(longKey, 40)), Partition: Any, Offset: Any}, "b"},
 		{Selector{ID: "b", Partition: Any, Offset: Any}, "b"},
 		{Selector{Partition: 0, Offset: 7}, "a"},
 	} {
