@@ -3,8 +3,8 @@ package status
 import (
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/weir/weir/internal/base/errtext"
 	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/member"
 )
@@ -169,8 +169,7 @@ const maxErrorText = 200
 
 // firstLine shortens an error's text for a finding.
 func firstLine(text string) string {
-	line, _, _ := strings.Cut(text, "\n")
-	return plain.Cut(line, maxErrorText)
+	return plain.Cut(errtext.Line(text), maxErrorText)
 }
 
 // onTopic returns " on TOPIC", or "" if the group has only one topic.

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/base/spell"
 )
 
 // maxRows is how many rows of a table are shown to a person.
@@ -144,12 +145,12 @@ func (s *Status) writeTables(b *strings.Builder) {
 			continue // the table of parked keys stands for it
 		}
 		stuck = append(stuck, []string{
-			plain.Cut(m.Key, 40), m.OwnTopic(), fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
+			spell.Shorten(m.Key, 40), m.OwnTopic(), fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
 			string(m.State), fmt.Sprint(m.Attempt), humanize.Comma(int64(m.Behind)), plain.Cut(firstLine(m.Error), 60),
 		})
 	}
 	for _, h := range s.HotKeys {
-		hot = append(hot, []string{plain.Cut(h.Key, 40), s.Merged.Label(h.Topic, ""), fmt.Sprint(h.Partition), humanize.Comma(int64(h.Waiting))})
+		hot = append(hot, []string{spell.Shorten(h.Key, 40), s.Merged.Label(h.Topic, ""), fmt.Sprint(h.Partition), humanize.Comma(int64(h.Waiting))})
 	}
 	for _, m := range s.Members {
 		row := []string{m.ID, string(m.Status), m.Role, m.Host, fmt.Sprint(m.Claims), "", "", "", ""}
@@ -180,7 +181,7 @@ func (s *Status) writeParked(b *strings.Builder) {
 			due = s.dueIn(*k.Due)
 		}
 		keys = append(keys, []string{
-			plain.Cut(k.Key, 40), s.Merged.Label(k.Topic, k.MessageTopic), fmt.Sprint(k.Partition), (time.Duration(k.Seconds) * time.Second).String(),
+			spell.Shorten(k.Key, 40), s.Merged.Label(k.Topic, k.MessageTopic), fmt.Sprint(k.Partition), (time.Duration(k.Seconds) * time.Second).String(),
 			string(k.State), fmt.Sprint(k.Attempt), humanize.Comma(k.Messages), due, plain.Cut(firstLine(k.Error), 60),
 		})
 	}
