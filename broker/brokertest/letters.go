@@ -15,7 +15,7 @@ import (
 )
 
 func lettersAreFoundAsShown(t *testing.T, f *fixture) {
-	const traceback = "Traceback (most recent call last):\n  File \"bill.py\", line 8, in charge\nKeyError: '库存'"
+	const traceback = "exit status 1: Traceback (most recent call last):\n  File \"bill.py\", line 8, in charge\nKeyError: '库存'"
 	keys := map[string]string{"a": "\x00\x00\x00\x80", "b": "\x00\x00\x00\xc8"}
 	box := f.box(t)
 	list := func(filter dlq.Filter, opts dlq.ListOptions) dlq.Listing {
@@ -35,7 +35,7 @@ func lettersAreFoundAsShown(t *testing.T, f *fixture) {
 	m.Stop()
 	first := list(dlq.Filter{Version: "1.5"}, dlq.ListOptions{Latest: 1})
 	second := list(dlq.Filter{Version: "1.5"}, dlq.ListOptions{Latest: 1, After: first.Next})
-	testkit.Equal(t, "the listing", fmt.Sprintln(first.Versions, first.Errors[0].Pattern, second.Next == ""), "[{1.5 2}] KeyError: '库存' true\n")
+	testkit.Equal(t, "the listing", fmt.Sprintln(first.Versions, first.Errors[0].Pattern, second.Next == ""), "[{1.5 2}] exit status 1: KeyError: '库存' true\n")
 	testkit.Contains(t, first.Latest[0].Key+second.Latest[0].Key, "base64:AAAAgA==", "base64:AAAAyA==")
 
 	// One fails again, on a member that has no version.
