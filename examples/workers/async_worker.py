@@ -12,7 +12,7 @@ async def handle(event):
     if order["amount"] < 0:
         return {"outcome": "permanent", "error": "negative amount"}
     await asyncio.sleep(0.01)  # stands for a call to a database
-    print(order["order_id"], order["status"], flush=True)
+    print(f"{order['order_id']} {order['status']}", flush=True)
     return {"outcome": "done"}
 
 

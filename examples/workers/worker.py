@@ -13,7 +13,7 @@ def handle(event):
     order = event["data"]
     if order["amount"] < 0:
         return {"outcome": "permanent", "error": "negative amount"}
-    print(order["order_id"], order["status"], flush=True)
+    print(f"{order['order_id']} {order['status']}", flush=True)
     return {"outcome": "done"}
 
 
