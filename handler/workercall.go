@@ -155,6 +155,9 @@ func (p *Workers) assign(c *call, w *worker) {
 	if len(w.calls) == 0 && w.replies > 0 {
 		w.stderr.forget() // It is about earlier messages, and would mislead in the error of a crash.
 	}
+	if p.lastSeq == 1 {
+		time.AfterFunc(p.patience.slowStart, p.warnIfSilent)
+	}
 	if w.messages == 0 {
 		w.firstCallAt = now
 	}
@@ -163,6 +166,16 @@ func (p *Workers) assign(c *call, w *worker) {
 	w.messages += max(1, c.batchSize)
 	if p.cfg.MaxMessages > 0 && w.messages >= p.cfg.MaxMessages {
 		w.retire(causeMaxMessages)
+	}
+}
+
+// warnIfSilent tells a newcomer of a missing reply long before the timeout does.
+func (p *Workers) warnIfSilent() {
+	p.mu.Lock()
+	isSilent := !p.replied && p.calls > 0
+	p.mu.Unlock()
+	if isSilent {
+		p.cfg.Logger.Warn("no worker has replied yet; unless its first job is that long, the program does not write its replies to file descriptor 3, or does not flush them; " + seeWorkerDocs)
 	}
 }
 

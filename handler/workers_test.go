@@ -577,3 +577,16 @@ func TestACrashDoesNotShowTheOutputOfEarlierMessages(t *testing.T) {
 	expect(t, err, weir.OutcomeCrashed, "its own")
 	testkit.Equal(t, "the error has the old traceback", strings.Contains(err.Error(), "old traceback"), false)
 }
+
+func TestAMissingReplyIsNamedBeforeTheTimeout(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "", handler.WorkersConfig{Args: []string{"cat"}})
+	p.SetPatience(50 * time.Millisecond)
+	p.start()
+	ctx, cancel := context.WithCancel(t.Context())
+	var caller sync.WaitGroup
+	caller.Go(func() { _ = p.Handle(ctx, order{}.message()) })
+	p.find("(no worker has replied yet)")
+	cancel()
+	caller.Wait()
+}

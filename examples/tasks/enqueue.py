@@ -11,7 +11,7 @@ TOPIC = "mail"
 
 def enqueue(task, *args, key=None, countdown=0, **kwargs):
     """Jobs with the same key run one at a time, in order. Without a key, a job waits for no other."""
-    job = {"task": task, "args": args, "kwargs": kwargs, "key": key or str(uuid.uuid4())}
+    job = {"task": task, "args": args, "kwargs": kwargs, "key": str(uuid.uuid4() if key is None else key)}
     if countdown:
         job["eta"] = time.time() + countdown
     subprocess.run(["weir", "publish", "--topic", TOPIC, "--create", "--key", "json:key"], input=json.dumps(job), text=True, check=True)
