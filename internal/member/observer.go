@@ -228,7 +228,7 @@ func (o *observer) nextSummary(now time.Time) *fleet.Summary {
 				"member", p.InstanceID, "host", p.Host)
 		}
 	}
-	skews := o.roster.skews()
+	skews := o.roster.lastingSkews()
 	for id, skew := range skews {
 		if _, logged := o.skewed[id]; !logged {
 			o.log.Warn("a member's clock is off; that changes no decision, but its timestamps mislead", "member", id, "by", skew)

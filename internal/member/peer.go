@@ -50,8 +50,8 @@ type Peer struct {
 	// Standby is true of a member that waits for a lease.
 	Standby bool `json:"-"`
 
-	// Paces are by topic. Report is nil for another program, and must not be changed. DebugBundle is
-	// nil until the member has answered a command that asks for one.
+	// Paces are by topic. Report must not be changed, and is nil for another program or when it is out of date.
+	// DebugBundle is nil until the member has answered a command that asks for one.
 	Paces       map[string]Pace `json:"-"`
 	Report      *Report         `json:"-"`
 	DebugBundle *DebugBundle    `json:"-"`
@@ -74,7 +74,10 @@ func (p *peer) export(skew time.Duration) Peer {
 		ID: p.InstanceID, Host: p.Host, Version: p.Version, Verdict: p.verdict,
 		Status: p.Status, Load: p.Load, Weight: p.detail.Weight, Command: p.detail.Command,
 		Started: p.started.time(), LastSeen: p.Timestamp.time(), Skew: skew, Standby: p.detail.Standby,
-		Paces: p.recent.paces(), Report: p.report, DebugBundle: p.bundle,
+		Paces: p.recent.paces(), DebugBundle: p.bundle,
+	}
+	if p.Timestamp.time().Sub(p.reportedAt.time()) <= misses*reportRefresh {
+		out.Report = p.report
 	}
 	switch {
 	case p.detail.Canary:

@@ -40,6 +40,7 @@ type peer struct {
 	verdict   Verdict
 	live      bool          // its last heartbeat was read as it arrived, and not from the feed's history
 	heard     time.Time     // when that was, by this process's clock
+	liveSince time.Time     // when its first such heartbeat was read
 	skew      time.Duration // how far its clock is ahead of this process's
 
 	// gap is the usual time between its heartbeats, and jitter how much that varies. They are
@@ -50,9 +51,10 @@ type peer struct {
 	lastRate rateDetail
 
 	// Only a Watcher keeps these.
-	recent recentBeats
-	report *Report
-	bundle *DebugBundle
+	recent     recentBeats
+	report     *Report
+	reportedAt stamp // of the heartbeat that the report came with
+	bundle     *DebugBundle
 }
 
 func newRoster(group string) *roster { return &roster{group: group, peers: map[string]*peer{}} }
@@ -98,8 +100,11 @@ func (p *peer) update(h heartbeat, now time.Time, live bool) {
 		p.gap = cmp.Or(p.gap, p.interval())
 		p.jitter += ((gap - p.gap).Abs() - p.jitter) / 4
 		p.gap += (gap - p.gap) / 8
-		// The skew falls only by steps, so that one delayed heartbeat does not look like a wrong clock.
-		skew = max(skew, p.skew-MaxSkew/10)
+		// The skew falls only by steps, and slower than time passes. So delayed heartbeats do not look
+		// like a wrong clock, even when many are read at once after a freeze.
+		skew = max(skew, p.skew-min(MaxSkew/10, gap/2))
+	} else {
+		p.liveSince = now
 	}
 	p.heartbeat = h
 	p.live = live
@@ -229,4 +234,15 @@ func (r *roster) skews() map[string]time.Duration {
 		}
 	}
 	return off
+}
+
+// lastingSkews is skews for the log and the metrics. It leaves out the members that have only just been
+// heard, since a first heartbeat may be one that its sender stamped before it was frozen.
+func (r *roster) lastingSkews() map[string]time.Duration {
+	skews := r.skews()
+	maps.DeleteFunc(skews, func(id string, _ time.Duration) bool {
+		p := r.peers[id]
+		return p.heard.Sub(p.liveSince) < p.interval()
+	})
+	return skews
 }

@@ -89,6 +89,25 @@ func TestWrongClockIsFlaggedAndDecidesNothing(t *testing.T) {
 	equal(t, "flagged", fmt.Sprint(r.skews()), "map[early:6s late:-24h0m0s]")
 }
 
+func TestFreezeIsNoWrongClock(t *testing.T) {
+	at := func(second int64) time.Time { return epoch.Add(time.Duration(second) * time.Second) }
+
+	r := newRoster("g")
+	r.add(beatOf("thawed", 1, at(0)), at(30), true)
+	equal(t, "after a heartbeat that was stamped before its sender froze", len(r.lastingSkews()), 0)
+	r.add(beatOf("thawed", 2, at(30)), at(31), true)
+	equal(t, "after its next", len(r.lastingSkews()), 0)
+
+	for seq := int64(3); seq < 60; seq++ {
+		r.add(beatOf("thawed", seq, at(29+seq)), at(90), true)
+		equal(t, "while a reader that was frozen catches up", len(r.skews()), 0)
+	}
+
+	r.add(beatOf("slow", 1, at(0)), at(90), true)
+	r.add(beatOf("slow", 2, at(1)), at(91), true)
+	equal(t, "a clock that stays behind", fmt.Sprint(r.lastingSkews()), "map[slow:-1m30s]")
+}
+
 func TestHeartbeatsOfOtherPrograms(t *testing.T) {
 	for _, when := range []string{"1772323200000", "1772323200", "1772323200.0", `"2026-03-01T01:00:00+01:00"`} {
 		r := newRoster("g")

@@ -32,7 +32,7 @@ func (z *summarizer) summarize(r *roster, now time.Time) fleet.Summary {
 		Alive:      len(alive),
 		Suspect:    r.count(Suspect),
 		Dead:       r.count(Dead),
-		Skewed:     len(r.skews()),
+		Skewed:     len(r.lastingSkews()),
 		AllPark:    r.allPark(),
 		LowestLoad: 1,
 		Restarting: r.restarting(),

@@ -64,6 +64,7 @@ func (w *Watcher) onNote(n broker.Note) {
 	}
 	report.DebugBundle = nil
 	sender.report = report
+	sender.reportedAt = sender.Timestamp
 }
 
 // Peers returns the members, present and past, in the order in which they started. Until a new heartbeat
