@@ -112,11 +112,11 @@ func (s *statusFlags) show(cmd *cobra.Command, look lookFunc) error {
 
 	for s.watch && pause.For(ctx, watchInterval) {
 		now, err := look(ctx, false)
+		if err != nil && ctx.Err() != nil {
+			continue // the command has been interrupted
+		}
 		if err != nil {
-			if ctx.Err() == nil {
-				printLine(cmd.ErrOrStderr(), time.Now().Format(time.TimeOnly)+" cannot look: "+plain.Text(brokerurl.Redact(err.Error())))
-			}
-			continue
+			now = status.NewFailedLook(err)
 		}
 		if err := s.print(cmd.OutOrStdout(), now); err != nil {
 			return err
