@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/engine/logs"
@@ -33,6 +34,7 @@ type census struct {
 // A claimCensus is the part of a census that is about one claim.
 type claimCensus struct {
 	failing, postponed, damaged int   // keys
+	notDue                      int   // those of the postponed keys that are only scheduled
 	runnable                    int64 // the messages of the other keys
 	nextDue                     int64 // in Unix milliseconds, or zero
 }
@@ -47,6 +49,8 @@ type countedKey struct {
 // ParkedStats divide the parked keys of a claim by what they wait for. They may be a few seconds old.
 type ParkedStats struct {
 	FailingKeys, PostponedKeys, DamagedKeys int
+
+	notDueKeys int // among PostponedKeys
 
 	// WaitingMessages are those keys' messages.
 	WaitingMessages int64
@@ -114,6 +118,9 @@ func (c *claimCensus) add(k *parking.Key, messages int64) {
 		c.damaged++
 	case k.State == parking.Postponed:
 		c.postponed++
+		if isNotDue(k) {
+			c.notDue++
+		}
 	default:
 		c.failing++
 	}
@@ -122,12 +129,20 @@ func (c *claimCensus) add(k *parking.Key, messages int64) {
 	}
 }
 
+// isNotDue reports whether a postponed key's job is only scheduled for later. The parking log keeps just the error's text.
+func isNotDue(k *parking.Key) bool {
+	return strings.Contains(k.Error.String(), sched.ErrScheduled.Error())
+}
+
 // gravity is higher for a key that people should hear of sooner.
 func gravity(k *parking.Key) int {
 	switch k.State {
 	case parking.Damaged:
 		return 2
 	case parking.Postponed:
+		if isNotDue(k) {
+			return -1
+		}
 		return 0
 	default:
 		return 1
@@ -157,7 +172,7 @@ func (c *census) of(s *sched.ClaimStats) ParkedStats {
 		return ParkedStats{}
 	}
 	return ParkedStats{
-		FailingKeys: counts.failing, PostponedKeys: counts.postponed, DamagedKeys: counts.damaged,
+		FailingKeys: counts.failing, PostponedKeys: counts.postponed, DamagedKeys: counts.damaged, notDueKeys: counts.notDue,
 		WaitingMessages: max(0, s.ParkedMessages-counts.runnable), NextDue: dueTime(counts.nextDue),
 	}
 }

@@ -23,6 +23,9 @@ type motion struct {
 
 	// stalledSince is when the claim was first seen to have a backlog and do no work. It is zero otherwise.
 	stalledSince sched.Time
+
+	// scheduledUntil is when the last of the jobs that its handler has scheduled is due.
+	scheduledUntil sched.Time
 }
 
 // stalledFor returns how long the claim has been stalled, or zero.
@@ -31,6 +34,11 @@ func (m *motion) stalledFor(now sched.Time) time.Duration {
 		return 0
 	}
 	return now - m.stalledSince
+}
+
+// awaitsSchedule reports whether a claim has all its messages in memory, none waits for a worker, and some are not due yet.
+func (c *claim) awaitsSchedule(s *sched.ClaimStats, now sched.Time) bool {
+	return now < c.motion.scheduledUntil && unparked(s) > 0 && c.undelivered() == 0 && !s.AwaitsWorker && c.mayStart(now)
 }
 
 // sampleMotion brings each claim's motion up to date. The watchdog calls it at each tick.
@@ -61,8 +69,8 @@ func (e *Engine) sampleMotion() {
 		workersBusy := running >= e.membership.concurrency() || runningOn[c.topic()] >= max(1, e.loop.sched.TopicStats(c.topic()).Limit)
 		awaitsTurn := s.Buffered > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil || s.AwaitsWorker && e.membership.awaitsShare(now))
 		switch {
-		case m.worked || s.Running+s.Joined > 0 || awaitsTurn || s.AwaitsBatch:
-			*m = motion{activeUntil: now + activeFor}
+		case m.worked || s.Running+s.Joined > 0 || awaitsTurn || s.AwaitsBatch || c.awaitsSchedule(&s, now):
+			*m = motion{activeUntil: now + activeFor, scheduledUntil: m.scheduledUntil}
 		case paused || !hasWork:
 			m.stalledSince = 0
 		case m.stalledSince == 0:

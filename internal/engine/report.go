@@ -75,14 +75,13 @@ func (r *reporter) report(withDebugBundle bool) member.Report {
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	problems := e.loop.sched.Problems()
+	e.watchdog.freeze.observe(e.clock.now())
+	problems := r.withoutOutdated(e.loop.sched.Problems())
 	r.updateErrors(problems)
 	report.Settings = r.settings()
 	claims := e.loop.sched.Stats()
 	report.Topics = r.topics(state.KeptOut, claims)
-	stuck := r.stuckMessages(problems)
-	report.MoreStuck = max(0, len(stuck)-member.MaxStuck)
-	report.Stuck = trimStuck(stuck)
+	report.Stuck, report.MoreStuck = trimStuck(r.stuckMessages(problems))
 	report.Parked = r.parkedKeys(claims)
 	if c := e.parkedCensus(claims); c.keys == 0 || c.at != r.hotCensus {
 		r.hot = r.hotKeys()
@@ -127,7 +126,7 @@ func (r *reporter) updateErrors(problems []sched.Problem) {
 		default:
 			last = member.LastError{Text: mask.Secrets(text), Masked: mask.Message(text, p.Message)}
 		}
-		last.Kind = member.KindOf(p.Cause)
+		last = last.Classified(p.Cause)
 		known[p.Serial] = last
 		r.errorOfTopic[r.engine.claims.byID[p.Claim].topic()] = last
 	}
@@ -151,6 +150,7 @@ func (r *reporter) topics(keptOut string, claims []sched.ClaimStats) []member.To
 	topics := make([]member.TopicReport, len(e.cfg.Topics))
 	for i, topic := range e.cfg.Topics {
 		topics[i] = r.topic(i, keptOut)
+		r.addCalls(&topics[i])
 		topics[i].Motion = e.motionOn(topic, claims)
 		topics[i].Parking = r.parkingOn(topic, claims)
 		topics[i].Screening = r.screeningOn(topic)
@@ -162,6 +162,9 @@ func (r *reporter) topics(keptOut string, claims []sched.ClaimStats) []member.To
 		info := e.claims.byID[s.Claim].info
 		t := &topics[slices.Index(e.cfg.Topics, e.cfg.countedAs(info.Topic))]
 		t.Saturated = t.Saturated || s.AwaitsWorker
+		if e.claims.byID[s.Claim].awaitsSchedule(&s, e.clock.now()) {
+			t.Scheduled += unparked(&s)
+		}
 		if !e.cfg.isLog() {
 			if t.Buffered == nil {
 				t.Buffered = map[int32]int{}
@@ -294,7 +297,9 @@ func stateOfProblem(p *sched.Problem, now sched.Time) (state member.StuckState, 
 // stateOfTask returns the way in which a running job is stuck, if it is. Within its timeout,
 // it must have taken ten times as long as its topic's jobs usually do.
 func (r *reporter) stateOfTask(t *task, now sched.Time) (state member.StuckState, isStuck bool) {
-	age := now - t.job.Describe(0).Since
+	started := t.job.Describe(0).Since
+	now = r.engine.watchdog.freeze.discount(started, now)
+	age := now - started
 	switch {
 	case t.ctx.isStuck(now):
 		return member.Hung, true
@@ -308,13 +313,23 @@ func (r *reporter) stateOfTask(t *task, now sched.Time) (state member.StuckState
 	return member.Running, age > max(waitingPatience, 10*usual)
 }
 
-// trimStuck cuts a list of stuck messages, the oldest first, to its limit. Those that are singled
-// out stay before all others, so that messages which a handler has put off on purpose cannot hide them.
-func trimStuck(stuck []member.Stuck) []member.Stuck {
+// trimStuck cuts a list of stuck messages, the oldest first, to its limit. Jobs that only run long go first, and it counts
+// the others that go. Those that are singled out go last, so that messages which a handler has put off on purpose cannot hide them.
+func trimStuck(stuck []member.Stuck) (kept []member.Stuck, more int) {
+	stuck = dropNewest(stuck, func(s *member.Stuck) bool {
+		return (s.State == member.Running || s.State == member.Late) && s.Error.Text == ""
+	})
+	more = max(0, len(stuck)-member.MaxStuck)
+	stuck = dropNewest(stuck, func(s *member.Stuck) bool { return !s.SingledOut })
+	return stuck[:min(len(stuck), member.MaxStuck)], more
+}
+
+// dropNewest takes out messages that may go, from the end of the list, until that is within its limit.
+func dropNewest(stuck []member.Stuck, mayGo func(*member.Stuck) bool) []member.Stuck {
 	for i := len(stuck) - 1; i >= 0 && len(stuck) > member.MaxStuck; i-- {
-		if !stuck[i].SingledOut {
+		if mayGo(&stuck[i]) {
 			stuck = slices.Delete(stuck, i, i+1)
 		}
 	}
-	return stuck[:min(len(stuck), member.MaxStuck)]
+	return stuck
 }

@@ -31,6 +31,7 @@ func (r *reporter) parkingOn(topic string, claims []sched.ClaimStats) *member.Pa
 		parked := census.of(s)
 		report.Failing += parked.FailingKeys
 		report.Postponed += parked.PostponedKeys
+		report.NotDue += parked.notDueKeys
 		report.Damaged += parked.DamagedKeys
 		report.NextDue = earlier(report.NextDue, parked.NextDue)
 		if s.Foreign {

@@ -60,6 +60,9 @@ type totals struct {
 	// census is the latest of the parked keys; see parkedCensus.
 	census census
 
+	// longJobs has the start of each running job that has taken a while.
+	longJobs map[*sched.Job]sched.Time
+
 	// rateLimitedUntil is up to when the rate limit explains that no handler starts.
 	rateLimitedUntil sched.Time
 }
@@ -74,6 +77,8 @@ type topicTotals struct {
 	lastThrottled bool
 	refusals      recentCount // of such answers
 
+	history callHistory
+
 	// These are for screening. The since of loggedObstacle is when it was last logged.
 	doubts         doubts
 	matches        matches
@@ -83,9 +88,10 @@ type topicTotals struct {
 }
 
 func newTotals(topics []string) totals {
-	all := totals{topics: map[string]*topicTotals{}}
+	all := totals{topics: map[string]*topicTotals{}, longJobs: map[*sched.Job]sched.Time{}}
 	for _, topic := range topics {
 		t := &topicTotals{waiting: member.ErrConnecting}
+		t.history.samples = []callSample{{}}
 		t.DeadLetters = map[string]int64{}
 		for _, reason := range sched.Reasons {
 			t.DeadLetters[string(reason)] = 0
@@ -98,6 +104,9 @@ func newTotals(topics []string) totals {
 // countAttempts counts the outcomes of finished jobs. It leaves out the jobs of ended claims, whose
 // results are dropped. It needs the lock.
 func (e *Engine) countAttempts(jobs []*sched.Job) {
+	if len(e.totals.longJobs) > 0 {
+		e.endLongJobs(jobs)
+	}
 	var buffer [8]*claim
 	for _, job := range jobs {
 		claims := e.liveClaimsOf(job, buffer[:0])
@@ -115,8 +124,16 @@ func (e *Engine) countAttempts(jobs []*sched.Job) {
 					totals = c.totalsOf(job.Items[i].Message.Topic)
 				}
 				totals.Attempts[r.Outcome]++
+				if attempt := job.Items[i].Attempt; r.Outcome != sched.Done {
+					totals.history.addSetback(r, attempt, job.Describe(i).Since, e.clock.now())
+				} else if attempt == 1 {
+					totals.history.calls++
+				}
 				c.totals.lastThrottled = r.Throttled
 				c.motion.worked = true
+				if r.Scheduled {
+					c.motion.scheduledUntil = max(c.motion.scheduledUntil, e.clock.now()+min(r.Delay, sched.MaxDelay))
+				}
 				if r.Throttled {
 					c.totals.refusals.add(e.clock.now(), 1)
 				}

@@ -28,6 +28,7 @@ const (
 type watchdog struct {
 	engine *Engine
 	stuck  []*claim // the claim of each stuck handler; it needs the engine's lock
+	freeze freeze   // it needs the engine's lock too
 }
 
 // run ticks until ctx ends.
@@ -46,6 +47,8 @@ func (d *watchdog) run(ctx context.Context) {
 		d.stuck = stuck
 		d.freeOverdueWorkers()
 		e.watchScreening()
+		e.noteLongJobs(e.clock.now())
+		e.sampleCalls(e.clock.now())
 		e.mu.Unlock()
 		e.sampleMotion()
 		if tick%ticksToRetire == 0 {
@@ -57,10 +60,15 @@ func (d *watchdog) run(ctx context.Context) {
 // findStuck returns the claim of each stuck handler. It logs each handler once, with its stack.
 func (d *watchdog) findStuck() (claims []*claim) {
 	e := d.engine
+	e.mu.Lock()
 	now := e.clock.now()
+	d.freeze.observe(now)
+	frozen := d.freeze
+	e.mu.Unlock()
 	unlogged := map[string]*broker.Message{} // by goroutine
 	e.workers.eachRunning(func(w *worker) {
-		if !w.task.ctx.isStuck(now) {
+		started := w.task.ctx.deadline - e.cfg.Scheduler.Timeout
+		if !w.task.ctx.isStuck(frozen.discount(started, now)) {
 			return
 		}
 		claims = append(claims, w.task.claim)

@@ -12,6 +12,7 @@ type ErrorKind string
 const (
 	Connecting  ErrorKind = "connecting"   // ErrConnecting
 	HandlerAway ErrorKind = "handler-away" // ErrHandlerAway
+	Routing     ErrorKind = "routing"      // a RoutingError
 )
 
 var (
@@ -23,11 +24,23 @@ var (
 	ErrHandlerAway = errors.New("the handler is away")
 )
 
+// Classified returns e with the kind and the route of err, which it describes.
+func (e LastError) Classified(err error) LastError {
+	e.Kind = KindOf(err)
+	if route := RouteOf(err); route != nil {
+		e.Route = route.Route
+	}
+	return e
+}
+
 // KindOf returns the kind of err.
 func KindOf(err error) ErrorKind {
 	// A handler's error is the user's code, and its Is or Unwrap may panic. It then has no kind.
 	defer func() { _ = recover() }()
+	_, isRouting := errors.AsType[*RoutingError](err)
 	switch {
+	case isRouting:
+		return Routing
 	case errors.Is(err, ErrConnecting):
 		return Connecting
 	case errors.Is(err, ErrHandlerAway):

@@ -21,6 +21,9 @@ type ParkingReport struct {
 	Postponed int `json:"postponed,omitempty"`
 	Damaged   int `json:"damaged,omitempty"`
 
+	// NotDue counts those of the postponed keys whose job is only scheduled for later.
+	NotDue int `json:"not_due,omitempty"`
+
 	// NextDue is the earliest time that is set for an attempt at a parked key, or zero.
 	NextDue time.Time `json:"next_due,omitzero"`
 

@@ -98,6 +98,23 @@ type TopicReport struct {
 	FailedMessages int       `json:"faults,omitempty"`
 	Error          LastError `json:"error,omitzero"`
 
+	// SucceededAt is about when the last success was. It is set only with FailedMessages.
+	SucceededAt time.Time `json:"succeeded_at,omitzero"`
+
+	// Recovering says that nothing has succeeded since messages failed, but that later calls have run for far longer
+	// than those did. The failures are then out of date, and left out.
+	Recovering bool `json:"recovering,omitempty"`
+
+	// Recent counts the calls of the last CallsWindow, or since failures were clearly over. LastFailure is the error of one that failed.
+	Recent      Calls     `json:"recent,omitzero"`
+	LastFailure LastError `json:"last_failure,omitzero"`
+
+	// LongestJob is how long the longest job took that succeeded. It is zero if none took more than a few seconds.
+	LongestJob time.Duration `json:"longest_job_ns,omitempty"`
+
+	// DownRoutes has the last error of up to MaxStuck routes that fail every message.
+	DownRoutes []LastError `json:"down_routes,omitempty"`
+
 	// RateLimited is how many different messages the handler has answered with 429 or weir.Throttled,
 	// while it gives no other answer.
 	RateLimited int `json:"rate_limited,omitempty"`
@@ -107,6 +124,9 @@ type TopicReport struct {
 
 	// Throttled is the limit on concurrency while the handler says that it is busy.
 	Throttled int `json:"throttled,omitempty"`
+
+	// Scheduled counts the messages in memory of the claims that wait for jobs which are not due yet.
+	Scheduled int64 `json:"scheduled,omitempty"`
 
 	// Saturated says that messages wait for a worker.
 	Saturated bool `json:"saturated,omitempty"`
@@ -191,6 +211,7 @@ type LastError struct {
 	Text   string    `json:"text"`
 	Masked string    `json:"masked"`
 	Kind   ErrorKind `json:"kind,omitempty"`
+	Route  string    `json:"route,omitempty"` // whose error it is, if there are several
 }
 
 // Stuck is a message that has been unfinished for a while.

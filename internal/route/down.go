@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -16,6 +17,11 @@ const (
 	// downAfter is how many different messages must fail or be postponed, with no success between them, before their
 	// route is down. It is less than the scheduler's count for an outage, so that the route is blamed before the topic.
 	downAfter = 8
+
+	// A quiet route may never have so many. People are told that it is down once seemsDownAfter
+	// messages have had setbacks, or its service has been away, and none has succeeded for seemsDownPatience.
+	seemsDownAfter    = 2
+	seemsDownPatience = 3 * time.Second
 
 	// The wait from a probe's answer to the next probe doubles from the first to the second.
 	minProbeWait = 20 * time.Millisecond
@@ -38,11 +44,13 @@ var (
 type breaker struct {
 	down atomic.Bool // it changes under mu
 
-	mu        sync.Mutex
-	setbacks  int             // how many messages have first failed or been postponed since the last success
-	known     map[uint64]bool // the messages that have ever been counted, so that the retries of bad ones do not add up
-	nextProbe time.Time
-	probeWait time.Duration
+	mu           sync.Mutex
+	setbacks     int             // how many messages have first failed or been postponed since the last success
+	known        map[uint64]bool // the messages that have ever been counted, so that the retries of bad ones do not add up
+	isAway       bool            // the last call did not reach the service
+	failingSince time.Time       // the first setback since the last success, or zero
+	nextProbe    time.Time
+	probeWait    time.Duration
 }
 
 // admits reports whether a route that is down may be called now, as a probe.
@@ -62,12 +70,17 @@ func (b *breaker) admits() bool {
 func (b *breaker) record(m *weir.Message, err error) (changed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.isAway = errors.Is(err, member.ErrHandlerAway)
 	if err == nil {
 		b.setbacks = 0
+		b.failingSince = time.Time{}
 		return b.down.Swap(false)
 	}
 	outcome := weir.OutcomeOf(err)
 	isSetback := outcome == weir.OutcomeFailed || outcome == weir.OutcomePostponed && !errors.Is(err, sched.ErrScheduled)
+	if isSetback && b.failingSince.IsZero() {
+		b.failingSince = time.Now()
+	}
 	if isSetback && b.learn(m) {
 		b.setbacks++
 	}
@@ -77,6 +90,13 @@ func (b *breaker) record(m *weir.Message, err error) (changed bool) {
 	}
 	b.nextProbe = time.Now().Add(b.probeWait)
 	return changed
+}
+
+// seemsDown reports whether people should be told that the route is down.
+func (b *breaker) seemsDown() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.down.Load() || (b.isAway || b.setbacks >= seemsDownAfter) && time.Since(b.failingSince) >= seemsDownPatience
 }
 
 // learn remembers a message, and reports whether it is new. On a queue only its id or its content tells it from others.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/expr"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/sched"
 )
 
@@ -77,16 +78,16 @@ func (t *Table) pick(m *weir.Message) (int, error) {
 func (t *Table) Handle(ctx context.Context, m *weir.Message) error {
 	i, err := t.pick(m)
 	if errors.Is(err, errNoMatch) {
-		return weir.Permanent(err)
+		return weir.Permanent(&member.RoutingError{Err: err})
 	}
 	if err != nil {
-		return err
+		return &member.RoutingError{Err: err}
 	}
-	r, id := &t.routes[i], sched.RouteID(i+1)
+	id := sched.RouteID(i + 1)
 	if t.isDown(i) && !t.breakers[i].admits() {
-		return &sched.RouteDownError{Route: id, All: t.allAreDown(), Err: r.wrap(errNotCalled)}
+		return &sched.RouteDownError{Route: id, All: t.allAreDown(), Err: t.errorOf(i, errNotCalled)}
 	}
-	err = r.wrap(t.call(ctx, i, m))
+	err = t.errorOf(i, t.call(ctx, i, m))
 	if err != nil && t.isDown(i) {
 		return &sched.RouteDownError{Route: id, All: t.allAreDown(), Called: true, Err: err}
 	}
@@ -105,6 +106,15 @@ func (t *Table) call(ctx context.Context, i int, m *weir.Message) error {
 		r.Log.Info("a route that was down succeeds again")
 	}
 	return t.guards[i].judge(err, attempt == 1, attempt >= t.attempts)
+}
+
+// errorOf names route i in the error of an attempt, for people and for the member's report. It returns nil for nil.
+func (t *Table) errorOf(i int, err error) error {
+	r := &t.routes[i]
+	if err == nil || len(t.routes) == 1 {
+		return r.wrap(err)
+	}
+	return &member.RouteError{Route: r.Name, Err: r.wrap(err), IsDown: t.breakers[i].seemsDown}
 }
 
 // isDown reports whether route i is down. An only route never is, since the scheduler sees its outage by itself.

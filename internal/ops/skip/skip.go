@@ -62,6 +62,7 @@ func Find(ctx context.Context, look func(context.Context) (status.Status, error)
 		if !slices.ContainsFunc(group.Members, func(m status.Member) bool { return m.Concurrency > 0 }) {
 			return m, "", errors.New("no member of weir's is running, and only the one that has a message can skip it; check --group, start one, or on a log pass the message with weir seek")
 		}
+		group.Stuck = slices.Concat(group.Stuck, group.LongJobs) // the operator may know that one of those hangs
 		matches := slices.DeleteFunc(slices.Clone(group.Stuck), func(m status.Message) bool { return !s.matches(m) })
 		if len(matches) > 0 || group.Lag == 0 || time.Now().After(deadline) {
 			return onlyMatch(&group, matches)

@@ -47,15 +47,24 @@ func (j *judge) checkBacklog(v *topicView, blocked int64) {
 	if v.parked.Waiting > 0 {
 		hot = filter(hot, func(h member.HotKey) bool { return !h.Fails }) // the finding on parked keys stands for those
 	}
-	allRun := len(hot) == 0 && lag <= int64(slots)
+	allRun := len(hot) == 0 && lag-v.scheduled() <= int64(slots)
 	// Members count only what waits in memory, so the rest of the lag may be that of the stuck keys too.
 	onlyStuckKeysWait := blocked > 0 && (len(hot) == 0 && !busiest.Saturated || busiest.Pace.Rate == 0)
-	if allRun || onlyStuckKeysWait || busiest.isBurst(hot) {
+	isUnreported := busiest.backlog() == 0 && j.history.hasJustDoubled(v.topic) // it has come since the members' last heartbeats
+	if allRun || onlyStuckKeysWait || isUnreported || busiest.isBurst(hot) {
 		return
 	}
 	verdict, trend := j.trendOf(v)
 	cause, why, advice := j.bottleneck(v, busiest, hot)
 	j.add(verdict, cause, why+"; "+trend, advice)
+}
+
+// scheduled returns how many messages in the members' memory wait with jobs that are not due yet.
+func (v *topicView) scheduled() (n int64) {
+	for _, m := range v.members {
+		n += m.Scheduled
+	}
+	return n
 }
 
 // busiestMember returns the member with the largest backlog, or nil if none has a claim. It also returns
@@ -93,8 +102,12 @@ func (j *judge) trendOf(v *topicView) (Verdict, string) {
 	case drain != nil:
 		return FallingBehind, text + ", which is " + plain.Span(time.Duration(*drain)*time.Second) + " of work"
 	case v.growth != nil && *v.growth > 0:
+		j.isBehind = true
 		return FallingBehind, text + ", and that backlog grows by " + plain.Rate(*v.growth)
+	case len(v.members) > 0 && *v.completions == 0: // long jobs end too seldom to show a trend
+		return FallingBehind, text
 	default:
+		j.isBehind = true
 		return FallingBehind, text + ", and that backlog is not shrinking"
 	}
 }
@@ -124,7 +137,7 @@ func (j *judge) bottleneck(v *topicView, m *topicMember, hot []member.HotKey) (c
 
 	case m.finishesNothing():
 		return CauseBacklog, "every worker is busy, and none has finished lately",
-			"Either the jobs are long, or the handler hangs. Run weir status again in 10 s: it then names the messages that are still running."
+			"Either the jobs are long, or the handler hangs. Run weir status again in 10 s: it then says how long they have run."
 
 	case s.Rate > 0 && m.Pace.Rate >= limitReached*s.Rate:
 		return CauseRateLimit, "the rate is limited to " + plain.Rate(s.Rate) + " for each member",

@@ -101,10 +101,21 @@ type topicMember struct {
 
 // status returns the member's status on the topic.
 func (m topicMember) status() fleet.Status {
-	if m.Relapsing && m.Pace.Status == fleet.Failing && m.healthError() == "" {
+	switch {
+	case m.Pace.Status != fleet.Failing || m.healthError() != "":
+		return m.Pace.Status
+	case m.Relapsing || m.hasSucceededWithin(betweenSuccesses):
 		return fleet.Working // Its heartbeat has caught it between two successes.
+	case m.Recovering:
+		return fleet.Idle // Its failures are out of date.
+	default:
+		return fleet.Failing
 	}
-	return m.Pace.Status
+}
+
+// hasSucceededWithin reports whether a member with failures has had a success so shortly before its last heartbeat.
+func (m topicMember) hasSucceededWithin(d time.Duration) bool {
+	return m.LastSeen.Sub(m.SucceededAt) < d
 }
 
 // backlog returns the messages of the member's claims, but for those of parked keys that wait.
@@ -300,6 +311,8 @@ func (v *topicView) secondsToDrain() *float64 {
 	switch {
 	case lag == 0 || v.completions != nil && float64(lag) <= *v.completions:
 		return new(0.0)
+	case v.completions != nil && float64(lag) <= passingThrough*(*v.completions):
+		return new(math.Round(float64(lag) / *v.completions))
 	case v.growth == nil || *v.growth >= 0:
 		return nil
 	default:

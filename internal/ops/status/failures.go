@@ -17,6 +17,17 @@ import (
 // that is called an outage. A member itself waits for more.
 const outageFailures = 5
 
+// quietOutageFailures is how many are enough once they have failed for a while, as on a quiet topic. From that
+// number on, a member too makes no dead letter before something has succeeded.
+const quietOutageFailures = 2
+
+// Failures at random also come in runs. So a member counts as working for betweenSuccesses after a success,
+// and a few failures are an outage only after quietOutageAfter with none.
+const (
+	betweenSuccesses = 2 * time.Second
+	quietOutageAfter = 4 * time.Second
+)
+
 // throttledMessages is how many different messages must get a 429, with no other answer, before the group is called throttled.
 const throttledMessages = 2
 
@@ -54,30 +65,42 @@ func (j *judge) checkOutage(v *topicView) bool {
 		return false
 	}
 	failing := v.membersWith(fleet.Failing, fleet.Ghost)
-	hanging := len(filter(j.stuckOn(v), func(m Message) bool { return m.isRunning() && !v.isSetAside(&m) }))
+	hanging := j.hangingOn(v)
 	var (
 		failedMessages int
 		isDown         bool // a member has seen enough by itself
 		knowsLatency   bool
+		isRouting      bool // the routes choose no handler
 		cause          string
 	)
 	for _, m := range slices.Concat(failing, v.membersWith(fleet.Idle)) {
-		if m.failsOnlyHealthCheck(v) {
+		if m.failsOnlyHealthCheck(v) || m.failsOnlyOnRoutes() {
 			return false
 		}
 		unreachable := m.Error.Kind == member.HandlerAway && hanging == 0
 		failedMessages += m.FailedMessages
 		isDown = isDown || m.Outage || unreachable
 		knowsLatency = knowsLatency || m.LatencyMS > 0
+		isRouting = isRouting || m.Error.Kind == member.Routing
 		cause = cmp.Or(cause, j.errorText(m.Error), m.healthError())
 	}
+	failsLong := slices.ContainsFunc(j.stuckOn(v), func(m Message) bool { return m.Error != "" && !m.Stopped })
+	isClear := isDown || failedMessages >= outageFailures || len(failing) >= max(2, len(v.members))
+	succeeds := slices.ContainsFunc(v.members, func(m topicMember) bool { return m.hasSucceededWithin(quietOutageAfter) })
+	isLikely := failsLong && !succeeds && failedMessages >= quietOutageFailures
 
 	var text string
 	switch where := j.onTopic(v.topic); {
 	// Jobs that run long show an outage only where they have been seen to be quick.
 	case knowsLatency && hanging >= outageFailures && v.members[0].settings.Batch <= 1:
 		text = fmt.Sprintf("the handler answers nothing%s, and %s: its calls hang", where, waiting(v.lag))
-	case isDown || failedMessages >= outageFailures || len(failing) >= max(2, len(v.members)):
+	case isRouting && (isClear || isLikely):
+		j.add(Outage, CauseRouteWhen, fmt.Sprintf("a route's when fails on every message%s, and %s: %s", where, waiting(v.lag), firstLine(cause)),
+			adviceOnRouting+" Nothing is being lost meanwhile.")
+		return true
+	case isLikely && !isClear:
+		text = fmt.Sprintf("the handler has failed all %d messages since its last success%s, and %s: %s", failedMessages, where, waiting(v.lag), firstLine(cause))
+	case isClear:
 		text = fmt.Sprintf("the handler fails everything%s, and %s", where, waiting(v.lag))
 		if cause != "" {
 			text += ": " + firstLine(cause)
@@ -180,7 +203,18 @@ func (j *judge) checkStuck(v *topicView, stuck []Message) {
 	case more > 0:
 		text += fmt.Sprintf(" (and %d more)", more)
 	}
-	j.add(Stuck, CauseStuckKey, text, shown.advice())
+	advice := shown.advice()
+	if shown.cause.Kind == member.Routing {
+		advice = adviceOnRouting + " If only this message is at fault, run weir skip to make it a dead letter."
+	} else if v.isUntested() && !shown.Stopped {
+		advice = "Nothing has succeeded since it first failed, so check first whether the handler is down. " + advice
+	}
+	j.add(Stuck, CauseStuckKey, text, advice)
+}
+
+// isUntested reports whether a message has failed, and no member has succeeded since. One bad message then looks just like an outage.
+func (v *topicView) isUntested() bool {
+	return len(v.membersWith(fleet.Working)) == 0 && slices.ContainsFunc(v.members, func(m topicMember) bool { return m.FailedMessages > 0 })
 }
 
 // Describe says in a sentence which message is stuck, for how long, and why.

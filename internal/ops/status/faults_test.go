@@ -36,6 +36,9 @@ type faultyBroker struct {
 	// noHeartbeats keeps members from posting any, and foreign makes them pass for another program's consumers.
 	noHeartbeats, foreign bool
 
+	// reportsUntil, if set, is when heartbeats begin to lose their reports.
+	reportsUntil time.Time
+
 	// noCommands keeps members from reading the group's commands.
 	noCommands bool
 
@@ -140,8 +143,8 @@ func (b *faultyBroker) DescribeGroup(ctx context.Context, group string, topics [
 	return s, err
 }
 
-func (b *faultyBroker) CountDeadLetters(ctx context.Context, _ string) (int64, error) {
-	return 0, b.read(ctx, "dead letters")
+func (b *faultyBroker) CountDeadLetters(ctx context.Context, destination string) (int64, error) {
+	return int64(len(b.Messages(destination))), b.read(ctx, "dead letters")
 }
 
 func (b *faultyBroker) ParkingLogs(ctx context.Context, group, topic string) ([]ops.ParkingLog, error) {
@@ -172,6 +175,9 @@ type faultyControl struct {
 func (c faultyControl) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
 	if c.broker.noHeartbeats && feed == broker.Heartbeats {
 		return broker.ErrDenied
+	}
+	if until := c.broker.reportsUntil; !until.IsZero() && time.Now().After(until) {
+		n.Report = nil
 	}
 	return c.Control.Post(ctx, feed, n)
 }

@@ -32,7 +32,6 @@ func (f *facts) figures(views []*topicView) Status {
 		Merged:     f.merged,
 		Partial:    f.isPartial(),
 		Members:    f.members(),
-		Stuck:      f.stuckMessages(),
 		Parked:     f.parkedFigures(views),
 		Unknown:    append([]string{}, f.unknown...),
 		Findings:   []Finding{},
@@ -47,16 +46,22 @@ func (f *facts) figures(views []*topicView) Status {
 		Completions:    new(0.0),
 		SecondsToDrain: new(0.0),
 	}
-	s.MoreStuck = f.countStuck() - len(s.Stuck)
+	stuck, long := splitLongJobs(f.stuckMessages(), views)
+	s.Stuck = stuck[:min(len(stuck), maxStuck)]
+	s.LongJobs = long[:min(len(long), maxStuck)]
+	s.MoreStuck = f.countStuck() - len(long) - len(s.Stuck)
 	s.Mode = f.mode
 	for _, n := range f.deadLetters {
 		s.DeadLetters = plus(s.DeadLetters, n)
 	}
+	var members []topicMember
 	for i, v := range views {
+		members = append(members, v.members...)
 		destination := f.topics[i].DeadLetter
 		s.Topics = append(s.Topics, Topic{Topic: v.topic, Lag: v.lag, Parked: v.parked.Messages, DeadLetter: destination, DeadLetters: f.deadLetters[destination]})
 		s.addTopic(v)
 	}
+	s.Versions = versionsOf(members)
 	s.secondsForRest = s.SecondsToDrain
 	if len(s.Stuck) > 0 || s.Parked.WaitingKeys > 0 || s.Partial {
 		s.SecondsToDrain = nil
@@ -181,12 +186,12 @@ func (f *facts) stuckMessages() []Message {
 			stuck = append(stuck, Message{
 				Topic: m.Topic, MessageTopic: m.MessageTopic, Partition: m.Partition, Offset: m.Offset, Key: m.Key, ID: m.ID, Member: p.ID, Serial: m.Serial,
 				State: m.State, Seconds: math.Round(age.Seconds()), Attempt: m.Attempt, Behind: m.Behind, Error: f.errorText(m.Error),
-				SingledOut: m.SingledOut, Unordered: m.Unordered, Parked: m.Parked, Stopped: m.Stopped, Due: dueOf(&p, m.Due),
+				SingledOut: m.SingledOut, Unordered: m.Unordered, Parked: m.Parked, Stopped: m.Stopped, Due: dueOf(&p, m.Due), cause: m.Error,
 			})
 		}
 	}
 	slices.SortStableFunc(stuck, func(a, b Message) int { return cmp.Compare(b.Seconds, a.Seconds) })
-	return stuck[:min(len(stuck), maxStuck)]
+	return stuck
 }
 
 // countStuck counts the stuck messages on the group's topics. Those that a member had no room to report

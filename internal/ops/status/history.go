@@ -103,3 +103,9 @@ func (h *history) trend(topic string) (arrivals, growth float64, known bool) {
 	}
 	return 0, 0, false
 }
+
+// hasJustDoubled reports whether most of a topic's lag has come since the look before the last.
+func (h *history) hasJustDoubled(topic string) bool {
+	n := len(h.samples)
+	return n > 1 && h.samples[n-1].topics[topic].lag > 2*h.samples[n-2].topics[topic].lag
+}

@@ -28,9 +28,11 @@ func (f *facts) judge(views []*topicView) Status {
 	} else {
 		j.explainNoMembers()
 	}
+	j.checkCanary()
 	j.checkOrphans()
 	j.checkMissed()
-	j.checkHeartbeats()
+	j.checkHeartbeats(views)
+	j.checkReports()
 	j.checkTenantField()
 	j.checkDeadLetters()
 
@@ -40,6 +42,7 @@ func (f *facts) judge(views []*topicView) Status {
 		s.Verdict = Healthy
 		s.Summary = s.healthySummary()
 	}
+	s.TimeToDrain = s.timeToDrain()
 	if s.Verdict.rank() < Degraded.rank() || len(f.gaps) > 0 {
 		s.undecided = false // more looks would not change the verdict
 	}
@@ -69,6 +72,9 @@ func (j *judge) checkTopic(v *topicView) {
 		return
 	}
 	j.checkReplays(v)
+	if j.checkRoutes(v) {
+		return
+	}
 	ghosts := j.checkGhosts(v)
 	stuck := filter(j.stuckOn(v), func(m Message) bool { return !slices.Contains(ghosts, m.Member) }) // a ghost is itself at fault
 	blocked := v.blockedBy(stuck)
@@ -76,8 +82,8 @@ func (j *judge) checkTopic(v *topicView) {
 	if isRefused {
 		stuck = filter(stuck, func(m Message) bool { return m.State != member.Postponed })
 	}
-	j.checkStuck(v, stuck)
-	j.checkParkedKeys(v)
+	j.checkFailures(v, stuck)
+	j.checkLongJobs(v)
 	if j.checkStandstills(v) {
 		return
 	}
@@ -88,6 +94,23 @@ func (j *judge) checkTopic(v *topicView) {
 	}
 	j.mentionParkedForRoom(v)
 	j.checkWaitingMembers(v)
+}
+
+// checkFailures looks at the messages that fail, singly and as a rate. A version that does worse than
+// another is the cause of the keys that fail, and otherwise those keys say more than the rate does.
+func (j *judge) checkFailures(v *topicView, stuck []Message) {
+	r := v.raisedOn()
+	if r != nil {
+		stuck = filter(stuck, func(m Message) bool { return !r.explains(&m) })
+	}
+	j.checkStuck(v, stuck)
+	if r != nil && r.isDeploy() {
+		j.explainRate(v, r)
+	}
+	j.checkParkedKeys(v)
+	if r != nil && !r.isDeploy() {
+		j.explainRate(v, r)
+	}
 }
 
 // healthySummary describes a group of which there is no finding.

@@ -86,7 +86,7 @@ func TestVerdicts(t *testing.T) {
 		},
 		"outage/outage/its calls hang/": func(s *scene) {
 			both(s, fleet.Idle)
-			s.paces[0].LatencyMS, s.reports[0].Stuck = 20, slices.Repeat([]member.Stuck{{Topic: "t", Since: s.at, State: member.Running}}, 8)
+			s.paces[0].LatencyMS, s.reports[0].Stuck = 20, slices.Repeat([]member.Stuck{{Topic: "t", Since: s.at.Add(-11 * time.Second), State: member.Running}}, 8)
 		},
 		"falling behind/backlog/none has finished/": func(s *scene) {
 			both(s, fleet.Idle)
@@ -206,7 +206,7 @@ func TestReportWithoutErrorKindsGetsTheGeneralAdvice(t *testing.T) {
 			t.Fatal(err)
 		}
 	})
-	if s.Cause != CauseStuckKey || !strings.Contains(s.Summary, "the handler is away: refused") || !strings.HasPrefix(s.Findings[0].Advice, "Fix what it fails on") {
+	if s.Cause != CauseStuckKey || !strings.Contains(s.Summary, "the handler is away: refused") || !strings.Contains(s.Findings[0].Advice, "Fix what it fails on") {
 		t.Errorf("got cause %q and\n%s", s.Cause, s.Text())
 	}
 }

@@ -168,7 +168,7 @@ func (j *judge) checkTenantField() {
 }
 
 // checkHeartbeats looks for members whose heartbeats have stopped, or have never been read.
-func (j *judge) checkHeartbeats() {
+func (j *judge) checkHeartbeats(views []*topicView) {
 	anyHeard := slices.ContainsFunc(j.Members, func(m Member) bool { return m.Heartbeat != nil })
 	switch {
 	case len(j.Members) == 0 || anyHeard:
@@ -179,8 +179,30 @@ func (j *judge) checkHeartbeats() {
 	}
 	silent := filter(j.Members, func(m Member) bool { return m.Status == suspect })
 	if len(silent) > 0 && len(silent) < len(j.Members) {
-		j.add(Healthy, CauseSilent, fmt.Sprintf("member %s has missed its heartbeats", silent[0].ID),
+		verdict, text := Healthy, fmt.Sprintf("member %s has missed its heartbeats", silent[0].ID)
+		hadClaims := slices.ContainsFunc(silent, func(m Member) bool { return m.Claims > 0 })
+		if hadClaims && slices.ContainsFunc(views, (*topicView).hasUnheardBacklog) {
+			verdict = Unknown
+			text += ", and no other member has all its work yet"
+		}
+		j.add(verdict, CauseSilent, text,
 			"Check that member's process and host. If it is dead or frozen, the broker moves its work to the others.")
+	}
+}
+
+// hasUnheardBacklog reports whether messages wait on a partition that no live member has.
+func (v *topicView) hasUnheardBacklog() bool {
+	return slices.ContainsFunc(v.parts, func(p ops.PartitionLag) bool { return p.Lag > 0 && v.ownerOf(&p) == nil })
+}
+
+// checkReports looks for a member at work whose heartbeats come with no report, so that its failures are out of sight.
+func (j *judge) checkReports() {
+	i := slices.IndexFunc(j.peers, func(p member.Peer) bool {
+		return isLive(p) && p.Claims > 0 && p.Report == nil && p.LastSeen.Sub(p.Started) >= stalledAfter
+	})
+	if i >= 0 {
+		j.add(Unknown, CauseUnseen, fmt.Sprintf("member %s has sent no recent report, so whether its messages fail is unknown", j.peers[i].ID),
+			"Look at that member's metrics and its log.")
 	}
 }
 

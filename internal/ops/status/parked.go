@@ -19,6 +19,7 @@ const tenantsPart = 0.75
 // parkedWaits count a topic's parked keys by what they wait for.
 type parkedWaits struct {
 	failing, postponed, damaged int
+	notDue                      int // among the postponed
 	nextDue                     *time.Time
 }
 
@@ -30,6 +31,7 @@ func (v *topicView) parkedWaits() (w parkedWaits) {
 		w.failing += p.Failing
 		w.postponed += p.Postponed
 		w.damaged += p.Damaged
+		w.notDue += p.NotDue
 		w.nextDue = earlier(w.nextDue, dueOf(m.Peer, p.NextDue))
 	}
 	if v.isNarrowed { // the members do not say on which topics those keys are
@@ -67,13 +69,17 @@ func (j *judge) checkParkedKeys(v *topicView) {
 	if waits.failing+waits.postponed == 0 {
 		return
 	}
+	if waits.failing == 0 && waits.postponed <= waits.notDue {
+		j.mentionScheduled(v, waits)
+		return
+	}
 
 	cause := CauseFailingKey
 	text := plain.Count(waits.failing, "parked key") + j.onTopic(v.topic) + " failed"
 	advice := "Fix what fails, and the next attempt goes on in order. Or use weir keys retry or weir keys dead-letter."
 	if waits.failing == 0 {
 		cause = CausePostponedKey
-		text = "the handler has put off " + plain.Count(waits.postponed, "parked key") + j.onTopic(v.topic)
+		text = "the handler has put off " + plain.Count(waits.postponed-waits.notDue, "parked key") + j.onTopic(v.topic)
 		advice = "A key goes on by itself when it is due, or at once after weir keys retry."
 	}
 	var shown ParkedKey
@@ -99,6 +105,15 @@ func (j *judge) checkParkedKeys(v *topicView) {
 		text += ", and the next retry is due " + j.dueIn(*waits.nextDue)
 	}
 	j.add(Degraded, cause, text, lookAtKeys(shown.Key)+" Other keys are not held up. "+advice)
+}
+
+// mentionScheduled mentions parked keys that only wait for jobs which are not due yet.
+func (j *judge) mentionScheduled(v *topicView, waits parkedWaits) {
+	text := fmt.Sprintf("the handler has scheduled the jobs of %s%s for later", plain.Count(waits.postponed, "key"), j.onTopic(v.topic))
+	if waits.nextDue != nil {
+		text += ", and the next is due " + j.dueIn(*waits.nextDue)
+	}
+	j.add(Healthy, CauseScheduled, text, "Each runs when it is due. Run weir keys list to see them, and weir keys retry to run one now.")
 }
 
 // mentionParkedForRoom mentions keys that do not fail, and were parked only for the size of their backlog.

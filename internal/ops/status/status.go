@@ -20,7 +20,7 @@ type Verdict string
 const (
 	Healthy       Verdict = "healthy"
 	FallingBehind Verdict = "falling behind"
-	Degraded      Verdict = "degraded"  // parked keys wait, and the other keys go on
+	Degraded      Verdict = "degraded"  // some messages fail or wait, and the others go on
 	Throttled     Verdict = "throttled" // the handler answers every message with 429
 	Stuck         Verdict = "stuck"
 	Outage        Verdict = "outage"
@@ -77,6 +77,14 @@ const (
 	CauseOrphaned      Cause = "orphaned"
 	CauseNoTenant      Cause = "no-tenant"
 
+	CauseFailureRate    Cause = "failure-rate"
+	CauseDeadLetterRate Cause = "dead-letter-rate"
+	CauseCanaryRollback Cause = "canary-rollback"
+	CauseRouteDown      Cause = "route-down"
+	CauseRouteWhen      Cause = "route-when"
+	CauseScheduled      Cause = "scheduled"
+	CauseLongJobs       Cause = "long-jobs"
+
 	CauseRegistry    Cause = "schema-registry"
 	CauseUndecodable Cause = "undecodable"
 	CauseFilterError Cause = "filter-error"
@@ -104,11 +112,14 @@ type Status struct {
 	Arrivals       *float64 `json:"arrivals_per_second"`
 	Completions    *float64 `json:"completions_per_second"`
 	SecondsToDrain *float64 `json:"seconds_to_drain"` // null while the backlog is not shrinking
+	TimeToDrain    string   `json:"time_to_drain"`    // in words, which also say why there is no figure
 	WouldHelp      Remedies `json:"would_help"`
 
 	Parked     Parked      `json:"parked"`
 	Members    []Member    `json:"members"`
 	Stuck      []Message   `json:"stuck"`
+	LongJobs   []Message   `json:"long_jobs"`
+	Versions   []Version   `json:"versions"`
 	HotKeys    []HotKey    `json:"hot_keys"`
 	Topics     []Topic     `json:"topics"`
 	Partitions []Partition `json:"partitions"`
@@ -136,6 +147,9 @@ type Status struct {
 
 	// secondsForRest is SecondsToDrain for the backlog without the parked keys that wait.
 	secondsForRest *float64
+
+	// isBehind says that a backlog has been seen not to shrink.
+	isBehind bool
 
 	// note is as Monitor.WidenedNote.
 	note string
@@ -182,7 +196,7 @@ const (
 	suspect fleet.Status = "suspect"
 )
 
-// A Message is a stuck message.
+// A Message is a stuck message, or that of a long job.
 type Message struct {
 	// MessageTopic is the topic that Offset is in, if that is not Topic. Under key order across topics, keys wait on the first topic.
 	MessageTopic string `json:"message_topic,omitempty"`
@@ -214,6 +228,8 @@ type Message struct {
 
 	// Due is when its next attempt is, or nil if no time is set.
 	Due *time.Time `json:"due"`
+
+	cause member.LastError // of Error
 }
 
 // isRunning reports whether a handler has the message now.

@@ -71,8 +71,10 @@ func (s *Status) timeToDrain() string {
 		return plain.Span(time.Duration(*rest)*time.Second) + ", apart from the keys that wait"
 	case rest != nil, len(s.Stuck) > 0 && s.Lag-s.Parked.WaitingMessages <= s.stuckInMemory():
 		return "depends on the keys that wait"
-	default:
+	case s.isBehind || s.Verdict.rank() < Degraded.rank():
 		return "never, at this rate"
+	default:
+		return "unknown"
 	}
 }
 
@@ -100,7 +102,7 @@ func (s *Status) writeFigures(b *strings.Builder) {
 		{"Backlog", backlog},
 		{"Arriving", orUnknown(s.Arrivals, plain.Rate)},
 		{"Finishing", orUnknown(s.Completions, plain.Rate)},
-		{"Time to drain", s.timeToDrain()},
+		{"Time to drain", s.TimeToDrain},
 		{"Dead letters", orUnknown(s.DeadLetters, humanize.Comma)},
 	}
 	if s.Filtered > 0 {
@@ -144,6 +146,9 @@ func (s *Status) writeTables(b *strings.Builder) {
 		if m.Parked && !m.isRunning() && len(s.Parked.TopKeys) > 0 {
 			continue // the table of parked keys stands for it
 		}
+		if m.isRunning() && m.Error != "" {
+			m.Error = "earlier: " + firstLine(m.Error)
+		}
 		stuck = append(stuck, []string{
 			spell.Shorten(m.Key, 40), m.OwnTopic(), fmt.Sprint(m.Partition), offset(m.Offset), (time.Duration(m.Seconds) * time.Second).String(),
 			string(m.State), fmt.Sprint(m.Attempt), humanize.Comma(int64(m.Behind)), plain.Cut(firstLine(m.Error), 60),
@@ -168,9 +173,35 @@ func (s *Status) writeTables(b *strings.Builder) {
 	}
 	table(b, []string{"STUCK KEY", "TOPIC", "PARTITION", "OFFSET", "FOR", "STATE", "ATTEMPT", "BEHIND IT", "ERROR"}, stuck)
 	s.writeParked(b)
+	s.writeLongJobs(b)
+	s.writeVersions(b)
 	table(b, []string{"HOTTEST KEY", "TOPIC", "PARTITION", "WAITING"}, hot)
 	table(b, []string{"MEMBER", "STATUS", "ROLE", "HOST", "CLAIMS", "WEIGHT", "LOAD", "RATE", "HEARTBEAT"}, members)
 	table(b, []string{"TOPIC", "PARTITION", "BACKLOG", "POSITION", "END", "OWNER"}, parts)
+}
+
+func (s *Status) writeLongJobs(b *strings.Builder) {
+	var rows [][]string
+	for _, m := range s.LongJobs {
+		rows = append(rows, []string{
+			spell.Shorten(m.Key, 40), m.OwnTopic(), fmt.Sprint(m.Partition), (time.Duration(m.Seconds) * time.Second).String(), humanize.Comma(int64(m.Behind)), m.Member,
+		})
+	}
+	table(b, []string{"LONG JOB", "TOPIC", "PARTITION", "FOR", "BEHIND IT", "MEMBER"}, rows)
+}
+
+// writeVersions compares the versions, if there are several.
+func (s *Status) writeVersions(b *strings.Builder) {
+	if len(s.Versions) < 2 {
+		return
+	}
+	var rows [][]string
+	for _, v := range s.Versions {
+		rows = append(rows, []string{
+			cmp.Or(v.Version, "(none)"), fmt.Sprint(v.Members), humanize.Comma(v.Calls.Calls), humanize.Comma(v.Failures), humanize.Comma(v.DeadLetters),
+		})
+	}
+	table(b, []string{"VERSION", "MEMBERS", "RECENT CALLS", "FAILED", "DEAD LETTERS"}, rows)
 }
 
 func (s *Status) writeParked(b *strings.Builder) {

@@ -1,0 +1,367 @@
+package status_test
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/ops/status"
+	"github.com/weir/weir/internal/verify/testkit"
+)
+
+// A situation is staged with real members, and watched from its start. No output may contradict itself.
+type situation struct {
+	stage func(*faultyBroker)
+
+	// From after on, for 20 s, each look must have this verdict and cause. after is 20 s unless it is set.
+	after time.Duration
+	want  string
+
+	// These are regular expressions for the summary and its advice then, and for what no output may ever say.
+	summary, advice, never string
+}
+
+const (
+	busy     = 50 * time.Millisecond // between messages
+	ofTenant = `headers["tenant"] == "bad"`
+	alarms   = `^(STUCK|OUTAGE|DEGRADED|THROTTLED|NO MEMBERS)|weir skip|STUCK KEY`
+)
+
+// busyWith stages a busy topic, with a member for each Config.
+func busyWith(configs ...weir.Config) func(*faultyBroker) {
+	return func(b *faultyBroker) {
+		for _, cfg := range configs {
+			b.start(cfg)
+		}
+		b.produce(busy)
+	}
+}
+
+// backlogOf stages n waiting messages of different keys, and one member.
+func backlogOf(n int, cfg weir.Config) func(*faultyBroker) {
+	return func(b *faultyBroker) {
+		b.publish(n)
+		b.start(cfg)
+	}
+}
+
+func incidents(t *testing.T) map[string]situation {
+	tenant, err := weir.ParseField("header:tenant")
+	testkit.Must(t, err)
+	old := weir.Config{AppVersion: "1.4"}
+	return map[string]situation{
+		"a third of all calls fail": {
+			stage: busyWith(weir.Config{Handler: failsAtRandom(1.0/3, errRefused)}),
+			want:  "degraded/failure-rate", summary: `^the handler fails [23]\d% of its calls; the last error was HTTP 500`, advice: "handler's log",
+		},
+		"30% are answered with 422": {
+			stage: busyWith(weir.Config{AppVersion: "1.5", Handler: failsAtRandom(0.3, errUnreadable)}),
+			want:  "degraded/dead-letter-rate", summary: `^version 1.5 makes dead letters of [23]\d% of its messages.*HTTP 422`, advice: "weir dlq replay once",
+		},
+		"a new version fails": {
+			stage: busyWith(old, weir.Config{AppVersion: "1.5", Handler: failsAtRandom(0.31, errRefused)}),
+			want:  "degraded/failure-rate", summary: `^version 1.5 fails \d\d% of its calls; 1.4 fails 0%`, advice: "^Roll back version 1.5",
+		},
+		"a new version makes dead letters": {
+			stage: busyWith(old, weir.Config{AppVersion: "1.5", Handler: failsAtRandom(0.3, errUnreadable)}),
+			want:  "degraded/dead-letter-rate", summary: `^version 1.5 makes dead letters.*; 1.4 of 0%`, advice: "weir dlq replay --app-version 1.5",
+		},
+		"both versions fail alike": {
+			stage: busyWith(weir.Config{AppVersion: "1.4", Handler: failsAtRandom(0.2, errRefused)}, weir.Config{AppVersion: "1.5", Handler: failsAtRandom(0.2, errRefused)}),
+			want:  "degraded/failure-rate", summary: `; 1.[45] fails \d\d%`, advice: "^The versions fail alike",
+		},
+		"a canary is rolled back": {
+			stage: busyWith(weir.Config{AppVersion: "1.5", Canary: &weir.Canary{Handler: answers(errRefused), Percent: 30}}),
+			want:  "degraded/canary-rollback", summary: "canary of version 1.5 has been rolled back", advice: "weir canary --off",
+		},
+		"an outage": {
+			stage: busyWith(weir.Config{Handler: answers(errRefused)}),
+			want:  "outage/outage", summary: "fails everything.*HTTP 500", advice: "^Fix the handler", never: "weir skip",
+		},
+		"an outage on a quiet topic": {
+			stage: backlogOf(2, weir.Config{Handler: answers(errRefused)}),
+			want:  "outage/outage", summary: "failed all 2 messages.*HTTP 500", advice: "^Fix the handler", never: "weir skip",
+		},
+		"the service is away, on a quiet topic": {
+			stage: backlogOf(1, weir.Config{Handler: answers(errAway)}),
+			want:  "outage/outage", summary: "connection refused", advice: "^Fix the handler", never: "weir skip",
+		},
+		"the only message fails": {
+			stage: backlogOf(1, weir.Config{Handler: answers(errRefused), Attempts: 1000, NoParking: true}),
+			want:  "stuck/stuck-key", summary: "HTTP 500", advice: "check first whether the handler is down",
+		},
+		"every call hangs": {
+			stage: busyWith(weir.Config{Handler: changesAfter(5*time.Second, takes(5*time.Millisecond), testkit.Hang)}),
+			want:  "outage/outage", summary: "its calls hang|timed out", advice: "^Fix the handler",
+		},
+		"the first calls do not end": {
+			stage: backlogOf(3, weir.Config{Handler: testkit.Hang, Timeout: time.Hour}),
+			want:  "unknown/long-jobs", summary: "none has succeeded yet", advice: "^Wait", never: alarms,
+		},
+		"long jobs begin after the service was away": {
+			stage: func(b *faultyBroker) {
+				backlogOf(6, weir.Config{Handler: changesAfter(15*time.Second, answers(errAway), takes(90*time.Second)), Timeout: 2 * time.Minute})(b)
+				time.Sleep(25 * time.Second)
+			},
+			want: "unknown/long-jobs", summary: "whether the handler is back is unknown", advice: "^Wait", never: alarms + "|refused",
+		},
+		"one message hangs at each attempt": {
+			stage: func(b *faultyBroker) {
+				b.trickle()
+				b.publishEach(1, func(int) string { return "bad" })
+				b.start(weir.Config{NoParking: true, Handler: func(ctx context.Context, m *weir.Message) error {
+					if string(m.Key) == "bad" {
+						return testkit.Hang(ctx, m)
+					}
+					return nil
+				}})
+			},
+			after: 45 * time.Second, want: "stuck/stuck-key", summary: "key bad.*timed out", advice: "weir skip",
+		},
+		"a stuck key": {
+			stage: func(b *faultyBroker) {
+				b.trickle()
+				b.publishEach(3, func(int) string { return "bad" })
+				b.start(weir.Config{Handler: badKeysGet(errRefused), Attempts: 1000, NoParking: true})
+			},
+			want: "stuck/stuck-key", summary: "key bad.*HTTP 500", advice: "^Fix what it fails on.*weir skip",
+		},
+		"a stuck key among older long jobs": {
+			stage: func(b *faultyBroker) {
+				b.publish(30)
+				time.AfterFunc(5*time.Second, func() { b.publishEach(1, func(int) string { return "bad" }) })
+				b.start(weir.Config{Timeout: time.Hour, Attempts: 1000, NoParking: true, Handler: func(ctx context.Context, m *weir.Message) error {
+					if string(m.Key) == "bad" {
+						return errRefused
+					}
+					return takes(10*time.Minute)(ctx, m)
+				}})
+			},
+			want: "stuck/stuck-key", summary: "^key bad.*HTTP 500", advice: "weir skip",
+		},
+		"a bad tenant": {
+			stage: busyWith(weir.Config{Handler: badKeysGet(errRefused), Tenant: tenant, Backoff: time.Hour}),
+			after: 40 * time.Second, want: "degraded/failing-tenant", summary: "keys of tenant bad fail", advice: "weir keys list",
+		},
+		"a throttled group": {
+			stage: busyWith(weir.Config{Handler: answers(weir.Throttled(time.Second))}),
+			want:  "throttled/throttled", summary: "asks for a lower rate", advice: "--group-rate", never: "weir skip",
+		},
+		"a route is down": {
+			stage: func(b *faultyBroker) {
+				b.startRoutes(ofTenant, answers(errRefused))
+				b.produce(busy)
+			},
+			want: "degraded/route-down", summary: "^route pay is down.*HTTP 500", advice: "that route's service", never: "^STUCK|^OUTAGE|weir skip",
+		},
+		"a route is away, on a quiet topic": {
+			stage: func(b *faultyBroker) {
+				b.publishEach(1, func(int) string { return "bad" })
+				b.startRoutes(ofTenant, answers(errAway))
+			},
+			want: "degraded/route-down", summary: "^route pay is down.*refused", advice: "that route's service", never: "^STUCK|^OUTAGE|weir skip",
+		},
+		"a route fails, on a quiet topic": {
+			stage: func(b *faultyBroker) {
+				b.publishEach(6, func(i int) string { return fmt.Sprint("bad-", i) })
+				b.startRoutes(ofTenant, answers(errRefused))
+			},
+			want: "degraded/route-down", summary: "^route pay is down", advice: "that route's service", never: "^STUCK|^OUTAGE|weir skip",
+		},
+		"a typo in a route's when": {
+			stage: func(b *faultyBroker) {
+				b.startRoutes(`headers["tennant"] == "bad"`, testkit.Succeed)
+				b.produce(busy)
+			},
+			want: "outage/route-when", summary: "route pay.*tennant", advice: "Correct the route's when", never: "Fix the handler",
+		},
+		"a lost node": {
+			stage: func(b *faultyBroker) {
+				b.unreadable = lastPartition
+				busyWith(weir.Config{})(b)
+			},
+			want: "unknown/unreadable", summary: "partition 2 has no leader", advice: "node of the broker", never: "^HEALTHY",
+		},
+		"a partition with no owner": {
+			stage: func(b *faultyBroker) {
+				b.withholds = lastPartition
+				busyWith(weir.Config{})(b)
+			},
+			want: "stuck/no-owner", summary: "partition 2", advice: "node of the broker",
+		},
+		"the group's coordinator stops answering": {
+			stage: func(b *faultyBroker) {
+				busyWith(weir.Config{})(b)
+				time.AfterFunc(10*time.Second, func() {
+					b.fault.Store(new(func(_ context.Context, source string) error {
+						if source == "description" {
+							return errors.New("connection reset")
+						}
+						return nil
+					}))
+				})
+			},
+			want: "unknown/unreadable", summary: "connection reset", advice: "weir doctor",
+		},
+		"the members' reports stop coming": {
+			stage: func(b *faultyBroker) {
+				b.reportsUntil = time.Now().Add(5 * time.Second)
+				busyWith(weir.Config{})(b)
+			},
+			after: 40 * time.Second, want: "unknown/unseen", summary: "no recent report", advice: "its log",
+		},
+		"no members": {
+			stage: func(b *faultyBroker) {
+				m := b.start(weir.Config{})
+				b.produce(busy)
+				time.AfterFunc(5*time.Second, func() { m.Stop() })
+			},
+			want: "no members/no-members", summary: "stopped in good order", advice: "^Start a member",
+		},
+		"a paused group": {
+			stage: func(b *faultyBroker) {
+				busyWith(weir.Config{})(b)
+				time.Sleep(time.Second)
+				b.command(fleet.Command{Mode: fleet.Pause})
+			},
+			want: "paused/paused", summary: "paused by command", advice: "weir resume",
+		},
+		"a hot key": {
+			stage: func(b *faultyBroker) {
+				b.publishEach(2000, func(int) string { return "hot" })
+				b.start(weir.Config{Handler: takes(100 * time.Millisecond)})
+			},
+			want: "falling behind/hot-key", summary: "key hot is hot", advice: "spread its messages",
+		},
+		"too little concurrency": {
+			stage: busyWith(weir.Config{Handler: takes(200 * time.Millisecond), Concurrency: 2}),
+			want:  "falling behind/concurrency", summary: "grows by", advice: "weir set --concurrency",
+		},
+		"a rate limit": {
+			stage: busyWith(weir.Config{Rate: 5}),
+			want:  "falling behind/rate-limit", summary: "limited to 5", advice: "weir set --rate",
+		},
+	}
+}
+
+func healthyStates() map[string]situation {
+	longJobs := func(timeout time.Duration) func(*faultyBroker) {
+		return func(b *faultyBroker) {
+			b.start(weir.Config{Handler: takesUpTo90s, Timeout: timeout})
+			b.produce(7 * time.Second)
+			time.Sleep(time.Second)
+		}
+	}
+	return map[string]situation{
+		"long jobs":                  {stage: longJobs(2 * time.Minute), after: 3 * time.Minute, want: "healthy/", never: alarms + "|never,"},
+		"long jobs past the timeout": {stage: longJobs(0), after: 3 * time.Minute, want: "healthy/timeouts", advice: "--timeout", never: alarms + "|never,"},
+		"a steady two seconds of work": {
+			stage: busyWith(weir.Config{Handler: takes(2 * time.Second)}), want: "healthy/", summary: "keeps up", never: alarms,
+		},
+		"a burst": {
+			stage: func(b *faultyBroker) {
+				b.start(weir.Config{Handler: takes(100 * time.Millisecond)})
+				time.AfterFunc(25*time.Second, func() { b.publish(1000) })
+			},
+			want: "healthy/", never: alarms,
+		},
+		"an idle topic": {stage: backlogOf(0, weir.Config{}), want: "healthy/", summary: "nothing is waiting", never: alarms},
+		"a standby":     {stage: busyWith(make([]weir.Config, partitions+1)...), want: "healthy/", never: alarms},
+		"a rolling deploy": {
+			stage: func(b *faultyBroker) {
+				b.produce(busy)
+				for i := range 2 {
+					old := b.start(weir.Config{AppVersion: "1.4"})
+					time.AfterFunc(time.Duration(22+8*i)*time.Second, func() {
+						old.Stop()
+						b.start(weir.Config{AppVersion: "1.5"})
+					})
+				}
+			},
+			want: "healthy/", never: alarms,
+		},
+		"jobs that are due in an hour": {
+			stage: backlogOf(200, weir.Config{Handler: answers(weir.Scheduled(time.Hour))}),
+			want:  "healthy/scheduled", summary: "200 keys for later, and the next is due in 59 minutes", advice: "when it is due", never: alarms,
+		},
+		"jobs that are not due, with no parking": {
+			stage: backlogOf(200, weir.Config{Handler: answers(weir.Scheduled(time.Hour)), NoParking: true}), want: "healthy/", never: alarms,
+		},
+		"a rare failure": {stage: busyWith(weir.Config{Handler: failsAtRandom(0.005, errRefused)}), want: "healthy/", never: alarms},
+		"failures that are over": {
+			stage: func(b *faultyBroker) {
+				busyWith(weir.Config{Handler: changesAfter(20*time.Second, failsAtRandom(0.2, errRefused), testkit.Succeed)})(b)
+				time.Sleep(36 * time.Second)
+			},
+			after: time.Second, want: "healthy/", never: alarms + "|HTTP 500",
+		},
+	}
+}
+
+func TestIncidents(t *testing.T) {
+	for name, s := range incidents(t) {
+		onLog(t, name, s.run)
+	}
+}
+
+func TestHealthyStatesThatLookOdd(t *testing.T) {
+	for name, s := range healthyStates() {
+		onLog(t, name, s.run)
+	}
+}
+
+// run stages the situation, watches it, and ends with one call of "weir status".
+func (c situation) run(t *testing.T, b *faultyBroker) {
+	c.stage(b)
+	time.Sleep(time.Second)
+	m := b.monitor()
+	watch(t, m, cmp.Or(c.after, 20*time.Second), func(s *status.Status) { c.checkAlways(t, s) })
+	watch(t, m, 20*time.Second, func(s *status.Status) { c.check(t, s) })
+	c.check(t, new(b.lookOnce()))
+}
+
+func (c situation) checkAlways(t *testing.T, s *status.Status) {
+	t.Helper()
+	text := s.Text()
+	if found := contradictionsIn(text); len(found) > 0 {
+		t.Fatalf("it contradicts itself, by %q:\n%s", found, text)
+	}
+	if c.never != "" && regexp.MustCompile(c.never).MatchString(text) {
+		t.Fatalf("it must never say %q:\n%s", c.never, text)
+	}
+}
+
+func (c situation) check(t *testing.T, s *status.Status) {
+	t.Helper()
+	c.checkAlways(t, s)
+	var advice string
+	if len(s.Findings) > 0 {
+		advice = s.Findings[0].Advice
+	}
+	// A want with no cause takes any.
+	isRight := strings.HasPrefix(fmt.Sprint(s.Verdict, "/", s.Cause), c.want)
+	if !isRight || !regexp.MustCompile(c.summary).MatchString(s.Summary) || !regexp.MustCompile(c.advice).MatchString(advice) {
+		t.Fatalf("want %s, %q and %q, got cause %q and\n%s", c.want, c.summary, c.advice, s.Cause, s.Text())
+	}
+}
+
+func TestJSONSplitsCallsByVersion(t *testing.T) {
+	onLog(t, "", func(t *testing.T, b *faultyBroker) {
+		b.publish(10)
+		b.publishEach(1, func(int) string { return "bad" })
+		b.start(weir.Config{AppVersion: "1.5", Handler: badKeysGet(errUnreadable)})
+		time.Sleep(10 * time.Second)
+		encoded, err := json.Marshal(b.lookOnce())
+		testkit.Must(t, err)
+		testkit.Contains(t, string(encoded), `"long_jobs":[]`, `"time_to_drain":"0 seconds"`,
+			`"versions":[{"version":"1.5","members":1,"calls":11,"failures":1,"finished":11,"dead_letters":1}]`)
+	})
+}

@@ -1,0 +1,92 @@
+package status_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/engine/late"
+	"github.com/weir/weir/internal/expr"
+	"github.com/weir/weir/internal/member"
+	"github.com/weir/weir/internal/route"
+	"github.com/weir/weir/internal/verify/testkit"
+)
+
+// This file has the handlers and the producers with which incidents are staged.
+
+var (
+	errAway       = fmt.Errorf("%w: connection refused: %w", member.ErrHandlerAway, weir.Postpone(0))
+	errUnreadable = weir.Permanent(errors.New("HTTP 422: no such field"))
+)
+
+func answers(err error) weir.Handler {
+	return func(context.Context, *weir.Message) error { return err }
+}
+
+// failsAtRandom returns a handler that answers a part of its calls with err.
+func failsAtRandom(part float64, err error) weir.Handler {
+	var mu sync.Mutex
+	random := rand.New(rand.NewPCG(1, 2))
+	return func(context.Context, *weir.Message) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if random.Float64() < part {
+			return err
+		}
+		return nil
+	}
+}
+
+// changesAfter returns a handler that is first for a while from its first call, and then second.
+func changesAfter(d time.Duration, first, second weir.Handler) weir.Handler {
+	change := sync.OnceValue(func() time.Time { return time.Now().Add(d) })
+	return func(ctx context.Context, m *weir.Message) error {
+		if time.Now().Before(change()) {
+			return first(ctx, m)
+		}
+		return second(ctx, m)
+	}
+}
+
+// takesUpTo90s takes from 1 to 90 s, by the message's place. Like an HTTP handler, it waits for a late reply.
+func takesUpTo90s(ctx context.Context, m *weir.Message) error {
+	ctx, cancel := late.Extend(ctx, 5*time.Minute)
+	defer cancel()
+	pause.For(ctx, time.Duration(1+(m.Offset*37+int64(m.Partition)*29)%90)*time.Second)
+	return ctx.Err()
+}
+
+// produce publishes a message at each interval until the test ends. The tenants "bad", "a", "b" and "c" take turns, and each key is new.
+func (b *faultyBroker) produce(interval time.Duration) {
+	var producer sync.WaitGroup
+	b.t.Cleanup(producer.Wait)
+	producer.Go(func() {
+		for i := 0; pause.For(b.t.Context(), interval); i++ {
+			tenant := []string{"bad", "a", "b", "c"}[i%4]
+			m := broker.Message{Key: fmt.Append(nil, tenant, "-", i), Headers: []broker.Header{{Name: "tenant", Value: []byte(tenant)}}}
+			_ = b.Publish(b.t.Context(), "t", []broker.Message{m}) // the topic exists
+		}
+	})
+}
+
+// startRoutes starts a member with the route "pay", and a sound one for all other messages.
+func (b *faultyBroker) startRoutes(when string, pay weir.Handler) {
+	e, err := expr.Compile(when)
+	testkit.Must(b.t, err)
+	log := slog.New(slog.DiscardHandler)
+	table := route.NewTable([]route.Route{{Name: "pay", When: e, Handle: pay, Log: log}, {Name: "ship", Handle: testkit.Succeed, Log: log}}, weir.DefaultAttempts)
+	b.start(weir.Config{Handler: table.Handle})
+}
+
+func (b *faultyBroker) command(c fleet.Command) {
+	_, err := fleet.Send(b.t.Context(), b.Control("g", ""), c)
+	testkit.Must(b.t, err)
+}
