@@ -21,7 +21,7 @@ const (
 	maxExplanation = 1024
 
 	// maxSearched is how many are searched for the exception of a stack trace.
-	maxSearched = 64 << 10
+	maxSearched = errtext.MaxSearched
 )
 
 // explain returns an error that names a failure, and adds the start of what the program said of it.

@@ -11,6 +11,9 @@ import (
 	"github.com/weir/weir/internal/base/plain"
 )
 
+// MaxSearched is how many bytes of an error or of a program's output are searched for a stack trace.
+const MaxSearched = 64 << 10
+
 const (
 	// detailsMark follows a line that Headed has put first. What comes after it may be cut, so it is not searched again.
 	detailsMark = "\nDetails:\n"
@@ -79,7 +82,7 @@ func hasLineBreak(text string) bool {
 
 func cutIntroduction(text string) (intro, output string) {
 	first, _, _ := strings.Cut(text, "\n")
-	if match := introduction.FindStringSubmatch(first); match != nil {
+	if match := introduction.FindStringSubmatch(first[:min(len(first), maxHeading)]); match != nil {
 		intro = cmp.Or(match[1], match[2])
 	}
 	return intro, text[len(intro):]
@@ -88,6 +91,7 @@ func cutIntroduction(text string) (intro, output string) {
 // Exception returns the line that names the exception of the last stack trace in a program's output, or "".
 // It knows those of Python, Java, Node and Go, also within JSON or a page. Of Java's and Node's it takes the root cause.
 func Exception(output string) string {
+	output = output[:min(len(output), MaxSearched)]
 	line := lastException(output)
 	if line == "" && strings.Contains(output, "<br>") {
 		line = lastException(html.UnescapeString(htmlLines.Replace(output)))
