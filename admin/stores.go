@@ -22,6 +22,12 @@ func RegisterLease(reg prometheus.Registerer, l *lease.Lease) error {
 	)
 }
 
+// RegisterLead adds to reg how often the program that runs under a lease was stopped for failing its health check.
+func RegisterLead(reg prometheus.Registerer, lease string, program interface{ Unhealthy() int64 }) error {
+	return registerCount(reg, "weir_lead_unhealthy_total", "Terms that were given up, because the program failed its health check.",
+		prometheus.Labels{"lease": label(lease)}, program.Unhealthy)
+}
+
 // RegisterFence adds the refusals of a fence, of either kind, to reg.
 func RegisterFence(reg prometheus.Registerer, name string, fence interface{ Refusals() int64 }) error {
 	return registerCount(reg, "weir_fence_refusals_total", "Writes that were refused for a stale token.", prometheus.Labels{"fence": label(name)}, fence.Refusals)

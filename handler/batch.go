@@ -31,6 +31,8 @@ func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 	switch {
 	case err != nil:
 		return h.withoutReply(waiting, err)
+	case saysFenced(resp):
+		return fencedReply(resp)
 	case resp.StatusCode == http.StatusMultiStatus && !h.outcomes.names(http.StatusMultiStatus):
 		return h.outcomesOf(resp, len(batch))
 	default:

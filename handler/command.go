@@ -19,6 +19,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/base/child"
+	"github.com/weir/weir/lease"
 )
 
 const (
@@ -125,6 +126,10 @@ func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
 		return nil
 	}
 	group.Kill() // or a child would run beside the retry
+	// Without a token the code is the program's own, since no fence can have refused it.
+	if code := cmd.ProcessState.ExitCode(); code == lease.ExitFenced && tokenOf(ctx) != "" && !c.outcomes.names(code) {
+		outcome = OutcomeFenced
+	}
 	if outcome == weir.OutcomeFailed && ctx.Err() != nil {
 		return fmt.Errorf("the command was killed: %w", ctx.Err())
 	}

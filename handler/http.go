@@ -134,6 +134,9 @@ func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
 	if err != nil {
 		return h.withoutReply(waiting, err)
 	}
+	if saysFenced(resp) {
+		return fencedReply(resp)
+	}
 	return h.outcomeOf(ctx, resp, stop, 0)
 }
 

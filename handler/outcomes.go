@@ -38,7 +38,7 @@ var (
 		{0, 0, weir.OutcomeDone}, {65, 65, weir.OutcomePermanent}, {69, 69, weir.OutcomeTooEarly}, {75, 75, weir.OutcomePostponed},
 	}}
 
-	outcomeNames = []string{"done", "failed", "permanent", "postponed", "too-early"}
+	outcomeNames = []string{"done", "failed", "permanent", "postponed", "too-early", string(OutcomeFenced)}
 )
 
 // ParseRule reads CODE=OUTCOME, where CODE is such as 409, 400-404 or 4xx.
@@ -134,6 +134,8 @@ func askFor(outcome weir.Outcome, cause error, retryAfter time.Duration) error {
 		return taggedError{cause, weir.NotYet}
 	case weir.OutcomePostponed:
 		return postpone(cause, retryAfter)
+	case OutcomeFenced:
+		return fenced(cause, retryAfter)
 	default:
 		return cause
 	}

@@ -20,6 +20,9 @@ var (
 	ErrStale = errors.New("the token is stale")
 )
 
+// ExitFenced is the exit code with which a program says that a fence has refused its token. It is the first after those of sysexits.h.
+const ExitFenced = 79
+
 // DefaultPrefix is where back ends that have a tree of keys keep their leases.
 const DefaultPrefix = "weir/leases"
 

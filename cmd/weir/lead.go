@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/admin"
+	"github.com/weir/weir/handler"
 	"github.com/weir/weir/internal/config"
 	"github.com/weir/weir/internal/daemon"
 	"github.com/weir/weir/internal/lead"
@@ -24,6 +25,13 @@ import (
 
 // defaultStopTimeout is how long the program gets to stop. It fits within the 30 s that Kubernetes waits by default.
 const defaultStopTimeout = 25 * time.Second
+
+// The defaults of --start-timeout and --unhealthy-after, and the least of the second.
+const (
+	defaultStartTimeout   = 5 * time.Minute
+	defaultUnhealthyAfter = 10 * time.Second
+	minUnhealthyAfter     = time.Second
+)
 
 const guardCommandName = "lead-guard"
 
@@ -33,6 +41,8 @@ type leadFlags struct {
 	stopTimeout time.Duration
 	admin       string
 	command     []string
+	healthURL   string
+	health      lead.Health
 }
 
 func leadCommand() *cobra.Command {
@@ -45,7 +55,11 @@ func leadCommand() *cobra.Command {
 If the lease cannot be renewed, the program's process group gets SIGTERM and then
 SIGKILL before the lease can pass on, and weir waits for the lease again.
 The process group is also killed if weir is. When the program exits, weir gives up
-the lease and exits with its code. SIGTERM is passed on to the program.`,
+the lease and exits with its code. SIGTERM is passed on to the program.
+
+With --health, a program that hangs is stopped, and then the lease is given up.
+A program whose write a fence has refused should exit with 79. In both cases weir
+waits for the lease again.`,
 		Example: `  weir lead --lease etcd://localhost:2379 --name scheduler -- ./scheduler.py
   weir lead --lease sqlite:///tmp/weir.db --name demo -- sh -c 'echo token $WEIR_TOKEN; sleep 60'`,
 		RunE: l.run,
@@ -54,7 +68,10 @@ the lease and exits with its code. SIGTERM is passed on to the program.`,
 	config.AddConfigFlag(flags)
 	l.lease.AddFlags(flags, "the store that decides who leads")
 	config.Define(flags, &l.lease.Name, config.ParseText, "name", "name", "", "the name of the lease; the same for all candidates")
-	config.Define(flags, &l.stopTimeout, config.ParseDuration, "drain-timeout", "duration", defaultStopTimeout.String(), "how long the program gets to stop, when weir is told to stop")
+	config.Define(flags, &l.stopTimeout, config.ParseDuration, "drain-timeout", "duration", defaultStopTimeout.String(), "how long the program gets to stop, when weir is told to stop or the program is unhealthy")
+	config.Define(flags, &l.healthURL, config.ParseText, "health", "URL", "", "the program's health check at http[s]://, unix: or tcp://; if it keeps failing, another candidate takes over")
+	config.Define(flags, &l.health.UnhealthyAfter, config.ParseDuration, "unhealthy-after", "duration", defaultUnhealthyAfter.String(), "how long the program may go without passing --health")
+	config.Define(flags, &l.health.StartTimeout, config.ParseDuration, "start-timeout", "duration", defaultStartTimeout.String(), "how long the program may take to pass --health for the first time")
 	config.AddCommandFlag(flags, &l.command)
 	config.Define(flags, &l.admin, config.ParseAddress, "admin", "address", "", "serve /metrics, /healthz and /readyz on HOST:PORT")
 	l.log.AddFlags(flags)
@@ -77,7 +94,27 @@ func (l *leadFlags) check(cmd *cobra.Command, args []string) error {
 	} else if _, err := exec.LookPath(l.command[0]); err != nil {
 		errs = append(errs, fmt.Errorf("cannot run the program: %w; give one on the PATH or the path of an executable file, and each argument apart from it", err))
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, l.setHealthCheck())...)
+}
+
+// setHealthCheck checks the flags for the program's health, and fills in l.health.
+func (l *leadFlags) setHealthCheck() (err error) {
+	h := &l.health
+	if l.healthURL == "" {
+		if h.UnhealthyAfter != 0 || h.StartTimeout != 0 {
+			return errors.New("--unhealthy-after and --start-timeout need --health")
+		}
+		return nil
+	}
+	h.StartTimeout = cmp.Or(h.StartTimeout, defaultStartTimeout)
+	h.UnhealthyAfter = cmp.Or(h.UnhealthyAfter, defaultUnhealthyAfter)
+	if h.UnhealthyAfter < minUnhealthyAfter {
+		return fmt.Errorf("--unhealthy-after is %v; use at least %v", h.UnhealthyAfter, minUnhealthyAfter)
+	}
+	if h.Check, err = handler.NewHealth(l.healthURL); err != nil {
+		return fmt.Errorf("--health: %w", err)
+	}
+	return nil
 }
 
 func (l *leadFlags) run(cmd *cobra.Command, args []string) error {
@@ -90,9 +127,12 @@ func (l *leadFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer func() { _ = store.Close() }()
+	var counts lead.Counts
 	if l.admin != "" {
 		pages := admin.Config{Check: func(context.Context) error { return candidate.Ready() }}
-		server, err := daemon.ServeAdmin(l.admin, pages, log, func(reg prometheus.Registerer) error { return admin.RegisterLease(reg, candidate) })
+		server, err := daemon.ServeAdmin(l.admin, pages, log, func(reg prometheus.Registerer) error {
+			return errors.Join(admin.RegisterLease(reg, candidate), admin.RegisterLead(reg, l.lease.Name, &counts), admin.RegisterFence(reg, l.lease.Name, &counts))
+		})
 		if err != nil {
 			return err
 		}
@@ -105,6 +145,7 @@ func (l *leadFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	code, err := lead.Run(cmd.Context(), lead.Config{
 		Lease: candidate, Args: l.command, Env: programEnv(), Guard: []string{self, guardCommandName}, StopTimeout: cmp.Or(l.stopTimeout, defaultStopTimeout),
+		Health: l.health, Counts: &counts,
 		Stdin: unlessTerminal(cmd.InOrStdin()), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Log: log,
 	})
 	if err == nil && code != 0 {

@@ -2,7 +2,9 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/weir/weir/dedupe"
 	"github.com/weir/weir/inbox"
 	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/lease"
 	"github.com/weir/weir/store"
 )
 
@@ -29,7 +32,28 @@ func (s *subscription) addLease() error {
 	s.Consumer.Lease = candidate
 	s.stores = append(s.stores, leaseStore)
 	s.metrics = append(s.metrics, func(reg prometheus.Registerer) error { return admin.RegisterLease(reg, candidate) })
+	if s.Consumer.OnAttempt != nil {
+		s.countRefusals(candidate.Stats().Name)
+	}
 	return nil
+}
+
+// fenceReports counts the attempts of which the handler has said that a fence refused their token.
+type fenceReports struct{ count atomic.Int64 }
+
+func (r *fenceReports) Refusals() int64 { return r.count.Load() }
+
+// countRefusals adds the handler's reports to the metrics, as those of a fence with the lease's name.
+func (s *subscription) countRefusals(name string) {
+	var reports fenceReports
+	observe := s.Consumer.OnAttempt
+	s.Consumer.OnAttempt = func(a weir.Attempt) {
+		if a.Err != nil && errors.Is(a.Err, lease.ErrStale) {
+			reports.count.Add(1)
+		}
+		observe(a)
+	}
+	s.metrics = append(s.metrics, func(reg prometheus.Registerer) error { return admin.RegisterFence(reg, name, &reports) })
 }
 
 // addDedupe wraps the handler and the canary in a filter that skips messages which are done, if there is a store for that.
