@@ -192,7 +192,7 @@ func printReport(out io.Writer, r *drill.Report, timeline string) {
 }
 
 // drillMemberCommand is the hidden command that the drill starts for each member.
-// It is "weir run", with its link to the broker and its CPU in the drill's hands.
+// It is "weir run", with its link to the broker, its CPU and its memory in the drill's hands.
 func drillMemberCommand() *cobra.Command {
 	var cfg config.Run
 	cmd := &cobra.Command{
@@ -205,6 +205,8 @@ func drillMemberCommand() *cobra.Command {
 			}
 			stop := drill.LoadCPUIfAsked()
 			defer stop()
+			stopLeak := drill.LeakWhenAsked()
+			defer stopLeak()
 			return runDaemon(cmd, &cfg)
 		},
 	}

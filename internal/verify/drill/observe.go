@@ -22,6 +22,8 @@ const (
 	suspected    logEvent = "has missed several heartbeats"
 	calledDead   logEvent = "a member is dead"
 	surgeOver    logEvent = "the surge is over"
+
+	ranOutOfMemory logEvent = "the leak has reached the limit on memory"
 )
 
 var adminLine = regexp.MustCompile(`admin pages" address=(\S+)\n`)
@@ -36,7 +38,7 @@ func (p *process) Write(data []byte) (int, error) {
 	if match := adminLine.FindSubmatch(lines); match != nil {
 		p.admin = string(match[1])
 	}
-	for _, s := range []logEvent{becameReady, claimLost, steppedAside, suspected, calledDead, surgeOver} {
+	for _, s := range []logEvent{becameReady, claimLost, steppedAside, suspected, calledDead, surgeOver, ranOutOfMemory} {
 		p.logCounts[s] += bytes.Count(lines, []byte(s))
 	}
 	p.logTail = p.logTail[max(0, len(p.logTail)-2000):]

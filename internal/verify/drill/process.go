@@ -63,6 +63,9 @@ func (d *drill) newMember(name string) (*process, error) {
 	if err == nil && name == d.topology.busyCPU {
 		p.env = append(p.env, busyCPUVariable+"=1")
 	}
+	if err == nil && d.topology.leaky {
+		p.env = append(p.env, leakVariable+"=1")
+	}
 	return p, err
 }
 

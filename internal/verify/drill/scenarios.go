@@ -30,6 +30,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{name: "takeover", description: "a busy member is killed, frozen, cut off, or turns ghost", topology: topology{members: 3, health: true}, run: (*drill).takeovers},
+	{name: outOfMemoryScenario, description: "a busy member leaks memory until it is killed", topology: topology{members: 2, leaky: true}, run: (*drill).outOfMemory},
 	{name: "join", description: "a new member starts", topology: topology{members: 3, shared: true}, run: (*drill).joins},
 	{name: "jitter", description: "each link is slow and uneven, and one member's CPU is busy", topology: topology{members: 3, busyCPU: "a"}, run: (*drill).jitter},
 	{name: "all-fail", description: "every member fails everything, and then every health check", topology: topology{members: 3, health: true}, run: (*drill).allFail},

@@ -21,6 +21,7 @@ type topology struct {
 	shared     bool   // on a queue the work is unordered, so all members get some
 	health     bool   // the members have a health check
 	canary     bool   // the members have a canary handler
+	leaky      bool   // the members can be made to run out of memory
 	busyCPU    string // the member whose CPUs are kept busy, if any
 	layout     rabbitmq.Declaration
 	flags      map[string][]string // by member; "" is for all
