@@ -45,19 +45,20 @@ func (c *Config) engineConfig() engine.Config {
 			Env: c.Env, Service: c.Service, Version: c.AppVersion, Canary: c.CanaryFleet, Weight: c.Weight,
 			Interval: c.HeartbeatInterval, GhostAfter: c.GhostAfter, Health: c.Health, Load: c.Load, GroupRate: c.GroupRate,
 		},
-		Order:   engine.Order(c.Order),
-		Key:     engine.Field(c.Key),
-		ID:      engine.Field(c.ID),
-		KeySpec: c.KeySpec,
-		IDSpec:  c.IDSpec,
-		Tenant:  engine.Field(c.Tenant),
-		Decoder: c.Decoder,
-		RawBody: c.RawBody,
-		Filter:  c.Filter,
-		Handler: engineHandler(c.Handler, c.BatchHandler),
-		Lease:   c.Lease,
-		Hooks:   c.engineHooks(),
-		Logger:  c.Logger,
+		Order:        engine.Order(c.Order),
+		Key:          engine.Field(c.Key),
+		ID:           engine.Field(c.ID),
+		KeySpec:      c.KeySpec,
+		IDSpec:       c.IDSpec,
+		Tenant:       engine.Field(c.Tenant),
+		Decoder:      c.Decoder,
+		RawBody:      c.RawBody,
+		Filter:       c.Filter,
+		Handler:      engineHandler(c.Handler, c.BatchHandler),
+		TakesBatches: c.BatchHandler != nil,
+		Lease:        c.Lease,
+		Hooks:        c.engineHooks(),
+		Logger:       c.Logger,
 	}
 	if c.CanaryFleet {
 		cfg.Canary.Mode = trial.WholeMember
@@ -112,7 +113,7 @@ func (c *Config) engineHooks() engine.Hooks {
 	var hooks engine.Hooks
 	if c.OnAttempt != nil {
 		hooks.OnAttempt = func(a engine.Attempt) {
-			c.OnAttempt(Attempt{Topic: a.Topic, Partition: a.Partition, Outcome: outcomes[a.Outcome], Err: a.Err, Took: a.Took, Age: a.Age})
+			c.OnAttempt(Attempt{Topic: a.Topic, Partition: a.Partition, BatchSize: a.BatchSize, Outcome: outcomes[a.Outcome], Err: a.Err, Took: a.Took, Age: a.Age})
 		}
 	}
 	if c.OnAssign != nil {

@@ -6,8 +6,13 @@ import "time"
 type Attempt struct {
 	Topic     string
 	Partition int32
-	Outcome   Outcome
-	Err       error
+
+	// BatchSize is the size of the batch for its first message, so that each batch can be counted
+	// once. It is zero for the others, and without a BatchHandler.
+	BatchSize int32
+
+	Outcome Outcome
+	Err     error
 
 	// Took is how long the handler ran.
 	Took time.Duration

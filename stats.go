@@ -14,6 +14,10 @@ type Stats struct {
 	Claims     []ClaimStats
 	EmptyPolls int64
 	Rebalances int64
+	AppVersion string // as in the Config
+
+	// BrokenConnections counts those of Config.Broker that the broker or the network has ended.
+	BrokenConnections int64
 
 	Fleet  fleet.State
 	Canary *CanaryStats // nil without one
@@ -40,6 +44,9 @@ type TopicStats struct {
 
 	// Missed counts messages that the broker deleted before they were read.
 	Missed int64
+
+	// LostClaims counts the claims that have ended with no drain, as when their channel or session has failed.
+	LostClaims int64
 
 	// Outage is true while nothing succeeds, and only single messages probe the handler.
 	Outage bool
@@ -131,7 +138,10 @@ type CanaryStats struct {
 // Stats returns the Consumer's figures. It may be called at any time, from any goroutine.
 func (c *Consumer) Stats() Stats {
 	s := c.engine.Stats()
-	stats := Stats{Group: s.Group, Pattern: s.Pattern, EmptyPolls: s.EmptyPolls, Rebalances: s.Rebalances, Fleet: s.Fleet, Canary: (*CanaryStats)(s.Canary)}
+	stats := Stats{
+		AppVersion: s.AppVersion, BrokenConnections: s.BrokenConnections,
+		Group: s.Group, Pattern: s.Pattern, EmptyPolls: s.EmptyPolls, Rebalances: s.Rebalances, Fleet: s.Fleet, Canary: (*CanaryStats)(s.Canary),
+	}
 	for _, t := range s.Topics {
 		attempts := map[Outcome]int64{}
 		for i, outcome := range outcomes {
@@ -140,7 +150,7 @@ func (c *Consumer) Stats() Stats {
 		stats.Topics = append(stats.Topics, TopicStats{
 			Topic: t.Topic, Attempts: attempts, DeadLetters: t.DeadLetters, Filtered: t.Filtered, StoreFailures: t.StoreFailures,
 			Timeouts: t.Timeouts.Count, Missed: t.Missed, Outage: t.Outage && !t.Throttled, Throttled: t.Throttled,
-			Budget: t.Budget, Limit: t.Limit, Shards: t.Shards, ParkingDenied: t.ParkingDenied,
+			Budget: t.Budget, Limit: t.Limit, Shards: t.Shards, ParkingDenied: t.ParkingDenied, LostClaims: t.LostClaims,
 		})
 	}
 	for _, cl := range s.Claims {

@@ -7,14 +7,15 @@ import (
 )
 
 var (
-	memberInfo = gauge("weir_member_info", "1, with this member's id and status.", "member", "status")
-	weight     = gauge("weir_weight", "This member's weight, after any fall under load.")
-	load       = gauge("weir_load", "This member's load, from 0 to 1.")
-	ghost      = gauge("weir_ghost", "1 while this member has handed its work back.", "topic")
-	paused     = gauge("weir_paused", "1 while this member is paused or drained by command.")
-	controlUp  = gauge("weir_control_plane_up", "1 while heartbeats and commands get through.")
-	ignored    = counter("weir_control_ignored_total", "Control messages that were ignored.", "fault")
-	rateShare  = gauge("weir_rate_share", "Messages a second that this member may start under the group's rate.")
+	memberInfo  = gauge("weir_member_info", "1, with this member's id and status.", "member", "status")
+	weight      = gauge("weir_weight", "This member's weight, after any fall under load.")
+	load        = gauge("weir_load", "This member's load, from 0 to 1.")
+	ghost       = gauge("weir_ghost", "1 while this member has handed its work back.", "topic")
+	paused      = gauge("weir_paused", "1 while this member is paused or drained by command.")
+	controlUp   = gauge("weir_control_plane_up", "1 while heartbeats and commands get through.")
+	ignored     = counter("weir_control_ignored_total", "Control messages that were ignored.", "fault")
+	missedBeats = counter("weir_missed_heartbeats_total", "This member's heartbeats that were late by a whole interval, or never stored.")
+	rateShare   = gauge("weir_rate_share", "Messages a second that this member may start under the group's rate.")
 
 	members       = gauge("weir_group_members", "The group's members; the dead are those of the last 10 minutes.", "verdict")
 	ghosts        = gauge("weir_group_ghosts", "Members that have handed their work back.")
@@ -31,7 +32,7 @@ var (
 	canaryAttempts   = counter("weir_canary_attempts_total", "The canary's attempts, by outcome.", "outcome")
 
 	fleetFigures = []figure{
-		memberInfo, weight, load, ghost, paused, controlUp, ignored, rateShare,
+		memberInfo, weight, load, ghost, paused, controlUp, ignored, missedBeats, rateShare,
 		members, ghosts, skewed, restarting, groupBacklog, groupRunnable, arrivalRatio, timeToDrain, membersWanted,
 		canaryPercent, canaryRolledBack, canaryAttempts,
 	}
@@ -45,6 +46,7 @@ func collectFleet(stats *weir.Stats, put func(f figure, value float64, labels ..
 	put(load, f.Load)
 	put(paused, oneIf(f.Status == fleet.Paused || f.Status == fleet.Drained))
 	put(controlUp, oneIf(f.Connected))
+	put(missedBeats, float64(f.MissedHeartbeats))
 	if f.GroupRate != nil {
 		put(rateShare, f.GroupRate.Share)
 	}

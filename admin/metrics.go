@@ -20,6 +20,9 @@ import (
 type Metrics struct {
 	handler, endToEnd *prometheus.HistogramVec
 
+	// These have no series until a topic has had a batch.
+	batchSize, batchTime *prometheus.HistogramVec
+
 	// pattern stands for every topic in the labels of a Consumer that has one, so that its series do not grow with them.
 	pattern atomic.Pointer[string]
 
@@ -36,11 +39,13 @@ func NewMetrics() *Metrics {
 	histogram := func(name, help string, buckets ...float64) *prometheus.HistogramVec {
 		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"topic"})
 	}
+	handlerBuckets := []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300}
 	m := &Metrics{
-		handler: histogram("weir_handler_duration_seconds", "How long the handler ran, for each attempt at a message.",
-			.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300),
+		handler: histogram("weir_handler_duration_seconds", "How long the handler ran, for each attempt at a message.", handlerBuckets...),
 		endToEnd: histogram("weir_end_to_end_duration_seconds", "Time from a message's timestamp until it was done.",
 			.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 21600),
+		batchSize: histogram("weir_batch_size_messages", "How many messages each batch had.", 1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000),
+		batchTime: histogram("weir_batch_duration_seconds", "How long the handler ran, for each batch.", handlerBuckets...),
 	}
 	m.series.Store(&map[string]series{})
 	return m
@@ -60,6 +65,14 @@ func (m *Metrics) Observe(a weir.Attempt) {
 	if a.Outcome == weir.OutcomeDone {
 		s.endToEnd.Observe(a.Age.Seconds())
 	}
+	if a.BatchSize > 0 {
+		m.batchSize.WithLabelValues(label(topic)).Observe(float64(a.BatchSize))
+		m.batchTime.WithLabelValues(label(topic)).Observe(a.Took.Seconds())
+	}
+}
+
+func (m *Metrics) histograms() []*prometheus.HistogramVec {
+	return []*prometheus.HistogramVec{m.handler, m.endToEnd, m.batchSize, m.batchTime}
 }
 
 // addSeries makes the histograms of a topic, unless they exist.
@@ -78,8 +91,9 @@ func (m *Metrics) addSeries(topic string) series {
 func (m *Metrics) Register(reg prometheus.Registerer, c *weir.Consumer) error {
 	stats := c.Stats()
 	if stats.Pattern != "" {
-		m.handler.Reset() // of attempts before this call
-		m.endToEnd.Reset()
+		for _, h := range m.histograms() {
+			h.Reset() // of attempts before this call
+		}
 		m.addSeries(stats.Pattern)
 		m.pattern.Store(&stats.Pattern)
 	}
@@ -159,7 +173,16 @@ var (
 	filtered      = counter("weir_filtered_messages_total", "Messages that the filter has dropped.", "topic")
 	decodingWaits = gauge("weir_decoding_blocked", "1 while messages wait for the schema registry, or since too many cannot be decoded or filtered.", "topic", "partition")
 
+	brokenConnections = counter("weir_broken_connections_total", "Connections that the broker or the network has ended.")
+	lostClaims        = counter("weir_lost_claims_total", "Claims that have ended with no drain, as when their channel or session failed.", "topic")
+	clock             = gauge("weir_clock_timestamp_seconds", "The time by this member's clock.")
+
+	// These repeat counts with the version as a label, so that a rate is never taken across a deploy.
+	versionAttempts    = counter("weir_version_attempts_total", "Attempts at messages, by the handler's version and the outcome.", "topic", "app_version", "outcome")
+	versionDeadLetters = counter("weir_version_dead_letters_total", "Dead letters stored, by the handler's version.", "topic", "app_version")
+
 	figures = []figure{
+		brokenConnections, lostClaims, clock, versionAttempts, versionDeadLetters,
 		filtered, decodingWaits,
 		throttled, parkedKeys, parked, parkedWaiting, damagedKeys, nextRetry, parkingFails, parkingDenied,
 		ready, claims, backlog, oldest, buffered, bufferedBytes, running, stuck, held, postponed, early, quarantine, stalled, shards, outage, budget, limit,
@@ -175,16 +198,18 @@ type collector struct {
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	c.handler.Describe(out)
-	c.endToEnd.Describe(out)
+	for _, h := range c.histograms() {
+		h.Describe(out)
+	}
 	for _, f := range slices.Concat(figures, fleetFigures) {
 		out <- f.desc
 	}
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
-	c.handler.Collect(out)
-	c.endToEnd.Collect(out)
+	for _, h := range c.histograms() {
+		h.Collect(out)
+	}
 	put := func(f figure, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
 	}
@@ -195,14 +220,22 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	put(claims, float64(len(stats.Claims)))
 	put(emptyPolls, float64(stats.EmptyPolls))
 	put(rebalances, float64(stats.Rebalances))
+	put(brokenConnections, float64(stats.BrokenConnections))
+	put(clock, unixSeconds(time.Now()))
+	version := label(stats.AppVersion)
 	for _, t := range stats.Topics {
 		topic := label(t.Topic)
 		for outcome, n := range t.Attempts {
 			put(attempts, float64(n), topic, string(outcome))
+			put(versionAttempts, float64(n), topic, version, string(outcome))
 		}
+		var letters int64
 		for reason, n := range t.DeadLetters {
 			put(deadLetters, float64(n), topic, reason)
+			letters += n
 		}
+		put(versionDeadLetters, float64(letters), topic, version)
+		put(lostClaims, float64(t.LostClaims), topic)
 		put(filtered, float64(t.Filtered), topic)
 		put(storeFailures, float64(t.StoreFailures), topic)
 		put(outage, oneIf(t.Outage), topic)

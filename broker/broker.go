@@ -22,7 +22,7 @@
 //     silent hosts; and deadletters counts and locks dead letters.
 //     Give each claim a ParkingLog.
 //  3. Implement Controller, which carries heartbeats and commands, and the interfaces of package
-//     ops, which stand behind weir status, dlq, seek, doctor and setup. All of them are optional.
+//     ops, which stand behind weir status, dlq, seek, doctor and setup, and ConnectionCounter. All of them are optional.
 //  4. Add the URL's scheme to Schemes, Kind and OpenWith in package drivers.
 //  5. Run brokertest.Run, the suite that every driver passes, against a real server from rig/.
 package broker

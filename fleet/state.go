@@ -12,6 +12,9 @@ type State struct {
 	// Connected says that heartbeats and commands get through.
 	Connected bool
 
+	// MissedHeartbeats counts its own heartbeats that were late by a whole interval, or were never stored.
+	MissedHeartbeats int64
+
 	// KeptOut says why the member has not joined yet or takes no work, if it has a reason.
 	KeptOut string
 

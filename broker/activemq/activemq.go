@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode"
 	"unicode/utf8"
 
@@ -41,6 +42,7 @@ type Broker struct {
 
 	addresses sync.Map // a cachedAddress for each queue
 
+	broken atomic.Int64 // counts connections
 }
 
 // An Option changes what Open returns.
@@ -125,6 +127,9 @@ func loginOf(u *brokerurl.URL) (func() (amqp.SASLType, error), error) {
 		return nil, fmt.Errorf("the URL's sasl is %q; use plain with USER:PASSWORD@, or anonymous or external without", name)
 	}
 }
+
+// BrokenConnections implements broker.ConnectionCounter.
+func (b *Broker) BrokenConnections() int64 { return b.broken.Load() }
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/Azure/go-amqp"
@@ -34,6 +35,9 @@ type connection struct {
 	socket  *cork
 	host    string
 	classic bool
+
+	// released says that the driver has ended the connection while it was open. Its sessions share that.
+	released *atomic.Bool
 
 	management management
 }
@@ -81,10 +85,11 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{socket: &cork{Conn: socket}, host: host, management: management{turn: semaphore.NewWeighted(1)}}
+	c := &connection{socket: &cork{Conn: socket}, host: host, released: new(atomic.Bool), management: management{turn: semaphore.NewWeighted(1)}}
 	ctx, cancel := context.WithTimeout(ctx, brokerurl.DialTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, c.closeSocket)()
+	abandon := func() { _ = socket.Close() }
+	defer context.AfterFunc(ctx, abandon)()
 	c.Conn, err = amqp.NewConn(context.WithoutCancel(ctx), newRepairingConn(c.socket), opts)
 	if err == nil {
 		c.session, err = c.NewSession(ctx, nil)
@@ -92,14 +97,23 @@ func (b *Broker) dialHost(ctx context.Context, host, name string) (*connection, 
 	if err == nil {
 		product, _ := c.Properties()["product"].(string)
 		c.classic = !strings.Contains(strings.ToLower(product), "artemis")
+		go b.countIfBroken(c)
 		return c, nil
 	}
 	err = classifyLogin(err)
 	if misconfigured(err) == nil {
 		err = fmt.Errorf("no answer in AMQP 1.0 from %s; if the broker is up, check that this is its AMQP port, and whether that needs activemqs:// (%w)", host, err)
 	}
-	c.closeSocket()
+	abandon()
 	return nil, err
+}
+
+// countIfBroken waits for the end of a connection, and counts it unless that was the driver's doing.
+func (b *Broker) countIfBroken(c *connection) {
+	<-c.Done()
+	if !c.released.Load() {
+		b.broken.Add(1)
+	}
 }
 
 // withNewSession returns the same connection with another session, whose links can fail and be closed apart from the others.
@@ -108,13 +122,24 @@ func (c *connection) withNewSession(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &connection{Conn: c.Conn, session: session, socket: c.socket, host: c.host, classic: c.classic}, nil
+	return &connection{Conn: c.Conn, session: session, socket: c.socket, host: c.host, classic: c.classic, released: c.released}, nil
 }
 
-func (c *connection) closeSocket() { _ = c.socket.Close() }
+// release keeps the connection's end from counting as a failure, unless it has ended already.
+func (c *connection) release() {
+	if c.Err() == nil {
+		c.released.Store(true)
+	}
+}
+
+func (c *connection) closeSocket() {
+	c.release()
+	_ = c.socket.Close()
+}
 
 // close says goodbye to the broker, and closes the socket if that takes long.
 func (c *connection) close() {
+	c.release()
 	defer time.AfterFunc(closeTimeout/8, c.closeSocket).Stop()
 	_ = c.Close() // what had to be confirmed has been
 }

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -58,6 +59,8 @@ type Broker struct {
 
 	// opening lets one client be made at a time, because franz-go writes to the list of codecs in their shared options.
 	opening sync.Mutex
+
+	broken atomic.Int64 // counts connections
 }
 
 // Open checks a URL and returns its Broker, without connecting.
@@ -138,7 +141,11 @@ func open(raw string) (*Broker, error) {
 
 // dial makes each connection of each client.
 func (b *Broker) dial(ctx context.Context, _, address string) (net.Conn, error) {
-	return brokerurl.Dial(ctx, b.nodes.guard(b.common.DialPlain), address, b.common.TLS)
+	conn, err := brokerurl.Dial(ctx, b.nodes.guard(b.common.DialPlain), address, b.common.TLS)
+	if err != nil {
+		return nil, err
+	}
+	return &countedConn{Conn: conn, broken: &b.broken}, nil
 }
 
 // unreachable explains an error of a request that any node could have answered.

@@ -43,7 +43,7 @@ func (c *client) forService(service string) (pulsar.Client, error) {
 	if opts.URL == c.broker.service { // unless the user's own options name another
 		opts.URL = service
 	}
-	opts.Logger = log.NewLoggerWithSlog(slog.New(logWatcher{client: c}))
+	opts.Logger = log.NewLoggerWithSlog(slog.New(logWatcher{client: c, connected: new(sync.Map)}))
 	made, err := pulsar.NewClient(opts)
 	if err == nil {
 		c.clients[service] = made

@@ -24,22 +24,31 @@ import (
 // body and no properties for that. It passes over an encrypted one. It tells only its log, so weir listens there:
 // it clears the id that the client is about to acknowledge, and fetches the message from the admin API in its turn.
 
-// A logWatcher is the client's log. It tells a consumer's dropTracker of each entry that the client drops.
+// A logWatcher is the client's log. It tells a consumer's dropTracker of each entry that the client drops,
+// and counts reconnects.
 type logWatcher struct {
-	client *client
-	attrs  []slog.Attr
+	connected *sync.Map // the addresses to which the client has had a connection
+	client    *client
+	attrs     []slog.Attr
 }
 
 func (w logWatcher) Enabled(_ context.Context, level slog.Level) bool {
-	return level >= slog.LevelError
+	return level >= slog.LevelInfo
 }
 func (w logWatcher) WithAttrs(more []slog.Attr) slog.Handler {
-	return logWatcher{w.client, slices.Concat(w.attrs, more)}
+	w.attrs = slices.Concat(w.attrs, more)
+	return w
 }
 func (w logWatcher) WithGroup(string) slog.Handler { return w }
 
 // Handle implements slog.Handler. The client gives these events no type, so this goes by the text of the line.
 func (w logWatcher) Handle(_ context.Context, r slog.Record) error {
+	if r.Message == connectedLine {
+		w.countReconnect()
+	}
+	if r.Level < slog.LevelError {
+		return nil
+	}
 	var key consumerKey
 	drop := droppedEntry{encrypted: strings.Contains(r.Message, "due to decryption err")}
 	for _, a := range w.attrs {

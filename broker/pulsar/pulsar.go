@@ -63,6 +63,8 @@ type Broker struct {
 
 	clientChecked atomic.Bool
 	probing       sync.Mutex
+
+	broken atomic.Int64 // counts connections
 }
 
 // An Option changes what Open returns.

@@ -35,10 +35,26 @@ type connection struct {
 
 	blocked  atomic.Bool  // by an alarm
 	timedOut atomic.Int64 // the time.Duration that has passed
+	released atomic.Bool  // the driver has ended it while it was open
 }
 
 // cut closes the socket, which ends every call on the connection at once.
-func (c *connection) cut() { _ = c.socket.Close() }
+func (c *connection) cut() {
+	c.release()
+	c.closeSocket()
+}
+
+func (c *connection) closeSocket() { _ = c.socket.Close() }
+
+// release keeps the connection's end from counting as a failure, unless it has ended already.
+func (c *connection) release() {
+	if !c.IsClosed() {
+		c.released.Store(true)
+	}
+}
+
+// broke reports of a closed connection whether the broker, the network or a deadline has ended it.
+func (c *connection) broke() bool { return !c.released.Load() || c.timedOut.Load() > 0 }
 
 func (c *connection) close() { c.closeWithin(closeTimeout) }
 
@@ -47,6 +63,7 @@ func (c *connection) closeQuickly() { c.closeWithin(closeTimeout / 8) }
 
 // closeWithin closes the connection politely, and cuts it if that takes longer than limit.
 func (c *connection) closeWithin(limit time.Duration) {
+	c.release()
 	timer := time.AfterFunc(limit, c.cut)
 	defer timer.Stop()
 	_ = c.Close() // the broker cleans up after a cut as well

@@ -66,20 +66,26 @@ func (b *Broker) dialHost(ctx context.Context, address, name string, heartbeat t
 	if secure, ok := socket.(*tls.Conn); ok {
 		conn.socket = secure.NetConn() // closing TLS could wait for the broker
 	}
-	stopCutting := context.AfterFunc(ctx, conn.cut)
+	stopCutting := context.AfterFunc(ctx, conn.closeSocket)
 	conn.Connection, err = amqp.Open(conn.filter, config)
 	if !stopCutting() {
 		err = ctx.Err()
 	}
 	if err != nil {
-		conn.cut()
+		conn.closeSocket()
 		if hasCode(err, amqp.FrameError) {
 			return nil, fmt.Errorf("%s did not answer in AMQP; check the port, and whether it needs amqps://, or activemq:// for ActiveMQ (%w)", address, err)
 		}
 		return nil, fmt.Errorf("logging in at %s: %w", address, err)
 	}
 	conn.filter.frameSize.Store(int64(conn.Config.FrameSize))
-	go conn.watchAlarms(conn.NotifyBlocked(make(chan amqp.Blocking, 1)))
+	alarms := conn.NotifyBlocked(make(chan amqp.Blocking, 1))
+	go func() {
+		conn.watchAlarms(alarms)
+		if conn.broke() {
+			b.broken.Add(1)
+		}
+	}()
 	return conn, nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -49,6 +50,8 @@ type Broker struct {
 
 	// streamReader reads the parking logs. It never publishes, so no alarm blocks it.
 	streamReader *link
+
+	broken atomic.Int64 // counts connections
 }
 
 // An Option changes what Open returns.
@@ -156,6 +159,9 @@ func open(raw string) (*Broker, error) {
 	}
 	return b, nil
 }
+
+// BrokenConnections implements broker.ConnectionCounter.
+func (b *Broker) BrokenConnections() int64 { return b.broken.Load() }
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {

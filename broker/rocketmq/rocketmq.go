@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync/atomic"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/hosts"
@@ -30,6 +31,8 @@ type Broker struct {
 	tags        []string                       // none for all
 
 	tools *client // for all that is not a member's own
+
+	broken atomic.Int64 // counts connections
 }
 
 // An Option changes what Open returns.
@@ -105,11 +108,14 @@ func open(raw string) (*Broker, error) {
 // newClient returns a client with connections of its own. It does no I/O.
 func (b *Broker) newClient() *client {
 	return &client{
-		Client:      remoting.Client{Login: b.login, Dial: b.common.Dial},
+		Client:      remoting.Client{Login: b.login, Dial: b.common.Dial, Broken: func() { b.broken.Add(1) }},
 		broker:      b,
 		nameServers: hosts.NewList(b.nameServers, hosts.Forever),
 	}
 }
+
+// BrokenConnections implements broker.ConnectionCounter.
+func (b *Broker) BrokenConnections() int64 { return b.broken.Load() }
 
 // Traits implements broker.Broker.
 func (b *Broker) Traits() broker.Traits {

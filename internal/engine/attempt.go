@@ -28,6 +28,7 @@ type runner struct {
 	handler       Handler
 	canaryHandler Handler      // nil without a second handler
 	canary        *trial.Trial // nil without a canary
+	batches       bool         // the handlers take batches
 	timeout       time.Duration
 	clock         clock
 	hooks         *hooks
@@ -123,6 +124,10 @@ func (r *runner) callOnAttempt(t *task, originals []broker.Message, start sched.
 	wallTime := time.Now()
 	end := r.clock.at(wallTime)
 	items := t.job.Ran()
+	var batchSize int32
+	if r.batches {
+		batchSize = int32(len(items))
+	}
 	for i := range items {
 		m, result := &originals[i], t.job.ResultOf(i)
 		if result.Outcome == sched.Diverted || result.Outcome == sched.Unstarted {
@@ -130,10 +135,11 @@ func (r *runner) callOnAttempt(t *task, originals []broker.Message, start sched.
 		}
 		r.hooks.call("OnAttempt", func() {
 			r.hooks.OnAttempt(Attempt{
-				Topic: m.Topic, Partition: m.Partition, Outcome: result.Outcome, Err: result.Err,
+				Topic: m.Topic, Partition: m.Partition, BatchSize: batchSize, Outcome: result.Outcome, Err: result.Err,
 				Took: end - start, Age: age(stampOf(m), wallTime, end-items[i].Arrived),
 			})
 		})
+		batchSize = 0
 	}
 }
 

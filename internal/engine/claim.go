@@ -203,6 +203,7 @@ func (c *claim) Lose(cause error) {
 		c.log.Info("claim ended, since a topic is gone", "cause", cause)
 	} else {
 		c.log.Warn("claim lost; its unfinished messages will be delivered again", "cause", cause)
+		c.totals.LostClaims++
 	}
 	c.confirmed.Store(0)
 	c.owned.Store(0)

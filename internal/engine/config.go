@@ -35,6 +35,7 @@ type Config struct {
 	RawBody bool
 	Filter  Filter // may be nil
 
+	TakesBatches  bool // the user's handlers are BatchHandlers
 	Handler       Handler
 	CanaryHandler Handler // nil without a second handler
 	Canary        trial.Config

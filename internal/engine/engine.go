@@ -105,6 +105,7 @@ func New(cfg Config) *Engine {
 	attempts := &runner{
 		handler: cfg.Handler, canaryHandler: cfg.CanaryHandler, canary: e.canary,
 		timeout: cfg.Scheduler.Timeout, clock: e.clock, hooks: e.hooks, log: log.Throttled,
+		batches: cfg.TakesBatches,
 	}
 	e.workers = newWorkers(cfg.Scheduler.Concurrency, attempts.run, func() { e.step() })
 	e.leader = leader{engine: e, lease: cfg.Lease}

@@ -23,6 +23,7 @@ type Hooks struct {
 type Attempt struct {
 	Topic     string
 	Partition int32
+	BatchSize int32
 	Outcome   sched.Outcome
 	Err       error
 	Took, Age time.Duration

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/engine/trial"
 	"github.com/weir/weir/internal/member"
@@ -20,6 +21,8 @@ type Stats struct {
 	EmptyPolls, Rebalances int64
 	Fleet                  fleet.State
 	Canary                 *trial.Stats
+	AppVersion             string
+	BrokenConnections      int64
 }
 
 // TopicStats are the scheduler's figures for a topic, and the engine's own.
@@ -36,6 +39,7 @@ type TopicCounts struct {
 	DeadLetters   map[string]int64         // by reason
 	StoreFailures int64
 	Missed        int64
+	LostClaims    int64
 	Shards        int
 }
 
@@ -159,6 +163,10 @@ func unparked(s *sched.ClaimStats) int64 { return s.Unfinished - s.ParkedMessage
 // Stats returns the engine's figures at this moment.
 func (e *Engine) Stats() Stats {
 	stats := Stats{Group: e.cfg.Subscription.Group, Fleet: e.membership.member.State(), Canary: e.canary.Stats()}
+	stats.AppVersion = e.cfg.Member.Version
+	if counter, ok := e.cfg.Broker.(broker.ConnectionCounter); ok {
+		stats.BrokenConnections = counter.BrokenConnections()
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	stats.Pattern = e.cfg.Scheduler.Pattern

@@ -162,7 +162,8 @@ type Member struct {
 
 	rate *rateSharer // nil without a group rate
 
-	sentAt  map[int64]time.Time   // of the last few heartbeats, by Seq
+	sentAt  map[int64]time.Time // of the last few heartbeats, by Seq
+	missed  missedBeats
 	repairs []RepairResult        // the last few
 	ignored map[fleet.Fault]int64 // counts the notes that were ignored
 }
@@ -259,6 +260,7 @@ func (m *Member) State() fleet.State {
 		Summary:     m.recentSummary(time.Now()),
 		GroupRate:   m.rate.export(),
 	}
+	s.MissedHeartbeats = m.missed.count(time.Now(), m.cfg.Interval)
 	for topic, d := range m.beat.detail.Topics {
 		s.Topics[topic] = d.Status
 	}

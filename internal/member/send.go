@@ -46,6 +46,9 @@ func (m *Member) heartbeatLoop(ctx context.Context) {
 			break
 		}
 		linkWorks = err == nil
+		if linkWorks {
+			m.recordBeat(time.Now())
+		}
 		m.recordLink(sendingHeartbeats, tried, err)
 		if errors.Is(err, broker.ErrDenied) {
 			pause.For(ctx, deniedWait)
@@ -57,6 +60,7 @@ func (m *Member) heartbeatLoop(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+	m.recordBeat(time.Time{})
 	if linkWorks {
 		m.postGoodbye(ctx, broker.Heartbeats, m.nextHeartbeat(true))
 	}

@@ -24,6 +24,9 @@ type Client struct {
 	// Notified, if set, is given each request that a server sends. It must not block.
 	Notified func(*Frame)
 
+	// Broken, if set, is called for each connection that fails with a request under way. Servers close idle ones.
+	Broken func()
+
 	mu      sync.Mutex
 	servers map[string]*server
 	readers sync.WaitGroup
@@ -43,6 +46,7 @@ type conn struct {
 	mu      sync.Mutex
 	last    int32
 	waiting map[int32]pending
+	wasBusy bool // a request was under way when it was first closed
 }
 
 // A pending request is one with no response yet. Its watchdog closes the connection, even if the caller has given up,
@@ -89,16 +93,36 @@ func (c *Client) connect(ctx context.Context, address string) (*conn, error) {
 	defer c.mu.Unlock()
 	s.conn = fresh
 	if c.servers[address] != s {
-		fresh.close(net.ErrClosed)
+		fresh.close(errReleased)
 	} else {
-		c.readers.Go(func() { fresh.read(c.Notified) })
+		c.readers.Go(func() {
+			fresh.read(c.Notified)
+			if fresh.failedInUse() && c.Broken != nil {
+				c.Broken()
+			}
+		})
 	}
 	return fresh, nil
 }
 
 func (c *conn) close(cause error) {
+	c.mu.Lock()
+	if c.broken.Err() == nil {
+		c.wasBusy = len(c.waiting) > 0
+	}
 	c.fail(cause)
+	c.mu.Unlock()
 	_ = c.Close() // the cause is what callers hear
+}
+
+// errReleased is the cause with which the Client itself closes a connection.
+var errReleased = fmt.Errorf("%w", net.ErrClosed)
+
+// failedInUse reports whether a closed connection has failed while a request was under way.
+func (c *conn) failedInUse() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.wasBusy && !errors.Is(context.Cause(c.broken), errReleased)
 }
 
 // read passes each frame to whoever waits for it, until the connection breaks.
@@ -207,7 +231,7 @@ func (c *Client) Close() {
 	defer c.mu.Unlock()
 	for _, s := range c.servers {
 		if s.conn != nil {
-			s.conn.close(net.ErrClosed)
+			s.conn.close(errReleased)
 		}
 	}
 	c.servers = nil
