@@ -191,6 +191,15 @@ groups:
           summary: "A member of {{ $labels.group }} keeps restarting"
           runbook: docs/guides/runbook.md#weirrestartchurn
 
+      # One burst leaves the window after 5 minutes, so only restarts that go on fire this. Planned ones do not count.
+      - alert: WeirWorkersRestarting
+        expr: sum by (group, handler, instance) (increase(weir_worker_restarts_total{cause=~"crash|failed-start|bad-reply|timeout"}[5m])) >= 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Workers of the handler {{ $labels.handler }} of {{ $labels.group }} keep restarting on {{ $labels.instance }}"
+          runbook: docs/guides/runbook.md#weirworkersrestarting
+
       - alert: WeirArrivalsOutpaceCompletions
         expr: max by (group, topic) (weir_group_arrival_ratio) > 1.5
         for: 5m
@@ -198,6 +207,32 @@ groups:
         annotations:
           summary: "Messages of {{ $labels.topic }} arrive over 1.5 times as fast as {{ $labels.group }} finishes them"
           runbook: docs/guides/runbook.md#weirarrivalsoutpacecompletions
+
+      # Each --app-version is judged by itself, so a bad one shows while it is still a small part of the group.
+      # The least number keeps the retries of one bad message on a quiet topic out. An outage has its own alert.
+      - alert: WeirFailureRate
+        expr: |
+          (sum by (group, topic, app_version) (increase(weir_version_attempts_total{outcome=~"failed|permanent|crashed"}[5m])) >= 20)
+          / sum by (group, topic, app_version) (increase(weir_version_attempts_total{outcome=~"done|failed|permanent|crashed"}[5m])) > 0.05
+          unless on (group, topic) min by (group, topic) (max_over_time(weir_outage[5m])) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "On {{ $labels.topic }}, {{ with $labels.app_version }}version {{ . }} of {{ end }}{{ $labels.group }} fails {{ $value | humanizePercentage }} of its calls"
+          runbook: docs/guides/runbook.md#weirfailurerate
+
+      - alert: WeirDeadLetterRate
+        expr: |
+          (sum by (group, topic, app_version) (increase(weir_version_dead_letters_total[5m])) >= 10)
+          / (
+            sum by (group, topic, app_version) (increase(weir_version_dead_letters_total[5m]))
+            + sum by (group, topic, app_version) (increase(weir_version_attempts_total{outcome="done"}[5m]))
+          ) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "On {{ $labels.topic }}, {{ with $labels.app_version }}version {{ . }} of {{ end }}{{ $labels.group }} makes dead letters of {{ $value | humanizePercentage }} of its messages"
+          runbook: docs/guides/runbook.md#weirdeadletterrate
 
       - alert: WeirDeadLetters
         expr: sum by (group, topic) (increase(weir_dead_letters_total[15m])) > 0
@@ -228,6 +263,50 @@ groups:
         annotations:
           summary: "A member of {{ $labels.group }} has missed its heartbeats"
           runbook: docs/guides/runbook.md#weirmissedheartbeats
+
+      # This and the next three hold for longer than their windows, so one deploy or one restart of the broker fires none.
+      - alert: WeirHeartbeatGaps
+        expr: sum by (group, instance) (increase(weir_missed_heartbeats_total[5m])) >= 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A member of {{ $labels.group }} on {{ $labels.instance }} keeps missing heartbeats"
+          runbook: docs/guides/runbook.md#weirheartbeatgaps
+
+      - alert: WeirRebalanceStorm
+        expr: max by (group) (increase(weir_rebalances_total[5m])) >= 5
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "The claims of {{ $labels.group }} have kept moving for 20 minutes"
+          runbook: docs/guides/runbook.md#weirrebalancestorm
+
+      - alert: WeirReconnectChurn
+        expr: max by (group, instance) (increase(weir_broken_connections_total[5m])) >= 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The connections of {{ $labels.group }} on {{ $labels.instance }} keep breaking"
+          runbook: docs/guides/runbook.md#weirreconnectchurn
+
+      - alert: WeirChannelChurn
+        expr: sum by (group, topic, instance) (increase(weir_lost_claims_total[5m])) >= 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A member of {{ $labels.group }} on {{ $labels.instance }} keeps losing its claims on {{ $labels.topic }}"
+          runbook: docs/guides/runbook.md#weirchannelchurn
+
+      # The first part goes by Prometheus's clock. The second goes by the members' own, and so covers those that are not scraped.
+      - alert: WeirClockSkew
+        expr: |
+          max by (group, instance) (abs(weir_clock_timestamp_seconds - timestamp(weir_clock_timestamp_seconds))) > 5
+          or on (group) max by (group) (weir_group_skewed_clocks) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of a member of {{ $labels.group }}{{ with $labels.instance }} on {{ . }}{{ end }} is more than 5 s off"
+          runbook: docs/guides/runbook.md#weirclockskew
 
       - alert: WeirGhost
         expr: max by (group) (max_over_time(weir_group_ghosts[1m])) > 0
@@ -262,6 +341,13 @@ groups:
         annotations:
           summary: "Renewals of the lease {{ $labels.lease }} are failing"
           runbook: docs/guides/runbook.md#weirleaserenewalsfailing
+
+      - alert: WeirLeaderUnhealthy
+        expr: sum by (lease) (increase(weir_lead_unhealthy_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The program that held the lease {{ $labels.lease }} failed its health check, and was stopped"
+          runbook: docs/guides/runbook.md#weirleaderunhealthy
 
       - alert: WeirFenceRefusals
         expr: sum by (fence) (increase(weir_fence_refusals_total[15m])) > 0

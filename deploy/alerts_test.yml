@@ -544,3 +544,161 @@ tests:
             exp_annotations: {summary: "No relay publishes the outbox shop", runbook: "docs/guides/runbook.md#weiroutboxnorelay"}
           - exp_labels: {outbox: bank, severity: critical}
             exp_annotations: {summary: "No relay publishes the outbox bank", runbook: "docs/guides/runbook.md#weiroutboxnorelay"}
+
+  - name: a small new version fails a third of its calls beside a sound one, and is rolled back
+    interval: 1m
+    input_series:
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",app_version="1.4",outcome="done"}', values: 0+99900x50}
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",app_version="1.4",outcome="failed"}', values: 0+100x50}
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",app_version="1.4",outcome="postponed"}', values: 0+50000x50}
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",app_version="1.5",outcome="done"}', values: _x10 0+69x20}
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",app_version="1.5",outcome="failed"}', values: _x10 0+21x20}
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",app_version="1.5",outcome="permanent"}', values: _x10 0+10x20}
+    alert_rule_test:
+      - {alertname: WeirFailureRate, eval_time: 9m}
+      - {alertname: WeirFailureRate, eval_time: 14m}
+      - alertname: WeirFailureRate
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, app_version: "1.5", severity: warning}
+            exp_annotations: {summary: "On orders, version 1.5 of billing fails 31% of its calls", runbook: "docs/guides/runbook.md#weirfailurerate"}
+      - {alertname: WeirFailureRate, eval_time: 40m}
+
+  - name: a group with no version fails, beside one bad message on a quiet topic and an outage on another
+    interval: 1m
+    input_series:
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",outcome="done"}', values: 0+90x30}
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",outcome="failed"}', values: 0+10x30}
+      - {series: 'weir_version_attempts_total{group="billing",topic="quiet",outcome="done"}', values: 0+1x30}
+      - {series: 'weir_version_attempts_total{group="billing",topic="quiet",outcome="failed"}', values: 0+2x30}
+      - {series: 'weir_version_attempts_total{group="billing",topic="down",outcome="done"}', values: 0x30}
+      - {series: 'weir_version_attempts_total{group="billing",topic="down",outcome="failed"}', values: 0+60x30}
+      - {series: 'weir_outage{group="billing",topic="down"}', values: 1x30}
+    alert_rule_test:
+      - alertname: WeirFailureRate
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, severity: warning}
+            exp_annotations: {summary: "On orders, billing fails 10% of its calls", runbook: "docs/guides/runbook.md#weirfailurerate"}
+
+  - name: a new version makes dead letters, while the old makes few and a quiet topic one a minute
+    interval: 1m
+    input_series:
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",app_version="1.4",outcome="done"}', values: 0+10000x50}
+      - {series: 'weir_version_dead_letters_total{group="billing",topic="orders",app_version="1.4"}', values: 0+10x50}
+      - {series: 'weir_version_attempts_total{group="billing",topic="quiet",app_version="1.4",outcome="done"}', values: 0+1x50}
+      - {series: 'weir_version_dead_letters_total{group="billing",topic="quiet",app_version="1.4"}', values: 0+1x50}
+      - {series: 'weir_version_attempts_total{group="billing",topic="orders",app_version="1.5",outcome="done"}', values: _x10 0+70x20}
+      - {series: 'weir_version_dead_letters_total{group="billing",topic="orders",app_version="1.5"}', values: _x10 0+30x20}
+    alert_rule_test:
+      - {alertname: WeirDeadLetterRate, eval_time: 9m}
+      - {alertname: WeirDeadLetterRate, eval_time: 14m}
+      - alertname: WeirDeadLetterRate
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, app_version: "1.5", severity: critical}
+            exp_annotations: {summary: "On orders, version 1.5 of billing makes dead letters of 30% of its messages", runbook: "docs/guides/runbook.md#weirdeadletterrate"}
+      - {alertname: WeirDeadLetterRate, eval_time: 40m}
+
+  - name: workers are recycled all the time, crash in one burst, and then keep crashing
+    interval: 1m
+    input_series:
+      - {series: 'weir_worker_restarts_total{group="billing",handler="stable",instance="a",cause="max-messages"}', values: 0+10x50}
+      - {series: 'weir_worker_restarts_total{group="billing",handler="stable",instance="a",cause="crash"}', values: 0x4 8x15 8+2x30}
+    alert_rule_test:
+      - {alertname: WeirWorkersRestarting, eval_time: 8m}
+      - {alertname: WeirWorkersRestarting, eval_time: 15m}
+      - {alertname: WeirWorkersRestarting, eval_time: 19m}
+      - alertname: WeirWorkersRestarting
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {group: billing, handler: stable, instance: a, severity: warning}
+            exp_annotations: {summary: "Workers of the handler stable of billing keep restarting on a", runbook: "docs/guides/runbook.md#weirworkersrestarting"}
+
+  - name: a member misses a minute of heartbeats once, and then some in every minute
+    interval: 1m
+    input_series:
+      - {series: 'weir_missed_heartbeats_total{group="billing",instance="a"}', values: 0x4 60x15 60+3x30}
+    alert_rule_test:
+      - {alertname: WeirHeartbeatGaps, eval_time: 8m}
+      - {alertname: WeirHeartbeatGaps, eval_time: 15m}
+      - {alertname: WeirHeartbeatGaps, eval_time: 19m}
+      - alertname: WeirHeartbeatGaps
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {group: billing, instance: a, severity: warning}
+            exp_annotations: {summary: "A member of billing on a keeps missing heartbeats", runbook: "docs/guides/runbook.md#weirheartbeatgaps"}
+
+  - name: a rolling deploy of ten minutes, and then rebalances without end
+    interval: 1m
+    input_series:
+      - {series: 'weir_rebalances_total{group="billing",instance="a"}', values: 0+6x10 60x19 60+4x40}
+    alert_rule_test:
+      - {alertname: WeirRebalanceStorm, eval_time: 10m}
+      - {alertname: WeirRebalanceStorm, eval_time: 14m}
+      - {alertname: WeirRebalanceStorm, eval_time: 22m}
+      - {alertname: WeirRebalanceStorm, eval_time: 29m}
+      - alertname: WeirRebalanceStorm
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {group: billing, severity: warning}
+            exp_annotations: {summary: "The claims of billing have kept moving for 20 minutes", runbook: "docs/guides/runbook.md#weirrebalancestorm"}
+
+  - name: the broker restarts once, and then connections keep breaking
+    interval: 1m
+    input_series:
+      - {series: 'weir_broken_connections_total{group="billing",instance="a"}', values: 0x4 12x15 12+1x30}
+    alert_rule_test:
+      - {alertname: WeirReconnectChurn, eval_time: 8m}
+      - {alertname: WeirReconnectChurn, eval_time: 15m}
+      - {alertname: WeirReconnectChurn, eval_time: 19m}
+      - alertname: WeirReconnectChurn
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {group: billing, instance: a, severity: warning}
+            exp_annotations: {summary: "The connections of billing on a keep breaking", runbook: "docs/guides/runbook.md#weirreconnectchurn"}
+
+  - name: a member loses all its claims once, and then one in every minute
+    interval: 1m
+    input_series:
+      - {series: 'weir_lost_claims_total{group="billing",topic="orders",instance="a"}', values: 0x4 12x15 12+1x30}
+    alert_rule_test:
+      - {alertname: WeirChannelChurn, eval_time: 8m}
+      - {alertname: WeirChannelChurn, eval_time: 15m}
+      - {alertname: WeirChannelChurn, eval_time: 19m}
+      - alertname: WeirChannelChurn
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {group: billing, topic: orders, instance: a, severity: warning}
+            exp_annotations: {summary: "A member of billing on a keeps losing its claims on orders", runbook: "docs/guides/runbook.md#weirchannelchurn"}
+
+  - name: a clock falls behind, and in another group that of a member which is not scraped
+    interval: 1m
+    input_series:
+      - {series: 'weir_clock_timestamp_seconds{group="billing",instance="a"}', values: 2+60x19 1170+60x20}
+      - {series: 'weir_clock_timestamp_seconds{group="billing",instance="b"}', values: 0+60x40}
+      - {series: 'weir_group_skewed_clocks{group="billing",instance="a"}', values: 0x19 1x20}
+      - {series: 'weir_group_skewed_clocks{group="audit",instance="c"}', values: 0x19 1x20}
+    alert_rule_test:
+      - {alertname: WeirClockSkew, eval_time: 19m}
+      - {alertname: WeirClockSkew, eval_time: 25m}
+      - alertname: WeirClockSkew
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {group: billing, instance: a, severity: warning}
+            exp_annotations: {summary: "The clock of a member of billing on a is more than 5 s off", runbook: "docs/guides/runbook.md#weirclockskew"}
+          - exp_labels: {group: audit, severity: warning}
+            exp_annotations: {summary: "The clock of a member of audit is more than 5 s off", runbook: "docs/guides/runbook.md#weirclockskew"}
+
+  - name: the program of a leader hangs
+    interval: 1m
+    input_series:
+      - {series: 'weir_lead_unhealthy_total{lease="ledger"}', values: 0x5 1x25}
+    alert_rule_test:
+      - {alertname: WeirLeaderUnhealthy, eval_time: 5m}
+      - alertname: WeirLeaderUnhealthy
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {lease: ledger, severity: warning}
+            exp_annotations: {summary: "The program that held the lease ledger failed its health check, and was stopped", runbook: "docs/guides/runbook.md#weirleaderunhealthy"}
+      - {alertname: WeirLeaderUnhealthy, eval_time: 25m}

@@ -87,23 +87,34 @@ func startMember(t *testing.T, weir string) *harness.Process {
 	return p
 }
 
-type fence struct{}
+// startOthers returns the addresses of what has metrics that the manifest's member lacks: a member with workers and batches, and weir lead.
+func startOthers(t *testing.T, weir string) []string {
+	server, err := embedded.Start()
+	testkit.Must(t, err)
+	t.Cleanup(server.Close)
+	harness.Run(t, "{}", weir, "publish", "--broker", server.URL, "--topic", "jobs", "--create")
+	const worker = `while read -r line; do seq=${line#*'"weirseq":'}; echo "{\"seq\":${seq%%,*},\"outcome\":\"done\"}" >&3; done`
+	workers := harness.Start(t, exec.Command(weir, "run", "--broker", server.URL, "--topic", "jobs", "--group", "jobs", "--admin", "127.0.0.1:0",
+		"--batch", "10", "--workers", "1", "--", "sh", "-c", worker))
+	lead := harness.Start(t, exec.Command(weir, "lead", "--lease", "sqlite://"+filepath.Join(t.TempDir(), "lease.db"), "--name", "job", "--admin", "127.0.0.1:0", "--", "sleep", "600"))
+	return []string{workers.Await(t, adminAddress), lead.Await(t, adminAddress)}
+}
 
-func (fence) Refusals() int64 { return 0 }
+const adminAddress = `admin pages" address=(\S+)`
 
 type dashboard struct{}
 
 func (dashboard) Verdict() (verdict, cause string) { return "healthy", "" }
 
 // startPrometheus returns a function that counts a query's results, or returns -1 for one that fails.
-func startPrometheus(t *testing.T, member string) func(query string) int {
-	registry := prometheus.NewRegistry() // a fence is only ever in a Go program
-	testkit.Must(t, admin.RegisterFence(registry, "f", fence{}), admin.RegisterVerdict(registry, "billing", dashboard{}))
+func startPrometheus(t *testing.T, targets []string) func(query string) int {
+	registry := prometheus.NewRegistry()
+	testkit.Must(t, admin.RegisterVerdict(registry, "billing", dashboard{}))
 	program := httptest.NewServer(admin.Handler(admin.Config{Metrics: registry}))
 	t.Cleanup(program.Close)
 	dir := t.TempDir()
-	config := fmt.Sprintf("global: {scrape_interval: 1s}\nrule_files: [%q]\nscrape_configs: [{job_name: weir, static_configs: [{targets: [%q, %q]}]}]\n",
-		harness.Root("deploy", "alerts.yml"), member, program.Listener.Addr())
+	config := fmt.Sprintf("global: {scrape_interval: 1s}\nrule_files: [%q]\nscrape_configs: [{job_name: weir, static_configs: [{targets: [%s]}]}]\n",
+		harness.Root("deploy", "alerts.yml"), strings.Join(append(targets, program.Listener.Addr().String()), ", "))
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(t, err, os.WriteFile(filepath.Join(dir, "c.yml"), []byte(config), 0o600))
 	address := free.Addr().String()
@@ -127,9 +138,10 @@ func startPrometheus(t *testing.T, member string) func(query string) int {
 func TestDeployment(t *testing.T) {
 	weir := harness.Build(t, ".", "./cmd/weir")
 	member := startMember(t, weir)
-	results := startPrometheus(t, member.Await(t, `admin pages" address=(\S+)`))
+	results := startPrometheus(t, append(startOthers(t, weir), member.Await(t, adminAddress)))
 	testkit.Wait(t, "the scrapes", func() bool {
-		return results("weir_group_members_wanted") > 0 && results("weir_backlog_messages") > 0 && results("weir_fence_refusals_total") > 0
+		return results(`weir_group_members_wanted{group="billing"}`) > 0 && results("weir_backlog_messages") > 0 && results("weir_fence_refusals_total") == 2 &&
+			results("weir_batch_size_messages_count") > 0 && results("weir_group_verdict") > 0
 	})
 	testkit.Equal(t, "a metric that does not exist, and a query that is wrong", fmt.Sprint(results("weir_backlog"), results("sum(")), "0 -1")
 
