@@ -60,6 +60,11 @@ var incidents = map[string]func(*Shop){
 		s.Member("one")
 		s.expect(status.Outage, status.CauseOutage, status.Remedies{}, "fails everything", "HTTP 500: the pool is exhausted")
 	},
+	"a bad deploy": func(s *Shop) {
+		s.Publish(append(Orders(30, 30, Order{}), Orders(6, 6, Order{Status: 422})...)...)
+		s.Member("one", "--app-version", "1.5")
+		s.expect(status.Degraded, status.CauseDeadLetterRate, status.Remedies{}, "version 1.5 makes dead letters of ", "HTTP 422")
+	},
 	"a ghost": func(s *Shop) {
 		sick := s.Member("sick")
 		s.trickle()

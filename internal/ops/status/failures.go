@@ -84,10 +84,10 @@ func (j *judge) checkOutage(v *topicView) bool {
 		isRouting = isRouting || m.Error.Kind == member.Routing
 		cause = cmp.Or(cause, j.errorText(m.Error), m.healthError())
 	}
-	failsLong := slices.ContainsFunc(j.stuckOn(v), func(m Message) bool { return m.Error != "" && !m.Stopped })
+	stillFailing := len(filter(j.stuckOn(v), func(m Message) bool { return m.Error != "" && !m.Stopped }))
 	isClear := isDown || failedMessages >= outageFailures || len(failing) >= max(2, len(v.members))
 	succeeds := slices.ContainsFunc(v.members, func(m topicMember) bool { return m.hasSucceededWithin(quietOutageAfter) })
-	isLikely := failsLong && !succeeds && failedMessages >= quietOutageFailures
+	isLikely := !succeeds && min(stillFailing, failedMessages) >= quietOutageFailures
 
 	var text string
 	switch where := j.onTopic(v.topic); {

@@ -98,6 +98,18 @@ func incidents(t *testing.T) map[string]situation {
 			stage: backlogOf(1, weir.Config{Handler: answers(errRefused), Attempts: 1000, NoParking: true}),
 			want:  "stuck/stuck-key", summary: "HTTP 500", advice: "check first whether the handler is down",
 		},
+		"one message is refused, and another keeps failing": {
+			stage: func(b *faultyBroker) {
+				b.publishEach(2, func(i int) string { return fmt.Sprint("bad", i) })
+				b.start(weir.Config{Attempts: 1000, NoParking: true, Handler: func(_ context.Context, m *weir.Message) error {
+					if string(m.Key) == "bad0" {
+						return errUnreadable
+					}
+					return errRefused
+				}})
+			},
+			want: "stuck/stuck-key", summary: "key bad1.*HTTP 500", advice: "weir skip",
+		},
 		"every call hangs": {
 			stage: busyWith(weir.Config{Handler: changesAfter(5*time.Second, takes(5*time.Millisecond), testkit.Hang)}),
 			want:  "outage/outage", summary: "its calls hang|timed out", advice: "^Fix the handler",
