@@ -68,12 +68,10 @@ func (h *callHistory) addSetback(r *sched.Result, attempt int, started, now sche
 		return
 	}
 	isFailure := r.Outcome != sched.Postponed
-	if isFailure && r.DownRoute == 0 {
+	if isFailure && r.DownRoute == 0 && attempt == 1 {
+		h.calls++
+		h.failures++
 		h.lastFailure = r.Err
-		if attempt == 1 {
-			h.calls++
-			h.failures++
-		}
 	}
 	if r.NoCause && r.DownRoute != 0 {
 		return // the route's service was not called

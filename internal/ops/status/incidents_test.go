@@ -159,6 +159,17 @@ func incidents(t *testing.T) map[string]situation {
 			},
 			want: "stuck/stuck-key", summary: "^key bad.*HTTP 500", advice: "weir skip",
 		},
+		"a stuck key beside many dead letters": {
+			stage: func(b *faultyBroker) {
+				b.trickle()
+				b.publishEach(1, func(int) string { return "bad" })
+				others := failsAtRandom(0.3, errUnreadable)
+				b.start(weir.Config{Attempts: 1000, NoParking: true, Handler: func(ctx context.Context, m *weir.Message) error {
+					return cmp.Or(badKeysGet(errRefused)(ctx, m), others(ctx, m))
+				}})
+			},
+			want: "stuck/stuck-key", summary: "key bad.*HTTP 500", advice: "weir skip",
+		},
 		"a bad tenant": {
 			stage: busyWith(weir.Config{Handler: badKeysGet(errRefused), Tenant: tenant, Backoff: time.Hour}),
 			after: 40 * time.Second, want: "degraded/failing-tenant", summary: "keys of tenant bad fail", advice: "weir keys list",

@@ -101,7 +101,7 @@ func (j *judge) checkTopic(v *topicView) {
 func (j *judge) checkFailures(v *topicView, stuck []Message) {
 	r := v.raisedOn()
 	if r != nil {
-		stuck = filter(stuck, func(m Message) bool { return !r.explains(&m) })
+		stuck = r.unexplained(stuck)
 	}
 	j.checkStuck(v, stuck)
 	if r != nil && r.isDeploy() {

@@ -116,9 +116,13 @@ func (r *raised) isDeploy() bool {
 	return slices.ContainsFunc(r.others, func(v Version) bool { return worseBy*r.rate(v.Calls) <= r.rate(r.worst.Calls) })
 }
 
-// explains reports whether a stuck message is just one of the many that fail. One that has failed for longer than the rate looks back is not.
-func (r *raised) explains(m *Message) bool {
-	return m.State == member.Retrying && m.Seconds < member.CallsWindow.Seconds()
+// unexplained leaves out the stuck messages that are just some of the many that fail. One that has failed for longer than
+// the rate looks back stays. So does the only one that is retried while others become dead letters, which has a fault of its own.
+func (r *raised) unexplained(stuck []Message) []Message {
+	if len(stuck) == 1 && r.cause == CauseDeadLetterRate && !r.isDeploy() {
+		return stuck
+	}
+	return filter(stuck, func(m Message) bool { return m.State != member.Retrying || m.Seconds >= member.CallsWindow.Seconds() })
 }
 
 // explainRate adds the finding for a raised rate.
