@@ -186,6 +186,7 @@ func (f *facts) stuckMessages() []Message {
 			stuck = append(stuck, Message{
 				Topic: m.Topic, MessageTopic: m.MessageTopic, Partition: m.Partition, Offset: m.Offset, Key: m.Key, ID: m.ID, Member: p.ID, Serial: m.Serial,
 				State: m.State, Seconds: math.Round(age.Seconds()), Attempt: m.Attempt, Behind: m.Behind, Error: f.errorText(m.Error),
+				ErrorLine:  firstLine(f.errorText(m.Error)),
 				SingledOut: m.SingledOut, Unordered: m.Unordered, Parked: m.Parked, Stopped: m.Stopped, Due: dueOf(&p, m.Due), cause: m.Error,
 			})
 		}

@@ -214,6 +214,9 @@ type Message struct {
 	Behind    int               `json:"behind"`
 	Error     string            `json:"error"`
 
+	// ErrorLine is the line of Error that names it.
+	ErrorLine string `json:"error_line"`
+
 	// SingledOut says that it is postponed again and again while other messages succeed.
 	SingledOut bool `json:"singled_out"`
 
