@@ -3,9 +3,11 @@
 package dashboard
 
 import (
+	"cmp"
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 
@@ -34,6 +36,13 @@ type Config struct {
 	// Token opens it, as in http://HOST/?token=TOKEN. Make one with crypto/rand.Text.
 	Token string
 
+	// ReadOnlyToken, if set, opens a page for a wall screen. It has the verdict, the figures, the members and
+	// the keys, but no action, and no body, header or error of a message.
+	ReadOnlyToken string
+
+	// Logger gets a line for each action, which says where it came from. The default is slog.Default().
+	Logger *slog.Logger
+
 	// Always follows the group from the start. Otherwise that begins with the first request, and ends
 	// 10 minutes after the last, so that a dashboard on each member costs nothing while nobody looks.
 	Always bool
@@ -41,18 +50,36 @@ type Config struct {
 
 // A Dashboard is an http.Handler. Its links are relative, so it can stand behind http.StripPrefix.
 type Dashboard struct {
-	cfg      Config
-	api      http.Handler
-	recorder *recorder
-	reading  *semaphore.Weighted // lets one call at a time read the dead letters
+	cfg         Config
+	adminAPI    http.Handler
+	readOnlyAPI http.Handler
+	recorder    *recorder
 
-	readingKeys *semaphore.Weighted // and one the keys that wait
+	// These let one call at a time read the dead letters, and one the keys that wait.
+	readingLetters, readingKeys *semaphore.Weighted
+}
+
+// checkTokens says what is wrong with the tokens, without showing them.
+func (cfg *Config) checkTokens() error {
+	isValid := func(token string) bool {
+		return len(token) >= MinToken && !strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })
+	}
+	const invalid = "the dashboard's %s must have at least %d characters, of ASCII and without spaces"
+	switch {
+	case !isValid(cfg.Token):
+		return fmt.Errorf(invalid, "token", MinToken)
+	case cfg.ReadOnlyToken != "" && !isValid(cfg.ReadOnlyToken):
+		return fmt.Errorf(invalid, "read-only token", MinToken)
+	case cfg.ReadOnlyToken == cfg.Token:
+		return errors.New("the dashboard's read-only token is the same as its admin token, and so would allow every action; choose another")
+	}
+	return nil
 }
 
 // New checks cfg, and returns a Dashboard. The caller must Close it.
 func New(cfg Config) (*Dashboard, error) {
-	if len(cfg.Token) < MinToken || strings.ContainsFunc(cfg.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, fmt.Errorf("the dashboard's token must have at least %d characters, of ASCII and without spaces", MinToken)
+	if err := cfg.checkTokens(); err != nil {
+		return nil, err
 	}
 	if cfg.Broker == nil || cfg.Group == "" {
 		return nil, errors.New("the dashboard needs a broker and a group")
@@ -61,9 +88,12 @@ func New(cfg Config) (*Dashboard, error) {
 	if err := target.CheckPattern(); err != nil {
 		return nil, err
 	}
-	d := &Dashboard{cfg: cfg, reading: semaphore.NewWeighted(1), readingKeys: semaphore.NewWeighted(1)}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default().With("group", cfg.Group))
+	d := &Dashboard{cfg: cfg, readingLetters: semaphore.NewWeighted(1), readingKeys: semaphore.NewWeighted(1)}
 	d.recorder = newRecorder(target, cfg.Always)
-	d.api = http.NewCrossOriginProtection().Handler(d.routes())
+	sameOrigin := http.NewCrossOriginProtection()
+	d.adminAPI = sameOrigin.Handler(d.adminRoutes())
+	d.readOnlyAPI = sameOrigin.Handler(d.readOnlyRoutes())
 	if cfg.Always {
 		d.recorder.touch()
 	}
@@ -74,7 +104,7 @@ func New(cfg Config) (*Dashboard, error) {
 func (d *Dashboard) Close() { d.recorder.close() }
 
 // Verdict returns the group's verdict and its cause, in the words of "weir status --json". The verdict is
-// "unknown" before the first look, and while the broker cannot be read. A call counts as a request.
+// "unknown" before the first look, and while the group has not been read for 8 s. A call counts as a request.
 func (d *Dashboard) Verdict() (verdict, cause string) {
 	d.recorder.touch()
 	v, c := d.recorder.verdict()
@@ -98,7 +128,8 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		token = r.URL.Query().Get("token")
 	}
 	code := http.StatusOK
-	if subtle.ConstantTimeCompare([]byte(token), []byte(d.cfg.Token)) != 1 {
+	api := d.apiFor(token)
+	if api == nil {
 		code = http.StatusUnauthorized
 		h.Set("WWW-Authenticate", "Bearer")
 	}
@@ -110,6 +141,20 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case code != http.StatusOK:
 		http.Error(w, "this needs the dashboard's token, as Authorization: Bearer TOKEN", code)
 	default:
-		d.api.ServeHTTP(w, r)
+		api.ServeHTTP(w, r)
 	}
+}
+
+// apiFor returns the API that a token opens, or nil.
+func (d *Dashboard) apiFor(token string) http.Handler {
+	is := func(secret string) bool {
+		return secret != "" && subtle.ConstantTimeCompare([]byte(token), []byte(secret)) == 1
+	}
+	switch {
+	case is(d.cfg.Token):
+		return d.adminAPI
+	case is(d.cfg.ReadOnlyToken):
+		return d.readOnlyAPI
+	}
+	return nil
 }

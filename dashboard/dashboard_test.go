@@ -36,7 +36,7 @@ func TestOnlyTheTokenOpensIt(t *testing.T) {
 
 	const bearer = "Authorization: Bearer " + token
 	for _, request := range []string{
-		"GET /api/status", "POST /api/letters", "POST /api/letter", "POST /api/replay", "POST /api/skip", "POST /api/pause", "POST /api/resume", "OPTIONS /api/pause",
+		"GET /api/status", "POST /api/letters", "POST /api/letter", "POST /api/replay", "POST /api/skip", "POST /api/pause", "POST /api/drain", "POST /api/resume", "OPTIONS /api/pause",
 		"POST /api/keys", "POST /api/key", "POST /api/preview", "POST /api/repair",
 	} {
 		ask(request, "{}", http.StatusUnauthorized)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 
 	"github.com/weir/weir/internal/ops/keys"
@@ -26,9 +25,9 @@ func (r *request) keyFilter() (keys.Filter, error) {
 	return f, err
 }
 
-// withKeys is handle for a route that works on the keys that wait. One such call runs at a time, since each may read a large index.
-func withKeys[T any](d *Dashboard, fn func(call, *keys.Client, keys.Filter) (T, error)) http.HandlerFunc {
-	return handle(d, func(c call) (result T, err error) {
+// withKeys adapts a call that works on the keys that wait. One such call runs at a time, since each may read a large index.
+func withKeys[T any](d *Dashboard, fn func(call, *keys.Client, keys.Filter) (T, error)) func(call) (T, error) {
+	return func(c call) (result T, err error) {
 		filter, err := c.keyFilter()
 		if err != nil {
 			return result, err
@@ -42,22 +41,29 @@ func withKeys[T any](d *Dashboard, fn func(call, *keys.Client, keys.Filter) (T, 
 			return result, err
 		}
 		return fn(c, client, filter)
-	})
+	}
 }
 
 func listKeys(c call, client *keys.Client, f keys.Filter) (keys.Listing, error) {
 	return client.List(c.ctx, f, listedKeys)
 }
 
-func showKey(c call, client *keys.Client, f keys.Filter) (keys.Detail, error) {
+// A shownKey is a key whose messages' bodies may be cut.
+type shownKey struct {
+	keys.Detail
+	Cuts []*cut `json:"cuts"` // for each message in First
+}
+
+func showKey(c call, client *keys.Client, f keys.Filter) (shownKey, error) {
 	if f.Key == nil && f.Ref == "" {
-		return keys.Detail{}, errors.New("the request names no key")
+		return shownKey{}, errors.New("the request names no key")
 	}
 	detail, err := client.Show(c.ctx, f, shownMessages)
+	cuts := make([]*cut, len(detail.First))
 	for i := range detail.First {
-		cutForPage(&detail.First[i].Content)
+		cuts[i] = cutBody(&detail.First[i].Content)
 	}
-	return detail, err
+	return shownKey{detail, cuts}, err
 }
 
 // A repairPreview is what the page asks the user, and the plan that it sends back after a yes.

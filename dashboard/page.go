@@ -11,6 +11,13 @@ import (
 //go:embed web
 var web embed.FS
 
+// scripts are the page's files of code, which share one scope. app.js starts the page, and so comes last.
+var scripts = []string{
+	"uplot/uPlot.iife.min.js", "dom.js", "format.js", "api.js", "dialogs.js", "table.js", "message.js",
+	"charts.js", "heatmap.js", "events.js", "advice.js", "verdict.js", "controls.js", "members.js", "versions.js", "stuck.js",
+	"keys.js", "key.js", "letterfilter.js", "letters.js", "letter.js", "replay.js", "theme.js", "login.js", "app.js",
+}
+
 // A document is the page, and the Content-Security-Policy that allows only its own script and style.
 type document struct {
 	html   []byte
@@ -33,7 +40,7 @@ var page = sync.OnceValue(func() document {
 	}
 	html, _ := join("index.html")
 	style, styleSource := join("uplot/uPlot.min.css", "style.css")
-	script, scriptSource := join("uplot/uPlot.iife.min.js", "common.js", "charts.js", "letters.js", "keys.js", "app.js")
+	script, scriptSource := join(scripts...)
 	return document{
 		html: []byte(strings.NewReplacer("<style></style>", "<style>"+style+"</style>", "<script></script>", "<script>"+script+"</script>").Replace(html)),
 		policy: "default-src 'none'; script-src " + scriptSource + "; style-src " + styleSource +

@@ -2,30 +2,22 @@ package dashboard
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/base/pause"
+	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/status"
 )
 
 const (
-	lookInterval = 2 * time.Second
-	lookTimeout  = 30 * time.Second // a look bounds each of its reads, so this is seldom reached
+	lookInterval  = 2 * time.Second
+	lookTimeout   = 30 * time.Second // a look bounds each of its reads, so this is seldom reached
+	peersPatience = time.Second
 
 	// keptFor is how far back the charts reach, and how long the recorder outlasts its last reader.
 	keptFor = 10 * time.Minute
 )
-
-// A frame is what the charts keep of a Status.
-type frame struct {
-	At          int64    `json:"at"` // Unix milliseconds
-	Lag         int64    `json:"lag"`
-	Arrivals    *float64 `json:"arrivals"`
-	Completions *float64 `json:"completions"`
-	Heat        []int64  `json:"heat"` // the lag of each partition
-}
 
 // A recorder looks at the group every few seconds, and keeps the results for all readers, so that their
 // number costs the broker nothing. It is idle until its first reader, and again when none has come for keptFor.
@@ -40,9 +32,7 @@ type recorder struct {
 	monitor  *status.Monitor // nil while it is idle
 	looked   chan struct{}   // closed after the monitor's first look
 	readAt   time.Time       // when a reader last came
-	status   *status.Status  // of the last look that succeeded
-	err      error           // of the last look
-	frames   []frame
+	record   record
 	progress string // of the work on dead letters that is under way
 }
 
@@ -62,7 +52,6 @@ func (r *recorder) touch() (*status.Monitor, <-chan struct{}) {
 		looked := make(chan struct{})
 		r.monitor = monitor
 		r.looked = looked
-		r.frames = nil
 		r.wg.Go(func() { r.run(monitor, looked) })
 	}
 	return r.monitor, r.looked
@@ -86,39 +75,36 @@ func (r *recorder) idleIfUnread() bool {
 		return false
 	}
 	r.monitor = nil
-	r.status = nil
-	r.frames = nil
+	r.record = record{}
 	return true
 }
 
-// look reads the group's Status, and adds a frame to the charts.
+// look reads the group's Status and its members, and adds them to the record.
 func (r *recorder) look(m *status.Monitor) {
 	ctx, cancel := context.WithTimeout(r.ctx, lookTimeout)
 	defer cancel()
 	s, err := m.Look(ctx)
+	var peers []member.Peer
+	if err == nil {
+		// The Status lacks the members that have gone. If they cannot be read at once, the next look has them.
+		brief, cancel := context.WithTimeout(ctx, peersPatience)
+		defer cancel()
+		peers, _ = m.Peers(brief)
+	}
+
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.err = err
 	if err != nil {
+		r.record.fail(time.Now(), err)
 		return
 	}
-	r.status = &s
-	f := frame{At: s.At.UnixMilli(), Lag: s.Lag, Arrivals: s.Arrivals, Completions: s.Completions, Heat: make([]int64, len(s.Partitions))}
-	for i, p := range s.Partitions {
-		f.Heat[i] = p.Lag
-	}
-	r.frames = slices.DeleteFunc(r.frames, func(old frame) bool { return f.At-old.At > keptFor.Milliseconds() })
-	r.frames = append(r.frames, f)
+	r.record.add(&s, peers)
 }
 
-// verdict returns that of the last look, or Unknown if that failed.
 func (r *recorder) verdict() (status.Verdict, status.Cause) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.status == nil || r.err != nil {
-		return status.Unknown, status.CauseUnreadable
-	}
-	return r.status.Verdict, r.status.Cause
+	return r.record.verdict(time.Now())
 }
 
 func (r *recorder) setProgress(text string) {
@@ -127,23 +113,14 @@ func (r *recorder) setProgress(text string) {
 	r.progress = text
 }
 
-// An update is what a page needs, beside the frames that it has.
-type update struct {
-	Status   *status.Status `json:"status"`
-	Error    string         `json:"error"`
-	Frames   []frame        `json:"frames"`
-	Progress string         `json:"progress"`
-}
-
 // since returns the update for a page whose last frame is of this time.
-func (r *recorder) since(at int64) update {
+func (r *recorder) since(at int64) *update {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	u := update{Status: r.status, Progress: r.progress, Frames: slices.DeleteFunc(append([]frame{}, r.frames...), func(f frame) bool { return f.At <= at })}
-	if r.err != nil {
-		u.Error = explain(r.err)
-	}
-	return u
+	u := r.record.since(time.Now(), at)
+	u.Group = r.target.Group
+	u.Progress = r.progress
+	return &u
 }
 
 func (r *recorder) close() {

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/base/plain"
+	"github.com/weir/weir/internal/config"
 	"github.com/weir/weir/internal/daemon"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/verify/demo"
@@ -75,7 +76,7 @@ func printChecks(out io.Writer, report demo.Report) (err error) {
 // serveDemo serves the live group's dashboard, says what to try, and waits for Ctrl-C.
 func serveDemo(cmd *cobra.Command, shop *demo.Shop) error {
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	token := daemon.NewToken("", true) // It opens only made-up data, so it may be shown anywhere.
+	token := daemon.NewToken(config.Tokens{}, true) // It opens only made-up data, so it may be shown anywhere.
 	link, stop, err := daemon.ServeDashboard(status.Target{Broker: shop.Broker(), Group: demo.LiveGroup}, "localhost:0", token, log)
 	if err != nil {
 		return err

@@ -68,7 +68,7 @@ func runDaemon(cmd *cobra.Command, cfg *config.Run) error {
 	d, err := daemon.Open(cmd.Context(), cfg, daemon.Options{
 		Stdout: cmd.OutOrStdout(),
 		Stderr: cmd.ErrOrStderr(),
-		Token:  daemon.NewToken(cfg.AdminToken, isTerminal(cmd.ErrOrStderr())),
+		Token:  daemon.NewToken(cfg.Tokens, isTerminal(cmd.ErrOrStderr())),
 	})
 	if err != nil {
 		return err

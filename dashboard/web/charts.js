@@ -1,13 +1,16 @@
+// The two line charts, and the frames and colours that they share with the heatmap.
 
-// The two line charts, and the heatmap.
+const reach = 10 * 60 * 1000, leastReach = 60 * 1000, frameInterval = 2000;
+let frames = [], plots = [], palette, drawnUntil = null;
 
-const reach = 10 * 60 * 1000, leastReach = 60 * 1000;
-let frames = [], partitions = [], plots = [], palette, cursor = null;
+// silentUntil is the present on weir's clock while no data comes, and otherwise null.
+let silentUntil = null;
 
 // A canvas cannot read the style sheet's colours by itself.
 function readPalette() {
-  const probe = document.body.appendChild(el("i"));
-  palette = Object.fromEntries(["accent", "second", "muted", "line", "sunken", "heat", "hottest", "text"].map(name => {
+  const probe = document.body.appendChild(element("i"));
+  const names = ["accent", "second", "muted", "line", "sunken", "heat", "hottest", "text", "good", "warn", "bad"];
+  palette = Object.fromEntries(names.map(name => {
     probe.style.color = `var(--${name})`;
     return [name, getComputedStyle(probe).color.match(/[\d.]+/g).slice(0, 3).map(Number)];
   }));
@@ -15,133 +18,110 @@ function readPalette() {
 }
 
 const paint = (name, alpha = 1) => `rgb(${palette[name].join(" ")} / ${alpha})`;
-const chartFont = () => "11px " + getComputedStyle(document.body).fontFamily;
+const chartFont = (scale = 1) => `${11 * scale}px ${getComputedStyle(document.body).fontFamily}`;
+const lastFrameAt = () => frames.at(-1)?.at ?? 0;
 
 function timeRange() {
-  const last = frames.at(-1).at;
-  return [Math.min(frames[0].at, last - leastReach), last];
+  const end = Math.max(lastFrameAt(), silentUntil ?? 0);
+  return [Math.max(end - reach, Math.min(frames[0].at, end - leastReach)), end];
+}
+
+// addFrames takes those that are new. gapAfter is the longest time between two that is drawn as a line,
+// since a server that has restarted knows of no gap.
+function addFrames(fresh, gapAfter) {
+  for (const frame of fresh.filter(frame => frame.at > lastFrameAt())) {
+    frame.after_gap = frames.length > 0 && (frame.after_gap || frame.at - lastFrameAt() > gapAfter);
+    frames.push(frame);
+  }
+  frames = frames.filter(frame => lastFrameAt() - frame.at <= reach);
+}
+
+// gaps returns the start and the end of each time of which there is no data.
+function gaps() {
+  const past = frames.flatMap((frame, index) => frame.after_gap && index > 0 ? [[frames[index - 1].at, frame.at]] : []);
+  return silentUntil ? [...past, [lastFrameAt(), silentUntil]] : past;
+}
+
+// drawGaps shades the gaps in an area of a canvas. xOf gives a time's place, and scale is the canvas's pixels for each of the page's.
+function drawGaps(pen, area, xOf, scale) {
+  pen.save();
+  pen.font = chartFont(scale);
+  pen.textAlign = "center";
+  pen.textBaseline = "middle";
+  for (const [from, to] of gaps()) {
+    const left = Math.max(area.left, xOf(from)), width = Math.max(0, xOf(to) - left);
+    pen.fillStyle = paint("muted", .18);
+    pen.fillRect(left, area.top, width, area.height);
+    pen.fillStyle = paint("muted");
+    if (width > 46 * scale) pen.fillText("no data", left + width / 2, area.top + area.height / 2);
+  }
+  pen.restore();
+}
+
+function drawOverlays(plot) {
+  if (!frames.length) return;
+  const xOf = time => plot.valToPos(time, "x", true);
+  drawGaps(plot.ctx, plot.bbox, xOf, devicePixelRatio);
+  drawMarks(plot.ctx, plot.bbox, xOf, devicePixelRatio);
+}
+
+function lineSeries({label, field, colour, isFilled}) {
+  return {
+    label, stroke: paint(colour), width: 2, fill: isFilled && paint(colour, .13), points: {show: false},
+    value: (_plot, pointedAt, _series, index) => {
+      const latest = silentUntil ? null : frames.at(-1)?.[field];
+      const value = index == null ? latest : pointedAt;
+      return value == null ? "unknown" : figure(value);
+    },
+  };
 }
 
 function lineChart(id, lines) {
   const axis = {stroke: paint("muted"), font: chartFont(), ticks: {show: false}, grid: {stroke: paint("line"), width: 1}};
   const plot = new uPlot({
-    width: $(id).clientWidth, height: 168, ms: 1, padding: [8, 22, 0, 0],
+    width: byId(id).clientWidth, height: 168, ms: 1, padding: [16, 22, 0, 0],
     cursor: {y: false, drag: {x: false}},
-    scales: {x: {range: () => frames.length ? timeRange() : [0, 1]}, y: {range: (_, __, max) => [0, Math.max(4, max ?? 0) * 1.1]}},
+    scales: {
+      x: {range: () => frames.length ? timeRange() : [0, 1]},
+      y: {range: (_plot, _least, most) => [0, Math.max(4, most ?? 0) * 1.1]},
+    },
     axes: [
-      {...axis, size: 26, space: 80, grid: {show: false}, values: (_, ticks) => ticks.map(clock)},
-      {...axis, size: 42, space: 34, values: (_, ticks) => ticks.map(compact.format)},
+      {...axis, size: 26, space: 80, grid: {show: false}, values: (_plot, ticks) => ticks.map(clock)},
+      {...axis, size: 42, space: 34, values: (_plot, ticks) => ticks.map(compact.format)},
     ],
-    series: [{}, ...lines.map(([label, field, colour, fill]) => ({
-      label, stroke: paint(colour), width: 2, fill: fill && paint(colour, .13), points: {show: false},
-      value: (_, value, __, index) => (value = index == null ? frames.at(-1)?.[field] : value) == null ? "unknown" : figure(value),
-    }))],
-  }, [[], ...lines.map(() => [])], $(id));
-  return {plot, fields: lines.map(line => line[1])};
+    series: [{}, ...lines.map(lineSeries)],
+    hooks: {draw: [drawOverlays]},
+  }, [[], ...lines.map(() => [])], byId(id));
+  return {plot, fields: lines.map(line => line.field)};
 }
 
+// resetCharts builds the charts anew, for another size or theme.
 function resetCharts() {
   readPalette();
   plots.forEach(({plot}) => plot.destroy());
   plots = [
-    lineChart("backlog", [["Unfinished", "lag", "accent", true]]),
-    lineChart("rates", [["Arriving", "arrivals", "second"], ["Finishing", "completions", "accent", true]]),
+    lineChart("backlog", [{label: "Unfinished", field: "lag", colour: "accent", isFilled: true}]),
+    lineChart("rates", [{label: "Arriving", field: "arrivals", colour: "second"}, {label: "Finishing", field: "completions", colour: "accent", isFilled: true}]),
   ];
   drawCharts();
 }
 
-function addFrames(fresh, shown) {
-  frames = frames.concat(fresh).filter((f, _, all) => all.at(-1).at - f.at <= reach);
-  partitions = shown;
-  plots.length ? drawCharts() : resetCharts();
+// advanceCharts draws the charts if a frame has come, or the silence has grown by the time of one.
+function advanceCharts(silence) {
+  silentUntil = silence;
+  const end = silence ? Math.floor(silence / frameInterval) * frameInterval : lastFrameAt();
+  if (end === drawnUntil) return;
+  drawnUntil = end;
+  drawCharts();
 }
 
 function drawCharts() {
+  if (!plots.length) return resetCharts();
   if (!frames.length) return;
-  for (const {plot, fields} of plots) plot.setData([frames.map(f => f.at), ...fields.map(field => frames.map(f => f[field]))]);
+  // A point with no values breaks the line.
+  const points = frames.flatMap(frame => frame.after_gap ? [{at: frame.at - 1}, frame] : [frame]);
+  for (const {plot, fields} of plots) {
+    plot.setData([points.map(point => point.at), ...fields.map(field => points.map(point => point[field] ?? null))]);
+  }
   drawHeat();
 }
-
-// Where partitions outnumber the rows, a row shows the worst of its own.
-const maxRows = 64, gutter = 42, footer = 20;
-
-function heatGrid() {
-  const each = Math.ceil(partitions.length / maxRows), rows = Math.ceil(partitions.length / each);
-  const worst = (frame, row) => {
-    let at = row * each;
-    for (let i = at; i < Math.min(partitions.length, (row + 1) * each); i++) if (frame.heat[i] > frame.heat[at]) at = i;
-    return at;
-  };
-  const [from, to] = timeRange(), width = $("heat").clientWidth - gutter;
-  return {
-    each, rows, worst, from, to, width, rowHeight: Math.max(4, Math.min(28, Math.floor(168 / rows))),
-    columns: frames.filter(f => f.heat.length === partitions.length),
-    x: at => gutter + Math.round(Math.max(0, at - from) / (to - from) * width),
-  };
-}
-
-function heatColour(share) {
-  const [low, high, t] = share < .5 ? [palette.sunken, palette.heat, 2 * share] : [palette.heat, palette.hottest, 2 * share - 1];
-  return `rgb(${low.map((n, i) => Math.round(n + (high[i] - n) * t)).join(" ")})`;
-}
-
-function drawHeat() {
-  if (!partitions.length) return;
-  const canvas = $("heat"), g = heatGrid(), height = g.rows * g.rowHeight, gap = g.rowHeight > 8 ? 1 : 0;
-  canvas.style.height = height + footer + "px";
-  canvas.width = canvas.clientWidth * devicePixelRatio;
-  canvas.height = (height + footer) * devicePixelRatio;
-  const pen = canvas.getContext("2d");
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  const hottest = g.columns.reduce((most, f) => f.heat.reduce((a, b) => Math.max(a, b), most), 10);
-  say("hottest", whole.format(hottest));
-
-  pen.font = chartFont();
-  pen.textBaseline = "middle";
-  pen.textAlign = "right";
-  const left = i => g.x(Math.max(g.columns[i - 1]?.at ?? 0, g.columns[i].at - 6000));
-  for (let row = 0; row < g.rows; row++) {
-    const y = row * g.rowHeight;
-    pen.fillStyle = paint("sunken");
-    pen.fillRect(gutter, y, g.width, g.rowHeight - gap);
-    g.columns.forEach((f, i) => {
-      pen.fillStyle = heatColour(Math.sqrt(f.heat[g.worst(f, row)] / hottest));
-      pen.fillRect(left(i), y, g.x(f.at) - left(i), g.rowHeight - gap);
-    });
-    pen.fillStyle = paint("muted");
-    if (row % Math.ceil(14 / g.rowHeight) === 0) pen.fillText(partitions[row * g.each].partition, gutter - 10, Math.max(6, y + g.rowHeight / 2));
-  }
-  pen.fillText(clock(g.to), gutter + g.width, height + 12);
-  pen.textAlign = "left";
-  pen.fillText(clock(g.from), gutter, height + 12);
-
-  const found = cursor ? g.columns.findIndex(f => f.at >= cursor.at) : -1;
-  const column = found < 0 ? g.columns.length - 1 : found, frame = g.columns[column];
-  if (!frame) return;
-  const row = cursor && Math.min(cursor.row, g.rows - 1);
-  const index = cursor ? g.worst(frame, row) : frame.heat.reduce((at, n, i) => n > frame.heat[at] ? i : at, 0), p = partitions[index];
-  say("cell", !cursor && !frame.heat[index] ? "No partition has a backlog now." : `${cursor ? "At " + clock(frame.at) : "Most now"}: ${count(frame.heat[index], "message")} in partition ${p.partition} of ${p.topic}${p.owner && !cursor ? ", with " + p.owner : ""}`);
-  if (cursor) {
-    pen.strokeStyle = paint("text");
-    pen.strokeRect(left(column) + .5, row * g.rowHeight + .5, g.x(frame.at) - left(column) - 1, g.rowHeight - gap - 1);
-  }
-}
-
-function moveCursor(to) {
-  cursor = to;
-  if (frames.length) drawHeat();
-}
-
-$("heat").onpointermove = event => {
-  const g = heatGrid();
-  moveCursor({row: Math.floor(event.offsetY / g.rowHeight), at: g.from + (event.offsetX - gutter) / g.width * (g.to - g.from)});
-};
-$("heat").onpointerleave = $("heat").onblur = () => moveCursor(null);
-$("heat").onkeydown = event => {
-  const step = {ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1]}[event.key];
-  if (!step) return;
-  event.preventDefault();
-  const g = heatGrid(), within = (n, length) => Math.max(0, Math.min(length - 1, n));
-  const column = cursor ? g.columns.findIndex(f => f.at >= cursor.at) : g.columns.length - 1;
-  moveCursor({row: within(cursor ? cursor.row + step[0] : 0, g.rows), at: g.columns[within(column + step[1], g.columns.length)].at});
-};

@@ -1,97 +1,119 @@
+// The list of dead letters. On most brokers a reading takes the letters for a moment,
+// so the list is read again only when their number changes, and a long one only when asked.
 
-// The dead-letter browser. It reads only when asked, since on a queue that takes the letters for a moment.
+const maxFollowedLetters = 1000, followLettersEvery = 4000, retryLettersEvery = 15_000;
 
-let kind = null; // the error that the list is narrowed to
-let listed = null, searches = 0;
+let letterSearches = 0, lettersReadAt = 0;
+let letterCursors = []; // of the pages after the first, up to the one that is shown
+let letterListing = null; // null while the filter or the page has no result
 
-function letterFilter() {
-  return {
-    key: $("key").value.trim() || undefined, error: $("text").value.trim(), reason: kind?.reason ?? $("reason").value, pattern: kind?.error,
-    since: $("age").value ? new Date(Date.now() - $("age").value * 1000) : undefined,
-  };
-}
+// These are the group's number of dead letters by the verdict: the latest, and that at the last reading.
+let lettersCounted, lettersCountedAtRead;
 
-async function searchLetters() {
-  const filter = letterFilter(), search = ++searches;
-  $("replay-all").disabled = true;
+function turnLetterPage(cursors) {
+  letterCursors = cursors;
+  letterListing = null;
+  byId("replay-all").disabled = true;
   say("found", "Reading…");
-  try {
-    const listing = await api("letters", filter);
-    if (search === searches) showLetters(filter, listing);
-  } catch (error) {
-    say("found", error.message);
-  }
+  readLetters();
 }
 
-function showLetters(filter, listing) {
-  listed = {filter, listing};
-  const {count: n, complete, read, total} = listing;
-  say("found", complete ? `${whole.format(n)} found` : `${whole.format(n)} found in the first ${whole.format(read)} of ${whole.format(total)}; run weir dlq list --all to read the rest`);
-  say("replay-all", n > 1 && complete ? `Replay ${whole.format(n)}` : "Replay");
-  $("replay-all").disabled = n === 0;
-  const reason = ["Reason", "", row => el("span", "pill plain", row.reason)];
-  table("kinds", {
-    caption: "By error", rows: listing.errors, empty: total ? "No dead letter matches." : "There are no dead letters.",
-    columns: [
-      ["Count", "number named", k => whole.format(k.count)], reason, ["Error", "grow code", k => k.error], ["Last", "named", k => moment(k.last)],
-      ["", "action", k => {
-        const narrow = button(kind ? "All" : "Only", `Only ${k.reason}: ${k.error}`, () => { kind = kind ? null : k; searchLetters(); });
-        narrow.setAttribute("aria-pressed", Boolean(kind));
-        return narrow;
-      }],
-    ],
-  });
-  if (!listing.errors.length && kind) $("kinds").append(button("Show all errors", "Show all errors", () => { kind = null; searchLetters(); }));
+async function readLetters() {
+  const search = ++letterSearches, counted = lettersCounted;
+  lettersReadAt = Infinity;
+  const result = await read("letters", {...letterFilter, after: letterCursors.at(-1)}).catch(error => error);
+  if (search !== letterSearches) return;
+  lettersReadAt = Date.now();
+  if (result instanceof Error) return showLettersError(result);
+  if (!result.letters.length && letterCursors.length) return turnLetterPage(letterCursors.slice(0, -1));
+  lettersCountedAtRead = counted;
+  letterListing = result;
+  showLetters(result);
+  checkReplay();
+}
+
+// followLetters keeps the list from contradicting the verdict's count. It reads the list again, or says that it is old.
+function followLetters(status) {
+  lettersCounted = status.dead_letters;
+  if (lettersReadAt === 0) return turnLetterPage([]);
+  const hasFailed = letterListing === null && Date.now() - lettersReadAt >= retryLettersEvery;
+  if (hasFailed) return readLetters();
+  const isCheap = lettersCounted <= maxFollowedLetters || letterListing?.total === 0;
+  const hasChanged = letterListing !== null && lettersCounted !== null && lettersCounted !== lettersCountedAtRead;
+  if (hasChanged && isCheap && Date.now() - lettersReadAt >= followLettersEvery && !inUse("letters")) readLetters();
+  showLettersNote(hasChanged);
+}
+
+function showLettersNote(hasChanged) {
+  const isEmpty = letterListing?.count === 0;
+  if (isEmpty) say("letters-empty", whyNoLetters(hasChanged));
+  byId("letters-empty").hidden = !isEmpty;
+  const again = button("Read it again", "Read the dead letters again", readLetters, "link");
+  fill("letters-changed", hasChanged ? [`The group now has ${count(lettersCounted, "dead letter")}, and this list is older. `, again] : []);
+}
+
+function whyNoLetters(hasChanged) {
+  if (Object.keys(letterFilter).length) return "No dead letter matches.";
+  if (hasChanged) return "";
+  if (letterListing.missing?.length) return `There is no ${letterListing.missing.join(", ")}, so no dead letter has gone there.`;
+  if (!lettersCounted) return "There are no dead letters.";
+  return `The broker counts ${count(lettersCounted, "dead letter")}, and none of this group's was read. They may be another group's, or in the hands of another reader.`;
+}
+
+function showLettersError(error) {
+  letterListing = null;
+  byId("replay-all").disabled = true;
+  say("found", `The dead letters cannot be listed: ${error.message}`);
+  for (const id of ["kinds", "versions", "letters", "pages"]) byId(id).replaceChildren();
+}
+
+function showLetters(listing) {
+  const reach = listing.complete ? "" : ` in the first ${whole.format(listing.read)} of ${whole.format(listing.total)} (weir dlq list --all reads the rest)`;
+  const repeats = listing.repeats ? `, and ${count(listing.repeats, "repeat")} of those` : "";
+  say("found", `${whole.format(listing.count)} found${reach}${repeats}, as of ${clock(Date.now())}`);
+  say("replay-all", listing.count > 1 && listing.complete ? `Replay ${whole.format(listing.count)}` : "Replay");
+  byId("replay-all").disabled = listing.count === 0 || !isFilterAsTyped();
+  showLettersNote(false);
+  showLetterGroups(listing);
   table("letters", {
-    caption: n > listing.letters.length ? `The latest ${listing.letters.length}` : "The latest", rows: listing.letters,
+    caption: "The latest first", rows: listing.letters, showAll: true,
     columns: [
-      ["Key", "key", l => l.key || "no key"], reason, ["Error", "grow code", l => l.error.split("\n")[0]],
-      ["Attempts", "number named", l => l.attempts], ["Failed", "named", l => moment(l.failed_at)],
-      ["", "action", l => button("Open", `Open dead letter ${l.id}`, () => openLetter(l.id))],
+      ["Key", "key", letter => keyCell(letter.key)],
+      ["Reason", "", letter => element("span", "", pill(letter.reason, "plain"), ...letter.replays ? [" ", pill("failed again", "bad")] : [])],
+      ["Error", "grow code", letter => errorCell(letter.error, letter.error_line)],
+      ["Attempts", "number named", letter => letter.attempts],
+      ["Failed", "named", letter => moment(letter.failed_at)],
+      ["", "action", letter => button("Open", `Open dead letter ${letter.id}`, () => openLetter(letter.id))],
     ],
   });
+  showLetterPages(listing);
 }
 
-function replay(filter) {
-  return act("Replaying…", async () => {
-    try {
-      return `Replayed ${count((await api("replay", filter)).done, "dead letter")}.`;
-    } finally {
-      searchLetters();
-    }
+// showLetterGroups counts the letters by error and by version, and lets the user narrow the list to one.
+function showLetterGroups(listing) {
+  const only = group => button("Only", `Only ${group.reason}: ${group.error}`, () => narrowLetters({reason: group.reason, pattern: group.error}));
+  table("kinds", {
+    caption: "By error", rows: listing.errors,
+    columns: [
+      ["Count", "number named", group => whole.format(group.count)],
+      ["Reason", "", group => pill(group.reason, "plain")],
+      ["Error", "grow code", group => errorCell(group.error)],
+      ["Last", "named", group => moment(group.last)],
+      ["", "action", group => letterFilter.pattern ? "" : only(group)],
+    ],
   });
+  const chip = ({version, count: letters}) => {
+    const name = version || "(none)";
+    return button(`${name}: ${whole.format(letters)}`, `Only version ${name}`, () => narrowLetters({version: name}), "chip");
+  };
+  const hasVersions = !letterFilter.version && listing.versions.some(({version}) => version);
+  replaceKeepingFocus(byId("versions"), hasVersions ? ["By version", ...listing.versions.map(chip)] : []);
 }
 
-async function openLetter(id) {
-  let l;
-  await act("Reading…", async () => { l = await api("letter", {id}); return ""; });
-  if (!l) return;
-  say("letter-title", `Dead letter ${l.id}`);
-  const facts = [
-    ["Key", l.key], ["From", l.offset < 0 ? l.topic : `${l.topic}, partition ${l.partition}, offset ${l.offset}`],
-    ["Reason", `${l.reason}, after ${count(l.attempts, "attempt")}${l.replays ? " and " + count(l.replays, "replay") : ""}`],
-    ["Failed", new Date(l.failed_at).toLocaleString("en-GB")], ["Message id", l.message_id], ["Not decoded", l.decode_error],
-    ...[...l.properties, ...l.headers].map(f => [f.name, f.value ?? f.value_base64]),
-  ];
-  $("story").replaceChildren(...facts.filter(([, value]) => value).flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]));
-  say("letter-error", l.error);
-  say("body-title", l.decoded ? "Body, decoded" : l.body_base64 ? "Body, in base64" : "Body");
-  say("body", l.body ?? l.body_base64 ?? "none");
-  if (await answer($("letter"))) replay({id});
+function showLetterPages(listing) {
+  const newer = button("Newer", "Newer dead letters", () => turnLetterPage(letterCursors.slice(0, -1)));
+  const older = button("Older", "Older dead letters", () => letterListing && turnLetterPage([...letterCursors, listing.next]));
+  newer.disabled = !letterCursors.length;
+  older.disabled = !listing.next;
+  replaceKeepingFocus(byId("pages"), newer.disabled && older.disabled ? [] : [newer, `Page ${letterCursors.length + 1}`, older]);
 }
-
-$("search").onsubmit = event => { event.preventDefault(); searchLetters(); };
-$("key").oninput = $("text").oninput = () => { $("replay-all").disabled = true; searches++; say("found", ""); };
-$("reason").onchange = $("age").onchange = () => { kind = null; searchLetters(); };
-
-$("replay-all").onclick = async () => {
-  const {filter, listing} = listed;
-  const what = listing.complete ? count(listing.count, "dead letter") : `all that match, at least ${whole.format(listing.count)}`;
-  // Those that have failed since the search are not what was agreed to.
-  const until = listing.complete ? listing.letters[0].failed_at : undefined;
-  const picked = [filter.key && `the key ${filter.key}`, filter.reason && `the reason ${filter.reason}`, (filter.pattern || filter.error) && `the error “${filter.pattern || filter.error}”`].filter(Boolean);
-  const which = picked.length ? `Those with ${picked.join(" and ")} go` : "They go";
-  if (!await ask(`Replay ${what}?`, `${which} back to this group, and to no other. The messages of each key keep their order, but later ones of that key may already have run. One that fails again becomes a dead letter again.`, "Replay")) return;
-  $("find").focus();
-  replay({...filter, until});
-};

@@ -123,7 +123,7 @@ func TestCommandLineOnlyFlagsIgnoreOtherSources(t *testing.T) {
 }
 
 func TestNoSubscriptionCanSetWhatHoldsForTheProcess(t *testing.T) {
-	for _, key := range []string{"admin", "admin-token", "log-level", "log-format", "subscription", "subscriptions"} {
+	for _, key := range []string{"admin", "admin-token", "read-only-token", "log-level", "log-format", "subscription", "subscriptions"} {
 		var flags pflag.FlagSet
 		AddConfigFlag(&flags)
 		_, err := load(t, &flags, "", "subscriptions: {a: {"+key+": x}}")

@@ -94,9 +94,15 @@ func AddCommandFlag(flags *pflag.FlagSet, command *[]string) {
 // TakesCommand reports whether AddCommandFlag has been called for flags.
 func TakesCommand(flags *pflag.FlagSet) bool { return flags.Lookup(commandFlag) != nil }
 
-// AddTokenFlag defines --admin-token.
-func AddTokenFlag(flags *pflag.FlagSet, token *string) {
-	Define(flags, token, ParseText, "admin-token", "secret", "", "the token that opens the dashboard (default a random one, which weir shows only on a terminal)")
+// Tokens are the dashboard's tokens, as the user has chosen them.
+type Tokens struct {
+	Admin, ReadOnly string
+}
+
+// AddFlags defines --admin-token and --read-only-token.
+func (t *Tokens) AddFlags(flags *pflag.FlagSet) {
+	Define(flags, &t.Admin, ParseText, "admin-token", "secret", "", "the token that opens the dashboard (default a random one, which weir shows only on a terminal)")
+	Define(flags, &t.ReadOnly, ParseText, "read-only-token", "secret", "", "a second token, for a wall screen, which shows no body, header or error of a message, and allows no action")
 }
 
 // aliases maps the other names of some flags to their own.

@@ -19,10 +19,10 @@ type Run struct {
 
 // Process is the settings that hold for all subscriptions together.
 type Process struct {
-	Admin      string // the address of the admin pages, or "" for none
-	AdminToken string
-	Log        Log
-	Outbox     Outbox
+	Admin  string // the address of the admin pages, or "" for none
+	Tokens Tokens
+	Log    Log
+	Outbox Outbox
 }
 
 // AddFlags defines all flags of "weir run".

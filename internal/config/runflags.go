@@ -117,7 +117,7 @@ func (s *Subscription) addFlags(flags *pflag.FlagSet) {
 // addFlags defines the flags that hold for all subscriptions together.
 func (p *Process) addFlags(flags *pflag.FlagSet) {
 	Define(flags, &p.Admin, ParseAddress, "admin", "address", "", "serve /metrics, /healthz, /readyz and the dashboard on HOST:PORT")
-	AddTokenFlag(flags, &p.AdminToken)
+	p.Tokens.AddFlags(flags)
 	p.Outbox.AddFlags(flags)
 	p.Log.AddFlags(flags)
 }

@@ -76,7 +76,7 @@ func (d *Daemon) serveAdmin(address string, token Token) (err error) {
 	var metrics []RegisterFunc
 	for _, s := range d.subscriptions {
 		c := &s.Consumer
-		board, err := newDashboard(dashboard.Config{Broker: c.Broker, Group: c.Group, Topics: c.Topics, TopicPattern: c.TopicPattern, DeadLetter: c.DeadLetter, Decoder: c.Decoder}, token)
+		board, err := newDashboard(dashboard.Config{Broker: c.Broker, Group: c.Group, Topics: c.Topics, TopicPattern: c.TopicPattern, DeadLetter: c.DeadLetter, Decoder: c.Decoder}, token, s.log.With("group", c.Group))
 		if err != nil {
 			return err
 		}
@@ -91,7 +91,7 @@ func (d *Daemon) serveAdmin(address string, token Token) (err error) {
 	if d.admin, err = ServeAdmin(address, pages, d.log, metrics...); err != nil {
 		return err
 	}
-	if token.visibility == unknownToAll {
+	if token.isLocked() {
 		d.log.Info(lockedDashboard)
 	}
 	for _, s := range d.subscriptions {

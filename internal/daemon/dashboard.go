@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"log/slog"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/dashboard"
+	"github.com/weir/weir/internal/config"
 	"github.com/weir/weir/internal/ops/status"
 )
 
@@ -17,6 +19,9 @@ import (
 type Token struct {
 	secret     string
 	visibility visibility
+
+	// readOnly is the token for a wall screen, or "". Only the user can choose one, so it is never shown.
+	readOnly string
 }
 
 // visibility says how the user comes to know a Token.
@@ -30,17 +35,23 @@ const (
 
 const lockedDashboard = "the dashboard is locked, since weir shows a token only on a terminal; to open it, set --admin-token"
 
-// NewToken returns the token that the user has chosen, or a random one if that is "". mayShow says that a random
+// NewToken returns the tokens that the user has chosen, with a random admin token if there is none. mayShow says that a random
 // one may be printed, as on a terminal. Any other output may be a log that others read.
-func NewToken(chosen string, mayShow bool) Token {
+func NewToken(chosen config.Tokens, mayShow bool) Token {
+	token := Token{secret: cmp.Or(chosen.Admin, rand.Text()), readOnly: chosen.ReadOnly}
 	switch {
-	case chosen != "":
-		return Token{secret: chosen, visibility: chosenByUser}
+	case chosen.Admin != "":
+		token.visibility = chosenByUser
 	case mayShow:
-		return Token{secret: rand.Text(), visibility: shownInLink}
+		token.visibility = shownInLink
+	default:
+		token.visibility = unknownToAll
 	}
-	return Token{secret: rand.Text(), visibility: unknownToAll}
+	return token
 }
+
+// isLocked reports whether nobody has a token that opens the dashboard.
+func (t Token) isLocked() bool { return t.visibility == unknownToAll && t.readOnly == "" }
 
 // link returns the URL of the dashboard under path. It has the token only if that may be shown.
 func (t Token) link(address *net.TCPAddr, path string) string {
@@ -55,18 +66,23 @@ func (t Token) link(address *net.TCPAddr, path string) string {
 	return link
 }
 
-func newDashboard(cfg dashboard.Config, token Token) (*dashboard.Dashboard, error) {
+func newDashboard(cfg dashboard.Config, token Token, log *slog.Logger) (*dashboard.Dashboard, error) {
 	cfg.Token = token.secret
+	cfg.ReadOnlyToken = token.readOnly
+	cfg.Logger = log
 	board, err := dashboard.New(cfg)
-	if err != nil {
+	switch {
+	case err == nil:
+		return board, nil
+	case token.readOnly == "":
 		return nil, fmt.Errorf("--admin-token: %w", err)
 	}
-	return board, nil
+	return nil, fmt.Errorf("--admin-token and --read-only-token: %w", err)
 }
 
 // ServeDashboard serves the dashboard of a group that runs elsewhere, and its verdict as a metric, until stop is called.
 func ServeDashboard(group status.Target, address string, token Token, log *slog.Logger) (link string, stop func(), err error) {
-	board, err := newDashboard(dashboard.Config{Broker: group.Broker, Group: group.Group, Topics: group.Topics, TopicPattern: group.TopicPattern, DeadLetter: group.DeadLetter, Decoder: group.Decoder, Always: true}, token)
+	board, err := newDashboard(dashboard.Config{Broker: group.Broker, Group: group.Group, Topics: group.Topics, TopicPattern: group.TopicPattern, DeadLetter: group.DeadLetter, Decoder: group.Decoder, Always: true}, token, log.With("group", group.Group))
 	if err != nil {
 		return "", nil, err
 	}
@@ -80,7 +96,7 @@ func ServeDashboard(group status.Target, address string, token Token, log *slog.
 		board.Close()
 		return "", nil, err
 	}
-	if token.visibility == unknownToAll {
+	if token.isLocked() {
 		log.Warn(lockedDashboard)
 	}
 	stop = func() {

@@ -1,0 +1,71 @@
+package dashboard
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/weir/weir/internal/base/mask"
+	"github.com/weir/weir/internal/ops/status"
+)
+
+// An error may repeat a message's body or headers in any encoding, so the read-only token gets no error's text.
+// This file copies only what that token may see, so that a new field or finding of a Status stays hidden.
+
+// causesWithoutErrors are the findings whose text is made of names and figures alone.
+var causesWithoutErrors = []status.Cause{
+	status.CauseNoMembers, status.CausePaused, status.CauseHotKey, status.CauseConcurrency, status.CauseRateLimit,
+	status.CauseSilent, status.CauseMissed, status.CauseDeadLetters, status.CauseCanaryRollback,
+}
+
+// readOnlyUpdate returns the part of an update that the read-only token may see.
+func readOnlyUpdate(full *update) update {
+	u := update{
+		Group: full.Group, Age: full.Age, StaleAfter: full.StaleAfter, Mode: full.Mode,
+		Frames: full.Frames, Events: full.Events, Dead: full.Dead, ReadOnly: true,
+	}
+	if full.Error != "" {
+		u.Error = "the admin token shows the error"
+	}
+	if full.Status != nil {
+		u.Status = readOnlyStatus(full.Status)
+	}
+	return u
+}
+
+func readOnlyStatus(full *status.Status) *status.Status {
+	s := &status.Status{
+		Format: full.Format, Group: full.Group, Broker: full.Broker, At: full.At, Log: full.Log, Partial: full.Partial,
+		Verdict: full.Verdict, Cause: full.Cause, Findings: []status.Finding{}, Unknown: []string{},
+		Lag: full.Lag, DeadLetters: full.DeadLetters, Arrivals: full.Arrivals, Completions: full.Completions, SecondsToDrain: full.SecondsToDrain,
+		Parked:  status.Parked{Keys: full.Parked.Keys, Messages: full.Parked.Messages, WaitingKeys: full.Parked.WaitingKeys},
+		Members: full.Members, HotKeys: full.HotKeys, Topics: full.Topics, Partitions: full.Partitions,
+		Stuck: readOnlyMessages(full.Stuck), MoreStuck: full.MoreStuck, LongJobs: readOnlyMessages(full.LongJobs),
+		Versions: full.Versions, TimeToDrain: full.TimeToDrain,
+	}
+	for _, f := range full.Findings {
+		s.Findings = append(s.Findings, status.Finding{Verdict: f.Verdict, Cause: f.Cause, Text: readOnlyText(f)})
+	}
+	s.Summary = full.Summary // without a finding, it is weir's own sentence
+	if len(s.Findings) > 0 {
+		s.Summary = s.Findings[0].Text
+	}
+	return s
+}
+
+func readOnlyMessages(full []status.Message) []status.Message {
+	messages := make([]status.Message, len(full))
+	for i, m := range full {
+		messages[i] = status.Message{
+			Topic: m.Topic, MessageTopic: m.MessageTopic, Partition: m.Partition, Offset: m.Offset, Key: m.Key, Member: m.Member,
+			State: m.State, Seconds: m.Seconds, Attempt: m.Attempt, Behind: m.Behind, Error: mask.Status(m.Error),
+		}
+	}
+	return messages
+}
+
+func readOnlyText(f status.Finding) string {
+	if slices.Contains(causesWithoutErrors, f.Cause) {
+		return f.Text
+	}
+	return fmt.Sprintf("cause: %s; the admin token shows the details", f.Cause)
+}

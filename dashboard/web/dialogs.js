@@ -1,0 +1,57 @@
+// Questions, long texts, and the toast that says how an action has gone.
+
+// answer shows a dialog, and reports whether it was closed by a button that has a value.
+function answer(dialog) {
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise(resolve => dialog.onclose = () => resolve(dialog.returnValue !== ""));
+}
+
+function ask(question, consequence, verb) {
+  say("question", question);
+  say("consequence", consequence);
+  say("yes", verb);
+  return answer(byId("confirm"));
+}
+
+function showInFull(title, text) {
+  say("full-title", title);
+  say("full-text", text);
+  byId("full").showModal();
+}
+
+let toastTimer, actionsUnderWay = 0;
+
+// toast shows a text for some seconds, or with 0 until the next one.
+function toast(text, seconds = 6) {
+  say("toast", text);
+  clearTimeout(toastTimer);
+  if (seconds) toastTimer = setTimeout(() => say("toast", ""), seconds * 1000);
+}
+
+// act says what is under way, and then what work returns or throws.
+async function act(doing, work, seconds) {
+  toast(doing, 0);
+  actionsUnderWay++;
+  try {
+    toast(await work(), seconds);
+  } catch (error) {
+    toast(error.message, 20);
+  }
+  actionsUnderWay--;
+}
+
+// showProgress passes on what the server says of a long reading, while the user waits for one.
+function showProgress(progress) {
+  if (progress && actionsUnderWay) toast(sentence(progress) + "…", 0);
+}
+
+// readOrToast returns the result of read, or shows why there is none.
+async function readOrToast(path, body) {
+  let result;
+  await act("Reading…", async () => {
+    result = await read(path, body);
+    return "";
+  });
+  return result;
+}
