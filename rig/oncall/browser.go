@@ -3,19 +3,21 @@ package oncall
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/verify/testkit"
 )
+
+// phoneWidth and deskWidth are the widths, in pixels, at which the page is checked.
+const phoneWidth, deskWidth = 390, 1440
 
 // A Browser is headless Chromium, which can reach only loopback.
 type Browser struct {
@@ -30,7 +32,7 @@ func Browse(t *testing.T, link string) *Browser {
 	ctx, closeTab := chromedp.NewContext(ctx)
 	t.Cleanup(func() { closeTab(); closeBrowser() })
 	b := &Browser{t, ctx}
-	b.do(chromedp.EmulateViewport(1440, 900), chromedp.Navigate(link))
+	b.do(chromedp.EmulateViewport(deskWidth, 900), chromedp.Navigate(link))
 	return b
 }
 
@@ -47,19 +49,78 @@ func (b *Browser) Eval(expression string) string {
 	return text
 }
 
-// See waits until an element shows a text.
-func (b *Browser) See(selector, text string) {
+// wait is testkit.Wait at a slower pace, since each question costs the browser work.
+func (b *Browser) wait(what string, cond func() bool) {
 	b.t.Helper()
-	testkit.Wait(b.t, fmt.Sprintf("%s to show %q", selector, text), func() bool {
-		return strings.Contains(b.Eval(fmt.Sprintf("(e => e?.checkVisibility() ? e.textContent : '')(document.querySelector(%q))", selector)), text)
+	testkit.Wait(b.t, what, func() bool {
+		if cond() {
+			return true
+		}
+		time.Sleep(100 * time.Millisecond)
+		return false
 	})
 }
 
-// press uses the keyboard.
+// text returns what an element shows, or "" if it is hidden or missing, or the page is loading.
+func (b *Browser) text(selector string) string {
+	text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf("(e => e?.checkVisibility() ? e.textContent : '')(document.querySelector(%q))", selector)))
+	return text
+}
+
+// awaitText waits until cond holds for what an element shows. If it never does, the log has the last text.
+func (b *Browser) awaitText(selector, what string, cond func(string) bool) {
+	b.t.Helper()
+	var shown string
+	defer func() {
+		if !cond(shown) {
+			b.t.Logf("%s shows %.2000q", selector, shown)
+		}
+	}()
+	b.wait(selector+" to show "+what, func() bool {
+		shown = b.text(selector)
+		return cond(shown)
+	})
+}
+
+// See waits until an element shows a text.
+func (b *Browser) See(selector, text string) {
+	b.t.Helper()
+	b.awaitText(selector, strconv.Quote(text), func(shown string) bool { return strings.Contains(shown, text) })
+}
+
+// seeFound waits until the list of dead letters has exactly so many.
+func (b *Browser) seeFound(n int) {
+	b.t.Helper()
+	found := fmt.Sprint(n, " found")
+	b.awaitText("#found", found, func(shown string) bool { return strings.HasPrefix(shown, found) })
+}
+
+// await waits until an expression is true.
+func (b *Browser) await(expression string) {
+	b.t.Helper()
+	b.wait(expression, func() bool { return b.Eval(expression) == "true" })
+}
+
+// count returns how many elements can be seen.
+func (b *Browser) count(selector string) int {
+	b.t.Helper()
+	n, err := strconv.Atoi(b.Eval(fmt.Sprintf("[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).length", selector)))
+	testkit.Must(b.t, err)
+	return n
+}
+
+// press waits until a control can take the focus, and uses the keyboard on it.
 func (b *Browser) press(selector string) {
 	b.t.Helper()
-	b.Eval(fmt.Sprintf("document.querySelector(%q).focus()", selector))
+	b.await(fmt.Sprintf("(e => { e?.focus(); return e === document.activeElement; })(document.querySelector(%q))", selector))
 	b.do(chromedp.KeyEvent(kb.Enter))
+}
+
+// confirm waits for a question, and says yes.
+func (b *Browser) confirm(question string) {
+	b.t.Helper()
+	b.See("#question", question)
+	b.press("#yes")
 }
 
 // typeOver types a text in place of what a field has.
@@ -72,70 +133,13 @@ func (b *Browser) typeOver(selector, text string) {
 // Shoot checks that the page fits at both widths. With RIG_SHOTS, it saves pictures in that folder.
 func (b *Browser) Shoot(name string) {
 	b.t.Helper()
-	for _, width := range []int64{390, 1440} {
+	for _, width := range []int64{phoneWidth, deskWidth} {
 		b.do(chromedp.EmulateViewport(width, 900))
-		testkit.Wait(b.t, fmt.Sprint("the page to fit in ", width), func() bool { return b.Eval("document.documentElement.scrollWidth <= innerWidth") == "true" })
+		b.Eval("scrollTo(0, 0)")
+		b.await("document.documentElement.scrollWidth <= innerWidth && [...document.querySelectorAll('dialog[open]')].every(e => e.scrollWidth <= e.clientWidth)")
 		if dir := os.Getenv("RIG_SHOTS"); dir != "" {
 			picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
 			testkit.Must(b.t, err, os.WriteFile(filepath.Join(dir, fmt.Sprint(name, "-", width, ".png")), picture, 0o600))
 		}
 	}
-}
-
-func dashboard(s *Shop) {
-	t := s.T
-	s.Publish(append(Orders(20, 10, Order{Status: 422}), Order{Key: hostile, Status: 422, Note: "the needle " + hostile}, Order{Key: hostile + "2", Status: 500, Note: hostile})...)
-	s.Publish(Order{Key: "good"})
-	token := testkit.Name()
-	page := s.Member("one", "--attempts", "1000", "--admin-token", token).Await(t, `link="?(http[^"\s]+)`)
-	link := page + "?token=" + token
-
-	b := Browse(t, page)
-	b.See("#login", "needs its token")
-	b.do(chromedp.SendKeys("#token", token+kb.Enter))
-	b.See("#word", "Stuck")
-	b.do(chromedp.Navigate(link))
-	b.See("#stuck", "<img src=x")
-	testkit.Equal(t, "the address", b.Eval("location.href"), page)
-	b.See("#found", "21 found")
-	b.Shoot("stuck")
-
-	b.do(chromedp.SendKeys("#text", "needle"+kb.Enter))
-	b.See("#replay-all", "Replay")
-	testkit.Wait(t, "one match", func() bool { return b.Eval("document.querySelector('#found').textContent") == "1 found" })
-	b.do(chromedp.Click("#theme"), chromedp.Click("#letters button"))
-	b.See("#body", "the needle")
-	b.Shoot("letter")
-	b.do(chromedp.KeyEvent(kb.Tab), chromedp.KeyEvent(kb.Enter))
-	b.See("#toast", "Replayed 1 dead letter")
-	testkit.Wait(t, "the handler to have it", func() bool { return s.Record.Done() == 2 })
-	b.See("#found", "0 found")
-
-	b.press("#stuck button")
-	b.See("#question", "Skip")
-	b.press("#yes")
-	b.See("#word", "Healthy")
-	b.press("#pause")
-	b.See("#question", "Pause")
-	b.press("#yes")
-	b.See("#word", "Paused")
-	testkit.Equal(t, "elements from a message, and requests to other places",
-		b.Eval(fmt.Sprintf("document.images.length + performance.getEntriesByType('resource').filter(r => !r.name.startsWith(%q)).length", page)), "0")
-
-	// Another site's page tries to resume the group and to read its status, even knowing the token.
-	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("<!doctype html>")) }))
-	defer other.Close()
-	b.do(chromedp.Navigate(other.URL))
-	tried := b.Eval(fmt.Sprintf(`Promise.all([
-		fetch(%[1]q + "api/resume?token=" + %[2]q, {method: "POST", body: "{}", mode: "no-cors"}),
-		fetch(%[1]q + "api/resume", {method: "POST", body: "{}", headers: {Authorization: "Bearer " + %[2]q}}),
-		fetch(%[1]q + "api/status", {headers: {Authorization: "Bearer " + %[2]q}}),
-	].map(f => f.then(r => r.text(), () => "")))`, page, token))
-	testkit.Equal(t, "what it could read", tried, ",,")
-	testkit.Equal(t, "afterwards", JSON[status.Status](s, "status").Verdict, status.Paused)
-
-	b.do(chromedp.Navigate(page))
-	b.See("#pause", "Resume")
-	b.press("#pause")
-	b.See("#word", "Healthy")
 }

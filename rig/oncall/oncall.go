@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -27,12 +28,23 @@ import (
 // Run runs the tests that are the same on every broker.
 func Run(t *testing.T, target scenario.Target) {
 	tests := map[string]func(*Shop){
-		"dead letters": deadLetters, "hostile text": hostileText, "report": report, "dashboard": dashboard,
-		"keys": waitingKeys, "keys in the dashboard": keysInTheDashboard,
+		"dead letters": deadLetters, "hostile text": hostileText, "report": report, "dashboard": tourOfTheDashboard,
+		"keys": waitingKeys, "keys in the dashboard": keysInTheDashboard, "losing the broker in the dashboard": losingTheBroker,
+	}
+	if harness.Traits().Name == "kafka" { // the page does these alike on every broker
+		maps.Copy(tests, pageTests)
 	}
 	for name, stage := range incidents {
 		tests["status/"+name] = stage
 	}
+	runEach(t, target, tests)
+}
+
+// runsAll reports whether the tests that CI leaves out on some brokers are asked for.
+func runsAll() bool { return harness.Scaled(1, 0) == 1 || os.Getenv("RIG_ALL") != "" }
+
+// runEach runs each test on a Shop of its own.
+func runEach(t *testing.T, target scenario.Target, tests map[string]func(*Shop)) {
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
 			if harness.Scaled(0, 1) == 1 { // at full size they are timed
@@ -45,9 +57,9 @@ func Run(t *testing.T, target scenario.Target) {
 
 // WithAllScenarios runs the commands on a shop. With RIG_FULL or RIG_ALL it adds all else that is the same on every broker.
 func WithAllScenarios(t *testing.T, target scenario.Target) {
-	if harness.Scaled(1, 0) == 0 && os.Getenv("RIG_ALL") == "" {
+	if !runsAll() {
 		t.Parallel()
-		deadLetters(Open(t, target))
+		runEach(t, target, map[string]func(*Shop){"dead letters": deadLetters, "losing the broker in the dashboard": losingTheBroker})
 		return
 	}
 	t.Run("on call", func(t *testing.T) { Run(t, target) })
@@ -64,6 +76,7 @@ type Order struct {
 	Key    string `json:"key"`
 	Seq    int    `json:"seq"`
 	Status int    `json:"status,omitempty"` // until it is replayed
+	Always bool   `json:"always,omitempty"` // the Status holds after a replay too
 	TakeMS int    `json:"take_ms,omitempty"`
 	Note   string `json:"note,omitempty"` // which an error repeats
 }
@@ -108,7 +121,7 @@ func (s *Shop) serve(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the pool is exhausted", http.StatusInternalServerError)
 		return
 	}
-	if o.Status != 0 && r.Header.Get("Weir-Header-Weir-Replays") == "" {
+	if o.Status != 0 && (o.Always || r.Header.Get("Weir-Header-Weir-Replays") == "") {
 		http.Error(w, strings.TrimSpace("refused "+o.Note+" "+r.Header.Get("X-Api-Key")), o.Status)
 		return
 	}
