@@ -79,7 +79,7 @@ type ListOptions struct {
 	Masked bool
 }
 
-// List sums up the letters that match f. It takes about 12 bytes of memory for each.
+// List sums up the letters that match f. It takes about 9 bytes of memory for each.
 func (c *Client) List(ctx context.Context, f Filter, opts ListOptions) (Listing, error) {
 	latest, err := newPage(opts.Latest, opts.After)
 	if err != nil {

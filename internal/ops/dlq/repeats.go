@@ -7,10 +7,12 @@ import (
 )
 
 // A messageSet tells whether a dead letter repeats another of the same message, as a crash can cause.
-// It keeps sorted hashes, which take a third of the memory of a map with an entry for each. Its zero value is empty.
+// It keeps sorted hashes, which take about 9 bytes each, far less than in a map. Its zero value is empty.
 type messageSet struct {
-	hashes map[uint16][]uint64 // by their last bits
+	hashes map[uint64][]uint64 // by their remainder after dividing by buckets
 }
+
+const buckets = 4096
 
 var hashSeed = maphash.MakeSeed()
 
@@ -20,15 +22,18 @@ func (s *messageSet) add(l *Letter) (isRepeat bool) {
 		return false
 	}
 	hash := l.messageHash()
-	bucket := s.hashes[uint16(hash)]
+	bucket := s.hashes[hash%buckets]
 	at, found := slices.BinarySearch(bucket, hash)
 	if found {
 		return true
 	}
 	if s.hashes == nil {
-		s.hashes = map[uint16][]uint64{}
+		s.hashes = map[uint64][]uint64{}
 	}
-	s.hashes[uint16(hash)] = slices.Insert(bucket, at, hash)
+	if len(bucket) == cap(bucket) { // Insert would double it.
+		bucket = append(make([]uint64, 0, len(bucket)+len(bucket)/8+1), bucket...)
+	}
+	s.hashes[hash%buckets] = slices.Insert(bucket, at, hash)
 	return false
 }
 
@@ -38,7 +43,7 @@ func (s *messageSet) has(l *Letter) bool {
 		return false
 	}
 	hash := l.messageHash()
-	_, found := slices.BinarySearch(s.hashes[uint16(hash)], hash)
+	_, found := slices.BinarySearch(s.hashes[hash%buckets], hash)
 	return found
 }
 
