@@ -74,6 +74,18 @@ func incidents(t *testing.T) map[string]situation {
 			stage: busyWith(old, weir.Config{AppVersion: "1.5", Handler: failsAtRandom(0.3, errUnreadable)}),
 			want:  "degraded/dead-letter-rate", summary: `^version 1.5 makes dead letters.*; 1.4 of 0%`, advice: "weir dlq replay --app-version 1.5",
 		},
+		"a new version fails everything": {
+			stage: busyWith(old, weir.Config{AppVersion: "1.5", Handler: answers(errRefused)}),
+			want:  "degraded/failure-rate", summary: `^version 1.5 fails 100% of its calls; 1.4 fails 0%`, advice: "^Roll back version 1.5",
+		},
+		"all are answered with 422": {
+			stage: busyWith(weir.Config{Handler: answers(errUnreadable)}),
+			want:  "outage/outage", summary: "HTTP 422", advice: "^Fix the handler",
+		},
+		"more long jobs than workers": {
+			stage: backlogOf(200, weir.Config{Handler: takesUpTo90s, Timeout: 2 * time.Minute, Concurrency: 8}),
+			after: 2 * time.Minute, want: "falling behind/concurrency", advice: "weir set --concurrency", never: alarms,
+		},
 		"both versions fail alike": {
 			stage: busyWith(weir.Config{AppVersion: "1.4", Handler: failsAtRandom(0.2, errRefused)}, weir.Config{AppVersion: "1.5", Handler: failsAtRandom(0.2, errRefused)}),
 			want:  "degraded/failure-rate", summary: `; 1.[45] fails \d\d%`, advice: "^The versions fail alike",
