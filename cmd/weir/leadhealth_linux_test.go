@@ -28,7 +28,7 @@ func startHealth(t *testing.T) (url string, passes *atomic.Int64, hung *atomic.B
 func TestAProgramThatHangsEndsAndThenGivesUpTheLease(t *testing.T) {
 	url := newLeaseURL(t)
 	health, passes, hung := startHealth(t)
-	old := startLeader(t, url, stubborn, "--health", health, "--unhealthy-after", "1s", "--drain-timeout", "1s", "--admin", "127.0.0.1:0")
+	old := startLeader(t, url, stubborn, "--health", health, "--unhealthy-after", "3s", "--drain-timeout", "1s", "--admin", "127.0.0.1:0")
 	child := old.await(t, `child (\d+)\n`)
 	next := startLeader(t, url, "ps -o stat= -p "+child+" | grep -v Z || echo alone")
 	next.await(t, "standing by")

@@ -28,7 +28,7 @@ var (
 	adminPort = regexp.MustCompile(`localhost:9464`)
 	named     = regexp.MustCompile(`(--topic |--queue |--group |--dead-letter |collector=|WEIR_GROUP=|topic: |group: )(orders|shop|ledger|mail|transfers|billing|books|trial|fulfilment|\[created, paid, shipped\])`)
 	makes     = regexp.MustCompile(`--create|--bind|\$flags|\.surge`)
-	lasts     = regexp.MustCompile(`^weir (run|relay|dashboard|lead .*sleep)`)
+	lasts     = regexp.MustCompile(`^weir (run|relay|dashboard|lead .*(sleep|scheduler))`)
 	atWork    = regexp.MustCompile(`msg=ready|msg=leading.*outbox|standing by|token \d|(?m:^http://\S+/$)`)
 )
 
@@ -134,6 +134,7 @@ func newStage(t *testing.T, e edition, weir, url string, b broker.Broker) *stage
 	} {
 		testkit.Must(t, os.Symlink(filepath.Join(examples, path), filepath.Join(s.dir, name)))
 	}
+	testkit.Must(t, os.WriteFile(filepath.Join(s.dir, "scheduler.py"), []byte("#!/bin/sh\necho token $WEIR_TOKEN\nexec sleep 600\n"), 0o700))
 	return s
 }
 
