@@ -43,3 +43,6 @@ func (p *Workers) FirstWaiting() <-chan error {
 	}
 	return p.queue[0].outcome
 }
+
+// SetRefusalWait changes how long a request stays open after its term has ended.
+func (h *HTTP) SetRefusalWait(d time.Duration) { h.refusalWait = d }

@@ -1,14 +1,20 @@
 package handler
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/lease"
 )
+
+// refusalWait is how long a request stays open after its term has ended. A leader that wakes from a freeze
+// cancels its attempts at once, and would not read the refusals that have come meanwhile.
+const refusalWait = 250 * time.Millisecond
 
 // OutcomeFenced is how a program says that a fence has refused its token. The fault is the leader's, so the
 // message is postponed. The attempt's error wraps lease.ErrStale.
@@ -25,6 +31,13 @@ func saysFenced(resp *http.Response) bool {
 func fencedReply(resp *http.Response) error {
 	_ = resp.Body.Close() // the header has said all
 	return fenced(fmt.Errorf("HTTP %d", resp.StatusCode), retryAfter(resp.Header.Get("Retry-After")))
+}
+
+// awaitRefusal is called before the request of this context is given up. If its term has ended, it waits briefly for the reply.
+func (h *HTTP) awaitRefusal(request context.Context) {
+	if term := lease.TermOf(request); term != nil && !term.Held() {
+		pause.For(request, h.refusalWait)
+	}
 }
 
 // fenced returns cause as the error of OutcomeFenced.

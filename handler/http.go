@@ -59,6 +59,7 @@ type HTTP struct {
 	connections *connections
 	omissions   *omissionLog
 	minLateWait time.Duration
+	refusalWait time.Duration
 
 	log         *slog.Logger
 	unreadLists *rate.Sometimes // limits the warnings about a list of failures that cannot be read
@@ -102,6 +103,7 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 		log:         cmp.Or(cfg.Logger, slog.Default()),
 		unreadLists: &rate.Sometimes{First: 10, Interval: time.Second},
 		minLateWait: minLateWait,
+		refusalWait: refusalWait,
 	}, nil
 }
 

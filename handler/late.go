@@ -30,6 +30,7 @@ func (h *HTTP) extend(ctx context.Context) (waiting context.Context, stop func()
 	detached, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	stopWatching := context.AfterFunc(ctx, func() {
 		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			h.awaitRefusal(detached)
 			abort(context.Cause(ctx))
 			return
 		}
@@ -37,6 +38,7 @@ func (h *HTTP) extend(ctx context.Context) (waiting context.Context, stop func()
 		defer cancel()
 		select {
 		case <-extended.Done():
+			h.awaitRefusal(detached)
 			abort(context.Cause(extended))
 		case <-detached.Done():
 		}
