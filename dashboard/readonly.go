@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -15,6 +16,18 @@ import (
 var causesWithoutErrors = []status.Cause{
 	status.CauseNoMembers, status.CausePaused, status.CauseHotKey, status.CauseConcurrency, status.CauseRateLimit,
 	status.CauseSilent, status.CauseMissed, status.CauseDeadLetters, status.CauseCanaryRollback,
+}
+
+// headlines take the place of the text of other findings. A cause that is in neither list is only named.
+var headlines = map[status.Cause]string{
+	status.CauseStuckKey:       "a key is stuck",
+	status.CauseFailingKey:     "some keys keep failing",
+	status.CauseFailingTenant:  "a tenant's keys keep failing",
+	status.CauseOutage:         "the handler fails everything",
+	status.CauseGhost:          "a member fails while the others succeed",
+	status.CauseFailureRate:    "the handler fails many of its calls",
+	status.CauseDeadLetterRate: "many messages become dead letters",
+	status.CauseUnreadable:     "a part of the group cannot be read",
 }
 
 // readOnlyUpdate returns the part of an update that the read-only token may see.
@@ -67,5 +80,5 @@ func readOnlyText(f status.Finding) string {
 	if slices.Contains(causesWithoutErrors, f.Cause) {
 		return f.Text
 	}
-	return fmt.Sprintf("cause: %s; the admin token shows the details", f.Cause)
+	return cmp.Or(headlines[f.Cause], fmt.Sprintf("there is a finding of the kind %q", f.Cause))
 }

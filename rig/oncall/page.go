@@ -163,6 +163,7 @@ func stuckKeysAndAWallScreen(s *Shop) {
 	b.do(chromedp.Navigate(server.Await(t, `http://\S+`) + "?token=" + readOnlyToken))
 	b.See("header .for-read-only", "read-only")
 	b.See("#stuck", "HTTP 500")
+	b.See("#stuck-found", "of 14")
 	b.Shoot("wall")
 	testkit.Equal(t, "controls, but for the theme and long keys", b.count("input, button:not(#theme, .abridged)"), 0)
 	testkit.Equal(t, "the page or its data has a part of a body", strings.Contains(b.Eval("document.body.textContent + JSON.stringify(latest)"), private), false)
