@@ -55,7 +55,7 @@ function showLettersNote(hasChanged) {
 function whyNoLetters(hasChanged) {
   if (Object.keys(letterFilter).length) return "No dead letter matches.";
   if (hasChanged) return "";
-  if (letterListing.missing?.length) return `There is no ${letterListing.missing.join(", ")}, so no dead letter has gone there.`;
+  if (letterListing.missing?.length) return `There are no dead letters: their destination, ${letterListing.missing.join(", ")}, does not exist yet.`;
   if (!lettersCounted) return "There are no dead letters.";
   return `The broker counts ${count(lettersCounted, "dead letter")}, and none of this group's was read. They may be another group's, or in the hands of another reader.`;
 }
