@@ -68,7 +68,7 @@ func TestRelayAndItsStatus(t *testing.T) {
 
 	file := writeFile(t, fmt.Sprintf("outbox: %s\nbroker: %s\nadmin: 127.0.0.1:0\n", url, brokerURL))
 	log, stop = background(t, nil, "relay", "-c", file)
-	testkit.Contains(t, awaitOutput(t, "status -c "+file, "DEGRADED"), "holds 1 key, first at seq 2: its topic is not valid", `b\x1b`)
+	testkit.Contains(t, awaitOutput(t, "status -c "+file, "DEGRADED"), "holds 1 key, first at seq 2: its topic is not valid", "base64:Yhs=")
 	awaitMetricLine(t, log, `weir_relay_published_total\S+ 2`)
 	testkit.Equal(t, "the exit code", stop(), 0)
 	testkit.Equal(t, "what is published", remaining("receipts"), "a=1;a=4;")
