@@ -244,3 +244,14 @@ func TestHeadersAreLabelled(t *testing.T) {
 		}
 	}
 }
+
+func TestRepeatsBeyondTheLimitAreCountedAsLetters(t *testing.T) {
+	b := newListBuilder(page{})
+	b.maxCompared = 2
+	for _, id := range []string{"a", "a", "b", "b"} {
+		b.add(&Letter{MessageID: id, fromWeir: true, stored: &broker.Message{}})
+	}
+	if l := b.listing(Coverage{}); l.Count != 3 || l.Letters() != 4 {
+		t.Errorf("%d messages in %d letters", l.Count, l.Letters())
+	}
+}

@@ -122,6 +122,9 @@ type listBuilder struct {
 	groups   map[groupKey]*ErrorGroup
 	versions map[string]int64
 	latest   page
+
+	// maxCompared, unless it is zero, is the Count from which on it looks for no more repeats.
+	maxCompared int64
 }
 
 type groupKey struct{ reason, pattern string }
@@ -140,7 +143,8 @@ func (b *listBuilder) add(l *Letter) {
 	} else if l.FailedAt.After(group.Last) {
 		group.Last = l.FailedAt
 	}
-	if isRepeat := b.seen.add(l); isRepeat {
+	compares := b.maxCompared == 0 || b.sums.Count < b.maxCompared
+	if compares && b.seen.add(l) {
 		b.sums.Repeats++
 		return
 	}

@@ -14,6 +14,10 @@ import (
 // batchTimeout limits one call that replays or purges letters.
 const batchTimeout = time.Minute
 
+// maxCompared is among how many messages a Result counts repeats apart, since a replay needs its memory for sorting.
+// It has no effect on what is sent or dropped.
+const maxCompared = 100_000
+
 // A Result is what a replay or a purge did, with the Listing of what it selected.
 type Result struct {
 	Listing
@@ -40,6 +44,7 @@ type selection struct {
 func (c *Client) selectLetters(ctx context.Context, f Filter, each func(l *Letter, lockIndex int) error) (*selection, error) {
 	s := &selection{client: c}
 	builder := newListBuilder(page{})
+	builder.maxCompared = maxCompared
 	lockAndRead := func(ctx context.Context, destination string, each func(*broker.Message) error) error {
 		lock, err := c.store.TakeDeadLetters(ctx, destination, each)
 		if err == nil {
