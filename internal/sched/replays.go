@@ -97,6 +97,20 @@ func (s *Scheduler) yield(c *claim, l *lane) {
 	s.noteWait(l)
 	if c.replays.active {
 		c.replays.lanes = append(c.replays.lanes, l)
+	} else if l.id&ReplayBit == 0 && l.head != nil {
+		s.setFailureAside(c.topic, l.head)
+	}
+}
+
+// setFailureAside takes a message that waits for its key's replays out of the evidence of an outage. It cannot be
+// retried meanwhile, so a replay that is poison would wait for its success for good. It counts anew when it fails again.
+func (s *Scheduler) setFailureAside(t *topic, e *entry) {
+	if t.outage || e.failure.isPoison() {
+		return
+	}
+	s.withdrawFailure(t, e)
+	if t.failedSinceLastSuccess(e) {
+		e.failure = failure{}
 	}
 }
 

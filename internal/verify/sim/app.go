@@ -235,7 +235,7 @@ func (w *world) handle(r *record) sched.Result {
 		return sched.Result{Outcome: sched.Failed, Err: errHandler}
 	case w.longDelays && w.now < faultPeriod && w.oneIn(15):
 		return sched.Result{Outcome: sched.Postponed, Throttled: w.oneIn(2), Delay: 20*time.Second + w.upTo(10*time.Second), Err: errHandler}
-	case w.longDelays && w.now < faultPeriod && w.oneIn(20):
+	case w.schedules && w.now < faultPeriod && w.oneIn(20):
 		return sched.Result{Outcome: sched.Postponed, Scheduled: true, Delay: time.Millisecond + w.upTo(30*time.Second), Err: sched.ErrScheduled}
 	case w.oneIn(20):
 		return sched.Result{Outcome: sched.Postponed, Delay: time.Duration(w.rand.IntN(2)) * time.Second, Err: errHandler}

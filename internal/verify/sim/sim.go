@@ -62,6 +62,7 @@ type world struct {
 	isQueue        bool // receipts are numbered for each claim, and settle at once
 	ackTimeout     time.Duration
 	longDelays     bool // the handler sometimes asks for a delay that gets its key parked
+	schedules      bool // it also says of some messages that they are not due yet
 	routeGoesDown  bool // the keys of odd lanes take a route that is down for a while
 	hasReplays     bool
 	cleanOnly      bool // members only stop, start and rebalance
@@ -114,6 +115,7 @@ func newWorld(seed uint64, flaw Flaw) *world {
 	w.cfg.ErrorText = error.Error
 	w.cfg.Original = w.original
 	w.longDelays = r.IntN(2) == 0
+	w.schedules = w.longDelays && seed%5 == 4
 	w.routeGoesDown = seed%4 == 3
 	w.hasReplays = r.IntN(3) == 0
 	w.publish()

@@ -49,8 +49,9 @@ func TestPromises(t *testing.T) {
 // These seeds reach states that are too rare for the first few thousand.
 func TestRareStates(t *testing.T) {
 	for state, seed := range map[string]uint64{
-		"a key that was parked for a delay meets an outage":                21930,
-		"a replay waits behind an early one while the log takes no writes": 3282,
+		"a key that was parked for a delay meets an outage":                 21930,
+		"a replay waits behind an early one while the log takes no writes":  3282,
+		"a poison replay comes while the next message has just failed once": 31064,
 	} {
 		if _, err := play(seed); err != nil {
 			t.Errorf("%s: %v", state, err)
