@@ -97,7 +97,7 @@ func inheritedEnv() []string {
 func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
 	runtime.LockOSThread() // as child.StartGroup asks
 	defer runtime.UnlockOSThread()
-	stderr := tail{also: cmp.Or(c.cfg.Stderr, io.Discard), keep: maxSearched}
+	stderr := tail{also: cmp.Or(c.cfg.Stderr, io.Discard)}
 	cmd := c.newCmd(ctx, view{Message: m}, &stderr)
 	group, err := child.StartGroup(cmd)
 	if errors.Is(err, syscall.E2BIG) {
@@ -133,7 +133,7 @@ func (c *Command) Handle(ctx context.Context, m *weir.Message) error {
 	if outcome == weir.OutcomeFailed && ctx.Err() != nil {
 		return fmt.Errorf("the command was killed: %w", ctx.Err())
 	}
-	return askFor(outcome, explainByEnd(cmd.ProcessState.String(), stderr.last), 0)
+	return askFor(outcome, explainWith(cmd.ProcessState.String(), stderr.last, endOf(stderr.last)), 0)
 }
 
 // newCmd returns the command for one message, not yet started.
@@ -215,14 +215,12 @@ func variablesOf(ctx context.Context, v view, defaultType string) []string {
 // A tail passes output on, and keeps its end.
 type tail struct {
 	also io.Writer
-	keep int // bytes; zero is maxExplanation
 	last []byte
 }
 
 func (t *tail) Write(p []byte) (int, error) {
 	_, _ = t.also.Write(p) // a broken log must not fail the command
-	keep := cmp.Or(t.keep, maxExplanation)
-	t.last = append(t.last, p[max(0, len(p)-keep):]...)
-	t.last = t.last[max(0, len(t.last)-keep):]
+	t.last = append(t.last, p[max(0, len(p)-maxSearched):]...)
+	t.last = t.last[max(0, len(t.last)-maxSearched):]
 	return len(p), nil
 }

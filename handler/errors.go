@@ -29,10 +29,8 @@ func explain(failure string, output []byte) error {
 	return explainWith(failure, output, output[:min(len(output), maxExplanation)])
 }
 
-// explainByEnd is explain for a program's standard error, whose end says why it has failed.
-func explainByEnd(failure string, output []byte) error {
-	return explainWith(failure, output, output[max(0, len(output)-maxExplanation):])
-}
+// endOf returns the excerpt of a program's standard error, whose end says why it has failed.
+func endOf(output []byte) []byte { return output[max(0, len(output)-maxExplanation):] }
 
 // explainWith quotes an excerpt of the output. If the output has a stack trace, its exception comes first.
 func explainWith(failure string, output, excerpt []byte) error {

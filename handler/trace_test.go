@@ -1,6 +1,7 @@
 package handler_test
 
 import (
+	"encoding/json"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -42,4 +43,15 @@ func TestALongTraceOfACommandIsNamedByItsException(t *testing.T) {
 	for trace, want := range map[string]string{pythonTrace: "KeyError: 'sk-123456'", javaTrace: "shop.OutOfStock: no lamp"} {
 		expectNamed(t, h.Handle(t.Context(), &weir.Message{Value: []byte(trace)}), "exit status 1: "+want)
 	}
+}
+
+func TestALongTraceOfAWorkerIsNamedByItsException(t *testing.T) {
+	t.Parallel()
+	reply, _ := json.Marshal(pythonTrace)
+	failed := startPool(t, "", handler.WorkersConfig{}).do(order{Reply: `{"seq":SEQ,"outcome":"failed","error":` + string(reply) + `}`})
+	expectNamed(t, failed, "the worker answered failed: KeyError: 'sk-123456'")
+
+	dies := []string{"sh", "-c", `read -r event; printf %s "$0" >&2; exit 1`, javaTrace}
+	crashed := startPool(t, "", handler.WorkersConfig{Args: dies}).do(order{})
+	testkit.Equal(t, crashed.Error(), strings.HasSuffix(errtext.Line(crashed.Error()), "exit status 1: shop.OutOfStock: no lamp"), true)
 }

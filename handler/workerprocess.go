@@ -108,9 +108,10 @@ func (w *worker) run(onStart func()) (err error) {
 	_ = replies.SetReadDeadline(time.Now().Add(pipeGrace))
 	reading.Wait()
 	w.group.Release()
-	// weir status shows only the first line of an error, and a traceback has its cause further down.
-	lastWords := bytes.Join(bytes.Fields(w.stderr.last()), []byte(" "))
-	w.end(explain(cmd.ProcessState.String(), lastWords))
+	// An error is shown by one line. Without a stack trace any of these may have the cause, so they are joined.
+	output := w.stderr.last()
+	lastWords := bytes.Join(bytes.Fields(endOf(output)), []byte(" "))
+	w.end(explainWith(cmd.ProcessState.String(), output, lastWords))
 	w.logEnd()
 	return nil
 }

@@ -153,7 +153,7 @@ func parseVerdict(object gjson.Result) (verdict, error) {
 		return verdict{}, err
 	}
 	text := object.Get("error").String()
-	cause := explain("the worker answered "+name, []byte(text[:min(len(text), maxExplanation)]))
+	cause := explain("the worker answered "+name, []byte(text))
 	switch {
 	case name == outcomeScheduled:
 		return verdict{weir.Scheduled(delay)}, nil
