@@ -13,7 +13,7 @@ import (
 )
 
 // sortMemory is how many bytes of messages a replay keeps in memory.
-const sortMemory = 24 << 20
+const sortMemory = 16 << 20
 
 // An externalSort is a merge sort for more items than fit in memory. Each time it holds maxBytes,
 // it writes them to a temporary file as one sorted run. In the end it merges the runs.
