@@ -51,6 +51,13 @@ func (e *entry) isClearedBy(outcome Outcome) bool {
 	return outcome != Crashed && (outcome != Postponed || e.crashes.serviceDeaths == 0)
 }
 
+// clearSuspicionIfSurvived clears a suspect whose attempt has shown that it kills nothing.
+func (s *Scheduler) clearSuspicionIfSurvived(e *entry, outcome Outcome) {
+	if e.mustRunAlone() && e.isClearedBy(outcome) {
+		s.clearSuspicion(e)
+	}
+}
+
 // isolation is the suspect that has the member to itself. It is the zero value while there is none.
 type isolation struct {
 	phase isolationPhase

@@ -38,6 +38,7 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 		s.divert(e, r)
 		return false
 	case r.DownRoute != 0 && (r.Outcome == Failed || r.Outcome == Postponed):
+		s.clearSuspicionIfSurvived(e, r.Outcome) // or each probe would run alone, and be blamed for any death
 		s.awaitRoute(e, r)
 		return true
 	case e.downRoute != 0 && r.DownRoute == 0:
@@ -48,9 +49,7 @@ func (s *Scheduler) applyResult(job *Job, i int) (waits bool) {
 	if e.route == Fallback {
 		e.route = Stable
 	}
-	if e.mustRunAlone() && e.isClearedBy(r.Outcome) {
-		s.clearSuspicion(e)
-	}
+	s.clearSuspicionIfSurvived(e, r.Outcome)
 	if r.Scheduled {
 		s.awaitSchedule(e, r)
 		return true
