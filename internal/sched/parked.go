@@ -122,7 +122,7 @@ func (s *Scheduler) addParked(c *claim, l *lane, key *parking.Key) *parkedKey {
 }
 
 // park parks a lane. Its early messages, its head and any others that are running stay in it, as loaded ones.
-// It does nothing if one of those is running and there is no copy of it.
+// It does nothing if one of those is running and there is no copy of it, or no room for the copies.
 func (s *Scheduler) park(l *lane) {
 	// Messages that run are in memory twice until their copies are stored, so a batch that is much of the buffer has to end first.
 	if job := l.head.job; job != nil && len(job.Items) > max(1, s.cfg.MaxMessages/4) {

@@ -272,10 +272,12 @@ func (s *Scheduler) roomToLoad(c *claim) (messages, bytes int) {
 	early := min(c.early, p.loaded)
 	messages = min(maxMessages-s.parked.loaded+early, s.cfg.MaxMessages-s.buffer.messages)
 	bytes = min(maxBytes-s.parked.loadedBytes+early*c.traffic.size, s.cfg.MaxBytes-s.buffer.bytes)
-	const worthPart = 16
+	// A few may even pass a full buffer, since that can be full of messages which wait for this key's replays.
+	const worthPart, fewEarly = 16, 4
+	mayPassEarly := messages > 0 && bytes > 0 || early <= min(fewEarly, maxMessages/2)
 	switch {
 	case messages > maxMessages/worthPart && bytes > maxBytes/worthPart:
-	case p.loaded <= p.resident, p.loaded <= p.resident+early && messages > 0 && bytes > 0:
+	case p.loaded <= p.resident, p.loaded <= p.resident+early && mayPassEarly:
 	default:
 		return 0, 0
 	}

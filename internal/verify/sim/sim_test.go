@@ -53,6 +53,7 @@ func TestRareStates(t *testing.T) {
 		"a replay waits behind an early one while the log takes no writes":  3282,
 		"a poison replay comes while the next message has just failed once": 31064,
 		"a suspect meets a route that is down, and two more deaths":         3623,
+		"a parked replay is early while the source fills the buffer":        48013,
 		"a key is parked while its batch is most of the buffer":             6091,
 	} {
 		if _, err := play(seed); err != nil {
