@@ -24,7 +24,7 @@ SEED := 0
 SEEDS := 100000
 SOAK := 30m
 
-.PHONY: test lint sim fuzz servers test-real build-weir test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores build-stores test-deploy test-services test-payments $(STORES:%=test-%) test-install test-manual test-oncall test-clusters $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%) test-older test-pairs test-parking $(PARKING:%=test-parking-%) modules test-full soak bench dist
+.PHONY: test lint sim fuzz race servers test-real test-small build-weir test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores build-stores test-deploy test-services test-payments $(STORES:%=test-%) test-install test-manual test-oncall test-clusters $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%) test-older test-pairs test-parking $(PARKING:%=test-parking-%) modules test-full soak bench dist
 
 test: ## The tests that need only Go
 	go test ./...
@@ -34,6 +34,16 @@ lint: $(GOLANGCI_LINT)
 	go vet ./... && go vet -C rig ./...
 	$(GOLANGCI_LINT) run ./...
 	cd rig && $(GOLANGCI_LINT) run ./...
+
+# These play many minutes on a fake clock, which the race detector makes too slow.
+TOO_LONG := GhostHandsBack|OutageEmpties|WeightFollows|ClearlyWorse|WhatIsNoGhost|TestDemand|TestHealth|DoesNotGoRound|TestCanaryCommands
+TOO_LONG := $(TOO_LONG)|OutageIsWaitedOut|PartialOutage|GroupRateHoldsUnder|LongDelay|IsNoGhost|MistypedField
+# These take minutes under it.
+LONG := PromisesHoldUnderRandomFaults|KeyOrderHoldsAcrossTopics|OutageCostsAtMost|AFewSuccesses|ATenantsFlood|AloneCannotScreen|HoldKeepsAKey|WithoutProof|MaxWaitStandsStill|GroupRateFollows
+
+race: ## The race detector; with RIG_FULL=1, on more of the engine's tests
+	CGO_ENABLED=1 go test -race -p 2 -skip '$(TOO_LONG)$(if $(RIG_FULL),,|$(LONG))' ./broker/kafka ./internal/engine . ./broker/rabbitmq ./broker/memory ./broker/internal/... \
+	  ./fleet ./internal/member ./handler ./lease ./dashboard
 
 sim: ## The simulator, for SEEDS seeds from SEED
 	go test ./internal/verify/sim -run TestPromises -count=1 -timeout=0 -seed=$(SEED) -seeds=$(SEEDS)
@@ -52,10 +62,13 @@ servers: ## Only install the brokers
 together = $(MAKE) -j$(if $(RIG_FULL),1,$(1)) --output-sync
 
 test-real: $(SERVICES) $(CONFLUENT_KAFKA) ## The tests on real servers
-	$(call together,2) test-kafka test-rabbitmq
+	$(call together,2) test-rabbitmq test-kafka test-small
 	$(call together,3) $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%)
 	$(MAKE) test-native
-	$(call together,4) test-payments $(STORES:%=test-%) test-install test-deploy test-services test-manual test-oncall
+
+# These take Kafka's place beside RabbitMQ's suite, which is the longest.
+test-small:
+	$(call together,3) test-payments $(STORES:%=test-%) test-install test-deploy test-services test-manual test-oncall
 
 test-kafka: $(CONFLUENT_KAFKA)
 test-kafka: export PYTHONPATH := $(SERVICES)/python:$(CONFLUENT_KAFKA)
@@ -84,7 +97,7 @@ test-kafka-2.8: build-weir
 	rig/with-server kafka-2.8 -- $(REAL) -run TestConformance ./kafka
 
 test-rocketmq-4.9: build-weir modules
-	rig/with-server rocketmq-4.9 -- $(REAL) $(if $(RIG_FULL),,-skip TestDrill) ./rocketmq
+	rig/with-server rocketmq-4.9 -- $(REAL) $(if $(RIG_FULL),,-run 'TestConformance|TestParking|TestLogins|TestDeadLettersAreRenewed|TestASeek') ./rocketmq
 	RIG_VERSION=4.9.7 rig/with-server rocketmq-cluster -- $(REAL) -run 'Slave.*DeadLetters/kill|WithoutABroker/kill' ./rocketmq/cluster
 
 # A pair's own failover after a freeze takes longer than the target for a cluster, so its times are printed and not judged.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -57,9 +58,13 @@ func TestConsumerInAnotherLanguageIsSeen(t *testing.T) {
 	topic := newTopic(t, 1)
 	m := testkit.Start(t, topic.config(testkit.Succeed))
 	testkit.Wait(t, "an observer", func() bool { return m.Stats().Fleet.Summary != nil })
-	harness.Run(t, `{"timestamp":"2020-01-01T00:00:00Z","instanceId":"prod-legacy-1","version":"7","status":"up","load":0.1}`,
-		"kcat", "-P", "-b", hosts(), "-t", topic.name+".weir.heartbeats", "-p", "0")
-	testkit.Wait(t, "its clock to be flagged", func() bool { return m.Log.Has("member=prod-legacy-1 by=-") })
+	// One heartbeat is no proof of a wrong clock, since its sender may have been frozen.
+	testkit.Wait(t, "its clock to be flagged", func() bool {
+		stamp := time.Now().AddDate(-5, 0, 0).UTC().Format(time.RFC3339Nano)
+		harness.Run(t, `{"timestamp":"`+stamp+`","instanceId":"prod-legacy-1","version":"7","status":"up","load":0.1}`,
+			"kcat", "-P", "-b", hosts(), "-t", topic.name+".weir.heartbeats", "-p", "0")
+		return m.Log.Has("member=prod-legacy-1 by=-")
+	})
 }
 
 func TestControlTopicsAreMadeAgain(t *testing.T) {

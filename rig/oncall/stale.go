@@ -3,7 +3,6 @@ package oncall
 import (
 	"log/slog"
 	"net/http/httptest"
-	"strings"
 	"syscall"
 	"time"
 
@@ -25,7 +24,8 @@ func (b *Browser) seeUnknown(lostAt time.Time, why string) {
 		b.t.Error("that is more than 10 s")
 	}
 	b.See("#summary", why)
-	testkit.Equal(b.t, "the verdict and the title", b.text("#word")+" "+strings.Fields(b.Eval("document.title"))[0], "Unknown Unknown")
+	// An answer that was on its way may still come, so this is a wait.
+	b.await(`byId("word").textContent === "Unknown" && document.title.startsWith("Unknown")`)
 	b.do(chromedp.EmulateViewport(phoneWidth, 700))
 	b.await(`(scrollTo(0, 1e6), scrollY > 0 && document.elementFromPoint(innerWidth / 2, byId("staleness").getBoundingClientRect().top + 9).id === "staleness")`)
 	b.Eval("scrollTo(0, 0)")
@@ -66,8 +66,7 @@ func losingTheBroker(s *Shop) {
 	b.Shoot("lost")
 
 	link.mend()
-	b.See("#word", "Healthy")
-	testkit.Equal(t, "the warning afterwards", b.text("#staleness"), "")
+	b.await(`byId("word").textContent === "Healthy" && byId("staleness").textContent === ""`)
 	b.await("plots[0].plot.data[1].includes(null)")
 }
 
