@@ -67,7 +67,7 @@ test-real: $(SERVICES) $(CONFLUENT_KAFKA) ## The tests on real servers
 	$(MAKE) test-native
 
 # These take Kafka's place beside RabbitMQ's suite, which is the longest.
-test-small:
+test-small: build-weir
 	$(call together,3) test-payments $(STORES:%=test-%) test-install test-deploy test-services test-manual test-oncall
 
 test-kafka: $(CONFLUENT_KAFKA)
