@@ -220,7 +220,12 @@ type tail struct {
 
 func (t *tail) Write(p []byte) (int, error) {
 	_, _ = t.also.Write(p) // a broken log must not fail the command
-	t.last = append(t.last, p[max(0, len(p)-maxSearched):]...)
-	t.last = t.last[max(0, len(t.last)-maxSearched):]
+	t.last = appendToEnd(t.last, p)
 	return len(p), nil
+}
+
+// appendToEnd adds p to the end of some output, and keeps only as much as is searched for an error.
+func appendToEnd(end, p []byte) []byte {
+	end = append(end, p[max(0, len(p)-maxSearched):]...)
+	return end[max(0, len(end)-maxSearched):]
 }

@@ -10,13 +10,12 @@ type recentOutput struct {
 	all io.Writer
 
 	mu   sync.Mutex
-	kept tail
+	kept []byte
 }
 
 func (o *recentOutput) Write(p []byte) (int, error) {
 	o.mu.Lock()
-	o.kept.also = io.Discard
-	_, _ = o.kept.Write(p) // it cannot fail
+	o.kept = appendToEnd(o.kept, p)
 	o.mu.Unlock()
 	_, _ = o.all.Write(p) // A broken log must not fail the worker, and a slow one must not hold the lock.
 	return len(p), nil
@@ -25,11 +24,11 @@ func (o *recentOutput) Write(p []byte) (int, error) {
 func (o *recentOutput) forget() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.kept.last = nil
+	o.kept = nil
 }
 
 func (o *recentOutput) last() []byte {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.kept.last
+	return o.kept
 }
