@@ -1,10 +1,16 @@
 // Questions, long texts, and the toast that says how an action has gone.
 
+// lastAnswers has the promise of each dialog's latest answer.
+const lastAnswers = new Map();
+
 // answer shows a dialog, and reports whether it was closed by a button that has a value.
-function answer(dialog) {
+async function answer(dialog) {
+  // The close event comes some time after the closing. If the last one is still on its way, it would cancel this question.
+  if (!dialog.open) await lastAnswers.get(dialog);
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise(resolve => dialog.onclose = () => resolve(dialog.returnValue !== ""));
+  lastAnswers.set(dialog, new Promise(resolve => dialog.onclose = () => resolve(dialog.returnValue !== "")));
+  return lastAnswers.get(dialog);
 }
 
 function ask(question, consequence, verb) {

@@ -43,8 +43,9 @@ func membersAndControls(s *Shop) {
 	b.See("#pause", "Pause")
 	b.press("#resume")
 	b.See("#consequence", "ends the drain of default-two-")
-	b.do(chromedp.KeyEvent(kb.Escape))
-	b.press("#pause")
+	// The next question is asked before the browser has sent the close event of this one.
+	b.Eval("(byId('confirm').close(), byId('pause').click())")
+	b.Eval("new Promise(resolve => requestAnimationFrame(() => setTimeout(resolve)))")
 	b.confirm("Pause")
 	b.See("#word", "Paused")
 	b.See("#advice", "Use Resume to")
