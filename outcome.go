@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/sched"
+	"github.com/weir/weir/lease"
 )
 
 // An Outcome is what came of an attempt.
@@ -145,6 +146,9 @@ func resultOf(err error) sched.Result {
 		_, throttled := errors.AsType[throttledError](err)
 		scheduled := errors.Is(err, sched.ErrScheduled)
 		return sched.Result{Outcome: sched.Postponed, NoCause: bare || scheduled, Throttled: throttled, Scheduled: scheduled, Delay: time.Duration(d), Err: err}
+	}
+	if errors.Is(err, lease.ErrStale) { // the fault is the leader's, and not the message's
+		return sched.Result{Outcome: sched.Postponed, Err: err}
 	}
 	if _, ok := errors.AsType[*crashError](err); ok {
 		return sched.Result{Outcome: sched.Crashed, Err: err}
