@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -27,10 +28,13 @@ func withService(t trial, run func(context.Context, trial) (result, error)) (res
 	ctx, stop := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer stop()
 	m := newMeter(t, stop)
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		var value [valueSize]byte
-		if _, err := io.ReadFull(r.Body, value[:]); err == nil {
-			m.handle(value[:])
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handle := handleSingle
+		if r.Header.Get("Content-Type") == "application/cloudevents-batch+json" {
+			handle = handleBatch
+		}
+		if err := handle(m, r.Body); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
 		}
 	}))
 	t.Service = server.URL
@@ -39,6 +43,38 @@ func withService(t trial, run func(context.Context, trial) (result, error)) (res
 	r.Rate = float64(t.Messages) / m.end.Sub(m.start).Seconds()
 	r.Disorder = m.disorder.Load()
 	return r, cmp.Or(err, m.verdict())
+}
+
+// handleSingle reads a whole body, and gives the meter its start.
+func handleSingle(m *meter, body io.Reader) error {
+	var start [valueSize]byte
+	if _, err := io.ReadFull(body, start[:]); err != nil {
+		return err
+	}
+	if _, err := io.Copy(io.Discard, body); err != nil {
+		return err
+	}
+	m.handle(start[:])
+	return nil
+}
+
+// handleBatch decodes a batch of CloudEvents with encoding/json, and gives the meter each one's body in turn.
+func handleBatch(m *meter, body io.Reader) error {
+	var events []struct {
+		Data       json.RawMessage `json:"data"`
+		DataBase64 []byte          `json:"data_base64"`
+	}
+	if err := json.NewDecoder(body).Decode(&events); err != nil {
+		return err
+	}
+	for _, e := range events {
+		if e.Data != nil {
+			m.handle(e.Data)
+		} else {
+			m.handle(e.DataBase64)
+		}
+	}
+	return nil
 }
 
 // headers stand for those that weir sends with each message.
@@ -90,14 +126,15 @@ var command = sync.OnceValues(func() (string, error) {
 	return path, build.Run()
 })
 
-// runCommand cannot count another program's allocations.
+// runCommand runs weir with --admin, which turns its metrics on. It cannot count another program's allocations.
 func runCommand(ctx context.Context, t trial) (r result, err error) {
 	path, err := command()
 	if err != nil {
 		return r, err
 	}
 	cmd := exec.Command(path, "run", "--broker", t.URL, "--topic", t.Topic, "--group", testkit.Name(), "--dead-letter", t.Topic+".dlq",
-		"--concurrency", strconv.Itoa(t.Concurrency), "--log-level", "error", "--http", t.Service)
+		"--concurrency", strconv.Itoa(t.Concurrency), "--admin", "127.0.0.1:0", "--log-level", "error", "--http", t.Service)
+	cmd.Args = append(cmd.Args, t.Args...)
 	cmd.Stderr = os.Stderr
 	if cmd.Start() != nil {
 		return r, errors.New("cannot start " + path)

@@ -87,7 +87,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 			trial{Name: "the hottest key alone", Contender: useHottest}, weir), prepare},
 		{"Kafka, HTTP handler", with(trial{data: data{Messages: 200_000}, Concurrency: 64},
 			trial{Name: "bare net/http loop", Contender: useHTTP, Unordered: true}, trial{Name: "net/http with weir's headers", Contender: useHTTP, Unordered: true, Headers: true},
-			trial{Name: "weir run --http", Contender: useCommand}), prepare},
+			trial{Name: "weir run --http", Contender: useCommand}, trial{Name: "weir run --http --batch 100", Contender: useCommand, Args: []string{"--batch=100"}}), prepare},
 		{"Kafka, a Python function", pythonTrials(), prepare},
 		{"Kafka, idle topic", with(trial{data: data{Messages: 600}, Idle: true}, franz, weir), prepare},
 		{"Kafka, scale", []trial{

@@ -64,8 +64,8 @@ type trial struct {
 	Contender   string
 	URL, Topic  string
 	Service     string   // the URL of the handler, which then has the meter
-	Args        []string // more flags of "weir run", for a Python handler
-	Script      string   // that handler, unless it is FastAPI
+	Args        []string // more flags of "weir run"
+	Script      string   // a Python handler, unless it is FastAPI
 	Filter      string   // how the messages are filtered, if they are
 	Sample      int      // time only so many, for a contender that is slow
 	Concurrency int
