@@ -63,6 +63,9 @@ func run() error {
 		return benchOutbox()
 	}
 	url := os.Getenv("WEIR_BROKER")
+	if *subscriptionCounts != "" {
+		return benchSubscriptions(url)
+	}
 	plan := nativeWorkloads
 	switch drivers.Kind(url) {
 	case "kafka":
