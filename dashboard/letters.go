@@ -44,6 +44,7 @@ func withDeadLetters[T any](d *Dashboard, fn func(call, *dlq.Client) (T, error))
 		letters.Progress = func(stage string, done, total int64) {
 			d.recorder.setProgress(fmt.Sprintf("%s %d of %s", stage, done, plain.Count(total, "dead letter")))
 		}
+		letters.Waiting = d.recorder.setProgress
 		defer d.recorder.setProgress("")
 		return fn(c, letters)
 	}

@@ -10,9 +10,13 @@ import (
 // ErrUncounted is wrapped by the error of a count that the broker does not give.
 var ErrUncounted = errors.New("the broker gives no count")
 
+// ErrBusy is wrapped by the error of a reading that has waited in vain for another to end. It has read no letter.
+var ErrBusy = errors.New("somebody else is reading or replaying these dead letters; try again when that is done")
+
 // A DeadLetterStore is a Broker whose dead letters can be read and sent back. Its methods
 // skip those that have been replayed or purged, and return ErrNoDestination for a
-// destination that does not exist.
+// destination that does not exist. Where only one reading at a time is possible, another
+// waits for some seconds and then returns ErrBusy.
 type DeadLetterStore interface {
 	// CountDeadLetters returns how many dead letters a destination has.
 	CountDeadLetters(ctx context.Context, destination string) (int64, error)

@@ -205,7 +205,7 @@ func (r *deadLetterReader) takeLock(ctx context.Context) error {
 	}
 	err = l.acquire(ctx, readerLockTimeout)
 	if errors.Is(err, errLocked) {
-		return errors.New("another weir dlq or dashboard is reading it; try again when that has finished")
+		return ops.ErrBusy
 	}
 	if err != nil {
 		return err

@@ -88,6 +88,7 @@ func (d *dlqFlags) withClient(run func(*cobra.Command, *dlq.Client) error) func(
 		d.monitor = monitor
 		client.Decoder = monitor.Decoder
 		client.Progress = func(stage string, done, total int64) { d.bar.show(int(done), int(total), stage) }
+		client.Waiting = func(notice string) { d.bar.printAbove(notice + ". Ctrl-C gives up.") }
 		defer d.bar.clear()
 		return run(cmd, client)
 	})

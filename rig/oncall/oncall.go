@@ -34,6 +34,9 @@ func Run(t *testing.T, target scenario.Target) {
 	if harness.Traits().Name == "kafka" { // the page does these alike on every broker
 		maps.Copy(tests, pageTests)
 	}
+	if runsAll() { // where readings take a lock, it lasts 20 s
+		tests["a replay beside a reader"] = (*Shop).ReplayBesideAReader
+	}
 	for name, stage := range incidents {
 		tests["status/"+name] = stage
 	}

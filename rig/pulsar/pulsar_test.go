@@ -31,6 +31,11 @@ func TestConformance(t *testing.T) {
 	brokertest.Run(t, brokertest.Harness{Open: scenario.Native.Open, Remove: scenario.Remove, Stated: harness.Stated(t, "Pulsar")})
 }
 
+func TestAReplayOutwaitsAReader(t *testing.T) {
+	t.Parallel()
+	oncall.Open(t, scenario.Native).ReplayBesideAReader()
+}
+
 func TestSeekByTime(t *testing.T) {
 	t.Parallel()
 	scenario.SeekByTime(t)

@@ -29,7 +29,7 @@ func TestOnlyRecordsWithoutATombstoneCount(t *testing.T) {
 
 func TestALockIsWaitedForOnlySoLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for freeAfter, want := range map[time.Duration]error{lockPatience / 2: nil, 2 * lockPatience: ErrBusy} {
+		for freeAfter, want := range map[time.Duration]error{lockPatience / 2: nil, 2 * lockPatience: ops.ErrBusy} {
 			began := time.Now()
 			err := AwaitLock(func() (bool, error) {
 				time.Sleep(time.Second)

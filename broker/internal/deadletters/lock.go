@@ -2,7 +2,6 @@ package deadletters
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/weir/weir/broker"
@@ -12,9 +11,6 @@ import (
 // lockPatience is how long one reader of dead letters waits for another.
 const lockPatience = 15 * time.Second
 
-// ErrBusy says that another reader has kept the dead letters for longer than AwaitLock waits.
-var ErrBusy = errors.New("somebody else is reading or replaying these dead letters; try again when that is done")
-
 // AwaitLock calls try until that gets the lock on a destination, or fails. try waits a moment itself
 // before it reports that another reader has the lock.
 func AwaitLock(try func() (locked bool, err error)) error {
@@ -23,7 +19,7 @@ func AwaitLock(try func() (locked bool, err error)) error {
 			return err
 		}
 	}
-	return ErrBusy
+	return ops.ErrBusy
 }
 
 // ReadByTaking implements ReadDeadLetters on a broker that shows messages only to a consumer. It takes

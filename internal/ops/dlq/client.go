@@ -26,6 +26,9 @@ type Client struct {
 
 	// Progress, if set, is told how many letters a stage, such as "reading", has dealt with.
 	Progress func(stage string, done, total int64)
+
+	// Waiting, if set, is given a sentence for the user each time that a replay or purge goes on waiting for its turn.
+	Waiting func(notice string)
 }
 
 // Open returns a Client for the dead letters of a group's topics. It does no I/O. A topic with no Name

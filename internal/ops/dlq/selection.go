@@ -55,7 +55,7 @@ func (c *Client) selectLetters(ctx context.Context, f Filter, each func(l *Lette
 
 	err := c.checkNamesBeforeLocking(ctx)
 	if err == nil {
-		_, err = c.scan(ctx, lockAndRead, f, 0, func(l *Letter) error {
+		_, err = c.scan(ctx, c.patiently(lockAndRead), f, 0, func(l *Letter) error {
 			builder.add(l)
 			return each(l, len(s.locks)) // The lock is appended once its destination has been read.
 		})
@@ -64,13 +64,32 @@ func (c *Client) selectLetters(ctx context.Context, f Filter, each func(l *Lette
 	return s, err
 }
 
+// patiently returns a readFunc that waits for its turn until ctx ends. On most brokers a mere reading takes the
+// letters, and a replay or purge must not be refused because somebody is looking.
+func (c *Client) patiently(read readFunc) readFunc {
+	return func(ctx context.Context, destination string, each func(*broker.Message) error) error {
+		for {
+			err := read(ctx, destination, each)
+			if !errors.Is(err, ops.ErrBusy) {
+				return err
+			}
+			if c.Waiting != nil {
+				c.Waiting(fmt.Sprintf("Waiting for another command or dashboard that is reading or replaying %q", destination))
+			}
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
 // checkNamesBeforeLocking reads the group's first letter, which fails if a name is wrong.
 // On a log, locking creates a topic, and that must not happen under a wrong name.
 func (c *Client) checkNamesBeforeLocking(ctx context.Context) error {
 	if !c.isLog {
 		return nil
 	}
-	_, err := c.browse(ctx, Filter{}, time.Nanosecond, func(*Letter) error { return errStopScan })
+	_, err := c.scan(ctx, c.patiently(c.store.ReadDeadLetters), Filter{}, time.Nanosecond, func(*Letter) error { return errStopScan })
 	return err
 }
 
