@@ -22,3 +22,13 @@ async function read(path, body) {
     throw isUnanswered ? new Error("There was no answer. Try again.") : error;
   }
 }
+
+let dialogReadings = 0;
+
+// readForDialog is readOrToast for what a dialog is to show. It returns nothing if the user has asked for another dialog
+// meanwhile, since a late answer would change what is about to be agreed to.
+async function readForDialog(path, body) {
+  const reading = ++dialogReadings;
+  const result = await readOrToast(path, body);
+  return reading === dialogReadings && !isDialogOpen() ? result : undefined;
+}

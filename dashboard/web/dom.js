@@ -20,7 +20,18 @@ function say(id, text) {
 // fill sets an element's children, and likewise leaves them alone if they read the same.
 function fill(id, children) {
   const fresh = element("div", "", ...children);
-  if (byId(id).textContent !== fresh.textContent) byId(id).replaceChildren(...fresh.childNodes);
+  if (byId(id).textContent !== fresh.textContent) replaceKeepingFocus(byId(id), [...fresh.childNodes]);
+}
+
+// replaceKeepingFocus sets an element's children. If a button had the focus, the new one of its name gets it.
+function replaceKeepingFocus(box, children) {
+  const nameOf = node => node.getAttribute("aria-label");
+  const namesakes = name => [...box.querySelectorAll("button")].filter(node => nameOf(node) === name);
+  const name = box.contains(document.activeElement) && nameOf(document.activeElement);
+  const place = namesakes(name).indexOf(document.activeElement);
+  box.replaceChildren(...children);
+  box.tabIndex = -1;
+  if (name) (namesakes(name)[place] ?? box).focus({preventScroll: true});
 }
 
 // button has a name by which it keeps the focus when its table is drawn again.
@@ -37,11 +48,13 @@ const pill = (text, tone) => element("span", "pill " + tone, text);
 // terms returns the children of a description list, for the pairs of name and value that have a value.
 const terms = pairs => pairs.filter(([, value]) => value).flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]);
 
+const isDialogOpen = () => document.querySelector("dialog[open]") !== null;
+
 let isPressing = false;
 for (const type of ["pointerdown", "pointerup", "pointercancel"]) addEventListener(type, () => isPressing = type === "pointerdown");
 
 // inUse reports whether drawing an element again would lose a click, the button that a dialog returns to, or text that is being copied.
 function inUse(id) {
   const isSelected = !getSelection().isCollapsed && byId(id).contains(getSelection().anchorNode);
-  return isPressing || isSelected || document.querySelector("dialog[open]") !== null;
+  return isPressing || isSelected || isDialogOpen();
 }

@@ -4,7 +4,7 @@ const maxEditedBytes = 32 * 1024;
 
 // repair previews an action, asks, and then has exactly that preview carried out.
 async function repair(action, filter) {
-  const preview = await readOrToast("preview", {...filter, action});
+  const preview = await readForDialog("preview", {...filter, action});
   if (!preview) return;
   if (!preview.plan) return toast(["No key that can be repaired matches.", ...preview.consequences].join(" "));
   if (!await ask(preview.question, preview.consequences.join(" "), action === "retry" ? "Retry" : "Dead-letter")) return;
@@ -47,7 +47,7 @@ function keyFacts(key) {
 }
 
 async function openKey(filter) {
-  const key = await readOrToast("key", filter);
+  const key = await readForDialog("key", filter);
   if (!key) return searchKeys();
   say("waiter-title", `Key ${key.key}`);
   byId("waiter-facts").replaceChildren(...keyFacts(key));

@@ -15,14 +15,17 @@ async function searchKeys(filter = keysPicked) {
   const search = ++keySearches;
   keysPicked = filter;
   keysReadAt = Infinity;
-  try {
-    const listing = await read("keys", filter);
-    if (search === keySearches) showKeys(listing);
-  } catch (error) {
-    say("waiting-found", error.message);
-    keysSeen = null;
-  }
+  const result = await read("keys", filter).catch(error => error);
+  if (search !== keySearches) return;
   keysReadAt = Date.now();
+  if (result instanceof Error) return showKeysError(result);
+  showKeys(result);
+}
+
+function showKeysError(error) {
+  say("waiting-found", error.message);
+  enableRepairs(false);
+  keysSeen = null;
 }
 
 // followKeys reads the keys again when a status shows that they have changed.

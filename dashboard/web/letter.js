@@ -14,7 +14,7 @@ function letterFacts(letter) {
 }
 
 async function openLetter(id) {
-  const letter = await readOrToast("letter", {id});
+  const letter = await readForDialog("letter", {id});
   if (!letter) return;
   say("letter-title", `Dead letter ${letter.id}`);
   byId("story").replaceChildren(...letterFacts(letter));

@@ -3,7 +3,7 @@
 // A letter can fail again with no change in the group's count, so the list is also read so many seconds after a replay.
 const replayChecks = [1, 4, 12, 40];
 
-let lastReplay = null, replayTimers = [];
+let lastReplay = null, replayTimers = [], replayReadings = 0;
 
 function replay(filter) {
   return act("Replaying…", async () => {
@@ -34,8 +34,9 @@ function showReplay(tone, ...outcome) {
 async function checkReplay() {
   const checked = lastReplay;
   if (!checked) return;
+  const reading = ++replayReadings;
   const listing = await read("letters", {replay_id: checked.id}).catch(() => null);
-  if (checked !== lastReplay) return;
+  if (checked !== lastReplay || reading !== replayReadings) return;
   if (listing?.count > 0) {
     const show = button("Show", "Show those that failed again", () => showOnly({replay_id: checked.id}), "link");
     showReplay("bad", `${listing.complete ? "" : "At least "}${whole.format(listing.count)} failed again. `, show);

@@ -37,16 +37,6 @@ function tableRow(columns, row) {
   }));
 }
 
-function replaceKeepingFocus(box, children) {
-  const nameOf = node => node.getAttribute("aria-label");
-  const namesakes = name => [...box.querySelectorAll("button")].filter(node => nameOf(node) === name);
-  const name = box.contains(document.activeElement) && nameOf(document.activeElement);
-  const place = namesakes(name).indexOf(document.activeElement);
-  box.replaceChildren(...children);
-  box.tabIndex = -1;
-  if (name) (namesakes(name)[place] ?? box).focus({preventScroll: true});
-}
-
 // abridged returns a text as it is if that is all that is shown. Otherwise it returns a button that shows it in full.
 function abridged(title, text, shown) {
   if (shown === text) return text;

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/chromedp/chromedp/kb"
@@ -100,6 +101,8 @@ func keysInTheDashboard(s *Shop) {
 	b.See("#waiting-found", "4 keys with 8 messages")
 	b.See("#waiting", "<img src=x>")
 	b.Shoot("keys")
+	b.checkLateFailureIsIgnored("searchKeys()", "#waiting-found", "4 keys")
+	b.checkLateAnswerLeavesDialog("repair('dead-letter-all', {})", "#pause", "Pause")
 
 	b.press("#waiting button[aria-label^='Open key cart']")
 	b.See("#waiter-messages", `"seq":2`)
@@ -109,20 +112,20 @@ func keysInTheDashboard(s *Shop) {
 	b.press("#waiter-retry")
 	b.See("#consequence", "Its body is replaced")
 	testkit.Equal(t, "done before the yes", s.Record.Done(), 4)
-	b.press("#yes")
-	b.See("#toast", "has retried it")
+	b.pressAndSee("#yes", "has retried it")
 	s.awaitDone(4 + 2)
 
 	b.typeOver("#waiting-text", "country"+kb.Enter)
 	b.See("#waiting-found", "2 keys with 4 messages")
+	refusals := s.refusals.Load()
 	b.press("#retry-keys")
-	b.See("#question", "Retry 2 keys?")
-	b.press("#yes")
-	b.See("#toast", "retrying 2 keys")
+	b.confirmAndSee("Retry 2 keys?", "retrying 2 keys")
+	// A repair leaves a key alone while its retry runs.
+	testkit.Wait(t, "both keys to be held again", func() bool {
+		return s.refusals.Load() >= refusals+2 && !slices.ContainsFunc(s.awaitParked(3).Keys, func(k keys.Key) bool { return !k.Stopped })
+	})
 	b.press("#give-up-keys")
-	b.See("#question", "first message of 2 keys")
-	b.press("#yes")
-	b.See("#toast", "2 messages of 2 keys")
+	b.confirmAndSee("first message of 2 keys", "2 messages of 2 keys")
 	s.awaitDone(4 + 2 + 2)
 	testkit.Equal(t, "the key that is left", s.awaitParked(1).Keys[0].Key, "<img src=x>")
 	testkit.Equal(t, "elements from a message", b.Eval("document.images.length"), "0")

@@ -76,7 +76,7 @@ const hostile = "=1+1<img src=x onerror=\"document.title='owned'\">\x1b[2J\u009b
 func hostileText(s *Shop) {
 	s.Publish(Order{Key: hostile, Status: 422, Note: hostile}, Order{Key: hostile + "2", Status: 500, Note: hostile}, Order{Key: "good"})
 	s.Member("one", "--attempts", "1000")
-	now := s.AwaitStatus("the stuck key", func(now *status.Status) bool { return len(now.Stuck) == 1 && *now.DeadLetters == 1 })
+	now := s.AwaitStatus("the stuck key", func(now *status.Status) bool { return len(now.Stuck) == 1 && countsDeadLetters(now, 1) })
 	letter := JSON[dlq.Detail](s, "dlq", "show", JSON[dlq.Listing](s, "dlq", "list").Latest[0].ID)
 	var order Order
 	testkit.Must(s.T, json.Unmarshal([]byte(*letter.Body), &order))
@@ -95,7 +95,7 @@ func report(s *Shop) {
 	const secret, private = "sk-9f8e7d6c5b4a", "Zebulon4111"
 	s.Publish(Order{Key: "dead", Status: 422, Note: private}, Order{Key: "stuck", Status: 500, Note: private}, Order{Key: "good"})
 	member := s.Member("one", "--attempts", "1000", "--header", "X-Api-Key: "+secret, "--admin-token", "token-"+secret)
-	s.AwaitStatus("the stuck key", func(now *status.Status) bool { return len(now.Stuck) == 1 && *now.DeadLetters == 1 })
+	s.AwaitStatus("the stuck key", func(now *status.Status) bool { return len(now.Stuck) == 1 && countsDeadLetters(now, 1) })
 	s.Expect(0, "doctor", "ok       connection")
 	name := filepath.Join(s.T.TempDir(), "r.tar.gz")
 	s.Weir(0, "report", "-o", name)

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -105,6 +106,8 @@ type Shop struct {
 	target scenario.Target
 	url    string
 	broken sync.Map // members whose every call fails
+
+	refusals atomic.Int64 // of orders that have a Status
 }
 
 // Open creates the topic.
@@ -125,6 +128,7 @@ func (s *Shop) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if o.Status != 0 && (o.Always || r.Header.Get("Weir-Header-Weir-Replays") == "") {
+		s.refusals.Add(1)
 		http.Error(w, strings.TrimSpace("refused "+o.Note+" "+r.Header.Get("X-Api-Key")), o.Status)
 		return
 	}
@@ -209,7 +213,12 @@ func (s *Shop) AwaitStatus(what string, cond func(*status.Status) bool, args ...
 // AwaitDeadLetters waits until there are so many, and no message is unfinished.
 func (s *Shop) AwaitDeadLetters(n int64) {
 	s.T.Helper()
-	s.AwaitStatus(strconv.FormatInt(n, 10)+" dead letters", func(now *status.Status) bool { return *now.DeadLetters == n && now.Lag == 0 })
+	s.AwaitStatus(strconv.FormatInt(n, 10)+" dead letters", func(now *status.Status) bool { return countsDeadLetters(now, n) && now.Lag == 0 })
+}
+
+// countsDeadLetters reports whether a Status counts so many. It has no count if the broker was slow to give one.
+func countsDeadLetters(now *status.Status, n int64) bool {
+	return now.DeadLetters != nil && *now.DeadLetters == n
 }
 
 func readAll(t *testing.T, r io.Reader) string {

@@ -90,6 +90,7 @@ func browsingDeadLetters(s *Shop) {
 	b.seeFound(total)
 	b.See("#versions", fmt.Sprint("1.5: ", total))
 	b.Shoot("letters")
+	b.checkLateAnswerLeavesDialog("openLetter(letterListing.letters[1].id)", "#letters .action button", "Dead letter")
 
 	listed := map[string]bool{}
 	for page := 1; page <= 3; page++ {
@@ -135,6 +136,7 @@ func browsingDeadLetters(s *Shop) {
 	b.confirm("Replay 1 dead letter?")
 	s.awaitDone(1)
 	b.See("#replayed", "None has come back")
+	b.checkLateFailureIsIgnored("checkReplay()", "#replayed", "None has come back")
 }
 
 func stuckKeysAndAWallScreen(s *Shop) {

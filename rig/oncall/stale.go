@@ -61,8 +61,11 @@ func losingTheBroker(s *Shop) {
 	b.seeUnknown(time.Now(), "cannot be read from the broker")
 	b.do(chromedp.Navigate(server.URL + "/?token=" + token))
 	b.See("#staleness", "Unknown: the data is")
-	verdict, _ := board.Verdict()
-	testkit.Equal(t, "the verdict in a new page, and for the metric", b.text("#word")+" "+verdict, "Unknown unknown")
+	// The page adds its request's time to the data's age, and so can be the first to say it.
+	b.wait("the verdict to be unknown in a new page, and for the metric", func() bool {
+		verdict, _ := board.Verdict()
+		return b.text("#word")+" "+verdict == "Unknown unknown"
+	})
 	b.Shoot("lost")
 
 	link.mend()

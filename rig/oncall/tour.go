@@ -37,15 +37,17 @@ func tourOfTheDashboard(s *Shop) {
 
 	b.typeOver("#text", "needle"+kb.Enter)
 	b.seeFound(1)
-	b.do(chromedp.Click("#theme"), chromedp.Click("#letters .action button"))
+	b.do(chromedp.Click("#theme")) // Only the header stays where it is, so the mouse could miss any other control.
+	b.press("#letters .action button")
 	b.See("#body", "the needle")
 	b.Shoot("letter")
-	b.press("#replay-one")
-	b.See("#toast", "Sent 1 dead letter back")
+	b.pressAndSee("#replay-one", "Sent 1 dead letter back")
 	testkit.Wait(t, "the handler to have it", func() bool { return s.Record.Done() == 2 })
 	b.seeFound(0)
 
 	b.See("#advice", "use Skip to")
+	testkit.Equal(t, "the focus after the advice has changed", b.Eval(`(fill("advice", adviceView("Run weir skip.")), byId("advice").lastElementChild.focus(),
+		fill("advice", adviceView("Or run weir skip.")), document.activeElement.ariaLabel)`), "Go to Skip")
 	b.press("#advice [aria-label='Go to Skip']")
 	b.await("document.activeElement.textContent === 'Skip'")
 	b.do(chromedp.KeyEvent(kb.Enter))
@@ -67,7 +69,8 @@ func tourOfTheDashboard(s *Shop) {
 		fetch(%[1]q + "api/status", {headers: {Authorization: "Bearer " + %[2]q}}),
 	].map(f => f.then(r => r.text(), () => "")))`, page, token))
 	testkit.Equal(t, "what it could read", tried, ",,")
-	testkit.Equal(t, "afterwards", JSON[status.Status](s, "status").Verdict, status.Paused)
+	known := s.AwaitStatus("a verdict", func(now *status.Status) bool { return now.Verdict != status.Unknown })
+	testkit.Equal(t, "afterwards", known.Verdict, status.Paused)
 
 	b.do(chromedp.Navigate(page))
 	b.press("#resume")
