@@ -39,7 +39,7 @@ type request struct {
 	Member string `json:"member"`
 	Serial int64  `json:"serial"`
 
-	// These are for the keys that wait, with Key and Error.
+	// These are for the keys that wait, with Key, KeyPart and Error.
 	Ref    string             `json:"ref"`
 	Topic  string             `json:"topic"`
 	Tenant string             `json:"tenant"`

@@ -16,7 +16,7 @@ const (
 )
 
 func (r *request) keyFilter() (keys.Filter, error) {
-	f := keys.Filter{Ref: r.Ref, Topic: r.Topic, Tenant: r.Tenant, Error: r.Error}
+	f := keys.Filter{KeyPart: r.KeyPart, Ref: r.Ref, Topic: r.Topic, Tenant: r.Tenant, Error: r.Error}
 	if r.Key == nil {
 		return f, nil
 	}

@@ -58,3 +58,9 @@ function inUse(id) {
   const isSelected = !getSelection().isCollapsed && byId(id).contains(getSelection().anchorNode);
   return isPressing || isSelected || isDialogOpen();
 }
+
+// typedKey returns the API's fields for a search by key. Beside its input is a choice between the whole key and a part.
+function typedKey(id) {
+  const text = byId(id).value.trim() || undefined, isWhole = byId(id + "-match").value === "whole";
+  return {key: isWhole ? text : undefined, key_part: isWhole ? undefined : text};
+}

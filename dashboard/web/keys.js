@@ -4,11 +4,20 @@ const maxFollowedKeys = 1000, followKeysEvery = 3000;
 let keySearches = 0, keysReadAt = 0, keysSeen = null, keysPicked = {};
 
 function typedKeyFilter() {
-  return {key: byId("waiting-key").value.trim() || undefined, error: byId("waiting-text").value.trim(), tenant: byId("waiting-tenant").value.trim()};
+  return {...typedKey("waiting-key"), error: byId("waiting-text").value.trim(), tenant: byId("waiting-tenant").value.trim()};
 }
 
-function enableRepairs(enabled) {
-  byId("retry-keys").disabled = byId("give-up-keys").disabled = !enabled;
+// offerRepairs makes the buttons work on the keys of a filter, or with null disables them.
+function offerRepairs(filter) {
+  byId("retry-keys").disabled = byId("give-up-keys").disabled = !filter;
+  byId("retry-keys").onclick = () => repair("retry", filter);
+  byId("give-up-keys").onclick = () => repair(byId("give-up-what").value, filter);
+}
+
+// repairFilter returns what picks the listed keys for a repair, or null. Members cannot be told a part of a key.
+function repairFilter({count, keys}) {
+  if (!keysPicked.key_part) return count > 0 ? keysPicked : null;
+  return count === 1 ? {ref: keys[0].ref, topic: keys[0].topic} : null;
 }
 
 async function searchKeys(filter = keysPicked) {
@@ -24,7 +33,7 @@ async function searchKeys(filter = keysPicked) {
 
 function showKeysError(error) {
   say("waiting-found", error.message);
-  enableRepairs(false);
+  offerRepairs(null);
   keysSeen = null;
 }
 
@@ -48,7 +57,8 @@ function showKeys(listing) {
   say("waiting-gaps", [...listing.unreadable.map(sentence), ...(listing.orphaned ?? []), ...listing.partial].join(" "));
   // The buttons are for what is listed, and not for a search that has been typed and not yet made.
   const isAsTyped = Object.entries(typedKeyFilter()).every(([field, typed]) => (typed ?? "") === (keysPicked[field] ?? ""));
-  enableRepairs(listing.count > 0 && isAsTyped);
+  offerRepairs(isAsTyped ? repairFilter(listing) : null);
+  say("waiting-hint", keysPicked.key_part && listing.count > 1 ? "To repair several keys at once, pick them by error or tenant, and not by a part of a key." : "");
   const stateColumn = ["State", "", row => pill(row.state, {flowing: "plain", damaged: "bad"}[row.state] ?? "warn")];
   const messagesColumn = ["Messages", "number named", row => whole.format(row.messages)];
   const errorColumn = ["Error", "grow code", row => errorCell(row.error, row.error_line)];
@@ -73,11 +83,10 @@ function showKeys(listing) {
   });
 }
 
-byId("waiting-search").onsubmit = event => {
+byId("waiting-search").onsubmit = byId("waiting-key-match").onchange = event => {
   event.preventDefault();
   say("waiting-found", "Reading…");
+  offerRepairs(null);
   searchKeys(typedKeyFilter());
 };
-byId("waiting-key").oninput = byId("waiting-text").oninput = byId("waiting-tenant").oninput = () => enableRepairs(false);
-byId("retry-keys").onclick = () => repair("retry", keysPicked);
-byId("give-up-keys").onclick = () => repair(byId("give-up-what").value, keysPicked);
+byId("waiting-key").oninput = byId("waiting-text").oninput = byId("waiting-tenant").oninput = () => offerRepairs(null);

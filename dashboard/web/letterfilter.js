@@ -18,9 +18,9 @@ const filterParts = {
 const filterWords = field => filterParts[field].words(letterFilter[field]);
 
 function typedLetterFilter() {
-  const key = byId("key").value.trim(), isWhole = byId("key-match").value === "whole", age = byId("age").value;
+  const age = byId("age").value;
   return {
-    key: isWhole && key, key_part: !isWhole && key, error: byId("text").value.trim(), reason: byId("reason").value,
+    ...typedKey("key"), error: byId("text").value.trim(), reason: byId("reason").value,
     since: age && new Date(Date.now() - age * 1000).toISOString(),
   };
 }

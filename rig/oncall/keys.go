@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/weir/weir/internal/ops/dlq"
@@ -103,6 +104,19 @@ func keysInTheDashboard(s *Shop) {
 	b.Shoot("keys")
 	b.checkLateFailureIsIgnored("searchKeys()", "#waiting-found", "4 keys")
 	b.checkLateAnswerLeavesDialog("repair('dead-letter-all', {})", "#pause", "Pause")
+
+	b.typeOver("#waiting-key", "R"+kb.Enter) // as in cart, and in src
+	b.See("#waiting-found", "2 keys with 4 messages")
+	b.See("#waiting-hint", "by error or tenant")
+	testkit.Equal(t, "repairs for a part of several keys", b.count("#retry-keys:enabled, #give-up-keys:enabled"), 0)
+	b.Shoot("key-part")
+	b.typeOver("#waiting-key", "CAR"+kb.Enter)
+	b.press("#retry-keys")
+	b.See("#question", "Retry key cart?")
+	b.do(chromedp.KeyEvent(kb.Escape))
+	b.typeOver("#waiting-key", "car"+kb.Tab+"w") // which picks "whole key"
+	b.See("#waiting", "No key matches, out of 4")
+	b.typeOver("#waiting-key", kb.Backspace+kb.Enter)
 
 	b.press("#waiting button[aria-label^='Open key cart']")
 	b.See("#waiter-messages", `"seq":2`)

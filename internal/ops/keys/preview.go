@@ -46,6 +46,8 @@ func (r *Request) Check() error {
 	switch {
 	case r.Body != nil && !r.isForOne():
 		return errors.New("a corrected body is for one message; name its key")
+	case r.Filter.KeyPart != "" && !r.isForOne(): // A command cannot carry it, so the members would repair every key.
+		return errors.New("a part of a key picks keys only for a list; give the whole key, or pick many by their error or tenant")
 	case len(r.Body) > fleet.MaxRepairBody:
 		return fmt.Errorf("the corrected body has %s bytes, and a command carries at most %s; "+
 			"for a larger one, run weir pause, weir keys dead-letter, weir dlq replay --body and weir resume, which keeps the key's order",

@@ -145,3 +145,9 @@ func TestParkingKeepsACorrectionAndItsOriginal(t *testing.T) {
 		testkit.Contains(s, jsonOf(s, s.show("k")), `"body":"bad-2"`, `"body":"bad-1"`)
 	})
 }
+
+// A command cannot carry a part of a key, so the members would repair every key.
+func TestAPartOfAKeyPicksNoKeysForARepair(t *testing.T) {
+	req := keys.Request{Action: fleet.DeadLetterAll, Filter: keys.Filter{KeyPart: "cart"}}
+	testkit.Contains(t, fmt.Sprint(req.Check()), "a part of a key")
+}
