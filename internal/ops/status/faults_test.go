@@ -47,6 +47,9 @@ type faultyBroker struct {
 
 	// unreadable says which partitions DescribeGroup cannot read.
 	unreadable func(partition int32) bool
+
+	// delivered is the offset up to which each partition's present claim has had its messages.
+	delivered [partitions]atomic.Int64
 }
 
 const partitions = 3
@@ -126,6 +129,9 @@ func (b *faultyBroker) DescribeGroup(ctx context.Context, group string, topics [
 	for _, p := range whole.Parts {
 		if b.withholds(p.Partition) {
 			p.Owner = ""
+		}
+		if b.isQueue && p.Owner != "" { // a queue does not count what its consumers hold
+			p.Lag = min(p.Lag, p.End-b.delivered[p.Partition].Load())
 		}
 		if b.isQueue {
 			p = ops.PartitionLag{Topic: p.Topic, Partition: p.Partition, Lag: p.Lag, Position: -1, Through: -1}
@@ -212,11 +218,26 @@ func (s faultySink) Open(info broker.ClaimInfo, source broker.Source) broker.Cla
 	if s.broker.withholds(info.Partition) {
 		return withheldClaim{}
 	}
-	claim := s.Sink.Open(info, source)
+	delivered := &s.broker.delivered[info.Partition]
+	delivered.Store(0)
+	claim := countingClaim{s.Sink.Open(info, source), delivered}
 	if s.broker.unconfirmed(info.Partition) {
 		return unconfirmedClaim{claim}
 	}
 	return claim
+}
+
+// A countingClaim records how far its messages have been delivered.
+type countingClaim struct {
+	broker.Claim
+	delivered *atomic.Int64
+}
+
+func (c countingClaim) Deliver(msgs []broker.Message) {
+	for i := range msgs {
+		c.delivered.Store(msgs[i].Offset + 1)
+	}
+	c.Claim.Deliver(msgs)
 }
 
 type unconfirmedClaim struct{ broker.Claim }

@@ -230,7 +230,7 @@ func incidents(t *testing.T) map[string]situation {
 				b.withholds = lastPartition
 				busyWith(weir.Config{})(b)
 			},
-			want: "stuck/no-owner", summary: "partition 2", advice: "node of the broker",
+			want: "stuck/no-owner", summary: "^(partition|shard) 2", advice: "node of the broker",
 		},
 		"the group's coordinator stops answering": {
 			stage: func(b *faultyBroker) {
@@ -343,13 +343,13 @@ func healthyStates() map[string]situation {
 
 func TestIncidents(t *testing.T) {
 	for name, s := range incidents(t) {
-		onLog(t, name, s.run)
+		onLogAndQueue(t, name, s.run)
 	}
 }
 
 func TestHealthyStatesThatLookOdd(t *testing.T) {
 	for name, s := range healthyStates() {
-		onLog(t, name, s.run)
+		onLogAndQueue(t, name, s.run)
 	}
 }
 

@@ -82,10 +82,10 @@ func TestNeverHealthyWhileNothingMoves(t *testing.T) {
 		}, "stuck/no-commits", "for at least"},
 	} {
 		onLogAndQueue(t, name, func(t *testing.T, b *faultyBroker) {
-			b.publish(9)
+			b.publish(90) // more than the members hold, so that some wait in a queue
 			f.stage(b)
-			b.start(weir.Config{})
-			b.start(weir.Config{})
+			b.start(weir.Config{MaxBufferedMessages: 10})
+			b.start(weir.Config{MaxBufferedMessages: 10})
 			time.Sleep(time.Minute)
 			expect(t, b.lookOnce(), f.verdict, f.text)
 
