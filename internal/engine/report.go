@@ -190,6 +190,7 @@ func (r *reporter) topic(i int, keptOut string) member.TopicReport {
 		Topic: name, DeadLetter: e.cfg.DeadLetterOf(name), Outage: s.Outage && s.Faults > 0, FailedMessages: s.Faults,
 		NoReplays: e.permissions.IsMissing(broker.ForReplays, name), Refusals: e.totals.topics[name].refusals.rate(e.clock.now()),
 	}
+	t.NeverSucceeded = s.Successes == 0
 	t.Relapsing = s.Relapsing && t.Refusals == 0
 	if pattern := e.cfg.Subscription.Pattern; pattern != nil {
 		t.DeadLetter = pattern.DeadLetter

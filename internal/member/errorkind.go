@@ -10,9 +10,10 @@ type ErrorKind string
 
 // The kinds of error that readers of a Report tell apart.
 const (
-	Connecting  ErrorKind = "connecting"   // ErrConnecting
-	HandlerAway ErrorKind = "handler-away" // ErrHandlerAway
-	Routing     ErrorKind = "routing"      // a RoutingError
+	Connecting   ErrorKind = "connecting"    // ErrConnecting
+	HandlerAway  ErrorKind = "handler-away"  // ErrHandlerAway
+	NeverReplied ErrorKind = "never-replied" // ErrNeverReplied
+	Routing      ErrorKind = "routing"       // a RoutingError
 )
 
 var (
@@ -22,6 +23,9 @@ var (
 	// ErrHandlerAway is wrapped by the error of an attempt that did not reach the handler's service.
 	// Users know it as handler.ErrAway.
 	ErrHandlerAway = errors.New("the handler is away")
+
+	// ErrNeverReplied is wrapped by the error of an attempt that has timed out, where no worker of the program has ever replied.
+	ErrNeverReplied = errors.New("the program has never replied")
 )
 
 // Classified returns e with the kind and the route of err, which it describes.
@@ -45,6 +49,8 @@ func KindOf(err error) ErrorKind {
 		return Connecting
 	case errors.Is(err, ErrHandlerAway):
 		return HandlerAway
+	case errors.Is(err, ErrNeverReplied):
+		return NeverReplied
 	default:
 		return ""
 	}

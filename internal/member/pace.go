@@ -50,13 +50,13 @@ func (b recentBeats) paces() map[string]Pace {
 }
 
 // steadyOn returns the last heartbeats whose figures compare: those with the same number of claims,
-// which all have a backlog or all have none.
+// which all have a backlog or all have none, and are all paused or all not.
 func (b recentBeats) steadyOn(topic string) recentBeats {
 	first := len(b) - 1
 	now := b[first].detail.Topics[topic]
 	for ; first > 0; first-- {
 		was := b[first-1].detail.Topics[topic]
-		if was.Claims != now.Claims || was.hasBacklog() != now.hasBacklog() {
+		if was.Claims != now.Claims || was.hasBacklog() != now.hasBacklog() || (was.Status == fleet.Paused) != (now.Status == fleet.Paused) {
 			break
 		}
 	}

@@ -101,6 +101,9 @@ type TopicReport struct {
 	// SucceededAt is about when the last success was. It is set only with FailedMessages.
 	SucceededAt time.Time `json:"succeeded_at,omitzero"`
 
+	// NeverSucceeded says that no message has succeeded since the member started. FailedMessages leaves out those that came to it again.
+	NeverSucceeded bool `json:"never_succeeded,omitempty"`
+
 	// Recovering says that nothing has succeeded since messages failed, but that later calls have run for far longer
 	// than those did. The failures are then out of date, and left out.
 	Recovering bool `json:"recovering,omitempty"`

@@ -3,6 +3,7 @@ package status_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"testing"
@@ -121,5 +122,20 @@ func TestTimeToDrainSetsWaitingKeysApart(t *testing.T) {
 		expect(t, b.lookOnce(), "degraded/postponed-key", " seconds, apart from the keys that wait")
 		time.Sleep(time.Minute)
 		expect(t, b.lookOnce(), "degraded/postponed-key", "depends on the keys that wait")
+	})
+}
+
+func TestRatesCoverTheSameTime(t *testing.T) {
+	onLog(t, "", func(t *testing.T, b *faultyBroker) {
+		b.trickle()
+		b.start(weir.Config{Handler: takes(100 * time.Millisecond), Concurrency: 10})
+		m := b.monitor()
+		time.AfterFunc(15*time.Second, func() { b.publish(300) })
+		watch(t, m, 24*time.Second, func(*status.Status) {})
+		watch(t, m, 10*time.Second, func(s *status.Status) {
+			if math.Abs(*s.Arrivals-*s.Completions) > 2 {
+				t.Fatalf("the burst is over, and yet\n%s", s.Text())
+			}
+		})
 	})
 }

@@ -32,7 +32,7 @@ const (
 )
 
 // checkBacklog looks for a backlog on a topic whose messages move, and says what limits the group's speed.
-// blocked is how many messages are stuck or wait for a stuck one. They have their own finding.
+// blocked is how many messages have a finding of their own, as those do that are stuck or stand still.
 func (j *judge) checkBacklog(v *topicView, blocked int64) {
 	if len(v.members) == 0 {
 		j.checkOthersBacklog(v)
@@ -44,12 +44,12 @@ func (j *judge) checkBacklog(v *topicView, blocked int64) {
 		return
 	}
 	hot := filter(busiest.hot, func(h member.HotKey) bool { return h.Waiting >= longQueue && !j.isStuck(h) })
-	if v.parked.Waiting > 0 {
-		hot = filter(hot, func(h member.HotKey) bool { return !h.Fails }) // the finding on parked keys stands for those
+	if v.parked.Waiting > 0 || v.hasDownRoute() {
+		hot = filter(hot, func(h member.HotKey) bool { return !h.Fails }) // the finding on parked keys or on the route stands for those
 	}
 	allRun := len(hot) == 0 && lag-v.scheduled() <= int64(slots)
 	// Members count only what waits in memory, so the rest of the lag may be that of the stuck keys too.
-	onlyStuckKeysWait := blocked > 0 && (len(hot) == 0 && !busiest.Saturated || busiest.Pace.Rate == 0)
+	onlyStuckKeysWait := (blocked > 0 || v.hasDownRoute()) && (len(hot) == 0 && !busiest.Saturated || busiest.Pace.Rate == 0)
 	isUnreported := busiest.backlog() == 0 && j.history.hasJustDoubled(v.topic) // it has come since the members' last heartbeats
 	if allRun || onlyStuckKeysWait || isUnreported || busiest.isBurst(hot) {
 		return

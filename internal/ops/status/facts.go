@@ -234,10 +234,13 @@ func (f *facts) membersOn(topic string) (members []topicMember) {
 // The history of a log shows its arrivals, and that of a queue only how its backlog grows.
 func (f *facts) setRates(v *topicView) {
 	completions, reportedGrowth := v.reportedRates()
-	arrivals, growth, hasHistory := f.history.trend(v.topic)
+	arrivals, growth, hasHistory := f.history.trend(v.topic, v.rateWindow())
 	hasHistory = hasHistory && !f.isPartial()
 	switch {
 	case len(v.members) > 0:
+		if hasHistory && v.hasUnheardBacklog() { // members report only the growth of their own shards
+			reportedGrowth = max(reportedGrowth, growth)
+		}
 		if !f.log || !hasHistory {
 			arrivals = max(0, completions+reportedGrowth)
 		}
@@ -254,6 +257,15 @@ func (f *facts) setRates(v *topicView) {
 	v.arrivals = &arrivals
 	v.completions = &completions
 	v.growth = new(arrivals - completions)
+}
+
+// rateWindow returns the time that the fastest member's rate covers. The broker's rates compare with it only over the same time.
+func (v *topicView) rateWindow() time.Duration {
+	working := filter(v.members, func(m topicMember) bool { return m.Pace.Claims > 0 })
+	if len(working) == 0 {
+		return trendTime
+	}
+	return slices.MaxFunc(working, func(a, b topicMember) int { return cmp.Compare(a.Pace.Rate, b.Pace.Rate) }).Steady
 }
 
 // reportedRates returns the completions and the growth of the backlog, as the members report them.
@@ -303,19 +315,4 @@ func (v *topicView) addDelivered(p *ops.PartitionLag) {
 		delivered = *p.Unacknowledged
 	}
 	p.Lag += delivered
-}
-
-// secondsToDrain returns how long the backlog that can run will last, or nil if it is not shrinking.
-func (v *topicView) secondsToDrain() *float64 {
-	lag := v.runnable()
-	switch {
-	case lag == 0 || v.completions != nil && float64(lag) <= *v.completions:
-		return new(0.0)
-	case v.completions != nil && float64(lag) <= passingThrough*(*v.completions):
-		return new(math.Round(float64(lag) / *v.completions))
-	case v.growth == nil || *v.growth >= 0:
-		return nil
-	default:
-		return new(math.Round(min(float64(lag)/-*v.growth, 1e9)))
-	}
 }

@@ -153,7 +153,7 @@ func (j *judge) checkGhosts(v *topicView) (ids []string) {
 			j.add(Healthy, CauseGhost,
 				fmt.Sprintf("member %s is a ghost%s: it cannot handle messages, and has handed its work to the others: %s", m.ID, where, cause), advice)
 			ids = append(ids, m.ID)
-		case len(v.membersWith(fleet.Working)) > 0 && m.FailedMessages > 1:
+		case len(v.membersWith(fleet.Working)) > 0 && m.FailedMessages > 1 && !v.isOfDownRoute(m.Error):
 			j.add(Stuck, CauseGhost,
 				fmt.Sprintf("member %s fails%s while the others succeed, and has not handed its work to them yet: %s", m.ID, where, cause), advice)
 			ids = append(ids, m.ID)
@@ -206,15 +206,39 @@ func (j *judge) checkStuck(v *topicView, stuck []Message) {
 	advice := shown.advice()
 	if shown.cause.Kind == member.Routing {
 		advice = adviceOnRouting + " If only this message is at fault, run weir skip to make it a dead letter."
-	} else if v.isUntested() && !shown.Stopped {
-		advice = "Nothing has succeeded since it first failed, so check first whether the handler is down. " + advice
+	} else if v.isUntested(shown) {
+		text += eitherAtFault
+		advice = shown.untestedAdvice("run weir skip to make it a dead letter now")
 	}
 	j.add(Stuck, CauseStuckKey, text, advice)
 }
 
-// isUntested reports whether a message has failed, and no member has succeeded since. One bad message then looks just like an outage.
-func (v *topicView) isUntested() bool {
-	return len(v.membersWith(fleet.Working)) == 0 && slices.ContainsFunc(v.members, func(m topicMember) bool { return m.FailedMessages > 0 })
+// eitherAtFault ends the description of a message that isUntested.
+const eitherAtFault = "; its member has had no success since, so whether the message or the handler is at fault is unknown"
+
+// untestedAdvice is the advice on a message that isUntested. giveUp says how to make it a dead letter.
+func (m *Message) untestedAdvice(giveUp string) string {
+	advice := "Check first whether the handler is down: read its log, or send a message that is known to be good. "
+	if m.State == member.Held && m.Due == nil {
+		advice += heldAndRetried + " "
+	}
+	return advice + "Only if you find the message itself at fault, " + giveUp + "."
+}
+
+// isUntested reports whether a message has failed, and no success has followed. One bad message then looks just like an outage.
+func (v *topicView) isUntested(m *Message) bool {
+	i := slices.IndexFunc(v.members, func(owner topicMember) bool { return owner.ID == m.Member })
+	if i < 0 || m.Error == "" || m.Stopped || m.SingledOut || len(v.membersWith(fleet.Working)) > 0 {
+		return false
+	}
+	switch owner := v.members[i]; m.State {
+	case member.Retrying, member.Held, member.Running, member.Late:
+		return owner.FailedMessages > 0 || owner.NeverSucceeded
+	case member.Postponed: // it may have been put off on purpose
+		return owner.FailedMessages > 0
+	default:
+		return false
+	}
 }
 
 // Describe says in a sentence which message is stuck, for how long, and why.
@@ -285,11 +309,13 @@ func (m *Message) reason() string {
 	}
 }
 
+const heldAndRetried = "The message has used its attempts, and weir goes on trying one such message every 2 s."
+
 // HeldAdvice says what becomes of a held message with no time for its next attempt, and what to do about it.
 // stopped is as in Message.
 func HeldAdvice(key string, stopped bool) string {
 	if !stopped {
-		return "The message has used its attempts, and weir goes on trying one such message every 2 s. Fix what it fails on, and it goes on by itself."
+		return heldAndRetried + " Fix what it fails on, and it goes on by itself."
 	}
 	retry := "weir keys retry " + keyArgument(key)
 	return "The message has failed for good, so weir tries it again only when told to, or at a member's start. " +

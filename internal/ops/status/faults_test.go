@@ -36,6 +36,9 @@ type faultyBroker struct {
 	// noHeartbeats keeps members from posting any, and foreign makes them pass for another program's consumers.
 	noHeartbeats, foreign bool
 
+	// silent is the id of a member whose heartbeats no longer arrive. It may be set at any time.
+	silent atomic.Pointer[string]
+
 	// reportsUntil, if set, is when heartbeats begin to lose their reports.
 	reportsUntil time.Time
 
@@ -169,18 +172,21 @@ func (*faultyBroker) TakeDeadLetters(context.Context, string, func(*broker.Messa
 }
 
 func (b *faultyBroker) Control(group, member string) broker.Control {
-	return faultyControl{b.Broker.Control(group, member), b, member == ""}
+	return faultyControl{b.Broker.Control(group, member), b, member}
 }
 
 type faultyControl struct {
 	broker.Control
 	broker *faultyBroker
-	isTool bool
+	member string // "" for a tool
 }
 
 func (c faultyControl) Post(ctx context.Context, feed broker.Feed, n broker.Note) error {
 	if c.broker.noHeartbeats && feed == broker.Heartbeats {
 		return broker.ErrDenied
+	}
+	if silent := c.broker.silent.Load(); silent != nil && *silent == c.member {
+		return nil
 	}
 	if until := c.broker.reportsUntil; !until.IsZero() && time.Now().After(until) {
 		n.Report = nil
@@ -192,7 +198,7 @@ func (c faultyControl) Follow(ctx context.Context, feed broker.Feed, back time.D
 	if c.broker.noCommands && feed == broker.Commands {
 		return errors.New("their node is down")
 	}
-	if c.isTool {
+	if c.member == "" {
 		source := map[broker.Feed]string{broker.Heartbeats: "heartbeats", broker.Commands: "commands"}[feed]
 		if err := c.broker.read(ctx, source); err != nil {
 			return err

@@ -44,7 +44,7 @@ func (f *facts) figures(views []*topicView) Status {
 		Unacknowledged: new(int64(0)),
 		Arrivals:       new(0.0),
 		Completions:    new(0.0),
-		SecondsToDrain: new(0.0),
+		secondsForRest: new(0.0),
 	}
 	stuck, long := splitLongJobs(f.stuckMessages(), views)
 	s.Stuck = stuck[:min(len(stuck), maxStuck)]
@@ -62,10 +62,6 @@ func (f *facts) figures(views []*topicView) Status {
 		s.addTopic(v)
 	}
 	s.Versions = versionsOf(members)
-	s.secondsForRest = s.SecondsToDrain
-	if len(s.Stuck) > 0 || s.Parked.WaitingKeys > 0 || s.Partial {
-		s.SecondsToDrain = nil
-	}
 	if s.Partial {
 		s.Unacknowledged = nil
 	}
@@ -82,8 +78,8 @@ func (s *Status) addTopic(v *topicView) {
 	}
 	s.Arrivals = rounded(plus(s.Arrivals, v.arrivals))
 	s.Completions = rounded(plus(s.Completions, v.completions))
-	if d := v.secondsToDrain(); d == nil || s.SecondsToDrain != nil && *d > *s.SecondsToDrain {
-		s.SecondsToDrain = d
+	if d := v.secondsToDrain(); d == nil || s.secondsForRest != nil && *d > *s.secondsForRest {
+		s.secondsForRest = d
 	}
 	for _, p := range v.parts {
 		s.Unacknowledged = plus(s.Unacknowledged, p.Unacknowledged)
@@ -243,7 +239,7 @@ func (f *facts) parkedKeysOn(v *topicView) (keys []ParkedKey) {
 				MessageTopic: own, shownTopic: f.merged.Label(k.Topic, own),
 				Topic: k.Topic, Partition: k.Partition, Key: k.Key, Unordered: k.Unordered, Tenant: k.Tenant, Member: m.ID, State: k.State,
 				Seconds: math.Round(max(0, f.ageOf(m.Peer, k.Since).Seconds())), Attempt: k.Attempt, Messages: k.Messages,
-				Due: dueOf(m.Peer, k.Due), Stopped: k.Stopped, Error: f.errorText(k.Error),
+				Due: dueOf(m.Peer, k.Due), Stopped: k.Stopped, Error: f.errorText(k.Error), cause: k.Error,
 			})
 		}
 	}

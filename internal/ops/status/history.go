@@ -87,9 +87,9 @@ func (h *history) markStandstills(at time.Time, views []*topicView, log bool) {
 	h.standstills = standstills
 }
 
-// trend returns a topic's arrivals and the growth of its lag, in messages a second. It compares the last
-// sample with the oldest that has as many partitions, if enough time lies between them.
-func (h *history) trend(topic string) (arrivals, growth float64, known bool) {
+// trend returns a topic's arrivals and the growth of its lag, in messages a second. It compares the last sample with
+// the oldest within a window that has as many partitions. It goes further back only if too little time lies between those.
+func (h *history) trend(topic string, window time.Duration) (arrivals, growth float64, known bool) {
 	if len(h.samples) == 0 {
 		return 0, 0, false
 	}
@@ -97,11 +97,17 @@ func (h *history) trend(topic string) (arrivals, growth float64, known bool) {
 	for _, s := range h.samples {
 		was, is := s.topics[topic], last.topics[topic]
 		span := last.at.Sub(s.at)
-		if was.parts == is.parts && span >= Listen/2 {
-			return max(0, float64(is.end-was.end)) / span.Seconds(), float64(is.lag-was.lag) / span.Seconds(), true
+		if was.parts != is.parts || span < Listen/2 {
+			continue
+		}
+		arrivals = max(0, float64(is.end-was.end)) / span.Seconds()
+		growth = float64(is.lag-was.lag) / span.Seconds()
+		known = true
+		if span <= window {
+			break
 		}
 	}
-	return 0, 0, false
+	return arrivals, growth, known
 }
 
 // hasJustDoubled reports whether most of a topic's lag has come since the look before the last.

@@ -27,12 +27,24 @@ type situation struct {
 
 	// These are regular expressions for the summary and its advice then, and for what no output may ever say.
 	summary, advice, never string
+
+	// also is a regular expression for something else that the output must say then.
+	also string
+
+	// onlyOnLog is for a situation that a queue cannot show. The others are staged on both.
+	onlyOnLog bool
+
+	// onlyWatched leaves out the last call of "weir status", which comes too late to read the heartbeats that the watch has read.
+	onlyWatched bool
 }
 
 const (
 	busy     = 50 * time.Millisecond // between messages
 	ofTenant = `headers["tenant"] == "bad"`
 	alarms   = `^(STUCK|OUTAGE|DEGRADED|THROTTLED|NO MEMBERS)|weir skip|STUCK KEY`
+
+	eitherAtFault = "whether the message or the handler is at fault is unknown"
+	blamesMessage = "Or run weir skip|Or use weir keys|Fix what"
 )
 
 // busyWith stages a busy topic, with a member for each Config.
@@ -42,6 +54,28 @@ func busyWith(configs ...weir.Config) func(*faultyBroker) {
 			b.start(cfg)
 		}
 		b.produce(busy)
+	}
+}
+
+// besideDownRoute stages a busy topic on which the route "pay" is down. The handler of cfg is that of the other route.
+func besideDownRoute(cfg weir.Config) func(*faultyBroker) {
+	return func(b *faultyBroker) {
+		b.startRoutes(ofTenant, answers(errRefused), cfg)
+		b.produce(busy)
+	}
+}
+
+// ownerFreezesAfter stages a busy topic with two members. The one with the last partition stops its heartbeats, and its work there.
+func ownerFreezesAfter(d time.Duration) func(*faultyBroker) {
+	return func(b *faultyBroker) {
+		cfg := weir.Config{Timeout: time.Hour, Concurrency: 8, Handler: func(ctx context.Context, m *weir.Message) error {
+			if b.silent.Load() != nil && lastPartition(m.Partition) {
+				return testkit.Hang(ctx, m)
+			}
+			return nil
+		}}
+		busyWith(cfg, cfg)(b)
+		time.AfterFunc(d, b.silenceLastOwner)
 	}
 }
 
@@ -108,7 +142,30 @@ func incidents(t *testing.T) map[string]situation {
 		},
 		"the only message fails": {
 			stage: backlogOf(1, weir.Config{Handler: answers(errRefused), Attempts: 1000, NoParking: true}),
-			want:  "stuck/stuck-key", summary: "HTTP 500", advice: "check first whether the handler is down",
+			want:  "stuck/stuck-key", summary: "HTTP 500.*" + eitherAtFault, advice: "^Check first whether the handler is down", never: blamesMessage,
+		},
+		"the only message fails, and is parked": {
+			stage: backlogOf(1, weir.Config{Handler: answers(errRefused), Backoff: time.Hour}),
+			want:  "degraded/failing-key", summary: "HTTP 500.*" + eitherAtFault, advice: "^Check first whether the handler is down", never: blamesMessage,
+		},
+		"the only message is parked, and fails on after a restart": {
+			stage: func(b *faultyBroker) {
+				cfg := weir.Config{Handler: answers(errRefused), Backoff: time.Hour}
+				b.publish(1)
+				first := b.start(cfg)
+				time.Sleep(time.Minute)
+				first.Stop()
+				b.start(cfg)
+			},
+			want: "degraded/failing-key", summary: eitherAtFault, advice: "^Check first whether the handler is down", never: blamesMessage,
+		},
+		"a worker never flushes its replies": {
+			stage: busyWith(weir.Config{Handler: neverReplies, Timeout: 5 * time.Second}),
+			want:  "outage/no-reply", summary: "has never replied", advice: "file descriptor 3.*flush", never: "weir skip",
+		},
+		"a worker never flushes its replies, on a quiet topic": {
+			stage: backlogOf(1, weir.Config{Handler: neverReplies, Timeout: 5 * time.Second}),
+			want:  "outage/no-reply", summary: "has never replied", advice: "file descriptor 3.*flush", never: "weir skip",
 		},
 		"one message is refused, and another keeps failing": {
 			stage: func(b *faultyBroker) {
@@ -191,29 +248,53 @@ func incidents(t *testing.T) map[string]situation {
 			want:  "throttled/throttled", summary: "asks for a lower rate", advice: "--group-rate", never: "weir skip",
 		},
 		"a route is down": {
+			stage: besideDownRoute(weir.Config{}),
+			want:  "degraded/route-down", summary: "^route pay is down.*HTTP 500", advice: "that route's service", never: "^STUCK|^OUTAGE|weir skip|Also:",
+		},
+		"a route is down, with no parking": {
+			stage: besideDownRoute(weir.Config{NoParking: true}),
+			want:  "degraded/route-down", never: "^STUCK|^OUTAGE|weir skip|backlog grows|stood still",
+		},
+		"a route is down, and another makes dead letters": {
+			stage: besideDownRoute(weir.Config{Handler: failsAtRandom(0.3, errUnreadable)}),
+			want:  "degraded/route-down", also: "Also: the handler makes dead letters of.*HTTP 422",
+		},
+		"a route is down, and a key of another is parked": {
+			stage: besideDownRoute(weir.Config{Handler: keyGets("a-1", errors.New("HTTP 500: no such address")), Backoff: time.Hour}),
+			want:  "degraded/route-down", also: "Also: key a-1 .*no such address",
+		},
+		"a route is down, and a key of another is stuck": {
+			stage: besideDownRoute(weir.Config{Handler: keyGets("a-1", errors.New("HTTP 500: no such address")), Attempts: 1000, NoParking: true}),
+			want:  "stuck/stuck-key", summary: "^key a-1 ", also: "Also: route pay is down",
+		},
+		"a route is down, and another is too slow": {
+			stage: besideDownRoute(weir.Config{Handler: takes(400 * time.Millisecond), Concurrency: 2}),
+			after: 40 * time.Second, want: "degraded/route-down", also: "Also: there is too little concurrency",
+		},
+		"a route is down, and a partition has no owner": {
 			stage: func(b *faultyBroker) {
-				b.startRoutes(ofTenant, answers(errRefused))
-				b.produce(busy)
+				b.withholds = lastPartition
+				besideDownRoute(weir.Config{})(b)
 			},
-			want: "degraded/route-down", summary: "^route pay is down.*HTTP 500", advice: "that route's service", never: "^STUCK|^OUTAGE|weir skip",
+			want: "stuck/no-owner", also: "Also: route pay is down",
 		},
 		"a route is away, on a quiet topic": {
 			stage: func(b *faultyBroker) {
 				b.publishEach(1, func(int) string { return "bad" })
-				b.startRoutes(ofTenant, answers(errAway))
+				b.startRoutes(ofTenant, answers(errAway), weir.Config{})
 			},
 			want: "degraded/route-down", summary: "^route pay is down.*refused", advice: "that route's service", never: "^STUCK|^OUTAGE|weir skip",
 		},
 		"a route fails, on a quiet topic": {
 			stage: func(b *faultyBroker) {
 				b.publishEach(6, func(i int) string { return fmt.Sprint("bad-", i) })
-				b.startRoutes(ofTenant, answers(errRefused))
+				b.startRoutes(ofTenant, answers(errRefused), weir.Config{})
 			},
 			want: "degraded/route-down", summary: "^route pay is down", advice: "that route's service", never: "^STUCK|^OUTAGE|weir skip",
 		},
 		"a typo in a route's when": {
 			stage: func(b *faultyBroker) {
-				b.startRoutes(`headers["tennant"] == "bad"`, testkit.Succeed)
+				b.startRoutes(`headers["tennant"] == "bad"`, testkit.Succeed, weir.Config{})
 				b.produce(busy)
 			},
 			want: "outage/route-when", summary: "route pay.*tennant", advice: "Correct the route's when", never: "Fix the handler",
@@ -230,7 +311,7 @@ func incidents(t *testing.T) map[string]situation {
 				b.withholds = lastPartition
 				busyWith(weir.Config{})(b)
 			},
-			want: "stuck/no-owner", summary: "^(partition|shard) 2", advice: "node of the broker",
+			want: "stuck/no-owner", summary: "^(partition|shard) 2", advice: "node of the broker", also: `Arriving +(19|2\d)/s`,
 		},
 		"the group's coordinator stops answering": {
 			stage: func(b *faultyBroker) {
@@ -252,6 +333,33 @@ func incidents(t *testing.T) map[string]situation {
 				busyWith(weir.Config{})(b)
 			},
 			after: 40 * time.Second, want: "unknown/unseen", summary: "no recent report", advice: "its log",
+		},
+		"an owner falls silent": {
+			stage: ownerFreezesAfter(5 * time.Second),
+			want:  "unknown/silent-member", summary: "^member .* has missed its heartbeats, and no other member has all its work", advice: "that member's process",
+			never: "workers are free|no member has a claim", onlyWatched: true,
+		},
+		"an owner has long been silent": {
+			stage: func(b *faultyBroker) {
+				ownerFreezesAfter(5 * time.Second)(b)
+				time.Sleep(time.Minute)
+			},
+			want: "unknown/silent-member", summary: "member .* has it, and sends no heartbeats", advice: "that member's process", never: "workers are free",
+			onlyOnLog: true, // a queue does not name its owner
+		},
+		"the only member falls silent": {
+			stage: func(b *faultyBroker) {
+				busyWith(weir.Config{})(b)
+				time.AfterFunc(5*time.Second, b.silenceLastOwner)
+			},
+			want: "unknown/silent-member", summary: "^no heartbeat arrives from any member", advice: "frozen or have just died",
+		},
+		"a group is paused while it catches up": {
+			stage: func(b *faultyBroker) {
+				backlogOf(2000, weir.Config{Handler: takes(100 * time.Millisecond), Concurrency: 2})(b)
+				time.AfterFunc(15*time.Second, func() { b.command(fleet.Command{Mode: fleet.Pause}) })
+			},
+			after: 18 * time.Second, want: "paused/paused", summary: "paused by command", advice: "weir resume", also: `Finishing +[0-4][./]`,
 		},
 		"no members": {
 			stage: func(b *faultyBroker) {
@@ -308,6 +416,13 @@ func healthyStates() map[string]situation {
 			},
 			want: "healthy/", never: alarms,
 		},
+		"a small burst on a busy topic": {
+			stage: func(b *faultyBroker) {
+				busyWith(weir.Config{Handler: takes(time.Second), Concurrency: 30})(b)
+				time.AfterFunc(24500*time.Millisecond, func() { b.publish(30) })
+			},
+			want: "healthy/", never: alarms,
+		},
 		"an idle topic": {stage: backlogOf(0, weir.Config{}), want: "healthy/", summary: "nothing is waiting", never: alarms},
 		"a standby":     {stage: busyWith(make([]weir.Config, partitions+1)...), want: "healthy/", never: alarms},
 		"a rolling deploy": {
@@ -343,14 +458,22 @@ func healthyStates() map[string]situation {
 
 func TestIncidents(t *testing.T) {
 	for name, s := range incidents(t) {
-		onLogAndQueue(t, name, s.run)
+		s.test(t, name)
 	}
 }
 
 func TestHealthyStatesThatLookOdd(t *testing.T) {
 	for name, s := range healthyStates() {
-		onLogAndQueue(t, name, s.run)
+		s.test(t, name)
 	}
+}
+
+func (c situation) test(t *testing.T, name string) {
+	if c.onlyOnLog {
+		onLog(t, name+"/log", c.run)
+		return
+	}
+	onLogAndQueue(t, name, c.run)
 }
 
 // run stages the situation, watches it, and ends with one call of "weir status".
@@ -360,7 +483,9 @@ func (c situation) run(t *testing.T, b *faultyBroker) {
 	m := b.monitor()
 	watch(t, m, cmp.Or(c.after, 20*time.Second), func(s *status.Status) { c.checkAlways(t, s) })
 	watch(t, m, 20*time.Second, func(s *status.Status) { c.check(t, s) })
-	c.check(t, new(b.lookOnce()))
+	if !c.onlyWatched {
+		c.check(t, new(b.lookOnce()))
+	}
 }
 
 func (c situation) checkAlways(t *testing.T, s *status.Status) {
@@ -369,7 +494,7 @@ func (c situation) checkAlways(t *testing.T, s *status.Status) {
 	if found := contradictionsIn(text); len(found) > 0 {
 		t.Fatalf("it contradicts itself, by %q:\n%s", found, text)
 	}
-	if c.never != "" && regexp.MustCompile(c.never).MatchString(text) {
+	if c.never != "" && matches(c.never, text) {
 		t.Fatalf("it must never say %q:\n%s", c.never, text)
 	}
 }
@@ -383,10 +508,12 @@ func (c situation) check(t *testing.T, s *status.Status) {
 	}
 	// A want with no cause takes any.
 	isRight := strings.HasPrefix(fmt.Sprint(s.Verdict, "/", s.Cause), c.want)
-	if !isRight || !regexp.MustCompile(c.summary).MatchString(s.Summary) || !regexp.MustCompile(c.advice).MatchString(advice) {
-		t.Fatalf("want %s, %q and %q, got cause %q and\n%s", c.want, c.summary, c.advice, s.Cause, s.Text())
+	if !isRight || !matches(c.summary, s.Summary) || !matches(c.advice, advice) || !matches(c.also, s.Text()) {
+		t.Fatalf("want %s, %q, %q and %q, got cause %q and\n%s", c.want, c.summary, c.advice, c.also, s.Cause, s.Text())
 	}
 }
+
+func matches(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }
 
 func TestJSONSplitsCallsByVersion(t *testing.T) {
 	onLog(t, "", func(t *testing.T, b *faultyBroker) {

@@ -42,7 +42,7 @@ func (f *facts) judge(views []*topicView) Status {
 		s.Verdict = Healthy
 		s.Summary = s.healthySummary()
 	}
-	s.TimeToDrain = s.timeToDrain()
+	s.setTimeToDrain()
 	if s.Verdict.rank() < Degraded.rank() || len(f.gaps) > 0 {
 		s.undecided = false // more looks would not change the verdict
 	}
@@ -72,25 +72,25 @@ func (j *judge) checkTopic(v *topicView) {
 		return
 	}
 	j.checkReplays(v)
-	if j.checkRoutes(v) {
-		return
-	}
+	j.checkRoutes(v)
 	ghosts := j.checkGhosts(v)
 	stuck := filter(j.stuckOn(v), func(m Message) bool { return !slices.Contains(ghosts, m.Member) }) // a ghost is itself at fault
-	blocked := v.blockedBy(stuck)
+	blocked := v.blockedBy(stuck) + j.lagOfSilentMembers(v)
+	stuck = filter(stuck, func(m Message) bool { return !v.awaitsRoute(&m) })
 	isRefused := v.isPacedByRefusals(blocked)
 	if isRefused {
 		stuck = filter(stuck, func(m Message) bool { return m.State != member.Postponed })
 	}
 	j.checkFailures(v, stuck)
 	j.checkLongJobs(v)
-	if j.checkStandstills(v) {
+	standing, explainsAll := j.checkStandstills(v)
+	if explainsAll {
 		return
 	}
 	if isRefused {
 		j.explainRefusals(v)
 	} else {
-		j.checkBacklog(v, blocked)
+		j.checkBacklog(v, blocked+standing)
 	}
 	j.mentionParkedForRoom(v)
 	j.checkWaitingMembers(v)
@@ -101,7 +101,7 @@ func (j *judge) checkTopic(v *topicView) {
 func (j *judge) checkFailures(v *topicView, stuck []Message) {
 	r := v.raisedOn()
 	if r != nil {
-		stuck = r.unexplained(stuck)
+		stuck = r.unexplained(v, stuck)
 	}
 	j.checkStuck(v, stuck)
 	if r != nil && r.isDeploy() {
@@ -118,7 +118,7 @@ func (s *Status) healthySummary() string {
 	switch {
 	case s.Lag == 0:
 		return "nothing is waiting"
-	case s.Completions == nil || float64(s.Lag) > passingThrough*(*s.Completions):
+	case !isPassingThrough(s.Lag, s.Completions) || s.isOutpaced():
 		return "the group is at work on " + plain.Count(s.Lag, "message")
 	default:
 		return "the group keeps up"

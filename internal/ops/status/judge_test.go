@@ -206,7 +206,7 @@ func TestReportWithoutErrorKindsGetsTheGeneralAdvice(t *testing.T) {
 			t.Fatal(err)
 		}
 	})
-	if s.Cause != CauseStuckKey || !strings.Contains(s.Summary, "the handler is away: refused") || !strings.Contains(s.Findings[0].Advice, "Fix what it fails on") {
+	if s.Cause != CauseStuckKey || !strings.Contains(s.Summary, "the handler is away: refused") || !strings.Contains(s.Findings[0].Advice, "Check first whether the handler is down") {
 		t.Errorf("got cause %q and\n%s", s.Cause, s.Text())
 	}
 }

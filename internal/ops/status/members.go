@@ -54,12 +54,12 @@ func (j *judge) explainNoMembers() {
 }
 
 // checkHalted looks for a reason why work on a topic has stopped, and reports whether it found one:
-// nothing consumes the topic, it is paused, no member can read it, or the handler throttles it or has an outage.
+// nothing consumes the topic, it is paused, no member can read it, or the handler never replies, throttles it or has an outage.
 func (j *judge) checkHalted(v *topicView) bool {
 	if len(v.members) == 0 {
 		return j.checkUnconsumed(v)
 	}
-	return j.checkPaused(v) || j.checkNoneReady(v) || j.checkThrottled(v) || j.checkOutage(v)
+	return j.checkPaused(v) || j.checkNoneReady(v) || j.checkNeverReplied(v) || j.checkThrottled(v) || j.checkOutage(v)
 }
 
 // checkUnconsumed reports whether a topic that no member of weir's names has no other consumer either.
@@ -167,6 +167,8 @@ func (j *judge) checkTenantField() {
 	}
 }
 
+const adviceOnSilence = "Check that member's process and host. If it is dead or frozen, the broker moves its work to the others."
+
 // checkHeartbeats looks for members whose heartbeats have stopped, or have never been read.
 func (j *judge) checkHeartbeats(views []*topicView) {
 	anyHeard := slices.ContainsFunc(j.Members, func(m Member) bool { return m.Heartbeat != nil })
@@ -181,13 +183,35 @@ func (j *judge) checkHeartbeats(views []*topicView) {
 	if len(silent) > 0 && len(silent) < len(j.Members) {
 		verdict, text := Healthy, fmt.Sprintf("member %s has missed its heartbeats", silent[0].ID)
 		hadClaims := slices.ContainsFunc(silent, func(m Member) bool { return m.Claims > 0 })
-		if hadClaims && slices.ContainsFunc(views, (*topicView).hasUnheardBacklog) {
+		if hadClaims && slices.ContainsFunc(views, j.mayWaitUnheard) {
 			verdict = Unknown
+			j.secondsForRest = nil
 			text += ", and no other member has all its work yet"
 		}
-		j.add(verdict, CauseSilent, text,
-			"Check that member's process and host. If it is dead or frozen, the broker moves its work to the others.")
+		j.add(verdict, CauseSilent, text, adviceOnSilence)
 	}
+}
+
+// isWithSilentMember reports whether a member whose heartbeats have stopped may still have a partition. A queue names no owner.
+func (j *judge) isWithSilentMember(v *topicView, p *ops.PartitionLag) bool {
+	return v.ownerOf(p) == nil && slices.ContainsFunc(j.Members, func(m Member) bool {
+		return m.Status == suspect && m.Claims > 0 && (!j.log || m.ID == p.Owner)
+	})
+}
+
+// lagOfSilentMembers counts a topic's messages that checkHeartbeats accounts for, since they are with a silent member.
+func (j *judge) lagOfSilentMembers(v *topicView) (lag int64) {
+	for _, p := range v.parts {
+		if j.isWithSilentMember(v, &p) {
+			lag += p.Lag - v.parkedIn(&p).Waiting
+		}
+	}
+	return lag
+}
+
+// mayWaitUnheard is hasUnheardBacklog, and also true of a shard that no live member has. Its count leaves out what a silent one holds.
+func (j *judge) mayWaitUnheard(v *topicView) bool {
+	return v.hasUnheardBacklog() || !j.log && slices.ContainsFunc(v.parts, func(p ops.PartitionLag) bool { return v.ownerOf(&p) == nil })
 }
 
 // hasUnheardBacklog reports whether messages wait on a partition that no live member has.
@@ -230,6 +254,7 @@ func (j *judge) explainUnheardOnQueue() {
 	switch {
 	case j.Unacknowledged == nil:
 		// Without a count, the consumers may hold a backlog and do nothing. With one, a standstill shows.
+		j.secondsForRest = nil
 		j.add(Unknown, CauseUnseen, text+"how many more the consumers hold is unknown, and those may be stuck",
 			"Add --management URL to count what the consumers hold. "+advice)
 	case delivered > 0:

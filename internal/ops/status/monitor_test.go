@@ -42,6 +42,9 @@ func watch(t *testing.T, m *status.Monitor, span time.Duration, each func(*statu
 
 func expect(t *testing.T, s status.Status, verdict, text string) {
 	t.Helper()
+	if found := contradictionsIn(s.Text()); len(found) > 0 {
+		t.Fatalf("it contradicts itself, by %q:\n%s", found, s.Text())
+	}
 	if fmt.Sprint(s.Verdict, "/", s.Cause) != verdict || !strings.Contains(s.Text(), text) {
 		t.Fatalf("want %s and %q, got cause %q and\n%s", verdict, text, s.Cause, s.Text())
 	}
@@ -82,10 +85,14 @@ func TestNeverHealthyWhileNothingMoves(t *testing.T) {
 		}, "stuck/no-commits", "for at least"},
 	} {
 		onLogAndQueue(t, name, func(t *testing.T, b *faultyBroker) {
-			b.publish(90) // more than the members hold, so that some wait in a queue
+			b.publish(9)
 			f.stage(b)
-			b.start(weir.Config{MaxBufferedMessages: 10})
-			b.start(weir.Config{MaxBufferedMessages: 10})
+			var cfg weir.Config
+			if b.noHeartbeats {
+				cfg.MaxBufferedMessages = 1 // a queue then shows only what its consumers do not hold
+			}
+			b.start(cfg)
+			b.start(cfg)
 			time.Sleep(time.Minute)
 			expect(t, b.lookOnce(), f.verdict, f.text)
 

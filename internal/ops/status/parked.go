@@ -45,13 +45,17 @@ func (v *topicView) parkedWaits() (w parkedWaits) {
 // isSetAside reports whether a stuck message is one of the parked ones that wait.
 func (v *topicView) isSetAside(m *Message) bool { return m.Parked && v.parked.Waiting > 0 }
 
+// allPark reports whether every member parks the keys that wait.
+func (v *topicView) allPark() bool {
+	return !slices.ContainsFunc(v.members, func(m topicMember) bool { return m.Parking == nil || m.Parking.Off != "" })
+}
+
 // isCoveredByParked reports whether the finding on parked keys stands for a stuck message too. That includes
 // keys which fail beside parked ones, since those are parked in their turn if they wait for long or crowd others.
 func (v *topicView) isCoveredByParked(m *Message) bool {
 	switch m.State {
 	case member.Retrying, member.Held:
-		allPark := !slices.ContainsFunc(v.members, func(m topicMember) bool { return m.Parking == nil || m.Parking.Off != "" })
-		return v.isSetAside(m) || allPark && v.parkedWaits().failing > 0
+		return v.isSetAside(m) || v.allPark() && v.parkedWaits().failing > 0
 	case member.Running: // a retry that hangs until its timeout, as the last did
 		return v.isSetAside(m)
 	case member.Postponed:
@@ -64,9 +68,12 @@ func (v *topicView) isCoveredByParked(m *Message) bool {
 // checkParkedKeys adds one finding for a topic's parked keys that wait, which names the key or the tenant that is most to blame.
 func (j *judge) checkParkedKeys(v *topicView) {
 	waits := v.parkedWaits()
-	keys := filter(j.parkedKeysOn(v), func(k ParkedKey) bool { return k.State != member.Damaged })
+	keys := filter(j.parkedKeysOn(v), func(k ParkedKey) bool { return k.State != member.Damaged && !v.isOfDownRoute(k.cause) })
 	tenants := tenantsOf(v.members)
-	if waits.failing+waits.postponed == 0 {
+	if v.hasDownRoute() {
+		tenants = nil // their counts include the keys of that route
+	}
+	if waits.failing+waits.postponed == 0 || len(keys) == 0 && v.hasDownRoute() {
 		return
 	}
 	if waits.failing == 0 && waits.postponed <= waits.notDue {
@@ -99,12 +106,17 @@ func (j *judge) checkParkedKeys(v *topicView) {
 	if shown.State == member.Held && shown.Due == nil {
 		advice = shown.firstMessage().heldAdvice() + " Or use weir keys dead-letter."
 	}
+	advice = lookAtKeys(shown.Key) + " Other keys are not held up. " + advice
+	if first := shown.firstMessage(); v.isUntested(first) {
+		text += eitherAtFault
+		advice = first.untestedAdvice("run weir keys dead-letter") + " " + lookAtKeys(shown.Key)
+	}
 
 	text += fmt.Sprintf("; %s with %s %s parked", plain.Count(waits.keys(), "key"), plain.Count(v.parked.Waiting, "message"), isOrAre(int64(waits.keys())))
 	if waits.nextDue != nil {
 		text += ", and the next retry is due " + j.dueIn(*waits.nextDue)
 	}
-	j.add(Degraded, cause, text, lookAtKeys(shown.Key)+" Other keys are not held up. "+advice)
+	j.add(Degraded, cause, text, advice)
 }
 
 // mentionScheduled mentions parked keys that only wait for jobs which are not due yet.
@@ -133,7 +145,7 @@ func (j *judge) mentionParkedForRoom(v *topicView) {
 func (k *ParkedKey) firstMessage() *Message {
 	m := &Message{
 		Topic: k.Topic, MessageTopic: k.shownTopic, Partition: k.Partition, Offset: -1, Key: k.Key, Unordered: k.Unordered, Parked: true,
-		State: k.State, Seconds: k.Seconds, Attempt: k.Attempt, Error: k.Error, Due: k.Due, Stopped: k.Stopped,
+		Member: k.Member, State: k.State, Seconds: k.Seconds, Attempt: k.Attempt, Error: k.Error, Due: k.Due, Stopped: k.Stopped,
 	}
 	if k.Unordered {
 		m.Key, m.ID = "", k.Key

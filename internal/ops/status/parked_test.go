@@ -334,6 +334,12 @@ func TestFloodOfFailingKeysIsNoOutage(t *testing.T) {
 			}
 		}
 
+		watch(t, b.monitor(), time.Minute, func(s *status.Status) {
+			if s.Verdict != status.Degraded {
+				t.Fatalf("want a steady verdict, got\n%s", s.Text())
+			}
+		})
+
 		isDown.Store(true)
 		time.Sleep(10 * time.Second)
 		expect(t, b.lookOnce(), "outage/outage", "the handler fails everything")

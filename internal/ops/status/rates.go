@@ -104,7 +104,7 @@ func (v *topicView) raisedOn() *raised {
 			return other.Version == m.Version && other.status() != fleet.Ghost
 		})
 	})
-	versions := versionsOf(members)
+	versions := filter(versionsOf(members), func(version Version) bool { return !v.isOfDownRoute(version.lastFailure) })
 	if r := deadLetterRate.worstOf(versions); r != nil && 2*r.worst.DeadLetters >= r.worst.Failures {
 		return r
 	}
@@ -118,11 +118,15 @@ func (r *raised) isDeploy() bool {
 
 // unexplained leaves out the stuck messages that are just some of the many that fail. One that has failed for longer than
 // the rate looks back stays. So does the only one that is retried while others become dead letters, which has a fault of its own.
-func (r *raised) unexplained(stuck []Message) []Message {
+// In a flood of failing keys even old ones go, since they only wait for their turn to be parked.
+func (r *raised) unexplained(v *topicView, stuck []Message) []Message {
 	if len(stuck) == 1 && r.cause == CauseDeadLetterRate && !r.isDeploy() {
 		return stuck
 	}
-	return filter(stuck, func(m Message) bool { return m.State != member.Retrying || m.Seconds >= member.CallsWindow.Seconds() })
+	isFlood := len(stuck) >= member.MaxStuck && v.allPark()
+	return filter(stuck, func(m Message) bool {
+		return m.State != member.Retrying || m.Seconds >= member.CallsWindow.Seconds() && !isFlood
+	})
 }
 
 // explainRate adds the finding for a raised rate.

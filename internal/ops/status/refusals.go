@@ -27,7 +27,7 @@ func (v *topicView) isPacedByRefusals(blocked int64) bool {
 		return false
 	}
 	couldDoMore := slices.ContainsFunc(v.members, func(m topicMember) bool { return m.Refusals > 0 && !m.lacksOnlyWorkers() })
-	return couldDoMore && float64(v.lag-blocked) > passingThrough*(*v.completions)
+	return couldDoMore && !isPassingThrough(v.lag-blocked, v.completions)
 }
 
 // lacksOnlyWorkers reports whether messages wait for a member's workers, with no other limit in force.

@@ -44,7 +44,7 @@ func (j *judge) checkObstacles(v *topicView) bool {
 	if more := len(blocked) - 1; more > 0 {
 		who += fmt.Sprintf(" (and %d more)", more)
 	}
-	j.SecondsToDrain = nil
+	j.secondsForRest = nil
 	j.add(Stuck, o.cause, fmt.Sprintf("%s %s%s, and %s: %s", who, o.text, j.onTopic(v.topic), waiting(v.lag), firstLine(j.errorText(first.Screening.Error))), o.advice)
 	return true
 }

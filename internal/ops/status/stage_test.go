@@ -1,6 +1,7 @@
 package status_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,23 @@ var (
 
 func answers(err error) weir.Handler {
 	return func(context.Context, *weir.Message) error { return err }
+}
+
+// keyGets returns a handler that answers one key with err.
+func keyGets(key string, err error) weir.Handler {
+	return func(_ context.Context, m *weir.Message) error {
+		if string(m.Key) == key {
+			return err
+		}
+		return nil
+	}
+}
+
+// neverReplies is what handler.Workers makes of a program that does not flush its replies.
+func neverReplies(ctx context.Context, _ *weir.Message) error {
+	<-ctx.Done()
+	time.Sleep(time.Second) // until the worker has ended
+	return fmt.Errorf("the worker did not reply in time, and %w: %w", member.ErrNeverReplied, weir.Postpone(0))
 }
 
 // failsAtRandom returns a handler that answers a part of its calls with err.
@@ -77,16 +95,27 @@ func (b *faultyBroker) produce(interval time.Duration) {
 	})
 }
 
-// startRoutes starts a member with the route "pay", and a sound one for all other messages.
-func (b *faultyBroker) startRoutes(when string, pay weir.Handler) {
+// startRoutes starts a member with the route "pay", and one for all other messages, which has the handler of cfg or a sound one.
+func (b *faultyBroker) startRoutes(when string, pay weir.Handler, cfg weir.Config) {
+	if cfg.Handler == nil {
+		cfg.Handler = testkit.Succeed
+	}
 	e, err := expr.Compile(when)
 	testkit.Must(b.t, err)
 	log := slog.New(slog.DiscardHandler)
-	table := route.NewTable([]route.Route{{Name: "pay", When: e, Handle: pay, Log: log}, {Name: "ship", Handle: testkit.Succeed, Log: log}}, weir.DefaultAttempts)
-	b.start(weir.Config{Handler: table.Handle})
+	table := route.NewTable([]route.Route{{Name: "pay", When: e, Handle: pay, Log: log}, {Name: "ship", Handle: cfg.Handler, Log: log}}, cmp.Or(cfg.Attempts, weir.DefaultAttempts))
+	cfg.Handler = table.Handle
+	b.start(cfg)
 }
 
 func (b *faultyBroker) command(c fleet.Command) {
 	_, err := fleet.Send(b.t.Context(), b.Control("g", ""), c)
 	testkit.Must(b.t, err)
+}
+
+// silenceLastOwner stops the heartbeats of the member that has the last partition. The broker keeps that member.
+func (b *faultyBroker) silenceLastOwner() {
+	group, err := b.Broker.DescribeGroup(b.t.Context(), "g", []string{"t"})
+	testkit.Must(b.t, err)
+	b.silent.Store(&group.Parts[partitions-1].Owner)
 }

@@ -78,8 +78,8 @@ func (j *judge) stallOn(v *topicView, p *ops.PartitionLag) (owner *topicMember, 
 }
 
 // checkStandstills looks for partitions that have a backlog, and on which nothing runs or finishes,
-// whatever the cause. It reports whether that explains the topic's backlog.
-func (j *judge) checkStandstills(v *topicView) bool {
+// whatever the cause. It returns how many messages its finding accounts for, and whether that explains the topic's backlog.
+func (j *judge) checkStandstills(v *topicView) (lag int64, explainsAll bool) {
 	var stuck []*ops.PartitionLag
 	var firstLasted time.Duration  // how long stuck[0] has stood still
 	var doubtful *ops.PartitionLag // the first that has stood still for a time that is not known
@@ -91,7 +91,8 @@ func (j *judge) checkStandstills(v *topicView) bool {
 		isExplained := slices.ContainsFunc(j.Stuck, func(m Message) bool {
 			return (m.Topic == p.Topic || isMerged) && m.Partition == p.Partition && !v.isSetAside(&m)
 		})
-		if !standsStill || isExplained {
+		awaitsRoute := v.hasDownRoute() && v.ownerOf(p) != nil
+		if !standsStill || isExplained || awaitsRoute || j.isWithSilentMember(v, p) {
 			continue
 		}
 		lasted := j.at.Sub(still.since)
@@ -103,15 +104,16 @@ func (j *judge) checkStandstills(v *topicView) bool {
 		case lasted >= stalledAfter:
 			stuck = append(stuck, p)
 			firstLasted = cmp.Or(firstLasted, lasted)
+			lag += p.Lag
 		case !still.witnessed:
 			doubtful = cmp.Or(doubtful, p)
+			lag += p.Lag
 		}
 	}
 
 	if len(stuck) > 0 {
-		j.SecondsToDrain = nil
 		j.secondsForRest = nil
-		return j.explainStandstill(v, stuck, firstLasted) == Stuck
+		return lag, j.explainStandstill(v, stuck, firstLasted) == Stuck
 	}
 	if doubtful != nil {
 		j.add(Unknown, CauseUndecided, fmt.Sprintf("%s in %s, where nothing has moved since weir began to look", waiting(doubtful.Lag), j.placeOf(v, doubtful)),
@@ -120,7 +122,7 @@ func (j *judge) checkStandstills(v *topicView) bool {
 		isBehind := len(v.members) == 0 && j.isOthersBacklog(v) && v.secondsToDrain() == nil
 		j.undecided = j.undecided || !isBehind
 	}
-	return false
+	return lag, false
 }
 
 // placeOf names a partition, a queue or a shard.
@@ -160,6 +162,9 @@ func (j *judge) explainStandstill(v *topicView, stuck []*ops.PartitionLag, laste
 			"Check whether a node of the broker is down, and read that member's log. Restarting the member hands its work to the others.")
 	case p.Owner == "" && (j.log || len(v.members) > 0):
 		j.add(Stuck, CauseNoOwner, text+": no member has a claim on it"+reasonToWait(v.members...), noOwnerAdvice(v))
+	case owner == nil && len(v.members) > 0 && j.isUnheardMember(v, p):
+		j.add(Unknown, CauseSilent, text+": member "+p.Owner+" has it, and sends no heartbeats", adviceOnSilence)
+		return Unknown
 	case owner != nil || j.isUnheardMember(v, p):
 		j.add(Unknown, CauseUnseen, text+"; whether a long job runs is unknown, since no heartbeat tells of it",
 			"Look at the members' logs and metrics. If they were started with another --group or with --rename, give this command the same.")

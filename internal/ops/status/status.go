@@ -44,6 +44,7 @@ const (
 	CauseNoMembers   Cause = "no-members"
 	CausePaused      Cause = "paused"
 	CauseOutage      Cause = "outage"
+	CauseNoReply     Cause = "no-reply"
 	CauseGhost       Cause = "ghost"
 	CauseNotReady    Cause = "not-ready"
 	CauseStuckKey    Cause = "stuck-key"
@@ -145,7 +146,7 @@ type Status struct {
 	// Partial says that some partitions or queues could not be read, so the backlog may be more than Lag.
 	Partial bool `json:"partial"`
 
-	// secondsForRest is SecondsToDrain for the backlog without the parked keys that wait.
+	// secondsForRest is how long the backlog will last without the parked keys that wait. A check that knows better sets it to nil.
 	secondsForRest *float64
 
 	// isBehind says that a backlog has been seen not to shrink.
@@ -280,6 +281,8 @@ type ParkedKey struct {
 	Due       *time.Time        `json:"due"`
 	Stopped   bool              `json:"stopped"` // as in Message
 	Error     string            `json:"error"`
+
+	cause member.LastError // of Error
 }
 
 // A HotKey has many messages waiting in a member's memory.

@@ -59,35 +59,6 @@ func writeFindings(b *strings.Builder, verdict Verdict, summary string, findings
 	}
 }
 
-// timeToDrain says how long the backlog will last. No rate tells when a key that waits will go on.
-func (s *Status) timeToDrain() string {
-	rest := s.secondsForRest
-	switch {
-	case s.Partial:
-		return "unknown"
-	case s.SecondsToDrain != nil:
-		return plain.Span(time.Duration(*s.SecondsToDrain) * time.Second)
-	case rest != nil && *rest > 0:
-		return plain.Span(time.Duration(*rest)*time.Second) + ", apart from the keys that wait"
-	case rest != nil, len(s.Stuck) > 0 && s.Lag-s.Parked.WaitingMessages <= s.stuckInMemory():
-		return "depends on the keys that wait"
-	case s.isBehind || s.Verdict.rank() < Degraded.rank():
-		return "never, at this rate"
-	default:
-		return "unknown"
-	}
-}
-
-// stuckInMemory counts the stuck messages that are not parked, and those that wait for them.
-func (s *Status) stuckInMemory() (n int64) {
-	for _, m := range s.Stuck {
-		if !m.Parked {
-			n += int64(m.Behind) + 1
-		}
-	}
-	return n
-}
-
 func (s *Status) writeFigures(b *strings.Builder) {
 	var topics, remedies []string
 	for _, t := range s.Topics {
