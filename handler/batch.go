@@ -1,7 +1,6 @@
 package handler
 
 import (
-	"bytes"
 	"context"
 	"net/http"
 
@@ -12,11 +11,8 @@ import (
 // the messages that failed, and so does another 2xx with such a list. Any other status holds
 // for the whole batch. It waits for a late reply as Handle does.
 func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
-	var body bytes.Buffer
-	if err := (eventEncoder{defaultType: h.contentType}).writeBatch(ctx, &body, batch); err != nil {
-		return err
-	}
-	body.WriteByte('\n')
+	enc := eventEncoder{defaultType: h.contentType}
+	body := append(enc.appendBatch(ctx, nil, batch), '\n')
 	header := http.Header{"Content-Type": {"application/cloudevents-batch+json"}}
 	if deadline, ok := ctx.Deadline(); ok {
 		header.Set("Weir-Deadline", timeText(deadline))
@@ -27,7 +23,7 @@ func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 
 	waiting, stop := h.extend(ctx)
 	defer stop()
-	resp, err := h.post(waiting, header, body.Bytes())
+	resp, err := h.post(waiting, header, body)
 	switch {
 	case err != nil:
 		return h.withoutReply(waiting, err)

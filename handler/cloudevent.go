@@ -64,8 +64,3 @@ func isStructured(contentType string) bool {
 	const prefix = "application/cloudevents"
 	return len(contentType) >= len(prefix) && strings.EqualFold(contentType[:len(prefix)], prefix)
 }
-
-// escapeAttribute encodes a value as the HTTP binding of CloudEvents asks.
-func escapeAttribute(s string) string {
-	return escape(s, func(_ int, c byte) bool { return c > ' ' && c <= '~' && c != '"' })
-}

@@ -181,7 +181,7 @@ func variablesOf(ctx context.Context, v view, defaultType string) []string {
 			}
 			return '_'
 		}, strings.ToUpper(name))
-		env = append(env, envPrefix+name+"="+escape(value, func(_ int, c byte) bool { return c >= ' ' && c != 0x7f }))
+		env = append(env, envPrefix+name+"="+escape(value, plainInVariable))
 	}
 	add("ID", m.ID)
 	add("Time", timeOf(m))

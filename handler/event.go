@@ -1,150 +1,115 @@
 package handler
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
+	"encoding/base64"
+	"maps"
+	"slices"
 	"strconv"
 	"unicode/utf8"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/base/field"
 	"github.com/weir/weir/internal/stores/ids"
 )
 
-// An event is a CloudEvent in its JSON format. Extension attributes can only be
+// usualAttributes is about how many bytes an event has beside its data. It only sizes allocations.
+const usualAttributes = 400
+
+// An eventEncoder writes messages as CloudEvents in JSON, with no line break. Extension attributes can only be
 // flat, and their integers have 32 bits.
-type event struct {
-	SpecVersion string `json:"specversion"`
-	Type        string `json:"type"`
-	Source      string `json:"source"`
-	ID          string `json:"id"`
-	Time        string `json:"time,omitempty"`
-	ContentType string `json:"datacontenttype"`
-	TraceParent string `json:"traceparent,omitempty"`
-	TraceState  string `json:"tracestate,omitempty"`
-
-	MessageID  string `json:"weirid,omitempty"`
-	Topic      string `json:"weirtopic"`
-	Partition  int32  `json:"weirpartition"`
-	Offset     string `json:"weiroffset"`
-	Key        string `json:"weirkey"`
-	Attempt    int    `json:"weirattempt"`
-	Tombstone  bool   `json:"weirtombstone,omitempty"`
-	Encoding   string `json:"weircontentencoding,omitempty"`
-	Headers    string `json:"weirheaders,omitempty"`
-	Properties string `json:"weirproperties,omitempty"`
-	Inbox      string `json:"weirinbox,omitempty"`
-	envelope
-
-	Data       json.RawMessage `json:"data,omitempty"`
-	DataBase64 []byte          `json:"data_base64,omitempty"`
-
-	// extensions are the other attributes of a producer's own event.
-	extensions map[string]string
-}
-
-// An envelope is the attributes that only a worker's events have. HTTP has the request and its header for these.
-type envelope struct {
-	Seq      int64  `json:"weirseq,omitempty"`
-	Deadline string `json:"weirdeadline,omitempty"`
-	Token    string `json:"weirtoken,omitempty"`
-}
-
-// An eventEncoder writes messages as CloudEvents in JSON, with no line break.
 type eventEncoder struct {
 	defaultType string // the content type of a message that names none
 	envelope    envelope
 }
 
-// writeBatch writes the messages as an array.
-func (enc eventEncoder) writeBatch(ctx context.Context, to *bytes.Buffer, batch []*weir.Message) error {
-	to.WriteByte('[')
+// An envelope is the attributes that only a worker's events have. HTTP has the request and its header for these.
+type envelope struct {
+	Seq             int64
+	Deadline, Token string
+}
+
+// appendBatch appends the messages as an array.
+func (enc *eventEncoder) appendBatch(ctx context.Context, to []byte, batch []*weir.Message) []byte {
+	size := 0
+	for _, m := range batch {
+		size += usualAttributes + base64.StdEncoding.EncodedLen(len(m.Value))
+	}
+	to = append(slices.Grow(to, size), '[')
 	for i, m := range batch {
 		if i > 0 {
-			to.WriteByte(',')
+			to = append(to, ',')
 		}
-		if err := enc.write(ctx, to, m); err != nil {
-			return err
-		}
+		to = enc.appendEvent(ctx, to, m)
 	}
-	to.WriteByte(']')
-	return nil
+	return append(to, ']')
 }
 
-// write writes one message as an object.
-func (enc eventEncoder) write(ctx context.Context, to *bytes.Buffer, m *weir.Message) error {
-	e := enc.eventOf(ctx, m)
-	encoder := json.NewEncoder(to)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(&e); err != nil {
-		return err
-	}
-	to.Truncate(to.Len() - len("\n"))
-	if len(e.extensions) == 0 {
-		return nil
-	}
-	// The extensions are members of the same object, so their braces are left out.
-	members, err := json.Marshal(e.extensions)
-	if err != nil {
-		return err
-	}
-	to.Truncate(to.Len() - len("}"))
-	to.WriteByte(',')
-	to.Write(members[len("{"):])
-	return nil
-}
-
-// eventOf returns m as a CloudEvent. A body that is JSON goes into it as it is, and any other in base64.
-func (enc eventEncoder) eventOf(ctx context.Context, m *weir.Message) event {
-	trace, _ := m.Header("traceparent")
-	traceState, _ := m.Header("tracestate")
+// appendEvent appends one message as an object. A body that is JSON goes into it as it is, and any other in base64.
+func (enc *eventEncoder) appendEvent(ctx context.Context, to []byte, m *weir.Message) []byte {
 	own := attributesOf(m)
 	body := contentOf(m, own, enc.defaultType)
-	e := event{
-		SpecVersion: specVersion, Type: eventType, Source: sourceOf(m), ID: escapeValue(eventID(m)), Time: timeOf(m),
-		ContentType: escapeValue(body.mediaType), Encoding: body.coding,
-		TraceParent: escapeValue(string(trace)), TraceState: escapeValue(string(traceState)),
-		Topic: m.Topic, Partition: m.Partition, Offset: strconv.FormatInt(m.Offset, 10),
-		Key: escapeValue(string(m.Key)), Attempt: m.Attempt, Tombstone: isTombstone(m),
-		Headers: asQuery(m.Headers), Properties: asQuery(m.Properties), Inbox: ids.InboxValues(ctx, m),
-		envelope: enc.envelope,
-	}
-	if own != nil {
-		e.MessageID = escapeValue(m.ID)
-		e.adopt(own)
-	}
-	if isJSON(e.ContentType) && utf8.Valid(m.Value) && json.Valid(m.Value) {
-		e.Data = m.Value
+	contentType := escapeValue(body.mediaType)
+	trace, _ := m.Header("traceparent")
+	traceState, _ := m.Header("tracestate")
+
+	e := openObject(to).text("specversion", specVersion)
+	if own == nil {
+		e = e.text("type", eventType)
+		e = e.text("source", sourceOf(m))
+		e = e.text("id", escapeValue(eventID(m)))
 	} else {
-		e.DataBase64 = m.Value
+		e = addAttributes(e, own)
+		e = e.textUnlessEmpty("weirid", escapeValue(m.ID))
+	}
+	e = e.textUnlessEmpty("time", cmp.Or(own.text("time"), timeOf(m)))
+	e = e.text(dataContentType, contentType)
+	e = e.textUnlessEmpty("traceparent", cmp.Or(escapeValue(string(trace)), own.text("traceparent")))
+	e = e.textUnlessEmpty("tracestate", cmp.Or(escapeValue(string(traceState)), own.text("tracestate")))
+
+	e = e.text("weirtopic", m.Topic)
+	e = e.number("weirpartition", int64(m.Partition))
+	e = e.text("weiroffset", strconv.FormatInt(m.Offset, 10))
+	e = e.text("weirkey", escapeValue(string(m.Key)))
+	e = e.number("weirattempt", int64(m.Attempt))
+	if isTombstone(m) {
+		e = e.json("weirtombstone", []byte("true"))
+	}
+	e = e.textUnlessEmpty("weircontentencoding", body.coding)
+	e = e.textUnlessEmpty("weirheaders", asQuery(m.Headers))
+	e = e.textUnlessEmpty("weirproperties", asQuery(m.Properties))
+	e = e.textUnlessEmpty("weirinbox", ids.InboxValues(ctx, m))
+
+	if enc.envelope.Seq != 0 {
+		e = e.number("weirseq", enc.envelope.Seq)
+	}
+	e = e.textUnlessEmpty("weirdeadline", enc.envelope.Deadline)
+	e = e.textUnlessEmpty("weirtoken", enc.envelope.Token)
+
+	if isJSON(contentType) && utf8.Valid(m.Value) && field.ValidJSON(m.Value) {
+		e = e.json("data", m.Value)
+	} else if len(m.Value) > 0 {
+		e = e.base64("data_base64", m.Value)
+	}
+	return e.close()
+}
+
+// addAttributes adds those attributes of a producer's own event for which the message has no other source.
+func addAttributes(e jsonObject, own attributes) jsonObject {
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		if name != "time" && name != dataContentType && !slices.Contains(traceHeaders, name) {
+			e = e.text(name, own.text(name))
+		}
 	}
 	return e
 }
 
-// adopt gives e the attributes of a producer's own event.
-func (e *event) adopt(own attributes) {
-	e.extensions = map[string]string{}
-	for name, value := range own {
-		if !utf8.ValidString(value) {
-			value = escapeValue(value) // JSON would make different ids the same
-		}
-		switch name {
-		case "id":
-			e.ID = value
-		case "type":
-			e.Type = value
-		case "source":
-			e.Source = value
-		case "time":
-			e.Time = value
-		case "traceparent":
-			e.TraceParent = cmp.Or(e.TraceParent, value)
-		case "tracestate":
-			e.TraceState = cmp.Or(e.TraceState, value)
-		case dataContentType:
-		default:
-			e.extensions[name] = value
-		}
+// text returns an attribute as an event in JSON has it, or "".
+func (a attributes) text(name string) string {
+	value := a[name]
+	if !utf8.ValidString(value) {
+		return escapeValue(value) // JSON would make different ids the same
 	}
+	return value
 }

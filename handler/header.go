@@ -6,8 +6,6 @@ import (
 	"math"
 	"net/http"
 	"slices"
-
-	"golang.org/x/net/http/httpguts"
 )
 
 // headerOf returns the header of the request for one message.
@@ -83,15 +81,10 @@ func fieldOf(name string) string {
 	if field, ok := usualFieldNames[name]; ok {
 		return field
 	}
-	return http.CanonicalHeaderKey("Weir-" + escape(name, func(_ int, c byte) bool { return httpguts.IsTokenRune(rune(c)) }))
+	return http.CanonicalHeaderKey("Weir-" + escape(name, plainInName))
 }
 
 var traceHeaders = []string{"traceparent", "tracestate"}
-
-// escapeValue percent-encodes what a header's value cannot carry. That includes spaces at its ends, which HTTP strips.
-func escapeValue(s string) string {
-	return escape(s, func(i int, c byte) bool { return c > ' ' && c <= '~' || c == ' ' && i > 0 && i < len(s)-1 })
-}
 
 // A headerLimit is how much of a request's header a message may take.
 type headerLimit struct{ bytes, fields int }

@@ -3,7 +3,6 @@ package handler
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
@@ -59,7 +58,15 @@ func tokenOf(ctx context.Context) string {
 // isTombstone reports whether m has no body at all, which on a compacted log deletes its key.
 func isTombstone(m *weir.Message) bool { return m.Value == nil && m.Offset >= 0 }
 
-func timeText(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+// timeText returns t in RFC 3339, in UTC and with milliseconds. Package time is several times as fast with
+// its own layout, which has none, as with any other.
+func timeText(t time.Time) string {
+	var buffer [32]byte
+	text := t.UTC().AppendFormat(buffer[:0], time.RFC3339)
+	text = text[:len(text)-len("Z")]
+	ms := t.Nanosecond() / 1e6
+	return string(append(text, '.', '0'+byte(ms/100), '0'+byte(ms/10%10), '0'+byte(ms%10), 'Z'))
+}
 
 // timeOf returns m's time as text, or "" if it is missing or RFC 3339 cannot spell it.
 func timeOf(m *weir.Message) string {
@@ -113,20 +120,4 @@ func eventID(m *weir.Message) string {
 		return rand.Text()
 	}
 	return m.ID
-}
-
-// escape percent-encodes "%" and each byte that is not allowed.
-func escape(s string, allowed func(i int, c byte) bool) string {
-	var b strings.Builder
-	done := 0
-	for i := range len(s) {
-		if c := s[i]; c == '%' || !allowed(i, c) {
-			fmt.Fprintf(&b, "%s%%%02X", s[done:i], c)
-			done = i + 1
-		}
-	}
-	if done == 0 {
-		return s
-	}
-	return b.String() + s[done:]
 }

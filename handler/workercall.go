@@ -51,10 +51,7 @@ func (p *Workers) call(ctx context.Context, c *call, msgs []*weir.Message) error
 	if err := p.reserve(ctx, c); err != nil {
 		return err
 	}
-	if err := p.send(ctx, c, msgs); err != nil {
-		p.withdraw(c)
-		return err
-	}
+	p.send(ctx, c, msgs)
 	select {
 	case err := <-c.outcome:
 		return err
@@ -203,7 +200,7 @@ func (c *call) finish(outcome error) {
 	w.pool.dispatch()
 }
 
-var lineBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+var lineBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // unicodeBreaks are the characters that JSON allows in a string, and at which some readers of lines split.
 var unicodeBreaks = [...]struct{ raw, escaped []byte }{
@@ -211,24 +208,21 @@ var unicodeBreaks = [...]struct{ raw, escaped []byte }{
 }
 
 // send writes the line of a call to its worker.
-func (p *Workers) send(ctx context.Context, c *call, msgs []*weir.Message) (err error) {
+func (p *Workers) send(ctx context.Context, c *call, msgs []*weir.Message) {
 	enc := eventEncoder{defaultType: p.cfg.ContentType, envelope: envelope{Seq: c.seq, Token: tokenOf(ctx)}}
 	if c.timeout > 0 {
 		enc.envelope.Deadline = timeText(c.deadline)
 	}
-	buffer := lineBuffers.Get().(*bytes.Buffer)
+	buffer := lineBuffers.Get().(*[]byte)
 	defer lineBuffers.Put(buffer)
-	buffer.Reset()
+	line := (*buffer)[:0]
 	if c.batchSize > 0 {
-		err = enc.writeBatch(ctx, buffer, msgs)
+		line = enc.appendBatch(ctx, line, msgs)
 	} else {
-		err = enc.write(ctx, buffer, msgs[0])
+		line = enc.appendEvent(ctx, line, msgs[0])
 	}
-	if err != nil {
-		return err
-	}
-	buffer.WriteByte('\n')
-	line := buffer.Bytes()
+	line = append(line, '\n')
+	*buffer = line
 	for _, b := range unicodeBreaks {
 		if bytes.Contains(line, b.raw) {
 			line = bytes.ReplaceAll(line, b.raw, b.escaped)
@@ -244,7 +238,6 @@ func (p *Workers) send(ctx context.Context, c *call, msgs []*weir.Message) (err 
 	c.position = position
 	w.hasHadLine = true
 	p.mu.Unlock()
-	return nil
 }
 
 // awaitLate returns the outcome of a call whose context has ended. It stops the worker unless a reply comes first.

@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/weir/weir/internal/base/field"
 )
 
 // checkJSON returns text without a byte order mark, or an error if it is not JSON.
@@ -21,7 +23,7 @@ func checkJSON(text []byte) ([]byte, error) {
 		return nil, tooLarge(maxJSONBytes)
 	case !utf8.Valid(text):
 		return nil, errNotUTF8
-	case isJSON(text):
+	case field.ValidJSON(text):
 		return text, nil
 	}
 	var place int64
@@ -29,15 +31,6 @@ func checkJSON(text []byte) ([]byte, error) {
 		place = syntax.Offset
 	}
 	return nil, fmt.Errorf("it is not valid JSON, at byte %d", place)
-}
-
-// isJSON is json.Valid. gjson is several times as fast, but has no limit on nesting, so it gets only text that is too
-// short to pass that of encoding/json.
-func isJSON(text []byte) bool {
-	if len(text) <= 2*maxJSONDepth {
-		return gjson.ValidBytes(text)
-	}
-	return json.Valid(text)
 }
 
 // A pathError says where in a body something is wrong. No error of this package quotes a value, which may be private.

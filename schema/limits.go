@@ -11,8 +11,7 @@ const (
 
 // The limits on a key or a value.
 const (
-	maxDepth     = 100    // of records, arrays and maps in each other; it also holds for the text of a schema
-	maxJSONDepth = 10_000 // of a body that is JSON already; it is the limit of encoding/json
+	maxDepth     = 100 // of records, arrays and maps in each other; it also holds for the text of a schema
 	maxJSONBytes = 16 << 20
 
 	// Nulls and defaults take no room in a body, so a few bytes could stand for any amount of JSON. A body may

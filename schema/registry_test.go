@@ -26,6 +26,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/field"
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
@@ -133,7 +134,7 @@ func TestBothChecksOfJSONAgree(t *testing.T) {
 	whole := []byte(` {"a":[-0.5e+3,10,true,null,{}],"b\u00e9\n":"x\"y", "c":false}`)
 	for range 100_000 {
 		text := damage(r, whole)
-		if isJSON(text) != json.Valid(text) {
+		if field.ValidJSON(text) != json.Valid(text) {
 			t.Fatalf("%q is JSON to only one", text)
 		}
 	}
