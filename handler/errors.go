@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,13 +25,24 @@ const (
 	maxSearched = errtext.MaxSearched
 )
 
+// cutMark stands for the part of an output that is left out.
+var cutMark = []byte("...")
+
 // explain returns an error that names a failure, and adds the start of what the program said of it.
 func explain(failure string, output []byte) error {
-	return explainWith(failure, output, output[:min(len(output), maxExplanation)])
+	if len(output) <= maxExplanation {
+		return explainWith(failure, output, output)
+	}
+	return explainWith(failure, output, slices.Concat(output[:maxExplanation], cutMark))
 }
 
 // endOf returns the excerpt of a program's standard error, whose end says why it has failed.
-func endOf(output []byte) []byte { return output[max(0, len(output)-maxExplanation):] }
+func endOf(output []byte) []byte {
+	if len(output) <= maxExplanation {
+		return output
+	}
+	return slices.Concat(cutMark, output[len(output)-maxExplanation:])
+}
 
 // explainWith quotes an excerpt of the output. If the output has a stack trace, its exception comes first.
 func explainWith(failure string, output, excerpt []byte) error {

@@ -60,7 +60,7 @@ func Pattern(text, key string) string {
 func Matches(text, key, want string) bool {
 	want = strings.ToLower(strings.TrimSuffix(want, "..."))
 	has := func(text string) bool { return strings.Contains(strings.ToLower(text), want) }
-	return has(text) || has(Line(text)) || strings.Contains(want, "#") && has(Pattern(text, key))
+	return has(text) || has(plain.Unescape(text)) || has(Line(text)) || strings.Contains(want, "#") && has(Pattern(text, key))
 }
 
 // startsWithKey reports whether text starts with key, and not only with a longer word. A very short key could be anything.

@@ -25,6 +25,7 @@ var traces = map[string]string{
 		strings.Replace(python, "KeyError: 'sku'", "shop.OutOfStock: no lamp\nDETAIL: none left", 1): "shop.OutOfStock: no lamp",
 	"  + Exception Group Traceback (most recent call last):\n  |   File \"a.py\", line 3, in f\n  | ExceptionGroup: tasks (1 sub-exception)\n  +-+---- 1 ----\n" +
 		"    | Traceback (most recent call last):\n    |   File \"a.py\", line 1, in g\n    | TimeoutError\n    +--------": "TimeoutError",
+	"  |   File \"a.py\", line 3, in f\n  | ExceptionGroup: tasks (1 sub-exception)\n  +-+---- 1 ----\n    | OSError: slow\n    +--------": "OSError: slow",
 
 	"Exception in thread \"main\" java.lang.IllegalStateException: closed\n\tat shop.Bill.main(Bill.java:5)": "java.lang.IllegalStateException: closed",
 	"INFO started\nshop.OutOfStock: no lamp\n\tat shop.Bill.run(Bill.java:5) ~[app.jar:1]":                   "shop.OutOfStock: no lamp",
@@ -85,6 +86,8 @@ func TestPatternsKeepWordsAndDropIDs(t *testing.T) {
 	for _, c := range []struct{ text, key, want string }{
 		{"HTTP 422: 订单123的库存不足", "", "HTTP 422: 订单#的库存不足"},
 		{"HTTP 422: 用户A45的余额不足５元", "", "HTTP 422: 用户#的余额不足#元"},
+		{`HTTP 422: {"detail": "\u4f18\u60e0\u52387 \ud83d\ude00"}`, "", `HTTP 422: {"detail": "优惠券# 😀"}`},
+		{`\u001b \u202e \ud83d \\u4f18`, "", `\# \# \# \\#`},
 		{"客户张三不存在", "张三", "客户#不存在"},
 		{"ユーザー42が見つかりません", "", "ユーザー#が見つかりません"},
 		{"주문7을 찾을 수 없음", "", "주문#을 찾을 수 없음"},
@@ -100,5 +103,12 @@ func TestPatternsKeepWordsAndDropIDs(t *testing.T) {
 		if got := Pattern(c.text, c.key); got != c.want {
 			t.Errorf("%q has the pattern %q, not %q", c.text, got, c.want)
 		}
+	}
+}
+
+func TestAnErrorInEscapedJSONIsReadAndFoundAsText(t *testing.T) {
+	const text = "HTTP 422: {\"code\": 7,\n\"detail\": \"\\u4f18\\u60e0\\u5238\"}"
+	if !strings.Contains(Lead(text), "优惠券") || !Matches(text, "", "优惠券") {
+		t.Errorf("it is shown as %q, or is not found", Lead(text))
 	}
 }

@@ -29,6 +29,9 @@ var (
 	pythonFrame     = regexp.MustCompile(`^File ".*", line \d+`)
 	pythonException = regexp.MustCompile(`^[\pL_][\pL\pN_.<>]*(?::|$)`)
 
+	// pythonMember is the rule above each exception of an ExceptionGroup, which has no frames unless it was raised.
+	pythonMember = regexp.MustCompile(`^\+(?:-\+)?-+ \d+ -+$`)
+
 	// These are for Java and Node, which print an exception above its frames.
 	frame     = regexp.MustCompile(`^(?:at .*(?:\)|:\d+)(?: \{| ~?\[.*\]|,)?|\.\.\. \d+ (?:more|common frames omitted))$`)
 	exception = regexp.MustCompile(`^[\w$.]*(?:Error|Exception)(?: \[\w+\])?(?::|$)`)
@@ -44,6 +47,7 @@ var (
 // Line returns the line that names an error. That is its first, unless it has a stack trace. Then it is the
 // exception's line, after an introduction such as "HTTP 500: ".
 func Line(text string) string {
+	text = plain.Unescape(text)
 	first, _, _ := strings.Cut(text, "\n")
 	if strings.HasPrefix(text[len(first):], detailsMark) || !hasLineBreak(text) {
 		return first
@@ -60,6 +64,7 @@ func Line(text string) string {
 
 // Lead returns an error with the exception of its stack trace first, where no cut takes it away.
 func Lead(text string) string {
+	text = plain.Unescape(text)
 	if !hasLineBreak(text) || strings.Contains(text, detailsMark) {
 		return text
 	}
@@ -138,6 +143,8 @@ func (r *traceReader) read(line string) {
 	case text == "":
 	case indent > 0 && pythonFrame.MatchString(text):
 		r.pythonIndent = indent
+	case pythonMember.MatchString(text):
+		r.pythonIndent = 1
 	case r.pythonIndent > 0:
 		r.readPython(text, indent)
 	case indent > 0 && frame.MatchString(text):

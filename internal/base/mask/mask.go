@@ -3,12 +3,17 @@ package mask
 
 import (
 	"bytes"
+	"cmp"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/brokerurl"
+	"github.com/weir/weir/internal/base/plain"
 )
 
 // Sign stands for what is left out.
@@ -73,14 +78,21 @@ func Message(text string, m *broker.Message) string {
 		body = append(append(body, ' '), h.Value...)
 	}
 	own := Status(text)
-	text = Secrets(text[len(own):])
+	text = Secrets(plain.Unescape(text[len(own):]))
+	if bytes.Contains(body, []byte(`\u`)) {
+		body = []byte(plain.Unescape(string(body)))
+	}
 	shared := map[string]bool{}
+	within := map[string]bool{} // the body's words that are masked inside a longer one too
 	for _, w := range word.FindAllString(text, -1) {
 		shared[w] = false
 	}
 	for w := range bytes.FieldsFuncSeq(body, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsNumber(r) }) {
 		if _, has := shared[string(w)]; has {
 			shared[string(w)] = true
+		}
+		if isCaseless(w) && strings.Contains(text, string(w)) {
+			within[string(w)] = true
 		}
 	}
 	// An error that was cut short may end within a word.
@@ -89,12 +101,22 @@ func Message(text string, m *broker.Message) string {
 		last := words[len(words)-1]
 		shared[last] = shared[last] || len(last) > 3 && bytes.Contains(body, []byte(last))
 	}
+	longestFirst := slices.SortedFunc(maps.Keys(within), func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
 	return own + word.ReplaceAllStringFunc(text, func(w string) string {
 		if shared[w] {
 			return Sign
 		}
+		for _, part := range longestFirst {
+			w = strings.ReplaceAll(w, part, Sign)
+		}
 		return w
 	})
+}
+
+// isCaseless reports whether a word of several letters begins in a script such as Chinese, where no space may set it apart in a sentence.
+func isCaseless(word []byte) bool {
+	first, size := utf8.DecodeRune(word)
+	return size < len(word) && unicode.Is(unicode.Lo, first)
 }
 
 // All keeps only what weir itself has said, for an error whose message is not at hand.

@@ -62,3 +62,15 @@ func TestNoSentenceUncoversASecret(t *testing.T) {
 		}
 	}
 }
+
+func TestABodysWordsAreMaskedWhetherOrNotJSONEscapesThem(t *testing.T) {
+	spellings := []string{`"张三"`, `"\u5f20\u4e09"`}
+	for _, body := range spellings {
+		for _, quoted := range spellings {
+			text := "客户" + strings.Trim(quoted, `"`) + "不存在: " + quoted
+			if got := Message(text, &broker.Message{Value: []byte(body)}); got != `客户***不存在: "***"` {
+				t.Errorf("%s from the body %s is masked as %s", quoted, body, got)
+			}
+		}
+	}
+}

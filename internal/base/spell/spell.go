@@ -16,6 +16,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/google/uuid"
 )
 
 const (
@@ -92,6 +94,7 @@ func Shorten(spelling string, keep int) string {
 type Name struct {
 	whole  string
 	digest string // set in place of whole, for a shortened spelling
+	uuid   string // the 16 bytes of a whole that is a UUID, which it also picks
 }
 
 // Parse reads what this package has written, or what a user has typed.
@@ -104,7 +107,7 @@ func Parse(text string) (Name, error) {
 	}
 	encoded, isEncoded := strings.CutPrefix(text, base64Label)
 	if !isEncoded {
-		return Name{whole: text}, nil
+		return Name{whole: text, uuid: uuidIn(text)}, nil
 	}
 	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(encoded), "="))
 	if err != nil {
@@ -113,10 +116,21 @@ func Parse(text string) (Name, error) {
 	return Name{whole: string(decoded)}, nil
 }
 
+// uuidIn returns the bytes of a UUID in its usual spelling, or "".
+func uuidIn(text string) string {
+	id, err := uuid.Parse(text)
+	if err != nil || !strings.EqualFold(id.String(), text) {
+		return ""
+	}
+	return string(id[:])
+}
+
+func (n Name) isUUID(b string) bool { return n.uuid != "" && n.uuid == b }
+
 // Matches reports whether the Name stands for b. One that was made from only the Known bytes of a key matches by those.
 func (n Name) Matches(b string) bool {
 	if n.digest == "" {
-		return n.whole == b
+		return n.whole == b || n.isUUID(b)
 	}
 	return strings.HasPrefix(digestOf(b), n.digest)
 }
@@ -124,7 +138,7 @@ func (n Name) Matches(b string) bool {
 // MatchesKnown is Matches for a key of which only the Known bytes are at hand.
 func (n Name) MatchesKnown(b string) bool {
 	if n.digest == "" {
-		return knownOf(n.whole) == knownOf(b)
+		return knownOf(n.whole) == knownOf(b) || n.isUUID(b)
 	}
 	return n.digest[:digestLen] == hash(knownOf(b))
 }
@@ -132,7 +146,7 @@ func (n Name) MatchesKnown(b string) bool {
 // MatchesSpelled is MatchesKnown for a key that is spelled, and may be shortened.
 func (n Name) MatchesSpelled(spelling string) bool {
 	other, err := Parse(spelling)
-	return err == nil && n.fullDigest()[:digestLen] == other.fullDigest()[:digestLen]
+	return err == nil && (n.isUUID(other.whole) || n.fullDigest()[:digestLen] == other.fullDigest()[:digestLen])
 }
 
 func (n Name) fullDigest() string {

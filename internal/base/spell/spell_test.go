@@ -7,12 +7,12 @@ import (
 	"unicode/utf8"
 )
 
-const uuid = "\x55\x0e\x84\x00\xe2\x9b\x41\xd4\xa7\x16\x44\x66\x55\x44\x00\x00"
+const rawUUID = "\x55\x0e\x84\x00\xe2\x9b\x41\xd4\xa7\x16\x44\x66\x55\x44\x00\x00"
 
 func TestSpellings(t *testing.T) {
 	for b, want := range map[string]string{
 		"cart-81": "cart-81", "订单 7": "订单 7", "": "(none)", "(none)": "base64:KG5vbmUp", "a ": "base64:YSA=",
-		"\x00\x00\x00\x80": "base64:AAAAgA==", "\x00\x00\x00\xc8": "base64:AAAAyA==", uuid: "base64:VQ6EAOKbQdSnFkRmVUQAAA==",
+		"\x00\x00\x00\x80": "base64:AAAAgA==", "\x00\x00\x00\xc8": "base64:AAAAyA==", rawUUID: "base64:VQ6EAOKbQdSnFkRmVUQAAA==",
 	} {
 		if got := Bytes(b); got != want {
 			t.Errorf("%q is spelled %s, not %s", b, got, want)
@@ -66,11 +66,21 @@ func TestContains(t *testing.T) {
 		want    bool
 	}{
 		{"Cart-81", "cart", true}, {"Cart-81", "82", false}, {"Cart-81", "43", false}, {"Cart-81\n", "CART", true},
-		{uuid, "550E8400-e29b-41d4-a716-446655440000", true}, {uuid, "VQ6EAO", true}, {uuid, "e29c", false}, {uuid, "-", false},
+		{rawUUID, "550E8400-e29b-41d4-a716-446655440000", true}, {rawUUID, "VQ6EAO", true}, {rawUUID, "e29c", false}, {rawUUID, "-", false},
 		{"\x00\x00\x00\x80", "0x00000080", true}, {"\x00\x00\x00\xc8", "00000080", false}, {"\xc8", "\ufffd", false},
 	} {
 		if Contains(c.b, c.part) != c.want {
 			t.Errorf("%q has %q: want %v", c.b, c.part, c.want)
+		}
+	}
+}
+
+func TestAUUIDAlsoPicksItsSixteenBytes(t *testing.T) {
+	const text, raw = "550E8400-e29b-41d4-a716-446655440000", rawUUID
+	name, _ := Parse(text)
+	for b, want := range map[string]bool{text: true, raw: true, raw[:15] + "\x01": false, "": false} {
+		if name.Matches(b) != want || name.MatchesKnown(b) != want || name.MatchesSpelled(Bytes(b)) != want {
+			t.Errorf("whether it picks %q is not %v", b, want)
 		}
 	}
 }
