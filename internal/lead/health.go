@@ -18,6 +18,9 @@ const (
 
 	// minFailures keeps one check from deciding alone, since weir itself may have been frozen during it.
 	minFailures = 2
+
+	// warningInterval is how often the log says that a program has yet to pass a check, which may have the wrong URL.
+	warningInterval = time.Minute
 )
 
 // Health says how to tell a program that hangs. Without a Check, any program that runs is healthy.
@@ -37,6 +40,7 @@ func (h Health) watch(ctx context.Context, log *slog.Logger) error {
 		return nil
 	}
 	deadline := time.Now().Add(h.StartTimeout)
+	nextWarning := time.Now().Add(h.UnhealthyAfter)
 	started := false
 	failures := 0
 	for pause.For(ctx, h.UnhealthyAfter/checksPerLimit) {
@@ -54,6 +58,10 @@ func (h Health) watch(ctx context.Context, log *slog.Logger) error {
 		}
 
 		failures++
+		if !started && ctx.Err() == nil && !time.Now().Before(nextWarning) {
+			log.Warn("the program has not passed its health check yet, and leads meanwhile", "cause", err, "left", time.Until(deadline).Round(time.Second))
+			nextWarning = time.Now().Add(warningInterval)
+		}
 		if ctx.Err() != nil || failures < minFailures || time.Now().Before(deadline) {
 			continue
 		}

@@ -21,11 +21,12 @@ func TestWhenAProgramIsUnhealthy(t *testing.T) {
 		hangs    bool
 		from, to time.Duration // when it is given up
 		want     string
+		warnings int
 	}{
 		"healthy":       {passes: func(time.Duration) bool { return true }, from: watchFor, to: watchFor, want: "<nil>"},
-		"a slow start":  {passes: func(age time.Duration) bool { return age > 4*time.Minute }, from: watchFor, to: watchFor, want: "<nil>"},
+		"a slow start":  {passes: func(age time.Duration) bool { return age > 4*time.Minute }, from: watchFor, to: watchFor, want: "<nil>", warnings: 4},
 		"short stalls":  {passes: func(age time.Duration) bool { return age%time.Minute < 53*time.Second }, hangs: true, from: watchFor, to: watchFor, want: "<nil>"},
-		"never started": {passes: func(time.Duration) bool { return false }, from: 5 * time.Minute, to: 301 * time.Second, want: "--start-timeout"},
+		"never started": {passes: func(time.Duration) bool { return false }, from: 5 * time.Minute, to: 301 * time.Second, want: "--start-timeout", warnings: 5},
 		"fails":         {passes: func(age time.Duration) bool { return age <= time.Minute }, from: 70 * time.Second, to: 71 * time.Second, want: "for 10s: refused"},
 		"hangs":         {passes: func(age time.Duration) bool { return age <= time.Minute }, hangs: true, from: 70 * time.Second, to: 75 * time.Second, want: "for 10s"},
 	} {
@@ -43,7 +44,9 @@ func TestWhenAProgramIsUnhealthy(t *testing.T) {
 				}}
 				ctx, cancel := context.WithTimeout(t.Context(), watchFor)
 				defer cancel()
-				testkit.Contains(t, fmt.Sprint(h.watch(ctx, slog.New(slog.DiscardHandler))), c.want)
+				var log testkit.Buffer
+				testkit.Contains(t, fmt.Sprint(h.watch(ctx, slog.New(slog.NewTextHandler(&log, nil)))), c.want)
+				testkit.Equal(t, "warnings before the first pass", log.Count("leads meanwhile\" cause=refused"), c.warnings)
 				took := time.Since(began)
 				testkit.Equal(t, fmt.Sprint("it took ", took), c.from <= took && took <= c.to, true)
 			})
