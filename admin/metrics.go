@@ -18,36 +18,18 @@ import (
 // Metrics are the Prometheus metrics of one Consumer. Set Config.OnAttempt to
 // Observe, and call Register with the Consumer.
 type Metrics struct {
-	handler, endToEnd *prometheus.HistogramVec
-
-	// These have no series until a topic has had a batch.
-	batchSize, batchTime *prometheus.HistogramVec
-
 	// pattern stands for every topic in the labels of a Consumer that has one, so that its series do not grow with them.
 	pattern atomic.Pointer[string]
 
-	// series is replaced as a whole, under mu. Asking the vectors at each attempt would cost more than observing.
-	series atomic.Pointer[map[string]series]
-	mu     sync.Mutex
+	// byTopic is replaced as a whole, under mu, so that an attempt needs no lock to read it.
+	byTopic atomic.Pointer[map[string]*series]
+	mu      sync.Mutex
 }
-
-// series are the histograms of one topic.
-type series struct{ handler, endToEnd prometheus.Observer }
 
 // NewMetrics returns Metrics that are not yet registered.
 func NewMetrics() *Metrics {
-	histogram := func(name, help string, buckets ...float64) *prometheus.HistogramVec {
-		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"topic"})
-	}
-	handlerBuckets := []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300}
-	m := &Metrics{
-		handler: histogram("weir_handler_duration_seconds", "How long the handler ran, for each attempt at a message.", handlerBuckets...),
-		endToEnd: histogram("weir_end_to_end_duration_seconds", "Time from a message's timestamp until it was done.",
-			.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 21600),
-		batchSize: histogram("weir_batch_size_messages", "How many messages each batch had.", 1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000),
-		batchTime: histogram("weir_batch_duration_seconds", "How long the handler ran, for each batch.", handlerBuckets...),
-	}
-	m.series.Store(&map[string]series{})
+	m := new(Metrics)
+	m.byTopic.Store(&map[string]*series{})
 	return m
 }
 
@@ -57,33 +39,24 @@ func (m *Metrics) Observe(a weir.Attempt) {
 	if pattern := m.pattern.Load(); pattern != nil {
 		topic = *pattern
 	}
-	s, known := (*m.series.Load())[topic]
-	if !known {
-		s = m.addSeries(topic)
+	s := (*m.byTopic.Load())[topic]
+	if s == nil {
+		s = m.seriesOf(label(topic))
 	}
-	s.handler.Observe(a.Took.Seconds())
-	if a.Outcome == weir.OutcomeDone {
-		s.endToEnd.Observe(a.Age.Seconds())
-	}
-	if a.BatchSize > 0 {
-		m.batchSize.WithLabelValues(label(topic)).Observe(float64(a.BatchSize))
-		m.batchTime.WithLabelValues(label(topic)).Observe(a.Took.Seconds())
-	}
+	s.observe(&a)
 }
 
-func (m *Metrics) histograms() []*prometheus.HistogramVec {
-	return []*prometheus.HistogramVec{m.handler, m.endToEnd, m.batchSize, m.batchTime}
-}
-
-// addSeries makes the histograms of a topic, unless they exist.
-func (m *Metrics) addSeries(topic string) series {
+// seriesOf returns the histograms with this label, and makes them unless they exist.
+func (m *Metrics) seriesOf(topic string) *series {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s := series{m.handler.WithLabelValues(label(topic)), m.endToEnd.WithLabelValues(label(topic))}
-	all := maps.Clone(*m.series.Load())
-	all[topic] = s
-	m.series.Store(&all)
-	return s
+	all := *m.byTopic.Load()
+	if all[topic] == nil {
+		all = maps.Clone(all)
+		all[topic] = newSeries()
+		m.byTopic.Store(&all)
+	}
+	return all[topic]
 }
 
 // Register adds c's metrics to reg, with its group as a label. Where reg has a Consumer of that
@@ -91,14 +64,13 @@ func (m *Metrics) addSeries(topic string) series {
 func (m *Metrics) Register(reg prometheus.Registerer, c *weir.Consumer) error {
 	stats := c.Stats()
 	if stats.Pattern != "" {
-		for _, h := range m.histograms() {
-			h.Reset() // of attempts before this call
-		}
-		m.addSeries(stats.Pattern)
+		m.mu.Lock()
 		m.pattern.Store(&stats.Pattern)
+		m.byTopic.Store(&map[string]*series{label(stats.Pattern): newSeries()}) // without the attempts before this call
+		m.mu.Unlock()
 	}
 	for _, t := range stats.Topics {
-		m.addSeries(t.Topic)
+		m.seriesOf(label(t.Topic))
 	}
 	labels := prometheus.Labels{"group": label(stats.Group)}
 	own := &collector{Metrics: m, consumer: c}
@@ -198,8 +170,8 @@ type collector struct {
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, h := range c.histograms() {
-		h.Describe(out)
+	for _, h := range histograms {
+		out <- h.desc
 	}
 	for _, f := range slices.Concat(figures, fleetFigures) {
 		out <- f.desc
@@ -207,8 +179,8 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
-	for _, h := range c.histograms() {
-		h.Collect(out)
+	for topic, s := range *c.byTopic.Load() {
+		s.collect(topic, out)
 	}
 	put := func(f figure, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
