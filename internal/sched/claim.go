@@ -21,7 +21,7 @@ type partitionID struct {
 // running from an old claim keeps its lane, and so its key, against the next one.
 type partition struct {
 	id    partitionID
-	lanes map[LaneID]*lane
+	lanes laneTable
 	claim *claim // the live one, or nil
 
 	replayLanes int // how many of lanes have the ReplayBit
@@ -29,11 +29,7 @@ type partition struct {
 
 // forget takes a lane out of the partition.
 func (p *partition) forget(l *lane) {
-	if p.lanes[l.id] != l {
-		return
-	}
-	delete(p.lanes, l.id)
-	if l.id&ReplayBit != 0 {
+	if p.lanes.remove(l) && l.id&ReplayBit != 0 {
 		p.replayLanes--
 	}
 }
@@ -105,7 +101,7 @@ func (s *Scheduler) open(id ClaimID, info broker.ClaimInfo, awaitsReplays bool) 
 	pid := partitionID{info.Topic, info.Partition}
 	p := s.partitions[pid]
 	if p == nil {
-		p = &partition{id: pid, lanes: map[LaneID]*lane{}}
+		p = &partition{id: pid, lanes: newLaneTable(s.laneSeed)}
 	}
 	if p.claim != nil {
 		s.end(p.claim)
@@ -271,7 +267,7 @@ func (p *partition) empty(l *lane) {
 
 // forgetIfUnused forgets a partition that has no claim, and no handler left from an earlier one.
 func (s *Scheduler) forgetIfUnused(p *partition) {
-	if p.claim == nil && len(p.lanes) == 0 && s.partitions[p.id] == p {
+	if p.claim == nil && p.lanes.len() == 0 && s.partitions[p.id] == p {
 		delete(s.partitions, p.id)
 	}
 }

@@ -127,7 +127,7 @@ func (j *Job) add(e *entry, follows bool) {
 	e.lane.busy = true
 	e.job = j
 	j.backupBytes += e.Size
-	j.Items = append(j.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, Route: e.route, follows: follows, entry: e})
+	j.Items = append(j.Items, Item{Message: e.Message, Attempt: e.attempt, Arrived: e.arrived, Stamp: e.Stamp, Route: e.route, follows: follows, entry: e})
 }
 
 // start hands a job to the caller.

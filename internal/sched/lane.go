@@ -22,6 +22,8 @@ type lane struct {
 	wait  waitKind
 	dueAt Time
 
+	nextInBucket *lane // of its partition's laneTable
+
 	// parked is set while any of its messages is parked. Those that are in memory are the lane, so head may be nil.
 	parked *parkedKey
 
@@ -62,11 +64,11 @@ func (s *Scheduler) laneFor(p *partition, id LaneID) *lane {
 	if id == Unordered {
 		return s.lanes.get()
 	}
-	l := p.lanes[id]
+	l := p.lanes.get(id)
 	if l == nil {
 		l = s.lanes.get()
 		l.id = id
-		p.lanes[id] = l
+		p.lanes.add(l)
 		if id&ReplayBit != 0 {
 			p.replayLanes++
 		}

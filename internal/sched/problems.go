@@ -163,7 +163,7 @@ type LongLane struct {
 func (s *Scheduler) LongestLanes(n int) []LongLane {
 	var longest []LongLane
 	for _, c := range s.claims {
-		for _, l := range c.partition.lanes {
+		for l := range c.partition.lanes.all {
 			if l.tail == nil || l.tail.job != nil {
 				continue
 			}

@@ -72,7 +72,7 @@ func (c *claim) mustYield(l *lane) bool {
 	if p.replayLanes == 0 && !c.replays.active || l.id == Unordered {
 		return false
 	}
-	other := p.lanes[l.id^ReplayBit]
+	other := p.lanes.get(l.id ^ ReplayBit)
 	switch {
 	case l.id&ReplayBit != 0:
 		return other != nil && (other.busy || other.givenUp)
@@ -128,7 +128,7 @@ func (s *Scheduler) wakeOtherLane(p *partition, id LaneID, succeeded bool) {
 	if p.replayLanes == 0 && id&ReplayBit == 0 || id == Unordered {
 		return
 	}
-	other := p.lanes[id^ReplayBit]
+	other := p.lanes.get(id ^ ReplayBit)
 	if other == nil {
 		return
 	}

@@ -10,6 +10,8 @@ type Scheduler struct {
 	now    Time
 	fx     *Effects
 
+	laneSeed uint64 // for each laneTable
+
 	claims     []*claim // live ones, oldest first
 	byID       map[ClaimID]*claim
 	partitions map[partitionID]*partition
@@ -52,6 +54,7 @@ func New(cfg Config) *Scheduler {
 		turns:      newTurns(&cfg),
 		jitter:     rand.New(rand.NewPCG(cfg.Seed, 0)),
 		owner:      rand.New(rand.NewPCG(cfg.Seed, 1)).Uint32(),
+		laneSeed:   rand.New(rand.NewPCG(cfg.Seed, 2)).Uint64(),
 		carried:    map[partitionID]map[uint32]carried{},
 		byID:       map[ClaimID]*claim{},
 		partitions: map[partitionID]*partition{},

@@ -58,7 +58,7 @@ func (a *Arrival) asStored(m *broker.Message) *broker.Message {
 // It has some if an owner with no decoder has parked the key.
 func (e *entry) keepEncodedLane(p *partition) {
 	id := e.Encoded.Lane
-	if id != Unordered && (p.lanes[id] != nil || p.lanes[id|ReplayBit] != nil) {
+	if id != Unordered && (p.lanes.get(id) != nil || p.lanes.get(id|ReplayBit) != nil) {
 		e.Lane = id | e.Lane&ReplayBit
 	}
 }

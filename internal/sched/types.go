@@ -196,6 +196,7 @@ type Item struct {
 	Message *broker.Message
 	Attempt int
 	Arrived Time
+	Stamp   int64 // of its Arrival
 	Result  Result
 	Route   Route
 
