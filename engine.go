@@ -93,6 +93,9 @@ func engineHandler(single Handler, batch BatchHandler) engine.Handler {
 
 // resultOfCall is resultOf for the error of a whole call, which may say that the handler has not begun.
 func resultOfCall(err error) sched.Result {
+	if err == nil {
+		return sched.Result{Outcome: sched.Done}
+	}
 	result := resultOf(err)
 	if result.Outcome == sched.Postponed && result.DownRoute == 0 && errors.Is(err, late.ErrUnstarted) {
 		return sched.Result{Outcome: sched.Unstarted}

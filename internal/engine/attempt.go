@@ -31,6 +31,7 @@ type runner struct {
 	batches       bool         // the handlers take batches
 	timeout       time.Duration
 	clock         clock
+	wall          *wallClock
 	hooks         *hooks
 	log           *slog.Logger
 }
@@ -121,8 +122,8 @@ func (r *runner) callOnAttempt(t *task, originals []broker.Message, start sched.
 	if r.hooks.OnAttempt == nil {
 		return
 	}
-	wallTime := time.Now()
-	end := r.clock.at(wallTime)
+	end := r.clock.now()
+	wallTime := r.wall.at(end)
 	items := t.job.Ran()
 	var batchSize int32
 	if r.batches {
@@ -136,7 +137,7 @@ func (r *runner) callOnAttempt(t *task, originals []broker.Message, start sched.
 		r.hooks.call("OnAttempt", func() {
 			r.hooks.OnAttempt(Attempt{
 				Topic: m.Topic, Partition: m.Partition, BatchSize: batchSize, Outcome: result.Outcome, Err: result.Err,
-				Took: end - start, Age: age(stampOf(m), wallTime, end-items[i].Arrived),
+				Took: end - start, Age: age(items[i].Stamp, wallTime, end-items[i].Arrived),
 			})
 		})
 		batchSize = 0
@@ -145,11 +146,11 @@ func (r *runner) callOnAttempt(t *task, originals []broker.Message, start sched.
 
 // age returns the age of a message with this stamp. It is never less than the time that weir has had
 // the message, whatever its producer's clock says.
-func age(stamp int64, now time.Time, sinceArrival time.Duration) time.Duration {
-	if stamp == 0 {
+func age(stamp int64, sinceUnixEpoch, sinceArrival time.Duration) time.Duration {
+	if stamp == 0 || stamp > sinceUnixEpoch.Milliseconds() {
 		return sinceArrival
 	}
-	return max(sinceArrival, now.Sub(time.UnixMilli(stamp)))
+	return max(sinceArrival, sinceUnixEpoch-time.Duration(stamp)*time.Millisecond)
 }
 
 // logResult logs a result other than Done.

@@ -21,6 +21,7 @@ import (
 type Engine struct {
 	cfg        Config
 	clock      clock
+	wall       wallClock
 	log        *logs.Loggers
 	background background
 
@@ -56,13 +57,6 @@ const (
 	stopping // it drains
 	stopped
 )
-
-// A clock gives the scheduler's time, which counts from the making of the Engine.
-type clock struct{ epoch time.Time }
-
-func (c clock) now() sched.Time                 { return time.Since(c.epoch) }
-func (c clock) at(t time.Time) sched.Time       { return t.Sub(c.epoch) }
-func (c clock) wallTime(t sched.Time) time.Time { return c.epoch.Add(t) }
 
 // background owns the engine's goroutines, other than the workers.
 type background struct {
@@ -100,11 +94,12 @@ func New(cfg Config) *Engine {
 			DestinationOf: cfg.DeadLetterOf, KeyIsReplaced: cfg.Key != nil, AppVersion: cfg.Member.Version, Logger: log.Throttled,
 		}),
 	}
+	e.wall.set(e.clock)
 	e.cfg.Scheduler.Original = e.original
 	e.loop = loop{sched: sched.New(e.cfg.Scheduler), wake: sched.Never}
 	attempts := &runner{
 		handler: cfg.Handler, canaryHandler: cfg.CanaryHandler, canary: e.canary,
-		timeout: cfg.Scheduler.Timeout, clock: e.clock, hooks: e.hooks, log: log.Throttled,
+		timeout: cfg.Scheduler.Timeout, clock: e.clock, wall: &e.wall, hooks: e.hooks, log: log.Throttled,
 		batches: cfg.TakesBatches,
 	}
 	e.workers = newWorkers(cfg.Scheduler.Concurrency, attempts.run, func() { e.step() })

@@ -191,7 +191,7 @@ func (e *Engine) Stats() Stats {
 		}
 		one.ScreeningError = c.obstacle(now).err
 		if s.Buffered > 0 {
-			one.OldestAge = age(s.OldestStamp, time.Now(), now-s.OldestArrived)
+			one.OldestAge = age(s.OldestStamp, e.wall.at(now), now-s.OldestArrived)
 		}
 		stats.Claims = append(stats.Claims, one)
 	}

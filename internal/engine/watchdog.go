@@ -42,6 +42,7 @@ func (d *watchdog) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		e.wall.set(e.clock)
 		stuck := d.findStuck()
 		e.mu.Lock()
 		d.stuck = stuck

@@ -12,7 +12,7 @@ import (
 //
 // Waking a goroutine costs more than a quick handler does. So workers are woken
 // one by one, each by the one before while tasks remain, and they report their
-// results together when the queue runs out. Quick handlers then run on few
+// results together when half of the queue is done. Quick handlers then run on few
 // goroutines and in large steps, and slow ones on as many as it takes.
 type workers struct {
 	run    func(*worker) // sets the results of its job, even if it calls Goexit
@@ -129,8 +129,8 @@ func (w *workers) work() {
 	for !w.closed {
 		left := len(w.queue) - w.first
 		switch {
-		case left <= 1 && len(w.finished) > 0 && !w.reporting:
-			// It reports before it takes the last task, since that one may be slow.
+		case len(w.finished) >= max(left, 1) && !w.reporting:
+			// The other workers have tasks left meanwhile. And no result waits for the last task, which may be slow.
 			w.reporting = true
 			w.mu.Unlock()
 			w.report()
