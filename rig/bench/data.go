@@ -26,11 +26,15 @@ const (
 
 // data is what is on a topic. Zero is the constant above.
 type data struct {
-	Messages, Keys, Partitions, Size int
+	Messages, Keys, Partitions, Size, HeaderCount int
 
 	Zipf   bool // with the exponent 1.1
 	Packed bool // in compressed batches that open to largeBatch
 	JSON   bool // each value is an order in JSON, which the handler decodes
+
+	HotKey    bool // one key has most of the messages
+	KeyInBody bool // each value is an order in JSON whose last field is "key", and the handler reads only its stamp
+	Tiny      bool // each value is 10 bytes of JSON with only that field, so the stamp is the record's key
 
 	Format format // with JSON: each order is published in this format, and the handler reads only its stamp
 }
@@ -39,6 +43,14 @@ func (d data) keys() int { return cmp.Or(d.Keys, keys) }
 
 // keyOf gives the key of each message in turn.
 func (d data) keyOf() func(i int) int {
+	if d.HotKey {
+		return func(i int) int {
+			if i%coldShare != coldShare-1 {
+				return 0
+			}
+			return 1 + i%(d.keys()-1)
+		}
+	}
 	if !d.Zipf {
 		return func(i int) int { return i % d.keys() }
 	}
@@ -51,6 +63,13 @@ type stamp struct{ key, seq, index uint32 }
 
 func stampOf(value []byte) stamp {
 	return stamp{binary.BigEndian.Uint32(value), binary.BigEndian.Uint32(value[4:]), binary.BigEndian.Uint32(value[8:])}
+}
+
+// put writes the stamp at the start of value.
+func (s stamp) put(value []byte) {
+	binary.BigEndian.PutUint32(value, s.key)
+	binary.BigEndian.PutUint32(value[4:], s.seq)
+	binary.BigEndian.PutUint32(value[8:], s.index)
 }
 
 // An order is the value of a message whose data is JSON. Its first three fields are its stamp.
@@ -95,14 +114,36 @@ func (d data) value(s stamp, size int, noise *rand.ChaCha8) []byte {
 	if d.JSON {
 		return encodeOrder(s, size)
 	}
+	if d.KeyInBody {
+		whole := encodeOrder(s, size)
+		return fmt.Appendf(whole[:len(whole)-1], `,"key":"customer-%d"}`, s.key)
+	}
 	value := make([]byte, size)
 	if !d.Packed {
 		_, _ = noise.Read(value)
 	}
-	binary.BigEndian.PutUint32(value, s.key)
-	binary.BigEndian.PutUint32(value[4:], s.seq)
-	binary.BigEndian.PutUint32(value[8:], s.index)
+	s.put(value)
 	return value
+}
+
+// traceHeader is the first of a message's headers, if it has any.
+const traceHeader = "traceparent"
+
+func (d data) message(s stamp, size int, noise *rand.ChaCha8) broker.Message {
+	if d.Tiny {
+		m := broker.Message{Key: make([]byte, stampSize), Value: fmt.Appendf(nil, `{"key":%2d}`, s.key%100)}
+		s.put(m.Key)
+		return m
+	}
+	m := broker.Message{Key: fmt.Appendf(nil, "key-%d", s.key), Value: d.value(s, size, noise)}
+	for i := range d.HeaderCount {
+		h := broker.Header{Name: fmt.Sprint("x-shop-field-", i), Value: fmt.Appendf(nil, "%016x", noise.Uint64())}
+		if i == 0 {
+			h = broker.Header{Name: traceHeader, Value: fmt.Appendf(nil, "00-%s%[1]s-%[1]s-01", h.Value)}
+		}
+		m.Headers = append(m.Headers, h)
+	}
+	return m
 }
 
 // generate makes the messages, and publishes them in chunks.
@@ -115,9 +156,8 @@ func (d data) generate(publish func([]broker.Message) error) error {
 	var msgs []broker.Message
 	for i := range d.Messages {
 		key := keyOf(i)
-		value := d.value(stamp{uint32(key), next[key], uint32(i)}, size, noise)
+		msgs = append(msgs, d.message(stamp{uint32(key), next[key], uint32(i)}, size, noise))
 		next[key]++
-		msgs = append(msgs, broker.Message{Key: fmt.Appendf(nil, "key-%d", key), Value: value})
 		if full := len(msgs)*size >= d.chunk(); full || i == d.Messages-1 {
 			if err := publish(msgs); err != nil {
 				return err
@@ -162,7 +202,11 @@ func (d data) fill(url, topic string) error {
 	return d.generate(func(msgs []broker.Message) error {
 		failure := kgo.AbortingFirstErrPromise(client)
 		for _, m := range msgs {
-			client.Produce(ctx, kgo.KeySliceRecord(m.Key, m.Value), failure.Promise())
+			r := kgo.KeySliceRecord(m.Key, m.Value)
+			for _, h := range m.Headers {
+				r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Name, Value: h.Value})
+			}
+			client.Produce(ctx, r, failure.Promise())
 		}
 		return cmp.Or(client.Flush(ctx), failure.Err())
 	})

@@ -135,6 +135,7 @@ func runCommand(ctx context.Context, t trial) (r result, err error) {
 	cmd := exec.Command(path, "run", "--broker", t.URL, "--topic", t.Topic, "--group", testkit.Name(), "--dead-letter", t.Topic+".dlq",
 		"--concurrency", strconv.Itoa(t.Concurrency), "--admin", "127.0.0.1:0", "--log-level", "error", "--http", t.Service)
 	cmd.Args = append(cmd.Args, t.Args...)
+	cmd.Env = append(os.Environ(), t.Env...)
 	cmd.Stderr = os.Stderr
 	if cmd.Start() != nil {
 		return r, errors.New("cannot start " + path)

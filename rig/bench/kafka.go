@@ -71,7 +71,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 		}
 	}
 	scaled := func(name string, d data) trial { return trial{Name: name, Contender: useWeir, data: d} }
-	return []workload{
+	return append([]workload{
 		{"Kafka, empty handler", with(trial{data: data{Messages: 3 * million}},
 			append([]trial{franz, weir}, peers(0)...)...), prepare},
 		{"Kafka, 10 ms handler", with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: workers},
@@ -100,5 +100,5 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 			scaled("batches that open to 16 MB", data{Messages: million, Size: 1024, Packed: true}),
 			{Name: "10 keys, so a full buffer", Contender: useWeir, data: data{Messages: million}, Buffer: true},
 		}, prepare},
-	}, cleanUp, nil
+	}, featureWorkloads(prepare)...), cleanUp, nil
 }

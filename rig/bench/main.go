@@ -41,6 +41,9 @@ type workload struct {
 }
 
 func (w workload) runs() int {
+	if len(w.trials) == 2 && w.trials[1].Ranked {
+		return 1
+	}
 	if t := w.trials[0]; t.Sleep == 0 && t.Concurrency == 0 && !t.Idle && t.Messages >= million {
 		return 2**rounds + 1
 	}
@@ -131,9 +134,13 @@ func measure(w workload) (rows []row, err error) {
 func runTrial(t trial) (result, error) {
 	switch t.Contender {
 	case useCommand:
-		return withService(t, runCommand)
+		return withService(t, runCommandWithFeature)
 	case useHTTP:
 		return withService(t, func(_ context.Context, t trial) (result, error) { return spawn(t) })
+	case useDLQ:
+		return runDLQ(t)
+	case useCopy:
+		return runCopy(t)
 	case usePython:
 		return runPython(t)
 	case useJava:

@@ -70,7 +70,7 @@ func (m *meter) handle(value []byte) {
 		if s.key%2 != 0 {
 			log.Fatal("a message has passed that the filter should drop")
 		}
-	case m.Format != "":
+	case m.Format != "", m.KeyInBody:
 		s = stampOfOrder(value)
 	case m.JSON:
 		var err error

@@ -64,7 +64,11 @@ func rabbitWorkloads(url string) ([]workload, func(), error) {
 			{Name: "weir", Contender: useWeir, Concurrency: workers, Sleep: sleep},
 		}, on(kind)}, workload{"RabbitMQ " + kind + ", idle queue", []trial{idle(bare), idle(weir)}, on(kind)})
 	}
-	return workloads, func() { _ = errors.Join(remove(), conn.Close()) }, nil
+	ofLetters, removeLetters := deadLetterWorkloads(url)
+	return append(workloads, ofLetters...), func() {
+		removeLetters()
+		_ = errors.Join(remove(), conn.Close())
+	}, nil
 }
 
 const prefetch = 1000

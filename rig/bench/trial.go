@@ -31,6 +31,9 @@ const (
 	useFranz         = "franz-go"
 	useFranzFiltered = "franz-go, filtered"
 	useFranzDecoding = "franz-go, decoding"
+	useFranzFeature  = "franz-go, with a feature"
+	useDLQ           = "weir dlq"
+	useCopy          = "copy"
 	useSarama        = "sarama"
 	useKafkaGo       = "kafka-go"
 	useWatermill     = "watermill-kafka"
@@ -54,7 +57,7 @@ var contenders = map[string]func(context.Context, *meter) error{
 	useWeir: runWeir, useSleepers: runSleepers, useHottest: runHottest, usePlainSQL: runPlainSQL, useInbox: runInbox,
 	useFranz: runFranz, useSarama: runSarama, useKafkaGo: runKafkaGo, useWatermill: runWatermill, useAMQP: runAMQP, useWatermillAMQP: runWatermillAMQP,
 	useAMQP10: runAMQP10, usePulsar: runPulsar, useRocketMQ: runRocketMQ, useHTTP: runHTTP,
-	useFranzFiltered: runFranzFiltered, useFranzDecoding: runFranzDecoding, useBatchInbox: runBatchInbox,
+	useFranzFiltered: runFranzFiltered, useFranzDecoding: runFranzDecoding, useBatchInbox: runBatchInbox, useFranzFeature: runFranzFeature,
 }
 
 // A trial is one contender on one workload.
@@ -65,9 +68,12 @@ type trial struct {
 	URL, Topic  string
 	Service     string   // the URL of the handler, which then has the meter
 	Args        []string // more flags of "weir run"
-	Script      string   // a Python handler, unless it is FastAPI
-	Filter      string   // how the messages are filtered, if they are
-	Sample      int      // time only so many, for a contender that is slow
+	Env         []string // more variables for "weir run"
+	Source      string   // the topic whose dead letters are in Topic
+	Feature     feature
+	Script      string // a Python handler, unless it is FastAPI
+	Filter      string // how the messages are filtered, if they are
+	Sample      int    // time only so many, for a contender that is slow
 	Concurrency int
 	Connections int
 	HeapMB      int // of a Java contender
@@ -78,6 +84,7 @@ type trial struct {
 	Headers     bool // send as many as weir does
 	InRuns      bool // acknowledge several messages at once
 	Buffer      bool // keep the buffer full
+	Ranked      bool // it is in the table of distances to the floor, and runs once
 	Ceiling     bool // the others cannot be faster
 }
 
@@ -172,6 +179,9 @@ func runWeir(ctx context.Context, m *meter) error {
 	if m.Buffer {
 		// With a few dozen lanes and a worker for each, weir reads ahead as far as it may.
 		cfg.Key = func(msg *weir.Message) ([]byte, error) { return msg.Key[len(msg.Key)-1:], nil }
+	}
+	if err := m.turnOn(&cfg); err != nil {
+		return err
 	}
 	c, err := newConsumer(cfg)
 	if err != nil {
