@@ -32,10 +32,11 @@ type record struct {
 	next      *record // of its key
 	isReplay  bool
 
-	deliveredTo   *claim
-	dead          bool
-	done          bool // the handler has succeeded
-	flakyFailures int
+	deliveredTo    *claim
+	dead           bool
+	done           bool // the handler has succeeded
+	flakyFailures  int
+	wasKilledAlone bool // its member was killed from outside while nothing else ran there
 }
 
 // An outageKind says which calls an outage fails, and how.

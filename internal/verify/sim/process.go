@@ -29,6 +29,7 @@ type process struct {
 	heard        time.Duration
 	frozenUntil  time.Duration
 	stopping     bool
+	ranAlone     *record // the message of its latest call, if nothing else ran beside that
 
 	givenUp    map[claimedKey]time.Duration // until when a service may be at work on the keys of a cancelled batch
 	wasHurried bool                         // an operator has skipped or retried a message, which ends its key's wait
@@ -141,6 +142,18 @@ func (p *process) die() {
 	p.exit()
 }
 
+// killFromOutside is die for a cause that is no message's fault. It keeps within the limit of the promise on poison: two such
+// deaths while one message runs alone cannot be told from that message's own doing, so the second is left out.
+func (p *process) killFromOutside() {
+	if r := p.ranAlone; r != nil {
+		if r.wasKilledAlone {
+			return
+		}
+		r.wasKilledAlone = true
+	}
+	p.die()
+}
+
 // exit ends the process, and has its member start another.
 func (p *process) exit() {
 	for _, c := range p.calls {
@@ -195,6 +208,10 @@ func (p *process) step(in *sched.Inputs) {
 		}
 		w.checkBatch(job)
 		p.checkKeysAreFree(job)
+		p.ranAlone = nil
+		if len(job.Items) == 1 && !slices.ContainsFunc(p.calls, func(c *call) bool { return !c.ended }) {
+			p.ranAlone = w.recordOf(job.Items[0].Message)
+		}
 		w.begin(p, job)
 		p.disturb(job)
 	}

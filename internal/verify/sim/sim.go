@@ -178,7 +178,7 @@ func (w *world) injectFault() {
 	case w.cleanOnly || fault == 0:
 		m.process.stop()
 	case fault == 1:
-		m.process.die()
+		m.process.killFromOutside()
 	case fault == 2:
 		m.process.freeze(w.upTo(3 * session))
 	default:
