@@ -24,7 +24,7 @@ SEED := 0
 SEEDS := 100000
 SOAK := 30m
 
-.PHONY: test lint sim fuzz race servers test-real test-small build-weir test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores build-stores test-deploy test-services test-payments $(STORES:%=test-%) test-install test-manual test-oncall test-clusters $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%) test-older test-pairs test-parking $(PARKING:%=test-parking-%) modules test-full soak bench dist
+.PHONY: test lint sim fuzz race servers test-real test-small build-weir test-kafka test-rabbitmq test-native $(NATIVE:%=test-%) test-stores build-stores test-deploy test-services test-payments $(STORES:%=test-%) test-install test-manual test-oncall test-clusters $(CLUSTERS:%=test-%-cluster) $(OLDER:%=test-%) test-older test-pairs test-parking $(PARKING:%=test-parking-%) modules test-full soak build-bench bench bench-more dist
 
 test: ## The tests that need only Go
 	go test ./...
@@ -160,13 +160,31 @@ soak: ## The drill's faults for SOAK, on Kafka and then on RabbitMQ
 dist: ## Archives, Debian packages and their checksums, in dist/
 	deploy/dist dist linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-bench: $(SERVICES) ## weir beside its peers; run nothing else meanwhile
-	PYTHONPATH=$(SERVICES)/python rig/with-server kafka -- go run -C rig ./bench -chart ../docs/speed.svg
-	rig/with-server rabbitmq -- go run -C rig ./bench
-	go -C rig mod download
-	for name in $(NATIVE); do RIG_FULL=1 rig/with-server $$name -- go run -C rig ./bench || exit; done
-	WEIR_BROKER= rig/with-server postgres -- go run -C rig ./bench
-	for name in kafka rabbitmq; do rig/with-server postgres -- rig/with-server $$name -- go run -C rig ./bench -outbox || exit; done
+BENCH := $(TOOLS)/bench/bench
+RESULTS := $(TOOLS)/bench/results.json
+MEASURE := $(BENCH) -results $(RESULTS)
+BENCH_SOAK := 5m
+
+build-bench: modules
+	go build -C rig -o $(BENCH) ./bench
+
+bench: build-bench ## The targets, and each feature beside its floor, for docs/performance.md; run nothing else meanwhile
+	rm -f $(RESULTS)
+	rig/with-server redis -- rig/with-server kafka -- $(MEASURE)
+	rig/with-server kafka -- $(MEASURE) -subscriptions 1,100
+	rig/with-server rabbitmq -- $(MEASURE)
+	for name in $(NATIVE); do RIG_FULL=1 rig/with-server $$name -- $(MEASURE) || exit; done
+	for name in kafka rabbitmq; do \
+	  rig/with-server postgres -- rig/with-server $$name -- sh -c 'for n in 30000 300000; do "$$@" -events $$n || exit; done' - $(MEASURE) -outbox -only backlog -rounds 1 || exit; \
+	done
+	for name in $(CLUSTERS); do rig/with-server $$name-cluster -- $(MEASURE) -soak $(BENCH_SOAK) || exit; done
+	$(MEASURE) -manual
+
+bench-more: build-bench $(SERVICES) ## The other benchmarks, which are only printed
+	PYTHONPATH=$(SERVICES)/python rig/with-server kafka -- $(BENCH) -more
+	for name in rabbitmq $(NATIVE); do RIG_FULL=1 rig/with-server $$name -- $(BENCH) -more || exit; done
+	WEIR_BROKER= rig/with-server postgres -- $(BENCH) -more
+	for name in kafka rabbitmq; do rig/with-server postgres -- rig/with-server $$name -- $(BENCH) -outbox -only idle || exit; done
 
 $(GOLANGCI_LINT):
 ifneq ($(shell command -v micromamba),)

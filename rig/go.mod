@@ -3,7 +3,6 @@ module github.com/weir/weir/rig
 go 1.26.0
 
 require (
-	cel.dev/cel-go v0.33.5
 	github.com/Azure/go-amqp v1.7.0
 	github.com/IBM/sarama v1.62.0
 	github.com/ThreeDotsLabs/watermill v1.5.1
@@ -37,6 +36,7 @@ require (
 )
 
 require (
+	cel.dev/cel-go v0.33.5 // indirect
 	cel.dev/expr v0.25.3 // indirect
 	filippo.io/edwards25519 v1.2.0 // indirect
 	github.com/AthenZ/athenz v1.12.13 // indirect

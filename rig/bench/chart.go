@@ -2,22 +2,15 @@ package main
 
 import (
 	_ "embed"
+	"fmt"
 	"html/template"
 	"os"
 	"slices"
 	"strings"
-
-	"github.com/dustin/go-humanize"
 )
 
 //go:embed chart.svg
 var chartTemplate string
-
-// A panel is the rows of one workload.
-type panel struct {
-	name string
-	rows []row
-}
 
 // A line is a heading or a bar of the chart. Its numbers are pixels.
 type line struct {
@@ -32,14 +25,17 @@ func writeChart(path string, panels []panel) error {
 	var lines []line
 	y := 0
 	for _, p := range panels {
+		if len(p.Rows) == 0 {
+			return fmt.Errorf("the chart needs the figures of %q", p.Name)
+		}
 		y += 3 * lineHeight / 2
-		lines = append(lines, line{Y: y, Name: p.name, Heading: true})
-		scale := longest / slices.MaxFunc(p.rows, func(a, b row) int { return int(a.Highest - b.Highest) }).Highest
-		for _, r := range p.rows {
+		lines = append(lines, line{Y: y, Name: p.Name, Heading: true})
+		scale := longest / slices.MaxFunc(p.Rows, func(a, b row) int { return int(a.Highest - b.Highest) }).Highest
+		for _, r := range p.Rows {
 			y += lineHeight
 			lines = append(lines, line{
 				Y: y, Width: max(1, int(r.Rate*scale)), Lowest: int(r.Lowest * scale), Highest: int(r.Highest * scale),
-				Name: r.Name, Rate: humanize.Comma(int64(r.Rate)), CPU: r.CPU / 1000, MB: r.PeakMB, Ours: strings.HasPrefix(r.Name, "weir"),
+				Name: r.Name, Rate: rounded(r.Rate), CPU: r.CPU / 1000, MB: r.PeakMB, Ours: r.Contender == useWeir || r.Contender == useCommand,
 			})
 		}
 	}

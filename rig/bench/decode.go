@@ -46,11 +46,11 @@ var orderSchemas = map[format]sr.Schema{
 }
 
 // decodingTrials compares weir with a plain poll loop that has a library turn each value into JSON.
-func decodingTrials(f format, libraryName string) []trial {
-	orders := data{Messages: million, JSON: true, Format: f}
+func decodingTrials(f format, libraryName string, orders data) []trial {
+	orders.Format = f
 	return []trial{
 		{Name: "franz-go and " + libraryName, Contender: useFranzDecoding, data: orders},
-		{Name: "weir", Contender: useWeir, data: orders},
+		{Name: "weir", Contender: useWeir, data: orders, Ranked: true},
 	}
 }
 

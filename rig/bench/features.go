@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/redis/go-redis/v9"
 	"github.com/tidwall/gjson"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -61,6 +62,7 @@ func featureWorkloads(prepare func(*trial) error) (workloads []workload) {
 	few, many := data{Messages: 400_000, HeaderCount: 5}, data{Messages: 100_000, HeaderCount: 50}
 	huge := data{Messages: 3000, Size: 100_000, KeyInBody: true}
 
+	inGo("Kafka, empty handler, with 2,560 B", "", large, "franz-go")
 	inGo("A key from 10 B of JSON", withJSONKey, data{Messages: million, Partitions: 1, Tiny: true}, "franz-go and gjson")
 	inGo("A key from 100 kB of JSON", withJSONKey, huge, "franz-go and gjson")
 	inGo("5 headers", "", few, "franz-go")
@@ -73,6 +75,16 @@ func featureWorkloads(prepare func(*trial) error) (workloads []workload) {
 	inGo("A canary, with 2,560 B", withCanary, large, "franz-go")
 	inGo("Parking and releasing 150,000 messages", withParking, data{Messages: 165_000, HotKey: true}, "franz-go, by way of a second topic")
 	inGo("Parking and releasing 1.5 million messages", withParking, data{Messages: 1_650_000, HotKey: true}, "franz-go, by way of a second topic")
+
+	for _, orders := range []data{{Messages: 500_000, Size: valueSize, JSON: true}, {Messages: 100_000, Size: 10 * valueSize, JSON: true}} {
+		size := ", with " + humanize.Comma(int64(orders.Size)) + " B"
+		workloads = append(workloads,
+			workload{"A filter that keeps half" + size + ", in Go", filterTrials(orders), prepare},
+			workload{"Decoding Avro" + size + ", in Go", decodingTrials(inAvro, "twmb/avro", orders), prepare},
+			workload{"Decoding Protobuf" + size + ", in Go", decodingTrials(inProtobuf, "protojson", orders), prepare},
+			workload{"Decoding JSON Schema" + size + ", in Go", decodingTrials(inJSONSchema, "json.Valid", orders), prepare},
+			workload{"Two Python workers" + size, workerTrials(orders), prepare})
+	}
 
 	const requests = 50_000
 	overHTTP("A key from 256 B of JSON", withJSONKey, data{Messages: requests, KeyInBody: true})

@@ -2,11 +2,8 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"log"
 
-	"cel.dev/cel-go/cel"
-	"cel.dev/cel-go/common/types"
 	"github.com/tidwall/gjson"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -14,21 +11,13 @@ import (
 	"github.com/weir/weir/internal/expr"
 )
 
-// The ways to evaluate filterText.
-const (
-	filterCEL  = "cel-go"
-	filterWeir = "weir"
-)
-
 // filterText keeps all the messages of every other key, and so half of all.
 const filterText = `body.status == "paid" && int(body.customer) % 2 == 0`
 
-func filterTrials() []trial {
-	orders := data{Messages: million, JSON: true}
+func filterTrials(orders data) []trial {
 	return []trial{
-		{Name: "franz-go, encoding/json and cel-go", Contender: useFranzFiltered, Filter: filterCEL, data: orders},
-		{Name: "weir", Contender: useWeir, Filter: filterWeir, data: orders},
-		{Name: "franz-go with weir's expressions", Contender: useFranzFiltered, Filter: filterWeir, data: orders},
+		{Name: "franz-go with the same expression", Contender: useFranzFiltered, Filter: true, data: orders},
+		{Name: "weir", Contender: useWeir, Filter: true, data: orders, Ranked: true},
 	}
 }
 
@@ -37,35 +26,11 @@ type filter = func(*broker.Message) (bool, error)
 
 // filter returns the trial's filter, or nil if it has none.
 func (t *trial) filter() (filter, error) {
-	switch t.Filter {
-	case filterCEL:
-		return celAlone()
-	case filterWeir:
-		e, err := expr.Compile(filterText)
-		return e.Match, err
+	if !t.Filter {
+		return nil, nil
 	}
-	return nil, nil
-}
-
-// celAlone is the filter as a program would write it with cel-go and encoding/json, under weir's limit on cost.
-func celAlone() (filter, error) {
-	env, err := cel.NewEnv(cel.Variable("body", cel.DynType))
-	if err != nil {
-		return nil, err
-	}
-	checked, issues := env.Compile(filterText)
-	if issues.Err() != nil {
-		return nil, issues.Err()
-	}
-	program, err := env.Program(checked, cel.EvalOptions(cel.OptOptimize), cel.CostLimit(expr.MaxCost))
-	return func(m *broker.Message) (bool, error) {
-		var body map[string]any
-		if err := json.Unmarshal(m.Value, &body); err != nil {
-			return false, err
-		}
-		result, _, err := program.Eval(map[string]any{"body": body})
-		return result == types.True, err
-	}, err
+	e, err := expr.Compile(filterText)
+	return e.Match, err
 }
 
 // stampOfOrder reads only an order's stamp, so that the handler's cost does not hide that of a filter or a decoder.

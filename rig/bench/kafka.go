@@ -63,7 +63,9 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 		return trials
 	}
 	weir, franz := trial{Name: "weir", Contender: useWeir}, trial{Name: "bare franz-go loop", Contender: useFranz}
-	sleepers, java := trial{Name: "1,024 goroutines that only sleep", Contender: useSleepers}, trial{Name: "Parallel Consumer", Contender: useJava, HeapMB: 512}
+	sleepers := trial{Name: "goroutines that only sleep", Contender: useSleepers}
+	java := trial{Name: "Parallel Consumer", Contender: useJava, HeapMB: 512}
+	ranked := trial{Name: "weir", Contender: useWeir, Ranked: true}
 	peers := func(sample int) []trial {
 		return []trial{
 			{Name: "sarama", Contender: useSarama, Sample: sample}, {Name: "kafka-go", Contender: useKafkaGo, Sample: sample / 3},
@@ -72,22 +74,19 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 	}
 	scaled := func(name string, d data) trial { return trial{Name: name, Contender: useWeir, data: d} }
 	return append([]workload{
-		{"Kafka, empty handler", with(trial{data: data{Messages: 3 * million}},
-			append([]trial{franz, weir}, peers(0)...)...), prepare},
-		{"Kafka, 10 ms handler", with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: workers},
-			append([]trial{sleepers, weir, java, {Name: "the same, with a small heap", Contender: useJava, HeapMB: 192}}, peers(600)...)...), prepare},
-		{"Kafka, JSON handler", with(trial{data: data{Messages: million, JSON: true}},
-			append([]trial{franz, weir}, peers(0)...)...), prepare},
-		{"Kafka, a filter that keeps half", filterTrials(), prepare},
-		{"Kafka, decoding Avro", decodingTrials(inAvro, "twmb/avro"), prepare},
-		{"Kafka, decoding Protobuf", decodingTrials(inProtobuf, "dynamicpb with protojson"), prepare},
-		{"Kafka, decoding JSON Schema", decodingTrials(inJSONSchema, "json.Valid"), prepare},
+		{kafkaJSON, with(trial{data: data{Messages: million, JSON: true}}, append([]trial{franz, weir}, peers(0)...)...), prepare},
+		{kafkaEmpty, with(trial{data: data{Messages: 3 * million}}, franz, ranked), prepare},
+		{kafkaSleep, with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: workers},
+			append([]trial{sleepers, weir, java}, peers(150)...)...), prepare},
+		{kafkaCrowd, append(with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: 4 * workers}, sleepers, weir, java),
+			trial{Name: "Parallel Consumer, with 1,024", Contender: useJava, HeapMB: 512, data: data{Messages: million}, Sleep: sleep, Concurrency: workers}), prepare},
+		{kafkaLarge, []trial{{Name: "weir", Contender: useWeir, data: data{Messages: 1000, Size: million}, Sleep: 20 * sleep}}, prepare},
 		{"Kafka, 1% of calls take 500 ms", with(trial{data: data{Messages: million}, Sleep: sleep, Tail: true, Concurrency: workers}, sleepers, weir, java), prepare},
 		{"Kafka, Zipf keys", with(trial{data: data{Messages: 5000, Zipf: true}, Sleep: sleep, Concurrency: workers},
 			trial{Name: "the hottest key alone", Contender: useHottest}, weir), prepare},
-		{"Kafka, HTTP handler", with(trial{data: data{Messages: 200_000}, Concurrency: 64},
+		{kafkaHTTP, with(trial{data: data{Messages: 200_000}, Concurrency: 64},
 			trial{Name: "bare net/http loop", Contender: useHTTP, Unordered: true}, trial{Name: "net/http with weir's headers", Contender: useHTTP, Unordered: true, Headers: true},
-			trial{Name: "weir run --http", Contender: useCommand}, trial{Name: "weir run --http --batch 100", Contender: useCommand, Args: []string{"--batch=100"}}), prepare},
+			trial{Name: "weir run --http", Contender: useCommand}, trial{Name: "--batch 100", Contender: useCommand, Args: []string{"--batch=100"}}), prepare},
 		{"Kafka, a Python function", pythonTrials(), prepare},
 		{"Kafka, idle topic", with(trial{data: data{Messages: 600}, Idle: true}, franz, weir), prepare},
 		{"Kafka, scale", []trial{
@@ -96,7 +95,6 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 			scaled("ten times the keys", data{Messages: million, Keys: 10 * keys}),
 			scaled("ten times the partitions", data{Messages: million, Partitions: 10 * partitions}),
 			scaled("messages of 1 MB", data{Messages: 1000, Size: million}),
-			{Name: "the same, with a 200 ms handler", Contender: useWeir, data: data{Messages: 1000, Size: million}, Sleep: 20 * sleep},
 			scaled("batches that open to 16 MB", data{Messages: million, Size: 1024, Packed: true}),
 			{Name: "10 keys, so a full buffer", Contender: useWeir, data: data{Messages: million}, Buffer: true},
 		}, prepare},

@@ -13,6 +13,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
@@ -23,11 +24,11 @@ import (
 )
 
 var (
-	rounds  = flag.Int("rounds", 3, "runs of each contender; where a run is brief, twice as many and one more")
+	rounds  = flag.Int("rounds", 3, "runs of each contender, with two more where a run is brief; a feature and its floor run once")
 	only    = flag.String("only", "", "run only the workloads that match this pattern")
 	who     = flag.String("who", "", "run only the contenders that match this pattern")
 	profile = flag.String("cpuprofile", "", "write the CPU profile of weir's last run here")
-	chart   = flag.String("chart", "", "draw the first two workloads in this SVG file")
+	more    = flag.Bool("more", false, "run the workloads that have no target and no floor, in place of those that have")
 	child   = flag.String("child", "", "run one trial; for the command's own use")
 )
 
@@ -40,14 +41,27 @@ type workload struct {
 	prepare func(*trial) error
 }
 
+// isRanked reports whether the manual has the workload's distance to its floor.
+func (w workload) isRanked() bool {
+	return slices.ContainsFunc(w.trials, func(t trial) bool { return t.Ranked })
+}
+
 func (w workload) runs() int {
-	if len(w.trials) == 2 && w.trials[1].Ranked {
+	if w.isRanked() && !hasTarget(w.name) {
 		return 1
 	}
 	if t := w.trials[0]; t.Sleep == 0 && t.Concurrency == 0 && !t.Idle && t.Messages >= million {
-		return 2**rounds + 1
+		return *rounds + 2
 	}
 	return *rounds
+}
+
+// brokerName returns what the manual calls the server under which the command runs.
+func brokerName(url string) string {
+	if filepath.Base(os.Getenv("RIG_CONTROL")) == "artemis" {
+		return "Artemis"
+	}
+	return map[string]string{"kafka": "Kafka", "rabbitmq": "RabbitMQ", "rocketmq": "RocketMQ", "pulsar": "Pulsar", "activemq": "ActiveMQ Classic"}[drivers.Kind(url)]
 }
 
 func main() {
@@ -62,12 +76,18 @@ func run() error {
 	if *child != "" {
 		return runChild(*child)
 	}
+	if *toManual {
+		return writeManual()
+	}
 	if *ofOutbox {
 		return benchOutbox()
 	}
 	url := os.Getenv("WEIR_BROKER")
 	if *subscriptionCounts != "" {
 		return benchSubscriptions(url)
+	}
+	if *soakTime > 0 {
+		return benchSoak(url)
 	}
 	plan := nativeWorkloads
 	switch drivers.Kind(url) {
@@ -90,8 +110,10 @@ func run() error {
 	if err := errors.Join(onlyErr, whoErr); err != nil {
 		return err
 	}
-	var panels []panel
 	for _, w := range workloads {
+		if isMain := hasTarget(w.name) || w.isRanked(); isMain == *more {
+			continue
+		}
 		w.trials = slices.DeleteFunc(slices.Clone(w.trials), func(t trial) bool { return !contenders.MatchString(t.Name) })
 		if !names.MatchString(w.name) || len(w.trials) == 0 {
 			continue
@@ -100,9 +122,8 @@ func run() error {
 		if err == nil {
 			err = printRows(os.Stdout, fmt.Sprintf("%s; median of %d", w.name, w.runs()), rows)
 		}
-		panels = append(panels, panel{w.name, rows})
-		if err == nil && len(panels) == 2 && *chart != "" {
-			err = writeChart(*chart, panels)
+		if err == nil {
+			err = save(panel{w.name, rows})
 		}
 		if err != nil {
 			return err
@@ -141,6 +162,8 @@ func runTrial(t trial) (result, error) {
 		return runDLQ(t)
 	case useCopy:
 		return runCopy(t)
+	case usePythonAlone:
+		return runPythonAlone(t)
 	case usePython:
 		return runPython(t)
 	case useJava:

@@ -44,7 +44,7 @@ func (t *trial) timed() int { return cmp.Or(t.Sample, t.Messages) }
 
 // goal is how many of those reach the handler.
 func (t *trial) goal() int {
-	if t.Filter != "" {
+	if t.Filter {
 		return t.timed() / 2
 	}
 	return t.timed()
@@ -65,7 +65,7 @@ func (m *meter) handle(value []byte) {
 	}
 	s := stampOf(value)
 	switch {
-	case m.Filter != "":
+	case m.Filter:
 		s = stampOfOrder(value)
 		if s.key%2 != 0 {
 			log.Fatal("a message has passed that the filter should drop")

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/Azure/go-amqp"
@@ -10,6 +12,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/dustin/go-humanize"
 
 	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/broker/ops"
@@ -23,27 +26,34 @@ func nativeWorkloads(url string) ([]workload, func(), error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	name, topic, filled := b.Traits().Name, testkit.Name(), false
+	prefix, topics := testkit.Name(), map[data]string{}
 	prepare := func(t *trial) error {
-		// A log can be read again.
 		t.URL = url
-		t.Topic = topic
-		t.Messages = 100_000
-		if t.Contender == useSleepers || filled && b.Traits().Log {
+		t.Topic = topics[t.data]
+		if t.Contender == useSleepers || t.Topic != "" && b.Traits().Log { // a log can be read again
 			return nil
 		}
-		filled = true
-		return t.fill(url, topic)
+		t.Topic = cmp.Or(t.Topic, fmt.Sprint(prefix, "-", len(topics)))
+		topics[t.data] = t.Topic
+		return t.fill(url, t.Topic)
 	}
-	client := map[string]string{"rocketmq": useRocketMQ, "pulsar": usePulsar, "activemq": useAMQP10}[name]
+	client := map[string]string{"rocketmq": useRocketMQ, "pulsar": usePulsar, "activemq": useAMQP10}[b.Traits().Name]
+	empty := func(d data) workload {
+		return workload{fmt.Sprintf("%s, empty handler, with %s B", brokerName(url), humanize.Comma(int64(d.Size))), []trial{
+			{Name: "bare " + client, Contender: client, data: d}, {Name: "weir", Contender: useWeir, data: d, Ranked: true},
+		}, prepare}
+	}
 	const workers = 256
-	trials := []trial{
-		{Name: "256 goroutines that only sleep", Contender: useSleepers, Concurrency: workers, Sleep: sleep, Ceiling: true},
-		{Name: "bare " + client + ", empty handler", Contender: client, Ceiling: true},
-		{Name: "weir, Concurrency 256", Contender: useWeir, Concurrency: workers, Sleep: sleep},
-	}
-	return []workload{{name + ", 10 ms handler", trials, prepare}}, func() {
-		_ = b.(ops.Remover).Remove(context.Background(), topic, topic) // Classic cannot
+	small := data{Messages: 100_000, Size: valueSize}
+	slow := workload{brokerName(url) + ", 10 ms handler", []trial{
+		{Name: "256 goroutines that only sleep", Contender: useSleepers, data: small, Concurrency: workers, Sleep: sleep, Ceiling: true},
+		{Name: "bare " + client + ", empty handler", Contender: client, data: small, Ceiling: true},
+		{Name: "weir, Concurrency 256", Contender: useWeir, data: small, Concurrency: workers, Sleep: sleep},
+	}, prepare}
+	return []workload{empty(small), empty(data{Messages: 20_000, Size: 10 * valueSize}), slow}, func() {
+		for _, topic := range topics {
+			_ = b.(ops.Remover).Remove(context.Background(), topic, topic) // Classic cannot
+		}
 		_ = b.Close()
 	}, nil
 }

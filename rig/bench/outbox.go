@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/broker/ops"
@@ -133,7 +135,10 @@ func (o *outboxBench) compareDrains(ctx context.Context) error {
 	title := fmt.Sprintf("backlog of %d events to %s; median of %d", *outboxEvents, o.broker.Traits().Name, *rounds)
 	fmt.Print("\n", plain.Table([]string{title, "events/s", "lowest to highest", "of the target", "client's CPU/event"}, rows))
 	fmt.Println("The target is half of the first rate, or the second, whichever is lower.")
-	return nil
+	return save(panel{fmt.Sprintf("The relay, with %s events for %s", humanize.Comma(int64(*outboxEvents)), brokerName(o.brokerURL)), []row{
+		{trial: trial{Name: drains[0].name}, result: result{Rate: rates[0][middle]}},
+		{trial: trial{Name: drains[2].name, Ranked: true}, result: result{Rate: rates[2][middle]}},
+	}})
 }
 
 // eventsQuery gives the key and body of each event. Its arguments are the numbers of events and of keys.

@@ -52,18 +52,24 @@ func rabbitWorkloads(url string) ([]workload, func(), error) {
 	}
 
 	bare, weir := trial{Name: "bare amqp091 loop, acknowledging each", Contender: useAMQP}, trial{Name: "weir", Contender: useWeir}
+	inRuns := trial{Name: "bare amqp091, acknowledging runs", Contender: useAMQP, InRuns: true}
+	ranked := trial{Name: "weir", Contender: useWeir, Ranked: true}
+	large := func(t trial) trial {
+		t.data = data{Messages: 50_000, Size: 10 * valueSize}
+		return t
+	}
 	idle := func(t trial) trial { t.Idle, t.Messages = true, 600; return t }
 	var workloads []workload
 	for _, kind := range []string{"classic", "quorum"} {
 		workloads = append(workloads, workload{"RabbitMQ " + kind + ", empty handler", []trial{
-			bare, {Name: "the same, acknowledging runs", Contender: useAMQP, InRuns: true}, weir,
-			{Name: "Watermill", Contender: useWatermillAMQP, Concurrency: 1},
+			inRuns, ranked,
 		}, on(kind)}, workload{"RabbitMQ " + kind + ", 10 ms handler", []trial{
 			{Name: "Watermill, 256 subscriptions", Contender: useWatermillAMQP, Concurrency: workers / 4, Sleep: sleep, Unordered: true},
 			{Name: "Watermill, 512 subscriptions", Contender: useWatermillAMQP, Concurrency: workers / 2, Sleep: sleep, Unordered: true},
 			{Name: "weir", Contender: useWeir, Concurrency: workers, Sleep: sleep},
 		}, on(kind)}, workload{"RabbitMQ " + kind + ", idle queue", []trial{idle(bare), idle(weir)}, on(kind)})
 	}
+	workloads = append(workloads, workload{quorumEmpty + ", with 2,560 B", []trial{large(inRuns), large(ranked)}, on("quorum")})
 	ofLetters, removeLetters := deadLetterWorkloads(url)
 	return append(workloads, ofLetters...), func() {
 		removeLetters()

@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/drivers"
 	"github.com/weir/weir/broker/ops"
@@ -51,6 +53,7 @@ func benchSubscriptions(url string) error {
 	}
 	defer func() { _ = b.Close() }()
 	var rows [][]string
+	saved := panel{Name: brokerName(url) + ", idle"}
 	for text := range strings.SplitSeq(*subscriptionCounts, ",") {
 		n, err := strconv.Atoi(text)
 		if err != nil || n < 1 {
@@ -60,6 +63,9 @@ func benchSubscriptions(url string) error {
 		if err != nil {
 			return fmt.Errorf("%d subscriptions: %w", n, err)
 		}
+		saved.Rows = append(saved.Rows, row{
+			trial: trial{Name: english.Plural(n, "subscription", "")}, result: result{Cores: cost.cores, PeakMB: cost.peakMB, Descriptors: cost.descriptors},
+		})
 		rows = append(rows, []string{
 			"  " + text, fmt.Sprintf("%.2f%% of a core", 100*cost.cores), fmt.Sprintf("%.0f MB", cost.peakMB),
 			strconv.Itoa(cost.descriptors), strconv.Itoa(cost.peakDescriptors),
@@ -67,7 +73,7 @@ func benchSubscriptions(url string) error {
 	}
 	heading := []string{"idle subscriptions on " + b.Traits().Name, "CPU at rest", "peak memory", "descriptors at rest", "peak descriptors"}
 	fmt.Print("\n", plain.Table(heading, rows))
-	return nil
+	return save(saved)
 }
 
 // An idleTrial is one process with some subscriptions, and the service that they all post to.

@@ -46,6 +46,7 @@ const (
 	useSleepers      = "sleepers"
 	useHottest       = "hottest"
 	useCommand       = "weir run"
+	usePythonAlone   = "python, alone"
 	usePython        = "python"
 	useHTTP          = "net/http"
 	usePlainSQL      = "sql"
@@ -72,7 +73,7 @@ type trial struct {
 	Source      string   // the topic whose dead letters are in Topic
 	Feature     feature
 	Script      string // a Python handler, unless it is FastAPI
-	Filter      string // how the messages are filtered, if they are
+	Filter      bool   // only half of the messages are handled
 	Sample      int    // time only so many, for a contender that is slow
 	Concurrency int
 	Connections int
@@ -84,7 +85,7 @@ type trial struct {
 	Headers     bool // send as many as weir does
 	InRuns      bool // acknowledge several messages at once
 	Buffer      bool // keep the buffer full
-	Ranked      bool // it is in the table of distances to the floor, and runs once
+	Ranked      bool // the manual compares it with its workload's first trial, which is its floor
 	Ceiling     bool // the others cannot be faster
 }
 
@@ -93,6 +94,14 @@ type result struct {
 	CPU                  float64 // nanoseconds for each message
 	P50, P99             float64 // nanoseconds, with Idle
 	Disorder             bool
+
+	// These are of a process at rest.
+	Cores       float64
+	Descriptors int
+
+	// These are of one of the soak's promises.
+	Evidence string
+	Held     bool
 }
 
 func runChild(spec string) error {

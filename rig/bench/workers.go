@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/harness"
@@ -42,6 +44,52 @@ func pythonTrials() []trial {
 	}
 }
 
+// workerTrials compare the workers, at weir's defaults, with the same program when it never waits for its input.
+func workerTrials(orders data) []trial {
+	orders.Messages = 100_000
+	return []trial{
+		{Name: "the same two, if they never wait", Contender: usePythonAlone, data: orders, Script: "worker.py"},
+		{Name: "weir run --workers", Contender: usePython, data: orders, Script: "worker.py", Args: []string{fmt.Sprint("--workers=", pythonProcesses)}, Ranked: true},
+	}
+}
+
+// runPythonAlone gives each worker all its events at once, which have only the fields that it reads.
+func runPythonAlone(t trial) (r result, err error) {
+	var inputs [pythonProcesses]bytes.Buffer
+	_ = t.generate(func(msgs []broker.Message) error {
+		for i, m := range msgs {
+			fmt.Fprintf(&inputs[i%len(inputs)], `{"weirseq":%d,"data":%s}`+"\n", i, m.Value)
+		}
+		return nil
+	})
+	python, err := interpreter()
+	if err != nil {
+		return r, err
+	}
+	replies, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return r, err
+	}
+	programs := pythonPrograms{python: python, stamps: os.DevNull}
+	began := time.Now()
+	for i := range inputs {
+		worker := programs.command(python, t.Script)
+		worker.Stdin = &inputs[i]
+		worker.ExtraFiles = []*os.File{replies}
+		err = errors.Join(err, programs.start(worker))
+	}
+	for _, worker := range programs.running {
+		err = errors.Join(err, worker.Wait())
+	}
+	return result{Rate: float64(t.Messages) / time.Since(began).Seconds(), Allocs: unknown}, errors.Join(err, replies.Close())
+}
+
+// interpreter returns Python's own path. A launcher in front of it, such as pyenv's, would slow only the command for each message.
+func interpreter() (string, error) {
+	path, err := exec.Command(cmp.Or(os.Getenv("RIG_PYTHON"), "python3"), "-c", "import sys; print(sys.executable, end='')").Output()
+	return string(path), err
+}
+
 // runPython runs weir with the trial's script, or without one in front of FastAPI. The CPU time is that of weir and Python together.
 func runPython(t trial) (r result, err error) {
 	ctx, stop := context.WithTimeout(context.Background(), 5*time.Minute)
@@ -51,12 +99,11 @@ func runPython(t trial) (r result, err error) {
 		return r, err
 	}
 	defer func() { err = errors.Join(err, stamps.Close(), os.Remove(stamps.Name())) }()
-	// A launcher in front of the interpreter, such as pyenv's, would slow only the command for each message.
-	interpreter, err := exec.Command(cmp.Or(os.Getenv("RIG_PYTHON"), "python3"), "-c", "import sys; print(sys.executable, end='')").Output()
+	python, err := interpreter()
 	if err != nil {
 		return r, err
 	}
-	programs := pythonPrograms{python: string(interpreter), stamps: stamps.Name()}
+	programs := pythonPrograms{python: python, stamps: stamps.Name()}
 	defer func() {
 		cpu, stopErr := programs.stop()
 		r.CPU = float64(cpu) / float64(t.timed())

@@ -61,6 +61,9 @@ type Config struct {
 	Rounds int
 	Soak   time.Duration
 
+	// Rate, if set, raises a soak's steady load from 300 messages a second.
+	Rate int
+
 	// Crowd is the number of members that Scale simulates. Open returns their driver, with a Dialer that counts its bytes.
 	Crowd int
 	Open  func(broker.Dialer) (broker.Broker, error)
@@ -193,10 +196,18 @@ func (d *drill) withMembers(ctx context.Context, run func(context.Context) error
 // underLoad calls run while events are published steadily, and then waits until all are handled. A failed publish goes to fail.
 func (d *drill) underLoad(ctx context.Context, fail context.CancelCauseFunc, run func(context.Context) error) error {
 	loaded, stopLoad := context.WithCancel(ctx)
+	keys := numberedKeys(max(keyCount, d.Rate/int(time.Second/publishInterval)))
 	var load sync.WaitGroup
 	load.Go(func() {
-		for pause.For(loaded, publishInterval) {
-			if err := d.publish(ctx, 1, 0, ordinaryKeys()...); err != nil {
+		ticker := time.NewTicker(publishInterval) // so that the time which a publish takes does not lower the rate
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+			case <-loaded.Done():
+				return
+			}
+			if err := d.publish(ctx, 1, 0, keys...); err != nil {
 				fail(err)
 			}
 		}

@@ -15,8 +15,10 @@ import (
 )
 
 // ordinaryKeys returns the keys of the steady load, which the handler treats in no special way.
-func ordinaryKeys() []string {
-	keys := make([]string, keyCount)
+func ordinaryKeys() []string { return numberedKeys(keyCount) }
+
+func numberedKeys(n int) []string {
+	keys := make([]string, n)
 	for i := range keys {
 		keys[i] = fmt.Sprint("key-", i)
 	}

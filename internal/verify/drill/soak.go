@@ -48,6 +48,9 @@ func RunSoak(ctx context.Context, cfg Config, more ...Gauge) (*Report, error) {
 	defer d.service.close()
 	d.report.Broker = d.Broker.Traits().Name
 	d.topology = topology{members: memberCount}
+	if d.Rate > 0 { // On a queue one member does all the work, and must also catch up after a fault.
+		d.topology.flags = map[string][]string{"": {"--concurrency", fmt.Sprint(d.Rate / 10)}}
+	}
 	d.report.expect("no-loss", "key-order", "bounded", "outage", NoLeak, Latency)
 	if err := d.withMembers(ctx, func(ctx context.Context) error { return d.soak(ctx, append(d.gauges(), more...)) }); err != nil {
 		return nil, err
