@@ -25,6 +25,7 @@ type Repair struct {
 	Parked *ParkedMessage `json:"parked,omitzero"`
 
 	// Error and Tenant narrow the keys that RepairMember.Before chooses. Error is a part of the last error.
+	// Tenant is written as weir shows it, such as "acme" or "base64:AIA=".
 	Error  string `json:"error,omitzero"`
 	Tenant string `json:"tenant,omitzero"`
 }

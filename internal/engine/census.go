@@ -189,7 +189,7 @@ func (t tenantTally) add(k *parking.Key, messages int64) {
 		if len(t) == maxCensusTenants {
 			return
 		}
-		tenant = &member.ParkedTenant{Tenant: logs.Cut(k.Tenant.String(), logs.MaxKey)}
+		tenant = &member.ParkedTenant{Tenant: logs.Key(k.Tenant.String())}
 		t[k.Tenant] = tenant
 	}
 	tenant.Keys++

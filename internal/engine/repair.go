@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/base/decoding"
 	"github.com/weir/weir/internal/base/errtext"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/parking"
 	"github.com/weir/weir/internal/sched"
 )
@@ -35,11 +36,19 @@ func (e *Engine) repair(command *fleet.Repair, part *fleet.RepairMember) (keys i
 		pins.Before = e.clock.now() - time.Since(time.UnixMilli(part.Before))
 	}
 
+	var hasTenant func(string) bool
+	if command.Tenant != "" {
+		tenant, err := spell.Parse(command.Tenant)
+		if err != nil {
+			return 0, 0, err
+		}
+		hasTenant = tenant.Matches
+	}
 	hasError := func(text, key string) bool { return errtext.Matches(text, key, command.Error) }
 	for _, topic := range command.Topics {
 		r := sched.Repair{
 			Action: repairActions[command.Action], Body: command.Body,
-			Topic: topic, Error: hasError, Tenant: command.Tenant, Pins: pins,
+			Topic: topic, Error: hasError, Tenant: hasTenant, Pins: pins,
 		}
 		if err := e.encodeCorrection(&r); err != nil {
 			return keys, messages, err

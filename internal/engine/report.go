@@ -235,7 +235,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 			Key: logs.Key(p.Key), ID: logs.Key(p.ID),
 			State: state, Since: e.clock.wallTime(p.Since).UTC(), Attempt: p.Attempt, Error: r.errorOfSerial[p.Serial],
 			Behind: p.Behind, SingledOut: p.SingledOut, Unordered: p.Unordered,
-			Name: []byte(p.Key), Tenant: p.Tenant.String(), Parked: p.Parked, Stopped: p.Stopped,
+			Name: []byte(p.Key), Tenant: logs.Key(p.Tenant.String()), Parked: p.Parked, Stopped: p.Stopped,
 		}
 		if p.Topic != c.info.Topic {
 			s.MessageTopic = p.Topic

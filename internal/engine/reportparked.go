@@ -112,7 +112,7 @@ func (r *reporter) parkedKeys(claims []sched.ClaimStats) (keys []member.ParkedKe
 			attempt = max(1, attempt-1) // the log has the number of the next
 		}
 		keys = append(keys, member.ParkedKey{
-			Topic: c.info.Topic, Partition: c.info.Partition, Key: logs.Key(k.Name), Tenant: logs.Cut(k.Tenant.String(), logs.MaxKey),
+			Topic: c.info.Topic, Partition: c.info.Partition, Key: logs.Key(k.Name), Tenant: logs.Key(k.Tenant.String()),
 			Unordered: sched.LaneID(k.Lane) == sched.Unordered, State: stuckStates[k.State], Attempt: attempt, Messages: k.messages, Stopped: k.State == parking.Stopped,
 			Since: time.UnixMilli(k.Since).UTC(), Due: dueTime(k.Due), Error: member.LastError{Text: mask.Secrets(text), Masked: mask.All(text)},
 		})

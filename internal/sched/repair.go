@@ -22,7 +22,7 @@ type Repair struct {
 	// Pins choose the keys. Each of the three after it that is set must fit too.
 	Pins   Pins
 	Topic  string
-	Tenant string
+	Tenant func(name string) bool      // reports whether a key's tenant fits
 	Error  func(text, key string) bool // reports whether a key's last error fits
 
 	// These are set by the Step, to how many it has acted on.
@@ -99,7 +99,7 @@ func (s *Scheduler) repair(r *Repair) {
 // lanesToRepair returns the lanes of a claim that a Repair is for.
 func (s *Scheduler) lanesToRepair(c *claim, r *Repair) (lanes []*lane) {
 	fits := func(k *parkedKey) bool {
-		return (r.Tenant == "" || r.Tenant == k.Tenant.String()) && (r.Error == nil || r.Error(k.Error.String(), k.Name))
+		return (r.Tenant == nil || r.Tenant(k.Tenant.String())) && (r.Error == nil || r.Error(k.Error.String(), k.Name))
 	}
 	byRun := func(a, b *parkedKey) int { return cmp.Compare(a.Run, b.Run) }
 	for _, k := range slices.SortedFunc(maps.Values(c.parking.keys), byRun) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/member"
 	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/parking"
@@ -69,7 +70,7 @@ type Key struct {
 
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
-	Tenant    string `json:"tenant"`
+	Tenant    string `json:"tenant"` // as package spell writes it
 
 	// MessageTopic is the topic of its first message, under key order across topics, where that is known.
 	// Topic is then only where the key is kept.
@@ -109,7 +110,7 @@ type Key struct {
 // parkedKey describes a key of a parking log's index.
 func parkedKey(topic string, partition int32, stored *parking.Key) Key {
 	k := Key{
-		Topic: topic, Partition: partition, Tenant: stored.Tenant.String(),
+		Topic: topic, Partition: partition, Tenant: spell.Field(stored.Tenant.String()),
 		State: State(stored.State.String()), Since: time.UnixMilli(stored.Since).UTC(), Messages: stored.Unfinished(), Error: stored.Error.String(),
 		Parked: true, Replay: stored.IsReplay(), Edited: stored.Body != nil, Stopped: stored.State == parking.Stopped,
 		name: stored.Name, stored: stored,

@@ -30,10 +30,11 @@ type Filter struct {
 	KeyPart string  // as spell.Contains takes it
 	Ref     string
 	Topic   string
-	Tenant  string
+	Tenant  string // as package spell writes it
 	Error   string // a part of the last error or of its pattern, in any letter case
 
 	name      spell.Name // of Key, set by scan
+	tenant    spell.Name // of Tenant, likewise
 	partition *int32
 }
 
@@ -46,7 +47,7 @@ func Parse(text string) (string, error) {
 func (f *Filter) matches(k *Key) bool {
 	return (f.Key == nil || f.name.MatchesKnown(k.name)) &&
 		(f.KeyPart == "" || spell.Contains(k.name, f.KeyPart)) &&
-		(f.Tenant == "" || f.Tenant == k.Tenant) &&
+		(f.Tenant == "" || f.tenant.MatchesSpelled(k.Tenant)) &&
 		(f.Error == "" || errtext.Matches(k.Error, k.name, f.Error)) &&
 		(f.Ref == "" || f.Ref == k.ref())
 }
@@ -124,6 +125,9 @@ func (c *Client) scan(ctx context.Context, f Filter, each func(Key, *parking.Ind
 		if f.name, err = spell.Parse(*f.Key); err != nil {
 			return Coverage{}, err
 		}
+	}
+	if f.tenant, err = spell.Parse(f.Tenant); err != nil {
+		return Coverage{}, err
 	}
 	s := &scan{client: c, filter: f, merged: c.merged, each: each, reported: map[place][]Key{}, coverage: Coverage{Unreadable: []string{}, Partial: []string{}}}
 	topics := c.topicsOf(&f)

@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/spell"
 	"github.com/weir/weir/internal/ops/keys"
 	"github.com/weir/weir/internal/verify/testkit"
 )
@@ -150,4 +151,26 @@ func TestParkingKeepsACorrectionAndItsOriginal(t *testing.T) {
 func TestAPartOfAKeyPicksNoKeysForARepair(t *testing.T) {
 	req := keys.Request{Action: fleet.DeadLetterAll, Filter: keys.Filter{KeyPart: "cart"}}
 	testkit.Contains(t, fmt.Sprint(req.Check()), "a part of a key")
+}
+
+func TestATenantIsShownAndPickedAsBytesAre(t *testing.T) {
+	parkedOrNot(t, func(s *shop) {
+		s.cfg.Tenant = weir.HeaderField("tenant")
+		long := strings.Repeat("t", 200)
+		for key, tenant := range map[string]string{"a": "\x00\x80", "b": "\x00\xc8", "c": long + "c", "d": long + "d"} {
+			s.publish(key, "bad-"+key, broker.Header{Name: "tenant", Value: []byte(tenant)})
+		}
+		s.start()
+		testkit.Contains(s, jsonOf(s, s.list(keys.Filter{}, 9)), `"tenant":"base64:AIA="`, `"tenant":"base64:AMg="`)
+		_, err := s.client().List(s.Context(), keys.Filter{Tenant: "base64:!"}, 1)
+		testkit.Contains(s, fmt.Sprint(err), "not base64")
+
+		s.mend()
+		for _, tenant := range []string{"base64:AIA", spell.Short(long+"d", 20)} {
+			result := s.apply(s.preview(keys.Request{Action: fleet.RetryFirst, Filter: keys.Filter{Tenant: tenant}}))
+			testkit.Equal(s, "keys retried of "+tenant, result.Keys, 1)
+			settle()
+		}
+		testkit.Equal(s, "handled", s.doneBodies(), "bad-a bad-d")
+	})
 }

@@ -188,7 +188,7 @@ func (s *Status) writeParked(b *strings.Builder) {
 		})
 	}
 	for _, t := range s.Parked.Tenants {
-		tenants = append(tenants, []string{plain.Cut(t.Tenant, 40), humanize.Comma(int64(t.Keys)), humanize.Comma(int64(t.FailingKeys)), humanize.Comma(t.Messages)})
+		tenants = append(tenants, []string{spell.Shorten(t.Tenant, 40), humanize.Comma(int64(t.Keys)), humanize.Comma(int64(t.FailingKeys)), humanize.Comma(t.Messages)})
 	}
 	table(b, []string{"PARKED KEY", "TOPIC", "PARTITION", "FOR", "STATE", "ATTEMPT", "MESSAGES", "DUE", "ERROR"}, keys)
 	table(b, []string{"TENANT", "PARKED KEYS", "FAILING", "MESSAGES"}, tenants)
