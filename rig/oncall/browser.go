@@ -109,11 +109,16 @@ func (b *Browser) count(selector string) int {
 	return n
 }
 
-// press waits until a control can take the focus, and uses the keyboard on it.
+// press waits until a control can take the focus, and uses the keyboard on it. It tries again if the page has
+// taken the control away between the two, as it does when its data is stale for a moment.
 func (b *Browser) press(selector string) {
 	b.t.Helper()
-	b.await(fmt.Sprintf("(e => { e?.focus(); return e === document.activeElement; })(document.querySelector(%q))", selector))
-	b.do(chromedp.KeyEvent(kb.Enter))
+	b.Eval(`(window.isPressed = false, addEventListener("click", () => isPressed = true, {capture: true, once: true}))`)
+	b.wait("a press of "+selector, func() bool {
+		b.await(fmt.Sprintf("(e => { e?.focus(); return e === document.activeElement; })(document.querySelector(%q))", selector))
+		b.do(chromedp.KeyEvent(kb.Enter))
+		return b.Eval("isPressed") == "true"
+	})
 }
 
 // confirm waits for a question, and says yes.

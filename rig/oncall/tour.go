@@ -53,6 +53,8 @@ func tourOfTheDashboard(s *Shop) {
 	b.do(chromedp.KeyEvent(kb.Enter))
 	b.confirm("Skip")
 	b.See("#word", "Healthy")
+	// The button loses the focus before the key comes, and is pressed all the same.
+	b.Eval(`addEventListener("keydown", event => event.target.blur(), {capture: true, once: true})`)
 	b.press("#pause")
 	b.confirm("Pause")
 	b.See("#word", "Paused")
