@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/engine/late"
+	"github.com/weir/weir/internal/member"
 )
 
 const (
@@ -280,7 +281,7 @@ func (p *Workers) timeOut(c *call) {
 	err := errors.New("the worker did not reply in time")
 	culprit.blame = taggedError{err, context.DeadlineExceeded}
 	if !p.replied {
-		err = fmt.Errorf("%w, and the program has never replied; it must write a line to file descriptor 3 for each message, and flush it; %s", err, seeWorkerDocs)
+		err = fmt.Errorf("%w, and %w; it must write a line to file descriptor 3 for each message, and flush it; %s", err, member.ErrNeverReplied, seeWorkerDocs)
 		culprit.blame = postpone(err, 0) // The program may not speak the protocol, which is no fault of a message.
 	}
 	w.fail(causeTimeout, err)
