@@ -22,8 +22,9 @@ type serviceLimits struct {
 }
 
 // A record that fits its topic only when compressed must fit as a dead letter, so weir compresses where it can.
+// The fallback is not LZ4, since franz-go tries that out in each new client, with megabytes of buffers.
 var apacheKafka = serviceLimits{
-	codecs: []kgo.CompressionCodec{kgo.ZstdCompression(), kgo.Lz4Compression()}, requestBytes: maxWireBytes, metadataSize: defaultMetadataSize,
+	codecs: []kgo.CompressionCodec{kgo.ZstdCompression(), kgo.SnappyCompression()}, requestBytes: maxWireBytes, metadataSize: defaultMetadataSize,
 }
 
 // Event Hubs closes the connection at a larger request, and throttles more than four commits a second.
