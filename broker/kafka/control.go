@@ -31,6 +31,7 @@ type control struct {
 
 	mu       sync.Mutex
 	client   *kgo.Client
+	fetcher  *feedFetcher // is set with client
 	closed   bool
 	ready    map[string]bool    // topics that have been seen
 	refusals map[string]refusal // by topic
@@ -89,8 +90,12 @@ func (c *control) connect() (*kgo.Client, error) {
 		kgo.UnknownTopicRetries(2),
 		kgo.RequestRetries(2),
 	)
+	if err != nil {
+		return nil, err
+	}
 	c.client = client
-	return client, err
+	c.fetcher = newFeedFetcher(client)
+	return client, nil
 }
 
 // feedSpec returns the settings of a feed's topic. The caller adds the name and the replication.
@@ -152,8 +157,10 @@ func (c *control) prepare(ctx context.Context, feed broker.Feed) (*kgo.Client, e
 
 	ctx, cancel := context.WithTimeout(ctx, 2*answerTimeout)
 	defer cancel()
-	if err := c.broker.ping(ctx, client); err != nil {
-		return nil, err
+	if len(client.DiscoveredBrokers()) == 0 { // later on, its seedCloser could cut the ping short
+		if err := c.broker.ping(ctx, client); err != nil {
+			return nil, err
+		}
 	}
 	partitions := int(feedSpec(feed).partitions)
 	for created := false; ; created = true {
@@ -283,5 +290,6 @@ func (c *control) Close() {
 	c.mu.Unlock()
 	if client != nil {
 		client.Close()
+		c.fetcher.wait()
 	}
 }

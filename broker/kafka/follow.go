@@ -13,47 +13,106 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/base/pause"
 )
 
-// Follow implements broker.Control. It opens a client of its own, since on a shared one a feed that starts
-// would have to wait for the others' fetch to end.
+// Follow implements broker.Control.
 func (c *control) Follow(ctx context.Context, feed broker.Feed, back time.Duration, r broker.Reader) error {
-	shared, err := c.prepare(ctx, feed)
+	client, err := c.prepare(ctx, feed)
 	if err != nil {
 		return c.explain(feed, err)
 	}
 	at := c.place(feed)
-	next, end, err := boundsOf(ctx, shared, at, feed, back)
+	from, end, err := boundsOf(ctx, client, at, feed, back)
 	if errors.Is(err, broker.ErrDenied) {
 		return prefix.Add(err)
 	}
 	if err != nil {
 		return c.explain(feed, err)
 	}
-	client, err := c.broker.newClient(
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{at.topic: {at.partition: kgo.NewOffset().At(next)}}),
-		kgo.KeepControlRecords(), kgo.FetchMaxBytes(minFetchBytes),
-	)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
 
+	cursor := feedCursor{fetcher: c.fetcher, feedPosition: feedPosition{partitionID: at, next: from}}
 	for current := false; err == nil; {
-		if !current && next >= end {
+		if !current && cursor.next >= end {
 			current = true
 			r.Current()
 		}
-		fetches := client.PollFetches(ctx)
-		for record := range fetches.RecordsAll() {
-			next = record.Offset + 1
-			if !record.Attrs.IsControl() {
-				r.Note(c.noteOf(record))
-			}
+		var records []*kgo.Record
+		records, err = cursor.read(ctx)
+		for _, record := range records {
+			r.Note(c.noteOf(record))
 		}
-		err = fetches.Err()
 	}
 	return c.explain(feed, err)
+}
+
+// A feedCursor reads one feed, wherever its leader moves.
+type feedCursor struct {
+	feedPosition
+	fetcher *feedFetcher
+	located bool // the position's leader is known, and has not failed since
+}
+
+// read waits for the next records. It waits out a leader or a cluster that is away.
+func (c *feedCursor) read(ctx context.Context) ([]*kgo.Record, error) {
+	for tries := 1; ; tries++ {
+		if !c.located {
+			err := c.locate(ctx)
+			if errors.Is(classify(err), broker.ErrNoDestination) || endsFeed(err) {
+				return nil, err
+			}
+			c.located = err == nil
+		}
+		if c.located {
+			result := c.fetcher.fetch(ctx, c.feedPosition)
+			if result.err == nil {
+				c.next = result.next
+				return result.records, nil
+			}
+			if endsFeed(result.err) {
+				return nil, result.err
+			}
+			c.located = false
+		}
+		if !pause.For(ctx, retryBackoff(tries)) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// locate finds the feed's leader. Only this decides that the topic is gone or has been made again, since a
+// single node also says so of a topic that it has not heard of yet.
+func (c *feedCursor) locate(ctx context.Context) error {
+	client := c.fetcher.client
+	resp, err := readMetadata(ctx, client, c.topic)
+	var poll layoutPoll
+	poll.add(answer{resp, err})
+	layout, err := poll.result()
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		layout, err = newestLayout(ctx, client, c.topic, int(c.partition)+1)
+	}
+	switch {
+	case err != nil:
+		return err
+	case isRecreated(c.topicID, layout.id):
+		return kerr.UnknownTopicID
+	case int(c.partition) >= len(layout.leaders):
+		return kerr.UnknownTopicOrPartition
+	case layout.leaders[c.partition] < 0:
+		return errNoLeader
+	}
+	c.topicID = layout.id
+	c.leader = layout.leaders[c.partition]
+	c.epoch = layout.epochs[c.partition]
+	return nil
+}
+
+// endsFeed reports whether an error is one that asking again from the same offset cannot cure.
+func endsFeed(err error) bool {
+	if refusal, ok := errors.AsType[*kerr.Error](err); ok && !refusal.Retriable {
+		return true
+	}
+	return errors.Is(err, errUndecodable) || errors.Is(err, kgo.ErrClientClosed)
 }
 
 // noteOf is the reverse of what Post does with a note.

@@ -134,9 +134,14 @@ func open(raw string) (*Broker, error) {
 		kgo.BrokerMaxReadBytes(maxWireBytes),
 		kgo.BrokerMaxWriteBytes(b.limits.requestBytes),
 		kgo.ProducerBatchCompression(slices.Clone(b.limits.codecs)...),
-		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 100 * time.Millisecond }),
+		kgo.RetryBackoffFn(retryBackoff),
 	}
 	return b, nil
+}
+
+// retryBackoff returns the wait after a request has failed so many times.
+func retryBackoff(tries int) time.Duration {
+	return time.Duration(min(tries, 10)) * 100 * time.Millisecond
 }
 
 // dial makes each connection of each client.
@@ -162,13 +167,6 @@ func (b *Broker) unreachable(err error) error {
 	}
 	return fmt.Errorf("no answer in Kafka's protocol from %s; if the broker is up, check the port, "+
 		"and whether it needs the URL's tls or sasl (%w)", b.hosts, err)
-}
-
-// newClient returns a client with the Broker's options, followed by opts. It does no I/O.
-func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
-	b.opening.Lock()
-	defer b.opening.Unlock()
-	return kgo.NewClient(slices.Concat([]kgo.Opt{kgo.SeedBrokers(b.nodes.seeds()...)}, b.opts, opts)...)
 }
 
 // Traits implements broker.Broker.

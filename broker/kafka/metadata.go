@@ -62,6 +62,9 @@ func readMetadata(ctx context.Context, client *kgo.Client, topics ...string) (*k
 
 // requestMetadata is readMetadata for any request. Each node gets a new one, since the client writes to it.
 func requestMetadata(ctx context.Context, client *kgo.Client, newRequest func() *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
+	if resp := askOnlyNode(ctx, client, newRequest()); resp != nil {
+		return resp, nil
+	}
 	answers := make(chan answer, maxHedges)
 	for sent := 0; ; sent++ {
 		if sent < maxHedges {
@@ -77,12 +80,31 @@ func requestMetadata(ctx context.Context, client *kgo.Client, newRequest func() 
 	}
 }
 
+// askOnlyNode asks the node of a cluster that has just one, and returns nil unless that soon answers that it is still
+// alone. While one request is under way there, the client would send the next to a seed, over a second connection to that node.
+func askOnlyNode(ctx context.Context, client *kgo.Client, req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	nodes := client.DiscoveredBrokers()
+	if len(nodes) != 1 {
+		return nil
+	}
+	answers := make(chan answer, 1)
+	send(ctx, nodes[0], req, answers)
+	select {
+	case a := <-answers:
+		if a.err == nil && a.resp.ErrorCode == 0 && len(a.resp.Brokers) == 1 {
+			return a.resp
+		}
+	case <-time.After(hedgeDelay):
+	case <-ctx.Done():
+	}
+	return nil
+}
+
 // ping asks a client's seeds in turn until one answers, and learns the nodes from it. Unlike
 // other requests it is not retried, so a wrong address or password shows at once.
 func (b *Broker) ping(ctx context.Context, client *kgo.Client) error {
 	seeds := client.SeedBrokers()
-	addresses, _ := client.OptValue(kgo.SeedBrokers).([]string)
-	outcome, err := hosts.Race(ctx, addresses, hedgeDelay, func(ctx context.Context, i int) (*kmsg.MetadataResponse, error) {
+	outcome, err := hosts.Race(ctx, seedsOf(client), hedgeDelay, func(ctx context.Context, i int) (*kmsg.MetadataResponse, error) {
 		answers := make(chan answer, 1)
 		send(ctx, seeds[i], metadataRequest(), answers)
 		select {

@@ -148,12 +148,7 @@ func (s *session) followReplays(ctx context.Context, retryTopic string, partitio
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	// The session's own client would have each read wait for its long fetch.
-	client, err := s.broker.client(ctx, false)
-	if err != nil {
-		return err
-	}
-	log, err := openLog(ctx, client, retryTopic)
+	log, err := openLog(ctx, s.client, retryTopic)
 	if errors.Is(err, broker.ErrNoDestination) {
 		for c := range partitions {
 			c.setReplay(nil)
@@ -166,9 +161,13 @@ func (s *session) followReplays(ctx context.Context, retryTopic string, partitio
 	if err := s.mayReplay(ctx, log); err != nil {
 		return err
 	}
-	spans, err := spansOf(ctx, client, log.name)
+	spans, err := spansOf(ctx, s.client, log.name)
 	if err != nil {
 		return log.explain(err)
+	}
+	// The session's own client would have each read wait for its long fetch.
+	if log.client, err = s.broker.client(ctx, false); err != nil {
+		return err
 	}
 
 	var commits kadm.OffsetResponses

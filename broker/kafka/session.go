@@ -143,7 +143,7 @@ func (m *member) runSession(ctx context.Context) error {
 	// The client has to outlive ctx, for the drain and the last commit.
 	clientCtx, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
-	if s.client, err = m.broker.newClient(s.options(clientCtx)...); err != nil {
+	if s.client, err = m.broker.newClientWithIdleTimeout(sessionIdleTimeout, s.options(clientCtx)...); err != nil {
 		return err
 	}
 	s.admin = kadm.NewClient(s.client)

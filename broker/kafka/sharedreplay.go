@@ -47,12 +47,25 @@ func (s *session) lookForSharedReplays(ctx context.Context, denied map[string]ti
 		s.lookForReplaysOf(ctx, s.sub.Pattern.Name(), s.sharedReplays, denied)
 		return
 	}
-	if s.hasSharedReplays.Load() || time.Since(denied[""]) > deniedInterval {
-		denied[""] = time.Now()
-		if _, err := s.sharedReplays.Get(ctx); err != nil {
-			s.log.Debug("cannot look for replayed dead letters", "error", err)
-		}
+	isKnown := s.hasSharedReplays.Load()
+	if !isKnown && time.Since(denied[""]) <= deniedInterval {
+		return
 	}
+	denied[""] = time.Now()
+	if !isKnown && s.lacksTopic(ctx, s.broker.sharedName(broker.RoleRetry, s.sub.Group)) {
+		return
+	}
+	if _, err := s.sharedReplays.Get(ctx); err != nil {
+		s.log.Debug("cannot look for replayed dead letters", "error", err)
+	}
+}
+
+// lacksTopic reports whether a node says that a topic is missing or denied. It asks on a connection that the session has anyway.
+func (s *session) lacksTopic(ctx context.Context, topic string) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	n, err := partitionsOf(ctx, s.client, topic)
+	return n == 0 && (err == nil || isDenial(err))
 }
 
 // createSharedRetry creates the shared retry topic, which tells weir dlq replay to use it. Without that, each topic gets its own.
