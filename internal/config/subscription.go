@@ -57,6 +57,7 @@ type Dedupe struct {
 // It connects to nothing. stdout and stderr get the output of a handler that is a command. Close s even if it fails.
 func (s *Subscription) Resolve(log *slog.Logger, stdout, stderr io.Writer) error {
 	s.Consumer.Logger = log
+	defer func() { s.flags = nil }() // those of 100 subscriptions take megabytes
 	if err := errors.Join(s.openBroker(), s.openRegistry(), s.setHandlers(stdout, stderr), s.setHealthCheck()); err != nil {
 		return err
 	}

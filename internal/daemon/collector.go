@@ -51,11 +51,22 @@ func measureMemory() (live, overhead int64) {
 
 // paceCollector keeps Go's collector from doubling a large heap, such as a full buffer or the index of many parked keys, until ctx ends.
 // It moves the soft memory limit after each collection, which unlike GOGC also has free pages given back at once.
-// A small heap is collected as usual. It does nothing if the user has set GOGC or GOMEMLIMIT.
-func paceCollector(ctx context.Context) {
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		paceAfterNextCollection(ctx, 0, noMemoryLimit)
+// A small heap is collected as usual, unless it is of many subscriptions. It does nothing if the user has set GOGC or GOMEMLIMIT.
+func paceCollector(ctx context.Context, subscriptions int) {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return
 	}
+	paceAfterNextCollection(ctx, 0, noMemoryLimit)
+	if headroom := headroomOf(subscriptions); headroom < defaultHeadroom {
+		debug.SetGCPercent(headroom)
+		context.AfterFunc(ctx, func() { debug.SetGCPercent(defaultHeadroom) })
+	}
+}
+
+// headroomOf returns the most room for garbage in a process with so many subscriptions. Each keeps about 300 KB
+// of clients and connections for as long as it runs, which Go's default would double.
+func headroomOf(subscriptions int) int {
+	return max(defaultHeadroom/2, defaultHeadroom-subscriptions/2)
 }
 
 func paceAfterNextCollection(ctx context.Context, liveBefore, limit int64) {

@@ -74,7 +74,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 	child.ReapOrphans()
 	pacing, stopPacing := context.WithCancel(context.WithoutCancel(ctx)) // it lasts through the drain
 	defer stopPacing()
-	paceCollector(pacing)
+	paceCollector(pacing, len(d.subscriptions))
 	cancelNotice := context.AfterFunc(ctx, func() { d.log.Info("stopping; a second signal skips the drain") })
 	defer cancelNotice()
 

@@ -131,7 +131,7 @@ func (p *RelayProcess) Run(ctx context.Context) error {
 	}
 	pacing, stopPacing := context.WithCancel(ctx)
 	defer stopPacing()
-	paceCollector(pacing)
+	paceCollector(pacing, 0)
 	return p.relay.Run(ctx)
 }
 
