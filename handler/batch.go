@@ -13,23 +13,21 @@ import (
 func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 	enc := eventEncoder{defaultType: h.contentType}
 	body := append(enc.appendBatch(ctx, nil, batch), '\n')
-	header := http.Header{"Content-Type": {"application/cloudevents-batch+json"}}
+	fields := header{{"Content-Type", "application/cloudevents-batch+json"}}
 	if deadline, ok := ctx.Deadline(); ok {
-		header.Set("Weir-Deadline", timeText(deadline))
+		fields.add("Weir-Deadline", timeText(deadline))
 	}
-	if token := tokenOf(ctx); token != "" {
-		header.Set("Weir-Token", token)
-	}
+	fields.addUnlessEmpty("Weir-Token", tokenOf(ctx))
 
 	waiting, stop := h.extend(ctx)
 	defer stop()
-	resp, err := h.post(waiting, header, body)
+	resp, err := h.post(waiting, request{fields.without(h.template.Header), body})
 	switch {
 	case err != nil:
 		return h.withoutReply(waiting, err)
 	case saysFenced(resp):
 		return fencedReply(resp)
-	case resp.StatusCode == http.StatusMultiStatus && !h.outcomes.names(http.StatusMultiStatus):
+	case resp.status == http.StatusMultiStatus && !h.outcomes.names(http.StatusMultiStatus):
 		return h.outcomesOf(resp, len(batch))
 	default:
 		return h.outcomeOf(ctx, resp, stop, len(batch))

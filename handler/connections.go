@@ -3,11 +3,7 @@ package handler
 import (
 	"context"
 	"errors"
-	"io"
-	"math"
-	"net"
 	"net/http"
-	"net/http/httptrace"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,9 +35,9 @@ const (
 // after that has gone wrong. Then each request has a connection of its own, which cannot be stale
 // and needs no pings. So a server that is too busy to answer pings, or refuses them, still works.
 type connections struct {
-	kept    *http.Transport
-	single  singleUse
-	replies atomic.Int64 // counts them, on all connections
+	kept, single client
+	secure       bool
+	replies      atomic.Int64 // counts them, on all connections
 
 	epoch     time.Time
 	reuseFrom atomic.Int64 // when kept connections may be used again, as a time.Duration since the epoch
@@ -51,53 +47,29 @@ type connections struct {
 	pauseEnd time.Duration
 }
 
-func newConnections(at *endpoint) *connections {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return at.dial(ctx, "h2", "http/1.1") }
-	newTransport := func() *http.Transport {
-		return &http.Transport{
-			DialContext:            dial,
-			DialTLSContext:         dial,
-			ForceAttemptHTTP2:      true,
-			DisableCompression:     true,
-			MaxIdleConnsPerHost:    math.MaxInt32, // the Consumer's concurrency is the bound
-			IdleConnTimeout:        idleTimeout,
-			MaxResponseHeaderBytes: maxReplyHeader,
-			HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: maxDrained},
-		}
-	}
-	c := &connections{kept: newTransport(), single: singleUse{newTransport()}, epoch: time.Now()}
-	c.single.transport.DisableKeepAlives = true
-	c.kept.HTTP2.SendPingTimeout = pingTime
-	c.kept.HTTP2.PingTimeout = pingTime
-	return c
+// A request is what differs from one of a handler's requests to the next.
+type request struct {
+	header header
+	body   []byte
 }
 
-// singleUse makes a connection for each request. Without keep-alives an http.Transport does
-// that too, but in HTTP/2 requests take each other's connections, and make many more.
-type singleUse struct{ transport *http.Transport }
-
-func (s singleUse) RoundTrip(req *http.Request) (*http.Response, error) {
-	// The transport dials the endpoint, whatever the address.
-	conn, err := s.transport.NewClientConn(req.Context(), req.URL.Scheme, net.JoinHostPort(req.URL.Hostname(), "0"))
-	if err != nil {
-		return nil, err
-	}
-	resp, err := conn.RoundTrip(req)
-	if err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	resp.Body = closingBody{resp.Body, conn}
-	return resp, nil
+// A client sends requests, and returns replies of which only the head has been read. It ends a request with its
+// context, follows no redirect, and sends nothing again that a service may have read.
+type client interface {
+	roundTrip(context.Context, request) (*reply, progress, error)
+	closeIdle()
 }
 
-// A closingBody closes its connection with itself.
-type closingBody struct {
-	io.ReadCloser
-	conn *http.ClientConn
+// progress is how far a request has come.
+type progress struct {
+	reused   bool // it went on a kept connection
+	answered bool // a byte of a reply has come
 }
 
-func (b closingBody) Close() error { return errors.Join(b.ReadCloser.Close(), b.conn.Close()) }
+// newConnections returns connections for requests like template.
+func newConnections(at *endpoint, template *http.Request) *connections {
+	return &connections{kept: newKeptClient(at, template), single: newSingleUseClient(at, template), secure: at.secure != nil, epoch: time.Now()}
+}
 
 // A hangUpError is that of a request whose connection broke at once, without a byte of a reply.
 type hangUpError struct {
@@ -108,7 +80,7 @@ type hangUpError struct {
 func (e hangUpError) Unwrap() error { return e.error }
 
 // send sends a request, on a kept connection unless their use is paused.
-func (c *connections) send(ctx context.Context, req http.Request) (*http.Response, error) {
+func (c *connections) send(ctx context.Context, req request) (*reply, error) {
 	if time.Since(c.epoch) < time.Duration(c.reuseFrom.Load()) {
 		return c.sendAlone(ctx, req)
 	}
@@ -118,7 +90,7 @@ func (c *connections) send(ctx context.Context, req http.Request) (*http.Respons
 	case err == nil:
 	case errors.Is(err, errPingsFailed):
 		c.pauseReuse(pauseAfterPings)
-	case errors.Is(err, context.DeadlineExceeded) && req.URL.Scheme == "https" && c.replies.Load() == replies:
+	case errors.Is(err, context.DeadlineExceeded) && c.secure && c.replies.Load() == replies:
 		// An HTTP/2 connection outlives its requests, and a short timeout ends before the pings can tell.
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -128,13 +100,13 @@ func (c *connections) send(ctx context.Context, req http.Request) (*http.Respons
 }
 
 // sendAlone sends a request on a new connection, which is closed with the reply's body.
-func (c *connections) sendAlone(ctx context.Context, req http.Request) (*http.Response, error) {
+func (c *connections) sendAlone(ctx context.Context, req request) (*reply, error) {
 	return c.roundTrip(ctx, c.single, req)
 }
 
 // resend sends a request again, on a new connection, after a kept one was closed under it.
 // A reply shows that the kept connection was at fault, and not the request.
-func (c *connections) resend(ctx context.Context, req http.Request) (*http.Response, error) {
+func (c *connections) resend(ctx context.Context, req request) (*reply, error) {
 	resp, err := c.sendAlone(ctx, req)
 	if err == nil {
 		c.pauseReuse(pauseAfterClose)
@@ -143,14 +115,9 @@ func (c *connections) resend(ctx context.Context, req http.Request) (*http.Respo
 }
 
 // roundTrip sends a request, and gives its error a type that says how it failed.
-func (c *connections) roundTrip(ctx context.Context, transport http.RoundTripper, req http.Request) (*http.Response, error) {
-	var seen struct{ reused, reply atomic.Bool }
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GotConn:              func(info httptrace.GotConnInfo) { seen.reused.Store(info.Reused) },
-		GotFirstResponseByte: func() { seen.reply.Store(true) },
-	})
-	began := time.Now()
-	resp, err := transport.RoundTrip(req.WithContext(ctx))
+func (c *connections) roundTrip(ctx context.Context, by client, req request) (*reply, error) {
+	began := time.Since(c.epoch)
+	resp, seen, err := by.roundTrip(ctx, req)
 	if err == nil {
 		c.replies.Add(1)
 		return resp, nil
@@ -159,8 +126,8 @@ func (c *connections) roundTrip(ctx context.Context, transport http.RoundTripper
 	switch {
 	case errors.Is(err, context.Canceled) && ctx.Err() != nil:
 		err = context.Cause(ctx) // HTTP/2 does not say why
-	case brokeOff(err) && !isAway(err) && !seen.reply.Load() && time.Since(began) < refusalTime:
-		err = hangUpError{err, seen.reused.Load()}
+	case brokeOff(err) && !isAway(err) && !seen.answered && time.Since(c.epoch)-began < refusalTime:
+		err = hangUpError{err, seen.reused}
 	}
 	return resp, err
 }

@@ -1,11 +1,15 @@
 package handler
 
-import "time"
+import (
+	"net/http"
+	"time"
+)
 
 // ShortenPings divides the times of HTTP/2's pings. It must come before the first request.
 func (h *HTTP) ShortenPings(by time.Duration) {
-	h.connections.kept.HTTP2.SendPingTimeout /= by
-	h.connections.kept.HTTP2.PingTimeout /= by
+	pings := h.connections.kept.(*standardClient).transport.(*http.Transport).HTTP2
+	pings.SendPingTimeout /= by
+	pings.PingTimeout /= by
 }
 
 // SetMinLateWait changes the least time for which a request stays open after its timeout.

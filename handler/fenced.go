@@ -3,7 +3,6 @@ package handler
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"strings"
 	"time"
 
@@ -22,15 +21,14 @@ const OutcomeFenced weir.Outcome = "fenced"
 
 // saysFenced reports whether a reply has the header for OutcomeFenced. No status has that meaning by
 // default, since a service may use any for a purpose of its own.
-func saysFenced(resp *http.Response) bool {
-	values := resp.Header["Weir-Fenced"]
-	return len(values) > 0 && (values[0] == "1" || strings.EqualFold(values[0], "true"))
+func saysFenced(resp *reply) bool {
+	return resp.fenced == "1" || strings.EqualFold(resp.fenced, "true")
 }
 
 // fencedReply closes a reply that has that header, and returns its outcome.
-func fencedReply(resp *http.Response) error {
-	_ = resp.Body.Close() // the header has said all
-	return fenced(fmt.Errorf("HTTP %d", resp.StatusCode), retryAfter(resp.Header.Get("Retry-After")))
+func fencedReply(resp *reply) error {
+	_ = resp.body.Close() // the header has said all
+	return fenced(fmt.Errorf("HTTP %d", resp.status), retryAfter(resp.retryAfter))
 }
 
 // awaitRefusal is called before the request of this context is given up. If its term has ended, it waits briefly for the reply.

@@ -8,11 +8,34 @@ import (
 	"slices"
 )
 
+// A header is the fields of a request, other than those that every request has. Their names are in canonical form.
+type header []headerField
+
+type headerField struct{ name, value string }
+
+// usualFields is how many fields weir itself adds to a request. It only sizes allocations.
+const usualFields = 13
+
+func (f *header) add(name, value string) { *f = append(*f, headerField{name, value}) }
+
+func (f *header) addUnlessEmpty(name, value string) {
+	if value != "" {
+		f.add(name, value)
+	}
+}
+
+// without removes the fields that own has too, so that the user's take their place.
+func (f *header) without(own http.Header) header {
+	return slices.DeleteFunc(*f, func(field headerField) bool {
+		_, isOwn := own[field.name]
+		return isOwn
+	})
+}
+
 // headerOf returns the header of the request for one message.
-func (h *HTTP) headerOf(ctx context.Context, v view) http.Header {
+func (h *HTTP) headerOf(ctx context.Context, v view) header {
 	m := v.Message
-	n := usualFields + len(h.template.Header) + len(m.Headers) + len(m.Properties)
-	f := fields{make(http.Header, n), make([]string, 0, n)}
+	f := make(header, 0, usualFields+len(m.Headers)+len(m.Properties))
 	own := attributesOf(m)
 	body := contentOf(m, own, h.contentType)
 
@@ -20,16 +43,19 @@ func (h *HTTP) headerOf(ctx context.Context, v view) http.Header {
 	if !isStructured(body.mediaType) {
 		f.add("Ce-Specversion", specVersion)
 	}
-	f.add("Ce-Type", eventType)
-	f.add("Ce-Source", sourceOf(m))
-	f.add("Ce-Id", escapeAttribute(eventID(m)))
-	f.addUnlessEmpty("Ce-Time", timeOf(m))
-	if own != nil {
+	if own == nil {
+		f.add("Ce-Type", eventType)
+		f.add("Ce-Source", sourceOf(m))
+		f.add("Ce-Id", escapeAttribute(eventID(m)))
+	} else {
 		f.addUnlessEmpty("Weir-Id", escapeValue(m.ID))
+	}
+	if own["time"] == "" {
+		f.addUnlessEmpty("Ce-Time", timeOf(m))
 	}
 	for name, value := range own {
 		if name != dataContentType {
-			f.header.Set("Ce-"+name, escapeAttribute(value))
+			f.add(http.CanonicalHeaderKey("Ce-"+name), escapeAttribute(value))
 		}
 	}
 
@@ -37,38 +63,13 @@ func (h *HTTP) headerOf(ctx context.Context, v view) http.Header {
 	f.addUnlessEmpty("Content-Encoding", body.coding)
 	for _, name := range traceHeaders {
 		if value, ok := m.Header(name); ok {
-			f.header.Set(name, escapeValue(string(value)))
+			f.add(http.CanonicalHeaderKey(name), escapeValue(string(value)))
 		}
 	}
 	eachMetadata(ctx, m, func(name, value string) { f.add(fieldOf(name), escapeValue(value)) })
 	f.addUnlessEmpty("Weir-Headers", fragileHeaders(v))
 	f.addUnlessEmpty("Weir-Omitted", v.omitted)
-	return f.header
-}
-
-// usualFields is how many fields weir itself adds to a request. It only sizes allocations.
-const usualFields = 13
-
-// fields fills a header with one allocation for all its values.
-type fields struct {
-	header http.Header
-	values []string
-}
-
-// add adds a value. The name must be in canonical form.
-func (f *fields) add(name, value string) {
-	if earlier, ok := f.header[name]; ok {
-		f.header[name] = append(earlier, value)
-		return
-	}
-	f.values = append(f.values, value)
-	f.header[name] = slices.Clip(f.values[len(f.values)-1:])
-}
-
-func (f *fields) addUnlessEmpty(name, value string) {
-	if value != "" {
-		f.add(name, value)
-	}
+	return f.without(h.template.Header)
 }
 
 // usualFieldNames are the results of fieldOf that every message needs, so that they cost no allocation.
@@ -96,36 +97,29 @@ var (
 	headerLimits = [...]headerLimit{{14 << 10, math.MaxInt}, smallHeaders}
 )
 
-// allows reports whether header is within the limit. It counts only the fields that come from the
-// message, and not those in own, which every request has.
-func (l headerLimit) allows(header, own http.Header) bool {
-	size, count := 0, 0
-	for name, values := range header {
-		if _, isOwn := own[name]; isOwn {
-			continue
-		}
-		for _, value := range values {
-			size += len(name) + len(value) + len(": \r\n")
-			count++
-		}
+// allows reports whether a header is within the limit.
+func (l headerLimit) allows(fields header) bool {
+	size := 0
+	for _, f := range fields {
+		size += len(f.name) + len(f.value) + len(": \r\n")
 	}
-	return size <= l.bytes && count <= l.fields
+	return size <= l.bytes && len(fields) <= l.fields
 }
 
 // statusNginxTooLarge is nginx's own status for a header that is too large.
 const statusNginxTooLarge = 494
 
 // mayRefuseHeaders reports whether this is how some server refuses a header that is too large.
-func mayRefuseHeaders(resp *http.Response, err error) bool {
+func mayRefuseHeaders(resp *reply, err error) bool {
 	if err != nil {
 		_, hungUp := errors.AsType[hangUpError](err)
 		return hungUp || errors.Is(err, errHeaderListRefused)
 	}
-	switch resp.StatusCode {
+	switch resp.status {
 	case http.StatusRequestHeaderFieldsTooLarge, statusNginxTooLarge:
 		return true
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
-		return !isJSON(resp.Header.Get("Content-Type")) // JSON is from the application, which has seen the request
+		return !isJSON(resp.contentType) // JSON is from the application, which has seen the request
 	default:
 		return false
 	}

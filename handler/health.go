@@ -43,13 +43,13 @@ func NewHealthWith(cfg HTTPConfig) (func(context.Context) error, error) {
 	h.template.Method = http.MethodGet
 	return func(ctx context.Context) error {
 		// A kept connection could fail though the service is healthy.
-		resp, err := h.connections.single.RoundTrip(h.template.Clone(ctx))
+		resp, _, err := h.connections.single.roundTrip(ctx, request{})
 		if err != nil {
 			return fmt.Errorf("no answer to the health check: %w", h.secrets.maskError(err))
 		}
-		defer func() { _ = resp.Body.Close() }()
-		if resp.StatusCode/100 != 2 {
-			return explain("the health check answers HTTP "+strconv.Itoa(resp.StatusCode), h.explanationOf(resp))
+		defer func() { _ = resp.body.Close() }()
+		if resp.status/100 != 2 {
+			return explain("the health check answers HTTP "+strconv.Itoa(resp.status), h.explanationOf(resp))
 		}
 		return nil
 	}, nil

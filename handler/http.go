@@ -1,15 +1,12 @@
 package handler
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -98,7 +95,7 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 		service:     liveness{endpoint: at},
 		outcomes:    outcomes,
 		contentType: cmp.Or(cfg.ContentType, DefaultContentType),
-		connections: newConnections(&at),
+		connections: newConnections(&at, req),
 		omissions:   newOmissionLog(cfg.Logger),
 		log:         cmp.Or(cfg.Logger, slog.Default()),
 		unreadLists: &rate.Sometimes{First: 10, Interval: time.Second},
@@ -112,26 +109,26 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
 	waiting, stop := h.extend(ctx)
 	defer stop()
-	header := h.headerOf(ctx, view{Message: m})
-	resp, err := h.post(waiting, header, m.Value)
+	req := request{h.headerOf(ctx, view{Message: m}), m.Value}
+	resp, err := h.post(waiting, req)
 
 	// Servers differ in how much they take, so nothing is left out until one has refused it.
 	for _, limit := range headerLimits {
 		if ctx.Err() != nil || !mayRefuseHeaders(resp, err) {
 			break
 		}
-		if limit.allows(header, h.template.Header) {
+		if limit.allows(req.header) {
 			continue
 		}
 		if err == nil {
-			_ = resp.Body.Close()
+			_ = resp.body.Close()
 		} else if h.service.check(ctx) != nil {
 			break // the service is down, so the headers were not the cause
 		}
-		short := shorten(m, func(v view) bool { return limit.allows(h.headerOf(ctx, v), h.template.Header) })
+		short := shorten(m, func(v view) bool { return limit.allows(h.headerOf(ctx, v)) })
 		h.omissions.report(short, "the service refuses a request with so many bytes of headers")
-		header = h.headerOf(ctx, short)
-		resp, err = h.post(waiting, header, m.Value)
+		req.header = h.headerOf(ctx, short)
+		resp, err = h.post(waiting, req)
 	}
 	if err != nil {
 		return h.withoutReply(waiting, err)
@@ -146,32 +143,20 @@ func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
 //
 // A service may close a kept connection just as a request is sent on it. That says nothing
 // of the message or of the service's health, so the request is sent again on a new one.
-func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) (*http.Response, error) {
+func (h *HTTP) post(ctx context.Context, req request) (*reply, error) {
 	if err := h.service.checkIfDead(ctx); err != nil {
 		return nil, err
 	}
-	maps.Copy(header, h.template.Header)
-	if h.service.secure != nil && !smallHeaders.allows(header, h.template.Header) {
+	if h.service.secure != nil && !smallHeaders.allows(req.header) {
 		// In HTTP/2 nginx refuses a large header by ending the connection, with all its requests.
-		return h.connections.sendAlone(ctx, h.newRequest(header, body))
+		return h.connections.sendAlone(ctx, req)
 	}
-	resp, err := h.connections.send(ctx, h.newRequest(header, body))
+	resp, err := h.connections.send(ctx, req)
 	hangUp, hungUp := errors.AsType[hangUpError](err)
 	if !hungUp || !hangUp.reused || h.service.check(ctx) != nil {
 		return resp, err
 	}
-	return h.connections.resend(ctx, h.newRequest(header, body))
-}
-
-func (h *HTTP) newRequest(header http.Header, body []byte) http.Request {
-	req := *h.template
-	req.Header = header
-	req.ContentLength = int64(len(body))
-	if len(body) > 0 {
-		req.Body = io.NopCloser(bytes.NewReader(body))
-		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-	}
-	return req
+	return h.connections.resend(ctx, req)
 }
 
 // withoutReply returns the outcome of a request that ended with err.
@@ -195,4 +180,4 @@ func (h *HTTP) withoutReply(ctx context.Context, err error) error {
 func (h *HTTP) Check(ctx context.Context) error { return h.service.check(ctx) }
 
 // Close closes the connections that are idle.
-func (h *HTTP) Close() { h.connections.kept.CloseIdleConnections() }
+func (h *HTTP) Close() { h.connections.kept.closeIdle() }

@@ -1,7 +1,6 @@
 package handler
 
 import (
-	"net/http"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,15 +18,11 @@ type reportedLoad struct {
 	at     time.Time
 }
 
-// record reads a reply's Weir-Load header.
-func (l *reportedLoad) record(reply http.Header) {
-	if values := reply["Weir-Load"]; len(values) > 0 {
-		l.add(values[0])
-	}
-}
-
 // add takes a load from 0 to 1, or a percentage with its sign. It ignores anything else.
 func (l *reportedLoad) add(text string) {
+	if text == "" {
+		return
+	}
 	text, percent := strings.CutSuffix(text, "%")
 	load, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	if percent {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"strconv"
 
 	"github.com/tidwall/gjson"
@@ -30,10 +29,10 @@ type failure struct {
 
 // outcomesOf reads and closes the reply 207 to a batch of size messages. A message that the
 // reply leaves out is done, so any doubt about the reply fails the whole batch.
-func (h *HTTP) outcomesOf(resp *http.Response, size int) error {
-	h.load.record(resp.Header)
-	defer func() { _ = resp.Body.Close() }()
-	_, failures, err := readFailures(resp.Body, size)
+func (h *HTTP) outcomesOf(resp *reply, size int) error {
+	h.load.add(resp.load)
+	defer func() { _ = resp.body.Close() }()
+	_, failures, err := readFailures(resp.body, size)
 	if err != nil {
 		return fmt.Errorf(`HTTP 207: no message is settled, since %w; answer as in {"failed":[{"index":0,"status":422,"error":"why"}]}`, err)
 	}
@@ -42,23 +41,23 @@ func (h *HTTP) outcomesOf(resp *http.Response, size int) error {
 
 // failuresInSuccess reads another 2xx than 207 to a batch of size messages. A service easily forgets that
 // status, so a body which a 207 could have counts as one. With any other body the batch is done.
-func (h *HTTP) failuresInSuccess(resp *http.Response, size int) error {
-	text, failures, err := readFailures(resp.Body, size)
+func (h *HTTP) failuresInSuccess(resp *reply, size int) error {
+	text, failures, err := readFailures(resp.body, size)
 	if err == nil {
 		return h.batchError(resp, failures)
 	}
 	if gjson.GetBytes(text, "failed.0").Exists() {
 		h.unreadLists.Do(func() {
 			h.log.Warn(`the reply to a batch lists messages as "failed", but all are done; to fail them, answer 207`,
-				"status", resp.StatusCode, "cause", err.Error())
+				"status", resp.status, "cause", err.Error())
 		})
 	}
 	return nil
 }
 
 // batchError returns the outcomes of a reply's failures, or nil if they are all done.
-func (h *HTTP) batchError(resp *http.Response, failures map[int]failure) error {
-	delay := retryAfter(resp.Header.Get("Retry-After"))
+func (h *HTTP) batchError(resp *reply, failures map[int]failure) error {
+	delay := retryAfter(resp.retryAfter)
 	return batchErrorOf(failures, func(f failure) error {
 		outcome := h.outcomes.outcomeOf(f.status)
 		if outcome == weir.OutcomeDone {

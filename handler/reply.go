@@ -21,43 +21,62 @@ const (
 	lateBodyTime = time.Second
 )
 
+// A reply is what weir reads of a service's answer. Its body must be closed, once.
+type reply struct {
+	status  int
+	hasBody bool
+	body    io.ReadCloser
+
+	// These are the values of its header's fields, or "".
+	contentType, location, retryAfter, load, fenced string
+}
+
+// newReply takes a reply's status, its Content-Length, which is negative if it has none, and its header.
+func newReply(status int, length int64, field func(name string) string, body io.ReadCloser) *reply {
+	return &reply{
+		status: status, body: body,
+		// After a switch of protocols, reading would ignore the request's context.
+		hasBody:     length != 0 && status != http.StatusSwitchingProtocols,
+		contentType: field("Content-Type"), location: field("Location"), retryAfter: field("Retry-After"),
+		load: field("Weir-Load"), fenced: field("Weir-Fenced"),
+	}
+}
+
+func replyOf(resp *http.Response) *reply {
+	return newReply(resp.StatusCode, resp.ContentLength, resp.Header.Get, resp.Body)
+}
+
 // outcomeOf reads a reply and closes it. The status is the outcome, even if the rest of the
 // reply breaks off. So a body that has not ended at the deadline of ctx is cut off, with abort.
 // batchSize is zero for a single message.
-func (h *HTTP) outcomeOf(ctx context.Context, resp *http.Response, abort func(), batchSize int) error {
-	h.load.record(resp.Header)
-	defer func() { _ = resp.Body.Close() }()
-	if hasBody(resp) {
+func (h *HTTP) outcomeOf(ctx context.Context, resp *reply, abort func(), batchSize int) error {
+	h.load.add(resp.load)
+	defer func() { _ = resp.body.Close() }()
+	if resp.hasBody {
 		if deadline, ok := ctx.Deadline(); ok {
 			timer := time.AfterFunc(max(time.Until(deadline), lateBodyTime), abort)
 			defer timer.Stop()
 		}
-		defer func() { _, _ = io.CopyN(io.Discard, resp.Body, maxDrained) }()
+		defer func() { _, _ = io.CopyN(io.Discard, resp.body, maxDrained) }()
 	}
-	outcome := h.outcomes.outcomeOf(resp.StatusCode)
+	outcome := h.outcomes.outcomeOf(resp.status)
 	if outcome == weir.OutcomeDone {
-		if batchSize > 0 && hasBody(resp) && resp.StatusCode/100 == 2 && !h.outcomes.names(resp.StatusCode) {
+		if batchSize > 0 && resp.hasBody && resp.status/100 == 2 && !h.outcomes.names(resp.status) {
 			return h.failuresInSuccess(resp, batchSize)
 		}
 		return nil
 	}
-	err := explain("HTTP "+strconv.Itoa(resp.StatusCode), h.explanationOf(resp))
-	return askForStatus(resp.StatusCode, outcome, err, retryAfter(resp.Header.Get("Retry-After")))
-}
-
-// hasBody reports whether a reply has a body to read. After a switch of protocols it counts as having
-// none, since reading would ignore the request's context.
-func hasBody(resp *http.Response) bool {
-	return resp.ContentLength != 0 && resp.StatusCode != http.StatusSwitchingProtocols
+	err := explain("HTTP "+strconv.Itoa(resp.status), h.explanationOf(resp))
+	return askForStatus(resp.status, outcome, err, retryAfter(resp.retryAfter))
 }
 
 // explanationOf returns what a failing reply says, without secrets.
-func (h *HTTP) explanationOf(resp *http.Response) []byte {
+func (h *HTTP) explanationOf(resp *reply) []byte {
 	var body []byte
-	if hasBody(resp) {
-		body, _ = io.ReadAll(io.LimitReader(resp.Body, int64(maxSearched+h.secrets.longest)))
+	if resp.hasBody {
+		body, _ = io.ReadAll(io.LimitReader(resp.body, int64(maxSearched+h.secrets.longest)))
 	}
-	if to := resp.Header.Get("Location"); resp.StatusCode/100 == 3 && len(body) == 0 && to != "" {
+	if to := resp.location; resp.status/100 == 3 && len(body) == 0 && to != "" {
 		to, _, _ = strings.Cut(to, "?")
 		return h.secrets.mask("weir follows no redirect, and this one is to " + to)
 	}
