@@ -19,8 +19,8 @@ func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 	}
 	fields.addUnlessEmpty("Weir-Token", tokenOf(ctx))
 
-	waiting, stop := h.extend(ctx)
-	defer stop()
+	waiting := h.extend(ctx)
+	defer waiting.stop()
 	resp, err := h.post(waiting, request{fields.without(h.template.Header), body})
 	switch {
 	case err != nil:
@@ -30,6 +30,6 @@ func (h *HTTP) HandleBatch(ctx context.Context, batch []*weir.Message) error {
 	case resp.status == http.StatusMultiStatus && !h.outcomes.names(http.StatusMultiStatus):
 		return h.outcomesOf(resp, len(batch))
 	default:
-		return h.outcomeOf(ctx, resp, stop, len(batch))
+		return h.outcomeOf(ctx, resp, waiting, len(batch))
 	}
 }

@@ -56,7 +56,7 @@ type request struct {
 // A client sends requests, and returns replies of which only the head has been read. It ends a request with its
 // context, follows no redirect, and sends nothing again that a service may have read.
 type client interface {
-	roundTrip(context.Context, request) (*reply, progress, error)
+	roundTrip(*wait, request) (*reply, progress, error)
 	closeIdle()
 }
 
@@ -67,8 +67,14 @@ type progress struct {
 }
 
 // newConnections returns connections for requests like template.
-func newConnections(at *endpoint, template *http.Request) *connections {
-	return &connections{kept: newKeptClient(at, template), single: newSingleUseClient(at, template), secure: at.secure != nil, epoch: time.Now()}
+func newConnections(at *endpoint, template *http.Request) (c *connections, err error) {
+	c = &connections{single: newSingleUseClient(at, template), secure: at.secure != nil, epoch: time.Now()}
+	if c.secure {
+		c.kept = newKeptClient(at, template)
+	} else {
+		c.kept, err = newPlainClient(at, template)
+	}
+	return c, err
 }
 
 // A hangUpError is that of a request whose connection broke at once, without a byte of a reply.
@@ -80,7 +86,7 @@ type hangUpError struct {
 func (e hangUpError) Unwrap() error { return e.error }
 
 // send sends a request, on a kept connection unless their use is paused.
-func (c *connections) send(ctx context.Context, req request) (*reply, error) {
+func (c *connections) send(ctx *wait, req request) (*reply, error) {
 	if time.Since(c.epoch) < time.Duration(c.reuseFrom.Load()) {
 		return c.sendAlone(ctx, req)
 	}
@@ -100,13 +106,13 @@ func (c *connections) send(ctx context.Context, req request) (*reply, error) {
 }
 
 // sendAlone sends a request on a new connection, which is closed with the reply's body.
-func (c *connections) sendAlone(ctx context.Context, req request) (*reply, error) {
+func (c *connections) sendAlone(ctx *wait, req request) (*reply, error) {
 	return c.roundTrip(ctx, c.single, req)
 }
 
 // resend sends a request again, on a new connection, after a kept one was closed under it.
 // A reply shows that the kept connection was at fault, and not the request.
-func (c *connections) resend(ctx context.Context, req request) (*reply, error) {
+func (c *connections) resend(ctx *wait, req request) (*reply, error) {
 	resp, err := c.sendAlone(ctx, req)
 	if err == nil {
 		c.pauseReuse(pauseAfterClose)
@@ -115,7 +121,7 @@ func (c *connections) resend(ctx context.Context, req request) (*reply, error) {
 }
 
 // roundTrip sends a request, and gives its error a type that says how it failed.
-func (c *connections) roundTrip(ctx context.Context, by client, req request) (*reply, error) {
+func (c *connections) roundTrip(ctx *wait, by client, req request) (*reply, error) {
 	began := time.Since(c.epoch)
 	resp, seen, err := by.roundTrip(ctx, req)
 	if err == nil {

@@ -50,3 +50,15 @@ func (p *Workers) FirstWaiting() <-chan error {
 
 // SetRefusalWait changes how long a request stays open after its term has ended.
 func (h *HTTP) SetRefusalWait(d time.Duration) { h.refusalWait = d }
+
+// KeptConnectionIsStale reports whether the system has anything to read on the connection that the next request would take.
+func (h *HTTP) KeptConnectionIsStale() bool {
+	client := h.connections.kept.(*plainClient).client
+	kept, err := client.AcquireConn(0, false)
+	if err != nil {
+		return false
+	}
+	s := kept.Conn().(*socket)
+	defer client.ReleaseConn(kept)
+	return s.isStale()
+}

@@ -42,8 +42,10 @@ func NewHealthWith(cfg HTTPConfig) (func(context.Context) error, error) {
 	}
 	h.template.Method = http.MethodGet
 	return func(ctx context.Context) error {
+		waiting := h.extend(ctx)
+		defer waiting.stop()
 		// A kept connection could fail though the service is healthy.
-		resp, _, err := h.connections.single.roundTrip(ctx, request{})
+		resp, _, err := h.connections.single.roundTrip(waiting, request{})
 		if err != nil {
 			return fmt.Errorf("no answer to the health check: %w", h.secrets.maskError(err))
 		}

@@ -88,6 +88,10 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 	if !httpguts.ValidHeaderFieldValue(cfg.ContentType) {
 		return nil, errors.New("the content type has a character that HTTP forbids")
 	}
+	connections, err := newConnections(&at, req)
+	if err != nil {
+		return nil, err
+	}
 
 	return &HTTP{
 		template:    req,
@@ -95,7 +99,7 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 		service:     liveness{endpoint: at},
 		outcomes:    outcomes,
 		contentType: cmp.Or(cfg.ContentType, DefaultContentType),
-		connections: newConnections(&at, req),
+		connections: connections,
 		omissions:   newOmissionLog(cfg.Logger),
 		log:         cmp.Or(cfg.Logger, slog.Default()),
 		unreadLists: &rate.Sometimes{First: 10, Interval: time.Second},
@@ -107,8 +111,8 @@ func NewHTTP(cfg HTTPConfig) (*HTTP, error) {
 // Handle is a weir.Handler that posts m as a binary-mode CloudEvent. Under a Consumer it waits for a
 // reply past the timeout, for three times as long again and at least 10 s, while the claim lasts.
 func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
-	waiting, stop := h.extend(ctx)
-	defer stop()
+	waiting := h.extend(ctx)
+	defer waiting.stop()
 	req := request{h.headerOf(ctx, view{Message: m}), m.Value}
 	resp, err := h.post(waiting, req)
 
@@ -136,14 +140,14 @@ func (h *HTTP) Handle(ctx context.Context, m *weir.Message) error {
 	if saysFenced(resp) {
 		return fencedReply(resp)
 	}
-	return h.outcomeOf(ctx, resp, stop, 0)
+	return h.outcomeOf(ctx, resp, waiting, 0)
 }
 
 // post sends a request, and returns the reply, of which only the head has been read.
 //
 // A service may close a kept connection just as a request is sent on it. That says nothing
 // of the message or of the service's health, so the request is sent again on a new one.
-func (h *HTTP) post(ctx context.Context, req request) (*reply, error) {
+func (h *HTTP) post(ctx *wait, req request) (*reply, error) {
 	if err := h.service.checkIfDead(ctx); err != nil {
 		return nil, err
 	}

@@ -34,7 +34,7 @@ func (h *HTTP) outcomesOf(resp *reply, size int) error {
 	defer func() { _ = resp.body.Close() }()
 	_, failures, err := readFailures(resp.body, size)
 	if err != nil {
-		return fmt.Errorf(`HTTP 207: no message is settled, since %w; answer as in {"failed":[{"index":0,"status":422,"error":"why"}]}`, err)
+		return fmt.Errorf(`HTTP 207: no message is settled, since %w; answer as in {"failed":[{"index":0,"status":422,"error":"why"}]}`, h.secrets.maskError(err))
 	}
 	return h.batchError(resp, failures)
 }

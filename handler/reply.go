@@ -47,14 +47,14 @@ func replyOf(resp *http.Response) *reply {
 }
 
 // outcomeOf reads a reply and closes it. The status is the outcome, even if the rest of the
-// reply breaks off. So a body that has not ended at the deadline of ctx is cut off, with abort.
+// reply breaks off. So a body that has not ended at the deadline of ctx is cut off, by stopping the wait.
 // batchSize is zero for a single message.
-func (h *HTTP) outcomeOf(ctx context.Context, resp *reply, abort func(), batchSize int) error {
+func (h *HTTP) outcomeOf(ctx context.Context, resp *reply, waiting *wait, batchSize int) error {
 	h.load.add(resp.load)
 	defer func() { _ = resp.body.Close() }()
 	if resp.hasBody {
 		if deadline, ok := ctx.Deadline(); ok {
-			timer := time.AfterFunc(max(time.Until(deadline), lateBodyTime), abort)
+			timer := time.AfterFunc(max(time.Until(deadline), lateBodyTime), waiting.stop)
 			defer timer.Stop()
 		}
 		defer func() { _, _ = io.CopyN(io.Discard, resp.body, maxDrained) }()

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 )
 
-// A standardClient is a client that uses net/http, which has TLS and HTTP/2.
+// A standardClient is a client that uses net/http. It is for TLS, where a service may choose HTTP/2, and for connections that are not kept.
 type standardClient struct {
 	transport http.RoundTripper
 	template  *http.Request
@@ -48,7 +48,7 @@ func newTransport(at *endpoint) *http.Transport {
 	}
 }
 
-func (c *standardClient) roundTrip(ctx context.Context, r request) (*reply, progress, error) {
+func (c *standardClient) roundTrip(ctx *wait, r request) (*reply, progress, error) {
 	var reused, answered atomic.Bool
 	req := c.template.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn:              func(info httptrace.GotConnInfo) { reused.Store(info.Reused) },
