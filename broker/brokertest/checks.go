@@ -64,7 +64,7 @@ func checksOf(b broker.Broker, h Harness) []check {
 		{"heartbeats and commands", "a pause outlives members and bad commands", pauseOutlivesMembersAndNoise, true},
 		{"status", "a stuck message is seen, counted and skipped", stuckIsSeenAndSkipped, describes && storesLetters},
 		{"dlq", "a replayed message is the original, and reaches only its group", replayIsFaithful, storesLetters},
-		{"dlq", "dead letters are found by their bytes and versions, and are counted as they are replayed", lettersAreFoundAsShown, storesLetters},
+		{"dlq", "dead letters are found by their bytes and versions, and a repeat counts once", lettersAreFoundAsShown, storesLetters},
 		{"dlq", "a replay that is interrupted goes on, in order and once", replayResumes, storesLetters},
 		{"dlq", "a replay runs before the messages of its key that have not started", replayGoesFirst, storesLetters && parks},
 		{"seek", "a seek waits for a drain, and clears saved progress", seekClearsProgress, seeks},

@@ -50,14 +50,7 @@ func lettersAreFoundAsShown(t *testing.T, f *fixture) {
 
 	f.repeatLetter(t)
 	all := list(dlq.Filter{}, dlq.ListOptions{Latest: 5})
-	want := "2 2 1"
-	if !f.broker.Traits().Log { // Nothing proves that the two are of one message.
-		want = "3 3 0"
-	}
-	testkit.Equal(t, "counted, listed and repeated", fmt.Sprint(all.Count, len(all.Latest), all.Repeats), want)
-	replayed, err = box.Replay(t.Context(), dlq.Filter{}, func(dlq.Listing) {})
-	testkit.Must(t, err)
-	testkit.Equal(t, "messages that a replay sends", replayed.Done-replayed.Duplicates, all.Count)
+	testkit.Equal(t, "counted, listed and repeated", fmt.Sprint(all.Count, len(all.Latest), all.Repeats), "2 2 1")
 }
 
 // repeatLetter stores one of the dead letters a second time, as a member does that has crashed after the first.

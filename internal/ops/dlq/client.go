@@ -92,7 +92,6 @@ func (c *Client) scan(ctx context.Context, read readFunc, f Filter, timeLimit ti
 			}
 			coverage.Read++
 			letter = parseLetter(m)
-			letter.isOnLog = c.isLog
 			if !c.owns(&letter, destination) {
 				return nil
 			}

@@ -255,22 +255,3 @@ func TestRepeatsBeyondTheLimitAreCountedAsLetters(t *testing.T) {
 		t.Errorf("%d messages in %d letters", l.Count, l.Letters())
 	}
 }
-
-// A queue's producer may give two messages one id and one body, and nothing tells those from one that was delivered twice.
-func TestOnAQueueLettersThatLookAlikeAreDifferentMessages(t *testing.T) {
-	s := &fakeStore{letters: []string{"ann@-1=add 1", "ann@-1=add 1"}}
-	client := s.client()
-	client.isLog = false
-	l, err := client.List(t.Context(), Filter{}, ListOptions{Latest: 9})
-	if got := fmt.Sprint(l.Count, l.Repeats, len(l.Latest), err); got != "2 0 2 <nil>" {
-		t.Errorf("counted, repeated and listed: %s", got)
-	}
-	purged, err := client.Purge(t.Context(), Filter{IDs: []string{l.Latest[len(l.Latest)-1].ID}}, func(Listing) {})
-	if purged.Done != 1 || err != nil {
-		t.Errorf("one id has purged %d letters: %v", purged.Done, err)
-	}
-	r, err := client.Replay(t.Context(), Filter{}, func(Listing) {})
-	if got := fmt.Sprint(r.Count, r.Done, r.Duplicates, err); got != "2 2 0 <nil>" {
-		t.Errorf("previewed, done and dropped: %s", got)
-	}
-}

@@ -36,8 +36,7 @@ type Letter struct {
 	Replays   int       `json:"replays"`
 	FailedAt  time.Time `json:"failed_at"`
 
-	fromWeir      bool // weir stored it, and not the broker or another program
-	isOnLog       bool
+	fromWeir      bool   // weir stored it, and not the broker or another program
 	storedKey     string // Key, before it is decoded
 	hasOrderKey   bool   // Key is from --key, and is not the broker's
 	group         string

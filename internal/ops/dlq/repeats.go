@@ -1,13 +1,9 @@
 package dlq
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
 	"hash/maphash"
 	"slices"
-	"strings"
-
-	"github.com/weir/weir/broker"
 )
 
 // A messageSet tells whether a dead letter repeats another of the same message, as a crash can cause.
@@ -51,29 +47,19 @@ func (s *messageSet) has(l *Letter) bool {
 	return found
 }
 
-func (l *Letter) messageHash() uint64 { return maphash.String(hashSeed, l.fingerprint()) }
-
-// fingerprint is the same for two letters only if they are of one message. A listing and a replay both go by it.
-//
-// On a log those have the same place, id, time and content. An id alone proves nothing: a producer may give two
-// messages one id, and a log may use an offset twice. A queue gives a message no place, and a producer may send two
-// that are alike in all the rest. So there only the copies of one letter have the same fingerprint.
-func (l *Letter) fingerprint() string {
+// messageHash is the same for the letters of one message: they have its place, id, time and content.
+// Messages with neither an offset nor an id may look alike, so of those only copies of one letter have the same.
+func (l *Letter) messageHash() uint64 {
+	id := l.MessageID
+	if id == "" && l.Offset < 0 {
+		id = l.ensureID()
+	}
+	var h maphash.Hash
+	h.SetSeed(hashSeed)
 	place := binary.AppendVarint(binary.AppendVarint(nil, int64(l.Partition)), l.Offset)
-	if !l.isOnLog || l.MessageID == "" {
-		place = binary.AppendVarint(binary.AppendVarint(place, l.stored.Offset), l.FailedAt.UnixNano())
+	for _, part := range []string{string(place), l.Topic, id, l.timeHeader, contentDigest(l.stored.Key, l.stored)} {
+		_, _ = h.WriteString(part) // a Hash takes all
+		_ = h.WriteByte(0)
 	}
-	parts := [][]byte{place, []byte(l.Topic), []byte(l.timeHeader), l.stored.Key, l.stored.Value}
-	byName := func(a, b broker.Header) int { return strings.Compare(a.Name, b.Name) }
-	for _, h := range slices.SortedStableFunc(slices.Values(l.stored.Headers), byName) {
-		if !slices.Contains(deadLetterHeaders, h.Name) {
-			parts = append(parts, []byte(h.Name), h.Value)
-		}
-	}
-	sum := sha256.New()
-	for _, part := range parts {
-		sum.Write(binary.AppendUvarint(nil, uint64(len(part))))
-		sum.Write(part)
-	}
-	return l.MessageID + string(sum.Sum(nil))
+	return h.Sum64()
 }

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -105,10 +108,15 @@ func (c *Client) newReplayItem(l *Letter, replayID string, lockIndex int, serial
 	if !l.movedAt.IsZero() {
 		item.MovedAt = l.movedAt.UnixNano()
 	}
-	if l.fromWeir {
-		item.Fingerprint = l.fingerprint()
-	} else if item.Message.ID == "" && c.isLog {
-		item.Message.ID = l.ensureID()
+	switch {
+	case !l.fromWeir:
+		if item.Message.ID == "" && c.isLog {
+			item.Message.ID = l.ensureID()
+		}
+	case c.isLog && l.MessageID != "":
+		item.Fingerprint = l.MessageID + contentDigest(m.BrokerKey, &m)
+	default:
+		item.Fingerprint = l.ensureID() + contentDigest(m.BrokerKey, &m)
 	}
 	return item
 }
@@ -126,6 +134,24 @@ func (a *replayItem) compare(b *replayItem) int {
 	)
 }
 
+// contentDigest returns a hash of the key, body and headers that a handler gets. An id alone does not prove that two
+// letters are of one message: a producer may give two messages one id, and a log may use an offset twice.
+func contentDigest(brokerKey []byte, m *broker.Message) string {
+	parts := [][]byte{brokerKey, m.Value}
+	byName := func(a, b broker.Header) int { return strings.Compare(a.Name, b.Name) }
+	for _, h := range slices.SortedStableFunc(slices.Values(m.Headers), byName) {
+		if !slices.Contains(deadLetterHeaders, h.Name) {
+			parts = append(parts, []byte(h.Name), h.Value)
+		}
+	}
+	sum := sha256.New()
+	for _, part := range parts {
+		sum.Write(binary.AppendUvarint(nil, uint64(len(part))))
+		sum.Write(part)
+	}
+	return string(sum.Sum(nil))
+}
+
 // A batch is messages that are replayed in one call. They are of one topic, and from one destination.
 type batch struct {
 	msgs       []broker.Message
@@ -136,7 +162,9 @@ type batch struct {
 
 // isDuplicate reports whether item is another letter of the batch's last message.
 func (b *batch) isDuplicate(item *replayItem) bool {
-	return b.last != nil && b.sameRoute(item) && item.Fingerprint != "" && item.Fingerprint == b.last.Fingerprint
+	return b.last != nil && b.sameRoute(item) &&
+		item.Fingerprint != "" && item.Fingerprint == b.last.Fingerprint &&
+		item.Message.Partition == b.last.Message.Partition && item.Message.Offset == b.last.Message.Offset
 }
 
 // sameRoute reports whether item goes from the same destination to the same topic as the batch, which must not be empty.
