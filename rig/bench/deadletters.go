@@ -5,9 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -86,11 +86,12 @@ func runDLQ(t trial) (r result, err error) {
 	cmd := exec.Command(path, "dlq")
 	cmd.Args = append(cmd.Args, t.Args...)
 	cmd.Args = append(cmd.Args, "--json", "--broker", t.URL, "--topic", t.Source, "--group", t.Source)
-	cmd.Stderr = os.Stderr
+	var progress strings.Builder
+	cmd.Stderr = &progress
 	began := time.Now()
 	out, err := cmd.Output()
 	if err != nil {
-		return r, err
+		return r, fmt.Errorf("%w: %s", err, &progress)
 	}
 	n := float64(t.Messages)
 	r = result{Rate: n / time.Since(began).Seconds(), CPU: float64(cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime()) / n, Allocs: unknown}

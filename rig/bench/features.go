@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +24,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/dedupe"
@@ -54,7 +57,7 @@ func featureWorkloads(prepare func(*trial) error) (workloads []workload) {
 	}
 	overHTTP := func(name string, f feature, d data) {
 		workloads = append(workloads, workload{name + ", over HTTP", []trial{
-			{Name: "net/http, from memory", Contender: useHTTP, data: d, Concurrency: weir.DefaultConcurrency, Unordered: true},
+			{Name: "franz-go and net/http", Contender: useFranzPosting, Feature: f, data: d, Concurrency: weir.DefaultConcurrency, Unordered: true},
 			{Name: "weir run", Contender: useCommand, Feature: f, data: d, Concurrency: weir.DefaultConcurrency, Ranked: true},
 		}, prepare})
 	}
@@ -171,6 +174,43 @@ func runFranzFeature(ctx context.Context, m *meter) error {
 	default:
 		return runFranz(ctx, m)
 	}
+}
+
+// runFranzPosting posts each record with its headers, in no order. Of the features it has only that of the key.
+func runFranzPosting(ctx context.Context, t trial) (result, error) {
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: t.Concurrency}}
+	defer client.CloseIdleConnections()
+	var posting errgroup.Group
+	records := make(chan *kgo.Record, t.Concurrency)
+	for range t.Concurrency {
+		posting.Go(func() (err error) {
+			for r := range records {
+				err = cmp.Or(err, t.post(client, r))
+			}
+			return err
+		})
+	}
+	err := pollWithFranz(ctx, &meter{trial: t}, func(r *kgo.Record) { records <- r })
+	close(records)
+	return result{Allocs: unknown}, errors.Join(err, posting.Wait())
+}
+
+func (t *trial) post(client *http.Client, r *kgo.Record) error {
+	req, err := http.NewRequest(http.MethodPost, t.Service, bytes.NewReader(r.Value))
+	if err != nil {
+		return err
+	}
+	if t.Feature == withJSONKey {
+		req.Header.Set("Key", gjson.GetBytes(r.Value, "key").Str)
+	}
+	for _, h := range r.Headers {
+		req.Header.Add(h.Key, string(h.Value))
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
 }
 
 // newTracerProvider samples every span, and exports them to nowhere.

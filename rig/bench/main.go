@@ -158,6 +158,8 @@ func runTrial(t trial) (result, error) {
 		return withService(t, runCommandWithFeature)
 	case useHTTP:
 		return withService(t, func(_ context.Context, t trial) (result, error) { return spawn(t) })
+	case useFranzPosting:
+		return withService(t, runFranzPosting)
 	case useDLQ:
 		return runDLQ(t)
 	case useCopy:

@@ -32,6 +32,7 @@ const (
 	useFranzFiltered = "franz-go, filtered"
 	useFranzDecoding = "franz-go, decoding"
 	useFranzFeature  = "franz-go, with a feature"
+	useFranzPosting  = "franz-go, posting"
 	useDLQ           = "weir dlq"
 	useCopy          = "copy"
 	useSarama        = "sarama"
