@@ -26,6 +26,11 @@ import (
 const (
 	scope   = "github.com/weir/weir/tracing"
 	maxText = 256
+
+	// maxAttributes is how many a span begins with, at most. It only sizes an allocation.
+	maxAttributes = 12
+
+	outcomeKey attribute.Key = "weir.outcome"
 )
 
 // Options say where spans go.
@@ -72,7 +77,7 @@ func (t *tracer) wrap(one *weir.Handler, batch *weir.BatchHandler) {
 		*one = func(ctx context.Context, m *weir.Message) error {
 			// Without a producer's trace it starts its own, whatever span Run was called under.
 			ctx = t.Propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), carrier{m})
-			return t.attempt(ctx, []*weir.Message{m}, t.attributesOf(m), nil, func(ctx context.Context) error {
+			return t.attempt(ctx, []*weir.Message{m}, t.appendAttributes(make([]attribute.KeyValue, 0, maxAttributes), m), nil, func(ctx context.Context) error {
 				if t.Forward {
 					t.Propagator.Inject(ctx, carrier{m})
 				}
@@ -85,7 +90,7 @@ func (t *tracer) wrap(one *weir.Handler, batch *weir.BatchHandler) {
 			// A span has one parent, so a batch links to its producers instead.
 			links := make([]trace.Link, len(msgs))
 			for i, m := range msgs {
-				links[i] = trace.LinkFromContext(t.Propagator.Extract(context.Background(), carrier{m}), t.attributesOf(m)...)
+				links[i] = trace.LinkFromContext(t.Propagator.Extract(context.Background(), carrier{m}), t.appendAttributes(nil, m)...)
 			}
 			count := []attribute.KeyValue{semconv.MessagingBatchMessageCount(len(msgs))}
 			return t.attempt(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), msgs, count, links, func(ctx context.Context) error { return next(ctx, msgs) })
@@ -101,6 +106,7 @@ func (t *tracer) attempt(ctx context.Context, msgs []*weir.Message, attrs []attr
 	attrs = append(attrs,
 		semconv.MessagingSystemKey.String(t.system), semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess,
 		semconv.MessagingDestinationName(first.Topic), semconv.MessagingConsumerGroupName(t.group),
+		outcomeKey.String(string(weir.OutcomeDone)), // it is replaced if need be, since to add one later has the SDK copy them all
 	)
 	spansPartitions := slices.ContainsFunc(msgs, func(m *weir.Message) bool { return m.Partition != first.Partition })
 	if first.Offset >= 0 && !spansPartitions {
@@ -110,7 +116,9 @@ func (t *tracer) attempt(ctx context.Context, msgs []*weir.Message, attrs []attr
 	err = errPanic // stays unless run returns
 	defer func() {
 		outcome := weir.OutcomeOf(err)
-		span.SetAttributes(attribute.String("weir.outcome", string(outcome)))
+		if outcome != weir.OutcomeDone {
+			span.SetAttributes(outcomeKey.String(string(outcome)))
+		}
 		if outcome != weir.OutcomeDone && outcome != weir.OutcomePostponed && outcome != weir.OutcomeTooEarly {
 			span.SetAttributes(semconv.ErrorTypeKey.String(string(outcome)))
 			span.SetStatus(codes.Error, mask.Secrets(text(err.Error())))
@@ -123,9 +131,9 @@ func (t *tracer) attempt(ctx context.Context, msgs []*weir.Message, attrs []attr
 // text makes s fit for an attribute: short, and valid UTF-8.
 func text(s string) string { return strings.ToValidUTF8(plain.Cut(s, maxText), "?") }
 
-// attributesOf returns the attributes that describe one message.
-func (t *tracer) attributesOf(m *weir.Message) []attribute.KeyValue {
-	attrs := []attribute.KeyValue{semconv.MessagingMessageBodySize(len(m.Value)), attribute.Int("weir.attempt", m.Attempt)}
+// appendAttributes appends the attributes that describe one message.
+func (t *tracer) appendAttributes(attrs []attribute.KeyValue, m *weir.Message) []attribute.KeyValue {
+	attrs = append(attrs, semconv.MessagingMessageBodySize(len(m.Value)), attribute.Int("weir.attempt", m.Attempt))
 	if m.ID != "" {
 		attrs = append(attrs, semconv.MessagingMessageID(spell.Short(m.ID, maxText)))
 	}
