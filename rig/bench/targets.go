@@ -52,7 +52,8 @@ var targets = []target{
 	{kafkaHTTP, "With `--batch 100`, 5 times single requests", rateOf("--batch 100", 5, "weir run --http")},
 	{classicEmpty, "90% of a bare loop that acknowledges in runs", rateOf("weir", 0.9, "bare")},
 	{quorumEmpty, "The same", rateOf("weir", 0.9, "bare")},
-	{kafkaLarge, "Under 150 MB", memoryOf("weir")},
+	{kafkaLarge, "Under 150 MB, in Go", memoryOf("in Go")},
+	{kafkaLarge, "The same for `weir run`", memoryOf("weir run")},
 	{kafkaAtRest, "One subscription under 0.5% of a core", func(rows []row) (string, bool) {
 		cores := fastest(rows, "1 subscription").Cores
 		return fmt.Sprintf("%.2f%%", 100*cores), cores < 0.005
