@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"math/rand/v2"
+	"net/http"
 	"net/url"
 	"strings"
 	"testing"
@@ -69,6 +70,14 @@ func TestJSONThatNestsTooDeeplyIsSentInBase64(t *testing.T) {
 		"[" + strings.Repeat("[],", 20_000) + "1]":                `"data":`,
 	} {
 		testkit.Contains(t, string(enc.appendEvent(t.Context(), nil, &weir.Message{Value: []byte(body)})), want)
+	}
+}
+
+func TestAFieldsNameIsCanonical(t *testing.T) {
+	r := rand.New(rand.NewPCG(6, 7))
+	for range 1000 {
+		name := randomText(r) + "-aB_c-" + randomText(r)
+		testkit.Equal(t, "the field", fieldOf(name), http.CanonicalHeaderKey("Weir-"+escape(name, plainInName)))
 	}
 }
 

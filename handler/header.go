@@ -6,6 +6,8 @@ import (
 	"math"
 	"net/http"
 	"slices"
+
+	"github.com/valyala/fasthttp"
 )
 
 // A header is the fields of a request, other than those that every request has. Their names are in canonical form.
@@ -82,7 +84,9 @@ func fieldOf(name string) string {
 	if field, ok := usualFieldNames[name]; ok {
 		return field
 	}
-	return http.CanonicalHeaderKey("Weir-" + escape(name, plainInName))
+	// This is http.CanonicalHeaderKey, with one allocation in place of two, and without a look at its table of common names.
+	var buffer [64]byte
+	return string(fasthttp.AppendNormalizedHeaderKey(append(buffer[:0], "Weir-"...), escape(name, plainInName)))
 }
 
 var traceHeaders = []string{"traceparent", "tracestate"}

@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"bytes"
 	"encoding/base64"
 	"strconv"
 
@@ -63,5 +64,10 @@ func (o jsonObject) json(name string, value []byte) jsonObject {
 	o = o.name(name)
 	start := len(o)
 	o = append(o, value...)
-	return o[:start+len(pretty.UglyInPlace(o[start:]))]
+	for _, space := range []byte(" \t\r\n") {
+		if bytes.IndexByte(value, space) >= 0 { // This search is many times as fast as the removal.
+			return o[:start+len(pretty.UglyInPlace(o[start:]))]
+		}
+	}
+	return o
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/weir/weir"
@@ -92,11 +91,11 @@ func fragileHeaders(v view) string {
 }
 
 // isFragile reports whether a header's name has anything but letters, digits and dashes.
-func isFragile(name string) bool {
-	return strings.ContainsFunc(name, func(r rune) bool {
-		return r != '-' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
-	})
-}
+func isFragile(name string) bool { return !sturdyInName.hasAll(name) }
+
+var sturdyInName = byteSetOf(func(c byte) bool {
+	return c == '-' || c >= '0' && c <= '9' || c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z'
+})
 
 func isShort(h weir.Header) bool { return len(h.Name)+len(h.Value) <= maxShortValue }
 
