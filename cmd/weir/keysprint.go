@@ -22,9 +22,11 @@ func printSentences(out io.Writer, sentences []string) {
 	}
 }
 
-// nextAttempt says when a key's first message is next tried.
+// nextAttempt says when a key's first message is next tried, or for how long the attempt has run that is running.
 func nextAttempt(k *keys.Key) string {
 	switch {
+	case k.Started != nil:
+		return "running for " + plain.Span(max(0, time.Since(*k.Started)))
 	case k.Due == nil:
 		return ""
 	case time.Until(*k.Due) < time.Second:
@@ -118,6 +120,9 @@ func printKey(out io.Writer, d *keys.Detail) {
 		{"State", string(d.State) + ". " + d.Why}, {"Since", withZone(d.Since.Local())},
 		{"Messages", humanize.Comma(d.Messages) + ", " + kept}, {"Attempts used", fmt.Sprint(d.Attempts)},
 	}...)
+	if d.Started != nil {
+		rows = append(rows, []string{"This attempt", nextAttempt(&d.Key)})
+	}
 	if d.Due != nil {
 		rows = append(rows, []string{"Next attempt", nextAttempt(&d.Key) + ", at " + withZone(d.Due.Local())})
 	}

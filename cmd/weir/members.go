@@ -83,9 +83,9 @@ func statusCell(p *member.Peer) string {
 	case p.Verdict == member.Dead || p.Verdict == member.Left:
 		return ""
 	case p.RolledBack && p.Status != fleet.RolledBack:
-		return string(p.Status) + " (canary rolled back)"
+		return string(status.ShownStatus(p)) + " (canary rolled back)"
 	}
-	return string(p.Status)
+	return string(status.ShownStatus(p))
 }
 
 // workCells returns the columns from WEIGHT to MSG/S. Another program's heartbeats have no weight, and of these only the load.

@@ -78,7 +78,7 @@ func (s *skipFlags) run(cmd *cobra.Command, monitor *status.Monitor) error {
 	noteWidenedTopic(cmd, monitor)
 	out := cmd.OutOrStdout()
 	printLine(out, description)
-	printLine(out, fmt.Sprintf("It will become a dead letter, and %s of its key will go on without it.", plain.Count(message.Behind, "later message")))
+	printLine(out, skip.Consequence(&message))
 	if !s.yes && !confirm(cmd, "Skip it?") {
 		return nil
 	}

@@ -38,7 +38,7 @@ function keyFacts(key) {
     ["Since", dateAndClock(key.since)],
     ["Messages", `${whole.format(key.messages)}, ${key.parked ? "parked at the broker" : "in the memory of " + key.member}`],
     ["Attempts used", String(key.attempts)],
-    ["Next attempt", nextAttempt(key)],
+    [key.started ? "This attempt" : "Next attempt", nextAttempt(key)],
     ["Error", key.error],
     ["Unreadable", key.gap],
     ["Not decoded", key.first[0]?.decode_error],

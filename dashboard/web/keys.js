@@ -38,8 +38,8 @@ function showKeysError(error) {
 }
 
 // followKeys reads the keys again when a status shows that they have changed.
-function followKeys({parked, stuck}) {
-  const seen = JSON.stringify([parked.keys, parked.messages, parked.waiting_keys, parked.next_due, stuck.map(message => [message.serial, message.state, message.attempt])]);
+function followKeys({parked, stuck, long_jobs: longJobs}) {
+  const seen = JSON.stringify([parked.keys, parked.messages, parked.waiting_keys, parked.next_due, [...stuck, ...longJobs].map(message => [message.serial, message.state, message.attempt])]);
   const isCheap = keysReadAt === 0 || parked.keys <= maxFollowedKeys;
   if (seen === keysSeen || !isCheap || Date.now() - keysReadAt < followKeysEvery || inUse("waiting")) return;
   keysSeen = seen;
@@ -47,6 +47,7 @@ function followKeys({parked, stuck}) {
 }
 
 function nextAttempt(key) {
+  if (key.started) return "running for " + span(Math.max(0, (Date.now() - new Date(key.started)) / 1000));
   if (key.due == null) return "";
   const seconds = (new Date(key.due) - Date.now()) / 1000;
   return seconds < 1 ? "now" : "in " + span(seconds);

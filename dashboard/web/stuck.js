@@ -30,7 +30,13 @@ function showLongJobs(status) {
   byId("long-jobs-card").hidden = !status.long_jobs.length;
   liveTable("long-jobs", {
     rows: status.long_jobs,
-    columns: [["Key", "key grow", job => keyCell(job.key)], placeColumn(status), ["For", "number named", job => span(job.seconds)], ["Behind it", "number named", job => whole.format(job.behind)]],
+    columns: [
+      ["Key", "key grow", job => keyCell(job.key)],
+      placeColumn(status),
+      ["For", "number named", job => span(job.seconds)],
+      ["Attempt", "number named", job => job.attempt],
+      ["Behind it", "number named", job => whole.format(job.behind)],
+    ],
   });
 }
 
@@ -48,7 +54,8 @@ function whichMessage(message) {
 
 async function skip(message) {
   const others = message.unordered ? "No other message waits for it." : "Any messages that wait for it then go on.";
-  if (!await ask(`Skip the stuck message ${whichMessage(message)}?`, "It becomes a dead letter, which you can replay later. " + others, "Skip")) return;
+  const running = message.attempt_seconds == null ? "" : `Attempt ${message.attempt} has run for ${span(message.attempt_seconds)}, and will be cancelled. `;
+  if (!await ask(`Skip the stuck message ${whichMessage(message)}?`, running + "It becomes a dead letter, which you can replay later. " + others, "Skip")) return;
   await act("Skipping…", async () => {
     await api("skip", {member: message.member, serial: message.serial});
     readLetters();

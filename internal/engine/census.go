@@ -84,7 +84,9 @@ func (e *Engine) takeCensus(now sched.Time) census {
 		current sched.ClaimID
 		counts  *claimCensus
 		tally   tenantTally
+		history *callHistory
 	)
+	_, outlasting := e.outlastingRetries(now)
 	e.loop.sched.ParkedKeys(func(id sched.ClaimID, k *parking.Key, messages int64) {
 		if counts == nil || id != current { // a claim's keys come together
 			current = id
@@ -95,6 +97,10 @@ func (e *Engine) takeCensus(now sched.Time) census {
 				tallies[topic] = tenantTally{}
 			}
 			tally = tallies[topic]
+			history = &e.claims.byID[id].totals.history
+		}
+		if outlasting[keyName{id, k.Name}] || e.parkedOnlyAwaitsTurn(history, k, now) {
+			k = &parking.Key{Tenant: k.Tenant} // Its error is out of date, so it counts as flowing.
 		}
 		c.keys++
 		counts.add(k, messages)

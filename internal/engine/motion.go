@@ -65,8 +65,9 @@ func (e *Engine) sampleMotion() {
 		m := &c.motion
 		// Parked keys that wait are no work, so a claim that has nothing else is not stalled.
 		hasWork := c.undelivered() > 0 || c.input != nil && c.input.merged > 0 || s.Unfinished > census.of(&s).WaitingMessages
-		// A claim that only waits for its turn at a worker, or at the rate limit, is in good order.
-		workersBusy := running >= e.membership.concurrency() || runningOn[c.topic()] >= max(1, e.loop.sched.TopicStats(c.topic()).Limit)
+		// A claim that only waits for its turn at a worker, as a probe or at the rate limit, is in good order.
+		workersBusy := running >= e.membership.concurrency() || runningOn[c.topic()] >= max(1, e.loop.sched.TopicStats(c.topic()).Limit) ||
+			runningOn[c.topic()] > 0 && e.isProbing(c.topic())
 		awaitsTurn := s.Buffered > 0 && c.mayStart(now) && (workersBusy || now < e.totals.rateLimitedUntil || s.AwaitsWorker && e.membership.awaitsShare(now))
 		switch {
 		case m.worked || s.Running+s.Joined > 0 || awaitsTurn || s.AwaitsBatch || c.awaitsSchedule(&s, now):

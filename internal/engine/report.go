@@ -76,12 +76,13 @@ func (r *reporter) report(withDebugBundle bool) member.Report {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.watchdog.freeze.observe(e.clock.now())
-	problems := r.withoutOutdated(e.loop.sched.Problems())
+	outlasting, _ := e.outlastingRetries(e.clock.now())
+	problems := r.withoutOutdated(e.loop.sched.Problems(), outlasting)
 	r.updateErrors(problems)
 	report.Settings = r.settings()
 	claims := e.loop.sched.Stats()
 	report.Topics = r.topics(state.KeptOut, claims)
-	report.Stuck, report.MoreStuck = trimStuck(r.stuckMessages(problems))
+	report.Stuck, report.MoreStuck = trimStuck(r.stuckMessages(problems, outlasting))
 	report.Parked = r.parkedKeys(claims)
 	if c := e.parkedCensus(claims); c.keys == 0 || c.at != r.hotCensus {
 		r.hot = r.hotKeys()
@@ -222,10 +223,11 @@ func (r *reporter) topic(i int, keptOut string) member.TopicReport {
 }
 
 // stuckMessages returns the messages that have waited or run for too long, the oldest first.
-func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck) {
+// outlasting has the serials of those whose running attempt has outlasted their errors.
+func (r *reporter) stuckMessages(problems []sched.Problem, outlasting map[int64]bool) (stuck []member.Stuck) {
 	e := r.engine
 	now := e.clock.now()
-	add := func(p sched.Problem, state member.StuckState) {
+	add := func(p sched.Problem, state member.StuckState, started time.Time) {
 		c := e.claims.byID[p.Claim]
 		if c == nil || len(stuck) >= maxStuckCandidates {
 			return
@@ -236,6 +238,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 			State: state, Since: e.clock.wallTime(p.Since).UTC(), Attempt: p.Attempt, Error: r.errorOfSerial[p.Serial],
 			Behind: p.Behind, SingledOut: p.SingledOut, Unordered: p.Unordered,
 			Name: []byte(p.Key), Tenant: logs.Key(p.Tenant.String()), Parked: p.Parked, Stopped: p.Stopped,
+			Started: started, Outlasted: outlasting[p.Serial],
 		}
 		if p.Topic != c.info.Topic {
 			s.MessageTopic = p.Topic
@@ -250,20 +253,31 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 	}
 	for _, p := range problems {
 		if state, isStuck := stateOfProblem(&p, now); isStuck {
-			add(p, state)
+			add(p, state, time.Time{})
 		}
 	}
 	e.workers.eachRunning(func(w *worker) {
 		state, isStuck := r.stateOfTask(&w.task, now)
-		if !isStuck {
-			return
-		}
 		for i := range w.originals.msgs {
 			p := w.task.job.Describe(i)
+			if !isStuck && !p.Retried {
+				continue
+			}
+			started := e.clock.wallTime(p.Since).UTC()
+			isLongRetry := p.Retried && now-p.Since > outlastBy
 			// A message that has failed before may be listed already.
 			if at := slices.IndexFunc(stuck, func(s member.Stuck) bool { return s.Serial == p.Serial }); at >= 0 {
-				stuck[at].State = state
-				stuck[at].Attempt = p.Attempt
+				s := &stuck[at]
+				s.Started = started
+				if isStuck || isLongRetry && s.State == member.Retrying {
+					s.State = state
+					s.Attempt = p.Attempt
+				}
+				continue
+			}
+			// People look for a message that was stuck a moment ago, however usual its job is.
+			isSought := isLongRetry && (p.Parked || now-p.Since > waitingPatience)
+			if !isStuck && !isSought {
 				continue
 			}
 			m := &w.originals.msgs[i]
@@ -271,7 +285,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem) (stuck []member.Stuck
 			p.ID = m.ID
 			p.Topic = m.Topic
 			p.Offset = m.Offset
-			add(p, state)
+			add(p, state, started)
 		}
 	})
 	slices.SortFunc(stuck, func(a, b member.Stuck) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Serial, b.Serial)) })

@@ -22,9 +22,6 @@ const (
 	calmFor    = 10 * time.Second
 	calmMisses = 10
 
-	// outlastBy is how much longer than a call that failed a later one must run, before that failure is out of date.
-	outlastBy = 2 * time.Second
-
 	// routeShownFor is how long a route counts as down with no new result, beyond any delay that it has asked for.
 	routeShownFor = 2 * time.Minute
 )
@@ -41,11 +38,7 @@ type callHistory struct {
 
 	samples []callSample // of the last member.CallsWindow, the oldest first
 
-	// setback is the last call that failed or was postponed.
-	setback struct {
-		at   sched.Time
-		took time.Duration
-	}
+	recovery
 
 	longest time.Duration           // of the long jobs that have succeeded
 	routes  map[string]routeSetback // the last of each route, by name
@@ -62,22 +55,26 @@ type routeSetback struct {
 	until sched.Time // when it is too old to go by
 }
 
-// addSetback records a result other than Done, of a call that began at started.
-func (h *callHistory) addSetback(r *sched.Result, attempt int, started, now sched.Time) {
+// recordSetback records the result of a job's item i, which is not Done. h is the history of the message's topic.
+// In a merge that may not be the claim's, which keeps the evidence of a recovery.
+func (e *Engine) recordSetback(h *callHistory, c *claim, job *sched.Job, i int) {
+	r, started, now := job.ResultOf(i), job.Describe(i).Since, e.clock.now()
+	recovery := &c.totals.history.recovery
 	if r.Outcome == sched.NotYet || r.Scheduled {
 		return
 	}
 	isFailure := r.Outcome != sched.Postponed
-	if isFailure && r.DownRoute == 0 && attempt == 1 {
+	if isFailure && r.DownRoute == 0 && job.Items[i].Attempt == 1 {
 		h.calls++
 		h.failures++
 		h.lastFailure = r.Err
+		recovery.addFailedMessage(started)
 	}
 	if r.NoCause && r.DownRoute != 0 {
 		return // the route's service was not called
 	}
-	h.setback.at = now
-	h.setback.took = now - started
+	recovery.addSetback(job.Items[i].Message, e.cfg.Scheduler.Timeout, started, now)
+	recovery.goodStart = max(recovery.goodStart, e.loop.sched.LastSuccessStart(c.topic()))
 	if route := member.RouteOf(r.Err); route != nil {
 		if h.routes == nil {
 			h.routes = map[string]routeSetback{}
@@ -97,15 +94,21 @@ func (e *Engine) sampleCalls(now sched.Time) {
 		if now-h.samples[len(h.samples)-1].at < sampleInterval {
 			continue
 		}
-		totals := member.Calls{Calls: h.calls, Failures: h.failures}
-		for reason, n := range t.DeadLetters {
-			if reason != string(sched.ReasonSkipped) { // an operator has asked for those
-				totals.DeadLetters += n
-			}
-		}
-		totals.Finished = t.Attempts[sched.Done] + totals.DeadLetters
-		h.addSample(callSample{totals, now})
+		h.addSample(callSample{h.totals(&t.TopicCounts), now})
 	}
+	e.noteRecoveries(now)
+}
+
+// totals returns how all calls on the topic have ended.
+func (h *callHistory) totals(counts *TopicCounts) member.Calls {
+	totals := member.Calls{Calls: h.calls, Failures: h.failures}
+	for reason, n := range counts.DeadLetters {
+		if reason != string(sched.ReasonSkipped) { // an operator has asked for those
+			totals.DeadLetters += n
+		}
+	}
+	totals.Finished = counts.Attempts[sched.Done] + totals.DeadLetters
+	return totals
 }
 
 // addSample adds the latest sample. It drops those that are too old, or from before the failures were over.
@@ -127,11 +130,6 @@ func (h *callHistory) recent() member.Calls {
 	return h.samples[len(h.samples)-1].Minus(h.samples[0].Calls)
 }
 
-// isOutlastedBy reports whether a call that has run for so long is doing better than the last one with a setback did.
-func (h *callHistory) isOutlastedBy(running time.Duration) bool {
-	return running > 2*h.setback.took+outlastBy
-}
-
 // addCalls adds the recent calls to a topic's report, and takes out the failures that are out of date.
 func (r *reporter) addCalls(t *member.TopicReport) {
 	e := r.engine
@@ -151,17 +149,10 @@ func (r *reporter) addCalls(t *member.TopicReport) {
 		}
 	}
 
-	// Only a success ends an outage, and with long jobs the first comes long after the handler is back.
-	if t.FailedMessages+t.RateLimited == 0 || !h.isOutlastedBy(now-h.setback.at) {
-		return
-	}
-	e.workers.eachRunning(func(w *worker) {
-		started := w.task.job.Describe(0).Since
-		if w.task.claim.topic() == t.Topic && started >= h.setback.at && h.isOutlastedBy(now-started) {
-			t.Recovering = true
-		}
-	})
+	e.workers.eachRunning(func(w *worker) { t.Busy = t.Busy || w.task.claim.topic() == t.Topic })
+	t.Recovering = t.FailedMessages+t.RateLimited > 0 && h.outlasted && t.Busy
 	if t.Recovering {
+		t.Probing = e.isProbing(t.Topic)
 		t.Outage = false
 		t.FailedMessages = 0
 		t.RateLimited = 0
@@ -173,32 +164,6 @@ func (r *reporter) addCalls(t *member.TopicReport) {
 func maskedError(err error) member.LastError {
 	text := logs.Cut(logs.ErrorText(err), maxReportedError)
 	return member.LastError{Text: mask.Secrets(text), Masked: mask.All(text)}.Classified(err)
-}
-
-// withoutOutdated leaves out the problems of messages whose present attempt shows no sign of the same trouble.
-func (r *reporter) withoutOutdated(problems []sched.Problem) []sched.Problem {
-	if len(problems) == 0 {
-		return problems
-	}
-	e := r.engine
-	now := e.clock.now()
-	running := map[int64]time.Duration{} // by serial
-	e.workers.eachRunning(func(w *worker) {
-		for i := range w.originals.msgs {
-			p := w.task.job.Describe(i)
-			running[p.Serial] = now - p.Since
-		}
-	})
-	return slices.DeleteFunc(problems, func(p sched.Problem) bool {
-		if running[p.Serial] <= outlastBy || p.Held || p.SingledOut {
-			return false
-		}
-		h := &e.claims.byID[p.Claim].totals.history
-		if p.Outcome == sched.Failed {
-			return p.Attempt == 1 && h.setback.took < e.cfg.Scheduler.Timeout // one failure is no pattern, unless the call hung
-		}
-		return h.isOutlastedBy(running[p.Serial])
-	})
 }
 
 // noteLongJobs notes when each long job began, so that no other job has to be timed. The watchdog calls it at each tick.
@@ -216,7 +181,11 @@ func (e *Engine) endLongJobs(jobs []*sched.Job) {
 		started, isLong := e.totals.longJobs[job]
 		delete(e.totals.longJobs, job)
 		if c := e.claims.byID[job.Claim]; isLong && c != nil && job.ResultOf(0).Outcome == sched.Done {
-			c.totals.history.longest = max(c.totals.history.longest, e.clock.now()-started)
+			h := &c.totals.history
+			h.longest = max(h.longest, e.clock.now()-started)
+			if job.Describe(0).Retried && started >= h.setbacks.at { // it may not have outlasted setbacks that were slow
+				h.endFailures(e.clock.now(), &c.totals.TopicCounts)
+			}
 		}
 	}
 }

@@ -128,9 +128,9 @@ func (e *Engine) countAttempts(jobs []*sched.Job) {
 					totals = c.totalsOf(job.Items[i].Message.Topic)
 				}
 				totals.Attempts[r.Outcome]++
-				if attempt := job.Items[i].Attempt; r.Outcome != sched.Done {
-					totals.history.addSetback(r, attempt, job.Describe(i).Since, e.clock.now())
-				} else if attempt == 1 {
+				if r.Outcome != sched.Done {
+					e.recordSetback(&totals.history, c, job, i)
+				} else if job.Items[i].Attempt == 1 {
 					totals.history.calls++
 				}
 				c.totals.lastThrottled = r.Throttled

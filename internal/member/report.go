@@ -108,6 +108,12 @@ type TopicReport struct {
 	// than those did. The failures are then out of date, and left out.
 	Recovering bool `json:"recovering,omitempty"`
 
+	// Probing says that the member is Recovering, and starts only single messages until one succeeds.
+	Probing bool `json:"probing,omitempty"`
+
+	// Busy says that a job is running.
+	Busy bool `json:"busy,omitempty"`
+
 	// Recent counts the calls of the last CallsWindow, or since failures were clearly over. LastFailure is the error of one that failed.
 	Recent      Calls     `json:"recent,omitzero"`
 	LastFailure LastError `json:"last_failure,omitzero"`
@@ -252,6 +258,12 @@ type Stuck struct {
 
 	// Due is when its next attempt is, or zero if no time is set.
 	Due time.Time `json:"due,omitzero"`
+
+	// Started is when the attempt began that is running, or zero if none is.
+	Started time.Time `json:"started,omitzero"`
+
+	// Outlasted says that this attempt has run for far longer than the earlier ones, whose error is therefore left out.
+	Outlasted bool `json:"outlasted,omitempty"`
 }
 
 // A StuckState is the way in which a message is stuck.

@@ -24,6 +24,7 @@ type Problem struct {
 	Topic   string // of the message, which in a merge may not be that of its claim
 	Offset  int64
 	Since   Time
+	Last    Time // when its last attempt ended
 	Attempt int
 	Outcome Outcome
 	Cause   error
@@ -33,6 +34,9 @@ type Problem struct {
 	SingledOut bool // it is postponed again and again while others succeed
 	Unstored   bool // the broker has refused its dead letter
 	Unordered  bool // it has a lane to itself, so no message can wait for it
+
+	// Retried is set by Job.Describe, and says that an earlier attempt failed or was postponed.
+	Retried bool
 
 	// Due is when its next attempt is, or zero if no time is set.
 	Due Time
@@ -64,6 +68,7 @@ func (s *Scheduler) recordProblem(e *entry, outcome Outcome, cause error) {
 	}
 	if i >= 0 {
 		p := &s.problems[i]
+		p.Last = s.now
 		p.Attempt = e.attempt
 		p.Outcome = outcome
 		p.Cause = cause
@@ -147,7 +152,10 @@ func (s *Scheduler) Problems() []Problem {
 // to the caller, since the handler may be changing them.
 func (j *Job) Describe(i int) Problem {
 	e := j.Items[i].entry
-	return Problem{Claim: e.claim.id, Serial: e.serial, Tenant: e.Tenant, Since: j.started, Attempt: e.attempt, Unordered: e.Lane == Unordered, Parked: e.parked != nil, Behind: e.lane.unfinished() - 1}
+	return Problem{
+		Claim: e.claim.id, Serial: e.serial, Tenant: e.Tenant, Since: j.started, Attempt: e.attempt, Unordered: e.Lane == Unordered,
+		Parked: e.parked != nil, Behind: e.lane.unfinished() - 1, Retried: e.isProblem || e.hadSetback() || e.held || e.attempt > 1,
+	}
 }
 
 // A LongLane describes the messages that wait for one key, which has some of them in memory.

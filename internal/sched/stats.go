@@ -106,6 +106,9 @@ type TopicStats struct {
 	Withheld bool
 }
 
+// LastSuccessStart returns when the latest job on a topic began that has succeeded, or zero.
+func (s *Scheduler) LastSuccessStart(topic string) Time { return s.topicOf(topic).lastSuccessStart }
+
 // TopicStats describes a topic.
 func (s *Scheduler) TopicStats(name string) TopicStats {
 	t := s.topicOf(name)

@@ -83,6 +83,9 @@ type Key struct {
 	Due      *time.Time `json:"due"`      // of the next attempt, or null if no time is set
 	Error    string     `json:"error"`
 
+	// Started is when the attempt began that is running, or null if no member reports one.
+	Started *time.Time `json:"started"`
+
 	// ErrorLine is the line that names Error.
 	ErrorLine string `json:"error_line"`
 
@@ -143,7 +146,21 @@ func keyInMemory(p *member.Peer, stuck *member.Stuck) Key {
 	if !stuck.Due.IsZero() {
 		k.Due = &stuck.Due
 	}
+	k.addAttempt(stuck)
 	return k
+}
+
+// addAttempt adds the running attempt that a member reports, if there is one. A parking log knows nothing of those.
+func (k *Key) addAttempt(stuck *member.Stuck) {
+	if stuck.Started.IsZero() || k.State == Flowing {
+		return
+	}
+	k.Started = &stuck.Started
+	k.Due = nil
+	if stuck.State == member.Running || stuck.State == member.Late || stuck.State == member.Hung {
+		k.State = State(stuck.State)
+		k.Attempts = max(0, stuck.Attempt-1) // the one that runs is not used yet
+	}
 }
 
 // ShownTopic returns the topic to show for the key, as status.Merged.Label does.
@@ -189,5 +206,5 @@ func (k *Key) why() string {
 	case State(member.Unstored):
 		return "The broker refuses the dead letter of its first message."
 	}
-	return "Its handler has been running for long."
+	return "An attempt at its first message is running."
 }

@@ -239,7 +239,11 @@ func (s *scan) readLog(ctx context.Context, topic string, log ops.ParkingLog) {
 	for _, stored := range index.Keys {
 		k := parkedKey(topic, log.Partition, stored)
 		k.merged = s.merged
-		delete(s.reported, place{topic, log.Partition, stored.Name})
+		at := place{topic, log.Partition, stored.Name}
+		if reported := s.reported[at]; len(reported) == 1 {
+			k.addAttempt(reported[0].stuck)
+		}
+		delete(s.reported, at)
 		s.offer(k, index)
 	}
 }

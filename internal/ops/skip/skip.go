@@ -73,6 +73,15 @@ func Find(ctx context.Context, look func(context.Context) (status.Status, error)
 	}
 }
 
+// Consequence says in whole sentences what skipping a message does.
+func Consequence(m *status.Message) string {
+	text := fmt.Sprintf("will become a dead letter, and %s of its key will go on without it.", plain.Count(m.Behind, "later message"))
+	if attempt := m.RunningAttempt(); attempt != "" {
+		return fmt.Sprintf("An attempt is running, and will be cancelled, though it may yet succeed: %s. The message %s", attempt, text)
+	}
+	return "It " + text
+}
+
 // parkedHint ends the error for a message that is not found.
 const parkedHint = "a parked key's message may be only at the broker; weir keys list shows those keys, and weir keys dead-letter skips such a message"
 

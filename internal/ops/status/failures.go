@@ -250,6 +250,9 @@ func (s *Status) Describe(m *Message) string {
 			where += " of " + plain.Name(m.OwnTopic())
 		}
 	}
+	if m.isLongJob {
+		return describeJob(m, " on "+where)
+	}
 	age := plain.Span(time.Duration(m.Seconds) * time.Second)
 	if m.Unordered {
 		return fmt.Sprintf("%s on %s has been unfinished for %s, though no other message waits for it: %s", m.name(), where, age, m.reason())
@@ -291,7 +294,7 @@ func (m *Message) reason() string {
 	case member.Damaged:
 		how = "held"
 	case member.Running:
-		how = "its handler is still running"
+		how = m.RunningAttempt()
 	case member.Late:
 		how = "its job outlasts the timeout, and weir waits for the reply"
 	case member.Hung:
@@ -336,6 +339,9 @@ func (m *Message) advice() string {
 	case member.Unstored:
 		return "Run weir doctor to check the dead-letter destination. The message stays unfinished until the broker stores its dead letter."
 	case member.Running:
+		if m.isRetried() {
+			return "Fix what it fails on or waits for, unless this attempt succeeds. Or run weir skip to cancel it and make the message a dead letter now."
+		}
 		return "Unless jobs take this long, the handler hangs. The attempt fails after --timeout. Or run weir skip to cancel it and make the message a dead letter now."
 	case member.Late:
 		return "A late success still counts. If jobs take this long, raise --timeout, so that a deploy waits for them too. " +

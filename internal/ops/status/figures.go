@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/ops"
+	"github.com/weir/weir/fleet"
 	"github.com/weir/weir/internal/member"
 )
 
@@ -136,7 +137,7 @@ func (f *facts) members() []Member {
 // memberOf returns the row of a member whose heartbeats have been read.
 func (f *facts) memberOf(p *member.Peer) Member {
 	m := Member{
-		ID: p.ID, Status: cmp.Or(p.Status, unknown), Role: roleOf(p), Host: p.Host, Version: p.Version,
+		ID: p.ID, Status: cmp.Or(ShownStatus(p), unknown), Role: roleOf(p), Host: p.Host, Version: p.Version,
 		Weight: p.Weight, Load: p.Load, Claims: p.Claims, Heartbeat: new(round(f.silence(p).Seconds())),
 	}
 	if p.Report != nil {
@@ -150,6 +151,24 @@ func (f *facts) memberOf(p *member.Peer) Member {
 		m.Rate = round(m.Rate + pace.Rate)
 	}
 	return m
+}
+
+// ShownStatus returns the status to show for a member. That is its own, or "busy", which its heartbeat cannot say.
+func ShownStatus(p *member.Peer) fleet.Status {
+	if isLive(*p) && isBusy(p) {
+		return busy
+	}
+	return p.Status
+}
+
+// isBusy reports whether a member has jobs running, while its heartbeat tells only of no recent success, or of failures that are out of date.
+func isBusy(p *member.Peer) bool {
+	if p.Report == nil || p.Report.HealthError != "" || p.Status != fleet.Idle && p.Status != fleet.Failing {
+		return false
+	}
+	topics := p.Report.Topics
+	fails := slices.ContainsFunc(topics, func(t member.TopicReport) bool { return p.Paces[t.Topic].Status == fleet.Failing && !t.Recovering })
+	return !fails && slices.ContainsFunc(topics, func(t member.TopicReport) bool { return t.Busy })
 }
 
 func roleOf(p *member.Peer) string {
@@ -179,11 +198,16 @@ func (f *facts) stuckMessages() []Message {
 				continue
 			}
 			age := max(0, f.ageOf(&p, m.Since))
+			var attemptSeconds *float64
+			if !m.Started.IsZero() {
+				attemptSeconds = new(math.Round(max(0, f.ageOf(&p, m.Started).Seconds())))
+			}
 			stuck = append(stuck, Message{
 				Topic: m.Topic, MessageTopic: m.MessageTopic, Partition: m.Partition, Offset: m.Offset, Key: m.Key, ID: m.ID, Member: p.ID, Serial: m.Serial,
 				State: m.State, Seconds: math.Round(age.Seconds()), Attempt: m.Attempt, Behind: m.Behind, Error: f.errorText(m.Error),
 				ErrorLine:  firstLine(f.errorText(m.Error)),
 				SingledOut: m.SingledOut, Unordered: m.Unordered, Parked: m.Parked, Stopped: m.Stopped, Due: dueOf(&p, m.Due), cause: m.Error,
+				AttemptSeconds: attemptSeconds, outlasted: m.Outlasted,
 			})
 		}
 	}

@@ -31,6 +31,9 @@ type situation struct {
 	// also is a regular expression for something else that the output must say then.
 	also string
 
+	// course is a regular expression for the verdicts of all looks from the start, with commas between them and no repeats.
+	course string
+
 	// onlyOnLog is for a situation that a queue cannot show. The others are staged on both.
 	onlyOnLog bool
 
@@ -86,6 +89,36 @@ func backlogOf(n int, cfg weir.Config) func(*faultyBroker) {
 		b.start(cfg)
 	}
 }
+
+// recoveryOf stages a message a second, and a handler that is down for a while from its first call. Its jobs then take 20 to 60 s.
+// The watch begins shortly before that.
+func recoveryOf(down weir.Handler, lasts time.Duration, cfg weir.Config) func(*faultyBroker) {
+	return func(b *faultyBroker) {
+		cfg.Handler = changesAfter(lasts, down, takes20To60s)
+		cfg.Concurrency = 128 // enough for the backlog that the outage leaves
+		b.start(cfg)
+		b.produce(time.Second)
+		time.Sleep(lasts - 3*time.Second)
+	}
+}
+
+// besideGoodKeys stages a busy topic, on which the key "bad" has a handler of its own.
+func besideGoodKeys(bad weir.Handler, cfg weir.Config) func(*faultyBroker) {
+	return func(b *faultyBroker) {
+		b.produce(500 * time.Millisecond)
+		b.publishEach(1, func(int) string { return "bad" })
+		cfg.Handler = keyIsHandledBy("bad", bad, testkit.Succeed)
+		b.start(cfg)
+	}
+}
+
+// The courses of a recovery, and of a fault that lasts.
+const (
+	recovers     = `^outage,unknown,healthy$`
+	staysStuck   = `^((healthy|unknown),)*stuck$`
+	staysOutage  = `^((healthy|unknown),)*outage$`
+	staysFailing = `^((healthy|unknown),)*(stuck,)?degraded$`
+)
 
 func incidents(t *testing.T) map[string]situation {
 	tenant, err := weir.ParseField("header:tenant")
@@ -206,6 +239,113 @@ func incidents(t *testing.T) map[string]situation {
 				}})
 			},
 			after: 45 * time.Second, want: "stuck/stuck-key", summary: "key bad.*timed out", advice: "weir skip",
+		},
+		"a retry runs long after a short outage": {
+			stage: func(b *faultyBroker) {
+				job := takes(50 * time.Second)
+				backlogOf(1, weir.Config{Timeout: 90 * time.Second, Handler: changesAfter(time.Second, job, changesAfter(5*time.Second, answers(errRefused), job))})(b)
+				time.Sleep(time.Minute)
+				b.publishEach(2, func(i int) string { return fmt.Sprint("j", i) })
+				time.Sleep(11 * time.Second)
+			},
+			after: 10 * time.Second, want: "unknown/long-jobs", summary: `attempt \d of key j\d has run for \d\d seconds`, advice: "^Wait",
+			never: alarms + `|HTTP 500| (idle|failing) +active`, course: "^unknown$",
+		},
+		"a service with long jobs recovers": {
+			stage: recoveryOf(answers(errRefused), 20*time.Second, weir.Config{Timeout: 90 * time.Second}),
+			after: 90 * time.Second, want: "healthy/", course: recovers,
+		},
+		"a service with long jobs recovers, and they outlast the timeout": {
+			stage: recoveryOf(answers(errRefused), 20*time.Second, weir.Config{}),
+			after: 90 * time.Second, want: "healthy/", course: recovers,
+		},
+		"a service with long jobs recovers before its member probes it": {
+			stage: recoveryOf(answers(errRefused), 12*time.Second, weir.Config{Timeout: 90 * time.Second}),
+			after: 90 * time.Second, want: "healthy/", course: recovers,
+		},
+		"a service with long jobs is back": {
+			stage: recoveryOf(answers(errAway), 20*time.Second, weir.Config{Timeout: 90 * time.Second}),
+			after: 90 * time.Second, want: "healthy/", course: recovers,
+		},
+		"a service with long jobs recovers from slow failures": {
+			stage: recoveryOf(failsAfter(3*time.Second), 25*time.Second, weir.Config{Timeout: 90 * time.Second}),
+			after: 90 * time.Second, want: "healthy/", course: recovers,
+		},
+		"a service recovers, and a job from before its outage succeeds": {
+			stage: func(b *faultyBroker) {
+				b.start(weir.Config{Timeout: 90 * time.Second, Handler: changesAfter(time.Second/2, takes(40*time.Second), changesAfter(20*time.Second, answers(errRefused), takes20To60s))})
+				b.produce(time.Second)
+				time.Sleep(18 * time.Second)
+			},
+			after: 90 * time.Second, want: "healthy/", course: recovers,
+		},
+		"a service with long jobs recovers once its keys are parked": {
+			stage: func(b *faultyBroker) {
+				backlogOf(8, weir.Config{Timeout: 90 * time.Second, Attempts: 1000, MaxBackoff: 2 * time.Second, Handler: changesAfter(3*time.Minute, answers(errRefused), takes20To60s)})(b)
+				time.Sleep(175 * time.Second)
+			},
+			after: 80 * time.Second, want: "healthy/", course: recovers,
+		},
+		"a parked key's retry runs long": {
+			stage: func(b *faultyBroker) {
+				b.publishEach(1, func(int) string { return "bad" })
+				b.start(weir.Config{Timeout: time.Hour, Backoff: 2 * time.Minute, Handler: changesAfter(time.Second, answers(errRefused), takes(10*time.Minute))})
+				time.Sleep(125 * time.Second)
+			},
+			want: "unknown/long-jobs", summary: "attempt 2 of key bad has run for", never: alarms + "|HTTP 500",
+		},
+		"a third of all long jobs fail at once": {
+			stage: func(b *faultyBroker) {
+				fails := failsAtRandom(1.0/3, errRefused)
+				b.start(weir.Config{Timeout: 90 * time.Second, Handler: func(ctx context.Context, m *weir.Message) error {
+					if err := fails(ctx, m); err != nil {
+						return err
+					}
+					return takes20To60s(ctx, m)
+				}})
+				b.produce(time.Second)
+				time.Sleep(time.Minute)
+			},
+			after: time.Minute, want: "degraded/failure-rate", course: "^degraded$",
+		},
+		"a message fails slowly again and again": {
+			stage: besideGoodKeys(failsAfter(20*time.Second), weir.Config{Attempts: 1000, NoParking: true}),
+			after: 3 * time.Minute, want: "stuck/stuck-key", summary: "key bad.*HTTP 500", advice: "^Fix what it fails on", course: staysStuck,
+		},
+		"a message fails now slowly and now quickly": {
+			stage: besideGoodKeys(failsAfter(15*time.Second, 25*time.Second, 0, 4*time.Second), weir.Config{Attempts: 1000, NoParking: true}),
+			after: 3 * time.Minute, want: "stuck/stuck-key", summary: "key bad.*HTTP 500", course: staysStuck,
+		},
+		"a parked message fails slowly again and again": {
+			stage: besideGoodKeys(failsAfter(20*time.Second), weir.Config{Attempts: 1000}),
+			after: 5 * time.Minute, want: "degraded/failing-key", summary: "key bad.*HTTP 500", course: staysFailing,
+		},
+		"a message hangs again and again": {
+			stage: besideGoodKeys(testkit.Hang, weir.Config{Attempts: 1000, NoParking: true}),
+			after: 3 * time.Minute, want: "stuck/stuck-key", summary: "key bad.*timed out", course: staysStuck,
+		},
+		"a message keeps failing among long jobs": {
+			stage: func(b *faultyBroker) {
+				b.publishEach(1, func(int) string { return "bad" })
+				b.start(weir.Config{Timeout: 90 * time.Second, Attempts: 1000, NoParking: true, Handler: keyIsHandledBy("bad", answers(errRefused), takes20To60s)})
+				b.produce(3 * time.Second)
+			},
+			after: 2 * time.Minute, want: "stuck/stuck-key", summary: "key bad.*HTTP 500", course: staysStuck,
+		},
+		"every call fails slowly": {
+			stage: backlogOf(30, weir.Config{Handler: failsAfter(20 * time.Second)}),
+			after: 3 * time.Minute, want: "outage/outage", summary: "fails everything.*HTTP 500", course: staysOutage,
+		},
+		"every call hangs at each attempt": {
+			stage: backlogOf(6, weir.Config{Handler: testkit.Hang}),
+			after: 3 * time.Minute, want: "outage/outage", summary: "timed out", course: staysOutage,
+		},
+		"every call hangs after an outage": {
+			stage: func(b *faultyBroker) {
+				backlogOf(30, weir.Config{Handler: changesAfter(15*time.Second, answers(errRefused), testkit.Hang)})(b)
+				time.Sleep(10 * time.Second)
+			},
+			after: 3 * time.Minute, want: "outage/outage", summary: "timed out", course: "^outage,unknown,outage$",
 		},
 		"a stuck key": {
 			stage: func(b *faultyBroker) {
@@ -406,6 +546,14 @@ func healthyStates() map[string]situation {
 	return map[string]situation{
 		"long jobs":                  {stage: longJobs(2 * time.Minute), after: 3 * time.Minute, want: "healthy/", never: alarms + "|never,"},
 		"long jobs past the timeout": {stage: longJobs(0), after: 3 * time.Minute, want: "healthy/timeouts", advice: "--timeout", never: alarms + "|never,"},
+		"a member with long jobs only": {
+			stage: func(b *faultyBroker) {
+				backlogOf(30, weir.Config{Handler: takes(time.Minute), Timeout: 2 * time.Minute})(b)
+				time.Sleep(time.Minute)
+				b.publish(30)
+			},
+			want: "healthy/", summary: "at work on 30 messages", also: " busy +active", never: alarms + "| idle ",
+		},
 		"a steady two seconds of work": {
 			stage: busyWith(weir.Config{Handler: takes(2 * time.Second)}), want: "healthy/", summary: "keeps up", never: alarms,
 		},
@@ -481,7 +629,17 @@ func (c situation) run(t *testing.T, b *faultyBroker) {
 	c.stage(b)
 	time.Sleep(time.Second)
 	m := b.monitor()
-	watch(t, m, cmp.Or(c.after, 20*time.Second), func(s *status.Status) { c.checkAlways(t, s) })
+	var verdicts, changes []string
+	watch(t, m, cmp.Or(c.after, 20*time.Second), func(s *status.Status) {
+		c.checkAlways(t, s)
+		if len(verdicts) == 0 || verdicts[len(verdicts)-1] != string(s.Verdict) {
+			verdicts = append(verdicts, string(s.Verdict))
+			changes = append(changes, fmt.Sprint(s.At.Format(time.TimeOnly), " ", s.Verdict, ": ", s.Summary))
+		}
+	})
+	if !matches(c.course, strings.Join(verdicts, ",")) {
+		t.Fatalf("want the verdicts %q, got\n%s", c.course, strings.Join(changes, "\n"))
+	}
 	watch(t, m, 20*time.Second, func(s *status.Status) { c.check(t, s) })
 	if !c.onlyWatched {
 		c.check(t, new(b.lookOnce()))

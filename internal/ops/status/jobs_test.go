@@ -8,6 +8,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/internal/ops/keys"
+	"github.com/weir/weir/internal/ops/skip"
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
@@ -25,6 +27,32 @@ func TestJobsThatOutlastTheTimeoutAreReported(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		expect(t, b.lookOnce(), "healthy/", "nothing is waiting")
 	})
+}
+
+func TestSkipAndKeysTellOfARunningRetry(t *testing.T) {
+	for name, backoff := range map[string]time.Duration{"in memory": time.Second, "parked": 2 * time.Minute} {
+		onLogAndQueue(t, name, func(t *testing.T, b *faultyBroker) {
+			b.publishEach(1, func(int) string { return "j1" })
+			b.start(weir.Config{Timeout: time.Hour, Backoff: backoff, Handler: changesAfter(time.Millisecond, answers(errRefused), takes(10*time.Minute))})
+			time.Sleep(backoff + 15*time.Second)
+			m := b.monitor()
+
+			message, description, err := skip.Find(t.Context(), m.Look, skip.Selector{Key: new("j1"), Partition: skip.Any, Offset: skip.Any})
+			testkit.Must(t, err)
+			testkit.Contains(t, description, "attempt 2 of key j1 on ", "has run for")
+			testkit.Contains(t, skip.Consequence(&message), "An attempt is running, and will be cancelled", "attempt 2 has run for")
+
+			client, err := keys.Open(t.Context(), m)
+			testkit.Must(t, err)
+			listing, err := client.List(t.Context(), keys.Filter{}, 10)
+			testkit.Must(t, err)
+			testkit.Equal(t, "keys", len(listing.Keys), 1)
+			k := listing.Keys[0]
+			testkit.Equal(t, "parked", k.Parked, name == "parked")
+			testkit.Equal(t, "its state and the attempts used", fmt.Sprint(k.State, " ", k.Attempts), "running 1")
+			testkit.Equal(t, "it has a start and no due time", k.Started != nil && k.Due == nil, true)
+		})
+	}
 }
 
 func TestMessageThatIsAlwaysPostponedIsNamed(t *testing.T) {

@@ -89,7 +89,7 @@ func (j *judge) checkTopic(v *topicView) {
 	}
 	if isRefused {
 		j.explainRefusals(v)
-	} else {
+	} else if !v.isProbing() {
 		j.checkBacklog(v, blocked+standing)
 	}
 	j.mentionParkedForRoom(v)

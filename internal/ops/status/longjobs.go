@@ -39,7 +39,7 @@ func (v *topicView) isOverlong(m *Message) bool {
 // isLongJob reports whether nothing is known against a message but that its job takes long.
 // A member reports an error only with a message that keeps failing, but it keeps the errors of just a few.
 func (v *topicView) isLongJob(m *Message) bool {
-	keepsFailing := m.Error != "" || m.Attempt > 2 || v.isSetAside(m)
+	keepsFailing := !m.outlasted && (m.Error != "" || m.Attempt > 2 || v.isSetAside(m))
 	return !keepsFailing && (m.State == member.Running || m.State == member.Late && !v.isOverlong(m))
 }
 
@@ -48,6 +48,7 @@ func splitLongJobs(reported []Message, views []*topicView) (stuck, long []Messag
 	stuck, long = []Message{}, []Message{}
 	for _, m := range reported {
 		if slices.ContainsFunc(views, func(v *topicView) bool { return v.covers(m.Topic) && v.isLongJob(&m) }) {
+			m.isLongJob = true
 			long = append(long, m)
 		} else {
 			stuck = append(stuck, m)
@@ -61,26 +62,40 @@ func (j *judge) longJobsOn(v *topicView) []Message {
 	return filter(j.LongJobs, func(m Message) bool { return v.covers(m.Topic) })
 }
 
-// hangingOn counts the calls on a topic that seem to hang.
+// isRecovering reports whether calls have failed, none has succeeded since, and those that run now have outlasted the failures.
+func (v *topicView) isRecovering() bool {
+	return slices.ContainsFunc(v.members, func(m topicMember) bool { return m.Recovering }) && len(v.membersWith(fleet.Working)) == 0
+}
+
+// isProbing reports whether the backlog waits because members start only single messages until the handler is known to be back.
+func (v *topicView) isProbing() bool {
+	return v.isRecovering() && slices.ContainsFunc(v.members, func(m topicMember) bool { return m.Probing })
+}
+
+// hangingOn counts the calls on a topic that seem to hang. Within its timeout, a call that has outlasted failures does not.
 func (j *judge) hangingOn(v *topicView) int {
-	stuck := filter(j.stuckOn(v), func(m Message) bool { return m.isRunning() })
-	overlong := filter(j.longJobsOn(v), func(m Message) bool { return v.isOverlong(&m) })
+	stuck := filter(j.stuckOn(v), func(m Message) bool { return m.isRunning() && !m.isRetried() })
+	overlong := filter(j.longJobsOn(v), func(m Message) bool { return v.isOverlong(&m) && !m.outlasted && !v.isRecovering() })
 	return len(filter(slices.Concat(stuck, overlong), func(m Message) bool { return !v.isSetAside(&m) }))
 }
 
 // checkLongJobs mentions a topic's long jobs. They are healthy if jobs of about their length have succeeded.
 func (j *judge) checkLongJobs(v *topicView) {
 	const ifItHangs = "Wait for the job to end. If jobs never take this long, look at what the handler waits for: a call that hangs fails in the end, and is tried again."
-	if slices.ContainsFunc(v.members, func(m topicMember) bool { return m.Recovering }) && len(v.membersWith(fleet.Working)) == 0 {
-		j.add(Unknown, CauseLongJobs, "calls failed earlier"+j.onTopic(v.topic)+", and those that run now have not ended yet, so whether the handler is back is unknown", ifItHangs)
+	jobs := j.longJobsOn(v)
+	if v.isRecovering() {
+		text := "calls failed earlier" + j.onTopic(v.topic) + ", and those that run now have not ended yet, so whether the handler is back is unknown"
+		if len(jobs) > 0 {
+			text += "; " + describeJob(&jobs[0], "")
+		}
+		j.add(Unknown, CauseLongJobs, text, ifItHangs)
 		return
 	}
-	jobs := j.longJobsOn(v)
 	if len(jobs) == 0 {
 		return
 	}
 	oldest := &jobs[0]
-	text := fmt.Sprintf("the job of %s%s has run for %s", oldest.name(), j.onTopic(v.topic), plain.Span(time.Duration(oldest.Seconds)*time.Second))
+	text := describeJob(oldest, j.onTopic(v.topic))
 	switch {
 	case v.usualLimit() == 0:
 		j.add(Unknown, CauseLongJobs, text+", and none has succeeded yet, so whether jobs are long or hang is unknown", ifItHangs)
@@ -89,4 +104,13 @@ func (j *judge) checkLongJobs(v *topicView) {
 	default:
 		j.add(Healthy, CauseLongJobs, text+", which is not unusual for this handler", "Nothing needs doing.")
 	}
+}
+
+// describeJob says in a clause how long a job has run. where follows the name of its message.
+func describeJob(m *Message, where string) string {
+	job := "the job"
+	if m.Attempt > 1 {
+		job = fmt.Sprint("attempt ", m.Attempt)
+	}
+	return fmt.Sprintf("%s of %s%s has run for %s", job, m.name(), where, plain.Span(time.Duration(m.Seconds)*time.Second))
 }

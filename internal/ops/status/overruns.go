@@ -18,6 +18,8 @@ type Overruns struct {
 
 	// NeverReplied says that they ran on workers whose program has never replied.
 	NeverReplied bool
+
+	longestJob time.Duration // of all that succeeded on those members, as in member.TopicReport
 }
 
 // adviceOnReplies completes a sentence that advises on a program which has never replied.
@@ -41,6 +43,7 @@ func OverrunsOf(peers []member.Peer, topic string) (o Overruns) {
 				o.Count += t.Timeouts.Count
 				o.Timeout = max(o.Timeout, p.Report.Settings.Timeout)
 				o.Longest = max(o.Longest, t.Timeouts.Longest)
+				o.longestJob = max(o.longestJob, t.LongestJob)
 				o.NeverReplied = o.NeverReplied || hasNeverReplied(p.Report, &t)
 			}
 		}
@@ -61,6 +64,9 @@ func (o Overruns) String() string {
 func (o Overruns) Advice() string {
 	if o.NeverReplied {
 		return adviceOnReplies
+	}
+	if o.Longest == 0 && timesLongest*o.longestJob >= o.Timeout {
+		return fmt.Sprintf("raise --timeout, since jobs that succeeded took up to %v", o.longestJob)
 	}
 	if o.Longest == 0 {
 		return "raise --timeout if jobs take this long, and otherwise find out why the handler hangs"

@@ -53,12 +53,12 @@ func (v *topicView) allPark() bool {
 // isCoveredByParked reports whether the finding on parked keys stands for a stuck message too. That includes
 // keys which fail beside parked ones, since those are parked in their turn if they wait for long or crowd others.
 func (v *topicView) isCoveredByParked(m *Message) bool {
-	switch m.State {
-	case member.Retrying, member.Held:
+	switch {
+	case m.isRetried() && !m.SingledOut, m.State == member.Held:
 		return v.isSetAside(m) || v.allPark() && v.parkedWaits().failing > 0
-	case member.Running: // a retry that hangs until its timeout, as the last did
+	case m.State == member.Running: // a retry that hangs until its timeout, as the last did
 		return v.isSetAside(m)
-	case member.Postponed:
+	case m.State == member.Postponed:
 		return v.isSetAside(m) && !m.SingledOut
 	default:
 		return false

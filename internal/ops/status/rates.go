@@ -125,7 +125,7 @@ func (r *raised) unexplained(v *topicView, stuck []Message) []Message {
 	}
 	isFlood := len(stuck) >= member.MaxStuck && v.allPark()
 	return filter(stuck, func(m Message) bool {
-		return m.State != member.Retrying || m.Seconds >= member.CallsWindow.Seconds() && !isFlood
+		return !m.isRetried() || m.Seconds >= member.CallsWindow.Seconds() && !isFlood
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir"
@@ -34,11 +35,25 @@ func answers(err error) weir.Handler {
 
 // keyGets returns a handler that answers one key with err.
 func keyGets(key string, err error) weir.Handler {
-	return func(_ context.Context, m *weir.Message) error {
+	return keyIsHandledBy(key, answers(err), testkit.Succeed)
+}
+
+// keyIsHandledBy returns a handler that is own for one key, and others for the rest.
+func keyIsHandledBy(key string, own, others weir.Handler) weir.Handler {
+	return func(ctx context.Context, m *weir.Message) error {
 		if string(m.Key) == key {
-			return err
+			return own(ctx, m)
 		}
-		return nil
+		return others(ctx, m)
+	}
+}
+
+// failsAfter returns a handler whose calls fail after each of these times in turn.
+func failsAfter(times ...time.Duration) weir.Handler {
+	var calls atomic.Int64
+	return func(ctx context.Context, _ *weir.Message) error {
+		pause.For(ctx, times[int(calls.Add(1)-1)%len(times)])
+		return errRefused
 	}
 }
 
@@ -74,12 +89,19 @@ func changesAfter(d time.Duration, first, second weir.Handler) weir.Handler {
 	}
 }
 
-// takesUpTo90s takes from 1 to 90 s, by the message's place. Like an HTTP handler, it waits for a late reply.
-func takesUpTo90s(ctx context.Context, m *weir.Message) error {
-	ctx, cancel := late.Extend(ctx, 5*time.Minute)
-	defer cancel()
-	pause.For(ctx, time.Duration(1+(m.Offset*37+int64(m.Partition)*29)%90)*time.Second)
-	return ctx.Err()
+var (
+	takesUpTo90s = takesSeconds(1, 90)
+	takes20To60s = takesSeconds(20, 60)
+)
+
+// takesSeconds returns a handler whose time goes by the message's place. Like an HTTP handler, it waits for a late reply.
+func takesSeconds(least, most int64) weir.Handler {
+	return func(ctx context.Context, m *weir.Message) error {
+		ctx, cancel := late.Extend(ctx, 5*time.Minute)
+		defer cancel()
+		pause.For(ctx, time.Duration(least+(m.Offset*37+int64(m.Partition)*29)%(most-least+1))*time.Second)
+		return ctx.Err()
+	}
 }
 
 // produce publishes a message at each interval until the test ends. The tenants "bad", "a", "b" and "c" take turns, and each key is new.

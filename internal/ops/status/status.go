@@ -6,10 +6,12 @@
 package status
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/weir/weir/fleet"
+	"github.com/weir/weir/internal/base/plain"
 	"github.com/weir/weir/internal/member"
 )
 
@@ -195,6 +197,7 @@ type Member struct {
 const (
 	unknown fleet.Status = "unknown"
 	suspect fleet.Status = "suspect"
+	busy    fleet.Status = "busy" // its jobs run, and none has lately ended
 )
 
 // A Message is a stuck message, or that of a long job.
@@ -233,7 +236,29 @@ type Message struct {
 	// Due is when its next attempt is, or nil if no time is set.
 	Due *time.Time `json:"due"`
 
-	cause member.LastError // of Error
+	// AttemptSeconds is how long the attempt has run that is running, or nil if none is known to.
+	AttemptSeconds *float64 `json:"attempt_seconds"`
+
+	cause     member.LastError // of Error
+	outlasted bool             // as in member.Stuck
+	isLongJob bool
+}
+
+// RunningAttempt says in a clause that an attempt at m is running, and for how long. It returns "" if none is.
+func (m *Message) RunningAttempt() string {
+	switch {
+	case m.AttemptSeconds != nil:
+		return fmt.Sprintf("attempt %d has run for %s", m.Attempt, plain.Span(time.Duration(*m.AttemptSeconds)*time.Second))
+	case m.isRunning(): // an older member does not say since when
+		return "its handler is still running"
+	default:
+		return ""
+	}
+}
+
+// isRetried reports whether m fails and has attempts left, whether or not one of those is running just now.
+func (m *Message) isRetried() bool {
+	return m.State == member.Retrying || m.State == member.Running && m.Error != ""
 }
 
 // isRunning reports whether a handler has the message now.
