@@ -26,21 +26,23 @@ function showInFull(title, text) {
   byId("full").showModal();
 }
 
-let toastTimer, actionsUnderWay = 0;
+let toastTimer, isResultShown = false, actionsUnderWay = 0;
 
 // toast shows a text for some seconds, or with 0 until the next one.
 function toast(text, seconds = 6) {
   say("toast", text);
+  isResultShown = seconds > 0;
   clearTimeout(toastTimer);
   if (seconds) toastTimer = setTimeout(() => say("toast", ""), seconds * 1000);
 }
 
-// act says what is under way, and then what work returns or throws.
+// act says what is under way, and then what work returns or throws. An empty result leaves another action's toast in view.
 async function act(doing, work, seconds) {
   toast(doing, 0);
   actionsUnderWay++;
   try {
-    toast(await work(), seconds);
+    const result = await work();
+    if (result || !isResultShown && actionsUnderWay === 1) toast(result, seconds);
   } catch (error) {
     toast(error.message, 20);
   }
