@@ -15,10 +15,10 @@ import (
 // causesWithoutErrors are the findings whose text is made of names and figures alone.
 var causesWithoutErrors = []status.Cause{
 	status.CauseNoMembers, status.CausePaused, status.CauseHotKey, status.CauseConcurrency, status.CauseRateLimit,
-	status.CauseSilent, status.CauseMissed, status.CauseDeadLetters, status.CauseCanaryRollback,
+	status.CauseSilent, status.CauseMissed, status.CauseDeadLetters, status.CauseCanaryRollback, status.CauseLongJobs,
 }
 
-// headlines take the place of the text of other findings. A cause that is in neither list is only named.
+// headlines take the place of the text of other findings. Each cause is in one of the two lists.
 var headlines = map[status.Cause]string{
 	status.CauseStuckKey:       "a key is stuck",
 	status.CauseFailingKey:     "some keys keep failing",
@@ -28,6 +28,38 @@ var headlines = map[status.Cause]string{
 	status.CauseFailureRate:    "the handler fails many of its calls",
 	status.CauseDeadLetterRate: "many messages become dead letters",
 	status.CauseUnreadable:     "a part of the group cannot be read",
+	status.CauseNoReply:        "the workers never reply",
+	status.CauseNotReady:       "a member cannot consume",
+	status.CauseNoCommits:      "the consumers finish nothing on a part of the backlog",
+	status.CauseNoOwner:        "no member has a part of the backlog",
+	status.CauseStalled:        "a part of the backlog stands still",
+	status.CauseUndecided:      "nothing has moved yet on a part of the backlog",
+	status.CauseOrder:          "messages wait, since they run one at a time",
+	status.CauseOverload:       "a member or the handler is overloaded",
+	status.CauseBacklog:        "there is a backlog",
+	status.CauseUnhealthy:      "a member's health check fails",
+	status.CauseTimeouts:       "jobs outlast the timeout",
+	status.CauseUnseen:         "weir cannot see what some consumers do",
+	status.CauseThrottled:      "the handler asks for a lower rate",
+	status.CauseGroupRate:      "the group's rate is limited",
+	status.CausePostponedKey:   "the handler has put off some keys",
+	status.CauseDamagedKey:     "a parked message cannot be read",
+	status.CauseParkingLog:     "a parking log cannot be read or written",
+	status.CauseNoParking:      "a member parks no keys",
+	status.CauseParked:         "a part of the backlog is parked",
+	status.CauseOrphaned:       "messages are parked for partitions that no longer exist",
+	status.CauseNoTenant:       "no message on a member has had a tenant",
+	status.CauseRouteDown:      "a route is down",
+	status.CauseRouteWhen:      "a route's when fails on every message",
+	status.CauseScheduled:      "jobs are scheduled for later",
+	status.CauseRegistry:       "messages wait for the schema registry",
+	status.CauseUndecodable:    "messages cannot be decoded",
+	status.CauseFilterError:    "the filter fails",
+	status.CauseNoMatch:        "the filter matches no message",
+	status.CauseNoRelay:        "no relay runs for the outbox",
+	status.CauseRelayWaits:     "the outbox's relay waits",
+	status.CauseOutboxHeld:     "a refused event holds its key in the outbox",
+	status.CauseOutboxBacklog:  "the outbox has a backlog",
 }
 
 // readOnlyUpdate returns the part of an update that the read-only token may see.
@@ -80,5 +112,5 @@ func readOnlyText(f status.Finding) string {
 	if slices.Contains(causesWithoutErrors, f.Cause) {
 		return f.Text
 	}
-	return cmp.Or(headlines[f.Cause], fmt.Sprintf("there is a finding of the kind %q", f.Cause))
+	return cmp.Or(f.WithoutError, headlines[f.Cause], fmt.Sprintf("there is a finding of the kind %q", f.Cause))
 }

@@ -3,6 +3,7 @@ package dashboard_test
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http/httptest"
@@ -72,6 +73,22 @@ func TestTheReadOnlyTokenSeesNoMessageAndDoesNothing(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		testkit.Equal(t, "the group is paused", strings.Contains(send(d, token, "GET /api/status", ""), "paused"), false)
 		testkit.Contains(t, log.String(), `read-only" action=pause from=192.0.2.1:1234`)
+	})
+}
+
+func TestTheReadOnlyVerdictNamesTheVersion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := memory.New("orders")
+		msgs, _ := testkit.Events(20, 1)
+		testkit.Must(t, b.Publish(t.Context(), "orders", msgs))
+		testkit.Start(t, weir.Config{Broker: b, Group: "billing", Topics: []string{"orders"}, AppVersion: "1.5", Handler: func(context.Context, *weir.Message) error {
+			return weir.Permanent(errors.New("HTTP 422: Zebulon"))
+		}})
+		d, _ := open(t, b)
+		time.Sleep(10 * time.Second)
+		seen := send(d, readOnlyToken, "GET /api/status", "")
+		testkit.Contains(t, seen, `"summary":"version 1.5 makes dead letters of 100% of its messages"`)
+		testkit.Equal(t, "it sees the error", strings.Contains(seen, "Zebulon"), false)
 	})
 }
 

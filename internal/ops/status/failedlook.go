@@ -19,7 +19,7 @@ type FailedLook struct {
 // NewFailedLook describes a look that has just ended in err.
 func NewFailedLook(err error) *FailedLook {
 	text := "weir cannot look: " + firstLine(describeError(err))
-	finding := Finding{Unknown, CauseUnreadable, text, "Run weir doctor to check the connection, names and permissions. weir keeps trying."}
+	finding := Finding{Verdict: Unknown, Cause: CauseUnreadable, Text: text, Advice: "Run weir doctor to check the connection, names and permissions. weir keeps trying."}
 	return &FailedLook{format, time.Now(), finding.Verdict, finding.Cause, text, []Finding{finding}}
 }
 

@@ -127,7 +127,7 @@ func (s *Status) healthySummary() string {
 
 // add adds a finding. Its text is a clause in lower case, and its advice is whole sentences.
 func (j *judge) add(v Verdict, cause Cause, text, advice string) {
-	j.Findings = append(j.Findings, Finding{v, cause, text, advice})
+	j.Findings = append(j.Findings, Finding{Verdict: v, Cause: cause, Text: text, Advice: advice})
 }
 
 // checkGaps keeps a group from being called healthy while a fault may be out of sight.

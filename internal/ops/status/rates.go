@@ -140,6 +140,7 @@ func (j *judge) explainRate(v *topicView, r *raised) {
 	for _, other := range r.others {
 		fmt.Fprintf(&text, "; %s "+r.brief, versionName(other.Version), percent(r.rate(other.Calls)))
 	}
+	withoutError := text.String()
 	if cause := j.errorText(r.worst.lastFailure); cause != "" {
 		text.WriteString("; the last error was " + firstLine(cause))
 	}
@@ -160,7 +161,7 @@ func (j *judge) explainRate(v *topicView, r *raised) {
 	if r.worst.DeadLetters > 0 {
 		advice += " Run weir dlq list" + ofVersion + " to see the dead letters by error, and weir dlq replay" + ofVersion + " once the cause is fixed."
 	}
-	j.add(Degraded, r.cause, text.String(), advice)
+	j.Findings = append(j.Findings, Finding{Verdict: Degraded, Cause: r.cause, Text: text.String(), Advice: advice, WithoutError: withoutError})
 }
 
 func versionName(version string) string { return plain.Name(cmp.Or(version, "(none)")) }

@@ -167,6 +167,9 @@ type Finding struct {
 	Cause   Cause   `json:"cause"`
 	Text    string  `json:"text"`
 	Advice  string  `json:"advice"`
+
+	// WithoutError is Text with only its names and figures. It is set only for a raised rate.
+	WithoutError string `json:"-"`
 }
 
 // Remedies say what would shorten the backlog, if there were more of it.
