@@ -22,6 +22,9 @@ const (
 	calmFor    = 10 * time.Second
 	calmMisses = 10
 
+	// rateSpan is how far back the rate of dead letters goes. That of successes, which it is added to, goes as far.
+	rateSpan = 10 * time.Second
+
 	// routeShownFor is how long a route counts as down with no new result, beyond any delay that it has asked for.
 	routeShownFor = 2 * time.Minute
 )
@@ -130,12 +133,23 @@ func (h *callHistory) recent() member.Calls {
 	return h.samples[len(h.samples)-1].Minus(h.samples[0].Calls)
 }
 
+// deadLetterRate returns the dead letters a second, over up to rateSpan.
+func (h *callHistory) deadLetterRate() float64 {
+	last := h.samples[len(h.samples)-1]
+	first := h.samples[slices.IndexFunc(h.samples, func(s callSample) bool { return last.at-s.at <= rateSpan })]
+	if first.at == last.at {
+		return 0
+	}
+	return float64(last.DeadLetters-first.DeadLetters) / (last.at - first.at).Seconds()
+}
+
 // addCalls adds the recent calls to a topic's report, and takes out the failures that are out of date.
 func (r *reporter) addCalls(t *member.TopicReport) {
 	e := r.engine
 	now := e.clock.now()
 	h := &e.totals.topics[t.Topic].history
 	t.Recent = h.recent()
+	t.DeadLetterRate = h.deadLetterRate()
 	if t.Recent.Failures > 0 {
 		t.LastFailure = maskedError(h.lastFailure)
 	}

@@ -118,6 +118,9 @@ type TopicReport struct {
 	Recent      Calls     `json:"recent,omitzero"`
 	LastFailure LastError `json:"last_failure,omitzero"`
 
+	// DeadLetterRate is how many messages a second have lately become dead letters.
+	DeadLetterRate float64 `json:"dead_letter_rate,omitempty"`
+
 	// LongestJob is how long the longest job took that succeeded. It is zero if none took more than a few seconds.
 	LongestJob time.Duration `json:"longest_job_ns,omitempty"`
 

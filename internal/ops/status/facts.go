@@ -271,7 +271,7 @@ func (v *topicView) rateWindow() time.Duration {
 // reportedRates returns the completions and the growth of the backlog, as the members report them.
 func (v *topicView) reportedRates() (completions, growth float64) {
 	for _, m := range v.members {
-		completions += m.Pace.Rate + m.Screening.FilterRate
+		completions += m.Pace.Rate + m.Screening.FilterRate + m.DeadLetterRate
 		if !m.isUnordered() {
 			growth += m.Growth
 		} else if math.Abs(m.Growth) > math.Abs(growth) {

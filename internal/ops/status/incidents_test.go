@@ -132,6 +132,7 @@ func incidents(t *testing.T) map[string]situation {
 		"30% are answered with 422": {
 			stage: busyWith(weir.Config{AppVersion: "1.5", Handler: failsAtRandom(0.3, errUnreadable)}),
 			want:  "degraded/dead-letter-rate", summary: `^version 1.5 makes dead letters of [23]\d% of its messages.*HTTP 422`, advice: "weir dlq replay once",
+			also: `Arriving +(19|2[01])/s\nFinishing +(19|2[01])/s`,
 		},
 		"a new version fails": {
 			stage: busyWith(old, weir.Config{AppVersion: "1.5", Handler: failsAtRandom(0.31, errRefused)}),
