@@ -52,9 +52,17 @@ func (b Batch) Distinct() Batch {
 	return b.Where(func(e *Entry) bool { return e.Err == nil && e.sameID == nil })
 }
 
-// Where returns the entries that include picks.
+// Where returns the entries that include picks. If it picks all, that is b itself.
 func (b Batch) Where(include func(*Entry) bool) Batch {
-	return slices.DeleteFunc(slices.Clone(b), func(e *Entry) bool { return !include(e) })
+	exclude := func(e *Entry) bool { return !include(e) }
+	switch {
+	case !slices.ContainsFunc(b, exclude):
+		return b
+	case !slices.ContainsFunc(b, include):
+		return nil
+	default:
+		return slices.DeleteFunc(slices.Clone(b), exclude)
+	}
 }
 
 // IDs returns the id of each entry.
@@ -85,15 +93,16 @@ func (b Batch) Call(ctx context.Context, fresh Batch, next weir.BatchHandler) er
 		messages[i] = e.Message
 	}
 	given := slices.Clone(messages)
-	err := next(ctx, messages)
-	singles, whole := batches.Split[weir.BatchError](ctx, err, given, messages)
-	if whole != nil {
-		return whole
+	if err := next(ctx, messages); err != nil {
+		singles, whole := batches.Split[weir.BatchError](ctx, err, given, messages)
+		if whole != nil {
+			return whole
+		}
+		for i, err := range singles {
+			running[i].Err = err
+		}
+		b.postponeAfterFailures()
 	}
-	for i, err := range singles {
-		running[i].Err = err
-	}
-	b.postponeAfterFailures()
 	for _, e := range running {
 		e.Handled = e.Err == nil
 	}
@@ -115,7 +124,7 @@ func (b Batch) postponeAfterFailures() {
 // Result returns how many messages were skipped as duplicates, and the batch's error. A message that repeats
 // an id within the batch is a duplicate if the first one is done, and is otherwise postponed.
 func (b Batch) Result() (duplicates int64, err error) {
-	failures := weir.BatchError{}
+	var failures weir.BatchError
 	for i, e := range b {
 		if e.sameID != nil && e.sameID.Err != nil {
 			e.Err = weir.Postpone(0)
@@ -123,6 +132,9 @@ func (b Batch) Result() (duplicates int64, err error) {
 			e.Skip(e.sameID.ID.Content)
 		}
 		if e.Err != nil {
+			if failures == nil {
+				failures = weir.BatchError{}
+			}
 			failures[i] = e.Err
 		} else if e.duplicate {
 			duplicates++
@@ -136,7 +148,12 @@ func (b Batch) Result() (duplicates int64, err error) {
 
 // WrapOne applies a wrapper of batch handlers to a handler of single messages.
 func WrapOne(wrap func(weir.BatchHandler) weir.BatchHandler, next weir.Handler) weir.Handler {
-	handle := wrap(func(ctx context.Context, batch []*weir.Message) error { return weir.BatchError{0: next(ctx, batch[0])} })
+	handle := wrap(func(ctx context.Context, batch []*weir.Message) error {
+		if err := next(ctx, batch[0]); err != nil {
+			return weir.BatchError{0: err}
+		}
+		return nil
+	})
 	return func(ctx context.Context, m *weir.Message) error {
 		err := handle(ctx, []*weir.Message{m})
 		if singles, ok := errors.AsType[weir.BatchError](err); ok {

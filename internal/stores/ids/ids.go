@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -46,7 +47,10 @@ func Of(m *weir.Message, businessKey weir.Field) (id ID, err error) {
 		return id, weir.Permanent(errors.New("no id: the message has none, or a blank one, so a repeat could not be told from a new message; " +
 			"have the producer set one, or name a field with --id (Config.ID)"))
 	}
-	id.Hash = sha256.Sum256(fmt.Appendf(nil, "%d:%s%s", len(m.Topic), m.Topic, text))
+	name := strconv.AppendInt(make([]byte, 0, 256), int64(len(m.Topic)), 10)
+	name = append(name, ':')
+	name = append(name, m.Topic...)
+	id.Hash = sha256.Sum256(append(name, text...))
 	if own, _ := m.Property("message-id"); businessKey == nil && bytes.Equal(own, text) {
 		sum := sha256.Sum256(m.Value)
 		id.Content = int64(binary.BigEndian.Uint64(sum[:])) | 1
