@@ -2,8 +2,10 @@ package inbox
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -48,7 +50,8 @@ func (r *Remote) Wrap(next weir.Handler) weir.Handler { return ids.WrapOne(r.Wra
 func (r *Remote) WrapBatch(next weir.BatchHandler) weir.BatchHandler {
 	return func(ctx context.Context, messages []*weir.Message) error {
 		batch := ids.NewBatch(ctx, messages, r.cfg.ID)
-		if err := batch.Call(ids.WithValues(ctx, r.valuesOf), batch.Distinct(), next); err != nil {
+		distinct := batch.Distinct()
+		if err := batch.Call(ids.WithValues(ctx, r.valuesOf(distinct)), distinct, next); err != nil {
 			return err
 		}
 		handled := batch.Where(func(e *ids.Entry) bool { return e.Handled })
@@ -59,13 +62,26 @@ func (r *Remote) WrapBatch(next weir.BatchHandler) weir.BatchHandler {
 	}
 }
 
-// valuesOf returns the parameters of the handler's statement, with spaces between them.
-func (r *Remote) valuesOf(m *weir.Message) string {
-	id, err := ids.Of(m, r.cfg.ID)
-	if err != nil {
-		return "" // WrapBatch passes on no such message
+// valuesOf returns a function that gives the parameters of the handler's statement for a message of the batch, with spaces between them.
+func (r *Remote) valuesOf(batch ids.Batch) func(*weir.Message) string {
+	entries := make(map[*weir.Message]*ids.Entry, len(batch))
+	for _, e := range batch {
+		entries[e.Message] = e
 	}
-	return fmt.Sprintf("%s %x %d %d", r.cfg.Group, id.Hash, id.Content, r.cfg.Retention.Milliseconds())
+	return func(m *weir.Message) string {
+		if e := entries[m]; e != nil {
+			return r.format(e.ID)
+		}
+		id, err := ids.Of(m, r.cfg.ID) // a handler in between has passed on a copy
+		if err != nil {
+			return "" // WrapBatch passes on no such message
+		}
+		return r.format(id)
+	}
+}
+
+func (r *Remote) format(id ids.ID) string {
+	return r.cfg.Group + " " + hex.EncodeToString(id.Hash[:]) + " " + strconv.FormatInt(id.Content, 10) + " " + strconv.FormatInt(r.cfg.Retention.Milliseconds(), 10)
 }
 
 // checkContents fails each message that the handler has skipped because a different one had its id.
