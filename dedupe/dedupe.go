@@ -31,7 +31,7 @@ var ErrRefused = refusal.Err
 // An ID names a message by its Hash. Its Content is stored beside that.
 type ID = ids.ID
 
-// Marks are one attempt at some messages, whose IDs differ.
+// Marks are one attempt at some messages, whose IDs differ. For a BulkStore they may be several attempts.
 type Marks struct {
 	Group string
 	Owner int64 // names the attempt; never zero
@@ -61,6 +61,15 @@ type Store interface {
 	Abort(ctx context.Context, m Marks) error
 }
 
+// A BulkStore is a Store that takes many ids in one round trip, so a Filter has concurrent attempts share its calls.
+// Attempts then share an Owner too, and each method must touch only the IDs that it is given.
+type BulkStore interface {
+	Store
+
+	// MaxIDs is the most ids in a shared call.
+	MaxIDs() int
+}
+
 // Config describes a Filter. It needs a Store and a Group.
 type Config struct {
 	// Store is NewSQL's or redisdedupe.New's.
@@ -83,6 +92,8 @@ type Config struct {
 // A Filter keeps repeats from a handler.
 type Filter struct {
 	cfg        Config
+	begins     *sharer
+	finishes   *sharer
 	duplicates atomic.Int64
 }
 
@@ -96,7 +107,13 @@ func New(cfg Config) (*Filter, error) {
 		return nil, fmt.Errorf("dedupe: %w", err)
 	}
 	cfg.Logger = logqueue.New(cmp.Or(cfg.Logger, slog.Default()).Handler()).Logger()
-	return &Filter{cfg: cfg}, nil
+	begins := newSharer(cfg.Store, func(ctx context.Context, owner int64, all []ID) ([]Record, error) {
+		return cfg.Store.Begin(ctx, Marks{Group: cfg.Group, Owner: owner, IDs: all}, markTTL)
+	})
+	finishes := newSharer(cfg.Store, func(ctx context.Context, owner int64, all []ID) ([]Record, error) {
+		return nil, cfg.Store.Finish(ctx, Marks{Group: cfg.Group, Owner: owner, IDs: all}, cfg.Retention)
+	})
+	return &Filter{cfg: cfg, begins: begins, finishes: finishes}, nil
 }
 
 // Duplicates counts the messages that were skipped, because they had been handled.

@@ -30,12 +30,11 @@ func (s *sqlStore) Check(ctx context.Context) error {
 	return sqldb.CheckWritable(ctx, s.db, sqldb.Dedupe)
 }
 
-// maxRows keeps a statement within every database's limit on parameters.
-const maxRows = 1000
+func (s *sqlStore) MaxIDs() int { return ids.MaxRows }
 
 // inChunks calls fn for each part of m that fits in one statement.
 func inChunks(m Marks, fn func(Marks) error) error {
-	for m.IDs = range slices.Chunk(m.IDs, maxRows) {
+	for m.IDs = range slices.Chunk(m.IDs, ids.MaxRows) {
 		if err := fn(m); err != nil {
 			return err
 		}
@@ -47,10 +46,17 @@ func (s *sqlStore) insert(ctx context.Context, m Marks, ttl time.Duration) (int,
 	return ids.Insert(ctx, s.db, s.db.Dialect(), sqldb.Dedupe, m.Group, m.Owner, m.IDs, ttl)
 }
 
-// change runs a statement that ends in WHERE or AND on the rows of m.
-func (s *sqlStore) change(ctx context.Context, m Marks, statement string, args ...any) (int, error) {
-	condition, keys := ids.Among(m.Group, m.IDs)
-	n, err := s.db.Exec(ctx, statement+" "+condition, append(args, keys...)...)
+// change runs an UPDATE or DELETE on those rows of m that meet a condition.
+func (s *sqlStore) change(ctx context.Context, m Marks, action, condition string, args ...any) (int, error) {
+	among, keys := ids.Among(m.Group, m.IDs)
+	where := condition + " AND " + among
+	args = append(args, keys...)
+	if s.db.Dialect() == sqldb.DialectPostgres {
+		// PostgreSQL locks rows in the order that its plan finds them, so two such statements could deadlock.
+		where = "id = ANY (ARRAY (SELECT id FROM weir_dedupe WHERE " + where + " ORDER BY id FOR UPDATE)) AND grp = ?"
+		args = append(args, m.Group)
+	}
+	n, err := s.db.Exec(ctx, action+" WHERE "+where, args...)
 	return int(n), err
 }
 
@@ -80,12 +86,12 @@ func (s *sqlStore) begin(ctx context.Context, m Marks, hold time.Duration) ([]Re
 		}
 		live, own, err := s.read(ctx, m)
 		if err == nil && len(live) < len(m.IDs) {
-			if _, err = s.change(ctx, m, "DELETE FROM weir_dedupe WHERE expires_ms < "+s.now+" AND"); err == nil {
+			if _, err = s.change(ctx, m, "DELETE FROM weir_dedupe", "expires_ms < "+s.now); err == nil {
 				continue
 			}
 		}
 		if err == nil && own > inserted {
-			_, err = s.change(ctx, m, "UPDATE weir_dedupe SET expires_ms = "+s.now+" + ? WHERE owner = ? AND", hold.Milliseconds(), m.Owner)
+			_, err = s.change(ctx, m, "UPDATE weir_dedupe SET expires_ms = "+s.now+" + ?", "owner = ?", hold.Milliseconds(), m.Owner)
 		}
 		for i, id := range m.IDs {
 			records[i] = live[string(id.Hash[:])]
@@ -112,7 +118,7 @@ func (s *sqlStore) read(ctx context.Context, m Marks) (live map[string]Record, o
 func (s *sqlStore) Finish(ctx context.Context, m Marks, keep time.Duration) error {
 	m.Owner = 0
 	return inChunks(m, func(m Marks) error {
-		found, err := s.change(ctx, m, "UPDATE weir_dedupe SET owner = 0, expires_ms = "+s.now+" + ? WHERE", keep.Milliseconds())
+		found, err := s.change(ctx, m, "UPDATE weir_dedupe SET owner = 0, expires_ms = "+s.now+" + ?", "TRUE", keep.Milliseconds())
 		if err == nil && found < len(m.IDs) {
 			_, err = s.insert(ctx, m, keep)
 		}
@@ -122,7 +128,7 @@ func (s *sqlStore) Finish(ctx context.Context, m Marks, keep time.Duration) erro
 
 func (s *sqlStore) Abort(ctx context.Context, m Marks) error {
 	return inChunks(m, func(m Marks) error {
-		_, err := s.change(ctx, m, "DELETE FROM weir_dedupe WHERE owner = ? AND", m.Owner)
+		_, err := s.change(ctx, m, "DELETE FROM weir_dedupe", "owner = ?", m.Owner)
 		return err
 	})
 }

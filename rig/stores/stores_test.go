@@ -63,7 +63,7 @@ func TestStore(t *testing.T) {
 		"consul":   {leases, {"TTL": refusesTTL("5s", "10s to 24h"), "an agent leaves": testAgentLeaves}},
 		"postgres": {leases, sql, {"pgx": testPgx, "outbox with pgx": testOutboxWithPgx, "failover": testSQLFailover}},
 		"mysql":    {leases, sql, {"failover": testSQLFailover}},
-		"redis": {{"fence": testRedisFence, "documented fence": testDocumentedLua, "dedupe": testDedupe, "TLS and logins": testDedupeAccess},
+		"redis": {{"fence": testRedisFence, "documented fence": testDocumentedLua, "dedupe": testDedupe, "marks": testRedisMarks, "TLS and logins": testDedupeAccess},
 			{"failover": testRedisFailover, "cluster": testRedisCluster, "sentinel": testSentinel}},
 		// The suites run on SQLite in the main module.
 		"sqlite": {{"leader faults": testLeaderFaults, "no fence": testNoFence, "remote inbox": testRemoteInbox, "ledger": testLedger}},

@@ -75,5 +75,8 @@ func (p *Pruner) statement() string {
 	if d == sqldb.DialectMySQL {
 		return "DELETE " + oldest
 	}
+	if d == sqldb.DialectPostgres && p.table == sqldb.Dedupe {
+		oldest += " FOR UPDATE SKIP LOCKED" // dedupe changes expired rows too, and locks them in another order
+	}
 	return "DELETE " + expired + " AND (grp, id) IN (SELECT grp, id " + oldest + ")"
 }

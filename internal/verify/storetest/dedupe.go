@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -28,11 +30,12 @@ func Dedupe(t *testing.T, store dedupe.Store) {
 		"a dead member's mark runs out":        s.deadMember,
 		"a batch leaves out what is done":      s.batch,
 		"a large batch is renewed":             s.renewal,
+		"members share calls and ids":          s.contended,
 	})
 }
 
 func (s marks) filter(t *testing.T, group string, id weir.Field) *dedupe.Filter {
-	f, err := dedupe.New(dedupe.Config{Store: s, Group: group, ID: id})
+	f, err := dedupe.New(dedupe.Config{Store: s.Store, Group: group, ID: id})
 	testkit.Must(t, err)
 	return f
 }
@@ -69,6 +72,43 @@ func (s marks) atOnce(t *testing.T) {
 	}
 	callers.Wait()
 	testkit.Equal(t, "calls", calls.Load(), 10)
+}
+
+// Three members meet the same ids in different orders, and half of those have marks that have run out.
+func (s marks) contended(t *testing.T) {
+	const total, members, workers = 600, 3, 32
+	group := testkit.Name()
+	dead := dedupe.Marks{Group: group, Owner: 1}
+	for i := range total / 2 {
+		id, err := ids.Of(message(2*i), nil)
+		testkit.Must(t, err)
+		dead.IDs = append(dead.IDs, id)
+	}
+	_, err := s.Begin(t.Context(), dead, time.Millisecond)
+	testkit.Must(t, err)
+
+	var calls [total]atomic.Int64
+	var callers sync.WaitGroup
+	for member := range members {
+		handle := s.filter(t, group, nil).Wrap(func(_ context.Context, m *weir.Message) error {
+			calls[m.Offset].Add(1)
+			return nil
+		})
+		order := rand.New(rand.NewPCG(uint64(member), 0)).Perm(total)
+		for share := range slices.Chunk(order, total/workers) {
+			callers.Go(func() {
+				for _, i := range share {
+					for t.Context().Err() == nil && handle(t.Context(), message(i)) != nil {
+						time.Sleep(10 * time.Millisecond)
+					}
+				}
+			})
+		}
+	}
+	callers.Wait()
+	for i := range calls {
+		testkit.Equal(t, fmt.Sprint("calls of message ", i), calls[i].Load(), 1)
+	}
 }
 
 func (s marks) deadMember(t *testing.T) {
