@@ -163,7 +163,23 @@ func (d *drill) awaitRecovery(ctx context.Context) error {
 			_, err = d.awaitWork(ctx, m.name, d.service.Now())
 		}
 	}
-	return cmp.Or(err, d.catchUp(ctx))
+	if err != nil {
+		return err
+	}
+	return d.workOffBacklog(ctx)
+}
+
+// workOffBacklog waits until the members have caught up, and then with what came meanwhile, for as long as they gain on the load.
+func (d *drill) workOffBacklog(ctx context.Context) error {
+	for before := waitLimit; ; {
+		began := time.Now()
+		err := d.catchUp(ctx)
+		took := time.Since(began)
+		if err != nil || took < publishInterval || took >= before {
+			return err
+		}
+		before = took
+	}
 }
 
 // atRest stops the load and the expendable member, and returns the lowest value that each gauge then falls to.
