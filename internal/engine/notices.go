@@ -8,6 +8,61 @@ import (
 	"github.com/weir/weir/internal/sched"
 )
 
+// relapses keep a flood of failing keys from filling the log. In one, each success ends an outage, and the next soon begins.
+type relapses struct {
+	endedAt sched.Time // when the last outage ended, or zero
+	isFlood bool       // the flood has been logged
+
+	// unlogged is the notice of the present outage, if that is a relapse and has not lasted yet. It began at beganAt.
+	unlogged *sched.Notice
+	beganAt  sched.Time
+}
+
+// announce logs a notice, unless it only begins or ends a relapse. It needs the lock.
+func (e *Engine) announce(n sched.Notice, now sched.Time) {
+	log := e.log.LockedThrottled
+	t := e.totals.topics[n.Topic]
+	if t == nil {
+		logNotice(log, n)
+		return
+	}
+	r := &t.relapses
+	switch n.Kind {
+	case sched.OutageBegan:
+		isRelapse := r.endedAt != 0 && now-r.endedAt < sched.RelapseWithin
+		if isRelapse && !r.isFlood {
+			log.Warn("most messages fail while a few succeed, so only a few are tried at a time", "topic", n.Topic, "error", logs.ErrorAbout(n.Message, n.Cause))
+		}
+		r.isFlood = isRelapse
+		if isRelapse {
+			n.Message = new(n.Message.Clone())
+			r.unlogged = &n
+			r.beganAt = now
+			return
+		}
+	case sched.OutageEnded:
+		r.endedAt = now
+		if r.unlogged != nil {
+			r.unlogged = nil
+			return
+		}
+	default:
+	}
+	logNotice(log, n)
+}
+
+// announceLastingRelapses logs the relapses that no success has soon ended. It runs at each tick of the watchdog, and needs the lock.
+func (e *Engine) announceLastingRelapses(now sched.Time) {
+	for topic, t := range e.totals.topics {
+		if r := &t.relapses; r.unlogged != nil && now-r.beganAt >= sched.RelapseWithin {
+			if e.loop.sched.TopicStats(topic).Outage { // a route that is down ends one with no notice
+				logNotice(e.log.LockedThrottled, *r.unlogged)
+			}
+			*r = relapses{}
+		}
+	}
+}
+
 // logNotice logs a decision of the scheduler.
 func logNotice(log *slog.Logger, n sched.Notice) {
 	// byOrder picks the words that are true of the message: an unordered one holds up no other.

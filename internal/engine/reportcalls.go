@@ -100,6 +100,7 @@ func (e *Engine) sampleCalls(now sched.Time) {
 		h.addSample(callSample{h.totals(&t.TopicCounts), now})
 	}
 	e.noteRecoveries(now)
+	e.announceLastingRelapses(now)
 }
 
 // totals returns how all calls on the topic have ended.

@@ -81,7 +81,8 @@ type topicTotals struct {
 	lastThrottled bool
 	refusals      recentCount // of such answers
 
-	history callHistory
+	history  callHistory
+	relapses relapses
 
 	// These are for screening. The since of loggedObstacle is when it was last logged.
 	doubts         doubts

@@ -59,7 +59,7 @@ func (e *Engine) perform(now sched.Time, fx *sched.Effects) {
 		claims[id].cancelHandlers()
 	}
 	for _, notice := range fx.Notices {
-		logNotice(e.log.LockedThrottled, notice)
+		e.announce(notice, now)
 	}
 	for _, mark := range fx.Marks {
 		c := claims[mark.Claim]

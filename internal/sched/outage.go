@@ -13,8 +13,8 @@ const (
 	minProbeWait = 20 * time.Millisecond
 	maxProbeWait = 2 * time.Second
 
-	// relapseWithin is how soon after the end of an outage the next must begin to count as a relapse.
-	relapseWithin = 3 * maxProbeWait
+	// RelapseWithin is how soon after the end of an outage the next must begin to count as a relapse.
+	RelapseWithin = 3 * maxProbeWait
 )
 
 // outageState is the part of a topic that detects an outage and waits it out.
@@ -117,7 +117,7 @@ func (s *Scheduler) endOutage(t *topic) {
 	s.resume(t, t.suspended.len())
 }
 
-func isLately(at, now Time) bool { return at != 0 && now-at < relapseWithin }
+func isLately(at, now Time) bool { return at != 0 && now-at < RelapseWithin }
 
 // expectRedelivery takes a message that the broker will deliver again out of the count towards an outage.
 // It will be counted anew, and one bad message must not add up to an outage over several claims.

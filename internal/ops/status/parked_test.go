@@ -340,8 +340,15 @@ func TestFloodOfFailingKeysIsNoOutage(t *testing.T) {
 			}
 		})
 
+		const outageLine = "outage: nothing succeeds"
+		logged := m.Log.Count(outageLine)
+		if logged > 3 || !m.Log.Has("most messages fail while a few succeed") {
+			t.Errorf("want the flood in the log, and not each of its relapses; got %d outages", logged)
+		}
+
 		isDown.Store(true)
 		time.Sleep(10 * time.Second)
 		expect(t, b.lookOnce(), "outage/outage", "the handler fails everything")
+		testkit.Equal(t, "outages logged since the handler is down", m.Log.Count(outageLine)-logged, 1)
 	})
 }
