@@ -10,7 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/logclaim"
+	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/progress"
 )
 
@@ -90,6 +92,20 @@ func isRecreated(was, is kadm.TopicID) bool { return was != is && was != noTopic
 
 // shortID returns the half of a topic's id that a commit's metadata has room for.
 func shortID(id kadm.TopicID) uint64 { return binary.BigEndian.Uint64(id[8:]) }
+
+// Deliver passes messages to the sink, and wakes the session's commitLoop if that rests.
+func (c *claim) Deliver(msgs []broker.Message) {
+	pause.Nudge(c.session.delivered)
+	c.Claim.Deliver(msgs)
+}
+
+// hasWork reports whether the claim has messages that are not finished, or progress that is not saved. It takes the lock.
+func (c *claim) hasWork() bool {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	isBusy := func(f *logclaim.Feed) bool { return f != nil && (f.Unfinished() > 0 || f.Unsaved()) }
+	return isBusy(c.Source) || isBusy(c.Retry)
+}
 
 // wakePoller tells the poller when a starved claim has credit again. The caller holds the lock.
 func (c *claim) wakePoller() {

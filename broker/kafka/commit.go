@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -19,6 +20,9 @@ import (
 const (
 	commitInterval = 200 * time.Millisecond
 
+	// restInterval is how often claims that have no work are looked at, since retention moves them too.
+	restInterval = time.Second
+
 	// lastCommitTimeout is how long the commit at a revoke or a stop is retried.
 	lastCommitTimeout = 3 * time.Second
 
@@ -30,15 +34,24 @@ const (
 	defaultMetadataSize = 4096
 )
 
-// commitLoop commits at each interval, or sooner when commitSoon asks. It wakes at least every
-// commitInterval to report crowded claims, however long the user's own interval is.
+// commitLoop commits at each interval, or sooner when commitSoon asks. While a claim has work, it wakes at
+// least every commitInterval to report crowded claims, however long the user's own interval is.
 func (s *session) commitLoop(ctx context.Context) {
 	interval := cmp.Or(s.broker.settings.CommitInterval, commitInterval)
 	quietSince := time.Now() // the last success or warning
 	due := time.Now().Add(interval)
 	for {
+		wait := min(commitInterval, time.Until(due))
+		var delivered <-chan struct{}
+		if !slices.ContainsFunc(s.held(), (*claim).hasWork) {
+			wait = pause.UntilTick(s.began, restInterval)
+			delivered = s.delivered
+		}
 		select {
-		case <-time.After(min(commitInterval, time.Until(due))):
+		case <-time.After(wait):
+		case <-delivered:
+			// The messages get some time to finish, or their arrival would take a commit of its own.
+			due = time.Now().Add(max(time.Until(due), min(interval, commitInterval)))
 		case <-s.commitNow:
 			due = time.Now()
 		case <-ctx.Done():

@@ -19,9 +19,10 @@ func (s *session) heartbeatInterval() time.Duration {
 // confirmLoop confirms the claims at each heartbeat interval, and tries again sooner after a failure.
 func (s *session) confirmLoop(ctx context.Context) {
 	for wait := s.heartbeatInterval(); pause.For(ctx, wait); {
-		wait = s.heartbeatInterval()
-		if !s.confirm(ctx) {
-			wait /= 5
+		if s.confirm(ctx) {
+			wait = pause.UntilTick(s.began, s.heartbeatInterval())
+		} else {
+			wait = s.heartbeatInterval() / 5
 		}
 	}
 }

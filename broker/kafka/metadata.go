@@ -132,7 +132,8 @@ func (b *Broker) refreshNodes(ctx context.Context, client *kgo.Client) error {
 
 // watchNodes keeps the list of nodes up to date until ctx ends.
 func (b *Broker) watchNodes(ctx context.Context, client *kgo.Client) {
-	for pause.For(ctx, nodeInterval) {
+	began := time.Now()
+	for pause.For(ctx, pause.UntilTick(began, nodeInterval)) {
 		attempt, cancel := context.WithTimeout(ctx, requestTimeout)
 		_ = b.refreshNodes(attempt, client) // the requests that matter report a cluster that is away
 		cancel()

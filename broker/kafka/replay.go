@@ -70,7 +70,7 @@ func (s *session) replayLoop(ctx context.Context) {
 		select {
 		case <-due:
 			s.lookForReplays(ctx, denied)
-			due = time.After(replayInterval)
+			due = time.After(pause.UntilTick(s.began, replayInterval))
 		case <-s.replayNow:
 		case <-ctx.Done():
 			return
@@ -306,6 +306,7 @@ func (c *claim) readReplays(ctx context.Context, r *replay, from int64, room int
 	poller.do(func() {
 		if poller.claims[c.partitionID] == c {
 			c.DeliverRetry(r.Feed, msgs, next)
+			pause.Nudge(c.session.delivered)
 		}
 	})
 	return nil

@@ -88,6 +88,7 @@ type session struct {
 	client *kgo.Client
 	admin  *kadm.Client
 	poller *poller
+	began  time.Time     // its loops tick from this
 	made   chan struct{} // closed once the fields above are set
 
 	// end stops the session with a cause.
@@ -95,6 +96,7 @@ type session struct {
 
 	commitTurn   *semaphore.Weighted // commits go one at a time, so the last one is the newest
 	commitNow    chan struct{}
+	delivered    chan struct{} // ends the rest of commitLoop
 	committer    committer
 	metadataSize atomic.Int64
 	asked        atomic.Pointer[interest] // at the last join
@@ -124,7 +126,7 @@ var errJoining = errors.New("joining the group")
 // drains its claims, commits and leaves.
 func (m *member) runSession(ctx context.Context) error {
 	s := &session{
-		member: m, made: make(chan struct{}), changed: make(chan struct{}, 1),
+		member: m, made: make(chan struct{}), changed: make(chan struct{}, 1), delivered: make(chan struct{}, 1),
 		topicIDs: map[string]kadm.TopicID{}, groupErr: errJoining, commitTurn: semaphore.NewWeighted(1), commitNow: make(chan struct{}, 1),
 	}
 	s.partitionCounts = map[string]int{}
@@ -147,6 +149,7 @@ func (m *member) runSession(ctx context.Context) error {
 		return err
 	}
 	s.admin = kadm.NewClient(s.client)
+	s.began = time.Now()
 	close(s.made)
 
 	var loops sync.WaitGroup

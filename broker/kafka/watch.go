@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -66,7 +67,7 @@ func (s *session) watch(ctx context.Context) {
 		}
 
 		select {
-		case <-time.After(wait):
+		case <-time.After(pause.UntilTick(s.began, wait)):
 		case <-s.changed:
 		case <-ctx.Done():
 			return
@@ -171,22 +172,26 @@ func (s *session) observeLogs(ctx context.Context) {
 	if len(topics) == 0 { // which would ask about all
 		return
 	}
-	starts, _ := s.admin.ListStartOffsets(ctx, topics...)
 	ends, _ := s.admin.ListEndOffsets(ctx, topics...)
+	starts := sync.OnceValue(func() kadm.ListedOffsets {
+		listed, _ := s.admin.ListStartOffsets(ctx, topics...)
+		return listed
+	})
 	for _, c := range claims {
 		end, ok := ends.Lookup(c.topic, c.partition)
 		if !ok || end.Err != nil || c.lost.Load() {
 			continue
 		}
 		c.Observe(c.Source, logclaim.UnknownStart, end.Offset)
+		c.Mu.Lock()
+		behind := c.Source.Next() < end.Offset
+		c.Mu.Unlock()
+		if !behind {
+			continue
+		}
 		// No fetch tells of a log that retention has emptied.
-		if start, ok := starts.Lookup(c.topic, c.partition); ok && start.Err == nil && start.Offset == end.Offset {
-			c.Mu.Lock()
-			behind := c.Source.Next() < end.Offset
-			c.Mu.Unlock()
-			if behind {
-				s.poller.do(func() { s.poller.skipEmptiedLog(c, end.Offset) })
-			}
+		if start, ok := starts().Lookup(c.topic, c.partition); ok && start.Err == nil && start.Offset == end.Offset {
+			s.poller.do(func() { s.poller.skipEmptiedLog(c, end.Offset) })
 		}
 	}
 }
