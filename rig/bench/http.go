@@ -84,11 +84,13 @@ var headers = http.Header{
 	"Weir-Topic": {"weir-test-0123456789-0"}, "Weir-Partition": {"0"}, "Weir-Offset": {"12345"}, "Weir-Key": {"key-1234"}, "Weir-Attempt": {"1"},
 }
 
-// runHTTP posts the same bodies from memory, each with its message's own headers, and with no timeout.
+// runHTTP posts the same bodies from memory, with no timeout.
 func runHTTP(_ context.Context, m *meter) error {
-	var msgs []broker.Message
+	var bodies [][]byte
 	_ = m.generate(func(chunk []broker.Message) error {
-		msgs = append(msgs, chunk...)
+		for _, msg := range chunk {
+			bodies = append(bodies, msg.Value)
+		}
 		return nil
 	})
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: m.Concurrency}}
@@ -97,13 +99,9 @@ func runHTTP(_ context.Context, m *meter) error {
 	errs := make([]error, m.Concurrency)
 	for i := range errs {
 		posting.Go(func() {
-			for n := taken.Add(1); int(n) <= len(msgs) && errs[i] == nil; n = taken.Add(1) {
-				msg := &msgs[n-1]
-				req, _ := http.NewRequest(http.MethodPost, m.Service, bytes.NewReader(msg.Value)) // the URL is httptest's
+			for n := taken.Add(1); int(n) <= len(bodies) && errs[i] == nil; n = taken.Add(1) {
+				req, _ := http.NewRequest(http.MethodPost, m.Service, bytes.NewReader(bodies[n-1])) // the URL is httptest's
 				req.Header["Content-Type"] = headers["Content-Type"]
-				for _, h := range msg.Headers {
-					req.Header.Add(h.Name, string(h.Value))
-				}
 				if m.Headers {
 					req.Header = headers
 				}
@@ -111,7 +109,7 @@ func runHTTP(_ context.Context, m *meter) error {
 				resp, errs[i] = client.Do(req)
 				if errs[i] == nil {
 					errs[i] = resp.Body.Close()
-					m.handle(msg.Value)
+					m.handle(bodies[n-1])
 				}
 			}
 		})
