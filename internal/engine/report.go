@@ -2,6 +2,8 @@ package engine
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -252,7 +254,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem, outlasting map[int64]
 		stuck = append(stuck, s)
 	}
 	for _, p := range problems {
-		if state, isStuck := stateOfProblem(&p, now); isStuck {
+		if state, isStuck := r.stateOfProblem(&p, now); isStuck {
 			add(p, state, time.Time{})
 		}
 	}
@@ -293,7 +295,7 @@ func (r *reporter) stuckMessages(problems []sched.Problem, outlasting map[int64]
 }
 
 // stateOfProblem returns the way in which a message that has not succeeded is stuck, if it is.
-func stateOfProblem(p *sched.Problem, now sched.Time) (state member.StuckState, isStuck bool) {
+func (r *reporter) stateOfProblem(p *sched.Problem, now sched.Time) (state member.StuckState, isStuck bool) {
 	age := now - p.Since
 	switch {
 	case p.Unstored:
@@ -305,6 +307,9 @@ func stateOfProblem(p *sched.Problem, now sched.Time) (state member.StuckState, 
 	case p.Outcome == sched.NotYet:
 		return member.TooEarly, age >= waitingPatience
 	default:
+		if errors.Is(p.Cause, context.DeadlineExceeded) { // The age counts from its first failure, and it may have hung for long before that.
+			age += slices.Max(r.engine.claims.byID[p.Claim].totals.history.setbacks.took[:])
+		}
 		return member.Retrying, age >= failingPatience
 	}
 }

@@ -60,8 +60,9 @@ type routeSetback struct {
 
 // recordSetback records the result of a job's item i, which is not Done. h is the history of the message's topic.
 // In a merge that may not be the claim's, which keeps the evidence of a recovery.
-func (e *Engine) recordSetback(h *callHistory, c *claim, job *sched.Job, i int) {
-	r, started, now := job.ResultOf(i), job.Describe(i).Since, e.clock.now()
+// now is the time of the step, since a setback's end is compared with the scheduler's record of it.
+func (e *Engine) recordSetback(h *callHistory, c *claim, job *sched.Job, i int, now sched.Time) {
+	r, started := job.ResultOf(i), job.Describe(i).Since
 	recovery := &c.totals.history.recovery
 	if r.Outcome == sched.NotYet || r.Scheduled {
 		return

@@ -108,7 +108,7 @@ func newTotals(topics []string) totals {
 
 // countAttempts counts the outcomes of finished jobs. It leaves out the jobs of ended claims, whose
 // results are dropped. It needs the lock.
-func (e *Engine) countAttempts(jobs []*sched.Job) {
+func (e *Engine) countAttempts(jobs []*sched.Job, now sched.Time) {
 	if len(e.totals.longJobs) > 0 {
 		e.endLongJobs(jobs)
 	}
@@ -130,17 +130,17 @@ func (e *Engine) countAttempts(jobs []*sched.Job) {
 				}
 				totals.Attempts[r.Outcome]++
 				if r.Outcome != sched.Done {
-					e.recordSetback(&totals.history, c, job, i)
+					e.recordSetback(&totals.history, c, job, i, now)
 				} else if job.Items[i].Attempt == 1 {
 					totals.history.calls++
 				}
 				c.totals.lastThrottled = r.Throttled
 				c.motion.worked = true
 				if r.Scheduled {
-					c.motion.scheduledUntil = max(c.motion.scheduledUntil, e.clock.now()+min(r.Delay, sched.MaxDelay))
+					c.motion.scheduledUntil = max(c.motion.scheduledUntil, now+min(r.Delay, sched.MaxDelay))
 				}
 				if r.Throttled {
-					c.totals.refusals.add(e.clock.now(), 1)
+					c.totals.refusals.add(now, 1)
 				}
 			}
 		}

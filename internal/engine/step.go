@@ -30,8 +30,8 @@ func (e *Engine) stepLocked(events ...sched.Event) {
 	in.Jobs = e.workers.takeFinished(in.Jobs)
 	if e.phase != stopped {
 		in.Events = append(in.Events, events...)
-		e.countAttempts(in.Jobs)
 		now := e.clock.now()
+		e.countAttempts(in.Jobs, now)
 		e.loop.sched.Step(now, in, &e.loop.fx)
 		e.perform(now, &e.loop.fx)
 	}

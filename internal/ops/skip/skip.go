@@ -91,7 +91,7 @@ func onlyMatch(group *status.Status, matches []status.Message) (m status.Message
 	case len(group.Stuck) == 0:
 		return m, "", errors.New("no message is stuck\n" + parkedHint)
 	case len(matches) == 0:
-		return m, "", errors.New("no stuck message matches; these are stuck:\n" + describe(group, group.Stuck) + "\n" + parkedHint)
+		return m, "", errors.New("no stuck message matches; these are stuck, or have run for long:\n" + describe(group, group.Stuck) + "\n" + parkedHint)
 	case len(matches) > 1:
 		return m, "", errors.New("several messages are stuck; pick one with --key, --partition, --offset or --id:\n" + describe(group, matches))
 	case matches[0].Serial == 0:

@@ -118,6 +118,9 @@ const (
 	staysStuck   = `^((healthy|unknown),)*stuck$`
 	staysOutage  = `^((healthy|unknown),)*outage$`
 	staysFailing = `^((healthy|unknown),)*(stuck,)?degraded$`
+
+	// Once a call has run for long, its timeout must not bring back "healthy".
+	hangs = `^(unknown,)?(healthy,)?unknown,(stuck|outage)$`
 )
 
 func incidents(t *testing.T) map[string]situation {
@@ -323,7 +326,7 @@ func incidents(t *testing.T) map[string]situation {
 		},
 		"a message hangs again and again": {
 			stage: besideGoodKeys(testkit.Hang, weir.Config{Attempts: 1000, NoParking: true}),
-			after: 3 * time.Minute, want: "stuck/stuck-key", summary: "key bad.*timed out", course: staysStuck,
+			after: 3 * time.Minute, want: "stuck/stuck-key", summary: "key bad.*timed out", course: hangs,
 		},
 		"a message keeps failing among long jobs": {
 			stage: func(b *faultyBroker) {
@@ -336,6 +339,10 @@ func incidents(t *testing.T) map[string]situation {
 		"every call fails slowly": {
 			stage: backlogOf(30, weir.Config{Handler: failsAfter(20 * time.Second)}),
 			after: 3 * time.Minute, want: "outage/outage", summary: "fails everything.*HTTP 500", course: staysOutage,
+		},
+		"the few calls of a quiet topic hang at each attempt": {
+			stage: backlogOf(3, weir.Config{Handler: testkit.Hang, Timeout: 20 * time.Second}),
+			after: time.Minute, want: "outage/outage", summary: "timed out", course: hangs,
 		},
 		"every call hangs at each attempt": {
 			stage: backlogOf(6, weir.Config{Handler: testkit.Hang}),

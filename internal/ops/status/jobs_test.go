@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/ops/keys"
 	"github.com/weir/weir/internal/ops/skip"
+	"github.com/weir/weir/internal/ops/status"
 	"github.com/weir/weir/internal/verify/testkit"
 )
 
@@ -53,6 +54,30 @@ func TestSkipAndKeysTellOfARunningRetry(t *testing.T) {
 			testkit.Equal(t, "it has a start and no due time", k.Started != nil && k.Due == nil, true)
 		})
 	}
+}
+
+// This runs on the real clock, since on a fake one no time passes between two readings.
+func TestTheLastMessageToFailBeforeARecoveryIsNotStuck(t *testing.T) {
+	t.Parallel()
+	b := newFaultyBroker(t)
+	b.publishEach(2, func(i int) string { return []string{"first", "last"}[i] })
+	b.start(weir.Config{Concurrency: 1, Timeout: time.Hour, DrainTimeout: time.Second, Handler: func(ctx context.Context, m *weir.Message) error {
+		if string(m.Key) == "first" && m.Attempt > 1 {
+			return testkit.Hang(ctx, m)
+		}
+		if string(m.Key) == "last" {
+			time.Sleep(400 * time.Millisecond) // so that the other's retry is due first
+		}
+		return errRefused
+	}})
+	m := b.monitor()
+	var s status.Status
+	testkit.Wait(t, "the retry to be a long job", func() bool {
+		var err error
+		s, err = m.Look(t.Context())
+		return err == nil && len(s.LongJobs) > 0
+	})
+	testkit.Equal(t, "stuck messages", len(s.Stuck), 0)
 }
 
 func TestMessageThatIsAlwaysPostponedIsNamed(t *testing.T) {
