@@ -43,7 +43,7 @@ LONG := PromisesHoldUnderRandomFaults|KeyOrderHoldsAcrossTopics|OutageCostsAtMos
 
 race: ## The race detector; with RIG_FULL=1, on more of the engine's tests
 	CGO_ENABLED=1 go test -race -p 2 -skip '$(TOO_LONG)$(if $(RIG_FULL),,|$(LONG))' ./broker/kafka ./internal/engine . ./broker/rabbitmq ./broker/memory ./broker/internal/... \
-	  ./fleet ./internal/member ./handler ./lease ./dashboard
+	  ./fleet ./internal/member ./handler ./lease ./dashboard ./dedupe
 
 sim: ## The simulator, for SEEDS seeds from SEED
 	go test ./internal/verify/sim -run TestPromises -count=1 -timeout=0 -seed=$(SEED) -seeds=$(SEEDS)
