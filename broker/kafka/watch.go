@@ -67,7 +67,7 @@ func (s *session) watch(ctx context.Context) {
 		}
 
 		select {
-		case <-time.After(pause.UntilTick(s.began, wait)):
+		case <-time.After(wait): // at a tick, this would meet the client's own request for metadata, and open a connection to a seed
 		case <-s.changed:
 		case <-ctx.Done():
 			return
