@@ -18,6 +18,10 @@ const (
 	defaultHeadroom = 100
 	minHeadroom     = 15
 
+	// It also falls evenly to crowdedHeadroom as the subscriptions rise to manySubscriptions.
+	crowdedHeadroom   = 40
+	manySubscriptions = 100
+
 	// spikeHeadroom is the room above a measurement that the one before does not bear out.
 	spikeHeadroom = 5
 
@@ -66,7 +70,7 @@ func paceCollector(ctx context.Context, subscriptions int) {
 // headroomOf returns the most room for garbage in a process with so many subscriptions. Each keeps about 300 KB
 // of clients and connections for as long as it runs, which Go's default would double.
 func headroomOf(subscriptions int) int {
-	return max(defaultHeadroom/2, defaultHeadroom-subscriptions/2)
+	return max(crowdedHeadroom, defaultHeadroom-(defaultHeadroom-crowdedHeadroom)*subscriptions/manySubscriptions)
 }
 
 func paceAfterNextCollection(ctx context.Context, liveBefore, limit int64) {

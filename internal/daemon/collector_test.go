@@ -50,7 +50,7 @@ func TestManySubscriptionsAreCollectedSooner(t *testing.T) {
 	paceCollector(ctx, 1)
 	testkit.Equal(t, "GOGC with one subscription", percent(), usual)
 	paceCollector(ctx, 100)
-	testkit.Equal(t, "GOGC with 100", percent(), 50)
+	testkit.Equal(t, "GOGC with 100", percent(), 40)
 	stop()
 	testkit.Wait(t, "Go's default again", func() bool { return percent() == defaultHeadroom })
 }
