@@ -59,7 +59,7 @@ var targets = []target{
 		return fmt.Sprintf("%.2f%%", 100*cores), cores < 0.005
 	}},
 	{kafkaAtRest, "100 subscriptions under 150 MB", memoryOf("100 subscriptions")},
-	{kafkaAtRest, "100 subscriptions under 500 descriptors", func(rows []row) (string, bool) {
+	{kafkaAtRest, "100 subscriptions under 500 descriptors, at rest", func(rows []row) (string, bool) {
 		n := fastest(rows, "100 subscriptions").Descriptors
 		return humanize.Comma(int64(n)), n < 500
 	}},
