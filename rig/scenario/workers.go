@@ -65,6 +65,7 @@ func (g Target) oneBadMessage(t *testing.T, cause, reason string, bad func(conte
 		pause.For(ctx, 10*time.Millisecond) // so that the culprit has neighbours
 		return http.StatusOK
 	})
+	service.StopsAtHangUp = true // A worker's successor can call within microseconds of its death.
 	member := g.runWorkers(t, topic, service.URL, flags...)
 	testkit.Wait(t, "all other messages", func() bool { return service.Done() == keys*perKey-1 })
 	member.Await(t, `msg="a worker .* cause=`+cause)
