@@ -64,7 +64,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 	}
 	weir, franz := trial{Name: "weir", Contender: useWeir}, trial{Name: "bare franz-go loop", Contender: useFranz}
 	sleepers := trial{Name: "goroutines that only sleep", Contender: useSleepers}
-	java := trial{Name: "Parallel Consumer", Contender: useJava, HeapMB: 512}
+	java := trial{Name: "Parallel Consumer", Contender: useJava, HeapMB: 512, Sample: million / 2}
 	ranked := trial{Name: "weir", Contender: useWeir, Ranked: true}
 	peers := func(sample int) []trial {
 		return []trial{
@@ -79,7 +79,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 		{kafkaSleep, with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: workers},
 			append([]trial{sleepers, weir, java}, peers(150)...)...), prepare},
 		{kafkaCrowd, append(with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: 4 * workers}, sleepers, weir, java),
-			trial{Name: "Parallel Consumer, with 1,024", Contender: useJava, HeapMB: 512, data: data{Messages: million}, Sleep: sleep, Concurrency: workers}), prepare},
+			trial{Name: "Parallel Consumer, with 1,024", Contender: useJava, HeapMB: 512, Sample: million / 2, data: data{Messages: million}, Sleep: sleep, Concurrency: workers}), prepare},
 		{kafkaLarge, with(trial{data: data{Messages: 1000, Size: million}, Sleep: 20 * sleep, Concurrency: 64},
 			trial{Name: "in Go", Contender: useWeir}, trial{Name: "weir run", Contender: useCommand}), prepare},
 		{"Kafka, 1% of calls take 500 ms", with(trial{data: data{Messages: million}, Sleep: sleep, Tail: true, Concurrency: workers}, sleepers, weir, java), prepare},

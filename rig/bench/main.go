@@ -169,10 +169,23 @@ func runTrial(t trial) (result, error) {
 	case usePython:
 		return runPython(t)
 	case useJava:
-		return resultOf(exec.Command(harness.Root("rig", "bench", "parallel-consumer"), fmt.Sprint(t.HeapMB), strings.Join(hostsOf(t.URL), ","), t.Topic,
-			fmt.Sprint(t.Messages), fmt.Sprint(t.keys()), fmt.Sprint(t.Concurrency), fmt.Sprint(t.Sleep.Milliseconds()), fmt.Sprint(t.Tail)))
+		return runJava(t)
 	}
 	return spawn(t)
+}
+
+// javaTries is how often Parallel Consumer may begin a run. With thousands of workers it can stall, which is not held against it.
+const javaTries = 3
+
+func runJava(t trial) (r result, err error) {
+	for range javaTries {
+		r, err = resultOf(exec.Command(harness.Root("rig", "bench", "parallel-consumer"), fmt.Sprint(t.HeapMB), strings.Join(hostsOf(t.URL), ","), t.Topic,
+			fmt.Sprint(t.timed()), fmt.Sprint(t.keys()), fmt.Sprint(t.Concurrency), fmt.Sprint(t.Sleep.Milliseconds()), fmt.Sprint(t.Tail)))
+		if err == nil {
+			break
+		}
+	}
+	return r, err
 }
 
 func spawn(t trial) (r result, err error) {
