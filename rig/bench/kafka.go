@@ -65,6 +65,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 	weir, franz := trial{Name: "weir", Contender: useWeir}, trial{Name: "bare franz-go loop", Contender: useFranz}
 	sleepers := trial{Name: "goroutines that only sleep", Contender: useSleepers}
 	java := trial{Name: "Parallel Consumer", Contender: useJava, HeapMB: 512, Sample: million / 2}
+	roomyJava := trial{Name: "Parallel Consumer", Contender: useJava, HeapMB: 2048, Sample: million / 5} // 4,096 workers fill the smaller heap
 	ranked := trial{Name: "weir", Contender: useWeir, Ranked: true}
 	peers := func(sample int) []trial {
 		return []trial{
@@ -78,7 +79,7 @@ func kafkaWorkloads(url string) ([]workload, func(), error) {
 		{kafkaEmpty, with(trial{data: data{Messages: 3 * million}}, franz, ranked), prepare},
 		{kafkaSleep, with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: workers},
 			append([]trial{sleepers, weir, java}, peers(150)...)...), prepare},
-		{kafkaCrowd, append(with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: 4 * workers}, sleepers, weir, java),
+		{kafkaCrowd, append(with(trial{data: data{Messages: million}, Sleep: sleep, Concurrency: 4 * workers}, sleepers, weir, roomyJava),
 			trial{Name: "Parallel Consumer, with 1,024", Contender: useJava, HeapMB: 512, Sample: million / 2, data: data{Messages: million}, Sleep: sleep, Concurrency: workers}), prepare},
 		{kafkaLarge, with(trial{data: data{Messages: 1000, Size: million}, Sleep: 20 * sleep, Concurrency: 64},
 			trial{Name: "in Go", Contender: useWeir}, trial{Name: "weir run", Contender: useCommand}), prepare},

@@ -174,7 +174,7 @@ func runTrial(t trial) (result, error) {
 	return spawn(t)
 }
 
-// javaTries is how often Parallel Consumer may begin a run. With thousands of workers it can stall, which is not held against it.
+// javaTries is how often Parallel Consumer may begin a run. It can stall or run out of memory, which is not held against it.
 const javaTries = 3
 
 func runJava(t trial) (r result, err error) {
