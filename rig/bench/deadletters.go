@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"strconv"
 	"strings"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/weir/weir/broker/ops"
 	"github.com/weir/weir/internal/verify/testkit"
 	"github.com/weir/weir/rig/bare"
+	"github.com/weir/weir/rig/harness"
 )
 
 // deadLetterWorkloads time "weir dlq" on RabbitMQ. The floors take the letters out of their queue, which a listing may not.
@@ -63,15 +63,7 @@ func (t *trial) fillDeadLetters() (destination string, err error) {
 	}
 	return destination, t.generate(func(msgs []broker.Message) error {
 		for i := range msgs {
-			m := &msgs[i]
-			index := int(stampOf(m.Value).index)
-			for name, value := range map[string]string{
-				broker.HeaderFormat: "1", broker.HeaderReason: "exhausted", broker.HeaderAttempts: "8", broker.HeaderGroup: t.Source, broker.HeaderTopic: t.Source,
-				broker.HeaderID: strconv.Itoa(index), broker.HeaderOrderKey: string(m.Key), broker.HeaderFailedAt: time.Now().Format(time.RFC3339Nano),
-				broker.HeaderError: fmt.Sprintf("HTTP 50%d: order %d has no price", index%3, index),
-			} {
-				m.Headers = append(m.Headers, broker.Header{Name: name, Value: []byte(value)})
-			}
+			harness.MakeDeadLetter(&msgs[i], t.Source, int(stampOf(msgs[i].Value).index))
 		}
 		return b.Publish(ctx, destination, msgs)
 	})

@@ -16,12 +16,6 @@ var soakTime = flag.Duration("soak", 0, "run the drill's soak for this long, and
 
 const soakRate = 3000
 
-// The promises of a soak that are targets.
-const (
-	soakLatency = drill.Latency
-	soakLeaks   = drill.NoLeak
-)
-
 // benchSoak runs the soak on a cluster, whose nodes it restarts in turn as one of the faults. A loss or a wrong order is an error.
 func benchSoak(url string) error {
 	path, err := command()

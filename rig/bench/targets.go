@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/weir/weir/internal/verify/drill"
 )
 
 // The workloads that have a target.
@@ -63,10 +65,10 @@ var targets = []target{
 		n := fastest(rows, "100 subscriptions").Descriptors
 		return humanize.Comma(int64(n)), n < 500
 	}},
-	{kafkaSoak, "p99.99 under 1 s between faults, at 3,000 messages a second", promise(soakLatency)},
-	{kafkaSoak, "Nothing leaks", promise(soakLeaks)},
-	{rabbitMQSoak, "p99.99 under 1 s between faults, at 3,000 messages a second", promise(soakLatency)},
-	{rabbitMQSoak, "Nothing leaks", promise(soakLeaks)},
+	{kafkaSoak, "p99.99 under 1 s between faults, at 3,000 messages a second", promise(drill.Latency)},
+	{kafkaSoak, "Nothing leaks", promise(drill.NoLeak)},
+	{rabbitMQSoak, "p99.99 under 1 s between faults, at 3,000 messages a second", promise(drill.Latency)},
+	{rabbitMQSoak, "Nothing leaks", promise(drill.NoLeak)},
 }
 
 func hasTarget(workload string) bool {

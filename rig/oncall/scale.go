@@ -43,18 +43,12 @@ func (s *Shop) ManyDeadLetters() {
 	testkit.Must(t, b.Ensure(t.Context(), broker.Destination{Name: destination, DeadLettersOf: s.Topic}))
 	var letters []broker.Message
 	for i := range n {
-		key := fmt.Sprint("k", i%10_000)
-		m := broker.Message{Key: []byte(key), Value: body}
-		headers := map[string]string{
-			broker.HeaderFormat: "1", broker.HeaderReason: "exhausted", broker.HeaderAttempts: "8", broker.HeaderGroup: s.Topic, broker.HeaderTopic: s.Topic, broker.HeaderID: strconv.Itoa(i),
-			broker.HeaderError: fmt.Sprintf("HTTP 50%d: order %d has no price", i%3, i), broker.HeaderFailedAt: time.Now().Format(time.RFC3339Nano), broker.HeaderOrderKey: key,
-		}
+		m := broker.Message{Key: fmt.Append(nil, "k", i%10_000), Value: body}
+		harness.MakeDeadLetter(&m, s.Topic, i)
 		if b.Traits().Log {
-			headers[broker.HeaderPartition] = strconv.Itoa(i % 10_000 % 3)
-			headers[broker.HeaderOffset] = strconv.Itoa(i)
-		}
-		for name, value := range headers {
-			m.Headers = append(m.Headers, broker.Header{Name: name, Value: []byte(value)})
+			m.Headers = append(m.Headers,
+				broker.Header{Name: broker.HeaderPartition, Value: []byte(strconv.Itoa(i % 10_000 % 3))},
+				broker.Header{Name: broker.HeaderOffset, Value: []byte(strconv.Itoa(i))})
 		}
 		letters = append(letters, m)
 		if len(letters) == 5000 {
