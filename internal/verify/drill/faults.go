@@ -122,9 +122,13 @@ func (d *drill) awaitKeys(ctx context.Context, m *process) []string {
 	return keys
 }
 
-// lastActive returns the member that began the latest attempt.
+// lastActive returns the member that began the latest attempt. If none has had work of late, as when the broker is
+// down, it returns the first. The fault's wait for the members to catch up then fails, and says so.
 func (d *drill) lastActive() *process {
 	recent := d.service.Since(d.service.Now() - waitLimit)
+	if len(recent) == 0 {
+		return d.members[0]
+	}
 	return d.member(recent[len(recent)-1].Member)
 }
 

@@ -27,3 +27,11 @@ func TestTailAllowsOneSlowMessageInTenThousand(t *testing.T) {
 		testkit.Equal(t, "missed", tailLatency(latencies).missed, missed)
 	}
 }
+
+func TestAFaultFindsAVictimWhenNoMemberHasHadWork(t *testing.T) {
+	first, second := &process{name: "a"}, &process{name: "b"}
+	d := &drill{service: &service{Recorder: history.NewRecorder()}, members: []*process{first, second}}
+	testkit.Equal(t, "with no attempt", d.lastActive().name, first.name)
+	d.service.Begin(history.Message{}, second.name)
+	testkit.Equal(t, "after one", d.lastActive().name, second.name)
+}
