@@ -135,6 +135,9 @@ isolated() { false; }
 export_store() { printf 'RIG_STORE=%q\nRIG_STORE_TLS=%q\n' "$1" "$2" >"$dir/env"; }
 cert_params="cacertfile=$RIG_CERTS/ca.pem&certfile=$RIG_CERTS/client.pem&keyfile=$RIG_CERTS/client.key"
 
+# crashes prints what the server has logged of its own faults. Its logs are deleted when it stops.
+crashes() { :; }
+
 stop() { halt launcher KILL; }
 
 restart() {
