@@ -159,22 +159,33 @@ func (f format) decoder() (broker.Decoder, error) {
 	if f == "" {
 		return nil, nil
 	}
-	registry := srfake.New()
-	registry.SeedSchema("orders-value", 1, orderSchemaID, orderSchemas[f])
-	return schema.Open(registry.URL())
+	return schema.Open(f.registry().URL())
 }
 
-func runFranzDecoding(ctx context.Context, m *meter) error {
-	lib, err := m.Format.library()
-	if err != nil {
-		return err
-	}
-	prefixSize := len(m.Format.prefix())
-	return pollWithFranz(ctx, m, func(r *kgo.Record) {
+// registry starts a registry that has the order's schema.
+func (f format) registry() *srfake.Registry {
+	registry := srfake.New()
+	registry.SeedSchema("orders-value", 1, orderSchemaID, orderSchemas[f])
+	return registry
+}
+
+// recordDecoder returns a function that has the format's library turn a record into JSON, which is valid until its next call.
+func (f format) recordDecoder() (func(*kgo.Record) []byte, error) {
+	lib, err := f.library()
+	prefixSize := len(f.prefix())
+	return func(r *kgo.Record) []byte {
 		text, err := lib.decode(r.Value[prefixSize:])
 		if err != nil {
 			log.Fatalf("an order cannot be decoded: %v", err)
 		}
-		m.handle(text)
-	})
+		return text
+	}, err
+}
+
+func runFranzDecoding(ctx context.Context, m *meter) error {
+	decode, err := m.Format.recordDecoder()
+	if err != nil {
+		return err
+	}
+	return pollWithFranz(ctx, m, func(r *kgo.Record) { m.handle(decode(r)) })
 }

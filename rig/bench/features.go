@@ -1,15 +1,10 @@
 package main
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"slices"
 	"strconv"
@@ -24,7 +19,6 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/dedupe"
@@ -47,6 +41,8 @@ const (
 	withParking feature = "parking"
 )
 
+var hugeBodies = data{Messages: 3000, Size: 100_000, KeyInBody: true}
+
 // featureWorkloads need a Redis in RIG_STORE.
 func featureWorkloads(prepare func(*trial) error) (workloads []workload) {
 	inGo := func(name string, f feature, d data, floor string) {
@@ -55,19 +51,12 @@ func featureWorkloads(prepare func(*trial) error) (workloads []workload) {
 			{Name: "weir", Contender: useWeir, Feature: f, data: d, Ranked: true},
 		}, prepare})
 	}
-	overHTTP := func(name string, f feature, d data) {
-		workloads = append(workloads, workload{name + ", over HTTP", []trial{
-			{Name: "franz-go and net/http", Contender: useFranzPosting, Feature: f, data: d, Concurrency: weir.DefaultConcurrency, Unordered: true},
-			{Name: "weir run", Contender: useCommand, Feature: f, data: d, Concurrency: weir.DefaultConcurrency, Ranked: true},
-		}, prepare})
-	}
 	small, large := data{Messages: million}, data{Messages: 200_000, Size: 10 * valueSize}
 	few, many := data{Messages: 400_000, HeaderCount: 5}, data{Messages: 100_000, HeaderCount: 50}
-	huge := data{Messages: 3000, Size: 100_000, KeyInBody: true}
 
 	inGo("Kafka, empty handler, with 2,560 B", "", large, "franz-go")
 	inGo("A key from 10 B of JSON", withJSONKey, data{Messages: million, Partitions: 1, Tiny: true}, "franz-go and gjson")
-	inGo("A key from 100 kB of JSON", withJSONKey, huge, "franz-go and gjson")
+	inGo("A key from 100 kB of JSON", withJSONKey, hugeBodies, "franz-go and gjson")
 	inGo("5 headers", "", few, "franz-go")
 	inGo("50 headers", "", many, "franz-go")
 	inGo("Tracing, with 5 headers", withTracing, few, "franz-go and OpenTelemetry")
@@ -86,18 +75,10 @@ func featureWorkloads(prepare func(*trial) error) (workloads []workload) {
 			workload{"Decoding Avro" + size + ", in Go", decodingTrials(inAvro, "twmb/avro", orders), prepare},
 			workload{"Decoding Protobuf" + size + ", in Go", decodingTrials(inProtobuf, "protojson", orders), prepare},
 			workload{"Decoding JSON Schema" + size + ", in Go", decodingTrials(inJSONSchema, "json.Valid", orders), prepare},
-			workload{"Two Python workers" + size, workerTrials(orders), prepare})
+			workload{"Two Python workers, one message at a time" + size, workerTrials(orders), prepare},
+			workload{"Two Python workers, 32 messages at a time" + size, fedWorkerTrials(orders), prepare})
 	}
-
-	const requests = 50_000
-	overHTTP("A key from 256 B of JSON", withJSONKey, data{Messages: requests, KeyInBody: true})
-	overHTTP("A key from 100 kB of JSON", withJSONKey, huge)
-	overHTTP("5 headers", "", data{Messages: requests, HeaderCount: 5})
-	overHTTP("50 headers", "", data{Messages: requests, HeaderCount: 50})
-	overHTTP("Tracing", withTracing, data{Messages: requests, HeaderCount: 5})
-	overHTTP("Dedupe in Redis", withDedupe, data{Messages: requests})
-	overHTTP("A canary", withCanary, data{Messages: requests})
-	return workloads
+	return append(workloads, httpFeatureWorkloads(prepare)...)
 }
 
 const canaryPercent = 10
@@ -133,24 +114,6 @@ func (m *meter) turnOn(cfg *weir.Config) error {
 	return nil
 }
 
-// runCommandWithFeature is runCommand with the flags and variables for the trial's feature.
-func runCommandWithFeature(ctx context.Context, t trial) (result, error) {
-	switch t.Feature {
-	case withJSONKey:
-		t.Args = []string{"--key", "json:key"}
-	case withTracing:
-		collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
-		defer collector.Close()
-		t.Env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + collector.URL}
-	case withDedupe:
-		t.Args = []string{"--dedupe", os.Getenv("RIG_STORE"), "--dedupe-retention", "1m"}
-	case withCanary:
-		t.Args = []string{"--canary-http", t.Service, "--canary-percent", strconv.Itoa(canaryPercent)}
-	default:
-	}
-	return runCommand(ctx, t)
-}
-
 // runFranzFeature is the floor of the trial's feature.
 func runFranzFeature(ctx context.Context, m *meter) error {
 	switch m.Feature {
@@ -170,47 +133,11 @@ func runFranzFeature(ctx context.Context, m *meter) error {
 	case withDedupe:
 		return runFranzDeduped(ctx, m)
 	case withParking:
-		return runFranzParking(ctx, m)
+		handle := func(r *kgo.Record) { m.handle(r.Value) }
+		return runFranzParking(ctx, m.trial, handle, handle)
 	default:
 		return runFranz(ctx, m)
 	}
-}
-
-// runFranzPosting posts each record with its headers, in no order. Of the features it has only that of the key.
-func runFranzPosting(ctx context.Context, t trial) (result, error) {
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: t.Concurrency}}
-	defer client.CloseIdleConnections()
-	var posting errgroup.Group
-	records := make(chan *kgo.Record, t.Concurrency)
-	for range t.Concurrency {
-		posting.Go(func() (err error) {
-			for r := range records {
-				err = cmp.Or(err, t.post(client, r))
-			}
-			return err
-		})
-	}
-	err := pollWithFranz(ctx, &meter{trial: t}, func(r *kgo.Record) { records <- r })
-	close(records)
-	return result{Allocs: unknown}, errors.Join(err, posting.Wait())
-}
-
-func (t *trial) post(client *http.Client, r *kgo.Record) error {
-	req, err := http.NewRequest(http.MethodPost, t.Service, bytes.NewReader(r.Value))
-	if err != nil {
-		return err
-	}
-	if t.Feature == withJSONKey {
-		req.Header.Set("Key", gjson.GetBytes(r.Value, "key").Str)
-	}
-	for _, h := range r.Headers {
-		req.Header.Add(h.Key, string(h.Value))
-	}
-	resp, err := client.Do(req)
-	if err != nil {
-		return err
-	}
-	return resp.Body.Close()
 }
 
 // newTracerProvider samples every span, and exports them to nowhere.

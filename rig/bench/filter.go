@@ -39,20 +39,31 @@ func stampOfOrder(value []byte) stamp {
 	return stamp{field("customer"), field("seq"), field("id")}
 }
 
-// runFranzFiltered is a plain poll loop that handles only what the trial's filter keeps.
-func runFranzFiltered(ctx context.Context, m *meter) error {
-	keeps, err := m.filter()
-	if err != nil {
-		return err
-	}
+// recordFilter returns a function that reports whether the trial's filter, if it has one, keeps a record.
+func (t *trial) recordFilter() (func(*kgo.Record) bool, error) {
+	keeps, err := t.filter()
 	var msg broker.Message
-	return pollWithFranz(ctx, m, func(r *kgo.Record) {
+	return func(r *kgo.Record) bool {
+		if keeps == nil {
+			return true
+		}
 		msg.Value = r.Value
 		keep, err := keeps(&msg)
 		if err != nil {
 			log.Fatalf("the filter has failed: %v", err)
 		}
-		if keep {
+		return keep
+	}, err
+}
+
+// runFranzFiltered is a plain poll loop that handles only what the trial's filter keeps.
+func runFranzFiltered(ctx context.Context, m *meter) error {
+	keeps, err := m.recordFilter()
+	if err != nil {
+		return err
+	}
+	return pollWithFranz(ctx, m, func(r *kgo.Record) {
+		if keeps(r) {
 			m.handle(r.Value)
 		}
 	})

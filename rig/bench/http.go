@@ -33,7 +33,10 @@ func withService(t trial, run func(context.Context, trial) (result, error)) (res
 		if r.Header.Get("Content-Type") == "application/cloudevents-batch+json" {
 			handle = handleBatch
 		}
-		if err := handle(m, r.Body); err != nil {
+		switch err := handle(m, r.Body); {
+		case errors.Is(err, errNotYet):
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		case err != nil:
 			http.Error(w, err.Error(), http.StatusBadRequest)
 		}
 	}))
@@ -54,8 +57,7 @@ func handleSingle(m *meter, body io.Reader) error {
 	if _, err := io.Copy(io.Discard, body); err != nil {
 		return err
 	}
-	m.handle(start[:])
-	return nil
+	return m.handleUnlessHot(start[:])
 }
 
 // handleBatch decodes a batch of CloudEvents with encoding/json, and gives the meter each one's body in turn.

@@ -160,6 +160,8 @@ func runTrial(t trial) (result, error) {
 		return withService(t, func(_ context.Context, t trial) (result, error) { return spawn(t) })
 	case useFranzPosting:
 		return withService(t, runFranzPosting)
+	case useFranzPiping:
+		return runFranzPiping(t)
 	case useDLQ:
 		return runDLQ(t)
 	case useCopy:

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"log"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -101,8 +100,18 @@ func (m *meter) verdict() error {
 		return errors.New("messages were lost")
 	case m.disorder.Load() && !m.Unordered:
 		return errors.New("messages were repeated or out of order")
-	case m.Sample == 0 && slices.Contains(m.seen, false):
+	case m.Sample == 0 && m.Unordered && m.distinct() < m.goal():
 		return errors.New("messages were repeated in place of others")
 	}
 	return nil
+}
+
+// distinct counts the different messages that an unordered contender has handled.
+func (m *meter) distinct() (n int) {
+	for _, seen := range m.seen {
+		if seen {
+			n++
+		}
+	}
+	return n
 }

@@ -16,25 +16,30 @@ import (
 // With HotKey, key 0 has all but one in this many messages.
 const coldShare = 11
 
-// othersAreDone reports whether all that is left is the hot key's.
-func (m *meter) othersAreDone() bool { return int(m.handled.Load()) >= m.Messages/coldShare }
+const hotKeyBackoff = 50 * time.Millisecond
 
-// failHotKey has the hot key fail until the others are done. Its messages are more than the buffer holds, so they must be parked.
+var errNotYet = errors.New("the other keys are not done yet")
+
+// handleUnlessHot has the hot key fail until the others are done. Its messages are more than the buffer holds, so they must be parked.
+func (m *meter) handleUnlessHot(value []byte) error {
+	if m.HotKey && stampOf(value).key == 0 && int(m.handled.Load()) < m.Messages/coldShare {
+		return errNotYet
+	}
+	m.handle(value)
+	return nil
+}
+
+// failHotKey has weir retry the hot key for as long as it fails.
 func (m *meter) failHotKey(cfg *weir.Config) {
 	cfg.Attempts = million
-	cfg.Backoff = 50 * time.Millisecond
-	cfg.MaxBackoff = cfg.Backoff
-	cfg.Handler = func(_ context.Context, msg *weir.Message) error {
-		if stampOf(msg.Value).key == 0 && !m.othersAreDone() {
-			return errors.New("not yet")
-		}
-		m.handle(msg.Value)
-		return nil
-	}
+	cfg.Backoff = hotKeyBackoff
+	cfg.MaxBackoff = hotKeyBackoff
+	cfg.Handler = func(_ context.Context, msg *weir.Message) error { return m.handleUnlessHot(msg.Value) }
 }
 
 // runFranzParking copies the hot key's records to a second topic, and reads that once the others are done.
-func runFranzParking(ctx context.Context, m *meter) error {
+func runFranzParking(ctx context.Context, t trial, handleOther, handleParked func(*kgo.Record)) error {
+	m := &meter{trial: t}
 	parked := testkit.Name()
 	client, err := kgo.NewClient(seeds(m.URL), kgo.DefaultProduceTopic(parked))
 	if err != nil {
@@ -51,7 +56,7 @@ func runFranzParking(ctx context.Context, m *meter) error {
 	left := m.Messages
 	err = pollWithFranz(reading, m, func(r *kgo.Record) {
 		if stampOf(r.Value).key != 0 {
-			m.handle(r.Value)
+			handleOther(r)
 		} else {
 			client.Produce(ctx, kgo.KeySliceRecord(r.Key, r.Value), func(_ *kgo.Record, err error) {
 				if err != nil {
@@ -68,5 +73,5 @@ func runFranzParking(ctx context.Context, m *meter) error {
 		return err
 	}
 	m.Topic = parked
-	return runFranz(ctx, m)
+	return pollWithFranz(ctx, m, handleParked)
 }

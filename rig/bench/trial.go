@@ -33,6 +33,7 @@ const (
 	useFranzDecoding = "franz-go, decoding"
 	useFranzFeature  = "franz-go, with a feature"
 	useFranzPosting  = "franz-go, posting"
+	useFranzPiping   = "franz-go, piping"
 	useDLQ           = "weir dlq"
 	useCopy          = "copy"
 	useSarama        = "sarama"

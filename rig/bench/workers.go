@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -12,9 +13,14 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir"
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/internal/base/pause"
 	"github.com/weir/weir/internal/verify/testkit"
@@ -44,21 +50,91 @@ func pythonTrials() []trial {
 	}
 }
 
-// workerTrials compare the workers, at weir's defaults, with the same program when it never waits for its input.
+// workerTrials compare the workers, at weir's defaults, with a bare loop that also gives each one message at a time.
 func workerTrials(orders data) []trial {
 	orders.Messages = 100_000
 	return []trial{
-		{Name: "the same two, if they never wait", Contender: usePythonAlone, data: orders, Script: "worker.py"},
+		{Name: "franz-go and a pipe to each", Contender: useFranzPiping, data: orders, Script: "worker.py"},
 		{Name: "weir run --workers", Contender: usePython, data: orders, Script: "worker.py", Args: []string{fmt.Sprint("--workers=", pythonProcesses)}, Ranked: true},
 	}
 }
 
-// runPythonAlone gives each worker all its events at once, which have only the fields that it reads.
+// fedWorkerTrials compare workers whose next line is always there with the same program when it needs no feeding.
+func fedWorkerTrials(orders data) []trial {
+	trials := workerTrials(orders)
+	trials[0].Name = "the same two, with no broker and no wait"
+	trials[0].Contender = usePythonAlone
+	trials[1].Args = append(trials[1].Args, "--worker-concurrency=32")
+	return trials
+}
+
+// bareEvent has only the fields that the worker reads.
+const bareEvent = `{"weirseq":%d,"data":%s}` + "\n"
+
+// runFranzPiping gives each record to the worker that is free, in no order, and waits for its reply.
+func runFranzPiping(t trial) (result, error) {
+	python, err := interpreter()
+	if err != nil {
+		return result{}, err
+	}
+	programs := pythonPrograms{python: python, stamps: os.DevNull}
+	records := make(chan *kgo.Record, weir.DefaultConcurrency)
+	feeding, ctx := errgroup.WithContext(context.Background())
+	for range pythonProcesses {
+		feeding.Go(func() error { return feed(programs.command(python, t.Script), records) })
+	}
+	reading, stop := context.WithCancel(ctx)
+	defer stop()
+	began := sync.OnceValue(time.Now)
+	left := t.Messages
+	err = pollWithFranz(reading, &meter{trial: t}, func(r *kgo.Record) {
+		began()
+		select {
+		case records <- r:
+		case <-ctx.Done():
+		}
+		left--
+		if left == 0 {
+			close(records)
+			stop()
+		}
+	})
+	if err != nil {
+		return result{}, err
+	}
+	err = feeding.Wait()
+	return result{Rate: float64(t.Messages) / time.Since(began()).Seconds(), Allocs: unknown}, err
+}
+
+// feed runs a worker until there are no more records.
+func feed(worker *exec.Cmd, records <-chan *kgo.Record) error {
+	input, inputErr := worker.StdinPipe()
+	replies, workersEnd, err := os.Pipe()
+	if err := errors.Join(inputErr, err); err != nil {
+		return err
+	}
+	worker.ExtraFiles = []*os.File{workersEnd}
+	if err := errors.Join(worker.Start(), workersEnd.Close()); err != nil {
+		return err
+	}
+	lines := bufio.NewScanner(replies)
+	for r := range records {
+		if _, err := fmt.Fprintf(input, bareEvent, r.Offset, r.Value); err != nil {
+			return err
+		}
+		if !lines.Scan() {
+			return errors.New("a worker has ended")
+		}
+	}
+	return errors.Join(input.Close(), worker.Wait(), replies.Close())
+}
+
+// runPythonAlone gives each worker all its events at once.
 func runPythonAlone(t trial) (r result, err error) {
 	var inputs [pythonProcesses]bytes.Buffer
 	_ = t.generate(func(msgs []broker.Message) error {
 		for i, m := range msgs {
-			fmt.Fprintf(&inputs[i%len(inputs)], `{"weirseq":%d,"data":%s}`+"\n", i, m.Value)
+			fmt.Fprintf(&inputs[i%len(inputs)], bareEvent, i, m.Value)
 		}
 		return nil
 	})
@@ -122,9 +198,9 @@ func runPython(t trial) (r result, err error) {
 	if err != nil {
 		return r, err
 	}
-	weir := programs.command(path, slices.Concat([]string{"run", "--broker", t.URL, "--topic", t.Topic, "--group", testkit.Name(),
+	daemon := programs.command(path, slices.Concat([]string{"run", "--broker", t.URL, "--topic", t.Topic, "--group", testkit.Name(),
 		"--dead-letter", t.Topic + ".dlq", "--admin", "127.0.0.1:0", "--log-level", "error"}, args)...)
-	if err := programs.start(weir); err != nil {
+	if err := programs.start(daemon); err != nil {
 		return r, err
 	}
 
@@ -134,7 +210,7 @@ func runPython(t trial) (r result, err error) {
 		return r, err
 	}
 	r = result{Rate: float64(t.timed()) / m.end.Sub(m.start).Seconds(), Allocs: unknown, Disorder: m.disorder.Load()}
-	r.PeakMB, err = peakMB(weir.Process.Pid)
+	r.PeakMB, err = peakMB(daemon.Process.Pid)
 	return r, errors.Join(err, m.verdict())
 }
 
