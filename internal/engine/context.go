@@ -11,7 +11,7 @@ import (
 )
 
 // An attemptContext is context.WithDeadline(parent(), deadline), made only
-// when the handler first looks at it. Its timer and allocations would otherwise
+// when the handler first waits for it. Its timer and allocations would otherwise
 // cost more than all the rest that happens to a message.
 type attemptContext struct {
 	claim    *claim
@@ -61,7 +61,13 @@ func (a *attemptContext) Deadline() (time.Time, bool) {
 }
 
 func (a *attemptContext) Done() <-chan struct{} { return a.real().Done() }
-func (a *attemptContext) Err() error            { return a.real().Err() }
+
+func (a *attemptContext) Err() error {
+	if a.made.Load() == nil && a.parent().Err() == nil && a.claim.engine.clock.now() < a.deadline {
+		return nil
+	}
+	return a.real().Err()
+}
 
 func (a *attemptContext) Value(key any) any {
 	switch key.(type) {
@@ -72,9 +78,13 @@ func (a *attemptContext) Value(key any) any {
 			return batches.Independent
 		}
 		return a.batch.order
-	default:
+	}
+	// The real context adds one value to its parent's: itself, which is how package context finds what to cancel with.
+	value := a.parent().Value(key)
+	if _, isContext := value.(context.Context); isContext {
 		return a.real().Value(key)
 	}
+	return value
 }
 
 // Extend implements late.Attempt.
