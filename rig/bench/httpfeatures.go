@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/tidwall/gjson"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir"
 )
@@ -78,39 +76,36 @@ func runCommandWithFeature(ctx context.Context, t trial) (result, error) {
 }
 
 // runFranzPosting posts each record with its headers, in no order. It has no tracing, dedupe or canary.
-func runFranzPosting(ctx context.Context, t trial) (result, error) {
-	screen, err := t.screening()
+func runFranzPosting(ctx context.Context, m *meter) error {
+	screen, err := m.screening()
 	if err != nil {
-		return result{}, err
+		return err
 	}
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: t.Concurrency}}
-	defer client.CloseIdleConnections()
-	var posting errgroup.Group
-	records := make(chan *kgo.Record, t.Concurrency)
-	for range t.Concurrency {
-		posting.Go(func() (err error) {
-			for r := range records {
-				err = cmp.Or(err, t.post(client, r))
-			}
-			return err
-		})
-	}
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: m.Concurrency}}
 	post := func(r *kgo.Record) {
+		if err := m.post(client, r); err != nil {
+			log.Fatalf("cannot post a record: %v", err)
+		}
+		m.handle(r.Value)
+	}
+	records := make(chan *kgo.Record, m.Concurrency)
+	defer close(records)
+	for range m.Concurrency {
+		go func() {
+			for r := range records {
+				post(r)
+			}
+		}()
+	}
+	postInParallel := func(r *kgo.Record) {
 		if screen(r) {
 			records <- r
 		}
 	}
-	if t.Feature == withParking {
-		err = runFranzParking(ctx, t, post, func(r *kgo.Record) {
-			if err := t.post(client, r); err != nil {
-				log.Fatalf("cannot post a parked record: %v", err)
-			}
-		})
-	} else {
-		err = pollWithFranz(ctx, &meter{trial: t}, post)
+	if m.Feature == withParking {
+		return runFranzParking(ctx, m.trial, postInParallel, post)
 	}
-	close(records)
-	return result{Allocs: unknown}, errors.Join(err, posting.Wait())
+	return pollWithFranz(ctx, m, postInParallel)
 }
 
 // screening returns a function that decodes a record if the trial has a format, and reports whether the trial's filter keeps it.

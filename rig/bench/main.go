@@ -156,10 +156,8 @@ func runTrial(t trial) (result, error) {
 	switch t.Contender {
 	case useCommand:
 		return withService(t, runCommandWithFeature)
-	case useHTTP:
+	case useHTTP, useFranzPosting:
 		return withService(t, func(_ context.Context, t trial) (result, error) { return spawn(t) })
-	case useFranzPosting:
-		return withService(t, runFranzPosting)
 	case useFranzPiping:
 		return runFranzPiping(t)
 	case useDLQ:

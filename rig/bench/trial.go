@@ -59,7 +59,7 @@ const (
 var contenders = map[string]func(context.Context, *meter) error{
 	useWeir: runWeir, useSleepers: runSleepers, useHottest: runHottest, usePlainSQL: runPlainSQL, useInbox: runInbox,
 	useFranz: runFranz, useSarama: runSarama, useKafkaGo: runKafkaGo, useWatermill: runWatermill, useAMQP: runAMQP, useWatermillAMQP: runWatermillAMQP,
-	useAMQP10: runAMQP10, usePulsar: runPulsar, useRocketMQ: runRocketMQ, useHTTP: runHTTP,
+	useAMQP10: runAMQP10, usePulsar: runPulsar, useRocketMQ: runRocketMQ, useHTTP: runHTTP, useFranzPosting: runFranzPosting,
 	useFranzFiltered: runFranzFiltered, useFranzDecoding: runFranzDecoding, useBatchInbox: runBatchInbox, useFranzFeature: runFranzFeature,
 }
 
