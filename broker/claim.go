@@ -146,4 +146,8 @@ type Credit struct {
 	// Parking says that keys fail, and that the Consumer makes room by parking them when it is Crowded. A driver
 	// on which a large prefetch is costly can wait a while for that, before it supplies a Need of thousands.
 	Parking bool
+
+	// Copying says that many messages have just gone to the parking log. While they do, credit comes back
+	// as fast as that log takes them, however slow the handler is.
+	Copying bool
 }

@@ -184,6 +184,7 @@ func (p *poller) regulate() (wait time.Duration) {
 		c.starved = !c.hasCredit(c.midFetch)
 		isStarved := c.starved
 		isBusy := c.LastCredit().Want < 2*c.Source.Unfinished()
+		isCopying := c.LastCredit().Copying
 		isCrowded := c.Source.TakeCrowding()
 		c.Mu.Unlock()
 
@@ -200,7 +201,7 @@ func (p *poller) regulate() (wait time.Duration) {
 				c.starvedSince = now
 			}
 			// Its credit is likely to be back soon, so waiting costs less than a pause. But in a merge it waits for other claims' records.
-			if c.recoversFast && isBusy && c.state == awaitingCredit && !p.s.sub.Merge {
+			if (c.recoversFast && isBusy || isCopying) && c.state == awaitingCredit && !p.s.sub.Merge {
 				wait = max(wait, briefWait-now.Sub(c.starvedSince))
 			}
 			continue

@@ -124,27 +124,30 @@ func (c Codec) encodeHeaders(w *writer, headers []broker.Header) {
 	}
 }
 
-// decode returns a message that shares the memory of p.
-func (c Codec) decode(p packed) (*broker.Message, error) {
+// decode returns a message that shares the memory of p. It also shares usualTopic, if that is its topic.
+func (c Codec) decode(p packed, usualTopic string) (m broker.Message, err error) {
 	if !p.isIntact() {
-		return nil, errDamagedMessage
+		return m, errDamagedMessage
 	}
 	r := &reader{data: p.payload}
 	if format := r.number(); format != messageFormat {
-		return nil, fmt.Errorf("it has format %d, which needs a newer weir", format)
+		return m, fmt.Errorf("it has format %d, which needs a newer weir", format)
 	}
-	m := &broker.Message{Partition: int32(r.number()), Offset: r.number()}
+	m = broker.Message{Partition: int32(r.number()), Offset: r.number()}
 	if at := time.Unix(r.number(), r.number()); !at.IsZero() {
 		m.Time = at
 	}
-	m.Topic = r.text()
+	m.Topic = usualTopic
+	if topic := r.take(r.number()); string(topic) != usualTopic {
+		m.Topic = string(topic)
+	}
 	m.ID = r.text()
 	m.Key = r.bytes()
 	m.Value = r.bytes()
 	m.Headers = c.decodeHeaders(r)
 	m.Properties = c.decodeHeaders(r)
 	if r.failed {
-		return nil, errDamagedMessage
+		return broker.Message{}, errDamagedMessage
 	}
 	return m, nil
 }

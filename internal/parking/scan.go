@@ -241,6 +241,21 @@ func (s *scanner) move(i int, position int64) {
 type harvest struct {
 	found           []Copy
 	messages, bytes int
+
+	slab  []broker.Message // has the latest messages, which are allocated many at a time
+	topic string           // of the last one
+}
+
+const slabMessages = 64
+
+// keep returns a message's place in the harvest's memory.
+func (h *harvest) keep(m broker.Message) *broker.Message {
+	if len(h.slab) == cap(h.slab) {
+		h.slab = make([]broker.Message, 0, min(slabMessages, len(h.found)+1))
+	}
+	h.slab = append(h.slab, m)
+	h.topic = m.Topic
+	return &h.slab[len(h.slab)-1]
 }
 
 // collect takes from a change the messages that a scan wants. It returns false if it runs out of room.
@@ -256,11 +271,12 @@ func (s *scanner) collect(sc *scan, c changeAt, h *harvest) (whole bool) {
 		case h.messages <= 0 || h.bytes <= 0:
 			return false
 		}
-		m, err := s.codec.decode(p)
+		decoded, err := s.codec.decode(p, h.topic)
 		if err != nil {
 			w.cause = err // a compaction may have left a good copy further on
 			continue
 		}
+		m := h.keep(decoded)
 		var original *broker.Message
 		if w.Body != nil && p.number == w.Head {
 			original = new(m.Clone())

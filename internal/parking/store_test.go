@@ -311,7 +311,7 @@ func FuzzLog(f *testing.F) {
 			t.Errorf("the error %v does not say that the log is unreadable", err)
 		}
 		for p := range unpack(messages.data) {
-			_, _ = Codec{}.decode(p)
+			_, _ = Codec{}.decode(p, "")
 		}
 	})
 }

@@ -76,7 +76,8 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 		return broker.Credit{}
 	}
 	need := c.topic.maxRunning*s.cfg.BatchSize + c.overdueMessages
-	if s.now < c.parking.copyingUntil {
+	isCopying := s.now < c.parking.copyingUntil
+	if isCopying {
 		need += 2 * s.callLimit(maxCopies) // so that the next call is filled while the last is stored
 	}
 	unsettled := c.unsettled()
@@ -99,7 +100,7 @@ func (s *Scheduler) credit(c *claim) broker.Credit {
 		// Another tenant's message can take its turn only once it has been read.
 		need = max(need, limit)
 	}
-	return broker.Credit{Want: max(want, need), Need: need, Max: limit, Full: s.isFull(c), Parking: s.parksForRoom(c)}
+	return broker.Credit{Want: max(want, need), Need: need, Max: limit, Full: s.isFull(c), Parking: s.parksForRoom(c), Copying: isCopying}
 }
 
 // isAboutToPark reports whether a claim has a crowd of messages that go to its log once crowdPatience is over.

@@ -154,15 +154,15 @@ func (s *Scheduler) startCalls() {
 		if isIdle || p.call != nil || isOver {
 			continue
 		}
-		call := &ParkingCall{Claim: c.id, claim: c}
-		writes := s.addWrites(c, call)
-		reads := s.addReads(c, call)
+		call := ParkingCall{Claim: c.id, claim: c} // Most Steps need none, so it is on the heap only once it starts.
+		writes := s.addWrites(c, &call)
+		reads := s.addReads(c, &call)
 		if reads {
 			s.parked.turn = (first + i + 1) % n
 		}
 		if writes || reads {
-			p.call = call
-			s.fx.Parking = append(s.fx.Parking, call)
+			p.call = new(call)
+			s.fx.Parking = append(s.fx.Parking, p.call)
 			continue
 		}
 		for _, at := range [...]Time{p.retryAt, p.rereadAt, p.nextSave, p.nextCheck} {
