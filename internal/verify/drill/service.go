@@ -43,6 +43,7 @@ type service struct {
 	// A message that is sent in the latest quiet period of a soak is timed until its first success.
 	quietFrom, quietTo time.Duration
 	latencies          map[history.Message]time.Duration
+	slowest            time.Duration // of the latest quiet period
 }
 
 // Paths below a member's.
@@ -133,12 +134,19 @@ func (s *service) beginQuiet() {
 	defer s.mu.Unlock()
 	s.quietFrom = s.Now()
 	s.quietTo = math.MaxInt64
+	s.slowest = 0
 }
 
 func (s *service) endQuiet() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.quietTo = s.Now()
+}
+
+func (s *service) slowestInQuiet() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.slowest
 }
 
 func (s *service) quietLatencies() map[history.Message]time.Duration {
@@ -224,7 +232,9 @@ func (s *service) recordSuccess(e event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.done[e.Message] && s.quietFrom <= e.Sent && e.Sent < s.quietTo {
-		s.latencies[e.Message] = s.Now() - e.Sent
+		took := s.Now() - e.Sent
+		s.latencies[e.Message] = took
+		s.slowest = max(s.slowest, took)
 	}
 	s.furthest[e.Key] = max(s.furthest[e.Key], e.Seq+1)
 	s.done[e.Message] = true

@@ -139,6 +139,9 @@ func (d *drill) soakRound(ctx context.Context, round int) error {
 		if err := d.catchUp(ctx); err != nil {
 			return err
 		}
+		if slowest := d.service.slowestInQuiet(); slowest > latencyLimit {
+			d.Log(fmt.Sprintf("round %d: after the %s was over, a message took %v", round+1, s.name, slowest.Round(time.Millisecond)))
+		}
 	}
 	d.Log(fmt.Sprintf("round %d: %d messages", round+1, d.totalPublished()))
 	return nil
