@@ -41,6 +41,6 @@ start_epmd() {
 }
 
 # A node outlives a crash of its Raft log, and may then refuse all quorum queues. The first reports have the cause.
-crashes() { grep -rhE --include='*.log' -m 4 -A 12 'crasher:|supervisor:| terminating' "$RIG_DIR" | cut -c 1-300; }
+crashes() { grep -rhE --include='*.log' -m 4 -A 12 '\[error\].*(crasher:|supervisor:| terminating)' "$RIG_DIR" | cut -c 1-300; }
 
 node_ready='completed with'
