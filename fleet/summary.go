@@ -25,6 +25,10 @@ type Summary struct {
 	// AllPark says that each live member of weir's knows of parked keys. An observer that does not leaves it out.
 	AllPark bool `json:"allPark,omitzero"`
 
+	// Survivors has the numbers of claims that live members have just lost, so that their next owners count no crash.
+	// Each leads to the number of the claim before it, if that was counted as one, and otherwise to zero.
+	Survivors map[uint32]uint32 `json:"survivors,omitempty"`
+
 	LowestLoad float64                 `json:"lowestLoad,omitzero"`  // of the members that can take work
 	RolledBack []string                `json:"rolledBack,omitzero"`  // names the tries of a canary that have failed
 	Restarting map[string]Restarts     `json:"restarting,omitempty"` // by ENV-SERVICE@HOST

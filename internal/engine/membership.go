@@ -88,7 +88,7 @@ func (m *membership) work() member.Work {
 	w := member.Work{
 		Concurrency: m.concurrency(), Stopping: e.phase > running, Standby: e.leader.standsBy(),
 		Stuck: e.watchdog.healthError() != nil, CanaryFailed: e.canary.FailedEpoch(), HasCanary: e.cfg.CanaryHandler != nil,
-		Share: member.ShareUse(e.loop.sched.ShareStats(e.clock.now())),
+		Share: member.ShareUse(e.loop.sched.ShareStats(e.clock.now())), Survivors: e.loop.sched.Survivors(e.clock.now()),
 	}
 	for _, topic := range e.cfg.Topics {
 		s, t := e.topicStats(topic), e.totals.topics[topic]
@@ -161,7 +161,7 @@ func (m *membership) steer(plan member.Plan) {
 		steering.Topics = append(steering.Topics, sched.TopicSteering{Topic: e.cfg.Topics[i], Guard: guards[p.Guard], Part: p.Part, Away: p.Ghost})
 	}
 	e.workers.raiseLimit(steering.Concurrency + e.loop.sched.Overdue())
-	e.stepLocked(sched.Event{Kind: sched.Steer, Steering: &steering})
+	e.stepLocked(sched.Event{Kind: sched.Steer, Steering: &steering}, sched.Event{Kind: sched.Survived, Survivors: plan.Survivors})
 	e.mu.Unlock()
 
 	for i, p := range plan.Topics {

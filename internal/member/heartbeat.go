@@ -40,6 +40,7 @@ type detail struct {
 	HasCanary  bool                   `json:"hasCanary,omitzero"`  // it has a second handler as a canary
 	RolledBack string                 `json:"rolledBack,omitzero"` // the Plan.Epoch of a canary that has failed
 	Parks      bool                   `json:"parks,omitzero"`      // its version knows of parked keys
+	Survivors  map[uint32]uint32      `json:"survivors,omitempty"` // as in Work
 	Rate       rateDetail             `json:"groupRate,omitzero"`
 	Topics     map[string]topicDetail `json:"topics"`
 }

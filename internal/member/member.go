@@ -61,6 +61,9 @@ type Work struct {
 
 	Share ShareUse // of the group's rate
 
+	// Survivors are the claims that the member has lost and outlived, as in fleet.Summary.
+	Survivors map[uint32]uint32
+
 	HasCanary    bool   // it has a second handler as a canary
 	CanaryFailed string // the Plan.Epoch of a canary that has done clearly worse
 }
@@ -118,6 +121,9 @@ type Plan struct {
 
 	// NoParking says that a live member is of a version that knows nothing of parked keys.
 	NoParking bool
+
+	// Survivors are those of the whole group.
+	Survivors map[uint32]uint32
 
 	Canary     fleet.Canary
 	Epoch      string             // names one try of a canary; a new canary command or app version starts another

@@ -29,6 +29,7 @@ func (m *Member) makePlan(now time.Time, work *Work, summary *fleet.Summary) Pla
 		Rate:        c.rate,
 		Concurrency: c.concurrency,
 		Canary:      c.canary,
+		Survivors:   summary.Survivors,
 		Epoch:       fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, c.canarySeq, m.cfg.Canary, m.cfg.Version))),
 	}
 	plan.RateShare = m.planShare(now, work, plan.Paused)

@@ -198,6 +198,7 @@ func (m *Member) prepareHeartbeat(work *Work, plan *Plan) {
 		Canary:     m.cfg.Canary,
 		HasCanary:  work.HasCanary,
 		Parks:      true,
+		Survivors:  work.Survivors,
 		Topics:     map[string]topicDetail{},
 	}
 	if m.rate != nil {

@@ -140,7 +140,8 @@ func isNews(old, now detail) bool {
 	sameStatus := func(a, b topicDetail) bool {
 		return a.Status == b.Status || isAvailable(a.Status) && isAvailable(b.Status)
 	}
-	return old.Weight != now.Weight || old.RolledBack != now.RolledBack || !maps.EqualFunc(old.Topics, now.Topics, sameStatus)
+	hasSurvived := len(now.Survivors) > len(old.Survivors)
+	return hasSurvived || old.Weight != now.Weight || old.RolledBack != now.RolledBack || !maps.EqualFunc(old.Topics, now.Topics, sameStatus)
 }
 
 // interval returns the time between heartbeats that the peer has stated, or else the longest that is allowed.

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -15,6 +16,7 @@ const (
 	maxTopics     = 100
 	maxTopicName  = 255
 	maxRolledBack = 16
+	maxSurvivors  = 256
 )
 
 // A summarizer makes the observer's summaries. It keeps each topic's trend from one to the next.
@@ -36,6 +38,7 @@ func (z *summarizer) summarize(r *roster, now time.Time) fleet.Summary {
 		AllPark:    r.allPark(),
 		LowestLoad: 1,
 		Restarting: r.restarting(),
+		Survivors:  survivorsOf(alive),
 		Topics:     map[string]fleet.TopicSummary{},
 	}
 	for _, p := range alive {
@@ -61,6 +64,21 @@ func (z *summarizer) summarize(r *roster, now time.Time) fleet.Summary {
 		s.Topics[topic] = z.summarizeTopic(topic, alive, now)
 	}
 	return s
+}
+
+// survivorsOf gathers the claims that the peers have outlived. Where those are too many, it always takes the same ones.
+func survivorsOf(peers []*peer) map[uint32]uint32 {
+	all := map[uint32]uint32{}
+	for _, p := range peers {
+		own := p.detail.Survivors
+		for _, number := range slices.Sorted(maps.Keys(own)) {
+			if len(all) == maxSurvivors {
+				return all
+			}
+			all[number] = own[number]
+		}
+	}
+	return all
 }
 
 // addOnce appends item, unless the list has it or is full.

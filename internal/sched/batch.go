@@ -175,6 +175,8 @@ func (s *Scheduler) leaveOthers(job *Job) {
 		if c != nil {
 			c.joinedJobs--
 			s.touch(c)
+		} else {
+			s.leaveUnclosed(id)
 		}
 	}
 }

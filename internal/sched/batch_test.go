@@ -138,7 +138,7 @@ func TestBatchScripts(t *testing.T) {
 
 func TestABatchHasOneTopicAndNoClaimInQuarantine(t *testing.T) {
 	sc := play(t, bulk(), "open 0, deliver a1 =>")
-	crashed := (&marker{owner: sc.s.owner + 1, crashes: crashesToQuarantine}).encode()
+	crashed := (&marker{owner: sc.s.owner - 1, crashes: crashesToQuarantine}).encode()
 	var in Inputs
 	for i, info := range []broker.ClaimInfo{{Topic: "other"}, {Partition: 1, KeepsMarker: true, Marker: crashed}} {
 		sc.claim = ClaimID(2 + i)

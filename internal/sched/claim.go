@@ -204,6 +204,7 @@ func (s *Scheduler) end(c *claim) {
 	s.dropMessages(c)
 	s.dropParked(c)
 	s.dropPending(c)
+	s.noteIfUnclosed(c)
 	c.partition.claim = nil
 	s.forgetIfUnused(c.partition)
 	s.claims = slices.DeleteFunc(s.claims, func(other *claim) bool { return other == c })

@@ -22,14 +22,14 @@ const (
 
 // A marker is what the broker keeps for a claim, so that the next owner can tell a crash from a clean end.
 type marker struct {
-	owner     uint32
-	closed    bool // its owner let go in good order
-	alone     bool // the running messages were all that ran in the process
-	succeeded bool // some message has succeeded since the first of these crashes
-	unproven  bool // see evidence
-	parked    bool // the claim has parked keys
-	copying   bool // some messages may be in the parking log, and are not settled
-	crashes   int  // in a row, before this owner
+	owner     uint32 // the number of the claim that wrote it
+	closed    bool   // its owner let go in good order
+	alone     bool   // the running messages were all that ran in the process
+	succeeded bool   // some message has succeeded since the first of these crashes
+	unproven  bool   // see evidence
+	parked    bool   // the claim has parked keys
+	copying   bool   // some messages may be in the parking log, and are not settled
+	crashes   int    // in a row, before this owner
 	budget    int
 	running   []uint32 // the fingerprints of the messages that were running, during a quarantine
 	suspects  []suspect

@@ -39,6 +39,9 @@ var errKillsProcess = errors.New("the process died twice while it ran only this 
 
 // quarantine is what a claim knows of the crashes of its earlier owners.
 type quarantine struct {
+	number    uint32 // of this claim; see survivors.go
+	lastCrash uint32 // the number of the claim that was last counted, or zero if that is not known
+
 	crashes  int // in a row
 	suspects []suspect
 	forgetAt Time // when the crashes are forgotten
@@ -111,6 +114,7 @@ func (s *Scheduler) readMarker(c *claim, info broker.ClaimInfo) {
 		return
 	}
 	q.marker.enabled = true
+	q.number = s.numberClaim()
 	q.successesAtOpen = t.successes
 	s.queueMarkerWrite(c)
 	m, ok := decodeMarker(info.Marker)
@@ -119,9 +123,13 @@ func (s *Scheduler) readMarker(c *claim, info broker.ClaimInfo) {
 	}
 	c.parking.leftByLast = m.parked
 	c.parking.afterCrash = !m.closed || m.copying
-	// A member that finds its own marker lost its claim, but did not die.
-	if !m.closed && m.owner != s.owner {
+	switch {
+	case m.closed:
+	case s.isOwnClaim(m.owner): // The member lost its claim, but did not die.
+		q.lastCrash = s.crashBefore(m.owner)
+	default:
 		m.recordCrash()
+		q.lastCrash = m.owner
 	}
 	q.crashes = m.crashes
 	q.suspects = m.suspects
@@ -137,6 +145,7 @@ func (s *Scheduler) readMarker(c *claim, info broker.ClaimInfo) {
 	if q.inForce() {
 		s.notify(Notice{Kind: QuarantineBegan, Topic: t.name, Count: q.crashes})
 	}
+	s.takeBackCrashes(c)
 }
 
 // recordCrash updates a marker whose owner has died. The messages that were running become suspects,
@@ -296,14 +305,21 @@ func (s *Scheduler) advanceQuarantines() {
 	}
 }
 
-// forgetCrashes ends a claim's quarantine. Convicted messages that are held stay on its list of suspects.
+// forgetCrashes forgets a claim's crashes, and so ends any quarantine.
 func (s *Scheduler) forgetCrashes(c *claim) {
 	q := &c.quarantine
 	if q.inForce() {
 		s.notify(Notice{Kind: QuarantineEnded, Topic: c.topic.name})
 	}
 	q.crashes = 0
+	q.lastCrash = 0
 	q.succeeded = false
+	s.dropSuspects(c)
+}
+
+// dropSuspects empties a claim's list of suspects, but for convicted messages that are held.
+func (s *Scheduler) dropSuspects(c *claim) {
+	q := &c.quarantine
 	q.suspects = slices.DeleteFunc(q.suspects, func(one suspect) bool { return !one.convicted || !s.cfg.Hold })
 	q.marker.dirty = true
 	s.offerTurn(c)
@@ -348,7 +364,7 @@ func (s *Scheduler) writeMarker(c *claim) {
 // markerOf encodes a claim's marker. It returns nil for a last one with nothing to remember.
 func (s *Scheduler) markerOf(c *claim) []byte {
 	q := &c.quarantine
-	m := marker{owner: s.owner, closed: q.marker.closing, crashes: q.crashes, budget: c.topic.budget.left, suspects: q.suspects}
+	m := marker{owner: q.number, closed: q.marker.closing, crashes: q.crashes, budget: c.topic.budget.left, suspects: q.suspects}
 	if q.crashes > 0 {
 		m.succeeded = q.succeeded || c.topic.successes > q.successesAtOpen
 		m.unproven = c.topic.unprovenCrash

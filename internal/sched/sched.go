@@ -6,7 +6,7 @@ import "math/rand/v2"
 type Scheduler struct {
 	cfg    Config
 	jitter *rand.Rand
-	owner  uint32 // names this member in markers
+	owner  uint32 // the numbers of its claims follow this one
 	now    Time
 	fx     *Effects
 
@@ -27,6 +27,7 @@ type Scheduler struct {
 	sleepers    heap[*lane] // by when they wake
 	earlyTimers heap[*lane] // by when their early messages are retried
 	isolation   isolation
+	survival    survival
 	retrying    retryShare
 	unstored    fifo[*lane] // lanes whose dead letter waits for a free store
 	running     int         // jobs that have a worker
@@ -150,6 +151,9 @@ func (s *Scheduler) apply(ev *Event) {
 		return
 	case Steer:
 		s.steer(ev.Steering)
+		return
+	case Survived:
+		s.learnSurvivors(ev.Survivors)
 		return
 	case Overdue:
 		s.freeWorker(ev.Job)

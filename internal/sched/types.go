@@ -82,15 +82,16 @@ type Event struct {
 	Kind  EventKind
 	Claim ClaimID
 
-	Info     broker.ClaimInfo // Open
-	Arrivals []Arrival        // Deliver; copied during the Step
-	Screened *Screening       // Deliver, if the caller decodes or filters
-	Until    Time             // Confirm, Revoke and Stop
-	Steering *Steering        // Steer
-	Serial   int64            // Skip
-	Job      *Job             // Overdue
-	Repair   *Repair          // Mend
-	Is       bool             // Open: the driver says when its replays are delivered; Foreign: there is such a consumer
+	Info      broker.ClaimInfo // Open
+	Arrivals  []Arrival        // Deliver; copied during the Step
+	Screened  *Screening       // Deliver, if the caller decodes or filters
+	Until     Time             // Confirm, Revoke and Stop
+	Steering  *Steering        // Steer
+	Serial    int64            // Skip
+	Job       *Job             // Overdue
+	Repair    *Repair          // Mend
+	Survivors Survivors        // Survived; it must not be changed afterwards
+	Is        bool             // Open: the driver says when its replays are delivered; Foreign: there is such a consumer
 }
 
 // An EventKind says which fields of an Event are set.
@@ -113,6 +114,7 @@ const (
 	CaughtUp                     // the replays that were awaited are delivered
 	FindReplays                  // the driver may have more replays than when the claim opened, so wait for them again
 	Mend                         // do what an operator asks for keys that wait, whatever their claims
+	Survived                     // the group reports claims that were lost, and were no crashes
 )
 
 // An Arrival is a delivered message, with all that the scheduler needs to know

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -29,7 +30,8 @@ type process struct {
 	heard        time.Duration
 	frozenUntil  time.Duration
 	stopping     bool
-	ranAlone     *record // the message of its latest call, if nothing else ran beside that
+	survivors    sched.Survivors // the last that it was told of
+	ranAlone     *record         // the message of its latest call, if nothing else ran beside that
 
 	givenUp    map[claimedKey]time.Duration // until when a service may be at work on the keys of a cancelled batch
 	wasHurried bool                         // an operator has skipped or retried a message, which ends its key's wait
@@ -70,10 +72,25 @@ func (p *process) beat() {
 			c.heartbeat()
 		}
 	}
+	p.learnSurvivors()
 	if p.stopping && len(p.claims) == 0 {
 		p.exit()
 	}
 	p.later(commitInterval, p.beat)
+}
+
+// learnSurvivors tells the scheduler of the claims that the running processes have outlived, as the group's summary would.
+func (p *process) learnSurvivors() {
+	all := sched.Survivors{}
+	for _, m := range p.world.members {
+		if m.process != nil && p.world.now >= m.process.frozenUntil {
+			maps.Copy(all, m.process.sched.Survivors(p.world.now))
+		}
+	}
+	if !maps.Equal(all, p.survivors) {
+		p.survivors = all
+		p.event(sched.Event{Kind: sched.Survived, Survivors: all})
+	}
 }
 
 // open gives the process a claim on a partition.
