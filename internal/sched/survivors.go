@@ -62,7 +62,8 @@ func (s *Scheduler) noteIfUnclosed(c *claim) {
 	if len(kept) == maxSurvivors {
 		kept = slices.Delete(kept, 0, 1)
 	}
-	s.survival.unclosed = append(kept, unclosed{c, s.now})
+	kept = append(kept, unclosed{c, s.now})
+	s.survival.unclosed = kept
 }
 
 // leaveUnclosed counts the end of another claim's job that had messages of an ended claim.
