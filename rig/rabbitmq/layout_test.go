@@ -58,7 +58,11 @@ func TestKeysKeepTheirShardsThroughARestart(t *testing.T) {
 func TestLayoutsThatWouldLoseOrderAreRefused(t *testing.T) {
 	t.Parallel()
 	name := testkit.Name()
-	testkit.Start(t, laidOut(t, name, rabbitmq.Declaration{Shards: 2, ShardHeader: "weir-key"}, testkit.Succeed)).WaitReady(t)
+	first := testkit.Start(t, laidOut(t, name, rabbitmq.Declaration{Shards: 2, ShardHeader: "weir-key"}, testkit.Succeed))
+	first.WaitReady(t)
+	// It must stop before the other layouts' cleanups delete its queues, or it would declare them again meanwhile.
+	// That can crash RabbitMQ's supervisor of dead-letter workers, and the node then refuses all such queues.
+	defer first.Stop()
 	for _, d := range []rabbitmq.Declaration{{Shards: 3, ShardHeader: "weir-key"}, {Shards: 2}, {Surge: 10}, {}} {
 		testkit.Contains(t, testkit.RunError(t, laidOut(t, name, d, nil)).Error(), "set up with other shards")
 	}

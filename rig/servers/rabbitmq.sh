@@ -40,7 +40,7 @@ start_epmd() {
   echo $! >"$dir/epmd.pid"
 }
 
-# A node outlives a crash of its Raft log, and may then refuse all quorum queues. The first reports have the cause.
-crashes() { grep -rhE --include='*.log' -m 4 -A 12 '\[error\].*(crasher:|supervisor:| terminating)' "$RIG_DIR" | cut -c 1-300; }
+# A node outlives a crash of one of its parts, and may then refuse to declare queues. The first reports have the cause.
+crashes() { grep -rhE --include='*.log' -m 8 -A 12 '\[error\].*(crasher:|supervisor:)' "$RIG_DIR" | cut -c 1-300; }
 
 node_ready='completed with'
